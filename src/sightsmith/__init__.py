@@ -1,0 +1,55 @@
+"""Turn a folder of labelled pictures into a classifier."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sightsmith.errors import Interrupted, SightsmithError
+
+if TYPE_CHECKING:
+    from sightsmith.classifier.classifier import Classifier, Prediction
+    from sightsmith.classifier.loading import load
+    from sightsmith.data.packing import pack
+    from sightsmith.networks.creation import create_model
+    from sightsmith.networks.inspection import describe_model, list_models
+    from sightsmith.workflows.demo import demo
+    from sightsmith.workflows.evaluate import evaluate
+    from sightsmith.workflows.predict import predict
+    from sightsmith.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classifier",
+    "Interrupted",
+    "Prediction",
+    "SightsmithError",
+    "create_model",
+    "demo",
+    "describe_model",
+    "evaluate",
+    "list_models",
+    "load",
+    "pack",
+    "predict",
+    "train",
+]
+
+# Imported on first use, so that `--help` does not wait for torch.
+_HOMES = {
+    "Classifier": "classifier.classifier",
+    "Prediction": "classifier.classifier",
+    "create_model": "networks.creation",
+    "demo": "workflows.demo",
+    "describe_model": "networks.inspection",
+    "evaluate": "workflows.evaluate",
+    "list_models": "networks.inspection",
+    "load": "classifier.loading",
+    "pack": "data.packing",
+    "predict": "workflows.predict",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
+    return getattr(import_module(f"sightsmith.{_HOMES[name]}"), name)

@@ -1,0 +1,74 @@
+"""Progress and warnings, on standard error."""
+
+import os
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+T = TypeVar("T")
+_LOG_SECONDS = 30  # between progress lines where there is no terminal for a bar
+
+# Of several processes, only the first speaks.
+_console = Console(
+    stderr=True,
+    markup=False,
+    emoji=False,
+    highlight=False,
+    soft_wrap=True,
+    quiet=os.environ.get("RANK", "0") != "0",
+)
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that a file name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def command(*words: object) -> str:
+    return shlex.join(["sightsmith", *map(str, words)])
+
+
+def say(message: str) -> None:
+    _console.print(printable(message))
+
+
+def warn(message: str) -> None:
+    _console.print(printable(f"Warning: {message}"), style="yellow")
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+
+
+@contextmanager
+def progress(title: str, start: float = 0.0) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left. Call the result with the share done, which begins at `start`."""
+    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+    began = logged = time.monotonic()
+    live = _console.is_terminal
+    with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=1.0)
+
+        def update(share: float) -> None:
+            nonlocal logged
+            now = time.monotonic()
+            left = f"{clock((now - began) * max(0, 1 - share) / max(share - start, 1e-6))} left"
+            bar.update(task, completed=share, description=left)
+            if not live and now - logged > _LOG_SECONDS:
+                logged = now
+                say(f"{title}: {share:.0%}, {left}")
+
+        yield update
+
+
+def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    with progress(title) as update:
+        for done, item in enumerate(items, 1):
+            yield item
+            update(done / max(total, done))

@@ -1,0 +1,67 @@
+"""Atomic writes, and reading small text files."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from sightsmith.errors import SightsmithError, first_line
+
+PathLike = str | os.PathLike[str]
+
+
+def write_failure(path: Path, error: BaseException) -> SightsmithError:
+    # torch.save reports a failed write as a RuntimeError raised while handling the OSError.
+    cause = error.__context__ if isinstance(error.__context__, OSError) else error
+    reason = getattr(cause, "strerror", None) or first_line(cause)
+    return SightsmithError(
+        f"Cannot write {path} ({reason}); what was saved before is whole, so free some disk space "
+        "or check the folder's permissions, then try again (a run continues with --resume)."
+    )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path` whole, or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        raise write_failure(path, error) from error
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SightsmithError(f"Cannot make the folder {path} ({error.strerror}); give another --out.") from None
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as stream:
+        stream.write(json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SightsmithError(f"Cannot read {path} ({error.strerror}); check the path.") from None
+    except UnicodeDecodeError:
+        raise SightsmithError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise SightsmithError(f"{path} is damaged ({error}); restore it from a copy.") from None

@@ -1,0 +1,89 @@
+"""Frozen dataclasses to and from the plain values of TOML and JSON files."""
+
+import dataclasses
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from sightsmith.errors import SightsmithError, nearest, require
+from sightsmith.files import read_text
+
+T = TypeVar("T")
+Size = tuple[int, int]  # height, width
+MAX_SIDE = 4096
+
+
+def plain(value: Any) -> dict[str, Any]:
+    return json.loads(json.dumps(dataclasses.asdict(value)))
+
+
+def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
+    """Build a dataclass, refusing unknown and ill-typed fields. `source` begins any message."""
+    known = _field_names(kind)
+    for name in _dotted(values, known):
+        if name not in known:
+            same_ending = [field for field in known if field.endswith(f".{name}")]
+            suggestion = same_ending[0] if same_ending else nearest(name, known)
+            raise SightsmithError(f"{source}: there is no field '{name}'; did you mean '{suggestion}'?")
+    try:
+        # As JSON, strict mode takes a list for a tuple but not "3" for a number.
+        return TypeAdapter(kind).validate_json(json.dumps(values, default=str), strict=True)
+    except ValidationError as error:
+        raise SightsmithError(f"{source}: {_explain(error)}") from None
+
+
+def changed(base: T, changes: Mapping[str, Any], source: object) -> T:
+    """A copy of `base` with some fields changed; a nested table changes only the fields that it names."""
+    values = plain(base)
+    for name, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(values.get(name), dict)
+        values[name] = {**values[name], **value} if nested else value
+    return parse(type(base), values, source)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise SightsmithError(f"{path} is not valid TOML: {error}; correct it there.") from None
+
+
+def parse_size(size: object) -> Size:
+    """224, "224", "224x320" or (224, 320), as (height, width)."""
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9}))?\s*", text)
+    if not match:
+        raise SightsmithError(f"'{text}' is not a size; give one side (224) or HEIGHTxWIDTH (224x320).")
+    sides = int(match[1]), int(match[2] or match[1])
+    require(1 <= min(sides) <= max(sides) <= MAX_SIDE, f"Size {text}: keep each side from 1 to {MAX_SIDE}.")
+    return sides
+
+
+def _field_names(kind: Any) -> list[str]:
+    names = []
+    for field in dataclasses.fields(kind):
+        names.append(field.name)
+        if dataclasses.is_dataclass(field.type):
+            names += [f"{field.name}.{inner}" for inner in _field_names(field.type)]
+    return names
+
+
+def _dotted(values: Mapping[str, Any], known: list[str]) -> list[str]:
+    tables = {name.split(".")[0] for name in known if "." in name}
+    nested = {name: value for name, value in values.items() if name in tables and isinstance(value, Mapping)}
+    return [*values, *(f"{name}.{key}" for name, table in nested.items() for key in table)]
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    if first["type"] == "value_error":
+        return str(first["ctx"]["error"])
+    name = ".".join(part for part in first["loc"] if isinstance(part, str))
+    if first["type"] == "missing":
+        return f"'{name}' is missing or too short; complete it."
+    return f"'{name}' {first['msg'].removeprefix('Input ')}, not {first['input']!r}."
