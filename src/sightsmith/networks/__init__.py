@@ -1,0 +1,1 @@
+"""Inception, CoAtNet, MaxViT and timm guests behind one trunk-and-head interface."""

@@ -1,0 +1,124 @@
+"""CoAtNet (Dai, Liu, Le and Tan, arXiv:2106.04803): a stem, then stages of MBConv or Transformer blocks."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from torch import Tensor, nn
+
+from sightsmith.errors import require
+from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
+from sightsmith.networks.layers import (
+    ChannelNorm,
+    HeadKind,
+    Shortcut,
+    StochasticDepth,
+    check_stages,
+    drop_rates,
+    pooling,
+    shrunk,
+    with_head,
+)
+from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
+from sightsmith.networks.network import Network, Spec, StagedTrunk
+from sightsmith.schema import Size
+
+PATCH = 16  # the stride of ViT-rel's stem
+
+
+class TransformerBlock(nn.Module):
+    """x ← Proj(Pool(x)) + Attention(Pool(Norm(x))), the paper's equation 4; then x ← x + FFN(x)."""
+
+    def __init__(
+        self, widths: tuple[int, int], stride: int, grid: Size, style: AttentionStyle, drop_rate: float
+    ) -> None:
+        super().__init__()
+        in_width, width = widths
+        self.pool_before_norm = style.pool_before_norm
+        self.shortcut = Shortcut(in_width, width, stride, style.pool, style.shortcut_bias)
+        self.norm = ChannelNorm(in_width, style.eps)
+        self.pool = pooling(style.pool, stride)
+        self.attention = RelativeAttention(in_width, width, grid, style)
+        self.feed_forward = FeedForward(width, style)
+        self.drop = StochasticDepth(drop_rate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norm(self.pool(x)) if self.pool_before_norm else self.pool(self.norm(x))
+        # In channels-last memory these permutations copy nothing.
+        x = self.shortcut(x).permute(0, 2, 3, 1) + self.drop(self.attention(y.permute(0, 2, 3, 1)))
+        x = x + self.drop(self.feed_forward(x))
+        return x.permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoAtNetSpec(Spec):
+    """The defaults are CoAtNet-0. `layout`, `depths`, `widths` and `strides` describe S1 onwards."""
+
+    family: ClassVar[str] = "coatnet"
+    stem: Literal["conv", "conv-activated", "patch"] = "conv"
+    stem_widths: tuple[int, int] = (64, 64)
+    stem_stride: Literal[1, 2] = 2
+    layout: str = "CCTT"  # C is MBConv, T is Transformer
+    depths: tuple[int, ...] = (2, 3, 5, 2)
+    widths: tuple[int, ...] = (96, 192, 384, 768)
+    strides: tuple[Literal[1, 2], ...] | None = None  # None halves the grid at every stage
+    mixed_s3: tuple[int, int] | None = None  # the depth and width of MBConv blocks that open S3
+    mbconv: MBConvStyle = MBConvStyle()
+    attention: AttentionStyle = AttentionStyle()
+    head: HeadKind = "hidden"
+    stochastic_depth: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(set(self.layout) <= set("CT"), f"'layout' takes the letters C and T, not '{self.layout}'.")
+        require(
+            len(self.layout) == len(self.depths) == len(self.strides or self.depths),
+            f"layout '{self.layout}' needs {len(self.layout)} entries in 'depths', 'widths' and 'strides'.",
+        )
+        check_stages(self.depths, self.widths, self.stochastic_depth)
+        require(min(self.stem_widths) >= 1, "each of 'stem_widths' must be at least 1.")
+        if self.mixed_s3:
+            require(len(self.layout) >= 3, "'mixed_s3' needs a layout of at least three stages.")
+            require(min(self.mixed_s3) >= 1, "'mixed_s3' is a depth and a width, each at least 1.")
+
+    def build(self, num_classes: int) -> Network:
+        trunk = StagedTrunk()
+        width = self.stem_widths[1]
+        trunk.add_stage("s0", [self._stem()], width)
+        grid = shrunk(self.size, PATCH if self.stem == "patch" else self.stem_stride)
+
+        stages = self._stages()
+        rates = iter(drop_rates(self.stochastic_depth, sum(map(len, stages))))
+        for index, stage in enumerate(stages):
+            stride: int = self.strides[index] if self.strides else 2
+            grid = shrunk(grid, stride)
+            blocks: list[nn.Module] = []
+            for letter, out_width in stage:
+                if letter == "C":
+                    blocks.append(MBConv(width, out_width, stride, self.mbconv, next(rates)))
+                else:
+                    blocks.append(TransformerBlock((width, out_width), stride, grid, self.attention, next(rates)))
+                width, stride = out_width, 1
+            trunk.add_stage(f"s{index + 1}", blocks, width)
+        return with_head(trunk, self.head, num_classes, self.attention.eps)
+
+    def _stem(self) -> nn.Module:
+        if self.stem == "patch":
+            return PatchStem(3, self.stem_widths[1], PATCH, PATCH)
+        activated = self.stem == "conv-activated"
+        return Stem(self.stem_widths, self.stem_stride, self.mbconv, bias=False, activated=activated)
+
+    def _stages(self) -> list[list[tuple[str, int]]]:
+        """The letter and width of every block, stage by stage."""
+        rows = zip(self.layout, self.widths, self.depths, strict=True)
+        stages = [[(letter, width)] * depth for letter, width, depth in rows]
+        if self.mixed_s3:
+            depth, width = self.mixed_s3
+            stages[2] = [("C", width)] * depth + stages[2]
+        return stages
+
+
+class PatchStem(nn.Conv2d):
+    """ViT-rel's stem. Pads to whole patches, so that no edge of the picture is lost."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(nn.functional.pad(x, (0, -x.shape[3] % PATCH, 0, -x.shape[2] % PATCH)))

@@ -1,0 +1,106 @@
+"""A network is a trunk of named stages and a head that taps some of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from sightsmith.schema import Size, parse_size
+
+Maps = Mapping[str, Tensor]  # stage name -> N×C×H×W
+
+
+class Trunk(nn.Module, ABC):
+    widths: dict[str, int]  # each stage's output channels, in running order
+    transfer_taps: tuple[str, ...]  # the later stages, which a transfer head pools
+
+    @abstractmethod
+    def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
+        """The outputs of the stages named in `taps`."""
+
+    @abstractmethod
+    def blocks(self) -> list[nn.Module]:
+        """The units that are sharded, or recomputed to save memory."""
+
+
+class StagedTrunk(Trunk):
+    """Stages run one after another; each is a sequence of blocks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stages = nn.ModuleDict()
+        self.widths = {}
+        self.transfer_taps = ()
+
+    def add_stage(self, name: str, blocks: Sequence[nn.Module], width: int) -> None:
+        self.stages[name] = nn.Sequential(*blocks)
+        self.widths[name] = width
+        self.transfer_taps = tuple(self.widths)[1:][-3:]
+
+    def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
+        x, maps = pictures, {}
+        for name, stage in self.stages.items():
+            x = stage(x)
+            if name in taps:
+                maps[name] = x
+        return maps
+
+    def blocks(self) -> list[nn.Module]:
+        return [block for stage in self.stages.values() for block in stage.children()]
+
+
+class Head(nn.Module):
+    """Global average pooling of the tapped stages, then one linear layer."""
+
+    def __init__(self, taps: Sequence[str], width: int, num_classes: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.taps = tuple(taps)
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(width, num_classes)
+
+    def features(self, maps: Maps) -> Tensor:
+        return torch.cat([maps[tap].mean((2, 3)) for tap in self.taps], dim=1)
+
+    def forward(self, maps: Maps) -> Tensor:
+        return self.linear(self.dropout(self.features(maps)))
+
+
+class Network(nn.Module):
+    def __init__(self, trunk: Trunk, head: Head, auxiliary: Mapping[str, Head] | None = None) -> None:
+        super().__init__()
+        self.trunk = trunk
+        self.head = head
+        self.auxiliary = nn.ModuleDict(auxiliary)
+
+    def forward(self, pictures: Tensor, with_auxiliary: bool = False) -> Tensor:
+        """N×K logits; `with_auxiliary`, every head's logits stacked, the main head's first."""
+        if not with_auxiliary:
+            return self.head(self.trunk(pictures, self.head.taps))
+        heads = [self.head, *cast(Collection[Head], self.auxiliary.values())]
+        maps = self.trunk(pictures, [tap for head in heads for tap in head.taps])
+        return torch.stack([head(maps) for head in heads])
+
+    def features(self, pictures: Tensor) -> Tensor:
+        """What the head's linear layer sees."""
+        return self.head.features(self.trunk(pictures, self.head.taps))
+
+    def use_transfer_head(self, taps: Sequence[str], num_classes: int) -> None:
+        self.head = Head(taps, sum(self.trunk.widths[tap] for tap in taps), num_classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec(ABC):
+    """The description of a network. Named models and users' TOML files are values of its subclasses."""
+
+    family: ClassVar[str]
+    size: Size = (224, 224)  # the input it is built for; it runs at others too
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", parse_size(self.size))
+
+    @abstractmethod
+    def build(self, num_classes: int) -> Network:
+        """A network with fresh weights."""
