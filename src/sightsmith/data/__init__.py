@@ -1,0 +1,1 @@
+"""Finding examples, decoding, splitting and augmenting them."""

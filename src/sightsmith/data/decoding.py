@@ -1,0 +1,134 @@
+"""The one way from a file to upright 8-bit RGB."""
+
+import io
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from sightsmith.errors import UnreadablePicture, first_line
+from sightsmith.files import PathLike
+
+Source = PathLike | bytes | Image.Image | np.ndarray
+MAX_PIXELS = 100_000_000
+BACKGROUND = (255, 255, 255)  # under transparent pixels, and beside padded pictures
+
+_FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF"]
+with suppress(ImportError):
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    _FORMATS.append("HEIF")
+
+_pillow_limit = threading.Lock()
+
+
+def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Image.Image:
+    """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that."""
+    try:
+        if isinstance(source, np.ndarray):
+            picture = _from_array(source)
+        elif isinstance(source, Image.Image):
+            picture = _finished(source)
+        else:
+            with opened(source, max_pixels) as stored:
+                if least_side:
+                    stored.draft(None, (least_side, least_side))
+                picture = _finished(stored)
+    except UnreadablePicture:
+        raise
+    except Exception as error:  # Pillow's decoders report damage with many kinds of exception
+        raise UnreadablePicture(getattr(error, "strerror", None) or f"damaged: {first_line(error)}") from error
+    factor = min(picture.size) // least_side if least_side else 1
+    return picture.reduce(factor) if factor > 1 else picture
+
+
+@contextmanager
+def opened(source: PathLike | bytes, max_pixels: int) -> Iterator[Image.Image]:
+    """A picture of which only the header has been read."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise UnreadablePicture(f"a {type(source).__name__} is not a path, a PIL image or a NumPy array")
+    if not isinstance(source, bytes) and Path(source).exists() and not Path(source).is_file():
+        raise UnreadablePicture("not a regular file")
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
+        picture = _identify(stream, max_pixels)
+        if picture.width * picture.height > max_pixels:
+            raise UnreadablePicture(
+                f"{picture.width}x{picture.height} is over the limit of {max_pixels:,} pixels; "
+                "raise it with --max-pixels"
+            )
+        yield picture
+
+
+def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
+    start = stream.read(12)
+    with _pillow_limit:
+        # Pillow's own limit is a global that would overrule ours, so it is raised as far as ours goes.
+        if Image.MAX_IMAGE_PIXELS is not None:
+            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, max_pixels)
+    try:
+        return Image.open(stream, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadablePicture(f"over the limit of {max_pixels:,} pixels; raise it with --max-pixels") from None
+    except UnidentifiedImageError:
+        if "HEIF" not in _FORMATS and start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            raise UnreadablePicture('HEIC needs an extra: pip install ".[heic]" in the sightsmith clone') from None
+        raise UnreadablePicture("not a picture in a supported format" if start else "empty file") from None
+
+
+def _finished(picture: Image.Image) -> Image.Image:
+    _scale_colour_key(picture)
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
+        picture = _from_deep_grey(picture)
+    if picture.has_transparency_data:
+        canvas = Image.new("RGBA", picture.size, BACKGROUND)
+        picture = Image.alpha_composite(canvas, picture.convert("RGBA"))
+    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+    picture.info = {}  # the orientation is spent, and a cache should not hold on to metadata
+    return picture
+
+
+def _scale_colour_key(picture: Image.Image) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but leaves its transparent colour at the stored depth."""
+    key, tiles = picture.info.get("transparency"), getattr(picture, "tile", None)
+    if key is None or not tiles:
+        return
+    layout = tiles[0].args
+    if layout == "RGB;16B":
+        picture.info["transparency"] = tuple(sample >> 8 for sample in key)
+    elif layout in ("L;2", "L;4") and key <= (top := 2 ** int(layout[-1]) - 1):
+        picture.info["transparency"] = key * 255 // top
+
+
+def _from_deep_grey(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion of these modes clips at 255."""
+    samples = np.asarray(picture)
+    grey = Image.fromarray(_eight_bit(samples, 1 if picture.mode == "F" else 65535))
+    if (key := picture.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(samples != key))
+    return grey
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise UnreadablePicture(f"an array must be H×W, H×W×3 or H×W×4, not of shape {array.shape}")
+    if array.dtype != np.uint8:
+        full = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
+        array = _eight_bit(array, full)
+    return _finished(Image.fromarray(array))
+
+
+def _eight_bit(samples: np.ndarray, full: int) -> np.ndarray:
+    if not 0 <= samples.min() <= samples.max() <= full:
+        raise UnreadablePicture(
+            f"{samples.dtype} samples run from {samples.min()} to {samples.max()}; scale them to 0 to {full}"
+        )
+    return np.rint(samples * np.float32(255 / full)).astype(np.uint8)

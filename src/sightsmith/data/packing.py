@@ -1,0 +1,96 @@
+"""Folders of pictures written as WebDataset shards."""
+
+import hashlib
+import io
+import tarfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from sightsmith.console import track
+from sightsmith.data.decoding import MAX_PIXELS, opened
+from sightsmith.data.finding import check_outside, find_splits
+from sightsmith.data.pictures import FilePictures
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.data.reader import Example, Reader, Reading
+from sightsmith.data.shards import INDEX_FILE, Shard
+from sightsmith.errors import SightsmithError, require
+from sightsmith.files import PathLike, make_folder, replacing, write_json
+
+SHARD_PICTURES = 10_000
+_ENDINGS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
+
+
+def pack(
+    data: PathLike,
+    out: PathLike | None = None,
+    *,
+    shard_mb: float = 256,
+    strict: bool = False,
+    max_pixels: int = MAX_PIXELS,
+) -> Path:
+    """Copy the readable pictures of `data`, shuffled and byte for byte, into `out` (default: DATA-shards)."""
+    data = Path(data).expanduser()
+    out = Path(out).expanduser() if out else data.resolve().with_name(f"{data.resolve().name}-shards")
+    require(shard_mb > 0, "--shard-mb must be above 0.")
+    splits = find_splits(data)
+    check_outside(out, data)
+    require(not (out.is_dir() and any(out.iterdir())), f"{out} is not empty; give another --out.")
+    reader = Reader(Preprocessing(size=(16, 16)), Reading(strict=strict, max_pixels=max_pixels))
+    checked = {}
+    for name, pictures in splits.items():
+        if not isinstance(pictures, FilePictures):
+            raise SightsmithError(f"{pictures.root} is packed already; give it to train as it is.")
+        checked[name] = pictures.checked(reader)
+        require(checked[name], f"No picture in {pictures.root} can be read; see the warnings above.")
+    for name, pictures in checked.items():
+        folder = out if pictures.root == data else out / name
+        make_folder(folder)
+        _write_split(pictures, folder, shard_mb * 2**20, max_pixels)
+    return out
+
+
+def _write_split(pictures: FilePictures, folder: Path, shard_bytes: float, max_pixels: int) -> None:
+    classes = sorted(pictures.counts())
+    numbers = {label: number for number, label in enumerate(classes)}
+    groups = list(_groups(Random(0).sample(pictures.examples, len(pictures)), shard_bytes))
+    # The index goes first without digests, so that an interrupted pack is known by its missing shards.
+    shards = [Shard(f"{number:06}.tar", -1, "", {}) for number in range(len(groups))]
+    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [vars(shard) for shard in shards]})
+    for number, group in enumerate(track(groups, "Packing", len(groups))):
+        file, digest = folder / shards[number].name, hashlib.sha256()
+        with replacing(file) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
+            for position, example in enumerate(group):
+                for ending, content in _members(example, numbers[example.label], max_pixels).items():
+                    member = tarfile.TarInfo(f"{number:06}-{position:05}.{ending}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+                    digest.update(content)
+        counts = Counter(example.label for example in group)
+        shards[number] = Shard(file.name, file.stat().st_size, digest.hexdigest(), counts)
+    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [vars(shard) for shard in shards]})
+
+
+def _groups(examples: list[Example], shard_bytes: float) -> Iterator[list[Example]]:
+    group: list[Example] = []
+    size = 0
+    for example in examples:
+        group.append(example)
+        size += Path(str(example)).stat().st_size
+        if size >= shard_bytes or len(group) == SHARD_PICTURES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _members(example: Example, number: int, max_pixels: int) -> dict[str, bytes]:
+    content = Path(str(example)).read_bytes()
+    with opened(content, max_pixels) as picture:
+        ending = _ENDINGS.get(str(picture.format), str(picture.format).lower())
+    return {
+        ending: content,
+        "cls": str(number).encode(),
+        "path.txt": example.name.encode(errors="surrogateescape"),
+    }

@@ -1,0 +1,67 @@
+"""How a picture becomes the network's input. One description serves training and prediction alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from sightsmith.data.decoding import MAX_PIXELS, Source, decode
+from sightsmith.errors import require
+from sightsmith.schema import Size, parse_size
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+Fit = Literal["crop", "squash"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    size: Size
+    fit: Fit = "crop"  # keep the proportions and cut the long side, or resize to the input's proportions
+    crop_fraction: float = 1.0  # the central share of each side that is then kept
+    interpolation: Literal["bilinear", "bicubic"] = "bicubic"
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[float, float, float] = (0.25, 0.25, 0.25)
+
+    def __post_init__(self) -> None:
+        parse_size(self.size)
+        require(0.1 <= self.crop_fraction <= 2, "'crop_fraction' must be from 0.1 to 2.")
+        require(min(self.std) > 0, "each of 'std' must be above 0.")
+
+    def read(self, source: Source, max_pixels: int = MAX_PIXELS) -> Image.Image:
+        """Decode, keeping twice the input's resolution: enough for any crop, and far cheaper than all."""
+        return decode(source, max_pixels, least_side=2 * max(self.size))
+
+    def region(self, picture: Image.Image) -> Box:
+        """The part of a picture that the network sees, on the whole pixels of resize-then-crop."""
+        height, width = self.size
+        # A fraction above 1, which a few timm models give, would need padding; they get the whole picture.
+        outer_height, outer_width = (math.floor(side / min(self.crop_fraction, 1)) for side in self.size)
+        if self.fit == "crop":
+            outer_height, outer_width = (
+                max(outer_height, outer_width * picture.height // picture.width),
+                max(outer_width, outer_height * picture.width // picture.height),
+            )
+        left, top = round((outer_width - width) / 2), round((outer_height - height) / 2)
+        return (
+            left * picture.width / outer_width,
+            top * picture.height / outer_height,
+            (left + width) * picture.width / outer_width,
+            (top + height) * picture.height / outer_height,
+        )
+
+    def resized(self, picture: Image.Image, box: Box) -> Image.Image:
+        inside = max(box[0], 0), max(box[1], 0), min(box[2], picture.width), min(box[3], picture.height)
+        return picture.resize(self.size[::-1], Image.Resampling[self.interpolation.upper()], inside)
+
+    def pixels(self, picture: Image.Image) -> np.ndarray:
+        return np.asarray(self.resized(picture, self.region(picture)))
+
+    def normalise(self, pixels: np.ndarray, device: torch.device) -> Tensor:
+        """N×H×W×3 bytes to N×3×H×W floats, in channels-last memory."""
+        batch = torch.from_numpy(pixels).to(device, non_blocking=True).float()
+        mean, std = torch.tensor([self.mean, self.std], device=device) * 255
+        return batch.sub_(mean).div_(std).permute(0, 3, 1, 2)

@@ -1,0 +1,87 @@
+"""Decoding a data set's pictures, with a cache and one rule for files that cannot be read."""
+
+import threading
+from dataclasses import dataclass
+
+from PIL import Image
+
+from sightsmith.console import warn
+from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.parallel import default_workers
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.errors import SightsmithError, UnreadablePicture, require
+
+CACHE_MB = 2048
+_IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str  # its path within the data, with forward slashes
+    label: str
+    source: str | bytes  # a file's path, or its content from a shard
+
+    def __str__(self) -> str:
+        return self.source if isinstance(self.source, str) else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    max_pixels: int = MAX_PIXELS
+    strict: bool = False
+    workers: int | None = None
+    cache_mb: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.max_pixels >= 1, "--max-pixels must be at least 1.")
+        require(0 <= (self.workers or 0) <= 256, "--workers must be from 0 to 256.")
+        require(self.cache_mb >= 0, "--cache-mb must be at least 0.")
+
+    @property
+    def threads(self) -> int:
+        return default_workers() if self.workers is None else self.workers
+
+    def skip(self, example: Example, error: UnreadablePicture) -> dict[str, str]:
+        """Name a picture that cannot be read, and give its entry for the metrics."""
+        require(not self.strict, f"Cannot read {example} ({error}); mend or remove it, or drop --strict.")
+        warn(f"Skipping {example}: {error}.")
+        return {"path": str(example), "error": str(error)}
+
+
+class Reader:
+    def __init__(self, preprocessing: Preprocessing, reading: Reading) -> None:
+        self.preprocessing = preprocessing
+        self.reading = reading
+        self.workers = reading.threads
+        self.skipped: list[dict[str, str]] = []
+        self._cache: dict[str, Image.Image] = {}
+        self._room = reading.cache_mb * 2**20
+        self._lock = threading.Lock()
+
+    def attempt(self, example: Example) -> Image.Image | UnreadablePicture:
+        source = example.source
+        if isinstance(source, str) and source in self._cache:
+            return self._cache[source]
+        try:
+            picture = self.preprocessing.read(source, self.reading.max_pixels)
+        except UnreadablePicture as error:
+            return error
+        needed = 4 * picture.width * picture.height + _IMAGE_OVERHEAD
+        with self._lock:
+            if isinstance(source, str) and needed <= self._room:
+                self._cache[source] = picture
+                self._room -= needed
+        return picture
+
+    def read(self, example: Example) -> Image.Image:
+        """For an example that has passed the check."""
+        picture = self.attempt(example)
+        if isinstance(picture, UnreadablePicture):
+            raise SightsmithError(
+                f"The data has changed since it was checked: {example} cannot be read ({picture}); "
+                "restore it and add --resume, or start a new run."
+            )
+        return picture
+
+    def skip(self, example: Example, error: UnreadablePicture) -> None:
+        self.skipped.append(self.reading.skip(example, error))
