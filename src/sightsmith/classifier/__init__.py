@@ -1,0 +1,1 @@
+"""A network with its classes and preprocessing: save, load, predict."""

@@ -1,0 +1,53 @@
+"""Choosing the device and the precision."""
+
+from contextlib import AbstractContextManager
+
+import torch
+
+from sightsmith.errors import SightsmithError, require
+from sightsmith.networks.network import Network
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name in (None, "auto"):
+        return torch.device(next(kind for kind, there in present.items() if there))
+    try:
+        device = torch.device(str(name))
+    except RuntimeError:
+        raise SightsmithError(f"--device takes cpu, cuda, cuda:N or mps, not '{name}'.") from None
+    there = present.get(device.type) and (device.type != "cuda" or (device.index or 0) < torch.cuda.device_count())
+    require(there, f"PyTorch finds no device '{name}' on this machine; use --device cpu.")
+    return device
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """Half precision only where the hardware has instructions for it: emulated, it is slower than fp32.
+
+    This is read from the hardware rather than timed, so that a command always makes the same choice.
+    """
+    if name != "auto":
+        require(name in DTYPES, f"--precision takes auto, fp32, bf16 or fp16, not '{name}'.")
+        return name
+    if device.type == "cuda":
+        generation = torch.cuda.get_device_capability(device)[0]
+        return "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if native and torch.backends.mkldnn.is_available() else "fp32"
+
+
+def to_device(network: Network, device: torch.device) -> Network:
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    half = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if half else None, enabled=half)
+
+
+def pictures_per_pass(size: tuple[int, int], device: torch.device) -> int:
+    """For inference. On a CPU, small batches keep the activations in cache."""
+    pixels = (8 if device.type == "cpu" else 64) * 224 * 224
+    return max(1, min(128 if device.type == "cpu" else 512, pixels // (size[0] * size[1])))

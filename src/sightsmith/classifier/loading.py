@@ -1,0 +1,78 @@
+"""Opening runs, and public models that need no training."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from sightsmith import schema
+from sightsmith.classifier.classifier import Classifier, Ensemble
+from sightsmith.classifier.hardware import choose_device
+from sightsmith.classifier.storage import CARD_FILE, Card, holds_model, read_model
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.errors import SightsmithError, WeightsUnavailable, require
+from sightsmith.files import PathLike
+from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX, find_spec
+from sightsmith.networks.creation import build
+from sightsmith.networks.network import Spec
+from sightsmith.networks.public import WEIGHTS_FILE, checkpoint_name, input_settings, locate, public_classes
+from sightsmith.networks.weights import load_weights
+
+
+def load(
+    run: PathLike | Sequence[PathLike], *, weights: PathLike | None = None, device: str | None = None
+) -> Classifier | Ensemble:
+    """Open a run folder, or a model with public weights by name; several make an ensemble.
+
+    `weights` is a local file or `hf:REPO` to take a named model's checkpoint from.
+    """
+    runs = list(run) if isinstance(run, list | tuple) else [run]
+    require(runs, "Name at least one run.")
+    require(weights is None or len(runs) == 1, "--weights goes with one model name, not with an ensemble.")
+    members = [_load_one(str(one), weights, choose_device(device)) for one in runs]
+    return members[0] if len(members) == 1 else Ensemble(members)
+
+
+def run_folder(path: PathLike) -> Path | None:
+    """The run that a path names: its folder, or either of its model files."""
+    path = Path(path).expanduser()
+    folder = path.parent if path.name in (CARD_FILE, WEIGHTS_FILE) else path
+    return folder if holds_model(folder) else None
+
+
+def names_model(word: PathLike) -> bool:
+    return bool(run_folder(word)) or (_is_model_name(str(word)) and not Path(word).exists())
+
+
+def preprocessing_for(spec: Spec, weights: Path) -> Preprocessing:
+    return schema.parse(Preprocessing, {"size": spec.size, **input_settings(spec, weights)}, weights)
+
+
+def _is_model_name(word: str) -> bool:
+    return word in CATALOGUE or word.startswith(GUEST_PREFIX)
+
+
+def _load_one(run: str, weights: PathLike | None, device: torch.device) -> Classifier:
+    if folder := run_folder(run):
+        require(weights is None, f"{run} has its own weights; leave out --weights.")
+        return Classifier(*read_model(folder), device)
+    if not _is_model_name(run):
+        raise SightsmithError(
+            f"{run} holds no {CARD_FILE}; give a folder made by `sightsmith train`, "
+            "or a model with public weights from `sightsmith models`."
+        )
+    spec = find_spec(run)
+    require(checkpoint_name(spec), f"{run} has no public weights; train it first, with --model {run}.")
+    try:
+        file = locate(weights or "auto", spec)
+    except WeightsUnavailable as error:
+        raise SightsmithError(
+            f"The weights of {run} cannot be had ({error.reason}); give a local copy with --weights PATH."
+        ) from error
+    classes, aliases = public_classes(spec)
+    network = build(spec, len(classes))
+    require(
+        load_weights(network, spec, file),
+        f"{file} has no head for the {len(classes):,} public classes; train on it first, with --weights.",
+    )
+    return Classifier(Card(run, spec, classes, preprocessing_for(spec, file)), network, device, aliases)
