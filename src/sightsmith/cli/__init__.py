@@ -1,0 +1,21 @@
+"""The command line: parse, call one public function, print."""
+
+import io
+import sys
+import warnings
+
+from sightsmith.cli.commands import app
+from sightsmith.console import printable
+from sightsmith.errors import SightsmithError
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in no encoding at all
+    # Our own messages name the picture; Pillow's remarks on metadata and size do not.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    try:
+        app(prog_name="sightsmith")
+    except SightsmithError as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,171 @@
+"""Results, on standard output."""
+
+import csv
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
+
+from sightsmith.console import command, printable
+from sightsmith.files import read_json
+
+if TYPE_CHECKING:
+    from sightsmith.classifier.classifier import Prediction
+    from sightsmith.workflows.demo import Demo
+
+_MAX_CLASS_ROWS = 50
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
+    """Aligned by `align`'s < and >. Never wrapped or cut, so that names can be copied."""
+    lines = [[printable(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (cell + gap if side == "<" else gap + cell for cell, gap, side in zip(line, gaps, align, strict=True))
+        print("  ".join(cells).rstrip())
+
+
+def headline(title: str, scores: dict[str, Any]) -> None:
+    top5 = f", top-5 {scores['top5']:.1%}" if len(scores["per_class"]) > 5 else ""
+    print(f"{title}: top-1 {scores['top1']:.1%}{top5} on {scores['count']:,} pictures")
+
+
+def metrics(title: str, scores: dict[str, Any]) -> None:
+    headline(title, scores)
+    left_out = {
+        "unreadable": len(scores["skipped"]),
+        "excluded": scores.get("excluded", 0),
+        "of unknown classes": sum(scores["unknown_classes"].values()),
+    }
+    if any(left_out.values()):
+        print("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in left_out.items() if count))
+    classes = list(scores["per_class"].items())
+    if len(classes) > _MAX_CLASS_ROWS:
+        print(f"The weakest of {len(classes):,} classes; the JSON has them all.")
+        classes = sorted(classes, key=lambda item: (not item[1]["support"], item[1]["f1"]))[:_MAX_CLASS_ROWS]
+    rows = [
+        (
+            name,
+            *(f"{row[key]:.1%}" if row["support"] else "-" for key in ("precision", "recall", "f1")),
+            row["support"],
+        )
+        for name, row in classes
+    ]
+    print()
+    table(("class", "precision", "recall", "F1", "pictures"), rows, "<>>>>")
+
+
+def training_result(run: Path) -> None:
+    if os.environ.get("RANK", "0") != "0":
+        return
+    scores = read_json(run / "metrics.json")
+    source = "the head on frozen features" if scores["weights"] == "head" else f"epoch {scores['epoch']}"
+    title = f"Validation ({source}{', averaged' if scores['weights'] == 'averaged' else ''})"
+    if "test" in scores:
+        headline(title, scores)
+        metrics("Test", scores["test"])
+    else:
+        metrics(title, scores)
+    print(f"\nNext: {printable(command('predict', run, 'PHOTO_OR_FOLDER'))}")
+
+
+def demo(result: "Demo") -> None:
+    metrics("Test", result.metrics)
+    print()
+    predictions(result.predictions, "table", 2)
+    print(f"\nThe model is in {printable(result.run)}.")
+    print(f"Next, with a folder for each class: {command('train', 'YOUR_PHOTOS', '--out', 'runs/mine')}")
+
+
+def packed(folder: Path) -> None:
+    print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
+
+
+def predictions(results: Iterable["Prediction"], output: str, top: int) -> int:
+    """Returns how many inputs failed."""
+    failed, rows = 0, []
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if output == "csv":
+        ranks = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
+        writer.writerow(["path", "label", "probability", *ranks, "error"])
+    for result in results:
+        failed += result.error is not None
+        if output == "jsonl":
+            print(json.dumps(result.to_json()))
+        elif output == "csv":
+            guesses = [cell for guess in result.top for cell in (_inert(guess.label), f"{guess.probability:.6f}")]
+            writer.writerow([_inert(result.path), *(guesses or [""] * 2 * top), _inert(result.error)])
+        elif result.error is not None:
+            rows.append((result.path, "-", "-", f"error: {result.error}"))
+        else:
+            others = ", ".join(f"{guess.label} {guess.probability:.1%}" for guess in result.top[1:])
+            rows.append((result.path, str(result.label), f"{result.probability:.1%}", others))
+    if output == "table":
+        table(("path", "label", "probability", "others"), rows, "<<><")
+    return failed
+
+
+def _inert(text: str | None) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    text = (text or "").replace("\r", "\\r")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def catalogue(models: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            model["name"],
+            _amount(model["parameters"]),
+            _amount(model["multiply_adds"]),
+            _size(model["size"]),
+            "yes" if model["public_weights"] else "no",
+            _paper(model),
+        )
+        for model in models
+    ]
+    table(
+        ("model", "parameters", "multiply-adds", "input", "public weights", "the paper's top-1"),
+        rows,
+        "<>>><<",
+    )
+    print("\nCounted with 1,000 classes and no auxiliary head. Accuracies are the papers' own, on ImageNet.")
+
+
+def model(model: dict[str, Any]) -> None:
+    cost = f"{_amount(model['parameters'])} parameters, {_amount(model['multiply_adds'])} multiply-adds"
+    print(f"{printable(model['name'])}: {cost} at {_size(model['size'])}")
+    print(f"The paper's top-1: {_paper(model)}. Public weights: {model['public_weights'] or 'none'}.\n")
+    rows = [
+        (
+            stage["name"],
+            _size(stage["grid"]),
+            stage["width"],
+            _amount(stage["parameters"]),
+            "-" if stage["share"] is None else f"{stage['share']:.1%}",
+        )
+        for stage in model["stages"]
+    ]
+    table(("stage", "grid", "width", "parameters", "share of cost"), rows, "<>>>>")
+    for note in model["notes"]:
+        print(f"\nNote: {note}")
+
+
+def _amount(number: int | None) -> str:
+    if number is None:
+        return "-"
+    scale, suffix = next(((s, x) for s, x in ((1e9, "G"), (1e6, "M")) if number >= s), (1e3, "K"))
+    return f"{number / scale:.2f}{suffix}"
+
+
+def _size(size: int | list[int]) -> str:
+    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
+
+
+def _paper(model: dict[str, Any]) -> str:
+    note = f" ({model['paper_note']})" if model["paper_note"] else ""
+    return f"{model['paper_top1']}%{note}" if model["paper_top1"] else "-"

@@ -1,0 +1,70 @@
+"""Batches for one process. What a step sees depends only on the seed and the step's number."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sightsmith.classifier.hardware import pictures_per_pass
+from sightsmith.data.augmentation import Augmentation
+from sightsmith.data.parallel import batched, ordered_map
+from sightsmith.data.pictures import Pictures, Share
+from sightsmith.data.reader import Example, Reader
+from sightsmith.training.recipe import Batching
+
+Batch = tuple[Tensor, Tensor]  # normalised pictures and class numbers
+
+
+@dataclass(frozen=True)
+class Feed:
+    reader: Reader
+    classes: list[str]
+    device: torch.device
+    share: Share
+
+    def training(
+        self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
+    ) -> Iterator[Batch]:
+        """One epoch, from a step within it."""
+
+        def prepare(numbered: tuple[int, Example]) -> tuple[np.ndarray, str]:
+            position, example = numbered
+            random = Random(f"{seed} picture {position * self.share.world + self.share.rank}")
+            return augmentation.apply(self.reader.read(example), self.reader.preprocessing, random), example.label
+
+        per_step = batching.batch_size * batching.passes
+        stream = enumerate(pictures.shuffled(seed, self.share))
+        wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
+        prepared = ordered_map(prepare, wanted, self._workers, chunk=batching.batch_size)
+        return self._batches(prepared, batching.batch_size)
+
+    def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
+        """As prediction sees them."""
+
+        def prepare(example: Example) -> tuple[np.ndarray, str]:
+            return self.reader.preprocessing.pixels(self.reader.read(example)), example.label
+
+        return self._batches(ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size)
+
+    @property
+    def plain_size(self) -> int:
+        return pictures_per_pass(self.reader.preprocessing.size, self.device)
+
+    @property
+    def _workers(self) -> int:
+        """On a few cores that also run the network, threads would only take turns with it."""
+        crowded = self.device.type == "cpu" and self.reader.reading.workers is None and self.reader.workers <= 4
+        return 0 if crowded else self.reader.workers
+
+    def _batches(self, prepared: Iterable[tuple[np.ndarray, str]], size: int) -> Iterator[Batch]:
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        for batch in batched(prepared, size):
+            pixels, labels = zip(*batch, strict=True)
+            yield (
+                self.reader.preprocessing.normalise(np.stack(pixels), self.device),
+                torch.tensor([numbers[label] for label in labels], device=self.device),
+            )

@@ -1,0 +1,110 @@
+"""Making a network fit and go faster: recomputed activations, compilation, DDP and FSDP2."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+
+from sightsmith.classifier.hardware import to_device
+from sightsmith.networks.network import Network
+from sightsmith.training.team import Team
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    precision: str = "fp32"
+    compile: bool = False
+    checkpoint_activations: bool = False
+    shard: bool = False
+
+
+class ScaledNetwork:
+    """The leader's network on every process. The network's own names and state dict stay as they are."""
+
+    def __init__(self, network: Network, execution: Execution, team: Team) -> None:
+        self.network = network
+        self.sharded = execution.shard
+        if execution.checkpoint_activations:
+            for block in network.trunk.blocks():
+                _recompute(block)
+        self._parallel: Any = network
+        if self.sharded:
+            _shard(network, team)
+        else:
+            to_device(network, team.device)
+            if team.size > 1:  # buffers are aligned when they are needed: for validation and checkpoints
+                self._parallel = DistributedDataParallel(network, broadcast_buffers=False)
+                team.copy_from_leader(network.buffers())
+        self.forward: Callable[..., Tensor] = torch.compile(self._parallel) if execution.compile else self._parallel
+
+    @contextmanager
+    def gradient_sync(self, on: bool) -> Iterator[None]:
+        """Off for all but the last pass of a step. Sharded gradients always sync: whole ones would not fit."""
+        quiet = not on and isinstance(self._parallel, DistributedDataParallel)
+        with self._parallel.no_sync() if quiet else nullcontext():
+            yield
+
+    def release(self) -> None:
+        """After inference, FSDP leaves the root's weights gathered."""
+        if self.sharded:
+            self._parallel.reshard()
+
+    def whole_state(self) -> dict[str, Any]:
+        """Every process must call this; the leader gets the tensors."""
+        if not self.sharded:
+            return self.network.state_dict()
+        from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+
+        return get_model_state_dict(self.network, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+
+
+def _shard(network: Network, team: Team) -> None:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    for tensor in [*network.parameters(), *network.buffers()]:  # one at a time: together they may not fit
+        moved = tensor.detach().to(team.device).contiguous()
+        team.copy_from_leader([moved])
+        tensor.data = moved.cpu()
+    mesh = init_device_mesh(team.device.type, (team.size,))
+    for block in network.trunk.blocks():
+        if any(True for _ in block.parameters()):
+            fully_shard(block, mesh=mesh)
+    fully_shard(network, mesh=mesh)
+
+
+def _recompute(block: nn.Module) -> None:
+    forward = block.forward
+    contexts = partial(_recompute_contexts, block)
+
+    def recomputed(*inputs: Any, **options: Any) -> Any:
+        if not torch.is_grad_enabled() or not any(True for _ in block.parameters()):
+            return forward(*inputs, **options)
+        if torch.compiler.is_compiling():  # a compiled graph updates BatchNorm once by itself
+            return checkpoint(forward, *inputs, use_reentrant=False, **options)
+        return checkpoint(forward, *inputs, use_reentrant=False, context_fn=contexts, **options)
+
+    block.forward = recomputed
+
+
+def _recompute_contexts(block: nn.Module) -> tuple[Any, Any]:
+    return nullcontext(), _statistics_held(block)
+
+
+@contextmanager
+def _statistics_held(block: nn.Module) -> Iterator[None]:
+    """BatchNorm must not count a batch again when its block is run a second time."""
+    momenta = {norm: norm.momentum for norm in block.modules() if isinstance(norm, nn.BatchNorm2d)}
+    for norm in momenta:
+        norm.momentum = 0.0
+    try:
+        yield
+    finally:
+        for norm, momentum in momenta.items():
+            norm.momentum = momentum

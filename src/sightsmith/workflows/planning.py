@@ -1,0 +1,145 @@
+"""From options and data to a plan and a network that is ready to train."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sightsmith.classifier.hardware import choose_precision
+from sightsmith.classifier.storage import Card
+from sightsmith.console import say
+from sightsmith.data.reader import Reader
+from sightsmith.errors import require, some
+from sightsmith.networks.creation import build
+from sightsmith.networks.inception import InceptionSpec
+from sightsmith.networks.network import Network, Spec
+from sightsmith.networks.weights import load_weights
+from sightsmith.training.plan import Plan
+from sightsmith.training.recipe import Batching, Recipe
+from sightsmith.training.recipes import find_recipe, with_changes
+from sightsmith.training.scaling import Execution
+from sightsmith.training.team import Team
+from sightsmith.workflows.options import Options
+from sightsmith.workflows.starting_point import TINY_SIDE, StartingPoint, choose_start
+from sightsmith.workflows.training_data import TrainingData, check_training_data, find_training_data
+
+# Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
+_SCRATCH_LENGTH = (300_000, 6, 60)
+_FINETUNE_LENGTH = (5_000, 3, 10)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    plan: Plan
+    data: TrainingData
+    reader: Reader
+    network: Network
+    needs_head: bool = False  # whether a transfer head is still to be fitted
+
+
+def prepare_new(data: Path, options: Options, team: Team) -> Preparation:
+    splits = find_training_data(data, options.val)
+    start = choose_start(options, splits["train"].typical_size(options.max_pixels) or (1, 1))
+    recipe = _recipe(options, start) if _trains_everything(options, start, team) else None
+    spec = _spec_under(recipe, start.spec)
+    preprocessing = start.preprocessing
+    if recipe and not recipe.centre_crop:
+        preprocessing = replace(preprocessing, fit="squash", crop_fraction=1.0)
+
+    reader = Reader(preprocessing, options.reading)
+    pictures = check_training_data(splits, reader, options.seed)
+    torch.manual_seed(options.seed)
+    network, taps, needs_head = _network(start, spec, pictures.classes, recipe)
+    if recipe and recipe.epochs is None and options.time is None:
+        shown, fewest, most = _FINETUNE_LENGTH if start.file else _SCRATCH_LENGTH
+        recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / len(pictures.train)))))
+
+    precision = choose_precision(options.precision, team.device)
+    plan = Plan(
+        model=Card(start.name, spec, pictures.classes, preprocessing, taps),
+        weights=start.origin,
+        passed_over=start.passed_over,
+        tune="all" if recipe else "head",
+        recipe=recipe,
+        batching=Batching.of(recipe, len(pictures.train), team.size) if recipe else None,
+        execution=Execution(precision=precision, shard=options.shard),
+        device=team.device.type,
+        seed=options.seed,
+        seconds=options.time,
+        options=options.given(),
+        data=pictures.fingerprints,
+    )
+    return Preparation(plan, pictures, reader, network, needs_head)
+
+
+def prepare_again(data: Path, options: Options, plan: Plan, team: Team) -> Preparation:
+    """For a run whose checkpoint holds the weights: nothing is chosen or downloaded a second time."""
+    processes = plan.batching.processes if plan.batching else 1
+    require(
+        processes == team.size,
+        f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
+    )
+    reader = Reader(plan.model.preprocessing, options.reading)
+    pictures = check_training_data(find_training_data(data, options.val), reader, plan.seed)
+    return Preparation(plan, pictures, reader, plan.model.build())
+
+
+def _trains_everything(options: Options, start: StartingPoint, team: Team) -> bool:
+    flags = options.loop_flags() + ["torchrun"] * (team.size > options.devices)
+    if options.tune == "head":
+        require(start.file, "--tune head needs pretrained weights; give --weights, or leave --tune out.")
+        require(
+            not flags,
+            f"--tune head runs no training loop, so {some(flags)} would do nothing; use --tune all.",
+        )
+        return False
+    return options.tune == "all" or start.file is None or start.run is not None or bool(flags)
+
+
+def _recipe(options: Options, start: StartingPoint) -> Recipe:
+    small = max(start.spec.size) <= TINY_SIDE
+    default = "finetune" if start.file else "scratch-small" if small else "scratch"
+    if isinstance(options.recipe, dict):
+        recipe = with_changes(find_recipe(default, default), options.recipe, "recipe")
+    else:
+        # A network that sets its own stochastic depth keeps it, and Inception has no use for one.
+        takes_depth = getattr(start.spec, "stochastic_depth", None) == 0
+        recipe = find_recipe(options.recipe or default, default, start.name if takes_depth else None)
+    return with_changes(recipe, options.recipe_changes(), "train")
+
+
+def _spec_under(recipe: Recipe | None, spec: Spec) -> Spec:
+    changes: dict[str, Any] = {}
+    if isinstance(spec, InceptionSpec):
+        require(
+            not (recipe and recipe.stochastic_depth),
+            "Inception has no residual blocks to drop; take 'stochastic_depth' out of the recipe.",
+        )
+        if not (recipe and recipe.auxiliary_weight):
+            changes = {"auxiliary": "none", "lower_auxiliary": "none"}
+    elif recipe and recipe.stochastic_depth is not None:
+        changes = {"stochastic_depth": recipe.stochastic_depth}
+    return replace(spec, **changes)
+
+
+def _network(
+    start: StartingPoint, spec: Spec, classes: list[str], recipe: Recipe | None
+) -> tuple[Network, tuple[str, ...] | None, bool]:
+    """The network, the taps of its transfer head if it has one, and whether that head is yet to be fitted."""
+    network = build(spec, len(classes))
+    if start.file is None:
+        if recipe and recipe.loss == "sigmoid":  # start at the prior, or the first steps go to finding it
+            torch.nn.init.constant_(network.head.linear.bias, -math.log(len(classes) - 1))
+        return network, None, False
+    keeps_head = recipe is not None and start.run is not None and start.run.classes == classes
+    taps = start.run.taps if start.run and keeps_head else network.trunk.transfer_taps
+    if taps and keeps_head:
+        network.use_transfer_head(taps, len(classes))
+    keeps_head = load_weights(network, spec, start.file) and keeps_head
+    if keeps_head:
+        say(f"The classes are those of {start.origin}, so its head carries over.")
+        return network, taps, False
+    network.use_transfer_head(network.trunk.transfer_taps, len(classes))
+    return network, network.trunk.transfer_taps, True

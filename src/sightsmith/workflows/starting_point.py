@@ -1,0 +1,120 @@
+"""Which network a run starts from, and with which weights."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sightsmith.classifier.loading import preprocessing_for, run_folder
+from sightsmith.classifier.storage import Card, read_card
+from sightsmith.console import say
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.errors import SightsmithError, WeightsUnavailable
+from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_values
+from sightsmith.networks.creation import build
+from sightsmith.networks.network import Spec
+from sightsmith.networks.public import HUB_PREFIX, WEIGHTS_FILE, checkpoint_name, locate, model_of_repository
+from sightsmith.networks.weights import load_weights, read_state
+from sightsmith.schema import Size
+from sightsmith.workflows.options import Options
+
+AUTO_MODELS = ("coatnet-0-rw", "inception-v3", "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")
+SMALL_MODEL = "coatnet-mini"
+TINY_SIDE = 96  # pictures up to this size have little in common with ImageNet's
+_SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    name: str
+    spec: Spec
+    preprocessing: Preprocessing
+    file: Path | None = None  # the weights
+    origin: str | None = None  # the weights, as a user would name them
+    run: Card | None = None  # the model that they are, if one of ours
+    passed_over: list[dict[str, str]] = field(default_factory=list)
+
+
+def choose_start(options: Options, typical: Size) -> StartingPoint:
+    """`typical` is the size of the pictures. A model that the user names is never swapped for another."""
+    if options.weights not in ("auto", "none") and (folder := run_folder(options.weights)):
+        return _from_run(folder, options)
+    if options.model != "auto":
+        name, spec = _named(options)
+        if options.weights == "none":
+            return _from_scratch(name, spec, options, typical)
+        if options.weights == "auto" and checkpoint_name(spec) is None:
+            say(f"{name} has no public weights, so it starts from scratch.")
+            return _from_scratch(name, spec, options, typical)
+        return _pretrained(name, spec, options.weights)
+    tiny = max(typical) <= TINY_SIDE
+    if options.weights == "none" or (options.weights == "auto" and tiny and options.tune != "head"):
+        reason = f"the pictures are tiny ({typical[0]}x{typical[1]})" if tiny else "it learns soonest from scratch"
+        say(f"Taking {SMALL_MODEL}: {reason}.")
+        return _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, options.size), options, typical)
+    return _first_available(options) if options.weights == "auto" else _owner_of_weights(options)
+
+
+def _named(options: Options) -> tuple[str, Spec]:
+    if isinstance(options.model, dict):
+        spec = spec_from_values(options.model, "model")
+        return spec.family, find_spec(spec, options.size)
+    return Path(options.model).name, find_spec(options.model, options.size)
+
+
+def _from_scratch(name: str, spec: Spec, options: Options, typical: Size) -> StartingPoint:
+    if options.size is None and name in ("coatnet-mini", "inception-mini"):
+        least, for_photos = _SMALL_MODEL_SIDES
+        tiny = max(typical) <= TINY_SIDE
+        spec = find_spec(spec, [max(least, side) for side in typical] if tiny else for_photos)
+    # Small pictures have no margin to spare; large ones get ImageNet's usual centre crop.
+    fraction = 1.0 if max(spec.size) <= TINY_SIDE else 0.875
+    return StartingPoint(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))
+
+
+def _pretrained(name: str, spec: Spec, weights: str) -> StartingPoint:
+    file = locate(weights, spec)
+    origin = f"{HUB_PREFIX}timm/{checkpoint_name(spec)}" if weights == "auto" else weights
+    return StartingPoint(name, spec, preprocessing_for(spec, file), file, origin)
+
+
+def _from_run(folder: Path, options: Options) -> StartingPoint:
+    card = read_card(folder)
+    name, spec = (card.name, card.spec) if options.model == "auto" else _named(options)
+    spec = find_spec(spec, options.size or card.spec.size)
+    preprocessing = replace(card.preprocessing, size=spec.size)
+    return StartingPoint(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), card)
+
+
+def _first_available(options: Options) -> StartingPoint:
+    passed_over = []
+    for name in AUTO_MODELS:
+        try:
+            start = _pretrained(name, find_spec(name, options.size), "auto")
+            if options.size:
+                build(start.spec, 1)
+        except SightsmithError as error:
+            reason = error.reason if isinstance(error, WeightsUnavailable) else str(error).split(";")[0]
+            say(f"Passing over {name}: {reason}.")
+            passed_over.append({"model": name, "reason": reason})
+        else:
+            say(f"Taking {name}: the first on the list whose weights can be had.")
+            return replace(start, passed_over=passed_over)
+    raise WeightsUnavailable("any network on the list", passed_over[-1]["reason"])
+
+
+def _owner_of_weights(options: Options) -> StartingPoint:
+    """With weights but no model, the network is the one that they fit."""
+    weights = options.weights
+    if weights.startswith(HUB_PREFIX) and (name := model_of_repository(weights.removeprefix(HUB_PREFIX))):
+        return _pretrained(name, find_spec(name, options.size), weights)
+    file = locate(weights, find_spec(SMALL_MODEL))
+    read_state(file)  # a damaged file gets its own message
+    names = list(dict.fromkeys([*AUTO_MODELS, *(name for name, entry in CATALOGUE.items() if entry.checkpoint)]))
+    for name in names:
+        spec = find_spec(name)
+        try:
+            load_weights(build(spec, 1), spec, file)
+        except SightsmithError:
+            continue
+        say(f"Taking {name}: {weights} fits it.")
+        return _pretrained(name, find_spec(spec, options.size), weights)
+    raise SightsmithError(f"{weights} fits none of {', '.join(names)}; name its network with --model.")

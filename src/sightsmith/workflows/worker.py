@@ -1,0 +1,26 @@
+"""One process of `--devices N`. Its arguments are the job as JSON, and a file for its error message."""
+
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+
+from sightsmith.errors import Interrupted, SightsmithError
+from sightsmith.workflows.train import train
+
+
+def _end_with_launcher() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_launcher, daemon=True).start()
+    try:
+        train(**json.loads(sys.argv[1]))
+    except Interrupted as stop:
+        sys.exit(stop.exit_code)
+    except SightsmithError as error:
+        Path(sys.argv[2]).write_text(json.dumps(str(error)))
+        sys.exit(2)
