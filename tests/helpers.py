@@ -1,0 +1,96 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import safetensors.torch
+import torch
+from PIL import Image
+
+from sightsmith.networks.attention import AttentionStyle
+from sightsmith.networks.coatnet import CoAtNetSpec
+
+COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
+TINY = CoAtNetSpec(
+    size=(16, 16),
+    stem_widths=(8, 8),
+    layout="CT",
+    depths=(1, 1),
+    widths=(8, 16),
+    attention=AttentionStyle(head_size=8),
+    head="norm-first",
+)
+TINY_TOML = """
+base = "coatnet-mini"
+size = [16, 16]
+stem_widths = [8, 8]
+layout = "CT"
+depths = [1, 1]
+widths = [8, 16]
+strides = [2, 2]
+attention.head_size = 8
+"""
+
+
+def write_pictures(folder, counts=20, side=16, seed=0):
+    """Noisy colour patches. `counts` is one number for the three colours, or {name: number}."""
+    random = np.random.default_rng(seed)
+    counts = counts if isinstance(counts, dict) else dict.fromkeys(COLOURS, counts)
+    for name, count in counts.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            pixels = random.normal(COLOURS.get(name, (120, 120, 120)), 30, (side, side, 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{name}{number:02}.png")
+    return folder
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def weights_of(run):
+    return safetensors.torch.load_file(run / "model.safetensors")
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    torch.testing.assert_close(weights_of(first), weights_of(second), atol=tolerance, rtol=0)
+
+
+def start(*words, **environment):
+    """Python with these arguments, in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, words)],
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
+
+
+@torch.no_grad()
+def randomised(model):
+    """Every tensor away from its starting value, at scales that keep the logits dependent on the input."""
+    torch.manual_seed(0)
+    for name, tensor in model.state_dict().items():
+        if not tensor.is_floating_point():
+            continue
+        if "running_var" in name or (tensor.ndim == 1 and name.endswith("weight")):
+            tensor.uniform_(0.7, 1.3)
+        elif "table" in name:
+            tensor.normal_()
+        elif tensor.ndim == 1:
+            tensor.normal_(std=0.1)
+        else:
+            gain = 1.4 if name.endswith("conv.weight") else 0.8
+            tensor.normal_(std=gain * tensor[0].numel() ** -0.5)
+    return model.eval()

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+from helpers import TINY_TOML, finish, read, start
+
+
+def test_help_does_not_import_torch():
+    printed, imports = finish(start("-X", "importtime", "-m", "sightsmith", "train", "--help"))
+    assert "--resume" in printed and "typer" in imports and "torch" not in imports
+
+
+def test_the_demo_offline(tmp_path):
+    printed, _ = finish(start("-m", "sightsmith", "demo", "--out", tmp_path, HF_HUB_OFFLINE="1"))
+    assert float(printed.split("top-1 ")[1].split("%")[0]) >= 97
+    assert read(tmp_path / "model.json")["name"] == "coatnet-mini"
+
+
+def test_train_ends_with_the_score_the_table_and_the_next_command(cli, colours, tmp_path):
+    (tmp_path / "net.toml").write_text(TINY_TOML)
+    out = tmp_path / "my run"
+    status, printed, said = cli("train", colours, "--out", out, "--model", tmp_path / "net.toml", "--epochs", 2)
+    assert status == 0 and "Epoch 2/2" in said
+    assert "top-1" in printed and "precision" in printed and f"sightsmith predict '{out}'" in printed
+
+
+def test_evaluate_json_has_every_class(cli, run, data):
+    (data / "red").rename(data / ".red")
+    metrics = json.loads(cli("evaluate", run, "--data", data, "--json")[1])
+    assert metrics.keys() >= {"count", "top1", "top5", "per_class", "confusion", "ece"}
+    assert metrics["per_class"]["red"] == {"precision": 0, "recall": 0, "f1": 0, "support": 0}
+
+
+def test_models(cli):
+    model = json.loads(cli("models", "coatnet-0", "--size", "224x320", "--json")[1])
+    assert model.keys() >= {"name", "parameters", "multiply_adds", "size", "stages"}
+    assert [stage["grid"] for stage in model["stages"]][3:5] == [[14, 20], [7, 10]]
+    assert "1.81G multiply-adds" in cli("models", "timm:resnet18")[1]
+    listed = cli("models")[1]
+    assert "coatnet-7" in listed and "the paper's top-1" in listed
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train {run}/nowhere --out {run}/x", "There is no folder"),
+        ("evaluate {data} --data {data}", "holds no model.json"),
+        ("evaluate {run} --data {data} --crops 10", "1, 2, 12 or 144"),
+        ("evaluate {run} --data {data}/red", "no class folders"),
+        ("predict {run}", "Give the pictures"),
+        ("predict {run} {data} --top 0", "at least 1"),
+        ("predict coatnet-0 {data}", "no public weights"),
+        ("models coatnet_0", "did you mean 'coatnet-0'"),
+        ("pack {data} --out {run}", "not empty"),
+    ],
+)
+def test_mistakes_exit_2_with_one_line(cli, run, colours, words, message):
+    status, printed, said = cli(*(word.format(run=run, data=colours) for word in words.split()))
+    assert (status, printed) == (2, "")
+    assert message in said and said.count("\n") == 1

@@ -1,0 +1,83 @@
+"""Real processes, talking over loopback."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import TINY_TOML, assert_same_weights, finish, read, start, write_pictures
+
+import sightsmith
+from sightsmith import SightsmithError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+@pytest.fixture
+def options(tmp_path):
+    """Without BatchNorm, and with momentum: Adam would magnify rounding in gradients that are nearly zero."""
+    (tmp_path / "net.toml").write_text(TINY_TOML + 'mbconv.norm = "layer"\nmbconv.final_norm = false')
+    (tmp_path / "recipe.toml").write_text('optimizer = "momentum"\nlr = 0.05\naverage_decay = 0.9\nepochs = 2')
+    return {"model": tmp_path / "net.toml", "recipe": tmp_path / "recipe.toml", "device": "cpu", "precision": "fp32"}
+
+
+def flags(options):
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
+
+
+def test_torchrun_takes_the_steps_of_one_process_with_the_doubled_batch(colours, tmp_path, options):
+    val = write_pictures(tmp_path / "val", {"red": 3, "blue": 2}, seed=1)
+    sightsmith.train(colours, tmp_path / "one", **options, val=val, batch_size=12)
+    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node", 2, "--local-addr", "127.0.0.1")
+    rendezvous = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
+    train = ("-m", "sightsmith", "train", colours, "--out", tmp_path / "two", "--val", val, "--batch-size", 6)
+    printed, said = finish(start(*torchrun, *rendezvous, *train, *flags(options)))
+    assert printed.count("Next:") == 1 and said.count("Epoch 2/2") == 1
+    assert_same_weights(tmp_path / "one", tmp_path / "two", 1e-5)
+    assert read(tmp_path / "two/metrics.json")["confusion"] == read(tmp_path / "one/metrics.json")["confusion"]
+
+
+def test_sharded_agrees_with_unsharded_with_an_empty_rank(colours, tmp_path, options):
+    options["val"] = write_pictures(tmp_path / "val", {"red": 1}, seed=1)
+    sightsmith.train(colours, tmp_path / "one", **options, batch_size=12)
+    sharded = {"devices": 2, "shard": True, "checkpoint_activations": True}
+    sightsmith.train(colours, tmp_path / "two", **options, **sharded, batch_size=3, total_batch=12)
+    assert_same_weights(tmp_path / "one", tmp_path / "two", 1e-5)
+    assert read(tmp_path / "two/metrics.json")["count"] == 1
+    assert len(list(tmp_path.glob("two/checkpoint-shards/*/*.distcp"))) == 2
+
+
+@pytest.mark.parametrize("shard", [False, True])
+def test_a_killed_workers_job_resumes_exactly(colours, tmp_path, options, shard):
+    options["model"].write_text(TINY_TOML)
+    options |= {"recipe": "inception" if shard else "coatnet-finetune", "epochs": 3, "batch_size": 2, "devices": 2}
+    data = colours if shard else sightsmith.pack(colours, tmp_path / "shards", shard_mb=0.02)
+    sightsmith.train(data, tmp_path / "alone", **options, shard=shard)
+
+    out = tmp_path / "killed"
+    words = ("train", data, "--out", out, *flags(options), "--checkpoint-every", 0, *["--shard"] * shard)
+    launcher = start("-m", "sightsmith", *words)
+    while not (out / "history.json").exists():
+        assert launcher.poll() is None, launcher.stderr.read()
+        time.sleep(0.01)
+    workers = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+    os.kill(int(workers[-1]), signal.SIGKILL)
+    assert "--resume" in finish(launcher, 2)[1].splitlines()[-1]
+    assert not read(out / "recipe.json")["finished"]
+
+    sightsmith.train(data, out, resume=True, device="cpu", checkpoint_every="1h")
+    assert_same_weights(tmp_path / "alone", out)
+    assert read(out / "history.json")[-1]["val_loss"] == read(tmp_path / "alone/history.json")[-1]["val_loss"]
+    assert read(out / "metrics.json")["count"] == 12
+
+
+def test_a_mistake_reaches_the_caller_as_one_sentence(run, colours, options):
+    with pytest.raises(SightsmithError, match="holds a run"):
+        sightsmith.train(colours, run, **options, devices=2)

@@ -1,0 +1,219 @@
+"""Our networks against timm's and torchvision's, through real checkpoint files."""
+
+import hashlib
+import json
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import timm
+import torch
+from helpers import TINY, finish, randomised, read, start, write_pictures
+from PIL import Image
+from safetensors.torch import save, save_file
+
+import sightsmith
+from sightsmith import SightsmithError, create_model
+from sightsmith.errors import WeightsUnavailable
+from sightsmith.networks.catalogue import CATALOGUE, find_spec
+from sightsmith.networks.public import locate, public_classes
+
+PUBLIC = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.checkpoint}
+
+
+@torch.no_grad()
+def assert_same_logits(ours, theirs, side):
+    pictures = torch.randn(2, 3, side, side)
+    expected = theirs(pictures)
+    assert (expected[0] - expected[1]).abs().max() > 0.01  # or the comparison would show nothing
+    torch.testing.assert_close(ours.eval()(pictures), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_logits_equal_timms(name, tmp_path):
+    theirs = randomised(timm.create_model(PUBLIC[name]))
+    save_file(theirs.state_dict(), tmp_path / "w.safetensors")
+    assert_same_logits(create_model(name, weights=tmp_path / "w.safetensors"), theirs, find_spec(name).size[0])
+
+
+@pytest.mark.parametrize("name", [*PUBLIC, "timm:resnet18.a1_in1k"])
+def test_real_checkpoints(name, shared_data):
+    try:
+        locate("auto", find_spec(name))
+    except WeightsUnavailable as error:
+        pytest.skip(f"{error.what}: {error.reason}")
+    classifier = sightsmith.load(name)
+    rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text().splitlines()[1:41]]
+    predictions = classifier.predict([shared_data / "imagenet-250" / row[0] for row in rows])
+    assert sum(p.label == classifier.classes[int(row[-1])] for p, row in zip(predictions, rows, strict=True)) >= 28
+
+
+def test_torchvisions_inception_with_its_input_transform_and_auxiliary_head(tmp_path):
+    import torchvision
+
+    theirs = randomised(torchvision.models.inception_v3(transform_input=True, init_weights=False))
+    torch.save(theirs.state_dict(), tmp_path / "tv.pth")
+    ours = sightsmith.load("inception-v3", weights=tmp_path / "tv.pth", device="cpu")
+    pixels = torch.randint(256, (2, 299, 299, 3), dtype=torch.uint8)
+    as_torchvision = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    theirs.training = True  # only so that it returns the auxiliary logits; its layers stay in eval mode
+    with torch.no_grad():
+        expected = torch.stack(theirs(as_torchvision(pixels.permute(0, 3, 1, 2) / 255)))
+        logits = ours.network(ours.card.preprocessing.normalise(pixels.numpy(), ours.device), with_auxiliary=True)
+    torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def nano():
+    return randomised(timm.create_model(PUBLIC["coatnet-nano-rw"]))
+
+
+def test_older_forms_of_a_checkpoint(nano, tmp_path):
+    state = {f"module.{key}": value.squeeze() if ".mlp." in key else value for key, value in nano.state_dict().items()}
+    state = {key: value for key, value in state.items() if "num_batches" not in key}
+    state["module.stages.2.blocks.0.attn.rel_pos.relative_position_index"] = torch.zeros(5)
+    torch.save({"epoch": 3, "state_dict": state}, tmp_path / "old.pth")
+    assert_same_logits(create_model("coatnet-nano-rw", weights=tmp_path / "old.pth"), nano, 224)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda state: state.pop("stages.1.blocks.0.conv2_kxk.weight"), "lacks trunk.stages.s2.0.depthwise.weight"),
+        (lambda state: state.pop("norm.weight"), "lacks head.norm.weight"),
+        (lambda state: state.pop("head.fc.bias"), "lacks head.linear"),
+        (lambda state: state.update(extra=torch.zeros(1)), "has no extra"),
+        (lambda state: state.update({"stem.conv1.weight": torch.zeros(32, 1, 3, 3)}), r"\[32, 1, 3, 3\] for \[32, 3"),
+    ],
+)
+@pytest.mark.parametrize("classes", [1000, 5])
+def test_a_wrong_checkpoint_is_refused_by_name(nano, tmp_path, change, message, classes):
+    state = nano.state_dict()
+    change(state)
+    save_file(state, tmp_path / "w.safetensors")
+    with pytest.raises(SightsmithError, match=message):
+        create_model("coatnet-nano-rw", classes, weights=tmp_path / "w.safetensors")
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "inception_v3"])
+def test_a_guest_loads_its_own_checkpoint_and_refuses_a_partial_one(name, tmp_path):
+    theirs = randomised(timm.create_model(name))
+    state = theirs.state_dict()
+    save_file(state, tmp_path / "w.safetensors")
+    assert_same_logits(create_model(f"timm:{name}", weights=tmp_path / "w.safetensors"), theirs, 160)
+    missing = next(iter(state))
+    save_file({key: value for key, value in state.items() if key != missing}, tmp_path / "part.safetensors")
+    with pytest.raises(SightsmithError, match=missing):
+        create_model(f"timm:{name}", weights=tmp_path / "part.safetensors")
+
+
+def test_a_checkpoint_that_holds_code_is_not_run(tmp_path):
+    torch.save(torch.nn.Linear(1, 1), tmp_path / "module.pt")
+    with pytest.raises(SightsmithError, match="holds more than tensors"):
+        create_model(TINY, weights=tmp_path / "module.pt")
+
+
+def test_weights_load_at_another_size(tmp_path):
+    made = randomised(create_model(TINY, 3, size="32x48"))
+    save_file(made.state_dict(), tmp_path / "w.safetensors")
+    own, larger = torch.randn(2, 3, 32, 48), torch.randn(2, 3, 80, 48)
+    assert torch.equal(create_model(TINY, 3, tmp_path / "w.safetensors", "32x48").eval()(own), made(own))
+    resized = create_model(TINY, 3, tmp_path / "w.safetensors", "80x48").eval()
+    assert resized.trunk.stages["s2"][0].attention.bias.table.shape == (2, 19, 11)
+    torch.testing.assert_close(resized(larger), made(larger))
+
+
+def test_a_changed_network_has_no_public_weights():
+    with pytest.raises(SightsmithError, match="no public weights"):
+        create_model(replace(find_spec("inception-v3"), factor_activation="linear"), weights="auto")
+
+
+def test_imagenet_names_are_unique():
+    names, by_id = public_classes(find_spec("inception-v3"))
+    assert len(set(names)) == 1000
+    assert names[0] == by_id["n01440764"] == "tench"
+    assert [name for name in names if name.startswith("crane")] == ["crane (n02012849)", "crane (n03126707)"]
+
+
+def test_preprocessing_is_timms(nano, shared_data, tmp_path):
+    save_file(nano.state_dict(), tmp_path / "w.safetensors")
+    preprocessing = sightsmith.load("coatnet-nano-rw", weights=tmp_path / "w.safetensors").card.preprocessing
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(nano))
+    for file in sorted((shared_data / "flowers/test").glob("*/*"))[:10]:
+        ours = preprocessing.normalise(preprocessing.pixels(preprocessing.read(file))[None].copy(), "cpu")[0]
+        torch.testing.assert_close(ours, transform(Image.open(file).convert("RGB")), atol=0.02, rtol=0)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A hub on loopback that serves the files put in it; gives them, and the environment that points to it."""
+    files = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.body = files.get(self.path)
+            self.send_response(200 if self.body else 404)
+            if self.body:
+                self.send_header("ETag", hashlib.sha256(self.body).hexdigest())
+                self.send_header("X-Repo-Commit", "1" * 40)
+            self.send_header("Content-Length", str(len(self.body or b"")))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(self.body or b"")
+
+        def log_message(self, *_):
+            pass
+
+    class Files:
+        def add(self, repository, name, content):
+            for revision in ("main", "1" * 40):
+                files[f"/{repository}/resolve/{revision}/{name}"] = content
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        yield (
+            Files(),
+            {
+                "HF_ENDPOINT": address,
+                "HF_HOME": str(tmp_path / "hub"),
+                "HF_HUB_CACHE": str(tmp_path / "hub"),
+                "HF_HUB_OFFLINE": "0",
+                "NO_PROXY": "127.0.0.1",
+            },
+        )
+        server.shutdown()
+
+
+def test_downloads_from_a_hub(hub, tmp_path):
+    files, environment = hub
+    data = write_pictures(tmp_path / "data", 4, side=100)
+    train = ("-m", "sightsmith", "train", data, "--out", tmp_path / "run")
+    _, message = finish(start(*train, **environment), 2)
+    assert "--weights PATH" in message and "--weights none" in message and "Traceback" not in message
+
+    theirs = randomised(timm.create_model("inception_v3"))
+    files.add("timm/inception_v3.tv_in1k", "model.safetensors", save(theirs.state_dict()))
+    _, message = finish(start(*train, "--model", "coatnet-0-rw", **environment), 2)
+    assert "coatnet_0_rw_224.sw_in1k cannot be had" in message
+
+    _, message = finish(start(*train, "--size", 80, **environment))
+    assert "Passing over coatnet-0-rw: the hub answered 404" in message and "Taking inception-v3" in message
+    plan = read(tmp_path / "run/recipe.json")
+    assert (plan["weights"], plan["tune"]) == ("hf:timm/inception_v3.tv_in1k", "head")
+    assert plan["passed_over"] == [{"model": "coatnet-0-rw", "reason": "the hub answered 404"}]
+
+    # Another tag of the same network brings its own preprocessing.
+    files.add("timm/inception_v3.gluon_in1k", "model.safetensors", save(theirs.state_dict()))
+    config = {"pretrained_cfg": {"mean": [0.1, 0.2, 0.3], "std": [0.2, 0.2, 0.2], "crop_pct": 1.0}}
+    files.add("timm/inception_v3.gluon_in1k", "config.json", json.dumps(config).encode())
+    photo = data / "red/red00.png"
+    predict = ("predict", "inception-v3", photo, "--format", "jsonl", "--weights", "hf:timm/inception_v3.gluon_in1k")
+    printed, _ = finish(start("-m", "sightsmith", *predict, **environment))
+    transform = timm.data.create_transform(299, interpolation="bicubic", **config["pretrained_cfg"])
+    expected = theirs(transform(Image.open(photo))[None]).softmax(1)[0]
+    assert json.loads(printed)["label"] == public_classes(find_spec("inception-v3"))[0][expected.argmax()]
+    assert json.loads(printed)["probability"] == pytest.approx(expected.max().item(), rel=1e-3)
