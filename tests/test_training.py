@@ -95,9 +95,9 @@ def test_how_it_is_run_does_not_change_the_result(colours, tmp_path, change):
 def test_compile_runs_the_network_through_the_compiler(colours, out, monkeypatch):
     graphs, compile_with = [], torch.compile
 
-    def backend(graph, _):  # tracing is what can break here; Inductor would take minutes
+    def backend(graph, inputs):  # tracing is what can break here; Inductor would take minutes
         graphs.append(graph)
-        return graph
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     monkeypatch.setattr(torch, "compile", lambda module: compile_with(module, backend=backend, fullgraph=True))
     sightsmith.train(colours, out, **QUICK, compile=True, checkpoint_activations=True)

@@ -4,6 +4,7 @@ import io
 import sys
 import warnings
 
+from sightsmith.allocator import keep_freed_memory
 from sightsmith.cli.commands import app
 from sightsmith.console import printable
 from sightsmith.errors import SightsmithError
@@ -14,6 +15,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in no encoding at all
     # Our own messages name the picture; Pillow's remarks on metadata and size do not.
     warnings.filterwarnings("ignore", module=r"PIL\.")
+    keep_freed_memory()
     try:
         app(prog_name="sightsmith")
     except SightsmithError as error:

@@ -16,7 +16,7 @@ from sightsmith.training.run import Run
 from sightsmith.workflows.evaluate import evaluate
 from sightsmith.workflows.train import train
 
-EPOCHS = 15
+EPOCHS = 10
 SIZE = 32
 
 

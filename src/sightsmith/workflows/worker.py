@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+from sightsmith.allocator import keep_freed_memory
 from sightsmith.errors import Interrupted, SightsmithError
 from sightsmith.workflows.train import train
 
@@ -17,6 +18,7 @@ def _end_with_launcher() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_launcher, daemon=True).start()
+    keep_freed_memory()
     try:
         train(**json.loads(sys.argv[1]))
     except Interrupted as stop:

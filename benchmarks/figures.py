@@ -1,0 +1,116 @@
+"""Measure the figures in docs/results.md: whole commands, with their time and peak memory (Linux).
+
+    python benchmarks/figures.py DATA WORK [GROUP...]
+
+DATA holds flowers/{train,test} and cifar10.tar.xz. Runs go to WORK, and a line of JSON for each to standard output.
+`pretraining` needs the runs of `scratch`, and `crops` those of `pretraining` and `transfer`.
+"""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+FAMILIES = ("coatnet", "inception")
+
+
+def measure(name: str, *words: object) -> None:
+    began = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "sightsmith", *map(str, words)], stdout=subprocess.PIPE)
+    printed = process.stdout.read().decode()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{name} failed")
+    cost = {"seconds": round(time.monotonic() - began), "peak_mb": usage.ru_maxrss // 1024}
+    scores = [line for line in printed.splitlines() if "top-1" in line]
+    print(json.dumps({"name": name, **cost, "scores": scores}), flush=True)
+
+
+def train(run: str, data: object, *flags: object) -> None:
+    measure(run, "train", data, "--out", run, "--overwrite", *flags)
+
+
+def evaluate(runs: list[str], data: Path, crops: int = 1) -> None:
+    measure(f"{' + '.join(runs)}, {crops} crops", "evaluate", *runs, "--data", data / "flowers/test", "--crops", crops)
+
+
+def cifar(data: Path) -> Path:
+    if not Path("cifar10").is_dir():
+        with tarfile.open(data / "cifar10.tar.xz") as archive:
+            archive.extractall(filter="data")
+    return Path("cifar10")
+
+
+def demo(_: Path) -> None:
+    shutil.rmtree("demo", ignore_errors=True)
+    measure("demo", "demo", "--out", "demo")
+
+
+def transfer(data: Path) -> None:
+    resnet18 = ("--model", "timm:resnet18.a1_in1k")
+    for run, flags in {"auto": (), "resnet18": resnet18, "resnet18-all": (*resnet18, "--tune", "all")}.items():
+        train(run, data / "flowers/train", *flags)
+        evaluate([run], data)
+
+
+def scratch(data: Path) -> None:
+    for family in FAMILIES:
+        train(f"cifar-{family}", cifar(data), "--model", f"{family}-mini")
+
+
+def recipes(data: Path) -> None:
+    for family in FAMILIES:
+        train(f"recipe-{family}", cifar(data), "--model", f"{family}-mini", "--recipe", family, "--epochs", 3)
+
+
+def pretraining(data: Path) -> None:
+    starts = {
+        "flowers-coatnet": ("--weights", "cifar-coatnet"),
+        "flowers-inception": ("--weights", "cifar-inception"),
+        "flowers-scratch": ("--model", "coatnet-mini", "--recipe", "scratch-small"),
+    }
+    for run, flags in starts.items():
+        train(run, data / "flowers/train", "--size", 64, "--epochs", 10, *flags)
+        evaluate([run], data)
+
+
+def crops(data: Path) -> None:
+    for count in (12, 144):
+        evaluate(["flowers-coatnet"], data, count)
+    for count in (1, 12):
+        evaluate(["flowers-coatnet", "flowers-inception"], data, count)
+    evaluate(["resnet18"], data, 12)
+    evaluate(["resnet18", "auto"], data)
+
+
+def scale(data: Path) -> None:
+    full, part = cifar(data) / "train", Path("cifar-5000")
+    for folder in full.iterdir():
+        (part / folder.name).mkdir(parents=True, exist_ok=True)
+        for file in sorted(folder.iterdir())[:500]:
+            shutil.copy(file, part / folder.name)
+    for count, folder in {5_000: part, 50_000: full}.items():
+        shutil.rmtree(f"shards-{count}", ignore_errors=True)
+        measure(f"pack-{count}", "pack", folder, "--out", f"shards-{count}")
+        train(f"scale-folder-{count}", folder, "--epochs", 1)
+        train(f"scale-shards-{count}", f"shards-{count}", "--epochs", 1)
+
+
+if __name__ == "__main__":
+    groups = {group.__name__: group for group in (demo, transfer, scratch, recipes, pretraining, crops, scale)}
+    if len(sys.argv) < 3 or set(sys.argv[3:]) - set(groups):
+        sys.exit(f"{__doc__}\nGroups: {', '.join(groups)}")
+    data, work = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
+    work.mkdir(parents=True, exist_ok=True)
+    os.chdir(work)
+    cpu = next((line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line), "")
+    machine = {"cpu": cpu.partition(": ")[2] or platform.machine(), "cores": os.cpu_count()}
+    print(json.dumps({**machine, "torch": version("torch"), "timm": version("timm")}), flush=True)
+    for name in sys.argv[3:] or groups:
+        groups[name](data)
