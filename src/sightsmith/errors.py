@@ -27,6 +27,10 @@ class WeightsUnavailable(SightsmithError):
         )
 
 
+class PeerLost(SightsmithError):
+    """Another process of the run has ended; the cause is that process's to tell."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped training, after the run was saved."""
 

@@ -137,7 +137,9 @@ class Classifier(Predictor):
                 return error
 
         def all_views() -> Iterator[tuple[int, np.ndarray]]:
-            for index, picture in enumerate(ordered_map(read, sources, workers if len(sources) > 1 else 0, 4)):
+            # PIL images load lazily, from a file that several of them may share.
+            alone = len(sources) == 1 or any(isinstance(source, Image.Image) for source in sources)
+            for index, picture in enumerate(ordered_map(read, sources, 0 if alone else workers, 4)):
                 if isinstance(picture, UnreadablePicture):
                     rows[index] = picture
                 else:

@@ -103,7 +103,8 @@ def train(
 ) -> None:
     """Train a classifier."""
     try:
-        sightsmith.train(**given(**context.params))
+        switches_left_off = {name: None for name, value in context.params.items() if value is False and name != "flip"}
+        sightsmith.train(**given(**context.params | switches_left_off))
     except KeyboardInterrupt as stop:
         usable = f"The best model so far is in {out}. " if (out / "model.json").exists() else ""
         say(f"Stopped. {usable}Add --resume to the same command to continue.")

@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from sightsmith.data.preprocessing import Box, Preprocessing
 from sightsmith.errors import require
+from sightsmith.schema import Size
 
 _GREY = (128, 128, 128)
 
@@ -36,7 +37,11 @@ class Augmentation:
         )
 
     def apply(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> np.ndarray:
-        box = _random_box(picture, self.min_area, random) if self.crop == "area" else preprocessing.region(picture)
+        box = (
+            _random_box(picture, preprocessing.size, self.min_area, random)
+            if self.crop == "area"
+            else preprocessing.region(picture)
+        )
         picture = preprocessing.resized(picture, box)
         if self.flip and random.random() < 0.5:
             picture = ImageOps.mirror(picture)
@@ -49,10 +54,10 @@ class Augmentation:
         return _shifted(pixels, self.shift, random) if self.crop == "shift" else pixels
 
 
-def _random_box(picture: Image.Image, min_area: float, random: Random) -> Box:
-    """Inception's crop: a random share of the area, with proportions from 3:4 to 4:3 where they fit."""
+def _random_box(picture: Image.Image, size: Size, min_area: float, random: Random) -> Box:
+    """Inception's crop: a random share of the area, within 4:3 either way of the input's proportions."""
     area = picture.width * picture.height * random.uniform(min_area, 1)
-    aspect = (4 / 3) ** random.uniform(-1, 1)
+    aspect = size[1] / size[0] * (4 / 3) ** random.uniform(-1, 1)
     width = min(picture.width, math.sqrt(area * aspect))
     height = min(picture.height, math.sqrt(area / aspect))
     left, top = random.uniform(0, picture.width - width), random.uniform(0, picture.height - height)

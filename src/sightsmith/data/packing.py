@@ -3,6 +3,7 @@
 import hashlib
 import io
 import tarfile
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import Example, Reader, Reading
 from sightsmith.data.shards import INDEX_FILE, Shard
 from sightsmith.errors import SightsmithError, require
-from sightsmith.files import PathLike, make_folder, replacing, write_json
+from sightsmith.files import PathLike, make_folder, replacing, write_failure, write_json
 
 SHARD_PICTURES = 10_000
 _ENDINGS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
@@ -36,7 +37,7 @@ def pack(
     require(shard_mb > 0, "--shard-mb must be above 0.")
     splits = find_splits(data)
     check_outside(out, data)
-    require(not (out.is_dir() and any(out.iterdir())), f"{out} is not empty; give another --out.")
+    require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
     reader = Reader(Preprocessing(size=(16, 16)), Reading(strict=strict, max_pixels=max_pixels))
     checked = {}
     for name, pictures in splits.items():
@@ -44,10 +45,18 @@ def pack(
             raise SightsmithError(f"{pictures.root} is packed already; give it to train as it is.")
         checked[name] = pictures.checked(reader)
         require(checked[name], f"No picture in {pictures.root} can be read; see the warnings above.")
-    for name, pictures in checked.items():
-        folder = out if pictures.root == data else out / name
-        make_folder(folder)
-        _write_split(pictures, folder, shard_mb * 2**20, max_pixels)
+    make_folder(out.parent)
+    try:
+        # Built beside `out` and renamed, so that an interrupted pack is never taken for the whole data.
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+            whole = Path(scratch) / "shards"
+            for name, pictures in checked.items():
+                _write_split(pictures, whole if pictures.root == data else whole / name, shard_mb * 2**20, max_pixels)
+            if out.is_dir():
+                out.rmdir()
+            whole.rename(out)
+    except OSError as error:
+        raise write_failure(out, error) from error
     return out
 
 
@@ -55,11 +64,10 @@ def _write_split(pictures: FilePictures, folder: Path, shard_bytes: float, max_p
     classes = sorted(pictures.counts())
     numbers = {label: number for number, label in enumerate(classes)}
     groups = list(_groups(Random(0).sample(pictures.examples, len(pictures)), shard_bytes))
-    # The index goes first without digests, so that an interrupted pack is known by its missing shards.
-    shards = [Shard(f"{number:06}.tar", -1, "", {}) for number in range(len(groups))]
-    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [vars(shard) for shard in shards]})
+    make_folder(folder)
+    shards = []
     for number, group in enumerate(track(groups, "Packing", len(groups))):
-        file, digest = folder / shards[number].name, hashlib.sha256()
+        file, digest = folder / f"{number:06}.tar", hashlib.sha256()
         with replacing(file) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
             for position, example in enumerate(group):
                 for ending, content in _members(example, numbers[example.label], max_pixels).items():
@@ -68,7 +76,7 @@ def _write_split(pictures: FilePictures, folder: Path, shard_bytes: float, max_p
                     archive.addfile(member, io.BytesIO(content))
                     digest.update(content)
         counts = Counter(example.label for example in group)
-        shards[number] = Shard(file.name, file.stat().st_size, digest.hexdigest(), counts)
+        shards.append(Shard(file.name, file.stat().st_size, digest.hexdigest(), counts))
     write_json(folder / INDEX_FILE, {"classes": classes, "shards": [vars(shard) for shard in shards]})
 
 

@@ -50,7 +50,7 @@ class Selection:
 
 def shard_files(path: Path) -> list[Path]:
     files = entries(path) if path.is_dir() else [path]
-    return [file for file in files if file.suffix.lower() == ".tar" and file.is_file()]
+    return [file for file in files if file.name.lower().endswith((".tar", ".tar.gz", ".tgz")) and file.is_file()]
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class ShardPictures(Pictures):
 def _samples(file: Path, classes: list[str] | None) -> Iterator[Example]:
     """WebDataset's rule: neighbouring members that agree up to the first dot of their name are one sample."""
     try:
-        with tarfile.open(file, "r|") as archive:
+        with tarfile.open(file, "r|*") as archive:
             for key, members in groupby(_members(archive), lambda member: member[0]):
                 yield _example(f"{file.name}/{key}", {ending: data for _, ending, data in members}, classes)
     except (tarfile.TarError, OSError) as error:

@@ -147,7 +147,7 @@ def find_spec(model: PathLike | Spec, size: object = None) -> Spec:
     if isinstance(model, Spec):
         spec = model
     elif str(model).lower().endswith(".toml"):
-        spec = _from_toml(Path(model))
+        spec = spec_from_table(schema.read_toml(Path(model)), model)
     else:
         spec = _named(str(model))
     return spec if size is None else replace(spec, size=schema.parse_size(size))
@@ -178,8 +178,9 @@ def _named(name: str) -> Spec:
     return CATALOGUE[name].spec
 
 
-def _from_toml(path: Path) -> Spec:
-    values = schema.read_toml(path)
+def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
+    """What a user writes: a whole description, or changes to the named `base`."""
+    values = dict(table)
     if "base" in values:
-        return schema.changed(_named(str(values.pop("base"))), values, path)
-    return spec_from_values(values, path)
+        return schema.changed(_named(str(values.pop("base"))), values, source)
+    return spec_from_values(values, source)

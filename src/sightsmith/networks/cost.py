@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from sightsmith.networks.attention import RelativeAttention
 from sightsmith.schema import Size
@@ -51,6 +54,24 @@ def recording(root: nn.Module) -> Iterator[list[Call]]:
     finally:
         for hook in hooks:
             hook.remove()
+
+
+class RememberedShapes(TorchDispatchMode):
+    """For meta tensors, whose shapes PyTorch works out slowly, in Python. Networks repeat a few calls often."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._results: dict[str, Any] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__.startswith(("normal_.", "uniform_.", "relu_.")):  # there are no values to change
+            return args[0]
+        if func.is_view or func._schema.is_mutable or not (args and isinstance(args[0], Tensor)):
+            return func(*args, **(kwargs or {}))
+        call = repr((func, kwargs, tree_map_only(Tensor, lambda x: (x.shape, x.stride(), x.dtype), args)))
+        if call not in self._results:
+            self._results[call] = func(*args, **(kwargs or {}))
+        return self._results[call]
 
 
 def multiply_adds(calls: list[Call], within: nn.Module) -> int:

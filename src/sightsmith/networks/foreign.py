@@ -78,8 +78,8 @@ _MBCONV: Rules = [
     (r"\.norm1\.", ".expand_norm."),
     (r"\.conv2_kxk\.", ".depthwise."),
     (r"\.norm2\.", ".depthwise_norm."),
-    (r"\.se(_early)?\.(fc1|conv_reduce)\.", ".gate.squeeze."),
-    (r"\.se(_early)?\.(fc2|conv_expand)\.", ".gate.excite."),
+    (r"\.se(_early)?\.fc1\.", ".gate.squeeze."),
+    (r"\.se(_early)?\.fc2\.", ".gate.excite."),
     (r"\.conv3_1x1\.", ".project."),
 ]
 _TRANSFORMER: Rules = [

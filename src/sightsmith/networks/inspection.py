@@ -1,33 +1,29 @@
 """What `sightsmith models` shows. Our networks are built on the meta device, so they take no memory."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from sightsmith.files import PathLike
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_to_values
-from sightsmith.networks.cost import multiply_adds, parameters, recording
+from sightsmith.networks.cost import RememberedShapes, multiply_adds, parameters, recording
 from sightsmith.networks.creation import build
 from sightsmith.networks.guest import GuestSpec
-from sightsmith.networks.network import Network, Spec, StagedTrunk
+from sightsmith.networks.network import Spec, StagedTrunk
 from sightsmith.networks.principles import design_notes
 from sightsmith.networks.public import checkpoint_name
 from sightsmith.schema import Size
+
+_SHAPES = RememberedShapes()
 
 
 def describe_model(name: PathLike | Spec, size: int | str | Size | None = None) -> dict[str, Any]:
     """A network's cost, stage by stage, with 1,000 classes and no auxiliary head."""
     spec = find_spec(name, size)
     entry = CATALOGUE.get(str(name))
-    # Some timm models read their own tensors' values as they run.
-    with torch.device("cpu" if isinstance(spec, GuestSpec) else "meta"):
-        network = build(spec, 1000).eval()
-        picture = torch.zeros(1, 3, *spec.size)
-    trunk = network.trunk
-    cost = _own_cost(network, trunk, picture) if isinstance(trunk, StagedTrunk) else _guest_cost(network, picture)
+    cost = _guest_cost(spec) if isinstance(spec, GuestSpec) else _own_cost(spec)
     return {
         "name": spec.family if isinstance(name, Spec) else str(name),
-        "parameters": parameters(trunk, network.head),
         "size": spec.size[0] if spec.size[0] == spec.size[1] else list(spec.size),
         **cost,
         "paper_top1": entry and entry.paper_top1,
@@ -41,9 +37,12 @@ def list_models(size: int | str | Size | None = None) -> list[dict[str, Any]]:
     return [describe_model(name, size) for name in CATALOGUE]
 
 
-def _own_cost(network: Network, trunk: StagedTrunk, picture: torch.Tensor) -> dict[str, Any]:
-    with recording(network) as calls:
-        network(picture)
+def _own_cost(spec: Spec) -> dict[str, Any]:
+    with torch.device("meta"), _SHAPES:
+        network = build(spec, 1000).eval()
+        with recording(network) as calls:
+            network(torch.zeros(1, 3, *spec.size))
+    trunk = cast(StagedTrunk, network.trunk)
     grids = {call.module: call for call in calls}
     total = multiply_adds(calls, network)
     parts = [(name, stage, grids[stage].grid, trunk.widths[name]) for name, stage in trunk.stages.items()]
@@ -58,18 +57,22 @@ def _own_cost(network: Network, trunk: StagedTrunk, picture: torch.Tensor) -> di
         }
         for name, module, grid, width in [*parts, ("head", network.head, (1, 1), 1000)]
     ]
-    return {"multiply_adds": total, "stages": stages, "notes": design_notes(trunk, calls)}
+    notes = design_notes(trunk, calls)
+    return {"parameters": parameters(trunk, network.head), "multiply_adds": total, "stages": stages, "notes": notes}
 
 
-def _guest_cost(network: Network, picture: torch.Tensor) -> dict[str, Any]:
+def _guest_cost(spec: GuestSpec) -> dict[str, Any]:
     """A guest's modules are not ours to know, so its cost is counted by operator and only in total."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
+    # Really built, because some timm models read their own tensors' values as they run.
+    network, picture = build(spec, 1000).eval(), torch.zeros(1, 3, *spec.size)
     with torch.no_grad():
         maps = network.trunk(picture, network.trunk.widths)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         network(picture)
     unknown = dict.fromkeys(("parameters", "multiply_adds", "share"))
     stages = [{"name": name, "grid": list(x.shape[2:]), "width": x.shape[1], **unknown} for name, x in maps.items()]
-    return {"multiply_adds": counter.get_total_flops() // 2, "stages": stages, "notes": []}
+    total = counter.get_total_flops() // 2
+    return {"parameters": parameters(network), "multiply_adds": total, "stages": stages, "notes": []}

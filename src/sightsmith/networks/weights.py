@@ -1,5 +1,6 @@
 """Reading a checkpoint and fitting it into a network, or saying what does not fit."""
 
+import inspect
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from sightsmith.networks.attention import resize_bias_table
 from sightsmith.networks.foreign import State, translate
 from sightsmith.networks.guest import GuestSpec, guest_config
 from sightsmith.networks.network import Network, Spec
+
+_LINEAR = "head.linear."
 
 
 def read_state(path: Path) -> State:
@@ -46,30 +49,28 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     own = network.state_dict()
     state = {key: _adapted(key, value, own.get(key)) for key, value in state.items()}
 
-    def part(prefix: str, of: State) -> set[str]:
-        return {key for key in of if key.startswith(prefix)}
-
-    def shapes(prefix: str, of: State) -> dict[str, torch.Size]:
-        return {key: of[key].shape for key in part(prefix, of) if "num_batches_tracked" not in key}
-
-    # Auxiliary heads may be absent on either side. A classifying layer belongs to one set of classes.
-    left_out = {"head.linear."} if shapes("head.linear.", state) != shapes("head.linear.", own) else set()
-    if part("head.", state) == part("head.linear.", state) and left_out:
-        left_out.add("head.")  # a transfer head, or none: nothing of the paper's head to load
-    for name in ("auxiliary.lower.", "auxiliary.upper."):
-        if not (part(name, state) and part(name, own)):
-            left_out.add(name)
-        elif left_out & {"head.linear."}:
-            left_out.add(f"{name}linear.")
-    require(
-        len(part("head.linear.", state)) == 2 or (isinstance(spec, GuestSpec) and not part("head.", state)),
-        f"{path} does not fit this network: it lacks head.linear.weight or its bias; give the whole checkpoint.",
-    )
-    skipped = tuple(left_out)
-    state = {key: value for key, value in state.items() if not key.startswith(skipped)}
-    check_fit(state, {key: value for key, value in own.items() if not key.startswith(skipped)}, path)
+    has_head = len(_shapes(state, _LINEAR)) == 2 or (isinstance(spec, GuestSpec) and not _shapes(state, "head."))
+    skipped = _parts_left_out(state, own)
+    state, own = ({key: value for key, value in of.items() if not key.startswith(skipped)} for of in (state, own))
+    check_fit(state, own, path)
+    require(has_head, f"{path} does not fit this network: it lacks {_LINEAR}weight or bias; give the whole checkpoint.")
     network.load_state_dict(state, strict=False)
-    return not left_out & {"head.linear."}
+    return _LINEAR not in skipped
+
+
+def _parts_left_out(state: State, own: State) -> tuple[str, ...]:
+    """Auxiliary heads may be absent on either side, and a classifying layer belongs to one set of classes."""
+    auxiliary = ("auxiliary.lower.", "auxiliary.upper.")
+    parts = [head for head in auxiliary if not (_shapes(state, head) and _shapes(own, head))]
+    if _shapes(state, _LINEAR) != _shapes(own, _LINEAR):
+        parts += [_LINEAR, *(f"{head}linear." for head in auxiliary)]
+        if _shapes(state, "head.") == _shapes(state, _LINEAR):  # a transfer head: nothing of the paper's is there
+            parts.append("head.")
+    return tuple(parts)
+
+
+def _shapes(state: State, prefix: str) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in state.items() if key.startswith(prefix)}
 
 
 def check_fit(state: State, own: State, path: Path) -> None:
@@ -97,16 +98,27 @@ def _adapted(key: str, value: Tensor, own: Tensor | None) -> Tensor:
 
 
 def _from_timm(spec: GuestSpec, state: State, path: Path) -> State:
-    """Through timm's own loader, which knows each family's older names and resizes position embeddings."""
-    config = guest_config(spec.name)
-    classifiers = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []
-    classes = next((len(state[f"{name}.weight"]) for name in classifiers if f"{name}.weight" in state), 0)
-    overlay = {"state_dict": state, "num_classes": classes, "custom_load": False, "label_offset": 0}
-    try:
-        model = spec.timm_model(pretrained=True, pretrained_cfg_overlay=overlay, num_classes=classes)
-    except (RuntimeError, KeyError) as error:
-        cause = " ".join(str(error).split())[:300] or first_line(error)
-        raise SightsmithError(f"{path} does not fit timm:{spec.name}: {cause}; give weights made for it.") from error
+    """Through the family's own filter, which knows its older names and resizes position embeddings.
+
+    timm's loader is not used, because for some families it accepts a partial checkpoint.
+    """
+    from timm.models import model_entrypoint
+
+    layers = guest_config(spec.name).classifier
+    weights = [f"{layer}.weight" for layer in ([layers] if isinstance(layers, str) else layers or [])]
+    model = spec.timm_model(num_classes=next((len(state[key]) for key in weights if key in state), 0))
+    family = inspect.getmodule(model_entrypoint(spec.name))
+    if upgrade := getattr(family, "checkpoint_filter_fn", None):
+        try:
+            state = upgrade(state, model)
+        except (RuntimeError, KeyError, AttributeError, AssertionError) as error:
+            raise SightsmithError(
+                f"{path} does not fit timm:{spec.name} ({first_line(error)}); give weights made for it."
+            ) from error
+    state = {key: value for key, value in state.items() if not key.startswith("AuxLogits.")}
+    check_fit(state, model.state_dict(), path)
+    model.load_state_dict(state, strict=False)
+
     classifier = model.get_classifier()
     head = classifier.state_dict() if isinstance(classifier, nn.Linear | nn.Conv2d) else {}
     model.reset_classifier(0)

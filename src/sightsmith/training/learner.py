@@ -29,15 +29,15 @@ class Learner:
         self.optimizer = make_optimizer(network, recipe, fused=not execution.shard)
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.precision == "fp16")
         self.average = Average(network, recipe.average_decay) if recipe.average_decay else None
+        self._norms = [norm for norm in network.modules() if isinstance(norm, nn.BatchNorm2d)]
         self._parameters = list(network.parameters())
         self._buffers = list(network.buffers())
         self._good_buffers = [buffer.clone() for buffer in self._buffers]
 
     def train_mode(self) -> None:
         self.network.train()
-        for layer in self.network.modules():
-            if self.recipe.freeze_batch_norm and isinstance(layer, nn.BatchNorm2d):
-                layer.eval()
+        for norm in self._norms if self.recipe.freeze_batch_norm else ():
+            norm.eval()
 
     def step(self, batches: Iterable[tuple[Tensor, Tensor]], passes: int, lr: float, random: Random) -> float:
         """One update from `passes` batches, and its loss. NaN means that the update was left out."""
@@ -58,6 +58,7 @@ class Learner:
             for group in self.optimizer.param_groups:
                 group["lr"] = lr
             self.scaler.step(self.optimizer)
+            self._hasten_statistics(passes)
         else:
             _copy(self._buffers, self._good_buffers)
         self.scaler.update()
@@ -69,6 +70,23 @@ class Learner:
         names = [name for name, _ in self.network.named_buffers()]
         averaged = self.average.tensors if self.average else {}
         self.team.copy_from_leader([*self._buffers, *(averaged[name] for name in names if name in averaged)])
+
+    def _hasten_statistics(self, passes: int) -> None:
+        """A plain mean over the first batches, or a short run would be judged by BatchNorm's starting values.
+
+        Done on the buffers after the step, because changing the momentum would make a compiled network recompile.
+        """
+        first = self._norms[0] if self._norms else None
+        if first is None or first.num_batches_tracked is None or not (first.training and first.momentum):
+            return
+        wanted, taken = passes / max(int(first.num_batches_tracked), passes), 1 - (1 - first.momentum) ** passes
+        if wanted > taken:
+            before = {id(buffer): good for buffer, good in zip(self._buffers, self._good_buffers, strict=True)}
+            for norm in self._norms:
+                for name, buffer in norm.named_buffers():
+                    if name.startswith("running_"):
+                        moved = before[id(buffer)].lerp(buffer, wanted / taken)
+                        buffer.copy_(moved.abs() if name == "running_var" else moved)  # rounding may pass zero
 
     def _loss(self, pictures: Tensor, labels: Tensor, random: Random) -> Tensor:
         pictures, targets = self.objective.mixed(pictures, self.objective.targets(labels), random)

@@ -111,16 +111,18 @@ _BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def find_recipe(recipe: str, default: str, model: str | None = None) -> Recipe:
-    """A name, or a TOML file that changes the fields of its `base` (or of `default`).
+def find_recipe(recipe: str | dict[str, Any], default: str, model: str | None = None) -> Recipe:
+    """A name, or a table or TOML file that changes the fields of its `base` (or of `default`).
 
     `model` names the network, if it takes its stochastic depth from the recipe.
     """
-    if not recipe.lower().endswith(".toml"):
+    if isinstance(recipe, dict):
+        values, source = dict(recipe), "recipe"
+    elif recipe.lower().endswith(".toml"):
+        values, source = schema.read_toml(Path(recipe)), recipe
+    else:
         return _named(recipe, model)
-    values = schema.read_toml(Path(recipe))
-    base = _named(str(values.pop("base", default)), model)
-    return with_changes(base, values, recipe)
+    return with_changes(_named(str(values.pop("base", default)), model), values, source)
 
 
 def with_changes(recipe: Recipe, changes: dict[str, Any], source: object) -> Recipe:

@@ -100,11 +100,12 @@ def _recompute_contexts(block: nn.Module) -> tuple[Any, Any]:
 @contextmanager
 def _statistics_held(block: nn.Module) -> Iterator[None]:
     """BatchNorm must not count a batch again when its block is run a second time."""
-    momenta = {norm: norm.momentum for norm in block.modules() if isinstance(norm, nn.BatchNorm2d)}
-    for norm in momenta:
-        norm.momentum = 0.0
+    norms = [norm for norm in block.modules() if isinstance(norm, nn.BatchNorm2d)]
+    held = [(norm, norm.momentum, norm.num_batches_tracked) for norm in norms]
+    for norm in norms:
+        norm.momentum, norm.num_batches_tracked = 0.0, None
     try:
         yield
     finally:
-        for norm, momentum in momenta.items():
-            norm.momentum = momentum
+        for norm, momentum, counter in held:
+            norm.momentum, norm.num_batches_tracked = momentum, counter

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from sightsmith.data.pictures import Share
-from sightsmith.errors import SightsmithError, require
+from sightsmith.errors import PeerLost, SightsmithError, require
 
 T = TypeVar("T")
 STORE_VARIABLE = "SIGHTSMITH_STORE"  # set by --devices, in place of torchrun's address and port
@@ -94,6 +94,11 @@ def join_team(device: torch.device) -> Iterator[Team]:
         dist.init_process_group(backend, os.environ.get(STORE_VARIABLE), world_size=share.world, rank=share.rank)
     try:
         yield Team(device, share, dist.new_group(backend="gloo", timeout=_PATIENCE))
+    except RuntimeError as error:
+        # gloo reports a closed connection as a plain RuntimeError.
+        if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
+            raise PeerLost("Another process of this run has ended; continue the run with --resume.") from error
+        raise
     finally:
         if ours:
             dist.destroy_process_group()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -104,11 +105,11 @@ class Options:
         values = schema.plain(self)
         return {field.name: values[field.name] for field in fields(self) if values[field.name] != field.default}
 
-    def continuing(self, first: dict[str, Any]) -> "Options":
-        """For --resume: what is left out is taken from the first sitting, and what is given must agree."""
-        now = self.given()
+    def continuing(self, first: dict[str, Any], named: Collection[str]) -> "Options":
+        """For --resume: what is left out is taken from the first sitting, and what is `named` must agree."""
+        now = {name: value for name, value in schema.plain(self).items() if name in named}
         for name, value in now.items():
-            if name not in _SITTING and value != first.get(name):
+            if name not in _SITTING and value != first.get(name, getattr(Options, name)):
                 was = f"{flag(name)} {first[name]}" if name in first else f"no {flag(name)}"
                 raise SightsmithError(
                     f"This run began with {was}, so it cannot resume with {flag(name)} {value}; "

@@ -101,12 +101,9 @@ def _trains_everything(options: Options, start: StartingPoint, team: Team) -> bo
 def _recipe(options: Options, start: StartingPoint) -> Recipe:
     small = max(start.spec.size) <= TINY_SIDE
     default = "finetune" if start.file else "scratch-small" if small else "scratch"
-    if isinstance(options.recipe, dict):
-        recipe = with_changes(find_recipe(default, default), options.recipe, "recipe")
-    else:
-        # A network that sets its own stochastic depth keeps it, and Inception has no use for one.
-        takes_depth = getattr(start.spec, "stochastic_depth", None) == 0
-        recipe = find_recipe(options.recipe or default, default, start.name if takes_depth else None)
+    # A network that sets its own stochastic depth keeps it, and Inception has no use for one.
+    takes_depth = getattr(start.spec, "stochastic_depth", None) == 0
+    recipe = find_recipe(options.recipe or default, default, start.name if takes_depth else None)
     return with_changes(recipe, options.recipe_changes(), "train")
 
 

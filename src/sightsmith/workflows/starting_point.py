@@ -8,7 +8,7 @@ from sightsmith.classifier.storage import Card, read_card
 from sightsmith.console import say
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.errors import SightsmithError, WeightsUnavailable
-from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_values
+from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
 from sightsmith.networks.public import HUB_PREFIX, WEIGHTS_FILE, checkpoint_name, locate, model_of_repository
@@ -55,7 +55,7 @@ def choose_start(options: Options, typical: Size) -> StartingPoint:
 
 def _named(options: Options) -> tuple[str, Spec]:
     if isinstance(options.model, dict):
-        spec = spec_from_values(options.model, "model")
+        spec = spec_from_table(options.model, "model")
         return spec.family, find_spec(spec, options.size)
     return Path(options.model).name, find_spec(options.model, options.size)
 

@@ -12,10 +12,9 @@ import torch
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.hardware import choose_device
 from sightsmith.classifier.loading import run_folder
-from sightsmith.classifier.storage import read_model, write_model
+from sightsmith.classifier.storage import read_model
 from sightsmith.console import say
 from sightsmith.data.finding import check_outside
-from sightsmith.data.pictures import EVERYTHING
 from sightsmith.data.reader import Reader
 from sightsmith.errors import SightsmithError, require
 from sightsmith.evaluation.scoring import score
@@ -24,11 +23,12 @@ from sightsmith.networks.network import Network
 from sightsmith.training.checkpoint import Position, load_checkpoint
 from sightsmith.training.feed import Feed
 from sightsmith.training.learner import Learner
-from sightsmith.training.loop import Loop, standing, write_metrics
+from sightsmith.training.loop import Loop
 from sightsmith.training.pace import Pace
 from sightsmith.training.plan import Plan
 from sightsmith.training.run import Run
 from sightsmith.training.team import Team, join_team, launched
+from sightsmith.workflows.head import fit_head
 from sightsmith.workflows.launch import launch
 from sightsmith.workflows.options import Options
 from sightsmith.workflows.planning import Preparation, prepare_again, prepare_new
@@ -46,7 +46,7 @@ def train(data: PathLike, out: PathLike, **options: Any) -> Classifier:
     started = time.monotonic()
     data, run, asked = Path(data).expanduser(), Run(Path(out).expanduser()), Options.parse(options)
     if asked.resume and run.plan.exists():
-        asked = asked.continuing(Plan.read(run.plan).options)
+        asked = asked.continuing(Plan.read(run.plan).options, [name for name in options if options[name] is not None])
     device = choose_device(asked.device)
     _check_request(data, run, asked)
     if asked.devices > 1 and not launched():
@@ -127,37 +127,7 @@ class Sitting:
             run.clear()
         prepared.plan.write(run.plan)
         write_json(run.split, prepared.data.split_record())
-        return self.fit_head(prepared, self.position) if prepared.needs_head else prepared
-
-    def fit_head(self, prepared: Preparation, position: Position) -> Preparation:
-        """Deliver a head on frozen features, and leave the network ready to be fine-tuned."""
-        from sightsmith.training.transfer import (
-            choose_strength,
-            extract,
-            fit_heads,
-        )  # scikit-learn loads slowly
-
-        plan, data, network = prepared.plan, prepared.data, prepared.network
-        feed = Feed(prepared.reader, data.classes, self.team.device, EVERYTHING)
-        train, val = (
-            extract(network, feed, part, plan.execution.precision, plan.seed) for part in (data.train, data.val)
-        )
-        strength = choose_strength(train, data.classes)
-        [head] = fit_heads(train, (strength,))
-        tally = head.score(val, data.classes)
-        say(f"Head on frozen features (L2 penalty {strength:g}): validation {tally.top1:.1%}")
-
-        [delivered] = fit_heads(train + val, (strength,)) if data.own_split else [head]
-        delivered.copy_to(network.head.linear)
-        write_model(self.run.folder, plan.model, network.state_dict())
-        position.best = standing(tally, 0, "head")
-        write_metrics(self.run, tally, position.best)
-        write_json(self.run.history, [])
-        # Fine-tuning is judged on the validation pictures, so it starts from the head that has not seen them.
-        head.copy_to(network.head.linear)
-        plan = replace(plan, head_strength=strength)
-        plan.write(self.run.plan)
-        return replace(prepared, plan=plan)
+        return fit_head(prepared, run, self.team.device, self.position) if prepared.needs_head else prepared
 
     def loop(self, plan: Plan, data: TrainingData, network: Network, reader: Reader) -> Loop:
         recipe, batching, options = plan.recipe, plan.batching, self.options

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from sightsmith.allocator import keep_freed_memory
-from sightsmith.errors import Interrupted, SightsmithError
+from sightsmith.errors import Interrupted, PeerLost, SightsmithError
 from sightsmith.workflows.train import train
 
 
@@ -23,6 +23,8 @@ if __name__ == "__main__":
         train(**json.loads(sys.argv[1]))
     except Interrupted as stop:
         sys.exit(stop.exit_code)
+    except PeerLost:
+        sys.exit(2)
     except SightsmithError as error:
         Path(sys.argv[2]).write_text(json.dumps(str(error)))
         sys.exit(2)

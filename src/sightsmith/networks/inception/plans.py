@@ -1,4 +1,7 @@
-"""Each Inception network as its table gives it, with every kernel whole. The switches factorise them."""
+"""Each Inception network as its table gives it, with every kernel whole. The switches factorise them.
+
+Saved models name their plan, so a plan never changes: another design is another plan.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
