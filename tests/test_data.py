@@ -132,7 +132,7 @@ def test_shares_of_a_stream_cover_each_picture_once(packed, world, monkeypatch):
 
 def test_shards_from_elsewhere_train_and_their_bad_pictures_are_skipped(colours, tmp_path):
     (tmp_path / "data").mkdir()
-    with webdataset.TarWriter(str(tmp_path / "data/a.tar")) as writer:
+    with webdataset.TarWriter(str(tmp_path / "data/a.tar.gz")) as writer:
         writer.write({"__key__": "bad", "jpg": b"not a picture", "cls": 0})
         for file in sorted(colours.glob("*/*")):
             number = ["red", "green", "blue"].index(file.parent.name)
@@ -140,7 +140,7 @@ def test_shards_from_elsewhere_train_and_their_bad_pictures_are_skipped(colours,
     (tmp_path / "data/classes.txt").write_text("red\r\ngreen\r\nblue\r\n")
     classifier = sightsmith.train(tmp_path / "data", tmp_path / "run", model=TINY, epochs=6, batch_size=8)
     assert sightsmith.evaluate(classifier, colours)["top1"] > 0.9
-    assert sightsmith.evaluate(classifier, tmp_path / "data")["skipped"][0]["path"] == "a.tar/bad"
+    assert sightsmith.evaluate(classifier, tmp_path / "data")["skipped"][0]["path"] == "a.tar.gz/bad"
 
 
 def test_a_missing_or_cut_shard_is_named(packed, tmp_path):

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import png
@@ -118,6 +119,7 @@ def test_what_cannot_be_read_says_why(source, message):
         decode(source, least_side=16)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_the_pixel_limit_can_be_raised(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(UnreadablePicture, match="200x200 is over the limit of 39,999"):
@@ -143,3 +145,19 @@ def test_crops_are_googlenets():
         for top, left in ((0, 0), (0, 32), (32, 0), (32, 32), (16, 16)):
             crop = pixels[top : top + 224, square + left : square + left + 224]
             assert {crop.tobytes(), crop[:, ::-1].tobytes()} <= (twelve if square == 32 else many)
+
+
+HEIC = Path(__file__).parent / "fixtures/turned.heic"  # red beside blue, 128×64, marked to be turned clockwise
+
+
+@pytest.mark.parametrize("least_side", [None, 64])
+def test_heic_comes_upright(least_side):
+    upright = decode(HEIC, least_side=least_side)
+    assert upright.size == (64, 128)
+    assert upright.getpixel((32, 16))[0] > 200 > upright.getpixel((32, 112))[0]
+
+
+def test_heic_without_its_extra_names_the_extra(monkeypatch):
+    monkeypatch.setattr("sightsmith.data.decoding._FORMATS", ["JPEG"])
+    with pytest.raises(UnreadablePicture, match=r"\[heic\]"):
+        decode(HEIC)

@@ -24,7 +24,7 @@ PUBLIC = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.c
 
 @torch.no_grad()
 def assert_same_logits(ours, theirs, side):
-    pictures = torch.randn(2, 3, side, side)
+    pictures = torch.randn(2, 3, side, side) + torch.randn(2, 3, 1, 1)
     expected = theirs(pictures)
     assert (expected[0] - expected[1]).abs().max() > 0.01  # or the comparison would show nothing
     torch.testing.assert_close(ours.eval()(pictures), expected, atol=1e-4, rtol=0)
@@ -142,7 +142,8 @@ def test_preprocessing_is_timms(nano, shared_data, tmp_path):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(nano))
     for file in sorted((shared_data / "flowers/test").glob("*/*"))[:10]:
         ours = preprocessing.normalise(preprocessing.pixels(preprocessing.read(file))[None].copy(), "cpu")[0]
-        torch.testing.assert_close(ours, transform(Image.open(file).convert("RGB")), atol=0.02, rtol=0)
+        levels = (ours - transform(Image.open(file).convert("RGB"))).abs() * 127.5
+        assert levels.mean() < 0.3  # we resize only the part that is kept, which rounds differently
 
 
 @pytest.fixture

@@ -165,6 +165,8 @@ def test_a_file_that_vanishes_during_training(data, tmp_path, monkeypatch):
 def test_moved_data_resumes_and_other_options_do_not(data, stopped, alone):
     with pytest.raises(SightsmithError, match="began with no --lr"):
         sightsmith.train(data, stopped, resume=True, lr=0.1)
+    with pytest.raises(SightsmithError, match="began with --model"):
+        sightsmith.train(data, stopped, resume=True, model="auto")
     sightsmith.train(data.rename(data.with_name("moved")), stopped, resume=True, device="cpu")
     assert_same_run(alone, stopped)
 

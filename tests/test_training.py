@@ -88,8 +88,7 @@ def test_how_it_is_run_does_not_change_the_result(colours, tmp_path, change):
     options = {**QUICK, "recipe": "coatnet"}
     sightsmith.train(colours, tmp_path / "a", **options)
     sightsmith.train(colours, tmp_path / "b", **options | change)
-    a, b = ({k: v for k, v in weights_of(tmp_path / n).items() if v.is_floating_point()} for n in "ab")
-    torch.testing.assert_close(a, b, atol=0, rtol=0)
+    assert_same_weights(tmp_path / "a", tmp_path / "b")
 
 
 def test_compile_runs_the_network_through_the_compiler(colours, out, monkeypatch):
@@ -130,6 +129,13 @@ def test_the_better_of_live_and_averaged_is_delivered(colours, out):
 
     logged = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("val_loss")
     assert [event.value for event in logged] == pytest.approx([-loss for _, loss in scores[::2]])
+
+
+def test_batch_norm_forgets_its_starting_values_in_one_step(colours, out):
+    sightsmith.train(colours, out, **QUICK | {"batch_size": 48})
+    state = weights_of(out)
+    assert state["trunk.stages.s1.0.depthwise_norm.num_batches_tracked"] == 1
+    assert state["trunk.stages.s1.0.depthwise_norm.running_var"].mean() < 0.5  # torch's own rule keeps 0.9
 
 
 def test_early_stopping(colours, out):
