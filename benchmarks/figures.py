@@ -3,7 +3,7 @@
     python benchmarks/figures.py DATA WORK [GROUP...]
 
 DATA holds flowers/{train,test} and cifar10.tar.xz. Runs go to WORK, and a line of JSON for each to standard output.
-`pretraining` needs the runs of `scratch`, and `crops` those of `pretraining` and `transfer`.
+`pretraining` needs the runs of `scratch`, and `crops` those of `pretraining`.
 """
 
 import json
@@ -66,7 +66,7 @@ def scratch(data: Path) -> None:
 
 def recipes(data: Path) -> None:
     for family in FAMILIES:
-        train(f"recipe-{family}", cifar(data), "--model", f"{family}-mini", "--recipe", family, "--epochs", 3)
+        train(f"recipe-{family}", cifar(data), "--model", f"{family}-mini", "--recipe", family, "--epochs", 2)
 
 
 def pretraining(data: Path) -> None:
@@ -85,8 +85,6 @@ def crops(data: Path) -> None:
         evaluate(["flowers-coatnet"], data, count)
     for count in (1, 12):
         evaluate(["flowers-coatnet", "flowers-inception"], data, count)
-    evaluate(["resnet18"], data, 12)
-    evaluate(["resnet18", "auto"], data)
 
 
 def scale(data: Path) -> None:

@@ -31,7 +31,7 @@ def test_evaluate_json_has_every_class(cli, run, data):
 
 
 def test_models(cli):
-    model = json.loads(cli("models", "coatnet-0", "--size", "224x320", "--json")[1])
+    model = json.loads(cli("models", "CoAtNet-0", "--size", "224x320", "--json")[1])
     assert model.keys() >= {"name", "parameters", "multiply_adds", "size", "stages"}
     assert [stage["grid"] for stage in model["stages"]][3:5] == [[14, 20], [7, 10]]
     assert "1.81G multiply-adds" in cli("models", "timm:resnet18")[1]

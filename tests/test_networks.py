@@ -109,7 +109,7 @@ INCEPTION_SWITCHES = {
     "first_stride": [1],
     "first_pool": [False],
     "width": [0.2],
-    "depth": [0.5, 2.0],
+    "depth": [2.0],
 }
 
 
@@ -130,6 +130,12 @@ def test_every_inception_switch_changes_the_network_and_trains(name, size):
             no_such_layer = name == "googlenet" and field in ("n_by_n", "widened_banks", "factor_activation")
             assert (repr(network) == plain) == no_such_layer, field
             assert_every_parameter_learns(network, size)
+
+
+def test_half_the_depth_keeps_each_stages_output():
+    whole, half = (describe_model(InceptionSpec(depth=depth))["stages"] for depth in (1.0, 0.5))
+    assert [stage["width"] for stage in half] == [stage["width"] for stage in whole]
+    assert all(a["parameters"] < 0.8 * b["parameters"] for a, b in zip(half[1:4], whole[1:4], strict=True))
 
 
 def test_grid_reductions_rank_in_cost_as_the_paper_says():

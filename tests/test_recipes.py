@@ -128,7 +128,7 @@ def test_a_budget_sets_the_number_of_steps(monkeypatch):
 def test_a_recipe_file_changes_its_base(tmp_path):
     file = tmp_path / "mine.TOML"
     file.write_bytes(
-        b'\xef\xbb\xbfbase = "coatnet"\r\nlr = 1\r\ntotal_batch = 256\r\n[augmentation]\r\nflip = false\r\n'
+        b'\xef\xbb\xbfbase = "CoAtNet"\r\nlr = 1\r\ntotal_batch = 256\r\n[augmentation]\r\nflip = false\r\n'
     )
     recipe = find_recipe(str(file), "scratch", "coatnet-2")
     assert (recipe.lr, recipe.mixup, recipe.stochastic_depth) == (1, 0.8, 0.5)
@@ -148,6 +148,7 @@ def test_a_recipe_file_changes_its_base(tmp_path):
         ("epochs = true", "'epochs' should be a valid integer"),
         ('optimizer = "adam"', "'adamw', 'rmsprop' or 'momentum'"),
         ("augmentation = 3", "'augmentation' should be"),
+        ("", "sets nothing"),
         ("lr = nan", "'lr' must be finite"),
         ("epochs = 0", "'epochs' must be above 0"),
         ("label_smoothing = 1", "must be below 1"),

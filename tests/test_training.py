@@ -196,7 +196,6 @@ def test_awkward_data_trains(tmp_path, out, counts):
         ({"red": 5}, {}, "only one class"),
         ({"red": 1, "blue": 1}, {}, "none can be held out"),
         (3, {"model": "inception-v3", "weights": "none", "size": 32}, "--size 75"),
-        (3, {"model": "inception-mini", "batch_size": 1}, "larger --batch-size"),
         (3, {"tune": "head"}, "needs pretrained weights"),
         (3, {"epoch": 3}, "did you mean 'epochs'"),
         (3, {"time": "soon"}, "not a duration"),
@@ -258,6 +257,25 @@ def test_cross_validation_regularises_noise_more_than_signal():
         transfer.choose_strength(transfer.Features(x, labels), ["a", "b"]) for x in (noise, noise + 2 * labels[:, None])
     ]
     assert strengths[0] >= 100 and strengths[1] <= 1
+
+
+def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, guest):
+    sightsmith.train(colours, out, **guest, batch_size=2, flip=False)
+    assert read(out / "recipe.json")["tune"] == "head"
+
+
+def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, out, guest, monkeypatch):
+    monkeypatch.setattr(transfer, "STRENGTHS", (0.01,))
+    noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})
+    sightsmith.train(noise, tmp_path / "first", **guest)
+    sightsmith.train(noise, out, weights=tmp_path / "first", epochs=1, lr=1e-9)
+    assert read(out / "metrics.json")["top1"] < 0.85
+
+
+def test_a_run_that_failed_at_once_can_be_tried_again(colours, out):
+    with pytest.raises(SightsmithError, match="larger --batch-size"):
+        sightsmith.train(colours, out, model="inception-mini", batch_size=1)
+    assert sightsmith.train(colours, out, **QUICK).card.spec == TINY
 
 
 def test_tune_all_goes_on_from_the_head(colours, out, guest):

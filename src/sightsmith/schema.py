@@ -48,9 +48,11 @@ def changed(base: T, changes: Mapping[str, Any], source: object) -> T:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise SightsmithError(f"{path} is not valid TOML: {error}; correct it there.") from None
+    require(values, f"{path} sets nothing; check that it was saved.")
+    return values
 
 
 def parse_size(size: object) -> Size:

@@ -49,7 +49,7 @@ def preprocessing_for(spec: Spec, weights: Path) -> Preprocessing:
 
 
 def _is_model_name(word: str) -> bool:
-    return word in CATALOGUE or word.startswith(GUEST_PREFIX)
+    return word.lower() in CATALOGUE or word.startswith(GUEST_PREFIX)
 
 
 def _load_one(run: str, weights: PathLike | None, device: torch.device) -> Classifier:

@@ -170,6 +170,7 @@ def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
 def _named(name: str) -> Spec:
     if name.startswith(GUEST_PREFIX):
         return GuestSpec.named(name.removeprefix(GUEST_PREFIX))
+    name = name.strip().lower()
     if name not in CATALOGUE:
         raise SightsmithError(
             f"There is no model '{name}'; did you mean '{nearest(name, CATALOGUE)}'? "

@@ -20,7 +20,7 @@ _SHAPES = RememberedShapes()
 def describe_model(name: PathLike | Spec, size: int | str | Size | None = None) -> dict[str, Any]:
     """A network's cost, stage by stage, with 1,000 classes and no auxiliary head."""
     spec = find_spec(name, size)
-    entry = CATALOGUE.get(str(name))
+    entry = CATALOGUE.get(str(name).lower())
     cost = _guest_cost(spec) if isinstance(spec, GuestSpec) else _own_cost(spec)
     return {
         "name": spec.family if isinstance(name, Spec) else str(name),

@@ -30,6 +30,12 @@ def checkpoint_name(spec: Spec) -> str | None:
     return next((entry.checkpoint for entry in matches), None)
 
 
+def public_repository(spec: Spec) -> str:
+    name = checkpoint_name(spec)
+    require(name, "This network has no public weights; give --weights PATH, or --weights none.")
+    return guest_config(str(name)).hf_hub_id
+
+
 def model_of_repository(repository: str) -> str | None:
     """The model that one of timm's hub repositories is for: ours if we have it, or else the guest."""
     owner, _, name = repository.partition("/")
@@ -42,9 +48,7 @@ def model_of_repository(repository: str) -> str | None:
 def locate(weights: PathLike, spec: Spec) -> Path:
     """The file behind `auto`, `hf:REPO`, a folder or a path."""
     if weights == "auto":
-        name = checkpoint_name(spec)
-        require(name, "This network has no public weights; give --weights PATH, or --weights none.")
-        return _download(guest_config(str(name)).hf_hub_id)
+        return _download(public_repository(spec))
     if str(weights).startswith(HUB_PREFIX):
         return _download(str(weights).removeprefix(HUB_PREFIX), with_config=True)
     path = Path(weights).expanduser()

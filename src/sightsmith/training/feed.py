@@ -25,6 +25,7 @@ class Feed:
     classes: list[str]
     device: torch.device
     share: Share
+    batch_limit: int | None = None  # for plain batches, where the user has set --batch-size
 
     def training(
         self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
@@ -52,7 +53,8 @@ class Feed:
 
     @property
     def plain_size(self) -> int:
-        return pictures_per_pass(self.reader.preprocessing.size, self.device)
+        usual = pictures_per_pass(self.reader.preprocessing.size, self.device)
+        return min(usual, self.batch_limit or usual)
 
     @property
     def _workers(self) -> int:

@@ -133,6 +133,7 @@ def with_changes(recipe: Recipe, changes: dict[str, Any], source: object) -> Rec
 
 
 def _named(name: str, model: str | None) -> Recipe:
+    name = name.strip().lower()
     if name not in RECIPES:
         raise SightsmithError(
             f"There is no recipe '{name}'; did you mean '{nearest(name, RECIPES)}'? (A file must end in .toml.)"

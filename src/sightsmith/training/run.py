@@ -52,6 +52,10 @@ class Run:
         others = [self.metrics, self.history, self.tensorboard, self.split, self.plan]
         return [path for path in [self.checkpoint, self.checkpoint_shards, *model, *others] if path.exists()]
 
+    def is_vacant(self) -> bool:
+        """A run that failed before it saved any weights leaves nothing to lose."""
+        return self.contents() in ([], [self.plan], [self.split, self.plan])
+
     def clear(self) -> None:
         for path in self.contents():
             if path.is_dir():

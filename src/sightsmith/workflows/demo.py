@@ -31,8 +31,8 @@ class Demo:
 def demo(out: PathLike | None = None) -> Demo:
     """Write the digits into the run's folder (by default the first free runs/demo-N), train, score, predict."""
     defaults = (Path(f"runs/demo-{number}" if number > 1 else "runs/demo") for number in count(1))
-    run = Path(out).expanduser() if out else next(path for path in defaults if not Run(path).contents())
-    require(not Run(run).contents(), f"{run} holds a run; give another --out.")
+    run = Path(out).expanduser() if out else next(path for path in defaults if Run(path).is_vacant())
+    require(Run(run).is_vacant(), f"{run} holds a run; give another --out.")
     digits = run / "digits"
     write_digits(digits)
     flags = ("--size", SIZE, "--epochs", EPOCHS, "--no-flip")

@@ -24,7 +24,7 @@ def fit_head(prepared: Preparation, run: Run, device: torch.device, position: Po
     )  # scikit-learn loads slowly
 
     plan, data, network = prepared.plan, prepared.data, prepared.network
-    feed = Feed(prepared.reader, data.classes, device, EVERYTHING)
+    feed = Feed(prepared.reader, data.classes, device, EVERYTHING, plan.options.get("batch_size"))
     train, val = (extract(network, feed, part, plan.execution.precision, plan.seed) for part in (data.train, data.val))
     strength = choose_strength(train, data.classes)
     [head] = fit_heads(train, (strength,))

@@ -20,6 +20,10 @@ _SITTING = {
     *("compile", "checkpoint_activations", "checkpoint_every", "tensorboard"),
 }
 _RECIPE_FIELDS = ("epochs", "batch_size", "total_batch", "lr", "patience")
+_LOOP_ONLY = {
+    *("recipe", "epochs", "time", "total_batch", "lr", "patience", "flip"),
+    *("devices", "shard", "compile", "checkpoint_activations", "tensorboard"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +65,7 @@ class Options:
             not (self.resume and self.overwrite),
             "--resume continues a run and --overwrite replaces it; give one.",
         )
+        require(self.batch_size is None or self.batch_size >= 1, "--batch-size must be at least 1.")
         require(1 <= self.devices <= 64, "--devices must be from 1 to 64.")
         require(0 <= self.seed < 2**63, "--seed must be from 0 to 2^63 − 1.")
         require(self.time is None or self.time > 0, "--time must be above 0.")
@@ -95,10 +100,8 @@ class Options:
 
     def loop_flags(self) -> list[str]:
         """The flags given that mean something only to the training loop."""
-        names = [*_RECIPE_FIELDS, "flip", "recipe", "time", "shard", "devices"]
-        return [
-            flag(name) for name in [*names, "compile", "checkpoint_activations", "tensorboard"] if name in self.given()
-        ]
+        # --batch-size also limits the feature pass, and a head alone never flips, as --no-flip asks.
+        return [flag(name) for name, value in self.given().items() if name in _LOOP_ONLY and value is not False]
 
     def given(self) -> dict[str, Any]:
         """The options that are not at their defaults."""

@@ -36,7 +36,6 @@ class Preparation:
     data: TrainingData
     reader: Reader
     network: Network
-    needs_head: bool = False  # whether a transfer head is still to be fitted
 
 
 def prepare_new(data: Path, options: Options, team: Team) -> Preparation:
@@ -51,7 +50,7 @@ def prepare_new(data: Path, options: Options, team: Team) -> Preparation:
     reader = Reader(preprocessing, options.reading)
     pictures = check_training_data(splits, reader, options.seed)
     torch.manual_seed(options.seed)
-    network, taps, needs_head = _network(start, spec, pictures.classes, recipe)
+    network, taps = _network(start, spec, pictures.classes, recipe)
     if recipe and recipe.epochs is None and options.time is None:
         shown, fewest, most = _FINETUNE_LENGTH if start.file else _SCRATCH_LENGTH
         recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / len(pictures.train)))))
@@ -71,7 +70,7 @@ def prepare_new(data: Path, options: Options, team: Team) -> Preparation:
         options=options.given(),
         data=pictures.fingerprints,
     )
-    return Preparation(plan, pictures, reader, network, needs_head)
+    return Preparation(plan, pictures, reader, network)
 
 
 def prepare_again(data: Path, options: Options, plan: Plan, team: Team) -> Preparation:
@@ -123,20 +122,17 @@ def _spec_under(recipe: Recipe | None, spec: Spec) -> Spec:
 
 def _network(
     start: StartingPoint, spec: Spec, classes: list[str], recipe: Recipe | None
-) -> tuple[Network, tuple[str, ...] | None, bool]:
-    """The network, the taps of its transfer head if it has one, and whether that head is yet to be fitted."""
+) -> tuple[Network, tuple[str, ...] | None]:
+    """The network, and the taps of its transfer head if one is to be fitted."""
     network = build(spec, len(classes))
     if start.file is None:
         if recipe and recipe.loss == "sigmoid":  # start at the prior, or the first steps go to finding it
             torch.nn.init.constant_(network.head.linear.bias, -math.log(len(classes) - 1))
-        return network, None, False
-    keeps_head = recipe is not None and start.run is not None and start.run.classes == classes
-    taps = start.run.taps if start.run and keeps_head else network.trunk.transfer_taps
-    if taps and keeps_head:
-        network.use_transfer_head(taps, len(classes))
-    keeps_head = load_weights(network, spec, start.file) and keeps_head
-    if keeps_head:
+        return network, None
+    # A transfer head is fitted anew: the delivered one may have seen the validation pictures.
+    same_task = recipe and start.run and start.run.classes == classes and start.run.taps is None
+    if load_weights(network, spec, start.file) and same_task:
         say(f"The classes are those of {start.origin}, so its head carries over.")
-        return network, taps, False
+        return network, None
     network.use_transfer_head(network.trunk.transfer_taps, len(classes))
-    return network, network.trunk.transfer_taps, True
+    return network, network.trunk.transfer_taps

@@ -11,7 +11,14 @@ from sightsmith.errors import SightsmithError, WeightsUnavailable
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
-from sightsmith.networks.public import HUB_PREFIX, WEIGHTS_FILE, checkpoint_name, locate, model_of_repository
+from sightsmith.networks.public import (
+    HUB_PREFIX,
+    WEIGHTS_FILE,
+    checkpoint_name,
+    locate,
+    model_of_repository,
+    public_repository,
+)
 from sightsmith.networks.weights import load_weights, read_state
 from sightsmith.schema import Size
 from sightsmith.workflows.options import Options
@@ -57,7 +64,8 @@ def _named(options: Options) -> tuple[str, Spec]:
     if isinstance(options.model, dict):
         spec = spec_from_table(options.model, "model")
         return spec.family, find_spec(spec, options.size)
-    return Path(options.model).name, find_spec(options.model, options.size)
+    name = options.model.strip().lower()
+    return name if name in CATALOGUE else Path(options.model).name, find_spec(options.model, options.size)
 
 
 def _from_scratch(name: str, spec: Spec, options: Options, typical: Size) -> StartingPoint:
@@ -72,7 +80,7 @@ def _from_scratch(name: str, spec: Spec, options: Options, typical: Size) -> Sta
 
 def _pretrained(name: str, spec: Spec, weights: str) -> StartingPoint:
     file = locate(weights, spec)
-    origin = f"{HUB_PREFIX}timm/{checkpoint_name(spec)}" if weights == "auto" else weights
+    origin = HUB_PREFIX + public_repository(spec) if weights == "auto" else weights
     return StartingPoint(name, spec, preprocessing_for(spec, file), file, origin)
 
 

@@ -106,7 +106,7 @@ class Sitting:
             say(f"{run.folder} is finished; there is nothing to resume.")
             return None
         require(
-            earlier or options.overwrite or not run.contents(),
+            earlier or options.overwrite or run.is_vacant(),
             f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
         )
         if earlier and run.checkpoint.exists():
@@ -127,7 +127,7 @@ class Sitting:
             run.clear()
         prepared.plan.write(run.plan)
         write_json(run.split, prepared.data.split_record())
-        return fit_head(prepared, run, self.team.device, self.position) if prepared.needs_head else prepared
+        return fit_head(prepared, run, self.team.device, self.position) if prepared.plan.model.taps else prepared
 
     def loop(self, plan: Plan, data: TrainingData, network: Network, reader: Reader) -> Loop:
         recipe, batching, options = plan.recipe, plan.batching, self.options
@@ -154,7 +154,7 @@ class Sitting:
             plan=plan,
             batching=batching,
             learner=learner,
-            feed=Feed(reader, data.classes, self.team.device, self.team.share),
+            feed=Feed(reader, data.classes, self.team.device, self.team.share, options.batch_size),
             train=data.train,
             val=data.val,
             pace=pace,

@@ -143,25 +143,21 @@ GOOGLENET = Plan(
 
 # The same modules for small pictures: at 32 px, on grids of 8, 4 and 2.
 MINI = Plan(
-    factorised_stem=[Conv(16, 3), Conv(16, 3), Conv(32, 3)],
-    whole_stem=Conv(32, 7),
+    factorised_stem=[Conv(32, 3), Conv(32, 3), Conv(64, 3)],
+    whole_stem=Conv(64, 7),
     upper_stem=[],
     stages=[
-        Stage("fine", [figure5(16, (16, 16), (16, 16), 16)]),
-        Stage(
-            "middle",
-            [figure6(48, 32, 3)],
-            figure10([Conv(64, 3)], [Conv(16), Conv(32, 3), Conv(32, 3)]),
-        ),
+        Stage("fine", [figure5(32, (32, 32), (32, 32), 32)]),
+        Stage("middle", [figure6(64, 48, 3)], figure10([Conv(96, 3)], [Conv(32), Conv(48, 3), Conv(48, 3)])),
         Stage(
             "coarse",
-            [figure7(96, 96, 112, 64)] * 2,
-            figure10([Conv(48), Conv(96, 3)], [Conv(48), Conv(48, 3, factors="row"), Conv(48, 3)]),
+            [figure7(128, 96, 128, 64)],
+            figure10([Conv(64), Conv(128, 3)], [Conv(64), Conv(64, 3, factors="row"), Conv(64, 3)]),
         ),
     ],
     padded=True,
     auxiliary_taps=("fine", "middle"),
-    auxiliary_widths=(32, 128),
+    auxiliary_widths=(16, 64),
 )
 
 PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI}
