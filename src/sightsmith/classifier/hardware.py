@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 import torch
 
 from sightsmith.errors import SightsmithError, require
+from sightsmith.machine import processor
 from sightsmith.networks.network import Network
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -24,7 +25,7 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """Half precision only where the hardware has instructions for it: emulated, it is slower than fp32.
+    """Half precision only where the hardware is faster with it.
 
     This is read from the hardware rather than timed, so that a command always makes the same choice.
     """
@@ -34,8 +35,10 @@ def choose_precision(name: str, device: torch.device) -> str:
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         return "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bf16" if native and torch.backends.mkldnn.is_available() else "fp32"
+    if device.type != "cpu" or not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()):
+        return "fp32"
+    # Intel's AVX-512 BF16 is slower than its fp32; only its AMX units gain.
+    return "bf16" if torch.cpu._is_amx_tile_supported() or "AuthenticAMD" in processor() else "fp32"
 
 
 def to_device(network: Network, device: torch.device) -> Network:

@@ -1,0 +1,21 @@
+"""What this machine is, and where it keeps caches."""
+
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def processor() -> str:
+    """The maker, model and instruction sets, as far as the system tells them."""
+    info = Path("/proc/cpuinfo")
+    if not info.is_file():
+        return f"{platform.machine()} {platform.processor()}"
+    first = info.read_text().split("\n\n")[0].splitlines()
+    return " ".join(line for line in first if line.startswith(("vendor_id", "model name", "flags", "Features")))
+
+
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sightsmith"
+    return Path(os.environ.get("SIGHTSMITH_CACHE") or usual).expanduser()
