@@ -6,30 +6,20 @@ DATA holds flowers/{train,test} and cifar10.tar.xz. Runs go to WORK, and a line 
 `pretraining` needs the runs of `scratch`, and `crops` those of `pretraining`.
 """
 
-import json
-import os
-import platform
 import shutil
-import subprocess
-import sys
 import tarfile
-import time
-from importlib.metadata import version
 from pathlib import Path
+
+from harness import emit, main, sightsmith
 
 FAMILIES = ("coatnet", "inception")
 
 
 def measure(name: str, *words: object) -> None:
-    began = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "sightsmith", *map(str, words)], stdout=subprocess.PIPE)
-    printed = process.stdout.read().decode()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{name} failed")
-    cost = {"seconds": round(time.monotonic() - began), "peak_mb": usage.ru_maxrss // 1024}
-    scores = [line for line in printed.splitlines() if "top-1" in line]
-    print(json.dumps({"name": name, **cost, "scores": scores}), flush=True)
+    shutil.rmtree("cache", ignore_errors=True)
+    finished = sightsmith(*words)
+    scores = [line for line in finished.printed.splitlines() if "top-1" in line]
+    emit(name=name, seconds=round(finished.seconds), peak_mb=finished.peak_mb, scores=scores)
 
 
 def train(run: str, data: object, *flags: object) -> None:
@@ -101,14 +91,4 @@ def scale(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (demo, transfer, scratch, recipes, pretraining, crops, scale)}
-    if len(sys.argv) < 3 or set(sys.argv[3:]) - set(groups):
-        sys.exit(f"{__doc__}\nGroups: {', '.join(groups)}")
-    data, work = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
-    work.mkdir(parents=True, exist_ok=True)
-    os.chdir(work)
-    cpu = next((line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line), "")
-    machine = {"cpu": cpu.partition(": ")[2] or platform.machine(), "cores": os.cpu_count()}
-    print(json.dumps({**machine, "torch": version("torch"), "timm": version("timm")}), flush=True)
-    for name in sys.argv[3:] or groups:
-        groups[name](data)
+    main((demo, transfer, scratch, recipes, pretraining, crops, scale), __doc__)

@@ -3,13 +3,29 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
+import torch
 from helpers import TINY, write_pictures
 from hypothesis import settings
+from safetensors.torch import save_file
 
 import sightsmith
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_apart(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SIGHTSMITH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIGHTSMITH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +52,14 @@ def run(colours, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     sightsmith.train(colours, folder, model=TINY, epochs=6, batch_size=8, precision="fp32")
     return folder
+
+
+@pytest.fixture(scope="session")
+def guest(tmp_path_factory):
+    torch.manual_seed(0)
+    file = tmp_path_factory.mktemp("guest") / "w.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), file)
+    return {"model": "timm:test_resnet", "weights": file, "size": 32, "precision": "fp32"}
 
 
 @pytest.fixture

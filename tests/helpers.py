@@ -9,7 +9,9 @@ import torch
 from PIL import Image
 
 from sightsmith.networks.attention import AttentionStyle
+from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.coatnet import CoAtNetSpec
+from sightsmith.schema import changed
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 TINY = CoAtNetSpec(
@@ -94,3 +96,22 @@ def randomised(model):
             gain = 1.4 if name.endswith("conv.weight") else 0.8
             tensor.normal_(std=gain * tensor[0].numel() ** -0.5)
     return model.eval()
+
+
+FAMILIES = {
+    "googlenet": {"width": 0.1, "depth": 0.3},
+    "inception-v3": {"width": 0.1, "depth": 0.3},
+    "coatnet-0": {"widths": [8, 8, 32, 32], "depths": [1, 2, 1, 1], "stem_widths": [8, 8]},
+    "coatnet-0-tutorial": {"widths": [8, 8, 32, 32], "depths": [1, 1, 1, 1], "stem_widths": [8, 8]},
+    "coatnet-0-rw": {"widths": [8, 32, 32, 32], "depths": [1, 2, 1, 1], "stem_widths": [8, 8]},
+    "vit-rel": {"depths": [1], "widths": [32], "stem_widths": [32, 32]},
+    "maxvit-t": {"depths": [1, 1], "widths": [32, 32], "stem_width": 8},
+    "timm:test_resnet": {},
+    "timm:test_vit": {},
+}
+
+
+def small_network(family, classes=3):
+    """The description and a network with random weights, on a grid that is not square."""
+    spec = changed(find_spec(family, (80, 112)), FAMILIES[family], "test")
+    return spec, randomised(spec.build(classes))

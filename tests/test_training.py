@@ -3,14 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import timm
 import torch
 from helpers import TINY, assert_same_weights, finish, read, start, weights_of, write_pictures
-from safetensors.torch import save_file
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.classifier.hardware import choose_precision
+from sightsmith.engines.hardware import choose_precision
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.training import transfer
 from sightsmith.training.recipes import RECIPES
@@ -144,11 +142,6 @@ def test_early_stopping(colours, out):
     assert len(read(out / "history.json")) == 3
 
 
-def test_a_spent_budget_still_delivers(colours, out):
-    sightsmith.train(colours, out, **QUICK | {"epochs": None, "time": 0.001})
-    assert [row["step"] for row in read(out / "history.json")] == [1]
-
-
 def test_the_test_folder_chooses_nothing(tmp_path, colours):
     for name in ("with", "without"):
         shutil.copytree(colours, tmp_path / name / "train")
@@ -223,14 +216,6 @@ def test_runs_and_data_are_not_written_over(run, data, out):
     assert not (data / "run").exists()
     sightsmith.train(data, out, **QUICK, overwrite=True)
     assert len(read(out / "history.json")) == 1
-
-
-@pytest.fixture(scope="module")
-def guest(tmp_path_factory):
-    torch.manual_seed(0)
-    file = tmp_path_factory.mktemp("guest") / "w.safetensors"
-    save_file(timm.create_model("test_resnet").state_dict(), file)
-    return {"model": "timm:test_resnet", "weights": file, "size": 32, "precision": "fp32"}
 
 
 @pytest.mark.parametrize("counts", [20, {"red": 9, "blue": 9}, {"red": 9, "blue": 9, "green": 1}], ids=str)

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 from sightsmith.errors import Interrupted, SightsmithError
 
 if TYPE_CHECKING:
-    from sightsmith.classifier.classifier import Classifier, Prediction
+    from sightsmith.classifier.classifier import Classifier
     from sightsmith.classifier.loading import load
+    from sightsmith.classifier.predictor import Prediction
     from sightsmith.data.packing import pack
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
     from sightsmith.workflows.demo import demo
     from sightsmith.workflows.evaluate import evaluate
+    from sightsmith.workflows.export import export
     from sightsmith.workflows.predict import predict
     from sightsmith.workflows.train import train
 
@@ -26,6 +28,7 @@ __all__ = [
     "demo",
     "describe_model",
     "evaluate",
+    "export",
     "list_models",
     "load",
     "pack",
@@ -36,11 +39,12 @@ __all__ = [
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Classifier": "classifier.classifier",
-    "Prediction": "classifier.classifier",
+    "Prediction": "classifier.predictor",
     "create_model": "networks.creation",
     "demo": "workflows.demo",
     "describe_model": "networks.inspection",
     "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
     "list_models": "networks.inspection",
     "load": "classifier.loading",
     "pack": "data.packing",

@@ -1,6 +1,5 @@
-"""What this machine is, and where it keeps caches."""
+"""What this machine is."""
 
-import os
 import platform
 from functools import cache
 from pathlib import Path
@@ -14,8 +13,3 @@ def processor() -> str:
         return f"{platform.machine()} {platform.processor()}"
     first = info.read_text().split("\n\n")[0].splitlines()
     return " ".join(line for line in first if line.startswith(("vendor_id", "model name", "flags", "Features")))
-
-
-def cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sightsmith"
-    return Path(os.environ.get("SIGHTSMITH_CACHE") or usual).expanduser()

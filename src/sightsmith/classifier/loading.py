@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from sightsmith import schema
-from sightsmith.classifier.classifier import Classifier, Ensemble
-from sightsmith.classifier.hardware import choose_device
+from sightsmith.classifier.classifier import Classifier
+from sightsmith.classifier.ensemble import Ensemble
+from sightsmith.classifier.exported import Exported
 from sightsmith.classifier.storage import CARD_FILE, Card, holds_model, read_model
 from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.engines.hardware import choose_device
+from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, WeightsUnavailable, require
 from sightsmith.files import PathLike
 from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX, find_spec
@@ -20,16 +21,22 @@ from sightsmith.networks.weights import load_weights
 
 
 def load(
-    run: PathLike | Sequence[PathLike], *, weights: PathLike | None = None, device: str | None = None
-) -> Classifier | Ensemble:
-    """Open a run folder, or a model with public weights by name; several make an ensemble.
+    run: PathLike | Sequence[PathLike],
+    *,
+    weights: PathLike | None = None,
+    device: str | None = None,
+    engine: str = "auto",
+    precision: str = "auto",
+) -> Classifier | Exported | Ensemble:
+    """Open a run folder, an exported file, or a model with public weights by name; several make an ensemble.
 
     `weights` is a local file or `hf:REPO` to take a named model's checkpoint from.
     """
     runs = list(run) if isinstance(run, list | tuple) else [run]
     require(runs, "Name at least one run.")
     require(weights is None or len(runs) == 1, "--weights goes with one model name, not with an ensemble.")
-    members = [_load_one(str(one), weights, choose_device(device)) for one in runs]
+    compute = Compute(choose_device(device, engine), engine, precision)
+    members = [_load_one(str(one), weights, compute) for one in runs]
     return members[0] if len(members) == 1 else Ensemble(members)
 
 
@@ -41,21 +48,25 @@ def run_folder(path: PathLike) -> Path | None:
 
 
 def names_model(word: PathLike) -> bool:
-    return bool(run_folder(word)) or (_is_model_name(str(word)) and not Path(word).exists())
+    return bool(run_folder(word)) or _is_exported(word) or (_is_model_name(str(word)) and not Path(word).exists())
 
 
 def preprocessing_for(spec: Spec, weights: Path) -> Preprocessing:
     return schema.parse(Preprocessing, {"size": spec.size, **input_settings(spec, weights)}, weights)
 
 
+def _is_exported(word: PathLike) -> bool:
+    return Path(word).suffix.lower() == ".onnx" and not Path(word).is_dir()
+
+
 def _is_model_name(word: str) -> bool:
     return word.lower() in CATALOGUE or word.startswith(GUEST_PREFIX)
 
 
-def _load_one(run: str, weights: PathLike | None, device: torch.device) -> Classifier:
-    if folder := run_folder(run):
+def _load_one(run: str, weights: PathLike | None, compute: Compute) -> Classifier | Exported:
+    if (folder := run_folder(run)) or _is_exported(run):
         require(weights is None, f"{run} has its own weights; leave out --weights.")
-        return Classifier(*read_model(folder), device)
+        return Classifier(*read_model(folder), compute) if folder else Exported(Path(run).expanduser(), compute.engine)
     if not _is_model_name(run):
         raise SightsmithError(
             f"{run} holds no {CARD_FILE}; give a folder made by `sightsmith train`, "
@@ -75,4 +86,4 @@ def _load_one(run: str, weights: PathLike | None, device: torch.device) -> Class
         load_weights(network, spec, file),
         f"{file} has no head for the {len(classes):,} public classes; train on it first, with --weights.",
     )
-    return Classifier(Card(run, spec, classes, preprocessing_for(spec, file)), network, device, aliases)
+    return Classifier(Card(run, spec, classes, preprocessing_for(spec, file)), network, compute, aliases)

@@ -4,6 +4,7 @@ import json
 import sys
 from enum import StrEnum
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
@@ -34,6 +35,8 @@ class Format(StrEnum):
 Data = Annotated[Path, typer.Argument(help="A folder of class folders, of train/, val/ and test/, or of shards.")]
 Size = Annotated[str | None, option("The network's input: one side, or HEIGHTxWIDTH.", metavar="N|HxW")]
 Device = Annotated[str | None, option("cpu, cuda or mps. Default: the best present.")]
+Engine = Annotated[str | None, option("auto (default), eager, onnxruntime or openvino.")]
+Precision = Annotated[str | None, option("auto (default), fp32, bf16 or fp16.")]
 Workers = Annotated[int | None, option("Threads that decode pictures.")]
 Strict = Annotated[bool, option("Stop at an unreadable file or unknown class.", "--strict")]
 MaxPixels = Annotated[int | None, option("Refuse larger pictures. Default: 100,000,000.")]
@@ -94,7 +97,8 @@ def train(
     device: Device = None,
     devices: Annotated[int | None, option("Processes to launch, one for each GPU.")] = None,
     shard: Annotated[bool, option("Divide the weights among the processes (FSDP2).", "--shard")] = False,
-    precision: Annotated[str | None, option("auto (default), fp32, bf16 or fp16.")] = None,
+    precision: Precision = None,
+    engine: Engine = None,
     compile: Annotated[bool, option("Use torch.compile.", "--compile")] = False,
     checkpoint_activations: Annotated[
         bool, option("Recompute activations to save memory.", "--checkpoint-activations")
@@ -102,9 +106,10 @@ def train(
     tensorboard: Annotated[bool, option("Log to RUN/tensorboard.", "--tensorboard")] = False,
 ) -> None:
     """Train a classifier."""
+    started = monotonic()  # before torch loads: the user is waiting already
     try:
         switches_left_off = {name: None for name, value in context.params.items() if value is False and name != "flip"}
-        sightsmith.train(**given(**context.params | switches_left_off))
+        sightsmith.train(**given(**context.params | switches_left_off), started=started)
     except KeyboardInterrupt as stop:
         usable = f"The best model so far is in {out}. " if (out / "model.json").exists() else ""
         say(f"Stopped. {usable}Add --resume to the same command to continue.")
@@ -126,9 +131,11 @@ def evaluate(
     max_pixels: MaxPixels = None,
     workers: Workers = None,
     device: Device = None,
+    engine: Engine = None,
+    precision: Precision = None,
 ) -> None:
     """Score a model on labelled pictures."""
-    model = sightsmith.load(runs, weights=weights, device=device)
+    model = sightsmith.load(runs, **given(weights=weights, device=device, engine=engine, precision=precision))
     reading = given(strict=strict, max_pixels=max_pixels, workers=workers)
     metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, **reading)
     if as_json:
@@ -150,19 +157,45 @@ def predict(
     max_pixels: MaxPixels = None,
     workers: Workers = None,
     device: Device = None,
+    engine: Engine = None,
+    precision: Precision = None,
 ) -> None:
     """Label pictures."""
     from sightsmith.classifier.loading import names_model
 
     first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
-    model = sightsmith.load(words[:first_input], weights=weights, device=device)
+    model = sightsmith.load(
+        words[:first_input], **given(weights=weights, device=device, engine=engine, precision=precision)
+    )
     reading = given(max_pixels=max_pixels, workers=workers)
     predictions = sightsmith.predict(model, words[first_input:], top=top, crops=crops, **reading)
     if failed := printing.predictions(predictions, output, min(top, len(model.classes))):
         sys.stdout.flush()
         say(f"{failed} of the inputs could not be read.")
         raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    run: Annotated[str, typer.Argument(help="A run or public model.", metavar="RUN")],
+    out: Annotated[Path, option("The file to write.", metavar="FILE.onnx")],
+    data: Annotated[Path | None, option("Labelled pictures to check it on. Default: the run's validation.")] = None,
+    int8: Annotated[bool, option("Quantise, calibrating on --data.", "--int8")] = False,
+    max_loss: Annotated[float | None, option("Points of accuracy that INT8 may cost. Default: 1.")] = None,
+    overwrite: Annotated[bool, option("Replace the file.", "--overwrite")] = False,
+    as_json: Json = False,
+    weights: LocalWeights = None,
+    max_pixels: MaxPixels = None,
+) -> None:
+    """Write one ONNX file that gives predict's answers."""
+    model: Any = sightsmith.load(run, weights=weights, device="cpu", precision="fp32") if weights else run
+    flags = given(data=data, max_loss=max_loss, max_pixels=max_pixels)
+    result = sightsmith.export(model, out, int8=int8, overwrite=overwrite, **flags)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        printing.exported(result)
 
 
 @app.command()

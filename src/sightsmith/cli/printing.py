@@ -14,7 +14,7 @@ from sightsmith.console import command, printable
 from sightsmith.files import read_json
 
 if TYPE_CHECKING:
-    from sightsmith.classifier.classifier import Prediction
+    from sightsmith.classifier.predictor import Prediction
     from sightsmith.workflows.demo import Demo
 
 _MAX_CLASS_ROWS = 50
@@ -80,6 +80,23 @@ def demo(result: "Demo") -> None:
     predictions(result.predictions, "table", 2)
     print(f"\nThe model is in {printable(result.run)}.")
     print(f"Next, with a folder for each class: {command('train', 'YOUR_PHOTOS', '--out', 'runs/mine')}")
+
+
+def exported(result: dict[str, Any]) -> None:
+    rows = [
+        (
+            name,
+            f"{form['agreement']:.1%}",
+            "-" if form["top1"] is None else f"{form['top1']:.1%}",
+            f"{form['bytes'] / 1e6:.1f} MB",
+            f"{1000 * form['seconds']:.1f} ms",
+        )
+        for name in ("fp32", "int8")
+        if (form := result.get(name))
+    ]
+    print(f"Checked in bare ONNX Runtime on {result['count']:,} {result['pictures']} pictures:\n")
+    table(("form", "predict's label", "top-1", "size", "a picture"), rows, "<>>>>")
+    print(f"\nNext: {printable(command('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
 
 def packed(folder: Path) -> None:

@@ -13,9 +13,8 @@ from PIL import Image
 
 from sightsmith.console import track
 from sightsmith.data.decoding import opened
-from sightsmith.data.parallel import ordered_map
 from sightsmith.data.reader import Example, Reader
-from sightsmith.errors import UnreadablePicture
+from sightsmith.data.signatures import examined
 
 VALIDATION_SHARE = 0.2
 VALIDATION_LIMIT = 2500  # pictures, or ten to a class if that is more: enough for about ±1.5 points
@@ -111,21 +110,13 @@ class FilePictures(Pictures):
         return iter(Random(seed).sample(self.examples, len(self.examples))[share.rank :: share.world])
 
     def checked(self, reader: Reader) -> Self:
-        def examine(example: Example) -> bytes | UnreadablePicture:
-            outcome = reader.attempt(example)
-            if isinstance(outcome, UnreadablePicture):
-                return outcome
-            with Path(str(example)).open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").digest()
-
         readable, digest = [], hashlib.sha256()
-        outcomes = ordered_map(examine, self.examples, reader.workers, chunk=32)
-        for example, outcome in zip(self.examples, track(outcomes, "Reading", len(self.examples)), strict=True):
-            if isinstance(outcome, UnreadablePicture):
-                reader.skip(example, outcome)
+        for example, error in track(examined(self.examples, reader), "Reading", len(self.examples)):
+            if error:
+                reader.skip(example, error)
             else:
                 readable.append(example)
-                digest.update(ascii(example.name).encode() + outcome)
+                digest.update(ascii(example.name).encode() + example.digest)
         return replace(self, examples=readable, digest=digest.hexdigest())
 
     def split(self, seed: int) -> tuple[Self, Self]:

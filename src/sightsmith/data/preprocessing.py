@@ -35,11 +35,16 @@ class Preprocessing:
         """Decode, keeping twice the input's resolution: enough for any crop, and far cheaper than all."""
         return decode(source, max_pixels, least_side=2 * max(self.size))
 
+    @property
+    def outer_size(self) -> Size:
+        """Before the central crop. A fraction above 1, which a few timm models give, keeps the whole picture."""
+        height, width = (math.floor(side / min(self.crop_fraction, 1)) for side in self.size)
+        return height, width
+
     def region(self, picture: Image.Image) -> Box:
         """The part of a picture that the network sees, on the whole pixels of resize-then-crop."""
         height, width = self.size
-        # A fraction above 1, which a few timm models give, would need padding; they get the whole picture.
-        outer_height, outer_width = (math.floor(side / min(self.crop_fraction, 1)) for side in self.size)
+        outer_height, outer_width = self.outer_size
         if self.fit == "crop":
             outer_height, outer_width = (
                 max(outer_height, outer_width * picture.height // picture.width),

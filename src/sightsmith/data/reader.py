@@ -1,7 +1,7 @@
 """Decoding a data set's pictures, with a cache and one rule for files that cannot be read."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from PIL import Image
 
@@ -20,6 +20,9 @@ class Example:
     name: str  # its path within the data, with forward slashes
     label: str
     source: str | bytes  # a file's path, or its content from a shard
+    # A file gets these when it is checked.
+    digest: bytes = field(default=b"", compare=False, repr=False)
+    thumbnail: bytes = field(default=b"", compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else self.name

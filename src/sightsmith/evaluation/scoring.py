@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.classifier.classifier import Predictor
+from sightsmith.classifier.predictor import Predictor
 from sightsmith.console import track, warn
 from sightsmith.data.exclusion import Exclusion
 from sightsmith.data.parallel import batched
@@ -38,17 +38,18 @@ def score(
     numbers |= {alias: numbers[name] for alias, name in model.aliases.items()}
     unknown = unknown_classes(pictures, numbers, reading.strict)
     tally, skipped, excluded = Tally(model.classes), [], 0
+    model.expect(len(pictures) * crops)
 
     for chunk in batched(track(pictures.in_order(), "Scoring", len(pictures)), max(4, 256 // crops)):
         listed = [example for example in chunk if not (exclusion and exclusion.covers(example))]
         excluded += len(chunk) - len(listed)
         known = [example for example in listed if example.label in numbers]
-        rows = model.probabilities([example.source for example in known], crops, reading.max_pixels, reading.threads)
+        rows = model.answers([example.source for example in known], crops, reading)
         for example, row in zip(known, rows, strict=True):
             if isinstance(row, UnreadablePicture):
                 skipped.append(reading.skip(example, row))
             else:
-                tally.add(row[None], np.array([numbers[example.label]]))
+                tally.add(row.probabilities[None], np.array([numbers[example.label]]))
 
     if exclusion and (unmatched := exclusion.unmatched()):
         problem = f"{len(unmatched)} entries of {exclusion.file} match no picture ({some(unmatched)})"

@@ -49,6 +49,17 @@ class GuestTrunk(Trunk):
         containers = nn.Sequential | nn.ModuleList
         return [block for child in self.model.children() if isinstance(child, containers) for block in child]
 
+    def sequence(self) -> dict[str, nn.Module]:
+        """For the ResNet family, which includes ResNeXt and SE-ResNet."""
+        from timm.models import ResNet
+
+        if type(self.model) is not ResNet:
+            return {}
+        model: Any = self.model
+        stem, first = nn.Sequential(model.conv1, model.bn1, model.act1), nn.Sequential(model.maxpool, model.layer1)
+        stages: list[Any] = [stem, first, model.layer2, model.layer3, model.layer4, nn.AdaptiveAvgPool2d(1)]
+        return dict(zip(self.widths, stages, strict=True))
+
     def _pooled(self, last: Tensor) -> Tensor:
         return self.model.forward_head(last, pre_logits=True).flatten(1)[:, :, None, None]
 

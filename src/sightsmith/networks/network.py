@@ -25,6 +25,10 @@ class Trunk(nn.Module, ABC):
     def blocks(self) -> list[nn.Module]:
         """The units that are sharded, or recomputed to save memory."""
 
+    def sequence(self) -> dict[str, nn.Module]:
+        """Each stage as a module that takes the one before it; empty if the trunk only runs whole."""
+        return {}
+
 
 class StagedTrunk(Trunk):
     """Stages run one after another; each is a sequence of blocks."""
@@ -50,6 +54,9 @@ class StagedTrunk(Trunk):
 
     def blocks(self) -> list[nn.Module]:
         return [block for stage in self.stages.values() for block in stage.children()]
+
+    def sequence(self) -> dict[str, nn.Module]:
+        return dict(self.stages)
 
 
 class Head(nn.Module):

@@ -25,6 +25,11 @@ class Position:
     best: dict[str, Any] | None = None  # the delivered model's top1, loss, epoch and weights
     history: list[dict[str, Any]] = field(default_factory=list)
     done: bool = False
+    stage: str = "all"  # or "last", while only the last stages train; steps count from the start of each
+    earlier_epochs: int = 0
+
+    def next_stage(self) -> "Position":
+        return Position(seconds=self.seconds, best=self.best, history=self.history, earlier_epochs=len(self.history))
 
 
 def save_checkpoint(run: Run, learner: Learner, position: Position) -> None:
@@ -51,7 +56,7 @@ def save_checkpoint(run: Run, learner: Learner, position: Position) -> None:
     learner.team.lead(commit)
 
 
-def load_checkpoint(run: Run, learner: Learner) -> Position:
+def read_checkpoint(run: Run) -> tuple[Position, dict[str, Any]]:
     try:
         saved = torch.load(run.checkpoint, map_location="cpu", weights_only=True)
     except Exception as error:
@@ -59,6 +64,10 @@ def load_checkpoint(run: Run, learner: Learner) -> Position:
             f"Cannot read {run.checkpoint} ({type(error).__name__}); restore it, or delete it to resume from the start."
         ) from error
     require(saved["format_version"] == FORMAT_VERSION, f"{run.checkpoint} has a newer format; upgrade sightsmith.")
+    return Position(**saved["position"]), saved
+
+
+def restore(run: Run, learner: Learner, saved: dict[str, Any]) -> None:
     if learner.scaled.sharded:
         _load_shards(run, learner, saved["shards"])
     else:
@@ -67,7 +76,6 @@ def load_checkpoint(run: Run, learner: Learner) -> Position:
         for key, tensor in learner.average.tensors.items() if learner.average else ():
             tensor.copy_(saved["average"][key])
     learner.scaler.load_state_dict(saved["scaler"])
-    return Position(**saved["position"])
 
 
 def _sharded_state(learner: Learner) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Batches for one process. What a step sees depends only on the seed and the step's number."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from random import Random
 
@@ -9,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sightsmith.classifier.hardware import pictures_per_pass
 from sightsmith.data.augmentation import Augmentation
 from sightsmith.data.parallel import batched, ordered_map
 from sightsmith.data.pictures import Pictures, Share
 from sightsmith.data.reader import Example, Reader
+from sightsmith.engines.hardware import pictures_per_pass
 from sightsmith.training.recipe import Batching
 
 Batch = tuple[Tensor, Tensor]  # normalised pictures and class numbers
@@ -32,10 +33,10 @@ class Feed:
     ) -> Iterator[Batch]:
         """One epoch, from a step within it."""
 
-        def prepare(numbered: tuple[int, Example]) -> tuple[np.ndarray, str]:
+        def prepare(numbered: tuple[int, Example]) -> tuple[np.ndarray, Example]:
             position, example = numbered
             random = Random(f"{seed} picture {position * self.share.world + self.share.rank}")
-            return augmentation.apply(self.reader.read(example), self.reader.preprocessing, random), example.label
+            return augmentation.apply(self.reader.read(example), self.reader.preprocessing, random), example
 
         per_step = batching.batch_size * batching.passes
         stream = enumerate(pictures.shuffled(seed, self.share))
@@ -46,8 +47,8 @@ class Feed:
     def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
         """As prediction sees them."""
 
-        def prepare(example: Example) -> tuple[np.ndarray, str]:
-            return self.reader.preprocessing.pixels(self.reader.read(example)), example.label
+        def prepare(example: Example) -> tuple[np.ndarray, Example]:
+            return self.reader.preprocessing.pixels(self.reader.read(example)), example
 
         return self._batches(ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size)
 
@@ -62,11 +63,14 @@ class Feed:
         crowded = self.device.type == "cpu" and self.reader.reading.workers is None and self.reader.workers <= 4
         return 0 if crowded else self.reader.workers
 
-    def _batches(self, prepared: Iterable[tuple[np.ndarray, str]], size: int) -> Iterator[Batch]:
-        numbers = {name: number for number, name in enumerate(self.classes)}
+    def labels(self, examples: Sequence[Example]) -> Tensor:
+        return torch.tensor([self._numbers[example.label] for example in examples], device=self.device)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
         for batch in batched(prepared, size):
-            pixels, labels = zip(*batch, strict=True)
-            yield (
-                self.reader.preprocessing.normalise(np.stack(pixels), self.device),
-                torch.tensor([numbers[label] for label in labels], device=self.device),
-            )
+            pixels, examples = zip(*batch, strict=True)
+            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.labels(examples)

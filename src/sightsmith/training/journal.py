@@ -25,5 +25,5 @@ def record_epoch(run: Run, history: list[dict[str, Any]], epochs: int | None, te
 
         # Purging drops what a killed run logged beyond its checkpoint.
         with SummaryWriter(run.tensorboard, purge_step=row["step"]) as writer:
-            for name in row.keys() - {"step", "best"}:
+            for name in row.keys() - {"step", "best", "stage"}:
                 writer.add_scalar(name, row[name], row["step"])

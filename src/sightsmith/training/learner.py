@@ -7,7 +7,7 @@ from random import Random
 import torch
 from torch import Tensor, nn
 
-from sightsmith.classifier.hardware import autocast
+from sightsmith.engines.hardware import autocast
 from sightsmith.errors import SightsmithError
 from sightsmith.networks.network import Network
 from sightsmith.training.averaging import Average

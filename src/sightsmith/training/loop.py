@@ -76,7 +76,7 @@ class Loop:
         """To the end of the epoch or of the run, or until a signal, whose number it returns."""
         position, batching = self.position, self.batching
         epoch, first = divmod(position.step, batching.steps_per_epoch)
-        seed = f"{self.plan.seed} epoch {epoch}"
+        seed = f"{self.plan.seed} epoch {position.earlier_epochs + epoch}"
         batches = self.feed.training(self.train, self.recipe.augmentation, batching, seed, first)
         self.learner.train_mode()
         for step in range(first, batching.steps_per_epoch):
@@ -117,8 +117,8 @@ class Loop:
         position = self.position
         if position.step >= self.total_steps and self.bad_steps >= min(3, position.step):
             raise self.diverged(f"the last {self.bad_steps} steps")
-        epoch = math.ceil(position.step / self.batching.steps_per_epoch)
-        row: dict[str, Any] = {"epoch": epoch, "step": position.step, "lr": self.lr}
+        epoch = position.earlier_epochs + math.ceil(position.step / self.batching.steps_per_epoch)
+        row: dict[str, Any] = {"epoch": epoch, "step": position.step, "lr": self.lr, "stage": position.stage}
         row |= {
             "train_loss": position.loss_sum / max(position.good_steps, 1),
             "skipped_steps": position.skipped_steps,

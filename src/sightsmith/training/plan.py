@@ -10,6 +10,7 @@ from sightsmith.errors import SightsmithError, require
 from sightsmith.files import read_json, write_json
 from sightsmith.training.recipe import Batching, Recipe
 from sightsmith.training.scaling import Execution
+from sightsmith.training.staging import Staging
 
 FORMAT_VERSION = 1
 
@@ -19,7 +20,7 @@ class Plan:
     model: Card
     weights: str | None  # where the starting weights came from
     passed_over: list[dict[str, str]]  # by --model auto, with the reasons
-    tune: str  # "head" or "all"
+    tune: str  # "head", "staged" or "all"
     recipe: Recipe | None  # these two are None where only the head is fitted
     batching: Batching | None
     execution: Execution
@@ -29,6 +30,7 @@ class Plan:
     options: dict[str, Any]  # as the user gave them
     data: dict[str, str]  # a fingerprint of each split
     head_strength: float | None = None  # the L2 penalty that cross-validation chose
+    staging: Staging | None = None
     finished: bool = False
 
     def write(self, path: Path) -> None:
@@ -45,6 +47,7 @@ class Plan:
                 "recipe": values["recipe"] and schema.parse(Recipe, values["recipe"], path),
                 "batching": values["batching"] and Batching(**values["batching"]),
                 "execution": Execution(**values["execution"]),
+                "staging": values.get("staging") and Staging(**values["staging"]),
             }
             return cls(**{**values, **parts})
         except (KeyError, TypeError) as error:

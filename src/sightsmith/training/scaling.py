@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from sightsmith.classifier.hardware import to_device
+from sightsmith.engines.hardware import to_device
 from sightsmith.networks.network import Network
 from sightsmith.training.team import Team
 

@@ -1,7 +1,6 @@
-"""Transfer: run the frozen network once, and fit a regularised linear head on its pooled features."""
+"""A regularised linear head on a frozen network's features, and the choice of its penalty."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,31 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from sightsmith.classifier.hardware import autocast, to_device
-from sightsmith.console import say, track
-from sightsmith.data.pictures import Pictures
-from sightsmith.data.reader import Example
-from sightsmith.errors import require
+from sightsmith.console import track
 from sightsmith.evaluation.metrics import Tally
-from sightsmith.networks.network import Network
-from sightsmith.training.feed import Feed
+from sightsmith.training.features import Features
 
-FEATURE_BYTES = 2 * 2**30  # for the training pictures' features; fitting needs about as much again
 STRENGTHS = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)  # L2 penalties, strongest first
 FOLDS = 5
 SEARCH_PICTURES = 4000  # or five to a class if that is more: the strength is chosen on these
-
-
-@dataclass(frozen=True)
-class Features:
-    rows: np.ndarray
-    labels: np.ndarray
-
-    def __add__(self, other: "Features") -> "Features":
-        return Features(np.vstack([self.rows, other.rows]), np.concatenate([self.labels, other.labels]))
-
-    def __getitem__(self, chosen: np.ndarray) -> "Features":
-        return Features(self.rows[chosen], self.labels[chosen])
 
 
 @dataclass(frozen=True)
@@ -51,33 +32,6 @@ class LinearHead:
 
     def copy_to(self, linear: nn.Linear) -> None:
         linear.load_state_dict({"weight": torch.from_numpy(self.weight), "bias": torch.from_numpy(self.bias)})
-
-
-@torch.no_grad()
-def extract(network: Network, feed: Feed, pictures: Pictures, precision: str, seed: int) -> Features:
-    """Features of the pictures, shuffled; of a stratified sample, if all would pass the memory budget."""
-    width, counts = network.head.linear.in_features, pictures.counts()
-    share = min(1.0, FEATURE_BYTES / (4 * width * counts.total()))
-    quota = Counter({label: max(1, int(count * share)) for label, count in counts.items()})
-    total = quota.total()
-    if share < 1:
-        say(f"The head uses {total:,} of {counts.total():,} pictures, to bound memory; --tune all uses them all.")
-
-    def sample() -> Iterator[Example]:
-        for example in pictures.shuffled(f"{seed} features"):
-            if quota[example.label]:
-                quota[example.label] -= 1
-                yield example
-
-    to_device(network, feed.device).eval()
-    features, done = Features(np.empty((total, width), np.float32), np.empty(total, int)), 0
-    for batch, labels in track(feed.plain(sample()), "Features", -(-total // feed.plain_size)):
-        with autocast(precision, feed.device):
-            features.rows[done : done + len(batch)] = network.features(batch).float().cpu().numpy()
-        features.labels[done : done + len(batch)] = labels.cpu().numpy()
-        done += len(batch)
-    require(np.isfinite(features.rows).all(), "These weights give NaN features; use others, or --precision fp32.")
-    return features
 
 
 def fit_heads(features: Features, strengths: tuple[float, ...]) -> Iterator[LinearHead]:

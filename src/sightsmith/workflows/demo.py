@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sightsmith.classifier.classifier import Prediction
+from sightsmith.classifier.predictor import Prediction
 from sightsmith.console import command, say
 from sightsmith.errors import require
 from sightsmith.files import PathLike, make_folder

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sightsmith.classifier.classifier import Predictor
 from sightsmith.classifier.loading import load
+from sightsmith.classifier.predictor import Predictor
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.exclusion import Exclusion

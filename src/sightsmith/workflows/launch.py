@@ -18,12 +18,12 @@ from sightsmith.workflows.options import Options
 _GRACE_SECONDS = 5  # for the others to end by themselves once one has
 
 
-def launch(data: Path, out: Path, options: Options, device: torch.device) -> None:
+def launch(data: Path, out: Path, options: Options, device: torch.device, started: float) -> None:
     count = options.devices
     gpus = torch.cuda.device_count()
     require(device.type != "cuda" or count <= gpus, f"--devices {count} needs {count} GPUs; there are {gpus}.")
     with tempfile.TemporaryDirectory() as folder, deferred_signals() as signals:
-        job = {"data": str(data), "out": str(out), **options.given()}
+        job = {"data": str(data), "out": str(out), "started": started, **options.given()}
         shared = {
             "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)),
             **os.environ,

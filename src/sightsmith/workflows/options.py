@@ -6,9 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+import torch
+
 from sightsmith import schema
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.reader import CACHE_MB, Reading
+from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
 from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.networks.network import Spec
@@ -16,12 +19,12 @@ from sightsmith.training.recipe import Recipe
 
 # These may differ between the sittings of one run.
 _SITTING = {
-    *("val", "resume", "overwrite", "device", "devices", "workers", "cache_mb", "strict"),
+    *("val", "resume", "overwrite", "device", "devices", "engine", "workers", "cache_mb", "strict"),
     *("compile", "checkpoint_activations", "checkpoint_every", "tensorboard"),
 }
 _RECIPE_FIELDS = ("epochs", "batch_size", "total_batch", "lr", "patience")
 _LOOP_ONLY = {
-    *("recipe", "epochs", "time", "total_batch", "lr", "patience", "flip"),
+    *("recipe", "epochs", "total_batch", "lr", "patience", "flip"),
     *("devices", "shard", "compile", "checkpoint_activations", "tensorboard"),
 }
 
@@ -52,6 +55,7 @@ class Options:
     overwrite: bool = False
     strict: bool = False
     device: str | None = None
+    engine: str = "auto"
     devices: int = 1
     workers: int | None = None
     cache_mb: int = CACHE_MB
@@ -93,6 +97,9 @@ class Options:
     @property
     def reading(self) -> Reading:
         return Reading(max_pixels=self.max_pixels, strict=self.strict, workers=self.workers, cache_mb=self.cache_mb)
+
+    def compute(self, device: torch.device) -> Compute:
+        return Compute(device, self.engine, self.precision)
 
     def recipe_changes(self) -> dict[str, Any]:
         changes = {name: getattr(self, name) for name in _RECIPE_FIELDS if getattr(self, name) is not None}

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from sightsmith.classifier.hardware import choose_precision
 from sightsmith.classifier.storage import Card
 from sightsmith.console import say
 from sightsmith.data.reader import Reader
+from sightsmith.engines.hardware import choose_precision
+from sightsmith.engines.program import Features, Program
 from sightsmith.errors import require, some
 from sightsmith.networks.creation import build
 from sightsmith.networks.inception import InceptionSpec
@@ -21,6 +22,7 @@ from sightsmith.training.recipe import Batching, Recipe
 from sightsmith.training.recipes import find_recipe, with_changes
 from sightsmith.training.scaling import Execution
 from sightsmith.training.team import Team
+from sightsmith.workflows.budget import Budget
 from sightsmith.workflows.options import Options
 from sightsmith.workflows.starting_point import TINY_SIDE, StartingPoint, choose_start
 from sightsmith.workflows.training_data import TrainingData, check_training_data, find_training_data
@@ -38,10 +40,18 @@ class Preparation:
     network: Network
 
 
-def prepare_new(data: Path, options: Options, team: Team) -> Preparation:
+def prepare_new(data: Path, options: Options, team: Team, budget: Budget | None) -> Preparation:
     splits = find_training_data(data, options.val)
-    start = choose_start(options, splits["train"].typical_size(options.max_pixels) or (1, 1))
-    recipe = _recipe(options, start) if _trains_everything(options, start, team) else None
+
+    def objection(start: StartingPoint) -> str | None:
+        if budget is None:
+            return None
+        program = Program(Features(build(start.spec, 1)), start.spec, start.preprocessing)
+        return budget.objection(program, options.compute(team.device), sum(map(len, splits.values())))
+
+    start = choose_start(options, splits["train"].typical_size(options.max_pixels) or (1, 1), objection)
+    tune = _tune(options, start, team)
+    recipe = None if tune == "head" else _recipe(options, start)
     spec = _spec_under(recipe, start.spec)
     preprocessing = start.preprocessing
     if recipe and not recipe.centre_crop:
@@ -60,7 +70,7 @@ def prepare_new(data: Path, options: Options, team: Team) -> Preparation:
         model=Card(start.name, spec, pictures.classes, preprocessing, taps),
         weights=start.origin,
         passed_over=start.passed_over,
-        tune="all" if recipe else "head",
+        tune=tune,
         recipe=recipe,
         batching=Batching.of(recipe, len(pictures.train), team.size) if recipe else None,
         execution=Execution(precision=precision, shard=options.shard),
@@ -85,7 +95,7 @@ def prepare_again(data: Path, options: Options, plan: Plan, team: Team) -> Prepa
     return Preparation(plan, pictures, reader, plan.model.build())
 
 
-def _trains_everything(options: Options, start: StartingPoint, team: Team) -> bool:
+def _tune(options: Options, start: StartingPoint, team: Team) -> str:
     flags = options.loop_flags() + ["torchrun"] * (team.size > options.devices)
     if options.tune == "head":
         require(start.file, "--tune head needs pretrained weights; give --weights, or leave --tune out.")
@@ -93,8 +103,10 @@ def _trains_everything(options: Options, start: StartingPoint, team: Team) -> bo
             not flags,
             f"--tune head runs no training loop, so {some(flags)} would do nothing; use --tune all.",
         )
-        return False
-    return options.tune == "all" or start.file is None or start.run is not None or bool(flags)
+        return "head"
+    if options.tune == "all" or start.file is None or start.run is not None or flags:
+        return "all"
+    return "staged" if options.time else "head"
 
 
 def _recipe(options: Options, start: StartingPoint) -> Recipe:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sightsmith.classifier.classifier import Prediction, Predictor
 from sightsmith.classifier.loading import load
+from sightsmith.classifier.predictor import Prediction, Predictor
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.folders import files_under
 from sightsmith.data.parallel import batched
@@ -30,6 +30,7 @@ def predict(
     require(files, f"There are no files in {some(given)}; give pictures, or folders that hold some.")
     predictor = model if isinstance(model, Predictor) else load(model)
     predictor.predict([], top=top, crops=crops)  # bad arguments are refused now, not at the first result
+    predictor.expect(len(files) * crops)
     return (
         prediction
         for chunk in batched(files, max(4, 256 // crops))

@@ -1,5 +1,6 @@
 """Which network a run starts from, and with which weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -40,8 +41,11 @@ class StartingPoint:
     passed_over: list[dict[str, str]] = field(default_factory=list)
 
 
-def choose_start(options: Options, typical: Size) -> StartingPoint:
-    """`typical` is the size of the pictures. A model that the user names is never swapped for another."""
+def choose_start(options: Options, typical: Size, objection: Callable[[StartingPoint], str | None]) -> StartingPoint:
+    """`typical` is the size of the pictures, and `objection` says why `auto` should pass over a network.
+
+    A model that the user names is never swapped for another.
+    """
     if options.weights not in ("auto", "none") and (folder := run_folder(options.weights)):
         return _from_run(folder, options)
     if options.model != "auto":
@@ -57,7 +61,7 @@ def choose_start(options: Options, typical: Size) -> StartingPoint:
         reason = f"the pictures are tiny ({typical[0]}x{typical[1]})" if tiny else "it learns soonest from scratch"
         say(f"Taking {SMALL_MODEL}: {reason}.")
         return _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, options.size), options, typical)
-    return _first_available(options) if options.weights == "auto" else _owner_of_weights(options)
+    return _first_available(options, objection) if options.weights == "auto" else _owner_of_weights(options)
 
 
 def _named(options: Options) -> tuple[str, Spec]:
@@ -92,8 +96,9 @@ def _from_run(folder: Path, options: Options) -> StartingPoint:
     return StartingPoint(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), card)
 
 
-def _first_available(options: Options) -> StartingPoint:
-    passed_over = []
+def _first_available(options: Options, objection: Callable[[StartingPoint], str | None]) -> StartingPoint:
+    passed_over: list[dict[str, str]] = []
+    too_slow = None
     for name in AUTO_MODELS:
         try:
             start = _pretrained(name, find_spec(name, options.size), "auto")
@@ -101,12 +106,19 @@ def _first_available(options: Options) -> StartingPoint:
                 build(start.spec, 1)
         except SightsmithError as error:
             reason = error.reason if isinstance(error, WeightsUnavailable) else str(error).split(";")[0]
-            say(f"Passing over {name}: {reason}.")
-            passed_over.append({"model": name, "reason": reason})
         else:
-            say(f"Taking {name}: the first on the list whose weights can be had.")
-            return replace(start, passed_over=passed_over)
-    raise WeightsUnavailable("any network on the list", passed_over[-1]["reason"])
+            reason = (name != AUTO_MODELS[-1] and objection(start)) or ""
+            if not reason:
+                in_time = " and that fits the time" if too_slow else ""
+                say(f"Taking {name}: the first on the list whose weights can be had{in_time}.")
+                return replace(start, passed_over=passed_over)
+            too_slow = start
+        say(f"Passing over {name}: {reason}.")
+        passed_over.append({"model": name, "reason": reason})
+    if too_slow is None:
+        raise WeightsUnavailable("any network on the list", passed_over[-1]["reason"])
+    say(f"Taking {too_slow.name} after all: no faster one can be had.")
+    return replace(too_slow, passed_over=[entry for entry in passed_over if entry["model"] != too_slow.name])
 
 
 def _owner_of_weights(options: Options) -> StartingPoint:

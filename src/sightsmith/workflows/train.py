@@ -10,53 +10,51 @@ from typing import Any
 import torch
 
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.hardware import choose_device
 from sightsmith.classifier.loading import run_folder
 from sightsmith.classifier.storage import read_model
 from sightsmith.console import say
 from sightsmith.data.finding import check_outside
 from sightsmith.data.reader import Reader
+from sightsmith.engines.hardware import choose_device
+from sightsmith.engines.program import Features, Program
+from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
 from sightsmith.evaluation.scoring import score
 from sightsmith.files import PathLike, read_json, write_json
-from sightsmith.networks.network import Network
-from sightsmith.training.checkpoint import Position, load_checkpoint
-from sightsmith.training.feed import Feed
-from sightsmith.training.learner import Learner
-from sightsmith.training.loop import Loop
-from sightsmith.training.pace import Pace
+from sightsmith.training.checkpoint import Position
 from sightsmith.training.plan import Plan
 from sightsmith.training.run import Run
 from sightsmith.training.team import Team, join_team, launched
-from sightsmith.workflows.head import fit_head
+from sightsmith.workflows.budget import Budget, forward_seconds
+from sightsmith.workflows.head import fit_head, make_extractor
 from sightsmith.workflows.launch import launch
+from sightsmith.workflows.loops import Loops, plan_stages
 from sightsmith.workflows.options import Options
 from sightsmith.workflows.planning import Preparation, prepare_again, prepare_new
 from sightsmith.workflows.training_data import TrainingData
 
-_SCORING_COST = 0.35  # of scoring a picture, as a share of training on one
 
-
-def train(data: PathLike, out: PathLike, **options: Any) -> Classifier:
+def train(data: PathLike, out: PathLike, *, started: float | None = None, **options: Any) -> Classifier:
     """Train a classifier on `data`, save it as the run `out`, and return it.
 
     The keywords are the command's flags: `model`, `weights`, `recipe`, `size`, `epochs`, `time`, `resume` and the
-    other fields of `Options`.
+    other fields of `Options`. `time` counts from now, or from `started` on the monotonic clock.
     """
-    started = time.monotonic()
+    started = time.monotonic() if started is None else started
     data, run, asked = Path(data).expanduser(), Run(Path(out).expanduser()), Options.parse(options)
     if asked.resume and run.plan.exists():
         asked = asked.continuing(Plan.read(run.plan).options, [name for name in options if options[name] is not None])
-    device = choose_device(asked.device)
+    device = choose_device(asked.device, asked.engine)
+    asked.compute(device)
     _check_request(data, run, asked)
     if asked.devices > 1 and not launched():
-        launch(data, run.folder, asked, device)
+        launch(data, run.folder, asked, device, started)
     else:
         with join_team(device) as team, ExitStack() as claim:
             device = team.device
             team.lead(lambda: claim.enter_context(run.claimed()))
             Sitting(data, run, asked, team, started).work()
-    return Classifier(*read_model(run.folder), device)
+    return Classifier(*read_model(run.folder), Compute(device, asked.engine))
 
 
 def _check_request(data: Path, run: Run, options: Options) -> None:
@@ -80,6 +78,8 @@ class Sitting:
     def __init__(self, data: Path, run: Run, options: Options, team: Team, started: float) -> None:
         self.data, self.run, self.options, self.team, self.started = data, run, options, team, started
         self.position: Position | None = Position()  # None is to be read from the checkpoint
+        self.budget = Budget(options.time, started) if options.time else None
+        self.compute = options.compute(team.device)
 
     def work(self) -> None:
         prepared = self.team.lead(self.prepare)
@@ -88,10 +88,11 @@ class Sitting:
             return
         plan, data, self.position = shared
         if plan.recipe:
-            network = prepared.network if prepared else plan.model.build()
-            reader = prepared.reader if prepared else Reader(plan.model.preprocessing, self.options.reading)
+            if prepared is None:
+                reader = Reader(plan.model.preprocessing, self.options.reading)
+                prepared = Preparation(plan, data, reader, plan.model.build())
             try:
-                self.loop(plan, data, network, reader).fit()
+                Loops(prepared, self.run, self.options, self.team, self.started).fit(self.position)
             except torch.OutOfMemoryError:
                 raise SightsmithError(
                     "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."
@@ -112,7 +113,7 @@ class Sitting:
         if earlier and run.checkpoint.exists():
             prepared, self.position = prepare_again(self.data, options, earlier, self.team), None
         else:
-            prepared = prepare_new(self.data, options, self.team)
+            prepared = prepare_new(self.data, options, self.team, self.budget)
         require(
             earlier is None or earlier.data == prepared.data.fingerprints,
             f"The pictures in {self.data} have changed since {run.folder} began, so it is left as it was; "
@@ -123,50 +124,35 @@ class Sitting:
             return prepared
         if options.resume:
             say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
-        if earlier is None:
+        return self.begin(prepared, self.position, afresh=earlier is None)
+
+    def begin(self, prepared: Preparation, position: Position, afresh: bool) -> Preparation:
+        run, data, card = self.run, prepared.data, prepared.plan.model
+        extractor = make_extractor(prepared, self.compute) if card.taps else None
+        if self.budget and not self.options.shard:  # a network that needs sharding cannot be timed on one device
+            pictures = len(data.train) + len(data.val) + len(data.test or ())
+            if extractor:
+                needed = extractor.seconds_needed(data.train, pictures)
+            else:
+                program = Program(Features(prepared.network), card.spec, card.preprocessing)
+                needed = pictures * forward_seconds(program, self.compute) / self.team.size
+            self.budget.check_pass(needed, card.name)
+        if afresh:
             run.clear()
         prepared.plan.write(run.plan)
         write_json(run.split, prepared.data.split_record())
-        return fit_head(prepared, run, self.team.device, self.position) if prepared.plan.model.taps else prepared
-
-    def loop(self, plan: Plan, data: TrainingData, network: Network, reader: Reader) -> Loop:
-        recipe, batching, options = plan.recipe, plan.batching, self.options
-        assert recipe and batching
-        execution = replace(
-            plan.execution, compile=options.compile, checkpoint_activations=options.checkpoint_activations
-        )
-        counts = data.train.counts()
-        learner = Learner(network, recipe, execution, [counts[name] for name in data.classes], self.team)
-        position = self.position
-        if position is None:
-            position = load_checkpoint(self.run, learner)
-            epoch, step = divmod(position.step, batching.steps_per_epoch)
-            say(f"Resuming at epoch {epoch + 1}, step {step} of {batching.steps_per_epoch} ({position.step} done).")
-        scored = len(data.val) * (2 if recipe.average_decay else 1) + len(data.test or ()) * self.team.size
-        pace = Pace(
-            recipe.epochs and recipe.epochs * batching.steps_per_epoch,
-            plan.seconds,
-            self.started - position.seconds,
-            closing_steps=_SCORING_COST * scored / batching.total_batch,
-        )
-        return Loop(
-            run=self.run,
-            plan=plan,
-            batching=batching,
-            learner=learner,
-            feed=Feed(reader, data.classes, self.team.device, self.team.share, options.batch_size),
-            train=data.train,
-            val=data.val,
-            pace=pace,
-            position=position,
-            checkpoint_seconds=options.checkpoint_every,
-            tensorboard=options.tensorboard,
-        )
+        if extractor:
+            prepared = fit_head(prepared, extractor, run, position)
+            if self.budget and prepared.plan.tune == "staged":
+                prepared = replace(prepared, plan=plan_stages(prepared, self.compute, self.budget))
+                position.stage = "last" if prepared.plan.staging else "all"
+            prepared.plan.write(run.plan)
+        return prepared
 
     def finish(self, plan: Plan, data: TrainingData) -> None:
         metrics = read_json(self.run.metrics) | data.left_out
         if data.test:
-            model = Classifier(*read_model(self.run.folder), self.team.device)
+            model = Classifier(*read_model(self.run.folder), Compute(self.team.device, self.options.engine))
             metrics["test"] = score(model, data.test, self.options.reading)
         write_json(self.run.metrics, metrics)
         replace(plan, finished=True).write(self.run.plan)

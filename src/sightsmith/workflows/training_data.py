@@ -22,6 +22,11 @@ class TrainingData:
     fingerprints: dict[str, str]
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
 
+    @property
+    def closing_pictures(self) -> int:
+        """How many go through the delivered model once training is over."""
+        return len(self.test or ())
+
     def split_record(self) -> dict[str, Any]:
         parts = {"train": self.train, "val": self.val}
         roots = {name: str(pictures.root.resolve()) for name, pictures in parts.items()}

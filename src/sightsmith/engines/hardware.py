@@ -1,17 +1,20 @@
 """Choosing the device and the precision."""
 
 from contextlib import AbstractContextManager
+from typing import TypeVar
 
 import torch
 
 from sightsmith.errors import SightsmithError, require
 from sightsmith.machine import processor
-from sightsmith.networks.network import Network
 
+Module = TypeVar("Module", bound=torch.nn.Module)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None, engine: str = "auto") -> torch.device:
+    if name in (None, "auto") and engine not in ("auto", "eager"):
+        return torch.device("cpu")
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name in (None, "auto"):
         return torch.device(next(kind for kind, there in present.items() if there))
@@ -41,7 +44,7 @@ def choose_precision(name: str, device: torch.device) -> str:
     return "bf16" if torch.cpu._is_amx_tile_supported() or "AuthenticAMD" in processor() else "fp32"
 
 
-def to_device(network: Network, device: torch.device) -> Network:
+def to_device(network: Module, device: torch.device) -> Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -52,5 +55,9 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[obj
 
 def pictures_per_pass(size: tuple[int, int], device: torch.device) -> int:
     """For inference. On a CPU, small batches keep the activations in cache."""
-    pixels = (8 if device.type == "cpu" else 64) * 224 * 224
-    return max(1, min(128 if device.type == "cpu" else 512, pixels // (size[0] * size[1])))
+    if device.type != "cpu":
+        return max(1, min(512, 64 * 224 * 224 // (size[0] * size[1])))
+    threads = torch.get_num_threads()
+    fitting = min(128, 8 * 224 * 224 // (size[0] * size[1]))
+    # The same number for each core, unless the pictures are huge.
+    return fitting + -fitting % threads if fitting else 1

@@ -1,0 +1,169 @@
+"""sightsmith beside timm, for docs/performance.md. A line of JSON for each row goes to standard output.
+
+    python benchmarks/speed.py DATA WORK [GROUP...]
+
+DATA holds flowers/{train,test}. Inception and CoAtNet run with random weights, the same on both sides.
+"""
+
+import json
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from harness import compare, emit, main, python, race, sightsmith
+from PIL import Image
+from safetensors.torch import save_file
+from timm.data import create_transform, resolve_model_data_config
+
+import sightsmith as api
+from sightsmith.allocator import keep_freed_memory
+from sightsmith.data.pictures import Share
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.deploy.quantisation import quantised
+from sightsmith.engines.program import Normalise, traced
+from sightsmith.engines.runtimes import installed, open_engine
+from sightsmith.training.recipe import Recipe
+from sightsmith.training.scaling import Execution, ScaledNetwork
+from sightsmith.training.team import Team
+
+HERE = Path(__file__).resolve()
+PEERS = HERE.with_name("peers.py")
+NETWORKS = {"inception-v3": "inception_v3.tv_in1k", "coatnet-0-rw": "coatnet_0_rw_224.sw_in1k"}
+LAST = torch.channels_last
+CPU = torch.device("cpu")
+
+
+def fine_tuning(data):
+    """Whole commands, each with an empty cache; the scoring afterwards is not timed."""
+    train, test = data / "flowers/train", data / "flowers/test"
+    resnet18 = ("--model", "timm:resnet18.a1_in1k")
+    times, scores = {}, {}
+
+    def note(name, finished, scoring):
+        times.setdefault(name, []).append(finished.seconds)
+        scores.setdefault(name, []).append(json.loads(scoring.printed)["top1"])
+        print(name, times[name], scores[name], file=sys.stderr)
+
+    for seed in range(3):
+        note("timm", python(PEERS, "finetune", train, "peer.pt", seed), python(PEERS, "score", "peer.pt", test))
+        budget = ("--time", round(times["timm"][-1]))
+        for name, flags in {"auto": (), "resnet18": resnet18, "resnet18 in the peer's time": resnet18 + budget}.items():
+            shutil.rmtree("cache", ignore_errors=True)
+            finished = sightsmith("train", train, "--out", f"{name} {seed}", "--overwrite", "--seed", seed, *flags)
+            note(name, finished, sightsmith("evaluate", f"{name} {seed}", "--data", test, "--json"))
+    compare("fine-tuning", times)
+    emit(name="fine-tuning", seconds=times, top1=scores)
+
+
+def random_checkpoint(name, data):
+    """With BatchNorm statistics taken from photos, so that activations have the sizes of a trained network's."""
+    file = Path(f"{name}.safetensors")
+    torch.manual_seed(0)
+    model = timm.create_model(NETWORKS[name])
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1.0
+    transform = create_transform(**resolve_model_data_config(model))
+    with torch.no_grad():
+        model(torch.stack([transform(Image.open(photo)) for photo in photos(data, 8)]))
+    save_file(model.state_dict(), file)
+    return model.eval(), file
+
+
+def photos(data, count):
+    files = sorted((data / "flowers/train").glob("*/*"))
+    return files[:: len(files) // count][:count]
+
+
+def predicting(data):
+    folder = data / "flowers/train"
+    for name, theirs in NETWORKS.items():
+        _, file = random_checkpoint(name, data)
+        ours = partial(sightsmith, "predict", name, folder, "--weights", file, "--format", "jsonl")
+        shutil.rmtree("cache", ignore_errors=True)
+        cold = ours().seconds
+        rounds = [(python(PEERS, "predict", theirs, file, folder).seconds, ours().seconds) for _ in range(3)]
+        compare(f"predict {name}", dict(zip(("timm", "warm"), zip(*rounds, strict=True), strict=True)))
+        compare(f"predict {name}", {"timm": [rounds[0][0]], "cold": [cold]})
+
+
+def prepared(name, data):
+    theirs, file = random_checkpoint(name, data)
+    program = api.load(name, weights=file, device="cpu").runner.program
+    read = program.preprocessing.read
+    return theirs, program, np.stack([program.preprocessing.pixels(read(photo)) for photo in photos(data, 8)])
+
+
+def networks(data):
+    for name in NETWORKS:
+        theirs, program, pixels = prepared(name, data)
+        by_hand = torch.nn.Sequential(Normalise(program.preprocessing), theirs).eval()
+        graphs = {"timm": traced(by_hand, torch.from_numpy(pixels)), "ours": program.graph()}
+        for engine in installed():
+            rivals = {side: partial(open_engine(engine, graph), pixels) for side, graph in graphs.items()}
+            race(f"{name} on {engine}", rivals, 11)
+
+
+def int8(data):
+    keep_freed_memory()  # for both sides
+    theirs, program, pixels = prepared("inception-v3", data)
+    graph = quantised(program.graph(), pixels)
+    peer = torch.inference_mode()(partial(theirs.to(memory_format=LAST), program.preprocessing.normalise(pixels, CPU)))
+    race("int8", {"timm": peer, **{name: partial(open_engine(name, graph), pixels) for name in installed()}}, 11)
+
+
+def training_step(name, side, batch_size, size=None):
+    """Forward, backward and fused AdamW, in fp32 and channels-last, with no auxiliary head."""
+    if side == "timm":
+        model = timm.create_model(NETWORKS[name], **({"img_size": size} if size else {})).to(memory_format=LAST)
+    else:
+        model = api.create_model(name, size=size, **({"auxiliary": "none"} if "inception" in name else {}))
+        ScaledNetwork(model, Execution(), Team(CPU, Share()))
+    side_length = size or timm.get_pretrained_cfg(NETWORKS[name]).input_size[1]
+    pictures = torch.randn(batch_size, 3, side_length, side_length).to(memory_format=LAST)
+    optimizer = torch.optim.AdamW(model.parameters(), Recipe().lr, fused=True)
+
+    def step():
+        torch.nn.functional.cross_entropy(model(pictures), torch.arange(batch_size)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def steps(_):
+    keep_freed_memory()  # for both sides
+    for name in NETWORKS:
+        race(f"step {name}", {side: training_step(name, side, 8) for side in ("timm", "ours")}, 7)
+
+
+def memory(_):
+    """Each in its own process; ours with the allocator setting of the command line."""
+    peaks = {}
+    for side, setup in {"timm": "", "ours": "keep_freed_memory(); "}.items():
+        code = f"from speed import *; {setup}step = training_step('coatnet-0-rw', '{side}', 8, 384); step(); step()"
+        peaks[side] = python("-c", f"import sys; sys.path.insert(0, {str(HERE.parent)!r}); {code}").peak_mb
+    emit(name="peak memory at 384", megabytes=peaks)
+
+
+def decoding(data):
+    """Enlarged photos with a camera's grain, at quality 92."""
+    files, random = [Path(f"large-{number}.jpg") for number in range(6)], np.random.default_rng(0)
+    for file, photo in zip(files, photos(data, 6), strict=True):
+        pixels = np.asarray(Image.open(photo).resize((4000, 3000))) + random.normal(0, 4, (3000, 4000, 1))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, quality=92)
+    ours = Preprocessing(size=(224, 224), crop_fraction=0.875)
+    theirs = create_transform(224, interpolation="bicubic", crop_pct=0.875)
+    rivals = {
+        "pillow": lambda: [theirs(Image.open(file)) for file in files],
+        "ours": lambda: [ours.normalise(np.stack([ours.pixels(ours.read(file))]), CPU) for file in files],
+    }
+    race(f"12-megapixel JPEGs of {np.mean([file.stat().st_size for file in files]) / 1e6:.1f} MB", rivals, 7)
+
+
+if __name__ == "__main__":
+    main((fine_tuning, predicting, networks, int8, steps, memory, decoding), __doc__)

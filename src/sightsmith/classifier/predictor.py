@@ -1,0 +1,109 @@
+"""What every model offers, alone or in an ensemble, from a run or an exported file."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sightsmith.data.crops import check_crops
+from sightsmith.data.decoding import MAX_PIXELS, Source
+from sightsmith.data.parallel import batched
+from sightsmith.data.reader import Reading
+from sightsmith.errors import UnreadablePicture, require
+
+Sources = Source | Iterable[Source]
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For a picture that cannot be read, `error` says why and `label` is None."""
+
+    path: str | None
+    label: str | None = None
+    probability: float | None = None
+    top: list[Guess] = field(default_factory=list)
+    unknown: bool | None = None  # these two are None for a model without reference features
+    novelty: float | None = None
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        if self.error is not None:
+            return {"path": self.path, "error": self.error}
+        values = {**vars(self), "top": [vars(guess) for guess in self.top]}
+        return {key: value for key, value in values.items() if key != "error"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's numbers for one picture."""
+
+    probabilities: np.ndarray  # over its classes
+    features: np.ndarray
+
+
+Outcome = Answer | UnreadablePicture
+
+
+class Predictor(ABC):
+    classes: list[str]
+    aliases: Mapping[str, str]  # other names that a data set may give the classes
+
+    @abstractmethod
+    def answers(self, sources: Sequence[Source], crops: int, reading: Reading) -> list[Outcome]:
+        """An answer for each source, or why it cannot be read."""
+
+    @abstractmethod
+    def expect(self, views: int) -> None:
+        """Say how much work is coming, so that a compiled engine is used if it repays its cost."""
+
+    def predict(
+        self,
+        sources: Sources,
+        *,
+        top: int = 5,
+        crops: int = 1,
+        max_pixels: int = MAX_PIXELS,
+        workers: int | None = None,
+    ) -> list[Prediction]:
+        """A prediction for each path, PIL image or array, in order."""
+        require(top >= 1, f"--top must be at least 1, not {top}.")
+        check_crops(crops)
+        outcomes = self._outcomes(sources, crops, Reading(max_pixels=max_pixels, workers=workers))
+        return [self._prediction(source, outcome, top) for source, outcome in outcomes]
+
+    def embed(self, sources: Sources, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+        """A row of features for each picture: what the last linear layer sees."""
+        rows = []
+        for index, (source, outcome) in enumerate(self._outcomes(sources, 1, Reading(max_pixels=max_pixels))):
+            if isinstance(outcome, UnreadablePicture):
+                name = source if isinstance(source, str | os.PathLike) else f"picture {index}"
+                raise UnreadablePicture(f"Cannot read {name} ({outcome}); mend it, or leave it out.")
+            rows.append(outcome.features)
+        return np.stack(rows) if rows else self.embed(np.zeros((1, 1), np.uint8))[:0]
+
+    def _outcomes(self, sources: Any, crops: int, reading: Reading) -> Iterable[tuple[Source, Outcome]]:
+        # One picture stands for a list of one; an array of four dimensions is a batch.
+        single = isinstance(sources, str | bytes | os.PathLike | Image.Image)
+        sources = [sources] if single or (isinstance(sources, np.ndarray) and sources.ndim < 4) else sources
+        if hasattr(sources, "__len__"):
+            self.expect(len(sources) * crops)
+        for chunk in batched(sources, 256):
+            yield from zip(chunk, self.answers(chunk, crops, reading), strict=True)
+
+    def _prediction(self, source: Source, outcome: Outcome, top: int) -> Prediction:
+        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        if isinstance(outcome, UnreadablePicture):
+            return Prediction(path, error=str(outcome))
+        row = outcome.probabilities
+        guesses = [Guess(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
+        return Prediction(path, guesses[0].label, guesses[0].probability, guesses)

@@ -1,0 +1,88 @@
+"""The exported graph: resizing and cropping, the trunk, then everything that makes an answer of its features."""
+
+import json
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+import sightsmith
+from sightsmith.classifier.classifier import Classifier
+from sightsmith.classifier.exported import BIAS, CARD_KEY, WEIGHT
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.engines.program import INPUT, OUTPUT
+
+PICTURES = "pictures"
+
+
+class Writer:
+    """Adds nodes to a graph. Arguments that are not names become constants."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.graph = graph
+        self.nodes: list[onnx.NodeProto] = []
+        self._count = 0
+
+    def constant(self, value: object, name: str | None = None) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        self.graph.initializer.append(onnx.numpy_helper.from_array(array, name or self._name()))
+        return self.graph.initializer[-1].name
+
+    def __call__(self, operator: str, *inputs: object, out: str | None = None, **attributes: object) -> str:
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        outputs = [out or self._name(), *([self._name()] if operator == "TopK" else [])]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))  # type: ignore[arg-type]
+        return outputs[0]
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"sightsmith_{self._count}"
+
+
+def whole_model(classifier: Classifier, trunk: bytes) -> bytes:
+    model = onnx.load_model_from_string(trunk)
+    graph, card = model.graph, classifier.card
+    write, middle = Writer(graph), list(graph.node)
+    _prepare(write, card.preprocessing)
+    write.nodes += middle
+    outputs = _answer(write, classifier)
+
+    width = classifier.linear[0].shape[1]
+    outputs.append(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", width]))
+    inputs = [helper.make_tensor_value_info(PICTURES, TensorProto.UINT8, ["N", "H", "W", 3])]
+    whole = helper.make_graph(write.nodes, "classifier", inputs, outputs, graph.initializer, value_info=graph.input)
+    model.graph.CopyFrom(whole)
+    model.producer_name, model.producer_version = "sightsmith", sightsmith.__version__
+    helper.set_model_props(model, {"labels": json.dumps(card.classes), CARD_KEY: json.dumps(card.to_values())})
+    return model.SerializeToString()
+
+
+def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
+    """`Preprocessing.region` and `resized`, in whole numbers as there."""
+    size = np.array(preprocessing.size)
+    outer = write.constant(preprocessing.outer_size)
+    if preprocessing.fit == "crop":
+        sides = write("Shape", PICTURES, start=1, end=3)
+        other_way = [write("Gather", pair, [1, 0]) for pair in (outer, sides)]
+        outer = write("Max", outer, write("Div", write("Mul", other_way[0], sides), other_way[1]))
+    resized = _resize(write, outer, preprocessing)
+    half_spare = write("Mul", write("Cast", write("Sub", outer, size), to=TensorProto.FLOAT), 0.5)
+    start = write("Cast", write("Round", half_spare), to=TensorProto.INT64)  # halves go to even, as in Python
+    write("Slice", resized, start, write("Add", start, size), [1, 2], out=INPUT)
+
+
+def _resize(write: Writer, sides: str, preprocessing: Preprocessing) -> str:
+    shape = write("Concat", write("Shape", PICTURES, end=1), [3], sides, axis=0)
+    mode = "cubic" if preprocessing.interpolation == "bicubic" else "linear"
+    planes = write("Transpose", PICTURES, perm=[0, 3, 1, 2])
+    # These settings are Pillow's filter.
+    resized = write("Resize", planes, "", "", shape, mode=mode, antialias=1, cubic_coeff_a=-0.5, exclude_outside=1)
+    return write("Transpose", resized, perm=[0, 2, 3, 1])
+
+
+def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
+    weight, bias = (tensor.cpu().numpy() for tensor in classifier.linear)
+    logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
+    write("Softmax", logits, out="probabilities")
+    return [helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["N", len(bias)])]

@@ -1,0 +1,1 @@
+"""Running a network for inference: eagerly, or compiled for ONNX Runtime or OpenVINO."""

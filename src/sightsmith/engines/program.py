@@ -1,0 +1,98 @@
+"""What an engine runs: prepared pictures as bytes in, features out.
+
+The last linear layer stays outside, so one compiled trunk serves transfer and every head that is fitted on it.
+"""
+
+import hashlib
+import io
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import sightsmith
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.engines.hardware import autocast
+from sightsmith.errors import SightsmithError, first_line, require
+from sightsmith.networks.folding import folded
+from sightsmith.networks.network import Network, Spec
+
+OPSET = 18  # the first whose Resize smooths as Pillow does
+INPUT, OUTPUT = "pixels", "features"
+_LARGEST_GRAPH = 2**31 - 2**26  # protobuf's limit, less room for all but the weights
+
+
+class Features(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.trunk, self.head = network.trunk, network.head
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.head.features(self.trunk(pictures, self.head.taps))
+
+    def extra_repr(self) -> str:
+        return f"{type(self.head).__name__} on {self.head.taps}"
+
+
+class Normalise(nn.Module):
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std]).view(2, 3, 1, 1) * 255
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
+
+
+@dataclass(frozen=True)
+class Program:
+    module: nn.Module  # from normalised pictures to rows, in evaluation mode
+    spec: Spec  # of the network that it is part of
+    preprocessing: Preprocessing
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Of everything that decides the rows."""
+        described = sightsmith.__version__, self.spec, self.preprocessing, self.module.extra_repr()
+        digest = hashlib.sha256(repr(described).encode())
+        for name, tensor in self.module.state_dict().items():
+            if not name.startswith("head.linear."):
+                digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.digest()[:16]
+
+    @torch.inference_mode()
+    def eager(self, pixels: np.ndarray, device: torch.device, precision: str = "fp32") -> np.ndarray:
+        with autocast(precision, device):
+            return self.module(self.preprocessing.normalise(pixels, device)).float().cpu().numpy()
+
+    def graph(self) -> bytes:
+        """As ONNX, for any number of pictures."""
+        weights = sum(tensor.nbytes for tensor in self.module.state_dict().values())
+        require(weights < _LARGEST_GRAPH, "One ONNX file holds under 2 GB of weights; use the run folder itself.")
+        whole = nn.Sequential(Normalise(self.preprocessing), folded(self.module, self.preprocessing.size)).eval()
+        try:
+            return traced(whole, torch.zeros(2, *self.preprocessing.size, 3, dtype=torch.uint8))
+        except Exception as error:  # a guest may use anything
+            raise SightsmithError(
+                f"This network cannot be written as ONNX ({first_line(error)}); use the run with --engine eager."
+            ) from error
+
+
+def traced(module: nn.Module, example: Tensor) -> bytes:
+    """By the tracing exporter, which takes a tenth of the time of the newer one."""
+    stream = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # they foresee a wrong graph; callers compare it with the network instead
+        torch.onnx.export(
+            module,
+            (example,),
+            stream,  # type: ignore[arg-type]
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_axes={INPUT: {0: "N"}, OUTPUT: {0: "N"}},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return stream.getvalue()
