@@ -17,7 +17,6 @@ from sightsmith.engines.runner import Compute, Runner
 from sightsmith.engines.runtimes import open_engine
 from sightsmith.networks.folding import folded
 from sightsmith.networks.halves import Back, Front
-from sightsmith.networks.quick import quicken
 
 CPU = torch.device("cpu")
 
@@ -51,21 +50,6 @@ def test_folding_leaves_no_batch_norm_and_the_original_alone(family):
     before = copy.deepcopy(network.state_dict())
     assert not any(isinstance(m, torch.nn.BatchNorm2d) for m in folded(network, spec.size).trunk.stages.modules())
     torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("family", [name for name in FAMILIES if "timm" not in name])
-def test_the_training_form_has_the_same_outputs_gradients_and_statistics(family):
-    spec, network = small_network(family)
-    plain = network.double().train().to(memory_format=torch.channels_last)
-    quick = copy.deepcopy(plain)
-    quicken(quick)
-    pictures, results = torch.randn(3, 3, *spec.size).double().to(memory_format=torch.channels_last), []
-    for form in (plain, quick):
-        torch.manual_seed(0)
-        logits = form(pictures, with_auxiliary=True)
-        logits.square().sum().backward()
-        results.append((logits, [p.grad for p in form.parameters()], form.state_dict()))
-    torch.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", ["inception-v3", "coatnet-0", "maxvit-t", "timm:test_resnet"])

@@ -41,7 +41,7 @@ def test_every_family_exports(family, tmp_path):
     assert opened.run(None, {"pictures": np.zeros((3, 50, 71, 3), np.uint8)})[0].shape == (3, 3)
 
 
-@pytest.mark.parametrize("fit", ["crop", "squash"])
+@pytest.mark.parametrize("fit", ["crop", "squash", "pad"])
 @pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
 def test_the_graph_prepares_pictures_as_predict_does(run, fit, interpolation):
     import onnx

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from sightsmith.data.packing import pack
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
+    from sightsmith.workflows.audit import audit
     from sightsmith.workflows.demo import demo
     from sightsmith.workflows.evaluate import evaluate
+    from sightsmith.workflows.explain import explain
     from sightsmith.workflows.export import export
     from sightsmith.workflows.predict import predict
     from sightsmith.workflows.train import train
@@ -24,10 +26,12 @@ __all__ = [
     "Interrupted",
     "Prediction",
     "SightsmithError",
+    "audit",
     "create_model",
     "demo",
     "describe_model",
     "evaluate",
+    "explain",
     "export",
     "list_models",
     "load",
@@ -40,10 +44,12 @@ __all__ = [
 _HOMES = {
     "Classifier": "classifier.classifier",
     "Prediction": "classifier.predictor",
+    "audit": "workflows.audit",
     "create_model": "networks.creation",
     "demo": "workflows.demo",
     "describe_model": "networks.inspection",
     "evaluate": "workflows.evaluate",
+    "explain": "workflows.explain",
     "export": "workflows.export",
     "list_models": "networks.inspection",
     "load": "classifier.loading",

@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,11 +40,29 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_new(path: Path, content: bytes) -> Path:
+    """Never over another file: a taken name gets a number, unless it holds this very content."""
+    for number in count(1):
+        free = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+        try:
+            with free.open("xb") as stream:
+                stream.write(content)
+            return free
+        except FileExistsError:
+            if free.is_file() and free.stat().st_size == len(content) and free.read_bytes() == content:
+                return free
+        except OSError as error:
+            with suppress(OSError):
+                free.unlink()
+            raise write_failure(free, error) from error
+    raise AssertionError("count() has no end")
+
+
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise SightsmithError(f"Cannot make the folder {path} ({error.strerror}); give another --out.") from None
+        raise SightsmithError(f"Cannot make the folder {path} ({error.strerror}); give another.") from None
 
 
 def write_json(path: Path, value: object) -> None:

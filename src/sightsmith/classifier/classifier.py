@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from sightsmith.classifier.calibration import novelty, probabilities
 from sightsmith.classifier.predictor import Answer, Outcome, Predictor
-from sightsmith.classifier.storage import Card, holds_model, write_model
+from sightsmith.classifier.storage import Card, holds_model, read_model, write_model
 from sightsmith.data.crops import views
 from sightsmith.data.decoding import Source
 from sightsmith.data.parallel import batched, ordered_map
@@ -28,9 +30,23 @@ from sightsmith.networks.network import Network
 class Model(Predictor):
     """An engine that gives features, and a linear layer on them."""
 
+    folder: Path | None = None  # the run that it was loaded from
+
     def __init__(self, card: Card, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
-        self.card, self.classes, self.aliases = card, card.classes, aliases or {}
-        self._engine, self._batch_size = engine, batch_size
+        self.classes, self.aliases = card.classes, aliases or {}
+        self.engine, self._batch_size = engine, batch_size
+        self.adopt(card)
+
+    def adopt(self, card: Card) -> None:
+        """Take a card that differs in its calibration."""
+        self.card, calibration = card, card.calibration
+        self.thresholds = np.array(calibration.thresholds or [0.5] * len(card.classes)) if card.multi_label else None
+        self.novelty_limit = None if card.references is None else calibration.novelty_limit
+
+    def refuse(self, share: float) -> None:
+        """Call this share of ordinary pictures unknown."""
+        require(self.card.references is not None, f"{self.card.name} has no reference features; drop --refuse.")
+        self.adopt(replace(self.card, calibration=replace(self.card.calibration, refuse=share)))
 
     @property
     @abstractmethod
@@ -43,15 +59,22 @@ class Model(Predictor):
         sums: dict[int, list[np.ndarray]] = {}
         for batch in batched(self._views(sources, crops, reading, unreadable), self._batch_size):
             indices, pixels = zip(*batch, strict=True)
-            features = self._engine(np.stack(pixels))
-            for index, *parts in zip(indices, self._probabilities(features), features, strict=True):
+            for index, *parts in zip(indices, *self._read_off(self.engine(np.stack(pixels))), strict=True):
                 earlier = sums.get(index, [0] * len(parts))
                 sums[index] = [total + part / crops for total, part in zip(earlier, parts, strict=True)]
-        return [unreadable.get(index) or Answer(*sums[index]) for index in range(len(sources))]
+        return [unreadable.get(index) or _answer(*sums[index]) for index in range(len(sources))]
 
-    def _probabilities(self, features: np.ndarray) -> np.ndarray:
+    def answers_from(self, features: np.ndarray) -> list[Answer]:
+        return [_answer(*parts) for parts in zip(*self._read_off(features), strict=True)]
+
+    def logits(self, features: np.ndarray) -> Tensor:
         weight, bias = self.linear
-        return F.linear(torch.from_numpy(features).to(weight.device), weight, bias).softmax(1).cpu().numpy()
+        return F.linear(torch.from_numpy(features).to(weight.device), weight, bias)
+
+    def _read_off(self, features: np.ndarray) -> list[np.ndarray]:
+        card = self.card
+        chances = probabilities(self.logits(features), card.multi_label, card.calibration.temperature)
+        return [chances, features, *([] if card.references is None else [novelty(features, card.references)])]
 
     def _views(
         self, sources: Sequence[Source], crops: int, reading: Reading, unreadable: dict[int, UnreadablePicture]
@@ -74,6 +97,10 @@ class Model(Predictor):
                 yield from ((index, view) for view in made)
 
 
+def _answer(chances: np.ndarray, features: np.ndarray, strangeness: np.ndarray | None = None) -> Answer:
+    return Answer(chances, features, None if strangeness is None else float(strangeness))
+
+
 class Classifier(Model):
     def __init__(
         self, card: Card, network: Network, compute: Compute, aliases: Mapping[str, str] | None = None
@@ -89,6 +116,12 @@ class Classifier(Model):
 
     def expect(self, views: int) -> None:
         self.runner.expect(views)
+
+    @classmethod
+    def read(cls, folder: Path, compute: Compute) -> "Classifier":
+        classifier = cls(*read_model(folder), compute)
+        classifier.folder = folder
+        return classifier
 
     def save(self, folder: PathLike) -> None:
         folder = Path(folder)

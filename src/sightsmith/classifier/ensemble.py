@@ -27,6 +27,13 @@ class Ensemble(Predictor):
             )
             column = {name: index for index, name in enumerate(member.classes)}
             self._columns.append([column[name] for name in self.classes])
+        require(
+            len({member.card.multi_label for member in members}) == 1,
+            "Some of these models give one label and some give several; an ensemble needs one kind.",
+        )
+        cuts = [m.thresholds[c] for m, c in zip(members, self._columns, strict=True) if m.thresholds is not None]
+        self.thresholds = np.mean(cuts, axis=0) if cuts else None
+        self.novelty_limit = _mean_if_all([member.novelty_limit for member in members])
 
     def expect(self, views: int) -> None:
         for member in self.members:
@@ -43,4 +50,10 @@ class Ensemble(Predictor):
                 return outcome
             answers.append(outcome)
         aligned = [answer.probabilities[columns] for answer, columns in zip(answers, self._columns, strict=True)]
-        return Answer(np.mean(aligned, axis=0), np.hstack([answer.features for answer in answers]))
+        features = np.hstack([answer.features for answer in answers])
+        return Answer(np.mean(aligned, axis=0), features, _mean_if_all([answer.novelty for answer in answers]))
+
+
+def _mean_if_all(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if len(known) == len(values) else None

@@ -1,6 +1,7 @@
 """A model from the ONNX file that `export` wrote. Its trunk is cut out and run like any other."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from sightsmith.engines.runtimes import open_engine
 from sightsmith.errors import SightsmithError, require
 
 CARD_KEY = "sightsmith"  # in the file's metadata
-WEIGHT, BIAS = "linear_weight", "linear_bias"
+WEIGHT, BIAS, REFERENCES = "linear_weight", "linear_bias", "novelty_references"
 
 
 class Exported(Model):
@@ -30,6 +31,8 @@ class Exported(Model):
             card = Card.from_values(json.loads(metadata[CARD_KEY]), file)
             stored = {tensor.name: tensor for tensor in model.graph.initializer}
             self._linear = [torch.tensor(onnx.numpy_helper.to_array(stored[name])) for name in (WEIGHT, BIAS)]
+            if REFERENCES in stored:
+                card = replace(card, references=onnx.numpy_helper.to_array(stored[REFERENCES]).astype("float32"))
             trunk = onnx.utils.Extractor(model).extract_model([INPUT], [OUTPUT]).SerializeToString()
             # ONNX Runtime unless told otherwise: it is what export measured, and engines round INT8 differently.
             opened = open_engine("onnxruntime" if engine == "auto" else engine, trunk)

@@ -7,7 +7,7 @@ from sightsmith import schema
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.exported import Exported
-from sightsmith.classifier.storage import CARD_FILE, Card, holds_model, read_model
+from sightsmith.classifier.storage import CARD_FILE, Card, holds_model
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.runner import Compute
@@ -27,16 +27,21 @@ def load(
     device: str | None = None,
     engine: str = "auto",
     precision: str = "auto",
+    refuse: float | None = None,
 ) -> Classifier | Exported | Ensemble:
     """Open a run folder, an exported file, or a model with public weights by name; several make an ensemble.
 
-    `weights` is a local file or `hf:REPO` to take a named model's checkpoint from.
+    `weights` is a local file or `hf:REPO` to take a named model's checkpoint from. `refuse` is the share of
+    ordinary pictures to call unknown, in place of the model's own.
     """
     runs = list(run) if isinstance(run, list | tuple) else [run]
     require(runs, "Name at least one run.")
     require(weights is None or len(runs) == 1, "--weights goes with one model name, not with an ensemble.")
     compute = Compute(choose_device(device, engine), engine, precision)
     members = [_load_one(str(one), weights, compute) for one in runs]
+    if refuse is not None:
+        for member in members:
+            member.refuse(refuse)
     return members[0] if len(members) == 1 else Ensemble(members)
 
 
@@ -66,7 +71,7 @@ def _is_model_name(word: str) -> bool:
 def _load_one(run: str, weights: PathLike | None, compute: Compute) -> Classifier | Exported:
     if (folder := run_folder(run)) or _is_exported(run):
         require(weights is None, f"{run} has its own weights; leave out --weights.")
-        return Classifier(*read_model(folder), compute) if folder else Exported(Path(run).expanduser(), compute.engine)
+        return Classifier.read(folder, compute) if folder else Exported(Path(run).expanduser(), compute.engine)
     if not _is_model_name(run):
         raise SightsmithError(
             f"{run} holds no {CARD_FILE}; give a folder made by `sightsmith train`, "

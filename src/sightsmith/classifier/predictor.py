@@ -35,12 +35,13 @@ class Prediction:
     unknown: bool | None = None  # these two are None for a model without reference features
     novelty: float | None = None
     error: str | None = None
+    labels: list[str] | None = None  # of a multi-label model: those over their thresholds, likeliest first
 
     def to_json(self) -> dict[str, Any]:
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
-        return {key: value for key, value in values.items() if key != "error"}
+        return {key: value for key, value in values.items() if key not in ("error", "labels") or value is not None}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Answer:
 
     probabilities: np.ndarray  # over its classes
     features: np.ndarray
+    novelty: float | None = None
 
 
 Outcome = Answer | UnreadablePicture
@@ -57,6 +59,8 @@ Outcome = Answer | UnreadablePicture
 class Predictor(ABC):
     classes: list[str]
     aliases: Mapping[str, str]  # other names that a data set may give the classes
+    thresholds: np.ndarray | None  # for each class; None where a picture has one label
+    novelty_limit: float | None  # above which a picture is unknown
 
     @abstractmethod
     def answers(self, sources: Sequence[Source], crops: int, reading: Reading) -> list[Outcome]:
@@ -104,6 +108,9 @@ class Predictor(ABC):
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(outcome, UnreadablePicture):
             return Prediction(path, error=str(outcome))
-        row = outcome.probabilities
-        guesses = [Guess(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
-        return Prediction(path, guesses[0].label, guesses[0].probability, guesses)
+        row, novelty = outcome.probabilities, outcome.novelty
+        order = np.argsort(-row, kind="stable")
+        guesses = [Guess(self.classes[i], float(row[i])) for i in order[:top]]
+        unknown = None if novelty is None or self.novelty_limit is None else novelty > self.novelty_limit
+        labels = None if self.thresholds is None else [self.classes[i] for i in order if row[i] >= self.thresholds[i]]
+        return Prediction(path, guesses[0].label, guesses[0].probability, guesses, unknown, novelty, labels=labels)

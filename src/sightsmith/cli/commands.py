@@ -2,7 +2,6 @@
 
 import json
 import sys
-from enum import StrEnum
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
@@ -11,6 +10,25 @@ import typer
 
 import sightsmith
 from sightsmith.cli import printing
+from sightsmith.cli.flags import (
+    Crops,
+    Data,
+    Device,
+    Engine,
+    Format,
+    Json,
+    LocalWeights,
+    MaxPixels,
+    Precision,
+    Refuse,
+    Report,
+    Size,
+    Strict,
+    Workers,
+    given,
+    option,
+    with_columns,
+)
 from sightsmith.console import say
 from sightsmith.errors import require
 
@@ -20,34 +38,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-def option(text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
-
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    jsonl = "jsonl"
-
-
-Data = Annotated[Path, typer.Argument(help="A folder of class folders, of train/, val/ and test/, or of shards.")]
-Size = Annotated[str | None, option("The network's input: one side, or HEIGHTxWIDTH.", metavar="N|HxW")]
-Device = Annotated[str | None, option("cpu, cuda or mps. Default: the best present.")]
-Engine = Annotated[str | None, option("auto (default), eager, onnxruntime or openvino.")]
-Precision = Annotated[str | None, option("auto (default), fp32, bf16 or fp16.")]
-Workers = Annotated[int | None, option("Threads that decode pictures.")]
-Strict = Annotated[bool, option("Stop at an unreadable file or unknown class.", "--strict")]
-MaxPixels = Annotated[int | None, option("Refuse larger pictures. Default: 100,000,000.")]
-Crops = Annotated[int, option("Views to average for each picture: 1 (default), 2, 12 or 144.")]
-Json = Annotated[bool, option("Print JSON.", "--json")]
-LocalWeights = Annotated[str | None, option("The checkpoint for a model given by name.", metavar="PATH|hf:REPO")]
-
-
-def given(**values: Any) -> dict[str, Any]:
-    """Flags that were left out take the Python defaults, which so stand in one place."""
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _version(asked: bool) -> None:
@@ -69,6 +59,7 @@ def demo(out: Annotated[Path | None, option("The run's folder. Default: runs/dem
 
 
 @app.command()
+@with_columns
 def train(
     context: typer.Context,
     data: Data,
@@ -86,6 +77,10 @@ def train(
     lr: Annotated[float | None, option("The peak learning rate.")] = None,
     patience: Annotated[int | None, option("Stop after this many epochs without a better score.")] = None,
     flip: Annotated[bool | None, option("Mirror training pictures. Turn off for text.", "--flip/--no-flip")] = None,
+    fit: Annotated[str | None, option("crop (default), squash or pad, to reach the input's proportions.")] = None,
+    balance: Annotated[bool, option("Weigh every class alike, however few its pictures.", "--balance")] = False,
+    folds: Annotated[int | None, option("Cross-validate over this many folds as well.")] = None,
+    refuse: Refuse = None,
     seed: Annotated[int | None, option("For the split, the weights and the order. Default: 0.")] = None,
     resume: Annotated[bool, option("Continue the run in --out.", "--resume")] = False,
     overwrite: Annotated[bool, option("Replace the run in --out.", "--overwrite")] = False,
@@ -104,6 +99,7 @@ def train(
         bool, option("Recompute activations to save memory.", "--checkpoint-activations")
     ] = False,
     tensorboard: Annotated[bool, option("Log to RUN/tensorboard.", "--tensorboard")] = False,
+    **columns: Any,
 ) -> None:
     """Train a classifier."""
     started = monotonic()  # before torch loads: the user is waiting already
@@ -118,6 +114,7 @@ def train(
 
 
 @app.command()
+@with_columns
 def evaluate(
     runs: Annotated[
         list[str], typer.Argument(help="A run or public model; several are an ensemble.", metavar="RUN...")
@@ -125,6 +122,8 @@ def evaluate(
     data: Annotated[Path, option("Labelled pictures. Of splits, test/ is taken, or else val/.")],
     crops: Crops = 1,
     exclude: Annotated[Path | None, option("A file that lists pictures to leave out.", metavar="LIST")] = None,
+    report: Report = None,
+    refuse: Refuse = None,
     as_json: Json = False,
     weights: LocalWeights = None,
     strict: Strict = False,
@@ -133,11 +132,14 @@ def evaluate(
     device: Device = None,
     engine: Engine = None,
     precision: Precision = None,
+    **columns: Any,
 ) -> None:
     """Score a model on labelled pictures."""
-    model = sightsmith.load(runs, **given(weights=weights, device=device, engine=engine, precision=precision))
-    reading = given(strict=strict, max_pixels=max_pixels, workers=workers)
-    metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, **reading)
+    model = sightsmith.load(
+        runs, **given(refuse=refuse, weights=weights, device=device, engine=engine, precision=precision)
+    )
+    reading = given(strict=strict, max_pixels=max_pixels, workers=workers, **columns)
+    metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, report=report, **reading)
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -152,6 +154,8 @@ def predict(
     ],
     top: Annotated[int, option("Classes to list for each picture. Default: 5.")] = 5,
     output: Annotated[Format, option("Default: table.", "--format")] = Format.table,
+    sort_into: Annotated[Path | None, option("Copy the pictures into a folder for each label.", metavar="DIR")] = None,
+    refuse: Refuse = None,
     crops: Crops = 1,
     weights: LocalWeights = None,
     max_pixels: MaxPixels = None,
@@ -166,31 +170,79 @@ def predict(
     first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
     model = sightsmith.load(
-        words[:first_input], **given(weights=weights, device=device, engine=engine, precision=precision)
+        words[:first_input], **given(refuse=refuse, weights=weights, device=device, engine=engine, precision=precision)
     )
-    reading = given(max_pixels=max_pixels, workers=workers)
+    reading = given(sort_into=sort_into, max_pixels=max_pixels, workers=workers)
     predictions = sightsmith.predict(model, words[first_input:], top=top, crops=crops, **reading)
-    if failed := printing.predictions(predictions, output, min(top, len(model.classes))):
+    _end_with(printing.predictions(predictions, output, min(top, len(model.classes)), model.thresholds is not None))
+
+
+@app.command()
+def explain(
+    run: Annotated[str, typer.Argument(help="A run, exported file or public model.", metavar="RUN")],
+    images: Annotated[list[Path], typer.Argument(help="Files or folders.", metavar="IMAGE...")],
+    out: Annotated[Path, option("The folder to draw into. Default: heat-maps.", metavar="DIR")] = Path("heat-maps"),
+    label: Annotated[str | None, option("The class to explain. Default: the likeliest.")] = None,
+    weights: LocalWeights = None,
+    max_pixels: MaxPixels = None,
+    device: Device = None,
+) -> None:
+    """Draw where in each picture the evidence lies."""
+    model: Any = sightsmith.load(run, weights=weights, device=device)
+    _end_with(
+        printing.explanations(sightsmith.explain(model, images, out, **given(label=label, max_pixels=max_pixels)))
+    )
+
+
+@app.command()
+@with_columns
+def audit(
+    data: Data,
+    model: Annotated[str | None, option("The network whose features judge the labels. Default: auto.")] = None,
+    weights: Annotated[str | None, option("auto (default), a file, a run or hf:REPO; none skips labels.")] = None,
+    size: Size = None,
+    report: Report = None,
+    as_json: Json = False,
+    max_pixels: MaxPixels = None,
+    workers: Workers = None,
+    device: Device = None,
+    engine: Engine = None,
+    **columns: Any,
+) -> None:
+    """Find unreadable files, copies, doubtful labels and oddities. Changes no file."""
+    judge = given(model=model, weights=weights, size=size, device=device, engine=engine)
+    result = sightsmith.audit(data, **judge, **given(report=report, max_pixels=max_pixels, workers=workers, **columns))
+    if as_json:
+        print(json.dumps(result))
+    else:
+        printing.audit(result)
+
+
+def _end_with(failed: int) -> None:
+    if failed:
         sys.stdout.flush()
         say(f"{failed} of the inputs could not be read.")
         raise typer.Exit(1)
 
 
 @app.command()
+@with_columns
 def export(
     run: Annotated[str, typer.Argument(help="A run or public model.", metavar="RUN")],
     out: Annotated[Path, option("The file to write.", metavar="FILE.onnx")],
     data: Annotated[Path | None, option("Labelled pictures to check it on. Default: the run's validation.")] = None,
     int8: Annotated[bool, option("Quantise, calibrating on --data.", "--int8")] = False,
     max_loss: Annotated[float | None, option("Points of accuracy that INT8 may cost. Default: 1.")] = None,
+    refuse: Refuse = None,
     overwrite: Annotated[bool, option("Replace the file.", "--overwrite")] = False,
     as_json: Json = False,
     weights: LocalWeights = None,
     max_pixels: MaxPixels = None,
+    **columns: Any,
 ) -> None:
     """Write one ONNX file that gives predict's answers."""
     model: Any = sightsmith.load(run, weights=weights, device="cpu", precision="fp32") if weights else run
-    flags = given(data=data, max_loss=max_loss, max_pixels=max_pixels)
+    flags = given(data=data, max_loss=max_loss, refuse=refuse, max_pixels=max_pixels, **columns)
     result = sightsmith.export(model, out, int8=int8, overwrite=overwrite, **flags)
     if as_json:
         print(json.dumps(result))
@@ -214,12 +266,16 @@ def models(
 
 
 @app.command()
+@with_columns
 def pack(
     data: Data,
     out: Annotated[Path | None, option("The shards' folder. Default: DATA-shards, beside DATA.")] = None,
     shard_mb: Annotated[float | None, option("The size of a shard. Default: 256.")] = None,
     strict: Strict = False,
     max_pixels: MaxPixels = None,
+    **columns: Any,
 ) -> None:
     """Write pictures as WebDataset tar shards, for data too large to list."""
-    printing.packed(sightsmith.pack(data, out, **given(shard_mb=shard_mb, strict=strict, max_pixels=max_pixels)))
+    printing.packed(
+        sightsmith.pack(data, out, **given(shard_mb=shard_mb, strict=strict, max_pixels=max_pixels, **columns))
+    )

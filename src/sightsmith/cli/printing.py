@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 
 from sightsmith.console import command, printable
+from sightsmith.errors import some
 from sightsmith.files import read_json
 
 if TYPE_CHECKING:
     from sightsmith.classifier.predictor import Prediction
     from sightsmith.workflows.demo import Demo
+    from sightsmith.workflows.explain import Explanation
 
 _MAX_CLASS_ROWS = 50
+_MAX_FINDINGS = 20
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
@@ -31,8 +34,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
 
 
 def headline(title: str, scores: dict[str, Any]) -> None:
-    top5 = f", top-5 {scores['top5']:.1%}" if len(scores["per_class"]) > 5 else ""
-    print(f"{title}: top-1 {scores['top1']:.1%}{top5} on {scores['count']:,} pictures")
+    if "map" in scores:
+        figures = f"mAP {scores['map']:.1%}, F1 {scores['f1']:.1%}"
+    else:
+        supports = [row["support"] for row in scores["per_class"].values() if row["support"]]
+        figures = f"top-1 {scores['top1']:.1%}"
+        figures += f", top-5 {scores['top5']:.1%}" if len(scores["per_class"]) > 5 else ""
+        figures += (
+            f", balanced accuracy {scores['balanced_accuracy']:.1%}" if max(supports) > 1.2 * min(supports) else ""
+        )
+    print(f"{title}: {figures} on {scores['count']:,} pictures")
 
 
 def metrics(title: str, scores: dict[str, Any]) -> None:
@@ -71,7 +82,13 @@ def training_result(run: Path) -> None:
         metrics("Test", scores["test"])
     else:
         metrics(title, scores)
-    print(f"\nNext: {printable(command('predict', run, 'PHOTO_OR_FOLDER'))}")
+    if folds := scores.get("folds"):
+        name, crossed = ("mAP", folds["map"]) if "map" in folds else ("top-1", folds["top1"])
+        print(
+            f"\n{len(crossed['each'])} folds: {name} {crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
+        )
+    print(f"\nThe report is {printable(run / 'report.html')}")
+    print(f"Next: {printable(command('predict', run, 'PHOTO_OR_FOLDER'))}")
 
 
 def demo(result: "Demo") -> None:
@@ -103,28 +120,69 @@ def packed(folder: Path) -> None:
     print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
 
 
-def predictions(results: Iterable["Prediction"], output: str, top: int) -> int:
+def predictions(results: Iterable["Prediction"], output: str, top: int, multi_label: bool = False) -> int:
     """Returns how many inputs failed."""
     failed, rows = 0, []
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if output == "csv":
         ranks = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
-        writer.writerow(["path", "label", "probability", *ranks, "error"])
+        writer.writerow(
+            ["path", "label", "probability", *ranks, *["labels"] * multi_label, "unknown", "novelty", "error"]
+        )
     for result in results:
         failed += result.error is not None
         if output == "jsonl":
             print(json.dumps(result.to_json()))
         elif output == "csv":
             guesses = [cell for guess in result.top for cell in (_inert(guess.label), f"{guess.probability:.6f}")]
-            writer.writerow([_inert(result.path), *(guesses or [""] * 2 * top), _inert(result.error)])
+            labels = [";".join(map(_inert, result.labels or []))] * multi_label
+            strange = ("", "") if result.novelty is None else (str(result.unknown).lower(), f"{result.novelty:.4f}")
+            writer.writerow(
+                [_inert(result.path), *(guesses or [""] * 2 * top), *labels, *strange, _inert(result.error)]
+            )
         elif result.error is not None:
             rows.append((result.path, "-", "-", f"error: {result.error}"))
         else:
             others = ", ".join(f"{guess.label} {guess.probability:.1%}" for guess in result.top[1:])
-            rows.append((result.path, str(result.label), f"{result.probability:.1%}", others))
+            label = str(result.label) if result.labels is None else "; ".join(result.labels) or "(none)"
+            rows.append((result.path, label + " (unknown)" * bool(result.unknown), f"{result.probability:.1%}", others))
     if output == "table":
         table(("path", "label", "probability", "others"), rows, "<<><")
     return failed
+
+
+def explanations(results: Sequence["Explanation"]) -> int:
+    """Returns how many inputs failed."""
+    rows = [
+        (r.path, "-", "-", f"error: {r.error}") if r.error else (r.path, r.label, f"{r.probability:.1%}", r.file)
+        for r in results
+    ]
+    table(("path", "label", "probability", "heat map"), rows, "<<><")
+    return sum(result.error is not None for result in results)
+
+
+def audit(result: dict[str, Any]) -> None:
+    def part(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -> None:
+        more = f" (the first {_MAX_FINDINGS}; --json lists all)" if len(rows) > _MAX_FINDINGS else ""
+        print(f"\n{title}: {len(rows):,}{more}")
+        if rows:
+            table(header, rows[:_MAX_FINDINGS], align)
+
+    print(f"{result['count']:,} readable pictures")
+    splits = list(next(iter(result["classes"].values()), {}))
+    classes = sorted(
+        ([name, *counts.values()] for name, counts in result["classes"].items()), key=lambda row: sum(row[1:])
+    )
+    part("Classes", ("class", *(splits if len(splits) > 1 else ["pictures"])), classes, "<" + ">" * len(splits))
+    part("Unreadable files", ("path", "cause"), list(result["errors"].items()), "<<")
+    kinds = {"identical": "exact_duplicates", "across splits": "across_splits", "across classes": "across_classes"}
+    firsts = {kind: {family[0] for family in result[key]} for kind, key in kinds.items()}
+    families = [(", ".join(k for k in kinds if f[0] in firsts[k]) or "alike", some(f, 3)) for f in result["duplicates"]]
+    part("Sets of copies", ("kind", "paths"), sorted(families, key=lambda row: "across" not in row[0]), "<<")
+    if result["labels_judged_by"]:
+        issues = [(i["path"], i["label"], i["suggested"], f"{i['doubt']:.0%}") for i in result["label_issues"]]
+        part("Labels in doubt", ("path", "label", "suggested", "doubt"), issues, "<<<>")
+    part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
 
 
 def _inert(text: str | None) -> str:

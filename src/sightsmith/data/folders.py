@@ -2,13 +2,14 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sightsmith.console import warn
 from sightsmith.errors import SightsmithError, require, some
+from sightsmith.files import PathLike
 
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -47,17 +48,25 @@ def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
             yield entry
 
 
+def input_files(inputs: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    """Files as they are given, and folders as all that is in them."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    files = [file for path in given for file in (files_under(Path(path)) if Path(path).is_dir() else [path])]
+    require(files, f"There are no files in {some(given)}; give pictures, or folders that hold some.")
+    return files
+
+
 def split_folders(root: Path) -> dict[str, Path]:
     """The train, val and test folders in `root`; empty if its folders are classes."""
     folders = subfolders(root)
-    named = [folder for folder in folders if folder.name.lower() in _SPLITS]
+    named = [folder for folder in folders if folder.name.lower() in SPLITS]
     others = [folder for folder in folders if folder not in named]
     # "train" may be a class beside "bus" and "car"; then it holds pictures rather than classes.
     if not named or (others and not any(map(_holds_classes, named))):
         return {}
     splits: dict[str, Path] = {}
     for folder in named:
-        twin = splits.setdefault(_SPLITS[folder.name.lower()], folder)
+        twin = splits.setdefault(SPLITS[folder.name.lower()], folder)
         require(twin == folder, f"Both {twin} and {folder} name the same split; merge them, or rename one.")
     if others:
         require(

@@ -8,14 +8,16 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from sightsmith.console import track
 from sightsmith.data.decoding import MAX_PIXELS, opened
-from sightsmith.data.finding import check_outside, find_splits
+from sightsmith.data.finding import check_columns, check_outside, find_splits
 from sightsmith.data.pictures import FilePictures
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import Example, Reader, Reading
 from sightsmith.data.shards import INDEX_FILE, Shard
+from sightsmith.data.tables import Columns
 from sightsmith.errors import SightsmithError, require
 from sightsmith.files import PathLike, make_folder, replacing, write_failure, write_json
 
@@ -30,12 +32,14 @@ def pack(
     shard_mb: float = 256,
     strict: bool = False,
     max_pixels: int = MAX_PIXELS,
+    **columns: Any,
 ) -> Path:
     """Copy the readable pictures of `data`, shuffled and byte for byte, into `out` (default: DATA-shards)."""
     data = Path(data).expanduser()
     out = Path(out).expanduser() if out else data.resolve().with_name(f"{data.resolve().name}-shards")
     require(shard_mb > 0, "--shard-mb must be above 0.")
-    splits = find_splits(data)
+    check_columns(layout := Columns.parse(columns), data)
+    splits = find_splits(data, layout)
     check_outside(out, data)
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
     reader = Reader(Preprocessing(size=(16, 16)), Reading(strict=strict, max_pixels=max_pixels))
@@ -43,6 +47,11 @@ def pack(
     for name, pictures in splits.items():
         if not isinstance(pictures, FilePictures):
             raise SightsmithError(f"{pictures.root} is packed already; give it to train as it is.")
+        require(not pictures.multi_label, "Shards hold one label to a picture; give the table to train as it is.")
+        require(
+            "val" in splits or not any(example.group for example in pictures.examples),
+            "Shards do not hold groups; give the table a split column with val rows, or train on it as it is.",
+        )
         checked[name] = pictures.checked(reader)
         require(checked[name], f"No picture in {pictures.root} can be read; see the warnings above.")
     make_folder(out.parent)
@@ -51,7 +60,9 @@ def pack(
         with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
             whole = Path(scratch) / "shards"
             for name, pictures in checked.items():
-                _write_split(pictures, whole if pictures.root == data else whole / name, shard_mb * 2**20, max_pixels)
+                _write_split(
+                    pictures, whole if list(splits) == ["train"] else whole / name, shard_mb * 2**20, max_pixels
+                )
             if out.is_dir():
                 out.rmdir()
             whole.rename(out)

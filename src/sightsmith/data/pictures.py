@@ -1,9 +1,9 @@
-"""Sets of labelled pictures, and the kind that is a folder of files."""
+"""Sets of labelled pictures, and the kind that is a list of files."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -15,9 +15,7 @@ from sightsmith.console import track
 from sightsmith.data.decoding import opened
 from sightsmith.data.reader import Example, Reader
 from sightsmith.data.signatures import examined
-
-VALIDATION_SHARE = 0.2
-VALIDATION_LIMIT = 2500  # pictures, or ten to a class if that is more: enough for about ±1.5 points
+from sightsmith.data.splitting import dealt, held_out, units_of
 
 
 class Share(NamedTuple):
@@ -30,13 +28,6 @@ class Share(NamedTuple):
 EVERYTHING = Share()
 
 
-def validation_counts(counts: Mapping[str, int]) -> dict[str, int]:
-    """How many of each class to hold out: at least one, unless that would leave none to train on."""
-    limit = max(VALIDATION_LIMIT, 10 * len(counts))
-    share = min(VALIDATION_SHARE, limit / sum(counts.values()))
-    return {label: min(count - 1, max(1, round(share * count))) for label, count in counts.items()}
-
-
 class Pictures(ABC):
     root: Path
 
@@ -45,7 +36,15 @@ class Pictures(ABC):
 
     @abstractmethod
     def counts(self) -> Counter[str]:
-        """The number of pictures in each class."""
+        """The number of pictures in each class; a picture with several labels counts once."""
+
+    def class_counts(self) -> Counter[str]:
+        """The number of pictures with each label."""
+        return self.counts()
+
+    @property
+    def multi_label(self) -> bool:
+        return False
 
     @abstractmethod
     def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
@@ -95,12 +94,22 @@ def _upright_size(picture: Image.Image) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class FilePictures(Pictures):
-    root: Path
+    root: Path  # a folder or a table
     examples: list[Example]
     digest: str = ""
 
     def counts(self) -> Counter[str]:
         return Counter(example.label for example in self.examples)
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def class_counts(self) -> Counter[str]:
+        return Counter(label for example in self.examples for label in example.all_labels)
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.examples) and self.examples[0].multi_label
 
     def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
         return iter(self.examples[share.rank :: share.world])
@@ -117,24 +126,23 @@ class FilePictures(Pictures):
             else:
                 readable.append(example)
                 digest.update(ascii(example.name).encode() + example.digest)
+                digest.update(ascii((example.labels, example.group)).encode() if example.labels else b"")
         return replace(self, examples=readable, digest=digest.hexdigest())
 
     def split(self, seed: int) -> tuple[Self, Self]:
-        by_class = defaultdict(list)
-        for example in self.examples:
-            by_class[example.label].append(example)
-        held = {
-            example
-            for label, count in validation_counts(self.counts()).items()
-            for example in Random(f"{seed} {label!a}").sample(by_class[label], count)
-        }
+        return self._parted(held_out(units_of(self.examples), seed))
+
+    def fold(self, number: int, folds: int, seed: int) -> tuple[Self, Self]:
+        return self._parted(set(dealt(units_of(self.examples), folds, seed)[number]))
+
+    def _parted(self, held: set[Example]) -> tuple[Self, Self]:
         return (
             replace(self, examples=[example for example in self.examples if example not in held]),
             replace(self, examples=[example for example in self.examples if example in held]),
         )
 
     def only(self, classes: Collection[str]) -> Self:
-        return replace(self, examples=[example for example in self.examples if example.label in classes])
+        return replace(self, examples=[e for e in self.examples if e.multi_label or e.label in classes])
 
     def record(self) -> object:
         return [example.name for example in self.examples]

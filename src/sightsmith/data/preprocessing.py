@@ -9,18 +9,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sightsmith.data.decoding import MAX_PIXELS, Source, decode
+from sightsmith.data.decoding import BACKGROUND, MAX_PIXELS, Source, decode
 from sightsmith.errors import require
 from sightsmith.schema import Size, parse_size
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
-Fit = Literal["crop", "squash"]
+Fit = Literal["crop", "squash", "pad"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
     size: Size
-    fit: Fit = "crop"  # keep the proportions and cut the long side, or resize to the input's proportions
+    fit: Fit = "crop"  # to the input's proportions: cut the long side, stretch the short one, or fill it out
     crop_fraction: float = 1.0  # the central share of each side that is then kept
     interpolation: Literal["bilinear", "bicubic"] = "bicubic"
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
@@ -33,7 +33,19 @@ class Preprocessing:
 
     def read(self, source: Source, max_pixels: int = MAX_PIXELS) -> Image.Image:
         """Decode, keeping twice the input's resolution: enough for any crop, and far cheaper than all."""
-        return decode(source, max_pixels, least_side=2 * max(self.size))
+        picture = decode(source, max_pixels, least_side=2 * max(self.size))
+        return self._padded(picture) if self.fit == "pad" else picture
+
+    def _padded(self, picture: Image.Image) -> Image.Image:
+        height, width = self.outer_size
+        inner = (
+            max(1, min(width, height * picture.width // picture.height)),
+            max(1, min(height, width * picture.height // picture.width)),
+        )
+        canvas = Image.new("RGB", (width, height), BACKGROUND)
+        resized = picture.resize(inner, Image.Resampling[self.interpolation.upper()])
+        canvas.paste(resized, ((width - inner[0]) // 2, (height - inner[1]) // 2))
+        return canvas
 
     @property
     def outer_size(self) -> Size:

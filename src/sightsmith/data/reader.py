@@ -18,11 +18,18 @@ _IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
 @dataclass(frozen=True, slots=True)
 class Example:
     name: str  # its path within the data, with forward slashes
-    label: str
+    label: str  # of several, the rarest, by which a split is evened out
     source: str | bytes  # a file's path, or its content from a shard
+    labels: tuple[str, ...] = ()  # these three come from a table
+    group: str = ""
+    multi_label: bool = False
     # A file gets these when it is checked.
     digest: bytes = field(default=b"", compare=False, repr=False)
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
+
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        return self.labels if self.multi_label else (self.label,)
 
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else self.name

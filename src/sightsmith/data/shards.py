@@ -14,8 +14,9 @@ from typing import Self
 from sightsmith.console import track
 from sightsmith.data.folders import entries, nfc
 from sightsmith.data.parallel import ordered_map
-from sightsmith.data.pictures import EVERYTHING, Pictures, Share, validation_counts
+from sightsmith.data.pictures import EVERYTHING, Pictures, Share
 from sightsmith.data.reader import Example, Reader
+from sightsmith.data.splitting import validation_counts
 from sightsmith.errors import SightsmithError, UnreadablePicture, first_line, require
 from sightsmith.files import read_json, read_text
 

@@ -24,6 +24,10 @@ def content_digest(example: Example) -> bytes:
         return hashlib.file_digest(stream, "sha256").digest()
 
 
+def short_digest(example: Example) -> str:
+    return content_digest(example)[:8].hex()
+
+
 def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
     """Each example with its digest and thumbnail, or why it cannot be read. Known content is not decoded again."""
     prefix = f"thumbnail {reader.preprocessing.size} {reader.preprocessing.fit}".encode()
@@ -39,7 +43,7 @@ def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
         picture = reader.attempt(example)
         if isinstance(picture, UnreadablePicture):
             return example, picture
-        return replace(example, thumbnail=picture.resize((SIDE, SIDE), Image.Resampling.BOX).tobytes()), None
+        return replace(example, thumbnail=picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes()), None
 
     for chunk in batched(ordered_map(digested, examples, reader.workers, 64), 1024):
         known = cache.fetch(prefix + example.digest for example in chunk if example.digest)

@@ -7,8 +7,10 @@ import onnx
 from onnx import TensorProto, helper
 
 import sightsmith
+from sightsmith.classifier.calibration import NEIGHBOUR
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.exported import BIAS, CARD_KEY, WEIGHT
+from sightsmith.classifier.exported import BIAS, CARD_KEY, REFERENCES, WEIGHT
+from sightsmith.data.decoding import BACKGROUND
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.program import INPUT, OUTPUT
 
@@ -62,11 +64,20 @@ def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
     """`Preprocessing.region` and `resized`, in whole numbers as there."""
     size = np.array(preprocessing.size)
     outer = write.constant(preprocessing.outer_size)
+    sides = write("Shape", PICTURES, start=1, end=3)
+    # Each side, were the other to fill the outer size at the picture's proportions.
+    other_outer, other_side = (write("Gather", pair, [1, 0]) for pair in (outer, sides))
+    filling = write("Div", write("Mul", other_outer, sides), other_side)
     if preprocessing.fit == "crop":
-        sides = write("Shape", PICTURES, start=1, end=3)
-        other_way = [write("Gather", pair, [1, 0]) for pair in (outer, sides)]
-        outer = write("Max", outer, write("Div", write("Mul", other_way[0], sides), other_way[1]))
-    resized = _resize(write, outer, preprocessing)
+        outer = write("Max", outer, filling)
+    if preprocessing.fit == "pad":
+        inner = write("Max", write("Min", outer, filling), 1)
+        spare = write("Sub", outer, inner)
+        before = write("Div", spare, 2)
+        margins = write("Concat", before, write("Sub", spare, before), axis=0)
+        resized = write("Pad", _resize(write, inner, preprocessing), margins, np.uint8(BACKGROUND[0]), [1, 2])
+    else:
+        resized = _resize(write, outer, preprocessing)
     half_spare = write("Mul", write("Cast", write("Sub", outer, size), to=TensorProto.FLOAT), 0.5)
     start = write("Cast", write("Round", half_spare), to=TensorProto.INT64)  # halves go to even, as in Python
     write("Slice", resized, start, write("Add", start, size), [1, 2], out=INPUT)
@@ -84,5 +95,23 @@ def _resize(write: Writer, sides: str, preprocessing: Preprocessing) -> str:
 def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     weight, bias = (tensor.cpu().numpy() for tensor in classifier.linear)
     logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
-    write("Softmax", logits, out="probabilities")
-    return [helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["N", len(bias)])]
+    card = classifier.card
+    scaled = write("Div", logits, float(card.calibration.temperature))
+    write("Sigmoid" if card.multi_label else "Softmax", scaled, out="probabilities")
+    outputs = {"probabilities": (TensorProto.FLOAT, ["N", len(bias)])}
+    if card.references is not None:
+        _novelty(write, card.references)
+        write("Greater", "novelty", classifier.novelty_limit, out="unknown")
+        outputs |= {"novelty": (TensorProto.FLOAT, ["N"]), "unknown": (TensorProto.BOOL, ["N"])}
+    if classifier.thresholds is not None:
+        write("GreaterOrEqual", "probabilities", classifier.thresholds, out="present")
+        outputs["present"] = TensorProto.BOOL, ["N", len(bias)]
+    return [helper.make_tensor_value_info(name, *kind) for name, kind in outputs.items()]  # type: ignore[arg-type]
+
+
+def _novelty(write: Writer, references: np.ndarray) -> None:
+    last = write("Slice", OUTPUT, [-references.shape[1]], [2**31], [1])
+    direction = write("Div", last, write("Max", write("ReduceL2", last, [1]), 1e-12))
+    stored = write("Cast", write.constant(references.astype(np.float16), REFERENCES), to=TensorProto.FLOAT)
+    nearest = write("TopK", write("Gemm", direction, stored, transB=1), [min(NEIGHBOUR, len(references))])
+    write("Sub", 1.0, write("ReduceMin", nearest, [1], keepdims=0), out="novelty")

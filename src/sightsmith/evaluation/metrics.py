@@ -8,6 +8,53 @@ import numpy as np
 
 ECE_BINS = 15
 DENSE_CONFUSION_CLASSES = 2000  # beyond this, a full matrix is mostly zeros and too large to write
+_FINE_BINS = 20 * ECE_BINS
+
+
+class Confidences:
+    """For each narrow band of confidence: the number of answers, their summed confidence, and how many were right."""
+
+    def __init__(self) -> None:
+        self.bins = np.zeros((_FINE_BINS, 3))
+
+    def add(self, confidence: np.ndarray, right: np.ndarray) -> None:
+        confidence = np.nan_to_num(confidence)
+        bands = np.clip(np.ceil(confidence * _FINE_BINS).astype(int) - 1, 0, _FINE_BINS - 1)
+        np.add.at(self.bins, bands, np.stack([np.ones_like(confidence), confidence, right], 1))
+
+    @property
+    def ece(self) -> float:
+        count, confidence, right = self._coarse().T
+        return float(np.abs(confidence - right).sum() / count.sum())
+
+    def reliability(self) -> list[tuple[float, float, int]]:
+        """Mean confidence, accuracy and number of answers, in each bin that has any."""
+        return [(confidence / n, right / n, int(n)) for n, confidence, right in self._coarse().tolist() if n]
+
+    def coverage(self) -> list[tuple[float, float, float]]:
+        """The share answered, the accuracy among those, and the least confidence accepted; the surest first."""
+        answered, _, right = self.bins[::-1].cumsum(0).T
+        filled = np.flatnonzero(self.bins[::-1, 0])
+        return [(answered[i] / answered[-1], right[i] / answered[i], 1 - (i + 1) / _FINE_BINS) for i in filled]
+
+    def _coarse(self) -> np.ndarray:
+        return self.bins.reshape(ECE_BINS, -1, 3).sum(1)
+
+
+def rates(hits: int, claimed: int, support: int) -> dict[str, Any]:
+    return {
+        "precision": hits / max(claimed, 1),
+        "recall": hits / max(support, 1),
+        "f1": 2 * hits / max(claimed + support, 1),
+        "support": support,
+    }
+
+
+def wilson_interval(share: float, count: int, z: float = 1.96) -> tuple[float, float]:
+    """Where the true share lies, with 95% confidence."""
+    centre = share + z**2 / (2 * count)
+    reach = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5
+    return max(0, (centre - reach) / (1 + z**2 / count)), min(1, (centre + reach) / (1 + z**2 / count))
 
 
 class Tally:
@@ -18,11 +65,11 @@ class Tally:
         self.pairs = Counter[tuple[int, int]]()  # (true, predicted)
         self.top5_hits = 0
         self.total_loss = 0.0
-        self.overconfidence = np.zeros(ECE_BINS)  # confidence minus hits, summed in each confidence bin
+        self.confidences = Confidences()
 
     def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
         probabilities = probabilities.astype(np.float64)
-        predicted, confidence = probabilities.argmax(1), np.nan_to_num(probabilities.max(1))
+        predicted, confidence = probabilities.argmax(1), probabilities.max(1)
         true = probabilities[np.arange(len(labels)), labels][:, None]
         # Ties go to the earlier class, as in argmax.
         earlier = np.arange(len(self.classes)) < labels[:, None]
@@ -30,15 +77,14 @@ class Tally:
         self.pairs.update(zip(labels.tolist(), predicted.tolist(), strict=True))
         self.top5_hits += int((ranks < 5).sum())
         self.total_loss -= float(np.log(np.maximum(true, 1e-12)).sum())
-        bins = np.clip(np.ceil(confidence * ECE_BINS).astype(int) - 1, 0, ECE_BINS - 1)
-        np.add.at(self.overconfidence, bins, confidence - (predicted == labels))
+        self.confidences.add(confidence, predicted == labels)
 
     def __add__(self, other: "Tally") -> "Tally":
         both = Tally(self.classes)
         both.pairs = self.pairs + other.pairs
         both.top5_hits = self.top5_hits + other.top5_hits
         both.total_loss = self.total_loss + other.total_loss
-        both.overconfidence = self.overconfidence + other.overconfidence
+        both.confidences.bins = self.confidences.bins + other.confidences.bins
         return both
 
     @property
@@ -53,13 +99,21 @@ class Tally:
     def loss(self) -> float:
         return self.total_loss / self.count
 
+    def merit(self, balanced: bool = False) -> float:
+        """What models are chosen by: accuracy, or the mean of the classes' recalls."""
+        if not balanced:
+            return self.top1
+        return float(np.mean([row["recall"] for row in self._per_class().values() if row["support"]]))
+
     def metrics(self) -> dict[str, Any]:
         return {
             "count": self.count,
             "top1": self.top1,
+            "top1_interval": list(wilson_interval(self.top1, self.count)),
+            "balanced_accuracy": self.merit(balanced=True),
             "top5": self.top5_hits / self.count,
             "loss": self.loss,
-            "ece": float(np.abs(self.overconfidence).sum() / self.count),
+            "ece": self.confidences.ece,
             "classes": self.classes,
             "per_class": self._per_class(),
             "confusion": self._confusion(),
@@ -70,15 +124,7 @@ class Tally:
         for (true, predicted), n in self.pairs.items():
             support[true] += n
             claimed[predicted] += n
-        return {
-            name: {
-                "precision": self.pairs[i, i] / max(claimed[i], 1),
-                "recall": self.pairs[i, i] / max(support[i], 1),
-                "f1": 2 * self.pairs[i, i] / max(claimed[i] + support[i], 1),
-                "support": support[i],
-            }
-            for i, name in enumerate(self.classes)
-        }
+        return {name: rates(self.pairs[i, i], claimed[i], support[i]) for i, name in enumerate(self.classes)}
 
     def _confusion(self) -> list[list[int]] | None:
         """Rows are true classes and columns predicted ones."""

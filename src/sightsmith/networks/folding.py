@@ -10,7 +10,6 @@ from sightsmith.networks.attention import RelativeAttention
 from sightsmith.networks.cost import recording
 from sightsmith.networks.inception.modules import Branches, ConvUnit
 from sightsmith.networks.mbconv import MBConv, Stem
-from sightsmith.networks.quick import pools_then_projects
 from sightsmith.schema import Size
 
 
@@ -36,7 +35,7 @@ def folded(module: nn.Module, size: Size) -> nn.Module:
             _fold_mbconv(part)
     for part in list(module.modules()):
         for branch in part.branches if isinstance(part, Branches) else ():
-            if pools_then_projects(branch):
+            if isinstance(branch, nn.Sequential) and isinstance(branch[0], nn.AvgPool2d):
                 _project_then_pool(branch)
     return module
 
@@ -73,7 +72,7 @@ def _fold_mbconv(block: MBConv) -> None:
 
 
 def _project_then_pool(branch: nn.Sequential) -> None:
-    """The pool runs on the 1×1's few channels, as a depthwise convolution that adds the bias."""
+    """Both are linear, so the pool can run on the 1×1's few channels: as a depthwise convolution, with the bias."""
     unit = branch[1]
     assert isinstance(unit, ConvUnit)
     project, width = unit.conv, unit.conv.out_channels

@@ -12,6 +12,7 @@ from sightsmith.errors import SightsmithError, first_line, nearest, require
 from sightsmith.networks.network import Head, Maps, Network, Spec, Trunk
 
 POOLED = "pooled"  # the last stage: the guest's own pooled features, as a 1×1 map
+UNPOOLED = "unpooled"  # what it pools, if that is a map
 
 
 def guest_config(name: str) -> Any:
@@ -35,7 +36,7 @@ class GuestTrunk(Trunk):
         model.reset_classifier(0)
         self.model = model.eval()
         with torch.no_grad():
-            self.widths = {name: x.shape[1] for name, x in self._every_stage(probe).items()}
+            self.widths = {name: x.shape[1] for name, x in self._every_stage(probe).items() if name != UNPOOLED}
         self.model.train()
         # The pooled features stand for the last stage, so that is not tapped twice.
         self.transfer_taps = (*tuple(self.widths)[-4:-2], POOLED)
@@ -44,6 +45,14 @@ class GuestTrunk(Trunk):
         if set(taps) == {POOLED}:
             return {POOLED: self._pooled(self.model.forward_features(pictures))}
         return self._every_stage(pictures)
+
+    def pool_cells(self, cells: Tensor) -> Tensor:
+        """The guest's pooled features of N×C×1×1 maps."""
+        return self._pooled(cells.permute(0, 2, 3, 1) if self._channels_last else cells)
+
+    @property
+    def _channels_last(self) -> bool:
+        return getattr(self.model, "output_fmt", None) == "NHWC"
 
     def blocks(self) -> list[nn.Module]:
         containers = nn.Sequential | nn.ModuleList
@@ -68,7 +77,10 @@ class GuestTrunk(Trunk):
             last, maps = self.model.forward_intermediates(pictures)
         else:
             last, maps = self._hooked_stages(pictures)
-        return {**{f"s{index}": x for index, x in enumerate(maps)}, POOLED: self._pooled(last)}
+        named = {**{f"s{index}": x for index, x in enumerate(maps)}, POOLED: self._pooled(last)}
+        if isinstance(last, Tensor) and last.ndim == 4:
+            named[UNPOOLED] = last.permute(0, 3, 1, 2) if self._channels_last else last
+        return named
 
     def _hooked_stages(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
         """For models that only name their stages."""

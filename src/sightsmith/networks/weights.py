@@ -15,6 +15,7 @@ from sightsmith.networks.foreign import State, translate
 from sightsmith.networks.guest import GuestSpec, guest_config
 from sightsmith.networks.network import Network, Spec
 
+REFERENCES = "novelty.references"  # in a model's file, beside the network's own tensors
 _LINEAR = "head.linear."
 
 
@@ -44,6 +45,7 @@ def read_state(path: Path) -> State:
 def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     """Load the trunk, and the heads as far as they apply. True if the whole main head was loaded too."""
     state = read_state(path)
+    state.pop(REFERENCES, None)
     if not any(key.startswith("trunk.") for key in state):
         state = _from_timm(spec, state, path) if isinstance(spec, GuestSpec) else translate(state, spec)
     own = network.state_dict()

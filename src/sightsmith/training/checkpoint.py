@@ -22,7 +22,7 @@ class Position:
     loss_sum: float = 0.0  # these three are of the epoch in progress
     good_steps: int = 0
     skipped_steps: int = 0
-    best: dict[str, Any] | None = None  # the delivered model's top1, loss, epoch and weights
+    best: dict[str, Any] | None = None  # the delivered model's merit, top1, loss, epoch and weights
     history: list[dict[str, Any]] = field(default_factory=list)
     done: bool = False
     stage: str = "all"  # or "last", while only the last stages train; steps count from the start of each

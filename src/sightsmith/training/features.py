@@ -8,6 +8,7 @@ import numpy as np
 
 from sightsmith import cache
 from sightsmith.console import say, track
+from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched, ordered_map
 from sightsmith.data.pictures import Pictures
 from sightsmith.data.reader import Example, Reader
@@ -104,13 +105,13 @@ def stratified(pictures: Pictures, most: int, seed: int) -> tuple[int, Iterator[
     return quota.total(), sample(quota.total())
 
 
-def extract(extractor: Extractor, pictures: Pictures, classes: Sequence[str], width: int, seed: int) -> Features:
+def extract(extractor: Extractor, pictures: Pictures, labels: Labels, width: int, seed: int) -> Features:
     """Of all the pictures, or of a sample if all would pass the memory budget."""
     total, sample = stratified(pictures, FEATURE_BYTES // (4 * width), seed)
     if total < len(pictures):
         say(f"The head uses {total:,} of {len(pictures):,} pictures, to bound memory; --tune all uses them all.")
-    numbers = {name: number for number, name in enumerate(classes)}
-    features = Features(np.empty((total, width), np.float32), np.empty(total, int))
+    rows, targets = np.empty((total, width), np.float32), []
     for index, (example, row) in enumerate(track(extractor.rows(sample), "Features", total)):
-        features.rows[index], features.labels[index] = row, numbers[example.label]
-    return features
+        rows[index] = row
+        targets.append(labels.encode([example]))
+    return Features(rows, np.concatenate(targets))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from random import Random
 
@@ -11,19 +10,20 @@ import torch
 from torch import Tensor
 
 from sightsmith.data.augmentation import Augmentation
+from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched, ordered_map
 from sightsmith.data.pictures import Pictures, Share
 from sightsmith.data.reader import Example, Reader
 from sightsmith.engines.hardware import pictures_per_pass
 from sightsmith.training.recipe import Batching
 
-Batch = tuple[Tensor, Tensor]  # normalised pictures and class numbers
+Batch = tuple[Tensor, Tensor]  # normalised pictures and their encoded labels
 
 
 @dataclass(frozen=True)
 class Feed:
     reader: Reader
-    classes: list[str]
+    labels: Labels
     device: torch.device
     share: Share
     batch_limit: int | None = None  # for plain batches, where the user has set --batch-size
@@ -63,14 +63,10 @@ class Feed:
         crowded = self.device.type == "cpu" and self.reader.reading.workers is None and self.reader.workers <= 4
         return 0 if crowded else self.reader.workers
 
-    def labels(self, examples: Sequence[Example]) -> Tensor:
-        return torch.tensor([self._numbers[example.label] for example in examples], device=self.device)
-
-    @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes)}
+    def targets(self, examples: Sequence[Example]) -> Tensor:
+        return torch.from_numpy(self.labels.encode(examples)).to(self.device)
 
     def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
         for batch in batched(prepared, size):
             pixels, examples = zip(*batch, strict=True)
-            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.labels(examples)
+            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.targets(examples)

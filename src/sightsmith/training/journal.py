@@ -12,8 +12,8 @@ def record_epoch(run: Run, history: list[dict[str, Any]], epochs: int | None, te
     parts = [
         f"Epoch {row['epoch']}" + (f"/{epochs}" if epochs else ""),
         f"loss {row['train_loss']:.3f}",
-        f"validation {row['val_top1']:.1%}",
-        f"averaged {row['averaged_top1']:.1%}" if "averaged_top1" in row else "",
+        f"validation {row['val_score']:.1%}",
+        f"averaged {row['averaged_score']:.1%}" if "averaged_top1" in row else "",
         f"{row['skipped_steps']} steps skipped as not finite" if row["skipped_steps"] else "",
         clock(row["seconds"]),
         "best" if row["best"] else "",

@@ -89,7 +89,12 @@ class Learner:
                         buffer.copy_(moved.abs() if name == "running_var" else moved)  # rounding may pass zero
 
     def _loss(self, pictures: Tensor, labels: Tensor, random: Random) -> Tensor:
-        pictures, targets = self.objective.mixed(pictures, self.objective.targets(labels), random)
+        targets, weights = self.objective.targets(labels), None
+        if self.recipe.balance:  # as a last column, the weights are mixed as the targets are
+            targets = torch.column_stack([targets, self.objective.weights(labels)])
+        pictures, targets = self.objective.mixed(pictures, targets, random)
+        if self.recipe.balance:
+            targets, weights = targets[:, :-1], targets[:, -1]
         try:
             with autocast(self.precision, self.team.device):
                 logits = self.scaled.forward(pictures, with_auxiliary=True)
@@ -99,7 +104,7 @@ class Learner:
             raise SightsmithError(
                 "BatchNorm cannot learn from one picture at a time here; give a larger --batch-size or more pictures."
             ) from error
-        return self.objective.loss(logits, targets)
+        return self.objective.loss(logits, targets, weights)
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:

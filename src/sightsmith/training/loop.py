@@ -13,7 +13,7 @@ from sightsmith.classifier.storage import write_model
 from sightsmith.console import progress, say
 from sightsmith.data.pictures import Pictures
 from sightsmith.errors import Interrupted, SightsmithError
-from sightsmith.evaluation.metrics import Tally
+from sightsmith.evaluation.multi_label import AnyTally
 from sightsmith.files import write_json
 from sightsmith.training.checkpoint import Position, save_checkpoint
 from sightsmith.training.feed import Feed
@@ -30,11 +30,11 @@ from sightsmith.training.validation import validate
 MAX_BAD_STEPS = 20  # in a row; fp16 needs a few to find its loss scale
 
 
-def standing(tally: Tally, epoch: int, weights: str) -> dict[str, Any]:
-    return {"top1": tally.top1, "loss": tally.loss, "epoch": epoch, "weights": weights}
+def standing(tally: AnyTally, epoch: int, weights: str, balanced: bool) -> dict[str, Any]:
+    return {"merit": tally.merit(balanced), "top1": tally.top1, "loss": tally.loss, "epoch": epoch, "weights": weights}
 
 
-def write_metrics(run: Run, tally: Tally, best: dict[str, Any]) -> None:
+def write_metrics(run: Run, tally: AnyTally, best: dict[str, Any]) -> None:
     write_json(run.metrics, {"split": "val", "epoch": best["epoch"], "weights": best["weights"], **tally.metrics()})
 
 
@@ -129,6 +129,7 @@ class Loop:
             with average.in_place() if average and weights == "averaged" else nullcontext():
                 tally = self.judge(epoch, weights)
             row |= {f"{column}_top1": tally.top1, f"{column}_loss": tally.loss}
+            row[f"{column}_score"] = tally.merit(self.recipe.balance)
 
         since_best = epoch - (position.best or row)["epoch"]
         position.history.append({**row, "best": since_best == 0, "seconds": self.pace.seconds()})
@@ -139,13 +140,14 @@ class Loop:
             say(f"Stopping early: no better score for {since_best} epochs.")
             position.done = True
 
-    def judge(self, epoch: int, weights: str) -> Tally:
+    def judge(self, epoch: int, weights: str) -> AnyTally:
         """Validate the weights that the network holds, and deliver them if they are the best so far."""
         tally, best = validate(self.learner, self.feed, self.val), self.position.best
         if not math.isfinite(tally.loss):
             raise self.diverged("the validation pictures")
-        if best is None or (tally.top1, -tally.loss) > (best["top1"], -best["loss"]):
-            self.position.best = new_best = standing(tally, epoch, weights)
+        new_best = standing(tally, epoch, weights, self.recipe.balance)
+        if best is None or (new_best["merit"], -tally.loss) > (best.get("merit", best["top1"]), -best["loss"]):
+            self.position.best = new_best
             self.deliver()
             self.team.lead(lambda: write_metrics(self.run, tally, new_best))
         return tally

@@ -1,11 +1,12 @@
 """Every decision of a run, made before it starts and saved as recipe.json."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sightsmith import schema
 from sightsmith.classifier.storage import Card
+from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
 from sightsmith.files import read_json, write_json
 from sightsmith.training.recipe import Batching, Recipe
@@ -31,7 +32,16 @@ class Plan:
     data: dict[str, str]  # a fingerprint of each split
     head_strength: float | None = None  # the L2 penalty that cross-validation chose
     staging: Staging | None = None
+    from_run: bool = False  # whether the starting weights are a run's, which may have learnt these pictures
     finished: bool = False
+
+    @property
+    def exact(self) -> bool:
+        """A run of set epochs repeats to the bit, so nothing in its model may depend on a timing or a cache."""
+        return self.recipe is not None and self.seconds is None
+
+    def repeatably(self, compute: Compute) -> Compute:
+        return replace(compute, engine="eager") if self.exact and compute.engine == "auto" else compute
 
     def write(self, path: Path) -> None:
         write_json(path, {"format_version": FORMAT_VERSION, **asdict(self), "model": self.model.to_values()})

@@ -38,6 +38,7 @@ class Recipe:
     loss: Literal["softmax", "sigmoid"] = "softmax"
     label_smoothing: float = 0.1
     smoothing_prior: Literal["uniform", "frequency"] = "uniform"
+    balance: bool = False  # weigh every class alike in the loss, and choose the model by balanced accuracy
     auxiliary_weight: float = 0.4
     mixup: float = 0.0  # α
     stochastic_depth: float | None = None  # None keeps the network's own

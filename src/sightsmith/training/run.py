@@ -46,10 +46,35 @@ class Run:
     def tensorboard(self) -> Path:
         return self.folder / "tensorboard"
 
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def held_out(self) -> Path:
+        return self.folder / "held-out.safetensors"
+
+    @property
+    def folds(self) -> Path:
+        return self.folder / "folds"
+
+    def fold(self, number: int) -> "Run":
+        return Run(self.folds / str(number + 1))
+
     def contents(self) -> list[Path]:
         """In a safe order to delete: nothing is left that looks whole and is not, and the plan goes last."""
         model = [self.folder / CARD_FILE, self.folder / WEIGHTS_FILE]
-        others = [self.metrics, self.history, self.tensorboard, self.split, self.plan]
+        folds = [self.folds] if self.fold(0).plan.exists() else []
+        others = [
+            self.report,
+            *folds,
+            self.held_out,
+            self.metrics,
+            self.history,
+            self.tensorboard,
+            self.split,
+            self.plan,
+        ]
         return [path for path in [self.checkpoint, self.checkpoint_shards, *model, *others] if path.exists()]
 
     def is_vacant(self) -> bool:

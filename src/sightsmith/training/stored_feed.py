@@ -65,4 +65,4 @@ class StoredFeed(Feed):
     def _stored(self, wanted: Iterable[tuple[Example, int | None]], size: int) -> Iterator[Batch]:
         for batch in batched(wanted, size):
             rows = torch.stack([self._rows[content_digest(example), view] for example, view in batch])
-            yield rows.to(self.device).float(), self.labels([example for example, _ in batch])
+            yield rows.to(self.device).float(), self.targets([example for example, _ in batch])

@@ -1,5 +1,6 @@
 """`sightsmith export`: write the file only once it has been seen to give the model's answers."""
 
+from copy import copy
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,15 @@ from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.loading import load, run_folder
 from sightsmith.data.decoding import MAX_PIXELS, Source
 from sightsmith.data.finding import find_splits
+from sightsmith.data.labels import Labels
+from sightsmith.data.pictures import Pictures
 from sightsmith.data.reader import Example, Reader, Reading
+from sightsmith.data.tables import Columns
 from sightsmith.deploy import checking
 from sightsmith.deploy.graph import whole_model
 from sightsmith.deploy.quantisation import quantised
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
+from sightsmith.evaluation.multi_label import tally_for
 from sightsmith.evaluation.scoring import unknown_classes
 from sightsmith.files import PathLike, make_folder, read_json, replacing
 from sightsmith.training.run import Run
@@ -33,7 +38,9 @@ def export(
     int8: bool = False,
     max_loss: float = 1.0,
     overwrite: bool = False,
+    refuse: float | None = None,
     max_pixels: int = MAX_PIXELS,
+    **columns: Any,
 ) -> dict[str, Any]:
     """Write one ONNX file, and give what was measured of it. `max_loss` is in points of accuracy, for INT8."""
     out, reading = Path(out).expanduser(), Reading(max_pixels=max_pixels)
@@ -44,7 +51,13 @@ def export(
     classifier = model if isinstance(model, Classifier) else load(model, device="cpu", precision="fp32")
     if not isinstance(classifier, Classifier):
         raise SightsmithError(f"Cannot export {model}; give one run.")
-    calibration, examples = _examples(Path(data).expanduser(), classifier, int8) if data else ([], [])
+    if refuse is not None:
+        classifier = copy(classifier)
+        classifier.refuse(refuse)
+    layout = Columns.parse(columns | {"multi_label": classifier.card.multi_label})
+    calibration, examples = (
+        _examples(find_splits(Path(data).expanduser(), layout), classifier, int8) if data else ([], [])
+    )
     sources: list[Source] = [example.source for example in examples] or _validation_files(model)
     expected = checking.original(classifier, sources, reading)
     require(expected or not data, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
@@ -70,9 +83,8 @@ def export(
     return {"file": str(out), "count": len(expected), "pictures": kind, **named}
 
 
-def _examples(data: Path, classifier: Classifier, int8: bool) -> tuple[list[Example], list[Example]]:
+def _examples(splits: dict[str, Pictures], classifier: Classifier, int8: bool) -> tuple[list[Example], list[Example]]:
     """Pictures to calibrate on, and others to measure on."""
-    splits = find_splits(data)
     held_out = next(splits[name] for name in ("test", "val", "train") if name in splits)
     known = {*classifier.classes, *classifier.aliases}
     unknown_classes(held_out, known, strict=False)
@@ -105,12 +117,15 @@ def _measured(
     graph: bytes, outputs: checking.Outputs, expected: np.ndarray, examples: list[Example], classifier: Classifier
 ) -> dict[str, Any]:
     found = outputs.probabilities
-    truth = [classifier.aliases.get(example.label, example.label) for example in examples]
-    hits = [classifier.classes[row.argmax()] == label for row, label in zip(found, truth, strict=False)]
+    labels = Labels(classifier.classes, classifier.card.multi_label, classifier.aliases)
+    tally = tally_for(labels.classes, labels.multi_label)
+    if examples:
+        tally.add(found, labels.encode(examples))
     return {
         "agreement": checking.agreement(expected, found),
         "difference": float(np.abs(found - expected).max(1).mean()),
-        "top1": float(np.mean(hits)) if hits else None,
+        "top1": tally.top1 if examples else None,
+        **({"map": tally.merit()} if examples and labels.multi_label else {}),
         "bytes": len(graph),
         "seconds": outputs.seconds,
     }
@@ -124,9 +139,10 @@ def _check(forms: list[dict[str, Any]], count: int, max_loss: float) -> None:
         f"probabilities {exact['difference']:.3f} apart, so nothing was written; use the run folder itself.",
     )
     if delivered is not exact:
-        loss = round(100 * (exact["top1"] - delivered["top1"]), 6)
+        score = "map" if "map" in exact else "top1"
+        loss = round(100 * (exact[score] - delivered[score]), 6)
         require(
             loss <= max_loss,
-            f"INT8 scores {delivered['top1']:.1%} against {exact['top1']:.1%} on {count} pictures, a loss of "
+            f"INT8 scores {delivered[score]:.1%} against {exact[score]:.1%} on {count} pictures, a loss of "
             f"{loss:.1f} points, so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(loss):g}.",
         )

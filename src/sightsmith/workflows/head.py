@@ -12,40 +12,33 @@ from sightsmith.training.checkpoint import Position
 from sightsmith.training.features import Extractor, extract
 from sightsmith.training.loop import standing, write_metrics
 from sightsmith.training.run import Run
+from sightsmith.training.transfer import Fitter, HeldOut
 from sightsmith.workflows.planning import Preparation
 
 
 def make_extractor(prepared: Preparation, compute: Compute) -> Extractor:
-    plan = prepared.plan
-    # A run of set epochs must repeat to the bit, so nothing in it may depend on a timing or on a cache.
-    exact = plan.recipe is not None and plan.seconds is None
-    if exact and compute.engine == "auto":
-        compute = replace(compute, engine="eager")
-    network = to_device(prepared.network, compute.device).eval()
-    runner = Runner(Program(Features(network), plan.model.spec, plan.model.preprocessing), compute)
-    return Extractor(runner, prepared.reader, on_disk=not exact, batch_limit=plan.options.get("batch_size"))
+    plan, network = prepared.plan, to_device(prepared.network, compute.device).eval()
+    runner = Runner(Program(Features(network), plan.model.spec, plan.model.preprocessing), plan.repeatably(compute))
+    return Extractor(runner, prepared.reader, on_disk=not plan.exact, batch_limit=plan.options.get("batch_size"))
 
 
 def fit_head(prepared: Preparation, extractor: Extractor, run: Run, position: Position) -> Preparation:
     """Deliver a head on frozen features, and leave the network ready to be fine-tuned."""
-    from sightsmith.training.transfer import choose_strength, fit_heads  # scikit-learn loads slowly
-
     plan, data, linear = prepared.plan, prepared.data, prepared.network.head.linear
     extractor.expect(pictures := len(data.train) + len(data.val))
-    train, val = (
-        extract(extractor, part, data.classes, linear.in_features, plan.seed) for part in (data.train, data.val)
-    )
+    train, val = (extract(extractor, p, data.labels, linear.in_features, plan.seed) for p in (data.train, data.val))
     if extractor.on_disk and extractor.computed < pictures:
         say(f"Features: {extractor.computed:,} pictures were new; the others were known.")
-    strength = choose_strength(train, data.classes)
-    [head] = fit_heads(train, (strength,))
+    fitter = Fitter(data.classes, plan.recipe.balance if plan.recipe else plan.options.get("balance", False))
+    strength, crossed = fitter.search(train)
+    head = fitter.head(train, strength)
     tally = head.score(val, data.classes)
-    say(f"Head on frozen features (L2 penalty {strength:g}): validation {tally.top1:.1%}")
+    position.best = standing(tally, 0, "head", fitter.balanced)
+    say(f"Head on frozen features (L2 penalty {strength:g}): validation {position.best['merit']:.1%}")
 
-    [delivered] = fit_heads(train + val, (strength,)) if data.own_split else [head]
-    delivered.copy_to(linear)
+    (fitter.head(train + val, strength) if data.own_split else head).copy_to(linear)
+    HeldOut(head, crossed).write(run.held_out)
     write_model(run.folder, plan.model, prepared.network.state_dict())
-    position.best = standing(tally, 0, "head")
     write_metrics(run, tally, position.best)
     write_json(run.history, [])
     # Fine-tuning is judged on the validation pictures, so it starts from the head that has not seen them.

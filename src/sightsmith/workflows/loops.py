@@ -89,7 +89,7 @@ class Loops:
         execution = replace(
             plan.execution, compile=options.compile, checkpoint_activations=options.checkpoint_activations
         )
-        counts = data.train.counts()
+        counts = data.train.class_counts()
         learner = Learner(network, recipe, execution, [counts[name] for name in data.classes], self.team)
         if saved:
             assert plan.batching
@@ -102,7 +102,7 @@ class Loops:
 
     def _feed(self) -> Feed:
         team = self.team
-        return Feed(self.prepared.reader, self.prepared.data.classes, team.device, team.share, self.options.batch_size)
+        return Feed(self.prepared.reader, self.prepared.data.labels, team.device, team.share, self.options.batch_size)
 
     def _pace(self, epochs: int | None, started: float, share: float) -> Pace:
         """`share` is the part of the network that a step runs; the closing passes run all of it, on one process."""

@@ -9,8 +9,11 @@ from typing import Any, Literal
 import torch
 
 from sightsmith import schema
+from sightsmith.classifier.calibration import REFUSED_SHARE, check_refuse
 from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.preprocessing import Fit
 from sightsmith.data.reader import CACHE_MB, Reading
+from sightsmith.data.tables import Columns
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
 from sightsmith.networks.catalogue import spec_to_values
@@ -30,7 +33,7 @@ _LOOP_ONLY = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Columns):
     """Each field is a keyword of `sightsmith.train` and a flag of `sightsmith train`."""
 
     val: str | None = None
@@ -46,6 +49,11 @@ class Options:
     lr: float | None = None
     patience: int | None = None
     flip: bool | None = None
+    fit: Fit | None = None
+    balance: bool = False
+    folds: int | None = None
+    fold: int | None = None  # set for the runs that `folds` makes: the one to validate on
+    refuse: float = REFUSED_SHARE
     seed: int = 0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     shard: bool = False
@@ -72,6 +80,9 @@ class Options:
         require(self.batch_size is None or self.batch_size >= 1, "--batch-size must be at least 1.")
         require(1 <= self.devices <= 64, "--devices must be from 1 to 64.")
         require(0 <= self.seed < 2**63, "--seed must be from 0 to 2^63 − 1.")
+        require(self.folds is None or 2 <= self.folds <= 100, "--folds must be from 2 to 100.")
+        require(self.fold is None or 0 <= self.fold < (self.folds or 0), "'fold' counts from 0 within `folds`.")
+        check_refuse(self.refuse)
         require(self.time is None or self.time > 0, "--time must be above 0.")
 
     @classmethod
@@ -98,11 +109,21 @@ class Options:
     def reading(self) -> Reading:
         return Reading(max_pixels=self.max_pixels, strict=self.strict, workers=self.workers, cache_mb=self.cache_mb)
 
+    @property
+    def columns(self) -> Columns:
+        return Columns(**{field.name: getattr(self, field.name) for field in fields(Columns)})
+
+    @property
+    def budget(self) -> float | None:
+        """In seconds. The folds and the delivered model share the time evenly."""
+        return self.time and self.time / (1 + (self.folds or 0))
+
     def compute(self, device: torch.device) -> Compute:
         return Compute(device, self.engine, self.precision)
 
     def recipe_changes(self) -> dict[str, Any]:
         changes = {name: getattr(self, name) for name in _RECIPE_FIELDS if getattr(self, name) is not None}
+        changes |= {"balance": True} if self.balance else {}
         return changes if self.flip is None else {**changes, "augmentation": {"flip": self.flip}}
 
     def loop_flags(self) -> list[str]:

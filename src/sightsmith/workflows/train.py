@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ import torch
 
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.loading import run_folder
-from sightsmith.classifier.storage import read_model
 from sightsmith.console import say
 from sightsmith.data.finding import check_outside
 from sightsmith.data.reader import Reader
@@ -19,19 +19,19 @@ from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.program import Features, Program
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
-from sightsmith.evaluation.scoring import score
-from sightsmith.files import PathLike, read_json, write_json
+from sightsmith.files import PathLike, make_folder, write_json
 from sightsmith.training.checkpoint import Position
+from sightsmith.training.features import Extractor
 from sightsmith.training.plan import Plan
 from sightsmith.training.run import Run
 from sightsmith.training.team import Team, join_team, launched
 from sightsmith.workflows.budget import Budget, forward_seconds
+from sightsmith.workflows.finishing import Finish
 from sightsmith.workflows.head import fit_head, make_extractor
 from sightsmith.workflows.launch import launch
 from sightsmith.workflows.loops import Loops, plan_stages
 from sightsmith.workflows.options import Options
 from sightsmith.workflows.planning import Preparation, prepare_again, prepare_new
-from sightsmith.workflows.training_data import TrainingData
 
 
 def train(data: PathLike, out: PathLike, *, started: float | None = None, **options: Any) -> Classifier:
@@ -54,11 +54,11 @@ def train(data: PathLike, out: PathLike, *, started: float | None = None, **opti
             device = team.device
             team.lead(lambda: claim.enter_context(run.claimed()))
             Sitting(data, run, asked, team, started).work()
-    return Classifier(*read_model(run.folder), Compute(device, asked.engine))
+    return Classifier.read(run.folder, Compute(device, asked.engine))
 
 
 def _check_request(data: Path, run: Run, options: Options) -> None:
-    require(data.exists(), f"There is no folder {data}; check the path.")
+    require(data.exists(), f"There is no folder or table {data}; check the path.")
     check_outside(run.folder, data, *([Path(options.val).expanduser()] if options.val else []))
     source = run_folder(options.weights)
     require(
@@ -78,7 +78,8 @@ class Sitting:
     def __init__(self, data: Path, run: Run, options: Options, team: Team, started: float) -> None:
         self.data, self.run, self.options, self.team, self.started = data, run, options, team, started
         self.position: Position | None = Position()  # None is to be read from the checkpoint
-        self.budget = Budget(options.time, started) if options.time else None
+        self.budget = Budget(options.budget, started) if options.budget else None
+        self.extractor: Extractor | None = None
         self.compute = options.compute(team.device)
 
     def work(self) -> None:
@@ -87,17 +88,21 @@ class Sitting:
         if shared is None:
             return
         plan, data, self.position = shared
+        if prepared is None:
+            reader = Reader(plan.model.preprocessing, self.options.reading)
+            prepared = Preparation(plan, data, reader, plan.model.build())
         if plan.recipe:
-            if prepared is None:
-                reader = Reader(plan.model.preprocessing, self.options.reading)
-                prepared = Preparation(plan, data, reader, plan.model.build())
+            self.extractor = None  # the network is about to change
             try:
                 Loops(prepared, self.run, self.options, self.team, self.started).fit(self.position)
             except torch.OutOfMemoryError:
                 raise SightsmithError(
                     "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."
                 ) from None
-        self.team.lead(lambda: self.finish(plan, data))
+        self.cross_validate()
+        # Scores are taken as `evaluate` takes them, whatever the precision of training.
+        compute = replace(self.compute, precision="fp32" if self.options.precision == "fp32" else "auto")
+        self.team.lead(lambda: Finish(prepared, self.run, self.options, compute).work(self.extractor))
 
     def prepare(self) -> Preparation | None:
         """Everything before the loop. None if the run is finished already."""
@@ -128,7 +133,7 @@ class Sitting:
 
     def begin(self, prepared: Preparation, position: Position, afresh: bool) -> Preparation:
         run, data, card = self.run, prepared.data, prepared.plan.model
-        extractor = make_extractor(prepared, self.compute) if card.taps else None
+        extractor = self.extractor = make_extractor(prepared, self.compute) if card.taps else None
         if self.budget and not self.options.shard:  # a network that needs sharding cannot be timed on one device
             pictures = len(data.train) + len(data.val) + len(data.test or ())
             if extractor:
@@ -149,13 +154,15 @@ class Sitting:
             prepared.plan.write(run.plan)
         return prepared
 
-    def finish(self, plan: Plan, data: TrainingData) -> None:
-        metrics = read_json(self.run.metrics) | data.left_out
-        if data.test:
-            model = Classifier(*read_model(self.run.folder), Compute(self.team.device, self.options.engine))
-            metrics["test"] = score(model, data.test, self.options.reading)
-        write_json(self.run.metrics, metrics)
-        replace(plan, finished=True).write(self.run.plan)
+    def cross_validate(self) -> None:
+        """Each fold is an ordinary run, so it resumes like one."""
+        folds = self.options.folds if self.options.fold is None else None
+        for number in range(folds or 0):
+            say(f"Fold {number + 1} of {folds}:")
+            run = self.run.fold(number)
+            self.team.lead(partial(make_folder, run.folder))
+            options = replace(self.options, fold=number, resume=run.plan.exists(), overwrite=False)
+            Sitting(self.data, run, self.team.broadcast(options), self.team, time.monotonic()).work()
 
 
 def _announce(plan: Plan) -> None:

@@ -1,0 +1,95 @@
+"""Labels that a classifier disputes when it has been taught only by the other pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from sightsmith.classifier.calibration import probabilities
+from sightsmith.console import track
+from sightsmith.data.labels import Labels
+from sightsmith.data.parallel import batched
+from sightsmith.data.reader import Example
+from sightsmith.data.splitting import dealt
+from sightsmith.training.features import Extractor, Features
+from sightsmith.training.transfer import Fitter
+
+FOLDS = 10
+TAUGHT_PICTURES = 5000  # for each fold's head, or ten to a class if that is more
+FEATURE_BYTES = 2**29  # beyond this, features are projected to fewer numbers
+
+
+@dataclass(frozen=True)
+class Suspect:
+    example: Example
+    suggested: list[str]
+    doubt: float  # from 0 to 1: the suggestion's probability less the label's
+
+    def to_json(self) -> dict[str, Any]:
+        label, suggested = ";".join(self.example.all_labels), ";".join(self.suggested)
+        return {"path": str(self.example), "label": label, "suggested": suggested, "doubt": self.doubt}
+
+
+def suspects(
+    examples: Sequence[Example], labels: Labels, families: Sequence[Sequence[int]], extractor: Extractor
+) -> list[Suspect]:
+    """The most suspect first. A second round is taught without what the first disputed."""
+    folds = _folds(examples, families)
+    if folds.max() < 1:
+        return []
+    features, fitter = Features(_rows(examples, extractor), labels.encode(examples)), Fitter(labels.classes)
+    shuffled = np.random.default_rng(0).permutation(len(examples))
+    most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
+    trusted, doubt, chances = np.ones(len(examples), bool), np.zeros(len(examples)), np.empty(0)
+    for _ in range(2):
+        strength, _ = fitter.search(features[shuffled[trusted[shuffled]][:most]])
+        chances = np.empty((len(examples), len(labels.classes)), np.float32)
+        for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
+            teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
+            head = fitter.head(features[teachers if len(teachers) else folds != fold], strength)
+            logits = torch.from_numpy(head.logits(features.rows[folds == fold]))
+            chances[folds == fold] = probabilities(logits, labels.multi_label)
+        doubt = _doubt(chances, features.labels)
+        trusted = doubt <= 0
+        if not trusted.any():
+            break
+
+    def suggested(row: np.ndarray) -> list[str]:
+        return [labels.classes[i] for i in (np.flatnonzero(row >= 0.5) if labels.multi_label else [row.argmax()])]
+
+    ranked = np.argsort(-doubt, kind="stable")[: (~trusted).sum()]
+    return [Suspect(examples[index], suggested(chances[index]), float(doubt[index])) for index in ranked]
+
+
+def _doubt(chances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    if labels.ndim == 2:
+        return 2 * np.abs(chances - labels).max(1) - 1
+    return chances.max(1) - chances[np.arange(len(labels)), labels]
+
+
+def _folds(examples: Sequence[Example], families: Sequence[Sequence[int]]) -> np.ndarray:
+    """Copies share a fold, or a wrong label would vouch for itself."""
+    copied = {index for family in families for index in family}
+    units = [[examples[i] for i in family] for family in families]
+    units += [[example] for index, example in enumerate(examples) if index not in copied]
+    fold_of = {e: fold for fold, part in enumerate(dealt(units, min(FOLDS, len(units)), 0)) for e in part}
+    return np.array([fold_of[example] for example in examples])
+
+
+def _rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
+    """Where they would pass the memory bound, a random projection stands for the features."""
+    extractor.expect(len(examples))
+    rows, projection, done = np.empty((0, 0), np.float32), None, 0
+    for chunk in batched(track(extractor.rows(examples), "Features", len(examples)), 1024):
+        block = np.stack([row for _, row in chunk])
+        if not done:
+            width = min(block.shape[1], max(128, FEATURE_BYTES // (4 * len(examples))))
+            rows = np.empty((len(examples), width), np.float32)
+            if width < block.shape[1]:
+                scale = np.maximum(block.std(0), block.std(0).mean() * 0.1 + 1e-12)[:, None]
+                projection = np.random.default_rng(0).standard_normal((block.shape[1], width), np.float32) / scale
+        rows[done : done + len(block)] = block if projection is None else block @ projection
+        done += len(block)
+    return rows

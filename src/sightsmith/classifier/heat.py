@@ -1,0 +1,92 @@
+"""Where in a picture the evidence for a class lies."""
+
+from contextlib import suppress
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from sightsmith.classifier.classifier import Classifier, Model
+from sightsmith.data.parallel import batched
+from sightsmith.networks.guest import POOLED, UNPOOLED, GuestTrunk
+from sightsmith.networks.network import Head, Network
+
+_WINDOWS = 7  # to a side, for covering
+
+
+def heat_map(model: Model, pixels: np.ndarray, target: int) -> np.ndarray:
+    """From 0 to 1, for each of the network's input pixels."""
+    weight = model.linear[0]
+    # Under softmax, what raises every class alike is no evidence.
+    direction = weight[target] - (0 if model.card.multi_label else weight.mean(0))
+    parts = None
+    if isinstance(model, Classifier):
+        pictures = model.card.preprocessing.normalise(np.stack([pixels]), model.device)
+        with torch.inference_mode(), suppress(_NoPositions):
+            parts = _by_position(model.network, pictures, direction)
+    parts = parts or [_by_covering(model, pixels, direction)]
+    heat = torch.stack([F.interpolate(part[None, None], pixels.shape[:2], mode="bilinear")[0, 0] for part in parts])
+    above = (heat.sum(0) - heat.sum(0).median()).clamp(min=0)
+    return (above / above.max().clamp(min=1e-12)).cpu().numpy()
+
+
+class _NoPositions(Exception):
+    """The network does not end in a map that is pooled."""
+
+
+def _by_position(network: Network, pictures: Tensor, direction: Tensor) -> list[Tensor]:
+    """Class activation maps: the head is shown each position of each tapped map alone."""
+    head, trunk = network.head, network.trunk
+    maps = dict(trunk(pictures, [*head.taps, UNPOOLED]))
+    parts = []
+    for tap, share in zip(head.taps, direction.split([trunk.widths[tap] for tap in head.taps]), strict=True):
+        guest = isinstance(trunk, GuestTrunk) and tap == POOLED
+        x = maps.get(UNPOOLED if guest else tap)
+        if x is None or x.shape[2:] == (1, 1):
+            raise _NoPositions
+        cells = x[0].flatten(1).T[:, :, None, None]
+        if isinstance(trunk, GuestTrunk) and guest:
+            try:
+                cells = trunk.pool_cells(cells)
+            except RuntimeError:  # such as VGG's head, which takes the whole grid
+                raise _NoPositions from None
+        features = cells.flatten(1) if type(head) is Head else head.features({tap: cells})
+        parts.append((features @ share).view(x.shape[2:]))
+    return parts
+
+
+def _by_covering(model: Model, pixels: np.ndarray, direction: Tensor) -> Tensor:
+    """For any model: how much the evidence falls when a window is filled with the picture's mean colour."""
+
+    def covered(row: int, column: int) -> np.ndarray:
+        (top, bottom), (left, right) = (
+            (max(0, int((place - 0.5) * side / _WINDOWS)), int((place + 1.5) * side / _WINDOWS) + 1)
+            for place, side in zip((row, column), pixels.shape, strict=False)
+        )
+        copy = pixels.copy()
+        copy[top:bottom, left:right] = pixels.mean((0, 1))
+        return copy
+
+    views = (covered(row, column) for row in range(_WINDOWS) for column in range(_WINDOWS))
+    features = np.vstack([model.engine(np.stack(batch)) for batch in batched(views, 8)])
+    return -(torch.from_numpy(features) @ direction.cpu()).view(_WINDOWS, _WINDOWS)
+
+
+def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """The picture dimmed, and lit from red to yellow where the heat is."""
+    heat = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR))[:, :, None]
+    colour = np.array([255, 0, 0]) + heat**2 * np.array([0, 230, 40])
+    lit = np.asarray(picture) * (0.55 + 0.45 * heat)
+    return Image.fromarray((lit + 0.6 * heat * (colour - lit)).clip(0, 255).astype(np.uint8))
+
+
+def on_whole_picture(model: Model, picture: Image.Image, target: int) -> np.ndarray:
+    """The heat in the picture's own pixels; what a crop leaves out gets none."""
+    preprocessing = model.card.preprocessing
+    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), target))
+    left, top, right, bottom = map(round, preprocessing.region(picture))
+    whole = Image.new("F", picture.size)
+    whole.paste(heat.resize((max(1, right - left), max(1, bottom - top)), Image.Resampling.BILINEAR), (left, top))
+    return np.array(whole)

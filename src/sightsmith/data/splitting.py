@@ -1,0 +1,93 @@
+"""Dividing examples evenly by class, without parting a group or a picture from its copies."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from random import Random
+
+from sightsmith.console import warn
+from sightsmith.data.copies import copy_pairs, equal_pairs, families
+from sightsmith.data.reader import Example
+from sightsmith.errors import require, some
+
+VALIDATION_SHARE = 0.2
+VALIDATION_LIMIT = 2500  # pictures, or ten to a class if that is more: enough for about ±1.5 points
+_MOST_COPIES = 10  # a family beyond this that is most of its class is a class of look-alikes
+Unit = list[Example]  # pictures that stay together
+
+
+def validation_counts(counts: Mapping[str, int]) -> dict[str, int]:
+    """How many of each class to hold out: at least one, unless that would leave none to train on."""
+    limit = max(VALIDATION_LIMIT, 10 * len(counts))
+    share = min(VALIDATION_SHARE, limit / sum(counts.values()))
+    return {label: min(count - 1, max(1, round(share * count))) for label, count in counts.items()}
+
+
+def units_of(examples: Sequence[Example]) -> list[Unit]:
+    counts = _counts(examples)
+    pairs = equal_pairs(example.group for example in examples)
+    alike: set[str] = set()
+    for family in families(len(examples), copy_pairs(examples)):
+        inside = _counts([examples[index] for index in family])
+        crowded = {label for label, n in inside.items() if n > counts[label] / 2 and n > _MOST_COPIES}
+        if crowded:
+            alike |= crowded
+            pairs += [(family[a], family[b]) for a, b in equal_pairs(examples[index].digest for index in family)]
+        else:
+            pairs += [(family[0], index) for index in family[1:]]
+    if alike:
+        warn(f"Most pictures of {some(sorted(alike))} look alike, so only exact copies of them are kept together.")
+    return [[examples[index] for index in family] for family in families(len(examples), pairs)]
+
+
+def held_out(units: Sequence[Unit], seed: int) -> set[Example]:
+    """Whole units, as near as they come to each class's share, and never the last of a class."""
+    left = _counts([example for unit in units for example in unit])
+    wanted, taken, held = validation_counts(left), Counter[str](), set[Example]()
+    order = _drawn(units, wanted, seed)
+
+    def take_if(worthwhile: bool, unit: Unit, inside: Counter[str]) -> None:
+        if worthwhile and unit[0] not in held and all(left[label] > n for label, n in inside.items()):
+            held.update(unit)
+            taken.update(inside)
+            left.subtract(inside)
+
+    for unit in order:
+        inside = _counts(unit)
+        gain = sum(abs(wanted[c] - taken[c]) - abs(wanted[c] - taken[c] - n) for c, n in inside.items())
+        take_if(gain > 0, unit, inside)
+    for unit in sorted(order, key=len):  # a class whose units are all too large still gets its smallest
+        take_if(
+            any(not taken[example.label] for example in unit) and 2 * len(unit) <= left.total(), unit, _counts(unit)
+        )
+    return held
+
+
+def dealt(units: Sequence[Unit], folds: int, seed: int) -> list[list[Example]]:
+    """Each unit, the largest first, goes to the fold that has least of its classes."""
+    require(len(units) >= folds, f"{len(units)} groups or distinct pictures cannot fill {folds} folds; use fewer.")
+    parts: list[list[Example]] = [[] for _ in range(folds)]
+    loads = [Counter[str]() for _ in parts]
+    for unit in sorted(Random(seed).sample(units, len(units)), key=len, reverse=True):
+        inside = _counts(unit)
+        _, _, fold = min((sum(loads[i][c] * n for c, n in inside.items()), len(parts[i]), i) for i in range(folds))
+        parts[fold] += unit
+        loads[fold].update(inside)
+    return parts
+
+
+def _drawn(units: Sequence[Unit], wanted: Mapping[str, int], seed: int) -> list[Unit]:
+    """Each class has its own generator, so that adding a class changes nothing in the others."""
+    by_class = defaultdict(list)
+    for unit in units:
+        by_class[unit[0].label].append(unit)
+    order = []
+    for label, members in by_class.items():
+        random = Random(f"{seed} {label!a}")
+        first = random.sample(range(len(members)), min(wanted[label], len(members)))
+        others = sorted(set(range(len(members))) - set(first))
+        order += [members[index] for index in first + random.sample(others, len(others))]
+    return order
+
+
+def _counts(examples: Sequence[Example]) -> Counter[str]:
+    return Counter(example.label for example in examples)

@@ -1,0 +1,132 @@
+"""report.html: how good a model is, and where it goes wrong. Its size is bounded whatever the data's."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sightsmith.classifier.classifier import Model
+from sightsmith.classifier.ensemble import Ensemble
+from sightsmith.classifier.heat import heat_map, overlaid
+from sightsmith.classifier.predictor import Predictor
+from sightsmith.data.reader import Example
+from sightsmith.evaluation.findings import CELL_PICTURES, Findings
+from sightsmith.evaluation.metrics import Confidences, Tally
+from sightsmith.report import verdict
+from sightsmith.report.charts import Axis, Chart
+from sightsmith.report.pages import inline, thumbnails, write_page
+from sightsmith.report.verdict import Subject
+
+MATRIX_CLASSES = 20
+TABLE_CLASSES = 5000
+LISTED_CONFUSIONS = 30
+PICTURES = 300  # in all the cells together, but at least one in each
+_ANY_SIZE = sys.maxsize  # these pictures have passed the user's limit already
+_SIDE = 256
+
+
+def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[str, Any], findings: Findings) -> None:
+    shown = model.members[0] if isinstance(model, Ensemble) else model
+    assert isinstance(shown, Model)
+    classes, tally = model.classes, findings.tally
+    pairs = tally.pairs if isinstance(tally, Tally) else Counter()
+    wrong = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
+    axis = _matrix_classes(len(classes), wrong) if pairs else []
+    listed = wrong[:LISTED_CONFUSIONS] if len(axis) < len(classes) else []
+    opened = {(true, guess) for true in axis for guess in axis} | {pair for pair, _ in listed}
+    write_page(
+        file,
+        "report.html",
+        subject=subject,
+        card=shown.card,
+        ensemble=shown is not model,
+        metrics=metrics,
+        classes=classes,
+        independence=verdict.independence(subject),
+        baseline=verdict.baseline(metrics),
+        weakest=verdict.weakest(metrics),
+        advice=verdict.advice(subject, metrics, [(classes[a], classes[b], count) for (a, b), count in wrong[:1]]),
+        curves=_curves(subject.history),
+        table=sorted(metrics["per_class"].items(), key=lambda row: (not row[1]["support"], row[1]["f1"]))[
+            :TABLE_CLASSES
+        ],
+        axis=axis,
+        pairs=pairs,
+        listed=listed,
+        cells=_cells(findings, opened),
+        mistakes=[(case, *_with_heat(shown, case.example, classes[case.predicted])) for case in findings.mistakes],
+        trust=_trust(tally.confidences, metrics),
+        samples=[(example, inline(_seen(shown, example), _SIDE)) for example in findings.samples.values()],
+    )
+
+
+def _matrix_classes(count: int, wrong: list[tuple[tuple[int, int], int]]) -> list[int]:
+    """All of them, or those in the commonest confusions."""
+    confused = dict.fromkeys([number for pair, _ in wrong for number in pair] + [*range(min(count, MATRIX_CLASSES))])
+    return sorted(list(confused)[:MATRIX_CLASSES])
+
+
+def _cells(findings: Findings, opened: set[tuple[int, int]]) -> dict[tuple[int, int], list[tuple[Any, str]]]:
+    cells = {pair: cases for pair, cases in findings.cells.items() if pair in opened and cases}
+    each = next((n for n in range(CELL_PICTURES, 1, -1) if sum(len(c[:n]) for c in cells.values()) <= PICTURES), 1)
+    made = iter(thumbnails((case.example.source for cases in cells.values() for case in cases[:each]), _ANY_SIZE))
+    return {pair: [(case, next(made)) for case in cases[:each]] for pair, cases in cells.items()}
+
+
+def _seen(model: Model, example: Example) -> Image.Image:
+    preprocessing = model.card.preprocessing
+    return Image.fromarray(preprocessing.pixels(preprocessing.read(example.source, _ANY_SIZE)))
+
+
+def _with_heat(model: Model, example: Example, label: str) -> tuple[str, str]:
+    seen = _seen(model, example)
+    heat = heat_map(model, np.asarray(seen), model.classes.index(label))
+    return inline(seen, _SIDE), inline(overlaid(seen, heat), _SIDE)
+
+
+def _curves(history: list[dict[str, Any]]) -> list[Chart]:
+    if not history:
+        return []
+    rows = [{"val_score": row["val_top1"], **row} for row in history[:: len(history) // 500 + 1]]
+    epochs = Axis.over("epoch", [row["epoch"] for row in rows], least_step=1)
+
+    def lines(**columns: str) -> dict[str, Any]:
+        return {name: [(row["epoch"], row[key]) for row in rows] for name, key in columns.items() if key in rows[0]}
+
+    scores, losses = (
+        lines(validation="val_score", averaged="averaged_score"),
+        lines(validation="val_loss", training="train_loss"),
+    )
+    score_axis = Axis.shares("score", [y for line in scores.values() for _, y in line])
+    loss_axis = Axis.over("loss", [y for line in losses.values() for _, y in line])
+    return [
+        Chart("Validation score", "The best epoch is the one delivered.", epochs, score_axis, scores),
+        Chart("Loss", "Training loss includes augmentation and label smoothing.", epochs, loss_axis, losses),
+    ]
+
+
+def _trust(confidences: Confidences, metrics: dict[str, Any]) -> list[Chart]:
+    bins, coverage = confidences.reliability(), confidences.coverage()
+    answered, right, least = next(point for point in coverage if point[0] >= 0.8)
+    return [
+        Chart(
+            "Reliability",
+            f"On the diagonal, 80% sure means right 80% of the time. The mean gap (ECE) is {metrics['ece']:.3f}. "
+            "Larger dots hold more answers.",
+            Axis.shares("confidence"),
+            Axis.shares("right"),
+            {"answers": [point[:2] for point in bins]},
+            diagonal=True,
+            weights=[point[2] for point in bins],
+        ),
+        Chart(
+            "Accuracy against coverage",
+            f"Keeping only answers over {least:.0%} sure keeps {answered:.0%} of them, and {right:.1%} of those are right.",
+            Axis.shares("answers kept, the surest first"),
+            Axis.shares("right", [1, *(point[1] for point in coverage)]),
+            {"answers": [point[:2] for point in coverage]},
+        ),
+    ]

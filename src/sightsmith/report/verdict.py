@@ -1,0 +1,80 @@
+"""The scores in plain words, and what to do about them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sightsmith.errors import some
+
+_FEW = 20  # pictures of a class, below which its score is mostly chance
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    data: str
+    role: str  # what the scored pictures were to the model: a key of _ROLES
+    history: list[dict[str, Any]]
+    folds: dict[str, Any] | None = None
+    met: dict[str, int] = field(default_factory=dict)  # how many of them the run trained and validated on
+    leaks: dict[str, int] = field(default_factory=dict)  # how many of each split are copies of training pictures
+
+
+_ROLES = {
+    "test": "These test pictures did not train or choose the model, so the score is independent.",
+    "new": "None of these files trained or chose the model, so the score is independent.",
+    "held out": "These validation pictures were held out, and did not choose the model. "
+    "They did help to calibrate it, so the calibration looks a little better here than it will elsewhere.",
+    "chose": "These validation pictures also chose the model among its epochs and calibrated it, "
+    "so the score is a little optimistic.",
+    "met": "The run has met some of these pictures ({train:,} in training, {val:,} in validation, where they chose "
+    "and calibrated the model), so the score is optimistic.",
+    "unknown": "There is no record of which pictures trained or chose this model. If these did, the score is optimistic.",
+}
+
+
+def independence(subject: Subject) -> tuple[str, bool]:
+    """The sentence, and whether it is good news."""
+    if leaked := subject.leaks.get("test" if subject.role == "test" else "val"):
+        return (
+            f"{leaked:,} of these pictures have copies among those that made the model, so the score is optimistic.",
+            False,
+        )
+    return _ROLES[subject.role].format(**subject.met), subject.role in ("test", "new", "held out")
+
+
+def baseline(metrics: dict[str, Any]) -> float:
+    """What ignoring the picture scores: always the commonest class, or for mAP each class's frequency."""
+    supports = [row["support"] for row in metrics["per_class"].values() if row["support"]] or [0]
+    return (sum(supports) / len(supports) if "map" in metrics else max(supports)) / metrics["count"]
+
+
+def weakest(metrics: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    flawed = [(name, row) for name, row in metrics["per_class"].items() if row["support"] and row["f1"] < 1]
+    return sorted(flawed, key=lambda item: item[1]["f1"])[:3]
+
+
+def advice(subject: Subject, metrics: dict[str, Any], confusions: list[tuple[str, str, int]]) -> list[str]:
+    low, high = metrics.get("top1_interval") or (metrics["map"], metrics["map"])
+    scarce = [name for name, row in metrics["per_class"].items() if row["support"] < _FEW]
+    scores = [row.get("val_score", row["val_top1"]) for row in subject.history]
+    true, predicted, mixed = confusions[0] if confusions else ("", "", 0)
+    steps = {
+        "It is not clearly better than guessing. Check the labels, and that the evidence shows in what the "
+        "network sees, below.": low <= baseline(metrics),
+        "Score it on pictures that it has never met before you rely on it.": not independence(subject)[1],
+        f"Look at the {mixed} pictures of “{true}” taken for “{predicted}”; more examples of both would help most.": mixed
+        > 1,
+        "Large classes carry the score. Train with --balance, or add pictures to the small ones.": (
+            metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05
+        ),
+        "It was still improving when it stopped. Train for longer.": len(scores) > 1
+        and scores[-1] > max(scores[:-1]) + 0.005,
+        f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points.": high - low > 0.1,
+        f"Fewer than {_FEW} pictures were scored for {some(scarce, 3)}, so those figures are rough.": bool(scarce),
+        "Check the most confident mistakes for wrong labels; sightsmith audit finds them in all the data.": bool(
+            weakest(metrics)
+        ),
+    }
+    return [step for step, applies in steps.items() if applies][:4] or [
+        "Export it, and watch how often it says unknown."
+    ]
