@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from sightsmith.data.packing import pack
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
+    from sightsmith.studies.definition import list_studies
+    from sightsmith.studies.study import study
     from sightsmith.workflows.audit import audit
     from sightsmith.workflows.demo import demo
     from sightsmith.workflows.evaluate import evaluate
@@ -34,9 +36,11 @@ __all__ = [
     "explain",
     "export",
     "list_models",
+    "list_studies",
     "load",
     "pack",
     "predict",
+    "study",
     "train",
 ]
 
@@ -52,9 +56,11 @@ _HOMES = {
     "explain": "workflows.explain",
     "export": "workflows.export",
     "list_models": "networks.inspection",
+    "list_studies": "studies.definition",
     "load": "classifier.loading",
     "pack": "data.packing",
     "predict": "workflows.predict",
+    "study": "studies.study",
     "train": "workflows.train",
 }
 

@@ -42,6 +42,13 @@ def warn(message: str) -> None:
     _console.print(printable(f"Warning: {message}"), style="yellow")
 
 
+def amount(number: int | None) -> str:
+    if number is None:
+        return "-"
+    scale, suffix = next(((s, x) for s, x in ((1e9, "G"), (1e6, "M")) if number >= s), (1e3, "K"))
+    return f"{number / scale:.2f}{suffix}"
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 

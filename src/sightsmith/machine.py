@@ -1,6 +1,7 @@
 """What this machine is."""
 
 import platform
+import re
 from functools import cache
 from pathlib import Path
 
@@ -13,3 +14,8 @@ def processor() -> str:
         return f"{platform.machine()} {platform.processor()}"
     first = info.read_text().split("\n\n")[0].splitlines()
     return " ".join(line for line in first if line.startswith(("vendor_id", "model name", "flags", "Features")))
+
+
+def processor_name() -> str:
+    named = re.search(r"model name\s*: (.*?)(?: flags|$)", processor())
+    return named[1] if named else platform.processor() or platform.machine()

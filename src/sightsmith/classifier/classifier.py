@@ -30,8 +30,6 @@ from sightsmith.networks.network import Network
 class Model(Predictor):
     """An engine that gives features, and a linear layer on them."""
 
-    folder: Path | None = None  # the run that it was loaded from
-
     def __init__(self, card: Card, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
         self.classes, self.aliases = card.classes, aliases or {}
         self.engine, self._batch_size = engine, batch_size

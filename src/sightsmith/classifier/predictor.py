@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ class Predictor(ABC):
     aliases: Mapping[str, str]  # other names that a data set may give the classes
     thresholds: np.ndarray | None  # for each class; None where a picture has one label
     novelty_limit: float | None  # above which a picture is unknown
+    folder: Path | None = None  # the run that it was loaded from
 
     @abstractmethod
     def answers(self, sources: Sequence[Source], crops: int, reading: Reading) -> list[Outcome]:

@@ -82,6 +82,9 @@ def train(
     folds: Annotated[int | None, option("Cross-validate over this many folds as well.")] = None,
     refuse: Refuse = None,
     seed: Annotated[int | None, option("For the split, the weights and the order. Default: 0.")] = None,
+    split_seed: Annotated[int | None, option("Another seed for the split alone.")] = None,
+    share: Annotated[float | None, option("Train on this share of the training pictures. Default: 1.")] = None,
+    test: Annotated[bool | None, option("Score test/ at the end (default).", "--test/--no-test")] = None,
     resume: Annotated[bool, option("Continue the run in --out.", "--resume")] = False,
     overwrite: Annotated[bool, option("Replace the run in --out.", "--overwrite")] = False,
     checkpoint_every: Annotated[str | None, option("Time between checkpoints in an epoch. Default: 5m.")] = None,
@@ -104,8 +107,9 @@ def train(
     """Train a classifier."""
     started = monotonic()  # before torch loads: the user is waiting already
     try:
-        switches_left_off = {name: None for name, value in context.params.items() if value is False and name != "flip"}
-        sightsmith.train(**given(**context.params | switches_left_off), started=started)
+        # A switch that was left off is not named, so that --resume keeps the first sitting's.
+        named = {name: v for name, v in context.params.items() if v is not False or name in ("flip", "test")}
+        sightsmith.train(**given(**named), started=started)
     except KeyboardInterrupt as stop:
         usable = f"The best model so far is in {out}. " if (out / "model.json").exists() else ""
         say(f"Stopped. {usable}Add --resume to the same command to continue.")
@@ -248,6 +252,37 @@ def export(
         print(json.dumps(result))
     else:
         printing.exported(result)
+
+
+@app.command()
+@with_columns
+def study(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(help="A study, or FILE.toml. Without one, they are listed.")] = None,
+    data: Annotated[Path | None, option("Labelled pictures: a folder or a table.")] = None,
+    out: Annotated[Path | None, option("The study's folder. Give it again to continue.", metavar="DIR")] = None,
+    seeds: Annotated[int | None, option("Runs of each row. Default: 3.")] = None,
+    time: Annotated[str | None, option("The budget, which fixes the steps for all rows. Default: 1h.")] = None,
+    epochs: Annotated[float | None, option("The length of a run, in place of --time.")] = None,
+    scale: Annotated[str | None, option("small (default), or paper for the full-size networks.")] = None,
+    size: Size = None,
+    pretrain_data: Annotated[Path | None, option("The pictures to pretrain on, for rows that do.")] = None,
+    jobs: Annotated[int | None, option("Runs at a time. Default: one for each GPU, or else one.")] = None,
+    device: Device = None,
+    precision: Precision = None,
+    max_pixels: MaxPixels = None,
+    **columns: Any,
+) -> None:
+    """Repeat one of the papers' experiments on your pictures."""
+    if name is None:
+        printing.studies(sightsmith.list_studies())
+        return
+    require(data and out, "A study needs pictures and a folder: sightsmith study NAME --data DATA --out DIR")
+    try:
+        printing.study(sightsmith.study(**given(**context.params)), Path(str(out)))
+    except KeyboardInterrupt as stop:
+        say("Stopped. The same command continues the study.")
+        raise typer.Exit(getattr(stop, "exit_code", 130)) from None
 
 
 @app.command()

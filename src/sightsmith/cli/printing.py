@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from sightsmith.console import command, printable
+from sightsmith.console import amount, command, printable
 from sightsmith.errors import some
 from sightsmith.files import read_json
 
@@ -84,9 +84,8 @@ def training_result(run: Path) -> None:
         metrics(title, scores)
     if folds := scores.get("folds"):
         name, crossed = ("mAP", folds["map"]) if "map" in folds else ("top-1", folds["top1"])
-        print(
-            f"\n{len(crossed['each'])} folds: {name} {crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
-        )
+        spread = f"{crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
+        print(f"\n{len(crossed['each'])} folds: {name} {spread}")
     print(f"\nThe report is {printable(run / 'report.html')}")
     print(f"Next: {printable(command('predict', run, 'PHOTO_OR_FOLDER'))}")
 
@@ -185,6 +184,29 @@ def audit(result: dict[str, Any]) -> None:
     part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
 
 
+def studies(listed: list[dict[str, Any]]) -> None:
+    table(("study", "rows", "question"), [(s["name"], len(s["rows"]), s["question"]) for s in listed], "<><")
+    print(f"\nNext: {command('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
+
+
+def study(results: dict[str, Any], folder: Path) -> None:
+    rows = [
+        (
+            row["name"],
+            amount(row["parameters"]),
+            amount(row["multiply_adds"]),
+            f"{row['mean']:.1%}" + (f" ± {100 * row['reach']:.1f}" if row["reach"] is not None else ""),
+            "-" if row["paper_top1"] is None else f"{row['paper_top1']}%",
+        )
+        for row in results["rows"]
+    ]
+    table(("row", "parameters", "multiply-adds", "top-1 here", "the paper's"), rows, "<>>>>")
+    if results["claims"]:
+        print()
+        table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
+    print(f"\nThe page is {printable(folder / 'report.html')}")
+
+
 def _inert(text: str | None) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
     text = (text or "").replace("\r", "\\r")
@@ -195,8 +217,8 @@ def catalogue(models: list[dict[str, Any]]) -> None:
     rows = [
         (
             model["name"],
-            _amount(model["parameters"]),
-            _amount(model["multiply_adds"]),
+            amount(model["parameters"]),
+            amount(model["multiply_adds"]),
             _size(model["size"]),
             "yes" if model["public_weights"] else "no",
             _paper(model),
@@ -212,7 +234,7 @@ def catalogue(models: list[dict[str, Any]]) -> None:
 
 
 def model(model: dict[str, Any]) -> None:
-    cost = f"{_amount(model['parameters'])} parameters, {_amount(model['multiply_adds'])} multiply-adds"
+    cost = f"{amount(model['parameters'])} parameters, {amount(model['multiply_adds'])} multiply-adds"
     print(f"{printable(model['name'])}: {cost} at {_size(model['size'])}")
     print(f"The paper's top-1: {_paper(model)}. Public weights: {model['public_weights'] or 'none'}.\n")
     rows = [
@@ -220,7 +242,7 @@ def model(model: dict[str, Any]) -> None:
             stage["name"],
             _size(stage["grid"]),
             stage["width"],
-            _amount(stage["parameters"]),
+            amount(stage["parameters"]),
             "-" if stage["share"] is None else f"{stage['share']:.1%}",
         )
         for stage in model["stages"]
@@ -228,13 +250,6 @@ def model(model: dict[str, Any]) -> None:
     table(("stage", "grid", "width", "parameters", "share of cost"), rows, "<>>>>")
     for note in model["notes"]:
         print(f"\nNote: {note}")
-
-
-def _amount(number: int | None) -> str:
-    if number is None:
-        return "-"
-    scale, suffix = next(((s, x) for s, x in ((1e9, "G"), (1e6, "M")) if number >= s), (1e3, "K"))
-    return f"{number / scale:.2f}{suffix}"
 
 
 def _size(size: int | list[int]) -> str:

@@ -135,6 +135,16 @@ class FilePictures(Pictures):
     def fold(self, number: int, folds: int, seed: int) -> tuple[Self, Self]:
         return self._parted(set(dealt(units_of(self.examples), folds, seed)[number]))
 
+    def part(self, share: float, seed: int) -> Self:
+        """That share of each class, and at least one. A smaller share lies within a larger."""
+        quota = Counter({label: max(1, round(share * count)) for label, count in self.counts().items()})
+        chosen = set()
+        for example in self.shuffled(f"{seed} part"):
+            if quota[example.label]:
+                quota[example.label] -= 1
+                chosen.add(example)
+        return self._parted(chosen)[1]
+
     def _parted(self, held: set[Example]) -> tuple[Self, Self]:
         return (
             replace(self, examples=[example for example in self.examples if example not in held]),

@@ -13,6 +13,8 @@ from sightsmith.data.decoding import BACKGROUND, MAX_PIXELS, Source, decode
 from sightsmith.errors import require
 from sightsmith.schema import Size, parse_size
 
+TINY_SIDE = 96  # pictures up to this size have little in common with ImageNet's
+
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Fit = Literal["crop", "squash", "pad"]
 

@@ -90,7 +90,7 @@ def _records(table: Path, columns: Columns) -> dict[int, dict[str, str]]:
             f"'{columns.label_column or 'label'}'; add one, or name yours with --path-column and --label-column."
         )
     (_, header), *body = rows
-    places = {}
+    places: dict[str, int] = {}
     for role in _HEADERS:
         found, named = columns.find(role, header), getattr(columns, f"{role}_column")
         require(found or not named, f"{table} has no column '{named}', only {some(header, 12)}; name one of those.")

@@ -22,8 +22,6 @@ from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
 from sightsmith.networks.network import Network, Spec, StagedTrunk
 from sightsmith.schema import Size
 
-PATCH = 16  # the stride of ViT-rel's stem
-
 
 class TransformerBlock(nn.Module):
     """x ← Proj(Pool(x)) + Attention(Pool(Norm(x))), the paper's equation 4; then x ← x + FFN(x)."""
@@ -57,6 +55,7 @@ class CoAtNetSpec(Spec):
     stem: Literal["conv", "conv-activated", "patch"] = "conv"
     stem_widths: tuple[int, int] = (64, 64)
     stem_stride: Literal[1, 2] = 2
+    patch: int = 16  # the stride of ViT-rel's stem
     layout: str = "CCTT"  # C is MBConv, T is Transformer
     depths: tuple[int, ...] = (2, 3, 5, 2)
     widths: tuple[int, ...] = (96, 192, 384, 768)
@@ -76,6 +75,7 @@ class CoAtNetSpec(Spec):
         )
         check_stages(self.depths, self.widths, self.stochastic_depth)
         require(min(self.stem_widths) >= 1, "each of 'stem_widths' must be at least 1.")
+        require(1 <= self.patch <= 64, "'patch' must be from 1 to 64.")
         if self.mixed_s3:
             require(len(self.layout) >= 3, "'mixed_s3' needs a layout of at least three stages.")
             require(min(self.mixed_s3) >= 1, "'mixed_s3' is a depth and a width, each at least 1.")
@@ -84,7 +84,7 @@ class CoAtNetSpec(Spec):
         trunk = StagedTrunk()
         width = self.stem_widths[1]
         trunk.add_stage("s0", [self._stem()], width)
-        grid = shrunk(self.size, PATCH if self.stem == "patch" else self.stem_stride)
+        grid = shrunk(self.size, self.patch if self.stem == "patch" else self.stem_stride)
 
         stages = self._stages()
         rates = iter(drop_rates(self.stochastic_depth, sum(map(len, stages))))
@@ -103,7 +103,7 @@ class CoAtNetSpec(Spec):
 
     def _stem(self) -> nn.Module:
         if self.stem == "patch":
-            return PatchStem(3, self.stem_widths[1], PATCH, PATCH)
+            return PatchStem(3, self.stem_widths[1], self.patch, self.patch)
         activated = self.stem == "conv-activated"
         return Stem(self.stem_widths, self.stem_stride, self.mbconv, bias=False, activated=activated)
 
@@ -121,4 +121,4 @@ class PatchStem(nn.Conv2d):
     """ViT-rel's stem. Pads to whole patches, so that no edge of the picture is lost."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(nn.functional.pad(x, (0, -x.shape[3] % PATCH, 0, -x.shape[2] % PATCH)))
+        return super().forward(nn.functional.pad(x, (0, -x.shape[3] % self.stride[1], 0, -x.shape[2] % self.stride[0])))

@@ -17,11 +17,11 @@ from sightsmith.schema import Size
 _SHAPES = RememberedShapes()
 
 
-def describe_model(name: PathLike | Spec, size: int | str | Size | None = None) -> dict[str, Any]:
-    """A network's cost, stage by stage, with 1,000 classes and no auxiliary head."""
+def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, classes: int = 1000) -> dict[str, Any]:
+    """A network's cost, stage by stage, with no auxiliary head."""
     spec = find_spec(name, size)
     entry = CATALOGUE.get(str(name).lower())
-    cost = _guest_cost(spec) if isinstance(spec, GuestSpec) else _own_cost(spec)
+    cost = _guest_cost(spec, classes) if isinstance(spec, GuestSpec) else _own_cost(spec, classes)
     return {
         "name": spec.family if isinstance(name, Spec) else str(name),
         "size": spec.size[0] if spec.size[0] == spec.size[1] else list(spec.size),
@@ -37,9 +37,9 @@ def list_models(size: int | str | Size | None = None) -> list[dict[str, Any]]:
     return [describe_model(name, size) for name in CATALOGUE]
 
 
-def _own_cost(spec: Spec) -> dict[str, Any]:
+def _own_cost(spec: Spec, classes: int) -> dict[str, Any]:
     with torch.device("meta"), _SHAPES:
-        network = build(spec, 1000).eval()
+        network = build(spec, classes).eval()
         with recording(network) as calls:
             network(torch.zeros(1, 3, *spec.size))
     trunk = cast(StagedTrunk, network.trunk)
@@ -55,19 +55,19 @@ def _own_cost(spec: Spec) -> dict[str, Any]:
             "multiply_adds": (cost := multiply_adds(calls, module)),
             "share": cost / total,
         }
-        for name, module, grid, width in [*parts, ("head", network.head, (1, 1), 1000)]
+        for name, module, grid, width in [*parts, ("head", network.head, (1, 1), classes)]
     ]
     notes = design_notes(trunk, calls)
     return {"parameters": parameters(trunk, network.head), "multiply_adds": total, "stages": stages, "notes": notes}
 
 
-def _guest_cost(spec: GuestSpec) -> dict[str, Any]:
+def _guest_cost(spec: GuestSpec, classes: int) -> dict[str, Any]:
     """A guest's modules are not ours to know, so its cost is counted by operator and only in total."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
     # Really built, because some timm models read their own tensors' values as they run.
-    network, picture = build(spec, 1000).eval(), torch.zeros(1, 3, *spec.size)
+    network, picture = build(spec, classes).eval(), torch.zeros(1, 3, *spec.size)
     with torch.no_grad():
         maps = network.trunk(picture, network.trunk.widths)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:

@@ -1,7 +1,7 @@
 """Points and ticks for the templates' one kind of chart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,8 +41,9 @@ class Chart:
     caption: str
     x: Axis
     y: Axis
-    lines: dict[str, Points]
+    lines: Mapping[str, Points]
     diagonal: bool = False
+    dots: bool = False  # without the lines between them
     weights: Sequence[float] = ()  # of the first line's points, shown by their size
 
     def place(self, x: float, y: float) -> tuple[float, float]:

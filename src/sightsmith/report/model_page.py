@@ -124,7 +124,7 @@ def _trust(confidences: Confidences, metrics: dict[str, Any]) -> list[Chart]:
         ),
         Chart(
             "Accuracy against coverage",
-            f"Keeping only answers over {least:.0%} sure keeps {answered:.0%} of them, and {right:.1%} of those are right.",
+            f"Keeping only answers over {least:.0%} sure keeps {answered:.0%}, and {right:.1%} of those are right.",
             Axis.shares("answers kept, the surest first"),
             Axis.shares("right", [1, *(point[1] for point in coverage)]),
             {"answers": [point[:2] for point in coverage]},

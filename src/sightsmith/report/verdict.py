@@ -28,7 +28,7 @@ _ROLES = {
     "so the score is a little optimistic.",
     "met": "The run has met some of these pictures ({train:,} in training, {val:,} in validation, where they chose "
     "and calibrated the model), so the score is optimistic.",
-    "unknown": "There is no record of which pictures trained or chose this model. If these did, the score is optimistic.",
+    "unknown": "There is no record of which pictures made this model. If these did, the score is optimistic.",
 }
 
 
@@ -58,23 +58,16 @@ def advice(subject: Subject, metrics: dict[str, Any], confusions: list[tuple[str
     scarce = [name for name, row in metrics["per_class"].items() if row["support"] < _FEW]
     scores = [row.get("val_score", row["val_top1"]) for row in subject.history]
     true, predicted, mixed = confusions[0] if confusions else ("", "", 0)
-    steps = {
-        "It is not clearly better than guessing. Check the labels, and that the evidence shows in what the "
-        "network sees, below.": low <= baseline(metrics),
-        "Score it on pictures that it has never met before you rely on it.": not independence(subject)[1],
-        f"Look at the {mixed} pictures of “{true}” taken for “{predicted}”; more examples of both would help most.": mixed
-        > 1,
-        "Large classes carry the score. Train with --balance, or add pictures to the small ones.": (
-            metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05
-        ),
-        "It was still improving when it stopped. Train for longer.": len(scores) > 1
-        and scores[-1] > max(scores[:-1]) + 0.005,
-        f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points.": high - low > 0.1,
-        f"Fewer than {_FEW} pictures were scored for {some(scarce, 3)}, so those figures are rough.": bool(scarce),
-        "Check the most confident mistakes for wrong labels; sightsmith audit finds them in all the data.": bool(
-            weakest(metrics)
-        ),
-    }
-    return [step for step, applies in steps.items() if applies][:4] or [
-        "Export it, and watch how often it says unknown."
+    uneven = metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05
+    improving = len(scores) > 1 and scores[-1] > max(scores[:-1]) + 0.005
+    steps = [
+        (low <= baseline(metrics), "It is not clearly better than guessing. Check the labels, and what it sees."),
+        (not independence(subject)[1], "Score it on pictures that it has never met before you rely on it."),
+        (mixed > 1, f"Look at the {mixed} pictures of “{true}” taken for “{predicted}”, and add examples of both."),
+        (uneven, "Large classes carry the score. Train with --balance, or add pictures to the small ones."),
+        (improving, "It was still improving when it stopped. Train for longer."),
+        (high - low > 0.1, f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points."),
+        (scarce, f"Fewer than {_FEW} pictures were scored for {some(scarce, 3)}, so those figures are rough."),
+        (weakest(metrics), "Check the most confident mistakes for wrong labels; sightsmith audit looks in all data."),
     ]
+    return [step for applies, step in steps if applies][:4] or ["Export it, and watch how often it says unknown."]

@@ -39,10 +39,14 @@ class Feed:
             return augmentation.apply(self.reader.read(example), self.reader.preprocessing, random), example
 
         per_step = batching.batch_size * batching.passes
-        stream = enumerate(pictures.shuffled(seed, self.share))
+        stream = enumerate(self.epoch(pictures, batching, seed))
         wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
         prepared = ordered_map(prepare, wanted, self._workers, chunk=batching.batch_size)
         return self._batches(prepared, batching.batch_size)
+
+    def epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
+        for repeat in range(batching.repeats):
+            yield from pictures.shuffled(f"{seed} repeat {repeat}" if repeat else seed, self.share)
 
     def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
         """As prediction sees them."""

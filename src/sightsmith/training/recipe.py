@@ -13,6 +13,8 @@ class Recipe:
     """The defaults are the `scratch` recipe."""
 
     epochs: int | None = None  # None goes by --time, or else by the amount of data
+    steps: int | None = None  # the length in steps, in place of `epochs`
+    repeats: int = 1  # passes over the pictures in one epoch, so that few are not validated after every pass
     patience: int | None = None  # stop after this many epochs without a better validation score
 
     batch_size: int = 64  # pictures in one pass of one process
@@ -51,16 +53,8 @@ class Recipe:
         for name, value in vars(self).items():
             if isinstance(value, int | float):
                 require(0 <= value < math.inf, f"'{name}' must be finite and not negative, not {value}.")
-        for name in (
-            "epochs",
-            "patience",
-            "batch_size",
-            "total_batch",
-            "lr",
-            "epsilon",
-            "clip",
-            "decay_epochs",
-        ):
+        counts = ("epochs", "steps", "repeats", "patience", "batch_size", "total_batch", "decay_epochs")
+        for name in (*counts, "lr", "epsilon", "clip"):
             require(getattr(self, name) != 0, f"'{name}' must be above 0.")
         for name in ("momentum", "square_decay", "label_smoothing", "average_decay", "stochastic_depth"):
             require((getattr(self, name) or 0) < 1, f"'{name}' must be below 1.")
@@ -76,6 +70,7 @@ class Batching:
     passes: int
     processes: int
     steps_per_epoch: int
+    repeats: int = 1
 
     @property
     def total_batch(self) -> int:
@@ -87,6 +82,7 @@ class Batching:
             pictures >= processes,
             f"{pictures} training pictures cannot feed {processes} processes; use fewer.",
         )
+        pictures = pictures // processes * processes * recipe.repeats
         one_pass = recipe.batch_size * processes
         total = recipe.total_batch or one_pass
         if recipe.min_steps_per_epoch:
@@ -95,4 +91,4 @@ class Batching:
         passes = math.ceil(total / one_pass)
         batch_size = max(1, total // (passes * processes))
         passes = min(passes, total // (batch_size * processes))
-        return cls(batch_size, passes, processes, pictures // (batch_size * passes * processes))
+        return cls(batch_size, passes, processes, pictures // (batch_size * passes * processes), recipe.repeats)

@@ -6,6 +6,7 @@ from typing import Any
 
 from sightsmith import schema
 from sightsmith.data.augmentation import Augmentation
+from sightsmith.data.preprocessing import TINY_SIDE
 from sightsmith.errors import SightsmithError, nearest
 from sightsmith.training.recipe import Recipe
 
@@ -109,6 +110,10 @@ _BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
         "coatnet-3": {"stochastic_depth": 0.7, "augmentation": {"randaugment_magnitude": 20}},
     },
 }
+
+
+def usual_recipe(size: schema.Size, pretrained: bool) -> str:
+    return "finetune" if pretrained else "scratch-small" if max(size) <= TINY_SIDE else "scratch"
 
 
 def find_recipe(recipe: str | dict[str, Any], default: str, model: str | None = None) -> Recipe:

@@ -55,7 +55,7 @@ class StoredFeed(Feed):
         self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
     ) -> Iterator[Batch]:
         random, per_step = Random(f"{seed} views"), batching.batch_size * batching.passes
-        stream = ((example, random.randrange(self.views)) for example in pictures.shuffled(seed))
+        stream = ((example, random.randrange(self.views)) for example in self.epoch(pictures, batching, seed))
         wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
         return self._stored(wanted, batching.batch_size)
 

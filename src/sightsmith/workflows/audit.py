@@ -12,7 +12,7 @@ from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import check_columns, find_splits
 from sightsmith.data.labels import Labels
 from sightsmith.data.pictures import FilePictures
-from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.data.reader import Example, Reader, Reading
 from sightsmith.data.signatures import examined
 from sightsmith.data.tables import Columns
@@ -27,7 +27,7 @@ from sightsmith.report.audit_page import write_audit
 from sightsmith.report.pages import check_page
 from sightsmith.training.features import Extractor
 from sightsmith.workflows.options import Options
-from sightsmith.workflows.starting_point import TINY_SIDE, choose_start
+from sightsmith.workflows.starting_point import choose_start
 
 
 def audit(
@@ -44,7 +44,7 @@ def audit(
     **columns: Any,
 ) -> dict[str, Any]:
     """Labels are judged on the features of `model`; with `weights="none"` they are not judged."""
-    data, page = Path(data).expanduser(), report and Path(report).expanduser()
+    data, page = Path(data).expanduser(), Path(report).expanduser() if report else None
     if page:
         check_page(page, data)
     asked = {"model": model, "weights": weights, "size": size, "device": device, "engine": engine}

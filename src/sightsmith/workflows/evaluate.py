@@ -37,7 +37,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a loaded model, a run, or several runs as an ensemble, on labelled pictures."""
     check_crops(crops)
-    data, page = Path(data).expanduser(), report and Path(report).expanduser()
+    data, page = Path(data).expanduser(), Path(report).expanduser() if report else None
     if page:
         check_page(page, data)
     check_columns(Columns.parse(columns), data)

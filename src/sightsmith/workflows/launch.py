@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import torch
 
@@ -31,18 +32,7 @@ def launch(data: Path, out: Path, options: Options, device: torch.device, starte
             STORE_VARIABLE: (Path(folder) / "store").as_uri(),
         }
         workers = [
-            subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "sightsmith.workflows.worker",
-                    json.dumps(job),
-                    f"{folder}/{rank}.txt",
-                ],
-                env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)},
-                stdin=subprocess.PIPE,  # a worker ends when this closes, so none outlives its launcher
-                start_new_session=True,  # Ctrl-C reaches them once, through us
-            )
+            start_worker(job, Path(folder) / f"{rank}.txt", {**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)})
             for rank in range(count)
         ]
         try:
@@ -58,6 +48,19 @@ def launch(data: Path, out: Path, options: Options, device: torch.device, starte
     for rank, code in sorted(enumerate(codes), key=lambda pair: pair[1] or 0):
         if code:
             raise SightsmithError(f"Process {rank} ended with status {code}; continue the run with --resume.")
+
+
+def start_worker(
+    job: dict[str, Any], message: Path, environment: dict[str, str], log: BinaryIO | None = None
+) -> subprocess.Popen[bytes]:
+    """`train(**job)` in a process of its own, which leaves any error's message, as JSON, in the file `message`."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "sightsmith.workflows.worker", json.dumps(job), message],
+        env=environment,
+        stdin=subprocess.PIPE,  # a worker ends when this closes, so none outlives its launcher
+        stderr=log,
+        start_new_session=True,  # Ctrl-C reaches them once, through us
+    )
 
 
 def _wait(workers: list[subprocess.Popen[bytes]], signals: list[int]) -> list[int | None]:

@@ -111,7 +111,7 @@ class Loops:
         validated = len(data.val) * (2 if plan.recipe.average_decay else 1)
         scored = validated + data.closing_pictures * self.team.size / share
         return Pace(
-            epochs and epochs * plan.batching.steps_per_epoch,
+            plan.recipe.steps or (epochs and epochs * plan.batching.steps_per_epoch),
             plan.seconds and max(plan.seconds - CLOSING_SECONDS, plan.seconds / 2),
             started,
             closing_steps=_SCORING_COST * scored / plan.batching.total_batch,

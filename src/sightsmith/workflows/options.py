@@ -55,6 +55,9 @@ class Options(Columns):
     fold: int | None = None  # set for the runs that `folds` makes: the one to validate on
     refuse: float = REFUSED_SHARE
     seed: int = 0
+    split_seed: int | None = None  # None is `seed`
+    share: float = 1.0
+    test: bool = True
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     shard: bool = False
     max_pixels: int = MAX_PIXELS
@@ -82,6 +85,7 @@ class Options(Columns):
         require(0 <= self.seed < 2**63, "--seed must be from 0 to 2^63 − 1.")
         require(self.folds is None or 2 <= self.folds <= 100, "--folds must be from 2 to 100.")
         require(self.fold is None or 0 <= self.fold < (self.folds or 0), "'fold' counts from 0 within `folds`.")
+        require(0 < self.share <= 1, "--share must be above 0, up to 1.")
         check_refuse(self.refuse)
         require(self.time is None or self.time > 0, "--time must be above 0.")
 
@@ -123,6 +127,7 @@ class Options(Columns):
 
     def recipe_changes(self) -> dict[str, Any]:
         changes = {name: getattr(self, name) for name in _RECIPE_FIELDS if getattr(self, name) is not None}
+        changes |= {"steps": None} if self.epochs else {}
         changes |= {"balance": True} if self.balance else {}
         return changes if self.flip is None else {**changes, "augmentation": {"flip": self.flip}}
 

@@ -22,12 +22,12 @@ from sightsmith.networks.weights import load_weights
 from sightsmith.schema import Size
 from sightsmith.training.plan import Plan
 from sightsmith.training.recipe import Batching, Recipe
-from sightsmith.training.recipes import find_recipe, with_changes
+from sightsmith.training.recipes import find_recipe, usual_recipe, with_changes
 from sightsmith.training.scaling import Execution
 from sightsmith.training.team import Team
 from sightsmith.workflows.budget import Budget
 from sightsmith.workflows.options import Options
-from sightsmith.workflows.starting_point import TINY_SIDE, StartingPoint, choose_start
+from sightsmith.workflows.starting_point import StartingPoint, choose_start
 from sightsmith.workflows.training_data import TrainingData, check_training_data, find_training_data
 
 # Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
@@ -57,13 +57,16 @@ def prepare_new(data: Path, options: Options, team: Team, budget: Budget | None)
     start = choose_start(options, typical, objection)
     tune = _tune(options, start, team)
     recipe = None if tune == "head" else _recipe(options, start, splits["train"].multi_label)
-    spec = _spec_under(recipe, start.spec)
+    spec = spec_under(recipe, start.spec)
     preprocessing, recipe = _fitted(start, recipe, options.fit, typical)
 
     reader = Reader(preprocessing, options.reading)
     pictures = check_training_data(splits, reader, options)
     torch.manual_seed(options.seed)
     network, taps = _network(start, spec, pictures.labels, recipe)
+    batching = Batching.of(recipe, len(pictures.train), team.size) if recipe else None
+    if recipe and batching and recipe.steps:
+        recipe = replace(recipe, epochs=math.ceil(recipe.steps / batching.steps_per_epoch))
     if recipe and recipe.epochs is None and options.time is None:
         shown, fewest, most = _FINETUNE_LENGTH if start.file else _SCRATCH_LENGTH
         recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / len(pictures.train)))))
@@ -75,7 +78,7 @@ def prepare_new(data: Path, options: Options, team: Team, budget: Budget | None)
         passed_over=start.passed_over,
         tune=tune,
         recipe=recipe,
-        batching=Batching.of(recipe, len(pictures.train), team.size) if recipe else None,
+        batching=batching,
         execution=Execution(precision=precision, shard=options.shard),
         device=team.device.type,
         seed=options.seed,
@@ -114,8 +117,7 @@ def _tune(options: Options, start: StartingPoint, team: Team) -> str:
 
 
 def _recipe(options: Options, start: StartingPoint, multi_label: bool) -> Recipe:
-    small = max(start.spec.size) <= TINY_SIDE
-    default = "finetune" if start.file else "scratch-small" if small else "scratch"
+    default = usual_recipe(start.spec.size, pretrained=start.file is not None)
     # A network that sets its own stochastic depth keeps it, and Inception has no use for one.
     takes_depth = getattr(start.spec, "stochastic_depth", None) == 0
     recipe = find_recipe(options.recipe or default, default, start.name if takes_depth else None)
@@ -141,7 +143,7 @@ def _fitted(
     return replace(preprocessing, fit=fit or preprocessing.fit), recipe
 
 
-def _spec_under(recipe: Recipe | None, spec: Spec) -> Spec:
+def spec_under(recipe: Recipe | None, spec: Spec) -> Spec:
     changes: dict[str, Any] = {}
     if isinstance(spec, InceptionSpec):
         require(

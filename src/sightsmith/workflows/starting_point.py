@@ -7,7 +7,7 @@ from pathlib import Path
 from sightsmith.classifier.loading import preprocessing_for, run_folder
 from sightsmith.classifier.storage import Card, read_card
 from sightsmith.console import say
-from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.errors import SightsmithError, WeightsUnavailable
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.creation import build
@@ -26,7 +26,6 @@ from sightsmith.workflows.options import Options
 
 AUTO_MODELS = ("coatnet-0-rw", "inception-v3", "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")
 SMALL_MODEL = "coatnet-mini"
-TINY_SIDE = 96  # pictures up to this size have little in common with ImageNet's
 _SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
 
 
@@ -64,6 +63,13 @@ def choose_start(options: Options, typical: Size, objection: Callable[[StartingP
     return _first_available(options, objection) if options.weights == "auto" else _owner_of_weights(options)
 
 
+def small_size(typical: Size) -> Size:
+    """The input of a mini network for pictures of this size."""
+    least, for_photos = _SMALL_MODEL_SIDES
+    height, width = (max(least, side) if max(typical) <= TINY_SIDE else for_photos for side in typical)
+    return height, width
+
+
 def _named(options: Options) -> tuple[str, Spec]:
     if isinstance(options.model, dict):
         spec = spec_from_table(options.model, "model")
@@ -74,9 +80,7 @@ def _named(options: Options) -> tuple[str, Spec]:
 
 def _from_scratch(name: str, spec: Spec, options: Options, typical: Size) -> StartingPoint:
     if options.size is None and name in ("coatnet-mini", "inception-mini"):
-        least, for_photos = _SMALL_MODEL_SIDES
-        tiny = max(typical) <= TINY_SIDE
-        spec = find_spec(spec, [max(least, side) for side in typical] if tiny else for_photos)
+        spec = find_spec(spec, small_size(typical))
     # Small pictures have no margin to spare; large ones get ImageNet's usual centre crop.
     fraction = 1.0 if max(spec.size) <= TINY_SIDE else 0.875
     return StartingPoint(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))

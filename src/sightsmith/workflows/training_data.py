@@ -70,6 +70,9 @@ def find_training_data(data: Path, options: Options) -> dict[str, Pictures]:
             require(not same, f"--val names the {name} pictures; give other pictures, or leave it out.")
     files = isinstance(splits["train"], FilePictures)
     require(files or not options.folds, "--folds takes a folder or a table, not shards.")
+    require(files or options.share == 1, "--share takes a folder or a table, not shards.")
+    if not options.test:
+        splits.pop("test", None)
     _need_two_classes(splits["train"])
     return splits if options.fold is None else {"train": splits["train"]}
 
@@ -81,6 +84,7 @@ def check_training_data(splits: dict[str, Pictures], reader: Reader, options: Op
     _need_two_classes(train)
     counts = train.class_counts()
     fingerprints, unknown = {"train": train.fingerprint()}, {}
+    seed = options.seed if options.split_seed is None else options.split_seed
     if "val" in splits:
         val = splits["val"].checked(reader)
         require(val, f"No picture in {val.root} can be read; see the warnings above.")
@@ -88,16 +92,18 @@ def check_training_data(splits: dict[str, Pictures], reader: Reader, options: Op
         fingerprints["val"], val = val.fingerprint(), val.only(counts)
         _check_groups(train, val)
     if options.folds and isinstance(train, FilePictures):  # too many folds are refused before any training
-        folded = train.fold(options.fold or 0, options.folds, options.seed)
+        folded = train.fold(options.fold or 0, options.folds, seed)
     if options.fold is not None:
         train, val = folded
     elif "val" not in splits:
-        train, val = train.split(options.seed)
+        train, val = train.split(seed)
         require(
             val,
             f"Every class in {train.root} has one picture (or one group, or copies of one), so none can be held out; "
             "add more, or give --val.",
         )
+    if options.share < 1 and isinstance(train, FilePictures):
+        train = train.part(options.share, seed)
     if unscored := sorted(counts.keys() - val.class_counts().keys()):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
     test = splits.get("test")

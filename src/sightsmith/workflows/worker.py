@@ -1,4 +1,4 @@
-"""One process of `--devices N`. Its arguments are the job as JSON, and a file for its error message."""
+"""One process of `--devices N`, or of a study. Its arguments are the job as JSON, and a file for its error message."""
 
 import json
 import os

@@ -28,6 +28,8 @@ class InceptionSpec(Spec):
     three_by_three: Literal["whole", "asymmetric", "two-2x2"] = "whole"  # §3.2, the modules' other 3×3
     factor_activation: Literal["relu", "linear"] = "relu"  # Figure 2
     reduction_activation: Literal["relu", "linear"] = "relu"
+    reductions: bool = True  # principle 3: a 1×1 before each larger kernel
+    bottleneck: int | None = None  # against principle 1: the stem ends in a 1×1 of this width
     widened_banks: bool = True  # Figure 7
     stem: Literal["whole", "factorised"] = "factorised"
     grid_reduction: Literal["pool-first", "widen-first", "parallel"] = "parallel"  # §5
@@ -42,6 +44,7 @@ class InceptionSpec(Spec):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 < self.width <= 16 and 0 < self.depth <= 16, "'width' and 'depth' must be above 0, up to 16.")
+        require(self.bottleneck is None or self.bottleneck >= 1, "'bottleneck' must be at least 1.")
         require(0 <= self.dropout < 1, "'dropout' must be at least 0 and below 1.")
 
     def build(self, num_classes: int) -> Network:
@@ -94,7 +97,9 @@ class Builder:
         if stride > 1:
             convs = [*convs[:-1], replace(convs[-1], stride=stride, padded=self.plan.padded)]
         layers: list[nn.Module] = []
-        if len(convs) > 1:  # the 1×1 reduction
+        if len(convs) > 1 and not self.spec.reductions:
+            convs = convs[1:]
+        elif len(convs) > 1:  # the 1×1 reduction
             layers.append(self.unit(width, convs[0], relu=self.spec.reduction_activation == "relu"))
             width, convs = self.scaled(convs[0].width), convs[1:]
         for conv in convs:
@@ -123,10 +128,8 @@ class Builder:
         module, width = self.module(in_width, plan, stride=2 if order == "parallel" else 1)
         if order == "parallel":
             return [module], width
-        return [self.halving_pool(), module] if order == "pool-first" else [
-            module,
-            self.halving_pool(),
-        ], width
+        pool = self.halving_pool()
+        return [pool, module] if order == "pool-first" else [module, pool], width
 
     def stage(self, width: int, stage: Stage) -> Built:
         layers: list[nn.Module] = []
@@ -143,6 +146,7 @@ class Builder:
         first, *rest = self.plan.factorised_stem if self.spec.stem == "factorised" else [self.plan.whole_stem]
         steps: list[Conv | str] = [replace(first, stride=self.spec.first_stride), *rest]
         steps += ["pool"] * self.spec.first_pool + [*self.plan.upper_stem]
+        steps += [Conv(self.spec.bottleneck)] if self.spec.bottleneck else []
         layers: list[nn.Module] = []
         width = 3
         for step in steps:

@@ -1,0 +1,1 @@
+"""The papers' experiments: rows of changes to a network and a recipe, over the ordinary training path."""

@@ -1,0 +1,76 @@
+"""A study's rows as networks and recipes, for one set of pictures."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from sightsmith.errors import SightsmithError, require
+from sightsmith.networks.catalogue import find_spec, spec_from_table
+from sightsmith.networks.inception import InceptionSpec
+from sightsmith.networks.inspection import describe_model
+from sightsmith.networks.network import Spec
+from sightsmith.schema import Size
+from sightsmith.studies.definition import Row, Setting, Study, Table
+from sightsmith.training.recipe import Recipe
+from sightsmith.training.recipes import find_recipe, usual_recipe
+from sightsmith.workflows.planning import spec_under
+
+_WIDTHS = [width / 64 for width in range(4, 321)]
+
+
+@dataclass(frozen=True)
+class Training:
+    spec: Spec
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Arm:
+    row: Row
+    setting: Setting
+    training: Training
+    pretraining: Training | None
+    cost: dict[str, Any]  # of one model on one crop
+
+
+def arms_of(study: Study, size: Size | None, classes: int) -> list[Arm]:
+    """Without `size`, each network takes its own."""
+    arms: list[Arm] = []
+    for row, setting in zip(study.rows, study.settings, strict=True):
+        try:
+            target = arms[0].cost["multiply_adds"] if arms and study.heading.equal_cost else None
+            arms.append(_arm(row, setting, size, classes, target))
+        except SightsmithError as error:
+            raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
+    return arms
+
+
+def _arm(row: Row, setting: Setting, size: Size | None, classes: int, multiply_adds: int | None) -> Arm:
+    usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
+    spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
+    if multiply_adds:
+        spec = _at_cost(spec, multiply_adds, classes)
+    first = None if setting.pretrain is None else _training(replace(spec, size=usual.size), setting.pretrain, False)
+    training = _training(spec, setting.recipe, pretrained=first is not None)
+    # A share is gone through more often, so that its epochs are as long as the others'.
+    training = replace(training, recipe=replace(training.recipe, repeats=round(1 / setting.share)))
+    return Arm(row, setting, training, first, describe_model(spec, classes=classes))
+
+
+def _training(spec: Spec, changes: str | Table, pretrained: bool) -> Training:
+    takes_depth = getattr(spec, "stochastic_depth", None) == 0
+    recipe = find_recipe(changes, usual_recipe(spec.size, pretrained), spec.family if takes_depth else None)
+    return Training(spec_under(recipe, spec), recipe)
+
+
+def _at_cost(spec: Spec, multiply_adds: int, classes: int) -> Spec:
+    require(isinstance(spec, InceptionSpec), "'equal_cost' sets 'width', which only Inception has; take it out.")
+
+    def widened(width: float) -> Spec:
+        return replace(cast(InceptionSpec, spec), width=width)
+
+    def excess(width: float) -> int:
+        return describe_model(widened(width), classes=classes)["multiply_adds"] - multiply_adds
+
+    above = bisect_left(_WIDTHS, 0, 1, len(_WIDTHS) - 1, key=excess)
+    return widened(min(_WIDTHS[above - 1 : above + 1], key=lambda width: abs(excess(width))))

@@ -1,0 +1,155 @@
+"""The runs that a study needs, and doing them: here, or several at a time in processes of their own."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sightsmith import schema
+from sightsmith.console import say
+from sightsmith.errors import Interrupted, SightsmithError
+from sightsmith.files import make_folder
+from sightsmith.networks.catalogue import spec_to_values
+from sightsmith.studies.arms import Arm, Training
+from sightsmith.training.interrupts import deferred_signals
+from sightsmith.training.plan import Plan
+from sightsmith.training.run import Run
+from sightsmith.workflows.launch import start_worker
+from sightsmith.workflows.train import train
+
+FINETUNING_SHARE = 1 / 3  # of the steps, after pretraining: the paper's 30 epochs after 90
+_MEMBER_SEEDS = 1000  # between an ensemble's members
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    run: Run
+    training: Training
+    seed: int
+    share: float = 1.0
+    pretrains: bool = False
+    after: "Job | None" = None  # whose weights it starts from
+
+    @property
+    def length(self) -> float:
+        """As a share of the study's steps."""
+        return FINETUNING_SHARE if self.after else 1.0
+
+    @property
+    def finished(self) -> bool:
+        return self.run.plan.exists() and Plan.read(self.run.plan).finished
+
+    def options(self, steps: int) -> dict[str, Any]:
+        recipe = replace(self.training.recipe, steps=max(1, round(steps * self.length)), patience=None)
+        return {
+            "out": str(self.run.folder),
+            "model": spec_to_values(self.training.spec),
+            "size": self.training.spec.size,
+            "recipe": schema.plain(recipe),
+            "weights": str(self.after.run.folder) if self.after else "none",
+            "seed": self.seed,
+            "share": self.share,
+            "resume": self.run.plan.exists(),
+        }
+
+
+class Jobs:
+    """Rows that differ only in how they are scored share their runs."""
+
+    def __init__(self, folder: Path, arms: Sequence[Arm], seeds: int) -> None:
+        self._folder = folder
+        self._made: dict[object, Job] = {}
+        # Seed by seed, so that a study stopped halfway has covered every row alike.
+        self.members = {
+            (number, seed): [self._job(number, arm, seed + _MEMBER_SEEDS * n) for n in range(arm.setting.ensemble)]
+            for seed in range(seeds)
+            for number, arm in enumerate(arms)
+        }
+        self.all = list(self._made.values())
+
+    def _job(self, number: int, arm: Arm, seed: int) -> Job:
+        name = re.sub(r"[^a-z0-9]+", "-", f"{number + 1} {arm.row.name}".lower())[:50].strip("-")
+        folder, title, first = self._folder / "runs" / name, f"{arm.row.name}, seed {seed}", None
+        if arm.pretraining:
+            job = Job(
+                f"{title}, pretraining", Run(folder / f"pretrained-{seed}"), arm.pretraining, seed, pretrains=True
+            )
+            first = self._made.setdefault((arm.pretraining, seed), job)
+        job = Job(title, Run(folder / f"seed-{seed}"), arm.training, seed, arm.setting.share, after=first)
+        return self._made.setdefault((arm.training, seed, job.share, first), job)
+
+
+def lanes_for(device: torch.device, jobs: int | None) -> list[str]:
+    """The device of each run that goes on at one time."""
+    every_gpu = device.type == "cuda" and device.index is None
+    devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if every_gpu else [str(device)]
+    return [devices[lane % len(devices)] for lane in range(jobs or len(devices))]
+
+
+def work(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
+    """`calls` holds each job's arguments of `train`."""
+    if len(lanes) > 1:
+        _side_by_side(calls, lanes)
+        return
+    for number, (job, call) in enumerate(calls.items(), 1):
+        say(f"Run {number} of {len(calls)}: {job.title}")
+        try:
+            train(**call, device=lanes[0])
+        except SightsmithError as error:
+            raise SightsmithError(f"{job.title}: {error}") from None
+
+
+def _side_by_side(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
+    environment = {**os.environ, "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // len(lanes)))}
+    waiting, running = list(calls), dict[int, tuple[Job, subprocess.Popen[bytes]]]()
+    with deferred_signals() as signals:
+        try:
+            while (waiting or running) and not signals:
+                for lane, (job, process) in list(running.items()):
+                    if process.poll() is not None:
+                        _check(job, running.pop(lane)[1])
+                unfinished = {*waiting, *(job for job, _ in running.values())}
+                ready = [job for job in waiting if job.after not in unfinished]
+                for lane, job in zip(sorted(set(range(len(lanes))) - set(running)), ready, strict=False):
+                    waiting.remove(job)
+                    say(f"Run {len(calls) - len(waiting)} of {len(calls)}, on {lanes[lane]}: {job.title}")
+                    running[lane] = job, _start(job, {**calls[job], "device": lanes[lane]}, environment)
+                time.sleep(0.2)
+        finally:
+            for _, process in running.values():
+                process.terminate()  # it saves first
+            for _, process in running.values():
+                process.wait()
+                process.communicate()
+    if signals:
+        raise Interrupted(signals[0])
+
+
+def _start(job: Job, call: dict[str, Any], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    make_folder(job.run.folder)
+    _message(job).unlink(missing_ok=True)
+    with (job.run.folder / "log.txt").open("ab") as log:
+        return start_worker(call, _message(job), environment, log)
+
+
+def _check(job: Job, process: subprocess.Popen[bytes]) -> None:
+    process.communicate()
+    if _message(job).exists():
+        raise SightsmithError(f"{job.title}: {json.loads(_message(job).read_text())}")
+    if process.returncode:
+        raise SightsmithError(
+            f"{job.title} ended with status {process.returncode}; see {job.run.folder / 'log.txt'}, "
+            "and give the same command to continue."
+        )
+
+
+def _message(job: Job) -> Path:
+    return job.run.folder / "error.json"

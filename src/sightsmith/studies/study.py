@@ -1,0 +1,225 @@
+"""`sightsmith study`, from start to finish."""
+
+import hashlib
+import math
+import os
+import time
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sightsmith import schema
+from sightsmith.console import clock, say, track
+from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.finding import check_outside
+from sightsmith.data.pictures import FilePictures
+from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.data.reader import Reader
+from sightsmith.data.sheets import is_table
+from sightsmith.data.tables import Columns
+from sightsmith.engines.hardware import choose_device, choose_precision
+from sightsmith.engines.runner import Compute
+from sightsmith.errors import require
+from sightsmith.files import PathLike, make_folder, read_json, write_json
+from sightsmith.machine import processor_name
+from sightsmith.report.study_page import FILES, write_study
+from sightsmith.studies.arms import Arm, arms_of
+from sightsmith.studies.definition import Study, read_study
+from sightsmith.studies.estimate import Estimator
+from sightsmith.studies.jobs import Jobs, lanes_for, work
+from sightsmith.studies.measuring import SPLIT_SEED, measure, views_needed
+from sightsmith.studies.results import claim_results, row_result
+from sightsmith.training.run import Run
+from sightsmith.workflows.options import Options, seconds
+from sightsmith.workflows.starting_point import small_size
+from sightsmith.workflows.training_data import TrainingData, check_training_data, find_training_data
+
+FORMAT_VERSION = 1
+DEFAULT_SECONDS = 3600
+MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
+FEWEST_STEPS = 2
+_RECORD, _RESULTS = "study.json", "results.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Columns):
+    """Each field is a keyword of `sightsmith.study` and a flag of `sightsmith study`."""
+
+    seeds: int = 3
+    time: float | str | None = None
+    epochs: float | None = None
+    scale: str = "small"
+    size: int | str | schema.Size | None = None
+    pretrain_data: str | None = None
+    jobs: int | None = None
+    device: str | None = None
+    precision: str = "auto"
+    max_pixels: int = MAX_PIXELS
+
+    def __post_init__(self) -> None:
+        require(1 <= self.seeds <= 100, "--seeds must be from 1 to 100.")
+        require(self.jobs is None or 1 <= self.jobs <= 64, "--jobs must be from 1 to 64.")
+        require(self.epochs is None or 0 < self.epochs < math.inf, "--epochs must be above 0.")
+        require(self.epochs is None or self.time is None, "--time and --epochs both set the length; give one.")
+        seconds(self.time or 0)
+
+    def training_options(self, data: Path) -> dict[str, Any]:
+        """What every run on `data` is given. The test pictures take no part in a study."""
+        meant = is_table(data) or not self.pretrain_data
+        columns = {field.name: getattr(self, field.name) for field in fields(Columns) if meant}
+        shared = {"split_seed": SPLIT_SEED, "test": False, "precision": self.precision, "max_pixels": self.max_pixels}
+        return columns | shared
+
+
+def study(name: PathLike, data: PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
+    """Run a study in the folder `out`, or continue it there, and give the content of results.json."""
+    started = time.monotonic()
+    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in options.items() if v is not None}
+    request = schema.parse(Request, given, "study")
+    definition, folder = read_study(name, request.scale), Path(out).expanduser().resolve()
+    pretrains = any(setting.pretrain is not None for setting in definition.settings)
+    require(request.pretrain_data or not pretrains, f"{definition.name} pretrains; give pictures with --pretrain-data.")
+    require(pretrains or not request.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
+    sources = [Path(path).expanduser().resolve() for path in (data, request.pretrain_data) if path]
+    check_outside(folder, *sources)
+    require(
+        (folder / _RECORD).exists() or not any((folder / name).exists() for name in (_RESULTS, "runs", *FILES)),
+        f"{folder} holds results that are not a study's; give another --out.",
+    )
+    bench = Bench(definition, request, sources, folder)
+    with Run(folder).claimed():
+        steps = bench.fix_steps(started)
+        bench.train(steps)
+        return bench.write(steps)
+
+
+class Bench:
+    """A study laid out on its pictures and its machine."""
+
+    def __init__(self, definition: Study, request: Request, sources: list[Path], folder: Path) -> None:
+        self.definition, self.request, self.sources, self.folder = definition, request, sources, folder
+        self.device = choose_device(request.device)
+        self.precision = choose_precision(request.precision, self.device)
+        self.sets = [self._read(source) for source in sources]
+        self.data = self.sets[0]
+        typical = self.sets[-1].train.typical_size(request.max_pixels) or (1, 1)
+        usual = small_size(typical) if request.scale == "small" else None
+        size = schema.parse_size(request.size) if request.size is not None else usual
+        self.arms = arms_of(definition, size, len(self.data.classes))
+        self.jobs = Jobs(folder, self.arms, request.seeds)
+        self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
+        self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
+
+    def fix_steps(self, started: float) -> int:
+        """Once, for all rows and every later sitting."""
+        request, record, identity = self.request, self.folder / _RECORD, self._identity()
+        epochs = request.epochs
+        if request.scale == "paper" and request.time is None:
+            epochs = epochs or self.jobs.all[0].training.recipe.epochs
+        steps = epochs and max(1, round(epochs * self.epoch_steps))
+        if record.exists():
+            steps = self._recorded_steps(record, identity, steps)
+        left = [job for job in self.jobs.all if not job.finished]
+        scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not file.exists()]
+        estimate, spent = self.estimator.estimate(left, scorings), time.monotonic() - started
+        if not steps:
+            budget = DEFAULT_SECONDS if request.time is None else seconds(request.time)
+            most = max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps
+            steps, least = min(most, estimate.steps_within(budget - spent)), spent + estimate.seconds(FEWEST_STEPS)
+            require(
+                steps >= FEWEST_STEPS,
+                f"{len(left)} runs take about {clock(least)} with hardly any training, more than --time "
+                f"{clock(budget)}; give more time, fewer --seeds or a smaller --size.",
+            )
+        write_json(record, {"format_version": FORMAT_VERSION, "steps": steps, **identity})
+        say(
+            f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
+            f"epochs) each. Estimated time: {clock(estimate.seconds(int(steps)))}."
+        )
+        return int(steps)
+
+    def train(self, steps: int) -> None:
+        calls = {}
+        for job in (job for job in self.jobs.all if not job.finished):
+            source = self.sources[-1 if job.pretrains else 0]
+            calls[job] = {"data": str(source), **self.request.training_options(source), **job.options(steps)}
+        work(calls, self.estimator.lanes)
+
+    def write(self, steps: int) -> dict[str, Any]:
+        make_folder(self.folder / "scores")
+        reading, scorings = Options(max_pixels=self.request.max_pixels).reading, self._scorings()
+        for arm, file, key in track(scorings, "Measuring", len(scorings)):
+            if not file.exists():
+                compute = Compute(self.device, "eager")  # as the runs were validated
+                write_json(file, measure(arm, self.jobs.members[key], self.data, compute, reading))
+        rows = [row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm]) for arm in self.arms]
+        heading, gpu = self.definition.heading, self.device.type == "cuda"
+        results = {
+            "name": self.definition.name,
+            "title": heading.title or self.definition.name,
+            "question": heading.question,
+            "source": heading.source,
+            "scale": self.request.scale,
+            "data": self.sources[0].name,
+            "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
+            "seeds": self.request.seeds,
+            "steps": steps,
+            "epochs": steps / self.epoch_steps,
+            "hardware": f"{torch.cuda.get_device_name(self.device) if gpu else processor_name()}, {self.precision}",
+            "rows": rows,
+            "claims": claim_results(self.definition, rows, len(self.data.val)),
+        }
+        write_json(self.folder / _RESULTS, results)
+        write_study(self.folder, results)
+        return results
+
+    def _read(self, source: Path) -> TrainingData:
+        options = Options.parse({**self.request.training_options(source), "cache_mb": 0})
+        splits = find_training_data(source, options)
+        require(isinstance(splits["train"], FilePictures), f"{source} holds shards; a study takes a folder or a table.")
+        require(not splits["train"].multi_label, f"{source} has several labels to a picture; a study takes one.")
+        return check_training_data(splits, Reader(Preprocessing(size=(32, 32)), options.reading), options)
+
+    def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
+        scores = self.folder / "scores"
+        return [(self.arms[row], scores / f"{row + 1}-{seed}.json", (row, seed)) for row, seed in self.jobs.members]
+
+    def _identity(self) -> dict[str, Any]:
+        """What must stay the same for runs of different sittings to be compared."""
+        rows = [
+            [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble]
+            + [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
+            for arm in self.arms
+        ]
+        pictures = hashlib.sha256(repr([data.fingerprints for data in self.sets]).encode()).hexdigest()
+        return {"rows": rows, "pictures": pictures}
+
+    def _recorded_steps(self, record: Path, identity: dict[str, Any], asked: float | None) -> int:
+        earlier = read_json(record)
+        known = isinstance(earlier, dict) and earlier.get("format_version") == FORMAT_VERSION
+        require(known, f"{record} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.")
+        require(
+            _within(earlier["rows"], identity["rows"]),
+            f"{self.folder} holds another study, or this one at another --scale or --size; give another --out.",
+        )
+        require(
+            earlier["pictures"] == identity["pictures"],
+            f"The pictures have changed since the study in {self.folder} began; restore them, or give another --out.",
+        )
+        require(
+            asked in (None, earlier["steps"]),
+            f"The study in {self.folder} has runs of {earlier['steps']:,} steps; drop --epochs, or change --out.",
+        )
+        say("Continuing, with the steps that were fixed at the start.")
+        return earlier["steps"]
+
+
+def _within(earlier: Any, now: Any) -> bool:
+    """Equal, but for fields that a later version has added."""
+    if isinstance(earlier, dict) and isinstance(now, dict):
+        return all(key in now and _within(value, now[key]) for key, value in earlier.items())
+    if isinstance(earlier, list) and isinstance(now, list):
+        return len(earlier) == len(now) and all(map(_within, earlier, now))
+    return bool(earlier == now)
