@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -60,6 +61,29 @@ def guest(tmp_path_factory):
     file = tmp_path_factory.mktemp("guest") / "w.safetensors"
     save_file(timm.create_model("test_resnet").state_dict(), file)
     return {"model": "timm:test_resnet", "weights": file, "size": 32, "precision": "fp32"}
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A phone's page, on which no script may fail and nothing may be fetched from another machine."""
+    opened, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
+    opened.on("pageerror", faults.append)
+    opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    opened.route(re.compile(r"https?://(?!127\.0\.0\.1)"), lambda route: (faults.append(route.request), route.abort()))
+    yield opened
+    assert opened.evaluate("document.documentElement.scrollWidth") <= 375
+    opened.close()
+    assert not faults
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import shutil
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -64,9 +65,28 @@ def test_class_names_are_nfc(tmp_path):
     assert sorted(find_splits(tmp_path)["train"].counts()) == ["caf\xe9", "tea"]
 
 
+def checked_examples(counts):
+    names, random = [(f"{c}/{i}", str(c)) for c, count in enumerate(counts) for i in range(count)], Random(0)
+    return [Example(name, c, name, digest=name.encode(), thumbnail=random.randbytes(432)) for name, c in names]
+
+
+@given(st.lists(st.integers(2, 40), min_size=2, max_size=4), st.integers(4, 30), st.randoms(), st.integers(2, 4))
+def test_no_split_or_fold_parts_a_group_or_copies(counts, groups, random, folds):
+    examples = [replace(e, group=f"g{random.randrange(groups)}") for e in checked_examples(counts)]
+    examples += [replace(e, name=f"copy of {e.name}", group="") for e in random.sample(examples, 2)]
+    pictures, folds = FilePictures(Path(), examples), min(folds, len({e.group for e in examples} - {""}))
+    folded = [pictures.fold(number, folds, 0) for number in range(folds)]
+    for train, val in [pictures.split(0), *folded]:
+        assert names(train.examples + val.examples) == names(examples)
+        assert not {e.group for e in train.examples} & {e.group for e in val.examples} - {""}
+        assert not {e.digest for e in train.examples} & {e.digest for e in val.examples}
+    assert names([e for _, val in folded for e in val.examples]) == names(examples)
+    assert pictures.split(0)[0].counts().keys() == pictures.counts().keys()
+
+
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.integers(0, 9))
 def test_the_split_is_a_seeded_stratified_partition(counts, seed):
-    examples = [Example(f"{c}/{i}", str(c), f"{c}/{i}") for c, count in enumerate(counts) for i in range(count)]
+    examples = checked_examples(counts)
     train, val = FilePictures(Path(), examples).split(seed)
     assert names(train.examples + val.examples) == names(examples)
     assert FilePictures(Path(), examples).split(seed) == (train, val)
@@ -77,7 +97,7 @@ def test_the_split_is_a_seeded_stratified_partition(counts, seed):
 
 
 @pytest.mark.parametrize(("budget", "cached"), [(0, 0), (1, 25), (8, 60)])
-def test_the_cache_keeps_to_its_budget(tmp_path, budget, cached):
+def test_the_cache_keeps_to_its_budget(tmp_path, empty_cache, budget, cached):
     pictures = find_splits(write_pictures(tmp_path / "data", side=100))["train"]
     reader = Reader(Preprocessing(size=(100, 100)), Reading(cache_mb=budget))
     pictures.checked(reader)

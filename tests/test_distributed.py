@@ -32,6 +32,12 @@ def flags(options):
     return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
 
 
+def assert_same_validation(*runs):
+    """A picture counted twice or not at all would move the mean loss."""
+    first, second = ([row["val_loss"] for row in read(run / "history.json")] for run in runs)
+    assert first == pytest.approx(second, abs=1e-5)
+
+
 def test_torchrun_takes_the_steps_of_one_process_with_the_doubled_batch(colours, tmp_path, options):
     val = write_pictures(tmp_path / "val", {"red": 3, "blue": 2}, seed=1)
     sightsmith.train(colours, tmp_path / "one", **options, val=val, batch_size=12)
@@ -41,7 +47,7 @@ def test_torchrun_takes_the_steps_of_one_process_with_the_doubled_batch(colours,
     printed, said = finish(start(*torchrun, *rendezvous, *train, *flags(options)))
     assert printed.count("Next:") == 1 and said.count("Epoch 2/2") == 1
     assert_same_weights(tmp_path / "one", tmp_path / "two", 1e-5)
-    assert read(tmp_path / "two/metrics.json")["confusion"] == read(tmp_path / "one/metrics.json")["confusion"]
+    assert_same_validation(tmp_path / "one", tmp_path / "two")
 
 
 def test_sharded_agrees_with_unsharded_with_an_empty_rank(colours, tmp_path, options):
@@ -50,7 +56,7 @@ def test_sharded_agrees_with_unsharded_with_an_empty_rank(colours, tmp_path, opt
     sharded = {"devices": 2, "shard": True, "checkpoint_activations": True}
     sightsmith.train(colours, tmp_path / "two", **options, **sharded, batch_size=3, total_batch=12)
     assert_same_weights(tmp_path / "one", tmp_path / "two", 1e-5)
-    assert read(tmp_path / "two/metrics.json")["count"] == 1
+    assert_same_validation(tmp_path / "one", tmp_path / "two")
     assert len(list(tmp_path.glob("two/checkpoint-shards/*/*.distcp"))) == 2
 
 

@@ -105,8 +105,8 @@ def test_two_crops_average_the_mirror_image(run, colours):
 
 @pytest.mark.parametrize("crops", [12, 144])
 def test_many_crops_run_in_small_batches(run, tmp_path, crops):
-    classifier, sizes = sightsmith.load(run, device="cpu"), []
-    classifier.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    classifier, sizes = sightsmith.load(run, device="cpu", engine="eager"), []
+    classifier.network.trunk.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     assert sightsmith.evaluate(classifier, write_pictures(tmp_path, 4), crops=crops)["top1"] == 1
     assert sum(sizes) == 12 * crops and max(sizes) <= 128
 

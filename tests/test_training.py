@@ -121,7 +121,8 @@ def test_the_better_of_live_and_averaged_is_delivered(colours, out):
         for kind in ("val", "averaged")
     ]
     assert len(set(scores)) == 6
-    assert (read(out / "metrics.json")["top1"], -read(out / "metrics.json")["loss"]) == max(scores)
+    metrics = read(out / "metrics.json")
+    assert (metrics["top1"], -metrics["uncalibrated"]["loss"]) == max(scores)
 
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -239,7 +240,8 @@ def test_cross_validation_regularises_noise_more_than_signal():
     random, labels = np.random.default_rng(0), np.arange(100) % 2
     noise = random.normal(size=(100, 20))
     strengths = [
-        transfer.choose_strength(transfer.Features(x, labels), ["a", "b"]) for x in (noise, noise + 2 * labels[:, None])
+        transfer.Fitter(["a", "b"]).search(transfer.Features(x, labels))[0]
+        for x in (noise, noise + 2 * labels[:, None])
     ]
     assert strengths[0] >= 100 and strengths[1] <= 1
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sightsmith.workflows.explain import explain
     from sightsmith.workflows.export import export
     from sightsmith.workflows.predict import predict
+    from sightsmith.workflows.serve import serve
     from sightsmith.workflows.train import train
 
 __version__ = "0.1.0"
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "pack",
     "predict",
+    "serve",
     "study",
     "train",
 ]
@@ -60,6 +62,7 @@ _HOMES = {
     "load": "classifier.loading",
     "pack": "data.packing",
     "predict": "workflows.predict",
+    "serve": "workflows.serve",
     "study": "studies.study",
     "train": "workflows.train",
 }

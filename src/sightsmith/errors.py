@@ -3,6 +3,7 @@
 import difflib
 import signal
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class SightsmithError(ValueError):
@@ -11,6 +12,10 @@ class SightsmithError(ValueError):
 
 class UnreadablePicture(SightsmithError):
     """One picture cannot be decoded."""
+
+
+class TooManyPixels(UnreadablePicture):
+    """A picture is past the limit, by its header."""
 
 
 class WeightsUnavailable(SightsmithError):
@@ -42,6 +47,14 @@ class Interrupted(KeyboardInterrupt):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise SightsmithError(message)
+
+
+def install_command(extra: str) -> str:
+    return f'pip install "sightsmith[{extra}]"'
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    require(all(map(find_spec, modules)), f"{feature} needs an extra; install it with: {install_command(extra)}")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import math
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
             same_ending = [field for field in known if field.endswith(f".{name}")]
             suggestion = same_ending[0] if same_ending else nearest(name, known)
             raise SightsmithError(f"{source}: there is no field '{name}'; did you mean '{suggestion}'?")
+    for name in _not_finite(values):
+        raise SightsmithError(f"{source}: '{name}' must be finite; give an ordinary number.")
     try:
         # As JSON, strict mode takes a list for a tuple but not "3" for a number.
         return TypeAdapter(kind).validate_json(json.dumps(values, default=str), strict=True)
@@ -79,6 +82,15 @@ def _dotted(values: Mapping[str, Any], known: list[str]) -> list[str]:
     tables = {name.split(".")[0] for name in known if "." in name}
     nested = {name: value for name, value in values.items() if name in tables and isinstance(value, Mapping)}
     return [*values, *(f"{name}.{key}" for name, table in nested.items() for key in table)]
+
+
+def _not_finite(value: Any, name: str = "") -> Iterator[str]:
+    if isinstance(value, float) and not math.isfinite(value):
+        yield name
+    elif isinstance(value, Mapping):
+        yield from (found for key, inner in value.items() for found in _not_finite(inner, f"{name}.{key}".lstrip(".")))
+    elif isinstance(value, list | tuple):
+        yield from (found for inner in value for found in _not_finite(inner, name))
 
 
 def _explain(error: ValidationError) -> str:

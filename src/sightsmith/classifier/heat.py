@@ -14,6 +14,7 @@ from sightsmith.networks.guest import POOLED, UNPOOLED, GuestTrunk
 from sightsmith.networks.network import Head, Network
 
 _WINDOWS = 7  # to a side, for covering
+_LEAST_SIDE = 256
 
 
 def heat_map(model: Model, pixels: np.ndarray, target: int) -> np.ndarray:
@@ -58,20 +59,25 @@ def _by_position(network: Network, pictures: Tensor, direction: Tensor) -> list[
 
 
 def _by_covering(model: Model, pixels: np.ndarray, direction: Tensor) -> Tensor:
-    """For any model: how much the evidence falls when a window is filled with the picture's mean colour."""
+    """For any model: the evidence with only a window showing, less that with only the window covered.
 
-    def covered(row: int, column: int) -> np.ndarray:
+    Covering alone would miss evidence that is repeated outside the window.
+    """
+
+    def both_ways(row: int, column: int) -> list[np.ndarray]:
         (top, bottom), (left, right) = (
             (max(0, int((place - 0.5) * side / _WINDOWS)), int((place + 1.5) * side / _WINDOWS) + 1)
             for place, side in zip((row, column), pixels.shape, strict=False)
         )
-        copy = pixels.copy()
-        copy[top:bottom, left:right] = pixels.mean((0, 1))
-        return copy
+        inside = np.zeros((*pixels.shape[:2], 1), bool)
+        inside[top:bottom, left:right] = True
+        return [np.where(inside, pixels, cover), np.where(inside, cover, pixels)]
 
-    views = (covered(row, column) for row in range(_WINDOWS) for column in range(_WINDOWS))
+    cover = np.median(pixels, (0, 1)).astype(np.uint8)
+    views = (view for row in range(_WINDOWS) for column in range(_WINDOWS) for view in both_ways(row, column))
     features = np.vstack([model.engine(np.stack(batch)) for batch in batched(views, 8)])
-    return -(torch.from_numpy(features) @ direction.cpu()).view(_WINDOWS, _WINDOWS)
+    shown, covered = (torch.from_numpy(features) @ direction.cpu()).view(_WINDOWS, _WINDOWS, 2).unbind(2)
+    return shown - covered
 
 
 def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
@@ -80,6 +86,12 @@ def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     colour = np.array([255, 0, 0]) + heat**2 * np.array([0, 230, 40])
     lit = np.asarray(picture) * (0.55 + 0.45 * heat)
     return Image.fromarray((lit + 0.6 * heat * (colour - lit)).clip(0, 255).astype(np.uint8))
+
+
+def drawn(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Overlaid, and large enough to look at."""
+    scale = max(1, _LEAST_SIDE // max(picture.size))
+    return overlaid(picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST), heat)
 
 
 def on_whole_picture(model: Model, picture: Image.Image, target: int) -> np.ndarray:

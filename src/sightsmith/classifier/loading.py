@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sightsmith import schema
-from sightsmith.classifier.classifier import Classifier
+from sightsmith.classifier.classifier import Classifier, Model
 from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.exported import Exported
+from sightsmith.classifier.predictor import Predictor
 from sightsmith.classifier.storage import CARD_FILE, Card, holds_model
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.hardware import choose_device
@@ -43,6 +44,14 @@ def load(
         for member in members:
             member.refuse(refuse)
     return members[0] if len(members) == 1 else Ensemble(members)
+
+
+def load_single(model: Model | PathLike) -> Model:
+    """For what an ensemble cannot do."""
+    loaded = model if isinstance(model, Predictor) else load(model)
+    if not isinstance(loaded, Model):
+        raise SightsmithError("This takes one model, not an ensemble; give one run.")
+    return loaded
 
 
 def run_folder(path: PathLike) -> Path | None:

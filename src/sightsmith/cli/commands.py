@@ -255,6 +255,27 @@ def export(
 
 
 @app.command()
+def serve(
+    run: Annotated[str, typer.Argument(help="A run, exported file or public model.", metavar="RUN")],
+    host: Annotated[str | None, option("The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, option("Default: 8000; 0 takes any that is free.")] = None,
+    max_mb: Annotated[float | None, option("Refuse larger uploads. Default: 25.")] = None,
+    max_pixels: MaxPixels = None,
+    queue: Annotated[int | None, option("Requests taken at one time. Default: 64.")] = None,
+    refuse: Refuse = None,
+    weights: LocalWeights = None,
+    device: Device = None,
+    engine: Engine = None,
+    precision: Precision = None,
+) -> None:
+    """Answer POST /predict, with a page to try it on. Set SIGHTSMITH_TOKEN to ask for a bearer token."""
+    model: Any = sightsmith.load(
+        run, **given(refuse=refuse, weights=weights, device=device, engine=engine, precision=precision)
+    )
+    sightsmith.serve(model, **given(host=host, port=port, max_mb=max_mb, max_pixels=max_pixels, queue=queue))
+
+
+@app.command()
 @with_columns
 def study(
     context: typer.Context,

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from sightsmith.errors import UnreadablePicture, first_line
+from sightsmith.errors import TooManyPixels, UnreadablePicture, first_line, install_command
 from sightsmith.files import PathLike
 
 Source = PathLike | bytes | Image.Image | np.ndarray
@@ -30,7 +30,7 @@ _pillow_limit = threading.Lock()
 
 def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Image.Image:
     """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that."""
-    try:
+    with _any_damage():
         if isinstance(source, np.ndarray):
             picture = _from_array(source)
         elif isinstance(source, Image.Image):
@@ -40,12 +40,23 @@ def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None 
                 if least_side:
                     stored.draft(None, (least_side, least_side))
                 picture = _finished(stored)
+    factor = min(picture.size) // least_side if least_side else 1
+    return picture.reduce(factor) if factor > 1 else picture
+
+
+def check_header(source: PathLike | bytes, max_pixels: int) -> None:
+    with _any_damage(), opened(source, max_pixels):
+        pass
+
+
+@contextmanager
+def _any_damage() -> Iterator[None]:
+    try:
+        yield
     except UnreadablePicture:
         raise
     except Exception as error:  # Pillow's decoders report damage with many kinds of exception
         raise UnreadablePicture(getattr(error, "strerror", None) or f"damaged: {first_line(error)}") from error
-    factor = min(picture.size) // least_side if least_side else 1
-    return picture.reduce(factor) if factor > 1 else picture
 
 
 @contextmanager
@@ -58,7 +69,7 @@ def opened(source: PathLike | bytes, max_pixels: int) -> Iterator[Image.Image]:
     with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
         picture = _identify(stream, max_pixels)
         if picture.width * picture.height > max_pixels:
-            raise UnreadablePicture(
+            raise TooManyPixels(
                 f"{picture.width}x{picture.height} is over the limit of {max_pixels:,} pixels; "
                 "raise it with --max-pixels"
             )
@@ -74,10 +85,10 @@ def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
     try:
         return Image.open(stream, formats=_FORMATS)
     except Image.DecompressionBombError:
-        raise UnreadablePicture(f"over the limit of {max_pixels:,} pixels; raise it with --max-pixels") from None
+        raise TooManyPixels(f"over the limit of {max_pixels:,} pixels; raise it with --max-pixels") from None
     except UnidentifiedImageError:
         if "HEIF" not in _FORMATS and start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-            raise UnreadablePicture('HEIC needs an extra: pip install ".[heic]" in the sightsmith clone') from None
+            raise UnreadablePicture(f"HEIC needs an extra; install it with: {install_command('heic')}") from None
         raise UnreadablePicture("not a picture in a supported format" if start else "empty file") from None
 
 

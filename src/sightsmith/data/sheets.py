@@ -4,12 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sightsmith.errors import SightsmithError, first_line, require
+from sightsmith.errors import SightsmithError, first_line, require, require_extra
 from sightsmith.files import read_text
 
 ENDINGS = (".csv", ".tsv", ".txt", ".xlsx")
@@ -51,7 +50,7 @@ def _dialects(path: Path) -> Iterator[tuple[str, Iterable[Row]]]:
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Iterable[Row]]]:
-    require(find_spec("openpyxl"), 'xlsx needs an extra: pip install ".[xlsx]" in the sightsmith clone.')
+    require_extra("xlsx", "An xlsx file", "openpyxl")
     from openpyxl import load_workbook
 
     try:

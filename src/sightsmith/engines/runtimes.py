@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sightsmith.errors import require
+from sightsmith.errors import require, require_extra
 
 Engine = Callable[[np.ndarray], np.ndarray]
 ENGINES = ("auto", "eager", "onnxruntime", "openvino")
@@ -45,7 +45,7 @@ def check_engine(name: str, device: torch.device) -> None:
     require(name in ENGINES, f"--engine takes auto, eager, onnxruntime or openvino, not '{name}'.")
     if name not in ("auto", "eager"):
         require(device.type == "cpu", f"--engine {name} runs on the CPU; add --device cpu.")
-        require(name in installed(), 'OpenVINO needs an extra: pip install ".[openvino]" in the sightsmith clone.')
+        require_extra(name, f"--engine {name}", name)
 
 
 def session(graph: bytes) -> Any:

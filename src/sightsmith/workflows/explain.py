@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from sightsmith.classifier.classifier import Model
-from sightsmith.classifier.heat import on_whole_picture, overlaid
-from sightsmith.classifier.loading import load
+from sightsmith.classifier.heat import drawn, on_whole_picture
+from sightsmith.classifier.loading import load_single
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.folders import input_files, nfc
 from sightsmith.errors import SightsmithError, UnreadablePicture, nearest
 from sightsmith.files import PathLike, make_folder, write_new
-
-_LEAST_SIDE = 256  # of the picture that is written
 
 
 @dataclass(frozen=True)
@@ -39,9 +36,7 @@ def explain(
 ) -> list[Explanation]:
     """Heat maps for the likeliest class, or for `label`; with `out`, drawn into that folder as well."""
     files = input_files(inputs)
-    loaded = model if isinstance(model, Model) else load(model)
-    if not isinstance(loaded, Model):
-        raise SightsmithError("Heat maps are of one model; give one run.")
+    loaded = load_single(model)
     if label is not None and (label := nfc(label)) not in loaded.classes:
         raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, loaded.classes)}'?")
     folder = Path(out).expanduser() if out else None
@@ -64,8 +59,6 @@ def _explanations(
         target = int(answer.probabilities.argmax()) if label is None else model.classes.index(label)
         heat, written = on_whole_picture(model, picture, target), None
         if folder:
-            scale, stream = max(1, _LEAST_SIDE // max(picture.size)), io.BytesIO()
-            larger = picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST)
-            overlaid(larger, heat).save(stream, "PNG")
+            drawn(picture, heat).save(stream := io.BytesIO(), "PNG")
             written = write_new(folder / f"{Path(file).stem[:200]}-heat.png", stream.getvalue())
         yield Explanation(str(file), model.classes[target], float(answer.probabilities[target]), heat, written)

@@ -4,7 +4,6 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from sightsmith.data.reader import Reader
 from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.program import Features, Program
 from sightsmith.engines.runner import Compute
-from sightsmith.errors import SightsmithError, require
+from sightsmith.errors import SightsmithError, require, require_extra
 from sightsmith.files import PathLike, make_folder, write_json
 from sightsmith.training.checkpoint import Position
 from sightsmith.training.features import Extractor
@@ -66,10 +65,8 @@ def _check_request(data: Path, run: Run, options: Options) -> None:
         f"{run.folder} cannot be both --weights and --out; give another --out.",
     )
     require(not options.shard or launched() or options.devices > 1, "--shard needs --devices N, or torchrun.")
-    require(
-        not options.tensorboard or find_spec("tensorboard"),
-        '--tensorboard needs an extra: pip install ".[tensorboard]" in the sightsmith clone.',
-    )
+    if options.tensorboard:
+        require_extra("tensorboard", "--tensorboard", "tensorboard")
 
 
 class Sitting:
