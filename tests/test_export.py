@@ -11,8 +11,10 @@ from sightsmith import Classifier, SightsmithError
 from sightsmith.classifier.storage import Card
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.deploy import checking, graph
+from sightsmith.deploy.quantisation import quantised
+from sightsmith.engines.program import Features, Program
 from sightsmith.engines.runner import Compute
-from sightsmith.engines.runtimes import session
+from sightsmith.engines.runtimes import installed, open_engine, session
 from sightsmith.workflows import export as exporting
 
 CPU = Compute(torch.device("cpu"))
@@ -116,3 +118,13 @@ def test_mistakes(cli, run, exported, tmp_path):
     }.items():
         status, _, said = cli(*words)
         assert status == 2 and message in said
+
+
+@pytest.mark.parametrize("engine", installed())
+def test_int8_inception_runs_on_each_engine(engine):
+    spec, network = small_network("inception-mini")
+    program = Program(Features(network), spec, Preprocessing(size=spec.size))
+    pixels = np.random.default_rng(0).integers(0, 256, (4, *spec.size, 3), np.uint8)
+    expected = program.eager(pixels, torch.device("cpu"))
+    found = open_engine(engine, quantised(program.graph(), pixels))(pixels)
+    assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)

@@ -8,10 +8,13 @@ from helpers import TINY, assert_same_weights, finish, read, start, weights_of, 
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.data.pictures import Share
 from sightsmith.engines.hardware import choose_precision
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.training import transfer
 from sightsmith.training.recipes import RECIPES
+from sightsmith.training.scaling import Execution, ScaledNetwork
+from sightsmith.training.team import Team
 
 QUICK = {"model": TINY, "epochs": 1, "batch_size": 8, "precision": "fp32"}
 NO_BATCH_NORM = replace(TINY, mbconv=replace(TINY.mbconv, norm="layer"))
@@ -295,3 +298,12 @@ def test_a_script_needs_no_main_guard_or_shared_memory(colours, tmp_path):
         f"print(model.predict([{str(colours / 'red/red00.png')!r}] * 9, workers=2)[0].label in model.classes)\n"
     )
     assert finish(start(script))[0] == "True\n"
+
+
+def test_a_strided_1x1_on_few_channels_gets_its_true_gradient():
+    network = sightsmith.create_model(TINY, 3, stem_widths=[4, 4])
+    ScaledNetwork(network, Execution(), Team(torch.device("cpu"), Share()))
+    conv, x = network.trunk.stages["s1"][0].expand, torch.randn(16, 64, 64, 4).permute(0, 3, 1, 2)
+    conv(x).backward(gradient := torch.randn(16, 32, 32, 32))
+    expected = torch.einsum("nohw,nihw->oi", gradient, x[:, :, ::2, ::2])
+    torch.testing.assert_close(conv.weight.grad.flatten(1), expected, atol=0.01, rtol=0)

@@ -92,7 +92,7 @@ def on_patch(explanation):
 
 @pytest.mark.parametrize("family", ["inception-mini", "coatnet-0", "maxvit-t", "timm:test_resnet", "timm:test_vit"])
 def test_the_heat_falls_on_the_patch(patches, tmp_path, family):
-    model = {"base": family, **FAMILIES.get(family, {"width": 0.25})}
+    model = {"base": family, **FAMILIES[family]}
     options = QUICK | {"model": model, "weights": "none", "size": 96, "epochs": 8, "lr": 1e-3}
     sightsmith.train(patches, tmp_path / "run", **options)
     files = sorted(patches.glob("*/*-[0-3].png"))

@@ -25,7 +25,7 @@ class FixedBias(nn.Module):
 @torch.no_grad()
 def folded(module: nn.Module, size: Size) -> nn.Module:
     module = copy.deepcopy(module).cpu().eval().to(memory_format=torch.contiguous_format)
-    _gather_biases(module, size)
+    _fix_size(module, size)
     for part in list(module.modules()):
         if isinstance(part, ConvUnit):
             _fold_after(part, "conv", "norm")
@@ -40,14 +40,17 @@ def folded(module: nn.Module, size: Size) -> nn.Module:
     return module
 
 
-def _gather_biases(module: nn.Module, size: Size) -> None:
-    if not any(isinstance(part, RelativeAttention) for part in module.modules()):
+def _fix_size(module: nn.Module, size: Size) -> None:
+    if not any(isinstance(part, RelativeAttention | MBConv) for part in module.modules()):
         return
     with recording(module) as calls:
         module(torch.zeros(1, 3, *size))
     for call in calls:
         if isinstance(call.module, RelativeAttention) and call.module.bias is not None:
             call.module.bias = FixedBias(call.module.bias(*call.shape_in[1:3]))  # type: ignore[assignment]
+        elif isinstance(pool := call.module, nn.AvgPool2d | nn.MaxPool2d) and pool.kernel_size == pool.stride == 2:
+            # ONNX Runtime's fast pools do not round up, which an even grid has no need of.
+            pool.ceil_mode &= any(side % 2 for side in call.shape_in[2:])
 
 
 def _fold_after(owner: nn.Module, conv: str, norm: str) -> None:

@@ -30,6 +30,8 @@ class ScaledNetwork:
     def __init__(self, network: Network, execution: Execution, team: Team) -> None:
         self.network = network
         self.sharded = execution.shard
+        for layer in network.modules() if team.device.type == "cpu" else ():
+            _stride_by_slicing(layer)
         if execution.checkpoint_activations:
             for block in network.trunk.blocks():
                 _recompute(block)
@@ -62,6 +64,15 @@ class ScaledNetwork:
         from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 
         return get_model_state_dict(self.network, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+
+
+def _stride_by_slicing(layer: nn.Module) -> None:
+    """For a strided 1×1 on few channels, oneDNN's weight gradient overruns its buffer, and may crash."""
+    if not (isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.padding == (0, 0)):
+        return
+    if layer.stride != (1, 1) and layer.in_channels // layer.groups < 16:
+        (down, across), layer.stride = layer.stride, (1, 1)
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :, ::down, ::across])
 
 
 def _shard(network: Network, team: Team) -> None:

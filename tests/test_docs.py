@@ -1,0 +1,92 @@
+"""The manual's commands and examples, on tiny pictures and with their lengths cut."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+from helpers import TINY, write_pictures
+from PIL import Image
+
+import sightsmith
+from sightsmith.cli.commands import app
+from sightsmith.studies.definition import read_study
+from sightsmith.training.recipes import find_recipe
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(text):
+    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def commands(block):
+    lines = (shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines())
+    return [words[words.index("sightsmith") + 1 :] for words in lines if "sightsmith" in words and "cd" not in words]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """What the pages suppose that a reader has."""
+    folder = tmp_path_factory.mktemp("desk")
+    write_pictures(folder / "photos/train", 5)
+    write_pictures(folder / "photos/test", 2, seed=1)
+    write_pictures(folder / "more-photos", 1, seed=2)
+    shutil.copytree(folder / "photos", folder / "flowers")
+    Image.open(folder / "photos/test/red/red00.png").save(folder / "leaf.jpg")
+    (folder / "doubtful.txt").write_text("red00.png")
+    (folder / "my-network.toml").write_text('base = "coatnet-mini"')
+    rows = [f"{file.relative_to(folder)},{file.parent.name},{file.stem}" for file in folder.glob("photos/train/*/*")]
+    (folder / "labels.csv").write_text("\n".join(["path,label,group", *rows]))
+    sightsmith.train(folder / "photos", folder / "runs/mine", model=TINY, epochs=15, batch_size=4)
+    for name in "ab":
+        shutil.copytree(folder / "runs/mine", folder / "runs" / name)
+    return folder
+
+
+@pytest.fixture
+def reader(desk, tmp_path, monkeypatch):
+    """At a copy of the desk, offline, where runs are short and a server stops once it is ready."""
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    monkeypatch.setattr("sightsmith.workflows.starting_point.AUTO_MODELS", ("coatnet-0",))
+    monkeypatch.setattr("sightsmith.workflows.demo.EPOCHS", 1)
+    for length in ("_SCRATCH_LENGTH", "_FINETUNE_LENGTH"):
+        monkeypatch.setattr(f"sightsmith.workflows.planning.{length}", (1, 2, 2))
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+
+
+def shortened(words):
+    if "--time" in words:
+        words = [*words, *["--seeds", 1] * (words[0] == "study")]
+        words[(at := words.index("--time")) : at + 2] = "--epochs", 1
+    return [*words, "--port", 0] if words[0] == "serve" else words
+
+
+@pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)
+def test_examples(page_file, reader, cli):
+    for kind, block in blocks(page_file.read_text()):
+        for words in commands(block) if kind in ("sh", "shell") else ():
+            known = typer.main.get_command(app).commands[words[0]]
+            assert {word for word in words if word.startswith("--")} <= {o for p in known.params for o in p.opts}
+            if kind == "sh":
+                status, _, said = cli(*shortened(words))
+                assert status == 0, (words, said)
+        if kind == "python":
+            exec(block, {"sightsmith": sightsmith})
+        if kind == "toml":
+            Path("example.toml").write_text(block)
+            readers = {"studies.md": read_study, "recipes.md": lambda file: find_recipe(file, "scratch")}
+            readers.get(page_file.name, sightsmith.describe_model)("example.toml")
+
+
+@pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)
+def test_links(page_file):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page_file.read_text()):
+        target = page_file.parent / path if path else page_file
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
