@@ -86,7 +86,7 @@ def predicting(data):
         ours = partial(sightsmith, "predict", name, folder, "--weights", file, "--format", "jsonl")
         shutil.rmtree("cache", ignore_errors=True)
         cold = ours().seconds
-        rounds = [(python(PEERS, "predict", theirs, file, folder).seconds, ours().seconds) for _ in range(3)]
+        rounds = [(python(PEERS, "predict", theirs, file, folder).seconds, ours().seconds) for _ in range(2)]
         compare(f"predict {name}", dict(zip(("timm", "warm"), zip(*rounds, strict=True), strict=True)))
         compare(f"predict {name}", {"timm": [rounds[0][0]], "cold": [cold]})
 

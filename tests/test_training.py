@@ -243,7 +243,7 @@ def test_cross_validation_regularises_noise_more_than_signal():
     random, labels = np.random.default_rng(0), np.arange(100) % 2
     noise = random.normal(size=(100, 20))
     strengths = [
-        transfer.Fitter(["a", "b"]).search(transfer.Features(x, labels))[0]
+        transfer.Fitter(["a", "b"]).search(transfer.LabelledRows(x, labels))[0]
         for x in (noise, noise + 2 * labels[:, None])
     ]
     assert strengths[0] >= 100 and strengths[1] <= 1

@@ -13,7 +13,7 @@ from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched
 from sightsmith.data.reader import Example
 from sightsmith.data.splitting import dealt
-from sightsmith.training.features import Extractor, Features
+from sightsmith.training.features import Extractor, LabelledRows
 from sightsmith.training.transfer import Fitter
 
 FOLDS = 10
@@ -39,7 +39,7 @@ def suspects(
     folds = _folds(examples, families)
     if folds.max() < 1:
         return []
-    features, fitter = Features(_rows(examples, extractor), labels.encode(examples)), Fitter(labels.classes)
+    features, fitter = LabelledRows(_rows(examples, extractor), labels.encode(examples)), Fitter(labels.classes)
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
     trusted, doubt, chances = np.ones(len(examples), bool), np.zeros(len(examples)), np.empty(0)

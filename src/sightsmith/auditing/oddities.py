@@ -20,14 +20,8 @@ def oddities(examples: Sequence[Example], max_pixels: int) -> list[dict[str, str
         with opened(example.source, max_pixels) as picture:
             layout = str(picture.tile[0].args) if getattr(picture, "tile", None) else ""  # type: ignore[attr-defined]
             deep = picture.mode.startswith("I") or ";16" in layout
-            headers.append(
-                (
-                    min(picture.size),
-                    max(picture.size),
-                    deep,
-                    getattr(picture, "is_animated", False) and picture.format != "MPO",
-                )
-            )
+            frames = getattr(picture, "is_animated", False) and picture.format != "MPO"
+            headers.append((min(picture.size), max(picture.size), deep, frames))
     if not headers:
         return []
     usual_side, usual_shape = median(short for short, *_ in headers), median(b / a for a, b, *_ in headers)

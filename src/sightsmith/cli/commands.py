@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import sightsmith
-from sightsmith.cli import printing
+from sightsmith.cli import formats, printing
 from sightsmith.cli.flags import (
     Crops,
     Data,
@@ -120,6 +120,7 @@ def train(
 @app.command()
 @with_columns
 def evaluate(
+    context: typer.Context,
     runs: Annotated[
         list[str], typer.Argument(help="A run or public model; several are an ensemble.", metavar="RUN...")
     ],
@@ -139,9 +140,7 @@ def evaluate(
     **columns: Any,
 ) -> None:
     """Score a model on labelled pictures."""
-    model = sightsmith.load(
-        runs, **given(refuse=refuse, weights=weights, device=device, engine=engine, precision=precision)
-    )
+    model = _load(runs, context)
     reading = given(strict=strict, max_pixels=max_pixels, workers=workers, **columns)
     metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, report=report, **reading)
     if as_json:
@@ -152,6 +151,7 @@ def evaluate(
 
 @app.command()
 def predict(
+    context: typer.Context,
     words: Annotated[
         list[str],
         typer.Argument(help="Runs or public models, then files or folders.", metavar="RUN... INPUT..."),
@@ -173,16 +173,15 @@ def predict(
 
     first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
-    model = sightsmith.load(
-        words[:first_input], **given(refuse=refuse, weights=weights, device=device, engine=engine, precision=precision)
-    )
+    model = _load(words[:first_input], context)
     reading = given(sort_into=sort_into, max_pixels=max_pixels, workers=workers)
     predictions = sightsmith.predict(model, words[first_input:], top=top, crops=crops, **reading)
-    _end_with(printing.predictions(predictions, output, min(top, len(model.classes)), model.thresholds is not None))
+    _end_with(formats.predictions(predictions, output, min(top, len(model.classes)), model.thresholds is not None))
 
 
 @app.command()
 def explain(
+    context: typer.Context,
     run: Annotated[str, typer.Argument(help="A run, exported file or public model.", metavar="RUN")],
     images: Annotated[list[Path], typer.Argument(help="Files or folders.", metavar="IMAGE...")],
     out: Annotated[Path, option("The folder to draw into. Default: heat-maps.", metavar="DIR")] = Path("heat-maps"),
@@ -192,7 +191,7 @@ def explain(
     device: Device = None,
 ) -> None:
     """Draw where in each picture the evidence lies."""
-    model: Any = sightsmith.load(run, weights=weights, device=device)
+    model = _load(run, context)
     _end_with(
         printing.explanations(sightsmith.explain(model, images, out, **given(label=label, max_pixels=max_pixels)))
     )
@@ -222,13 +221,6 @@ def audit(
         printing.audit(result)
 
 
-def _end_with(failed: int) -> None:
-    if failed:
-        sys.stdout.flush()
-        say(f"{failed} of the inputs could not be read.")
-        raise typer.Exit(1)
-
-
 @app.command()
 @with_columns
 def export(
@@ -256,6 +248,7 @@ def export(
 
 @app.command()
 def serve(
+    context: typer.Context,
     run: Annotated[str, typer.Argument(help="A run, exported file or public model.", metavar="RUN")],
     host: Annotated[str | None, option("The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, option("Default: 8000; 0 takes any that is free.")] = None,
@@ -269,9 +262,7 @@ def serve(
     precision: Precision = None,
 ) -> None:
     """Answer POST /predict, with a page to try it on. Set SIGHTSMITH_TOKEN to ask for a bearer token."""
-    model: Any = sightsmith.load(
-        run, **given(refuse=refuse, weights=weights, device=device, engine=engine, precision=precision)
-    )
+    model = _load(run, context)
     sightsmith.serve(model, **given(host=host, port=port, max_mb=max_mb, max_pixels=max_pixels, queue=queue))
 
 
@@ -335,3 +326,15 @@ def pack(
     printing.packed(
         sightsmith.pack(data, out, **given(shard_mb=shard_mb, strict=strict, max_pixels=max_pixels, **columns))
     )
+
+
+def _load(runs: str | list[str], context: typer.Context) -> Any:
+    flags = {name: context.params.get(name) for name in ("weights", "refuse", "device", "engine", "precision")}
+    return sightsmith.load(runs, **given(**flags))
+
+
+def _end_with(failed: int) -> None:
+    if failed:
+        sys.stdout.flush()
+        say(f"{failed} of the inputs could not be read.")
+        raise typer.Exit(1)

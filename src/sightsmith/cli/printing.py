@@ -1,36 +1,22 @@
 """Results, on standard output."""
 
-import csv
-import json
 import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
-
+from sightsmith.cli.columns import table
+from sightsmith.cli.formats import predictions
 from sightsmith.console import amount, command, printable
 from sightsmith.errors import some
 from sightsmith.files import read_json
 
 if TYPE_CHECKING:
-    from sightsmith.classifier.predictor import Prediction
     from sightsmith.workflows.demo import Demo
     from sightsmith.workflows.explain import Explanation
 
 _MAX_CLASS_ROWS = 50
 _MAX_FINDINGS = 20
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
-    """Aligned by `align`'s < and >. Never wrapped or cut, so that names can be copied."""
-    lines = [[printable(cell) for cell in row] for row in [header, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = (cell + gap if side == "<" else gap + cell for cell, gap, side in zip(line, gaps, align, strict=True))
-        print("  ".join(cells).rstrip())
 
 
 def headline(title: str, scores: dict[str, Any]) -> None:
@@ -119,37 +105,6 @@ def packed(folder: Path) -> None:
     print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
 
 
-def predictions(results: Iterable["Prediction"], output: str, top: int, multi_label: bool = False) -> int:
-    """Returns how many inputs failed."""
-    failed, rows = 0, []
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    if output == "csv":
-        ranks = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
-        writer.writerow(
-            ["path", "label", "probability", *ranks, *["labels"] * multi_label, "unknown", "novelty", "error"]
-        )
-    for result in results:
-        failed += result.error is not None
-        if output == "jsonl":
-            print(json.dumps(result.to_json()))
-        elif output == "csv":
-            guesses = [cell for guess in result.top for cell in (_inert(guess.label), f"{guess.probability:.6f}")]
-            labels = [";".join(map(_inert, result.labels or []))] * multi_label
-            strange = ("", "") if result.novelty is None else (str(result.unknown).lower(), f"{result.novelty:.4f}")
-            writer.writerow(
-                [_inert(result.path), *(guesses or [""] * 2 * top), *labels, *strange, _inert(result.error)]
-            )
-        elif result.error is not None:
-            rows.append((result.path, "-", "-", f"error: {result.error}"))
-        else:
-            others = ", ".join(f"{guess.label} {guess.probability:.1%}" for guess in result.top[1:])
-            label = str(result.label) if result.labels is None else "; ".join(result.labels) or "(none)"
-            rows.append((result.path, label + " (unknown)" * bool(result.unknown), f"{result.probability:.1%}", others))
-    if output == "table":
-        table(("path", "label", "probability", "others"), rows, "<<><")
-    return failed
-
-
 def explanations(results: Sequence["Explanation"]) -> int:
     """Returns how many inputs failed."""
     rows = [
@@ -205,12 +160,6 @@ def study(results: dict[str, Any], folder: Path) -> None:
         print()
         table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
     print(f"\nThe page is {printable(folder / 'report.html')}")
-
-
-def _inert(text: str | None) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    text = (text or "").replace("\r", "\\r")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def catalogue(models: list[dict[str, Any]]) -> None:

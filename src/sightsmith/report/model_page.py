@@ -1,6 +1,5 @@
 """report.html: how good a model is, and where it goes wrong. Its size is bounded whatever the data's."""
 
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -24,11 +23,14 @@ MATRIX_CLASSES = 20
 TABLE_CLASSES = 5000
 LISTED_CONFUSIONS = 30
 PICTURES = 300  # in all the cells together, but at least one in each
-_ANY_SIZE = sys.maxsize  # these pictures have passed the user's limit already
 _SIDE = 256
+
+Cell = tuple[int, int]  # the true class and the predicted
 
 
 def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[str, Any], findings: Findings) -> None:
+    limit = subject.max_pixels
+    by_f1 = sorted(metrics["per_class"].items(), key=lambda row: (not row[1]["support"], row[1]["f1"]))
     shown = model.members[0] if isinstance(model, Ensemble) else model
     assert isinstance(shown, Model)
     classes, tally = model.classes, findings.tally
@@ -50,16 +52,17 @@ def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[s
         weakest=verdict.weakest(metrics),
         advice=verdict.advice(subject, metrics, [(classes[a], classes[b], count) for (a, b), count in wrong[:1]]),
         curves=_curves(subject.history),
-        table=sorted(metrics["per_class"].items(), key=lambda row: (not row[1]["support"], row[1]["f1"]))[
-            :TABLE_CLASSES
-        ],
+        table=by_f1[:TABLE_CLASSES],
         axis=axis,
         pairs=pairs,
         listed=listed,
-        cells=_cells(findings, opened),
-        mistakes=[(case, *_with_heat(shown, case.example, classes[case.predicted])) for case in findings.mistakes],
+        cells=_cells(findings, opened, limit),
+        mistakes=[
+            (case, *_with_heat(shown, _seen(shown, case.example, limit), classes[case.predicted]))
+            for case in findings.mistakes
+        ],
         trust=_trust(tally.confidences, metrics),
-        samples=[(example, inline(_seen(shown, example), _SIDE)) for example in findings.samples.values()],
+        samples=[(example, inline(_seen(shown, example, limit), _SIDE)) for example in findings.samples.values()],
     )
 
 
@@ -69,20 +72,19 @@ def _matrix_classes(count: int, wrong: list[tuple[tuple[int, int], int]]) -> lis
     return sorted(list(confused)[:MATRIX_CLASSES])
 
 
-def _cells(findings: Findings, opened: set[tuple[int, int]]) -> dict[tuple[int, int], list[tuple[Any, str]]]:
+def _cells(findings: Findings, opened: set[Cell], max_pixels: int) -> dict[Cell, list[tuple[Any, str]]]:
     cells = {pair: cases for pair, cases in findings.cells.items() if pair in opened and cases}
     each = next((n for n in range(CELL_PICTURES, 1, -1) if sum(len(c[:n]) for c in cells.values()) <= PICTURES), 1)
-    made = iter(thumbnails((case.example.source for cases in cells.values() for case in cases[:each]), _ANY_SIZE))
+    made = iter(thumbnails((case.example.source for cases in cells.values() for case in cases[:each]), max_pixels))
     return {pair: [(case, next(made)) for case in cases[:each]] for pair, cases in cells.items()}
 
 
-def _seen(model: Model, example: Example) -> Image.Image:
+def _seen(model: Model, example: Example, max_pixels: int) -> Image.Image:
     preprocessing = model.card.preprocessing
-    return Image.fromarray(preprocessing.pixels(preprocessing.read(example.source, _ANY_SIZE)))
+    return Image.fromarray(preprocessing.pixels(preprocessing.read(example.source, max_pixels)))
 
 
-def _with_heat(model: Model, example: Example, label: str) -> tuple[str, str]:
-    seen = _seen(model, example)
+def _with_heat(model: Model, seen: Image.Image, label: str) -> tuple[str, str]:
     heat = heat_map(model, np.asarray(seen), model.classes.index(label))
     return inline(seen, _SIDE), inline(overlaid(seen, heat), _SIDE)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.errors import some
 
 _FEW = 20  # pictures of a class, below which its score is mostly chance
@@ -17,6 +18,7 @@ class Subject:
     folds: dict[str, Any] | None = None
     met: dict[str, int] = field(default_factory=dict)  # how many of them the run trained and validated on
     leaks: dict[str, int] = field(default_factory=dict)  # how many of each split are copies of training pictures
+    max_pixels: int = MAX_PIXELS  # under which its pictures were read
 
 
 _ROLES = {

@@ -1,10 +1,7 @@
 """`sightsmith study`, from start to finish."""
 
-import hashlib
-import math
 import os
 import time
-from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +9,10 @@ import torch
 
 from sightsmith import schema
 from sightsmith.console import clock, say, track
-from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import check_outside
 from sightsmith.data.pictures import FilePictures
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import Reader
-from sightsmith.data.sheets import is_table
-from sightsmith.data.tables import Columns
 from sightsmith.engines.hardware import choose_device, choose_precision
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import require
@@ -29,48 +23,19 @@ from sightsmith.studies.arms import Arm, arms_of
 from sightsmith.studies.definition import Study, read_study
 from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
-from sightsmith.studies.measuring import SPLIT_SEED, measure, views_needed
+from sightsmith.studies.measuring import measure, views_needed
+from sightsmith.studies.record import RECORD_FILE, Record
+from sightsmith.studies.request import Request
 from sightsmith.studies.results import claim_results, row_result
 from sightsmith.training.run import Run
 from sightsmith.workflows.options import Options, seconds
 from sightsmith.workflows.starting_point import small_size
 from sightsmith.workflows.training_data import TrainingData, check_training_data, find_training_data
 
-FORMAT_VERSION = 1
 DEFAULT_SECONDS = 3600
 MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
 FEWEST_STEPS = 2
-_RECORD, _RESULTS = "study.json", "results.json"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request(Columns):
-    """Each field is a keyword of `sightsmith.study` and a flag of `sightsmith study`."""
-
-    seeds: int = 3
-    time: float | str | None = None
-    epochs: float | None = None
-    scale: str = "small"
-    size: int | str | schema.Size | None = None
-    pretrain_data: str | None = None
-    jobs: int | None = None
-    device: str | None = None
-    precision: str = "auto"
-    max_pixels: int = MAX_PIXELS
-
-    def __post_init__(self) -> None:
-        require(1 <= self.seeds <= 100, "--seeds must be from 1 to 100.")
-        require(self.jobs is None or 1 <= self.jobs <= 64, "--jobs must be from 1 to 64.")
-        require(self.epochs is None or 0 < self.epochs < math.inf, "--epochs must be above 0.")
-        require(self.epochs is None or self.time is None, "--time and --epochs both set the length; give one.")
-        seconds(self.time or 0)
-
-    def training_options(self, data: Path) -> dict[str, Any]:
-        """What every run on `data` is given. The test pictures take no part in a study."""
-        meant = is_table(data) or not self.pretrain_data
-        columns = {field.name: getattr(self, field.name) for field in fields(Columns) if meant}
-        shared = {"split_seed": SPLIT_SEED, "test": False, "precision": self.precision, "max_pixels": self.max_pixels}
-        return columns | shared
+_RESULTS = "results.json"
 
 
 def study(name: PathLike, data: PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
@@ -85,7 +50,7 @@ def study(name: PathLike, data: PathLike, out: PathLike, **options: Any) -> dict
     sources = [Path(path).expanduser().resolve() for path in (data, request.pretrain_data) if path]
     check_outside(folder, *sources)
     require(
-        (folder / _RECORD).exists() or not any((folder / name).exists() for name in (_RESULTS, "runs", *FILES)),
+        (folder / RECORD_FILE).exists() or not any((folder / name).exists() for name in (_RESULTS, "runs", *FILES)),
         f"{folder} holds results that are not a study's; give another --out.",
     )
     bench = Bench(definition, request, sources, folder)
@@ -114,13 +79,14 @@ class Bench:
 
     def fix_steps(self, started: float) -> int:
         """Once, for all rows and every later sitting."""
-        request, record, identity = self.request, self.folder / _RECORD, self._identity()
+        request, record = self.request, Record(self.folder, self.arms, self.sets)
         epochs = request.epochs
         if request.scale == "paper" and request.time is None:
             epochs = epochs or self.jobs.all[0].training.recipe.epochs
-        steps = epochs and max(1, round(epochs * self.epoch_steps))
-        if record.exists():
-            steps = self._recorded_steps(record, identity, steps)
+        steps = max(1, round(epochs * self.epoch_steps)) if epochs else None
+        if earlier := record.earlier_steps(steps):
+            say("Continuing, with the steps that were fixed at the start.")
+            steps = earlier
         left = [job for job in self.jobs.all if not job.finished]
         scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not file.exists()]
         estimate, spent = self.estimator.estimate(left, scorings), time.monotonic() - started
@@ -133,12 +99,12 @@ class Bench:
                 f"{len(left)} runs take about {clock(least)} with hardly any training, more than --time "
                 f"{clock(budget)}; give more time, fewer --seeds or a smaller --size.",
             )
-        write_json(record, {"format_version": FORMAT_VERSION, "steps": steps, **identity})
+        record.write(steps)
         say(
             f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
-            f"epochs) each. Estimated time: {clock(estimate.seconds(int(steps)))}."
+            f"epochs) each. Estimated time: {clock(estimate.seconds(steps))}."
         )
-        return int(steps)
+        return steps
 
     def train(self, steps: int) -> None:
         calls = {}
@@ -185,41 +151,3 @@ class Bench:
     def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
         scores = self.folder / "scores"
         return [(self.arms[row], scores / f"{row + 1}-{seed}.json", (row, seed)) for row, seed in self.jobs.members]
-
-    def _identity(self) -> dict[str, Any]:
-        """What must stay the same for runs of different sittings to be compared."""
-        rows = [
-            [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble]
-            + [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
-            for arm in self.arms
-        ]
-        pictures = hashlib.sha256(repr([data.fingerprints for data in self.sets]).encode()).hexdigest()
-        return {"rows": rows, "pictures": pictures}
-
-    def _recorded_steps(self, record: Path, identity: dict[str, Any], asked: float | None) -> int:
-        earlier = read_json(record)
-        known = isinstance(earlier, dict) and earlier.get("format_version") == FORMAT_VERSION
-        require(known, f"{record} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.")
-        require(
-            _within(earlier["rows"], identity["rows"]),
-            f"{self.folder} holds another study, or this one at another --scale or --size; give another --out.",
-        )
-        require(
-            earlier["pictures"] == identity["pictures"],
-            f"The pictures have changed since the study in {self.folder} began; restore them, or give another --out.",
-        )
-        require(
-            asked in (None, earlier["steps"]),
-            f"The study in {self.folder} has runs of {earlier['steps']:,} steps; drop --epochs, or change --out.",
-        )
-        say("Continuing, with the steps that were fixed at the start.")
-        return earlier["steps"]
-
-
-def _within(earlier: Any, now: Any) -> bool:
-    """Equal, but for fields that a later version has added."""
-    if isinstance(earlier, dict) and isinstance(now, dict):
-        return all(key in now and _within(value, now[key]) for key, value in earlier.items())
-    if isinstance(earlier, list) and isinstance(now, list):
-        return len(earlier) == len(now) and all(map(_within, earlier, now))
-    return bool(earlier == now)

@@ -22,15 +22,15 @@ _CHUNK = 256
 
 
 @dataclass(frozen=True)
-class Features:
+class LabelledRows:
     rows: np.ndarray
     labels: np.ndarray
 
-    def __add__(self, other: "Features") -> "Features":
-        return Features(np.vstack([self.rows, other.rows]), np.concatenate([self.labels, other.labels]))
+    def __add__(self, other: "LabelledRows") -> "LabelledRows":
+        return LabelledRows(np.vstack([self.rows, other.rows]), np.concatenate([self.labels, other.labels]))
 
-    def __getitem__(self, chosen: np.ndarray) -> "Features":
-        return Features(self.rows[chosen], self.labels[chosen])
+    def __getitem__(self, chosen: np.ndarray) -> "LabelledRows":
+        return LabelledRows(self.rows[chosen], self.labels[chosen])
 
 
 class Extractor:
@@ -105,7 +105,7 @@ def stratified(pictures: Pictures, most: int, seed: int) -> tuple[int, Iterator[
     return quota.total(), sample(quota.total())
 
 
-def extract(extractor: Extractor, pictures: Pictures, labels: Labels, width: int, seed: int) -> Features:
+def extract(extractor: Extractor, pictures: Pictures, labels: Labels, width: int, seed: int) -> LabelledRows:
     """Of all the pictures, or of a sample if all would pass the memory budget."""
     total, sample = stratified(pictures, FEATURE_BYTES // (4 * width), seed)
     if total < len(pictures):
@@ -114,4 +114,4 @@ def extract(extractor: Extractor, pictures: Pictures, labels: Labels, width: int
     for index, (example, row) in enumerate(track(extractor.rows(sample), "Features", total)):
         rows[index] = row
         targets.append(labels.encode([example]))
-    return Features(rows, np.concatenate(targets))
+    return LabelledRows(rows, np.concatenate(targets))

@@ -15,7 +15,7 @@ from sightsmith.classifier.calibration import probabilities
 from sightsmith.console import track
 from sightsmith.evaluation.multi_label import AnyTally, tally_for
 from sightsmith.files import replacing
-from sightsmith.training.features import Features
+from sightsmith.training.features import LabelledRows
 
 STRENGTHS = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)  # L2 penalties, strongest first
 FOLDS = 5
@@ -32,7 +32,7 @@ class LinearHead:
     def logits(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.weight.T + self.bias
 
-    def score(self, features: Features, classes: Sequence[str]) -> AnyTally:
+    def score(self, features: LabelledRows, classes: Sequence[str]) -> AnyTally:
         multi_label = features.labels.ndim == 2
         tally = tally_for(classes, multi_label)
         tally.add(probabilities(torch.from_numpy(self.logits(features.rows)), multi_label), features.labels)
@@ -47,7 +47,7 @@ class HeldOut:
     """What the delivered head is judged and calibrated by, since it may itself have seen every picture."""
 
     head: LinearHead  # fitted without the validation pictures
-    crossed: Features  # the cross-validated logits of training pictures, in place of features
+    crossed: LabelledRows  # the cross-validated logits of training pictures, in place of features
 
     def write(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(value) for name, value in (vars(self.head) | vars(self.crossed)).items()}
@@ -57,7 +57,7 @@ class HeldOut:
     @classmethod
     def read(cls, path: Path) -> "HeldOut":
         arrays = safetensors.numpy.load(path.read_bytes())
-        return cls(LinearHead(arrays["weight"], arrays["bias"]), Features(arrays["rows"], arrays["labels"]))
+        return cls(LinearHead(arrays["weight"], arrays["bias"]), LabelledRows(arrays["rows"], arrays["labels"]))
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Fitter:
     classes: Sequence[str]
     balanced: bool = False
 
-    def heads(self, features: Features, strengths: Sequence[float]) -> Iterator[LinearHead]:
+    def heads(self, features: LabelledRows, strengths: Sequence[float]) -> Iterator[LinearHead]:
         """Each fit starts from the last."""
         from sklearn.linear_model import LogisticRegression  # loads slowly
 
@@ -91,21 +91,21 @@ class Fitter:
             weight = (weight if basis is None else weight @ basis) / scale
             yield LinearHead(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32))
 
-    def head(self, features: Features, strength: float) -> LinearHead:
+    def head(self, features: LabelledRows, strength: float) -> LinearHead:
         return next(self.heads(features, [strength]))
 
-    def search(self, features: Features) -> tuple[float, Features]:
+    def search(self, features: LabelledRows) -> tuple[float, LabelledRows]:
         """The penalty with the least cross-validated log loss, and its held-out logits."""
         folds = self._folds(features.labels)
         used = np.unique(folds[folds >= 0])
         keep = (folds >= 0).sum() * len(self.classes) <= _KEPT_LOGITS
-        nothing = Features(np.empty((0, len(self.classes)), np.float32), features.labels[:0])
+        nothing = LabelledRows(np.empty((0, len(self.classes)), np.float32), features.labels[:0])
         losses, crossed = np.zeros(len(STRENGTHS)), [nothing] * len(STRENGTHS)
         for fold in track(used, "Cross-validation", len(used)):
             held = features[folds == fold]
             for index, head in enumerate(self.heads(features[(folds != fold) & (folds != -2)], STRENGTHS)):
                 losses[index] += head.score(held, self.classes).loss * len(held.rows)
-                crossed[index] += Features(head.logits(held.rows), held.labels) if keep else nothing
+                crossed[index] += LabelledRows(head.logits(held.rows), held.labels) if keep else nothing
         best = int(losses.argmin()) if len(used) else len(STRENGTHS) // 2
         return STRENGTHS[best], crossed[best]
 

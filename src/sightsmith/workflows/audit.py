@@ -27,6 +27,7 @@ from sightsmith.report.audit_page import write_audit
 from sightsmith.report.pages import check_page
 from sightsmith.training.features import Extractor
 from sightsmith.workflows.options import Options
+from sightsmith.workflows.planning import spec_under
 from sightsmith.workflows.starting_point import choose_start
 
 
@@ -114,10 +115,11 @@ def _judge_labels(
         return [], None
     if start.file is None:
         raise SightsmithError(f"{start.name} has no public weights to judge labels with; give --weights.")
-    network = build(start.spec, len(classes))
-    load_weights(network, start.spec, start.file)
+    spec = spec_under(None, start.spec)  # as train builds it, which so finds these features in the cache
+    network = build(spec, len(classes))
+    load_weights(network, spec, start.file)
     network.use_transfer_head(network.trunk.transfer_taps, len(classes))
     compute = options.compute(choose_device(options.device, options.engine))
-    program = Program(Features(to_device(network, compute.device).eval()), start.spec, start.preprocessing)
+    program = Program(Features(to_device(network, compute.device).eval()), spec, start.preprocessing)
     extractor = Extractor(Runner(program, compute), Reader(start.preprocessing, options.reading), on_disk=True)
     return suspects(pictures.examples, Labels(classes, pictures.multi_label), families, extractor), start.name

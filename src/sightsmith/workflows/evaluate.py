@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ def evaluate(
     pictures = find_held_out(data, Columns.parse(columns | several))
     metrics, findings = score(predictor, pictures, reading, crops, exclusion)
     if page:
-        write_report(page, _subject(predictor, pictures, exclusion), predictor, metrics, findings)
+        subject = replace(_subject(predictor, pictures, exclusion), max_pixels=max_pixels)
+        write_report(page, subject, predictor, metrics, findings)
     return metrics
 
 

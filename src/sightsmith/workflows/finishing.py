@@ -58,7 +58,8 @@ class Finish:
         if self.options.fold is None:
             root = (data.test or data.val).root
             subject = Subject(run.folder.resolve().name, root.name, role, read_json(run.history), metrics.get("folds"))
-            write_report(run.report, replace(subject, leaks=data.leaks), model, scored, findings)
+            subject = replace(subject, leaks=data.leaks, max_pixels=self.options.max_pixels)
+            write_report(run.report, subject, model, scored, findings)
         replace(plan, finished=True).write(run.plan)
         run.held_out.unlink(missing_ok=True)
 

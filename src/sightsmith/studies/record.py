@@ -1,0 +1,60 @@
+"""study.json: what must stay the same for the runs of different sittings to be compared."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sightsmith import schema
+from sightsmith.errors import require
+from sightsmith.files import read_json, write_json
+from sightsmith.studies.arms import Arm
+from sightsmith.workflows.training_data import TrainingData
+
+FORMAT_VERSION = 1
+RECORD_FILE = "study.json"
+
+
+class Record:
+    def __init__(self, folder: Path, arms: Sequence[Arm], sets: Sequence[TrainingData]) -> None:
+        self.file = folder / RECORD_FILE
+        self.rows = [
+            [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble]
+            + [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
+            for arm in arms
+        ]
+        self.pictures = hashlib.sha256(repr([data.fingerprints for data in sets]).encode()).hexdigest()
+
+    def write(self, steps: int) -> None:
+        values = {"format_version": FORMAT_VERSION, "steps": steps, "pictures": self.pictures, "rows": self.rows}
+        write_json(self.file, values)
+
+    def earlier_steps(self, asked: int | None) -> int | None:
+        """Those of the study that is here already, if it is this one."""
+        if not self.file.exists():
+            return None
+        earlier, folder = read_json(self.file), self.file.parent
+        known = isinstance(earlier, dict) and earlier.get("format_version") == FORMAT_VERSION
+        require(known, f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.")
+        require(
+            _within(earlier["rows"], self.rows),
+            f"{folder} holds another study, or this one at another --scale or --size; give another --out.",
+        )
+        require(
+            earlier["pictures"] == self.pictures,
+            f"The pictures have changed since the study in {folder} began; restore them, or give another --out.",
+        )
+        require(
+            asked in (None, earlier["steps"]),
+            f"The study in {folder} has runs of {earlier['steps']:,} steps; drop --epochs, or give another --out.",
+        )
+        return earlier["steps"]
+
+
+def _within(earlier: Any, now: Any) -> bool:
+    """Equal, but for fields that a later version has added."""
+    if isinstance(earlier, dict) and isinstance(now, dict):
+        return all(key in now and _within(value, now[key]) for key, value in earlier.items())
+    if isinstance(earlier, list) and isinstance(now, list):
+        return len(earlier) == len(now) and all(map(_within, earlier, now))
+    return bool(earlier == now)
