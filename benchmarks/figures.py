@@ -44,7 +44,7 @@ def demo(_: Path) -> None:
 
 def transfer(data: Path) -> None:
     resnet18 = ("--model", "timm:resnet18.a1_in1k")
-    for run, flags in {"auto": (), "resnet18": resnet18, "resnet18-all": (*resnet18, "--tune", "all")}.items():
+    for run, flags in {"auto": (), "resnet18": resnet18}.items():
         train(run, data / "flowers/train", *flags)
         evaluate([run], data)
 

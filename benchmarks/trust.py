@@ -17,7 +17,7 @@ from harness import emit, main, sightsmith
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-RUNS = ("auto", "resnet18", "resnet18-all")
+RUNS = ("auto", "resnet18")
 RESNET18 = ("--model", "timm:resnet18.a1_in1k")
 
 
@@ -63,16 +63,15 @@ def fresh_copy(data):
 
 
 def wrong_labels(data):
-    for name, flags in {"auto": (), "resnet18": RESNET18}.items():
-        found = []
-        for seed in range(3):
-            files, random = fresh_copy(data), Random(seed)
-            classes, planted = sorted({file.parent for file in files}), set()
-            for file in random.sample(files, 50):
-                planted.add(str(file.rename(random.choice([c for c in classes if c != file.parent]) / file.name)))
-            issues = json.loads(sightsmith("audit", "planted", "--json", *flags).printed)["label_issues"]
-            found.append(len(planted & {issue["path"] for issue in issues[:50]}))
-        emit(name=f"planted labels in the top 50, {name}", found=found)
+    found = []
+    for seed in range(3):
+        files, random = fresh_copy(data), Random(seed)
+        classes, planted = sorted({file.parent for file in files}), set()
+        for file in random.sample(files, 50):
+            planted.add(str(file.rename(random.choice([c for c in classes if c != file.parent]) / file.name)))
+        issues = json.loads(sightsmith("audit", "planted", "--json").printed)["label_issues"]
+        found.append(len(planted & {issue["path"] for issue in issues[:50]}))
+    emit(name="planted labels in the top 50", found=found)
 
 
 def copies(data):

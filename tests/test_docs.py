@@ -62,6 +62,8 @@ def shortened(words):
     if "--time" in words:
         words = [*words, *["--seeds", 1] * (words[0] == "study")]
         words[(at := words.index("--time")) : at + 2] = "--epochs", 1
+    if words[0] == "train" and "--size" in words:
+        words = [*words, "--size", 24]
     return [*words, "--port", 0] if words[0] == "serve" else words
 
 

@@ -27,7 +27,7 @@ MULTIPART = "multipart/form-data; boundary=b"
 
 @contextmanager
 def serving(model, **limits):
-    server = uvicorn.Server(uvicorn.Config(make_app(model, Limits(**limits)), log_level="critical"))
+    server = uvicorn.Server(uvicorn.Config(make_app(model, Limits(**limits)), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         pool.submit(server.run, [listener])

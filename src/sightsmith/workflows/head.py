@@ -12,8 +12,11 @@ from sightsmith.training.checkpoint import Position
 from sightsmith.training.features import Extractor, extract
 from sightsmith.training.loop import standing, write_metrics
 from sightsmith.training.run import Run
-from sightsmith.training.transfer import Fitter, HeldOut
+from sightsmith.training.transfer import Fitter, HeldOut, LinearHead
 from sightsmith.workflows.planning import Preparation
+
+# At full size, the head's weights magnify every change in the features, and fine-tuning ends worse than it began.
+_TUNING_SCALE = 0.1
 
 
 def make_extractor(prepared: Preparation, compute: Compute) -> Extractor:
@@ -42,5 +45,5 @@ def fit_head(prepared: Preparation, extractor: Extractor, run: Run, position: Po
     write_metrics(run, tally, position.best)
     write_json(run.history, [])
     # Fine-tuning is judged on the validation pictures, so it starts from the head that has not seen them.
-    head.copy_to(linear)
+    LinearHead(head.weight * _TUNING_SCALE, head.bias * _TUNING_SCALE).copy_to(linear)
     return replace(prepared, plan=replace(plan, head_strength=strength))

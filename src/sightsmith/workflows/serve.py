@@ -36,7 +36,7 @@ def serve(model: Model | PathLike, *, host: str = "127.0.0.1", port: int = 8000,
         address, port = listener.getsockname()[:2]
         if not (bounds.token or ipaddress.ip_address(address).is_loopback):
             warn(f"Anyone who can reach {host} can use this model; set {TOKEN_VARIABLE} to ask for a token.")
-        config = uvicorn.Config(make_app(loaded, bounds), log_level="warning", ws="none")
+        config = uvicorn.Config(make_app(loaded, bounds), log_config=None, log_level="warning", ws="none")
         with deferred_signals():  # Uvicorn raises a signal again once it has finished
             say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port} (Ctrl-C stops it).")
             uvicorn.Server(config).run([listener])
