@@ -54,6 +54,8 @@ def test_the_graph_prepares_pictures_as_predict_does(run, fit, interpolation):
     classifier = Classifier(replace(base.card, preprocessing=preprocessing), base.network, CPU)
     model = onnx.load_model_from_string(graph.whole_model(classifier, classifier.runner.program.graph()))
     front = session(onnx.utils.Extractor(model).extract_model(["pictures"], ["pixels"]).SerializeToString())
+    whole = session(model.SerializeToString())  # which the runtime rearranges in other ways
+    assert whole.run(None, {"pictures": np.zeros((2, 9, 40, 3), np.uint8)})[0].shape == (2, 3)
     for picture in checking.made_up_pictures((30, 30), 8):
         for sized in (picture, picture.resize((9, 5)), picture.resize((1, 1)), picture.resize((200, 3))):
             [[found]] = front.run(None, {"pictures": np.asarray(sized)[None]})

@@ -25,7 +25,7 @@ FEATURE_BYTES = 2**29  # beyond this, features are projected to fewer numbers
 class Suspect:
     example: Example
     suggested: list[str]
-    doubt: float  # from 0 to 1: the suggestion's probability less the label's
+    doubt: float  # the probability that the label is wrong
 
     def to_json(self) -> dict[str, Any]:
         label, suggested = ";".join(self.example.all_labels), ";".join(self.suggested)
@@ -51,22 +51,24 @@ def suspects(
             head = fitter.head(features[teachers if len(teachers) else folds != fold], strength)
             logits = torch.from_numpy(head.logits(features.rows[folds == fold]))
             chances[folds == fold] = probabilities(logits, labels.multi_label)
-        doubt = _doubt(chances, features.labels)
-        trusted = doubt <= 0
+        doubt, trusted = _doubt(chances, features.labels)
         if not trusted.any():
             break
 
     def suggested(row: np.ndarray) -> list[str]:
         return [labels.classes[i] for i in (np.flatnonzero(row >= 0.5) if labels.multi_label else [row.argmax()])]
 
-    ranked = np.argsort(-doubt, kind="stable")[: (~trusted).sum()]
+    ranked = [index for index in np.argsort(-doubt, kind="stable") if not trusted[index]]
     return [Suspect(examples[index], suggested(chances[index]), float(doubt[index])) for index in ranked]
 
 
-def _doubt(chances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _doubt(chances: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """And whether each label is what the head would have said."""
     if labels.ndim == 2:
-        return 2 * np.abs(chances - labels).max(1) - 1
-    return chances.max(1) - chances[np.arange(len(labels)), labels]
+        doubt = np.abs(chances.astype(float) - labels).max(1)
+        return doubt, doubt <= 0.5
+    own = chances[np.arange(len(labels)), labels].astype(float)
+    return 1 - own, own >= chances.max(1)
 
 
 def _folds(examples: Sequence[Example], families: Sequence[Sequence[int]]) -> np.ndarray:
@@ -92,4 +94,9 @@ def _rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
                 projection = np.random.default_rng(0).standard_normal((block.shape[1], width), np.float32) / scale
         rows[done : done + len(block)] = block if projection is None else block @ projection
         done += len(block)
+    # At one length, a vivid picture gets no surer a verdict than a faint one. In place, to keep the bound.
+    rows -= rows.mean(0)
+    deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    rows /= np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None] + 1e-12
     return rows

@@ -74,8 +74,8 @@ def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
         inner = write("Max", write("Min", outer, filling), 1)
         spare = write("Sub", outer, inner)
         before = write("Div", spare, 2)
-        margins = write("Concat", before, write("Sub", spare, before), axis=0)
-        resized = write("Pad", _resize(write, inner, preprocessing), margins, np.uint8(BACKGROUND[0]), [1, 2])
+        margins = write("Concat", [0], before, [0, 0], write("Sub", spare, before), [0], axis=0)
+        resized = write("Pad", _resize(write, inner, preprocessing), margins, np.uint8(BACKGROUND[0]))
     else:
         resized = _resize(write, outer, preprocessing)
     half_spare = write("Mul", write("Cast", write("Sub", outer, size), to=TensorProto.FLOAT), 0.5)
