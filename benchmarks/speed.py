@@ -7,7 +7,6 @@ DATA holds flowers/{train,test}. Inception and CoAtNet run with random weights, 
 
 import json
 import shutil
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -41,22 +40,15 @@ def fine_tuning(data):
     """Whole commands, each with an empty cache; the scoring afterwards is not timed."""
     train, test = data / "flowers/train", data / "flowers/test"
     resnet18 = ("--model", "timm:resnet18.a1_in1k")
-    times, scores = {}, {}
-
-    def note(name, finished, scoring):
-        times.setdefault(name, []).append(finished.seconds)
-        scores.setdefault(name, []).append(json.loads(scoring.printed)["top1"])
-        print(name, times[name], scores[name], file=sys.stderr)
-
-    for seed in range(3):
-        note("timm", python(PEERS, "finetune", train, "peer.pt", seed), python(PEERS, "score", "peer.pt", test))
-        budget = ("--time", round(times["timm"][-1]))
-        for name, flags in {"auto": (), "resnet18": resnet18, "resnet18 in the peer's time": resnet18 + budget}.items():
-            shutil.rmtree("cache", ignore_errors=True)
-            finished = sightsmith("train", train, "--out", f"{name} {seed}", "--overwrite", "--seed", seed, *flags)
-            note(name, finished, sightsmith("evaluate", f"{name} {seed}", "--data", test, "--json"))
-    compare("fine-tuning", times)
-    emit(name="fine-tuning", seconds=times, top1=scores)
+    peer = python(PEERS, "finetune", train, "peer.pt", 0).seconds
+    emit(name="timm", seconds=round(peer, 1), **json.loads(python(PEERS, "score", "peer.pt", test).printed))
+    runs = {"auto": (), "resnet18": resnet18}
+    runs |= {f"in-peers-time-{seed}": (*resnet18, "--time", round(peer), "--seed", seed) for seed in range(3)}
+    for name, flags in runs.items():
+        shutil.rmtree("cache", ignore_errors=True)
+        seconds = sightsmith("train", train, "--out", name, "--overwrite", *flags).seconds
+        top1 = json.loads(sightsmith("evaluate", name, "--data", test, "--json").printed)["top1"]
+        emit(name=name, seconds=round(seconds, 1), ratio=round(peer / seconds, 2), top1=top1)
 
 
 def random_checkpoint(name, data):
