@@ -28,9 +28,15 @@ def heat_map(model: Model, pixels: np.ndarray, target: int) -> np.ndarray:
         with torch.inference_mode(), suppress(_NoPositions):
             parts = _by_position(model.network, pictures, direction)
     parts = parts or [_by_covering(model, pixels, direction)]
-    heat = torch.stack([F.interpolate(part[None, None], pixels.shape[:2], mode="bilinear")[0, 0] for part in parts])
+    heat = torch.stack([F.interpolate(_smoothed(part), pixels.shape[:2], mode="bilinear")[0, 0] for part in parts])
     above = (heat.sum(0) - heat.sum(0).median()).clamp(min=0)
     return (above / above.max().clamp(min=1e-12)).cpu().numpy()
+
+
+def _smoothed(part: Tensor) -> Tensor:
+    """A fine grid's single positions would outshine whole regions of a coarse one."""
+    reach = min(part.shape) // (2 * _WINDOWS)
+    return F.avg_pool2d(part[None, None], 2 * reach + 1, 1, reach, count_include_pad=False)
 
 
 class _NoPositions(Exception):

@@ -1,5 +1,6 @@
 """The routes. A client gives bytes and nothing else: no URL is fetched and no path is read."""
 
+import json
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
@@ -35,6 +36,13 @@ _MOST_LISTED = 100
 _HEAT_SIDE = 640
 
 
+class AsciiJSON(JSONResponse):
+    """As `predict` prints it: a class may be named after a folder whose name is in no encoding."""
+
+    def render(self, content: object) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()
+
+
 def make_app(model: Model, limits: Limits) -> FastAPI:
     app = FastAPI(title="sightsmith", version=sightsmith.__version__, redoc_url=None)
     app.add_middleware(Gate, limits=limits)
@@ -58,7 +66,7 @@ def make_app(model: Model, limits: Limits) -> FastAPI:
         values = replace(prediction, path=file.filename, top=prediction.top[:top]).to_json()
         if explained and prediction.label is not None:
             values |= await batcher.alone(partial(_pictures, model, content, prediction.label, limits.max_pixels))
-        return JSONResponse(values, 200 if prediction.error is None else 422)
+        return AsciiJSON(values, 200 if prediction.error is None else 422)
 
     @post("/predict", response_model=Prediction)
     async def predict(request: Request, file: Upload, top: Top = 5) -> JSONResponse:

@@ -56,8 +56,8 @@ class Finish:
             scored, role = metrics["test"], "test"
         write_json(run.metrics, metrics)
         if self.options.fold is None:
-            root = (data.test or data.val).root
-            subject = Subject(run.folder.resolve().name, root.name, role, read_json(run.history), metrics.get("folds"))
+            source = (data.test or data.val).root.name + " (held out)" * (data.own_split and not data.test)
+            subject = Subject(run.folder.resolve().name, source, role, read_json(run.history), metrics.get("folds"))
             subject = replace(subject, leaks=data.leaks, max_pixels=self.options.max_pixels)
             write_report(run.report, subject, model, scored, findings)
         replace(plan, finished=True).write(run.plan)
