@@ -307,3 +307,11 @@ def test_a_strided_1x1_on_few_channels_gets_its_true_gradient():
     conv(x).backward(gradient := torch.randn(16, 32, 32, 32))
     expected = torch.einsum("nohw,nihw->oi", gradient, x[:, :, ::2, ::2])
     torch.testing.assert_close(conv.weight.grad.flatten(1), expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("word", ["auto", "none"])
+def test_a_run_may_be_named_like_a_keyword(colours, tmp_path, monkeypatch, word):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        sightsmith.train(colours, word, **QUICK, weights=word, overwrite=True)
+    assert read(tmp_path / word / "recipe.json")["weights"] is None

@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
 from sightsmith import schema
 from sightsmith.classifier.calibration import REFUSED_SHARE, check_refuse
+from sightsmith.classifier.loading import run_folder
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.preprocessing import Fit
 from sightsmith.data.reader import CACHE_MB, Reading
@@ -112,6 +114,11 @@ class Options(Columns):
     @property
     def reading(self) -> Reading:
         return Reading(max_pixels=self.max_pixels, strict=self.strict, workers=self.workers, cache_mb=self.cache_mb)
+
+    @property
+    def weights_run(self) -> Path | None:
+        """The run that `weights` names. Its two keywords mean themselves, whatever folders there are."""
+        return None if self.weights in ("auto", "none") else run_folder(self.weights)
 
     @property
     def columns(self) -> Columns:

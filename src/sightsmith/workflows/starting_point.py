@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sightsmith.classifier.loading import preprocessing_for, run_folder
+from sightsmith.classifier.loading import preprocessing_for
 from sightsmith.classifier.storage import Card, read_card
 from sightsmith.console import say
 from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
@@ -45,7 +45,7 @@ def choose_start(options: Options, typical: Size, objection: Callable[[StartingP
 
     A model that the user names is never swapped for another.
     """
-    if options.weights not in ("auto", "none") and (folder := run_folder(options.weights)):
+    if folder := options.weights_run:
         return _from_run(folder, options)
     if options.model != "auto":
         name, spec = _named(options)

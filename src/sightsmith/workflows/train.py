@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.loading import run_folder
 from sightsmith.console import say
 from sightsmith.data.finding import check_outside
 from sightsmith.data.reader import Reader
@@ -59,7 +58,7 @@ def train(data: PathLike, out: PathLike, *, started: float | None = None, **opti
 def _check_request(data: Path, run: Run, options: Options) -> None:
     require(data.exists(), f"There is no folder or table {data}; check the path.")
     check_outside(run.folder, data, *([Path(options.val).expanduser()] if options.val else []))
-    source = run_folder(options.weights)
+    source = options.weights_run
     require(
         source is None or source.resolve() != run.folder.resolve(),
         f"{run.folder} cannot be both --weights and --out; give another --out.",
