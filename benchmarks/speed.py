@@ -40,15 +40,20 @@ def fine_tuning(data):
     """Whole commands, each with an empty cache; the scoring afterwards is not timed."""
     train, test = data / "flowers/train", data / "flowers/test"
     resnet18 = ("--model", "timm:resnet18.a1_in1k")
-    peer = python(PEERS, "finetune", train, "peer.pt", 0).seconds
-    emit(name="timm", seconds=round(peer, 1), **json.loads(python(PEERS, "score", "peer.pt", test).printed))
-    runs = {"auto": (), "resnet18": resnet18}
-    runs |= {f"in-peers-time-{seed}": (*resnet18, "--time", round(peer), "--seed", seed) for seed in range(3)}
-    for name, flags in runs.items():
+
+    def ours(name, peer, *flags):
         shutil.rmtree("cache", ignore_errors=True)
         seconds = sightsmith("train", train, "--out", name, "--overwrite", *flags).seconds
         top1 = json.loads(sightsmith("evaluate", name, "--data", test, "--json").printed)["top1"]
         emit(name=name, seconds=round(seconds, 1), ratio=round(peer / seconds, 2), top1=top1)
+
+    for seed in range(3):
+        peer = python(PEERS, "finetune", train, "peer.pt", seed).seconds
+        score = json.loads(python(PEERS, "score", "peer.pt", test).printed)
+        emit(name="timm", seed=seed, seconds=round(peer, 1), **score)
+        ours("auto", peer, "--seed", seed)
+        ours("resnet18", peer, *resnet18, "--seed", seed)
+        ours("in-peers-time", peer, *resnet18, "--seed", seed, "--time", round(peer))
 
 
 def random_checkpoint(name, data):
