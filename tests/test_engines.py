@@ -122,6 +122,16 @@ def test_the_engine_flag(cli, run, colours, engine):
         sightsmith.load(run, engine="tensorrt")
 
 
+def test_signals_arrive_after_engines_are_closed_oldest_first(tiny, tmp_path):
+    (tmp_path / "graph").write_bytes(tiny.graph())
+    code = (
+        "import signal; from sightsmith.engines.runtimes import *; graph = open(sys.argv[1], 'rb').read();"
+        "old, new = open_engine('openvino', graph), open_engine('openvino', graph); del old, new;"
+        "signal.signal(signal.SIGINT, lambda *_: print('arrived')); signal.raise_signal(signal.SIGINT)"
+    )
+    assert finish(start("-c", code, tmp_path / "graph"))[0].strip() == "arrived"
+
+
 def test_no_telemetry_is_loaded():
     code = (
         "import os, sys; from sightsmith.engines.runtimes import *; onnxruntime(); openvino();"

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,6 +38,12 @@ def openvino() -> Any:
     return openvino
 
 
+@cache
+def _openvino_core() -> Any:
+    """Only one: each sets a signal stack, and if two close out of order, Ctrl-C crashes on a freed one."""
+    return openvino().Core()
+
+
 def installed() -> list[str]:
     return ["onnxruntime", *(["openvino"] if find_spec("openvino") else [])]
 
@@ -69,8 +76,7 @@ class OpenVino:
     """Each core takes its own few pictures through the whole network, so none waits for another."""
 
     def __init__(self, graph: bytes, precision: str) -> None:
-        runtime = openvino()
-        core = runtime.Core()
+        runtime, core = openvino(), _openvino_core()
         model = core.read_model(graph)
         height, width, _ = (side.get_length() for side in list(model.input().partial_shape)[1:])
         self.group = max(1, min(16, 224 * 224 // (height * width)))
