@@ -1,6 +1,6 @@
 """What a careful user of timm would write. `speed.py` runs these as whole commands.
 
-python benchmarks/peers.py finetune DATA OUT.pt SEED
+python benchmarks/peers.py finetune DATA OUT.pt SEED fp32|bf16
 python benchmarks/peers.py score OUT.pt DATA
 python benchmarks/peers.py predict MODEL WEIGHTS FOLDER
 """
@@ -24,7 +24,7 @@ def loader(model, folder, batch_size, training=False):
     return DataLoader(pictures, batch_size, shuffle=training, drop_last=training, num_workers=1)
 
 
-def finetune(data, out, seed, epochs=5):
+def finetune(data, out, seed, precision, epochs=5):
     torch.manual_seed(int(seed))
     model = timm.create_model(BACKBONE, pretrained=True, num_classes=len(ImageFolder(data).classes))
     model.to(memory_format=LAST).train()
@@ -33,7 +33,9 @@ def finetune(data, out, seed, epochs=5):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=epochs * len(batches))
     for _ in range(epochs):
         for pictures, labels in batches:
-            torch.nn.functional.cross_entropy(model(pictures.to(memory_format=LAST)), labels).backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+                loss = torch.nn.functional.cross_entropy(model(pictures.to(memory_format=LAST)), labels)
+            loss.backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()

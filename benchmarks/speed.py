@@ -23,8 +23,9 @@ from sightsmith.allocator import keep_freed_memory
 from sightsmith.data.pictures import Share
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.deploy.quantisation import quantised
+from sightsmith.engines.hardware import autocast, choose_precision
 from sightsmith.engines.program import Normalise, traced
-from sightsmith.engines.runtimes import installed, open_engine
+from sightsmith.engines.runtimes import OPENVINO_BF16, installed, open_engine
 from sightsmith.training.recipe import Recipe
 from sightsmith.training.scaling import Execution, ScaledNetwork
 from sightsmith.training.team import Team
@@ -34,6 +35,7 @@ PEERS = HERE.with_name("peers.py")
 NETWORKS = {"inception-v3": "inception_v3.tv_in1k", "coatnet-0-rw": "coatnet_0_rw_224.sw_in1k"}
 LAST = torch.channels_last
 CPU = torch.device("cpu")
+FASTEST = choose_precision("auto", CPU)
 
 
 def fine_tuning(data):
@@ -48,9 +50,9 @@ def fine_tuning(data):
         emit(name=name, seconds=round(seconds, 1), ratio=round(peer / seconds, 2), top1=top1)
 
     for seed in range(3):
-        peer = python(PEERS, "finetune", train, "peer.pt", seed).seconds
+        peer = python(PEERS, "finetune", train, "peer.pt", seed, FASTEST).seconds
         score = json.loads(python(PEERS, "score", "peer.pt", test).printed)
-        emit(name="timm", seed=seed, seconds=round(peer, 1), **score)
+        emit(name="timm", seed=seed, precision=FASTEST, seconds=round(peer, 1), **score)
         ours("auto", peer, "--seed", seed)
         ours("resnet18", peer, *resnet18, "--seed", seed)
         ours("in-peers-time", peer, *resnet18, "--seed", seed, "--time", round(peer))
@@ -100,7 +102,7 @@ def networks(data):
         theirs, program, pixels = prepared(name, data)
         by_hand = torch.nn.Sequential(Normalise(program.preprocessing), theirs).eval()
         graphs = {"timm": traced(by_hand, torch.from_numpy(pixels)), "ours": program.graph()}
-        for engine in installed():
+        for engine in installed() + [OPENVINO_BF16] * (FASTEST == "bf16"):
             rivals = {side: partial(open_engine(engine, graph), pixels) for side, graph in graphs.items()}
             race(f"{name} on {engine}", rivals, 11)
 
@@ -113,8 +115,8 @@ def int8(data):
     race("int8", {"timm": peer, **{name: partial(open_engine(name, graph), pixels) for name in installed()}}, 11)
 
 
-def training_step(name, side, batch_size, size=None):
-    """Forward, backward and fused AdamW, in fp32 and channels-last, with no auxiliary head."""
+def training_step(name, side, batch_size, size=None, precision="fp32"):
+    """Forward, backward and fused AdamW, channels-last, with no auxiliary head."""
     if side == "timm":
         model = timm.create_model(NETWORKS[name], **({"img_size": size} if size else {})).to(memory_format=LAST)
     else:
@@ -125,7 +127,9 @@ def training_step(name, side, batch_size, size=None):
     optimizer = torch.optim.AdamW(model.parameters(), Recipe().lr, fused=True)
 
     def step():
-        torch.nn.functional.cross_entropy(model(pictures), torch.arange(batch_size)).backward()
+        with autocast(precision, CPU):
+            loss = torch.nn.functional.cross_entropy(model(pictures), torch.arange(batch_size))
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -135,7 +139,9 @@ def training_step(name, side, batch_size, size=None):
 def steps(_):
     keep_freed_memory()  # for both sides
     for name in NETWORKS:
-        race(f"step {name}", {side: training_step(name, side, 8) for side in ("timm", "ours")}, 7)
+        for precision in dict.fromkeys(("fp32", FASTEST)):
+            rivals = {side: training_step(name, side, 8, precision=precision) for side in ("timm", "ours")}
+            race(f"step {name} in {precision}", rivals, 7)
 
 
 def memory(_):
