@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY, assert_same_weights, finish, read, start, weights_of, write_pictures
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_info
 
 import sightsmith
 from sightsmith import SightsmithError
@@ -247,6 +249,17 @@ def test_cross_validation_regularises_noise_more_than_signal():
         for x in (noise, noise + 2 * labels[:, None])
     ]
     assert strengths[0] >= 100 and strengths[1] <= 1
+
+
+def test_a_head_is_fitted_with_one_pool_of_blas_threads_and_the_other_is_given_back(monkeypatch):
+    def busy_pools():
+        return sum(pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in threadpool_info())
+
+    during, fit = [], LogisticRegression.fit
+    monkeypatch.setattr(LogisticRegression, "fit", lambda *given: during.append(busy_pools()) or fit(*given))
+    before = busy_pools()
+    transfer.Fitter(["a", "b"]).head(transfer.LabelledRows(np.eye(4), np.arange(4) % 2), 1)
+    assert during == [min(before, 1)] and busy_pools() == before
 
 
 def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, guest):

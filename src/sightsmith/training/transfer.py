@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from sightsmith.classifier.calibration import probabilities
@@ -132,13 +134,23 @@ class Fitter:
         )
         bias[present] = 0
         if len(present) > 1:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), _scipy_blas().limit(limits=1):
                 warnings.simplefilter("ignore", ConvergenceWarning)  # stopping short only regularises further
                 warnings.filterwarnings("ignore", "The number of unique classes")
                 regression.fit(inputs, targets)
             sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(1)  # two classes come as one logit
             weight[present], bias[present] = regression.coef_ * sides[:, None], regression.intercept_ * sides
         return weight, bias
+
+
+@cache
+def _scipy_blas() -> ThreadpoolController:
+    """SciPy's wheel has its own BLAS. Its idle threads spin against NumPy's, and slow a fit up to fifteenfold."""
+    import scipy.linalg  # noqa: F401  # loads it
+
+    pools = ThreadpoolController()
+    files = [pool["filepath"] for pool in pools.info()]
+    return pools.select(filepath=[file for file in files if Path(file).parent.name == "scipy.libs"])
 
 
 def _span(rows: np.ndarray) -> np.ndarray:
