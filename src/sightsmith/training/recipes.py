@@ -61,7 +61,7 @@ RECIPES = {
     "scratch-small": Recipe(augmentation=Augmentation(crop="shift")),
     "finetune": Recipe(
         batch_size=32,
-        lr=1e-4,
+        lr=3e-4,
         weight_decay=0.01,
         schedule="cosine",
         auxiliary_weight=0,
