@@ -118,8 +118,16 @@ def test_staged_transfer_freezes_the_front_and_resumes(colours, tmp_path, guest,
 
 
 def test_a_stage_that_does_harm_is_not_kept(colours, tmp_path, guest, monkeypatch):
+    judge = Loop.judge
+
+    def ruin_then_judge(loop, *arguments):
+        for weight in loop.learner.network.parameters():
+            if weight.requires_grad:
+                weight.detach().zero_()
+        return judge(loop, *arguments)
+
+    monkeypatch.setattr(Loop, "judge", ruin_then_judge)
     monkeypatch.setattr(loops, "divide", lambda *_: staging.Staging("s3", 1, 0.5, False))
-    monkeypatch.setattr(loops, "RATE_FACTOR", 3000)
     monkeypatch.setattr(loops.Loops, "_pace", lambda *_: loops.Pace(2, None, 0, 0))
     sightsmith.train(colours, tmp_path / "out", **guest, time=600)
     assert read(tmp_path / "out/metrics.json")["weights"] == "head" and read(tmp_path / "out/history.json")
