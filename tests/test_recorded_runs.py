@@ -1,0 +1,50 @@
+"""Training gives the losses that release 0.1.0 gave, from the start and from that release's checkpoints."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import recorded_runs
+from helpers import read
+from recorded_runs import PICTURES, RUNS, STAGED_EPOCHS, STOPPED
+
+import sightsmith
+from sightsmith.training.staging import Staging
+from sightsmith.workflows import loops
+
+CURVES = read(Path(__file__).parent / "fixtures/curves.json")
+TOLERANCE = 1e-3  # instruction sets move these losses by far less, and a changed seed or rate by far more
+
+
+@pytest.fixture(autouse=True)
+def repeatable(monkeypatch, request):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    if "staged" in request.node.name:
+        monkeypatch.setattr(loops, "divide", lambda *_: Staging("s2", 2, 0.5, True))
+        monkeypatch.setattr(loops.Loops, "_pace", lambda *given: loops.Pace(STAGED_EPOCHS * 6, None, given[2], 0))
+
+
+def assert_recorded_curve(name, run):
+    found = recorded_runs.curve(read(run / "history.json"), read(run / "metrics.json"))
+    assert found == {key: pytest.approx(value, abs=TOLERANCE) for key, value in CURVES[name].items()}
+    assert read(run / "recipe.json")["finished"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_new_run(name, tmp_path):
+    recorded_runs.train(name, tmp_path)
+    assert_recorded_curve(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if (STOPPED / name).exists()])
+def test_a_run_that_the_release_left(name, tmp_path):
+    classifier = recorded_runs.resume(name, tmp_path / "run")
+    assert_recorded_curve(name, tmp_path / "run")
+    assert classifier.predict(PICTURES / "red/red00.png")[0].novelty is not None
+
+
+def test_a_study_that_the_release_left(tmp_path, capsys):
+    out = shutil.copytree(STOPPED / "study", tmp_path / "study")
+    results = sightsmith.study(STOPPED / "data/study.toml", PICTURES, out, seeds=1, precision="fp32")
+    assert "1 of 2 runs to do" in (said := capsys.readouterr().err) and "Resuming at epoch 2, step 2" in said
+    assert results["steps"] == 12 and [row["name"] for row in results["rows"]] == ["all", "half"]
