@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/sightsmith demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

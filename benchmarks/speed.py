@@ -20,15 +20,16 @@ from timm.data import create_transform, resolve_model_data_config
 
 import sightsmith as api
 from sightsmith.allocator import keep_freed_memory
-from sightsmith.data.pictures import Share
 from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.data.sources.base import Share
 from sightsmith.deploy.quantisation import quantised
 from sightsmith.engines.hardware import autocast, choose_precision
 from sightsmith.engines.program import Normalise, traced
 from sightsmith.engines.runtimes import OPENVINO_BF16, installed, open_engine
-from sightsmith.training.recipe import Recipe
-from sightsmith.training.scaling import Execution, ScaledNetwork
-from sightsmith.training.team import Team
+from sightsmith.training.config import Config
+from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.parallel import ParallelNetwork
+from sightsmith.training.recipes import Recipe
 
 HERE = Path(__file__).resolve()
 PEERS = HERE.with_name("peers.py")
@@ -121,7 +122,7 @@ def training_step(name, side, batch_size, size=None, precision="fp32"):
         model = timm.create_model(NETWORKS[name], **({"img_size": size} if size else {})).to(memory_format=LAST)
     else:
         model = api.create_model(name, size=size, **({"auxiliary": "none"} if "inception" in name else {}))
-        ScaledNetwork(model, Execution(), Team(CPU, Share()))
+        ParallelNetwork(model, Config(), ProcessGroup(CPU, Share()))
     side_length = size or timm.get_pretrained_cfg(NETWORKS[name]).input_size[1]
     pictures = torch.randn(batch_size, 3, side_length, side_length).to(memory_format=LAST)
     optimizer = torch.optim.AdamW(model.parameters(), Recipe().lr, fused=True)

@@ -9,11 +9,17 @@ import torch
 from helpers import TINY, write_pictures
 from hypothesis import settings
 from safetensors.torch import save_file
+from threadpoolctl import threadpool_limits
 
 import sightsmith
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # tests that run side by side take a core each
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    threadpool_limits(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

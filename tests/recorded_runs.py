@@ -13,10 +13,11 @@ STOPPED = Path(__file__).parent / "fixtures/stopped-runs"
 PICTURES, TABLE, SHARDS = (STOPPED / "data" / name for name in ("pictures", "labels.csv", "shards"))
 PRETRAINED = {"model": TINY, "weights": STOPPED / "data/pretrained.safetensors"}
 SCRATCH = {"model": TINY, "recipe": "scratch-small", "epochs": 3, "batch_size": 4}
-INCEPTION = {"model": replace(find_spec("inception-mini"), width=0.1), "recipe": "inception", "lr": 0.005}
+# BatchNorm over so few values would magnify rounding until the curve depended on the processor.
+INCEPTION = replace(find_spec("inception-mini"), width=0.1, batch_norm=False, auxiliary="plain")
 RUNS = {
     "scratch": (PICTURES, SCRATCH),
-    "inception": (PICTURES, SCRATCH | INCEPTION | {"batch_size": 12}),
+    "inception": (PICTURES, SCRATCH | {"model": INCEPTION, "recipe": "inception"}),
     "coatnet": (PICTURES, SCRATCH | {"recipe": "coatnet"}),
     "head": (PICTURES, PRETRAINED),
     "fine-tuned": (PICTURES, PRETRAINED | {"recipe": "finetune", "epochs": 3, "batch_size": 4}),

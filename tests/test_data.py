@@ -18,9 +18,10 @@ from sightsmith import SightsmithError
 from sightsmith.data import shards
 from sightsmith.data.augmentation import RANDAUGMENT, Augmentation
 from sightsmith.data.finding import find_splits
-from sightsmith.data.pictures import FilePictures, Share
 from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.reader import Example, Reader, Reading
+from sightsmith.data.reader import DecodeOptions, Example, Reader
+from sightsmith.data.sources.base import Share
+from sightsmith.data.sources.listed import ListedPictures
 
 PREPROCESSING = Preprocessing(size=(16, 16))
 
@@ -74,7 +75,7 @@ def checked_examples(counts):
 def test_no_split_or_fold_parts_a_group_or_copies(counts, groups, random, folds):
     examples = [replace(e, group=f"g{random.randrange(groups)}") for e in checked_examples(counts)]
     examples += [replace(e, name=f"copy of {e.name}", group="") for e in random.sample(examples, 2)]
-    pictures, folds = FilePictures(Path(), examples), min(folds, len({e.group for e in examples} - {""}))
+    pictures, folds = ListedPictures(Path(), examples), min(folds, len({e.group for e in examples} - {""}))
     folded = [pictures.fold(number, folds, 0) for number in range(folds)]
     for train, val in [pictures.split(0), *folded]:
         assert names(train.examples + val.examples) == names(examples)
@@ -87,9 +88,9 @@ def test_no_split_or_fold_parts_a_group_or_copies(counts, groups, random, folds)
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.integers(0, 9))
 def test_the_split_is_a_seeded_stratified_partition(counts, seed):
     examples = checked_examples(counts)
-    train, val = FilePictures(Path(), examples).split(seed)
+    train, val = ListedPictures(Path(), examples).split(seed)
     assert names(train.examples + val.examples) == names(examples)
-    assert FilePictures(Path(), examples).split(seed) == (train, val)
+    assert ListedPictures(Path(), examples).split(seed) == (train, val)
     for label, count in enumerate(counts):
         assert train.counts()[str(label)] >= 1
         assert abs(val.counts()[str(label)] - count / 5) < 1
@@ -99,7 +100,7 @@ def test_the_split_is_a_seeded_stratified_partition(counts, seed):
 @pytest.mark.parametrize(("budget", "cached"), [(0, 0), (1, 25), (8, 60)])
 def test_the_cache_keeps_to_its_budget(tmp_path, empty_cache, budget, cached):
     pictures = find_splits(write_pictures(tmp_path / "data", side=100))["train"]
-    reader = Reader(Preprocessing(size=(100, 100)), Reading(cache_mb=budget))
+    reader = Reader(Preprocessing(size=(100, 100)), DecodeOptions(cache_mb=budget))
     pictures.checked(reader)
     shutil.rmtree(tmp_path / "data")
     assert sum(isinstance(reader.attempt(example), Image.Image) for example in pictures.examples) == cached

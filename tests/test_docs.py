@@ -13,6 +13,7 @@ from PIL import Image
 import sightsmith
 from sightsmith.cli.commands import app
 from sightsmith.studies.definition import read_study
+from sightsmith.training.config import seconds
 from sightsmith.training.recipes import find_recipe
 
 ROOT = Path(__file__).parents[1]
@@ -49,19 +50,18 @@ def desk(tmp_path_factory):
 
 @pytest.fixture
 def reader(desk, tmp_path, monkeypatch):
-    """At a copy of the desk, offline, where runs are short and a server stops once it is ready."""
+    """At a copy of the desk, where runs are short and a server stops once it is ready."""
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
-    monkeypatch.setattr("sightsmith.workflows.starting_point.AUTO_MODELS", ("coatnet-0",))
     monkeypatch.setattr("sightsmith.workflows.demo.EPOCHS", 1)
     for length in ("_SCRATCH_LENGTH", "_FINETUNE_LENGTH"):
-        monkeypatch.setattr(f"sightsmith.workflows.planning.{length}", (1, 2, 2))
+        monkeypatch.setattr(f"sightsmith.training.plan.{length}", (1, 2, 2))
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
 
 
 def shortened(words):
     if "--time" in words:
-        words = [*words, *["--seeds", 1] * (words[0] == "study")]
-        words[(at := words.index("--time")) : at + 2] = "--epochs", 1
+        seconds(words[words.index("--time") + 1])  # the page's own value must be valid
+        words = [*words, *(["--time", "25s", "--seeds", 1] if words[0] == "study" else ["--time", "4s"])]
     if words[0] == "train" and "--size" in words:
         words = [*words, "--size", 24]
     return [*words, "--port", 0] if words[0] == "serve" else words

@@ -155,15 +155,16 @@ def test_bf16_on_the_processors_that_gain(monkeypatch, maker, amx, precision):
 def test_the_cache_is_bounded_and_drops_the_longest_unused(empty_cache, monkeypatch):
     monkeypatch.setenv("SIGHTSMITH_CACHE_MB", "1")
     for number in range(30):
-        cache.keep({bytes([number]): bytes(100_000)})
+        cache.keep({bytes([number]): bytes(40_000)})
         assert cache.fetch([b"\0"])
-    assert {key[0] for key in cache.fetch(bytes([n]) for n in range(30))} == {0, *range(21, 30)}
-    assert cache.cache_file().stat().st_size < 1.3 * 2**20
+    kept = {key[0] for key in cache.fetch(bytes([n]) for n in range(30))}
+    assert {0, 29} <= kept and 1 not in kept
+    assert sum(file.stat().st_size for file in empty_cache.rglob("*") if file.is_file()) < 1.3 * 2**20
 
 
 def test_a_damaged_cache_is_named_and_done_without(empty_cache, capsys):
     empty_cache.mkdir()
-    cache.cache_file().write_text("not a database, but long enough to be read as one")
+    (empty_cache / "cache.db").write_text("not a database, but long enough to be read as one")
     cache.keep({b"key": b"value"})
     assert cache.fetch([b"key"]) == {}
     assert capsys.readouterr().err.count("without the cache") == 1

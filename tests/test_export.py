@@ -8,7 +8,7 @@ from helpers import FAMILIES, small_network
 
 import sightsmith
 from sightsmith import Classifier, SightsmithError
-from sightsmith.classifier.storage import Card
+from sightsmith.classifier.card import Card
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.deploy import checking, graph
 from sightsmith.deploy.quantisation import quantised

@@ -11,15 +11,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sightsmith import SightsmithError, schema
-from sightsmith.classifier.calibration import Calibration
-from sightsmith.classifier.storage import Card
+from sightsmith.classifier.card import Calibration, Card
+from sightsmith.classifier.storage import card_from_values, card_to_values
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.networks.catalogue import CATALOGUE
-from sightsmith.training.recipe import Recipe
-from sightsmith.training.recipes import RECIPES, find_recipe
+from sightsmith.training.recipes import RECIPES, Recipe, find_recipe
 
 CARD = read(Path(__file__).parent / "fixtures/format-1/run/model.json")
-CARD = Card.from_values(CARD, Path()).to_values()
+CARD = card_to_values(card_from_values(CARD, Path()))
 SCALARS = st.booleans() | st.integers(-5, 10**6) | st.floats() | st.text(max_size=6)
 VALUES = st.recursive(
     st.none() | SCALARS,
@@ -88,7 +87,7 @@ def test_a_recipe_field_is_taken_as_written_or_refused_by_name(file, place, valu
 def test_a_card_reads_back(name, classes, fit, temperature):
     spec, calibration = CATALOGUE[name].spec, Calibration(temperature=temperature)
     card = Card(name, spec, classes, Preprocessing(size=spec.size, fit=fit), calibration=calibration)
-    assert Card.from_values(json.loads(json.dumps(card.to_values())), Path()) == card
+    assert card_from_values(json.loads(json.dumps(card_to_values(card))), Path()) == card
 
 
 @settings(max_examples=300)
@@ -101,11 +100,11 @@ def test_a_damaged_card_is_refused_or_is_sound(place, value):
         table = table[key]
     table[place[-1]] = value
     with suppress(SightsmithError):
-        card = Card.from_values(damaged, Path())
-        assert Card.from_values(json.loads(json.dumps(card.to_values(), allow_nan=False)), Path()) == card
+        card = card_from_values(damaged, Path())
+        assert card_from_values(json.loads(json.dumps(card_to_values(card), allow_nan=False)), Path()) == card
 
 
 @given(st.integers(2, 10**6))
 def test_a_newer_format_is_refused(version):
     with pytest.raises(SightsmithError, match=f"has format {version}.*upgrade sightsmith"):
-        Card.from_values({"format_version": version}, Path())
+        card_from_values({"format_version": version}, Path())

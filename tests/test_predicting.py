@@ -12,7 +12,7 @@ from sklearn import metrics as oracle
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.evaluation.metrics import Tally
+from sightsmith.evaluation.metrics import SingleLabelMetrics
 
 
 def edited(run, folder, **changes):
@@ -24,10 +24,10 @@ def edited(run, folder, **changes):
 def test_metrics_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     probabilities, labels = random.dirichlet([0.3] * 8, 300), random.integers(7, size=300)
-    halves = Tally("abcdefgh"), Tally("abcdefgh")
+    halves = SingleLabelMetrics("abcdefgh"), SingleLabelMetrics("abcdefgh")
     halves[0].add(probabilities[:100], labels[:100])
     halves[1].add(probabilities[100:], labels[100:])
-    ours, predicted, every = (halves[0] + halves[1]).metrics(), probabilities.argmax(1), range(8)
+    ours, predicted, every = (halves[0] + halves[1]).to_json(), probabilities.argmax(1), range(8)
     assert ours["top1"] == oracle.accuracy_score(labels, predicted)
     assert ours["top5"] == oracle.top_k_accuracy_score(labels, probabilities, k=5, labels=every)
     assert ours["confusion"] == oracle.confusion_matrix(labels, predicted, labels=every).tolist()
@@ -36,9 +36,9 @@ def test_metrics_agree_with_scikit_learn():
 
 
 def test_calibration_error():
-    tally = Tally("ab")
-    tally.add(np.array([[0.9, 0.1]] * 2 + [[0.45, 0.55]] * 2), np.array([0, 1, 1, 1]))
-    assert tally.metrics()["ece"] == pytest.approx((0.4 + 0.45) / 2)
+    metrics = SingleLabelMetrics("ab")
+    metrics.add(np.array([[0.9, 0.1]] * 2 + [[0.45, 0.55]] * 2), np.array([0, 1, 1, 1]))
+    assert metrics.to_json()["ece"] == pytest.approx((0.4 + 0.45) / 2)
 
 
 def test_paths_images_and_arrays_give_the_same(run, colours):

@@ -10,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from sightsmith import SightsmithError, schema
+from sightsmith import SightsmithError
+from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.training.averaging import Average
+from sightsmith.training.budget import Budget, PhaseLength
+from sightsmith.training.formats import RECIPE
 from sightsmith.training.objective import Objective
 from sightsmith.training.optimization import learning_rate, make_optimizer
-from sightsmith.training.pace import Pace
-from sightsmith.training.recipe import Batching, Recipe
-from sightsmith.training.recipes import RECIPES, find_recipe
+from sightsmith.training.plan import Batching
+from sightsmith.training.recipes import RECIPES, Recipe, find_recipe
 
 IMAGENET = 1_281_167
 CPU = torch.device("cpu")
@@ -66,7 +68,7 @@ def test_coatnet_schedules():
 
 @pytest.mark.parametrize(("prior", "u"), [("uniform", [1 / 3] * 3), ("frequency", [0.6, 0.3, 0.1])])
 def test_smoothed_loss_with_the_auxiliary_head(prior, u):
-    objective = Objective(Recipe(smoothing_prior=prior), [6, 3, 1], CPU)
+    objective = Objective(Recipe(smoothing_prior=prior), SINGLE_LABEL, [6, 3, 1], CPU)
     main, auxiliary = [0.5, 0.3, 0.2], [0.1, 0.1, 0.8]
 
     def smoothed(p):  # (1−ε)·H(q, p) + ε·H(u, p)
@@ -77,13 +79,15 @@ def test_smoothed_loss_with_the_auxiliary_head(prior, u):
 
 
 def test_sigmoid_loss_sums_over_classes():
-    objective = Objective(replace(RECIPES["coatnet-pretrain"], label_smoothing=0.2), [1, 1], CPU)
+    objective = Objective(replace(RECIPES["coatnet-pretrain"], label_smoothing=0.2), SINGLE_LABEL, [1, 1], CPU)
     loss = objective.loss(torch.tensor([[[0.8, 0.4]]]).logit(), objective.targets(torch.tensor([0])))
     assert loss.item() == pytest.approx(-0.9 * math.log(0.8 * 0.6) - 0.1 * math.log(0.2 * 0.4))
 
 
 def test_mixup_blends_pictures_and_targets_alike():
-    pictures, targets = Objective(Recipe(mixup=0.8), [1] * 3, CPU).mixed(torch.eye(3), torch.eye(3), Random(0))
+    pictures, targets = Objective(Recipe(mixup=0.8), SINGLE_LABEL, [1] * 3, CPU).mixed(
+        torch.eye(3), torch.eye(3), Random(0)
+    )
     assert torch.equal(pictures, targets)
     assert (targets > 0).sum() == 6 and targets.sum(1).tolist() == pytest.approx([1] * 3)
 
@@ -117,12 +121,12 @@ def test_batches_fit_the_data_and_the_memory(pictures, processes, batch_size, to
 def test_a_budget_sets_the_number_of_steps(monkeypatch):
     now = [100.0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    pace = Pace(None, 60, started=90, closing_steps=4)
-    assert pace.total_steps(1) > 100
+    length = PhaseLength(None, Budget(61, started=90), closing_steps=4)
+    assert length.total_steps(1) > 100
     now[0] += 5
-    assert pace.total_steps(11) == 11 + 45 * 2 - 4
+    assert length.total_steps(11) == 11 + 45 * 2 - 4
     now[0] += 100
-    assert pace.total_steps(12) == 12
+    assert length.total_steps(12) == 12
 
 
 def test_a_recipe_file_changes_its_base(tmp_path):
@@ -162,4 +166,4 @@ def test_a_bad_field_is_refused(tmp_path, text, message):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipes_survive_saving(name):
-    assert schema.parse(Recipe, schema.plain(RECIPES[name]), name) == RECIPES[name]
+    assert RECIPE.read(RECIPE.write(RECIPES[name]), name) == RECIPES[name]

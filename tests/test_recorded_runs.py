@@ -9,8 +9,8 @@ from helpers import read
 from recorded_runs import PICTURES, RUNS, STAGED_EPOCHS, STOPPED
 
 import sightsmith
-from sightsmith.training.staging import Staging
-from sightsmith.workflows import loops
+from sightsmith.training import budget, phases
+from sightsmith.training.plan import Cut
 
 CURVES = read(Path(__file__).parent / "fixtures/curves.json")
 TOLERANCE = 1e-3  # instruction sets move these losses by far less, and a changed seed or rate by far more
@@ -20,8 +20,10 @@ TOLERANCE = 1e-3  # instruction sets move these losses by far less, and a change
 def repeatable(monkeypatch, request):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     if "staged" in request.node.name:
-        monkeypatch.setattr(loops, "divide", lambda *_: Staging("s2", 2, 0.5, True))
-        monkeypatch.setattr(loops.Loops, "_pace", lambda *given: loops.Pace(STAGED_EPOCHS * 6, None, given[2], 0))
+        monkeypatch.setattr(budget, "choose_cut", lambda *_: Cut("s2", 2, 0.5, True))
+        monkeypatch.setattr(
+            phases, "_length", lambda *_: budget.PhaseLength(STAGED_EPOCHS * 6, budget.Budget(None, 0), 0)
+        )
 
 
 def assert_recorded_curve(name, run):

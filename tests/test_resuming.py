@@ -1,6 +1,8 @@
 import errno
+import io
 import os
 import pathlib
+import shutil
 import signal
 import time
 
@@ -10,8 +12,9 @@ from helpers import TINY, TINY_TOML, assert_same_weights, finish, read, start
 
 import sightsmith
 from sightsmith import Interrupted, SightsmithError
-from sightsmith.training.learner import Learner
-from sightsmith.training.run import Run
+from sightsmith.files import replacing
+from sightsmith.training.run_dir import RunDir
+from sightsmith.training.step import TrainStep
 
 # Every source of state and chance at once.
 RECIPE = {
@@ -93,7 +96,7 @@ def test_other_kinds_of_run_resume_exactly(colours, run, tmp_path, kind, capsys)
     options = OPTIONS | changes.get(kind, {}) | ({"weights": tmp_path / "head"} if kind == "transfer" else {})
     sightsmith.train(data, tmp_path / "alone", **options)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        on_call(patch, Learner, "step", 6, die)
+        on_call(patch, TrainStep, "__call__", 6, die)
         sightsmith.train(data, tmp_path / "killed", **options)
     sightsmith.train(data, tmp_path / "killed", resume=True, device="cpu")  # the options come from the run
     assert "Resuming at epoch 2, step 2 of 3" in capsys.readouterr().err
@@ -102,7 +105,7 @@ def test_other_kinds_of_run_resume_exactly(colours, run, tmp_path, kind, capsys)
 
 def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(colours, alone, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
-        on_call(patch, Learner, "step", 2, lambda: signal.raise_signal(signal.SIGINT))
+        on_call(patch, TrainStep, "__call__", 2, lambda: signal.raise_signal(signal.SIGINT))
         sightsmith.train(colours, tmp_path, **OPTIONS | {"checkpoint_every": "1h"})
     assert sightsmith.load(tmp_path).predict(colours / "red/red00.png")[0].probability > 0.3
     assert torch.load(tmp_path / "checkpoint.pt")["position"]["step"] == 2
@@ -133,13 +136,13 @@ def test_real_signals(colours, tmp_path):
 @pytest.fixture
 def stopped(data, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        on_call(patch, Learner, "step", 5, die)
+        on_call(patch, TrainStep, "__call__", 5, die)
         sightsmith.train(data, tmp_path / "run", **OPTIONS)
     return tmp_path / "run"
 
 
 def snapshot(run):
-    return {path.name: path.read_bytes() for path in Run(run).contents()}
+    return {path.name: path.read_bytes() for path in RunDir(run).contents()}
 
 
 @pytest.mark.parametrize("change", ["added", "removed", "edited", "relabelled"])
@@ -157,7 +160,7 @@ def test_changed_data_stops_a_resumption(data, stopped, change):
 
 
 def test_a_file_that_vanishes_during_training(data, tmp_path, monkeypatch):
-    on_call(monkeypatch, Learner, "step", 2, lambda: [file.unlink() for file in data.glob("red/*")])
+    on_call(monkeypatch, TrainStep, "__call__", 2, lambda: [file.unlink() for file in data.glob("red/*")])
     with pytest.raises(SightsmithError, match="has changed since it was checked"):
         sightsmith.train(data, tmp_path / "run", **OPTIONS, cache_mb=0)
 
@@ -185,13 +188,13 @@ def test_a_full_disk_leaves_the_checkpoint_whole(data, stopped, alone):
 
 
 def test_repeated_nan_stops_and_one_is_skipped(colours, tmp_path, monkeypatch):
-    step, poisoned, steps = Learner.step, {2}, []
+    step, poisoned, steps = TrainStep.__call__, {2}, []
 
     def with_nan_pictures(self, batches, *rest):
         steps.append(None)
         return step(self, ((x * torch.nan if len(steps) in poisoned else x, y) for x, y in batches), *rest)
 
-    monkeypatch.setattr(Learner, "step", with_nan_pictures)
+    monkeypatch.setattr(TrainStep, "__call__", with_nan_pictures)
     sightsmith.train(colours, tmp_path / "once", **OPTIONS)
     assert [row["skipped_steps"] for row in read(tmp_path / "once/history.json")] == [1, 0]
 
@@ -205,8 +208,72 @@ def test_repeated_nan_stops_and_one_is_skipped(colours, tmp_path, monkeypatch):
 
 def test_two_runs_cannot_share_a_folder(data, stopped):
     before = snapshot(stopped)
-    with Run(stopped).claimed():
+    with RunDir(stopped).claimed():
         for option in ("resume", "overwrite"):
             with pytest.raises(SightsmithError, match="Another run is writing"):
                 sightsmith.train(data, stopped, **OPTIONS, **{option: True})
     assert snapshot(stopped) == before
+
+
+def test_an_epoch_without_a_finite_step_has_no_loss(colours, tmp_path, monkeypatch, capsys):
+    step, steps = TrainStep.__call__, []
+
+    def failing_at_first(self, batches, *rest):
+        steps.append(None)
+        return step(self, ((x * torch.nan if len(steps) <= 3 else x, y) for x, y in batches), *rest)
+
+    monkeypatch.setattr(TrainStep, "__call__", failing_at_first)
+    first, second = sightsmith.train(colours, tmp_path, **OPTIONS, tensorboard=True).history
+    assert first["train_loss"] is None and second["train_loss"] > 0
+    assert "Epoch 1/2  no step had a finite loss" in capsys.readouterr().err
+
+
+def test_only_a_failed_write_is_reported_as_one(tmp_path):
+    class Full(io.RawIOBase):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(SightsmithError, match="No space left"), replacing(tmp_path / "file"):
+        torch.save(torch.zeros(10_000), Full())
+    with pytest.raises(RuntimeError, match="CUDA error"), replacing(tmp_path / "file"):
+        raise RuntimeError("CUDA error")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("failure", ["diverges", "full disk", "Ctrl-C"])
+def test_overwrite_keeps_the_old_run_until_the_new_one_is_finished(cli, colours, alone, tmp_path, failure):
+    def fail():
+        if failure == "full disk":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        if failure == "Ctrl-C":
+            signal.raise_signal(signal.SIGINT)
+
+    out = shutil.copytree(alone, tmp_path / "run")
+    (tmp_path / "net.toml").write_text(TINY_TOML)
+    words = ("train", colours, "--out", out, "--model", tmp_path / "net.toml", "--epochs", 3, "--batch-size", 8)
+    with pytest.MonkeyPatch.context() as patch:
+        on_call(patch, os, "fsync", 3, fail)
+        status, _, said = cli(*words, "--overwrite", *["--lr", 1e30] * (failure == "diverges"))
+    assert status == (130 if failure == "Ctrl-C" else 2) and snapshot(out) == snapshot(alone)
+    if failure == "Ctrl-C":
+        assert "is unchanged" in said and "--resume in place of --overwrite" in said
+    assert cli(*words, "--resume" if failure == "Ctrl-C" else "--overwrite")[0] == 0
+    assert len(sightsmith.load(out).history) == 3 and {path.name for path in out.glob(".*")} <= {".lock"}
+
+
+def test_dying_while_a_run_is_replaced_leaves_one_whole_model(colours, alone, tmp_path):
+    options = OPTIONS | {"size": 24, "epochs": 1, "checkpoint_every": "1h"}
+    picture = colours / "red/red00.png"
+    with pytest.MonkeyPatch.context() as patch:
+        calls = on_call(patch, pathlib.Path, "replace", 0, die)
+        new = sightsmith.train(colours, shutil.copytree(alone, tmp_path / "new"), **options, overwrite=True)
+    answers = []
+    for number in range(len(calls) - 9, len(calls) + 1):
+        out = shutil.copytree(alone, tmp_path / str(number))
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+            on_call(patch, pathlib.Path, "replace", number, die)
+            sightsmith.train(colours, out, **options, overwrite=True)
+        answers += sightsmith.load(out).predict(picture)
+        sightsmith.train(colours, out, resume=True, device="cpu")
+        assert_same_run(tmp_path / "new", out)
+    assert answers == sightsmith.load(alone).predict(picture) * 2 + new.predict(picture) * 8

@@ -10,7 +10,7 @@ from sightsmith.studies import jobs
 from sightsmith.studies.arms import arms_of
 from sightsmith.studies.definition import Claim, read_study
 from sightsmith.studies.verdicts import AGREES, DISAGREES, UNRESOLVED, judge, reach
-from sightsmith.training.recipe import Batching
+from sightsmith.training.plan import Batching
 
 NAMES = [study["name"] for study in sightsmith.list_studies()]
 OWN = f"""

@@ -10,13 +10,17 @@ from threadpoolctl import threadpool_info
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.data.pictures import Share
+from sightsmith.data.labels import Labels
+from sightsmith.data.sources.base import Share
 from sightsmith.engines.hardware import choose_precision
+from sightsmith.features import cross_validation
+from sightsmith.features.extractor import LabelledRows
+from sightsmith.features.head import HeadFitter
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.training import transfer
+from sightsmith.training.config import Config
+from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.parallel import ParallelNetwork
 from sightsmith.training.recipes import RECIPES
-from sightsmith.training.scaling import Execution, ScaledNetwork
-from sightsmith.training.team import Team
 
 QUICK = {"model": TINY, "epochs": 1, "batch_size": 8, "precision": "fp32"}
 NO_BATCH_NORM = replace(TINY, mbconv=replace(TINY.mbconv, norm="layer"))
@@ -45,12 +49,14 @@ def test_auto_takes_the_small_network_for_tiny_pictures(colours, out, capsys):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_every_recipe_trains(colours, out, recipe):
+def test_every_recipe_lowers_the_loss(colours, out, recipe):
     model = replace(find_spec("inception-mini"), width=0.1) if "inception" in recipe else TINY
-    sightsmith.train(colours, out, **QUICK | {"model": model, "recipe": recipe})
+    lr = 0.045 if "inception" in recipe else 3e-3  # the papers' rates are set for many thousands of steps
+    sightsmith.train(colours, out, **QUICK | {"model": model, "recipe": recipe, "epochs": 4, "lr": lr})
     saved = read(out / "recipe.json")["recipe"]
-    assert (saved["optimizer"], saved["lr"]) == (RECIPES[recipe].optimizer, RECIPES[recipe].lr)
-    assert 0 < read(out / "history.json")[0]["train_loss"] < 5
+    assert (saved["optimizer"], saved["schedule"]) == (RECIPES[recipe].optimizer, RECIPES[recipe].schedule)
+    first, *_, last = (row["train_loss"] for row in read(out / "history.json"))
+    assert last < 0.95 * first
 
 
 @pytest.mark.parametrize(
@@ -127,7 +133,7 @@ def test_the_better_of_live_and_averaged_is_delivered(colours, out):
     ]
     assert len(set(scores)) == 6
     metrics = read(out / "metrics.json")
-    assert (metrics["top1"], -metrics["uncalibrated"]["loss"]) == max(scores)
+    assert (metrics["top1"], -metrics["uncalibrated"]["loss"]) == pytest.approx(max(scores), abs=1e-6)
 
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -234,7 +240,7 @@ def test_transfer_fits_a_head(tmp_path, out, guest, counts):
 
 
 def test_the_head_is_scored_on_held_out_pictures_then_refitted_on_all(tmp_path, out, guest, monkeypatch):
-    monkeypatch.setattr(transfer, "STRENGTHS", (0.01,))
+    monkeypatch.setattr(cross_validation, "STRENGTHS", (0.01,))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})  # nothing to learn but the pictures themselves
     classifier = sightsmith.train(noise, out, **guest)
     assert read(out / "metrics.json")["top1"] < 0.85
@@ -245,7 +251,7 @@ def test_cross_validation_regularises_noise_more_than_signal():
     random, labels = np.random.default_rng(0), np.arange(100) % 2
     noise = random.normal(size=(100, 20))
     strengths = [
-        transfer.Fitter(["a", "b"]).search(transfer.LabelledRows(x, labels))[0]
+        cross_validation.choose_strength(HeadFitter(Labels("ab")), LabelledRows(x, labels))[0]
         for x in (noise, noise + 2 * labels[:, None])
     ]
     assert strengths[0] >= 100 and strengths[1] <= 1
@@ -258,7 +264,7 @@ def test_a_head_is_fitted_with_one_pool_of_blas_threads_and_the_other_is_given_b
     during, fit = [], LogisticRegression.fit
     monkeypatch.setattr(LogisticRegression, "fit", lambda *given: during.append(busy_pools()) or fit(*given))
     before = busy_pools()
-    transfer.Fitter(["a", "b"]).head(transfer.LabelledRows(np.eye(4), np.arange(4) % 2), 1)
+    HeadFitter(Labels("ab")).head(LabelledRows(np.eye(4), np.arange(4) % 2), 1)
     assert during == [min(before, 1)] and busy_pools() == before
 
 
@@ -268,7 +274,7 @@ def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, guest
 
 
 def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, out, guest, monkeypatch):
-    monkeypatch.setattr(transfer, "STRENGTHS", (0.01,))
+    monkeypatch.setattr(cross_validation, "STRENGTHS", (0.01,))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})
     sightsmith.train(noise, tmp_path / "first", **guest)
     sightsmith.train(noise, out, weights=tmp_path / "first", epochs=1, lr=1e-9)
@@ -315,7 +321,7 @@ def test_a_script_needs_no_main_guard_or_shared_memory(colours, tmp_path):
 
 def test_a_strided_1x1_on_few_channels_gets_its_true_gradient():
     network = sightsmith.create_model(TINY, 3, stem_widths=[4, 4])
-    ScaledNetwork(network, Execution(), Team(torch.device("cpu"), Share()))
+    ParallelNetwork(network, Config(), ProcessGroup(torch.device("cpu"), Share()))
     conv, x = network.trunk.stages["s1"][0].expand, torch.randn(16, 64, 64, 4).permute(0, 3, 1, 2)
     conv(x).backward(gradient := torch.randn(16, 32, 32, 32))
     expected = torch.einsum("nohw,nihw->oi", gradient, x[:, :, ::2, ::2])

@@ -13,12 +13,12 @@ from PIL import Image
 
 import sightsmith
 from sightsmith.classifier.predictor import Prediction
+from sightsmith.data.tasks import SINGLE_LABEL, best_threshold
 from sightsmith.engines.runtimes import session
-from sightsmith.evaluation.calibrating import best_threshold, fit_temperature
-from sightsmith.evaluation.metrics import wilson_interval
-from sightsmith.evaluation.multi_label import MultiLabelTally
+from sightsmith.evaluation.calibration import fit_temperature
+from sightsmith.evaluation.metrics import MultiLabelMetrics, wilson_interval
 from sightsmith.training.objective import Objective
-from sightsmith.training.recipe import Recipe
+from sightsmith.training.recipes import Recipe
 from sightsmith.workflows.sorting import Sorter
 
 QUICK = {"model": TINY, "epochs": 6, "batch_size": 8, "precision": "fp32"}
@@ -34,23 +34,29 @@ def test_the_temperature_undoes_a_known_distortion():
     torch.manual_seed(0)
     logits = 2 * torch.randn(5000, 4)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0].numpy()
-    assert fit_temperature(logits.numpy() / 3, labels) == pytest.approx(1 / 3, rel=0.06)
+    assert fit_temperature(SINGLE_LABEL, logits.numpy() / 3, labels) == pytest.approx(1 / 3, rel=0.06)
 
 
 def test_worked_values():
     assert wilson_interval(0.9, 100) == pytest.approx((0.8256, 0.9448), abs=1e-4)
     assert best_threshold(np.arange(10) / 10, np.array([0, 0, 0, 0, 1, 1, 0, 1, 1, 1])) == pytest.approx(0.35)
-    tally = MultiLabelTally(["a", "b"])
-    tally.add(np.array([[0.9, 0.8], [0.6, 0.1], [0.4, 0.2]]), np.array([[1, 1], [0, 0], [1, 0]]))
-    assert [tally.metrics()[key] for key in ("map", "f1", "exact_match")] == pytest.approx([11 / 12, 0.75, 1 / 3])
+    metrics = MultiLabelMetrics(["a", "b"])
+    metrics.add(np.array([[0.9, 0.8], [0.6, 0.1], [0.4, 0.2]]), np.array([[1, 1], [0, 0], [1, 0]]))
+    assert [metrics.to_json()[key] for key in ("map", "f1", "exact_match")] == pytest.approx([11 / 12, 0.75, 1 / 3])
 
 
 def test_a_run_is_calibrated_and_its_metrics_are_those_of_its_files(run, colours):
     metrics = read(run / "metrics.json")
     assert read(run / "model.json")["calibration"]["temperature"] < 1
     assert metrics["ece"] < metrics["uncalibrated"]["ece"]
-    predictions = sightsmith.load(run).predict([colours / name for name in read(run / "split.json")["val"]])
-    assert -np.mean(np.log([p.probability for p in predictions])) == pytest.approx(metrics["loss"], abs=1e-4)
+    classifier, files = sightsmith.load(run), [colours / name for name in read(run / "split.json")["val"]]
+    logits = classifier.logits(classifier.embed(files))
+    truth = np.array([classifier.classes.index(file.parent.name) for file in files])
+    temperature = classifier.card.calibration.temperature
+    assert temperature == pytest.approx(fit_temperature(SINGLE_LABEL, logits, truth), rel=1e-2)
+    assert SINGLE_LABEL.log_loss(logits, truth) == pytest.approx(metrics["uncalibrated"]["loss"], abs=1e-4)
+    calibrated = -np.mean(np.log([p.probability for p in classifier.predict(files)]))
+    assert calibrated == pytest.approx(metrics["loss"], abs=1e-4) != metrics["uncalibrated"]["loss"]
 
 
 def test_strange_pictures_are_unknown_and_few_ordinary_ones(tmp_path):
@@ -140,7 +146,7 @@ def test_several_labels_through_prediction_report_and_export(cli, tmp_path, gues
 
 @pytest.mark.parametrize("transfer", [False, True])
 def test_balance_weighs_each_class_alike(tmp_path, guest, transfer):
-    objective = Objective(Recipe(balance=True), [90, 10], torch.device("cpu"))
+    objective = Objective(Recipe(balance=True), SINGLE_LABEL, [90, 10], torch.device("cpu"))
     assert (objective.weights(torch.tensor([0, 1])) * torch.tensor([90, 10])).tolist() == pytest.approx([50, 50])
     random = np.random.default_rng(0)
     for name, count, brightness in [("train/common", 180, 110), ("train/rare", 20, 140), ("new/rare", 60, 140)]:

@@ -1,4 +1,4 @@
-"""A setting for processes that are ours alone; a library call leaves its host's allocator as it is."""
+"""An allocator setting for the command line and its workers. Library calls do not change the allocator."""
 
 import ctypes
 import platform
@@ -7,7 +7,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for mallopt
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each freed activation back to the system, and the next step faults every page in again."""
+    """Stop glibc from returning freed memory to the system, which makes each step fault its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts

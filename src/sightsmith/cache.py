@@ -1,60 +1,59 @@
-"""Results worth keeping between commands, in one SQLite file of bounded size. Losing it costs only time."""
+"""Results worth keeping between commands, in a folder of bounded size. Losing it costs only time."""
 
 import os
 import sqlite3
-import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import diskcache
+import platformdirs
 
 from sightsmith.console import warn
 from sightsmith.errors import first_line, require
 
 DEFAULT_MB = 4096
-_LARGEST_VALUE = 900 * 2**20  # SQLite takes no more than 10^9 bytes
-# Times stand apart from values, because SQLite rewrites a whole row to change one column.
-_SCHEMA = """
-PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS content (key BLOB PRIMARY KEY, value BLOB);
-CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, time REAL);
-CREATE INDEX IF NOT EXISTS by_time ON uses (time);
-"""
+_CHECKSUM_BYTES = 4
 _broken: set[Path] = set()
 
 
 def fetch(keys: Iterable[bytes]) -> dict[bytes, bytes]:
-    """The values that are kept, of those asked for."""
-    found: dict[bytes, bytes] = {}
-    with _database() as database:
-        for key in keys if database else ():
-            assert database
-            found.update(database.execute("SELECT key, value FROM content WHERE key = ?", (key,)))
-        if database and found:
-            _touch(database, found)
+    """The stored values of those keys. A value that fails its checksum is left out, so that it is computed again."""
+    found = {}
+    with _opened() as store:
+        for key in () if store is None else keys:
+            stored = store.get(key)
+            if isinstance(stored, bytes) and stored[:_CHECKSUM_BYTES] == _checksum(key, stored[_CHECKSUM_BYTES:]):
+                found[key] = stored[_CHECKSUM_BYTES:]
     return found
 
 
-def keep(values: Mapping[bytes, bytes]) -> None:
-    """Store values, and drop those longest unused until the whole is within its bound."""
-    limit = _limit()
-    values = {key: value for key, value in values.items() if len(value) <= min(limit // 2, _LARGEST_VALUE)}
-    if not values:
-        return
-    with _database() as database:
-        if database:
-            database.executemany("REPLACE INTO content VALUES (?, ?)", values.items())
-            _touch(database, values)
-            while _bytes_used(database) > limit:
-                oldest = database.execute("SELECT key FROM uses ORDER BY time LIMIT 1").fetchone()
-                if oldest is None:
-                    break
-                database.execute("DELETE FROM content WHERE key = ?", oldest)
-                database.execute("DELETE FROM uses WHERE key = ?", oldest)
+def keep(values: Mapping[bytes, bytes], seconds: float | None = None) -> None:
+    """Store values, for `seconds` at most. The least recently used are dropped when the cache is full."""
+    largest = _limit() // 2
+    with _opened() as store:
+        for key, value in () if store is None else values.items():
+            if len(value) <= largest:
+                store.set(key, _checksum(key, value) + value, expire=seconds)
+        if store is not None:
+            store.cull()
 
 
-def cache_file() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sightsmith"
-    return Path(os.environ.get("SIGHTSMITH_CACHE") or usual).expanduser() / "cache.sqlite"
+def cache_folder() -> Path:
+    return Path(os.environ.get("SIGHTSMITH_CACHE") or platformdirs.user_cache_dir("sightsmith", False)).expanduser()
+
+
+class _BytesOnly(diskcache.Disk):
+    """Never unpickles, so that a damaged or shared cache cannot run code."""
+
+    def fetch(self, mode: int, filename: str, value: Any, read: bool) -> Any:
+        return None if mode == diskcache.core.MODE_PICKLE else super().fetch(mode, filename, value, read)
+
+
+def _checksum(key: bytes, value: bytes) -> bytes:
+    return zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)
 
 
 def _limit() -> int:
@@ -63,38 +62,19 @@ def _limit() -> int:
     return int(megabytes) * 2**20
 
 
-def _touch(database: sqlite3.Connection, keys: Iterable[bytes]) -> None:
-    now = time.time()
-    database.executemany("REPLACE INTO uses VALUES (?, ?)", ((key, now) for key in keys))
-
-
-def _bytes_used(database: sqlite3.Connection) -> int:
-    query = "SELECT (page_count - freelist_count) * page_size FROM "
-    return database.execute(query + "pragma_page_count, pragma_freelist_count, pragma_page_size").fetchone()[0]
-
-
 @contextmanager
-def _database() -> Iterator[sqlite3.Connection | None]:
-    """One transaction, or None where the cache is off. A fault turns it off rather than stopping the work."""
-    file, database = cache_file(), None
-    if _limit() and file not in _broken:
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            database = sqlite3.connect(file, timeout=30)
-            database.executescript(_SCHEMA)
-        except (OSError, sqlite3.Error) as error:
-            _give_up(file, error)
-            database = None
-    if database is None:
-        yield None
-        return
+def _opened() -> Iterator[Any]:
+    """The cache within one transaction, or None if it is off. A fault turns it off and lets the work go on."""
+    folder, started = cache_folder(), False
     try:
-        with closing(database), database:
-            yield database
-    except sqlite3.Error as error:
-        _give_up(file, error)
-
-
-def _give_up(file: Path, error: Exception) -> None:
-    _broken.add(file)
-    warn(f"Going on without the cache {file} ({first_line(error)}); delete it, or set SIGHTSMITH_CACHE to a folder.")
+        if _limit() and folder not in _broken:
+            (folder / "cache.sqlite").unlink(missing_ok=True)  # release 0.1 kept its cache there
+            settings = {"size_limit": _limit(), "eviction_policy": "least-recently-used", "cull_limit": 0}
+            with diskcache.Cache(folder, disk=_BytesOnly, **settings) as store, store.transact():
+                started = True
+                yield store
+    except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+        _broken.add(folder)
+        warn(f"Going on without the cache {folder} ({first_line(error)}); delete it, or set SIGHTSMITH_CACHE.")
+    if not started:
+        yield None

@@ -14,15 +14,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 T = TypeVar("T")
 _LOG_SECONDS = 30  # between progress lines where there is no terminal for a bar
 
-# Of several processes, only the first speaks.
-_console = Console(
-    stderr=True,
-    markup=False,
-    emoji=False,
-    highlight=False,
-    soft_wrap=True,
-    quiet=os.environ.get("RANK", "0") != "0",
-)
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def is_main_process() -> bool:
+    """Of the processes of a distributed run, only the first prints."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def printable(text: object) -> str:
@@ -35,11 +32,13 @@ def command(*words: object) -> str:
 
 
 def say(message: str) -> None:
-    _console.print(printable(message))
+    if is_main_process():
+        _console.print(printable(message))
 
 
 def warn(message: str) -> None:
-    _console.print(printable(f"Warning: {message}"), style="yellow")
+    if is_main_process():
+        _console.print(printable(f"Warning: {message}"), style="yellow")
 
 
 def amount(number: int | None) -> str:
@@ -58,7 +57,7 @@ def progress(title: str, start: float = 0.0) -> Iterator[Callable[[float], None]
     """A bar with the time left. Call the result with the share done, which begins at `start`."""
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
     began = logged = time.monotonic()
-    live = _console.is_terminal
+    live = _console.is_terminal and is_main_process()
     with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
         task = bar.add_task("", total=1.0)
 

@@ -10,6 +10,10 @@ class SightsmithError(ValueError):
     """A mistake in a call or its input. The message names the cause and the fix."""
 
 
+class WrongArgument(SightsmithError, TypeError):
+    """A Python call has an unknown keyword, or a value of the wrong type."""
+
+
 class UnreadablePicture(SightsmithError):
     """One picture cannot be decoded."""
 
@@ -33,7 +37,7 @@ class WeightsUnavailable(SightsmithError):
 
 
 class PeerLost(SightsmithError):
-    """Another process of the run has ended; the cause is that process's to tell."""
+    """Another process of the run has ended; that process reports the cause."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -13,10 +13,19 @@ from sightsmith.errors import SightsmithError, first_line
 PathLike = str | os.PathLike[str]
 
 
+REPLACEMENT = ".replacement"  # the folder within a run in which --overwrite trains the new one
+INCOMING = ".incoming"  # a folder of finished files, while they are moved over those of the folder above it
+
+
+def current(path: Path) -> Path:
+    """The newest version of a run's file, also if the run's replacement was interrupted half-way."""
+    incoming = path.parent / INCOMING / path.name
+    return incoming if incoming.exists() else path
+
+
 def write_failure(path: Path, error: BaseException) -> SightsmithError:
-    # torch.save reports a failed write as a RuntimeError raised while handling the OSError.
-    cause = error.__context__ if isinstance(error.__context__, OSError) else error
-    reason = getattr(cause, "strerror", None) or first_line(cause)
+    """The error to raise when the system refuses a write."""
+    reason = getattr(error, "strerror", None) or first_line(error)
     return SightsmithError(
         f"Cannot write {path} ({reason}); what was saved before is whole, so free some disk space "
         "or check the folder's permissions, then try again (a run continues with --resume)."
@@ -33,15 +42,20 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
-    except (OSError, RuntimeError) as error:
+    except OSError as error:
         raise write_failure(path, error) from error
+    except RuntimeError as error:
+        # torch.save reports a failed write as a RuntimeError, raised while it handles the OSError.
+        if isinstance(error.__context__, OSError):
+            raise write_failure(path, error.__context__) from error
+        raise
     finally:
         if partial.is_file():
             partial.unlink()
 
 
 def write_new(path: Path, content: bytes) -> Path:
-    """Never over another file: a taken name gets a number, unless it holds this very content."""
+    """Write without replacing a file: a name that is taken by other content gets a number."""
     for number in count(1):
         free = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
         try:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import re
+import reprlib
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -35,7 +36,7 @@ def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
         raise SightsmithError(f"{source}: '{name}' must be finite; give an ordinary number.")
     try:
         # As JSON, strict mode takes a list for a tuple but not "3" for a number.
-        return TypeAdapter(kind).validate_json(json.dumps(values, default=str), strict=True)
+        return TypeAdapter(kind).validate_json(json.dumps(values, default=_as_json), strict=True)
     except ValidationError as error:
         raise SightsmithError(f"{source}: {_explain(error)}") from None
 
@@ -69,6 +70,11 @@ def parse_size(size: object) -> Size:
     return sides
 
 
+def _as_json(value: Any) -> Any:
+    """NumPy's numbers become Python's; anything else becomes text, for the parser to refuse."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def _field_names(kind: Any) -> list[str]:
     names = []
     for field in dataclasses.fields(kind):
@@ -100,4 +106,4 @@ def _explain(error: ValidationError) -> str:
     name = ".".join(part for part in first["loc"] if isinstance(part, str))
     if first["type"] == "missing":
         return f"'{name}' is missing or too short; complete it."
-    return f"'{name}' {first['msg'].removeprefix('Input ')}, not {first['input']!r}."
+    return f"'{name}' {first['msg'].removeprefix('Input ')}, not {reprlib.repr(first['input'])}."

@@ -1,20 +1,19 @@
-"""Labels that a classifier disputes when it has been taught only by the other pictures."""
+"""Labels that a classifier disputes when it is fitted on the other pictures only."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
-from sightsmith.classifier.calibration import probabilities
 from sightsmith.console import track
 from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched
 from sightsmith.data.reader import Example
 from sightsmith.data.splitting import dealt
-from sightsmith.training.features import Extractor, LabelledRows
-from sightsmith.training.transfer import Fitter
+from sightsmith.features.cross_validation import choose_strength
+from sightsmith.features.extractor import Extractor, LabelledRows
+from sightsmith.features.head import HeadFitter
 
 FOLDS = 10
 TAUGHT_PICTURES = 5000  # for each fold's head, or ten to a class if that is more
@@ -35,44 +34,34 @@ class Suspect:
 def suspects(
     examples: Sequence[Example], labels: Labels, families: Sequence[Sequence[int]], extractor: Extractor
 ) -> list[Suspect]:
-    """The most suspect first. A second round is taught without what the first disputed."""
+    """The most suspect first. A second round is fitted without the labels that the first disputed."""
     folds = _folds(examples, families)
     if folds.max() < 1:
         return []
-    features, fitter = LabelledRows(_rows(examples, extractor), labels.encode(examples)), Fitter(labels.classes)
+    features, fitter = LabelledRows(_rows(examples, extractor), labels.encode(examples)), HeadFitter(labels)
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
     trusted, doubt, chances = np.ones(len(examples), bool), np.zeros(len(examples)), np.empty(0)
     for _ in range(2):
-        strength, _ = fitter.search(features[shuffled[trusted[shuffled]][:most]])
+        strength, _ = choose_strength(fitter, features[shuffled[trusted[shuffled]][:most]])
         chances = np.empty((len(examples), len(labels.classes)), np.float32)
         for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
             teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
             head = fitter.head(features[teachers if len(teachers) else folds != fold], strength)
-            logits = torch.from_numpy(head.logits(features.rows[folds == fold]))
-            chances[folds == fold] = probabilities(logits, labels.multi_label)
-        doubt, trusted = _doubt(chances, features.labels)
+            chances[folds == fold] = labels.task.probabilities(head.logits(features.rows[folds == fold]))
+        doubt, trusted = labels.task.doubt(chances, features.labels)
         if not trusted.any():
             break
 
     def suggested(row: np.ndarray) -> list[str]:
-        return [labels.classes[i] for i in (np.flatnonzero(row >= 0.5) if labels.multi_label else [row.argmax()])]
+        return [labels.classes[i] for i in sorted(labels.task.predicted(row, None))]
 
     ranked = [index for index in np.argsort(-doubt, kind="stable") if not trusted[index]]
     return [Suspect(examples[index], suggested(chances[index]), float(doubt[index])) for index in ranked]
 
 
-def _doubt(chances: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """And whether each label is what the head would have said."""
-    if labels.ndim == 2:
-        doubt = np.abs(chances.astype(float) - labels).max(1)
-        return doubt, doubt <= 0.5
-    own = chances[np.arange(len(labels)), labels].astype(float)
-    return 1 - own, own >= chances.max(1)
-
-
 def _folds(examples: Sequence[Example], families: Sequence[Sequence[int]]) -> np.ndarray:
-    """Copies share a fold, or a wrong label would vouch for itself."""
+    """Copies share a fold, or a copy would confirm its original's wrong label."""
     copied = {index for family in families for index in family}
     units = [[examples[i] for i in family] for family in families]
     units += [[example] for index, example in enumerate(examples) if index not in copied]
@@ -94,7 +83,7 @@ def _rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
                 projection = np.random.default_rng(0).standard_normal((block.shape[1], width), np.float32) / scale
         rows[done : done + len(block)] = block if projection is None else block @ projection
         done += len(block)
-    # At one length, a vivid picture gets no surer a verdict than a faint one. In place, to keep the bound.
+    # Scale rows to length 1, so that strong activations do not make a prediction surer. In place, to save memory.
     rows -= rows.mean(0)
     deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
     rows /= np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)

@@ -7,7 +7,7 @@ import numpy as np
 from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.predictor import Answer, Outcome, Predictor
 from sightsmith.data.decoding import Source
-from sightsmith.data.reader import Reading
+from sightsmith.data.reader import DecodeOptions
 from sightsmith.errors import UnreadablePicture, require, some
 
 
@@ -16,7 +16,7 @@ class Ensemble(Predictor):
 
     def __init__(self, members: Sequence[Model]) -> None:
         self.members = members
-        self.classes, self.aliases = members[0].classes, members[0].aliases
+        self.classes, self.aliases, self.task = members[0].classes, members[0].aliases, members[0].task
         self._columns = []
         for number, member in enumerate(members, 1):
             apart = sorted(set(member.classes) ^ set(self.classes))
@@ -28,7 +28,7 @@ class Ensemble(Predictor):
             column = {name: index for index, name in enumerate(member.classes)}
             self._columns.append([column[name] for name in self.classes])
         require(
-            len({member.card.multi_label for member in members}) == 1,
+            len({member.task for member in members}) == 1,
             "Some of these models give one label and some give several; an ensemble needs one kind.",
         )
         cuts = [m.thresholds[c] for m, c in zip(members, self._columns, strict=True) if m.thresholds is not None]
@@ -39,8 +39,8 @@ class Ensemble(Predictor):
         for member in self.members:
             member.expect(views)
 
-    def answers(self, sources: Sequence[Source], crops: int, reading: Reading) -> list[Outcome]:
-        by_member = [member.answers(sources, crops, reading) for member in self.members]
+    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+        by_member = [member.answers(sources, crops, decoding) for member in self.members]
         return [self._mean(outcomes) for outcomes in zip(*by_member, strict=True)]
 
     def _mean(self, outcomes: Sequence[Outcome]) -> Outcome:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sightsmith.classifier.classifier import Model
-from sightsmith.classifier.storage import Card
+from sightsmith.classifier.storage import card_from_values
 from sightsmith.engines.hardware import pictures_per_pass
 from sightsmith.engines.program import INPUT, OUTPUT
 from sightsmith.engines.runtimes import open_engine
@@ -28,7 +28,7 @@ class Exported(Model):
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         require(CARD_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
         try:
-            card = Card.from_values(json.loads(metadata[CARD_KEY]), file)
+            card = card_from_values(json.loads(metadata[CARD_KEY]), file)
             stored = {tensor.name: tensor for tensor in model.graph.initializer}
             self._linear = [torch.tensor(onnx.numpy_helper.to_array(stored[name])) for name in (WEIGHT, BIAS)]
             if REFERENCES in stored:

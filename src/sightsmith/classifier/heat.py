@@ -1,7 +1,5 @@
 """Where in a picture the evidence for a class lies."""
 
-from contextlib import suppress
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,7 +8,6 @@ from torch import Tensor
 
 from sightsmith.classifier.classifier import Classifier, Model
 from sightsmith.data.parallel import batched
-from sightsmith.networks.guest import POOLED, UNPOOLED, GuestTrunk
 from sightsmith.networks.network import Head, Network
 
 _WINDOWS = 7  # to a side, for covering
@@ -19,13 +16,11 @@ _LEAST_SIDE = 256
 
 def heat_map(model: Model, pixels: np.ndarray, target: int) -> np.ndarray:
     """From 0 to 1, for each of the network's input pixels."""
-    weight = model.linear[0]
-    # Under softmax, what raises every class alike is no evidence.
-    direction = weight[target] - (0 if model.card.multi_label else weight.mean(0))
+    direction = model.task.evidence(model.linear[0], target)
     parts = None
     if isinstance(model, Classifier):
         pictures = model.card.preprocessing.normalise(np.stack([pixels]), model.device)
-        with torch.inference_mode(), suppress(_NoPositions):
+        with torch.inference_mode():
             parts = _by_position(model.network, pictures, direction)
     parts = parts or [_by_covering(model, pixels, direction)]
     heat = torch.stack([F.interpolate(_smoothed(part), pixels.shape[:2], mode="bilinear")[0, 0] for part in parts])
@@ -34,33 +29,22 @@ def heat_map(model: Model, pixels: np.ndarray, target: int) -> np.ndarray:
 
 
 def _smoothed(part: Tensor) -> Tensor:
-    """A fine grid's single positions would outshine whole regions of a coarse one."""
+    """Blur a fine map, whose single positions would otherwise outweigh whole regions of a coarse one."""
     reach = min(part.shape) // (2 * _WINDOWS)
     return F.avg_pool2d(part[None, None], 2 * reach + 1, 1, reach, count_include_pad=False)
 
 
-class _NoPositions(Exception):
-    """The network does not end in a map that is pooled."""
-
-
-def _by_position(network: Network, pictures: Tensor, direction: Tensor) -> list[Tensor]:
+def _by_position(network: Network, pictures: Tensor, direction: Tensor) -> list[Tensor] | None:
     """Class activation maps: the head is shown each position of each tapped map alone."""
     head, trunk = network.head, network.trunk
-    maps = dict(trunk(pictures, [*head.taps, UNPOOLED]))
+    maps = trunk.positions(pictures, head.taps)
+    if maps is None or any(maps[tap].shape[2:] == (1, 1) for tap in head.taps):
+        return None
     parts = []
     for tap, share in zip(head.taps, direction.split([trunk.widths[tap] for tap in head.taps]), strict=True):
-        guest = isinstance(trunk, GuestTrunk) and tap == POOLED
-        x = maps.get(UNPOOLED if guest else tap)
-        if x is None or x.shape[2:] == (1, 1):
-            raise _NoPositions
-        cells = x[0].flatten(1).T[:, :, None, None]
-        if isinstance(trunk, GuestTrunk) and guest:
-            try:
-                cells = trunk.pool_cells(cells)
-            except RuntimeError:  # such as VGG's head, which takes the whole grid
-                raise _NoPositions from None
+        cells = maps[tap][0].flatten(1).T[:, :, None, None]
         features = cells.flatten(1) if type(head) is Head else head.features({tap: cells})
-        parts.append((features @ share).view(x.shape[2:]))
+        parts.append((features @ share).view(maps[tap].shape[2:]))
     return parts
 
 

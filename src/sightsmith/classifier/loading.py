@@ -1,14 +1,19 @@
 """Opening runs, and public models that need no training."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from sightsmith import schema
+from sightsmith.arguments import public
+from sightsmith.classifier.card import Card
 from sightsmith.classifier.classifier import Classifier, Model
 from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.exported import Exported
 from sightsmith.classifier.predictor import Predictor
-from sightsmith.classifier.storage import CARD_FILE, Card, holds_model
+from sightsmith.classifier.storage import CARD_FILE, holds_model
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.runner import Compute
@@ -21,21 +26,27 @@ from sightsmith.networks.public import WEIGHTS_FILE, checkpoint_name, input_sett
 from sightsmith.networks.weights import load_weights
 
 
+@public
 def load(
     run: PathLike | Sequence[PathLike],
     *,
     weights: PathLike | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     engine: str = "auto",
     precision: str = "auto",
     refuse: float | None = None,
 ) -> Classifier | Exported | Ensemble:
     """Open a run folder, an exported file, or a model with public weights by name; several make an ensemble.
 
-    `weights` is a local file or `hf:REPO` to take a named model's checkpoint from. `refuse` is the share of
-    ordinary pictures to call unknown, in place of the model's own.
+    Args:
+        run: A run folder, an ONNX file or a model's name, or a list of them.
+        weights: For a model given by name, a local file or `hf:REPO` to take its checkpoint from.
+        device: "cpu", "cuda" or "mps". Default: the best present.
+        engine: "auto", "eager", "onnxruntime" or "openvino".
+        precision: "auto", "fp32", "bf16" or "fp16".
+        refuse: The share of ordinary pictures to call unknown, in place of the model's own.
     """
-    runs = list(run) if isinstance(run, list | tuple) else [run]
+    runs = [run] if isinstance(run, str | os.PathLike) else list(run)
     require(runs, "Name at least one run.")
     require(weights is None or len(runs) == 1, "--weights goes with one model name, not with an ensemble.")
     compute = Compute(choose_device(device, engine), engine, precision)
@@ -47,7 +58,7 @@ def load(
 
 
 def load_single(model: Model | PathLike) -> Model:
-    """For what an ensemble cannot do."""
+    """Load a model, and refuse an ensemble."""
     loaded = model if isinstance(model, Predictor) else load(model)
     if not isinstance(loaded, Model):
         raise SightsmithError("This takes one model, not an ensemble; give one run.")

@@ -12,8 +12,10 @@ from PIL import Image
 
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS, Source
+from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched
-from sightsmith.data.reader import Reading
+from sightsmith.data.reader import DecodeOptions
+from sightsmith.data.tasks import Task
 from sightsmith.errors import UnreadablePicture, require
 
 Sources = Source | Iterable[Source]
@@ -59,13 +61,18 @@ Outcome = Answer | UnreadablePicture
 
 class Predictor(ABC):
     classes: list[str]
+    task: Task
     aliases: Mapping[str, str]  # other names that a data set may give the classes
     thresholds: np.ndarray | None  # for each class; None where a picture has one label
     novelty_limit: float | None  # above which a picture is unknown
     folder: Path | None = None  # the run that it was loaded from
 
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.classes, self.task, self.aliases)
+
     @abstractmethod
-    def answers(self, sources: Sequence[Source], crops: int, reading: Reading) -> list[Outcome]:
+    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
         """An answer for each source, or why it cannot be read."""
 
     @abstractmethod
@@ -81,30 +88,39 @@ class Predictor(ABC):
         max_pixels: int = MAX_PIXELS,
         workers: int | None = None,
     ) -> list[Prediction]:
-        """A prediction for each path, PIL image or array, in order."""
+        """A prediction for each picture, in order.
+
+        Args:
+            sources: A path, encoded bytes, a PIL image, an array or a tensor, or a list of them.
+            top: The number of classes to list for each picture.
+            crops: The number of views to average: 1, 2, 12 or 144.
+            max_pixels: Refuse pictures with more pixels than this.
+            workers: The number of threads that decode pictures.
+        """
         require(top >= 1, f"--top must be at least 1, not {top}.")
         check_crops(crops)
-        outcomes = self._outcomes(sources, crops, Reading(max_pixels=max_pixels, workers=workers))
+        outcomes = self._outcomes(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
         return [self._prediction(source, outcome, top) for source, outcome in outcomes]
 
     def embed(self, sources: Sources, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         """A row of features for each picture: what the last linear layer sees."""
         rows = []
-        for index, (source, outcome) in enumerate(self._outcomes(sources, 1, Reading(max_pixels=max_pixels))):
+        for index, (source, outcome) in enumerate(self._outcomes(sources, 1, DecodeOptions(max_pixels=max_pixels))):
             if isinstance(outcome, UnreadablePicture):
                 name = source if isinstance(source, str | os.PathLike) else f"picture {index}"
                 raise UnreadablePicture(f"Cannot read {name} ({outcome}); mend it, or leave it out.")
             rows.append(outcome.features)
         return np.stack(rows) if rows else self.embed(np.zeros((1, 1), np.uint8))[:0]
 
-    def _outcomes(self, sources: Any, crops: int, reading: Reading) -> Iterable[tuple[Source, Outcome]]:
+    def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[Source, Outcome]]:
         # One picture stands for a list of one; an array of four dimensions is a batch.
         single = isinstance(sources, str | bytes | os.PathLike | Image.Image)
-        sources = [sources] if single or (isinstance(sources, np.ndarray) and sources.ndim < 4) else sources
+        sources = [sources] if single or getattr(sources, "ndim", 4) in (2, 3) else sources
+        require(isinstance(sources, Iterable), f"Give a picture or a list of pictures, not a {type(sources).__name__}.")
         if hasattr(sources, "__len__"):
             self.expect(len(sources) * crops)
         for chunk in batched(sources, 256):
-            yield from zip(chunk, self.answers(chunk, crops, reading), strict=True)
+            yield from zip(chunk, self.answers(chunk, crops, decoding), strict=True)
 
     def _prediction(self, source: Source, outcome: Outcome, top: int) -> Prediction:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
@@ -114,5 +130,7 @@ class Predictor(ABC):
         order = np.argsort(-row, kind="stable")
         guesses = [Guess(self.classes[i], float(row[i])) for i in order[:top]]
         unknown = None if novelty is None or self.novelty_limit is None else novelty > self.novelty_limit
-        labels = None if self.thresholds is None else [self.classes[i] for i in order if row[i] >= self.thresholds[i]]
+        labels = (
+            None if self.thresholds is None else [self.classes[i] for i in self.task.predicted(row, self.thresholds)]
+        )
         return Prediction(path, guesses[0].label, guesses[0].probability, guesses, unknown, novelty, labels=labels)

@@ -107,12 +107,11 @@ def train(
     """Train a classifier."""
     started = monotonic()  # before torch loads: the user is waiting already
     try:
-        # A switch that was left off is not named, so that --resume keeps the first sitting's.
+        # A switch that was left off is not named, so that --resume keeps the run's own value.
         named = {name: v for name, v in context.params.items() if v is not False or name in ("flip", "test")}
         sightsmith.train(**given(**named), started=started)
     except KeyboardInterrupt as stop:
-        usable = f"The best model so far is in {out}. " if (out / "model.json").exists() else ""
-        say(f"Stopped. {usable}Add --resume to the same command to continue.")
+        say(printing.stopped(out, overwrite))
         raise typer.Exit(getattr(stop, "exit_code", 130)) from None
     printing.training_result(out)
 
@@ -141,8 +140,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled pictures."""
     model = _load(runs, context)
-    reading = given(strict=strict, max_pixels=max_pixels, workers=workers, **columns)
-    metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, report=report, **reading)
+    decoding = given(strict=strict, max_pixels=max_pixels, workers=workers, **columns)
+    metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, report=report, **decoding)
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -174,8 +173,8 @@ def predict(
     first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
     model = _load(words[:first_input], context)
-    reading = given(sort_into=sort_into, max_pixels=max_pixels, workers=workers)
-    predictions = sightsmith.predict(model, words[first_input:], top=top, crops=crops, **reading)
+    decoding = given(sort_into=sort_into, max_pixels=max_pixels, workers=workers)
+    predictions = sightsmith.predict(model, words[first_input:], top=top, crops=crops, **decoding)
     _end_with(formats.predictions(predictions, output, min(top, len(model.classes)), model.thresholds is not None))
 
 

@@ -35,7 +35,7 @@ LocalWeights = Annotated[str | None, option("The checkpoint for a model given by
 
 
 def given(**values: Any) -> dict[str, Any]:
-    """Flags that were left out take the Python defaults, which so stand in one place."""
+    """Drop the flags that were left out, so that the Python defaults apply."""
     return {name: value for name, value in values.items() if value is not None}
 
 

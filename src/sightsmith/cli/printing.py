@@ -1,15 +1,14 @@
 """Results, on standard output."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sightsmith.cli.columns import table
 from sightsmith.cli.formats import predictions
-from sightsmith.console import amount, command, printable
+from sightsmith.console import amount, command, is_main_process, printable
 from sightsmith.errors import some
-from sightsmith.files import read_json
+from sightsmith.files import REPLACEMENT, read_json
 
 if TYPE_CHECKING:
     from sightsmith.workflows.demo import Demo
@@ -58,7 +57,7 @@ def metrics(title: str, scores: dict[str, Any]) -> None:
 
 
 def training_result(run: Path) -> None:
-    if os.environ.get("RANK", "0") != "0":
+    if not is_main_process():
         return
     scores = read_json(run / "metrics.json")
     source = "the head on frozen features" if scores["weights"] == "head" else f"epoch {scores['epoch']}"
@@ -74,6 +73,15 @@ def training_result(run: Path) -> None:
         print(f"\n{len(crossed['each'])} folds: {name} {spread}")
     print(f"\nThe report is {printable(run / 'report.html')}")
     print(f"Next: {printable(command('predict', run, 'PHOTO_OR_FOLDER'))}")
+
+
+def stopped(run: Path, overwriting: bool) -> str:
+    """What to say after Ctrl-C."""
+    how = "Give --resume in place of --overwrite" if overwriting else "Add --resume to the same command"
+    if (run / REPLACEMENT).exists():
+        return f"Stopped. What {run} held before is unchanged. {how} to continue."
+    usable = f"The best model so far is in {run}. " if (run / "model.json").exists() else ""
+    return f"Stopped. {usable}{how} to continue."
 
 
 def demo(result: "Demo") -> None:

@@ -3,10 +3,11 @@
 import io
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -14,7 +15,15 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from sightsmith.errors import TooManyPixels, UnreadablePicture, first_line, install_command
 from sightsmith.files import PathLike
 
-Source = PathLike | bytes | Image.Image | np.ndarray
+
+class Deferred(ABC):
+    """A picture that is fetched when it is needed, such as an item of a Dataset. It must be hashable."""
+
+    @abstractmethod
+    def load(self) -> bytes | Image.Image: ...
+
+
+Source = PathLike | bytes | Image.Image | np.ndarray | Deferred
 MAX_PIXELS = 100_000_000
 BACKGROUND = (255, 255, 255)  # under transparent pixels, and beside padded pictures
 
@@ -31,7 +40,10 @@ _pillow_limit = threading.Lock()
 def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Image.Image:
     """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that."""
     with _any_damage():
-        if isinstance(source, np.ndarray):
+        source = source.load() if isinstance(source, Deferred) else source
+        if hasattr(source, "detach"):
+            picture = _from_array(_from_tensor(source))
+        elif isinstance(source, np.ndarray):
             picture = _from_array(source)
         elif isinstance(source, Image.Image):
             picture = _finished(source)
@@ -42,6 +54,13 @@ def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None 
                 picture = _finished(stored)
     factor = min(picture.size) // least_side if least_side else 1
     return picture.reduce(factor) if factor > 1 else picture
+
+
+def upright_size(source: Source, max_pixels: int) -> tuple[int, int]:
+    """The height and width, from the header."""
+    with _any_damage(), opened(source, max_pixels) as picture:
+        turned = picture.format == "JPEG" and picture.getexif().get(0x0112, 1) > 4
+        return picture.size if turned else picture.size[::-1]
 
 
 def check_header(source: PathLike | bytes, max_pixels: int) -> None:
@@ -60,8 +79,12 @@ def _any_damage() -> Iterator[None]:
 
 
 @contextmanager
-def opened(source: PathLike | bytes, max_pixels: int) -> Iterator[Image.Image]:
+def opened(source: Source, max_pixels: int) -> Iterator[Image.Image]:
     """A picture of which only the header has been read."""
+    source = source.load() if isinstance(source, Deferred) else source
+    if isinstance(source, Image.Image):
+        yield source
+        return
     if not isinstance(source, str | bytes | os.PathLike):
         raise UnreadablePicture(f"a {type(source).__name__} is not a path, a PIL image or a NumPy array")
     if not isinstance(source, bytes) and Path(source).exists() and not Path(source).is_file():
@@ -101,7 +124,7 @@ def _finished(picture: Image.Image) -> Image.Image:
         canvas = Image.new("RGBA", picture.size, BACKGROUND)
         picture = Image.alpha_composite(canvas, picture.convert("RGBA"))
     picture = picture if picture.mode == "RGB" else picture.convert("RGB")
-    picture.info = {}  # the orientation is spent, and a cache should not hold on to metadata
+    picture.info = {}  # the orientation has been applied, and metadata would fill the cache
     return picture
 
 
@@ -124,6 +147,12 @@ def _from_deep_grey(picture: Image.Image) -> Image.Image:
     if (key := picture.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(samples != key))
     return grey
+
+
+def _from_tensor(tensor: Any) -> np.ndarray:
+    """PyTorch puts the channels first."""
+    array = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    return array.transpose(1, 2, 0) if array.ndim == 3 and len(array) in (1, 3, 4) else array
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

@@ -8,23 +8,26 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Unpack, cast
 
+from sightsmith.arguments import public
 from sightsmith.console import track
 from sightsmith.data.decoding import MAX_PIXELS, opened
-from sightsmith.data.finding import check_columns, check_outside, find_splits
-from sightsmith.data.pictures import FilePictures
+from sightsmith.data.finding import check_columns, check_outside, find_splits, open_data
 from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.reader import Example, Reader, Reading
-from sightsmith.data.shards import INDEX_FILE, Shard
-from sightsmith.data.tables import Columns
-from sightsmith.errors import SightsmithError, require
+from sightsmith.data.reader import DecodeOptions, Example, Reader
+from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.sources.shards import INDEX_FILE, SHARD, Shard
+from sightsmith.data.sources.tables import Columns, DataKeywords
+from sightsmith.data.tasks import SINGLE_LABEL
+from sightsmith.errors import require
 from sightsmith.files import PathLike, make_folder, replacing, write_failure, write_json
 
 SHARD_PICTURES = 10_000
 _ENDINGS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
 
 
+@public
 def pack(
     data: PathLike,
     out: PathLike | None = None,
@@ -32,27 +35,34 @@ def pack(
     shard_mb: float = 256,
     strict: bool = False,
     max_pixels: int = MAX_PIXELS,
-    **columns: Any,
+    **columns: Unpack[DataKeywords],
 ) -> Path:
-    """Copy the readable pictures of `data`, shuffled and byte for byte, into `out` (default: DATA-shards)."""
-    data = Path(data).expanduser()
+    """Copy the readable pictures, shuffled and byte for byte, into WebDataset shards, and return their folder.
+
+    Args:
+        data: A folder or a table of labelled pictures.
+        out: The folder to write. Default: DATA-shards, beside the data.
+        shard_mb: The size of a shard, in megabytes.
+        strict: Stop at an unreadable file, rather than skip it.
+        max_pixels: Refuse pictures with more pixels than this.
+    """
+    data = cast(Path, open_data(data))
     out = Path(out).expanduser() if out else data.resolve().with_name(f"{data.resolve().name}-shards")
     require(shard_mb > 0, "--shard-mb must be above 0.")
     check_columns(layout := Columns.parse(columns), data)
     splits = find_splits(data, layout)
     check_outside(out, data)
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
-    reader = Reader(Preprocessing(size=(16, 16)), Reading(strict=strict, max_pixels=max_pixels))
+    reader = Reader(Preprocessing(size=(16, 16)), DecodeOptions(strict=strict, max_pixels=max_pixels))
     checked = {}
     for name, pictures in splits.items():
-        if not isinstance(pictures, FilePictures):
-            raise SightsmithError(f"{pictures.root} is packed already; give it to train as it is.")
-        require(not pictures.multi_label, "Shards hold one label to a picture; give the table to train as it is.")
+        require(pictures.random_access, f"{pictures.root} is packed already; give it to train as it is.")
+        require(pictures.task == SINGLE_LABEL, "Shards hold one label to a picture; give the table to train as it is.")
         require(
-            "val" in splits or not any(example.group for example in pictures.examples),
+            "val" in splits or not any(example.group for example in pictures.in_order()),
             "Shards do not hold groups; give the table a split column with val rows, or train on it as it is.",
         )
-        checked[name] = pictures.checked(reader)
+        checked[name] = pictures.listed().checked(reader)
         require(checked[name], f"No picture in {pictures.root} can be read; see the warnings above.")
     make_folder(out.parent)
     try:
@@ -71,7 +81,7 @@ def pack(
     return out
 
 
-def _write_split(pictures: FilePictures, folder: Path, shard_bytes: float, max_pixels: int) -> None:
+def _write_split(pictures: ListedPictures, folder: Path, shard_bytes: float, max_pixels: int) -> None:
     classes = sorted(pictures.counts())
     numbers = {label: number for number, label in enumerate(classes)}
     groups = list(_groups(Random(0).sample(pictures.examples, len(pictures)), shard_bytes))
@@ -88,7 +98,7 @@ def _write_split(pictures: FilePictures, folder: Path, shard_bytes: float, max_p
                     digest.update(content)
         counts = Counter(example.label for example in group)
         shards.append(Shard(file.name, file.stat().st_size, digest.hexdigest(), counts))
-    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [vars(shard) for shard in shards]})
+    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [SHARD.write(shard) for shard in shards]})
 
 
 def _groups(examples: list[Example], shard_bytes: float) -> Iterator[list[Example]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from sightsmith.console import warn
-from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.decoding import MAX_PIXELS, Deferred
 from sightsmith.data.parallel import default_workers
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
@@ -18,25 +18,24 @@ _IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
 @dataclass(frozen=True, slots=True)
 class Example:
     name: str  # its path within the data, with forward slashes
-    label: str  # of several, the rarest, by which a split is evened out
-    source: str | bytes  # a file's path, or its content from a shard
-    labels: tuple[str, ...] = ()  # these three come from a table
+    label: str  # of several labels, the rarest; splits are stratified by it
+    source: str | bytes | Deferred  # a file's path, its content from a shard, or a way to fetch it
+    labels: tuple[str, ...] = ()  # all of them, from sources that can give several
     group: str = ""
-    multi_label: bool = False
     # A file gets these when it is checked.
     digest: bytes = field(default=b"", compare=False, repr=False)
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
 
     @property
     def all_labels(self) -> tuple[str, ...]:
-        return self.labels if self.multi_label else (self.label,)
+        return self.labels or ((self.label,) if self.label else ())
 
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class DecodeOptions:
     max_pixels: int = MAX_PIXELS
     strict: bool = False
     workers: int | None = None
@@ -59,26 +58,26 @@ class Reading:
 
 
 class Reader:
-    def __init__(self, preprocessing: Preprocessing, reading: Reading) -> None:
+    def __init__(self, preprocessing: Preprocessing, decoding: DecodeOptions) -> None:
         self.preprocessing = preprocessing
-        self.reading = reading
-        self.workers = reading.threads
+        self.decoding = decoding
+        self.workers = decoding.threads
         self.skipped: list[dict[str, str]] = []
-        self._cache: dict[str, Image.Image] = {}
-        self._room = reading.cache_mb * 2**20
+        self._cache: dict[str | Deferred, Image.Image] = {}
+        self._room = decoding.cache_mb * 2**20
         self._lock = threading.Lock()
 
     def attempt(self, example: Example) -> Image.Image | UnreadablePicture:
         source = example.source
-        if isinstance(source, str) and source in self._cache:
+        if not isinstance(source, bytes) and source in self._cache:
             return self._cache[source]
         try:
-            picture = self.preprocessing.read(source, self.reading.max_pixels)
+            picture = self.preprocessing.read(source, self.decoding.max_pixels)
         except UnreadablePicture as error:
             return error
         needed = 4 * picture.width * picture.height + _IMAGE_OVERHEAD
         with self._lock:
-            if isinstance(source, str) and needed <= self._room:
+            if not isinstance(source, bytes) and needed <= self._room:
                 self._cache[source] = picture
                 self._room -= needed
         return picture
@@ -94,4 +93,4 @@ class Reader:
         return picture
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
-        self.skipped.append(self.reading.skip(example, error))
+        self.skipped.append(self.decoding.skip(example, error))

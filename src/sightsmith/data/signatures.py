@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from sightsmith import cache
-from sightsmith.data.decoding import opened
+from sightsmith.data.decoding import Deferred, opened
 from sightsmith.data.parallel import batched, ordered_map
 from sightsmith.data.reader import Example, Reader
 from sightsmith.errors import UnreadablePicture
@@ -18,9 +18,15 @@ Examined = tuple[Example, UnreadablePicture | None]
 
 
 def content_digest(example: Example) -> bytes:
-    if example.digest or isinstance(example.source, bytes):
-        return example.digest or hashlib.sha256(example.source).digest()  # type: ignore[arg-type]
-    with Path(example.source).open("rb") as stream:
+    """SHA-256 of the file's bytes, or of the pixels of a picture that has no file."""
+    if example.digest:
+        return example.digest
+    source = example.source.load() if isinstance(example.source, Deferred) else example.source
+    if isinstance(source, Image.Image):
+        return hashlib.sha256(repr(source.size).encode() + source.tobytes()).digest()
+    if isinstance(source, bytes):
+        return hashlib.sha256(source).digest()
+    with Path(source).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()
 
 
@@ -33,8 +39,10 @@ def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
     prefix = f"thumbnail {reader.preprocessing.size} {reader.preprocessing.fit}".encode()
 
     def digested(example: Example) -> Example:
+        if example.digest:
+            return example
         try:
-            with opened(example.source, reader.reading.max_pixels):
+            with opened(example.source, reader.decoding.max_pixels):
                 return replace(example, digest=content_digest(example))
         except Exception:  # decoding it will give the reason
             return example

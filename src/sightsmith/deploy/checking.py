@@ -11,7 +11,7 @@ from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.predictor import Answer
 from sightsmith.console import track
 from sightsmith.data.decoding import Source, decode
-from sightsmith.data.reader import Reading
+from sightsmith.data.reader import DecodeOptions
 from sightsmith.deploy.graph import PICTURES
 from sightsmith.engines.runtimes import session
 
@@ -24,10 +24,10 @@ class Outputs:
     seconds: float  # for a picture, decoding apart
 
 
-def original(classifier: Classifier, sources: Sequence[Source], reading: Reading) -> dict[int, np.ndarray]:
+def original(classifier: Classifier, sources: Sequence[Source], decoding: DecodeOptions) -> dict[int, np.ndarray]:
     """`predict`'s probabilities, by the position of each readable source."""
     classifier.expect(len(sources))
-    outcomes = enumerate(classifier.answers(sources, 1, reading))
+    outcomes = enumerate(classifier.answers(sources, 1, decoding))
     return {index: outcome.probabilities for index, outcome in outcomes if isinstance(outcome, Answer)}
 
 

@@ -7,9 +7,10 @@ import onnx
 from onnx import TensorProto, helper
 
 import sightsmith
-from sightsmith.classifier.calibration import NEIGHBOUR
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.exported import BIAS, CARD_KEY, REFERENCES, WEIGHT
+from sightsmith.classifier.novelty import NEIGHBOUR
+from sightsmith.classifier.storage import card_to_values
 from sightsmith.data.decoding import BACKGROUND
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.program import INPUT, OUTPUT
@@ -56,7 +57,7 @@ def whole_model(classifier: Classifier, trunk: bytes) -> bytes:
     whole = helper.make_graph(write.nodes, "classifier", inputs, outputs, graph.initializer, value_info=graph.input)
     model.graph.CopyFrom(whole)
     model.producer_name, model.producer_version = "sightsmith", sightsmith.__version__
-    helper.set_model_props(model, {"labels": json.dumps(card.classes), CARD_KEY: json.dumps(card.to_values())})
+    helper.set_model_props(model, {"labels": json.dumps(card.classes), CARD_KEY: json.dumps(card_to_values(card))})
     return model.SerializeToString()
 
 
@@ -97,7 +98,7 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
     card = classifier.card
     scaled = write("Div", logits, float(card.calibration.temperature))
-    write("Sigmoid" if card.multi_label else "Softmax", scaled, out="probabilities")
+    write(card.task.activation, scaled, out="probabilities")
     outputs = {"probabilities": (TensorProto.FLOAT, ["N", len(bias)])}
     if card.references is not None:
         _novelty(write, card.references)

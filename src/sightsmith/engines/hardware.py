@@ -12,7 +12,7 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def choose_device(name: str | None, engine: str = "auto") -> torch.device:
+def choose_device(name: str | torch.device | None, engine: str = "auto") -> torch.device:
     if name in (None, "auto") and engine not in ("auto", "eager"):
         return torch.device("cpu")
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}

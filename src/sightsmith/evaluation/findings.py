@@ -1,4 +1,4 @@
-"""A model's answers on labelled pictures: the tally, and a bounded number of cases to look at."""
+"""A model's answers on labelled pictures: the metrics, and a bounded number of cases to look at."""
 
 import heapq
 from collections import defaultdict
@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sightsmith.classifier.predictor import Answer, Predictor
-from sightsmith.data.labels import Labels
 from sightsmith.data.reader import Example
-from sightsmith.evaluation.multi_label import AnyTally, tally_for
+from sightsmith.evaluation.metrics import Metrics, new_metrics
 
 MISTAKES = 12
 CELL_PICTURES = 12
@@ -26,8 +25,8 @@ class Case:
 
 class Findings:
     def __init__(self, model: Predictor) -> None:
-        self.labels = Labels(model.classes, model.thresholds is not None, model.aliases)
-        self.tally: AnyTally = tally_for(model.classes, self.labels.multi_label, model.thresholds)
+        self.labels = model.labels
+        self.metrics: Metrics = new_metrics(self.labels, model.thresholds)
         self.thresholds, self.novelty_limit = model.thresholds, model.novelty_limit
         self.refused = 0
         self.cells: dict[tuple[int, int], list[Case]] = defaultdict(list)  # by true and predicted class
@@ -37,7 +36,7 @@ class Findings:
 
     def add(self, example: Example, answer: Answer) -> None:
         row, labels = answer.probabilities, self.labels.encode([example])
-        self.tally.add(row[None], labels)
+        self.metrics.add(row[None], labels)
         if answer.novelty is not None and self.novelty_limit is not None:
             self.refused += bool(answer.novelty > self.novelty_limit)
         if len(self.samples) < MISTAKES:
@@ -52,9 +51,9 @@ class Findings:
     def mistakes(self) -> list[Case]:
         return sorted(self._mistakes, reverse=True)
 
-    def metrics(self) -> dict[str, object]:
-        refused = None if self.novelty_limit is None else self.refused / self.tally.count
-        return {**self.tally.metrics(), "refused": refused}
+    def to_json(self) -> dict[str, object]:
+        refused = None if self.novelty_limit is None else self.refused / self.metrics.count
+        return {**self.metrics.to_json(), "refused": refused}
 
     def _add_one_label(self, case: Case, true: int) -> None:
         right = case.predicted == true

@@ -1,10 +1,13 @@
-"""Scores gathered batch by batch, in memory that does not grow with the number of pictures."""
+"""Metrics, gathered batch by batch."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from sightsmith.data.labels import Labels
+from sightsmith.data.tasks import MULTI_LABEL, SINGLE_LABEL, Task
 
 ECE_BINS = 15
 DENSE_CONFUSION_CLASSES = 2000  # beyond this, a full matrix is mostly zeros and too large to write
@@ -57,10 +60,10 @@ def wilson_interval(share: float, count: int, z: float = 1.96) -> tuple[float, f
     return max(0, (centre - reach) / (1 + z**2 / count)), min(1, (centre + reach) / (1 + z**2 / count))
 
 
-class Tally:
-    """Tallies of disjoint pictures add up to the tally of them all."""
+class SingleLabelMetrics:
+    """The metrics of disjoint sets of pictures can be added with `+`."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], thresholds: None = None) -> None:
         self.classes = list(classes)
         self.pairs = Counter[tuple[int, int]]()  # (true, predicted)
         self.top5_hits = 0
@@ -79,8 +82,8 @@ class Tally:
         self.total_loss -= float(np.log(np.maximum(true, 1e-12)).sum())
         self.confidences.add(confidence, predicted == labels)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        both = Tally(self.classes)
+    def __add__(self, other: "SingleLabelMetrics") -> "SingleLabelMetrics":
+        both = SingleLabelMetrics(self.classes)
         both.pairs = self.pairs + other.pairs
         both.top5_hits = self.top5_hits + other.top5_hits
         both.total_loss = self.total_loss + other.total_loss
@@ -99,18 +102,18 @@ class Tally:
     def loss(self) -> float:
         return self.total_loss / self.count
 
-    def merit(self, balanced: bool = False) -> float:
+    def score(self, balanced: bool = False) -> float:
         """What models are chosen by: accuracy, or the mean of the classes' recalls."""
         if not balanced:
             return self.top1
         return float(np.mean([row["recall"] for row in self._per_class().values() if row["support"]]))
 
-    def metrics(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         return {
             "count": self.count,
             "top1": self.top1,
             "top1_interval": list(wilson_interval(self.top1, self.count)),
-            "balanced_accuracy": self.merit(balanced=True),
+            "balanced_accuracy": self.score(balanced=True),
             "top5": self.top5_hits / self.count,
             "loss": self.loss,
             "ece": self.confidences.ece,
@@ -134,3 +137,92 @@ class Tally:
         for pair, n in self.pairs.items():
             matrix[pair] = n
         return matrix.tolist()
+
+
+class MultiLabelMetrics:
+    """Keeps every probability, since average precision ranks them all."""
+
+    def __init__(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> None:
+        self.classes = list(classes)
+        self.thresholds = np.full(len(classes), 0.5) if thresholds is None else thresholds
+        self.pairs = Counter[tuple[int, int]]()  # stays empty: several labels have no confusion matrix
+        self._batches: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
+        self._batches.append((probabilities, labels.astype(bool)))
+
+    def __add__(self, other: Any) -> "MultiLabelMetrics":
+        both = MultiLabelMetrics(self.classes, self.thresholds)
+        both._batches = self._batches + other._batches
+        return both
+
+    @property
+    def count(self) -> int:
+        return sum(len(labels) for _, labels in self._batches)
+
+    @property
+    def top1(self) -> float:
+        """How often the likeliest class is among the labels."""
+        return self._top(1)
+
+    @property
+    def loss(self) -> float:
+        chances, truth = self._all()
+        return float(-np.log(np.maximum(np.where(truth, chances, 1 - chances), 1e-12)).mean())
+
+    def score(self, balanced: bool = False) -> float:
+        """Mean average precision, over the classes that have pictures."""
+        return float(np.mean([value for value in self._average_precisions() if value is not None] or [0]))
+
+    @property
+    def confidences(self) -> Confidences:
+        """Of every yes or no."""
+        chances, truth = self._all()
+        said, confidences = chances >= 0.5, Confidences()
+        confidences.add(np.where(said, chances, 1 - chances).ravel(), (said == truth).ravel())
+        return confidences
+
+    def to_json(self) -> dict[str, Any]:
+        chances, truth = self._all()
+        said = chances >= self.thresholds
+        counts = np.stack([(said & truth).sum(0), said.sum(0), truth.sum(0)], 1)
+        rows = zip(self.classes, counts.tolist(), self._average_precisions(), self.thresholds.tolist(), strict=True)
+        per_class = {name: {**rates(*n), "average_precision": ap, "threshold": limit} for name, n, ap, limit in rows}
+        return {
+            "count": self.count,
+            "map": self.score(),
+            "f1": float(np.mean([row["f1"] for row in per_class.values() if row["support"]] or [0])),
+            "micro_f1": rates(*counts.sum(0).tolist())["f1"],
+            "exact_match": float((said == truth).all(1).mean()),
+            "top1": self.top1,
+            "top5": self._top(5),
+            "loss": self.loss,
+            "ece": self.confidences.ece,
+            "classes": self.classes,
+            "per_class": per_class,
+            "confusion": None,
+        }
+
+    def _all(self) -> tuple[np.ndarray, np.ndarray]:
+        chances, truth = zip(*self._batches, strict=True)
+        return np.vstack(chances).astype(np.float64), np.vstack(truth)
+
+    def _top(self, count: int) -> float:
+        chances, truth = self._all()
+        return float(np.take_along_axis(truth, np.argsort(-chances, kind="stable")[:, :count], 1).any(1).mean())
+
+    def _average_precisions(self) -> list[float | None]:
+        from sklearn.metrics import average_precision_score
+
+        chances, truth = self._all()
+        columns = zip(truth.T, np.nan_to_num(chances.T), strict=True)
+        return [float(average_precision_score(*column)) if column[0].any() else None for column in columns]
+
+
+Metrics = SingleLabelMetrics | MultiLabelMetrics
+_METRICS: dict[Task, Any] = {SINGLE_LABEL: SingleLabelMetrics, MULTI_LABEL: MultiLabelMetrics}
+
+
+def new_metrics(labels: Labels, thresholds: np.ndarray | None = None) -> Any:
+    """Empty metrics for the task."""
+    return _METRICS[labels.task](labels.classes, thresholds)

@@ -1,7 +1,10 @@
 """The attention half of CoAtNet and MaxViT. Tensors here are N×H×W×C."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -71,14 +74,24 @@ class RelativeAttention(nn.Module):
 
     def forward(self, x: Tensor, key_mask: Tensor | None = None) -> Tensor:
         """`key_mask`, N×1×1×HW, is added to the logits: −inf hides a position."""
+        y = F.scaled_dot_product_attention(*self._terms(x, key_mask))
+        return self.project(y.transpose(1, 2).flatten(2)).unflatten(1, x.shape[1:3])
+
+    def weights(self, x: Tensor, key_mask: Tensor | None = None) -> Tensor:
+        """The softmax of equation 3, which the fused kernel does not return: N×heads×H×W×H×W, the query first."""
+        query, key, _, added = self._terms(x, key_mask)
+        logits = query @ key.mT * query.shape[3] ** -0.5 + (0 if added is None else added)
+        return logits.softmax(3).unflatten(3, x.shape[1:3]).unflatten(2, x.shape[1:3])
+
+    def _terms(self, x: Tensor, key_mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Queries, keys and values, each N×heads×HW×d, and what is added to their logits."""
         _, height, width, _ = x.shape
         qkv = self.qkv(x.flatten(1, 2)).unflatten(2, (3, self.heads, -1))
-        query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()  # each N×heads×HW×d
+        query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
         added = None if self.bias is None else self.bias(height, width).to(query.dtype)
         if key_mask is not None:
             added = key_mask.to(query.dtype) + (0 if added is None else added)
-        y = F.scaled_dot_product_attention(query, key, value, added)
-        return self.project(y.transpose(1, 2).flatten(2)).unflatten(1, (height, width))
+        return query, key, value, added
 
 
 class FeedForward(nn.Module):
@@ -91,3 +104,26 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.project(self.activation(self.expand(self.norm(x))))
+
+
+@torch.no_grad()
+def attention_maps(trunk: nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
+    """The weights of each attention block of `trunk` during `run()`, by the block's name."""
+    maps: dict[str, Tensor] = {}
+
+    def keep_weights(name: str, attention: RelativeAttention, inputs: tuple[Tensor, ...]) -> None:
+        maps[name] = attention.weights(*inputs)
+
+    def place_groups(name: str, block: Any, inputs: tuple[Tensor, ...], _: Tensor) -> None:
+        maps[name] = block.by_position(maps[name], inputs[0].shape)
+
+    with ExitStack() as hooks:
+        for path, block in trunk.named_modules():
+            if isinstance(attention := getattr(block, "attention", None), RelativeAttention):
+                name = path.removeprefix("stages.")
+                hooks.enter_context(attention.register_forward_pre_hook(partial(keep_weights, name)))
+                if hasattr(block, "by_position"):  # it attends within groups of positions
+                    hooks.enter_context(block.register_forward_hook(partial(place_groups, name)))
+        run()
+    require(maps, "This network has no relative attention; use a CoAtNet or a MaxViT of ours.")
+    return maps

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith import schema
-from sightsmith.errors import SightsmithError, nearest, require
+from sightsmith.errors import SightsmithError, nearest
 from sightsmith.files import PathLike
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.coatnet import CoAtNetSpec
+from sightsmith.networks.formats import spec_from_values
 from sightsmith.networks.guest import GuestSpec
 from sightsmith.networks.inception import InceptionSpec
 from sightsmith.networks.maxvit import MaxViTSpec
@@ -17,7 +18,6 @@ from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.networks.network import Spec
 
 GUEST_PREFIX = "timm:"
-FAMILIES: dict[str, type[Spec]] = {kind.family: kind for kind in (InceptionSpec, CoAtNetSpec, MaxViTSpec, GuestSpec)}
 
 
 @dataclass(frozen=True)
@@ -151,20 +151,6 @@ def find_spec(model: PathLike | Spec, size: object = None) -> Spec:
     else:
         spec = _named(str(model))
     return spec if size is None else replace(spec, size=schema.parse_size(size))
-
-
-def spec_to_values(spec: Spec) -> dict[str, Any]:
-    return {"family": spec.family, **schema.plain(spec)}
-
-
-def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
-    fields = dict(values)
-    family = str(fields.pop("family", None))
-    require(
-        family in FAMILIES,
-        f'{source}: name a network to start from (base = "coatnet-0") or a family ({", ".join(FAMILIES)}).',
-    )
-    return schema.parse(FAMILIES[family], fields, source)
 
 
 def _named(name: str) -> Spec:

@@ -1,12 +1,14 @@
 """CoAtNet (Dai, Liu, Le and Tan, arXiv:2106.04803): a stem, then stages of MBConv or Transformer blocks."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from torch import Tensor, nn
 
 from sightsmith.errors import require
 from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
+from sightsmith.networks.foreign import coatnet_state
 from sightsmith.networks.layers import (
     ChannelNorm,
     HeadKind,
@@ -19,7 +21,7 @@ from sightsmith.networks.layers import (
     with_head,
 )
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
-from sightsmith.networks.network import Network, Spec, StagedTrunk
+from sightsmith.networks.network import Network, Spec, StagedTrunk, State
 from sightsmith.schema import Size
 
 
@@ -100,6 +102,9 @@ class CoAtNetSpec(Spec):
                 width, stride = out_width, 1
             trunk.add_stage(f"s{index + 1}", blocks, width)
         return with_head(trunk, self.head, num_classes, self.attention.eps)
+
+    def translate(self, state: State, path: Path) -> State:
+        return coatnet_state(state, self.attention.head_size)
 
     def _stem(self) -> nn.Module:
         if self.stem == "patch":

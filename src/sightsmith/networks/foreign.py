@@ -2,16 +2,11 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 
 from torch import Tensor
 
-from sightsmith.networks.coatnet import CoAtNetSpec
-from sightsmith.networks.inception import InceptionSpec
-from sightsmith.networks.maxvit import MaxViTSpec
-from sightsmith.networks.network import Spec
+from sightsmith.networks.network import State
 
-State = dict[str, Tensor]
 Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 _INCEPTION_STEM = {"1a_3x3": 0, "2a_3x3": 1, "2b_3x3": 2, "3b_1x1": 4, "4a_3x3": 5}
@@ -93,13 +88,20 @@ _TRANSFORMER: Rules = [
 ]
 
 
-def translate(state: State, spec: Spec) -> State:
-    """Names that no rule knows pass through, for the loader to refuse."""
-    if isinstance(spec, InceptionSpec):
-        return {_renamed(key, _INCEPTION): value for key, value in state.items()}
-    if not isinstance(spec, CoAtNetSpec | MaxViTSpec):
-        return state
-    relayout = _maxvit_layout if isinstance(spec, MaxViTSpec) else partial(_coatnet_layout, spec=spec)
+def inception_state(state: State) -> State:
+    """Names that no rule knows pass through, here and below, for the loader to refuse."""
+    return {_renamed(key, _INCEPTION): value for key, value in state.items()}
+
+
+def coatnet_state(state: State, head_size: int) -> State:
+    return _hybrid_state(state, lambda name, value: _coatnet_layout(name, value, head_size))
+
+
+def maxvit_state(state: State) -> State:
+    return _hybrid_state(state, _maxvit_layout)
+
+
+def _hybrid_state(state: State, relayout: Callable[[str, Tensor], Tensor]) -> State:
     with_attention = {key.split(".attn.")[0] for key in state if ".attn." in key}
     translated = {}
     for key, value in state.items():
@@ -118,10 +120,10 @@ def _renamed(key: str, rules: Rules) -> str:
     return key
 
 
-def _coatnet_layout(name: str, value: Tensor, spec: CoAtNetSpec) -> Tensor:
-    if ".qkv." in name and len(value) % (3 * spec.attention.head_size) == 0:
+def _coatnet_layout(name: str, value: Tensor, head_size: int) -> Tensor:
+    if ".qkv." in name and len(value) % (3 * head_size) == 0:
         # (head, q/k/v, channel) to (q/k/v, head, channel)
-        return value.unflatten(0, (-1, 3, spec.attention.head_size)).transpose(0, 1).flatten(0, 2)
+        return value.unflatten(0, (-1, 3, head_size)).transpose(0, 1).flatten(0, 2)
     if name.endswith(".table") and value.ndim == 2:
         side = round(len(value) ** 0.5)  # the flat table does not say its shape; the public ones are square
         return value.T.unflatten(1, (side, side)) if side * side == len(value) else value

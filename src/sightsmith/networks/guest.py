@@ -1,15 +1,18 @@
 """Any timm model behind the trunk-and-head interface. timm is imported only when one is asked for."""
 
+import inspect
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from sightsmith.errors import SightsmithError, first_line, nearest, require
-from sightsmith.networks.network import Head, Maps, Network, Spec, Trunk
+from sightsmith.networks.network import Head, Maps, Network, Spec, State, Trunk
+from sightsmith.networks.weights import check_fit
 
 POOLED = "pooled"  # the last stage: the guest's own pooled features, as a 1×1 map
 UNPOOLED = "unpooled"  # what it pools, if that is a map
@@ -46,9 +49,19 @@ class GuestTrunk(Trunk):
             return {POOLED: self._pooled(self.model.forward_features(pictures))}
         return self._every_stage(pictures)
 
-    def pool_cells(self, cells: Tensor) -> Tensor:
-        """The guest's pooled features of N×C×1×1 maps."""
-        return self._pooled(cells.permute(0, 2, 3, 1) if self._channels_last else cells)
+    def positions(self, pictures: Tensor, taps: Collection[str]) -> Maps | None:
+        """For the pooled features, the guest's own head is shown each position of its last map alone."""
+        maps = dict(self._every_stage(pictures))
+        if POOLED in taps:
+            if (last := maps.get(UNPOOLED)) is None:
+                return None
+            cells = last.permute(0, 2, 3, 1).flatten(0, 2)[:, :, None, None]
+            try:
+                pooled = self._pooled(cells.permute(0, 2, 3, 1) if self._channels_last else cells)
+            except RuntimeError:  # such as VGG's head, which takes the whole grid
+                return None
+            maps[POOLED] = pooled.view(len(last), *last.shape[2:], -1).permute(0, 3, 1, 2)
+        return maps
 
     @property
     def _channels_last(self) -> bool:
@@ -109,6 +122,10 @@ class GuestSpec(Spec):
     def named(cls, name: str) -> "GuestSpec":
         return replace(cls(name=name), size=tuple(guest_config(name).input_size[1:]))
 
+    @property
+    def timm_name(self) -> str:
+        return self.name
+
     def timm_model(self, **options: Any) -> Any:
         import timm
 
@@ -127,3 +144,33 @@ class GuestSpec(Spec):
                 "give another --size, or leave it out."
             ) from error
         return Network(trunk, Head([POOLED], trunk.widths[POOLED], num_classes))
+
+    def translate(self, state: State, path: Path) -> State:
+        """Through the family's own filter, which knows its older names and resizes position embeddings.
+
+        timm's loader is not used, because for some families it accepts a partial checkpoint.
+        """
+        from timm.models import model_entrypoint
+
+        layers = guest_config(self.name).classifier
+        weights = [f"{layer}.weight" for layer in ([layers] if isinstance(layers, str) else layers or [])]
+        model = self.timm_model(num_classes=next((len(state[key]) for key in weights if key in state), 0))
+        family = inspect.getmodule(model_entrypoint(self.name))
+        if upgrade := getattr(family, "checkpoint_filter_fn", None):
+            try:
+                state = upgrade(state, model)
+            except (RuntimeError, KeyError, AttributeError, AssertionError) as error:
+                raise SightsmithError(
+                    f"{path} does not fit timm:{self.name} ({first_line(error)}); give weights made for it."
+                ) from error
+        state = {key: value for key, value in state.items() if not key.startswith("AuxLogits.")}
+        check_fit(state, model.state_dict(), path)
+        model.load_state_dict(state, strict=False)
+
+        classifier = model.get_classifier()
+        head = classifier.state_dict() if isinstance(classifier, nn.Linear | nn.Conv2d) else {}
+        model.reset_classifier(0)
+        return {
+            **{f"trunk.model.{key}": value for key, value in model.state_dict().items()},
+            **{f"head.linear.{key}": value for key, value in head.items() if len(head) == 2},
+        }

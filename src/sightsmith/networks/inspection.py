@@ -4,11 +4,12 @@ from typing import Any, cast
 
 import torch
 
+from sightsmith.arguments import public
 from sightsmith.files import PathLike
-from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_to_values
+from sightsmith.networks.catalogue import CATALOGUE, find_spec
 from sightsmith.networks.cost import RememberedShapes, multiply_adds, parameters, recording
 from sightsmith.networks.creation import build
-from sightsmith.networks.guest import GuestSpec
+from sightsmith.networks.formats import spec_to_values
 from sightsmith.networks.network import Spec, StagedTrunk
 from sightsmith.networks.principles import design_notes
 from sightsmith.networks.public import checkpoint_name
@@ -17,11 +18,18 @@ from sightsmith.schema import Size
 _SHAPES = RememberedShapes()
 
 
+@public
 def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, classes: int = 1000) -> dict[str, Any]:
-    """A network's cost, stage by stage, with no auxiliary head."""
+    """A network's cost, stage by stage, without auxiliary heads, as `sightsmith models NAME --json` prints it.
+
+    Args:
+        name: A catalogue name, `timm:NAME`, a TOML file or a description.
+        size: The input size: one side, or (height, width).
+        classes: The number of outputs to count.
+    """
     spec = find_spec(name, size)
     entry = CATALOGUE.get(str(name).lower())
-    cost = _guest_cost(spec, classes) if isinstance(spec, GuestSpec) else _own_cost(spec, classes)
+    cost = _guest_cost(spec, classes) if spec.timm_name else _own_cost(spec, classes)
     return {
         "name": spec.family if isinstance(name, Spec) else str(name),
         "size": spec.size[0] if spec.size[0] == spec.size[1] else list(spec.size),
@@ -33,7 +41,9 @@ def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, 
     }
 
 
+@public
 def list_models(size: int | str | Size | None = None) -> list[dict[str, Any]]:
+    """`describe_model` for every network of the catalogue, at its own input size or at `size`."""
     return [describe_model(name, size) for name in CATALOGUE]
 
 
@@ -61,8 +71,8 @@ def _own_cost(spec: Spec, classes: int) -> dict[str, Any]:
     return {"parameters": parameters(trunk, network.head), "multiply_adds": total, "stages": stages, "notes": notes}
 
 
-def _guest_cost(spec: GuestSpec, classes: int) -> dict[str, Any]:
-    """A guest's modules are not ours to know, so its cost is counted by operator and only in total."""
+def _guest_cost(spec: Spec, classes: int) -> dict[str, Any]:
+    """A guest may use any module, so its cost is counted by operator and only in total."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 

@@ -1,6 +1,7 @@
 """MaxViT (Tu et al., arXiv:2204.01697): each block is MBConv, window attention, then grid attention."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 
 from sightsmith.errors import require
 from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
+from sightsmith.networks.foreign import maxvit_state
 from sightsmith.networks.layers import HeadKind, StochasticDepth, check_stages, drop_rates, shrunk, with_head
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
-from sightsmith.networks.network import Network, Spec, StagedTrunk
+from sightsmith.networks.network import Network, Spec, StagedTrunk, State
 from sightsmith.schema import Size
 
 
@@ -38,6 +40,13 @@ class PartitionedAttention(nn.Module):
         y = self._merge(self.attention(self._partition(y), key_mask), y.shape)
         x = x + self.drop(y[:, :height, :width])
         return x + self.drop(self.feed_forward(x))
+
+    def by_position(self, weights: Tensor, shape: torch.Size) -> Tensor:
+        """Attention weights from (N·groups)×heads×P×P×P×P to N×heads×H×W×P×P, for an input of that shape."""
+        count, height, width, _ = shape
+        rows = weights.movedim(1, 3).flatten(3)
+        padded = torch.Size([count, height + -height % self.group[0], width + -width % self.group[1], rows.shape[3]])
+        return self._merge(rows, padded)[:, :height, :width].unflatten(3, (-1, *self.group)).movedim(3, 1)
 
     def _partition(self, x: Tensor) -> Tensor:
         """N×H×W×C to (N·groups)×P×P×C."""
@@ -97,3 +106,6 @@ class MaxViTSpec(Spec):
             width = out_width
             trunk.add_stage(f"s{number}", blocks, width)
         return with_head(trunk, self.head, num_classes, self.attention.eps)
+
+    def translate(self, state: State, path: Path) -> State:
+        return maxvit_state(state)

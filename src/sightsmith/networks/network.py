@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, cast
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from sightsmith.errors import SightsmithError
 from sightsmith.schema import Size, parse_size
 
 Maps = Mapping[str, Tensor]  # stage name -> N×C×H×W
+State = dict[str, Tensor]
 
 
 class Trunk(nn.Module, ABC):
@@ -28,6 +31,10 @@ class Trunk(nn.Module, ABC):
     def sequence(self) -> dict[str, nn.Module]:
         """Each stage as a module that takes the one before it; empty if the trunk only runs whole."""
         return {}
+
+    def positions(self, pictures: Tensor, taps: Collection[str]) -> Maps | None:
+        """For heat maps: each tap as a map, position by position. None if a tap has no positions."""
+        return self(pictures, taps)
 
 
 class StagedTrunk(Trunk):
@@ -94,6 +101,16 @@ class Network(nn.Module):
         """What the head's linear layer sees."""
         return self.head.features(self.trunk(pictures, self.head.taps))
 
+    def attention_maps(self, pictures: Tensor) -> dict[str, Tensor]:
+        """The attention weights of each block of a CoAtNet or a MaxViT, by the block's name.
+
+        Each is N×heads×H×W×h×w. For the query at each position of the H×W grid, it holds weights that sum to 1
+        over h×w keys: the whole grid in CoAtNet, and the query's own window or grid group in MaxViT.
+        """
+        from sightsmith.networks.attention import attention_maps  # that module builds on this one
+
+        return attention_maps(self.trunk, lambda: self.trunk(pictures, ()))
+
     def use_transfer_head(self, taps: Sequence[str], num_classes: int) -> None:
         self.head = Head(taps, sum(self.trunk.widths[tap] for tap in taps), num_classes)
 
@@ -111,3 +128,29 @@ class Spec(ABC):
     @abstractmethod
     def build(self, num_classes: int) -> Network:
         """A network with fresh weights."""
+
+    def for_training(self, stochastic_depth: float | None, auxiliary_heads: bool) -> "Spec":
+        """This network as a recipe wants it. None keeps the network's own stochastic depth."""
+        changes: dict[str, Any] = {} if stochastic_depth is None else {"stochastic_depth": stochastic_depth}
+        return replace(self, **changes)
+
+    @property
+    def takes_stochastic_depth(self) -> bool:
+        """Whether it has residual blocks, and leaves their drop rate to the recipe."""
+        return getattr(self, "stochastic_depth", None) == 0
+
+    @property
+    def timm_name(self) -> str | None:
+        """The name of a guest in timm."""
+        return None
+
+    def with_width(self, factor: float) -> "Spec":
+        """This network with every width multiplied."""
+        raise SightsmithError("'equal_cost' sets 'width', which only Inception has; take it out.")
+
+    def check_size(self, network: Network) -> None:  # noqa: B027 (most families run at any size)
+        """Refuse an input size that the built network cannot run at."""
+
+    def translate(self, state: State, path: Path) -> State:
+        """A checkpoint from timm or torchvision, in this network's own names and layouts."""
+        return state

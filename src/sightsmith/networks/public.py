@@ -9,7 +9,7 @@ from typing import Any
 from sightsmith.errors import SightsmithError, WeightsUnavailable, first_line, require
 from sightsmith.files import PathLike, read_json
 from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX
-from sightsmith.networks.guest import GuestSpec, guest_config
+from sightsmith.networks.guest import guest_config
 from sightsmith.networks.network import Spec
 
 HUB_PREFIX = "hf:"
@@ -20,8 +20,8 @@ _FREE_FIELDS = {"size", "stochastic_depth", "dropout", "auxiliary", "lower_auxil
 
 def checkpoint_name(spec: Spec) -> str | None:
     """timm's name for the public weights of this description, if there are any."""
-    if isinstance(spec, GuestSpec):
-        return spec.name if guest_config(spec.name).hf_hub_id else None
+    if spec.timm_name:
+        return spec.timm_name if guest_config(spec.timm_name).hf_hub_id else None
 
     def essence(of: Spec) -> dict[str, Any]:
         return {name: value for name, value in vars(of).items() if name not in _FREE_FIELDS}
@@ -57,7 +57,7 @@ def locate(weights: PathLike, spec: Spec) -> Path:
 
 def input_settings(spec: Spec, file: Path) -> dict[str, Any]:
     """Preprocessing for a checkpoint: from a timm config.json beside it, or else as the public one has it."""
-    name = spec.name if isinstance(spec, GuestSpec) else checkpoint_name(spec)
+    name = spec.timm_name or checkpoint_name(spec)
     config = guest_config(name).to_dict() if name else {}
     if (beside := file.with_name("config.json")).is_file():
         stored = read_json(beside)

@@ -1,19 +1,16 @@
 """Reading a checkpoint and fitting it into a network, or saying what does not fit."""
 
-import inspect
 import re
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sightsmith.errors import SightsmithError, first_line, require, some
+from sightsmith.errors import SightsmithError, require, some
 from sightsmith.networks.attention import resize_bias_table
-from sightsmith.networks.foreign import State, translate
-from sightsmith.networks.guest import GuestSpec, guest_config
-from sightsmith.networks.network import Network, Spec
+from sightsmith.networks.network import Network, Spec, State
 
 REFERENCES = "novelty.references"  # in a model's file, beside the network's own tensors
 _LINEAR = "head.linear."
@@ -47,11 +44,12 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     state = read_state(path)
     state.pop(REFERENCES, None)
     if not any(key.startswith("trunk.") for key in state):
-        state = _from_timm(spec, state, path) if isinstance(spec, GuestSpec) else translate(state, spec)
+        state = spec.translate(state, path)
     own = network.state_dict()
     state = {key: _adapted(key, value, own.get(key)) for key, value in state.items()}
 
-    has_head = len(_shapes(state, _LINEAR)) == 2 or (isinstance(spec, GuestSpec) and not _shapes(state, "head."))
+    # Some of timm's checkpoints have no classifying layer.
+    has_head = len(_shapes(state, _LINEAR)) == 2 or (spec.timm_name and not _shapes(state, "head."))
     skipped = _parts_left_out(state, own)
     state, own = ({key: value for key, value in of.items() if not key.startswith(skipped)} for of in (state, own))
     check_fit(state, own, path)
@@ -97,34 +95,3 @@ def _adapted(key: str, value: Tensor, own: Tensor | None) -> Tensor:
     if value.shape[:2] == own.shape[:2] and value.numel() == own.numel() and {value.ndim, own.ndim} == {2, 4}:
         return value.reshape(own.shape)  # a 1×1 convolution for a linear layer, or the reverse
     return value
-
-
-def _from_timm(spec: GuestSpec, state: State, path: Path) -> State:
-    """Through the family's own filter, which knows its older names and resizes position embeddings.
-
-    timm's loader is not used, because for some families it accepts a partial checkpoint.
-    """
-    from timm.models import model_entrypoint
-
-    layers = guest_config(spec.name).classifier
-    weights = [f"{layer}.weight" for layer in ([layers] if isinstance(layers, str) else layers or [])]
-    model = spec.timm_model(num_classes=next((len(state[key]) for key in weights if key in state), 0))
-    family = inspect.getmodule(model_entrypoint(spec.name))
-    if upgrade := getattr(family, "checkpoint_filter_fn", None):
-        try:
-            state = upgrade(state, model)
-        except (RuntimeError, KeyError, AttributeError, AssertionError) as error:
-            raise SightsmithError(
-                f"{path} does not fit timm:{spec.name} ({first_line(error)}); give weights made for it."
-            ) from error
-    state = {key: value for key, value in state.items() if not key.startswith("AuxLogits.")}
-    check_fit(state, model.state_dict(), path)
-    model.load_state_dict(state, strict=False)
-
-    classifier = model.get_classifier()
-    head = classifier.state_dict() if isinstance(classifier, nn.Linear | nn.Conv2d) else {}
-    model.reset_classifier(0)
-    return {
-        **{f"trunk.model.{key}": value for key, value in model.state_dict().items()},
-        **{f"head.linear.{key}": value for key, value in head.items() if len(head) == 2},
-    }

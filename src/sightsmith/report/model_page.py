@@ -1,6 +1,5 @@
 """report.html: how good a model is, and where it goes wrong. Its size is bounded whatever the data's."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from sightsmith.classifier.heat import heat_map, overlaid
 from sightsmith.classifier.predictor import Predictor
 from sightsmith.data.reader import Example
 from sightsmith.evaluation.findings import CELL_PICTURES, Findings
-from sightsmith.evaluation.metrics import Confidences, Tally
+from sightsmith.evaluation.metrics import Confidences
 from sightsmith.report import verdict
 from sightsmith.report.charts import Axis, Chart
 from sightsmith.report.pages import inline, thumbnails, write_page
@@ -33,8 +32,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[s
     by_f1 = sorted(metrics["per_class"].items(), key=lambda row: (not row[1]["support"], row[1]["f1"]))
     shown = model.members[0] if isinstance(model, Ensemble) else model
     assert isinstance(shown, Model)
-    classes, tally = model.classes, findings.tally
-    pairs = tally.pairs if isinstance(tally, Tally) else Counter()
+    classes, pairs = model.classes, findings.metrics.pairs
     wrong = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
     axis = _matrix_classes(len(classes), wrong) if pairs else []
     listed = wrong[:LISTED_CONFUSIONS] if len(axis) < len(classes) else []
@@ -61,7 +59,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[s
             (case, *_with_heat(shown, _seen(shown, case.example, limit), classes[case.predicted]))
             for case in findings.mistakes
         ],
-        trust=_trust(tally.confidences, metrics),
+        trust=_trust(findings.metrics.confidences, metrics),
         samples=[(example, inline(_seen(shown, example, limit), _SIDE)) for example in findings.samples.values()],
     )
 
@@ -96,7 +94,11 @@ def _curves(history: list[dict[str, Any]]) -> list[Chart]:
     epochs = Axis.over("epoch", [row["epoch"] for row in rows], least_step=1)
 
     def lines(**columns: str) -> dict[str, Any]:
-        return {name: [(row["epoch"], row[key]) for row in rows] for name, key in columns.items() if key in rows[0]}
+        return {
+            name: [(row["epoch"], row[key]) for row in rows if row[key] is not None]
+            for name, key in columns.items()
+            if key in rows[0]
+        }
 
     scores, losses = (
         lines(validation="val_score", averaged="averaged_score"),

@@ -14,7 +14,7 @@ from PIL import Image
 import sightsmith
 from sightsmith.console import amount, printable
 from sightsmith.data.decoding import Source, decode
-from sightsmith.data.finding import check_outside
+from sightsmith.data.finding import Opened, check_outside
 from sightsmith.data.parallel import default_workers, ordered_map
 from sightsmith.errors import UnreadablePicture, require
 from sightsmith.files import make_folder, replacing
@@ -47,7 +47,7 @@ def write_page(file: Path, template: str, **values: Any) -> None:
         stream.write(page.encode())
 
 
-def check_page(file: Path, data: Path) -> None:
+def check_page(file: Path, data: Opened) -> None:
     require(file.suffix.lower() in (".html", ".htm") and not file.is_dir(), f"--report takes FILE.html, not {file}.")
     check_outside(file, data, flag="--report")
 

@@ -23,7 +23,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] != "POST":
             await self.app(scope, receive, send)
-        elif error := self._objection(Headers(scope=scope)):
+        elif error := self._refusal(Headers(scope=scope)):
             await refusal(error)(scope, receive, send)
         else:
             self.admitted += 1
@@ -32,7 +32,7 @@ class Gate:
             finally:
                 self.admitted -= 1
 
-    def _objection(self, headers: Headers) -> HTTPException | None:
+    def _refusal(self, headers: Headers) -> HTTPException | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if wanted := self.limits.token:
             right = secrets.compare_digest(token.strip().encode(), wanted.strip().encode())

@@ -4,16 +4,13 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from sightsmith.errors import SightsmithError, require
+from sightsmith.errors import SightsmithError
 from sightsmith.networks.catalogue import find_spec, spec_from_table
-from sightsmith.networks.inception import InceptionSpec
 from sightsmith.networks.inspection import describe_model
 from sightsmith.networks.network import Spec
 from sightsmith.schema import Size
 from sightsmith.studies.definition import Row, Setting, Study, Table
-from sightsmith.training.recipe import Recipe
-from sightsmith.training.recipes import find_recipe, usual_recipe
-from sightsmith.workflows.planning import spec_under
+from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe
 
 _WIDTHS = [width / 64 for width in range(4, 321)]
 
@@ -58,19 +55,14 @@ def _arm(row: Row, setting: Setting, size: Size | None, classes: int, multiply_a
 
 
 def _training(spec: Spec, changes: str | Table, pretrained: bool) -> Training:
-    takes_depth = getattr(spec, "stochastic_depth", None) == 0
+    takes_depth = spec.takes_stochastic_depth
     recipe = find_recipe(changes, usual_recipe(spec.size, pretrained), spec.family if takes_depth else None)
-    return Training(spec_under(recipe, spec), recipe)
+    return Training(recipe.network(spec), recipe)
 
 
 def _at_cost(spec: Spec, multiply_adds: int, classes: int) -> Spec:
-    require(isinstance(spec, InceptionSpec), "'equal_cost' sets 'width', which only Inception has; take it out.")
-
-    def widened(width: float) -> Spec:
-        return replace(cast(InceptionSpec, spec), width=width)
-
     def excess(width: float) -> int:
-        return describe_model(widened(width), classes=classes)["multiply_adds"] - multiply_adds
+        return describe_model(spec.with_width(width), classes=classes)["multiply_adds"] - multiply_adds
 
     above = bisect_left(_WIDTHS, 0, 1, len(_WIDTHS) - 1, key=excess)
-    return widened(min(_WIDTHS[above - 1 : above + 1], key=lambda width: abs(excess(width))))
+    return spec.with_width(min(_WIDTHS[above - 1 : above + 1], key=lambda width: abs(excess(width))))

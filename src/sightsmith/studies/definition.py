@@ -102,6 +102,7 @@ def read_study(name: PathLike, scale: str = "small") -> Study:
 
 
 def list_studies() -> list[dict[str, Any]]:
+    """The name, the question and the rows of each built-in study."""
     studies = map(read_study, _names())
     return [{"name": s.name, "question": s.heading.question, "rows": [row.name for row in s.rows]} for s in studies]
 

@@ -1,25 +1,24 @@
 """How long a study takes, by timing a few steps of each of its networks."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from random import Random
 
 import torch
 
 from sightsmith.console import track
-from sightsmith.data.pictures import Share
+from sightsmith.data.sources.base import Share
+from sightsmith.data.training_data import TrainingData
 from sightsmith.networks.creation import build
 from sightsmith.studies.arms import Arm, Training
 from sightsmith.studies.jobs import Job
-from sightsmith.training.learner import Learner
-from sightsmith.training.recipe import Batching
-from sightsmith.training.scaling import Execution
-from sightsmith.training.team import Team
-from sightsmith.workflows.training_data import TrainingData
+from sightsmith.training.budget import SCORING_COST, step_seconds
+from sightsmith.training.config import Config
+from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.objective import Objective
+from sightsmith.training.plan import Batching
+from sightsmith.training.step import TrainStep
 
-_SCORING_COST = 0.3  # of scoring a picture, as a share of training on one
 _FEEDING_COST = 1.05  # of a step with its pictures' augmentation, in steps without
 _RUN_SECONDS = 2.0  # to set a run up and write it, beside...
 _READING_SECONDS = 3e-4  # ...this for each picture
@@ -55,33 +54,27 @@ class Estimator:
         for job in track(jobs, "Timing", len(jobs)):
             data, batching, picture = self._data(job), self.batching(job), pace(job.training)
             validated = len(data.val) * (2 if job.training.recipe.average_decay else 1)
-            in_step = _FEEDING_COST * batching.total_batch + _SCORING_COST * validated / batching.steps_per_epoch
+            in_step = _FEEDING_COST * batching.total_batch + SCORING_COST * validated / batching.steps_per_epoch
             per_step += job.length * picture * in_step
             passed = validated / 2 + data.closing_pictures + (len(data.train) + len(data.val)) * bool(job.after)
-            fixed += _SCORING_COST * picture * passed + _READING_SECONDS * (len(data.train) + len(data.val))
+            fixed += SCORING_COST * picture * passed + _READING_SECONDS * (len(data.train) + len(data.val))
             fixed += _RUN_SECONDS + _PROCESS_SECONDS * (len(self.lanes) > 1)
-        scoring = sum(_SCORING_COST * pace(arm.training) * views for arm, views in scorings)
+        scoring = sum(SCORING_COST * pace(arm.training) * views for arm, views in scorings)
         return Estimate((fixed + scoring) / lanes, per_step / lanes)
 
     def _data(self, job: Job) -> TrainingData:
         return self.pretraining_data if job.pretrains and self.pretraining_data else self.data
 
     def _picture_seconds(self, training: Training) -> float:
-        """Of training, on the cores that one lane gets; the first step only sets things up."""
+        """The time to train on one picture, with the cores that one lane gets."""
         device, classes, threads = torch.device(self.lanes[0]), len(self.data.classes), torch.get_num_threads()
         count = max(2, min(training.recipe.batch_size, len(self.data.train)))
-        pictures = torch.randn(count, *training.spec.size, 3, device=device).permute(0, 3, 1, 2)
-        batch = pictures, torch.arange(count, device=device) % classes
-        execution, team = Execution(precision=self.precision), Team(device, Share())
-        learner = Learner(build(training.spec, classes), training.recipe, execution, [1] * classes, team)
-        learner.train_mode()
+        objective = Objective(training.recipe, self.data.labels.task, [1] * classes, device)
+        step = TrainStep(
+            build(training.spec, classes), objective, Config(), self.precision, ProcessGroup(device, Share())
+        )
         torch.set_num_threads(max(1, threads // len(self.lanes)))
         try:
-            times = []
-            for _ in range(3):
-                began = time.perf_counter()
-                learner.step([batch], 1, 0.0, Random(0))
-                times.append(time.perf_counter() - began)
+            return step_seconds(step, training.spec.size, count)
         finally:
             torch.set_num_threads(threads)
-        return min(times[1:]) / count

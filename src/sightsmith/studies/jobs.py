@@ -1,27 +1,24 @@
 """The runs that a study needs, and doing them: here, or several at a time in processes of their own."""
 
-import json
-import os
 import re
-import subprocess
-import time
 from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from sightsmith import schema
 from sightsmith.console import say
 from sightsmith.errors import Interrupted, SightsmithError
 from sightsmith.files import make_folder
-from sightsmith.networks.catalogue import spec_to_values
+from sightsmith.interrupts import deferred_signals
+from sightsmith.networks.formats import spec_to_values
 from sightsmith.studies.arms import Arm, Training
-from sightsmith.training.interrupts import deferred_signals
-from sightsmith.training.plan import Plan
-from sightsmith.training.run import Run
-from sightsmith.workflows.launch import start_worker
+from sightsmith.training.formats import RECIPE, read_plan
+from sightsmith.training.launcher import Workers, explained
+from sightsmith.training.run_dir import RunDir
 from sightsmith.workflows.train import train
 
 FINETUNING_SHARE = 1 / 3  # of the steps, after pretraining: the paper's 30 epochs after 90
@@ -31,12 +28,16 @@ _MEMBER_SEEDS = 1000  # between an ensemble's members
 @dataclass(frozen=True)
 class Job:
     title: str
-    run: Run
+    folder: Path
     training: Training
     seed: int
     share: float = 1.0
     pretrains: bool = False
     after: "Job | None" = None  # whose weights it starts from
+
+    @property
+    def run(self) -> RunDir:
+        return RunDir(self.folder)
 
     @property
     def length(self) -> float:
@@ -45,7 +46,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return self.run.plan.exists() and Plan.read(self.run.plan).finished
+        return self.run.plan.exists() and read_plan(self.run.plan).finished
 
     def options(self, steps: int) -> dict[str, Any]:
         recipe = replace(self.training.recipe, steps=max(1, round(steps * self.length)), patience=None)
@@ -53,7 +54,7 @@ class Job:
             "out": str(self.run.folder),
             "model": spec_to_values(self.training.spec),
             "size": self.training.spec.size,
-            "recipe": schema.plain(recipe),
+            "recipe": RECIPE.write(recipe),
             "weights": str(self.after.run.folder) if self.after else "none",
             "seed": self.seed,
             "share": self.share,
@@ -79,11 +80,9 @@ class Jobs:
         name = re.sub(r"[^a-z0-9]+", "-", f"{number + 1} {arm.row.name}".lower())[:50].strip("-")
         folder, title, first = self._folder / "runs" / name, f"{arm.row.name}, seed {seed}", None
         if arm.pretraining:
-            job = Job(
-                f"{title}, pretraining", Run(folder / f"pretrained-{seed}"), arm.pretraining, seed, pretrains=True
-            )
+            job = Job(f"{title}, pretraining", folder / f"pretrained-{seed}", arm.pretraining, seed, pretrains=True)
             first = self._made.setdefault((arm.pretraining, seed), job)
-        job = Job(title, Run(folder / f"seed-{seed}"), arm.training, seed, arm.setting.share, after=first)
+        job = Job(title, folder / f"seed-{seed}", arm.training, seed, arm.setting.share, after=first)
         return self._made.setdefault((arm.training, seed, job.share, first), job)
 
 
@@ -108,48 +107,29 @@ def work(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
 
 
 def _side_by_side(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
-    environment = {**os.environ, "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // len(lanes)))}
-    waiting, running = list(calls), dict[int, tuple[Job, subprocess.Popen[bytes]]]()
-    with deferred_signals() as signals:
+    waiting, running = list(calls), dict[Future[None], tuple[int, Job]]()
+    with Workers(len(lanes), torch.get_num_threads()) as workers, deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
-                for lane, (job, process) in list(running.items()):
-                    if process.poll() is not None:
-                        _check(job, running.pop(lane)[1])
-                unfinished = {*waiting, *(job for job, _ in running.values())}
-                ready = [job for job in waiting if job.after not in unfinished]
-                for lane, job in zip(sorted(set(range(len(lanes))) - set(running)), ready, strict=False):
+                unfinished = {*waiting, *(job for _, job in running.values())}
+                free = sorted(set(range(len(lanes))) - {lane for lane, _ in running.values()})
+                for lane, job in zip(free, [job for job in waiting if job.after not in unfinished], strict=False):
                     waiting.remove(job)
                     say(f"Run {len(calls) - len(waiting)} of {len(calls)}, on {lanes[lane]}: {job.title}")
-                    running[lane] = job, _start(job, {**calls[job], "device": lanes[lane]}, environment)
-                time.sleep(0.2)
+                    running[workers.submit(_train_with_log, job.folder, calls[job], lanes[lane])] = lane, job
+                for future in wait(running, 0.2, FIRST_COMPLETED).done:
+                    _, job = running.pop(future)
+                    if (error := future.exception()) and not signals:
+                        cause = explained(error)
+                        raise SightsmithError(f"{job.title}: {cause}") if isinstance(cause, SightsmithError) else cause
         finally:
-            for _, process in running.values():
-                process.terminate()  # it saves first
-            for _, process in running.values():
-                process.wait()
-                process.communicate()
+            workers.interrupt()
+            wait(running)  # each saves its run first
     if signals:
         raise Interrupted(signals[0])
 
 
-def _start(job: Job, call: dict[str, Any], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    make_folder(job.run.folder)
-    _message(job).unlink(missing_ok=True)
-    with (job.run.folder / "log.txt").open("ab") as log:
-        return start_worker(call, _message(job), environment, log)
-
-
-def _check(job: Job, process: subprocess.Popen[bytes]) -> None:
-    process.communicate()
-    if _message(job).exists():
-        raise SightsmithError(f"{job.title}: {json.loads(_message(job).read_text())}")
-    if process.returncode:
-        raise SightsmithError(
-            f"{job.title} ended with status {process.returncode}; see {job.run.folder / 'log.txt'}, "
-            "and give the same command to continue."
-        )
-
-
-def _message(job: Job) -> Path:
-    return job.run.folder / "error.json"
+def _train_with_log(folder: Path, call: dict[str, Any], device: str) -> None:
+    make_folder(folder)
+    with (folder / "log.txt").open("a") as log, redirect_stderr(log):
+        train(**call, device=device)

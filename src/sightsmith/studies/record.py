@@ -1,15 +1,16 @@
-"""study.json: what must stay the same for the runs of different sittings to be compared."""
+"""study.json: what must stay the same when a study is continued, so that its runs can be compared."""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sightsmith import schema
+from sightsmith.data.training_data import TrainingData
 from sightsmith.errors import require
 from sightsmith.files import read_json, write_json
+from sightsmith.networks.formats import FAMILIES
 from sightsmith.studies.arms import Arm
-from sightsmith.workflows.training_data import TrainingData
+from sightsmith.training.formats import RECIPE
 
 FORMAT_VERSION = 1
 RECORD_FILE = "study.json"
@@ -20,7 +21,11 @@ class Record:
         self.file = folder / RECORD_FILE
         self.rows = [
             [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble]
-            + [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
+            + [
+                [FAMILIES[t.spec.family].write(t.spec), RECIPE.write(t.recipe)]
+                for t in (arm.training, arm.pretraining)
+                if t
+            ]
             for arm in arms
         ]
         self.pictures = hashlib.sha256(repr([data.fingerprints for data in sets]).encode()).hexdigest()

@@ -7,11 +7,11 @@ from typing import Any
 
 from sightsmith import schema
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.sheets import is_table
-from sightsmith.data.tables import Columns
+from sightsmith.data.sources.sheets import is_table
+from sightsmith.data.sources.tables import Columns
 from sightsmith.errors import require
 from sightsmith.studies.measuring import SPLIT_SEED
-from sightsmith.workflows.options import seconds
+from sightsmith.training.config import seconds
 
 
 @dataclass(frozen=True, kw_only=True)

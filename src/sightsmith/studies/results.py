@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from statistics import mean, median
 from typing import Any
 
-from sightsmith import schema
-from sightsmith.networks.catalogue import spec_to_values
+from sightsmith.networks.formats import spec_to_values
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.definition import Study
 from sightsmith.studies.verdicts import judge, reach
+from sightsmith.training.formats import RECIPE
 
 _BY_SEED = ("top1", "train_top1", "gap", "train_loss", "early_top1")
 
@@ -27,7 +27,7 @@ def row_result(arm: Arm, seeds: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "latency": median(seed["latency"] for seed in seeds),
         "curve": [[mean(column) for column in zip(*points, strict=True)] for points in by_epoch],
         "network": spec_to_values(arm.training.spec),
-        "recipe": schema.plain(arm.training.recipe),
+        "recipe": RECIPE.write(arm.training.recipe),
     }
 
 

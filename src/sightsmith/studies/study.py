@@ -1,18 +1,22 @@
 """`sightsmith study`, from start to finish."""
 
 import os
-import time
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Any, Literal, Unpack
 
 import torch
 
 from sightsmith import schema
+from sightsmith.arguments import public
 from sightsmith.console import clock, say, track
-from sightsmith.data.finding import check_outside
-from sightsmith.data.pictures import FilePictures
+from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.finding import check_outside, open_data
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import Reader
+from sightsmith.data.sources.tables import DataKeywords
+from sightsmith.data.tasks import SINGLE_LABEL
+from sightsmith.data.training_data import TrainingData, check_training_data, find_training_data
 from sightsmith.engines.hardware import choose_device, choose_precision
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import require
@@ -27,10 +31,9 @@ from sightsmith.studies.measuring import measure, views_needed
 from sightsmith.studies.record import RECORD_FILE, Record
 from sightsmith.studies.request import Request
 from sightsmith.studies.results import claim_results, row_result
-from sightsmith.training.run import Run
-from sightsmith.workflows.options import Options, seconds
-from sightsmith.workflows.starting_point import small_size
-from sightsmith.workflows.training_data import TrainingData, check_training_data, find_training_data
+from sightsmith.training.backbone import small_size
+from sightsmith.training.config import Config, seconds
+from sightsmith.training.run_dir import RunDir
 
 DEFAULT_SECONDS = 3600
 MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
@@ -38,10 +41,44 @@ FEWEST_STEPS = 2
 _RESULTS = "results.json"
 
 
-def study(name: PathLike, data: PathLike, out: PathLike, **options: Any) -> dict[str, Any]:
-    """Run a study in the folder `out`, or continue it there, and give the content of results.json."""
-    started = time.monotonic()
-    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in options.items() if v is not None}
+@public
+def study(
+    name: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    seeds: int = 3,
+    time: float | str | None = None,
+    epochs: float | None = None,
+    scale: Literal["small", "paper"] = "small",
+    size: int | str | schema.Size | None = None,
+    pretrain_data: PathLike | None = None,
+    jobs: int | None = None,
+    device: str | torch.device | None = None,
+    precision: str = "auto",
+    max_pixels: int = MAX_PIXELS,
+    **columns: Unpack[DataKeywords],
+) -> dict[str, Any]:
+    """Run one of the papers' experiments, or continue it, and return the content of its results.json.
+
+    Args:
+        name: A study from `list_studies`, or a TOML file.
+        data: Labelled pictures on disk.
+        out: The study's folder.
+        seeds: The number of runs of each row.
+        time: The budget, which fixes the steps for all rows. Default: "1h".
+        epochs: The length of a run, in place of `time`.
+        scale: "small" for the mini networks, or "paper" for the full-size ones.
+        size: The networks' input: one side, or (height, width).
+        pretrain_data: The pictures to pretrain on, for rows that do.
+        jobs: The number of runs at a time. Default: one for each GPU, or else one.
+        device: "cpu", "cuda" or "mps". Default: the best present.
+        precision: "auto", "fp32", "bf16" or "fp16".
+        max_pixels: Refuse pictures with more pixels than this.
+    """
+    asked = {key: value for key, value in locals().items() if key in Request.__dataclass_fields__} | dict(columns)
+    started = monotonic()
+    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in asked.items() if v is not None}
     request = schema.parse(Request, given, "study")
     definition, folder = read_study(name, request.scale), Path(out).expanduser().resolve()
     pretrains = any(setting.pretrain is not None for setting in definition.settings)
@@ -53,14 +90,14 @@ def study(name: PathLike, data: PathLike, out: PathLike, **options: Any) -> dict
         (folder / RECORD_FILE).exists() or not any((folder / name).exists() for name in (_RESULTS, "runs", *FILES)),
         f"{folder} holds results that are not a study's; give another --out.",
     )
-    bench = Bench(definition, request, sources, folder)
-    with Run(folder).claimed():
-        steps = bench.fix_steps(started)
-        bench.train(steps)
-        return bench.write(steps)
+    experiment = Experiment(definition, request, sources, folder)
+    with RunDir(folder).claimed():
+        steps = experiment.fix_steps(started)
+        experiment.train(steps)
+        return experiment.write(steps)
 
 
-class Bench:
+class Experiment:
     """A study laid out on its pictures and its machine."""
 
     def __init__(self, definition: Study, request: Request, sources: list[Path], folder: Path) -> None:
@@ -69,7 +106,7 @@ class Bench:
         self.precision = choose_precision(request.precision, self.device)
         self.sets = [self._read(source) for source in sources]
         self.data = self.sets[0]
-        typical = self.sets[-1].train.typical_size(request.max_pixels) or (1, 1)
+        typical = self.sets[-1].train.typical_size(request.max_pixels)
         usual = small_size(typical) if request.scale == "small" else None
         size = schema.parse_size(request.size) if request.size is not None else usual
         self.arms = arms_of(definition, size, len(self.data.classes))
@@ -78,7 +115,7 @@ class Bench:
         self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
 
     def fix_steps(self, started: float) -> int:
-        """Once, for all rows and every later sitting."""
+        """Once, for all rows and every later continuation."""
         request, record = self.request, Record(self.folder, self.arms, self.sets)
         epochs = request.epochs
         if request.scale == "paper" and request.time is None:
@@ -89,7 +126,7 @@ class Bench:
             steps = earlier
         left = [job for job in self.jobs.all if not job.finished]
         scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not file.exists()]
-        estimate, spent = self.estimator.estimate(left, scorings), time.monotonic() - started
+        estimate, spent = self.estimator.estimate(left, scorings), monotonic() - started
         if not steps:
             budget = DEFAULT_SECONDS if request.time is None else seconds(request.time)
             most = max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps
@@ -115,11 +152,11 @@ class Bench:
 
     def write(self, steps: int) -> dict[str, Any]:
         make_folder(self.folder / "scores")
-        reading, scorings = Options(max_pixels=self.request.max_pixels).reading, self._scorings()
+        decoding, scorings = Config(max_pixels=self.request.max_pixels).decoding, self._scorings()
         for arm, file, key in track(scorings, "Measuring", len(scorings)):
             if not file.exists():
                 compute = Compute(self.device, "eager")  # as the runs were validated
-                write_json(file, measure(arm, self.jobs.members[key], self.data, compute, reading))
+                write_json(file, measure(arm, self.jobs.members[key], self.data, compute, decoding))
         rows = [row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm]) for arm in self.arms]
         heading, gpu = self.definition.heading, self.device.type == "cuda"
         results = {
@@ -142,11 +179,11 @@ class Bench:
         return results
 
     def _read(self, source: Path) -> TrainingData:
-        options = Options.parse({**self.request.training_options(source), "cache_mb": 0})
-        splits = find_training_data(source, options)
-        require(isinstance(splits["train"], FilePictures), f"{source} holds shards; a study takes a folder or a table.")
-        require(not splits["train"].multi_label, f"{source} has several labels to a picture; a study takes one.")
-        return check_training_data(splits, Reader(Preprocessing(size=(32, 32)), options.reading), options)
+        options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
+        splits = find_training_data(open_data(source), None, options.columns, options.splitting)
+        splits["train"] = splits["train"].listed()
+        require(splits["train"].task == SINGLE_LABEL, f"{source} has several labels to a picture; a study takes one.")
+        return check_training_data(splits, Reader(Preprocessing(size=(32, 32)), options.decoding), options.splitting)
 
     def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
         scores = self.folder / "scores"

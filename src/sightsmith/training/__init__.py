@@ -1,1 +1,1 @@
-"""Recipes, the one loop, transfer, checkpoints and distribution."""
+"""A config becomes a plan; the plan lists phases; the phases change a state, which a checkpoint holds."""

@@ -1,50 +1,35 @@
-"""Saving and restoring a run in progress. Replacing checkpoint.pt is the one moment a checkpoint counts."""
+"""Saving and restoring a run in progress. A checkpoint takes effect when checkpoint.pt is replaced."""
 
 import shutil
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from sightsmith.errors import SightsmithError, require
 from sightsmith.files import replacing, write_failure
-from sightsmith.training.learner import Learner
-from sightsmith.training.run import Run
+from sightsmith.training.formats import state_from_values, state_to_values
+from sightsmith.training.run_dir import RunDir
+from sightsmith.training.state import State
+from sightsmith.training.step import TrainStep
 
 FORMAT_VERSION = 1
 
 
-@dataclass
-class Position:
-    step: int = 0
-    seconds: float = 0.0  # spent so far, over every sitting
-    loss_sum: float = 0.0  # these three are of the epoch in progress
-    good_steps: int = 0
-    skipped_steps: int = 0
-    best: dict[str, Any] | None = None  # the delivered model's merit, top1, loss, epoch and weights
-    history: list[dict[str, Any]] = field(default_factory=list)
-    done: bool = False
-    stage: str = "all"  # or "last", while only the last stages train; steps count from the start of each
-    earlier_epochs: int = 0
-
-    def next_stage(self) -> "Position":
-        return Position(seconds=self.seconds, best=self.best, history=self.history, earlier_epochs=len(self.history))
-
-
-def save_checkpoint(run: Run, learner: Learner, position: Position) -> None:
-    learner.align_buffers()
+def save_checkpoint(run: RunDir, step: TrainStep, state: State) -> None:
+    step.align_buffers()
     saved = {
         "format_version": FORMAT_VERSION,
-        "position": asdict(position),
-        "scaler": learner.scaler.state_dict(),
+        "position": state_to_values(state),
+        "scaler": step.scaler.state_dict(),
     }
-    if learner.scaled.sharded:
-        saved["shards"] = _save_shards(run, learner)
+    if step.parallel.sharded:
+        saved["shards"] = _save_shards(run, step)
     else:
-        saved["network"] = learner.network.state_dict()
-        saved["optimizer"] = learner.optimizer.state_dict()
-        saved["average"] = learner.average.tensors if learner.average else {}
+        saved["network"] = step.network.state_dict()
+        saved["optimizer"] = step.optimizer.state_dict()
+        saved["average"] = step.average.tensors if step.average else {}
 
     def commit() -> None:
         with replacing(run.checkpoint) as stream:
@@ -53,10 +38,10 @@ def save_checkpoint(run: Run, learner: Learner, position: Position) -> None:
             if folder.name != saved.get("shards"):
                 shutil.rmtree(folder)
 
-    learner.team.lead(commit)
+    step.group.on_main(commit)
 
 
-def read_checkpoint(run: Run) -> tuple[Position, dict[str, Any]]:
+def read_checkpoint(run: RunDir) -> State:
     try:
         saved = torch.load(run.checkpoint, map_location="cpu", weights_only=True)
     except Exception as error:
@@ -64,37 +49,37 @@ def read_checkpoint(run: Run) -> tuple[Position, dict[str, Any]]:
             f"Cannot read {run.checkpoint} ({type(error).__name__}); restore it, or delete it to resume from the start."
         ) from error
     require(saved["format_version"] == FORMAT_VERSION, f"{run.checkpoint} has a newer format; upgrade sightsmith.")
-    return Position(**saved["position"]), saved
+    return replace(state_from_values(saved["position"], run.checkpoint), saved=saved)
 
 
-def restore(run: Run, learner: Learner, saved: dict[str, Any]) -> None:
-    if learner.scaled.sharded:
-        _load_shards(run, learner, saved["shards"])
+def restore(run: RunDir, step: TrainStep, saved: dict[str, Any]) -> None:
+    if step.parallel.sharded:
+        _load_shards(run, step, saved["shards"])
     else:
-        learner.network.load_state_dict(saved["network"])
-        learner.optimizer.load_state_dict(saved["optimizer"])
-        for key, tensor in learner.average.tensors.items() if learner.average else ():
+        step.network.load_state_dict(saved["network"])
+        step.optimizer.load_state_dict(saved["optimizer"])
+        for key, tensor in step.average.tensors.items() if step.average else ():
             tensor.copy_(saved["average"][key])
-    learner.scaler.load_state_dict(saved["scaler"])
+    step.scaler.load_state_dict(saved["scaler"])
 
 
-def _sharded_state(learner: Learner) -> dict[str, Any]:
+def _sharded_state(step: TrainStep) -> dict[str, Any]:
     from torch.distributed.checkpoint.state_dict import get_state_dict
 
-    network, optimizer = get_state_dict(learner.network, learner.optimizer)
+    network, optimizer = get_state_dict(step.network, step.optimizer)
     return {
         "network": network,
         "optimizer": optimizer,
-        "average": learner.average.tensors if learner.average else {},
+        "average": step.average.tensors if step.average else {},
     }
 
 
-def _save_shards(run: Run, learner: Learner) -> str:
+def _save_shards(run: RunDir, step: TrainStep) -> str:
     from torch.distributed.checkpoint import CheckpointException, save
 
-    name = learner.team.broadcast(uuid.uuid4().hex)  # never the folder that checkpoint.pt points to
+    name = step.group.broadcast(uuid.uuid4().hex)  # never the folder that checkpoint.pt points to
     try:
-        save(_sharded_state(learner), checkpoint_id=run.checkpoint_shards / name)
+        save(_sharded_state(step), checkpoint_id=run.checkpoint_shards / name)
     except CheckpointException as error:
         shutil.rmtree(run.checkpoint_shards / name, ignore_errors=True)
         cause, _ = next(iter(error.failures.values()))
@@ -102,11 +87,11 @@ def _save_shards(run: Run, learner: Learner) -> str:
     return name
 
 
-def _load_shards(run: Run, learner: Learner, name: str) -> None:
+def _load_shards(run: RunDir, step: TrainStep, name: str) -> None:
     from torch.distributed.checkpoint import CheckpointException, load
     from torch.distributed.checkpoint.state_dict import set_state_dict
 
-    state = _sharded_state(learner)
+    state = _sharded_state(step)
     try:
         load(state, checkpoint_id=run.checkpoint_shards / name)
     except CheckpointException as error:
@@ -114,8 +99,8 @@ def _load_shards(run: Run, learner: Learner, name: str) -> None:
             f"Cannot read {run.checkpoint_shards / name}; keep the run on storage that every machine shares."
         ) from error
     set_state_dict(
-        learner.network,
-        learner.optimizer,
+        step.network,
+        step.optimizer,
         model_state_dict=state["network"],
         optim_state_dict=state["optimizer"],
     )

@@ -1,35 +1,50 @@
 """Targets and losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.training.recipe import Recipe
+from sightsmith.data.tasks import Task
+from sightsmith.errors import SightsmithError
+from sightsmith.training.config import Loss
+from sightsmith.training.recipes import Recipe
 
 
 class Objective:
-    def __init__(self, recipe: Recipe, class_counts: Sequence[int], device: torch.device) -> None:
-        self.recipe = recipe
+    """The loss of a batch: the recipe's, or the user's own."""
+
+    def __init__(
+        self, recipe: Recipe, task: Task, class_counts: Sequence[int], device: torch.device, custom: Loss | None = None
+    ) -> None:
+        self.recipe, self.task, self.custom = recipe, task, custom
         counts = torch.tensor(class_counts, dtype=torch.float32, device=device)
         prior = counts if recipe.smoothing_prior == "frequency" else torch.ones_like(counts)
         self.prior = prior / prior.sum()
         self.class_weights = counts.mean() / counts.clamp(min=1)
 
+    def __call__(self, forward: Callable[[Tensor], Tensor], pictures: Tensor, labels: Tensor, random: Random) -> Tensor:
+        """`forward` gives every head's logits, heads×N×K, the main head's first."""
+        if self.custom:
+            targets = self.task.smoothed(labels, self.prior, 0.0) if self.recipe.mixup else labels
+            pictures, targets = self.mixed(pictures, targets, random)
+            return self._over_heads(torch.stack([_scalar(self.custom(x, targets)) for x in forward(pictures).float()]))
+        targets, weights = self.targets(labels), None
+        if self.recipe.balance:  # as a last column, the weights are mixed as the targets are
+            targets = torch.column_stack([targets, self.weights(labels)])
+        pictures, targets = self.mixed(pictures, targets, random)
+        if self.recipe.balance:
+            targets, weights = targets[:, :-1], targets[:, -1]
+        return self.loss(forward(pictures), targets, weights)
+
     def targets(self, labels: Tensor) -> Tensor:
-        """q′(k) = (1−ε)·δ(k, y) + ε·u(k), from section 7 of the Inception paper."""
-        if labels.ndim == 2:  # several labels: each is a yes or no of its own
-            return labels.lerp(self.prior.new_tensor(0.5), self.recipe.label_smoothing)
-        one_hot = F.one_hot(labels, len(self.prior)).float()
-        return one_hot.lerp(self.prior, self.recipe.label_smoothing)
+        return self.task.smoothed(labels, self.prior, self.recipe.label_smoothing)
 
     def weights(self, labels: Tensor) -> Tensor:
-        """For `balance`: each picture's, by the rarity of its classes; 1 for a picture of none."""
-        if labels.ndim == 1:
-            return self.class_weights[labels]
-        return torch.where(labels.any(1), labels @ self.class_weights / labels.sum(1), 1)
+        """For `balance`: each picture's weight, by the rarity of its classes."""
+        return self.task.picture_weights(labels, self.class_weights)
 
     def mixed(self, pictures: Tensor, targets: Tensor, random: Random) -> tuple[Tensor, Tensor]:
         """Mixup: each picture and its target, blended with its neighbour's in the shuffled batch."""
@@ -39,7 +54,6 @@ class Objective:
         return pictures.lerp(pictures.roll(1, 0), share), targets.lerp(targets.roll(1, 0), share)
 
     def loss(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        """`logits` is heads×N×K, the main head first."""
         logits = logits.float()
         if self.recipe.loss == "sigmoid":
             terms = F.binary_cross_entropy_with_logits(logits, targets.expand_as(logits), reduction="none")
@@ -48,5 +62,15 @@ class Objective:
         by_picture = terms.sum(2)
         if weights is not None:
             by_picture = by_picture * weights
-        by_head = by_picture.mean(1)
+        return self._over_heads(by_picture.mean(1))
+
+    def _over_heads(self, by_head: Tensor) -> Tensor:
         return by_head[0] + self.recipe.auxiliary_weight * by_head[1:].sum()
+
+
+def _scalar(loss: object) -> Tensor:
+    if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+        raise SightsmithError(
+            "`loss` must return one number, as a tensor computed from the logits; end it with .mean()."
+        )
+    return loss.reshape(())

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sightsmith.training.recipe import Recipe
+from sightsmith.training.recipes import Recipe
 
 
 class TensorFlowRMSProp(torch.optim.Optimizer):

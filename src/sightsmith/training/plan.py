@@ -1,64 +1,174 @@
-"""Every decision of a run, made before it starts and saved as recipe.json."""
+"""Every choice of a run, as a pure function of the config, the backbone, a summary of the data and the hardware."""
 
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
+import math
+from dataclasses import dataclass, replace
 
-from sightsmith import schema
-from sightsmith.classifier.storage import Card
-from sightsmith.engines.runner import Compute
-from sightsmith.errors import SightsmithError, require
-from sightsmith.files import read_json, write_json
-from sightsmith.training.recipe import Batching, Recipe
-from sightsmith.training.scaling import Execution
-from sightsmith.training.staging import Staging
+from sightsmith.classifier.card import Card
+from sightsmith.data.preprocessing import Fit, Preprocessing
+from sightsmith.data.tasks import Task
+from sightsmith.errors import require, some
+from sightsmith.schema import Size
+from sightsmith.training.backbone import Backbone
+from sightsmith.training.config import Config
+from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe, with_changes
 
-FORMAT_VERSION = 1
+# Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
+_SCRATCH_LENGTH = (300_000, 6, 60)
+_FINETUNE_LENGTH = (5_000, 3, 10)
+_LONGEST = 2.5  # times the input's proportions, beyond which pictures are not cropped unasked
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    classes: list[str]
+    task: Task
+    pictures: int  # to train on
+    typical_size: Size
+    fingerprints: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    processes: int
+    precision: str
+
+
+@dataclass(frozen=True)
+class Batching:
+    """How an epoch divides into steps. The few pictures left over differ from epoch to epoch."""
+
+    batch_size: int
+    passes: int
+    processes: int
+    steps_per_epoch: int
+    repeats: int = 1
+
+    @property
+    def total_batch(self) -> int:
+        return self.batch_size * self.passes * self.processes
+
+    @classmethod
+    def of(cls, recipe: Recipe, pictures: int, processes: int) -> "Batching":
+        require(
+            pictures >= processes,
+            f"{pictures} training pictures cannot feed {processes} processes; use fewer.",
+        )
+        pictures = pictures // processes * processes * recipe.repeats
+        one_pass = recipe.batch_size * processes
+        total = recipe.total_batch or one_pass
+        if recipe.min_steps_per_epoch:
+            total = min(total, max(1, pictures // recipe.min_steps_per_epoch // one_pass) * one_pass)
+        total = max(processes, min(total, pictures))
+        passes = math.ceil(total / one_pass)
+        batch_size = max(1, total // (passes * processes))
+        passes = min(passes, total // (batch_size * processes))
+        return cls(batch_size, passes, processes, pictures // (batch_size * passes * processes), recipe.repeats)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where the network is divided, so that its last stages can train on stored outputs of the frozen ones."""
+
+    stage: str  # the first stage that trains
+    views: int  # stored for each picture
+    share: float  # of a forward pass that the trained stages take
+    then_all: bool  # whether the whole network trains afterwards
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    config: Config
     model: Card
     weights: str | None  # where the starting weights came from
+    from_run: bool  # whether they are a run's, which may have learnt these pictures
     passed_over: list[dict[str, str]]  # by --model auto, with the reasons
     tune: str  # "head", "staged" or "all"
     recipe: Recipe | None  # these two are None where only the head is fitted
     batching: Batching | None
-    execution: Execution
     device: str
-    seed: int
-    seconds: float | None  # the time budget
-    options: dict[str, Any]  # as the user gave them
-    data: dict[str, str]  # a fingerprint of each split
+    precision: str
+    fingerprints: dict[str, str]  # of each split
+    # These are filled in as the run goes.
     head_strength: float | None = None  # the L2 penalty that cross-validation chose
-    staging: Staging | None = None
-    from_run: bool = False  # whether the starting weights are a run's, which may have learnt these pictures
+    cut: Cut | None = None
     finished: bool = False
 
     @property
+    def phases(self) -> list[str]:
+        """Names from `phases.PHASES`."""
+        last = self.tune == "staged"
+        everything = self.tune == "all" or bool(self.cut and self.cut.then_all)
+        return ["head"] * bool(self.model.taps) + ["last"] * last + ["all"] * everything
+
+    @property
     def exact(self) -> bool:
-        """A run of set epochs repeats to the bit, so nothing in its model may depend on a timing or a cache."""
-        return self.recipe is not None and self.seconds is None
+        """A run of set epochs repeats bit for bit, so nothing in its model may depend on a timing or a cache."""
+        return self.recipe is not None and self.config.time is None
 
-    def repeatably(self, compute: Compute) -> Compute:
-        return replace(compute, engine="eager") if self.exact and compute.engine == "auto" else compute
 
-    def write(self, path: Path) -> None:
-        write_json(path, {"format_version": FORMAT_VERSION, **asdict(self), "model": self.model.to_values()})
+def make_plan(config: Config, backbone: Backbone, data: DataSummary, hardware: Hardware) -> Plan:
+    tune = choose_tune(config, backbone, hardware.processes)
+    recipe, preprocessing = choose_recipe(config, backbone, tune, data.task, data.typical_size)
+    batching = None
+    if recipe:
+        batching = Batching.of(recipe, data.pictures, hardware.processes)
+        if recipe.steps:
+            recipe = replace(recipe, epochs=math.ceil(recipe.steps / batching.steps_per_epoch))
+        elif recipe.epochs is None and config.time is None:
+            shown, fewest, most = _FINETUNE_LENGTH if backbone.file else _SCRATCH_LENGTH
+            recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / data.pictures))))
+    spec = recipe.network(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
+    return Plan(
+        config=config,
+        model=Card(backbone.name, spec, data.classes, preprocessing, task=data.task),
+        weights=backbone.origin,
+        from_run=backbone.run is not None,
+        passed_over=backbone.passed_over,
+        tune=tune,
+        recipe=recipe,
+        batching=batching,
+        device=hardware.device,
+        precision=hardware.precision,
+        fingerprints=data.fingerprints,
+    )
 
-    @classmethod
-    def read(cls, path: Path) -> "Plan":
-        values = read_json(path)
-        version = values.pop("format_version", None) if isinstance(values, dict) else None
-        require(version == FORMAT_VERSION, f"{path} is not of format {FORMAT_VERSION}; upgrade sightsmith.")
-        try:
-            parts = {
-                "model": Card.from_values(values["model"], path),
-                "recipe": values["recipe"] and schema.parse(Recipe, values["recipe"], path),
-                "batching": values["batching"] and Batching(**values["batching"]),
-                "execution": Execution(**values["execution"]),
-                "staging": values.get("staging") and Staging(**values["staging"]),
-            }
-            return cls(**{**values, **parts})
-        except (KeyError, TypeError) as error:
-            raise SightsmithError(f"{path} is damaged ({error}); restore it from a copy.") from None
+
+def choose_tune(config: Config, backbone: Backbone, processes: int) -> str:
+    flags = config.flags_asking_for_epochs()
+    if config.tune == "head":
+        require(backbone.file, "--tune head needs pretrained weights; give --weights, or leave --tune out.")
+        require(not flags, f"--tune head runs no training loop, so {some(flags)} would do nothing; use --tune all.")
+        return "head"
+    if config.tune == "all" or backbone.file is None or backbone.run is not None or flags:
+        return "all"
+    if config.time is None:
+        return "head"
+    return "staged" if processes == 1 else "all"  # stored activations are kept by one process
+
+
+def choose_recipe(
+    config: Config, backbone: Backbone, tune: str, task: Task, typical_size: Size
+) -> tuple[Recipe | None, Preprocessing]:
+    """The recipe and the preprocessing, which must agree on whether pictures are cropped."""
+    recipe, preprocessing = None, backbone.preprocessing
+    if tune != "head":
+        default = usual_recipe(backbone.spec.size, pretrained=backbone.file is not None)
+        named = backbone.name if backbone.spec.takes_stochastic_depth else None
+        changes = {**config.recipe_changes(), **task.recipe_changes}
+        recipe = with_changes(find_recipe(config.recipe or default, default, named), changes, "train")
+    fit = config.fit or _usual_fit(backbone, recipe, typical_size)
+    if fit in ("squash", "pad"):
+        uncropped = recipe and replace(recipe, augmentation=replace(recipe.augmentation, crop="none"))
+        return uncropped, replace(preprocessing, fit=fit, crop_fraction=1.0)
+    if fit is None and recipe and not recipe.centre_crop:
+        return recipe, replace(preprocessing, fit="squash", crop_fraction=1.0)
+    return recipe, replace(preprocessing, fit=fit or preprocessing.fit)
+
+
+def _usual_fit(backbone: Backbone, recipe: Recipe | None, typical_size: Size) -> Fit | None:
+    own, (height, width) = backbone.preprocessing.fit, backbone.spec.size
+    stretch = typical_size[0] * width / (typical_size[1] * height)
+    if own == "crop":
+        return None if 1 / _LONGEST <= stretch <= _LONGEST else "squash"
+    return own if backbone.run and (recipe is None or recipe.centre_crop) else None

@@ -1,14 +1,74 @@
-"""The named recipes, and recipes from TOML files."""
+"""How to train: the fields of a recipe, the named recipes, and recipes from TOML files."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sightsmith import schema
 from sightsmith.data.augmentation import Augmentation
 from sightsmith.data.preprocessing import TINY_SIDE
-from sightsmith.errors import SightsmithError, nearest
-from sightsmith.training.recipe import Recipe
+from sightsmith.errors import SightsmithError, nearest, require
+from sightsmith.networks.network import Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults are the `scratch` recipe."""
+
+    epochs: int | None = None  # None goes by --time, or else by the amount of data
+    steps: int | None = None  # the length in steps, in place of `epochs`
+    repeats: int = 1  # passes over the pictures in one epoch, so that few are not validated after every pass
+    patience: int | None = None  # stop after this many epochs without a better validation score
+
+    batch_size: int = 64  # pictures in one pass of one process
+    total_batch: int | None = None  # pictures in one step, reached by accumulating passes
+    min_steps_per_epoch: int = 0  # lowers `total_batch` for data far smaller than the recipe was made for
+
+    optimizer: Literal["adamw", "rmsprop", "momentum"] = "adamw"
+    lr: float = 2e-3
+    momentum: float = 0.9  # AdamW's β1
+    square_decay: float = 0.99  # AdamW's β2, RMSProp's decay
+    epsilon: float = 1e-8
+    weight_decay: float = 0.05  # on convolution and linear weights; decoupled in AdamW, else an L2 term
+    clip: float | None = 1.0  # the global L2 norm of the gradient
+
+    schedule: Literal["linear", "cosine", "exponential", "constant"] = "linear"
+    min_lr: float = 0.0
+    decay_rate: float = 0.94  # for "exponential": the factor applied every `decay_epochs`
+    decay_epochs: int = 2
+    warmup_steps: int = 0
+    warmup_epochs: float = 5.0  # the longer of the two counts...
+    max_warmup_share: float = 0.1  # ...up to this share of the run
+
+    loss: Literal["softmax", "sigmoid"] = "softmax"
+    label_smoothing: float = 0.1
+    smoothing_prior: Literal["uniform", "frequency"] = "uniform"
+    balance: bool = False  # weigh every class alike in the loss, and choose the model by balanced accuracy
+    auxiliary_weight: float = 0.4
+    mixup: float = 0.0  # α
+    stochastic_depth: float | None = None  # None keeps the network's own
+    freeze_batch_norm: bool = False  # keep the statistics that came with the weights
+    average_decay: float = 0.0  # of the averaged weights; 0 keeps none
+    centre_crop: bool = True  # False shows the network whole, squashed pictures
+    augmentation: Augmentation = Augmentation()
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, int | float):
+                require(0 <= value < math.inf, f"'{name}' must be finite and not negative, not {value}.")
+        counts = ("epochs", "steps", "repeats", "patience", "batch_size", "total_batch", "decay_epochs")
+        for name in (*counts, "lr", "epsilon", "clip"):
+            require(getattr(self, name) != 0, f"'{name}' must be above 0.")
+        for name in ("momentum", "square_decay", "label_smoothing", "average_decay", "stochastic_depth"):
+            require((getattr(self, name) or 0) < 1, f"'{name}' must be below 1.")
+        require(0 < self.decay_rate <= 1, "'decay_rate' must be above 0, up to 1.")
+        require(self.max_warmup_share < 1, "'max_warmup_share' must be below 1.")
+
+    def network(self, spec: Spec) -> Spec:
+        """The network with this recipe's stochastic depth, and without auxiliary heads if they get no weight."""
+        return spec.for_training(self.stochastic_depth, auxiliary_heads=bool(self.auxiliary_weight))
+
 
 # ImageNet gives the papers' largest batch 312 steps an epoch, so this never changes their own runs.
 _PAPER_STEPS = 300

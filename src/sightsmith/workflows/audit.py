@@ -1,59 +1,79 @@
 """`sightsmith audit`: what is wrong with the data, before any training. It changes no file."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+import torch
+
+from sightsmith.arguments import public
 from sightsmith.auditing.labels import Suspect, suspects
 from sightsmith.auditing.oddities import oddities
+from sightsmith.classifier.card import Card
 from sightsmith.console import say, track, warn
 from sightsmith.data.copies import copies
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import check_columns, find_splits
+from sightsmith.data.finding import Data, check_columns, find_splits, open_data
 from sightsmith.data.labels import Labels
-from sightsmith.data.pictures import FilePictures
 from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
-from sightsmith.data.reader import Example, Reader, Reading
+from sightsmith.data.reader import DecodeOptions, Example, Reader
 from sightsmith.data.signatures import examined
-from sightsmith.data.tables import Columns
-from sightsmith.engines.hardware import choose_device, to_device
-from sightsmith.engines.program import Features, Program
-from sightsmith.engines.runner import Runner
-from sightsmith.errors import SightsmithError, WeightsUnavailable, require
+from sightsmith.data.sources.base import Pictures
+from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.sources.tables import Columns, DataKeywords
+from sightsmith.engines.hardware import choose_device
+from sightsmith.errors import SightsmithError, WeightsUnavailable
+from sightsmith.features.extractor import Extractor
 from sightsmith.files import PathLike
 from sightsmith.networks.creation import build
+from sightsmith.networks.network import Spec
 from sightsmith.networks.weights import load_weights
 from sightsmith.report.audit_page import write_audit
 from sightsmith.report.pages import check_page
-from sightsmith.training.features import Extractor
-from sightsmith.workflows.options import Options
-from sightsmith.workflows.planning import spec_under
-from sightsmith.workflows.starting_point import choose_start
+from sightsmith.schema import Size
+from sightsmith.training.backbone import choose_backbone
+from sightsmith.training.config import Config
 
 
+@public
 def audit(
-    data: PathLike,
+    data: Data,
     *,
-    model: PathLike = "auto",
-    weights: PathLike = "auto",
-    size: int | str | None = None,
+    model: PathLike | dict[str, Any] | Spec = "auto",
+    weights: PathLike | None = "auto",
+    size: int | str | Size | None = None,
     report: PathLike | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     engine: str = "auto",
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-    **columns: Any,
+    **columns: Unpack[DataKeywords],
 ) -> dict[str, Any]:
-    """Labels are judged on the features of `model`; with `weights="none"` they are not judged."""
-    data, page = Path(data).expanduser(), Path(report).expanduser() if report else None
+    """Find unreadable files, copies, doubtful labels and oddities. Returns what `sightsmith audit --json` prints.
+
+    Args:
+        data: Labelled pictures, in any form that `train` takes.
+        model: The network whose features judge the labels.
+        weights: Its weights: "auto", a file, a run or `hf:REPO`. With "none", labels are not judged.
+        size: The network's input: one side, or (height, width).
+        report: An HTML file to write the findings to.
+        device: "cpu", "cuda" or "mps". Default: the best present.
+        engine: "auto", "eager", "onnxruntime" or "openvino".
+        max_pixels: Refuse pictures with more pixels than this.
+        workers: The number of threads that decode pictures.
+    """
+    opened, page = open_data(data), Path(report).expanduser() if report else None
     if page:
-        check_page(page, data)
+        check_page(page, opened)
     asked = {"model": model, "weights": weights, "size": size, "device": device, "engine": engine}
-    options = Options.parse({**asked, "tune": "head", "max_pixels": max_pixels, "workers": workers, "cache_mb": 0})
-    check_columns(layout := Columns.parse(columns), data)
-    examples, homes, unreadable = _read(data, layout, options.reading)
+    config = Config.parse({**asked, "tune": "head", "max_pixels": max_pixels, "workers": workers, "cache_mb": 0})
+    check_columns(layout := Columns.parse(columns), opened)
+    splits = find_splits(opened, layout)
+    first = next(iter(splits.values()))
+    examples, homes, unreadable = _read(splits, config.decoding)
     families = copies(examples)
-    doubted, judge = _judge_labels(FilePictures(data, examples), families, options)
+    doubted, judge = _judge_labels(ListedPictures(first.root, examples, first.task), families, config)
 
     def paths(chosen: list[list[int]]) -> list[list[str]]:
         return [[str(examples[index]) for index in family] for family in chosen]
@@ -76,18 +96,15 @@ def audit(
         "oddities": oddities(examples, max_pixels),
     }
     if page:
-        write_audit(page, data.resolve().name, result, max_pixels)
+        write_audit(page, opened.resolve().name if isinstance(opened, Path) else first.title, result, max_pixels)
     return result
 
 
-def _read(data: Path, columns: Columns, reading: Reading) -> tuple[list[Example], list[str], dict[str, str]]:
+def _read(splits: dict[str, Pictures], decoding: DecodeOptions) -> tuple[list[Example], list[str], dict[str, str]]:
     """The readable examples, the split of each, and why the others cannot be read."""
-    reader, examples, homes, unreadable = Reader(Preprocessing(size=(48, 48)), reading), [], [], {}
-    for name, pictures in find_splits(data, columns).items():
-        require(
-            isinstance(pictures, FilePictures), f"{data} holds shards; audit the folder that they were packed from."
-        )
-        for example, error in track(examined(pictures.in_order(), reader), "Reading", len(pictures)):
+    reader, examples, homes, unreadable = Reader(Preprocessing(size=(48, 48)), decoding), [], [], {}
+    for name, pictures in splits.items():
+        for example, error in track(examined(pictures.listed().examples, reader), "Reading", len(pictures)):
             if error:
                 unreadable[str(example)] = str(error)
             else:
@@ -97,29 +114,29 @@ def _read(data: Path, columns: Columns, reading: Reading) -> tuple[list[Example]
 
 
 def _judge_labels(
-    pictures: FilePictures, families: list[list[int]], options: Options
+    pictures: ListedPictures, families: list[list[int]], config: Config
 ) -> tuple[list[Suspect], str | None]:
     classes = sorted(pictures.class_counts())
-    if options.weights == "none" or len(classes) < 2:
+    if config.weights == "none" or len(classes) < 2:
         say("Labels are not judged: that takes two classes and pretrained weights.")
         return [], None
-    typical = pictures.typical_size(options.max_pixels) or (1, 1)
-    if max(typical) <= TINY_SIDE and options.size is None and (options.model, options.weights) == ("auto", "auto"):
-        options = Options.parse({**options.given(), "size": TINY_SIDE})  # more pixels would cost much and show little
+    typical = pictures.typical_size(config.max_pixels)
+    if max(typical) <= TINY_SIDE and config.size is None and (config.model, config.weights) == ("auto", "auto"):
+        config = replace(config, size=(TINY_SIDE, TINY_SIDE))  # more pixels would cost much and show little
     try:
-        start = choose_start(options, typical, lambda _: None)
+        backbone = choose_backbone(config, typical, lambda _: None)
     except WeightsUnavailable as error:
-        if (options.model, options.weights) != ("auto", "auto"):
+        if (config.model, config.weights) != ("auto", "auto"):
             raise
         warn(f"Labels are not judged: no weights can be had ({error.reason}); give a local file with --weights PATH.")
         return [], None
-    if start.file is None:
-        raise SightsmithError(f"{start.name} has no public weights to judge labels with; give --weights.")
-    spec = spec_under(None, start.spec)  # as train builds it, which so finds these features in the cache
+    if backbone.file is None:
+        raise SightsmithError(f"{backbone.name} has no public weights to judge labels with; give --weights.")
+    spec = backbone.spec.for_training(None, auxiliary_heads=False)  # as `train` builds it, so both share the cache
     network = build(spec, len(classes))
-    load_weights(network, spec, start.file)
+    load_weights(network, spec, backbone.file)
     network.use_transfer_head(network.trunk.transfer_taps, len(classes))
-    compute = options.compute(choose_device(options.device, options.engine))
-    program = Program(Features(to_device(network, compute.device).eval()), spec, start.preprocessing)
-    extractor = Extractor(Runner(program, compute), Reader(start.preprocessing, options.reading), on_disk=True)
-    return suspects(pictures.examples, Labels(classes, pictures.multi_label), families, extractor), start.name
+    compute = config.compute(choose_device(config.device, config.engine))
+    card = Card(backbone.name, spec, classes, backbone.preprocessing)
+    extractor = Extractor(card, network, compute, Reader(backbone.preprocessing, config.decoding), on_disk=True)
+    return suspects(pictures.examples, Labels(classes, pictures.task), families, extractor), backbone.name

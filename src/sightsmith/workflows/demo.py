@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sightsmith.arguments import public
 from sightsmith.classifier.predictor import Prediction
 from sightsmith.console import command, say
 from sightsmith.errors import require
 from sightsmith.files import PathLike, make_folder
-from sightsmith.training.run import Run
+from sightsmith.training.run_dir import RunDir
 from sightsmith.workflows.evaluate import evaluate
 from sightsmith.workflows.train import train
 
@@ -28,11 +29,16 @@ class Demo:
     predictions: list[Prediction]
 
 
+@public
 def demo(out: PathLike | None = None) -> Demo:
-    """Write the digits into the run's folder (by default the first free runs/demo-N), train, score, predict."""
+    """Train, evaluate and predict on handwritten digits, without any download.
+
+    Args:
+        out: The run's folder, which also gets the digits. Default: the first free runs/demo-N.
+    """
     defaults = (Path(f"runs/demo-{number}" if number > 1 else "runs/demo") for number in count(1))
-    run = Path(out).expanduser() if out else next(path for path in defaults if Run(path).is_vacant())
-    require(Run(run).is_vacant(), f"{run} holds a run; give another --out.")
+    run = Path(out).expanduser() if out else next(path for path in defaults if RunDir(path).is_vacant())
+    require(RunDir(run).is_vacant(), f"{run} holds a run; give another --out.")
     digits = run / "digits"
     write_digits(digits)
     flags = ("--size", SIZE, "--epochs", EPOCHS, "--no-flip")

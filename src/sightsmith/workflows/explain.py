@@ -1,24 +1,27 @@
 """`sightsmith explain`."""
 
 import io
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.heat import drawn, on_whole_picture
 from sightsmith.classifier.loading import load_single
-from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.folders import input_files, nfc
+from sightsmith.data.decoding import MAX_PIXELS, Source
+from sightsmith.data.sources.folders import nfc
+from sightsmith.data.sources.memory import Dataset, input_pictures
 from sightsmith.errors import SightsmithError, UnreadablePicture, nearest
 from sightsmith.files import PathLike, make_folder, write_new
 
 
 @dataclass(frozen=True)
 class Explanation:
-    path: str
+    path: str | None  # None for a picture in memory
     label: str | None = None
     probability: float | None = None
     heat: np.ndarray | None = None  # from 0 to 1, over the whole picture as the model read it
@@ -26,16 +29,25 @@ class Explanation:
     error: str | None = None
 
 
+@public
 def explain(
     model: Model | PathLike,
-    inputs: PathLike | Sequence[PathLike],
+    inputs: Source | Iterable[Source] | Dataset,
     out: PathLike | None = None,
     *,
     label: str | None = None,
     max_pixels: int = MAX_PIXELS,
 ) -> list[Explanation]:
-    """Heat maps for the likeliest class, or for `label`; with `out`, drawn into that folder as well."""
-    files = input_files(inputs)
+    """A heat map for each picture, showing where the model finds its evidence.
+
+    Args:
+        model: A loaded model, a run or an exported file.
+        inputs: Files and folders, pictures in memory, or labelled data in memory, whose labels are ignored.
+        out: A folder to draw the heat maps into.
+        label: The class to explain. Default: the likeliest.
+        max_pixels: Refuse pictures with more pixels than this.
+    """
+    files = input_pictures(inputs)
     loaded = load_single(model)
     if label is not None and (label := nfc(label)) not in loaded.classes:
         raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, loaded.classes)}'?")
@@ -46,19 +58,20 @@ def explain(
 
 
 def _explanations(
-    model: Model, files: Sequence[PathLike], folder: Path | None, label: str | None, max_pixels: int
+    model: Model, files: Sequence[Source], folder: Path | None, label: str | None, max_pixels: int
 ) -> Iterator[Explanation]:
     preprocessing = model.card.preprocessing
-    for file in files:
+    for index, file in enumerate(files):
+        path = os.fspath(file) if isinstance(file, str | os.PathLike) else None
         try:
             picture = preprocessing.read(file, max_pixels)
         except UnreadablePicture as error:
-            yield Explanation(str(file), error=str(error))
+            yield Explanation(path, error=str(error))
             continue
         [answer] = model.answers_from(model.engine(np.stack([preprocessing.pixels(picture)])))
         target = int(answer.probabilities.argmax()) if label is None else model.classes.index(label)
         heat, written = on_whole_picture(model, picture, target), None
         if folder:
             drawn(picture, heat).save(stream := io.BytesIO(), "PNG")
-            written = write_new(folder / f"{Path(file).stem[:200]}-heat.png", stream.getvalue())
-        yield Explanation(str(file), model.classes[target], float(answer.probabilities[target]), heat, written)
+            written = write_new(folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue())
+        yield Explanation(path, model.classes[target], float(answer.probabilities[target]), heat, written)

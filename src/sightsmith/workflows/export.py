@@ -3,26 +3,26 @@
 from copy import copy
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.loading import load, run_folder
 from sightsmith.data.decoding import MAX_PIXELS, Source
-from sightsmith.data.finding import find_splits
-from sightsmith.data.labels import Labels
-from sightsmith.data.pictures import Pictures
-from sightsmith.data.reader import Example, Reader, Reading
-from sightsmith.data.tables import Columns
+from sightsmith.data.finding import Data, find_splits, open_data
+from sightsmith.data.labels import unknown_classes
+from sightsmith.data.reader import DecodeOptions, Example, Reader
+from sightsmith.data.sources.base import Pictures
+from sightsmith.data.sources.tables import Columns, DataKeywords
 from sightsmith.deploy import checking
 from sightsmith.deploy.graph import whole_model
 from sightsmith.deploy.quantisation import quantised
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
-from sightsmith.evaluation.multi_label import tally_for
-from sightsmith.evaluation.scoring import unknown_classes
+from sightsmith.evaluation.metrics import new_metrics
 from sightsmith.files import PathLike, make_folder, read_json, replacing
-from sightsmith.training.run import Run
+from sightsmith.training.run_dir import RunDir
 
 LEAST_AGREEMENT = 0.99
 LARGEST_DIFFERENCE = 0.02  # the mean, over pictures, of the largest change in a probability
@@ -30,45 +30,57 @@ CHECKED_PICTURES = 1000
 CALIBRATION_PICTURES = 100
 
 
+@public
 def export(
     model: Classifier | PathLike,
     out: PathLike,
     *,
-    data: PathLike | None = None,
+    data: Data | None = None,
     int8: bool = False,
     max_loss: float = 1.0,
     overwrite: bool = False,
     refuse: float | None = None,
     max_pixels: int = MAX_PIXELS,
-    **columns: Any,
+    **columns: Unpack[DataKeywords],
 ) -> dict[str, Any]:
-    """Write one ONNX file, and give what was measured of it. `max_loss` is in points of accuracy, for INT8."""
-    out, reading = Path(out).expanduser(), Reading(max_pixels=max_pixels)
+    """Write one ONNX file that gives the model's answers, and return what was measured of it.
+
+    Args:
+        model: A loaded classifier or a run.
+        out: The file to write, ending in .onnx.
+        data: Labelled pictures to check the file on. Default: the run's validation pictures.
+        int8: Quantise the network, measuring its ranges on `data`.
+        max_loss: The points of accuracy that INT8 may cost.
+        overwrite: Replace the file if it exists.
+        refuse: The share of ordinary pictures to call unknown, in place of the model's own.
+        max_pixels: Refuse pictures with more pixels than this.
+    """
+    opened = None if data is None else open_data(data)
+    out, decoding = Path(out).expanduser(), DecodeOptions(max_pixels=max_pixels)
     require(out.suffix.lower() == ".onnx" and not out.is_dir(), f"--out takes a file that ends in .onnx, not {out}.")
     require(overwrite or not out.exists(), f"{out} exists; give another --out, or add --overwrite.")
-    require(data or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data.")
+    require(opened or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data.")
     require(max_loss >= 0, "--max-loss must be at least 0.")
     classifier = model if isinstance(model, Classifier) else load(model, device="cpu", precision="fp32")
     if not isinstance(classifier, Classifier):
         raise SightsmithError(f"Cannot export {model}; give one run.")
+    classifier.follow_weights()
     if refuse is not None:
         classifier = copy(classifier)
         classifier.refuse(refuse)
-    layout = Columns.parse(columns | {"multi_label": classifier.card.multi_label})
-    calibration, examples = (
-        _examples(find_splits(Path(data).expanduser(), layout), classifier, int8) if data else ([], [])
-    )
+    layout = Columns.parse(columns).for_task(classifier.task)
+    calibration, examples = _examples(find_splits(opened, layout), classifier, int8) if opened else ([], [])
     sources: list[Source] = [example.source for example in examples] or _validation_files(model)
-    expected = checking.original(classifier, sources, reading)
-    require(expected or not data, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
-    kind = "given" if data else "validation" if expected else "made-up"
+    expected = checking.original(classifier, sources, decoding)
+    require(expected or not opened, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
+    kind = "given" if opened else "validation" if expected else "made-up"
     if not expected:
         sources = list(checking.made_up_pictures(classifier.card.preprocessing.size))
-        expected = checking.original(classifier, sources, reading)
+        expected = checking.original(classifier, sources, decoding)
 
     trunks = [classifier.runner.program.graph()]
     if int8:
-        trunks.append(quantised(trunks[0], _pixels(calibration, Reader(classifier.card.preprocessing, reading))))
+        trunks.append(quantised(trunks[0], _pixels(calibration, Reader(classifier.card.preprocessing, decoding))))
     graphs = [whole_model(classifier, trunk) for trunk in trunks]
     outputs = checking.bare(graphs, [sources[index] for index in expected], max_pixels)
     labelled = [examples[index] for index in expected] if examples else []
@@ -100,10 +112,10 @@ def _examples(splits: dict[str, Pictures], classifier: Classifier, int8: bool) -
 
 def _validation_files(model: Classifier | PathLike) -> list[Source]:
     folder = None if isinstance(model, Classifier) else run_folder(model)
-    if folder is None or not Run(folder).split.exists():
+    if folder is None or not RunDir(folder).split.exists():
         return []
-    split = read_json(Run(folder).split)
-    names = split["val"] if isinstance(split["val"], list) else []
+    split = read_json(RunDir(folder).split)
+    names = split["val"] if isinstance(split["val"], list) and split["folders"]["val"] else []
     return [Path(split["folders"]["val"]) / name for name in names[:: len(names) // CHECKED_PICTURES + 1]]
 
 
@@ -117,15 +129,15 @@ def _measured(
     graph: bytes, outputs: checking.Outputs, expected: np.ndarray, examples: list[Example], classifier: Classifier
 ) -> dict[str, Any]:
     found = outputs.probabilities
-    labels = Labels(classifier.classes, classifier.card.multi_label, classifier.aliases)
-    tally = tally_for(labels.classes, labels.multi_label)
+    labels = classifier.labels
+    metrics = new_metrics(labels)
     if examples:
-        tally.add(found, labels.encode(examples))
+        metrics.add(found, labels.encode(examples))
     return {
         "agreement": checking.agreement(expected, found),
         "difference": float(np.abs(found - expected).max(1).mean()),
-        "top1": tally.top1 if examples else None,
-        **({"map": tally.merit()} if examples and labels.multi_label else {}),
+        "top1": metrics.top1 if examples else None,
+        **{key: value for key, value in (metrics.to_json() if examples else {}).items() if key == "map"},
         "bytes": len(graph),
         "seconds": outputs.seconds,
     }

@@ -4,32 +4,54 @@ import ipaddress
 import os
 import socket
 import sys
-from typing import Any
 
 from sightsmith import schema
+from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.loading import load_single
 from sightsmith.console import say, warn
 from sightsmith.deploy.checking import made_up_pictures
 from sightsmith.errors import SightsmithError, require, require_extra
 from sightsmith.files import PathLike
+from sightsmith.interrupts import deferred_signals
 from sightsmith.serving.limits import TOKEN_VARIABLE, Limits
-from sightsmith.training.interrupts import deferred_signals
 
 _WARM_UP_PASSES = 3  # two to time eager PyTorch, and one to choose the engine
 
 
-def serve(model: Model | PathLike, *, host: str = "127.0.0.1", port: int = 8000, **limits: Any) -> None:
+@public
+def serve(
+    model: Model | PathLike,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    max_mb: float = Limits.max_mb,
+    max_pixels: int = Limits.max_pixels,
+    queue: int = Limits.queue,
+    upload_seconds: float = Limits.upload_seconds,
+    token: str | None = None,
+) -> None:
     """Answer HTTP requests until Ctrl-C or SIGTERM, then finish those in flight.
 
-    `limits` are `max_mb`, `max_pixels` and `queue`. Port 0 takes any that is free.
+    Args:
+        model: A loaded model, a run or an exported file.
+        host: The address to listen on.
+        port: The port to listen on; 0 takes any that is free.
+        max_mb: Refuse uploads of more megabytes than this.
+        max_pixels: Refuse pictures with more pixels than this.
+        queue: The number of requests taken at one time.
+        upload_seconds: Refuse uploads that take longer than this.
+        token: The bearer token to ask for. Default: SIGHTSMITH_TOKEN, if that is set.
     """
+    limits = {"max_mb": max_mb, "max_pixels": max_pixels, "queue": queue, "upload_seconds": upload_seconds}
     require_extra("serve", "The server", "fastapi", "uvicorn", "python_multipart")
     import uvicorn
 
     from sightsmith.serving.app import make_app
 
-    bounds = schema.parse(Limits, {"token": os.environ.get(TOKEN_VARIABLE), **limits}, "serve")
+    bounds = schema.parse(
+        Limits, {"token": os.environ.get(TOKEN_VARIABLE) if token is None else token, **limits}, "serve"
+    )
     loaded = load_single(model)
     with _listening(host, port) as listener:
         _warm_up(loaded)

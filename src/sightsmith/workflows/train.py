@@ -1,173 +1,250 @@
-"""`sightsmith train`, from start to finish."""
+"""`sightsmith train`. `run_job` is the list of its steps."""
 
-import time
+import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from typing import Any, Literal, Unpack
 
 import torch
 
+from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.console import say
-from sightsmith.data.finding import check_outside
+from sightsmith.data.finding import Data, check_outside, open_data
 from sightsmith.data.reader import Reader
+from sightsmith.data.sources.tables import DataKeywords
 from sightsmith.engines.hardware import choose_device
-from sightsmith.engines.program import Features, Program
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require, require_extra
 from sightsmith.files import PathLike, make_folder, write_json
-from sightsmith.training.checkpoint import Position
-from sightsmith.training.features import Extractor
-from sightsmith.training.plan import Plan
-from sightsmith.training.run import Run
-from sightsmith.training.team import Team, join_team, launched
-from sightsmith.workflows.budget import Budget, forward_seconds
-from sightsmith.workflows.finishing import Finish
-from sightsmith.workflows.head import fit_head, make_extractor
-from sightsmith.workflows.launch import launch
-from sightsmith.workflows.loops import Loops, plan_stages
-from sightsmith.workflows.options import Options
-from sightsmith.workflows.planning import Preparation, prepare_again, prepare_new
+from sightsmith.networks.network import Spec
+from sightsmith.schema import Size
+from sightsmith.training.budget import Budget
+from sightsmith.training.checkpoint import read_checkpoint
+from sightsmith.training.config import Callback, Config, Inputs, Loss
+from sightsmith.training.context import Context, Job, announce, check_budget, new_context, resumed_context
+from sightsmith.training.distributed import join_group, launched
+from sightsmith.training.formats import read_plan
+from sightsmith.training.launcher import launch
+from sightsmith.training.phases import run_phases, saved_candidate
+from sightsmith.training.recipes import Recipe
+from sightsmith.training.run_dir import RunDir
+from sightsmith.training.state import State
+from sightsmith.workflows.delivery import deliver
 
 
-def train(data: PathLike, out: PathLike, *, started: float | None = None, **options: Any) -> Classifier:
-    """Train a classifier on `data`, save it as the run `out`, and return it.
+@public
+def train(
+    data: Data,
+    out: PathLike,
+    *,
+    val: Data | None = None,
+    model: PathLike | dict[str, Any] | Spec | None = None,
+    weights: PathLike | None = "auto",
+    recipe: PathLike | dict[str, Any] | Recipe | None = None,
+    tune: Literal["auto", "head", "all"] | None = None,
+    size: int | str | Size | None = None,
+    epochs: int | None = None,
+    time: float | str | None = None,
+    batch_size: int | None = None,
+    total_batch: int | None = None,
+    lr: float | None = None,
+    patience: int | None = None,
+    loss: Loss | None = None,
+    callbacks: Sequence[Callback] = (),
+    flip: bool | None = None,
+    fit: Literal["crop", "squash", "pad"] | None = None,
+    balance: bool | None = None,
+    folds: int | None = None,
+    fold: int | None = None,
+    refuse: float | None = None,
+    seed: int | None = None,
+    split_seed: int | None = None,
+    share: float | None = None,
+    test: bool | None = None,
+    resume: bool | None = None,
+    overwrite: bool | None = None,
+    checkpoint_every: float | str | None = None,
+    strict: bool | None = None,
+    max_pixels: int | None = None,
+    cache_mb: int | None = None,
+    workers: int | None = None,
+    device: str | torch.device | None = None,
+    devices: int | None = None,
+    shard: bool | None = None,
+    precision: Literal["auto", "fp32", "bf16", "fp16"] | None = None,
+    engine: Literal["auto", "eager", "onnxruntime", "openvino"] | None = None,
+    compile: bool | None = None,
+    checkpoint_activations: bool | None = None,
+    tensorboard: bool | None = None,
+    started: float | None = None,
+    **columns: Unpack[DataKeywords],
+) -> Classifier:
+    """Train a classifier, save it as a run, and return it.
 
-    The keywords are the command's flags: `model`, `weights`, `recipe`, `size`, `epochs`, `time`, `resume` and the
-    other fields of `Options`. `time` counts from now, or from `started` on the monotonic clock.
+    An argument that is left out takes its default, or with `resume` the value that the run began with.
+
+    Args:
+        data: A folder, a table or shards; `(pictures, labels)`; or a map-style Dataset of such pairs.
+        out: The run's folder.
+        val: Validation pictures, in any form that `data` takes. Default: val/, or a fifth of `data`.
+        model: "auto" (default), a name, `timm:NAME`, a TOML file, or what such a file would hold.
+        weights: "auto", None or "none" to start from scratch, a file, a run or `hf:REPO`.
+        recipe: A recipe's name, a TOML file, or what such a file would hold.
+        tune: "head" fits a head on the frozen network, and "all" also fine-tunes it. Default: "auto".
+        size: The network's input: one side, or (height, width).
+        epochs: Passes over the data.
+        time: A time budget, in seconds or as text such as "10m".
+        batch_size: Pictures in one pass of one process.
+        total_batch: Pictures in one step, reached by accumulating gradients.
+        lr: The peak learning rate.
+        patience: Stop after this many epochs without a better score.
+        loss: `loss(logits, targets)`, giving a scalar, in place of the recipe's loss. Targets are positions in the
+            sorted class names, or N×K shares with mixup or several labels. They are not smoothed.
+        callbacks: Functions called with each epoch's row of the history. One that returns True stops the run.
+        flip: Whether training pictures are mirrored. Turn it off for text.
+        fit: How pictures reach the input's proportions.
+        balance: Weigh every class alike, however few its pictures.
+        folds: Also cross-validate over this many folds.
+        fold: Train only this one of `folds`, counted from 0.
+        refuse: The share of ordinary pictures to call unknown. Default: 0.05.
+        seed: For the split, the starting weights and the order. Default: 0.
+        split_seed: Another seed for the split alone.
+        share: Train on this share of the training pictures. Default: 1.
+        test: Whether test/ is scored at the end. Default: True.
+        resume: Continue the run in `out`.
+        overwrite: Replace the run in `out`, once the new one is finished.
+        checkpoint_every: The time between checkpoints within an epoch. Default: "5m".
+        strict: Stop at an unreadable file or an unknown class.
+        max_pixels: Refuse pictures with more pixels than this. Default: 100,000,000.
+        cache_mb: Memory for decoded pictures. Default: 2,048.
+        workers: The number of threads that decode pictures.
+        device: "cpu", "cuda" or "mps". Default: the best present.
+        devices: The number of processes to launch, one for each GPU.
+        shard: Divide the weights among the processes (FSDP2).
+        precision: Default: "auto", which is half precision where the hardware is faster with it.
+        engine: What runs the frozen network. Default: "auto", the fastest.
+        compile: Use `torch.compile`.
+        checkpoint_activations: Recompute activations in the backward pass, to save memory.
+        tensorboard: Log each epoch to the run's tensorboard folder.
+        started: When `time` began to count, by `time.monotonic()`. Default: now.
     """
-    started = time.monotonic() if started is None else started
-    data, run, asked = Path(data).expanduser(), Run(Path(out).expanduser()), Options.parse(options)
-    if asked.resume and run.plan.exists():
-        asked = asked.continuing(Plan.read(run.plan).options, [name for name in options if options[name] is not None])
-    device = choose_device(asked.device, asked.engine)
-    asked.compute(device)
-    _check_request(data, run, asked)
-    if asked.devices > 1 and not launched():
-        launch(data, run.folder, asked, device, started)
+    given = {name: value for name, value in locals().items() if name in Config.__dataclass_fields__} | dict(columns)
+    started, run = monotonic() if started is None else started, RunDir(Path(out).expanduser())
+    given |= {"val": val if isinstance(val, str | os.PathLike) else None, "custom_loss": loss is not None or None}
+    config = _config(given, run)
+    val = config.val if val is None else val
+    inputs = Inputs(open_data(data), None if val is None else open_data(val), loss)
+    compute = config.compute(choose_device(config.device, config.engine))
+    _check_request(inputs, config, run, callbacks := list(callbacks))
+
+    work = partial(_run_in_group, inputs, config, run, started)
+    if config.devices > 1 and not launched():
+        launch(work, config.devices, torch.get_num_threads(), callbacks)
     else:
-        with join_team(device) as team, ExitStack() as claim:
-            device = team.device
-            team.lead(lambda: claim.enter_context(run.claimed()))
-            Sitting(data, run, asked, team, started).work()
-    return Classifier.read(run.folder, Compute(device, asked.engine))
+        work(callbacks)
+    return Classifier.read(run.folder, Compute(compute.device, config.engine))
 
 
-def _check_request(data: Path, run: Run, options: Options) -> None:
-    require(data.exists(), f"There is no folder or table {data}; check the path.")
-    check_outside(run.folder, data, *([Path(options.val).expanduser()] if options.val else []))
-    source = options.weights_run
+def run_job(job: Job) -> None:
+    """The steps of one run. Every process of the group takes them together."""
+    prepared = _prepare_every_process(job)
+    if prepared is None:
+        return
+    context, state = prepared
+    try:
+        best = run_phases(context, state)
+    except torch.OutOfMemoryError:
+        raise SightsmithError(
+            "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."
+        ) from None
+    _cross_validate(job)
+    job.group.on_main(lambda: deliver(context, state, best or saved_candidate(context, state)))
+
+
+def _prepare(job: Job) -> tuple[Context, State] | None:
+    """Read the data, make the plan and build the network, or take them up again. None if the run is finished."""
+    run, config = job.run, job.config
+    earlier = read_plan(run.plan) if config.resume and run.plan.exists() else None
+    if earlier and earlier.finished:
+        say(f"{run.folder} is finished; there is nothing to resume.")
+        return None
+    require(
+        earlier or run.is_vacant(),
+        f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
+    )
+    context = resumed_context(job, earlier) if earlier and run.checkpoint.exists() else new_context(job)
+    require(
+        earlier is None or earlier.fingerprints == context.data.fingerprints,
+        f"The pictures in {context.data.train.root} have changed since {run.folder} began, so it is left as it was; "
+        f"restore them, or start a new run with --weights {run.folder}.",
+    )
+    announce(context)
+    if context.plan is earlier:
+        return context, read_checkpoint(run)
+    if config.resume:
+        say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
+    check_budget(context)
+    context.amend_plan()
+    write_json(run.split, context.data.split_record())
+    return context, State()
+
+
+def _prepare_every_process(job: Job) -> tuple[Context, State] | None:
+    """The main process prepares. The others get its plan and data, and later its weights."""
+    prepared = job.group.on_main(lambda: _prepare(job))
+    shared = job.group.broadcast(prepared and (prepared[0].plan, prepared[0].data, bool(prepared[1].saved)))
+    if shared and not prepared:
+        plan, data, resumed = shared
+        context = Context(job, plan, data, Reader(plan.model.preprocessing, job.config.decoding), plan.model.build())
+        prepared = context, read_checkpoint(job.run) if resumed else State()
+    if prepared:
+        job.budget.started -= prepared[1].seconds
+    return prepared
+
+
+def _cross_validate(job: Job) -> None:
+    """Each fold is an ordinary run, so it resumes like one."""
+    folds = job.config.folds if job.config.fold is None else None
+    for number in range(folds or 0):
+        say(f"Fold {number + 1} of {folds}:")
+        run = job.run.fold(number)
+        job.group.on_main(partial(make_folder, run.folder))
+        config = job.group.broadcast(replace(job.config, fold=number, resume=run.plan.exists(), overwrite=False))
+        run_job(Job(replace(job.inputs, callbacks=()), config, run, job.group, Budget(config.budget, monotonic())))
+
+
+def _run_in_group(inputs: Inputs, config: Config, run: RunDir, started: float, callbacks: Sequence[Callback]) -> None:
+    with join_group(choose_device(config.device, config.engine)) as group, ExitStack() as stack:
+        target = group.broadcast(
+            group.on_main(lambda: stack.enter_context(run.writing(config.overwrite, config.resume)))
+        )
+        run_job(Job(replace(inputs, callbacks=callbacks), config, target, group, Budget(config.budget, started)))
+        group.on_main(stack.close)
+
+
+def _config(given: dict[str, Any], run: RunDir) -> Config:
+    config, plan = Config.parse(given), run.in_progress.plan
+    if not (config.resume and plan.exists()):
+        return config
+    named = {name for name, value in given.items() if value is not None} - {"weights"}
+    return config.resuming(read_plan(plan).config, named | ({"weights"} if config.weights != "auto" else set()))
+
+
+def _check_request(inputs: Inputs, config: Config, run: RunDir, callbacks: list[Callback]) -> None:
+    check_outside(run.folder, inputs.data, inputs.val)
+    require(all(map(callable, callbacks)), "Each of `callbacks` must be a function that takes an epoch's row.")
+    source, count, gpus = config.weights_run, config.devices, torch.cuda.device_count()
     require(
         source is None or source.resolve() != run.folder.resolve(),
         f"{run.folder} cannot be both --weights and --out; give another --out.",
     )
-    require(not options.shard or launched() or options.devices > 1, "--shard needs --devices N, or torchrun.")
-    if options.tensorboard:
+    require(not config.shard or launched() or count > 1, "--shard needs --devices N, or torchrun.")
+    on_gpus = choose_device(config.device, config.engine).type == "cuda"
+    require(not on_gpus or count <= gpus, f"--devices {count} needs {count} GPUs; there are {gpus}.")
+    if config.tensorboard:
         require_extra("tensorboard", "--tensorboard", "tensorboard")
-
-
-class Sitting:
-    """One stretch of work on a run: all of it, or from a resumption to the next stop."""
-
-    def __init__(self, data: Path, run: Run, options: Options, team: Team, started: float) -> None:
-        self.data, self.run, self.options, self.team, self.started = data, run, options, team, started
-        self.position: Position | None = Position()  # None is to be read from the checkpoint
-        self.budget = Budget(options.budget, started) if options.budget else None
-        self.extractor: Extractor | None = None
-        self.compute = options.compute(team.device)
-
-    def work(self) -> None:
-        prepared = self.team.lead(self.prepare)
-        shared = self.team.broadcast(prepared and (prepared.plan, prepared.data, self.position))
-        if shared is None:
-            return
-        plan, data, self.position = shared
-        if prepared is None:
-            reader = Reader(plan.model.preprocessing, self.options.reading)
-            prepared = Preparation(plan, data, reader, plan.model.build())
-        if plan.recipe:
-            self.extractor = None  # the network is about to change
-            try:
-                Loops(prepared, self.run, self.options, self.team, self.started).fit(self.position)
-            except torch.OutOfMemoryError:
-                raise SightsmithError(
-                    "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."
-                ) from None
-        self.cross_validate()
-        # Scores are taken as `evaluate` takes them, whatever the precision of training.
-        compute = replace(self.compute, precision="fp32" if self.options.precision == "fp32" else "auto")
-        self.team.lead(lambda: Finish(prepared, self.run, self.options, compute).work(self.extractor))
-
-    def prepare(self) -> Preparation | None:
-        """Everything before the loop. None if the run is finished already."""
-        run, options = self.run, self.options
-        earlier = Plan.read(run.plan) if options.resume and run.plan.exists() else None
-        if earlier and earlier.finished:
-            say(f"{run.folder} is finished; there is nothing to resume.")
-            return None
-        require(
-            earlier or options.overwrite or run.is_vacant(),
-            f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
-        )
-        if earlier and run.checkpoint.exists():
-            prepared, self.position = prepare_again(self.data, options, earlier, self.team), None
-        else:
-            prepared = prepare_new(self.data, options, self.team, self.budget)
-        require(
-            earlier is None or earlier.data == prepared.data.fingerprints,
-            f"The pictures in {self.data} have changed since {run.folder} began, so it is left as it was; "
-            f"restore them, or start a new run with --weights {run.folder}.",
-        )
-        _announce(prepared.plan)
-        if self.position is None:
-            return prepared
-        if options.resume:
-            say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
-        return self.begin(prepared, self.position, afresh=earlier is None)
-
-    def begin(self, prepared: Preparation, position: Position, afresh: bool) -> Preparation:
-        run, data, card = self.run, prepared.data, prepared.plan.model
-        extractor = self.extractor = make_extractor(prepared, self.compute) if card.taps else None
-        if self.budget and not self.options.shard:  # a network that needs sharding cannot be timed on one device
-            pictures = len(data.train) + len(data.val) + len(data.test or ())
-            if extractor:
-                needed = extractor.seconds_needed(data.train, pictures)
-            else:
-                program = Program(Features(prepared.network), card.spec, card.preprocessing)
-                needed = pictures * forward_seconds(program, self.compute) / self.team.size
-            self.budget.check_pass(needed, card.name)
-        if afresh:
-            run.clear()
-        prepared.plan.write(run.plan)
-        write_json(run.split, prepared.data.split_record())
-        if extractor:
-            prepared = fit_head(prepared, extractor, run, position)
-            if self.budget and prepared.plan.tune == "staged":
-                prepared = replace(prepared, plan=plan_stages(prepared, self.compute, self.budget))
-                position.stage = "last" if prepared.plan.staging else "all"
-            prepared.plan.write(run.plan)
-        return prepared
-
-    def cross_validate(self) -> None:
-        """Each fold is an ordinary run, so it resumes like one."""
-        folds = self.options.folds if self.options.fold is None else None
-        for number in range(folds or 0):
-            say(f"Fold {number + 1} of {folds}:")
-            run = self.run.fold(number)
-            self.team.lead(partial(make_folder, run.folder))
-            options = replace(self.options, fold=number, resume=run.plan.exists(), overwrite=False)
-            Sitting(self.data, run, self.team.broadcast(options), self.team, time.monotonic()).work()
-
-
-def _announce(plan: Plan) -> None:
-    height, width = plan.model.spec.size
-    source = f"from {plan.weights}" if plan.weights else "from scratch"
-    say(f"{plan.model.name} at {height}x{width}, {source}, on {plan.device} in {plan.execution.precision}.")
-    if plan.recipe and (batching := plan.batching):
-        wanted = plan.recipe.total_batch
-        cut = (
-            f" (the recipe's {wanted:,} does not suit this data)" if wanted not in (None, batching.total_batch) else ""
-        )
-        say(f"{batching.steps_per_epoch:,} steps an epoch, of {batching.total_batch:,} pictures each{cut}.")

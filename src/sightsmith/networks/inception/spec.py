@@ -1,17 +1,22 @@
 """The paper's ideas as switches, and the network that a plan becomes under them."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar, Literal
 
+import torch
 from torch import nn
 
-from sightsmith.errors import require
+from sightsmith.errors import SightsmithError, require
+from sightsmith.networks.foreign import inception_state
 from sightsmith.networks.inception.modules import AuxiliaryHead, Branches, ConvUnit
 from sightsmith.networks.inception.plans import PLANS, Conv, Module, Stage
-from sightsmith.networks.network import Head, Network, Spec, StagedTrunk
+from sightsmith.networks.network import Head, Network, Spec, StagedTrunk, State
 from sightsmith.schema import Size
 
 Auxiliary = Literal["none", "plain", "batch-norm"]
+_ALWAYS_ENOUGH = 128  # every Inception network runs at this size
 Built = tuple[list[nn.Module], int]  # layers in sequence, and the width that leaves them
 
 
@@ -49,6 +54,27 @@ class InceptionSpec(Spec):
 
     def build(self, num_classes: int) -> Network:
         return Builder(self).network(num_classes)
+
+    def for_training(self, stochastic_depth: float | None, auxiliary_heads: bool) -> Spec:
+        require(
+            not stochastic_depth, "Inception has no residual blocks to drop; take 'stochastic_depth' out of the recipe."
+        )
+        return self if auxiliary_heads else replace(self, auxiliary="none", lower_auxiliary="none")
+
+    def with_width(self, factor: float) -> Spec:
+        return replace(self, width=factor)
+
+    def check_size(self, network: Network) -> None:
+        """Unpadded layers can shrink a small input to nothing."""
+        if min(self.size) < _ALWAYS_ENOUGH and not _runs(network, self.size):
+            smallest = bisect_left(range(_ALWAYS_ENOUGH), True, 1, key=lambda side: _runs(network, (side, side)))
+            raise SightsmithError(
+                f"{self.size[0]}x{self.size[1]} is too small for this network; "
+                f"give --size {smallest} or more, or use inception-mini."
+            )
+
+    def translate(self, state: State, path: Path) -> State:
+        return inception_state(state)
 
 
 class Builder:
@@ -183,3 +209,14 @@ class Builder:
             if kind != "none"
         }
         return Network(trunk, Head([self.plan.stages[-1].name], width, num_classes, self.spec.dropout), auxiliary)
+
+
+@torch.no_grad()
+def _runs(network: Network, size: Size) -> bool:
+    try:
+        network.eval()(torch.zeros(1, 3, *size))
+    except RuntimeError:
+        return False
+    finally:
+        network.train()
+    return True

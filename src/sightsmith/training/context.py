@@ -1,0 +1,142 @@
+"""From a config to everything that the phases work with."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from sightsmith.classifier.card import Card
+from sightsmith.console import say
+from sightsmith.data.reader import Reader
+from sightsmith.data.training_data import TrainingData, check_training_data, find_training_data
+from sightsmith.engines.hardware import choose_precision
+from sightsmith.engines.runner import Compute
+from sightsmith.errors import require, some
+from sightsmith.features.extractor import Extractor
+from sightsmith.networks.creation import build
+from sightsmith.networks.network import Network
+from sightsmith.networks.weights import load_weights
+from sightsmith.training.backbone import Backbone, choose_backbone
+from sightsmith.training.budget import Budget, forward_seconds
+from sightsmith.training.config import Config, Inputs
+from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.formats import write_plan
+from sightsmith.training.plan import DataSummary, Hardware, Plan, choose_recipe, choose_tune, make_plan
+from sightsmith.training.run_dir import RunDir
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run, as it was asked for."""
+
+    inputs: Inputs
+    config: Config
+    run: RunDir
+    group: ProcessGroup
+    budget: Budget
+
+
+@dataclass
+class Context:
+    job: Job
+    plan: Plan
+    data: TrainingData
+    reader: Reader
+    network: Network
+
+    @property
+    def compute(self) -> Compute:
+        """For passes whose results end up in the model. In an exact run, no timing may choose their engine."""
+        compute = self.job.config.compute(self.job.group.device)
+        return replace(compute, engine="eager") if self.plan.exact and compute.engine == "auto" else compute
+
+    @cached_property
+    def frozen_features(self) -> Extractor:
+        batch_limit = self.job.config.batch_size
+        return Extractor(self.plan.model, self.network, self.compute, self.reader, not self.plan.exact, batch_limit)
+
+    def amend_plan(self, **changes: object) -> None:
+        self.plan = replace(self.plan, **changes)  # type: ignore[arg-type]
+        write_plan(self.job.run.plan, self.plan)
+
+
+def new_context(job: Job) -> Context:
+    """Find the pictures, choose the network, check the pictures at its size, make the plan and load the weights."""
+    config, group = job.config, job.group
+    splits = find_training_data(job.inputs.data, job.inputs.val, config.columns, config.splitting)
+    task, typical_size = splits["train"].task, splits["train"].typical_size(config.max_pixels)
+
+    def too_slow(backbone: Backbone) -> str | None:
+        if config.time is None:
+            return None
+        program = Card(backbone.name, backbone.spec, [], backbone.preprocessing).program(build(backbone.spec, 1))
+        return job.budget.too_slow(program, config.compute(group.device), sum(map(len, splits.values())))
+
+    backbone = choose_backbone(config, typical_size, too_slow)
+    _, preprocessing = choose_recipe(config, backbone, choose_tune(config, backbone, group.size), task, typical_size)
+    if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
+        say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
+    reader = Reader(preprocessing, config.decoding)
+    data = check_training_data(splits, reader, config.splitting)
+
+    summary = DataSummary(data.classes, task, len(data.train), typical_size, data.fingerprints)
+    hardware = Hardware(group.device.type, group.size, choose_precision(config.precision, group.device))
+    plan = make_plan(config, backbone, summary, hardware)
+    network, taps = _starting_network(plan, backbone)
+    return Context(job, replace(plan, model=replace(plan.model, taps=taps)), data, reader, network)
+
+
+def resumed_context(job: Job, plan: Plan) -> Context:
+    """For a run whose checkpoint holds the weights: nothing is chosen or downloaded a second time."""
+    config, processes = job.config, plan.batching.processes if plan.batching else 1
+    require(
+        processes == job.group.size,
+        f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
+    )
+    splits = find_training_data(job.inputs.data, job.inputs.val, config.columns, config.splitting)
+    reader = Reader(plan.model.preprocessing, config.decoding)
+    return Context(job, plan, check_training_data(splits, reader, config.splitting), reader, plan.model.build())
+
+
+def check_budget(context: Context) -> None:
+    job, data, card = context.job, context.data, context.plan.model
+    if job.config.time is None or job.config.shard:  # a network that needs sharding cannot be timed on one device
+        return
+    pictures = len(data.train) + len(data.val) + len(data.test or ())
+    if card.taps:
+        new = context.frozen_features.try_on(data.train, pictures)
+        needed = new and new * context.frozen_features.runner.pace
+    else:
+        needed = pictures * forward_seconds(card.program(context.network), context.compute) / job.group.size
+    job.budget.check_pass(needed, card.name)
+
+
+def announce(context: Context) -> None:
+    plan, (height, width) = context.plan, context.plan.model.spec.size
+    source = f"from {plan.weights}" if plan.weights else "from scratch"
+    say(f"{plan.model.name} at {height}x{width}, {source}, on {plan.device} in {plan.precision}.")
+    if plan.recipe and (batching := plan.batching):
+        wanted = plan.recipe.total_batch
+        note = "" if wanted in (None, batching.total_batch) else f" (the recipe's {wanted:,} does not suit this data)"
+        say(f"{batching.steps_per_epoch:,} steps an epoch, of {batching.total_batch:,} pictures each{note}.")
+    elif unused := plan.config.flags_serving_epochs() + ["`callbacks`"] * bool(context.job.inputs.callbacks):
+        say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
+
+
+def _starting_network(plan: Plan, backbone: Backbone) -> tuple[Network, tuple[str, ...] | None]:
+    """The network, and the taps of its transfer head if one is to be fitted."""
+    card, parent = plan.model, backbone.run
+    torch.manual_seed(plan.config.seed)
+    network = card.build()
+    if backbone.file is None:
+        if plan.recipe and plan.recipe.loss == "sigmoid":  # start at the prior, or the first steps go to finding it
+            torch.nn.init.constant_(network.head.linear.bias, -math.log(len(card.classes) - 1))
+        return network, None
+    # A transfer head is fitted anew, because the delivered one may have seen the validation pictures.
+    same_task = parent and parent.taps is None and (parent.classes, parent.task) == (card.classes, card.task)
+    if load_weights(network, card.spec, backbone.file) and same_task and plan.recipe:
+        say(f"The classes are those of {backbone.origin}, so its head carries over.")
+        return network, None
+    network.use_transfer_head(network.trunk.transfer_taps, len(card.classes))
+    return network, network.trunk.transfer_taps

@@ -1,0 +1,128 @@
+"""Batches for one process. What a step sees depends only on the seed and the step's number."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sightsmith.console import track
+from sightsmith.data.augmentation import Augmentation
+from sightsmith.data.labels import Labels
+from sightsmith.data.parallel import batched, ordered_map
+from sightsmith.data.reader import Example, Reader
+from sightsmith.data.signatures import content_digest
+from sightsmith.data.sources.base import Pictures, Share
+from sightsmith.engines.hardware import pictures_per_pass
+from sightsmith.engines.runner import Runner
+from sightsmith.training.plan import Batching
+
+_HALF_MAX = torch.finfo(torch.float16).max
+Batch = tuple[Tensor, Tensor]  # normalised pictures and their encoded labels
+
+
+@dataclass(frozen=True)
+class Loader:
+    reader: Reader
+    labels: Labels
+    device: torch.device
+    share: Share
+    batch_limit: int | None = None  # for plain batches, where the user has set --batch-size
+
+    def training(
+        self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
+    ) -> Iterator[Batch]:
+        """One epoch, from a step within it."""
+
+        def prepare(numbered: tuple[int, Example]) -> tuple[np.ndarray, Example]:
+            position, example = numbered
+            random = Random(f"{seed} picture {position * self.share.world + self.share.rank}")
+            return augmentation.apply(self.reader.read(example), self.reader.preprocessing, random), example
+
+        per_step = batching.batch_size * batching.passes
+        stream = enumerate(self.epoch(pictures, batching, seed))
+        wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
+        prepared = ordered_map(prepare, wanted, self._workers, chunk=batching.batch_size)
+        return self._batches(prepared, batching.batch_size)
+
+    def epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
+        for repeat in range(batching.repeats):
+            yield from pictures.shuffled(f"{seed} repeat {repeat}" if repeat else seed, self.share)
+
+    def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
+        """As prediction sees them."""
+
+        def prepare(example: Example) -> tuple[np.ndarray, Example]:
+            return self.reader.preprocessing.pixels(self.reader.read(example)), example
+
+        return self._batches(ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size)
+
+    @property
+    def plain_size(self) -> int:
+        usual = pictures_per_pass(self.reader.preprocessing.size, self.device)
+        return min(usual, self.batch_limit or usual)
+
+    @property
+    def _workers(self) -> int:
+        """With only a few cores, decoding threads would just compete with the network for them."""
+        crowded = self.device.type == "cpu" and self.reader.decoding.workers is None and self.reader.workers <= 4
+        return 0 if crowded else self.reader.workers
+
+    def targets(self, examples: Sequence[Example]) -> Tensor:
+        return torch.from_numpy(self.labels.encode(examples)).to(self.device)
+
+    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
+        for batch in batched(prepared, size):
+            pixels, examples = zip(*batch, strict=True)
+            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.targets(examples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActivationLoader(Loader):
+    """Batches of the frozen stages' stored outputs, in place of pictures."""
+
+    front: Runner
+    views: int
+    seed: int
+    _rows: dict[tuple[bytes, int | None], Tensor] = field(default_factory=dict)  # by content and view
+
+    def store(self, train: Pictures, val: Pictures, augmentation: Augmentation) -> None:
+        """Run the frozen stages on every view. A validation picture has one view, without augmentation."""
+
+        def prepare(wanted: tuple[Example, int | None]) -> tuple[tuple[bytes, int | None], np.ndarray]:
+            example, view = wanted
+            digest, picture, preprocessing = (
+                content_digest(example),
+                self.reader.read(example),
+                self.reader.preprocessing,
+            )
+            if view is None:
+                return (digest, view), preprocessing.pixels(picture)
+            return (digest, view), augmentation.apply(picture, preprocessing, Random(f"{self.seed} {view} {digest!r}"))
+
+        parts = (train, range(self.views)), (val, [None])
+        wanted = ((example, view) for part, views in parts for example in part.in_order() for view in views)
+        self.front.expect(total := self.views * len(train) + len(val))
+        for batch in batched(track(ordered_map(prepare, wanted, self._workers, 4), "Views", total), self.plain_size):
+            keys, pixels = zip(*batch, strict=True)
+            rows = torch.from_numpy(self.front(np.stack(pixels))).clamp(-_HALF_MAX, _HALF_MAX).half()
+            self._rows.update(zip(keys, rows, strict=True))
+
+    def training(
+        self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
+    ) -> Iterator[Batch]:
+        random, per_step = Random(f"{seed} views"), batching.batch_size * batching.passes
+        stream = ((example, random.randrange(self.views)) for example in self.epoch(pictures, batching, seed))
+        wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
+        return self._stored(wanted, batching.batch_size)
+
+    def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
+        return self._stored(((example, None) for example in examples), self.plain_size)
+
+    def _stored(self, wanted: Iterable[tuple[Example, int | None]], size: int) -> Iterator[Batch]:
+        for batch in batched(wanted, size):
+            rows = torch.stack([self._rows[content_digest(example), view] for example, view in batch])
+            yield rows.to(self.device).float(), self.targets([example for example, _ in batch])

@@ -1,0 +1,105 @@
+"""A run's folder: what it holds, who may write to it, and how a finished run takes its place."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from sightsmith.classifier.storage import CARD_FILE, HISTORY_FILE
+from sightsmith.errors import SightsmithError
+from sightsmith.files import INCOMING, REPLACEMENT, make_folder, write_failure
+from sightsmith.networks.public import WEIGHTS_FILE
+
+
+class RunDir:
+    def __init__(self, folder: Path, name: str | None = None) -> None:
+        self.folder, self.name = folder, name or folder.resolve().name
+        self.model = [folder / CARD_FILE, folder / WEIGHTS_FILE]
+        self.plan = folder / "recipe.json"
+        self.split = folder / "split.json"
+        self.history = folder / HISTORY_FILE
+        self.metrics = folder / "metrics.json"
+        self.report = folder / "report.html"
+        self.checkpoint = folder / "checkpoint.pt"
+        self.checkpoint_shards = folder / "checkpoint-shards"
+        self.tensorboard = folder / "tensorboard"
+        self.folds = folder / "folds"
+        self.old_head = folder / "held-out.safetensors"  # release 0.1 left it in unfinished runs
+
+    def fold(self, number: int) -> "RunDir":
+        return RunDir(self.folds / str(number + 1))
+
+    @property
+    def replacement(self) -> "RunDir":
+        """Where `--overwrite` trains, so that this run stays whole until the new one is finished."""
+        return RunDir(self.folder / REPLACEMENT, self.name)
+
+    @property
+    def in_progress(self) -> "RunDir":
+        """The run that `--resume` continues."""
+        return self.replacement if self.replacement.plan.exists() else self
+
+    def contents(self) -> list[Path]:
+        """The run's files and folders, with the plan last."""
+        folds = [self.folds] if self.fold(0).plan.exists() else []
+        results = [self.report, *folds, self.old_head, self.metrics, self.history, self.tensorboard]
+        ordered = [self.checkpoint, self.checkpoint_shards, *self.model, *results, self.split, self.plan]
+        return [path for path in ordered if path.exists()]
+
+    def is_vacant(self) -> bool:
+        """A run that failed before it saved any weights leaves nothing to lose."""
+        return self.contents() in ([], [self.plan], [self.split, self.plan])
+
+    @contextmanager
+    def writing(self, overwrite: bool, resume: bool) -> Iterator["RunDir"]:
+        """Claim the folder and give the place to train in. A replacement takes this run's place if all goes well."""
+        with self.claimed():
+            if overwrite:
+                remove(self.replacement.folder)
+            target = self.in_progress if resume else self.replacement if overwrite and not self.is_vacant() else self
+            make_folder(target.folder)
+            try:
+                yield target
+            except SightsmithError:
+                if target is not self and not target.checkpoint.exists():  # there is nothing to resume
+                    remove(target.folder)
+                raise
+            if target is not self:
+                target.folder.replace(self.folder / INCOMING)  # from this rename on, `load` gives the new model
+                self._move_incoming()
+
+    def _move_incoming(self) -> None:
+        """If this is interrupted, the next claim on the folder completes it."""
+        incoming = RunDir(self.folder / INCOMING)
+        if incoming.plan.exists():  # it is moved first, so everything here is still of the old run
+            for path in set(self.contents()) - set(self.model):
+                remove(path)
+        for path in reversed(incoming.contents()):
+            path.replace(self.folder / path.name)
+        remove(incoming.folder)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The system drops the lock when its holder dies, so a killed run never blocks its own resumption."""
+        make_folder(self.folder)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise SightsmithError(f"Another run is writing to {self.folder}; wait, or give another --out.") from None
+        except OSError as error:
+            raise write_failure(self.folder, error) from error
+        try:
+            self._move_incoming()
+            yield
+        finally:
+            lock.release()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
