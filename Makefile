@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/sightsmith demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -5,7 +5,6 @@
 DATA holds flowers/{train,test}. Inception and CoAtNet run with random weights, the same on both sides.
 """
 
-import json
 import shutil
 from functools import partial
 from pathlib import Path
@@ -37,26 +36,6 @@ NETWORKS = {"inception-v3": "inception_v3.tv_in1k", "coatnet-0-rw": "coatnet_0_r
 LAST = torch.channels_last
 CPU = torch.device("cpu")
 FASTEST = choose_precision("auto", CPU)
-
-
-def fine_tuning(data):
-    """Whole commands, each with an empty cache; the scoring afterwards is not timed."""
-    train, test = data / "flowers/train", data / "flowers/test"
-    resnet18 = ("--model", "timm:resnet18.a1_in1k")
-
-    def ours(name, peer, *flags):
-        shutil.rmtree("cache", ignore_errors=True)
-        seconds = sightsmith("train", train, "--out", name, "--overwrite", *flags).seconds
-        top1 = json.loads(sightsmith("evaluate", name, "--data", test, "--json").printed)["top1"]
-        emit(name=name, seconds=round(seconds, 1), ratio=round(peer / seconds, 2), top1=top1)
-
-    for seed in range(3):
-        peer = python(PEERS, "finetune", train, "peer.pt", seed, FASTEST).seconds
-        score = json.loads(python(PEERS, "score", "peer.pt", test).printed)
-        emit(name="timm", seed=seed, precision=FASTEST, seconds=round(peer, 1), **score)
-        ours("auto", peer, "--seed", seed)
-        ours("resnet18", peer, *resnet18, "--seed", seed)
-        ours("in-peers-time", peer, *resnet18, "--seed", seed, "--time", round(peer))
 
 
 def random_checkpoint(name, data):
@@ -170,4 +149,4 @@ def decoding(data):
 
 
 if __name__ == "__main__":
-    main((fine_tuning, predicting, networks, int8, steps, memory, decoding), __doc__)
+    main((predicting, networks, int8, steps, memory, decoding), __doc__)

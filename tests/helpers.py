@@ -112,7 +112,7 @@ FAMILIES = {
 }
 
 
-def small_network(family, classes=3):
+def small_network(family, classes=3, size=(80, 112)):
     """The description and a network with random weights, on a grid that is not square."""
-    spec = changed(find_spec(family, (80, 112)), FAMILIES[family], "test")
+    spec = changed(find_spec(family, size), FAMILIES[family], "test")
     return spec, randomised(spec.build(classes))

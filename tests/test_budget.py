@@ -14,8 +14,11 @@ from sightsmith import Interrupted, SightsmithError
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.runner import Runner
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.training import backbone, budget, phases
+from sightsmith.training import budget, head_phase, phases
+from sightsmith.training.context import Context
+from sightsmith.training.loader import Loader
 from sightsmith.training.plan import Cut
+from sightsmith.training.state import Score
 from sightsmith.training.step import TrainStep
 from sightsmith.training.trainer import Trainer
 
@@ -87,26 +90,13 @@ def test_the_budget_sets_the_length_and_the_schedule(colours, tmp_path, monkeypa
         assert seconds - 6 <= len(steps) < seconds and steps[-1] < 0.1 * max(steps)
 
 
-def test_auto_passes_over_a_network_too_slow(tmp_path, guest, monkeypatch):
-    def pretrained(name, spec, _):
-        spec = find_spec(guest["model"], 64 if name == "inception-v3" else 32)
-        return backbone.Backbone(name, spec, Preprocessing(size=spec.size), guest["weights"], "file")
-
-    monkeypatch.setattr(backbone, "AUTO_MODELS", ("inception-v3", "coatnet-0-rw", "maxvit-t"))
-    monkeypatch.setattr(backbone, "_pretrained", pretrained)
-    monkeypatch.setattr(budget, "forward_seconds", lambda program, _: 100 if program.spec.size[0] == 64 else 0)
-    sightsmith.train(write_pictures(tmp_path / "data", 4, side=100), tmp_path / "out", time=60, tune="head")
-    plan = read(tmp_path / "out/recipe.json")
-    assert plan["model"]["name"] == "coatnet-0-rw" and "would take about" in plan["passed_over"][0]["reason"]
-
-
 @pytest.mark.parametrize(
     ("seconds", "expected"),
-    [(5, None), (12, ("s4", 1, False)), (50, ("s3", 4, False)), (150, ("s3", 4, True))],
+    [(2, None), (6, ("s4", 1, False)), (20, ("s3", 4, False)), (100, ("s3", 4, True))],
 )
 def test_more_time_buys_more_stages(seconds, expected):
     network = find_spec("timm:test_resnet").build(2)
-    costs = {**dict.fromkeys(["s0", "s1", "s2", "s3", "s4"], 0.01), "pooled": 0.0}
+    costs = {"s0": 0.004, "s1": 0.002, "s2": 0.001, "s3": 0.002, "s4": 0.002, "pooled": 0.0}
     found = budget.choose_cut(network, (32, 32), costs, 100, seconds)
     assert (found and (found.stage, found.views, found.then_all)) == expected
 
@@ -152,9 +142,55 @@ def test_a_stage_that_does_harm_is_not_kept(colours, tmp_path, guest, monkeypatc
 
     monkeypatch.setattr(Trainer, "validate", ruin_then_validate)
     monkeypatch.setattr(budget, "choose_cut", lambda *_: Cut("s3", 1, 0.5, False))
-    monkeypatch.setattr(phases, "_length", lambda *_: budget.PhaseLength(2, budget.Budget(None, 0), 0))
+    monkeypatch.setattr(phases, "_length", lambda *_, **__: budget.PhaseLength(2, budget.Budget(None, 0), 0))
     sightsmith.train(colours, tmp_path / "out", **guest, time=600)
     assert read(tmp_path / "out/metrics.json")["weights"] == "head" and read(tmp_path / "out/history.json")
     assert weights_of(tmp_path / "out")["trunk.model.layer4.0.conv1.weight"].equal(
         load_file(guest["weights"])["layer4.0.conv1.weight"]
     )
+
+
+@pytest.mark.parametrize("helps", [True, False])
+def test_a_tuned_model_learns_the_validation_pictures_after_it_is_scored(colours, tmp_path, guest, monkeypatch, helps):
+    trained, epoch, losses = [], Loader.epoch, iter([1.0, 0.5 if helps else 2.0])
+    monkeypatch.setattr(
+        Loader, "epoch", lambda self, part, *rest: trained.append(len(part)) or epoch(self, part, *rest)
+    )
+    monkeypatch.setattr(budget, "choose_cut", lambda *_: Cut("s3", 2, 0.5, False, 0.5))
+    monkeypatch.setattr(budget, "MOST_EPOCHS", 3)
+    monkeypatch.setattr(Score, "beats", lambda *_: True)
+    monkeypatch.setattr(phases, "_fair_loss", lambda *_: next(losses))
+    classifier = sightsmith.train(colours, tmp_path, **guest, time=600, batch_size=8)
+    metrics, saved = read(tmp_path / "metrics.json"), torch.load(tmp_path / "checkpoint.pt")
+    assert trained == [48, 48, 48, 60] and len(classifier.history) == 3 and metrics["count"] == 12
+    assert sorted({group["lr_scale"] for group in saved["optimizer"]["param_groups"]})[-2:] == [0.5, 1]
+    key, delivered = "layer4.0.conv1.weight", weights_of(tmp_path)["trunk.model.layer4.0.conv1.weight"]
+    assert (metrics["weights"], delivered.equal(load_file(guest["weights"])[key])) == (
+        "live" if helps else "head",
+        not helps,
+    )
+    assert metrics["refitted"] and not delivered.equal(saved["network"][f"trunk.model.{key}"])
+
+
+def test_a_short_budget_fits_the_head_on_a_sample_and_saves_one_early(tmp_path, guest, monkeypatch, capsys):
+    """On a clock by which each picture's features take a second, and nothing else takes any time."""
+    data, now, run, saves, save = (
+        write_pictures(tmp_path / "data", 100),
+        [0.0],
+        Runner.__call__,
+        [],
+        head_phase.write_model,
+    )
+
+    def slow(self, pixels):
+        now[0] += len(pixels)
+        return run(self, pixels)
+
+    monkeypatch.setattr(Runner, "__call__", slow)
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    monkeypatch.setattr(Context, "forward_seconds", 1.0)
+    monkeypatch.setattr(head_phase, "write_model", lambda *given: saves.append(now[0]) or save(*given))
+    sightsmith.train(data, tmp_path / "run", **guest, tune="head", time=200, started=0, batch_size=4, engine="eager")
+    assert 150 < now[0] <= 200 and len(saves) == 2 and saves[0] < 100
+    assert "of 240 training pictures, to stay within the time" in capsys.readouterr().err
+    assert read(tmp_path / "run/metrics.json")["top1"] > 0.9

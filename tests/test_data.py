@@ -15,11 +15,11 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.data import shards
 from sightsmith.data.augmentation import RANDAUGMENT, Augmentation
 from sightsmith.data.finding import find_splits
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import DecodeOptions, Example, Reader
+from sightsmith.data.sources import shards
 from sightsmith.data.sources.base import Share
 from sightsmith.data.sources.listed import ListedPictures
 

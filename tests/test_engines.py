@@ -75,7 +75,7 @@ def test_a_small_job_stays_eager_and_a_large_one_is_tried_once(tiny, empty_cache
             np.testing.assert_allclose(running(pixels), tiny.eager(pixels, CPU), atol=1e-4)
         assert len(exports) == total_exports
     seconds = trial.Trial(tiny).seconds
-    assert seconds.keys() == {"eager", "onnxruntime", "openvino"} and running.name == min(seconds, key=seconds.get)
+    assert seconds.keys() == {"eager", "onnxruntime", "openvino"}
 
 
 @pytest.mark.parametrize(("error", "taken"), [(0.001, "openvino-bf16"), (0.2, "openvino")])
@@ -85,12 +85,28 @@ def test_bf16_is_taken_only_where_it_agrees(tiny, empty_cache, monkeypatch, erro
 
     def opener(name, _):
         rough = exact + error * (exact - exact.mean(0))
-        return (lambda _: rough) if "bf16" in name else lambda batch: tiny.eager(batch, CPU)
+        return (lambda batch: rough[: len(batch)]) if "bf16" in name else lambda batch: tiny.eager(batch, CPU)
 
     monkeypatch.setattr(trial, "open_engine", opener)
     running = Runner(tiny, Compute(CPU, "openvino", "bf16"))
     running(pixels)
     assert running.name == taken
+
+
+def test_timings_are_repeated_ties_go_to_the_steadier_engine_and_a_verdict_expires(tiny, empty_cache, monkeypatch):
+    now, pixels, names = [0.0], pixels_for(TINY), ["eager", "onnxruntime", "openvino"]
+    times = {"eager": iter([9, 0.95, 0.95, 0.95]), "onnxruntime": iter([9, 1, 1, 1]), "openvino": iter([9, 5, 1, 5])}
+
+    def engine(name):
+        return lambda batch: now.__setitem__(0, now[0] + next(times[name])) or tiny.eager(batch, CPU)
+
+    monkeypatch.setattr(trial, "open_engine", lambda name, _: engine(name))
+    monkeypatch.setattr(trial.Trial, "_eager", staticmethod(engine("eager")))
+    monkeypatch.setattr(trial.time, "perf_counter", lambda: now[0])
+    assert trial.Trial(tiny).fastest(names, pixels)[0] == "openvino" and trial.Trial(tiny).has_tried(names)
+    later = trial.time.time() + trial.VALID_SECONDS + 1
+    monkeypatch.setattr("time.time", lambda: later)
+    assert not trial.Trial(tiny).has_tried(names)
 
 
 def test_an_engine_that_disagrees_is_not_used(tiny, empty_cache, monkeypatch):

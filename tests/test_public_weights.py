@@ -43,10 +43,12 @@ def test_real_checkpoints(name, shared_data):
         locate("auto", find_spec(name))
     except WeightsUnavailable as error:
         pytest.skip(f"{error.what}: {error.reason}")
-    classifier = sightsmith.load(name)
-    rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text().splitlines()[1:41]]
+    classifier = sightsmith.load(name, device="cpu")
+    theirs = timm.create_model(PUBLIC.get(name, name.removeprefix("timm:")), pretrained=True).eval()
+    assert_same_logits(classifier.network, theirs, classifier.card.spec.size[0])
+    rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text().splitlines()[1:21]]
     predictions = classifier.predict([shared_data / "imagenet-250" / row[0] for row in rows])
-    assert sum(p.label == classifier.classes[int(row[-1])] for p, row in zip(predictions, rows, strict=True)) >= 28
+    assert sum(p.label == classifier.classes[int(row[-1])] for p, row in zip(predictions, rows, strict=True)) >= 14
 
 
 def test_torchvisions_inception_with_its_input_transform_and_auxiliary_head(tmp_path):
@@ -194,18 +196,14 @@ def test_downloads_from_a_hub(hub, tmp_path):
     data = write_pictures(tmp_path / "data", 4, side=100)
     train = ("-m", "sightsmith", "train", data, "--out", tmp_path / "run")
     _, message = finish(start(*train, **environment), 2)
+    assert "dinov2.lvd142m cannot be had (the hub answered 404)" in message
     assert "--weights PATH" in message and "--weights none" in message and "Traceback" not in message
 
     theirs = randomised(timm.create_model("inception_v3"))
     files.add("timm/inception_v3.tv_in1k", "model.safetensors", save(theirs.state_dict()))
-    _, message = finish(start(*train, "--model", "coatnet-0-rw", **environment), 2)
-    assert "coatnet_0_rw_224.sw_in1k cannot be had" in message
-
-    _, message = finish(start(*train, "--size", 80, **environment))
-    assert "Passing over coatnet-0-rw: the hub answered 404" in message and "Taking inception-v3" in message
+    finish(start(*train, "--model", "inception-v3", "--size", 80, **environment))
     plan = read(tmp_path / "run/recipe.json")
     assert (plan["weights"], plan["tune"]) == ("hf:timm/inception_v3.tv_in1k", "head")
-    assert plan["passed_over"] == [{"model": "coatnet-0-rw", "reason": "the hub answered 404"}]
 
     # Another tag of the same network brings its own preprocessing.
     files.add("timm/inception_v3.gluon_in1k", "model.safetensors", save(theirs.state_dict()))

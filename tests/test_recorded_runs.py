@@ -20,7 +20,7 @@ TOLERANCE = 1e-3  # instruction sets move these losses by far less, and a change
 def repeatable(monkeypatch, request):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     if "staged" in request.node.name:
-        monkeypatch.setattr(budget, "choose_cut", lambda *_: Cut("s2", 2, 0.5, True))
+        monkeypatch.setattr(phases, "_plan_tuning", lambda context: context.amend_plan(cut=Cut("s2", 2, 0.5, True)))
         monkeypatch.setattr(
             phases, "_length", lambda *_: budget.PhaseLength(STAGED_EPOCHS * 6, budget.Budget(None, 0), 0)
         )

@@ -3,9 +3,12 @@
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import pairwise
+from statistics import median
 from typing import TypeVar
 
 from rich.console import Console
@@ -14,6 +17,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 T = TypeVar("T")
 _LOG_SECONDS = 30  # between progress lines where there is no terminal for a bar
 
+_SAMPLE_SECONDS, _FEWEST_SAMPLES, _SAMPLES = 0.5, 3, 60  # of progress, for the estimate of the time left
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -53,10 +57,10 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, start: float = 0.0) -> Iterator[Callable[[float], None]]:
-    """A bar with the time left. Call the result with the share done, which begins at `start`."""
+def progress(title: str) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left. Call the result with the share done."""
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    began = logged = time.monotonic()
+    logged, recent = time.monotonic(), deque[tuple[float, float]]()
     live = _console.is_terminal and is_main_process()
     with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
         task = bar.add_task("", total=1.0)
@@ -64,13 +68,24 @@ def progress(title: str, start: float = 0.0) -> Iterator[Callable[[float], None]
         def update(share: float) -> None:
             nonlocal logged
             now = time.monotonic()
-            left = f"{clock((now - began) * max(0, 1 - share) / max(share - start, 1e-6))} left"
+            if not recent or now - recent[-1][0] > _SAMPLE_SECONDS:
+                recent.append((now, share))
+                if len(recent) > _SAMPLES:
+                    recent.popleft()
+            left = time_left(recent)
             bar.update(task, completed=share, description=left)
             if not live and now - logged > _LOG_SECONDS:
                 logged = now
-                say(f"{title}: {share:.0%}, {left}")
+                say(f"{title}: {share:.0%}, {left}".removesuffix(", "))
 
         yield update
+
+
+def time_left(samples: Sequence[tuple[float, float]]) -> str:
+    """From (time, share) samples. The median rate ignores warm-up and pauses, such as for compiling an engine."""
+    rates = [(b - a) / (later - earlier) for (earlier, a), (later, b) in pairwise(samples)]
+    rate = median(rates) if len(rates) >= _FEWEST_SAMPLES else 0
+    return f"{clock(max(0, 1 - samples[-1][1]) / rate)} left" if rate > 0 else ""
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:

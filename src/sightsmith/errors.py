@@ -32,7 +32,7 @@ class WeightsUnavailable(SightsmithError):
     def __str__(self) -> str:
         return (
             f"The weights of {self.what} cannot be had ({self.reason}); to train, give a local file with "
-            "--weights PATH, or start from scratch with --weights none."
+            "--weights PATH, name another --model, or start from scratch with --weights none."
         )
 
 

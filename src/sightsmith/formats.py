@@ -41,3 +41,12 @@ class Format(Generic[T]):
             self.fields.get(key, key): self.nested[key]._by_field(value) if key in self.nested else value
             for key, value in stored.items()
         }
+
+
+def agrees(stored: Any, now: Any) -> bool:
+    """Whether plain values are equal, apart from keys that have been added since `stored` was written."""
+    if isinstance(stored, dict) and isinstance(now, dict):
+        return all(key in now and agrees(value, now[key]) for key, value in stored.items())
+    if isinstance(stored, list) and isinstance(now, list):
+        return len(stored) == len(now) and all(map(agrees, stored, now))
+    return bool(stored == now)

@@ -11,9 +11,9 @@ from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched
 from sightsmith.data.reader import Example
 from sightsmith.data.splitting import dealt
-from sightsmith.features.cross_validation import choose_strength
-from sightsmith.features.extractor import Extractor, LabelledRows
-from sightsmith.features.head import HeadFitter
+from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.table import FeatureTable
 
 FOLDS = 10
 TAUGHT_PICTURES = 5000  # for each fold's head, or ten to a class if that is more
@@ -38,16 +38,17 @@ def suspects(
     folds = _folds(examples, families)
     if folds.max() < 1:
         return []
-    features, fitter = LabelledRows(_rows(examples, extractor), labels.encode(examples)), HeadFitter(labels)
+    features = FeatureTable(_rows(examples, extractor), labels.encode(examples), np.array(examples, object))
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
     trusted, doubt, chances = np.ones(len(examples), bool), np.zeros(len(examples)), np.empty(0)
     for _ in range(2):
-        strength, _ = choose_strength(fitter, features[shuffled[trusted[shuffled]][:most]])
+        sample = features[shuffled[trusted[shuffled]][:most]]
+        chosen = cross_validate(usual_fitter(labels, sample), sample)
         chances = np.empty((len(examples), len(labels.classes)), np.float32)
         for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
             teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
-            head = fitter.head(features[teachers if len(teachers) else folds != fold], strength)
+            head = chosen.fit(features[teachers if len(teachers) else folds != fold])
             chances[folds == fold] = labels.task.probabilities(head.logits(features.rows[folds == fold]))
         doubt, trusted = labels.task.doubt(chances, features.labels)
         if not trusted.any():

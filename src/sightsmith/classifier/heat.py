@@ -38,10 +38,12 @@ def _by_position(network: Network, pictures: Tensor, direction: Tensor) -> list[
     """Class activation maps: the head is shown each position of each tapped map alone."""
     head, trunk = network.head, network.trunk
     maps = trunk.positions(pictures, head.taps)
-    if maps is None or any(maps[tap].shape[2:] == (1, 1) for tap in head.taps):
+    if maps is None:
         return None
     parts = []
     for tap, share in zip(head.taps, direction.split([trunk.widths[tap] for tap in head.taps]), strict=True):
+        if maps[tap].shape[2:] == (1, 1):  # such as a class token
+            continue
         cells = maps[tap][0].flatten(1).T[:, :, None, None]
         features = cells.flatten(1) if type(head) is Head else head.features({tap: cells})
         parts.append((features @ share).view(maps[tap].shape[2:]))

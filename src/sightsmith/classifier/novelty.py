@@ -12,7 +12,9 @@ def directions(features: np.ndarray, width: int) -> np.ndarray:
     return F.normalize(torch.tensor(features[:, -width:])).numpy()
 
 
-def novelty(features: np.ndarray, references: np.ndarray, skip: int = 0) -> np.ndarray:
-    """`skip` ignores that many nearest references, for pictures that are references themselves."""
+def novelty(features: np.ndarray, references: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
+    """`ignored` marks, for each picture, the references that do not count for it."""
     likeness = torch.from_numpy(directions(features, references.shape[1])) @ torch.from_numpy(references).T
-    return 1 - likeness.topk(min(NEIGHBOUR + skip, len(references))).values[:, -1].numpy()
+    if ignored is not None:
+        likeness[torch.from_numpy(ignored)] = -1
+    return 1 - likeness.topk(min(NEIGHBOUR, len(references))).values[:, -1].numpy()

@@ -93,7 +93,7 @@ class SingleLabel(Task):
     def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
         shifted = logits - logits.max(1, keepdims=True)
         expected = (1 - smoothing) * shifted[np.arange(len(labels)), labels] + smoothing * shifted.mean(1)
-        return float((np.log(np.exp(shifted).sum(1)) - expected).mean())
+        return float((np.log(np.exp(shifted).sum(1)) - expected).mean(dtype=float))
 
     def thresholds(self, stored: Sequence[float] | None, classes: int) -> None:
         return None
@@ -149,7 +149,7 @@ class MultiLabel(Task):
         return np.exp(-np.logaddexp(0, -logits))
 
     def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
-        return float((np.logaddexp(0, logits) - logits * (labels * (1 - 2 * smoothing) + smoothing)).mean())
+        return float((np.logaddexp(0, logits) - logits * (labels * (1 - 2 * smoothing) + smoothing)).mean(dtype=float))
 
     def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
         return np.array(stored or [0.5] * classes)

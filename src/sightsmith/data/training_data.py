@@ -36,6 +36,7 @@ class TrainingData:
     own_split: bool  # whether the validation pictures were taken from the training folder
     classes: list[str]
     fingerprints: dict[str, str]
+    whole: Pictures | None = None  # the training and validation pictures together, where all may be trained on
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
     leaks: dict[str, int] = field(default_factory=dict)  # pictures of each split with a copy in an earlier one
 
@@ -104,6 +105,7 @@ def check_training_data(splits: dict[str, Pictures], reader: Reader, options: Sp
         _check_groups(train, val)
     if options.folds:  # too many folds are refused before any training
         folded = train.listed().fold(options.fold or 0, options.folds, seed)
+    whole = train if "val" not in splits and options.fold is None and options.share == 1 else None
     if options.fold is not None:
         train, val = folded
     elif "val" not in splits:
@@ -126,7 +128,7 @@ def check_training_data(splits: dict[str, Pictures], reader: Reader, options: Sp
     skipped = f"; {len(reader.skipped):,} unreadable files skipped" if reader.skipped else ""
     say(f"{len(counts)} classes; {len(train):,} pictures to train on and {len(val):,} to validate{skipped}.")
     left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
-    return TrainingData(train, val, test, "val" not in splits, sorted(counts), fingerprints, left_out, leaks)
+    return TrainingData(train, val, test, "val" not in splits, sorted(counts), fingerprints, whole, left_out, leaks)
 
 
 def _check_groups(train: Pictures, val: Pictures) -> None:

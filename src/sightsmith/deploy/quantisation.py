@@ -37,7 +37,7 @@ def _read_weights_directly(graph: onnx.GraphProto) -> None:
 
 def quantised(trunk: bytes, pixels: np.ndarray) -> bytes:
     onnxruntime()
-    from onnxruntime.quantization import QuantType, quantize_static
+    from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
     model = onnx.load_model_from_string(trunk)
     _read_weights_directly(model.graph)
@@ -51,6 +51,10 @@ def quantised(trunk: bytes, pixels: np.ndarray) -> bytes:
     try:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder) / "trunk.onnx"
+            if sum(node.op_type == "Conv" for node in model.graph.node) <= 1:
+                # A transformer's few huge activations differ from picture to picture, so no fixed range suits them.
+                quantize_dynamic(model, file, ["MatMul"], per_channel=True, reduce_range=narrow)
+                return file.read_bytes()
             quantize_static(
                 model,
                 file,

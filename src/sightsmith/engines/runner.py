@@ -15,7 +15,8 @@ from sightsmith.engines.runtimes import OPENVINO_BF16, Engine, check_engine, ins
 from sightsmith.engines.trial import Trial
 from sightsmith.errors import SightsmithError, require
 
-COMPILE_SECONDS = 12.0  # of eager work, from which exporting and trying the engines pays
+COMPILE_SECONDS = 12.0  # of eager work, from which exporting and trying the engines pays...
+COMPILE_PASSES = 60  # ...if it is this many batches too, since a trial takes about ten
 REOPEN_SECONDS = 2.0  # the same, where that has been done before
 
 
@@ -75,7 +76,8 @@ class Runner:
         if work < REOPEN_SECONDS:
             return False
         self._trial = self._trial or Trial(self.program)
-        return self._trial.has_tried(self._candidates) or (self._passes > 1 and work > COMPILE_SECONDS)
+        passes = COMPILE_PASSES * self.pace * self.batch_size
+        return self._trial.has_tried(self._candidates) or (self._passes > 1 and work > max(COMPILE_SECONDS, passes))
 
     def _choose(self, pixels: np.ndarray) -> None:
         trial, forced = self._trial or Trial(self.program), self.compute.engine != "auto"

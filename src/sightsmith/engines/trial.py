@@ -1,4 +1,4 @@
-"""Finding, once for each network and machine, the fastest engine that agrees with eager fp32."""
+"""Finding the fastest engine that agrees with eager fp32. The timings are kept for a week."""
 
 import hashlib
 import json
@@ -16,7 +16,11 @@ from sightsmith.machine import processor
 
 TOLERANCE = 1e-3  # of an fp32 engine, as a share of the features' length
 HALF_TOLERANCE = 0.03  # of bf16, as a share of what tells the pictures apart
-_HALF_GAIN = 1.15  # bf16 must be this much faster to be worth its error
+VALID_SECONDS = 7 * 24 * 3600
+ROUNDS = 3  # of timing, taken in turn so that a busy moment falls on every engine alike
+# An engine must be this much faster to be chosen. bf16 has its error to make up for. The threads of eager PyTorch,
+# and less so of ONNX Runtime, wait for each other at every layer, which is very slow beside another busy process.
+_HANDICAPS = {"eager": 1.15, "onnxruntime": 1.05, "openvino": 1.0, OPENVINO_BF16: 1.15}
 _FEWEST_PICTURES = 4  # to judge speed, or bf16
 
 
@@ -33,38 +37,33 @@ class Trial:
         return self.seconds.keys() >= set(names)
 
     def fastest(self, names: list[str], pixels: np.ndarray) -> tuple[str, Engine] | None:
-        """Those of `names` not tried before are tried on these pictures. None if none is fit."""
-        best: tuple[str, Engine] | None = None
-        if untried := [name for name in names if name not in self.seconds]:
+        """The best of `names`, tried on these pictures unless their timings are known. None if none of them works."""
+        engines: dict[str, Engine] = {}
+        if not self.has_tried(names):
+            pixels = pixels[: max(_FEWEST_PICTURES, len(pixels) // 2)]
             expected = self._eager(pixels)
-            for name in untried:
-                engine = self._try(name, pixels, expected)
-                if engine and (best is None or self._cost(name) < self._cost(best[0])):
-                    best = name, engine
+            engines = {name: engine for name in names if (engine := self._checked(name, pixels, expected))}
+            self.seconds |= dict.fromkeys(names, math.inf)
+            for _ in range(ROUNDS):
+                for name, engine in engines.items():
+                    began = time.perf_counter()
+                    engine(pixels)
+                    self.seconds[name] = min(self.seconds[name], (time.perf_counter() - began) / len(pixels))
             if len(pixels) >= _FEWEST_PICTURES:
-                cache.keep({self._key: json.dumps(self.seconds).encode()})
-        name = min(names, key=self._cost)
-        if math.isinf(self.seconds[name]):
-            return None
-        return best if best and best[0] == name else (name, self._open(name))
+                cache.keep({self._key: json.dumps(self.seconds).encode()}, VALID_SECONDS)
+        name = min(names, key=lambda name: self.seconds[name] * _HANDICAPS[name])
+        return None if math.isinf(self.seconds[name]) else (name, engines.get(name) or self._open(name))
 
-    def _cost(self, name: str) -> float:
-        return self.seconds[name] * (_HALF_GAIN if name == OPENVINO_BF16 else 1)
-
-    def _try(self, name: str, pixels: np.ndarray, expected: np.ndarray) -> Engine | None:
-        self.seconds[name] = math.inf
-        if name != "eager":
-            self._load_graph()  # a network that cannot be written at all is the caller's to report
+    def _checked(self, name: str, pixels: np.ndarray, expected: np.ndarray) -> Engine | None:
+        """The engine, if it runs this network and agrees with eager fp32."""
+        if name == "eager":
+            return self._eager
+        self._load_graph()  # a network that cannot be written at all is the caller's to report
         try:
             engine = self._open(name)
-            if name != "eager" and not agrees(engine(pixels), expected, name == OPENVINO_BF16):
-                return None
-        except Exception:  # each runtime has its own kinds for an operator that it lacks
+            return engine if agrees(engine(pixels), expected, name == OPENVINO_BF16) else None
+        except Exception:  # each runtime has its own exceptions for an operator that it lacks
             return None
-        began = time.perf_counter()
-        engine(pixels)
-        self.seconds[name] = (time.perf_counter() - began) / len(pixels)
-        return engine
 
     def _open(self, name: str) -> Engine:
         return self._eager if name == "eager" else open_engine(name, self._load_graph())

@@ -6,6 +6,7 @@ from sightsmith.classifier.card import Calibration
 from sightsmith.data.tasks import Task
 
 _LOG_TEMPERATURES = (-3.0, 3.0)
+_LOG_SCALES = (-8.0, 3.0)
 
 
 def calibrate(task: Task, logits: np.ndarray, labels: np.ndarray, novelties: np.ndarray, refuse: float) -> Calibration:
@@ -21,12 +22,19 @@ def calibrate(task: Task, logits: np.ndarray, labels: np.ndarray, novelties: np.
 
 
 def fit_temperature(task: Task, logits: np.ndarray, labels: np.ndarray) -> float:
-    """By log loss. As in Platt's scaling, n pictures without a mistake prove an error rate of 1/(n+2), not 0."""
+    return 1 / best_scale(task, logits, labels, _LOG_TEMPERATURES)
+
+
+def best_scale(task: Task, logits: np.ndarray, labels: np.ndarray, bounds: tuple[float, float] = _LOG_SCALES) -> float:
+    """The factor for the logits with the least log loss.
+
+    As in Platt's scaling, n pictures without a mistake are taken to show an error rate of 1/(n+2), not 0.
+    """
     from scipy.optimize import minimize_scalar
 
-    scores, smoothing = logits.astype(float), 1 / (labels.size + 2)
+    smoothing = 1 / (labels.size + 2)
 
-    def loss(log_temperature: float) -> float:
-        return task.log_loss(scores / np.exp(log_temperature), labels, smoothing)
+    def loss(log_scale: float) -> float:
+        return task.log_loss(logits * np.float32(np.exp(log_scale)), labels, smoothing)
 
-    return float(np.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded").x))
+    return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3}).x))

@@ -1,7 +1,7 @@
 """Predictions for pictures that the predicting model has not learnt from."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,8 +17,7 @@ class HeldOutRow:
 
 @dataclass(frozen=True)
 class HeldOut:
-    references: np.ndarray  # the features that novelty is measured against
+    references: np.ndarray  # the features that the delivered model measures novelty against
     validation: Iterable[HeldOutRow]  # shuffled; it may be a stream that can be read only once
-    # A frozen network has learnt nothing from the training pictures, so cross-validation gives more evidence.
-    crossed: tuple[np.ndarray, np.ndarray] | None = None  # logits and labels
-    reference_novelties: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    # A frozen network has learnt nothing from the training pictures, so cross-validation predicts those too.
+    crossed: Sequence[HeldOutRow] = ()

@@ -1,11 +1,12 @@
-"""A regularised linear head on a frozen network's features."""
+"""Linear heads on a frozen network's features, and two ways to fit them."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from torch import nn
 
 from sightsmith.data.labels import Labels
 from sightsmith.evaluation.metrics import Metrics, new_metrics
-from sightsmith.features.extractor import LabelledRows
+from sightsmith.features.table import FeatureTable
+
+Solutions = Iterator[tuple[np.ndarray, np.ndarray]]  # weights and biases
 
 _NEVER = -20.0  # the logit of a class that has no training picture
 
@@ -28,10 +31,13 @@ class LinearHead:
     def of(cls, linear: nn.Linear) -> "LinearHead":
         return cls(linear.weight.numpy(force=True).copy(), linear.bias.numpy(force=True).copy())
 
+    def scaled(self, factor: float) -> "LinearHead":
+        return LinearHead(self.weight * factor, self.bias * factor)
+
     def logits(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.weight.T + self.bias
 
-    def metrics(self, features: LabelledRows, labels: Labels) -> Metrics:
+    def metrics(self, features: FeatureTable, labels: Labels) -> Metrics:
         metrics = new_metrics(labels)
         metrics.add(labels.task.probabilities(self.logits(features.rows)), features.labels)
         return metrics
@@ -41,35 +47,76 @@ class LinearHead:
 
 
 @dataclass(frozen=True)
-class HeadFitter:
-    """Logistic regression on standardised features, folded into one layer."""
+class HeadFitter(ABC):
+    """Fits on standardised features, and folds the standardisation into the head."""
 
     labels: Labels
-    balanced: bool = False
+    balanced: bool = False  # whether every class counts alike
+    scale: float = 1.0  # of the logits
+    name: ClassVar[str]
+    strengths: ClassVar[tuple[float, ...]]  # of regularisation, to choose among; the strongest first
 
-    def heads(self, features: LabelledRows, strengths: Sequence[float]) -> Iterator[LinearHead]:
-        """A head for each L2 penalty. Each fit starts from the one before it."""
-        from sklearn.linear_model import LogisticRegression  # loads slowly
+    def head(self, features: FeatureTable, strength: float) -> LinearHead:
+        return next(self.heads(features, [strength]))
 
+    def heads(self, features: FeatureTable, strengths: Sequence[float]) -> Iterator[LinearHead]:
+        """A head for each strength, which is cheaper than fitting them one by one."""
         mean, deviation = features.rows.mean(0), features.rows.std(0)
         # A feature that hardly varies in training must not be magnified without limit.
-        scale = np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)
+        spread = np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)
         standard = features.rows - mean
-        standard /= scale
+        standard /= spread
         basis = _span(standard) if len(strengths) > 1 and len(standard) < standard.shape[1] / 2 else None
-        inputs = standard if basis is None else standard @ basis.T
+        for weight, bias in self._solve(standard if basis is None else standard @ basis.T, features.labels, strengths):
+            weight = self.scale * (weight if basis is None else weight @ basis) / spread
+            yield LinearHead(weight.astype(np.float32), (self.scale * bias - weight @ mean).astype(np.float32))
+
+    @abstractmethod
+    def _solve(self, inputs: np.ndarray, labels: np.ndarray, strengths: Sequence[float]) -> Solutions: ...
+
+
+@dataclass(frozen=True)
+class Logistic(HeadFitter):
+    """Logistic regression with an L2 penalty. Each fit starts from the one before it."""
+
+    name = "logistic regression"
+    strengths = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
+
+    def _solve(self, inputs: np.ndarray, labels: np.ndarray, strengths: Sequence[float]) -> Solutions:
+        from sklearn.linear_model import LogisticRegression  # loads slowly
+
         task = self.labels.task
-        problems = task.subproblems(features.labels, len(self.labels.classes))
+        problems = task.subproblems(labels, len(self.labels.classes))
         weighing = "balanced" if self.balanced else None
         regressions = [LogisticRegression(max_iter=300, warm_start=True, class_weight=weighing) for _ in problems]
         for strength in strengths:
             fits = [_fit(r.set_params(C=1 / strength), inputs, *p) for r, p in zip(regressions, problems, strict=True)]
-            weight, bias = (task.join(parts) for parts in zip(*fits, strict=True))
-            weight = (weight if basis is None else weight @ basis) / scale
-            yield LinearHead(weight.astype(np.float32), (bias - weight @ mean).astype(np.float32))
+            weights, biases = zip(*fits, strict=True)
+            yield task.join(weights), task.join(biases)
 
-    def head(self, features: LabelledRows, strength: float) -> LinearHead:
-        return next(self.heads(features, [strength]))
+
+@dataclass(frozen=True)
+class Discriminant(HeadFitter):
+    """Linear discriminant analysis with a shrunken covariance. It needs no iterations, however many the classes."""
+
+    name = "discriminant analysis"
+    strengths = (10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
+
+    def _solve(self, inputs: np.ndarray, labels: np.ndarray, strengths: Sequence[float]) -> Solutions:
+        task, rows = self.labels.task, torch.from_numpy(inputs)
+        problems = task.subproblems(labels, len(self.labels.classes))
+        counts = torch.cat([torch.from_numpy(y).long().bincount(minlength=n) for y, n in problems])
+        sums = [rows.new_zeros(n, rows.shape[1]).index_add_(0, torch.from_numpy(y).long(), rows) for y, n in problems]
+        means, scatter = torch.cat(sums) / counts.clamp(min=1)[:, None], rows.T @ rows
+        if len(problems) == 1:  # several questions have to share the total covariance instead
+            scatter -= means.T @ (means * counts[:, None])
+        priors = torch.zeros(len(counts)) if self.balanced else (counts / len(rows)).log()
+        for strength in strengths:
+            covariance = scatter / len(rows) + strength * torch.eye(len(scatter))
+            weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
+            bias = priors - (weight * means).sum(1) / 2
+            bias = bias.where(counts > 0, (bias[counts > 0].min() + _NEVER) / min(1, self.scale))
+            yield tuple(task.join(np.split(part.numpy(), len(problems))) for part in (weight, bias))  # type: ignore[misc]
 
 
 def _fit(regression: Any, inputs: np.ndarray, targets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

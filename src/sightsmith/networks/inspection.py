@@ -79,7 +79,7 @@ def _guest_cost(spec: Spec, classes: int) -> dict[str, Any]:
     # Really built, because some timm models read their own tensors' values as they run.
     network, picture = build(spec, classes).eval(), torch.zeros(1, 3, *spec.size)
     with torch.no_grad():
-        maps = network.trunk(picture, network.trunk.widths)
+        maps = network.trunk(picture, [name for name in network.trunk.widths if "." not in name])
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         network(picture)
     unknown = dict.fromkeys(("parameters", "multiply_adds", "share"))

@@ -32,6 +32,19 @@ class Trunk(nn.Module, ABC):
         """Each stage as a module that takes the one before it; empty if the trunk only runs whole."""
         return {}
 
+    def tapped(self, stage: str, output: Tensor, taps: Collection[str]) -> Maps:
+        """Those of `taps` that are read from the output of one stage of `sequence`."""
+        return {stage: output} if stage in taps else {}
+
+    def depths(self) -> dict[int, int]:
+        """For layer-wise learning rates: by each parameter's id, how many later stages have parameters."""
+        stages = [stage for stage in self.sequence().values() if any(True for _ in stage.parameters())]
+        return {id(weight): depth for depth, stage in enumerate(reversed(stages)) for weight in stage.parameters()}
+
+    def adapted(self, key: str, value: Tensor) -> Tensor:
+        """A checkpoint's tensor of another shape, fitted to this trunk's input size if that is possible."""
+        return value
+
     def positions(self, pictures: Tensor, taps: Collection[str]) -> Maps | None:
         """For heat maps: each tap as a map, position by position. None if a tap has no positions."""
         return self(pictures, taps)
@@ -143,6 +156,10 @@ class Spec(ABC):
     def timm_name(self) -> str | None:
         """The name of a guest in timm."""
         return None
+
+    @property
+    def finetuning_recipe(self) -> str:
+        return "finetune"
 
     def with_width(self, factor: float) -> "Spec":
         """This network with every width multiplied."""

@@ -7,6 +7,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from sightsmith.errors import SightsmithError, require, some
 from sightsmith.networks.attention import resize_bias_table
@@ -14,6 +15,16 @@ from sightsmith.networks.network import Network, Spec, State
 
 REFERENCES = "novelty.references"  # in a model's file, beside the network's own tensors
 _LINEAR = "head.linear."
+
+
+class unset_weights(TorchFunctionMode):
+    """Build networks without drawing their random weights, which takes seconds, when a file will set them all."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in ("uniform_", "normal_", "erfinv_", "kaiming_uniform_"):
+            tensor = args[0] if args else kwargs["tensor"]
+            return tensor.detach().fill_(0.01)
+        return function(*args, **(kwargs or {}))
 
 
 def read_state(path: Path) -> State:
@@ -46,7 +57,7 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     if not any(key.startswith("trunk.") for key in state):
         state = spec.translate(state, path)
     own = network.state_dict()
-    state = {key: _adapted(key, value, own.get(key)) for key, value in state.items()}
+    state = {key: _adapted(network, key, value, own.get(key)) for key, value in state.items()}
 
     # Some of timm's checkpoints have no classifying layer.
     has_head = len(_shapes(state, _LINEAR)) == 2 or (spec.timm_name and not _shapes(state, "head."))
@@ -87,11 +98,11 @@ def check_fit(state: State, own: State, path: Path) -> None:
     require(not found, f"{path} does not fit this network: {'; '.join(found)}; give weights made for it.")
 
 
-def _adapted(key: str, value: Tensor, own: Tensor | None) -> Tensor:
+def _adapted(network: Network, key: str, value: Tensor, own: Tensor | None) -> Tensor:
     if own is None or value.shape == own.shape:
         return value
     if key.endswith(".bias.table") and value.ndim == 3:  # made at another input size
         return resize_bias_table(value, (own.shape[1], own.shape[2]))
     if value.shape[:2] == own.shape[:2] and value.numel() == own.numel() and {value.ndim, own.ndim} == {2, 4}:
         return value.reshape(own.shape)  # a 1×1 convolution for a linear layer, or the reverse
-    return value
+    return network.trunk.adapted(key, value)

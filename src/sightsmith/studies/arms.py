@@ -56,7 +56,7 @@ def _arm(row: Row, setting: Setting, size: Size | None, classes: int, multiply_a
 
 def _training(spec: Spec, changes: str | Table, pretrained: bool) -> Training:
     takes_depth = spec.takes_stochastic_depth
-    recipe = find_recipe(changes, usual_recipe(spec.size, pretrained), spec.family if takes_depth else None)
+    recipe = find_recipe(changes, usual_recipe(spec, pretrained), spec.family if takes_depth else None)
     return Training(recipe.network(spec), recipe)
 
 

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from sightsmith.data.training_data import TrainingData
 from sightsmith.errors import require
 from sightsmith.files import read_json, write_json
+from sightsmith.formats import agrees
 from sightsmith.networks.formats import FAMILIES
 from sightsmith.studies.arms import Arm
 from sightsmith.training.formats import RECIPE
@@ -42,7 +42,7 @@ class Record:
         known = isinstance(earlier, dict) and earlier.get("format_version") == FORMAT_VERSION
         require(known, f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.")
         require(
-            _within(earlier["rows"], self.rows),
+            agrees(earlier["rows"], self.rows),
             f"{folder} holds another study, or this one at another --scale or --size; give another --out.",
         )
         require(
@@ -54,12 +54,3 @@ class Record:
             f"The study in {folder} has runs of {earlier['steps']:,} steps; drop --epochs, or give another --out.",
         )
         return earlier["steps"]
-
-
-def _within(earlier: Any, now: Any) -> bool:
-    """Equal, but for fields that a later version has added."""
-    if isinstance(earlier, dict) and isinstance(now, dict):
-        return all(key in now and _within(value, now[key]) for key, value in earlier.items())
-    if isinstance(earlier, list) and isinstance(now, list):
-        return len(earlier) == len(now) and all(map(_within, earlier, now))
-    return bool(earlier == now)

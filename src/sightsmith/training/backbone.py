@@ -1,5 +1,6 @@
 """Which network a run starts from, and with which weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from sightsmith.classifier.loading import preprocessing_for
 from sightsmith.classifier.storage import Card, read_card
 from sightsmith.console import say
 from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
-from sightsmith.errors import SightsmithError, WeightsUnavailable
+from sightsmith.errors import SightsmithError
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
@@ -23,8 +24,9 @@ from sightsmith.networks.public import (
 from sightsmith.networks.weights import load_weights, read_state
 from sightsmith.schema import Size
 from sightsmith.training.config import Config
+from sightsmith.training.ladder import DINOV2, LADDER, LEAST_SIDE, MOBILENET, Rung
 
-AUTO_MODELS = ("coatnet-0-rw", "inception-v3", "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")
+_KNOWN_GUESTS = (DINOV2, MOBILENET, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")  # for weights without a model
 SMALL_MODEL = "coatnet-mini"
 _SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
 
@@ -40,8 +42,8 @@ class Backbone:
     passed_over: list[dict[str, str]] = field(default_factory=list)
 
 
-def choose_backbone(config: Config, typical: Size, too_slow: Callable[[Backbone], str | None]) -> Backbone:
-    """`typical` is the size of the pictures, and `too_slow` gives the reason if a network does not fit the time.
+def choose_backbone(config: Config, typical: Size, limit: Callable[[Rung], str | None]) -> Backbone:
+    """`typical` is the size of the pictures, and `limit` gives the reason if a rung of the ladder takes too long.
 
     A model that the user names is never swapped for another.
     """
@@ -55,12 +57,16 @@ def choose_backbone(config: Config, typical: Size, too_slow: Callable[[Backbone]
             say(f"{name} has no public weights, so it starts from scratch.")
             return _from_scratch(name, spec, config, typical)
         return _pretrained(name, spec, config.weights)
-    tiny = max(typical) <= TINY_SIDE
-    if config.weights == "none" or (config.weights == "auto" and tiny and config.tune != "head"):
+    if config.weights not in ("auto", "none"):
+        return _owner_of_weights(config)
+    # Enlarging tiny pictures pays for a frozen network, but would make every epoch of training many times slower.
+    epochs = config.tune == "all" or config.flags_asking_for_epochs()
+    tiny = config.tune != "head" and max(typical) <= (TINY_SIDE if epochs else LEAST_SIDE - 1)
+    if config.weights == "none" or tiny:
         reason = f"the pictures are tiny ({typical[0]}x{typical[1]})" if tiny else "it learns soonest from scratch"
         say(f"Taking {SMALL_MODEL}: {reason}.")
         return _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, config.size), config, typical)
-    return _first_available(config, too_slow) if config.weights == "auto" else _owner_of_weights(config)
+    return _from_ladder(config, limit)
 
 
 def small_size(typical: Size) -> Size:
@@ -100,29 +106,23 @@ def _from_run(folder: Path, config: Config) -> Backbone:
     return Backbone(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), card)
 
 
-def _first_available(config: Config, too_slow: Callable[[Backbone], str | None]) -> Backbone:
-    passed_over: list[dict[str, str]] = []
-    slower = None
-    for name in AUTO_MODELS:
-        try:
-            backbone = _pretrained(name, find_spec(name, config.size), "auto")
-            if config.size:
-                build(backbone.spec, 1)
-        except SightsmithError as error:
-            reason = error.reason if isinstance(error, WeightsUnavailable) else str(error).split(";")[0]
-        else:
-            reason = (name != AUTO_MODELS[-1] and too_slow(backbone)) or ""
-            if not reason:
-                in_time = " and that fits the time" if slower else ""
-                say(f"Taking {name}: the first on the list whose weights can be had{in_time}.")
-                return replace(backbone, passed_over=passed_over)
-            slower = backbone
-        say(f"Passing over {name}: {reason}.")
-        passed_over.append({"model": name, "reason": reason})
-    if slower is None:
-        raise WeightsUnavailable("any network on the list", passed_over[-1]["reason"])
-    say(f"Taking {slower.name} after all: no faster one can be had.")
-    return replace(slower, passed_over=[entry for entry in passed_over if entry["model"] != slower.name])
+def _from_ladder(config: Config, limit: Callable[[Rung], str | None]) -> Backbone:
+    """The best rung within the limit. If its weights cannot be had, that is an error, not a reason to take another."""
+    rungs, passed_over = list(LADDER), []
+    if config.size:  # the best rung of each network, at that size
+        best = {rung.model: rung for rung in reversed(LADDER)}.values()
+        scaled = (
+            replace(r, side=max(config.size), seconds=r.seconds * math.prod(config.size) / r.side**2) for r in best
+        )
+        rungs = list(scaled)[::-1]
+    while len(rungs) > 1 and (reason := limit(rungs[0])):
+        passed_over.append({"model": str(rungs.pop(0)), "reason": reason})
+    if passed_over:
+        say(f"Passing over {passed_over[-1]['model']}, which is more accurate: {passed_over[-1]['reason']}.")
+    say(f"Taking {rungs[0]}.")
+    backbone = _pretrained(rungs[0].model, find_spec(rungs[0].model, config.size or rungs[0].side), "auto")
+    whole = replace(backbone.preprocessing, fit="squash", crop_fraction=1.0)
+    return replace(backbone, preprocessing=whole, passed_over=passed_over)
 
 
 def _owner_of_weights(config: Config) -> Backbone:
@@ -132,7 +132,7 @@ def _owner_of_weights(config: Config) -> Backbone:
         return _pretrained(name, find_spec(name, config.size), weights)
     file = locate(weights, find_spec(SMALL_MODEL))
     read_state(file)  # a damaged file gets its own message
-    names = list(dict.fromkeys([*AUTO_MODELS, *(name for name, entry in CATALOGUE.items() if entry.checkpoint)]))
+    names = [*_KNOWN_GUESTS, *(name for name, entry in CATALOGUE.items() if entry.checkpoint)]
     for name in names:
         spec = find_spec(name)
         try:

@@ -21,6 +21,7 @@ from sightsmith.data.sources.tables import Columns
 from sightsmith.data.training_data import SplitOptions
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
+from sightsmith.formats import agrees
 from sightsmith.networks.formats import spec_to_values
 from sightsmith.networks.network import Spec
 from sightsmith.training.recipes import Recipe
@@ -166,11 +167,12 @@ class Config(Columns):
             was, now = getattr(first, name), getattr(self, name)
             began = f"no {flag(name)}" if was == getattr(Config, name) else f"{flag(name)} {reprlib.repr(was)}"
             require(
-                now == was,
+                agrees(was, now),
                 f"This run began with {began}, so it cannot resume with {flag(name)} {reprlib.repr(now)}; "
                 "leave that out, or start a new run from this one with --weights.",
             )
-        return replace(first, **{name: getattr(self, name) for name in {*named, "overwrite", "device", "workers"}})
+        changed = _CHANGEABLE.intersection(named) | {"overwrite", "device", "workers"}
+        return replace(first, **{name: getattr(self, name) for name in changed})
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import torch
 
-from sightsmith.classifier.card import Card
 from sightsmith.console import say
 from sightsmith.data.reader import Reader
 from sightsmith.data.training_data import TrainingData, check_training_data, find_training_data
@@ -14,16 +13,17 @@ from sightsmith.engines.hardware import choose_precision
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import require, some
 from sightsmith.features.extractor import Extractor
-from sightsmith.networks.creation import build
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights import load_weights
 from sightsmith.training.backbone import Backbone, choose_backbone
-from sightsmith.training.budget import Budget, forward_seconds
+from sightsmith.training.budget import Budget, forward_seconds, ladder_limit
 from sightsmith.training.config import Config, Inputs
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.formats import write_plan
 from sightsmith.training.plan import DataSummary, Hardware, Plan, choose_recipe, choose_tune, make_plan
 from sightsmith.training.run_dir import RunDir
+
+_FEWEST_OF_A_CLASS = 3
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Context:
         batch_limit = self.job.config.batch_size
         return Extractor(self.plan.model, self.network, self.compute, self.reader, not self.plan.exact, batch_limit)
 
+    @cached_property
+    def forward_seconds(self) -> float:
+        return forward_seconds(self.plan.model.program(self.network), self.compute)
+
     def amend_plan(self, **changes: object) -> None:
         self.plan = replace(self.plan, **changes)  # type: ignore[arg-type]
         write_plan(self.job.run.plan, self.plan)
@@ -67,13 +71,9 @@ def new_context(job: Job) -> Context:
     splits = find_training_data(job.inputs.data, job.inputs.val, config.columns, config.splitting)
     task, typical_size = splits["train"].task, splits["train"].typical_size(config.max_pixels)
 
-    def too_slow(backbone: Backbone) -> str | None:
-        if config.time is None:
-            return None
-        program = Card(backbone.name, backbone.spec, [], backbone.preprocessing).program(build(backbone.spec, 1))
-        return job.budget.too_slow(program, config.compute(group.device), sum(map(len, splits.values())))
-
-    backbone = choose_backbone(config, typical_size, too_slow)
+    pictures = sum(len(splits[name]) for name in splits if name != "test" or config.time)
+    limit = ladder_limit(job.budget, config.compute(group.device), pictures, len(splits["train"].class_counts()))
+    backbone = choose_backbone(config, typical_size, limit)
     _, preprocessing = choose_recipe(config, backbone, choose_tune(config, backbone, group.size), task, typical_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
@@ -103,13 +103,13 @@ def check_budget(context: Context) -> None:
     job, data, card = context.job, context.data, context.plan.model
     if job.config.time is None or job.config.shard:  # a network that needs sharding cannot be timed on one device
         return
-    pictures = len(data.train) + len(data.val) + len(data.test or ())
-    if card.taps:
-        new = context.frozen_features.try_on(data.train, pictures)
-        needed = new and new * context.frozen_features.runner.pace
-    else:
-        needed = pictures * forward_seconds(card.program(context.network), context.compute) / job.group.size
-    job.budget.check_pass(needed, card.name)
+    pictures = len(data.train) + len(data.val)
+    if card.taps:  # a head can be fitted on a sample
+        pictures = round(
+            min(pictures, _FEWEST_OF_A_CLASS * len(data.classes)) * context.frozen_features.new_share(data.train)
+        )
+    each = context.forward_seconds / (1 if card.taps else job.group.size)
+    job.budget.check_pass(each * (pictures + len(data.test or ())), card.name)
 
 
 def announce(context: Context) -> None:

@@ -17,10 +17,10 @@ FORMAT_VERSION = 1
 
 RECIPE = Format(
     Recipe,
-    """epochs steps repeats patience batch_size total_batch min_steps_per_epoch optimizer lr momentum square_decay
-    epsilon weight_decay clip schedule min_lr decay_rate decay_epochs warmup_steps warmup_epochs max_warmup_share loss
-    label_smoothing smoothing_prior balance auxiliary_weight mixup stochastic_depth freeze_batch_norm average_decay
-    centre_crop augmentation""",
+    """epochs steps repeats patience batch_size total_batch min_steps_per_epoch optimizer lr layer_decay momentum
+    square_decay epsilon weight_decay clip schedule min_lr decay_rate decay_epochs warmup_steps warmup_epochs
+    max_warmup_share loss label_smoothing smoothing_prior balance auxiliary_weight mixup stochastic_depth
+    freeze_batch_norm average_decay centre_crop augmentation""",
     augmentation=Format(Augmentation, "crop shift min_area flip colour randaugment_layers randaugment_magnitude"),
 )
 _CONFIG = Format(
@@ -31,7 +31,7 @@ _CONFIG = Format(
     checkpoint_activations checkpoint_every tensorboard""",
 )
 _BATCHING = Format(Batching, "batch_size passes processes steps_per_epoch repeats")
-_CUT = Format(Cut, "cut=stage views share everything=then_all")
+_CUT = Format(Cut, "cut=stage views share everything=then_all layer_decay")
 _SCORE = Format(Score, "merit=value top1 loss epoch weights")
 
 
@@ -57,6 +57,7 @@ def write_plan(path: Path, plan: Plan) -> None:
         "options": {key: value for key, value in _CONFIG.write(config).items() if value != defaults[key]},
         "data": plan.fingerprints,
         "head_strength": plan.head_strength,
+        "refit": plan.refit,
         "staging": plan.cut and _CUT.write(plan.cut),
         "from_run": plan.from_run,
         "finished": plan.finished,
@@ -82,6 +83,7 @@ def read_plan(path: Path) -> Plan:
             precision=stored["execution"]["precision"],
             fingerprints=stored["data"],
             head_strength=stored.get("head_strength"),
+            refit=stored.get("refit", False),
             cut=_CUT.read(stored["staging"], path) if stored.get("staging") else None,
             finished=stored["finished"],
         )

@@ -18,6 +18,7 @@ from sightsmith.data.signatures import content_digest
 from sightsmith.data.sources.base import Pictures, Share
 from sightsmith.engines.hardware import pictures_per_pass
 from sightsmith.engines.runner import Runner
+from sightsmith.networks.network import Network
 from sightsmith.training.plan import Batching
 
 _HALF_MAX = torch.finfo(torch.float16).max
@@ -85,12 +86,12 @@ class ActivationLoader(Loader):
     """Batches of the frozen stages' stored outputs, in place of pictures."""
 
     front: Runner
-    views: int
+    views: Sequence[int | None]  # that are trained on
     seed: int
     _rows: dict[tuple[bytes, int | None], Tensor] = field(default_factory=dict)  # by content and view
 
-    def store(self, train: Pictures, val: Pictures, augmentation: Augmentation) -> None:
-        """Run the frozen stages on every view. A validation picture has one view, without augmentation."""
+    def store(self, parts: Sequence[tuple[Pictures, Sequence[int | None]]], augmentation: Augmentation) -> None:
+        """Run the frozen stages on those views of each set of pictures. The view None has no augmentation."""
 
         def prepare(wanted: tuple[Example, int | None]) -> tuple[tuple[bytes, int | None], np.ndarray]:
             example, view = wanted
@@ -103,9 +104,9 @@ class ActivationLoader(Loader):
                 return (digest, view), preprocessing.pixels(picture)
             return (digest, view), augmentation.apply(picture, preprocessing, Random(f"{self.seed} {view} {digest!r}"))
 
-        parts = (train, range(self.views)), (val, [None])
-        wanted = ((example, view) for part, views in parts for example in part.in_order() for view in views)
-        self.front.expect(total := self.views * len(train) + len(val))
+        every = ((example, view) for part, views in parts for example in part.in_order() for view in views)
+        wanted = ((example, view) for example, view in every if (content_digest(example), view) not in self._rows)
+        self.front.expect(total := sum(len(part) * len(views) for part, views in parts) - len(self._rows))
         for batch in batched(track(ordered_map(prepare, wanted, self._workers, 4), "Views", total), self.plain_size):
             keys, pixels = zip(*batch, strict=True)
             rows = torch.from_numpy(self.front(np.stack(pixels))).clamp(-_HALF_MAX, _HALF_MAX).half()
@@ -115,12 +116,21 @@ class ActivationLoader(Loader):
         self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
     ) -> Iterator[Batch]:
         random, per_step = Random(f"{seed} views"), batching.batch_size * batching.passes
-        stream = ((example, random.randrange(self.views)) for example in self.epoch(pictures, batching, seed))
+        stream = (
+            (example, self.views[random.randrange(len(self.views))]) for example in self.epoch(pictures, batching, seed)
+        )
         wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
         return self._stored(wanted, batching.batch_size)
 
     def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
         return self._stored(((example, None) for example in examples), self.plain_size)
+
+    @torch.inference_mode()
+    def features(self, back: Network, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
+        """As `Extractor.rows` gives them, from the stored views without augmentation."""
+        for batch in batched(examples, self.plain_size):
+            [(rows, _)] = self.plain(batch)
+            yield from zip(batch, back.eval().features(rows).cpu().numpy(), strict=True)
 
     def _stored(self, wanted: Iterable[tuple[Example, int | None]], size: int) -> Iterator[Batch]:
         for batch in batched(wanted, size):

@@ -1,7 +1,7 @@
 """Optimisers and learning-rate schedules."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -35,15 +35,23 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
                 weight.sub_(velocity.addcdiv_(gradient, (mean_square + group["eps"]).sqrt_(), value=group["lr"]))
 
 
-def make_optimizer(network: nn.Module, recipe: Recipe, fused: bool = False) -> torch.optim.Optimizer:
-    """Weight decay spares biases, norms, bias tables and position embeddings."""
+def make_optimizer(
+    network: nn.Module, recipe: Recipe, fused: bool = False, depths: Mapping[int, int] | None = None
+) -> torch.optim.Optimizer:
+    """Weight decay spares biases, norms, bias tables and position embeddings.
+
+    `depths` is from `Trunk.depths`. A group's `lr_scale` is its share of the learning rate.
+    """
     decayed = {id(layer.weight) for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
+    scales = {id(p): recipe.layer_decay ** (depths or {}).get(id(p), 0) for p in network.parameters()}
     groups = [
         {
-            "params": [p for p in network.parameters() if id(p) in decayed],
-            "weight_decay": recipe.weight_decay,
-        },
-        {"params": [p for p in network.parameters() if id(p) not in decayed], "weight_decay": 0.0},
+            "params": [p for p in network.parameters() if scales[id(p)] == scale and (id(p) in decayed) == decays],
+            "weight_decay": recipe.weight_decay * decays,
+            **({"lr_scale": scale} if scale != 1 else {}),  # a sharded checkpoint must have every key of a group
+        }
+        for scale in sorted(set(scales.values()), reverse=True)
+        for decays in (True, False)
     ]
     if recipe.optimizer == "rmsprop":
         return TensorFlowRMSProp(groups, recipe.lr, recipe.square_decay, recipe.momentum, recipe.epsilon)

@@ -2,41 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 
 import numpy as np
 
-from sightsmith.classifier.novelty import NEIGHBOUR, directions, novelty
-from sightsmith.classifier.storage import read_model, write_model
-from sightsmith.console import clock, say, track
-from sightsmith.data.parallel import batched
+from sightsmith.classifier.storage import read_model
+from sightsmith.console import clock, say
 from sightsmith.engines.program import Program
 from sightsmith.engines.runner import Runner
-from sightsmith.evaluation.held_out import HeldOut, HeldOutRow
-from sightsmith.features.cross_validation import choose_strength
+from sightsmith.evaluation.calibration import best_scale
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.head import HeadFitter, LinearHead
-from sightsmith.files import write_json
 from sightsmith.networks.halves import Back, Front
 from sightsmith.networks.network import Network
 from sightsmith.training import budget
 from sightsmith.training.context import Context
+from sightsmith.training.head_phase import head_candidate
 from sightsmith.training.loader import ActivationLoader, Loader
 from sightsmith.training.objective import Objective
+from sightsmith.training.plan import Batching
+from sightsmith.training.predictions import FeatureRows, measure_references, predict_validation
 from sightsmith.training.recipes import Recipe
-from sightsmith.training.state import Candidate, Score, State
+from sightsmith.training.state import Candidate, State
 from sightsmith.training.step import TrainStep
-from sightsmith.training.trainer import Trainer, validation_record
+from sightsmith.training.trainer import RefitTrainer, Trainer
 
-REFERENCE_BYTES = 32 * 2**20
 _LAST_STAGES_RATE = 3.0  # times the recipe's learning rate, which is set for the whole network
-# At full size, the head's weights magnify every change in the features, and fine-tuning ends worse than it began.
-_TUNING_SCALE = 0.1
+_REFIT_RATE = 0.5  # of the learning rate of the phase before
 
 
 def fit_head(context: Context, state: State) -> Candidate | None:
     """Fit a linear head on the frozen network's features. The main process does this alone."""
-    candidate = context.job.group.on_main(lambda: _fit_head(context))
+    candidate = context.job.group.on_main(lambda: head_candidate(context))
     state.best = context.job.group.broadcast(candidate and candidate.score)
     if context.plan.tune == "staged":
         _plan_tuning(context)
@@ -48,23 +44,31 @@ def tune_last_stages(context: Context, state: State) -> Candidate | None:
     network, card, cut, recipe = context.network, context.plan.model, context.plan.cut, context.plan.recipe
     assert cut and recipe
     say(f"Training the stages from {cut.stage} on, with {cut.views} stored views of each picture.")
-    step = _train_step(
-        context, Back(network, cut.stage, card.spec.size), replace(recipe, lr=recipe.lr * _LAST_STAGES_RATE)
-    )
+    recipe = replace(recipe, lr=recipe.lr * _LAST_STAGES_RATE, layer_decay=min(recipe.layer_decay, cut.layer_decay))
+    back, data = Back(network, cut.stage, card.spec.size), context.data
     front = Runner(Program(Front(network, cut.stage).eval(), card.spec, card.preprocessing), context.compute)
-    loader = ActivationLoader(**vars(_loader(context)), front=front, views=cut.views, seed=context.job.config.seed)
-    trainer = Trainer(context, state, step, loader, _length(context, budget.LAST_EPOCHS * cut.then_all, cut.share))
+    # The plain view, where it is stored, also gives the final model's features without another pass.
+    views = [None, *range(1, cut.views)] if context.plan.refit else list(range(cut.views))
+    loader = ActivationLoader(**vars(_loader(context)), front=front, views=views, seed=context.job.config.seed)
+    length = _length(context, budget.LAST_EPOCHS if cut.then_all else budget.MOST_EPOCHS, cut.share)
+    trainer = Trainer(context, state, _train_step(context, back, recipe), loader, length)  # restores any checkpoint
     if not state.done:
-        loader.store(context.data.train, context.data.val, recipe.augmentation)
-    return trainer.fit()
+        loader.store([(data.train, views), (data.val, [None])], recipe.augmentation)
+    best = trainer.fit()
+    if best and context.plan.refit and not cut.then_all and not state.stopped:
+        return _refit(context, state, best, back, recipe, loader)
+    return best
 
 
 def tune_all(context: Context, state: State) -> Candidate | None:
     """Train the whole network, from scratch or from its weights."""
-    recipe = context.plan.recipe
+    recipe, loader = context.plan.recipe, _loader(context)
     assert recipe
-    step = _train_step(context, context.network, recipe)
-    return Trainer(context, state, step, _loader(context), _length(context, recipe.epochs, 1.0)).fit()
+    length = _length(context, recipe.epochs or (budget.MOST_EPOCHS if context.plan.refit else None), 1.0)
+    best = Trainer(context, state, _train_step(context, context.network, recipe), loader, length).fit()
+    if best and context.plan.refit and not state.stopped:
+        return _refit(context, state, best, context.network, recipe, loader)
+    return best
 
 
 PHASES: dict[str, Callable[[Context, State], Candidate | None]] = {
@@ -76,11 +80,22 @@ PHASES: dict[str, Callable[[Context, State], Candidate | None]] = {
 
 def run_phases(context: Context, state: State) -> Candidate | None:
     """Run the phases that are left. Returns the best candidate, unless that dates from before a resumption."""
-    best = None
+    candidates: list[Candidate] = []
     for name in list(PHASES)[list(PHASES).index(state.phase) :]:
         if name in context.plan.phases and not state.stopped:
             state.enter(name)
-            best = PHASES[name](context, state) or best
+            candidates += filter(None, [PHASES[name](context, state)])
+    first, best = (candidates[0], candidates[-1]) if candidates else (None, None)
+    if (
+        first
+        and best
+        and first.held_out
+        and best.held_out
+        and best is not first
+        and _fair_loss(context, first) < _fair_loss(context, best)
+    ):
+        say("The head is the model: fine-tuning scored higher only by chance, as its validation loss is no lower.")
+        return first
     return best
 
 
@@ -89,66 +104,61 @@ def saved_candidate(context: Context, state: State) -> Candidate:
     assert state.best
     _, network = read_model(context.job.run.folder)
     if state.best.weights == "head":
-        return _fit_head(replace(context, network=network))
+        return head_candidate(replace(context, network=network))
     return Candidate(state.best, network.state_dict())
 
 
-def predict_validation(context: Context, extractor: Extractor, head: LinearHead) -> HeldOut:
-    """Choose the reference pictures for novelty, and stream the head's answers on the validation pictures."""
-    data, network = context.data, context.network
-    width = network.trunk.widths[network.head.taps[-1]]
-    most = REFERENCE_BYTES // (4 * width)
-    count, sample = data.train.sample(min(data.reference_pictures, most), context.job.config.seed)
-    extractor.expect((count := min(count, most)) + len(data.val))
-    features = [row for _, row in track(extractor.rows(islice(sample, count)), "References", count)]
-    references = directions(np.stack(features), width)
-
-    def answers(chunk: list) -> list[HeldOutRow]:
-        examples, rows = zip(*chunk, strict=True)
-        return list(map(HeldOutRow, examples, head.logits(np.stack(rows)), novelty(np.stack(rows), references)))
-
-    stream = track(extractor.rows(data.val.shuffled("calibration")), "Calibrating", len(data.val))
-    return HeldOut(references, (row for chunk in batched(stream, 256) for row in answers(chunk)))
-
-
-def _fit_head(context: Context) -> Candidate:
-    plan, data, linear, extractor = context.plan, context.data, context.network.head.linear, context.frozen_features
-    extractor.expect(pictures := len(data.train) + len(data.val))
-    train, val = (extractor.table(p, data.labels, linear.in_features, plan.config.seed) for p in (data.train, data.val))
-    if extractor.on_disk and extractor.computed < pictures:
-        say(f"Features: {extractor.computed:,} pictures were new; the others were known.")
-    fitter = HeadFitter(data.labels, plan.recipe.balance if plan.recipe else plan.config.balance)
-    strength, crossed = choose_strength(fitter, train)
-    head = fitter.head(train, strength)
-    metrics = head.metrics(val, data.labels)
-    score = Score.of(metrics, 0, "head", fitter.balanced)
-    say(f"Head on frozen features (L2 penalty {strength:g}): validation {score.value:.1%}")
-
-    (fitter.head(train + val, strength) if data.own_split else head).copy_to(linear)
+def _refit(
+    context: Context, state: State, best: Candidate, network: Network, recipe: Recipe, loader: Loader
+) -> Candidate:
+    """Keep the best epoch's held-out predictions, then train it a little more, on the validation pictures too."""
+    data, batching, whole = context.data, context.plan.batching, context.data.whole
+    assert batching
+    context.network.load_state_dict(best.weights)
+    held_out = predict_validation(context, _feature_rows(context, network, loader))
+    best = replace(best, held_out=replace(held_out, validation=list(held_out.validation)))
+    if whole is None:
+        return best
+    say("Training on the validation pictures too.")
+    if isinstance(loader, ActivationLoader):
+        loader.store([(whole, loader.views)], recipe.augmentation)
+    plan = replace(context.plan, batching=Batching.of(recipe, len(whole), batching.processes))
+    refitting = replace(context, plan=plan, data=replace(data, train=whole))
+    share = plan.cut.share if plan.cut and network is not context.network else 1.0
+    length = _length(refitting, max(1, round((best.score.epoch - state.earlier_epochs) / 3)), share, last=True)
+    step = _train_step(refitting, network, replace(recipe, lr=recipe.lr * _REFIT_RATE))
+    RefitTrainer(refitting, State(earlier_epochs=len(state.history), best=state.best), step, loader, length).fit()
+    references, _ = measure_references(refitting, _feature_rows(context, network, loader))
     weights = {key: value.to("cpu", copy=True) for key, value in context.network.state_dict().items()}
-    write_model(context.job.run.folder, plan.model, weights)
-    write_json(context.job.run.metrics, validation_record(score, metrics.to_json()))
-    context.amend_plan(head_strength=strength)
+    assert best.held_out
+    return Candidate(best.score, weights, replace(best.held_out, references=references), refitted=True)
 
-    held_out = predict_validation(context, extractor, head)
-    held_out = replace(held_out, validation=list(held_out.validation), crossed=(crossed.rows, crossed.labels))
-    if len(held_out.references) > NEIGHBOUR and not plan.from_run:
-        held_out = replace(held_out, reference_novelties=novelty(held_out.references, held_out.references, skip=1))
-    # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
-    LinearHead(head.weight * _TUNING_SCALE, head.bias * _TUNING_SCALE).copy_to(linear)
-    return Candidate(score, weights, held_out)
+
+def _fair_loss(context: Context, candidate: Candidate) -> float:
+    """The validation log loss at the best temperature. It is far less noisy than the accuracy of a best epoch."""
+    assert candidate.held_out
+    rows, labels = list(candidate.held_out.validation), context.data.labels
+    logits, targets = np.stack([row.logits for row in rows]), labels.encode([row.example for row in rows])
+    return labels.task.log_loss(logits * best_scale(labels.task, logits, targets), targets)
+
+
+def _feature_rows(context: Context, network: Network, loader: Loader) -> FeatureRows:
+    if isinstance(loader, ActivationLoader):
+        return partial(loader.features, network)
+    return Extractor(context.plan.model, network, context.compute, context.reader, on_disk=False).rows
 
 
 def _plan_tuning(context: Context) -> None:
     """Choose what follows the head, in the time that it has left."""
     network, data, card, left = context.network, context.data, context.plan.model, context.job.budget.left
     pictures, costs = len(data.train) + len(data.val), budget.stage_seconds(network, card.spec.size)
-    forward = sum(costs.values()) or budget.forward_seconds(card.program(network), context.compute)
-    seconds = left - budget.CLOSING_SECONDS - forward * data.closing_pictures
+    forward = sum(costs.values()) or context.forward_seconds
+    seconds = left - budget.CLOSING_SECONDS - forward * (len(data.test or ()) + budget.REPORT_PICTURES)
+    seconds *= 1 - budget.REFIT_SHARE
     if costs and (cut := budget.choose_cut(network, card.spec.size, costs, pictures, seconds)):
-        context.amend_plan(cut=cut)
-    elif budget.STEP_COST * forward * pictures <= seconds:
-        context.amend_plan(tune="all")
+        context.amend_plan(cut=cut, refit=True)
+    elif budget.STEP_COST * forward * pictures <= seconds - 2 * forward * data.reference_pictures:
+        context.amend_plan(tune="all", refit=True)
     else:
         say(f"The head is the model: the {clock(max(0, left))} left are too little to train further.")
         context.amend_plan(tune="head", recipe=None, batching=None)
@@ -168,10 +178,16 @@ def _loader(context: Context) -> Loader:
     return Loader(context.reader, context.data.labels, group.device, group.share, context.job.config.batch_size)
 
 
-def _length(context: Context, epochs: int | None, share: float) -> budget.PhaseLength:
-    """`share` is the part of the network that a step runs; the closing passes run all of it, on one process."""
-    recipe, batching, data = context.plan.recipe, context.plan.batching, context.data
+def _length(context: Context, epochs: int | None, share: float, last: bool = False) -> budget.PhaseLength:
+    """`share` is the part of the network that a step runs. `last` says that no refitting is to follow."""
+    recipe, batching, data, refit = context.plan.recipe, context.plan.batching, context.data, context.plan.refit
     assert recipe and batching
-    scored = len(data.val) * (2 if recipe.average_decay else 1) + data.closing_pictures * batching.processes / share
+    # Counted in passes through the part that trains. The closing ones are made by one process.
+    calibrating = (data.reference_pictures + len(data.val)) / (1 if refit else share)
+    closing = calibrating + (len(data.test or ()) + budget.REPORT_PICTURES) / share
+    scored = len(data.val) * (2 if recipe.average_decay else 1) + closing * batching.processes
     steps = recipe.steps or (epochs * batching.steps_per_epoch if epochs else None)
-    return budget.PhaseLength(steps, context.job.budget, budget.SCORING_COST * scored / batching.total_batch)
+    time_share = 1 - budget.REFIT_SHARE if refit and data.whole and not last else 1.0
+    return budget.PhaseLength(
+        steps, context.job.budget, budget.SCORING_COST * scored / batching.total_batch, time_share
+    )

@@ -74,6 +74,7 @@ class Cut:
     views: int  # stored for each picture
     share: float  # of a forward pass that the trained stages take
     then_all: bool  # whether the whole network trains afterwards
+    layer_decay: float = 1.0  # of the learning rate from stage to stage, unless the recipe's is stronger
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,7 @@ class Plan:
     # These are filled in as the run goes.
     head_strength: float | None = None  # the L2 penalty that cross-validation chose
     cut: Cut | None = None
+    refit: bool = False  # whether time is kept back to train on the validation pictures at the end
     finished: bool = False
 
     @property
@@ -153,7 +155,7 @@ def choose_recipe(
     """The recipe and the preprocessing, which must agree on whether pictures are cropped."""
     recipe, preprocessing = None, backbone.preprocessing
     if tune != "head":
-        default = usual_recipe(backbone.spec.size, pretrained=backbone.file is not None)
+        default = usual_recipe(backbone.spec, pretrained=backbone.file is not None)
         named = backbone.name if backbone.spec.takes_stochastic_depth else None
         changes = {**config.recipe_changes(), **task.recipe_changes}
         recipe = with_changes(find_recipe(config.recipe or default, default, named), changes, "train")

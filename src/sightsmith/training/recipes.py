@@ -27,6 +27,7 @@ class Recipe:
 
     optimizer: Literal["adamw", "rmsprop", "momentum"] = "adamw"
     lr: float = 2e-3
+    layer_decay: float = 1.0  # each stage learns at this share of the rate of the next
     momentum: float = 0.9  # AdamW's β1
     square_decay: float = 0.99  # AdamW's β2, RMSProp's decay
     epsilon: float = 1e-8
@@ -62,6 +63,7 @@ class Recipe:
             require(getattr(self, name) != 0, f"'{name}' must be above 0.")
         for name in ("momentum", "square_decay", "label_smoothing", "average_decay", "stochastic_depth"):
             require((getattr(self, name) or 0) < 1, f"'{name}' must be below 1.")
+        require(0 < self.layer_decay <= 1, "'layer_decay' must be above 0, up to 1.")
         require(0 < self.decay_rate <= 1, "'decay_rate' must be above 0, up to 1.")
         require(self.max_warmup_share < 1, "'max_warmup_share' must be below 1.")
 
@@ -127,6 +129,13 @@ RECIPES = {
         auxiliary_weight=0,
         freeze_batch_norm=True,
     ),
+    "finetune-transformer": Recipe(
+        batch_size=16,
+        lr=5e-5,
+        layer_decay=0.75,
+        schedule="cosine",
+        augmentation=Augmentation(crop="shift"),
+    ),
     "inception": _INCEPTION,
     "inception-momentum": replace(_INCEPTION, optimizer="momentum"),
     "coatnet": _COATNET,
@@ -172,8 +181,8 @@ _BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def usual_recipe(size: schema.Size, pretrained: bool) -> str:
-    return "finetune" if pretrained else "scratch-small" if max(size) <= TINY_SIDE else "scratch"
+def usual_recipe(spec: Spec, pretrained: bool) -> str:
+    return spec.finetuning_recipe if pretrained else "scratch-small" if max(spec.size) <= TINY_SIDE else "scratch"
 
 
 def find_recipe(recipe: str | dict[str, Any], default: str, model: str | None = None) -> Recipe:

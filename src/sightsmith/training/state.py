@@ -35,6 +35,7 @@ class Candidate:
     score: Score
     weights: Mapping[str, Tensor]
     held_out: HeldOut | None = None  # None if its own answers on the validation pictures are all that it has
+    refitted: bool = False  # whether it went on to learn the validation pictures after it was scored on them
 
 
 @dataclass

@@ -27,7 +27,7 @@ class TrainStep:
         self.network, self.objective, self.precision, self.group = network, objective, precision, group
         self.recipe = recipe = objective.recipe
         self.parallel = ParallelNetwork(network, config, group)
-        self.optimizer = make_optimizer(network, recipe, fused=not config.shard)
+        self.optimizer = make_optimizer(network, recipe, not config.shard, network.trunk.depths())
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=precision == "fp16")
         self.average = Average(network, recipe.average_decay) if recipe.average_decay else None
         self._norms = [norm for norm in network.modules() if isinstance(norm, nn.BatchNorm2d)]
@@ -57,7 +57,7 @@ class TrainStep:
         finite = bool(nn.utils.clip_grad_norm_(self._parameters, self.recipe.clip or math.inf).isfinite())
         if finite:
             for group in self.optimizer.param_groups:
-                group["lr"] = lr
+                group["lr"] = lr * group.get("lr_scale", 1.0)
             self.scaler.step(self.optimizer)
             self._warm_up_statistics(passes)
         else:

@@ -46,7 +46,7 @@ class Trainer:
     def fit(self) -> Candidate | None:
         """Train to the end of the phase. Returns its best model, if that beats every earlier one."""
         state = self.state
-        with deferred_signals() as signals, progress("Training", self.length.share_done(state.step)) as show:
+        with deferred_signals() as signals, progress("Training") as show:
             while not state.done:
                 stop_signal = self.train_epoch(signals, show)
                 if state.step % self.batching.steps_per_epoch == 0 or state.step >= self.total_steps:
@@ -169,6 +169,16 @@ class Trainer:
             f"The loss was NaN or infinite for {where} at step {self.state.step}, so training stopped and kept what "
             "was saved before; start a new run with a lower --lr or --precision fp32."
         )
+
+
+class RefitTrainer(Trainer):
+    """Trains on the validation pictures too, so it validates nothing. If it is stopped, the saved model stands."""
+
+    def finish_epoch(self) -> None:
+        self.state.done = self.state.step >= self.total_steps
+
+    def save(self) -> None:
+        pass
 
 
 def validation_record(score: Score, metrics: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`sightsmith audit`: what is wrong with the data, before any training. It changes no file."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,7 +15,7 @@ from sightsmith.data.copies import copies
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import Data, check_columns, find_splits, open_data
 from sightsmith.data.labels import Labels
-from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
+from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import DecodeOptions, Example, Reader
 from sightsmith.data.signatures import examined
 from sightsmith.data.sources.base import Pictures
@@ -33,6 +32,7 @@ from sightsmith.report.audit_page import write_audit
 from sightsmith.report.pages import check_page
 from sightsmith.schema import Size
 from sightsmith.training.backbone import choose_backbone
+from sightsmith.training.budget import Budget, ladder_limit
 from sightsmith.training.config import Config
 
 
@@ -120,11 +120,10 @@ def _judge_labels(
     if config.weights == "none" or len(classes) < 2:
         say("Labels are not judged: that takes two classes and pretrained weights.")
         return [], None
+    compute = config.compute(choose_device(config.device, config.engine))
     typical = pictures.typical_size(config.max_pixels)
-    if max(typical) <= TINY_SIDE and config.size is None and (config.model, config.weights) == ("auto", "auto"):
-        config = replace(config, size=(TINY_SIDE, TINY_SIDE))  # more pixels would cost much and show little
     try:
-        backbone = choose_backbone(config, typical, lambda _: None)
+        backbone = choose_backbone(config, typical, ladder_limit(Budget(None, 0), compute, len(pictures), len(classes)))
     except WeightsUnavailable as error:
         if (config.model, config.weights) != ("auto", "auto"):
             raise
@@ -136,7 +135,6 @@ def _judge_labels(
     network = build(spec, len(classes))
     load_weights(network, spec, backbone.file)
     network.use_transfer_head(network.trunk.transfer_taps, len(classes))
-    compute = config.compute(choose_device(config.device, config.engine))
     card = Card(backbone.name, spec, classes, backbone.preprocessing)
     extractor = Extractor(card, network, compute, Reader(backbone.preprocessing, config.decoding), on_disk=True)
     return suspects(pictures.examples, Labels(classes, pictures.task), families, extractor), backbone.name

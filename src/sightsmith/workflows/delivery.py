@@ -16,11 +16,10 @@ from sightsmith.evaluation.held_out import HeldOut
 from sightsmith.evaluation.metrics import new_metrics
 from sightsmith.evaluation.scoring import score
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.head import LinearHead
 from sightsmith.files import read_json, write_json
 from sightsmith.report.model_page import Subject, write_report
 from sightsmith.training.context import Context
-from sightsmith.training.phases import predict_validation
+from sightsmith.training.predictions import predict_validation
 from sightsmith.training.state import Candidate, State
 from sightsmith.training.trainer import validation_record
 
@@ -33,17 +32,14 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
     network.load_state_dict(best.weights)
     # Scores are taken as `evaluate` takes them, whatever the precision of training.
     precision = "fp32" if job.config.precision == "fp32" else "auto"
-    held_out = best.held_out or predict_validation(
-        replace(context, network=network),
-        Extractor(plan.model, network, replace(context.compute, precision=precision), context.reader, on_disk=False),
-        LinearHead.of(network.head.linear),
-    )
+    extractor = Extractor(plan.model, network, replace(context.compute, precision=precision), context.reader, False)
+    extractor.expect(data.reference_pictures + len(data.val))
+    held_out = best.held_out or predict_validation(replace(context, network=network), extractor.rows)
     model = Classifier(plan.model, network, replace(job.config.compute(job.group.device), precision=precision))
-    findings, uncalibrated = _calibrate(model, held_out, job.config.refuse)
-    write_model(job.run.folder, model.card, best.weights)
+    findings, uncalibrated = _calibrate(model, held_out, job.config.refuse, plan.from_run)
 
     metrics = validation_record(best.score, findings.to_json())
-    metrics |= {**data.left_out, "uncalibrated": uncalibrated, **_fold_scores(context)}
+    metrics |= {**data.left_out, "refitted": best.refitted, "uncalibrated": uncalibrated, **_fold_scores(context)}
     scored, role = metrics, "held out" if plan.recipe is None else "chose"
     if data.test:
         metrics["test"], findings = score(model, data.test, job.config.decoding)
@@ -55,18 +51,22 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
         subject = Subject(job.run.name, source, role, state.history, metrics.get("folds"))
         subject = replace(subject, leaks=data.leaks, max_pixels=job.config.max_pixels)
         write_report(job.run.report, subject, model, scored, findings)
+    # Last, because a resumed run scores the saved weights, which must not have learnt the validation pictures.
+    write_model(job.run.folder, model.card, best.weights)
     job.run.old_head.unlink(missing_ok=True)
     context.amend_plan(finished=True)
 
 
-def _calibrate(model: Classifier, held_out: HeldOut, refuse: float) -> tuple[Findings, dict[str, float]]:
+def _calibrate(
+    model: Classifier, held_out: HeldOut, refuse: float, from_run: bool
+) -> tuple[Findings, dict[str, float]]:
     """Give the model its calibration. Returns the validation results with it, and the loss and ECE without."""
     stream, task, encode = iter(held_out.validation), model.task, model.labels.encode
     first = list(islice(stream, CALIBRATION_PICTURES))
-    logits, labels = np.stack([row.logits for row in first]), encode([row.example for row in first])
-    if held_out.crossed:
-        logits, labels = (np.concatenate(parts) for parts in zip((logits, labels), held_out.crossed, strict=True))
-    novelties = np.concatenate([[row.novelty for row in first], held_out.reference_novelties])
+    rows = [*first, *held_out.crossed]
+    logits, labels = np.stack([row.logits for row in rows]), encode([row.example for row in rows])
+    # A run's network may have learnt the training pictures, which would make them look too familiar.
+    novelties = np.array([row.novelty for row in (first if from_run else rows)])
     calibration = calibrate(task, logits, labels, novelties, refuse)
     model.adopt(replace(model.card, calibration=calibration, references=held_out.references))
 

@@ -41,9 +41,9 @@ def demo(out: PathLike | None = None) -> Demo:
     require(RunDir(run).is_vacant(), f"{run} holds a run; give another --out.")
     digits = run / "digits"
     write_digits(digits)
-    flags = ("--size", SIZE, "--epochs", EPOCHS, "--no-flip")
+    flags = ("--model", "coatnet-mini", "--size", SIZE, "--epochs", EPOCHS, "--no-flip")
     say(f"Wrote the digits to {digits}. Now: {command('train', digits / 'train', '--out', run, *flags)}")
-    classifier = train(digits / "train", run, size=SIZE, epochs=EPOCHS, flip=False)
+    classifier = train(digits / "train", run, model="coatnet-mini", size=SIZE, epochs=EPOCHS, flip=False)
     samples = [min(folder.iterdir()) for folder in sorted((digits / "test").iterdir())]
     return Demo(run, digits / "test", evaluate(classifier, digits / "test"), classifier.predict(samples, top=2))
 
