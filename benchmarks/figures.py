@@ -42,13 +42,6 @@ def demo(_: Path) -> None:
     measure("demo", "demo", "--out", "demo")
 
 
-def transfer(data: Path) -> None:
-    resnet18 = ("--model", "timm:resnet18.a1_in1k")
-    for run, flags in {"auto": (), "resnet18": resnet18}.items():
-        train(run, data / "flowers/train", *flags)
-        evaluate([run], data)
-
-
 def scratch(data: Path) -> None:
     for family in FAMILIES:
         train(f"cifar-{family}", cifar(data), "--model", f"{family}-mini")
@@ -91,4 +84,4 @@ def scale(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main((demo, transfer, scratch, recipes, pretraining, crops, scale), __doc__)
+    main((demo, scratch, recipes, pretraining, crops, scale), __doc__)

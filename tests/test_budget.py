@@ -37,7 +37,8 @@ def test_training_again_decodes_only_the_new_pictures(data, tmp_path, guest, emp
     assert (heads[0] - heads[1]).norm() < 0.02 * heads[0].norm()
 
 
-def test_known_pictures_pass_the_check_without_decoding(data, empty_cache, monkeypatch):
+def test_known_pictures_pass_the_check_without_decoding(tmp_path, empty_cache, monkeypatch):
+    data = write_pictures(tmp_path / "data", 5, side=64)
     from sightsmith.data.finding import find_splits
     from sightsmith.data.reader import DecodeOptions, Reader
 
@@ -66,7 +67,7 @@ def test_damaged_features_are_computed_again(colours, tmp_path, guest, empty_cac
     sightsmith.train(colours, tmp_path / "first", **guest)
     with closing(sqlite3.connect(empty_cache / "cache.db")) as database, database:
         changed = database.execute(f"UPDATE Cache SET value = CAST({damage} AS BLOB)", {"nan": b"\xff" * 400})
-        assert changed.rowcount == 120  # a thumbnail and the features of each picture
+        assert changed.rowcount == 60
     sightsmith.train(colours, tmp_path / "second", **guest)
     assert_same_weights(tmp_path / "first", tmp_path / "second")
 
@@ -163,7 +164,7 @@ def test_a_tuned_model_learns_the_validation_pictures_after_it_is_scored(colours
     classifier = sightsmith.train(colours, tmp_path, **guest, time=600, batch_size=8)
     metrics, saved = read(tmp_path / "metrics.json"), torch.load(tmp_path / "checkpoint.pt")
     assert trained == [48, 48, 48, 60] and len(classifier.history) == 3 and metrics["count"] == 12
-    assert sorted({group["lr_scale"] for group in saved["optimizer"]["param_groups"]})[-2:] == [0.5, 1]
+    assert sorted({group.get("lr_scale", 1) for group in saved["optimizer"]["param_groups"]})[-2:] == [0.5, 1]
     key, delivered = "layer4.0.conv1.weight", weights_of(tmp_path)["trunk.model.layer4.0.conv1.weight"]
     assert (metrics["weights"], delivered.equal(load_file(guest["weights"])[key])) == (
         "live" if helps else "head",

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import png
 import pytest
+import tifffile
 from PIL import Image
 
 from sightsmith.data.crops import views
@@ -161,3 +162,60 @@ def test_heic_without_its_extra_names_the_extra(monkeypatch):
     monkeypatch.setattr("sightsmith.data.decoding._FORMATS", ["JPEG"])
     with pytest.raises(UnreadablePicture, match=r"\[heic\]"):
         decode(HEIC)
+
+
+def tiff(samples, **options):
+    tifffile.imwrite(stream := io.BytesIO(), samples, **options)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+@pytest.mark.parametrize("kind", ["u1", "u2", "u4", "f4"])
+def test_grey_tiffs_read_as_a_viewer_shows_them(kind, photometric, order, compression):
+    ramp = np.linspace(0, 0.99, 48).reshape(6, 8)
+    white = 1 if kind == "f4" else np.iinfo(kind).max
+    content = tiff((ramp * white).astype(kind), photometric=photometric, byteorder=order, compression=compression)
+    shown = tifffile.imread(io.BytesIO(content)) / white
+    expected = 255 * (1 - shown if photometric == "miniswhite" else shown)
+    assert np.abs(np.asarray(decode(content))[..., 0] - expected).max() <= 1
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+def test_a_tiff_of_twelve_bits(photometric):
+    packed = np.array([[0x00, 0x08, 0x00, 0xFF, 0xF4, 0x00]], np.uint8)  # 0, 2048, 4095 and 1024
+    stream = io.BytesIO(tiff(packed, photometric=photometric))
+    with tifffile.TiffFile(stream) as file:
+        file.pages[0].tags["BitsPerSample"].overwrite(12)
+        file.pages[0].tags["ImageWidth"].overwrite(4)
+    expected = [0, 128, 255, 64] if photometric == "minisblack" else [255, 127, 0, 191]
+    assert np.asarray(decode(stream.getvalue()))[0, :, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("big", [False, True])
+@pytest.mark.parametrize(
+    ("bands", "options"),
+    [
+        (4, {"photometric": "minisblack", "planarconfig": "contig"}),
+        (4, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        (5, {"photometric": "rgb", "planarconfig": "contig", "extrasamples": ["unassalpha", "unspecified"]}),
+        (13, {"photometric": "minisblack", "planarconfig": "separate"}),
+    ],
+)
+def test_bands_that_are_not_colour_and_alpha_are_refused(bands, options, big):
+    shape = (bands, 8, 8) if options.get("planarconfig") == "separate" else (8, 8, bands)
+    with pytest.raises(UnreadablePicture, match=f"{bands} bands"):
+        decode(tiff(np.zeros(shape, np.uint8), bigtiff=big, **options))
+    assert decode(tiff(np.zeros((8, 8, 4), np.uint8), photometric="rgb", bigtiff=big)).getpixel((0, 0)) == (255,) * 3
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_damaged_exif_block_does_not_cost_the_picture(kind):
+    exif, random = Image.Exif(), np.random.default_rng(0)
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0, 0x8769: {0x9003: "2020:01:01 00:00:00"}})
+    for _ in range(150):
+        block = np.frombuffer(exif.tobytes(), np.uint8).copy()
+        block[random.integers(6, len(block), 3)] = random.integers(0, 256, 3)
+        assert sorted(decode(encoded(Image.new("RGB", (16, 8)), kind, exif=block.tobytes())).size) == [8, 16]

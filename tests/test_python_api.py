@@ -35,10 +35,11 @@ def arrays(colours):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_argument_is_named_typed_and_documented(name):
     function = getattr(sightsmith, name)
+    described = function.__wrapped__.__doc__ if name == "data" else function.__doc__
     assert name in dir(sightsmith)
     for parameter in inspect.signature(function).parameters.values():
         assert parameter.annotation is not parameter.empty
-        assert f"{parameter.name}:" in function.__doc__ or f"`{parameter.name}`" in function.__doc__
+        assert f"{parameter.name}:" in described or f"`{parameter.name}`" in described
         assert parameter.kind is not parameter.VAR_KEYWORD or name == "create_model"
 
 

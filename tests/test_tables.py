@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.data.sources.tables import Columns, read_table
+from sightsmith.data.finding import read_layout
+from sightsmith.data.options import DataOptions
 
 EXPECTED = {"a/one.png": ("007",), "a/two.png": ("NA",), "b/three.png": ("café",)}
 
@@ -23,7 +24,9 @@ def table(tmp_path):
 
     def labels(text, split="train", **columns):
         (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return {e.name: e.labels for e in read_table(tmp_path / "t.csv", Columns(**columns))[split].examples}
+        return {
+            e.name: e.labels for e in read_layout(tmp_path / "t.csv", DataOptions(**columns)).splits[split].examples
+        }
 
     return labels
 
@@ -73,7 +76,11 @@ def test_xlsx_is_read_as_it_is_shown(table, tmp_path):
         sheet.append(row)
     sheet["B4"].number_format = "000"
     book.save(tmp_path / "t.xlsx")
-    assert [e.label for e in read_table(tmp_path / "t.xlsx", Columns())["train"].examples] == ["007", "NA", "3"]
+    assert [e.label for e in read_layout(tmp_path / "t.xlsx", DataOptions()).splits["train"].examples] == [
+        "007",
+        "NA",
+        "3",
+    ]
 
 
 def test_named_columns_splits_and_several_labels(table):
@@ -87,7 +94,7 @@ def test_named_columns_splits_and_several_labels(table):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a/one.png,x\na/two.png,y", "no header"),
+        ("five,x\nfour,y", "no header"),
         ("path,class,category\na/one.png,x,y", "--label-column"),
         ("path,label\na/one.png,x\na/one.png,y", "row 3 .* second label"),
         ("path,label\na/one.png,x,y", "more cells"),

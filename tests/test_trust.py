@@ -16,7 +16,8 @@ from sightsmith.classifier.predictor import Prediction
 from sightsmith.data.tasks import SINGLE_LABEL, best_threshold
 from sightsmith.engines.runtimes import session
 from sightsmith.evaluation.calibration import fit_temperature
-from sightsmith.evaluation.metrics import MultiLabelMetrics, wilson_interval
+from sightsmith.evaluation.intervals import wilson_interval
+from sightsmith.evaluation.metrics import MultiLabelMetrics
 from sightsmith.training.objective import Objective
 from sightsmith.training.recipes import Recipe
 from sightsmith.workflows.sorting import Sorter

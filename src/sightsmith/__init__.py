@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sightsmith.errors import Interrupted, SightsmithError
 
 if TYPE_CHECKING:
+    from sightsmith import data
     from sightsmith.classifier.classifier import Classifier
     from sightsmith.classifier.loading import load
     from sightsmith.classifier.predictor import Prediction
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from sightsmith.studies.definition import list_studies
     from sightsmith.studies.study import study
     from sightsmith.workflows.audit import audit
+    from sightsmith.workflows.calibrate import calibrate
+    from sightsmith.workflows.compare import compare
     from sightsmith.workflows.demo import demo
     from sightsmith.workflows.evaluate import evaluate
     from sightsmith.workflows.explain import explain
@@ -30,7 +33,10 @@ __all__ = [
     "Prediction",
     "SightsmithError",
     "audit",
+    "calibrate",
+    "compare",
     "create_model",
+    "data",
     "demo",
     "describe_model",
     "evaluate",
@@ -51,6 +57,8 @@ _HOMES = {
     "Classifier": "classifier.classifier",
     "Prediction": "classifier.predictor",
     "audit": "workflows.audit",
+    "calibrate": "workflows.calibrate",
+    "compare": "workflows.compare",
     "create_model": "networks.creation",
     "demo": "workflows.demo",
     "describe_model": "networks.inspection",
@@ -73,6 +81,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "data":  # the package, which can be called
+        return import_module("sightsmith.data")
     if name not in _HOMES:
         raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
     return getattr(import_module(f"sightsmith.{_HOMES[name]}"), name)

@@ -98,3 +98,13 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise SightsmithError(f"{path} is damaged ({error}); restore it from a copy.") from None
+
+
+def as_text(cell: str) -> str:
+    """For a CSV file: a spreadsheet would run a cell that begins like a formula, unless an apostrophe leads it."""
+    return f"'{cell}" if cell.lstrip("'").lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def from_text(cell: str) -> str:
+    """The reverse of `as_text`."""
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell

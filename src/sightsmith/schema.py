@@ -7,6 +7,7 @@ import re
 import reprlib
 import tomllib
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -107,3 +108,12 @@ def _explain(error: ValidationError) -> str:
     if first["type"] == "missing":
         return f"'{name}' is missing or too short; complete it."
     return f"'{name}' {first['msg'].removeprefix('Input ')}, not {reprlib.repr(first['input'])}."
+
+
+def parse_share(share: object, flag: str) -> float:
+    """0.05 or "5%"."""
+    match = re.fullmatch(r"\s*([-+.\de]+)\s*(%?)\s*", str(share))
+    try:
+        return float(Decimal(match[1] if match else "") / (100 if match and match[2] else 1))
+    except ArithmeticError:
+        raise SightsmithError(f"{flag} takes a share, such as 0.05 or 5%, not '{share}'.") from None

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from sightsmith.console import track
+from sightsmith.data.copies import equal_pairs, families
 from sightsmith.data.labels import Labels
 from sightsmith.data.parallel import batched
 from sightsmith.data.reader import Example
 from sightsmith.data.splitting import dealt
 from sightsmith.features.cross_validation import cross_validate, usual_fitter
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.head import LinearHead
 from sightsmith.features.table import FeatureTable
 
 FOLDS = 10
@@ -32,45 +34,53 @@ class Suspect:
 
 
 def suspects(
-    examples: Sequence[Example], labels: Labels, families: Sequence[Sequence[int]], extractor: Extractor
+    examples: Sequence[Example], labels: Labels, copied: Sequence[Sequence[int]], rows: np.ndarray
 ) -> list[Suspect]:
     """The most suspect first. A second round is fitted without the labels that the first disputed."""
-    folds = _folds(examples, families)
+    folds = _folds(examples, copied)
     if folds.max() < 1:
         return []
-    features = FeatureTable(_rows(examples, extractor), labels.encode(examples), np.array(examples, object))
+    features = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
-    trusted, doubt, chances = np.ones(len(examples), bool), np.zeros(len(examples)), np.empty(0)
+    trusted, disputed = np.ones(len(examples), bool), dict[int, Suspect]()
     for _ in range(2):
         sample = features[shuffled[trusted[shuffled]][:most]]
-        chosen = cross_validate(usual_fitter(labels, sample), sample)
-        chances = np.empty((len(examples), len(labels.classes)), np.float32)
+        chosen, disputed = cross_validate(usual_fitter(labels, sample), sample), {}
         for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
             teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
             head = chosen.fit(features[teachers if len(teachers) else folds != fold])
-            chances[folds == fold] = labels.task.probabilities(head.logits(features.rows[folds == fold]))
-        doubt, trusted = labels.task.doubt(chances, features.labels)
+            disputed |= _disputed(head, features, np.flatnonzero(folds == fold), labels)
+        trusted = ~np.isin(np.arange(len(examples)), list(disputed))
         if not trusted.any():
             break
-
-    def suggested(row: np.ndarray) -> list[str]:
-        return [labels.classes[i] for i in sorted(labels.task.predicted(row, None))]
-
-    ranked = [index for index in np.argsort(-doubt, kind="stable") if not trusted[index]]
-    return [Suspect(examples[index], suggested(chances[index]), float(doubt[index])) for index in ranked]
+    return sorted((disputed[index] for index in sorted(disputed)), key=lambda suspect: -suspect.doubt)
 
 
-def _folds(examples: Sequence[Example], families: Sequence[Sequence[int]]) -> np.ndarray:
-    """Copies share a fold, or a copy would confirm its original's wrong label."""
-    copied = {index for family in families for index in family}
-    units = [[examples[i] for i in family] for family in families]
-    units += [[example] for index, example in enumerate(examples) if index not in copied]
+def _disputed(head: LinearHead, features: FeatureTable, judged: np.ndarray, labels: Labels) -> dict[int, Suspect]:
+    """A few pictures at a time, so that memory does not grow with pictures times classes."""
+    found = {}
+    for part in np.array_split(judged, len(judged) // 1024 + 1):
+        chances = labels.task.probabilities(head.logits(features.rows[part]))
+        for index, row, doubt, agreed in zip(
+            part, chances, *labels.task.doubt(chances, features.labels[part]), strict=True
+        ):
+            if not agreed:
+                suggested = [labels.classes[number] for number in sorted(labels.task.predicted(row, None))]
+                found[int(index)] = Suspect(features.examples[index], suggested, float(doubt))
+    return found
+
+
+def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
+    """Copies and groups share a fold, or one picture would confirm another's wrong label."""
+    pairs = [(family[0], index) for family in copied for index in family]
+    joined = families(len(examples), pairs + equal_pairs(example.group for example in examples))
+    units = [[examples[index] for index in family] for family in joined]
     fold_of = {e: fold for fold, part in enumerate(dealt(units, min(FOLDS, len(units)), 0)) for e in part}
     return np.array([fold_of[example] for example in examples])
 
 
-def _rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
+def feature_rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
     """Where they would pass the memory bound, a random projection stands for the features."""
     extractor.expect(len(examples))
     rows, projection, done = np.empty((0, 0), np.float32), None, 0

@@ -13,7 +13,7 @@ from sightsmith.networks.creation import build
 from sightsmith.networks.network import Network, Spec
 
 REFUSED_SHARE = 0.05
-_BEYOND_ANY = 3.0  # cosine distances end at 2
+_BEYOND_ANY = 3.0  # cosine distances end at 2, and probabilities at 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +22,18 @@ class Calibration:
     thresholds: tuple[float, ...] | None = None  # of a multi-label model: one for each class
     novelty_percentiles: tuple[float, ...] = ()  # 0 to 100, among ordinary held-out pictures
     refuse: float = REFUSED_SHARE  # the share of those to call unknown
+    max_error: float | None = None  # the target for the share of errors among the answers that need no review
+    review_threshold: float | None = None  # the least confidence of those answers; None if none can be promised
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, "'temperature' must be above 0.")
         check_refuse(self.refuse)
+        check_max_error(self.max_error)
+
+    @property
+    def review_limit(self) -> float | None:
+        """The confidence below which an answer needs review; None without an error target."""
+        return self.max_error and (_BEYOND_ANY if self.review_threshold is None else self.review_threshold)
 
     @property
     def novelty_limit(self) -> float | None:
@@ -37,6 +45,10 @@ class Calibration:
 
 def check_refuse(share: float) -> None:
     require(0 <= share < 1, f"--refuse is a share from 0 to below 1, such as 0.05 for 5%, not {share}.")
+
+
+def check_max_error(share: float | None) -> None:
+    require(share is None or 0 < share < 1, f"--max-error is a share between 0 and 1, such as 0.05 or 5%, not {share}.")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from sightsmith.classifier.card import Calibration, Card
 from sightsmith.classifier.novelty import novelty
+from sightsmith.classifier.prediction_table import HELD_OUT_FILE, Row, parse_rows
 from sightsmith.classifier.predictor import Answer, Outcome, Predictor
 from sightsmith.classifier.storage import HISTORY_FILE, holds_model, read_model, write_model
 from sightsmith.console import warn
@@ -45,10 +46,13 @@ class Model(Predictor):
         self.card, calibration = card, card.calibration
         self.thresholds = card.task.thresholds(calibration.thresholds, len(card.classes))
         self.novelty_limit = None if card.references is None else calibration.novelty_limit
+        self.review_limit, self.max_error = calibration.review_limit, calibration.max_error
 
     def refuse(self, share: float) -> None:
         """Call this share of ordinary pictures unknown."""
         require(self.card.references is not None, f"{self.card.name} has no reference features; drop --refuse.")
+        if self.max_error and share < self.card.calibration.refuse:
+            warn("The error target counts on more pictures being unknown; `sightsmith calibrate --refuse` sets both.")
         self.adopt(replace(self.card, calibration=replace(self.card.calibration, refuse=share)))
 
     @property
@@ -119,7 +123,7 @@ class Classifier(Model):
         self.network = to_device(network, self.device).eval()
         self.runner = Runner(card.program(self.network), compute)
         self._versions, self._checksum = _versions(self.network), _checksum(self.network)
-        self._history = b"[]"
+        self._history, self._held_out = b"[]", b""
         super().__init__(card, self.runner, self.runner.batch_size, aliases)
 
     @classmethod
@@ -128,12 +132,19 @@ class Classifier(Model):
         classifier.folder = folder
         with suppress(OSError):  # the two model files may have been copied alone
             classifier._history = current(folder / HISTORY_FILE).read_bytes()
+        with suppress(OSError):
+            classifier._held_out = current(folder / HELD_OUT_FILE).read_bytes()
         return classifier
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """A row for each epoch of training. It is empty for a head on a frozen network."""
         return json.loads(self._history)
+
+    @property
+    def held_out(self) -> list[Row]:
+        """The rows of held_out.csv: each picture's answer from a model that had seen neither it nor its group."""
+        return parse_rows(self._held_out, HELD_OUT_FILE)
 
     @property
     def linear(self) -> tuple[Tensor, Tensor]:
@@ -171,7 +182,7 @@ class Classifier(Model):
         self._versions, checksum = _versions(self.network), _checksum(self.network)
         if checksum == self._checksum:
             return
-        self._checksum = checksum
+        self._checksum, self._held_out = checksum, b""
         self.engine = self.runner = Runner(self.card.program(self.network), self.runner.compute)
         if self.card.calibration != Calibration():
             warn(

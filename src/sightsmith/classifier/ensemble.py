@@ -6,6 +6,7 @@ import numpy as np
 
 from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.predictor import Answer, Outcome, Predictor
+from sightsmith.console import warn
 from sightsmith.data.decoding import Source
 from sightsmith.data.reader import DecodeOptions
 from sightsmith.errors import UnreadablePicture, require, some
@@ -34,6 +35,8 @@ class Ensemble(Predictor):
         cuts = [m.thresholds[c] for m, c in zip(members, self._columns, strict=True) if m.thresholds is not None]
         self.thresholds = np.mean(cuts, axis=0) if cuts else None
         self.novelty_limit = _mean_if_all([member.novelty_limit for member in members])
+        if any(member.max_error for member in members):
+            warn("An error target holds for one model, not for an ensemble, so no answer is marked for review.")
 
     def expect(self, views: int) -> None:
         for member in self.members:

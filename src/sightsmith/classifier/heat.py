@@ -12,11 +12,13 @@ from sightsmith.networks.network import Head, Network
 
 _WINDOWS = 7  # to a side, for covering
 _LEAST_SIDE = 256
+_COLOURS = np.array([(60, 20, 160), (170, 20, 170), (255, 40, 50), (255, 150, 0), (255, 255, 60)])
 
 
-def heat_map(model: Model, pixels: np.ndarray, target: int) -> np.ndarray:
-    """From 0 to 1, for each of the network's input pixels."""
-    direction = model.task.evidence(model.linear[0], target)
+def heat_map(model: Model, pixels: np.ndarray, target: int, weight: np.ndarray | None = None) -> np.ndarray:
+    """From 0 to 1, for each of the network's input pixels. `weight` stands in for the last layer's own."""
+    own = model.linear[0]
+    direction = model.task.evidence(own if weight is None else torch.from_numpy(weight).to(own), target)
     parts = None
     if isinstance(model, Classifier):
         pictures = model.card.preprocessing.normalise(np.stack([pixels]), model.device)
@@ -73,11 +75,12 @@ def _by_covering(model: Model, pixels: np.ndarray, direction: Tensor) -> Tensor:
 
 
 def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
-    """The picture dimmed, and lit from red to yellow where the heat is."""
-    heat = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR))[:, :, None]
-    colour = np.array([255, 0, 0]) + heat**2 * np.array([0, 230, 40])
-    lit = np.asarray(picture) * (0.55 + 0.45 * heat)
-    return Image.fromarray((lit + 0.6 * heat * (colour - lit)).clip(0, 255).astype(np.uint8))
+    """The picture in grey, so that no colour of its own can pass for heat, and from violet to yellow where that is."""
+    heat = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR)).clip(0, 1)
+    heat = (heat / max(np.percentile(heat, 99), 0.25)).clip(0, 1)  # a single peak is not to dim the rest
+    colour = np.stack([np.interp(heat, np.linspace(0, 1, len(_COLOURS)), levels) for levels in _COLOURS.T], 2)
+    grey, cover = 0.75 * np.asarray(picture.convert("L"))[:, :, None], 0.75 * np.minimum(1, 3 * heat)[:, :, None]
+    return Image.fromarray((grey + cover * (colour - grey)).astype(np.uint8))
 
 
 def drawn(picture: Image.Image, heat: np.ndarray) -> Image.Image:

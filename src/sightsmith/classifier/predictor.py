@@ -39,6 +39,7 @@ class Prediction:
     novelty: float | None = None
     error: str | None = None
     labels: list[str] | None = None  # of a multi-label model: those over their thresholds, likeliest first
+    needs_review: bool | None = None  # None for a model without an error target
 
     def to_json(self) -> dict[str, Any]:
         if self.error is not None:
@@ -65,6 +66,8 @@ class Predictor(ABC):
     aliases: Mapping[str, str]  # other names that a data set may give the classes
     thresholds: np.ndarray | None  # for each class; None where a picture has one label
     novelty_limit: float | None  # above which a picture is unknown
+    max_error: float | None = None
+    review_limit: float | None = None  # the confidence below which an answer needs review
     folder: Path | None = None  # the run that it was loaded from
 
     @property
@@ -112,6 +115,17 @@ class Predictor(ABC):
             rows.append(outcome.features)
         return np.stack(rows) if rows else self.embed(np.zeros((1, 1), np.uint8))[:0]
 
+    def is_unknown(self, answer: Answer) -> bool | None:
+        return None if answer.novelty is None or self.novelty_limit is None else answer.novelty > self.novelty_limit
+
+    def needs_review(self, answer: Answer) -> bool | None:
+        if self.review_limit is None:
+            return None
+        return (
+            bool(self.is_unknown(answer))
+            or not self.task.confidence(answer.probabilities, self.thresholds) >= self.review_limit
+        )
+
     def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[Source, Outcome]]:
         # One picture stands for a list of one; an array of four dimensions is a batch.
         single = isinstance(sources, str | bytes | os.PathLike | Image.Image)
@@ -129,8 +143,10 @@ class Predictor(ABC):
         row, novelty = outcome.probabilities, outcome.novelty
         order = np.argsort(-row, kind="stable")
         guesses = [Guess(self.classes[i], float(row[i])) for i in order[:top]]
-        unknown = None if novelty is None or self.novelty_limit is None else novelty > self.novelty_limit
         labels = (
             None if self.thresholds is None else [self.classes[i] for i in self.task.predicted(row, self.thresholds)]
         )
-        return Prediction(path, guesses[0].label, guesses[0].probability, guesses, unknown, novelty, labels=labels)
+        unknown, review = self.is_unknown(outcome), self.needs_review(outcome)
+        return Prediction(
+            path, guesses[0].label, guesses[0].probability, guesses, unknown, novelty, None, labels, review
+        )

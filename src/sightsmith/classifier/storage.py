@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 CARD_FILE = "model.json"
 HISTORY_FILE = "history.json"
 _PREPROCESSING = Format(Preprocessing, "size fit crop_fraction interpolation mean std")
-_CALIBRATION = Format(Calibration, "temperature thresholds novelty_percentiles refuse")
+_CALIBRATION = Format(Calibration, "temperature thresholds novelty_percentiles refuse max_error review_threshold")
 
 
 def card_to_values(card: Card) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from sightsmith.cli.flags import (
     Format,
     Json,
     LocalWeights,
+    MaxError,
     MaxPixels,
     Precision,
     Refuse,
@@ -27,7 +29,8 @@ from sightsmith.cli.flags import (
     Workers,
     given,
     option,
-    with_columns,
+    share_option,
+    with_data_flags,
 )
 from sightsmith.console import say
 from sightsmith.errors import require
@@ -59,7 +62,29 @@ def demo(out: Annotated[Path | None, option("The run's folder. Default: runs/dem
 
 
 @app.command()
-@with_columns
+@with_data_flags
+def data(
+    context: typer.Context,
+    data: Data,
+    val: Annotated[str | None, option("Validation pictures. Default: val/, or a split.", metavar="DATA")] = None,
+    seed: Annotated[int | None, option("For the split. Default: 0.")] = None,
+    split_seed: Annotated[int | None, option("The same; it goes before --seed, as in train.")] = None,
+    share: Annotated[str | None, share_option("Keep this share of the training pictures. Default: 1.")] = None,
+    test: Annotated[bool | None, option("Count test/ (default).", "--test/--no-test")] = None,
+    as_json: Json = False,
+    strict: Strict = False,
+    max_pixels: MaxPixels = None,
+    workers: Workers = None,
+    **reading: Any,
+) -> None:
+    """Show what train would use: the layout, the classes, the splits and what is left out."""
+    from sightsmith.data.summary import summarise
+
+    _show(summarise(**_flags(context)), as_json, printing.data)
+
+
+@app.command()
+@with_data_flags
 def train(
     context: typer.Context,
     data: Data,
@@ -77,13 +102,14 @@ def train(
     lr: Annotated[float | None, option("The peak learning rate.")] = None,
     patience: Annotated[int | None, option("Stop after this many epochs without a better score.")] = None,
     flip: Annotated[bool | None, option("Mirror training pictures. Turn off for text.", "--flip/--no-flip")] = None,
-    fit: Annotated[str | None, option("crop (default), squash or pad, to reach the input's proportions.")] = None,
+    fit: Annotated[str | None, option("crop, squash or pad, to reach the input's proportions.")] = None,
     balance: Annotated[bool, option("Weigh every class alike, however few its pictures.", "--balance")] = False,
     folds: Annotated[int | None, option("Cross-validate over this many folds as well.")] = None,
     refuse: Refuse = None,
+    max_error: MaxError = None,
     seed: Annotated[int | None, option("For the split, the weights and the order. Default: 0.")] = None,
     split_seed: Annotated[int | None, option("Another seed for the split alone.")] = None,
-    share: Annotated[float | None, option("Train on this share of the training pictures. Default: 1.")] = None,
+    share: Annotated[str | None, share_option("Train on this share of the training pictures. Default: 1.")] = None,
     test: Annotated[bool | None, option("Score test/ at the end (default).", "--test/--no-test")] = None,
     resume: Annotated[bool, option("Continue the run in --out.", "--resume")] = False,
     overwrite: Annotated[bool, option("Replace the run in --out.", "--overwrite")] = False,
@@ -102,7 +128,7 @@ def train(
         bool, option("Recompute activations to save memory.", "--checkpoint-activations")
     ] = False,
     tensorboard: Annotated[bool, option("Log to RUN/tensorboard.", "--tensorboard")] = False,
-    **columns: Any,
+    **reading: Any,
 ) -> None:
     """Train a classifier."""
     started = monotonic()  # before torch loads: the user is waiting already
@@ -117,7 +143,7 @@ def train(
 
 
 @app.command()
-@with_columns
+@with_data_flags
 def evaluate(
     context: typer.Context,
     runs: Annotated[
@@ -127,6 +153,7 @@ def evaluate(
     crops: Crops = 1,
     exclude: Annotated[Path | None, option("A file that lists pictures to leave out.", metavar="LIST")] = None,
     report: Report = None,
+    predictions: Annotated[Path | None, option("Write each picture's answer.", metavar="FILE.csv")] = None,
     refuse: Refuse = None,
     as_json: Json = False,
     weights: LocalWeights = None,
@@ -136,16 +163,54 @@ def evaluate(
     device: Device = None,
     engine: Engine = None,
     precision: Precision = None,
-    **columns: Any,
+    **reading: Any,
 ) -> None:
     """Score a model on labelled pictures."""
     model = _load(runs, context)
-    decoding = given(strict=strict, max_pixels=max_pixels, workers=workers, **columns)
-    metrics = sightsmith.evaluate(model, data, crops=crops, exclude=exclude, report=report, **decoding)
+    decoding = given(strict=strict, max_pixels=max_pixels, workers=workers, **reading)
+    metrics = sightsmith.evaluate(
+        model, data, crops=crops, exclude=exclude, report=report, predictions=predictions, **decoding
+    )
     if as_json:
         print(json.dumps(metrics))
     else:
-        printing.metrics("Score", metrics)
+        printing.metrics("Score" if len(runs) == 1 else f"Score of the ensemble of {len(runs)}", metrics)
+
+
+@app.command()
+@with_data_flags
+def compare(
+    context: typer.Context,
+    runs: Annotated[list[str], typer.Argument(help="Runs or exported files.", metavar="RUN RUN...")],
+    data: Annotated[Path | None, option("Labelled pictures. Default: those held out from every run.")] = None,
+    as_json: Json = False,
+    max_pixels: MaxPixels = None,
+    workers: Workers = None,
+    device: Device = None,
+    engine: Engine = None,
+    **reading: Any,
+) -> None:
+    """Score runs side by side, on pictures that trained none of them."""
+    _show(sightsmith.compare(**_flags(context)), as_json, printing.comparison)
+
+
+@app.command()
+@with_data_flags
+def calibrate(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(help="The run to change.", metavar="RUN")],
+    max_error: MaxError = None,
+    refuse: Refuse = None,
+    data: Annotated[Path | None, option("New labelled pictures. Default: the run's held-out predictions.")] = None,
+    as_json: Json = False,
+    max_pixels: MaxPixels = None,
+    workers: Workers = None,
+    device: Device = None,
+    engine: Engine = None,
+    **reading: Any,
+) -> None:
+    """Set a run's error target, or calibrate it on other pictures."""
+    _show(sightsmith.calibrate(**_flags(context)), as_json, printing.calibration)
 
 
 @app.command()
@@ -197,7 +262,7 @@ def explain(
 
 
 @app.command()
-@with_columns
+@with_data_flags
 def audit(
     data: Data,
     model: Annotated[str | None, option("The network whose features judge the labels. Default: auto.")] = None,
@@ -209,19 +274,16 @@ def audit(
     workers: Workers = None,
     device: Device = None,
     engine: Engine = None,
-    **columns: Any,
+    **reading: Any,
 ) -> None:
     """Find unreadable files, copies, doubtful labels and oddities. Changes no file."""
     judge = given(model=model, weights=weights, size=size, device=device, engine=engine)
-    result = sightsmith.audit(data, **judge, **given(report=report, max_pixels=max_pixels, workers=workers, **columns))
-    if as_json:
-        print(json.dumps(result))
-    else:
-        printing.audit(result)
+    result = sightsmith.audit(data, **judge, **given(report=report, max_pixels=max_pixels, workers=workers, **reading))
+    _show(result, as_json, printing.audit)
 
 
 @app.command()
-@with_columns
+@with_data_flags
 def export(
     run: Annotated[str, typer.Argument(help="A run or public model.", metavar="RUN")],
     out: Annotated[Path, option("The file to write.", metavar="FILE.onnx")],
@@ -233,16 +295,13 @@ def export(
     as_json: Json = False,
     weights: LocalWeights = None,
     max_pixels: MaxPixels = None,
-    **columns: Any,
+    **reading: Any,
 ) -> None:
     """Write one ONNX file that gives predict's answers."""
     model: Any = sightsmith.load(run, weights=weights, device="cpu", precision="fp32") if weights else run
-    flags = given(data=data, max_loss=max_loss, refuse=refuse, max_pixels=max_pixels, **columns)
+    flags = given(data=data, max_loss=max_loss, refuse=refuse, max_pixels=max_pixels, **reading)
     result = sightsmith.export(model, out, int8=int8, overwrite=overwrite, **flags)
-    if as_json:
-        print(json.dumps(result))
-    else:
-        printing.exported(result)
+    _show(result, as_json, printing.exported)
 
 
 @app.command()
@@ -266,11 +325,11 @@ def serve(
 
 
 @app.command()
-@with_columns
+@with_data_flags
 def study(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="A study, or FILE.toml. Without one, they are listed.")] = None,
-    data: Annotated[Path | None, option("Labelled pictures: a folder or a table.")] = None,
+    data: Annotated[Path | None, option("Labelled pictures, in any form that train takes.")] = None,
     out: Annotated[Path | None, option("The study's folder. Give it again to continue.", metavar="DIR")] = None,
     seeds: Annotated[int | None, option("Runs of each row. Default: 3.")] = None,
     time: Annotated[str | None, option("The budget, which fixes the steps for all rows. Default: 1h.")] = None,
@@ -282,7 +341,7 @@ def study(
     device: Device = None,
     precision: Precision = None,
     max_pixels: MaxPixels = None,
-    **columns: Any,
+    **reading: Any,
 ) -> None:
     """Repeat one of the papers' experiments on your pictures."""
     if name is None:
@@ -312,19 +371,30 @@ def models(
 
 
 @app.command()
-@with_columns
+@with_data_flags
 def pack(
     data: Data,
     out: Annotated[Path | None, option("The shards' folder. Default: DATA-shards, beside DATA.")] = None,
     shard_mb: Annotated[float | None, option("The size of a shard. Default: 256.")] = None,
     strict: Strict = False,
     max_pixels: MaxPixels = None,
-    **columns: Any,
+    **reading: Any,
 ) -> None:
     """Write pictures as WebDataset tar shards, for data too large to list."""
     printing.packed(
-        sightsmith.pack(data, out, **given(shard_mb=shard_mb, strict=strict, max_pixels=max_pixels, **columns))
+        sightsmith.pack(data, out, **given(shard_mb=shard_mb, strict=strict, max_pixels=max_pixels, **reading))
     )
+
+
+def _flags(context: typer.Context) -> dict[str, Any]:
+    return given(**context.params | {"as_json": None})
+
+
+def _show(result: dict[str, Any], as_json: bool, printer: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        printer(result)
 
 
 def _load(runs: str | list[str], context: typer.Context) -> Any:

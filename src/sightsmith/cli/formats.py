@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from sightsmith.cli.columns import table
+from sightsmith.files import as_text
 
 if TYPE_CHECKING:
     from sightsmith.classifier.predictor import Prediction
@@ -37,21 +38,39 @@ def _table_row(result: "Prediction") -> tuple[object, ...]:
         return result.path, "-", "-", f"error: {result.error}"
     others = ", ".join(f"{guess.label} {guess.probability:.1%}" for guess in result.top[1:])
     label = str(result.label) if result.labels is None else "; ".join(result.labels) or "(none)"
-    return result.path, label + " (unknown)" * bool(result.unknown), f"{result.probability:.1%}", others
+    return (
+        result.path,
+        label + (" (unknown)" if result.unknown else " (review)" if result.needs_review else ""),
+        f"{result.probability:.1%}",
+        others,
+    )
 
 
 def _csv(results: Iterable["Prediction"], top: int, multi_label: bool) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     ranks = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
-    writer.writerow(["path", "label", "probability", *ranks, *["labels"] * multi_label, "unknown", "novelty", "error"])
+    writer.writerow(
+        [
+            "path",
+            "label",
+            "probability",
+            *ranks,
+            *["labels"] * multi_label,
+            "unknown",
+            "novelty",
+            "error",
+            "needs_review",
+        ]
+    )
     for result in results:
         guesses = [cell for guess in result.top for cell in (_inert(guess.label), f"{guess.probability:.6f}")]
         labels = [";".join(map(_inert, result.labels or []))] * multi_label
         strange = ("", "") if result.novelty is None else (str(result.unknown).lower(), f"{result.novelty:.4f}")
-        writer.writerow([_inert(result.path), *(guesses or [""] * 2 * top), *labels, *strange, _inert(result.error)])
+        review = "" if result.needs_review is None else str(result.needs_review).lower()
+        writer.writerow(
+            [_inert(result.path), *(guesses or [""] * 2 * top), *labels, *strange, _inert(result.error), review]
+        )
 
 
 def _inert(text: str | None) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    text = (text or "").replace("\r", "\\r")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return as_text((text or "").replace("\r", "\\r"))

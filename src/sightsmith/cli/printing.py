@@ -1,5 +1,6 @@
 """Results, on standard output."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from sightsmith.cli.columns import table
 from sightsmith.cli.formats import predictions
 from sightsmith.console import amount, command, is_main_process, printable
 from sightsmith.errors import some
+from sightsmith.evaluation.target_words import outcome, promise
 from sightsmith.files import REPLACEMENT, read_json
 
 if TYPE_CHECKING:
@@ -24,11 +26,13 @@ def headline(title: str, scores: dict[str, Any]) -> None:
     else:
         supports = [row["support"] for row in scores["per_class"].values() if row["support"]]
         figures = f"top-1 {scores['top1']:.1%}"
+        figures += " (95% interval {:.1%} to {:.1%})".format(*scores["top1_interval"])
         figures += f", top-5 {scores['top5']:.1%}" if len(scores["per_class"]) > 5 else ""
         figures += (
             f", balanced accuracy {scores['balanced_accuracy']:.1%}" if max(supports) > 1.2 * min(supports) else ""
         )
-    print(f"{title}: {figures} on {scores['count']:,} pictures")
+    groups = f" in {scores['groups']:,} groups" if scores.get("groups", scores["count"]) < scores["count"] else ""
+    print(f"{title}: {figures} on {scores['count']:,} pictures{groups}")
 
 
 def metrics(title: str, scores: dict[str, Any]) -> None:
@@ -40,6 +44,8 @@ def metrics(title: str, scores: dict[str, Any]) -> None:
     }
     if any(left_out.values()):
         print("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in left_out.items() if count))
+    if scores.get("review") and "more_pictures" not in scores["review"]:
+        print(outcome(scores["review"]))
     classes = list(scores["per_class"].items())
     if len(classes) > _MAX_CLASS_ROWS:
         print(f"The weakest of {len(classes):,} classes; the JSON has them all.")
@@ -47,7 +53,10 @@ def metrics(title: str, scores: dict[str, Any]) -> None:
     rows = [
         (
             name,
-            *(f"{row[key]:.1%}" if row["support"] else "-" for key in ("precision", "recall", "f1")),
+            *(
+                f"{row[key]:.1%}" if row["support"] or (row.get("claimed") and key != "recall") else "-"
+                for key in ("precision", "recall", "f1")
+            ),
             row["support"],
         )
         for name, row in classes
@@ -62,17 +71,61 @@ def training_result(run: Path) -> None:
     scores = read_json(run / "metrics.json")
     source = "the head on frozen features" if scores["weights"] == "head" else f"epoch {scores['epoch']}"
     title = f"Validation ({source}{', averaged' if scores['weights'] == 'averaged' else ''})"
-    if "test" in scores:
-        headline(title, scores)
-        metrics("Test", scores["test"])
-    else:
-        metrics(title, scores)
+    parts, whole = {title: scores}, scores.get("held_out", scores)
+    if whole["count"] > scores["count"]:
+        parts["Held out (validation and cross-validation)"] = scores | whole
+    *others, last = (parts | ({"Test": scores["test"]} if "test" in scores else {})).items()
+    for other in others:
+        headline(*other)
+    metrics(*last)
+    if scores.get("review"):
+        print(f"\n{promise(scores['review'])}")
     if folds := scores.get("folds"):
         name, crossed = ("mAP", folds["map"]) if "map" in folds else ("top-1", folds["top1"])
         spread = f"{crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
         print(f"\n{len(crossed['each'])} folds: {name} {spread}")
     print(f"\nThe report is {printable(run / 'report.html')}")
     print(f"Next: {printable(command('predict', run, 'PHOTO_OR_FOLDER'))}")
+
+
+def calibration(result: dict[str, Any]) -> None:
+    print(
+        f"From {result['count']:,} held-out pictures: the temperature is {result['temperature']:.2f}, "
+        f"and {result['refuse']:.1%} of ordinary pictures are called unknown."
+    )
+    print(promise(result) if result["max_error"] else "No error target is set; --max-error 5% sets one.")
+
+
+def comparison(result: dict[str, Any]) -> None:
+    runs, groups = result["runs"], f" in {result['groups']:,} groups" * (result["groups"] < result["count"])
+    source = (
+        "each answered by a model that had not seen it" if result["pictures"] == "held out" else "that trained no run"
+    )
+    print(f"On {result['count']:,} pictures{groups}, {source}:\n".replace(", that", " that"))
+    rows = [
+        (
+            run["run"],
+            f"{run['top1']:.1%}",
+            "{:.1%} to {:.1%}".format(*run["top1_interval"]),
+            amount(run["parameters"]),
+            f"{run['bytes'] / 1e6:.1f} MB" if run["bytes"] else "-",
+            f"{1000 * run['seconds']:.1f} ms",
+        )
+        for run in runs
+    ]
+    score = "wholly right" if result["multi_label"] else "top-1"
+    table(("run", score, "95% interval", "parameters", "size", "a picture"), rows, "<>>>>>")
+    for pair in result["differences"]:
+        points, low, high = (f"{100 * value:+.1f}" for value in (pair["difference"], *pair["interval"]))
+        verdict = ("better" if pair["difference"] > 0 else "worse") if pair["resolved"] else "not resolved"
+        print("\n" + printable(f"{pair['run']} against {pair['than']}: {points} points ({low} to {high}), {verdict}."))
+        for kind in ("gained", "lost"):
+            if changes := [f"{c['class']} {c['change']:+} of {c['count']:,}" for c in pair[kind]]:
+                print(printable(f"  {kind.capitalize()}: {some(changes)}"))
+    if result["settings"]:
+        print()
+        settings = [(key, *("-" if v is None else v for v in values)) for key, values in result["settings"].items()]
+        table(("setting", *(run["run"] for run in runs)), settings, "<" * (len(runs) + 1))
 
 
 def stopped(run: Path, overwriting: bool) -> str:
@@ -82,6 +135,27 @@ def stopped(run: Path, overwriting: bool) -> str:
         return f"Stopped. What {run} held before is unchanged. {how} to continue."
     usable = f"The best model so far is in {run}. " if (run / "model.json").exists() else ""
     return f"Stopped. {usable}{how} to continue."
+
+
+def data(result: dict[str, Any]) -> None:
+    print(*map(printable, result["layout"]), sep="\n")
+    splits, classes = [name for name in ("train", "validation", "test") if result[name]], result["counts"]
+    rows = [[name, *(f"{counts[split]:,}" for split in splits)] for name, counts in classes.items()]
+    more = [[f"and {len(rows) - _MAX_CLASS_ROWS:,} more", *[""] * len(splits)]] * (len(rows) > _MAX_CLASS_ROWS)
+    total = ["(all pictures)", *(f"{result[split]:,}" for split in splits)]
+    print()
+    table(("class", *splits), [*rows[:_MAX_CLASS_ROWS], *more, total], "<" + ">" * len(splits))
+    print(f"\n{len(classes):,} classes" + ", and several labels to a picture" * result["multi_label"] + ".")
+    print(f"Independent groups among the training and validation pictures: {result['groups']:,}")
+    print(f"Pictures without a label, which are set aside: {result['unlabelled']:,}")
+    least, usual, greatest = (_size(result["sizes"][key]) for key in ("least", "median", "greatest"))
+    print(f"Height by width, of {result['sizes']['count']:,} pictures: {least} to {greatest}, usually {usual}")
+    by_reason = defaultdict(list)
+    for entry in result["left_out"]:
+        by_reason[entry["reason"]].append(entry["path"])
+    print(f"Left out: {len(result['left_out']):,}" + " (--json lists all)" * bool(by_reason))
+    for reason, paths in sorted(by_reason.items(), key=lambda item: -len(item[1]))[:_MAX_FINDINGS]:
+        print(printable(f"  {some(paths, 2)}: {reason}"))
 
 
 def demo(result: "Demo") -> None:

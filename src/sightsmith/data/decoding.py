@@ -10,14 +10,22 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
+from sightsmith.data.tiff import check_bands, grey_samples
 from sightsmith.errors import TooManyPixels, UnreadablePicture, first_line, install_command
 from sightsmith.files import PathLike
 
 
 class Deferred(ABC):
     """A picture that is fetched when it is needed, such as an item of a Dataset. It must be hashable."""
+
+    __slots__ = ()
+
+    @property
+    def path(self) -> str | None:
+        """How to show where it is, if its name within the data does not say."""
+        return None
 
     @abstractmethod
     def load(self) -> bytes | Image.Image: ...
@@ -27,13 +35,19 @@ Source = PathLike | bytes | Image.Image | np.ndarray | Deferred
 MAX_PIXELS = 100_000_000
 BACKGROUND = (255, 255, 255)  # under transparent pixels, and beside padded pictures
 
-_FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF"]
+_FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "PPM"]
 with suppress(ImportError):
     import pi_heif
 
     pi_heif.register_heif_opener()
     _FORMATS.append("HEIF")
 
+_ORIENTATION = 0x0112
+_TURNS = dict(  # what brings each EXIF orientation upright
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
 _pillow_limit = threading.Lock()
 
 
@@ -59,7 +73,7 @@ def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None 
 def upright_size(source: Source, max_pixels: int) -> tuple[int, int]:
     """The height and width, from the header."""
     with _any_damage(), opened(source, max_pixels) as picture:
-        turned = picture.format == "JPEG" and picture.getexif().get(0x0112, 1) > 4
+        turned = picture.format == "JPEG" and _orientation(picture) > 4
         return picture.size if turned else picture.size[::-1]
 
 
@@ -101,6 +115,8 @@ def opened(source: Source, max_pixels: int) -> Iterator[Image.Image]:
 
 def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
     start = stream.read(12)
+    if start[:4] in TiffImagePlugin.PREFIXES:
+        check_bands(stream)
     with _pillow_limit:
         # Pillow's own limit is a global that would overrule ours, so it is raised as far as ours goes.
         if Image.MAX_IMAGE_PIXELS is not None:
@@ -117,15 +133,23 @@ def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
 
 def _finished(picture: Image.Image) -> Image.Image:
     _scale_colour_key(picture)
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
-        picture = _from_deep_grey(picture)
+    deep = _from_deep_grey(picture) if picture.mode in ("I", "F") or picture.mode.startswith("I;16") else None
+    picture.load()  # this turns a TIFF, and drops its orientation
+    turn, picture = _TURNS.get(_orientation(picture)), deep or picture
+    picture = picture.transpose(Image.Transpose[turn]) if turn else picture.copy()
     if picture.has_transparency_data:
         canvas = Image.new("RGBA", picture.size, BACKGROUND)
         picture = Image.alpha_composite(canvas, picture.convert("RGBA"))
     picture = picture if picture.mode == "RGB" else picture.convert("RGB")
     picture.info = {}  # the orientation has been applied, and metadata would fill the cache
     return picture
+
+
+def _orientation(picture: Image.Image) -> int:
+    try:
+        return int(picture.getexif().get(_ORIENTATION, 1))
+    except Exception:  # a viewer shows a picture whose EXIF block is damaged, too
+        return 1
 
 
 def _scale_colour_key(picture: Image.Image) -> None:
@@ -142,8 +166,11 @@ def _scale_colour_key(picture: Image.Image) -> None:
 
 def _from_deep_grey(picture: Image.Image) -> Image.Image:
     """Pillow's own conversion of these modes clips at 255."""
-    samples = np.asarray(picture)
-    grey = Image.fromarray(_eight_bit(samples, 1 if picture.mode == "F" else 65535))
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        samples, white = grey_samples(picture)
+    else:
+        samples, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
+    grey = Image.fromarray(_eight_bit(samples, white))
     if (key := picture.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(samples != key))
     return grey

@@ -4,7 +4,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from sightsmith.data.reader import Example
-from sightsmith.data.sources.folders import nfc
+from sightsmith.data.sources.names import nfc
 from sightsmith.errors import require
 from sightsmith.files import read_text
 

@@ -1,73 +1,93 @@
 """From the DATA that a user names to sets of pictures."""
 
 import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from sightsmith.console import say, warn
+from braceexpand import braceexpand
+
+from sightsmith.console import say
+from sightsmith.data.labels import Labels
+from sightsmith.data.layout import Layout
+from sightsmith.data.options import DataOptions, captured
 from sightsmith.data.reader import Example
 from sightsmith.data.sources.base import Pictures
-from sightsmith.data.sources.folders import class_files, nfc, split_folders
-from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.sources.downloads import read_download
+from sightsmith.data.sources.folders import matched_examples
+from sightsmith.data.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.data.sources.memory import InMemory, from_memory
-from sightsmith.data.sources.shards import ShardPictures, shard_files
+from sightsmith.data.sources.names import ending, is_shard, split_of, topic
+from sightsmith.data.sources.parquet import parquet_rows
+from sightsmith.data.sources.shards import ShardPictures
 from sightsmith.data.sources.sheets import is_table
-from sightsmith.data.sources.tables import Columns, read_table
-from sightsmith.errors import require
+from sightsmith.data.sources.tables import read_table
+from sightsmith.data.sources.tars import samples
+from sightsmith.data.sources.tree import Tree
+from sightsmith.data.tasks import task_for
+from sightsmith.errors import SightsmithError, require, some
 from sightsmith.files import PathLike
 
 Data = PathLike | InMemory  # as a caller gives it
 Opened = Path | ListedPictures
+MAX_PATTERN_FILES = 100_000
 
 
 def open_data(data: Data) -> Opened:
-    """A path that exists, or the pictures of data in memory."""
+    """A path that exists, a brace pattern of such paths, or the pictures of data in memory."""
     if isinstance(data, ListedPictures):
         return data
     if not isinstance(data, str | os.PathLike):
         return from_memory(data)
-    path = Path(data).expanduser()
-    require(path.exists(), f"There is no folder or table {path}; check the path.")
+    _expanded(path := Path(data).expanduser())
     return path
 
 
-def find_splits(data: Opened, columns: Columns = Columns()) -> dict[str, Pictures]:
-    """The pictures by split name. Data without splits is all "train"."""
+def read_layout(data: Opened, options: DataOptions = DataOptions(), known: Collection[str] = ()) -> Layout:
+    """List the pictures without decoding them. `known` are the classes of a model or of the training pictures."""
     if isinstance(data, Pictures):
-        return {"train": data}
-    if is_table(data):
-        return dict(read_table(data, columns))
-    splits = {}
-    for name, folder in _folders(data).items():
-        pictures = _pictures(folder)
-        if name == "test" and not pictures:
-            warn(f"{folder} has no class folders, so it is not scored.")
-        else:
-            splits[name] = _not_empty(pictures)
-    return splits
+        layout = Layout()
+        plain = options.for_paths == DataOptions()
+        layout.splits = (
+            {"train": data} if plain else _divided(((e, None) for e in data.examples), data.root, options, layout)
+        )
+    elif is_table(data):
+        layout = read_table(data, options, known)
+    elif data.is_dir() or ending(data.name) == "zip":
+        layout = _read_tree(Tree(data, options), options, known)
+    else:
+        files = _expanded(data)
+        layout = _read_packed(files, Path(os.path.commonpath([file.parent for file in files])), options, Layout())
+    if not layout.splits:
+        raise SightsmithError(layout.why_no_train or f"{data} has no labelled picture; give a table or class folders.")
+    _check_flags(layout, options)
+    return layout
 
 
-def find_held_out(
-    data: Opened, columns: Columns = Columns(), preference: tuple[str, ...] = ("test", "val", "train")
-) -> Pictures:
-    """The pictures to score: all of `data`, or if it has splits, the first that is preferred and labelled."""
-    if isinstance(data, Pictures) or is_table(data):
-        splits = find_splits(data, columns)
-        name = next(name for name in preference if name in splits)
-        if len(splits) > 1:
-            say(f"Taking the {name} rows of {data}.")
-        return splits[name]
-    folders = _folders(data)
-    for folder in (folders[name] for name in preference if name in folders):
-        if pictures := _pictures(folder):
-            if folder != data:
-                say(f"Taking {folder} from the splits in {data}.")
-            return pictures
-    return _not_empty(ListedPictures(data, []))
+def find_splits(
+    data: Opened, options: DataOptions = DataOptions(), labels: Labels | None = None
+) -> dict[str, Pictures]:
+    """The pictures by split name. Data without splits is all "train". `labels` are those of a model to be scored."""
+    layout = read_layout(data, options.for_task(labels.task), labels.numbers) if labels else read_layout(data, options)
+    check_table_flags(options, layout)
+    layout.announce(notes=layout.from_table)
+    return layout.splits
 
 
-def check_columns(columns: Columns, *data: Opened) -> None:
+def find_held_out(data: Opened, options: DataOptions, labels: Labels) -> Pictures:
+    """The pictures to score a model on: test, or else val, or else all."""
+    splits = find_splits(data, options, labels)
+    name = next(name for name in ("test", "val", "train") if name in splits)
+    if len(splits) > 1:
+        say(f"Taking the {name} pictures of {data}.")
+    return splits[name]
+
+
+def check_table_flags(options: DataOptions, layout: Layout) -> None:
     require(
-        columns == Columns() or any(isinstance(one, Path) and is_table(one) for one in data),
+        layout.from_table or options == options.for_paths,
         "The data is no table, so the flags for columns and labels would do nothing; leave them out.",
     )
 
@@ -80,26 +100,128 @@ def check_outside(out: Path, *data: Opened | None, flag: str = "--out") -> None:
         )
 
 
-def _folders(data: Path) -> dict[str, Path]:
-    require(
-        data.is_dir() or shard_files(data),
-        f"{data} is no folder, shard or table (.csv, .tsv, .xlsx); give one of those.",
-    )
-    return (data.is_dir() and split_folders(data)) or {"train": data}
+def _expanded(path: Path) -> list[Path]:
+    """The path, or the files of a pattern such as train-{000..099}.tar."""
+    if os.path.exists(path):  # noqa: PTH110 (false for a name that no file could have)
+        return [path]
+    try:
+        files = [Path(name) for name in islice(braceexpand(str(path), escape=False), MAX_PATTERN_FILES + 1)]
+    except ValueError:  # its braces are not in pairs
+        files = [path]
+    require(len(files) <= MAX_PATTERN_FILES, f"{path} names over {MAX_PATTERN_FILES:,} files; give their folder.")
+    missing = [file for file in files if not os.path.exists(file)]  # noqa: PTH110
+    require(not missing, f"There is no folder or table {some(missing, 3)}; check the path.")
+    return list(dict.fromkeys(files))
 
 
-def _pictures(folder: Path) -> Pictures:
+def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layout:
+    layout, root = tree.layout, tree.root
+    packed = [f.path / name for f in root.walk() for name in f.files if is_shard(name) or ending(name) == "parquet"]
     # An archive left beside the folders that were unpacked from it is not the data.
-    files = class_files(folder) if folder.is_dir() else []
-    if not files and shard_files(folder):
-        return ShardPictures.at(folder)
-    depth = len(folder.parts)
-    return ListedPictures(folder, [Example(nfc("/".join(f.parts[depth:])), label, str(f)) for f, label in files])
-
-
-def _not_empty(pictures: Pictures) -> Pictures:
+    if (
+        packed
+        and not tree.members
+        and not any(len(folder.filled) > 1 or len(folder.pictures) > 3 for folder in root.walk())
+    ):
+        return _read_packed(packed, root.path, options, layout)
     require(
-        pictures,
-        f"{pictures.root} has no class folders with files; put each class's pictures in its own folder.",
+        root.picture_count or not packed, f"{root.path} holds shards or Parquet files; unpack it, and give the folder."
     )
-    return pictures
+    if options.label_from is None or replace(options, multi_label=False) != options.for_paths:
+        return read_download(tree, options, known)
+    layout.splits = _divided(matched_examples(tree, options.label_from), root.path, options, layout)
+    return layout
+
+
+def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: Layout) -> Layout:
+    """Shards or Parquet files. A file's split is in its name, or in that of its folder."""
+    kinds = {"shards" if is_shard(file.name) else "Parquet" if ending(file.name) == "parquet" else "" for file in files}
+    require("" not in kinds, f"{files[0]} is no folder, table, zip, shard or Parquet file; give one of those.")
+    require(len(kinds) == 1, f"{root} holds both shards and Parquet files; leave one kind out with --ignore.")
+    by_split = defaultdict[str, list[Path]](list)
+    for file in files:
+        by_split[next(filter(None, map(split_of, file.relative_to(root).parts)), "")].append(file)
+    if len(by_split) == 1 and files[0].parent == root:
+        by_split = defaultdict(list, {"": files})
+    if unnamed := by_split.pop("", None):
+        require(
+            "train" not in by_split,
+            f"{some(unnamed, 3)} names no split, unlike the other files; rename it, or leave it out with --ignore.",
+        )
+        by_split["train"] = unnamed
+    for name, own in by_split.items():
+        folders = sorted({file.parent for file in own})
+        require(
+            len({topic(folder.name) for folder in folders}) == 1,
+            f"{root} holds several data sets ({some(folders, 3)}); give the folder of one.",
+        )
+        layout.notes.append(f"Reading {some((file.name for file in own), 2)} as {name}.")
+    rows: list[tuple[Example, str | None]] = []
+    for name, own in by_split.items():
+        if "Parquet" in kinds:
+            layout.from_table = True
+            found = (row for file in own for row in parquet_rows(file, file.relative_to(root).as_posix(), options))
+            rows += ((example, (name == "train" and split) or name) for example, split in found)
+        elif options.label_from or options.group_from:
+            names = ShardPictures.class_names(own[0].parent, root)
+            rows += ((example, name) for file in own for example in samples(file, names, options, deferred=True))
+        elif pictures := ShardPictures.at(own, root, options, layout):
+            layout.splits[name] = pictures
+    if rows:
+        divided = _divided(rows, root, options, layout)
+        layout.splits = {n: replace(p, root=by_split.get(n, files)[0]) for n, p in divided.items()}  # type: ignore[type-var]
+    layout.why_no_train = layout.why_no_train or (
+        f"No training picture in {root} has a label. A sample of a shard needs a .cls member, and a Parquet file a "
+        "--label-column; if an archive holds class folders, unpack it, or add --label-from."
+    )
+    return layout
+
+
+def _divided(
+    rows: Iterable[tuple[Example, str | None]], root: Path | str, options: DataOptions, layout: Layout
+) -> dict[str, Pictures]:
+    """Examples by split, with what the flags take from their names. Those without a label are counted."""
+    by_split, missed = defaultdict(list), defaultdict(list)
+    for example, split in rows:
+        if glob := options.ignore and options.ignoring(example.name):
+            layout.leave_out([example], f"--ignore {glob}")
+            continue
+        labels = (captured(options.label_from, example.name),) if options.label_from else example.all_labels
+        group = captured(options.group_from, example.name).casefold() if options.group_from else example.group
+        by_split[split or "train"].append(replace(example, label="", labels=tuple(filter(None, labels)), group=group))
+    multi = options.multi_label or any(len(e.labels) > 1 for part in by_split.values() for e in part)
+    splits: dict[str, Pictures] = {}
+    for name, part in by_split.items():
+        labelled = [example for example in part if example.labels]
+        kept = part if multi and labelled else labelled
+        layout.unlabelled += len(part) - len(kept)
+        missed[name] = [example.name for example in part if not example.labels]
+        if kept:
+            splits[name] = ListedPictures(root, with_rarest_label(kept), task_for(multi))
+    if options.label_from:
+        layout.notes.append(f"Reading the labels from the paths in {root}.")
+        if missed["train"]:
+            problem = f"--label-from finds no label in {len(missed['train']):,} paths, such as {missed['train'][0]}"
+            layout.why_no_train = f"{problem}; correct the pattern."
+            layout.warnings.append(f"{problem}, so those pictures are set aside.")
+    return splits
+
+
+def _check_flags(layout: Layout, options: DataOptions) -> None:
+    """No flag may do nothing in silence, and no group may straddle two splits."""
+    reasons = set(layout.left_out.values())
+    listed = {name: part.listed().examples for name, part in layout.splits.items() if part.random_access}
+    if listed and (idle := [glob for glob in options.ignore if f"--ignore {glob}" not in reasons]):
+        layout.warnings.append(f"--ignore {some(idle)} matches no file or folder.")
+    if options.group_from and (alone := [e.name for part in listed.values() for e in part if not e.group]):
+        problem = f"--group-from finds no group in {len(alone):,} paths, such as {alone[0]}"
+        require(len(alone) < sum(map(len, listed.values())), f"{problem}; correct the pattern.")
+        layout.warnings.append(f"{problem}, so each of those pictures counts as a group of its own.")
+    homes: dict[str, str] = {}
+    for name, examples in listed.items():
+        for group in sorted({example.group for example in examples} - {""}):
+            require(
+                homes.setdefault(group, name) == name,
+                f"The group '{group}' is in both {homes[group]} and {name} in {layout.splits[name].root}, which would "
+                "flatter the score; put all of it in one split, or give the data without its splits.",
+            )

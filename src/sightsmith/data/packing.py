@@ -12,13 +12,13 @@ from typing import Unpack, cast
 
 from sightsmith.arguments import public
 from sightsmith.console import track
-from sightsmith.data.decoding import MAX_PIXELS, opened
-from sightsmith.data.finding import check_columns, check_outside, find_splits, open_data
+from sightsmith.data.decoding import MAX_PIXELS, Deferred, opened
+from sightsmith.data.finding import check_outside, find_splits, open_data
+from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.reader import DecodeOptions, Example, Reader
+from sightsmith.data.reader import DecodeOptions, Example, Reader, commonest_cause
 from sightsmith.data.sources.listed import ListedPictures
 from sightsmith.data.sources.shards import INDEX_FILE, SHARD, Shard
-from sightsmith.data.sources.tables import Columns, DataKeywords
 from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.errors import require
 from sightsmith.files import PathLike, make_folder, replacing, write_failure, write_json
@@ -35,12 +35,12 @@ def pack(
     shard_mb: float = 256,
     strict: bool = False,
     max_pixels: int = MAX_PIXELS,
-    **columns: Unpack[DataKeywords],
+    **reading: Unpack[DataKeywords],
 ) -> Path:
     """Copy the readable pictures, shuffled and byte for byte, into WebDataset shards, and return their folder.
 
     Args:
-        data: A folder or a table of labelled pictures.
+        data: Labelled pictures on disk.
         out: The folder to write. Default: DATA-shards, beside the data.
         shard_mb: The size of a shard, in megabytes.
         strict: Stop at an unreadable file, rather than skip it.
@@ -49,8 +49,7 @@ def pack(
     data = cast(Path, open_data(data))
     out = Path(out).expanduser() if out else data.resolve().with_name(f"{data.resolve().name}-shards")
     require(shard_mb > 0, "--shard-mb must be above 0.")
-    check_columns(layout := Columns.parse(columns), data)
-    splits = find_splits(data, layout)
+    splits = find_splits(data, DataOptions.from_keywords(reading))
     check_outside(out, data)
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
     reader = Reader(Preprocessing(size=(16, 16)), DecodeOptions(strict=strict, max_pixels=max_pixels))
@@ -63,7 +62,9 @@ def pack(
             "Shards do not hold groups; give the table a split column with val rows, or train on it as it is.",
         )
         checked[name] = pictures.listed().checked(reader)
-        require(checked[name], f"No picture in {pictures.root} can be read; see the warnings above.")
+        require(
+            checked[name], f"No picture in {pictures.root} can be read{commonest_cause(reader.skipped)}; give others."
+        )
     make_folder(out.parent)
     try:
         # Built beside `out` and renamed, so that an interrupted pack is never taken for the whole data.
@@ -106,7 +107,7 @@ def _groups(examples: list[Example], shard_bytes: float) -> Iterator[list[Exampl
     size = 0
     for example in examples:
         group.append(example)
-        size += Path(str(example)).stat().st_size
+        size += Path(example.source).stat().st_size if isinstance(example.source, str) else len(_content(example))
         if size >= shard_bytes or len(group) == SHARD_PICTURES:
             yield group
             group, size = [], 0
@@ -114,8 +115,13 @@ def _groups(examples: list[Example], shard_bytes: float) -> Iterator[list[Exampl
         yield group
 
 
+def _content(example: Example) -> bytes:
+    source = example.source.load() if isinstance(example.source, Deferred) else example.source
+    return Path(source).read_bytes() if isinstance(source, str) else cast(bytes, source)
+
+
 def _members(example: Example, number: int, max_pixels: int) -> dict[str, bytes]:
-    content = Path(str(example)).read_bytes()
+    content = _content(example)
     with opened(content, max_pixels) as picture:
         ending = _ENDINGS.get(str(picture.format), str(picture.format).lower())
     return {

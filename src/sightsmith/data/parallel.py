@@ -4,20 +4,22 @@ Pillow releases the interpreter lock while it decodes and resizes, so threads do
 and need neither a `__main__` guard nor shared memory.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
-import torch
+import loky
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def default_workers() -> int:
-    return min(16, torch.get_num_threads())
+    torch = sys.modules.get("torch")  # where it is loaded, its setting counts
+    return min(16, torch.get_num_threads() if torch else loky.cpu_count())
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from sightsmith.data.decoding import BACKGROUND, MAX_PIXELS, Source, decode
 from sightsmith.errors import require
 from sightsmith.schema import Size, parse_size
+
+if TYPE_CHECKING:
+    import torch
 
 TINY_SIDE = 96  # pictures up to this size have little in common with ImageNet's
 
@@ -79,8 +80,10 @@ class Preprocessing:
     def pixels(self, picture: Image.Image) -> np.ndarray:
         return np.asarray(self.resized(picture, self.region(picture)))
 
-    def normalise(self, pixels: np.ndarray, device: torch.device) -> Tensor:
+    def normalise(self, pixels: np.ndarray, device: "torch.device") -> "torch.Tensor":
         """N×H×W×3 bytes to N×3×H×W floats, in channels-last memory."""
+        import torch
+
         batch = torch.from_numpy(pixels).to(device, non_blocking=True).float()
         mean, std = torch.tensor([self.mean, self.std], device=device) * 255
         return batch.sub_(mean).div_(std).permute(0, 3, 1, 2)

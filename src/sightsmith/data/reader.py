@@ -1,6 +1,7 @@
 """Decoding a data set's pictures, with a cache and one rule for files that cannot be read."""
 
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 
 from PIL import Image
@@ -12,6 +13,7 @@ from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
 
 CACHE_MB = 2048
+NAMED_SKIPS = 5
 _IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
 
 
@@ -23,6 +25,7 @@ class Example:
     labels: tuple[str, ...] = ()  # all of them, from sources that can give several
     group: str = ""
     # A file gets these when it is checked.
+    unit: str = field(default="", compare=False)  # shared by pictures that are not independent: a group, or copies
     digest: bytes = field(default=b"", compare=False, repr=False)
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
 
@@ -31,7 +34,7 @@ class Example:
         return self.labels or ((self.label,) if self.label else ())
 
     def __str__(self) -> str:
-        return self.source if isinstance(self.source, str) else self.name
+        return self.source if isinstance(self.source, str) else getattr(self.source, "path", None) or self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +53,14 @@ class DecodeOptions:
     def threads(self) -> int:
         return default_workers() if self.workers is None else self.workers
 
-    def skip(self, example: Example, error: UnreadablePicture) -> dict[str, str]:
-        """Name a picture that cannot be read, and give its entry for the metrics."""
+    def skip(self, example: Example, error: UnreadablePicture, skipped: list[dict[str, str]]) -> None:
+        """Add a picture that cannot be read to `skipped`. Only the first few get a warning."""
         require(not self.strict, f"Cannot read {example} ({error}); mend or remove it, or drop --strict.")
-        warn(f"Skipping {example}: {error}.")
-        return {"path": str(example), "error": str(error)}
+        if len(skipped) < NAMED_SKIPS:
+            warn(f"Skipping {example}: {error}.")
+        elif len(skipped) == NAMED_SKIPS:
+            warn("More files cannot be read; `sightsmith data --json` lists them all.")
+        skipped.append({"path": str(example), "error": str(error)})
 
 
 class Reader:
@@ -67,12 +73,13 @@ class Reader:
         self._room = decoding.cache_mb * 2**20
         self._lock = threading.Lock()
 
-    def attempt(self, example: Example) -> Image.Image | UnreadablePicture:
+    def attempt(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
+        """`content` is the file's, where the caller has read it already."""
         source = example.source
         if not isinstance(source, bytes) and source in self._cache:
             return self._cache[source]
         try:
-            picture = self.preprocessing.read(source, self.decoding.max_pixels)
+            picture = self.preprocessing.read(source if content is None else content, self.decoding.max_pixels)
         except UnreadablePicture as error:
             return error
         needed = 4 * picture.width * picture.height + _IMAGE_OVERHEAD
@@ -93,4 +100,12 @@ class Reader:
         return picture
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
-        self.skipped.append(self.decoding.skip(example, error))
+        self.decoding.skip(example, error, self.skipped)
+
+
+def commonest_cause(skipped: list[dict[str, str]]) -> str:
+    """For a message that says why there is no picture."""
+    if not skipped:
+        return ""
+    [(cause, count)] = Counter(entry["error"] for entry in skipped).most_common(1)
+    return f" ({count:,} of the {len(skipped):,} skipped files: {cause})"

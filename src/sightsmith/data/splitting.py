@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from random import Random
 
 from sightsmith.console import warn
-from sightsmith.data.copies import copy_pairs, equal_pairs, families
+from sightsmith.data.copies import copy_pairs, equal_pairs, families, match, thumbnails_of
 from sightsmith.data.reader import Example
 from sightsmith.errors import require, some
 
@@ -22,11 +23,11 @@ def validation_counts(counts: Mapping[str, int]) -> dict[str, int]:
     return {label: min(count - 1, max(1, round(share * count))) for label, count in counts.items()}
 
 
-def units_of(examples: Sequence[Example]) -> list[Unit]:
-    counts = _counts(examples)
-    pairs = equal_pairs(example.group for example in examples)
-    alike: set[str] = set()
-    for family in families(len(examples), copy_pairs(examples)):
+def with_units(examples: Sequence[Example]) -> list[Example]:
+    """Give the same `unit` to the pictures of a group, to copies, and to whatever those connect."""
+    counts, found = _counts(examples), copy_pairs(examples)
+    pairs, alike, trusted = equal_pairs(example.group for example in examples), set[str](), set[int]()
+    for family in (family for family in families(len(examples), found) if len(family) > 1):
         inside = _counts([examples[index] for index in family])
         crowded = {label for label, n in inside.items() if n > counts[label] / 2 and n > _MOST_COPIES}
         if crowded:
@@ -34,16 +35,52 @@ def units_of(examples: Sequence[Example]) -> list[Unit]:
             pairs += [(family[a], family[b]) for a, b in equal_pairs(examples[index].digest for index in family)]
         else:
             pairs += [(family[0], index) for index in family[1:]]
+            trusted.update(family)
     if alike:
         warn(f"Most pictures of {some(sorted(alike))} look alike, so only exact copies of them are kept together.")
-    return [[examples[index] for index in family] for family in families(len(examples), pairs)]
+    _warn_of_conflicts(
+        [(examples[a], examples[b]) for a, b in found if a in trusted or examples[a].digest == examples[b].digest]
+    )
+    units = [""] * len(examples)
+    for family in families(len(examples), pairs):
+        name = next(filter(None, (examples[index].group for index in family)), str(examples[family[0]]))
+        for index in family:
+            units[index] = name
+    return [replace(example, unit=unit) for example, unit in zip(examples, units, strict=True)]
 
 
-def held_out(units: Sequence[Unit], seed: int) -> set[Example]:
-    """Whole units, as near as they come to each class's share, and never the last of a class."""
+def units_of(examples: Sequence[Example]) -> list[Unit]:
+    units = defaultdict(list)
+    for example in examples if all(example.unit for example in examples) else with_units(examples):
+        units[example.unit].append(example)
+    return list(units.values())
+
+
+def _warn_of_conflicts(copies: list[tuple[Example, Example]]) -> None:
+    """A mirrored or turned picture may rightly have another class."""
+    pairs = [(a, b) for a, b in copies if a.all_labels != b.all_labels]
+    same = match(thumbnails_of([a for a, _ in pairs]), thumbnails_of([b for _, b in pairs]))
+    named = {
+        " and ".join(sorted(map(str, (a, b))))
+        for (a, b), so in zip(pairs, same, strict=True)
+        if so or a.digest == b.digest
+    }
+    if named:
+        warn(
+            f"The same picture is in two classes ({len(named):,} pairs): {some(sorted(named), 2)}. "
+            "`sightsmith audit` lists them."
+        )
+
+
+def held_out(units: Sequence[Unit], seed: int, sides: Mapping[Example, str] | None = None) -> set[Example]:
+    """Whole units, as near as they come to each class's share, and never the last of a class.
+
+    `sides` gives "train" or "val" for the pictures that an earlier model has met.
+    """
     left = _counts([example for unit in units for example in unit])
     wanted, taken, held = validation_counts(left), Counter[str](), set[Example]()
-    order = _drawn(units, wanted, seed)
+    met = [{sides.get(example) for example in unit} if sides else set() for unit in units]
+    order = _drawn([unit for unit, its in zip(units, met, strict=True) if "train" not in its], wanted, seed)
 
     def take_if(worthwhile: bool, unit: Unit, inside: Counter[str]) -> None:
         if worthwhile and unit[0] not in held and all(left[label] > n for label, n in inside.items()):
@@ -51,6 +88,9 @@ def held_out(units: Sequence[Unit], seed: int) -> set[Example]:
             taken.update(inside)
             left.subtract(inside)
 
+    for unit, its in zip(units, met, strict=True):
+        if "val" in its and "train" not in its:
+            take_if(True, unit, _counts(unit))
     for unit in order:
         inside = _counts(unit)
         gain = sum(abs(wanted[c] - taken[c]) - abs(wanted[c] - taken[c] - n) for c, n in inside.items())

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _FEWEST_POSITIVES = 5  # with fewer, a class keeps the threshold of a half
+# Where a class is hardly learnt, the best F1 comes from claiming it for nearly every picture.
+_THRESHOLDS = (0.2, 0.9)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Task(ABC):
     @abstractmethod
     def predicted(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> list[int]:
         """The classes predicted for one picture, the likeliest first."""
+
+    @abstractmethod
+    def confidence(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> float:
+        """How sure the model is of what it predicts for one picture."""
 
     @abstractmethod
     def doubt(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -104,6 +110,9 @@ class SingleLabel(Task):
     def predicted(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> list[int]:
         return [int(probabilities.argmax())]
 
+    def confidence(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> float:
+        return float(probabilities.max())
+
     def doubt(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = probabilities[np.arange(len(labels)), labels].astype(float)
         return 1 - own, own >= probabilities.max(1)
@@ -161,6 +170,11 @@ class MultiLabel(Task):
         present = probabilities >= (0.5 if thresholds is None else thresholds)
         return [int(number) for number in np.argsort(-probabilities, kind="stable") if present[number]]
 
+    def confidence(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> float:
+        """That of its least sure yes or no."""
+        present = probabilities >= (0.5 if thresholds is None else thresholds)
+        return float(np.where(present, probabilities, 1 - probabilities).min())
+
     def doubt(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         doubt = np.abs(probabilities.astype(float) - labels).max(1)
         return doubt, doubt <= 0.5
@@ -200,4 +214,4 @@ def best_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
     ranked = np.append(probabilities[order], 0)
     f1 = 2 * truth[order].cumsum() / (np.arange(1, len(order) + 1) + truth.sum())
     cut = int(np.where(ranked[:-1] > ranked[1:], f1, -1).argmax())
-    return float(ranked[cut] + ranked[cut + 1]) / 2
+    return float(np.clip((ranked[cut] + ranked[cut + 1]) / 2, *_THRESHOLDS))

@@ -1,21 +1,28 @@
 """The training, validation and test pictures of a run."""
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sightsmith.console import say, track, warn
+from sightsmith.console import say, warn
 from sightsmith.data.copies import copies
-from sightsmith.data.finding import Opened, check_columns, find_held_out, find_splits
+from sightsmith.data.doubts import doubt_masks, doubt_mirroring
+from sightsmith.data.finding import Opened, check_table_flags, read_layout
 from sightsmith.data.labels import Labels, unknown_classes
-from sightsmith.data.reader import Reader
-from sightsmith.data.signatures import examined, short_digest
+from sightsmith.data.layout import Layout
+from sightsmith.data.options import DataOptions
+from sightsmith.data.reader import Example, Reader, commonest_cause
+from sightsmith.data.signatures import short_digest
 from sightsmith.data.sources.base import Pictures
-from sightsmith.data.sources.tables import Columns
+from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.splitting import with_units
 from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.errors import SightsmithError, require, some
 
+_FEWEST_HELD_OUT = 20
 REFERENCE_PICTURES = 1000  # for novelty, or five to a class if that is more
 
 
@@ -26,6 +33,13 @@ class SplitOptions:
     fold: int | None = None  # the one of `folds` to validate on
     share: float = 1.0  # of the training pictures to keep
     test: bool = True  # whether the test pictures are wanted
+    flip: bool = True  # whether training may mirror pictures
+    resumed_val: frozenset[str] | None = None  # the short digests of the validation pictures of a run that is resumed
+    # Gives the side that each picture had for the starting weights: "train", "val", "learnt val" or "".
+    inherited: Callable[[Sequence[Example]], list[str]] | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.share <= 1, "--share must be above 0, up to 1.")
 
 
 @dataclass(frozen=True)
@@ -39,10 +53,18 @@ class TrainingData:
     whole: Pictures | None = None  # the training and validation pictures together, where all may be trained on
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
     leaks: dict[str, int] = field(default_factory=dict)  # pictures of each split with a copy in an earlier one
+    mirroring_matters: bool = False  # whether the user has been warned of that
 
     @cached_property
     def labels(self) -> Labels:
         return Labels(self.classes, self.train.task)
+
+    @property
+    def group_count(self) -> int:
+        """Of the training and validation pictures. Those of a stream are not compared, so each counts as one."""
+        parts = [self.train, self.val]
+        units = {example.unit for part in parts if part.random_access for example in part.in_order()}
+        return len(units) + sum(len(part) for part in parts if not part.random_access)
 
     @property
     def reference_pictures(self) -> int:
@@ -63,72 +85,136 @@ class TrainingData:
         }
 
 
-def find_training_data(
-    data: Opened, val: Opened | None, columns: Columns, options: SplitOptions
-) -> dict[str, Pictures]:
+def find_training_data(data: Opened, val: Opened | None, reading: DataOptions, options: SplitOptions) -> Layout:
     """List the pictures without decoding them, so that a wrong folder is refused before anything is downloaded."""
-    check_columns(columns, data, val or data)
-    splits = find_splits(data, columns)
-    require("train" in splits, f"{data} has no train/ folder or rows; add them, or give the folder of the classes.")
+    layout = read_layout(data, reading)
+    splits = layout.splits
+    require(
+        "train" in splits,
+        layout.why_no_train or f"{data} has no train/ folder or rows; add them, or give the folder of the classes.",
+    )
     train = splits["train"]
     if val:
-        splits["val"] = find_held_out(val, columns.for_task(train.task), ("val", "test", "train"))
-        require(
-            splits["val"].task in (train.task, SINGLE_LABEL),
-            f"{splits['val'].root} has several labels to a picture, and {train.root} has one; give data of one kind.",
-        )
-        for name in splits.keys() - {"val"} if isinstance(val, Path) else ():
-            same = Path(splits[name].root).resolve() == Path(splits["val"].root).resolve()
-            require(not same, f"--val names the {name} pictures; give other pictures, or leave it out.")
+        _add_validation(layout, val, reading.for_task(train.task))
+    check_table_flags(reading, layout)
     if options.folds or options.share < 1:
         splits["train"] = train.listed()
     if not options.test:
         splits.pop("test", None)
-    _need_two_classes(train)
-    return splits if options.fold is None else {"train": splits["train"]}
+    _need_two_classes(train, [])
+    return layout if options.fold is None else replace(layout, splits={"train": splits["train"]})
 
 
-def check_training_data(splits: dict[str, Pictures], reader: Reader, options: SplitOptions) -> TrainingData:
-    """Decode every training and validation picture, leave out the unreadable, and make any missing split."""
+def check_training_data(layout: Layout, reader: Reader, options: SplitOptions) -> TrainingData:
+    """Decode every picture, leave out the unreadable, make any missing split, and warn of what is doubtful."""
+    splits = layout.splits
     train = splits["train"].checked(reader)
-    for label in splits["train"].class_counts().keys() - train.class_counts().keys():
-        warn(f"The class '{label}' has no readable picture, so it is left out.")
-    _need_two_classes(train)
+    _need_two_classes(train, reader.skipped)
     counts = train.class_counts()
-    fingerprints, unknown = {"train": train.fingerprint()}, {}
-    seed = options.seed
+    if lost := sorted(splits["train"].class_counts().keys() - counts.keys()):
+        warn(f"The class '{some(lost)}' has no readable picture, so it is left out.")
+    fingerprints, unknown, val = {"train": train.fingerprint()}, {}, None
     if "val" in splits:
         val = splits["val"].checked(reader)
-        require(val, f"No picture in {val.root} can be read; see the warnings above.")
+        require(val, f"No picture in {val.root} can be read{commonest_cause(reader.skipped)}; give others.")
         unknown = unknown_classes(val, counts, reader.decoding.strict)
         fingerprints["val"], val = val.fingerprint(), val.only(counts)
         _check_groups(train, val)
-    if options.folds:  # too many folds are refused before any training
-        folded = train.listed().fold(options.fold or 0, options.folds, seed)
-    whole = train if "val" not in splits and options.fold is None and options.share == 1 else None
-    if options.fold is not None:
-        train, val = folded
-    elif "val" not in splits:
-        train, val = train.split(seed)
-        require(
-            val,
-            f"Every class in {train.root} has one picture (or one group, or copies of one), so none can be held out; "
-            "add more, or give --val.",
-        )
-    if options.share < 1:
-        train = train.listed().part(options.share, seed)
+    train, val = _with_units(train, val)
+    whole = train if val is None and options.fold is None and options.share == 1 else None
+    train, val = _divided(train, val, options)
     if unscored := sorted(counts.keys() - val.class_counts().keys()):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
-    test = splits.get("test")
-    if test and (reader.decoding.strict or not test.class_counts().keys() & counts.keys()):
-        unknown_classes(test, counts, reader.decoding.strict)  # stop now rather than after the training
-        test.checked(reader)
-    leaks = _leaks({"train": train, "val": val, "test": test}, reader) if len(splits) > 1 else {}
+    test = _checked_test(splits["test"], counts, reader) if "test" in splits else None
+    leaks = _leaks({"train": train, "val": val, "test": test}) if len(splits) > 1 else {}
+    mirrors = False
+    if train.random_access and val.random_access:
+        doubt_masks(train.listed().examples, reader.decoding.max_pixels)
+        mirrors = options.flip and doubt_mirroring(train.listed().examples, val.listed().examples)
 
-    skipped = f"; {len(reader.skipped):,} unreadable files skipped" if reader.skipped else ""
-    say(f"{len(counts)} classes; {len(train):,} pictures to train on and {len(val):,} to validate{skipped}.")
+    aside = {"to test": len(test or ()), "without a label": layout.unlabelled}
+    aside |= {
+        "unreadable files skipped": len(reader.skipped),
+        "left out (`sightsmith data` says why)": len(layout.left_out),
+    }
+    rest = "".join(f"; {count:,} {kind}" for kind, count in aside.items() if count)
+    say(f"{len(counts)} classes; {len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
     left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
-    return TrainingData(train, val, test, "val" not in splits, sorted(counts), fingerprints, whole, left_out, leaks)
+    own_split = "val" not in splits
+    return TrainingData(train, val, test, own_split, sorted(counts), fingerprints, whole, left_out, leaks, mirrors)
+
+
+def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
+    splits, train = layout.splits, layout.splits["train"]
+    own = read_layout(val, reading, train.class_counts())
+    layout.add_findings(own)
+    splits["val"] = given = next(own.splits[name] for name in ("val", "test", "train") if name in own.splits)
+    require(
+        given.task in (train.task, SINGLE_LABEL),
+        f"{given.root} has several labels to a picture, and {train.root} has one; give data of one kind.",
+    )
+    for name in splits.keys() - {"val"} if isinstance(val, Path) else ():
+        same = (
+            Path(splits[name].root).resolve() == Path(given.root).resolve() and splits[name].record() == given.record()
+        )
+        require(not same, f"--val names the {name} pictures; give other pictures, or leave it out.")
+
+
+def _with_units(train: Pictures, val: Pictures | None) -> tuple[Pictures, Pictures | None]:
+    """Groups and copies are joined across both, so that cross-validation can keep them together too."""
+    listed = [part.listed() for part in (train, val) if part and part.random_access]
+    joined = iter(with_units([example for part in listed for example in part.examples]) if listed else ())
+
+    def renewed(part: Pictures) -> Pictures:
+        return replace(part.listed(), examples=list(islice(joined, len(part)))) if part.random_access else part
+
+    return renewed(train), val and renewed(val)
+
+
+def _divided(train: Pictures, val: Pictures | None, options: SplitOptions) -> tuple[Pictures, Pictures]:
+    seed, root = options.seed, train.root
+    # Also for the delivered model, so that too many folds are refused before any training.
+    folded = options.folds and train.listed().fold(options.fold or 0, options.folds, seed)
+    if val is None and options.resumed_val and train.random_access:
+        train, val = train.listed().parted({e for e in train.in_order() if short_digest(e) in options.resumed_val})
+    elif folded and options.fold is not None:
+        train, val = folded
+    elif val is None and options.inherited and train.random_access:
+        train, val = _on_inherited_sides(train.listed(), options.inherited(train.listed().examples), seed)
+    elif val is None:
+        train, val = train.split(seed)
+    require(
+        val,
+        f"Every class in {root} has one picture (or one group, or copies of one), so none can be held out; "
+        "add more, or give --val.",
+    )
+    return train.listed().part(options.share, seed) if options.share < 1 else train, val
+
+
+def _on_inherited_sides(pictures: ListedPictures, sides: list[str], seed: int) -> tuple[Pictures, Pictures]:
+    """Where too few pictures are left that the weights have not learnt, some that they have must do."""
+    fresh = pictures.split(seed)
+    for learnt_val in ("train", "val"):
+        kept = {
+            e: learnt_val if side == "learnt val" else side for e, side in zip(pictures.examples, sides, strict=True)
+        }
+        train, val = pictures.split(seed, kept)
+        if len(val) >= min(_FEWEST_HELD_OUT, len(fresh[1]) / 4) and val:
+            return train, val
+    return fresh
+
+
+def _checked_test(test: Pictures, classes: Collection[str], reader: Reader) -> Pictures:
+    """A fault in the test pictures is to stop the run now, rather than after the training."""
+    if reader.decoding.strict or test.class_counts().keys().isdisjoint(classes):
+        unknown_classes(test, classes, reader.decoding.strict)
+    if not (test.random_access or reader.decoding.strict):
+        return test
+    uncached = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
+    uncached.skipped = reader.skipped
+    checked = test.checked(uncached)
+    require(checked, f"No picture in {test.root} can be read{commonest_cause(reader.skipped)}; add --no-test.")
+    return checked
 
 
 def _check_groups(train: Pictures, val: Pictures) -> None:
@@ -138,17 +224,11 @@ def _check_groups(train: Pictures, val: Pictures) -> None:
             raise SightsmithError(f"The groups {some(both)} are in both {train.root} and {val.root}; keep each in one.")
 
 
-def _leaks(parts: dict[str, Pictures | None], reader: Reader) -> dict[str, int]:
+def _leaks(parts: dict[str, Pictures | None]) -> dict[str, int]:
     """Warn of copies across the user's splits."""
-    examples, homes = [], []
-    for name, pictures in parts.items():
-        if pictures and pictures.random_access:
-            mine = pictures.listed().examples
-            if name == "test":  # unchecked, and not worth room in the cache
-                uncached = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
-                mine = [e for e, error in track(examined(mine, uncached), "Reading", len(mine)) if not error]
-            examples += mine
-            homes += [name] * len(mine)
+    listed = {name: part.listed().examples for name, part in parts.items() if part and part.random_access}
+    examples = [example for part in listed.values() for example in part]
+    homes = [name for name, part in listed.items() for _ in part]
     found: dict[str, list[str]] = {}
     for first, *others in copies(examples):
         for index in (index for index in others if homes[index] != homes[first]):
@@ -161,7 +241,11 @@ def _leaks(parts: dict[str, Pictures | None], reader: Reader) -> dict[str, int]:
     return {name: len(pairs) for name, pairs in found.items()}
 
 
-def _need_two_classes(pictures: Pictures) -> None:
+def _need_two_classes(pictures: Pictures, skipped: list[dict[str, str]]) -> None:
     counts = pictures.class_counts()
     found = f"only one class with pictures ({some(counts)})" if counts else "no readable picture"
-    require(len(counts) >= 2, f"{pictures.root} has {found}; give data with two or more classes.")
+    fix = "" if skipped else ", or add --label-from if the classes are in the names"
+    require(
+        len(counts) >= 2,
+        f"{pictures.root} has {found}{commonest_cause(skipped)}; give data with two or more classes{fix}.",
+    )

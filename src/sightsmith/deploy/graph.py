@@ -52,7 +52,8 @@ def whole_model(classifier: Classifier, trunk: bytes) -> bytes:
     outputs = _answer(write, classifier)
 
     width = classifier.linear[0].shape[1]
-    outputs.append(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", width]))
+    features = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", width])
+    outputs.insert(len(outputs) - (classifier.review_limit is not None), features)  # callers may go by position
     inputs = [helper.make_tensor_value_info(PICTURES, TensorProto.UINT8, ["N", "H", "W", 3])]
     whole = helper.make_graph(write.nodes, "classifier", inputs, outputs, graph.initializer, value_info=graph.input)
     model.graph.CopyFrom(whole)
@@ -107,7 +108,21 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     if classifier.thresholds is not None:
         write("GreaterOrEqual", "probabilities", classifier.thresholds, out="present")
         outputs["present"] = TensorProto.BOOL, ["N", len(bias)]
+    if classifier.review_limit is not None:
+        _review(write, classifier, "unknown" in outputs)
+        outputs["needs_review"] = TensorProto.BOOL, ["N"]
     return [helper.make_tensor_value_info(name, *kind) for name, kind in outputs.items()]  # type: ignore[arg-type]
+
+
+def _review(write: Writer, classifier: Classifier, knows_unknown: bool) -> None:
+    """`Predictor.needs_review`."""
+    if classifier.thresholds is None:
+        confidence = write("ReduceMax", "probabilities", [1], keepdims=0)
+    else:
+        each = write("Where", "present", "probabilities", write("Sub", 1.0, "probabilities"))
+        confidence = write("ReduceMin", each, [1], keepdims=0)
+    unsure = write("Not", write("GreaterOrEqual", confidence, classifier.review_limit))
+    write("Or", unsure, "unknown" if knows_unknown else False, out="needs_review")
 
 
 def _novelty(write: Writer, references: np.ndarray) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sightsmith.data.labels import Labels
 from sightsmith.data.tasks import MULTI_LABEL, SINGLE_LABEL, Task
+from sightsmith.evaluation.intervals import wilson_interval
 
 ECE_BINS = 15
 DENSE_CONFUSION_CLASSES = 2000  # beyond this, a full matrix is mostly zeros and too large to write
@@ -51,13 +52,6 @@ def rates(hits: int, claimed: int, support: int) -> dict[str, Any]:
         "f1": 2 * hits / max(claimed + support, 1),
         "support": support,
     }
-
-
-def wilson_interval(share: float, count: int, z: float = 1.96) -> tuple[float, float]:
-    """Where the true share lies, with 95% confidence."""
-    centre = share + z**2 / (2 * count)
-    reach = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5
-    return max(0, (centre - reach) / (1 + z**2 / count)), min(1, (centre + reach) / (1 + z**2 / count))
 
 
 class SingleLabelMetrics:
@@ -176,9 +170,9 @@ class MultiLabelMetrics:
 
     @property
     def confidences(self) -> Confidences:
-        """Of every yes or no."""
+        """Of every yes or no, as the thresholds decide it."""
         chances, truth = self._all()
-        said, confidences = chances >= 0.5, Confidences()
+        said, confidences = chances >= self.thresholds, Confidences()
         confidences.add(np.where(said, chances, 1 - chances).ravel(), (said == truth).ravel())
         return confidences
 
@@ -187,7 +181,10 @@ class MultiLabelMetrics:
         said = chances >= self.thresholds
         counts = np.stack([(said & truth).sum(0), said.sum(0), truth.sum(0)], 1)
         rows = zip(self.classes, counts.tolist(), self._average_precisions(), self.thresholds.tolist(), strict=True)
-        per_class = {name: {**rates(*n), "average_precision": ap, "threshold": limit} for name, n, ap, limit in rows}
+        per_class = {
+            name: {**rates(*n), "claimed": n[1], "average_precision": ap, "threshold": limit}
+            for name, n, ap, limit in rows
+        }
         return {
             "count": self.count,
             "map": self.score(),

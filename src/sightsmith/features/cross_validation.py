@@ -62,12 +62,14 @@ def cross_validate(fitter: HeadFitter, features: FeatureTable, hurry: Callable[[
 
 
 def _folds(labels: Labels, features: FeatureTable) -> np.ndarray:
-    """The fold of each picture, with each class spread evenly over the folds."""
-    strata = labels.task.strata(features.labels)
-    share = max(CROSS_VALIDATED, FOLDS * len(labels.classes)) / len(strata)
+    """The fold of each picture. Groups and copies stay together, and each class is spread evenly over the folds."""
+    numbers: dict[object, int] = {}
+    units = np.array([numbers.setdefault(e.unit or index, len(numbers)) for index, e in enumerate(features.examples)])
+    strata = labels.task.strata(features.labels)[np.unique(units, return_index=True)[1]]
+    share = max(CROSS_VALIDATED, FOLDS * len(labels.classes)) / len(units)
     folds, dealt = np.full(len(strata), _UNUSED), 0
     for label, count in enumerate(np.bincount(strata)):
         members = np.flatnonzero(strata == label)[: max(2, int(share * count))]
         folds[members] = (dealt + np.arange(len(members))) % FOLDS if count > 1 else _ALWAYS_TRAINED
         dealt += len(members)
-    return folds
+    return folds[units]

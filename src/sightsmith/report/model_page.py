@@ -1,5 +1,6 @@
 """report.html: how good a model is, and where it goes wrong. Its size is bounded whatever the data's."""
 
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,20 @@ from sightsmith.classifier.heat import heat_map, overlaid
 from sightsmith.classifier.predictor import Predictor
 from sightsmith.data.reader import Example
 from sightsmith.evaluation.findings import CELL_PICTURES, Findings
+from sightsmith.evaluation.held_out import path_of
 from sightsmith.evaluation.metrics import Confidences
+from sightsmith.evaluation.target_words import outcome, promise
+from sightsmith.files import read_text, replacing
 from sightsmith.report import verdict
 from sightsmith.report.charts import Axis, Chart
-from sightsmith.report.pages import inline, thumbnails, write_page
+from sightsmith.report.pages import inline, render, thumbnails, write_page
 from sightsmith.report.verdict import Subject
 
 MATRIX_CLASSES = 20
 TABLE_CLASSES = 5000
 LISTED_CONFUSIONS = 30
 PICTURES = 300  # in all the cells together, but at least one in each
+NAMES = 10_000  # of the other pictures in all the cells together
 _SIDE = 256
 
 Cell = tuple[int, int]  # the true class and the predicted
@@ -29,7 +34,10 @@ Cell = tuple[int, int]  # the true class and the predicted
 
 def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[str, Any], findings: Findings) -> None:
     limit = subject.max_pixels
-    by_f1 = sorted(metrics["per_class"].items(), key=lambda row: (not row[1]["support"], row[1]["f1"]))
+    claims = Counter(guess for _, guess in findings.metrics.pairs.elements())
+    rows = {name: {"claimed": claims[number], **row} for number, (name, row) in enumerate(metrics["per_class"].items())}
+    metrics = metrics | {"per_class": rows}
+    by_f1 = sorted(rows.items(), key=lambda row: (not (row[1]["support"] or row[1]["claimed"]), row[1]["f1"]))
     shown = model.members[0] if isinstance(model, Ensemble) else model
     assert isinstance(shown, Model)
     classes, pairs = model.classes, findings.metrics.pairs
@@ -49,19 +57,50 @@ def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[s
         baseline=verdict.baseline(metrics),
         weakest=verdict.weakest(metrics),
         advice=verdict.advice(subject, metrics, [(classes[a], classes[b], count) for (a, b), count in wrong[:1]]),
-        curves=_curves(subject.history),
+        curves=_curves(subject.history, verdict.delivered(subject)),
+        target=_target(metrics, subject.delivered.get("review") if subject.role == "test" else None),
         table=by_f1[:TABLE_CLASSES],
         axis=axis,
         pairs=pairs,
         listed=listed,
-        cells=_cells(findings, opened, limit),
+        cells=(cells := _cells(findings, opened, limit)),
+        others=_others(findings, cells),
         mistakes=[
-            (case, *_with_heat(shown, _seen(shown, case.example, limit), classes[case.predicted]))
+            (case, *_with_heat(shown, _seen(shown, case.example, limit), classes[case.predicted], case.weight))
             for case in findings.mistakes
         ],
         trust=_trust(findings.metrics.confidences, metrics),
         samples=[(example, inline(_seen(shown, example, limit), _SIDE)) for example in findings.samples.values()],
     )
+
+
+def rewrite_target(file: Path, held_out: dict[str, Any]) -> None:
+    """Bring a run's report up to date after `calibrate`, which may no longer have the pictures."""
+    before, start, rest = (read_text(file) if file.exists() else "").partition('<section id="review">')
+    if start:
+        section = render("review.html", target=_target(held_out, None)).strip()
+        with replacing(file) as stream:
+            stream.write((before + section + rest.partition("</section>")[2]).encode())
+
+
+def _target(metrics: dict[str, Any], promised: dict[str, Any] | None) -> dict[str, Any]:
+    """`promised` is what the held-out pictures gave, where `metrics` are of others."""
+    review = metrics["review"]
+    fitted = review and "more_pictures" in review
+    sentences = [promise(review)] if fitted else [outcome(review)] if review else []
+    sentences = [promise(promised), *sentences] if promised else sentences
+    return {"count": metrics["count"], "refused": metrics["refused"], "review": review, "sentences": sentences}
+
+
+def _others(findings: Findings, cells: dict[Cell, list[tuple[Any, str]]]) -> dict[Cell, list[str]]:
+    """The names of the pictures that a cell has no room to show."""
+    shown = {path_of(case.example) for cases in cells.values() for case, _ in cases}
+    paths, numbers = defaultdict(list), findings.labels.numbers
+    for row in findings.rows if cells else ():
+        if (pair := (numbers[row["label"]], numbers[row["predicted"]])) in cells and row["path"] not in shown:
+            paths[pair].append("/".join(Path(row["path"]).parts[-2:]))
+    each = max(1, NAMES // max(1, len(paths)))
+    return {pair: paths[pair][:each] for pair in cells}
 
 
 def _matrix_classes(count: int, wrong: list[tuple[tuple[int, int], int]]) -> list[int]:
@@ -82,12 +121,12 @@ def _seen(model: Model, example: Example, max_pixels: int) -> Image.Image:
     return Image.fromarray(preprocessing.pixels(preprocessing.read(example.source, max_pixels)))
 
 
-def _with_heat(model: Model, seen: Image.Image, label: str) -> tuple[str, str]:
-    heat = heat_map(model, np.asarray(seen), model.classes.index(label))
+def _with_heat(model: Model, seen: Image.Image, label: str, weight: np.ndarray | None) -> tuple[str, str]:
+    heat = heat_map(model, np.asarray(seen), model.classes.index(label), weight)
     return inline(seen, _SIDE), inline(overlaid(seen, heat), _SIDE)
 
 
-def _curves(history: list[dict[str, Any]]) -> list[Chart]:
+def _curves(history: list[dict[str, Any]], delivered: str) -> list[Chart]:
     if not history:
         return []
     rows = [{"val_score": row["val_top1"], **row} for row in history[:: len(history) // 500 + 1]]
@@ -107,7 +146,7 @@ def _curves(history: list[dict[str, Any]]) -> list[Chart]:
     score_axis = Axis.shares("score", [y for line in scores.values() for _, y in line])
     loss_axis = Axis.over("loss", [y for line in losses.values() for _, y in line])
     return [
-        Chart("Validation score", "The best epoch is the one delivered.", epochs, score_axis, scores),
+        Chart("Validation score", delivered, epochs, score_axis, scores),
         Chart("Loss", "Training loss includes augmentation and label smoothing.", epochs, loss_axis, losses),
     ]
 
@@ -128,7 +167,8 @@ def _trust(confidences: Confidences, metrics: dict[str, Any]) -> list[Chart]:
         ),
         Chart(
             "Accuracy against coverage",
-            f"Keeping only answers over {least:.0%} sure keeps {answered:.0%}, and {right:.1%} of those are right.",
+            f"Keeping only answers over {least:.0%} sure keeps {answered:.0%}, and {right:.1%} of those are right; "
+            f"of all answers, {coverage[-1][1]:.1%} are.",
             Axis.shares("answers kept, the surest first"),
             Axis.shares("right", [1, *(point[1] for point in coverage)]),
             {"answers": [point[:2] for point in coverage]},

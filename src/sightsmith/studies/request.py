@@ -1,21 +1,21 @@
 """What a user can ask of `study`."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from sightsmith import schema
 from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.options import DataOptions
 from sightsmith.data.sources.sheets import is_table
-from sightsmith.data.sources.tables import Columns
 from sightsmith.errors import require
 from sightsmith.studies.measuring import SPLIT_SEED
 from sightsmith.training.config import seconds
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(Columns):
+class Request(DataOptions):
     """Each field is a keyword of `sightsmith.study` and a flag of `sightsmith study`."""
 
     seeds: int = 3
@@ -38,7 +38,6 @@ class Request(Columns):
 
     def training_options(self, data: Path) -> dict[str, Any]:
         """What every run on `data` is given. The test pictures take no part in a study."""
-        meant = is_table(data) or not self.pretrain_data
-        columns = {field.name: getattr(self, field.name) for field in fields(Columns) if meant}
+        reading = self.data_options if is_table(data) or not self.pretrain_data else self.for_paths
         shared = {"split_seed": SPLIT_SEED, "test": False, "precision": self.precision, "max_pixels": self.max_pixels}
-        return columns | shared
+        return asdict(reading) | shared

@@ -12,9 +12,9 @@ from sightsmith.arguments import public
 from sightsmith.console import clock, say, track
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import check_outside, open_data
+from sightsmith.data.options import DataKeywords, plain_keywords
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import Reader
-from sightsmith.data.sources.tables import DataKeywords
 from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.data.training_data import TrainingData, check_training_data, find_training_data
 from sightsmith.engines.hardware import choose_device, choose_precision
@@ -57,7 +57,7 @@ def study(
     device: str | torch.device | None = None,
     precision: str = "auto",
     max_pixels: int = MAX_PIXELS,
-    **columns: Unpack[DataKeywords],
+    **reading: Unpack[DataKeywords],
 ) -> dict[str, Any]:
     """Run one of the papers' experiments, or continue it, and return the content of its results.json.
 
@@ -76,7 +76,9 @@ def study(
         precision: "auto", "fp32", "bf16" or "fp16".
         max_pixels: Refuse pictures with more pixels than this.
     """
-    asked = {key: value for key, value in locals().items() if key in Request.__dataclass_fields__} | dict(columns)
+    asked = {key: value for key, value in locals().items() if key in Request.__dataclass_fields__} | plain_keywords(
+        reading
+    )
     started = monotonic()
     given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in asked.items() if v is not None}
     request = schema.parse(Request, given, "study")
@@ -180,10 +182,11 @@ class Experiment:
 
     def _read(self, source: Path) -> TrainingData:
         options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
-        splits = find_training_data(open_data(source), None, options.columns, options.splitting)
-        splits["train"] = splits["train"].listed()
+        layout = find_training_data(open_data(source), None, options.data_options, options.splitting)
+        layout.announce()
+        splits = layout.splits
         require(splits["train"].task == SINGLE_LABEL, f"{source} has several labels to a picture; a study takes one.")
-        return check_training_data(splits, Reader(Preprocessing(size=(32, 32)), options.decoding), options.splitting)
+        return check_training_data(layout, Reader(Preprocessing(size=(32, 32)), options.decoding), options.splitting)
 
     def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
         scores = self.folder / "scores"

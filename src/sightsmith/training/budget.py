@@ -9,11 +9,13 @@ from random import Random
 import numpy as np
 import torch
 
+from sightsmith.classifier.classifier import Classifier, Model
 from sightsmith.console import clock
 from sightsmith.engines.hardware import pictures_per_pass, to_device
 from sightsmith.engines.program import Program
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import require
+from sightsmith.evaluation.metrics import DENSE_CONFUSION_CLASSES
 from sightsmith.features.cross_validation import CROSS_VALIDATED
 from sightsmith.features.head import HeadFitter, Logistic
 from sightsmith.networks.halves import Back
@@ -85,6 +87,11 @@ def ladder_limit(budget: Budget, compute: Compute, pictures: int, classes: int) 
 
     rate = matrix_rate(compute.device) if budget.seconds else 0.0
     return by_clock if budget.seconds else by_data
+
+
+def closing_seconds(classes: int) -> float:
+    """The metrics and the report grow with the confusion matrix."""
+    return CLOSING_SECONDS + 4 * (min(classes, DENSE_CONFUSION_CLASSES) / 1000) ** 2
 
 
 def matrix_rate(device: torch.device) -> float:
@@ -159,6 +166,14 @@ def forward_seconds(program: Program, compute: Compute) -> float:
     pixels = np.zeros((max(2, pictures_per_pass(size, compute.device) // 2), *size, 3), np.uint8)
     to_device(program.module, compute.device).eval()
     return _timed(lambda: program.eager(pixels, compute.device)) / len(pixels)
+
+
+def prediction_seconds(model: Model) -> float:
+    """The same, of a loaded model: in eager PyTorch, or for an exported file in its engine."""
+    if isinstance(model, Classifier):
+        return forward_seconds(model.runner.program, model.runner.compute)
+    pixels = np.zeros((4, *model.card.preprocessing.size, 3), np.uint8)
+    return _timed(lambda: model.engine(pixels)) / len(pixels)
 
 
 @torch.inference_mode()

@@ -4,20 +4,20 @@ import os
 import re
 import reprlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
 from sightsmith import schema
-from sightsmith.classifier.card import REFUSED_SHARE, check_refuse
+from sightsmith.classifier.card import REFUSED_SHARE, check_max_error, check_refuse
 from sightsmith.classifier.loading import run_folder
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import Opened
+from sightsmith.data.options import DataOptions
 from sightsmith.data.preprocessing import Fit
 from sightsmith.data.reader import CACHE_MB, DecodeOptions
-from sightsmith.data.sources.tables import Columns
 from sightsmith.data.training_data import SplitOptions
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
@@ -32,7 +32,7 @@ Callback = Callable[[dict[str, Any]], object]
 # These may change when a run is resumed.
 _CHANGEABLE = {
     *("val", "resume", "overwrite", "device", "devices", "engine", "workers", "cache_mb", "strict"),
-    *("compile", "checkpoint_activations", "checkpoint_every", "tensorboard"),
+    *("compile", "checkpoint_activations", "checkpoint_every", "tensorboard", "max_error"),
 }
 _RECIPE_FIELDS = ("epochs", "batch_size", "total_batch", "lr", "patience")
 # These ask for epochs of training. --batch-size also limits the feature pass, and --no-flip is true of a head alone.
@@ -42,7 +42,7 @@ _SERVE_EPOCHS = ("devices", "shard", "compile", "checkpoint_activations", "tenso
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(Columns):
+class Config(DataOptions):
     """Each field is a keyword of `sightsmith.train` and a flag of `sightsmith train`."""
 
     val: str | None = None
@@ -63,6 +63,7 @@ class Config(Columns):
     folds: int | None = None
     fold: int | None = None  # set for the runs that `folds` makes: the one to validate on
     refuse: float = REFUSED_SHARE
+    max_error: float | None = None
     seed: int = 0
     split_seed: int | None = None  # None is `seed`
     share: float = 1.0
@@ -97,6 +98,7 @@ class Config(Columns):
         require(self.fold is None or 0 <= self.fold < (self.folds or 0), "'fold' counts from 0 within `folds`.")
         require(0 < self.share <= 1, "--share must be above 0, up to 1.")
         check_refuse(self.refuse)
+        check_max_error(self.max_error)
         require(not (self.balance and self.custom_loss), "`balance` cannot weigh your `loss`; weigh the classes in it.")
         require(self.time is None or self.time > 0, "--time must be above 0.")
 
@@ -118,6 +120,8 @@ class Config(Columns):
         }.items():
             if name in values:
                 values[name] = convert(values[name])
+        for name in values.keys() & {"max_error", "refuse", "share"}:
+            values[name] = schema.parse_share(values[name], flag(name))
         return schema.parse(cls, values, "train")
 
     @property
@@ -132,13 +136,10 @@ class Config(Columns):
         return None if self.weights in ("auto", "none") else run_folder(self.weights)
 
     @property
-    def columns(self) -> Columns:
-        return Columns(**{field.name: getattr(self, field.name) for field in fields(Columns)})
-
-    @property
     def splitting(self) -> SplitOptions:
         seed = self.seed if self.split_seed is None else self.split_seed
-        return SplitOptions(seed=seed, folds=self.folds, fold=self.fold, share=self.share, test=self.test)
+        flip = self.flip is not False
+        return SplitOptions(seed=seed, folds=self.folds, fold=self.fold, share=self.share, test=self.test, flip=flip)
 
     @property
     def budget(self) -> float | None:

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import torch
 
-from sightsmith.console import say
+from sightsmith.console import say, warn
 from sightsmith.data.reader import Reader
 from sightsmith.data.training_data import TrainingData, check_training_data, find_training_data
 from sightsmith.engines.hardware import choose_precision
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import require, some
 from sightsmith.features.extractor import Extractor
+from sightsmith.files import read_json, write_json
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights import load_weights
 from sightsmith.training.backbone import Backbone, choose_backbone
@@ -22,6 +23,7 @@ from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.formats import write_plan
 from sightsmith.training.plan import DataSummary, Hardware, Plan, choose_recipe, choose_tune, make_plan
 from sightsmith.training.run_dir import RunDir
+from sightsmith.training.seen import Seen
 
 _FEWEST_OF_A_CLASS = 3
 
@@ -44,6 +46,7 @@ class Context:
     data: TrainingData
     reader: Reader
     network: Network
+    earlier: Seen | None = None  # the pictures that made the starting weights
 
     @property
     def compute(self) -> Compute:
@@ -68,7 +71,9 @@ class Context:
 def new_context(job: Job) -> Context:
     """Find the pictures, choose the network, check the pictures at its size, make the plan and load the weights."""
     config, group = job.config, job.group
-    splits = find_training_data(job.inputs.data, job.inputs.val, config.columns, config.splitting)
+    layout = find_training_data(job.inputs.data, job.inputs.val, config.data_options, config.splitting)
+    layout.announce()
+    splits = layout.splits
     task, typical_size = splits["train"].task, splits["train"].typical_size(config.max_pixels)
 
     pictures = sum(len(splits[name]) for name in splits if name != "test" or config.time)
@@ -78,13 +83,17 @@ def new_context(job: Job) -> Context:
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
     reader = Reader(preprocessing, config.decoding)
-    data = check_training_data(splits, reader, config.splitting)
+    earlier = Seen.read(config.weights_run) if config.weights_run else None
+    data = check_training_data(layout, reader, replace(config.splitting, inherited=earlier.sides if earlier else None))
+    if config.weights_run and not (earlier and data.val.random_access):
+        warn(f"There is no record of whether {config.weights_run} has learnt the validation pictures.")
 
     summary = DataSummary(data.classes, task, len(data.train), typical_size, data.fingerprints)
     hardware = Hardware(group.device.type, group.size, choose_precision(config.precision, group.device))
     plan = make_plan(config, backbone, summary, hardware)
     network, taps = _starting_network(plan, backbone)
-    return Context(job, replace(plan, model=replace(plan.model, taps=taps)), data, reader, network)
+    plan = replace(plan, model=replace(plan.model, taps=taps))
+    return Context(job, plan, _with_inherited_leaks(data, earlier), reader, network, earlier)
 
 
 def resumed_context(job: Job, plan: Plan) -> Context:
@@ -94,9 +103,30 @@ def resumed_context(job: Job, plan: Plan) -> Context:
         processes == job.group.size,
         f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
     )
-    splits = find_training_data(job.inputs.data, job.inputs.val, config.columns, config.splitting)
+    layout = find_training_data(job.inputs.data, job.inputs.val, config.data_options, config.splitting)
+    # The split is taken from the record, because a later release may find more copies and so split otherwise.
+    digests = read_json(job.run.split).get("digests") if job.run.split.exists() else None
+    splitting = replace(config.splitting, resumed_val=digests and frozenset(digests["val"]))
     reader = Reader(plan.model.preprocessing, config.decoding)
-    return Context(job, plan, check_training_data(splits, reader, config.splitting), reader, plan.model.build())
+    earlier = Seen.stored(job.run) if plan.from_run and job.run.seen.exists() else None
+    data = _with_inherited_leaks(check_training_data(layout, reader, splitting), earlier)
+    return Context(job, plan, data, reader, plan.model.build(), earlier)
+
+
+def record_pictures(context: Context) -> None:
+    data, run = context.data, context.job.run
+    write_json(run.split, data.split_record())
+    if data.train.random_access and data.val.random_access:
+        (Seen.of(data.train.listed().examples, data.val.listed().examples) + context.earlier).write(run)
+
+
+def _with_inherited_leaks(data: TrainingData, earlier: Seen | None) -> TrainingData:
+    leaks = dict(data.leaks)
+    for name, pictures in {"val": data.val, "test": data.test}.items():
+        if count := earlier and earlier.learnt_among(pictures):
+            warn(f"The starting weights have learnt {count:,} of the {name} pictures, which flatters the score.")
+            leaks[name] = max(count, leaks.get(name, 0))
+    return replace(data, leaks=leaks, left_out=data.left_out | {"leaks": leaks})
 
 
 def check_budget(context: Context) -> None:

@@ -25,8 +25,10 @@ RECIPE = Format(
 )
 _CONFIG = Format(
     Config,
-    """path_column label_column split_column group_column label_separator multi_label val model weights recipe tune
-    size epochs time batch_size total_batch lr patience flip fit balance folds fold refuse seed split_seed share test
+    """label_from group_from ignore pictures
+    path_column label_column split_column group_column label_separator multi_label val model weights recipe tune
+    size epochs time batch_size total_batch lr patience flip fit balance folds fold refuse max_error
+    seed split_seed share test
     precision shard max_pixels custom_loss resume overwrite strict device engine devices workers cache_mb compile
     checkpoint_activations checkpoint_every tensorboard""",
 )

@@ -9,11 +9,15 @@ import numpy as np
 import torch
 
 from sightsmith.classifier.storage import write_model
-from sightsmith.console import say, track
+from sightsmith.console import say, track, warn
+from sightsmith.data.doubts import warn_of_mirroring
+from sightsmith.data.parallel import batched
 from sightsmith.data.reader import Example
+from sightsmith.errors import some
 from sightsmith.evaluation.held_out import HeldOut
 from sightsmith.features.cross_validation import cross_validate, usual_fitter
 from sightsmith.features.head import Discriminant, HeadFitter, LinearHead
+from sightsmith.features.near_copies import near_copies
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
 from sightsmith.files import write_json
 from sightsmith.training import budget
@@ -24,6 +28,8 @@ from sightsmith.training.trainer import validation_record
 
 # At full size, the head's weights magnify every change in the features, and fine-tuning ends worse than it began.
 _TUNING_SCALE = 0.1
+_SEARCH_SECONDS = 0.005  # for each picture, that must be left for near-copies to be looked for
+_MIRRORED = 48  # validation pictures
 EARLY_SECONDS = 30.0  # into a longer feature pass under --time, a first head is saved in case the run is stopped
 
 
@@ -31,6 +37,8 @@ def head_candidate(context: Context) -> Candidate:
     """Fit, score and save a head, and leave the network ready to be fine-tuned."""
     data, job = context.data, context.job
     train, val = _feature_tables(context)
+    if job.budget.left > budget.closing_seconds(len(data.classes)) + _SEARCH_SECONDS * len(train):
+        _warn_of_near_copies(train, val)
     fitter, began = _choose_fitter(context, train), job.budget.left
     chosen = cross_validate(fitter, train, hurry=lambda: job.budget.left < budget.CLOSING_SECONDS + began / 3)
     head = chosen.fit(train)
@@ -38,6 +46,8 @@ def head_candidate(context: Context) -> Candidate:
     score = Score.of(metrics, 0, "head", fitter.balanced)
     say(f"Head on frozen features ({fitter.name}, strength {chosen.strength:g}): validation {score.value:.1%}")
 
+    if context.plan.recipe and context.plan.recipe.augmentation.flip and not data.mirroring_matters:
+        _check_mirroring(context, head, val[:_MIRRORED])
     weights = _save(context, chosen.fit(train + val) if data.own_split else head)
     write_json(job.run.metrics, validation_record(score, metrics.to_json()))
     context.amend_plan(head_strength=chosen.strength)
@@ -45,7 +55,8 @@ def head_candidate(context: Context) -> Candidate:
     head.scaled(_TUNING_SCALE).copy_to(context.network.head.linear)
 
     references, owners = references_from(context, train)
-    crossed = [row for rows, own in chosen.folds for row in held_out_rows(train[rows], own, references, owners)]
+    folds = [] if context.plan.from_run else chosen.folds  # a run's network may have learnt the training pictures
+    crossed = [row for rows, own in folds for row in held_out_rows(train[rows], own, references, owners)]
     return Candidate(
         score, weights, HeldOut(references, held_out_rows(val, head, references, owners), crossed), data.own_split
     )
@@ -78,9 +89,9 @@ def _affordable(context: Context, pictures: int, width: int) -> tuple[float, flo
     if job.config.time is None:
         return 1.0, math.inf
     each, rate = context.forward_seconds, budget.matrix_rate(torch.device("cpu"))
-    closing = budget.CLOSING_SECONDS + each * (len(data.test or ()) + budget.REPORT_PICTURES)
+    closing = budget.closing_seconds(len(data.classes)) + each * (len(data.test or ()) + budget.REPORT_PICTURES)
     seconds = job.budget.left - closing - budget.head_seconds(Discriminant(data.labels), pictures, width, rate)
-    seconds = max(seconds, job.budget.left / 2)
+    seconds = max(seconds, job.budget.left / 3)
     needed = pictures * each * context.frozen_features.new_share(data.train)
     # The estimate is of eager PyTorch, so a little more is begun than it allows; the deadline ends the pass.
     return min(1.0, 1.25 * seconds / max(needed, 1e-9)), time.monotonic() + seconds
@@ -102,6 +113,27 @@ def _in_time(
             if time.monotonic() > early and not unseen:
                 table, first = FeatureTable.collect(first, len(first), len(row), context.data.labels), None
                 _save(context, Discriminant(context.data.labels, scale=0.1).head(table, 1.0))
+
+
+def _warn_of_near_copies(train: FeatureTable, val: FeatureTable) -> None:
+    both = train + val
+    pairs = [both.examples[[a, b]] for a, b in near_copies(both.rows) if a < len(train) <= b]
+    if named := {
+        second: f"{second} (as {first})" for first, second in pairs if not first.unit or first.unit != second.unit
+    }:
+        warn(
+            f"{len(named):,} validation pictures look like near-copies of training pictures, which flatters the score: "
+            f"{some(named.values(), 2)}. `sightsmith audit` lists them; --group-from or a group column joins them."
+        )
+
+
+def _check_mirroring(context: Context, head: LinearHead, sample: FeatureTable) -> None:
+    """The head has seen no mirrored picture, so it shows what the mirroring in fine-tuning would blur."""
+    reader, runner = context.reader, context.frozen_features.runner
+    mirrored = (reader.preprocessing.pixels(reader.read(example))[:, ::-1] for example in sample.examples)
+    rows = np.vstack([runner(np.stack(batch)) for batch in batched(mirrored, runner.batch_size)])
+    task = context.data.labels.task
+    warn_of_mirroring(*(task.doubt(task.probabilities(head.logits(x)), sample.labels)[1] for x in (sample.rows, rows)))
 
 
 def _choose_fitter(context: Context, train: FeatureTable) -> HeadFitter:

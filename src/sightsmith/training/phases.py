@@ -117,7 +117,7 @@ def _refit(
     context.network.load_state_dict(best.weights)
     held_out = predict_validation(context, _feature_rows(context, network, loader))
     best = replace(best, held_out=replace(held_out, validation=list(held_out.validation)))
-    if whole is None:
+    if whole is None or context.job.config.max_error:  # an error target is to hold for the very weights delivered
         return best
     say("Training on the validation pictures too.")
     if isinstance(loader, ActivationLoader):
@@ -131,7 +131,7 @@ def _refit(
     references, _ = measure_references(refitting, _feature_rows(context, network, loader))
     weights = {key: value.to("cpu", copy=True) for key, value in context.network.state_dict().items()}
     assert best.held_out
-    return Candidate(best.score, weights, replace(best.held_out, references=references), refitted=True)
+    return Candidate(best.score, weights, replace(best.held_out, references=references), True, best.weights)
 
 
 def _fair_loss(context: Context, candidate: Candidate) -> float:
@@ -153,7 +153,9 @@ def _plan_tuning(context: Context) -> None:
     network, data, card, left = context.network, context.data, context.plan.model, context.job.budget.left
     pictures, costs = len(data.train) + len(data.val), budget.stage_seconds(network, card.spec.size)
     forward = sum(costs.values()) or context.forward_seconds
-    seconds = left - budget.CLOSING_SECONDS - forward * (len(data.test or ()) + budget.REPORT_PICTURES)
+    seconds = (
+        left - budget.closing_seconds(len(data.classes)) - forward * (len(data.test or ()) + budget.REPORT_PICTURES)
+    )
     seconds *= 1 - budget.REFIT_SHARE
     if costs and (cut := budget.choose_cut(network, card.spec.size, costs, pictures, seconds)):
         context.amend_plan(cut=cut, refit=True)
@@ -187,7 +189,7 @@ def _length(context: Context, epochs: int | None, share: float, last: bool = Fal
     closing = calibrating + (len(data.test or ()) + budget.REPORT_PICTURES) / share
     scored = len(data.val) * (2 if recipe.average_decay else 1) + closing * batching.processes
     steps = recipe.steps or (epochs * batching.steps_per_epoch if epochs else None)
-    time_share = 1 - budget.REFIT_SHARE if refit and data.whole and not last else 1.0
+    time_share = 1 - budget.REFIT_SHARE if refit and data.whole and not (last or context.job.config.max_error) else 1.0
     return budget.PhaseLength(
         steps, context.job.budget, budget.SCORING_COST * scored / batching.total_batch, time_share
     )

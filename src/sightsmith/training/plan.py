@@ -15,7 +15,7 @@ from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe, with_
 # Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
 _SCRATCH_LENGTH = (300_000, 6, 60)
 _FINETUNE_LENGTH = (5_000, 3, 10)
-_LONGEST = 2.5  # times the input's proportions, beyond which pictures are not cropped unasked
+_LONGEST = 1.6  # times the input's proportions, beyond which pictures are not cropped unasked
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 
 import numpy as np
 
@@ -28,18 +29,18 @@ def references_from(context: Context, train: FeatureTable) -> tuple[np.ndarray, 
         quota[example.label] -= 1
         chosen += [index] * (quota[example.label] >= 0)
     sample = train[np.array(chosen[: REFERENCE_BYTES // (4 * width)])]
-    return directions(sample.rows, width), _owners(sample)
+    return directions(sample.rows, width), owners_of(sample)
 
 
 def held_out_rows(
-    table: FeatureTable, head: LinearHead, references: np.ndarray, owners: np.ndarray
+    table: FeatureTable, head: LinearHead, references: np.ndarray, owners: np.ndarray | None
 ) -> list[HeldOutRow]:
-    """A picture's novelty ignores its own reference."""
+    """A picture's novelty ignores the references of its own group and copies."""
     rows: list[HeldOutRow] = []
     for start in range(0, len(table), 1024):
         part = table[start : start + 1024]
-        novelties = novelty(part.rows, references, ignored=_owners(part)[:, None] == owners)
-        rows += map(HeldOutRow, part.examples, head.logits(part.rows), novelties.tolist())
+        novelties = novelty(part.rows, references, None if owners is None else owners_of(part)[:, None] == owners)
+        rows += map(HeldOutRow, part.examples, head.logits(part.rows), novelties.tolist(), repeat(head.weight))
     return rows
 
 
@@ -64,8 +65,8 @@ def _table(context: Context, pairs: Iterable[tuple[Example, np.ndarray]], count:
     return FeatureTable.collect(pairs, count, context.network.head.linear.in_features, context.data.labels)
 
 
-def _owners(table: FeatureTable) -> np.ndarray:
-    return np.array([hash((example.name, example.digest)) for example in table.examples])
+def owners_of(table: FeatureTable) -> np.ndarray:
+    return np.array([hash(example.unit or (example.name, example.digest)) for example in table.examples])
 
 
 def _reference_shape(context: Context) -> tuple[int, int]:

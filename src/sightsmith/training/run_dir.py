@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sightsmith.classifier.prediction_table import HELD_OUT_FILE
 from sightsmith.classifier.storage import CARD_FILE, HISTORY_FILE
 from sightsmith.errors import SightsmithError
 from sightsmith.files import INCOMING, REPLACEMENT, make_folder, write_failure
@@ -21,6 +22,8 @@ class RunDir:
         self.split = folder / "split.json"
         self.history = folder / HISTORY_FILE
         self.metrics = folder / "metrics.json"
+        self.held_out = folder / HELD_OUT_FILE
+        self.seen = folder / "seen.npz"
         self.report = folder / "report.html"
         self.checkpoint = folder / "checkpoint.pt"
         self.checkpoint_shards = folder / "checkpoint-shards"
@@ -44,13 +47,13 @@ class RunDir:
     def contents(self) -> list[Path]:
         """The run's files and folders, with the plan last."""
         folds = [self.folds] if self.fold(0).plan.exists() else []
-        results = [self.report, *folds, self.old_head, self.metrics, self.history, self.tensorboard]
-        ordered = [self.checkpoint, self.checkpoint_shards, *self.model, *results, self.split, self.plan]
+        results = [self.report, *folds, self.old_head, self.held_out, self.metrics, self.history, self.tensorboard]
+        ordered = [self.checkpoint, self.checkpoint_shards, *self.model, *results, self.seen, self.split, self.plan]
         return [path for path in ordered if path.exists()]
 
     def is_vacant(self) -> bool:
         """A run that failed before it saved any weights leaves nothing to lose."""
-        return self.contents() in ([], [self.plan], [self.split, self.plan])
+        return self.contents() in ([], [self.plan], [self.split, self.plan], [self.seen, self.split, self.plan])
 
     @contextmanager
     def writing(self, overwrite: bool, resume: bool) -> Iterator["RunDir"]:

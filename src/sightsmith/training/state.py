@@ -36,6 +36,7 @@ class Candidate:
     weights: Mapping[str, Tensor]
     held_out: HeldOut | None = None  # None if its own answers on the validation pictures are all that it has
     refitted: bool = False  # whether it went on to learn the validation pictures after it was scored on them
+    scored_weights: Mapping[str, Tensor] | None = None  # those from before that, if more than the head changed
 
 
 @dataclass

@@ -4,26 +4,27 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import torch
 
 from sightsmith.arguments import public
-from sightsmith.auditing.labels import Suspect, suspects
+from sightsmith.auditing.labels import feature_rows, suspects
 from sightsmith.auditing.oddities import oddities
 from sightsmith.classifier.card import Card
-from sightsmith.console import say, track, warn
-from sightsmith.data.copies import copies
+from sightsmith.console import say, warn
+from sightsmith.data import copies
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import Data, check_columns, find_splits, open_data
+from sightsmith.data.finding import Data, find_splits, open_data
 from sightsmith.data.labels import Labels
-from sightsmith.data.preprocessing import Preprocessing
+from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import DecodeOptions, Example, Reader
-from sightsmith.data.signatures import examined
+from sightsmith.data.signatures import examined_for_copies
 from sightsmith.data.sources.base import Pictures
 from sightsmith.data.sources.listed import ListedPictures
-from sightsmith.data.sources.tables import Columns, DataKeywords
 from sightsmith.engines.hardware import choose_device
 from sightsmith.errors import SightsmithError, WeightsUnavailable
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.near_copies import near_copies
 from sightsmith.files import PathLike
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
@@ -48,7 +49,7 @@ def audit(
     engine: str = "auto",
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-    **columns: Unpack[DataKeywords],
+    **reading: Unpack[DataKeywords],
 ) -> dict[str, Any]:
     """Find unreadable files, copies, doubtful labels and oddities. Returns what `sightsmith audit --json` prints.
 
@@ -68,12 +69,18 @@ def audit(
         check_page(page, opened)
     asked = {"model": model, "weights": weights, "size": size, "device": device, "engine": engine}
     config = Config.parse({**asked, "tune": "head", "max_pixels": max_pixels, "workers": workers, "cache_mb": 0})
-    check_columns(layout := Columns.parse(columns), opened)
-    splits = find_splits(opened, layout)
+    splits = find_splits(opened, DataOptions.from_keywords(reading))
     first = next(iter(splits.values()))
     examples, homes, unreadable = _read(splits, config.decoding)
-    families = copies(examples)
-    doubted, judge = _judge_labels(ListedPictures(first.root, examples, first.task), families, config)
+    pictures = ListedPictures(first.root, examples, first.task)
+    rows, judge = _features(pictures, config)
+    pairs = copies.copy_pairs(examples)
+    alike = {tuple(family) for family in copies.families(len(examples), pairs) if len(family) > 1}
+    joined = copies.families(len(examples), pairs + ([] if rows is None else near_copies(rows))) if examples else []
+    families = [family for family in joined if len(family) > 1]
+    doubted = (
+        [] if rows is None else suspects(examples, Labels(sorted(pictures.class_counts()), first.task), families, rows)
+    )
 
     def paths(chosen: list[list[int]]) -> list[list[str]]:
         return [[str(examples[index]) for index in family] for family in chosen]
@@ -85,6 +92,7 @@ def audit(
         "errors": unreadable,
         "duplicates": paths(families),
         "exact_duplicates": paths([f for f in families if len({examples[i].digest for i in f}) == 1]),
+        "near_duplicates": paths([f for f in families if tuple(f) not in alike]),
         "across_splits": paths([f for f in families if len({homes[i] for i in f}) > 1]),
         "across_classes": paths([f for f in families if len({examples[i].all_labels for i in f}) > 1]),
         "label_issues": [suspect.to_json() for suspect in doubted],
@@ -96,15 +104,21 @@ def audit(
         "oddities": oddities(examples, max_pixels),
     }
     if page:
-        write_audit(page, opened.resolve().name if isinstance(opened, Path) else first.title, result, max_pixels)
+        write_audit(
+            page,
+            opened.resolve().name if isinstance(opened, Path) else first.title,
+            result,
+            {str(e): e.source for e in examples},
+            max_pixels,
+        )
     return result
 
 
 def _read(splits: dict[str, Pictures], decoding: DecodeOptions) -> tuple[list[Example], list[str], dict[str, str]]:
     """The readable examples, the split of each, and why the others cannot be read."""
-    reader, examples, homes, unreadable = Reader(Preprocessing(size=(48, 48)), decoding), [], [], {}
+    examples, homes, unreadable = [], [], {}
     for name, pictures in splits.items():
-        for example, error in track(examined(pictures.listed().examples, reader), "Reading", len(pictures)):
+        for example, error in examined_for_copies(pictures.listed().examples, decoding):
             if error:
                 unreadable[str(example)] = str(error)
             else:
@@ -113,13 +127,12 @@ def _read(splits: dict[str, Pictures], decoding: DecodeOptions) -> tuple[list[Ex
     return examples, homes, unreadable
 
 
-def _judge_labels(
-    pictures: ListedPictures, families: list[list[int]], config: Config
-) -> tuple[list[Suspect], str | None]:
+def _features(pictures: ListedPictures, config: Config) -> tuple[np.ndarray | None, str | None]:
+    """The rows that labels and near-copies are judged by, and the name of their network."""
     classes = sorted(pictures.class_counts())
     if config.weights == "none" or len(classes) < 2:
         say("Labels are not judged: that takes two classes and pretrained weights.")
-        return [], None
+        return None, None
     compute = config.compute(choose_device(config.device, config.engine))
     typical = pictures.typical_size(config.max_pixels)
     try:
@@ -128,7 +141,7 @@ def _judge_labels(
         if (config.model, config.weights) != ("auto", "auto"):
             raise
         warn(f"Labels are not judged: no weights can be had ({error.reason}); give a local file with --weights PATH.")
-        return [], None
+        return None, None
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge labels with; give --weights.")
     spec = backbone.spec.for_training(None, auxiliary_heads=False)  # as `train` builds it, so both share the cache
@@ -137,4 +150,4 @@ def _judge_labels(
     network.use_transfer_head(network.trunk.transfer_taps, len(classes))
     card = Card(backbone.name, spec, classes, backbone.preprocessing)
     extractor = Extractor(card, network, compute, Reader(backbone.preprocessing, config.decoding), on_disk=True)
-    return suspects(pictures.examples, Labels(classes, pictures.task), families, extractor), backbone.name
+    return feature_rows(pictures.examples, extractor), backbone.name

@@ -1,20 +1,15 @@
 """The end of a run: calibrating the best candidate, scoring it, and writing the model and its report."""
 
 from dataclasses import replace
-from itertools import chain, islice
 from statistics import mean, stdev
 from typing import Any
 
-import numpy as np
-
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.predictor import Answer
+from sightsmith.classifier.prediction_table import write_rows
 from sightsmith.classifier.storage import write_model
-from sightsmith.evaluation.calibration import calibrate
 from sightsmith.evaluation.findings import Findings
-from sightsmith.evaluation.held_out import HeldOut
-from sightsmith.evaluation.metrics import new_metrics
-from sightsmith.evaluation.scoring import score
+from sightsmith.evaluation.results import fit_calibration, set_error_target
+from sightsmith.evaluation.scoring import identified, score
 from sightsmith.features.extractor import Extractor
 from sightsmith.files import read_json, write_json
 from sightsmith.report.model_page import Subject, write_report
@@ -22,8 +17,6 @@ from sightsmith.training.context import Context
 from sightsmith.training.predictions import predict_validation
 from sightsmith.training.state import Candidate, State
 from sightsmith.training.trainer import validation_record
-
-CALIBRATION_PICTURES = 5000
 
 
 def deliver(context: Context, state: State, best: Candidate) -> None:
@@ -36,46 +29,55 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
     extractor.expect(data.reference_pictures + len(data.val))
     held_out = best.held_out or predict_validation(replace(context, network=network), extractor.rows)
     model = Classifier(plan.model, network, replace(job.config.compute(job.group.device), precision=precision))
-    findings, uncalibrated = _calibrate(model, held_out, job.config.refuse, plan.from_run)
+    results = fit_calibration(model, held_out, job.config.refuse)
+    target = set_error_target(model, results.whole.rows, job.config.max_error)
 
-    metrics = validation_record(best.score, findings.to_json())
-    metrics |= {**data.left_out, "refitted": best.refitted, "uncalibrated": uncalibrated, **_fold_scores(context)}
-    scored, role = metrics, "held out" if plan.recipe is None else "chose"
+    metrics = validation_record(best.score, results.validation.to_json())
+    metrics |= {
+        **data.left_out,
+        "refitted": best.refitted,
+        "uncalibrated": results.uncalibrated,
+        **_fold_scores(context),
+    }
+    metrics |= {"held_out": results.whole.to_json() | target | {"confusion": None}, "review": target["review"]}
+    findings = results.whole if data.own_split else results.validation
     if data.test:
-        metrics["test"], findings = score(model, data.test, job.config.decoding)
-        scored, role = metrics["test"], "test"
+        metrics["test"], findings = score(model, identified(data.test, job.config.decoding), job.config.decoding)
+    write_rows(job.run.held_out, results.whole.rows)
     write_json(job.run.metrics, metrics)
     write_json(job.run.history, state.history)
     if job.config.fold is None:
-        source = (data.test or data.val).title + " (held out)" * (data.own_split and not data.test)
-        subject = Subject(job.run.name, source, role, state.history, metrics.get("folds"))
-        subject = replace(subject, leaks=data.leaks, max_pixels=job.config.max_pixels)
-        write_report(job.run.report, subject, model, scored, findings)
+        _report(context, state, best, model, metrics, findings)
     # Last, because a resumed run scores the saved weights, which must not have learnt the validation pictures.
     write_model(job.run.folder, model.card, best.weights)
     job.run.old_head.unlink(missing_ok=True)
     context.amend_plan(finished=True)
 
 
-def _calibrate(
-    model: Classifier, held_out: HeldOut, refuse: float, from_run: bool
-) -> tuple[Findings, dict[str, float]]:
-    """Give the model its calibration. Returns the validation results with it, and the loss and ECE without."""
-    stream, task, encode = iter(held_out.validation), model.task, model.labels.encode
-    first = list(islice(stream, CALIBRATION_PICTURES))
-    rows = [*first, *held_out.crossed]
-    logits, labels = np.stack([row.logits for row in rows]), encode([row.example for row in rows])
-    # A run's network may have learnt the training pictures, which would make them look too familiar.
-    novelties = np.array([row.novelty for row in (first if from_run else rows)])
-    calibration = calibrate(task, logits, labels, novelties, refuse)
-    model.adopt(replace(model.card, calibration=calibration, references=held_out.references))
-
-    findings, raw = Findings(model), new_metrics(model.labels)
-    for row in chain(first, stream):
-        raw.add(task.probabilities(row.logits[None]), encode([row.example]))
-        [probabilities] = task.probabilities(row.logits[None] / calibration.temperature)
-        findings.add(row.example, Answer(probabilities, np.empty(0), row.novelty))
-    return findings, {"loss": raw.loss, "ece": raw.confidences.ece}
+def _report(
+    context: Context, state: State, best: Candidate, model: Classifier, metrics: dict[str, Any], findings: Findings
+) -> None:
+    job, data = context.job, context.data
+    crossed = findings.metrics.count > metrics["count"]
+    role = "test" if data.test else "chose" if context.plan.recipe else "held out"
+    subject = Subject(
+        name=job.run.name,
+        data=(data.test or data.val).title + " (held out)" * (data.own_split and not data.test and not data.leaks),
+        role="crossed" if crossed and role == "held out" else role,
+        history=state.history,
+        delivered=metrics,
+        answered_earlier=best.refitted and not data.test,
+        table=None if data.test else job.run.held_out.name,
+        folds=metrics.get("folds"),
+        leaks=data.leaks,
+        max_pixels=job.config.max_pixels,
+    )
+    if best.scored_weights and not data.test:  # the mistakes are explained by the weights that made them
+        network = context.plan.model.build()
+        network.load_state_dict(best.scored_weights)
+        model = Classifier(model.card, network, model.runner.compute)
+    scored = metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {})
+    write_report(job.run.report, subject, model, scored, findings)
 
 
 def _fold_scores(context: Context) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`sightsmith evaluate`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -9,20 +8,25 @@ from typing import Any, Unpack
 from sightsmith.arguments import public
 from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.loading import load
+from sightsmith.classifier.prediction_table import HELD_OUT_FILE, Row, write_rows
 from sightsmith.classifier.predictor import Predictor
+from sightsmith.classifier.storage import holds_model
+from sightsmith.console import say, warn
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.exclusion import Exclusion
-from sightsmith.data.finding import Data, check_columns, find_held_out, open_data
+from sightsmith.data.finding import Data, Opened, check_outside, find_held_out, open_data
+from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import DecodeOptions
-from sightsmith.data.signatures import short_digest
 from sightsmith.data.sources.base import Pictures
-from sightsmith.data.sources.tables import Columns, DataKeywords
-from sightsmith.evaluation.scoring import score
+from sightsmith.errors import require
+from sightsmith.evaluation.scoring import identified, score
 from sightsmith.files import PathLike, read_json
 from sightsmith.report.model_page import Subject, write_report
 from sightsmith.report.pages import check_page
+from sightsmith.report.verdict import independence
 from sightsmith.training.run_dir import RunDir
+from sightsmith.training.seen import CHOSE, NEW, Seen
 
 
 @public
@@ -33,10 +37,11 @@ def evaluate(
     crops: int = 1,
     exclude: PathLike | None = None,
     report: PathLike | None = None,
+    predictions: PathLike | None = None,
     strict: bool = False,
     max_pixels: int = MAX_PIXELS,
     workers: int | None = None,
-    **columns: Unpack[DataKeywords],
+    **reading: Unpack[DataKeywords],
 ) -> dict[str, Any]:
     """Score a model on labelled pictures, and return the metrics that `sightsmith evaluate --json` prints.
 
@@ -46,6 +51,7 @@ def evaluate(
         crops: The number of views to average for each picture: 1, 2, 12 or 144.
         exclude: A file that lists pictures to leave out.
         report: An HTML file to write the report to.
+        predictions: A CSV file to write each picture's answer to, with the columns of held_out.csv.
         strict: Stop at an unreadable file or an unknown class.
         max_pixels: Refuse pictures with more pixels than this.
         workers: The number of threads that decode pictures.
@@ -54,33 +60,59 @@ def evaluate(
     opened, page = open_data(data), Path(report).expanduser() if report else None
     if page:
         check_page(page, opened)
-    check_columns(Columns.parse(columns), opened)
+    table = Path(predictions).expanduser() if predictions else None
+    if table:
+        _check_table(table, opened)
     decoding = DecodeOptions(max_pixels=max_pixels, strict=strict, workers=workers)
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = model if isinstance(model, Predictor) else load(model)
-    pictures = find_held_out(opened, Columns.parse(columns).for_task(predictor.task))
+    pictures = identified(find_held_out(opened, DataOptions.from_keywords(reading), predictor.labels), decoding)
+    members = predictor.members if isinstance(predictor, Ensemble) else [predictor]
+    if len(members) > 1:
+        say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
     metrics, findings = score(predictor, pictures, decoding, crops, exclusion)
+    subject = _subject([member.folder for member in members], pictures, exclusion, decoding)
+    if subject.role == "met":
+        warn(independence(subject)[0])
+    metrics |= {"models": len(members), "met": subject.met or None}
+    if table:
+        write_rows(table, findings.rows)
     if page:
-        subject = replace(_subject(predictor, pictures, exclusion), max_pixels=max_pixels)
-        write_report(page, subject, predictor, metrics, findings)
+        write_report(page, replace(subject, table=table.name if table else None), predictor, metrics, findings)
     return metrics
 
 
-def _subject(model: Predictor, pictures: Pictures, exclusion: Exclusion | None) -> Subject:
-    """Whether the model has met these pictures is told by their content, from each run's record of its split."""
-    folders = [member.folder for member in (model.members if isinstance(model, Ensemble) else [model])]
-    runs = [RunDir(folder) for folder in folders if folder and RunDir(folder).split.exists()]
-    records = [read_json(run.split).get("digests") for run in runs]
+def _check_table(table: Path, data: Opened) -> None:
+    require(table.suffix.lower() == ".csv" and not table.is_dir(), f"--predictions takes FILE.csv, not {table}.")
+    check_outside(table, data, flag="--predictions")
+    require(
+        table.name != HELD_OUT_FILE or not holds_model(table.parent),
+        f"{table} is the run's own table; give --predictions another file.",
+    )
+    if table.is_file():
+        with table.open("rb") as stream:
+            ours = stream.readline(200).strip() == ",".join(Row.__annotations__).encode()
+        require(ours or not table.stat().st_size, f"{table} holds something other than predictions; give another file.")
+
+
+def _subject(
+    folders: list[Path | None], pictures: Pictures, exclusion: Exclusion | None, decoding: DecodeOptions
+) -> Subject:
+    """Whether the model has met these pictures is told by their content, from each run's record."""
     name = " + ".join(folder.resolve().name for folder in folders if folder) or "Classifier"
-    history = read_json(runs[0].history) if len(folders) == len(runs) == 1 and runs[0].history.exists() else []
-    if len(runs) < len(folders) or not all(records):
-        return Subject(name, pictures.title, "unknown", history)
-    known = {part: {digest for record in records for digest in record[part]} for part in ("train", "val")}
-    met = dict.fromkeys(known, 0)
-    for example in pictures.in_order():
-        with suppress(OSError):
-            if not (exclusion and exclusion.covers(example)):
-                digest = short_digest(example)
-                for part in met:
-                    met[part] += digest in known[part]
-    return Subject(name, pictures.title, "met" if any(met.values()) else "new", history, met=met)
+    subject = Subject(name=name, data=pictures.title, role="unknown", max_pixels=decoding.max_pixels)
+    if len(folders) == 1 and folders[0] and (run := RunDir(folders[0])).history.exists() and run.metrics.exists():
+        subject = replace(subject, history=read_json(run.history), delivered=read_json(run.metrics))
+    records = [seen for folder in folders if folder and (seen := Seen.read(folder))]
+    if len(records) < len(folders):
+        return subject
+    examples = identified(pictures.listed(), decoding).listed().examples
+    examples = [example for example in examples if not (exclusion and exclusion.covers(example))]
+    met = sum(records[1:], records[0]).meetings(examples)
+    counts = {
+        "train": (met.roles > NEW) & ~met.val,
+        "val": met.val,
+        "val_learnt": met.val & (met.roles > CHOSE),
+        "copies": (met.roles > NEW) & ~met.exact,
+    }
+    return replace(subject, role="met" if met.roles.any() else "new", met={k: int(v.sum()) for k, v in counts.items()})

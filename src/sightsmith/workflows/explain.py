@@ -13,8 +13,8 @@ from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.heat import drawn, on_whole_picture
 from sightsmith.classifier.loading import load_single
 from sightsmith.data.decoding import MAX_PIXELS, Source
-from sightsmith.data.sources.folders import nfc
 from sightsmith.data.sources.memory import Dataset, input_pictures
+from sightsmith.data.sources.names import nfc
 from sightsmith.errors import SightsmithError, UnreadablePicture, nearest
 from sightsmith.files import PathLike, make_folder, write_new
 

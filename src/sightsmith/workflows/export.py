@@ -10,12 +10,13 @@ import numpy as np
 from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.loading import load, run_folder
+from sightsmith.console import warn
 from sightsmith.data.decoding import MAX_PIXELS, Source
 from sightsmith.data.finding import Data, find_splits, open_data
 from sightsmith.data.labels import unknown_classes
+from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import DecodeOptions, Example, Reader
 from sightsmith.data.sources.base import Pictures
-from sightsmith.data.sources.tables import Columns, DataKeywords
 from sightsmith.deploy import checking
 from sightsmith.deploy.graph import whole_model
 from sightsmith.deploy.quantisation import quantised
@@ -41,7 +42,7 @@ def export(
     overwrite: bool = False,
     refuse: float | None = None,
     max_pixels: int = MAX_PIXELS,
-    **columns: Unpack[DataKeywords],
+    **reading: Unpack[DataKeywords],
 ) -> dict[str, Any]:
     """Write one ONNX file that gives the model's answers, and return what was measured of it.
 
@@ -68,8 +69,8 @@ def export(
     if refuse is not None:
         classifier = copy(classifier)
         classifier.refuse(refuse)
-    layout = Columns.parse(columns).for_task(classifier.task)
-    calibration, examples = _examples(find_splits(opened, layout), classifier, int8) if opened else ([], [])
+    splits = opened and find_splits(opened, DataOptions.from_keywords(reading), classifier.labels)
+    calibration, examples = _examples(splits, classifier, int8) if splits else ([], [])
     sources: list[Source] = [example.source for example in examples] or _validation_files(model)
     expected = checking.original(classifier, sources, decoding)
     require(expected or not opened, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
@@ -88,6 +89,8 @@ def export(
     forms = [_measured(*pair, wanted, labelled, classifier) for pair in zip(graphs, outputs, strict=True)]
     _check(forms, len(expected), max_loss)
 
+    if int8 and classifier.max_error:
+        warn("The error target was set before quantising; check it with `sightsmith evaluate` on the exported file.")
     make_folder(out.parent)
     with replacing(out) as stream:
         stream.write(graphs[-1])

@@ -9,7 +9,7 @@ from sightsmith.classifier.predictor import Prediction
 from sightsmith.errors import require
 from sightsmith.files import make_folder, write_new
 
-UNKNOWN, UNLABELLED = "_unknown", "_none"
+UNKNOWN, UNLABELLED, REVIEW = "_unknown", "_none", "_review"
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # by Windows
 
 
@@ -18,7 +18,7 @@ class Sorter:
         make_folder(folder)
         self.folder = folder.resolve()
         self.names: dict[str, str] = {}
-        taken = {UNKNOWN, UNLABELLED}
+        taken = {UNKNOWN, UNLABELLED, REVIEW}
         # Labels that are fit to be names choose first. Some systems do not tell letter cases apart.
         for label in sorted(classes, key=lambda label: _as_name(label) != label):
             names = (_as_name(label) + (f"-{number}" if number > 1 else "") for number in count(1))
@@ -29,7 +29,8 @@ class Sorter:
         if prediction.label is not None and prediction.path is not None:
             labels = [prediction.label] if prediction.labels is None else prediction.labels
             source = Path(prediction.path)
-            for name in [UNKNOWN] if prediction.unknown else [self.names[label] for label in labels] or [UNLABELLED]:
+            aside = [REVIEW] if prediction.needs_review else [UNKNOWN] if prediction.unknown else []
+            for name in aside or [self.names[label] for label in labels] or [UNLABELLED]:
                 place = self.folder / name
                 require(not place.is_symlink(), f"{place} is a link, which may lead elsewhere; remove it.")
                 make_folder(place)

@@ -15,18 +15,26 @@ from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.console import say
 from sightsmith.data.finding import Data, check_outside, open_data
+from sightsmith.data.options import DataKeywords, plain_keywords
 from sightsmith.data.reader import Reader
-from sightsmith.data.sources.tables import DataKeywords
 from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require, require_extra
-from sightsmith.files import PathLike, make_folder, write_json
+from sightsmith.files import PathLike, make_folder
 from sightsmith.networks.network import Spec
 from sightsmith.schema import Size
 from sightsmith.training.budget import Budget
 from sightsmith.training.checkpoint import read_checkpoint
 from sightsmith.training.config import Callback, Config, Inputs, Loss
-from sightsmith.training.context import Context, Job, announce, check_budget, new_context, resumed_context
+from sightsmith.training.context import (
+    Context,
+    Job,
+    announce,
+    check_budget,
+    new_context,
+    record_pictures,
+    resumed_context,
+)
 from sightsmith.training.distributed import join_group, launched
 from sightsmith.training.formats import read_plan
 from sightsmith.training.launcher import launch
@@ -61,10 +69,11 @@ def train(
     balance: bool | None = None,
     folds: int | None = None,
     fold: int | None = None,
-    refuse: float | None = None,
+    refuse: float | str | None = None,
+    max_error: float | str | None = None,
     seed: int | None = None,
     split_seed: int | None = None,
-    share: float | None = None,
+    share: float | str | None = None,
     test: bool | None = None,
     resume: bool | None = None,
     overwrite: bool | None = None,
@@ -82,14 +91,14 @@ def train(
     checkpoint_activations: bool | None = None,
     tensorboard: bool | None = None,
     started: float | None = None,
-    **columns: Unpack[DataKeywords],
+    **reading: Unpack[DataKeywords],
 ) -> Classifier:
     """Train a classifier, save it as a run, and return it.
 
     An argument that is left out takes its default, or with `resume` the value that the run began with.
 
     Args:
-        data: A folder, a table or shards; `(pictures, labels)`; or a map-style Dataset of such pairs.
+        data: A folder, table, zip archive, shards or Parquet; `(pictures, labels)`; or a map-style Dataset.
         out: The run's folder.
         val: Validation pictures, in any form that `data` takes. Default: val/, or a fifth of `data`.
         model: "auto" (default), a name, `timm:NAME`, a TOML file, or what such a file would hold.
@@ -112,6 +121,8 @@ def train(
         folds: Also cross-validate over this many folds.
         fold: Train only this one of `folds`, counted from 0.
         refuse: The share of ordinary pictures to call unknown. Default: 0.05.
+        max_error: A share such as 0.05 or "5%". Answers are marked `needs_review` so that the errors among the
+            others stay under it, with 95% confidence.
         seed: For the split, the starting weights and the order. Default: 0.
         split_seed: Another seed for the split alone.
         share: Train on this share of the training pictures. Default: 1.
@@ -133,7 +144,9 @@ def train(
         tensorboard: Log each epoch to the run's tensorboard folder.
         started: When `time` began to count, by `time.monotonic()`. Default: now.
     """
-    given = {name: value for name, value in locals().items() if name in Config.__dataclass_fields__} | dict(columns)
+    given = {name: value for name, value in locals().items() if name in Config.__dataclass_fields__} | plain_keywords(
+        reading
+    )
     started, run = monotonic() if started is None else started, RunDir(Path(out).expanduser())
     given |= {"val": val if isinstance(val, str | os.PathLike) else None, "custom_loss": loss is not None or None}
     config = _config(given, run)
@@ -190,7 +203,7 @@ def _prepare(job: Job) -> tuple[Context, State] | None:
         say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
     check_budget(context)
     context.amend_plan()
-    write_json(run.split, context.data.split_record())
+    record_pictures(context)
     return context, State()
 
 

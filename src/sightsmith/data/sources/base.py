@@ -98,12 +98,16 @@ class Pictures(ABC):
         total = quota.total()
         return total, islice(filter(within_quota, self.shuffled(f"{seed} features")), total)
 
-    def typical_size(self, max_pixels: int) -> tuple[int, int]:
-        """The median height and width, from the headers of a sample."""
+    def sizes(self, most: int, max_pixels: int) -> list[tuple[int, int]]:
+        """The height and width of a sample, from the headers; the smallest first."""
         sizes = []
         for example in self.shuffled("size"):
             with suppress(UnreadablePicture):  # the check that follows names such files
                 sizes.append(upright_size(example.source, max_pixels))
-            if len(sizes) == 101:
+            if len(sizes) == most:
                 break
-        return sorted(sizes, key=max)[len(sizes) // 2] if sizes else (1, 1)
+        return sorted(sizes, key=max) or [(1, 1)]
+
+    def typical_size(self, max_pixels: int) -> tuple[int, int]:
+        sizes = self.sizes(101, max_pixels)
+        return sizes[len(sizes) // 2]

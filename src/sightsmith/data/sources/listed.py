@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -54,12 +54,12 @@ class ListedPictures(Pictures):
                 digest.update(ascii((example.labels, example.group)).encode() if example.labels else b"")
         return replace(self, examples=readable, digest=digest.hexdigest())
 
-    def split(self, seed: int) -> tuple[Self, Self]:
-        return self._parted(held_out(units_of(self.examples), seed))
+    def split(self, seed: int, sides: Mapping[Example, str] | None = None) -> tuple[Self, Self]:
+        return self.parted(held_out(units_of(self.examples), seed, sides))
 
     def fold(self, number: int, folds: int, seed: int) -> tuple[Self, Self]:
         """The pictures outside that fold, and those in it."""
-        return self._parted(set(dealt(units_of(self.examples), folds, seed)[number]))
+        return self.parted(set(dealt(units_of(self.examples), folds, seed)[number]))
 
     def part(self, share: float, seed: int) -> Self:
         """That share of each class, and at least one. A smaller share lies within a larger."""
@@ -69,9 +69,9 @@ class ListedPictures(Pictures):
             if quota[example.label]:
                 quota[example.label] -= 1
                 chosen.add(example)
-        return self._parted(chosen)[1]
+        return self.parted(chosen)[1]
 
-    def _parted(self, held: set[Example]) -> tuple[Self, Self]:
+    def parted(self, held: set[Example]) -> tuple[Self, Self]:
         return (
             replace(self, examples=[example for example in self.examples if example not in held]),
             replace(self, examples=[example for example in self.examples if example in held]),

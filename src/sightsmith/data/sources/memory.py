@@ -13,8 +13,10 @@ from sightsmith.console import track
 from sightsmith.data.decoding import Deferred, Source, decode
 from sightsmith.data.reader import Example
 from sightsmith.data.signatures import content_digest
-from sightsmith.data.sources.folders import input_files, nfc
+from sightsmith.data.sources.cells import positions_of_ones
 from sightsmith.data.sources.listed import ListedPictures, with_rarest_label
+from sightsmith.data.sources.names import nfc
+from sightsmith.data.sources.tree import input_files
 from sightsmith.data.tasks import task_for
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
 
@@ -130,12 +132,8 @@ def _class_names(data: Any) -> Sequence[str] | None:
 
 
 def _label_lists(values: list[Any]) -> list[list[Any]]:
-    """Rows of zeros and ones, all of one length, are a column for each class."""
     lists = [list(value) if isinstance(value, list | tuple | set | frozenset) else [value] for value in values]
-    one_length = len({*map(len, lists)}) == 1 < len(lists[0]) and not any(isinstance(v, set) for v in values)
-    if one_length and all(entry in (0, 1) for row in lists for entry in row):
-        return [[column for column, entry in enumerate(row) if entry] for row in lists]
-    return lists
+    return lists if any(isinstance(value, set) for value in values) else positions_of_ones(lists)
 
 
 def _name(value: Any, names: Sequence[str] | None, index: int) -> str:

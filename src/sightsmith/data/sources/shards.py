@@ -2,29 +2,31 @@
 
 import hashlib
 import json
-import tarfile
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby, islice
+from itertools import chain, islice
 from pathlib import Path
 from random import Random
 from typing import Self, cast
 
 from sightsmith.console import track
+from sightsmith.data.layout import Layout
+from sightsmith.data.options import DataOptions
 from sightsmith.data.parallel import ordered_map
 from sightsmith.data.reader import Example, Reader
 from sightsmith.data.sources.base import EVERYTHING, Pictures, Share
-from sightsmith.data.sources.folders import entries, nfc
 from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.sources.names import nfc
+from sightsmith.data.sources.tars import samples
 from sightsmith.data.splitting import validation_counts
-from sightsmith.errors import SightsmithError, UnreadablePicture, first_line, require
+from sightsmith.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.files import read_json, read_text
 from sightsmith.formats import Format
 
 INDEX_FILE = "shards.json"
 CLASSES_FILE = "classes.txt"
-PICTURE_ENDINGS = ("jpg", "jpeg", "png", "webp", "tif", "tiff", "bmp", "gif", "heic", "heif", "avif")
 SHUFFLE_PICTURES, SHUFFLE_BYTES = 10_000, 256 * 2**20
 
 
@@ -55,45 +57,55 @@ SHARD = Format(Shard, "name size digest counts unreadable")
 _SELECTION = Format(Selection, "held total offset inverted")
 
 
-def shard_files(path: Path) -> list[Path]:
-    files = entries(path) if path.is_dir() else [path]
-    return [file for file in files if file.name.lower().endswith((".tar", ".tar.gz", ".tgz")) and file.is_file()]
-
-
 @dataclass(frozen=True)
 class ShardPictures(Pictures):
     root: Path
     shards: list[Shard]
     classes: list[str] | None  # the names of the numbers in .cls members
     selections: dict[str, Selection] | None = None  # None takes every picture
+    options: DataOptions = DataOptions()
     random_access = False
 
     @classmethod
-    def at(cls, path: Path) -> Self:
+    def at(cls, files: list[Path], data: Path, options: DataOptions, layout: Layout) -> Self:
         """Shards that `pack` indexed are trusted; others are read through once, to count them."""
-        root = path if path.is_dir() else path.parent
-        index = read_json(root / INDEX_FILE) if (root / INDEX_FILE).is_file() else {"shards": [], "classes": None}
+        root = Path(os.path.commonpath([file.parent for file in files]))
+        index = read_json(root / INDEX_FILE) if (root / INDEX_FILE).is_file() else {"shards": []}
         indexed = {entry["name"]: SHARD.read(entry, root / INDEX_FILE) for entry in index["shards"]}
-        classes = index["classes"]
-        if classes is None and (root / CLASSES_FILE).is_file():
-            classes = [nfc(line.strip()) for line in read_text(root / CLASSES_FILE).strip().splitlines()]
-        files = shard_files(path)
-        for name in indexed.keys() - {file.name for file in files} if path.is_dir() else ():
-            raise SightsmithError(f"The shard {root / name} is missing; restore it, or pack the data again.")
-        for file in files:
+        for name in indexed:
             require(
-                file.name not in indexed or indexed[file.name].size == file.stat().st_size,
+                (root / name).exists(),
+                f"The shard {root / name} is missing; restore it, or pack the data again.",
+            )
+        classes, shards = cls.class_names(root, data), []
+        for file in track(files, "Counting", len(files)):
+            name, size = file.relative_to(root).as_posix(), file.stat().st_size
+            shard = indexed.get(name)
+            require(
+                not shard or shard.size == size,
                 f"{file} has changed since it was packed; restore it, or pack the data again.",
             )
-        shards = [
-            indexed.get(file.name)
-            or Shard(file.name, file.stat().st_size, "", Counter(e.label for e in _samples(file, classes)))
-            for file in track(files, "Counting", len(files))
-        ]
-        return cls(root, shards, classes)
+            if not shard or options.ignore:
+                counts = Counter(example.label for example in samples(file, classes, options))
+                layout.unlabelled += counts.pop("", 0)
+                shard = Shard(name, size, "", counts)
+            shards.append(shard)
+        return cls(root, shards, classes, options=options)
+
+    @staticmethod
+    def class_names(*folders: Path) -> list[str] | None:
+        for folder in folders:
+            if (folder / INDEX_FILE).is_file() and (classes := read_json(folder / INDEX_FILE)["classes"]):
+                return classes
+            if (folder / CLASSES_FILE).is_file():
+                return [nfc(line.strip()) for line in read_text(folder / CLASSES_FILE).strip().splitlines()]
+        return None
 
     def listed(self) -> ListedPictures:
-        raise SightsmithError(f"{self.root} holds shards, which are read as a stream; give a folder or a table.")
+        parts = (
+            islice(self._selected(s, Counter(before), deferred=True), given) for s, before, given in self._layout()
+        )
+        return ListedPictures(self.root, list(chain.from_iterable(parts)))
 
     def counts(self) -> Counter[str]:
         totals = sum((Counter(shard.counts) for shard in self.shards), Counter[str]())
@@ -156,9 +168,9 @@ class ShardPictures(Pictures):
                 yield from islice(self._selected(shard, Counter(before)), max(start, 0), min(stop, given))
             start, stop = start - given, stop - given
 
-    def _selected(self, shard: Shard, seen: Counter[str]) -> Iterator[Example]:
+    def _selected(self, shard: Shard, seen: Counter[str], deferred: bool = False) -> Iterator[Example]:
         unreadable = set(shard.unreadable)
-        for position, example in enumerate(_samples(self.root / shard.name, self.classes)):
+        for position, example in enumerate(self._labelled(shard, deferred)):
             if position not in unreadable:
                 label = example.label
                 seen[label] += 1
@@ -167,10 +179,13 @@ class ShardPictures(Pictures):
         # A reader stops at the last picture that was counted, so it gets here only if some are gone.
         raise SightsmithError(f"{self.root / shard.name} has changed since it was counted; restore it.")
 
+    def _labelled(self, shard: Shard, deferred: bool = False) -> Iterator[Example]:
+        return (e for e in samples(self.root / shard.name, self.classes, self.options, deferred) if e.label)
+
     def _check(self, shard: Shard, reader: Reader) -> Shard:
         counts, unreadable, digest = Counter[str](), [], hashlib.sha256()
-        samples = _samples(self.root / shard.name, self.classes)
-        outcomes = ordered_map(lambda example: (example, reader.attempt(example)), samples, reader.workers, 8)
+        examples = self._labelled(shard)
+        outcomes = ordered_map(lambda example: (example, reader.attempt(example)), examples, reader.workers, 8)
         for position, (example, outcome) in enumerate(outcomes):
             digest.update(ascii(example.label).encode())
             digest.update(example.source if isinstance(example.source, bytes) else b"")
@@ -180,43 +195,6 @@ class ShardPictures(Pictures):
             else:
                 counts[example.label] += 1
         return replace(shard, digest=digest.hexdigest(), counts=counts, unreadable=unreadable)
-
-
-def _samples(file: Path, classes: list[str] | None) -> Iterator[Example]:
-    """WebDataset's rule: neighbouring members that agree up to the first dot of their name are one sample."""
-    try:
-        with tarfile.open(file, "r|*") as archive:
-            for key, members in groupby(_members(archive), lambda member: member[0]):
-                yield _example(f"{file.name}/{key}", {ending: data for _, ending, data in members}, classes)
-    except (tarfile.TarError, OSError) as error:
-        raise SightsmithError(f"Cannot read the shard {file} ({first_line(error)}); restore it.") from None
-
-
-def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, str, bytes]]:
-    for member in archive:
-        folder, slash, name = member.name.rpartition("/")
-        stem, _, ending = name.partition(".")
-        ending = ending.lower().rpartition(".")[2] if ending.lower() != "path.txt" else "path"
-        wanted = stem and member.isfile() and ending in (*PICTURE_ENDINGS, "cls", "path")
-        if wanted and (stream := archive.extractfile(member)):
-            yield folder + slash + stem, ending, stream.read()
-
-
-def _example(key: str, parts: dict[str, bytes], classes: list[str] | None) -> Example:
-    pictures = [parts[ending] for ending in PICTURE_ENDINGS if ending in parts]
-    require(
-        len(pictures) == 1 and "cls" in parts,
-        f"The sample {key} needs one picture and a .cls member beside it; "
-        "if the archive holds class folders, unpack it and give the folder.",
-    )
-    label = nfc(parts["cls"].decode(errors="replace").strip())
-    if classes is not None:
-        require(
-            label.isdecimal() and int(label) < len(classes),
-            f"The sample {key} has class '{label}', but the class list has {len(classes)} names; complete it.",
-        )
-        label = classes[int(label)]
-    return Example(parts.get("path", b"").decode(errors="surrogateescape") or key, label, pictures[0])
 
 
 def _buffered_shuffle(examples: Iterable[Example], random: Random) -> Iterator[Example]:

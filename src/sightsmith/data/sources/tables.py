@@ -1,187 +1,208 @@
-"""A table of paths and labels, as examples by split."""
+"""Tables of paths and labels, as examples by split."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
 
-from sightsmith import schema
-from sightsmith.console import say, warn
+from sightsmith.data.layout import Layout
+from sightsmith.data.options import DataOptions, captured
 from sightsmith.data.reader import Example
-from sightsmith.data.sources.folders import SPLITS, nfc
+from sightsmith.data.sources.cells import SPREADSHEET_ERRORS, read_labels
+from sightsmith.data.sources.columns import NO, YES, NoLabels, Table, find_columns
 from sightsmith.data.sources.listed import ListedPictures, with_rarest_label
-from sightsmith.data.sources.locating import Locator
-from sightsmith.data.sources.sheets import from_header
-from sightsmith.data.tasks import Task, task_for
+from sightsmith.data.sources.locating import Locator, Neighbourhood
+from sightsmith.data.sources.names import nfc, split_of, topic
+from sightsmith.data.sources.sheets import readings
+from sightsmith.data.sources.tree import Tree
+from sightsmith.data.tasks import task_for
 from sightsmith.errors import SightsmithError, require, some
 
-# Headers, without case, spaces or punctuation. The first of each goes before the others.
-_HEADERS = {
-    "path": ("path", "filepath", "file", "filename", "fname", "image", "imagepath", "imagename", "picture", "photo"),
-    "label": ("label", "labels", "class", "classes", "classname", "category", "tags", "tag", "target"),
-    "split": ("split", "set", "subset"),
-    "group": ("group",),
-}
+_NEAR = 3  # levels of folders in which a table's pictures are looked for
 
 
-class DataKeywords(TypedDict, total=False):
-    """Args for reading a table:
-    path_column: The header of the column of paths.
-    label_column: The header of the column of labels.
-    split_column: The header of the column that says train, val or test.
-    group_column: The header of the column of groups, such as patients. No split divides a group.
-    label_separator: What divides several labels in a cell, or "none" to keep cells whole.
-    multi_label: Whether several rows with one path give that picture several labels.
-    """
+@dataclass(slots=True)
+class Record:
+    """One row."""
 
-    path_column: str | None
-    label_column: str | None
-    split_column: str | None
-    group_column: str | None
-    label_separator: str | None
-    multi_label: bool | None
+    table: Path
+    number: int
+    file: Path
+    label: str | frozenset[str]  # a cell, or the labels from a column for each class
+    split: str | None
+    group: str
+
+    @property
+    def where(self) -> str:
+        return f"{self.table}, row {self.number}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Columns:
-    """How to read a table. Each field is a flag, and a keyword wherever data is taken."""
+def read_table(file: Path, options: DataOptions, known: Collection[str] = ()) -> Layout:
+    """For a table that is given as DATA."""
 
-    path_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    group_column: str | None = None
-    label_separator: str | None = None  # between several labels in a cell; "none" keeps cells whole
-    multi_label: bool = False  # needed only where a picture's labels stand on several rows
+    def neighbours() -> Tree:
+        tree = Tree(file.parent, options, depth=_NEAR)
+        return tree if tree.root.picture_count else Tree(file.absolute().parent.parent, options, depth=_NEAR - 1)
 
-    @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> "Columns":
-        return schema.parse(cls, {name: value for name, value in given.items() if value is not None}, "columns")
-
-    def for_task(self, task: Task) -> "Columns":
-        """For reading pictures that a model of this task is to be scored on."""
-        return replace(self, multi_label=self.multi_label or task.multi_label)
-
-    def find(self, role: str, header: list[str]) -> list[int]:
-        named = getattr(self, f"{role}_column")
-        usual = _HEADERS[role]
-        for names in [(_bare(named),)] if named else [usual[:1], usual[1:]]:
-            if places := [place for place, title in enumerate(header) if _bare(title) in names]:
-                return places
-        return []
+    layout = Layout(from_table=True)
+    near, base = pictures_folder(options, file.parent, None) or (Neighbourhood(neighbours), file.parent)
+    table, records, layout.notes = read_records(file, None, Locator(base, near), options, known)
+    folders = {record.file.parent for record in records if record.file.is_relative_to(file.parent)}
+    parts = {part for folder in folders for part in folder.relative_to(file.parent).parts}
+    if "split" not in table.places and len({split_of(part) for part in parts if not topic(part)} - {None}) > 1:
+        layout.warnings.append(
+            f"The pictures of {file} lie in folders of several splits, but it has no split column, so all are one "
+            f"set; to keep those splits, give the folder {file.parent}, or add a column and --split-column."
+        )
+    add_records(layout, records, file.parent, None, options)
+    require(layout.splits, f"{file} has no labelled rows below its header; check that it was saved.")
+    return layout
 
 
-def read_table(table: Path, columns: Columns) -> dict[str, ListedPictures]:
-    records = _records(table, columns)
-    separator = _separator(table, {record["label"] for record in records.values()}, columns)
-    multi = columns.multi_label or separator is not None
-    locate, examples, splits, unlabelled = Locator(table.parent), dict[Path, Example](), dict[Path, str](), []
-    for number, record in records.items():
-        where, cell = f"{table}, row {number}", record["label"]
-        require(record["path"], f"{where} has no path; fill it in, or delete the row.")
-        labels = {label.strip() for label in (cell.split(separator) if separator else [cell])} - {""}
+def pictures_folder(options: DataOptions, data: Path, tree: Tree | None) -> tuple[Neighbourhood, Path] | None:
+    """The folder that --pictures names, from the working folder or from DATA."""
+    if options.pictures is None:
+        return None
+    for folder in (Path(options.pictures).expanduser(), data / options.pictures):
+        if tree and (inside := [path for path in tree.folders if path.resolve() == folder.resolve()]):
+            return Neighbourhood(lambda: tree.within(inside[0]), tree), inside[0]
+        if folder.is_dir():
+            return Neighbourhood(lambda: Tree(folder, options)), folder  # noqa: B023
+    raise SightsmithError(f"There is no folder {options.pictures}; check the path given to --pictures.")
+
+
+def read_records(
+    file: Path, tree: Tree | None, locator: Locator, options: DataOptions, known: Collection[str]
+) -> tuple[Table, list[Record], list[str]]:
+    """The table, its rows with their files, and notes on how it was read."""
+    table = find_columns(file, readings(file, tree.source(str(file)) if tree else str(file)), options, locator, known)
+    if not table.rows:
+        raise NoLabels(f"{file} has no labelled rows below its header; check that it was saved.")
+    empty = [""] * len(table.rows)
+    columns = [
+        table.cells(table.places[r]) if r in table.places else empty for r in ("path", "label", "split", "group")
+    ]
+    ticked = _ticked(table) if table.classes else None
+    records, written = [], defaultdict(list)
+    for index, ((number, cells), path, label, split, group) in enumerate(zip(table.rows, *columns, strict=True)):
+        where = f"{file}, row {number}"
+        require(not any(cells[len(table.header or cells) :]), f"{where} has more cells than the header; quote them.")
+        require("\n" not in path + label + split + group, f"{where} has a line break or an unclosed quote.")
+        require(path, f"{where} has no path; fill it in, or delete the row.")
+        require(group not in SPREADSHEET_ERRORS, f"{where} has {group} for its group; fill it in.")
+        record = Record(
+            file, number, file, ticked[index] if ticked else label, _split(table, split, where), group.casefold()
+        )
+        records.append(record)
+        written[record.split].append((record, path))
+    for split_name, pairs in written.items():
+        own = split_name or split_of(file.name) or split_of(file.parent.name) or "train"
+        for (record, _), found in zip(pairs, locator.locate([path for _, path in pairs], own, file), strict=True):
+            record.file = found
+    if not any(locator.near.is_file(record.file) for record in records):
+        raise NoLabels(
+            f"No file in {file} is there (the first is {records[0].file}); write the paths relative to the table, "
+            "or name their folder with --pictures."
+        )
+    return table, records, [table.describe(), *locator.notes]
+
+
+def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tree | None, options: DataOptions) -> None:
+    """Make splits of the rows. Several tables are read as one, so that their cells mean the same in all."""
+    source = some(dict.fromkeys(record.table for record in records), 3)
+    records = _wanted(layout, records, data, options)
+    cells = {record.label for record in records if isinstance(record.label, str)}
+    meanings, separated = read_labels(cells, source, options, layout)
+    labels_of = [meanings[r.label] if isinstance(r.label, str) else set(r.label) for r in records]
+    multi = options.multi_label or separated or any(len(labels) > 1 for labels in labels_of)
+    examples, firsts, unlabelled = dict[Path, Example](), dict[Path, Record](), dict[Path, Record]()
+    for record, labels in zip(records, labels_of, strict=True):
+        file, first = record.file, firsts.get(record.file)
         if not (labels or multi):
-            unlabelled.append(number)
+            unlabelled[file] = record
             continue
-        file, split, group = locate(record["path"]), _split(record, where), record.get("group", "").casefold()
-        if earlier := examples.get(file):
-            same = (splits[file], earlier.group) == (split, group)
-            require(same, f"{where} gives {record['path']} a second split or group; keep one.")
+        if first:
+            given = f"{record.where} gives {file.name} a second"
+            after = f" after {first.where}" if first.table != record.table else ""
             require(
-                multi or earlier.labels == tuple(labels),
-                f"{where} gives {record['path']} a second label; correct it, or add --multi-label if both are meant.",
+                (first.split, first.group) == (record.split, record.group), f"{given} split or group{after}; keep one."
             )
-            labels |= set(earlier.labels)
-        name = file.relative_to(table.parent) if file.is_relative_to(table.parent) else file
-        examples[file] = Example(nfc(name.as_posix()), "", str(file), tuple(sorted(labels)), group)
-        splits[file] = split
-    if unlabelled:
-        warn(f"{table} has no label in the rows {some(unlabelled)}, so they are left out.")
-    _check(table, examples, splits)
+            require(
+                multi or set(examples[file].labels) == labels,
+                f"{given} label{after}; correct it, or add --multi-label if both are meant.",
+            )
+            labels = labels | set(examples[file].labels)
+        name = nfc(_below(file, firsts.setdefault(file, record).table.parent))
+        examples[file] = Example(
+            name, "", tree.source(str(file)) if tree else str(file), tuple(sorted(labels)), record.group
+        )
+    if missed := [record for file, record in unlabelled.items() if file not in examples]:
+        layout.unlabelled += len(missed)
+        layout.warnings.append(
+            f"{missed[0].table} has no label in the rows {some(r.number for r in missed)}, so they are left out."
+        )
+    _check_spelling(layout, source, {label for labels in labels_of for label in labels})
     files, by_split = sorted(examples), defaultdict(list)  # sorted, so that the order of the rows changes nothing
+    roots = {record.split or "train": record.table for record in reversed(firsts.values())}
     for file, example in zip(files, with_rarest_label([examples[file] for file in files]), strict=True):
-        by_split[splits[file]].append(example)
-    return {name: ListedPictures(table, part, task_for(multi)) for name, part in by_split.items()}
+        by_split[firsts[file].split or "train"].append(example)
+    layout.splits |= {name: ListedPictures(roots[name], part, task_for(multi)) for name, part in by_split.items()}
 
 
-def _bare(title: str) -> str:
-    return re.sub(r"[\s_.\-#]", "", nfc(title).casefold())
-
-
-def _records(table: Path, columns: Columns) -> dict[int, dict[str, str]]:
-    """Each row's cells by their role, under the row's number."""
-    rows = from_header(table, lambda cells: bool(columns.find("path", cells) and columns.find("label", cells)))
-    if rows is None:
-        raise SightsmithError(
-            f"{table} has no header row with the columns '{columns.path_column or 'path'}' and "
-            f"'{columns.label_column or 'label'}'; add one, or name yours with --path-column and --label-column."
+def _wanted(layout: Layout, records: Sequence[Record], data: Path, options: DataOptions) -> list[Record]:
+    """The rows that count, with what the flags take from their paths."""
+    wanted, errors = [], []
+    for record in records:
+        path = _below(record.file, data) if options.for_paths != DataOptions() else ""
+        if options.label_from:
+            record = replace(record, label=frozenset({captured(options.label_from, path)} - {""}))
+        if options.group_from:
+            record = replace(record, group=captured(options.group_from, path).casefold())
+        if glob := options.ignoring(path):
+            layout.leave_out([record.file], f"--ignore {glob}")
+        elif record.label in SPREADSHEET_ERRORS:
+            layout.leave_out([record.file], f"its label is the spreadsheet error {record.label}")
+            errors.append(record)
+        else:
+            wanted.append(record)
+    if errors:
+        rows = some(record.number for record in errors)
+        layout.warnings.append(
+            f"{errors[0].table} has {errors[0].label} for a label, so these rows are left out: {rows}."
         )
-    (_, header), *body = rows
-    places: dict[str, int] = {}
-    for role in _HEADERS:
-        found, named = columns.find(role, header), getattr(columns, f"{role}_column")
-        require(found or not named, f"{table} has no column '{named}', only {some(header, 12)}; name one of those.")
-        require(
-            len(found) <= 1,
-            f"{table} has several columns that could hold the {role} ({some(header[place] for place in found)}); "
-            f"choose with --{role}-column, or rename one.",
+    return wanted
+
+
+def _below(file: Path, folder: Path) -> str:
+    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
+
+
+def _ticked(table: Table) -> list[frozenset[str]]:
+    """Each row's labels, where each class has a column."""
+    names, rows = [nfc(table.title(place)) for place in table.classes], []
+    for (number, _), *cells in zip(table.rows, *map(table.cells, table.classes), strict=True):
+        odd = [cell for cell in cells if cell.casefold() not in YES and cell.casefold() not in NO]
+        require(not odd, f"{table.file}, row {number} has '{some(odd, 1)}' in a column for a class; write 0 or 1.")
+        rows.append(frozenset(name for name, cell in zip(names, cells, strict=True) if cell.casefold() in YES))
+    return rows
+
+
+def _split(table: Table, cell: str, where: str) -> str | None:
+    if "split" not in table.places:
+        return None
+    marked, word = split_of(table.title(table.places["split"])), cell.casefold()
+    if marked and (word in YES or word in NO):  # such as is_valid
+        return marked if word in YES else "val" if marked == "train" else "train"
+    split = split_of(cell)
+    require(split, f"{where} has the split '{word}'; write train, val or test, or add --split-column none.")
+    return split
+
+
+def _check_spelling(layout: Layout, source: str, labels: set[str]) -> None:
+    spellings = defaultdict(list)
+    for label in sorted(labels):
+        spellings[label.casefold()].append(label)
+    if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
+        layout.warnings.append(
+            f"{source} has labels that differ only in letter case, and so are different classes: {some(twins)}."
         )
-        if found and (named or found[0] not in places.values()):
-            places[role] = found[0]
-    records = {}
-    for number, cells in body:
-        require(not any(cells[len(header) :]), f"{table}, row {number} has more cells than the header; quote them.")
-        record = {role: nfc(cells[place]) if place < len(cells) else "" for role, place in places.items()}
-        require("\n" not in "".join(record.values()), f"{table}, row {number} has a line break or an unclosed quote.")
-        if cells != header:  # tables joined end to end repeat it
-            records[number] = record
-    return records
-
-
-def _separator(table: Path, cells: set[str], columns: Columns) -> str | None:
-    if columns.label_separator:
-        return None if columns.label_separator.lower() == "none" else columns.label_separator
-    used = [mark for mark in ";|" if any(mark in cell for cell in cells)]
-    require(len(used) <= 1, f"{table} has both ; and | in its labels; say which divides them with --label-separator.")
-    if used:
-        say(f"Reading '{used[0]}' as dividing several labels (--label-separator none keeps cells whole).")
-        return used[0]
-    # "crane, wading bird" is one name. "cat, dog" beside "cat" may well be two.
-    parts = Counter(part for cell in cells for part in {part.strip() for part in cell.split(",")})
-    if columns.multi_label and any("," in cell for cell in cells):
-        return ","
-    doubtful = next((c for c in sorted(cells) if "," in c and any(parts[p.strip()] > 1 for p in c.split(","))), None)
-    require(
-        doubtful is None,
-        f"'{doubtful}' in {table} may be one label or several; add --label-separator none, or --label-separator ,",
-    )
-    return None
-
-
-def _split(record: dict[str, str], where: str) -> str:
-    word = record.get("split", "train").casefold()
-    require(word in SPLITS, f"{where} has the split '{word}'; write train, val or test.")
-    return SPLITS[word]
-
-
-def _check(table: Path, examples: dict[Path, Example], splits: dict[Path, str]) -> None:
-    require(examples, f"{table} has no labelled rows below its header; check that it was saved.")
-    require(
-        any(map(Path.is_file, examples)),
-        f"No file in {table} is there (the first is {next(iter(examples))}); write the paths relative to the table.",
-    )
-    homes: dict[str, str] = {}
-    for file, example in examples.items():
-        home = homes.setdefault(example.group, splits[file])
-        require(
-            not example.group or home == splits[file],
-            f"The group '{example.group}' is in both {home} and {splits[file]} in {table}, which would flatter the "
-            "score; put all of it in one split, or drop the split column.",
-        )
-    spellings = defaultdict(set)
-    for example in examples.values():
-        for label in example.labels:
-            spellings[label.casefold()].add(label)
-    if twins := [" and ".join(sorted(labels)) for labels in spellings.values() if len(labels) > 1]:
-        warn(f"{table} has labels that differ only in letter case, and so are different classes: {some(twins)}.")

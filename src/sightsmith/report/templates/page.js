@@ -13,7 +13,8 @@ for (const header of document.querySelectorAll(".sortable thead th")) {
     const names = new Intl.Collator(undefined, { numeric: true });
     const order = (a, b) =>
       a.dataset.value ? a.dataset.value - b.dataset.value : names.compare(a.textContent, b.textContent);
-    const rows = [...body.rows].sort((a, b) => sign * order(a.cells[header.cellIndex], b.cells[header.cellIndex]));
+    const missingLast = (a, b) => ("missing" in a.dataset) - ("missing" in b.dataset) || sign * order(a, b);
+    const rows = [...body.rows].sort((a, b) => missingLast(a.cells[header.cellIndex], b.cells[header.cellIndex]));
     body.append(...rows);
   };
 }

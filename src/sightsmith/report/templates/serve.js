@@ -14,6 +14,7 @@ function show(answer) {
   part("detail").textContent = answer.unknown
     ? `${answer.path} is unlike the training pictures. The nearest class is ${likeliest}.`
     : `${answer.path}: ${likeliest}`;
+  if (answer.needs_review) part("label").textContent += " (needs review)";
   part("top").replaceChildren();
   for (const guess of answer.top) {
     const row = part("top").insertRow();

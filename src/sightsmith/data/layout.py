@@ -1,0 +1,38 @@
+"""The result of reading DATA: its pictures by split, how they were found, and what was set aside."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from sightsmith.console import say, warn
+
+if TYPE_CHECKING:
+    from sightsmith.data.sources.base import Pictures
+
+
+@dataclass
+class Layout:
+    splits: dict[str, "Pictures"] = field(default_factory=dict)  # data without splits is all "train"
+    notes: list[str] = field(default_factory=list)  # how it was read
+    warnings: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by path
+    unlabelled: int = 0
+    from_table: bool = False
+    why_no_train: str = ""  # the message for a command that needs training pictures
+
+    def leave_out(self, paths: Iterable[object], reason: str) -> None:
+        self.left_out |= dict.fromkeys(map(str, paths), reason)
+
+    def add_findings(self, other: "Layout") -> None:
+        """Take everything from `other` but its pictures."""
+        self.notes += other.notes
+        self.warnings += other.warnings
+        self.left_out |= other.left_out
+        self.unlabelled += other.unlabelled
+        self.from_table |= other.from_table
+
+    def announce(self, notes: bool = True) -> None:
+        for note in dict.fromkeys(self.notes if notes else ()):
+            say(note)
+        for warning in dict.fromkeys(self.warnings):
+            warn(warning)
