@@ -61,10 +61,12 @@ def reader(desk, tmp_path, monkeypatch):
 def shortened(words):
     if "--time" in words:
         seconds(words[words.index("--time") + 1])  # the page's own value must be valid
-        words = [*words, *(["--time", "25s", "--seeds", 1] if words[0] == "study" else ["--time", "4s"])]
+        words = [*words, "--time", "4s"]
+        if words[0] == "study":  # its budget is tested in test_studies.py
+            words = [*words[: words.index("--time")], "--epochs", 1, "--seeds", 1]
     if words[0] == "train" and "--size" in words:
         words = [*words, "--size", 24]
-    return [*words, "--port", 0] if words[0] == "serve" else words
+    return [*words, "--port", 0] if words[0] in ("serve", "review") else words
 
 
 @pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)

@@ -19,12 +19,16 @@ from sightsmith import SightsmithError
 from sightsmith.classifier.prediction_table import parse_rows, write_rows
 from sightsmith.data.tasks import SINGLE_LABEL, best_threshold
 from sightsmith.engines.runtimes import session
+from sightsmith.errors import WeightsUnavailable
 from sightsmith.evaluation.calibration import fit_temperature
 from sightsmith.evaluation.error_target import fit_target
 from sightsmith.evaluation.intervals import paired_interval
 from sightsmith.features.near_copies import near_copies
+from sightsmith.networks.catalogue import find_spec
+from sightsmith.networks.public import locate
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
+from sightsmith.training.ladder import DINOV2
 
 COLUMNS = ["path", "label", "predicted", "probability", "novelty", "group"]
 QUICK = {"model": TINY, "epochs": 2, "batch_size": 8}
@@ -247,17 +251,26 @@ def test_near_copies_stand_out_from_their_neighbours(monkeypatch):
     assert len(found := set(near_copies(rows))) >= 18 and found <= set(planted)
 
 
-def test_audit_and_train_find_cropped_copies(guest, tmp_path, capsys):
-    data = overlapping(tmp_path / "data/train", 40).parent
-    overlapping(data / "val", 5, seed=1)
-    Image.open(original := data / "train/warm/0-0-0.jpg").crop((1, 1, 32, 32)).point(lambda v: v + 4).save(
-        crop := data / "val/warm/crop.png"
+def test_audit_and_train_find_cropped_copies(shared_data, tmp_path, capsys):
+    network = {"model": DINOV2, "size": 112}
+    try:
+        locate("auto", find_spec(DINOV2))
+    except WeightsUnavailable as error:
+        pytest.skip(f"{error.what}: {error.reason}")
+    for kind in ("daisy", "roses"):
+        for number, file in enumerate(sorted((shared_data / "flowers/train" / kind).iterdir())[:40]):
+            (folder := tmp_path / "data" / ("train" if number < 35 else "val") / kind).mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copy(file, folder)
+    picture = Image.open(original := min(tmp_path.glob("data/train/daisy/*")))
+    picture.crop((0.08 * picture.width, 0, *picture.size)).save(crop := tmp_path / "data/val/daisy/crop.png")
+    audited = sightsmith.audit(tmp_path / "data", **network)
+    assert (
+        audited["across_splits"] == [[str(original), str(crop)]]
+        and audited["across_splits"][0] in audited["near_duplicates"]
     )
-    audited = sightsmith.audit(data, model=guest["model"], weights=guest["weights"], size=32)
-    assert [str(original), str(crop)] in audited["across_splits"] and audited["near_duplicates"] == audited[
-        "across_splits"
-    ]
-    sightsmith.train(data, tmp_path / "run", **guest)
+    sightsmith.train(tmp_path / "data", tmp_path / "run", **network)
     assert f"near-copies of training pictures, which flatters the score: {crop}" in capsys.readouterr().err
 
 

@@ -84,7 +84,7 @@ def test_a_bad_input_gets_an_error_row_in_its_place(cli, run, colours, tmp_path)
     assert status == 1 and [row["path"] for row in rows] == list(map(str, inputs))
     assert [row.get("label") for row in rows] == ["red", None, None, "blue"]
     assert set(rows[1]) == {"path", "error"} and len(rows[0]["top"]) == 2
-    assert set(rows[0]) == {"path", "label", "probability", "top", "unknown", "novelty"}
+    assert set(rows[0]) == {"path", "label", "probability", "top", "unknown", "novelty", "needs_review"}
 
 
 def test_names_stay_text(cli, run, colours, tmp_path):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sightsmith.workflows.explain import explain
     from sightsmith.workflows.export import export
     from sightsmith.workflows.predict import predict
+    from sightsmith.workflows.review import review
     from sightsmith.workflows.serve import serve
     from sightsmith.workflows.train import train
 
@@ -47,6 +48,7 @@ __all__ = [
     "load",
     "pack",
     "predict",
+    "review",
     "serve",
     "study",
     "train",
@@ -70,6 +72,7 @@ _HOMES = {
     "load": "classifier.loading",
     "pack": "data.packing",
     "predict": "workflows.predict",
+    "review": "workflows.review",
     "serve": "workflows.serve",
     "study": "studies.study",
     "train": "workflows.train",

@@ -52,6 +52,11 @@ def amount(number: int | None) -> str:
     return f"{number / scale:.2f}{suffix}"
 
 
+def chance(probability: float) -> str:
+    """An estimate is never shown as certain."""
+    return ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 

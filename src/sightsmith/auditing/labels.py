@@ -1,11 +1,12 @@
 """Labels that a classifier disputes when it is fitted on the other pictures only."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sightsmith.auditing.noise import Noise
 from sightsmith.console import track
 from sightsmith.data.copies import equal_pairs, families
 from sightsmith.data.labels import Labels
@@ -18,6 +19,8 @@ from sightsmith.features.head import LinearHead
 from sightsmith.features.table import FeatureTable
 
 FOLDS = 10
+LEAST_DOUBT = 0.1  # from which a label is listed
+_NOISE_LOGITS = 2_000_000  # that the noise is fitted on
 TAUGHT_PICTURES = 5000  # for each fold's head, or ten to a class if that is more
 FEATURE_BYTES = 2**29  # beyond this, features are projected to fewer numbers
 
@@ -35,40 +38,46 @@ class Suspect:
 
 def suspects(
     examples: Sequence[Example], labels: Labels, copied: Sequence[Sequence[int]], rows: np.ndarray
-) -> list[Suspect]:
-    """The most suspect first. A second round is fitted without the labels that the first disputed."""
-    folds = _folds(examples, copied)
+) -> tuple[list[Suspect], float | None]:
+    """The most suspect first, and the expected number of wrong labels among all.
+
+    A second round of heads is fitted without the labels that the first disputed.
+    """
+    folds, task = _folds(examples, copied), labels.task
     if folds.max() < 1:
-        return []
+        return [], None
     features = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
-    trusted, disputed = np.ones(len(examples), bool), dict[int, Suspect]()
+    trusted, heads = np.ones(len(examples), bool), list[LinearHead]()
+
+    def held_out(judged: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Positions and logits, a few at a time, so that memory does not grow with pictures times classes."""
+        for fold, head in enumerate(heads):
+            own = judged[folds[judged] == fold]
+            yield from ((part, head.logits(rows[part])) for part in np.array_split(own, len(own) // 1024 + 1))
+
     for _ in range(2):
         sample = features[shuffled[trusted[shuffled]][:most]]
-        chosen, disputed = cross_validate(usual_fitter(labels, sample), sample), {}
+        chosen, heads = cross_validate(usual_fitter(labels, sample), sample), []
         for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
             teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
-            head = chosen.fit(features[teachers if len(teachers) else folds != fold])
-            disputed |= _disputed(head, features, np.flatnonzero(folds == fold), labels)
-        trusted = ~np.isin(np.arange(len(examples)), list(disputed))
+            heads.append(chosen.fit(features[teachers if len(teachers) else folds != fold]))
+        for part, logits in held_out(shuffled):
+            trusted[part] = task.agrees(task.probabilities(logits), features.labels[part])
         if not trusted.any():
             break
-    return sorted((disputed[index] for index in sorted(disputed)), key=lambda suspect: -suspect.doubt)
-
-
-def _disputed(head: LinearHead, features: FeatureTable, judged: np.ndarray, labels: Labels) -> dict[int, Suspect]:
-    """A few pictures at a time, so that memory does not grow with pictures times classes."""
-    found = {}
-    for part in np.array_split(judged, len(judged) // 1024 + 1):
-        chances = labels.task.probabilities(head.logits(features.rows[part]))
-        for index, row, doubt, agreed in zip(
-            part, chances, *labels.task.doubt(chances, features.labels[part]), strict=True
-        ):
-            if not agreed:
-                suggested = [labels.classes[number] for number in sorted(labels.task.predicted(row, None))]
-                found[int(index)] = Suspect(features.examples[index], suggested, float(doubt))
-    return found
+    parts, logit_parts = zip(*held_out(shuffled[: _NOISE_LOGITS // len(labels.classes)]), strict=True)
+    noise = Noise.fit(task, np.vstack(logit_parts), features.labels[np.concatenate(parts)])
+    found, expected = {}, 0.0
+    for part, logits in held_out(shuffled):
+        doubts = noise.doubt(logits, features.labels[part])
+        expected += float(doubts.sum())
+        for index, chances, doubt in zip(part.tolist(), task.probabilities(logits), doubts.tolist(), strict=True):
+            if doubt >= LEAST_DOUBT and not trusted[index]:
+                suggested = [labels.classes[number] for number in sorted(task.predicted(chances, None))]
+                found[-doubt, index] = Suspect(examples[index], suggested, doubt)
+    return [found[key] for key in sorted(found)], expected
 
 
 def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
@@ -94,7 +103,11 @@ def feature_rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarra
                 projection = np.random.default_rng(0).standard_normal((block.shape[1], width), np.float32) / scale
         rows[done : done + len(block)] = block if projection is None else block @ projection
         done += len(block)
-    # Scale rows to length 1, so that strong activations do not make a prediction surer. In place, to save memory.
+    return comparable(rows)
+
+
+def comparable(rows: np.ndarray) -> np.ndarray:
+    """Standardised and scaled to length 1 in place, so that strong activations do not make a prediction surer."""
     rows -= rows.mean(0)
     deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
     rows /= np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)

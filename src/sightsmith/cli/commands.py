@@ -269,6 +269,7 @@ def audit(
     weights: Annotated[str | None, option("auto (default), a file, a run or hf:REPO; none skips labels.")] = None,
     size: Size = None,
     report: Report = None,
+    write: Annotated[Path | None, option("Write a cleaned table for train.", metavar="FILE.csv")] = None,
     as_json: Json = False,
     max_pixels: MaxPixels = None,
     workers: Workers = None,
@@ -276,10 +277,35 @@ def audit(
     engine: Engine = None,
     **reading: Any,
 ) -> None:
-    """Find unreadable files, copies, doubtful labels and oddities. Changes no file."""
+    """Find unreadable files, copies, doubtful labels and oddities. Changes no picture."""
     judge = given(model=model, weights=weights, size=size, device=device, engine=engine)
-    result = sightsmith.audit(data, **judge, **given(report=report, max_pixels=max_pixels, workers=workers, **reading))
+    result = sightsmith.audit(
+        data, **judge, **given(report=report, write=write, max_pixels=max_pixels, workers=workers, **reading)
+    )
     _show(result, as_json, printing.audit)
+
+
+@app.command()
+@with_data_flags
+def review(
+    context: typer.Context,
+    data: Annotated[Path, typer.Argument(help="Pictures with labels, without, or both.")],
+    out: Annotated[Path, option("The table of labels. Give it again to continue.", metavar="FILE.csv")],
+    unlabelled: Annotated[Path | None, option("More pictures to label.", metavar="DIR")] = None,
+    model: Annotated[str | None, option("The network whose features make the suggestions. Default: auto.")] = None,
+    weights: Annotated[str | None, option("auto (default), a file, a run or hf:REPO.")] = None,
+    size: Size = None,
+    port: Annotated[int | None, option("Default: 8001; 0 takes any that is free.")] = None,
+    count: Annotated[int | None, option("Print the next N pictures to label, and stop.", "--list", metavar="N")] = None,
+    max_pixels: MaxPixels = None,
+    workers: Workers = None,
+    device: Device = None,
+    engine: Engine = None,
+    **reading: Any,
+) -> None:
+    """Label pictures and check labels, on a local page."""
+    for path in sightsmith.review(**given(**context.params | {"count": None}, list=count)) or ():
+        print(path)
 
 
 @app.command()

@@ -1,13 +1,13 @@
 """Results, on standard output."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sightsmith.cli.columns import table
 from sightsmith.cli.formats import predictions
-from sightsmith.console import amount, command, is_main_process, printable
+from sightsmith.console import amount, chance, command, is_main_process, printable
 from sightsmith.errors import some
 from sightsmith.evaluation.target_words import outcome, promise
 from sightsmith.files import REPLACEMENT, read_json
@@ -216,9 +216,19 @@ def audit(result: dict[str, Any]) -> None:
     families = [(", ".join(k for k in kinds if f[0] in firsts[k]) or "alike", some(f, 3)) for f in result["duplicates"]]
     part("Sets of copies", ("kind", "paths"), sorted(families, key=lambda row: "across" not in row[0]), "<<")
     if result["labels_judged_by"]:
-        issues = [(i["path"], i["label"], i["suggested"], f"{i['doubt']:.0%}") for i in result["label_issues"]]
+        issues = [
+            (i["path"], i["label"] or "(none)", i["suggested"] or "(none)", chance(i["doubt"]))
+            for i in result["label_issues"]
+        ]
         part("Labels in doubt", ("path", "label", "suggested", "doubt"), issues, "<<<>")
+        print(f"About {result['wrong_labels']:,} of all the labels are wrong; `sightsmith review` lets you check them.")
     part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
+    if written := result.get("written"):
+        reasons = Counter(entry["reason"] for entry in written["left_out"])
+        print(f"\n{printable(written['file'])} has {written['count']:,} pictures." + " Left out:" * bool(reasons))
+        for reason, count in reasons.items():
+            paths = some((entry["path"] for entry in written["left_out"] if entry["reason"] == reason), 3)
+            print(printable(f"  {count:,}, {reason}: {paths}"))
 
 
 def studies(listed: list[dict[str, Any]]) -> None:

@@ -45,7 +45,9 @@ def open_data(data: Data) -> Opened:
     return path
 
 
-def read_layout(data: Opened, options: DataOptions = DataOptions(), known: Collection[str] = ()) -> Layout:
+def read_layout(
+    data: Opened, options: DataOptions = DataOptions(), known: Collection[str] = (), need_labels: bool = True
+) -> Layout:
     """List the pictures without decoding them. `known` are the classes of a model or of the training pictures."""
     if isinstance(data, Pictures):
         layout = Layout()
@@ -60,7 +62,7 @@ def read_layout(data: Opened, options: DataOptions = DataOptions(), known: Colle
     else:
         files = _expanded(data)
         layout = _read_packed(files, Path(os.path.commonpath([file.parent for file in files])), options, Layout())
-    if not layout.splits:
+    if not (layout.splits or (layout.unlabelled and not need_labels)):
         raise SightsmithError(layout.why_no_train or f"{data} has no labelled picture; give a table or class folders.")
     _check_flags(layout, options)
     return layout
@@ -194,7 +196,7 @@ def _divided(
     for name, part in by_split.items():
         labelled = [example for example in part if example.labels]
         kept = part if multi and labelled else labelled
-        layout.unlabelled += len(part) - len(kept)
+        layout.unlabelled += [example for example in part if not example.labels and kept is not part]
         missed[name] = [example.name for example in part if not example.labels]
         if kept:
             splits[name] = ListedPictures(root, with_rarest_label(kept), task_for(multi))

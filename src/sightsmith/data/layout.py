@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sightsmith.console import say, warn
+from sightsmith.data.reader import Example
 
 if TYPE_CHECKING:
     from sightsmith.data.sources.base import Pictures
@@ -16,9 +17,14 @@ class Layout:
     notes: list[str] = field(default_factory=list)  # how it was read
     warnings: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by path
-    unlabelled: int = 0
+    unlabelled: list[Example] = field(default_factory=list)
+    unlabelled_in_shards: int = 0  # these are only counted
     from_table: bool = False
     why_no_train: str = ""  # the message for a command that needs training pictures
+
+    @property
+    def unlabelled_count(self) -> int:
+        return len(self.unlabelled) + self.unlabelled_in_shards
 
     def leave_out(self, paths: Iterable[object], reason: str) -> None:
         self.left_out |= dict.fromkeys(map(str, paths), reason)
@@ -29,6 +35,7 @@ class Layout:
         self.warnings += other.warnings
         self.left_out |= other.left_out
         self.unlabelled += other.unlabelled
+        self.unlabelled_in_shards += other.unlabelled_in_shards
         self.from_table |= other.from_table
 
     def announce(self, notes: bool = True) -> None:

@@ -57,7 +57,7 @@ def summarise(
         "classes": found.classes,
         "multi_label": found.labels.task.multi_label,
         **{name: len(part or ()) for name, part in parts.items()},
-        "unlabelled": layout.unlabelled,
+        "unlabelled": layout.unlabelled_count,
         "groups": found.group_count,
         "counts": {label: {name: counts[name][label] for name in parts} for label in found.classes},
         "sizes": {

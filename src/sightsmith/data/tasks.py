@@ -53,8 +53,12 @@ class Task(ABC):
         """How sure the model is of what it predicts for one picture."""
 
     @abstractmethod
-    def doubt(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each picture: the probability given to its label being wrong, and whether the label is the prediction."""
+    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        """The probability of each label given (a column for each question), and how many other answers there are."""
+
+    @abstractmethod
+    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For each picture, whether its labels are the likeliest."""
 
     @abstractmethod
     def evidence(self, weight: "Tensor", target: int) -> "Tensor":
@@ -113,9 +117,11 @@ class SingleLabel(Task):
     def confidence(self, probabilities: np.ndarray, thresholds: np.ndarray | None) -> float:
         return float(probabilities.max())
 
-    def doubt(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own = probabilities[np.arange(len(labels)), labels].astype(float)
-        return 1 - own, own >= probabilities.max(1)
+    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        return np.take_along_axis(probabilities, labels[:, None], 1), probabilities.shape[1] - 1
+
+    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return probabilities[np.arange(len(labels)), labels] >= probabilities.max(1)
 
     def evidence(self, weight: "Tensor", target: int) -> "Tensor":
         return weight[target] - weight.mean(0)  # raising every logit alike does not change a softmax
@@ -175,9 +181,11 @@ class MultiLabel(Task):
         present = probabilities >= (0.5 if thresholds is None else thresholds)
         return float(np.where(present, probabilities, 1 - probabilities).min())
 
-    def doubt(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        doubt = np.abs(probabilities.astype(float) - labels).max(1)
-        return doubt, doubt <= 0.5
+    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        return 1 - np.abs(probabilities - labels), 1
+
+    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.abs(probabilities - labels).max(1) <= 0.5
 
     def evidence(self, weight: "Tensor", target: int) -> "Tensor":
         return weight[target]

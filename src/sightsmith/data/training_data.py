@@ -79,6 +79,7 @@ class TrainingData:
         parts = {"train": self.train, "val": self.val}
         listed = all(pictures.random_access for pictures in parts.values())
         return {
+            "source": str(self.train.root.absolute()) if isinstance(self.train.root, Path) else None,
             "folders": {name: pictures.folder and str(pictures.folder) for name, pictures in parts.items()},
             **{name: pictures.record() for name, pictures in parts.items()},
             "digests": {name: [*map(short_digest, p.in_order())] for name, p in parts.items()} if listed else None,
@@ -132,7 +133,7 @@ def check_training_data(layout: Layout, reader: Reader, options: SplitOptions) -
         doubt_masks(train.listed().examples, reader.decoding.max_pixels)
         mirrors = options.flip and doubt_mirroring(train.listed().examples, val.listed().examples)
 
-    aside = {"to test": len(test or ()), "without a label": layout.unlabelled}
+    aside = {"to test": len(test or ()), "without a label": layout.unlabelled_count}
     aside |= {
         "unreadable files skipped": len(reader.skipped),
         "left out (`sightsmith data` says why)": len(layout.left_out),

@@ -1,4 +1,4 @@
-"""Linear heads on a frozen network's features, and two ways to fit them."""
+"""Linear heads on a frozen network's features, and the ways to fit them."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -117,6 +117,23 @@ class Discriminant(HeadFitter):
             bias = priors - (weight * means).sum(1) / 2
             bias = bias.where(counts > 0, (bias[counts > 0].min() + _NEVER) / min(1, self.scale))
             yield tuple(task.join(np.split(part.numpy(), len(problems))) for part in (weight, bias))  # type: ignore[misc]
+
+
+@dataclass(frozen=True)
+class Ridge(HeadFitter):
+    """Least squares on one-hot targets, for one label to a picture. It is the quickest, but gives no probabilities."""
+
+    name = "ridge regression"
+    strengths = (0.5,)  # times the number of features
+
+    def _solve(self, inputs: np.ndarray, labels: np.ndarray, strengths: Sequence[float]) -> Solutions:
+        rows, targets = torch.from_numpy(inputs), torch.eye(len(self.labels.classes))[labels]
+        bias, dual = targets.mean(0), len(rows) < rows.shape[1]
+        gram, right = (rows @ rows.T, targets - bias) if dual else (rows.T @ rows, rows.T @ (targets - bias))
+        for strength in strengths:
+            factor = torch.linalg.cholesky(gram + strength * rows.shape[1] * torch.eye(len(gram)))
+            solved = torch.cholesky_solve(right, factor).T
+            yield (solved @ rows if dual else solved).numpy(), bias.numpy()
 
 
 def _fit(regression: Any, inputs: np.ndarray, targets: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-RATIO = 0.45  # of the distance to the pictures' other neighbours
+# Of the distance to the pictures' other neighbours: among the features as they are, and once whitened.
+PLAIN_RATIO, WHITENED_RATIO = 0.18, 0.45
 NEIGHBOURS = 10  # the last of them stands for the others, so a burst may be nearly this long
-_WIDTH = 768  # of a random projection, which the features are first brought down to
+_WIDTH = 768  # at most, of the random projection that is searched
 _LEAF = 4096  # pictures that are all compared with each other
 _TREES = 3
 
@@ -19,8 +20,17 @@ def near_copies(rows: np.ndarray) -> list[tuple[int, int]]:
     if len(rows) <= 4 * NEIGHBOURS:
         return []
     generator = torch.Generator().manual_seed(0)
-    points, pairs = _directions(torch.from_numpy(rows), generator), set[tuple[int, int]]()
-    ratio = RATIO * min(1, points.shape[1] / 256) ** 0.25  # along few axes, pictures come near by chance
+    features = torch.from_numpy(rows)
+    plain = _pairs(_directions(features, _WIDTH // 2, False, generator), PLAIN_RATIO, generator)
+    # Whitening makes what is particular to a picture count as much as what it shares with its kind. It needs several
+    # pictures for each axis, and along few axes pictures come near by chance.
+    axes = min(_WIDTH, max(32, len(rows) // 3))
+    ratio = WHITENED_RATIO * min(1, axes / 256) ** 0.25
+    return sorted(plain | _pairs(_directions(features, axes, True, generator), ratio, generator))
+
+
+def _pairs(points: Tensor, ratio: float, generator: torch.Generator) -> set[tuple[int, int]]:
+    pairs: set[tuple[int, int]] = set()
     for _ in range(1 if len(points) <= _LEAF else _TREES):
         for leaf in _leaves(points, torch.arange(len(points)), generator):
             distances, nearest = (1 - points[leaf] @ points[leaf].T).fill_diagonal_(3).topk(NEIGHBOURS, largest=False)
@@ -28,19 +38,19 @@ def near_copies(rows: np.ndarray) -> list[tuple[int, int]]:
             firsts, ranks = (distances < ratio * torch.minimum(usual[:, None], usual[nearest])).nonzero().T
             ends = torch.stack([leaf[firsts], leaf[nearest[firsts, ranks]]], 1).sort().values
             pairs.update(map(tuple, ends.tolist()))
-    return sorted(pairs)
+    return pairs
 
 
-def _directions(rows: Tensor, generator: torch.Generator) -> Tensor:
-    """Whitened, so that what is particular to a picture counts as much as what it shares with its kind."""
+def _directions(rows: Tensor, axes: int, whitened: bool, generator: torch.Generator) -> Tensor:
+    """Standardised, projected at random on that many axes, and scaled to length 1."""
     sample, width = rows[:: len(rows) // _LEAF + 1], rows.shape[1]
     deviation, mean = torch.std_mean(sample, 0)
-    projection = torch.randn(width, _WIDTH, generator=generator) if width > _WIDTH else torch.eye(width)
+    projection = torch.randn(width, axes, generator=generator) if width > axes else torch.eye(width)
     projection /= deviation.clamp(min=0.1 * float(deviation.mean()) + 1e-12)[:, None]
-    projected = (sample - mean) @ projection
-    variances, axes = torch.linalg.eigh(projected.T @ projected)
-    kept = max(32, len(sample) // 3)  # with as many axes as pictures, all would be equally far apart
-    projection = projection @ (axes / variances.clamp(min=1e-5 * float(variances[-1]) + 1e-12).sqrt())[:, -kept:]
+    if whitened:
+        projected = (sample - mean) @ projection
+        variances, basis = torch.linalg.eigh(projected.T @ projected)
+        projection = projection @ (basis / variances.clamp(min=1e-5 * float(variances[-1]) + 1e-12).sqrt())
     return torch.cat([F.normalize((part - mean) @ projection) for part in rows.split(_LEAF)])
 
 

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from PIL import Image
 
 import sightsmith
-from sightsmith.console import amount, printable
+from sightsmith.console import amount, chance, printable
 from sightsmith.data.decoding import Source, decode
 from sightsmith.data.finding import Opened, check_outside
 from sightsmith.data.parallel import default_workers, ordered_map
@@ -32,7 +32,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
-    templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format, "amount": amount}
+    templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format, "amount": amount, "chance": chance}
     return templates
 
 

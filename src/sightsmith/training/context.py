@@ -84,6 +84,7 @@ def new_context(job: Job) -> Context:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
     reader = Reader(preprocessing, config.decoding)
     earlier = Seen.read(config.weights_run) if config.weights_run else None
+    earlier = earlier and earlier.inherited()
     data = check_training_data(layout, reader, replace(config.splitting, inherited=earlier.sides if earlier else None))
     if config.weights_run and not (earlier and data.val.random_access):
         warn(f"There is no record of whether {config.weights_run} has learnt the validation pictures.")

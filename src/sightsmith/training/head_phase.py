@@ -133,7 +133,7 @@ def _check_mirroring(context: Context, head: LinearHead, sample: FeatureTable) -
     mirrored = (reader.preprocessing.pixels(reader.read(example))[:, ::-1] for example in sample.examples)
     rows = np.vstack([runner(np.stack(batch)) for batch in batched(mirrored, runner.batch_size)])
     task = context.data.labels.task
-    warn_of_mirroring(*(task.doubt(task.probabilities(head.logits(x)), sample.labels)[1] for x in (sample.rows, rows)))
+    warn_of_mirroring(*(task.agrees(task.probabilities(head.logits(x)), sample.labels) for x in (sample.rows, rows)))
 
 
 def _choose_fitter(context: Context, train: FeatureTable) -> HeadFitter:

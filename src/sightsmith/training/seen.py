@@ -65,7 +65,8 @@ class Seen:
                 *([Example("", "", "", digest=bytes.fromhex(d)) for d in digests[p]] for p in ("train", "val"))
             )
             parent = Path(plan["weights"]).resolve() if plan.get("from_run") else None
-            seen += cls.read(parent, (*followers, parent)) if parent and parent not in followers else None
+            earlier = cls.read(parent, (*followers, parent)) if parent and parent not in followers else None
+            seen += earlier and earlier.inherited()
         head = scores.get("weights", "head" if plan["model"].get("taps") else "live") == "head"
         refitted, taught = (
             scores.get("refitted", head and "val" not in plan["data"]),
@@ -86,6 +87,10 @@ class Seen:
     def write(self, run: RunDir) -> None:
         with replacing(run.seen) as stream:
             np.savez(stream, **{name: getattr(self, name) for name in _ARRAYS})
+
+    def inherited(self) -> "Seen":
+        """For a run that starts from this one's weights. A transfer head is not carried over."""
+        return replace(self, roles=np.where(self.roles == TAUGHT_HEAD, CHOSE, self.roles).astype(np.uint8))
 
     def __add__(self, other: "Seen | None") -> "Seen":
         if other is None:

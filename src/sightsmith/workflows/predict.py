@@ -1,17 +1,29 @@
 """`sightsmith predict`."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from sightsmith.arguments import public
+from sightsmith.classifier.classifier import Classifier, Model
+from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.loading import load
 from sightsmith.classifier.predictor import Prediction, Predictor
+from sightsmith.console import command, say, warn
 from sightsmith.data.decoding import MAX_PIXELS, Source
 from sightsmith.data.parallel import batched
 from sightsmith.data.reader import DecodeOptions
 from sightsmith.data.sources.memory import Dataset, input_pictures
-from sightsmith.files import PathLike
+from sightsmith.evaluation.change import Summary
+from sightsmith.evaluation.intervals import effective_count
+from sightsmith.files import PathLike, read_json
+from sightsmith.training.run_dir import RunDir
 from sightsmith.workflows.sorting import Sorter
+
+_USUAL_HELD_OUT = 200  # pictures, for a model that does not say how many calibrated it
 
 
 @public
@@ -48,4 +60,31 @@ def predict(
             chunk, top=top, crops=crops, max_pixels=max_pixels, workers=decoding.threads
         )
     )
-    return map(Sorter(Path(sort_into).expanduser(), predictor.classes).place, predictions) if sort_into else predictions
+    placed = (
+        map(Sorter(Path(sort_into).expanduser(), predictor.classes).place, predictions) if sort_into else predictions
+    )
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    folders = [one for one in given if isinstance(one, str | os.PathLike) and Path(one).is_dir()]
+    return _summed_up(placed, predictor, folders[0]) if folders else placed
+
+
+def _summed_up(predictions: Iterator[Prediction], model: Predictor, folder: PathLike) -> Iterator[Prediction]:
+    summary = Summary()
+    yield from map(summary.add, predictions)
+    say(summary.sentence(model.novelty_limit is not None, model.review_limit is not None))
+    expected = float(np.mean([member.card.calibration.refuse for member in _members(model)]))
+    if summary.unknown <= expected * summary.count:
+        return
+    held_out = model.held_out if isinstance(model, Classifier) else []
+    if summary.has_changed(expected, effective_count(row["group"] for row in held_out) or _USUAL_HELD_OUT):
+        split = model.folder and RunDir(model.folder).split
+        data = (read_json(split).get("source") if split and split.exists() else None) or "TRAINING_DATA"
+        warn(
+            f"{summary.unknown / summary.count:.0%} of these pictures are unknown, where the model expects "
+            f"{expected:.0%}, so something has changed or there is a new class. Look at them, and label some: "
+            + command("review", data, "--unlabelled", folder, "--out", "new-labels.csv")
+        )
+
+
+def _members(model: Predictor) -> Sequence[Model]:
+    return model.members if isinstance(model, Ensemble) else [cast(Model, model)]

@@ -2,19 +2,18 @@
 
 import ipaddress
 import os
-import socket
 import sys
 
 from sightsmith import schema
 from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.loading import load_single
-from sightsmith.console import say, warn
+from sightsmith.console import warn
 from sightsmith.deploy.checking import made_up_pictures
-from sightsmith.errors import SightsmithError, require, require_extra
+from sightsmith.errors import require_extra
 from sightsmith.files import PathLike
-from sightsmith.interrupts import deferred_signals
 from sightsmith.serving.limits import TOKEN_VARIABLE, Limits
+from sightsmith.serving.listening import listening, run
 
 _WARM_UP_PASSES = 3  # two to time eager PyTorch, and one to choose the engine
 
@@ -45,35 +44,18 @@ def serve(
     """
     limits = {"max_mb": max_mb, "max_pixels": max_pixels, "queue": queue, "upload_seconds": upload_seconds}
     require_extra("serve", "The server", "fastapi", "uvicorn", "python_multipart")
-    import uvicorn
-
     from sightsmith.serving.app import make_app
 
     bounds = schema.parse(
         Limits, {"token": os.environ.get(TOKEN_VARIABLE) if token is None else token, **limits}, "serve"
     )
     loaded = load_single(model)
-    with _listening(host, port) as listener:
+    with listening(host, port) as listener:
         _warm_up(loaded)
-        address, port = listener.getsockname()[:2]
+        address = listener.getsockname()[0]
         if not (bounds.token or ipaddress.ip_address(address).is_loopback):
             warn(f"Anyone who can reach {host} can use this model; set {TOKEN_VARIABLE} to ask for a token.")
-        config = uvicorn.Config(make_app(loaded, bounds), log_config=None, log_level="warning", ws="none")
-        with deferred_signals():  # Uvicorn raises a signal again once it has finished
-            say(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port} (Ctrl-C stops it).")
-            uvicorn.Server(config).run([listener])
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    require(host.strip(), "--host is empty; give 127.0.0.1, or 0.0.0.0 for every address.")
-    require(0 <= port <= 65535, "--port must be from 0 to 65535.")
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = str(error.strerror).split(" (")[0]
-        raise SightsmithError(f"Cannot listen on {host}:{port} ({reason}); give another --port or --host.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for its second packet
-    return listener
+        run(make_app(loaded, bounds), listener, host)
 
 
 def _warm_up(model: Model) -> None:

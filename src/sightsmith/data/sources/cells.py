@@ -2,8 +2,9 @@
 
 import ast
 import json
+import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from sightsmith.data.layout import Layout
 from sightsmith.data.options import DataOptions
 from sightsmith.data.sources.names import nfc
 from sightsmith.errors import require
+from sightsmith.files import as_text, from_text
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
@@ -24,8 +26,15 @@ def read_labels(
     plain = sorted(set(cells) - lists.keys())
     separator = None if whole else options.label_separator or _separator(plain, source, options.multi_label, layout)
     lists = dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
-    lists |= {cell: cell.split(separator) if separator else [cell] for cell in plain}
+    lists |= {cell: from_text(cell).split(separator) if separator else [from_text(cell)] for cell in plain}
     return {cell: {nfc(str(part).strip()) for part in parts} - {""} for cell, parts in lists.items()}, bool(separator)
+
+
+def label_cell(labels: Sequence[str]) -> str:
+    """The cell that `read_labels` reads as exactly these, and that a spreadsheet shows as text."""
+    if len(labels) == 1 and not re.search(r"[;|,]|^[\[{#]", labels[0]):
+        return as_text(labels[0])
+    return json.dumps(list(labels), ensure_ascii=False) if labels else ""
 
 
 def positions_of_ones(lists: list[list[Any]]) -> list[list[Any]]:

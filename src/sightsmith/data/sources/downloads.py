@@ -8,11 +8,12 @@ from pathlib import Path
 
 from sightsmith.data.layout import Layout
 from sightsmith.data.options import DataOptions, captured
+from sightsmith.data.reader import Example
 from sightsmith.data.sources.columns import NoLabels
 from sightsmith.data.sources.folders import Part, class_examples, doubt_classes, find_parts
 from sightsmith.data.sources.listed import ListedPictures
 from sightsmith.data.sources.locating import Locator, Neighbourhood
-from sightsmith.data.sources.names import TABLE_ENDINGS, ending, is_container, may_be_picture, split_of
+from sightsmith.data.sources.names import TABLE_ENDINGS, ending, is_container, may_be_picture, nfc, split_of
 from sightsmith.data.sources.tables import Record, add_records, pictures_folder, read_records
 from sightsmith.data.sources.tree import Folder, Tree
 from sightsmith.errors import SightsmithError, some
@@ -64,7 +65,7 @@ def _set_aside(tree: Tree, used: set[str]) -> None:
     for file, below in tree.root.all_files():
         if file not in used and file not in layout.left_out and not file.startswith(ignored):
             if may_be_picture(below.rpartition("/")[2]):
-                layout.unlabelled += 1
+                layout.unlabelled.append(Example(nfc(below), "", tree.source(file)))
             else:
                 layout.leave_out([file], "it is neither a picture nor a table of labels")
 

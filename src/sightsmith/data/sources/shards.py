@@ -87,7 +87,7 @@ class ShardPictures(Pictures):
             )
             if not shard or options.ignore:
                 counts = Counter(example.label for example in samples(file, classes, options))
-                layout.unlabelled += counts.pop("", 0)
+                layout.unlabelled_in_shards += counts.pop("", 0)
                 shard = Shard(name, size, "", counts)
             shards.append(shard)
         return cls(root, shards, classes, options=options)

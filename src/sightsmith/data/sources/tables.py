@@ -17,6 +17,7 @@ from sightsmith.data.sources.sheets import readings
 from sightsmith.data.sources.tree import Tree
 from sightsmith.data.tasks import task_for
 from sightsmith.errors import SightsmithError, require, some
+from sightsmith.files import from_text
 
 _NEAR = 3  # levels of folders in which a table's pictures are looked for
 
@@ -55,7 +56,9 @@ def read_table(file: Path, options: DataOptions, known: Collection[str] = ()) ->
             f"set; to keep those splits, give the folder {file.parent}, or add a column and --split-column."
         )
     add_records(layout, records, file.parent, None, options)
-    require(layout.splits, f"{file} has no labelled rows below its header; check that it was saved.")
+    layout.why_no_train = (
+        "" if layout.splits else f"{file} has no labelled rows below its header; check that it was saved."
+    )
     return layout
 
 
@@ -91,7 +94,12 @@ def read_records(
         require(path, f"{where} has no path; fill it in, or delete the row.")
         require(group not in SPREADSHEET_ERRORS, f"{where} has {group} for its group; fill it in.")
         record = Record(
-            file, number, file, ticked[index] if ticked else label, _split(table, split, where), group.casefold()
+            file,
+            number,
+            file,
+            ticked[index] if ticked else label,
+            _split(table, split, where),
+            from_text(group).casefold(),
         )
         records.append(record)
         written[record.split].append((record, path))
@@ -137,7 +145,10 @@ def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tre
             name, "", tree.source(str(file)) if tree else str(file), tuple(sorted(labels)), record.group
         )
     if missed := [record for file, record in unlabelled.items() if file not in examples]:
-        layout.unlabelled += len(missed)
+        layout.unlabelled += [
+            Example(nfc(_below(r.file, data)), "", tree.source(str(r.file)) if tree else str(r.file), group=r.group)
+            for r in missed
+        ]
         layout.warnings.append(
             f"{missed[0].table} has no label in the rows {some(r.number for r in missed)}, so they are left out."
         )

@@ -1,0 +1,92 @@
+"""`sightsmith review`, simulated with the data's own labels. A line of JSON for each goes to standard output.
+
+    python benchmarks/labelling.py DATA WORK [GROUP...]
+
+DATA holds flowers and solar, each with train and test. `curves` draws labelling.svg in WORK.
+"""
+
+import time
+
+import numpy as np
+from harness import emit, main
+
+from sightsmith.auditing.judge import frozen_network
+from sightsmith.data.finding import find_splits
+from sightsmith.data.labels import Labels
+from sightsmith.features.cross_validation import cross_validate
+from sightsmith.features.head import Logistic
+from sightsmith.features.table import FeatureTable
+from sightsmith.labelling.choosing import BATCH, RANDOM_SHARE, choose
+from sightsmith.training.config import Config
+
+COUNTS = (25, 50, 100, 150, 200, 300)
+SEEDS = 5
+
+
+def tables(folder):
+    splits = find_splits(folder)
+    labels, (_, extractor) = (
+        Labels(sorted(splits["train"].counts())),
+        frozen_network(splits["train"], Config(tune="head")),
+    )
+    extractor.expect(sum(map(len, splits.values())))
+    pairs = {name: list(extractor.rows(part.in_order())) for name, part in splits.items()}
+    return labels, {name: FeatureTable.collect(own, len(own), len(own[0][1]), labels) for name, own in pairs.items()}
+
+
+def chosen_order(pool, count):
+    """The pool is shuffled, as the page's is."""
+    taken = []
+    while len(taken) < count:
+        rest = np.setdiff1d(np.arange(len(pool)), taken)
+        names = [example.label for example in pool.examples[taken]]
+        choices = choose(pool.rows[taken], names, pool.rows[rest], BATCH, round(RANDOM_SHARE * BATCH))
+        taken += [rest[choice.position] for choice in choices]
+    return np.array(taken)
+
+
+def accuracies(labels, pool, order, test):
+    """Of the head that `train` would fit on the first pictures of that order."""
+    taught = (pool[order[:count]] for count in COUNTS)
+    return [cross_validate(Logistic(labels), part).fit(part).metrics(test, labels).top1 for part in taught]
+
+
+def curves(data):
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 3.2), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), ("flowers", "solar"), strict=True):
+        labels, splits = tables(data / name)
+        scores = {"chosen by review": [], "random": []}
+        for seed in range(SEEDS):
+            pool = splits["train"][np.random.default_rng(seed).permutation(len(splits["train"]))]
+            for own, order in zip(
+                scores.values(), (chosen_order(pool, max(COUNTS)), np.arange(len(pool))), strict=True
+            ):
+                own.append(accuracies(labels, pool, order, splits["test"]))
+        for way, own in scores.items():
+            emit(name=name, way=way, top1=dict(zip(COUNTS, np.mean(own, 0).round(4).tolist(), strict=True)))
+            axes.plot(COUNTS, np.mean(own, 0), "o-", label=way)
+            axes.fill_between(COUNTS, np.min(own, 0), np.max(own, 0), alpha=0.15)
+        axes.set(title=name, xlabel="labels", ylabel="accuracy on the test pictures")
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.yaxis.get_major_locator().set_params(steps=[1, 2, 5, 10])
+        axes.grid(alpha=0.3)
+        axes.legend(loc="lower right")
+    figure.savefig("labelling.svg", metadata={"Date": None})
+
+
+def refitting(_):
+    """Fitting the head and choosing a batch, on random features as wide as DINOv2-S's."""
+    rows = np.random.default_rng(0).standard_normal((9000, 2304), np.float32)
+    for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (3000, 6000, 200)):
+        names, times = [str(number % classes) for number in range(labelled)], []
+        for _ in range(3):
+            began = time.perf_counter()
+            choose(rows[:labelled], names, rows[-waiting:], BATCH, 4)
+            times.append(time.perf_counter() - began)
+        emit(labelled=labelled, waiting=waiting, classes=classes, seconds=round(np.median(times), 2))
+
+
+if __name__ == "__main__":
+    main((curves, refitting), __doc__)

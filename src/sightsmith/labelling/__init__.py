@@ -1,0 +1,1 @@
+"""The page behind `sightsmith review`: choosing pictures to label, and keeping the decisions."""

@@ -1,0 +1,162 @@
+"""`sightsmith review`: label pictures and check labels, on a local page."""
+
+import builtins
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any, Unpack
+
+import torch
+from filelock import FileLock, Timeout
+
+from sightsmith.arguments import public
+from sightsmith.auditing.judge import frozen_network
+from sightsmith.console import command, say
+from sightsmith.data.decoding import MAX_PIXELS
+from sightsmith.data.finding import check_outside, check_table_flags, open_data, read_layout
+from sightsmith.data.label_table import check_files, check_table_file, path_cell
+from sightsmith.data.options import DataKeywords, DataOptions, captured
+from sightsmith.data.reader import Example
+from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.sources.names import may_be_picture, nfc
+from sightsmith.data.sources.tree import MAX_DEPTH, Tree
+from sightsmith.data.tasks import SINGLE_LABEL
+from sightsmith.errors import SightsmithError, require, require_extra
+from sightsmith.files import PathLike, make_folder, write_failure
+from sightsmith.labelling.book import Book
+from sightsmith.labelling.features import Features
+from sightsmith.labelling.session import Session
+from sightsmith.networks.network import Spec
+from sightsmith.schema import Size
+from sightsmith.serving.listening import listening, run
+from sightsmith.training.config import Config
+
+HOST = "127.0.0.1"
+MOST_PICTURES, MOST_LISTED = 200_000, 2000
+
+
+@public
+def review(
+    data: PathLike,
+    out: PathLike,
+    *,
+    unlabelled: PathLike | None = None,
+    model: PathLike | dict[str, Any] | Spec = "auto",
+    weights: PathLike = "auto",
+    size: int | str | Size | None = None,
+    port: int = 8001,
+    list: int | None = None,
+    device: str | torch.device | None = None,
+    engine: str = "auto",
+    max_pixels: int = MAX_PIXELS,
+    workers: int | None = None,
+    **reading: Unpack[DataKeywords],
+) -> builtins.list[str] | None:
+    """Serve the page for labelling and checking, on loopback, until Ctrl-C or SIGTERM.
+
+    Args:
+        data: A folder or a table of pictures. It may have no labels at all.
+        out: The CSV file that holds the labels, for `train`. If it exists, the review continues from it.
+        unlabelled: A folder of more pictures to label. Its folders are not classes.
+        model: The network whose features make the suggestions.
+        weights: Its weights: "auto", a file, a run or `hf:REPO`.
+        size: The network's input: one side, or (height, width).
+        port: The port to listen on; 0 takes any that is free.
+        list: Return the paths of this many pictures to label next, and start no server.
+        device: "cpu", "cuda" or "mps". Default: the best present.
+        engine: "auto", "eager", "onnxruntime" or "openvino".
+        max_pixels: Refuse pictures with more pixels than this.
+        workers: The number of threads that decode pictures.
+    """
+    require(list is None or 1 <= list <= MOST_LISTED, f"--list takes a number from 1 to {MOST_LISTED:,}.")
+    asked = {"model": model, "weights": weights, "size": size, "device": device, "engine": engine}
+    config = Config.parse({**asked, "tune": "head", "max_pixels": max_pixels, "workers": workers, "cache_mb": 0})
+    table, more = Path(out).expanduser(), None if unlabelled is None else Path(unlabelled).expanduser()
+    pictures = _pictures(Path(data).expanduser(), more, table, DataOptions.from_keywords(reading))
+    if list is not None:
+        session = _session(Book(table, pictures), config)
+        session.features.compute()
+        return [entry["path"] for entry in session.next_pictures(list)]
+    require_extra("serve", "The review page", "fastapi", "uvicorn")
+    from sightsmith.labelling.app import make_app
+
+    with _claimed(table), listening(HOST, port) as listener:
+        session = _session(Book(table, pictures), config)
+        with session.lock:
+            session.book.decide({})  # the table is there from the start, or the folder cannot be written to
+        worker = threading.Thread(target=session.features.compute_beside)
+        worker.start()
+        try:
+            run(make_app(session), listener, HOST)
+        finally:
+            session.features.stopping.set()
+            worker.join()
+    say(f"{table} has {session.counts()['labelled']:,} labels. Next: {command('train', table, '--out', 'RUN')}")
+    return None
+
+
+def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) -> builtins.list[tuple[Example, str]]:
+    """Each picture with its split. Those in `more` have no label, even if they lie within the data."""
+    opened, continues = open_data(data), data.resolve() == table.resolve()
+    check_table_file(table, None if continues else opened, "--out")
+    unlabelled, pictures = _unlabelled(more, table, options) if more else [], []
+    if not (continues or (more and more.resolve() == data.resolve())):
+        layout = read_layout(opened, options, need_labels=False)
+        check_table_flags(options, layout)
+        layout.announce(notes=bool(layout.splits))
+        inside = more and more.resolve().is_relative_to(data.resolve())
+        no_class = {path_cell(str(example), table) for example in unlabelled} if inside else set()
+        for split, part in layout.splits.items():
+            require(part.task == SINGLE_LABEL, f"{data} has several labels to a picture; review takes one, audit any.")
+            pictures += [
+                (e, split) for e in part.listed().examples if not inside or path_cell(str(e), table) not in no_class
+            ]
+        unlabelled += layout.unlabelled
+    pictures += [(_grouped(example, options), "train") for example in unlabelled]
+    check_files((example for example, _ in pictures), "review")
+    require(len(pictures) <= MOST_PICTURES, f"Review takes up to {MOST_PICTURES:,} pictures; give a part of these.")
+    return pictures
+
+
+def _unlabelled(folder: Path, table: Path, options: DataOptions) -> builtins.list[Example]:
+    require(folder.is_dir(), f"There is no folder {folder}; check the path given to --unlabelled.")
+    check_outside(table, folder)
+    files = Tree(folder, options, depth=MAX_DEPTH).root.all_files()
+    examples = [Example(nfc(below), "", file) for file, below in files if may_be_picture(below.rpartition("/")[2])]
+    require(examples, f"{folder} has no pictures; give --unlabelled a folder that holds some.")
+    return examples
+
+
+def _grouped(example: Example, options: DataOptions) -> Example:
+    return (
+        replace(example, group=captured(options.group_from, example.name).casefold()) if options.group_from else example
+    )
+
+
+def _session(book: Book, config: Config) -> Session:
+    require(book.items, "There is no picture to review; give a folder of them.")
+    ids = sorted(book.items)
+    # Labelled and other pictures take turns, so that there are soon both a head and something to ask about.
+    kinds = [[book.items[id] for id in ids if bool(book[id].label) == labelled] for labelled in (False, True)]
+    items = [item for item in chain.from_iterable(zip_longest(*kinds)) if item]
+    _, extractor = frozen_network(ListedPictures(book.file, [item.example for item in items]), config)
+    return Session(book, Features(items, extractor), config.max_pixels)
+
+
+@contextmanager
+def _claimed(table: Path) -> Iterator[None]:
+    make_folder(table.parent)
+    lock = FileLock(table.with_name(f".{table.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise SightsmithError(f"Another review is writing to {table}; use its page, or stop it.") from None
+    except OSError as error:
+        raise write_failure(table, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
