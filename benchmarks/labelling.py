@@ -16,7 +16,7 @@ from sightsmith.data.labels import Labels
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import Logistic
 from sightsmith.features.table import FeatureTable
-from sightsmith.labelling.choosing import BATCH, RANDOM_SHARE, choose
+from sightsmith.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose
 from sightsmith.training.config import Config
 
 COUNTS = (25, 50, 100, 150, 200, 300)
@@ -79,7 +79,7 @@ def curves(data):
 def refitting(_):
     """Fitting the head and choosing a batch, on random features as wide as DINOv2-S's."""
     rows = np.random.default_rng(0).standard_normal((9000, 2304), np.float32)
-    for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (3000, 6000, 200)):
+    for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (MOST_TAUGHT, MOST_CANDIDATES, 200)):
         names, times = [str(number % classes) for number in range(labelled)], []
         for _ in range(3):
             began = time.perf_counter()

@@ -21,7 +21,7 @@ PEERS = Path(__file__).resolve().with_name("peers.py")
 
 
 def rungs(data):
-    """Held-out accuracy among 1,000 training pictures of each set, and the time for a picture."""
+    """Held-out accuracy among 1,000 training pictures of each set, and the seconds that the last of them took."""
     tiny = [file for folder in sorted((cifar(data) / "train").iterdir()) for file in sorted(folder.iterdir())[:100]]
     sets = {
         "flowers": data / "flowers/train",
@@ -29,11 +29,12 @@ def rungs(data):
         "cifar": (tiny, [f.parent.name for f in tiny]),
     }
     for rung in LADDER:
-        scores, began = {}, time.monotonic()
+        scores = {}
         for name, pictures in sets.items():
+            began = time.monotonic()
             api.train(pictures, "rung", model=rung.model, size=rung.side, fit="squash", overwrite=True)
             scores[name] = json.loads(Path("rung/metrics.json").read_text())["held_out"]["top1"]
-        emit(name=str(rung), milliseconds=round((time.monotonic() - began) / len(sets)), **scores)
+        emit(name=str(rung), seconds=round(time.monotonic() - began), **scores)
 
 
 def measure(run, data, *flags):

@@ -34,7 +34,7 @@ def photos(data):
 def growth(data):
     """Each picture has the top of one CIFAR-10 picture and the bottom of another, so that none is a copy."""
     files = sorted((cifar(data) / "train").glob("*/*"))
-    pixels, random = np.stack([Image.open(file) for file in files]), np.random.default_rng(0)
+    pixels, random = np.stack([np.asarray(Image.open(file)) for file in files]), np.random.default_rng(0)
     for count in (15_000, 150_000):
         for number, (top, bottom) in enumerate(random.integers(len(files), size=(count, 2))):
             (folder := Path(f"tiny-{count}", files[top].parent.name)).mkdir(parents=True, exist_ok=True)

@@ -123,3 +123,9 @@ def test_a_table_goes_wherever_data_does(cli, tmp_path):
     flags = ("--path-column", "foto", "--label-column", "kind", "--json")
     assert json.loads(cli("evaluate", tmp_path / "run", "--data", table, *flags)[1])["top1"] == 1
     assert json.loads(cli("audit", table, "--weights", "none", *flags)[1])["count"] == 30
+
+
+@pytest.mark.parametrize("twin", ["Red Fox", "red fox.", "redfox", "ｒｅｄ ｆｏｘ"])
+def test_labels_that_are_nearly_the_same_get_a_warning(table, tmp_path, twin):
+    table(f"path,label\na/one.png,red fox\na/two.png,{twin}")
+    assert twin in read_layout(tmp_path / "t.csv").warnings[-1]

@@ -221,7 +221,8 @@ def audit(result: dict[str, Any]) -> None:
             for i in result["label_issues"]
         ]
         part("Labels in doubt", ("path", "label", "suggested", "doubt"), issues, "<<<>")
-        print(f"About {result['wrong_labels']:,} of all the labels are wrong; `sightsmith review` lets you check them.")
+        wrong = f"About {result['wrong_labels']:,}" if result["wrong_labels"] else "Hardly any"
+        print(f"{wrong} of all the labels seem wrong; `sightsmith review` lets you check them.")
     part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
     if written := result.get("written"):
         reasons = Counter(entry["reason"] for entry in written["left_out"])

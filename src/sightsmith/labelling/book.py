@@ -103,13 +103,16 @@ class Book:
         }
         rows = self._rows() if stamp else []
         meanings, _ = read_labels({row["label"] for row in rows}, str(self.file), DataOptions(), Layout())
+        folder = self.file.parent.resolve()
         for row in rows:
-            path = os.path.normpath(self.file.parent.resolve() / row["path"].replace("\\", "/"))
-            example = Example(row["path"], "", path, group=from_text(row.get("group", "")))
             split, labels = (row.get("split") or "train").casefold(), meanings[row["label"]]
             require(split in SPLITS, f"{self.file} has the split '{split}'; write train, val or test.")
             require(len(labels) <= 1, f"{self.file} gives {row['path']} several labels; review takes one to a picture.")
-            item = self._item(example, SPLITS[split])
+            item = self.items.get(by_cell.get(row["path"], ""))
+            if item is None:
+                path = os.path.normpath(folder / row["path"].replace("\\", "/"))
+                example = Example(row["path"], "", path, group=from_text(row.get("group", "")))
+                item = self._item(example, SPLITS[split])
             if item is None:
                 raise SightsmithError(
                     f"{self.file} has the path '{row['path']}', which cannot be kept; remove its row."

@@ -16,7 +16,7 @@ from sightsmith.features.table import FeatureTable
 BATCH = 24
 RANDOM_SHARE = 1 / 6  # of a batch; these give a fair score, which pictures chosen for being hard cannot
 VARIETY_SHARE = 1 / 6  # once there are enough labels to doubt with
-MOST_TAUGHT, MOST_CANDIDATES = 3000, 6000
+MOST_TAUGHT, MOST_CANDIDATES = 2000, 4000
 _COMPARED = 1500  # pictures among which variety is judged
 _FIRST_LABELS = 20  # or two to a class; until then, the choice is by variety
 _WIDTH = 384

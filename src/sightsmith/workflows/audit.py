@@ -1,7 +1,7 @@
 """`sightsmith audit`: what is wrong with the data, before any training. It changes no picture."""
 
-from collections.abc import Sequence
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 

@@ -1,5 +1,7 @@
 """Tables of paths and labels, as examples by split."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -112,7 +114,11 @@ def read_records(
             f"No file in {file} is there (the first is {records[0].file}); write the paths relative to the table, "
             "or name their folder with --pictures."
         )
-    return table, records, [table.describe(), *locator.notes]
+    notes = [table.describe(), *locator.notes]
+    sources = table.cells(table.header.index("source")) if "source" in table.header else []
+    if chosen := sum(source in ("person", "confirmed") for source in sources):
+        notes.append(f"{chosen:,} labels are from review, which picks hard pictures, so a score on them runs low.")
+    return table, records, notes
 
 
 def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tree | None, options: DataOptions) -> None:
@@ -212,8 +218,9 @@ def _split(table: Table, cell: str, where: str) -> str | None:
 def _check_spelling(layout: Layout, source: str, labels: set[str]) -> None:
     spellings = defaultdict(list)
     for label in sorted(labels):
-        spellings[label.casefold()].append(label)
+        spellings[re.sub(r"[\s\x00-\x1f]|\.$", "", unicodedata.normalize("NFKC", label).casefold())].append(label)
     if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
         layout.warnings.append(
-            f"{source} has labels that differ only in letter case, and so are different classes: {some(twins)}."
+            f"{source} has labels that differ only in letter case, spacing or a full stop, "
+            f"and so are different classes: {some(twins)}."
         )

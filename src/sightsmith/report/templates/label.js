@@ -129,10 +129,10 @@ function tileOf(picture) {
   return tile;
 }
 
-// `action` is a button's text, and what it decides for the group's undecided tiles.
+// `action` is a button's text, and what it decides for the group's tiles that are neither decided nor selected.
 function group({ title, pictures, action }) {
   const own = pictures.map(tileOf), heading = make("div", {}, make("h2", {}, title));
-  if (action) heading.append(make("button", { onclick: () => decide(action[1](own.filter((tile) => !tile.dataset.touched))) }, action[0]));
+  if (action) heading.append(make("button", { onclick: () => decide(action[1](own.filter((tile) => !tile.dataset.touched && tile.ariaSelected !== "true"))) }, action[0]));
   return make("section", {}, heading, make("div", { className: "gallery", role: "listbox", ariaLabel: title, ariaMultiSelectable: "true" }, ...own));
 }
 
