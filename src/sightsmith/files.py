@@ -79,6 +79,25 @@ def make_folder(path: Path) -> None:
         raise SightsmithError(f"Cannot make the folder {path} ({error.strerror}); give another.") from None
 
 
+@contextmanager
+def locked(lock_file: Path, guarded: Path, if_taken: str) -> Iterator[None]:
+    """The sole right to write `guarded`. The system drops it when its holder dies, so a kill blocks nothing."""
+    from filelock import FileLock, Timeout  # loads asyncio, which `--help` need not wait for
+
+    make_folder(lock_file.parent)
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise SightsmithError(if_taken) from None
+    except OSError as error:
+        raise write_failure(guarded, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as stream:
         stream.write(json.dumps(value, indent=1).encode() + b"\n")

@@ -57,6 +57,14 @@ class Ensemble(Predictor):
         return Answer(np.mean(aligned, axis=0), features, _mean_if_all([answer.novelty for answer in answers]))
 
 
+def members_of(model: Predictor) -> Sequence[Model]:
+    """An ensemble's models, or the one model."""
+    if isinstance(model, Ensemble):
+        return model.members
+    assert isinstance(model, Model)
+    return [model]
+
+
 def _mean_if_all(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if len(known) == len(values) else None

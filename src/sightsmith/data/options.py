@@ -83,6 +83,10 @@ class DataOptions:
     def column(self, role: str) -> str | None:
         return getattr(self, f"{role}_column")
 
+    def group_of(self, path: str, own: str) -> str:
+        """A picture's group: from its path below DATA under --group-from, and otherwise its own."""
+        return captured(self.group_from, path).casefold() if self.group_from else own
+
     def ignoring(self, path: str) -> str | None:
         """The glob that leaves out this path below DATA. It may match any run of whole folders and the name."""
         return next((glob for glob in self.ignore if _glob(glob).match(f"/{nfc(path)}/")), None)

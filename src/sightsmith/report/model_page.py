@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.classifier.classifier import Model
-from sightsmith.classifier.ensemble import Ensemble
+from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.heat import heat_map, overlaid
 from sightsmith.classifier.predictor import Predictor
 from sightsmith.data.reader import Example
@@ -38,8 +38,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[s
     rows = {name: {"claimed": claims[number], **row} for number, (name, row) in enumerate(metrics["per_class"].items())}
     metrics = metrics | {"per_class": rows}
     by_f1 = sorted(rows.items(), key=lambda row: (not (row[1]["support"] or row[1]["claimed"]), row[1]["f1"]))
-    shown = model.members[0] if isinstance(model, Ensemble) else model
-    assert isinstance(shown, Model)
+    shown = members_of(model)[0]
     classes, pairs = model.classes, findings.metrics.pairs
     wrong = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
     axis = _matrix_classes(len(classes), wrong) if pairs else []

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from sightsmith.classifier.prediction_table import HELD_OUT_FILE
 from sightsmith.classifier.storage import CARD_FILE, HISTORY_FILE
 from sightsmith.errors import SightsmithError
-from sightsmith.files import INCOMING, REPLACEMENT, make_folder, write_failure
+from sightsmith.files import INCOMING, REPLACEMENT, locked, make_folder
 from sightsmith.networks.public import WEIGHTS_FILE
 
 
@@ -85,20 +83,10 @@ class RunDir:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """The system drops the lock when its holder dies, so a killed run never blocks its own resumption."""
-        make_folder(self.folder)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise SightsmithError(f"Another run is writing to {self.folder}; wait, or give another --out.") from None
-        except OSError as error:
-            raise write_failure(self.folder, error) from error
-        try:
+        taken = f"Another run is writing to {self.folder}; wait, or give another --out."
+        with locked(self.folder / ".lock", self.folder, taken):
             self._move_incoming()
             yield
-        finally:
-            lock.release()
 
 
 def remove(path: Path) -> None:

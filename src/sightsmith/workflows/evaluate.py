@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sightsmith.arguments import public
-from sightsmith.classifier.ensemble import Ensemble
+from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.loading import load
 from sightsmith.classifier.prediction_table import HELD_OUT_FILE, Row, write_rows
 from sightsmith.classifier.predictor import Predictor
@@ -15,7 +15,8 @@ from sightsmith.console import say, warn
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.exclusion import Exclusion
-from sightsmith.data.finding import Data, Opened, check_outside, find_held_out, open_data
+from sightsmith.data.finding import Data, Opened, find_held_out, open_data
+from sightsmith.data.label_table import check_table_file
 from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import DecodeOptions
 from sightsmith.data.sources.base import Pictures
@@ -67,7 +68,7 @@ def evaluate(
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = model if isinstance(model, Predictor) else load(model)
     pictures = identified(find_held_out(opened, DataOptions.from_keywords(reading), predictor.labels), decoding)
-    members = predictor.members if isinstance(predictor, Ensemble) else [predictor]
+    members = members_of(predictor)
     if len(members) > 1:
         say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
     metrics, findings = score(predictor, pictures, decoding, crops, exclusion)
@@ -83,8 +84,7 @@ def evaluate(
 
 
 def _check_table(table: Path, data: Opened) -> None:
-    require(table.suffix.lower() == ".csv" and not table.is_dir(), f"--predictions takes FILE.csv, not {table}.")
-    check_outside(table, data, flag="--predictions")
+    check_table_file(table, data, "--predictions")
     require(
         table.name != HELD_OUT_FILE or not holds_model(table.parent),
         f"{table} is the run's own table; give --predictions another file.",

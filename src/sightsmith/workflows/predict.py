@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
 from sightsmith.arguments import public
-from sightsmith.classifier.classifier import Classifier, Model
-from sightsmith.classifier.ensemble import Ensemble
+from sightsmith.classifier.classifier import Classifier
+from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.loading import load
 from sightsmith.classifier.predictor import Prediction, Predictor
 from sightsmith.console import command, say, warn
@@ -72,7 +71,7 @@ def _summed_up(predictions: Iterator[Prediction], model: Predictor, folder: Path
     summary = Summary()
     yield from map(summary.add, predictions)
     say(summary.sentence(model.novelty_limit is not None, model.review_limit is not None))
-    expected = float(np.mean([member.card.calibration.refuse for member in _members(model)]))
+    expected = float(np.mean([member.card.calibration.refuse for member in members_of(model)]))
     if summary.unknown <= expected * summary.count:
         return
     held_out = model.held_out if isinstance(model, Classifier) else []
@@ -84,7 +83,3 @@ def _summed_up(predictions: Iterator[Prediction], model: Predictor, folder: Path
             f"{expected:.0%}, so something has changed or there is a new class. Look at them, and label some: "
             + command("review", data, "--unlabelled", folder, "--out", "new-labels.csv")
         )
-
-
-def _members(model: Predictor) -> Sequence[Model]:
-    return model.members if isinstance(model, Ensemble) else [cast(Model, model)]

@@ -2,15 +2,12 @@
 
 import builtins
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, Unpack
 
 import torch
-from filelock import FileLock, Timeout
 
 from sightsmith.arguments import public
 from sightsmith.auditing.judge import frozen_network
@@ -18,14 +15,14 @@ from sightsmith.console import command, say
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import check_outside, check_table_flags, open_data, read_layout
 from sightsmith.data.label_table import check_files, check_table_file, path_cell
-from sightsmith.data.options import DataKeywords, DataOptions, captured
+from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import Example
 from sightsmith.data.sources.listed import ListedPictures
 from sightsmith.data.sources.names import may_be_picture, nfc
 from sightsmith.data.sources.tree import MAX_DEPTH, Tree
 from sightsmith.data.tasks import SINGLE_LABEL
-from sightsmith.errors import SightsmithError, require, require_extra
-from sightsmith.files import PathLike, make_folder, write_failure
+from sightsmith.errors import require, require_extra
+from sightsmith.files import PathLike, locked
 from sightsmith.labelling.book import Book
 from sightsmith.labelling.features import Features
 from sightsmith.labelling.session import Session
@@ -83,7 +80,8 @@ def review(
     require_extra("serve", "The review page", "fastapi", "uvicorn")
     from sightsmith.labelling.app import make_app
 
-    with _claimed(table), listening(HOST, port) as listener:
+    taken = f"Another review is writing to {table}; use its page, or stop it."
+    with locked(table.with_name(f".{table.name}.lock"), table, taken), listening(HOST, port) as listener:
         session = _session(Book(table, pictures), config)
         with session.lock:
             session.book.decide({})  # the table is there from the start, or the folder cannot be written to
@@ -115,7 +113,7 @@ def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) 
                 (e, split) for e in part.listed().examples if not inside or path_cell(str(e), table) not in no_class
             ]
         unlabelled += layout.unlabelled
-    pictures += [(_grouped(example, options), "train") for example in unlabelled]
+    pictures += [(replace(e, group=options.group_of(e.name, e.group)), "train") for e in unlabelled]
     check_files((example for example, _ in pictures), "review")
     require(len(pictures) <= MOST_PICTURES, f"Review takes up to {MOST_PICTURES:,} pictures; give a part of these.")
     return pictures
@@ -130,12 +128,6 @@ def _unlabelled(folder: Path, table: Path, options: DataOptions) -> builtins.lis
     return examples
 
 
-def _grouped(example: Example, options: DataOptions) -> Example:
-    return (
-        replace(example, group=captured(options.group_from, example.name).casefold()) if options.group_from else example
-    )
-
-
 def _session(book: Book, config: Config) -> Session:
     require(book.items, "There is no picture to review; give a folder of them.")
     ids = sorted(book.items)
@@ -144,19 +136,3 @@ def _session(book: Book, config: Config) -> Session:
     items = [item for item in chain.from_iterable(zip_longest(*kinds)) if item]
     _, extractor = frozen_network(ListedPictures(book.file, [item.example for item in items]), config)
     return Session(book, Features(items, extractor), config.max_pixels)
-
-
-@contextmanager
-def _claimed(table: Path) -> Iterator[None]:
-    make_folder(table.parent)
-    lock = FileLock(table.with_name(f".{table.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise SightsmithError(f"Another review is writing to {table}; use its page, or stop it.") from None
-    except OSError as error:
-        raise write_failure(table, error) from error
-    try:
-        yield
-    finally:
-        lock.release()

@@ -46,8 +46,8 @@ def read_download(tree: Tree, options: DataOptions, known: Collection[str]) -> L
 
 def _add_class_folders(name: str, part: Part, tree: Tree, options: DataOptions) -> set[str]:
     layout, pairs = tree.layout, list(class_examples(part, tree))
-    if pattern := options.group_from:
-        pairs = [(replace(example, group=captured(pattern, below).casefold()), below) for example, below in pairs]
+    if options.group_from:
+        pairs = [(replace(example, group=options.group_of(below, "")), below) for example, below in pairs]
     layout.splits[name] = ListedPictures(part.inner.path, [example for example, _ in pairs])
     role = f" as {name}" if part.top.below and split_of(part.top.name) else ""
     layout.notes.append(f"Reading the class folders in {part.inner.path}{role}.")

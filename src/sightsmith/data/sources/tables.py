@@ -174,7 +174,7 @@ def _wanted(layout: Layout, records: Sequence[Record], data: Path, options: Data
         if options.label_from:
             record = replace(record, label=frozenset({captured(options.label_from, path)} - {""}))
         if options.group_from:
-            record = replace(record, group=captured(options.group_from, path).casefold())
+            record = replace(record, group=options.group_of(path, record.group))
         if glob := options.ignoring(path):
             layout.leave_out([record.file], f"--ignore {glob}")
         elif record.label in SPREADSHEET_ERRORS:
