@@ -440,3 +440,18 @@ def test_the_command_needs_no_torch_and_shows_what_train_uses(desk, tmp_path, cl
     assert said.startswith(found["layout"][0]) and read(tmp_path / "run/metrics.json")["test"]["count"] == found["test"]
     assert (len(split["train"]), len(split["val"])) == (found["train"], found["validation"])
     assert cli("train", desk.folder, "--out", tmp_path / "run", "--resume")[0] == 0
+
+
+def test_index_files_beside_shards_are_no_pictures(desk):
+    for split in ("train", "val"):
+        (desk.folder / split).mkdir()
+        for number in range(4):
+            desk.shard(f"{split}/{number}.tar", [0, 1, 2])
+            (desk.folder / split / f"{number}.idx").write_text("0 512")
+    desk.finds(classes=["0", "1", "2"], train=12, validation=12)
+
+
+def test_an_archive_beside_its_unpacked_folders_is_not_the_data(desk):
+    desk.put("{k}/{n}.jpg")
+    desk.shard("download.tar", [0, 1])
+    desk.finds(labelled=15)

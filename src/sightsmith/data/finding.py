@@ -19,7 +19,7 @@ from sightsmith.data.sources.downloads import read_download
 from sightsmith.data.sources.folders import matched_examples
 from sightsmith.data.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.data.sources.memory import InMemory, from_memory
-from sightsmith.data.sources.names import ending, is_shard, split_of, topic
+from sightsmith.data.sources.names import PICTURE_ENDINGS, ending, is_shard, split_of, topic
 from sightsmith.data.sources.parquet import parquet_rows
 from sightsmith.data.sources.shards import ShardPictures
 from sightsmith.data.sources.sheets import is_table
@@ -120,11 +120,10 @@ def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layo
     layout, root = tree.layout, tree.root
     packed = [f.path / name for f in root.walk() for name in f.files if is_shard(name) or ending(name) == "parquet"]
     # An archive left beside the folders that were unpacked from it is not the data.
-    if (
-        packed
-        and not tree.members
-        and not any(len(folder.filled) > 1 or len(folder.pictures) > 3 for folder in root.walk())
-    ):
+    # An index beside a shard is no picture.
+    homes = {file.parent for file in packed}
+    loose = (n for f in root.walk() for n in f.pictures if f.path not in homes or ending(n) in PICTURE_ENDINGS)
+    if packed and not tree.members and len(list(islice(loose, 4))) <= 3:
         return _read_packed(packed, root.path, options, layout)
     require(
         root.picture_count or not packed, f"{root.path} holds shards or Parquet files; unpack it, and give the folder."
@@ -189,7 +188,7 @@ def _divided(
             layout.leave_out([example], f"--ignore {glob}")
             continue
         labels = (captured(options.label_from, example.name),) if options.label_from else example.all_labels
-        group = captured(options.group_from, example.name).casefold() if options.group_from else example.group
+        group = options.group_of(example.name, example.group)
         by_split[split or "train"].append(replace(example, label="", labels=tuple(filter(None, labels)), group=group))
     multi = options.multi_label or any(len(e.labels) > 1 for part in by_split.values() for e in part)
     splits: dict[str, Pictures] = {}
