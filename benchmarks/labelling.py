@@ -10,7 +10,6 @@ import time
 import numpy as np
 from harness import emit, main
 
-from sightsmith.auditing.judge import frozen_network
 from sightsmith.data.finding import find_splits
 from sightsmith.data.labels import Labels
 from sightsmith.features.cross_validation import cross_validate
@@ -18,6 +17,7 @@ from sightsmith.features.head import Logistic
 from sightsmith.features.table import FeatureTable
 from sightsmith.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose
 from sightsmith.training.config import Config
+from sightsmith.training.frozen import frozen_network
 
 COUNTS = (25, 50, 100, 150, 200, 300)
 SEEDS = 5

@@ -6,10 +6,20 @@ from helpers import TINY_TOML, assert_same_weights, read, write_pictures
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.report.study_page import write_study
 from sightsmith.studies import jobs
 from sightsmith.studies.arms import arms_of
 from sightsmith.studies.definition import Claim, read_study
-from sightsmith.studies.verdicts import AGREES, DISAGREES, UNRESOLVED, judge, reach
+from sightsmith.studies.verdicts import (
+    AGREES,
+    DISAGREES,
+    UNDER_TRAINED,
+    UNRESOLVED,
+    judge,
+    least_effect,
+    reach,
+    still_falling,
+)
 from sightsmith.training.plan import Batching
 
 NAMES = [study["name"] for study in sightsmith.list_studies()]
@@ -53,7 +63,8 @@ def test_every_study_runs(few, tmp_path, name):
     assert results == read(tmp_path / "results.json")
     assert [row["name"] for row in results["rows"]] == [row.name for row in read_study(name).rows]
     assert all(row["parameters"] > 1e5 < row["multiply_adds"] and len(row["top1"]) == 1 for row in results["rows"])
-    assert {claim["verdict"] for claim in results["claims"]} == {UNRESOLVED}
+    for claim in results["claims"]:
+        assert claim["verdict"] == (UNDER_TRAINED if claim["measure"] in ("gap", "train_loss") else UNRESOLVED)
     runs = {"inception-crops": 4, "coatnet-transfer": 4}.get(name, len(results["rows"]))
     assert len(list(tmp_path.glob("runs/*/*/model.json"))) == runs
     for file in tmp_path.glob("runs/*/*/*"):  # some gigabytes, over all the studies
@@ -102,6 +113,34 @@ def test_intervals():
     assert one_picture["verdict"] == UNRESOLVED
 
 
+def test_pairs_resolve_what_the_seeds_own_spread_would_hide():
+    claim = Claim(text="", row="a", than="b")
+    assert judge(claim, [0.62, 0.721, 0.819], [0.60, 0.70, 0.80], 1e-4)["verdict"] == AGREES
+    assert reach([0.7] * 3, 0.005) == pytest.approx(4.3027 * 0.005 / 3**0.5, rel=1e-3)
+    assert least_effect(2000, 3) == pytest.approx(0.0248, abs=1e-4) and least_effect(2000, 1) is None
+
+
+def test_capacity_is_not_judged_while_the_loss_falls_fast():
+    falling, settled = ([[n, 0, loss] for n, loss in enumerate(c, 1)] for c in ([2, 1.5, 1], [1, 0.2, 0.15]))
+    assert still_falling(falling, 10) and not still_falling(settled, 10)
+    for measure, verdict in {"train_loss": UNDER_TRAINED, "gap": UNDER_TRAINED, "top1": AGREES}.items():
+        claim = Claim(text="", row="a", than="b", measure=measure)
+        assert judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, falling=True)["verdict"] == verdict
+
+
+def test_ten_rows_differ_in_the_legend_and_read_on_a_phone(own, colours, tmp_path, page):
+    results = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=1)
+    write_study(tmp_path, results | {"rows": [results["rows"][0] | {"name": f"row {n}"} for n in range(10)]})
+    page.goto((tmp_path / "report.html").as_uri())
+    looks = """selector => [...document.querySelectorAll("#curves figure:first-child " + selector)].map(part =>
+        [getComputedStyle(part).color, getComputedStyle(part.querySelector("polyline")).strokeDasharray].join())"""
+    assert page.evaluate(looks, ".key") == page.evaluate(looks, "g") and len(set(page.evaluate(looks, "g"))) == 10
+    assert page.evaluate("plot = document.querySelector('.plot'), plot.width / plot.naturalWidth") > 0.9
+    assert page.locator("#curves text").first.bounding_box()["height"] >= 11
+    box = page.locator(".claims b").bounding_box()
+    assert box["x"] + box["width"] <= 375
+
+
 def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colours, tmp_path, monkeypatch, page):
     out, train, begun = tmp_path / "study", jobs.train, []
 
@@ -114,7 +153,7 @@ def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colour
     monkeypatch.setattr(jobs, "train", stopping)
     words = ("study", own, "--data", colours, "--out", out, "--seeds", 2, "--epochs", 1.5)
     status, _, said = cli(*words)
-    assert status == 130 and said.index("Estimated time") < said.index("Run 1 of 4")
+    assert status == 130 and said.index("smallest effect") < said.index("Run 1 of 4")
     status, printed, said = cli(*words)
     assert status == 0 and "2 of 4 runs to do" in said and "More data helps" in printed and len(begun) == 5
 
@@ -126,7 +165,7 @@ def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colour
     assert r"| \<b\>all\|\</b\> |" in (out / "results.md").read_text()
     page.goto((out / "report.html").as_uri())
     assert "<b>all|</b>" in page.inner_text("#rows") and "0.2-point" in page.inner_text("#claims")
-    assert page.evaluate("document.querySelector('.plot').naturalWidth") == 720
+    assert page.evaluate("document.querySelector('.plot').naturalWidth") == 320
 
     with pytest.raises(SightsmithError, match="another study"):
         sightsmith.study(own, colours, out, size=48)

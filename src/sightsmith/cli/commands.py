@@ -94,6 +94,8 @@ def train(
     weights: Annotated[str | None, option("auto (default), none, a file, a run or hf:REPO.")] = None,
     recipe: Annotated[str | None, option("A recipe's name, or FILE.toml.")] = None,
     tune: Annotated[str | None, option("auto (default), head, or all to fine-tune everything.")] = None,
+    teacher: Annotated[str | None, option("A run, or auto, for --model to learn from.", metavar="RUN|auto")] = None,
+    unlabelled: Annotated[str | None, option("More pictures, for the teacher to label.", metavar="DIR")] = None,
     size: Size = None,
     epochs: Annotated[int | None, option("Passes over the data.")] = None,
     time: Annotated[str | None, option("A budget that the schedule fits, such as 90s or 10m.")] = None,

@@ -80,6 +80,13 @@ def training_result(run: Path) -> None:
     metrics(*last)
     if scores.get("review"):
         print(f"\n{promise(scores['review'])}")
+    if teacher := scores.get("teacher"):
+        rows = [
+            (name, f"{of['score']:.1%}", amount(of["parameters"]), f"{1000 * of['seconds']:.1f} ms")
+            for name, of in ((f"teacher ({teacher['name']})", teacher), ("student", teacher["student"]))
+        ]
+        print()
+        table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
     if folds := scores.get("folds"):
         name, crossed = ("mAP", folds["map"]) if "map" in folds else ("top-1", folds["top1"])
         spread = f"{crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"

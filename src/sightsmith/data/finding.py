@@ -19,13 +19,13 @@ from sightsmith.data.sources.downloads import read_download
 from sightsmith.data.sources.folders import matched_examples
 from sightsmith.data.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.data.sources.memory import InMemory, from_memory
-from sightsmith.data.sources.names import PICTURE_ENDINGS, ending, is_shard, split_of, topic
+from sightsmith.data.sources.names import PICTURE_ENDINGS, ending, is_shard, may_be_picture, nfc, split_of, topic
 from sightsmith.data.sources.parquet import parquet_rows
 from sightsmith.data.sources.shards import ShardPictures
 from sightsmith.data.sources.sheets import is_table
 from sightsmith.data.sources.tables import read_table
 from sightsmith.data.sources.tars import samples
-from sightsmith.data.sources.tree import Tree
+from sightsmith.data.sources.tree import MAX_DEPTH, Tree
 from sightsmith.data.tasks import task_for
 from sightsmith.errors import SightsmithError, require, some
 from sightsmith.files import PathLike
@@ -85,6 +85,15 @@ def find_held_out(data: Opened, options: DataOptions, labels: Labels) -> Picture
     if len(splits) > 1:
         say(f"Taking the {name} pictures of {data}.")
     return splits[name]
+
+
+def unlabelled_pictures(folder: Path, options: DataOptions) -> list[Example]:
+    """Every picture below the folder that `--unlabelled` names."""
+    require(folder.is_dir(), f"There is no folder {folder}; check the path given to --unlabelled.")
+    files = Tree(folder, options, depth=MAX_DEPTH).root.all_files()
+    examples = [Example(nfc(below), "", file) for file, below in files if may_be_picture(below.rpartition("/")[2])]
+    require(examples, f"{folder} has no pictures; give --unlabelled a folder that holds some.")
+    return examples
 
 
 def check_table_flags(options: DataOptions, layout: Layout) -> None:

@@ -80,10 +80,16 @@ class Preprocessing:
     def pixels(self, picture: Image.Image) -> np.ndarray:
         return np.asarray(self.resized(picture, self.region(picture)))
 
-    def normalise(self, pixels: np.ndarray, device: "torch.device") -> "torch.Tensor":
+    def normalise(self, pixels: "np.ndarray | torch.Tensor", device: "torch.device") -> "torch.Tensor":
         """N×H×W×3 bytes to N×3×H×W floats, in channels-last memory."""
         import torch
 
-        batch = torch.from_numpy(pixels).to(device, non_blocking=True).float()
-        mean, std = torch.tensor([self.mean, self.std], device=device) * 255
+        mean, std = self.statistics(device)
+        batch = torch.as_tensor(pixels).to(device, non_blocking=True).float()
         return batch.sub_(mean).div_(std).permute(0, 3, 1, 2)
+
+    def statistics(self, device: "torch.device") -> "torch.Tensor":
+        """The mean and the deviation of each channel, from 0 to 255."""
+        import torch
+
+        return (torch.tensor([self.mean, self.std]) * 255).to(device, non_blocking=True)

@@ -33,6 +33,7 @@ class SplitOptions:
     fold: int | None = None  # the one of `folds` to validate on
     share: float = 1.0  # of the training pictures to keep
     test: bool = True  # whether the test pictures are wanted
+    listed: bool = False  # whether every split must be read at random
     flip: bool = True  # whether training may mirror pictures
     resumed_val: frozenset[str] | None = None  # the short digests of the validation pictures of a run that is resumed
     # Gives the side that each picture had for the starting weights: "train", "val", "learnt val" or "".
@@ -54,6 +55,14 @@ class TrainingData:
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
     leaks: dict[str, int] = field(default_factory=dict)  # pictures of each split with a copy in an earlier one
     mirroring_matters: bool = False  # whether the user has been warned of that
+    unlabelled: Sequence[Example] = ()  # for a teacher to label
+
+    @cached_property
+    def taught(self) -> Pictures:
+        """What an epoch goes through."""
+        if not self.unlabelled:
+            return self.train
+        return replace(self.train.listed(), examples=[*self.train.in_order(), *self.unlabelled])
 
     @cached_property
     def labels(self) -> Labels:
@@ -100,6 +109,8 @@ def find_training_data(data: Opened, val: Opened | None, reading: DataOptions, o
     check_table_flags(reading, layout)
     if options.folds or options.share < 1:
         splits["train"] = train.listed()
+    if options.listed:
+        splits |= {name: pictures.listed() for name, pictures in splits.items()}
     if not options.test:
         splits.pop("test", None)
     _need_two_classes(train, [])

@@ -48,6 +48,13 @@ def to_device(network: Module, device: torch.device) -> Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def resized(pictures: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+    """A batch at another size, smoothed as Pillow does it."""
+    if pictures.shape[2:] == size:
+        return pictures
+    return torch.nn.functional.interpolate(pictures, size, mode="bicubic", antialias=True)
+
+
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
     half = precision != "fp32"
     return torch.autocast(device.type, DTYPES[precision] if half else None, enabled=half)

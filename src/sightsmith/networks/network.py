@@ -124,6 +124,10 @@ class Network(nn.Module):
 
         return attention_maps(self.trunk, lambda: self.trunk(pictures, ()))
 
+    def lasting(self, state: State) -> State:
+        """The tensors of a state dict that belong to the delivered model."""
+        return state
+
     def use_transfer_head(self, taps: Sequence[str], num_classes: int) -> None:
         self.head = Head(taps, sum(self.trunk.widths[tap] for tap in taps), num_classes)
 

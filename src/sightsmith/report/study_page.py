@@ -22,7 +22,7 @@ def write_study(folder: Path, results: dict[str, Any]) -> None:
     rows = results["rows"]
     ends = [row["mean"] + side * (row["reach"] or 0) for row in rows for side in (-1, 1)]
     axis = Axis.shares("top-1", [min(1, max(0, x)) for x in ends + [x for row in rows for x in row["top1"]]])
-    plot = render("intervals.svg", rows=rows, axis=axis)
+    plot, narrow = (render("intervals.svg", rows=rows, axis=axis, narrow=narrow) for narrow in (False, True))
     tables = {_COLUMNS: list(map(_row_cells, rows)), _CLAIM_COLUMNS: list(map(_claim_cells, results["claims"]))}
     for name, text in {PLOT: plot, TABLE: _markdown(results, tables)}.items():
         with replacing(folder / name) as stream:
@@ -34,6 +34,7 @@ def write_study(folder: Path, results: dict[str, Any]) -> None:
         method=_method(results),
         tables=list(tables.items()),
         plot=base64.b64encode(plot.encode()).decode(),
+        narrow_plot=base64.b64encode(narrow.encode()).decode(),
         curves=_curves(rows),
         costs=_costs(rows),
     )

@@ -30,33 +30,37 @@ class Arm:
     cost: dict[str, Any]  # of one model on one crop
 
 
-def arms_of(study: Study, size: Size | None, classes: int) -> list[Arm]:
-    """Without `size`, each network takes its own."""
+def arms_of(study: Study, size: Size | None, classes: int, default: str = "fast") -> list[Arm]:
+    """Without `size`, each network takes its own. `default` is the recipe of rows that name none."""
     arms: list[Arm] = []
     for row, setting in zip(study.rows, study.settings, strict=True):
         try:
             target = arms[0].cost["multiply_adds"] if arms and study.heading.equal_cost else None
-            arms.append(_arm(row, setting, size, classes, target))
+            arms.append(_arm(row, setting, size, classes, target, default))
         except SightsmithError as error:
             raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
     return arms
 
 
-def _arm(row: Row, setting: Setting, size: Size | None, classes: int, multiply_adds: int | None) -> Arm:
+def _arm(row: Row, setting: Setting, size: Size | None, classes: int, multiply_adds: int | None, default: str) -> Arm:
     usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
     spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
     if multiply_adds:
         spec = _at_cost(spec, multiply_adds, classes)
-    first = None if setting.pretrain is None else _training(replace(spec, size=usual.size), setting.pretrain, False)
-    training = _training(spec, setting.recipe, pretrained=first is not None)
+    first = (
+        None
+        if setting.pretrain is None
+        else _training(replace(spec, size=usual.size), setting.pretrain, False, default)
+    )
+    training = _training(spec, setting.recipe, first is not None, default)
     # A share is gone through more often, so that its epochs are as long as the others'.
     training = replace(training, recipe=replace(training.recipe, repeats=round(1 / setting.share)))
     return Arm(row, setting, training, first, describe_model(spec, classes=classes))
 
 
-def _training(spec: Spec, changes: str | Table, pretrained: bool) -> Training:
+def _training(spec: Spec, changes: str | Table, pretrained: bool, default: str) -> Training:
     takes_depth = spec.takes_stochastic_depth
-    recipe = find_recipe(changes, usual_recipe(spec, pretrained), spec.family if takes_depth else None)
+    recipe = find_recipe(changes, usual_recipe(spec, pretrained, default), spec.family if takes_depth else None)
     return Training(recipe.network(spec), recipe)
 
 

@@ -16,6 +16,12 @@ FORMAT_VERSION = 1
 RECORD_FILE = "study.json"
 
 
+def default_recipe(folder: Path) -> str:
+    """A study that release 0.1 began goes on with the recipe that was the default then."""
+    earlier = read_json(folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else None
+    return earlier.get("default_recipe", "scratch") if isinstance(earlier, dict) else "fast"
+
+
 class Record:
     def __init__(self, folder: Path, arms: Sequence[Arm], sets: Sequence[TrainingData]) -> None:
         self.file = folder / RECORD_FILE
@@ -32,7 +38,7 @@ class Record:
 
     def write(self, steps: int) -> None:
         values = {"format_version": FORMAT_VERSION, "steps": steps, "pictures": self.pictures, "rows": self.rows}
-        write_json(self.file, values)
+        write_json(self.file, values | {"default_recipe": default_recipe(self.file.parent)})
 
     def earlier_steps(self, asked: int | None) -> int | None:
         """Those of the study that is here already, if it is this one."""

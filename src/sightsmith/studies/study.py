@@ -28,9 +28,10 @@ from sightsmith.studies.definition import Study, read_study
 from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
 from sightsmith.studies.measuring import measure, views_needed
-from sightsmith.studies.record import RECORD_FILE, Record
+from sightsmith.studies.record import RECORD_FILE, Record, default_recipe
 from sightsmith.studies.request import Request
 from sightsmith.studies.results import claim_results, row_result
+from sightsmith.studies.verdicts import least_effect
 from sightsmith.training.backbone import small_size
 from sightsmith.training.config import Config, seconds
 from sightsmith.training.run_dir import RunDir
@@ -111,7 +112,7 @@ class Experiment:
         typical = self.sets[-1].train.typical_size(request.max_pixels)
         usual = small_size(typical) if request.scale == "small" else None
         size = schema.parse_size(request.size) if request.size is not None else usual
-        self.arms = arms_of(definition, size, len(self.data.classes))
+        self.arms = arms_of(definition, size, len(self.data.classes), default_recipe(folder))
         self.jobs = Jobs(folder, self.arms, request.seeds)
         self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
         self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
@@ -143,7 +144,18 @@ class Experiment:
             f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
             f"epochs) each. Estimated time: {clock(estimate.seconds(steps))}."
         )
+        say(self._resolving_power())
         return steps
+
+    def _resolving_power(self) -> str:
+        seeds, validated = self.request.seeds, len(self.data.val)
+        effect, with_more = least_effect(validated, seeds), least_effect(validated, seeds + 2)
+        if not (effect and with_more):
+            return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
+        return (
+            f"The smallest effect that {seeds} seeds and {validated:,} validation pictures can resolve is about "
+            f"{100 * effect:.1f} points; {seeds + 2} seeds would resolve {100 * with_more:.1f}."
+        )
 
     def train(self, steps: int) -> None:
         calls = {}
@@ -159,7 +171,10 @@ class Experiment:
             if not file.exists():
                 compute = Compute(self.device, "eager")  # as the runs were validated
                 write_json(file, measure(arm, self.jobs.members[key], self.data, compute, decoding))
-        rows = [row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm]) for arm in self.arms]
+        counts = len(self.data.val), len(self.data.classes)
+        rows = [
+            row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.arms
+        ]
         heading, gpu = self.definition.heading, self.device.type == "cuda"
         results = {
             "name": self.definition.name,
@@ -170,6 +185,7 @@ class Experiment:
             "data": self.sources[0].name,
             "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
             "seeds": self.request.seeds,
+            "least_effect": least_effect(len(self.data.val), self.request.seeds),
             "steps": steps,
             "epochs": steps / self.epoch_steps,
             "hardware": f"{torch.cuda.get_device_name(self.device) if gpu else processor_name()}, {self.precision}",

@@ -5,24 +5,45 @@ from collections.abc import Sequence
 from statistics import mean, variance
 from typing import Any
 
+import numpy as np
+
 from sightsmith.studies.definition import Claim
 
-AGREES, DISAGREES, UNRESOLVED = "agrees", "disagrees", "not resolved at this scale"
+AGREES, DISAGREES, UNRESOLVED, UNDER_TRAINED = "agrees", "disagrees", "not resolved at this scale", "under-trained"
+FAST_FALL = 0.1  # of the whole fall in training loss, where it comes in the last third of the run
+_DISAGREEMENT = 0.2  # the usual share of pictures that only one of two small networks gets right
 
 
-def reach(values: Sequence[float]) -> float | None:
-    """Half the width of the mean's 95% interval, by Student's t. One value has none."""
-    return _t(len(values) - 1) * math.sqrt(variance(values) / len(values)) if len(values) > 1 else None
+def reach(values: Sequence[float], grain: float = 0.0) -> float | None:
+    """Half the width of the mean's 95% interval, by Student's t. Seeds that tie are still unsure by `grain`."""
+    if len(values) < 2:
+        return None
+    return _t(len(values) - 1) * math.sqrt(max(variance(values), grain**2) / len(values))
 
 
-def judge(claim: Claim, ours: Sequence[float], theirs: Sequence[float], grain: float) -> dict[str, Any]:
-    """By Welch's interval for the difference. Seeds that happen to tie are still unsure by `grain`."""
-    difference, half = mean(ours) - mean(theirs), None
-    if min(len(ours), len(theirs)) > 1:
-        parts = [(max(variance(values), grain**2) / len(values), len(values) - 1) for values in (ours, theirs)]
-        total = sum(part for part, _ in parts)
-        half = _t(total**2 / sum(part**2 / degrees for part, degrees in parts)) * math.sqrt(total)
-    return {**vars(claim), "difference": difference, "reach": half, "verdict": _verdict(claim, difference, half)}
+def least_effect(validated: int, seeds: int) -> float | None:
+    """About the smallest difference in accuracy that a study can resolve, before anything is measured."""
+    return min(1.0, _t(seeds - 1) * math.sqrt(_DISAGREEMENT / validated / seeds)) if seeds > 1 else None
+
+
+def still_falling(curve: Sequence[Sequence[float]], classes: int) -> bool:
+    """Whether the training loss falls fast at the end. A curve of under three epochs cannot show that it does not."""
+    if len(curve) < 3:
+        return True
+    steps, _, losses = np.array(curve, float).T
+    late = np.interp(steps[-1] * 2 / 3, steps, losses) - losses[-1]
+    return bool(late > FAST_FALL * (math.log(classes) - losses[-1]))
+
+
+def judge(
+    claim: Claim, ours: Sequence[float], theirs: Sequence[float], grain: float, falling: bool = False
+) -> dict[str, Any]:
+    """Rows are compared seed by seed, since one seed gives both the same pictures in the same order."""
+    differences = [our - their for our, their in zip(ours, theirs, strict=False)]
+    difference, half = mean(differences), reach(differences, grain)
+    early = falling and claim.measure in ("train_loss", "gap")
+    verdict = UNDER_TRAINED if early else _verdict(claim, difference, half)
+    return {**vars(claim), "difference": difference, "reach": half, "verdict": verdict}
 
 
 def _verdict(claim: Claim, difference: float, half: float | None) -> str:

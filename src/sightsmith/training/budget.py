@@ -70,7 +70,9 @@ class Budget:
         )
 
 
-def ladder_limit(budget: Budget, compute: Compute, pictures: int, classes: int) -> Callable[[Rung], str | None]:
+def ladder_limit(
+    budget: Budget, compute: Compute, pictures: int, classes: int, every_picture: bool = False
+) -> Callable[[Rung], str | None]:
     """Why a rung takes too long, if it does. Without a budget nothing is timed, so that a command repeats."""
 
     def by_data(rung: Rung) -> str | None:
@@ -80,7 +82,9 @@ def ladder_limit(budget: Budget, compute: Compute, pictures: int, classes: int) 
         return f"it would take about {clock(needed)} on two cores; --time {math.ceil(1.3 * needed / 60)}m allows it"
 
     def by_clock(rung: Rung) -> str | None:
-        needed = min(pictures, max(_ENOUGH_PICTURES, 20 * classes)) * rung.seconds_at(rate)
+        needed = (pictures if every_picture else min(pictures, max(_ENOUGH_PICTURES, 20 * classes))) * rung.seconds_at(
+            rate
+        )
         if needed <= budget.pass_seconds() - _SETUP_SECONDS:
             return None
         return f"its pass over the pictures would take about {clock(needed)}, with {clock(max(0, budget.left))} left"

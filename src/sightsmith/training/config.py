@@ -36,7 +36,7 @@ _CHANGEABLE = {
 }
 _RECIPE_FIELDS = ("epochs", "batch_size", "total_batch", "lr", "patience")
 # These ask for epochs of training. --batch-size also limits the feature pass, and --no-flip is true of a head alone.
-_ASK_FOR_EPOCHS = ("recipe", "epochs", "total_batch", "lr", "patience", "flip", "custom_loss")
+_ASK_FOR_EPOCHS = ("recipe", "epochs", "total_batch", "lr", "patience", "flip", "custom_loss", "teacher")
 # These only observe epochs or speed them up, so they never change what is trained.
 _SERVE_EPOCHS = ("devices", "shard", "compile", "checkpoint_activations", "tensorboard")
 
@@ -50,6 +50,8 @@ class Config(DataOptions):
     weights: str = "auto"
     recipe: str | dict[str, Any] | None = None
     tune: Literal["auto", "head", "all"] = "auto"
+    teacher: str | None = None
+    unlabelled: str | None = None
     size: schema.Size | None = None
     epochs: int | None = None
     time: float | None = None
@@ -101,6 +103,17 @@ class Config(DataOptions):
         check_max_error(self.max_error)
         require(not (self.balance and self.custom_loss), "`balance` cannot weigh your `loss`; weigh the classes in it.")
         require(self.time is None or self.time > 0, "--time must be above 0.")
+        require(self.teacher or self.unlabelled is None, "--unlabelled needs a --teacher to label the pictures.")
+        if self.teacher is not None:
+            require(not self.custom_loss, "`teacher` brings its own loss; leave out `loss`.")
+            require(
+                self.teacher == "auto" or not self.folds,
+                "--folds needs a new teacher for each fold; give --teacher auto.",
+            )
+            require(
+                self.model != "auto" or self.weights != "auto",
+                "--teacher needs a student; name one with --model, such as coatnet-mini.",
+            )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Config":
@@ -139,7 +152,15 @@ class Config(DataOptions):
     def splitting(self) -> SplitOptions:
         seed = self.seed if self.split_seed is None else self.split_seed
         flip = self.flip is not False
-        return SplitOptions(seed=seed, folds=self.folds, fold=self.fold, share=self.share, test=self.test, flip=flip)
+        return SplitOptions(
+            listed=self.teacher is not None,
+            seed=seed,
+            folds=self.folds,
+            fold=self.fold,
+            share=self.share,
+            test=self.test,
+            flip=flip,
+        )
 
     @property
     def budget(self) -> float | None:

@@ -21,9 +21,18 @@ from sightsmith.training.budget import Budget, forward_seconds, ladder_limit
 from sightsmith.training.config import Config, Inputs
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.formats import write_plan
+from sightsmith.training.lesson import Lesson
 from sightsmith.training.plan import DataSummary, Hardware, Plan, choose_recipe, choose_tune, make_plan
 from sightsmith.training.run_dir import RunDir
 from sightsmith.training.seen import Seen
+from sightsmith.training.teacher import (
+    Teacher,
+    choose_teacher,
+    find_unlabelled,
+    prepare_lesson,
+    vetted,
+    with_unlabelled,
+)
 
 _FEWEST_OF_A_CLASS = 3
 
@@ -46,7 +55,9 @@ class Context:
     data: TrainingData
     reader: Reader
     network: Network
-    earlier: Seen | None = None  # the pictures that made the starting weights
+    earlier: Seen | None = None  # the pictures that made the starting weights or the teacher
+    teacher: Teacher | None = None  # until its lesson is prepared
+    lesson: Lesson | None = None
 
     @property
     def compute(self) -> Compute:
@@ -73,28 +84,36 @@ def new_context(job: Job) -> Context:
     config, group = job.config, job.group
     layout = find_training_data(job.inputs.data, job.inputs.val, config.data_options, config.splitting)
     layout.announce()
-    splits = layout.splits
+    splits, unlabelled, compute = layout.splits, find_unlabelled(config), config.compute(group.device)
     task, typical_size = splits["train"].task, splits["train"].typical_size(config.max_pixels)
 
     pictures = sum(len(splits[name]) for name in splits if name != "test" or config.time)
-    limit = ladder_limit(job.budget, config.compute(group.device), pictures, len(splits["train"].class_counts()))
+    limit = ladder_limit(job.budget, compute, pictures, len(splits["train"].class_counts()))
     backbone = choose_backbone(config, typical_size, limit)
     _, preprocessing = choose_recipe(config, backbone, choose_tune(config, backbone, group.size), task, typical_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
     reader = Reader(preprocessing, config.decoding)
+    teacher = (
+        choose_teacher(config, layout, len(unlabelled), job.budget, compute) if config.teacher is not None else None
+    )
     earlier = Seen.read(config.weights_run) if config.weights_run else None
     earlier = earlier and earlier.inherited()
-    data = check_training_data(layout, reader, replace(config.splitting, inherited=earlier.sides if earlier else None))
+    met = _joined(earlier, teacher.seen.inherited() if teacher and teacher.seen else None)
+    data = check_training_data(layout, reader, replace(config.splitting, inherited=met.sides if met else None))
+    data = with_unlabelled(data, unlabelled, reader)
     if config.weights_run and not (earlier and data.val.random_access):
         warn(f"There is no record of whether {config.weights_run} has learnt the validation pictures.")
 
-    summary = DataSummary(data.classes, task, len(data.train), typical_size, data.fingerprints)
+    if teacher:
+        teacher = vetted(teacher, data)
+        earlier = _joined(earlier, teacher.passed_on)
+    summary = DataSummary(data.classes, task, len(data.taught), typical_size, data.fingerprints)
     hardware = Hardware(group.device.type, group.size, choose_precision(config.precision, group.device))
     plan = make_plan(config, backbone, summary, hardware)
     network, taps = _starting_network(plan, backbone)
     plan = replace(plan, model=replace(plan.model, taps=taps))
-    return Context(job, plan, _with_inherited_leaks(data, earlier), reader, network, earlier)
+    return Context(job, plan, _with_inherited_leaks(data, earlier), reader, network, earlier, teacher)
 
 
 def resumed_context(job: Job, plan: Plan) -> Context:
@@ -109,23 +128,44 @@ def resumed_context(job: Job, plan: Plan) -> Context:
     digests = read_json(job.run.split).get("digests") if job.run.split.exists() else None
     splitting = replace(config.splitting, resumed_val=digests and frozenset(digests["val"]))
     reader = Reader(plan.model.preprocessing, config.decoding)
-    earlier = Seen.stored(job.run) if plan.from_run and job.run.seen.exists() else None
+    earlier = Seen.stored(job.run) if (plan.from_run or config.teacher) and job.run.seen.exists() else None
     data = _with_inherited_leaks(check_training_data(layout, reader, splitting), earlier)
-    return Context(job, plan, data, reader, plan.model.build(), earlier)
+    data, lesson = with_unlabelled(data, find_unlabelled(config), reader), None
+    if config.teacher:
+        lesson = Lesson.read(job.run.lesson)
+    return Context(job, plan, data, reader, plan.model.build(), earlier, lesson=lesson)
+
+
+def take_lesson(context: Context) -> None:
+    """If there is a teacher, collect its answers. They are saved, so that a resumed run learns the very same."""
+    job, student = context.job, (context.plan.model, context.network)
+    if teacher := context.teacher:
+        compute = job.config.compute(job.group.device)
+        context.teacher, context.lesson = (
+            None,
+            prepare_lesson(teacher, student, context.data, job.config, job.budget, compute),
+        )
+        context.lesson.write(job.run.lesson)
+
+
+def _joined(first: Seen | None, second: Seen | None) -> Seen | None:
+    return first + second if first else second
 
 
 def record_pictures(context: Context) -> None:
     data, run = context.data, context.job.run
     write_json(run.split, data.split_record())
     if data.train.random_access and data.val.random_access:
-        (Seen.of(data.train.listed().examples, data.val.listed().examples) + context.earlier).write(run)
+        (Seen.of(data.taught.listed().examples, data.val.listed().examples) + context.earlier).write(run)
 
 
 def _with_inherited_leaks(data: TrainingData, earlier: Seen | None) -> TrainingData:
     leaks = dict(data.leaks)
     for name, pictures in {"val": data.val, "test": data.test}.items():
         if count := earlier and earlier.learnt_among(pictures):
-            warn(f"The starting weights have learnt {count:,} of the {name} pictures, which flatters the score.")
+            warn(
+                f"The starting weights or the teacher have learnt {count:,} {name} pictures, which flatters the score."
+            )
             leaks[name] = max(count, leaks.get(name, 0))
     return replace(data, leaks=leaks, left_out=data.left_out | {"leaks": leaks})
 

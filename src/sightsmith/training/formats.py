@@ -17,7 +17,8 @@ FORMAT_VERSION = 1
 
 RECIPE = Format(
     Recipe,
-    """epochs steps repeats patience batch_size total_batch min_steps_per_epoch optimizer lr layer_decay momentum
+    """epochs steps repeats patience batch_size total_batch min_steps_per_epoch optimizer lr muon_lr_scale
+    layer_decay momentum
     square_decay epsilon weight_decay clip schedule min_lr decay_rate decay_epochs warmup_steps warmup_epochs
     max_warmup_share loss label_smoothing smoothing_prior balance auxiliary_weight mixup stochastic_depth
     freeze_batch_norm average_decay centre_crop augmentation""",
@@ -27,6 +28,7 @@ _CONFIG = Format(
     Config,
     """label_from group_from ignore pictures
     path_column label_column split_column group_column label_separator multi_label val model weights recipe tune
+    teacher unlabelled
     size epochs time batch_size total_batch lr patience flip fit balance folds fold refuse max_error
     seed split_seed share test
     precision shard max_pixels custom_loss resume overwrite strict device engine devices workers cache_mb compile

@@ -1,6 +1,6 @@
 """Batches for one process. What a step sees depends only on the seed and the step's number."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
@@ -23,6 +23,7 @@ from sightsmith.training.plan import Batching
 
 _HALF_MAX = torch.finfo(torch.float16).max
 Batch = tuple[Tensor, Tensor]  # normalised pictures and their encoded labels
+Encode = Callable[[Sequence[Example]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Loader:
     device: torch.device
     share: Share
     batch_limit: int | None = None  # for plain batches, where the user has set --batch-size
+    view_reader: Reader | None = None  # for training views, where they have another size than the input
 
     def training(
         self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
@@ -41,13 +43,14 @@ class Loader:
         def prepare(numbered: tuple[int, Example]) -> tuple[np.ndarray, Example]:
             position, example = numbered
             random = Random(f"{seed} picture {position * self.share.world + self.share.rank}")
-            return augmentation.apply(self.reader.read(example), self.reader.preprocessing, random), example
+            return augmentation.apply(reader.read(example), reader.preprocessing, random), example
 
+        reader = self.view_reader or self.reader
         per_step = batching.batch_size * batching.passes
         stream = enumerate(self.epoch(pictures, batching, seed))
         wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
         prepared = ordered_map(prepare, wanted, self._workers, chunk=batching.batch_size)
-        return self._batches(prepared, batching.batch_size)
+        return self._batches(prepared, batching.batch_size, self.training_targets)
 
     def epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
         for repeat in range(batching.repeats):
@@ -59,7 +62,9 @@ class Loader:
         def prepare(example: Example) -> tuple[np.ndarray, Example]:
             return self.reader.preprocessing.pixels(self.reader.read(example)), example
 
-        return self._batches(ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size)
+        return self._batches(
+            ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size, self.labels.encode
+        )
 
     @property
     def plain_size(self) -> int:
@@ -75,10 +80,14 @@ class Loader:
     def targets(self, examples: Sequence[Example]) -> Tensor:
         return torch.from_numpy(self.labels.encode(examples)).to(self.device)
 
-    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
+    def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
+        return self.labels.encode(examples)
+
+    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int, encode: Encode) -> Iterator[Batch]:
         for batch in batched(prepared, size):
             pixels, examples = zip(*batch, strict=True)
-            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.targets(examples)
+            targets = torch.from_numpy(encode(examples)).to(self.device)
+            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), targets
 
 
 @dataclass(frozen=True, kw_only=True)

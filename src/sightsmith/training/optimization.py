@@ -1,12 +1,14 @@
 """Optimisers and learning-rate schedules."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from sightsmith.training.muon import Muon, hidden_matrices
 from sightsmith.training.recipes import Recipe
 
 
@@ -43,22 +45,28 @@ def make_optimizer(
     `depths` is from `Trunk.depths`. A group's `lr_scale` is its share of the learning rate.
     """
     decayed = {id(layer.weight) for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
-    scales = {id(p): recipe.layer_decay ** (depths or {}).get(id(p), 0) for p in network.parameters()}
-    groups = [
-        {
-            "params": [p for p in network.parameters() if scales[id(p)] == scale and (id(p) in decayed) == decays],
-            "weight_decay": recipe.weight_decay * decays,
-            **({"lr_scale": scale} if scale != 1 else {}),  # a sharded checkpoint must have every key of a group
-        }
-        for scale in sorted(set(scales.values()), reverse=True)
-        for decays in (True, False)
-    ]
+    orthogonal = hidden_matrices(network) if recipe.optimizer == "muon" else set()
+    members = defaultdict(list)
+    for weight in network.parameters():
+        scale = recipe.layer_decay ** (depths or {}).get(id(weight), 0)
+        members[scale, id(weight) in decayed, id(weight) in orthogonal].append(weight)
+    kinds = [(True, False), (False, False)] + [(True, True)] * bool(orthogonal)
+    groups: list[dict[str, Any]] = []
+    for scale in sorted({scale for scale, _, _ in members}, reverse=True):
+        for decays, by_muon in kinds:
+            group = {"params": members[scale, decays, by_muon], "weight_decay": recipe.weight_decay * decays}
+            if recipe.optimizer == "muon":
+                group |= {"orthogonal": by_muon, "lr_scale": scale * (recipe.muon_lr_scale if by_muon else 1)}
+            elif scale != 1:  # a sharded checkpoint must have every key of a group, and older ones lack this
+                group["lr_scale"] = scale
+            groups.append(group)
     if recipe.optimizer == "rmsprop":
         return TensorFlowRMSProp(groups, recipe.lr, recipe.square_decay, recipe.momentum, recipe.epsilon)
     if recipe.optimizer == "momentum":
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum)
     betas = recipe.momentum, recipe.square_decay
-    return torch.optim.AdamW(groups, recipe.lr, betas, recipe.epsilon, fused=fused or None)
+    kind = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
+    return kind(groups, recipe.lr, betas, recipe.epsilon, fused=fused or None)
 
 
 def learning_rate(recipe: Recipe, step: int, total_steps: int, steps_per_epoch: int) -> float:

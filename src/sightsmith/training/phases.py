@@ -16,6 +16,7 @@ from sightsmith.networks.halves import Back, Front
 from sightsmith.networks.network import Network
 from sightsmith.training import budget
 from sightsmith.training.context import Context
+from sightsmith.training.distillation import Distillation, LessonLoader, Student
 from sightsmith.training.head_phase import head_candidate
 from sightsmith.training.loader import ActivationLoader, Loader
 from sightsmith.training.objective import Objective
@@ -172,12 +173,16 @@ def _train_step(context: Context, network: Network, recipe: Recipe) -> TrainStep
     objective = Objective(
         recipe, data.labels.task, [counts[c] for c in data.classes], job.group.device, job.inputs.loss
     )
+    if lesson := context.lesson:
+        objective = Distillation(objective, lesson, data, context.reader.preprocessing, context.plan.precision)
+        network = Student(network, len(lesson.bias) - len(data.classes))
     return TrainStep(network, objective, job.config, context.plan.precision, job.group)
 
 
 def _loader(context: Context) -> Loader:
     group = context.job.group
-    return Loader(context.reader, context.data.labels, group.device, group.share, context.job.config.batch_size)
+    loader = Loader(context.reader, context.data.labels, group.device, group.share, context.job.config.batch_size)
+    return LessonLoader.of(loader, context.lesson, context.data) if context.lesson else loader
 
 
 def _length(context: Context, epochs: int | None, share: float, last: bool = False) -> budget.PhaseLength:

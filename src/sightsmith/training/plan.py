@@ -15,6 +15,7 @@ from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe, with_
 # Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
 _SCRATCH_LENGTH = (300_000, 6, 60)
 _FINETUNE_LENGTH = (5_000, 3, 10)
+_TAUGHT_LENGTH = (40_000, 3, 30)  # of a pretrained student, which a teacher keeps from overfitting
 _LONGEST = 1.6  # times the input's proportions, beyond which pictures are not cropped unasked
 
 
@@ -118,7 +119,8 @@ def make_plan(config: Config, backbone: Backbone, data: DataSummary, hardware: H
         if recipe.steps:
             recipe = replace(recipe, epochs=math.ceil(recipe.steps / batching.steps_per_epoch))
         elif recipe.epochs is None and config.time is None:
-            shown, fewest, most = _FINETUNE_LENGTH if backbone.file else _SCRATCH_LENGTH
+            pretrained = _TAUGHT_LENGTH if config.teacher else _FINETUNE_LENGTH
+            shown, fewest, most = pretrained if backbone.file else _SCRATCH_LENGTH
             recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / data.pictures))))
     spec = recipe.network(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
     return Plan(

@@ -25,8 +25,9 @@ class Recipe:
     total_batch: int | None = None  # pictures in one step, reached by accumulating passes
     min_steps_per_epoch: int = 0  # lowers `total_batch` for data far smaller than the recipe was made for
 
-    optimizer: Literal["adamw", "rmsprop", "momentum"] = "adamw"
+    optimizer: Literal["adamw", "rmsprop", "momentum", "muon"] = "adamw"
     lr: float = 2e-3
+    muon_lr_scale: float = 3.0  # Muon's rate on the hidden matrices, as a multiple of AdamW's `lr` on the rest
     layer_decay: float = 1.0  # each stage learns at this share of the rate of the next
     momentum: float = 0.9  # AdamW's β1
     square_decay: float = 0.99  # AdamW's β2, RMSProp's decay
@@ -59,7 +60,7 @@ class Recipe:
             if isinstance(value, int | float):
                 require(0 <= value < math.inf, f"'{name}' must be finite and not negative, not {value}.")
         counts = ("epochs", "steps", "repeats", "patience", "batch_size", "total_batch", "decay_epochs")
-        for name in (*counts, "lr", "epsilon", "clip"):
+        for name in (*counts, "lr", "muon_lr_scale", "epsilon", "clip"):
             require(getattr(self, name) != 0, f"'{name}' must be above 0.")
         for name in ("momentum", "square_decay", "label_smoothing", "average_decay", "stochastic_depth"):
             require((getattr(self, name) or 0) < 1, f"'{name}' must be below 1.")
@@ -118,7 +119,11 @@ _PRETRAIN = replace(
 )
 _LIGHT_RANDAUGMENT = Augmentation(min_area=0.08, randaugment_layers=2, randaugment_magnitude=5)
 
+_FAST = Recipe(optimizer="muon", lr=6e-3)
+
 RECIPES = {
+    "fast": _FAST,
+    "fast-small": replace(_FAST, augmentation=Augmentation(crop="shift")),
     "scratch": Recipe(lr=1e-3),
     "scratch-small": Recipe(augmentation=Augmentation(crop="shift")),
     "finetune": Recipe(
@@ -181,8 +186,8 @@ _BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def usual_recipe(spec: Spec, pretrained: bool) -> str:
-    return spec.finetuning_recipe if pretrained else "scratch-small" if max(spec.size) <= TINY_SIDE else "scratch"
+def usual_recipe(spec: Spec, pretrained: bool, from_scratch: str = "fast") -> str:
+    return spec.finetuning_recipe if pretrained else from_scratch + "-small" * (max(spec.size) <= TINY_SIDE)
 
 
 def find_recipe(recipe: str | dict[str, Any], default: str, model: str | None = None) -> Recipe:

@@ -27,6 +27,7 @@ class RunDir:
         self.checkpoint_shards = folder / "checkpoint-shards"
         self.tensorboard = folder / "tensorboard"
         self.folds = folder / "folds"
+        self.lesson = folder / "lesson.pt"  # a teacher's answers, until the run is finished
         self.old_head = folder / "held-out.safetensors"  # release 0.1 left it in unfinished runs
 
     def fold(self, number: int) -> "RunDir":
@@ -46,12 +47,22 @@ class RunDir:
         """The run's files and folders, with the plan last."""
         folds = [self.folds] if self.fold(0).plan.exists() else []
         results = [self.report, *folds, self.old_head, self.held_out, self.metrics, self.history, self.tensorboard]
-        ordered = [self.checkpoint, self.checkpoint_shards, *self.model, *results, self.seen, self.split, self.plan]
+        ordered = [
+            self.checkpoint,
+            self.checkpoint_shards,
+            *self.model,
+            *results,
+            self.lesson,
+            self.seen,
+            self.split,
+            self.plan,
+        ]
         return [path for path in ordered if path.exists()]
 
     def is_vacant(self) -> bool:
         """A run that failed before it saved any weights leaves nothing to lose."""
-        return self.contents() in ([], [self.plan], [self.split, self.plan], [self.seen, self.split, self.plan])
+        beginnings, found = [self.lesson, self.seen, self.split, self.plan], self.contents()
+        return found == beginnings[len(beginnings) - len(found) :]
 
     @contextmanager
     def writing(self, overwrite: bool, resume: bool) -> Iterator["RunDir"]:

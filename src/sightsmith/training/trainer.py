@@ -64,7 +64,7 @@ class Trainer:
         state, batching = self.state, self.batching
         epoch, first = divmod(state.step, batching.steps_per_epoch)
         seed = f"{self.job.config.seed} epoch {state.earlier_epochs + epoch}"
-        batches = self.loader.training(self.context.data.train, self.recipe.augmentation, batching, seed, first)
+        batches = self.loader.training(self.context.data.taught, self.recipe.augmentation, batching, seed, first)
         self.step.train_mode()
         for number in range(first, batching.steps_per_epoch):
             self.lr = learning_rate(self.recipe, state.step, self.total_steps, batching.steps_per_epoch)
@@ -155,7 +155,8 @@ class Trainer:
 
     def write_model(self) -> dict[str, torch.Tensor]:
         """The best model so far is always on disk, in case the run is stopped. Returns a copy of its weights."""
-        weights = {key: value.to("cpu", copy=True) for key, value in self.step.parallel.whole_state().items()}
+        state = self.step.network.lasting(self.step.parallel.whole_state())
+        weights = {key: value.to("cpu", copy=True) for key, value in state.items()}
         self.group.on_main(lambda: write_model(self.job.run.folder, self.context.plan.model, weights))
         return weights
 

@@ -11,7 +11,6 @@ import torch
 from sightsmith.arguments import public
 from sightsmith.auditing.cleaning import write_clean
 from sightsmith.auditing.copy_sets import copy_sets
-from sightsmith.auditing.judge import frozen_network
 from sightsmith.auditing.labels import Suspect, feature_rows, suspects
 from sightsmith.auditing.oddities import oddities
 from sightsmith.console import say, warn
@@ -31,6 +30,7 @@ from sightsmith.report.audit_page import write_audit
 from sightsmith.report.pages import check_page
 from sightsmith.schema import Size
 from sightsmith.training.config import Config
+from sightsmith.training.frozen import frozen_network
 
 
 @public

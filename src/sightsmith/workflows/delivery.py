@@ -40,6 +40,10 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
         **_fold_scores(context),
     }
     metrics |= {"held_out": results.whole.to_json() | target | {"confusion": None}, "review": target["review"]}
+    if context.lesson:
+        taught = context.lesson.summary
+        student = taught["student"] | {"score": results.validation.metrics.score(False)}
+        metrics["teacher"] = taught | {"student": student}
     findings = results.whole if data.own_split else results.validation
     if data.test:
         metrics["test"], findings = score(model, identified(data.test, job.config.decoding), job.config.decoding)
@@ -52,6 +56,7 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
     write_model(job.run.folder, model.card, best.weights)
     job.run.old_head.unlink(missing_ok=True)
     context.amend_plan(finished=True)
+    job.run.lesson.unlink(missing_ok=True)
 
 
 def _report(

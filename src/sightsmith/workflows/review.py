@@ -10,16 +10,13 @@ from typing import Any, Unpack
 import torch
 
 from sightsmith.arguments import public
-from sightsmith.auditing.judge import frozen_network
 from sightsmith.console import command, say
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import check_outside, check_table_flags, open_data, read_layout
+from sightsmith.data.finding import check_outside, check_table_flags, open_data, read_layout, unlabelled_pictures
 from sightsmith.data.label_table import check_files, check_table_file, path_cell
 from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import Example
 from sightsmith.data.sources.listed import ListedPictures
-from sightsmith.data.sources.names import may_be_picture, nfc
-from sightsmith.data.sources.tree import MAX_DEPTH, Tree
 from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.errors import require, require_extra
 from sightsmith.files import PathLike, locked
@@ -30,6 +27,7 @@ from sightsmith.networks.network import Spec
 from sightsmith.schema import Size
 from sightsmith.serving.listening import listening, run
 from sightsmith.training.config import Config
+from sightsmith.training.frozen import frozen_network
 
 HOST = "127.0.0.1"
 MOST_PICTURES, MOST_LISTED = 200_000, 2000
@@ -120,11 +118,8 @@ def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) 
 
 
 def _unlabelled(folder: Path, table: Path, options: DataOptions) -> builtins.list[Example]:
-    require(folder.is_dir(), f"There is no folder {folder}; check the path given to --unlabelled.")
+    examples = unlabelled_pictures(folder, options)
     check_outside(table, folder)
-    files = Tree(folder, options, depth=MAX_DEPTH).root.all_files()
-    examples = [Example(nfc(below), "", file) for file, below in files if may_be_picture(below.rpartition("/")[2])]
-    require(examples, f"{folder} has no pictures; give --unlabelled a folder that holds some.")
     return examples
 
 

@@ -13,6 +13,7 @@ import torch
 
 from sightsmith.arguments import public
 from sightsmith.classifier.classifier import Classifier
+from sightsmith.classifier.loading import run_folder
 from sightsmith.console import say
 from sightsmith.data.finding import Data, check_outside, open_data
 from sightsmith.data.options import DataKeywords, plain_keywords
@@ -34,6 +35,7 @@ from sightsmith.training.context import (
     new_context,
     record_pictures,
     resumed_context,
+    take_lesson,
 )
 from sightsmith.training.distributed import join_group, launched
 from sightsmith.training.formats import read_plan
@@ -55,6 +57,8 @@ def train(
     weights: PathLike | None = "auto",
     recipe: PathLike | dict[str, Any] | Recipe | None = None,
     tune: Literal["auto", "head", "all"] | None = None,
+    teacher: PathLike | None = None,
+    unlabelled: PathLike | None = None,
     size: int | str | Size | None = None,
     epochs: int | None = None,
     time: float | str | None = None,
@@ -105,6 +109,8 @@ def train(
         weights: "auto", None or "none" to start from scratch, a file, a run or `hf:REPO`.
         recipe: A recipe's name, a TOML file, or what such a file would hold.
         tune: "head" fits a head on the frozen network, and "all" also fine-tunes it. Default: "auto".
+        teacher: A run, or "auto" for the default model, whose probabilities and features `model` is to learn.
+        unlabelled: A folder of more pictures, for the teacher to label.
         size: The network's input: one side, or (height, width).
         epochs: Passes over the data.
         time: A time budget, in seconds or as text such as "10m".
@@ -204,16 +210,20 @@ def _prepare(job: Job) -> tuple[Context, State] | None:
     check_budget(context)
     context.amend_plan()
     record_pictures(context)
+    take_lesson(context)
     return context, State()
 
 
 def _prepare_every_process(job: Job) -> tuple[Context, State] | None:
     """The main process prepares. The others get its plan and data, and later its weights."""
     prepared = job.group.on_main(lambda: _prepare(job))
-    shared = job.group.broadcast(prepared and (prepared[0].plan, prepared[0].data, bool(prepared[1].saved)))
+    shared = job.group.broadcast(
+        prepared and (prepared[0].plan, prepared[0].data, prepared[0].lesson, bool(prepared[1].saved))
+    )
     if shared and not prepared:
-        plan, data, resumed = shared
+        plan, data, lesson, resumed = shared
         context = Context(job, plan, data, Reader(plan.model.preprocessing, job.config.decoding), plan.model.build())
+        context.lesson = lesson
         prepared = context, read_checkpoint(job.run) if resumed else State()
     if prepared:
         job.budget.started -= prepared[1].seconds
@@ -249,7 +259,14 @@ def _config(given: dict[str, Any], run: RunDir) -> Config:
 
 
 def _check_request(inputs: Inputs, config: Config, run: RunDir, callbacks: list[Callback]) -> None:
-    check_outside(run.folder, inputs.data, inputs.val)
+    check_outside(
+        run.folder, inputs.data, inputs.val, Path(config.unlabelled).expanduser() if config.unlabelled else None
+    )
+    teacher = run_folder(config.teacher) if config.teacher not in (None, "auto") else None
+    require(
+        not teacher or teacher.resolve() != run.folder.resolve(),
+        f"{run.folder} cannot be both --teacher and --out; give another --out.",
+    )
     require(all(map(callable, callbacks)), "Each of `callbacks` must be a function that takes an epoch's row.")
     source, count, gpus = config.weights_run, config.devices, torch.cuda.device_count()
     require(

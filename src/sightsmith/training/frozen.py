@@ -1,4 +1,4 @@
-"""The frozen network whose features judge pictures, in `audit` and `review`."""
+"""The frozen network whose features judge pictures, in `audit` and `review`, and that `--teacher auto` takes."""
 
 from sightsmith.classifier.card import Card
 from sightsmith.data.reader import Reader
@@ -7,8 +7,9 @@ from sightsmith.engines.hardware import choose_device
 from sightsmith.errors import SightsmithError
 from sightsmith.features.extractor import Extractor
 from sightsmith.networks.creation import build
+from sightsmith.networks.network import Network
 from sightsmith.networks.weights import load_weights
-from sightsmith.training.backbone import choose_backbone
+from sightsmith.training.backbone import Backbone, choose_backbone
 from sightsmith.training.budget import Budget, ladder_limit
 from sightsmith.training.config import Config
 
@@ -20,9 +21,15 @@ def frozen_network(pictures: Pictures, config: Config) -> tuple[str, Extractor]:
     backbone = choose_backbone(config, pictures.typical_size(config.max_pixels), limit)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
+    card, network = frozen_model(backbone, [""])
+    return backbone.name, Extractor(card, network, compute, Reader(card.preprocessing, config.decoding), on_disk=True)
+
+
+def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[Card, Network]:
+    """A backbone with its weights, under a transfer head that is still to be fitted."""
+    assert backbone.file
     spec = backbone.spec.for_training(None, auxiliary_heads=False)
-    network, card = build(spec, 1), Card(backbone.name, spec, [""], backbone.preprocessing)
+    network = build(spec, 1)
     load_weights(network, spec, backbone.file)
-    network.use_transfer_head(network.trunk.transfer_taps, 1)
-    reader = Reader(backbone.preprocessing, config.decoding)
-    return backbone.name, Extractor(card, network, compute, reader, on_disk=True)
+    network.use_transfer_head(taps := network.trunk.transfer_taps, len(classes))
+    return Card(backbone.name, spec, classes, backbone.preprocessing, taps), network

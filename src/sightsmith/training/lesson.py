@@ -1,0 +1,53 @@
+"""What a student gets from its teacher, and how that is kept while the run is in progress."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sightsmith.classifier.card import Card
+from sightsmith.classifier.storage import card_from_values, card_to_values
+from sightsmith.errors import SightsmithError
+from sightsmith.files import replacing
+from sightsmith.networks.network import Network, State
+
+COMPONENTS = 64  # of the teacher's features, for the student to predict
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A teacher's answer for a picture is its logits, and then the principal components of its features."""
+
+    answers: Tensor  # a row for each picture of `TrainingData.taught`, as prediction sees it
+    weight: Tensor  # these two give an answer from the teacher's features
+    bias: Tensor
+    summary: dict[str, Any]  # for metrics.json
+    teacher: tuple[Card, State] | None = None  # only where it is to see each view that the student sees
+
+    def network(self) -> Network:
+        assert self.teacher
+        network = self.teacher[0].build()
+        network.load_state_dict(self.teacher[1])
+        return network.eval()
+
+    def write(self, file: Path) -> None:
+        stored = {"answers": self.answers, "weight": self.weight, "bias": self.bias, "summary": self.summary}
+        if self.teacher:
+            stored |= {"card": card_to_values(self.teacher[0]), "state": self.teacher[1]}
+        with replacing(file) as stream:
+            torch.save(stored, stream)
+
+    @classmethod
+    def read(cls, file: Path) -> "Lesson":
+        try:
+            stored = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:
+            raise SightsmithError(f"Cannot read {file}; restore it, or start again with --overwrite.") from error
+        lesson = cls(stored["answers"], stored["weight"], stored["bias"], stored["summary"])
+        return (
+            replace(lesson, teacher=(card_from_values(stored["card"], file), stored["state"]))
+            if "card" in stored
+            else lesson
+        )

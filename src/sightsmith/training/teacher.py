@@ -1,0 +1,205 @@
+"""Choosing a teacher that has not learnt the held-out pictures, and collecting its answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sightsmith.classifier.card import Card
+from sightsmith.classifier.loading import run_folder
+from sightsmith.classifier.storage import read_model
+from sightsmith.console import say, track, warn
+from sightsmith.data.finding import unlabelled_pictures
+from sightsmith.data.layout import Layout
+from sightsmith.data.parallel import batched
+from sightsmith.data.reader import Example, Reader, commonest_cause
+from sightsmith.data.sources.listed import ListedPictures
+from sightsmith.data.training_data import TrainingData
+from sightsmith.engines.runner import Compute
+from sightsmith.errors import SightsmithError, require, some
+from sightsmith.evaluation.metrics import new_metrics
+from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.head import LinearHead
+from sightsmith.features.table import FEATURE_BYTES, FeatureTable
+from sightsmith.networks.cost import parameters
+from sightsmith.networks.network import Network
+from sightsmith.training import budget
+from sightsmith.training.backbone import choose_backbone
+from sightsmith.training.config import Config
+from sightsmith.training.frozen import frozen_model
+from sightsmith.training.lesson import COMPONENTS, Lesson
+from sightsmith.training.seen import CHOSE, NEW, TAUGHT_HEAD, TAUGHT_NETWORK, Seen
+
+MOST_BYTES = 4 * 2**30  # of a teacher's answers
+_SAME_VIEW_EPOCHS = 60  # that a budget must afford with the teacher in every step; with fewer, more epochs gain more
+_SAMPLE = 4096  # pictures, to find the principal components from
+
+
+@dataclass(frozen=True)
+class Teacher:
+    name: str
+    card: Card
+    network: Network
+    seen: Seen | None  # the pictures that made it
+    needs_head: bool  # whether its head is to be fitted on the student's training pictures
+
+    @property
+    def passed_on(self) -> Seen | None:
+        """The pictures that reach the student through the teacher."""
+        return self.seen and (self.seen.inherited() if self.needs_head else self.seen)
+
+
+def find_unlabelled(config: Config) -> list[Example]:
+    options = config.data_options
+    found = [] if config.unlabelled is None else unlabelled_pictures(Path(config.unlabelled).expanduser(), options)
+    return [replace(example, group=options.group_of(example.name, "")) for example in found]
+
+
+def choose_teacher(config: Config, layout: Layout, unlabelled: int, time: budget.Budget, compute: Compute) -> Teacher:
+    train = layout.splits["train"]
+    if config.teacher == "auto":
+        pictures = unlabelled + sum(len(part) for name, part in layout.splits.items() if name != "test")
+        half = replace(time, seconds=time.seconds and time.seconds / 2)
+        limit = budget.ladder_limit(half, compute, pictures, len(train.class_counts()), every_picture=True)
+        say("Choosing the teacher.")
+        backbone = choose_backbone(Config(tune="head"), train.typical_size(config.max_pixels), limit)
+        card, network = frozen_model(backbone, sorted(train.class_counts()))
+        return Teacher(backbone.name, replace(card, task=train.task), network, None, True)
+    folder = run_folder(str(config.teacher))
+    if folder is None:
+        raise SightsmithError(f"--teacher takes auto or a folder made by train, and {config.teacher} holds no model.")
+    teacher = Teacher(folder.resolve().name, *read_model(folder), Seen.read(folder), False)
+    require(
+        teacher.card.task == train.task,
+        f"Only one of {teacher.name} and the data has several labels to a picture; give a teacher of the data's kind.",
+    )
+    return teacher
+
+
+def vetted(teacher: Teacher, data: TrainingData) -> Teacher:
+    """A head that has learnt held-out pictures is replaced. A network that has cannot unlearn them."""
+    if teacher.needs_head:  # a class may have been lost with its unreadable pictures
+        teacher.network.use_transfer_head(teacher.network.head.taps, len(data.classes))
+        return replace(teacher, card=replace(teacher.card, classes=data.classes))
+    apart = sorted(set(teacher.card.classes) ^ set(data.classes))
+    require(
+        not apart,
+        f"The teacher {teacher.name} and the data do not share the classes {some(apart)}; "
+        "give a teacher trained on the same classes, or --teacher auto.",
+    )
+    if teacher.seen is None:
+        warn(f"There is no record of whether the teacher {teacher.name} has learnt the validation pictures.")
+        return teacher
+    roles = teacher.seen.meetings(_held_out(data)).roles
+    learnt = int((roles[: len(data.val)] == TAUGHT_NETWORK).sum())
+    require(
+        not learnt,
+        f"The teacher {teacher.name} has learnt {learnt:,} of the validation pictures, which would flatter the "
+        "student; give other pictures with --val, or use --teacher auto.",
+    )
+    if refit := bool((roles == TAUGHT_HEAD).any()):
+        say(f"The head of {teacher.name} has learnt held-out pictures, so it is fitted again on the training pictures.")
+    return replace(teacher, needs_head=refit)
+
+
+def with_unlabelled(data: TrainingData, found: list[Example], reader: Reader) -> TrainingData:
+    """Add the readable pictures that are neither copies of labelled ones nor in a held-out group."""
+    if not found:
+        return data
+    readable = ListedPictures("--unlabelled", found).checked(reader)
+    require(readable, f"No picture in --unlabelled can be read{commonest_cause(reader.skipped)}; give others.")
+    labelled = Seen.of([replace(example, group="") for example in data.train.in_order()], _held_out(data))
+    met = replace(labelled, roles=np.full_like(labelled.roles, CHOSE)).meetings(readable.examples)
+    kept = [example for example, role in zip(readable.examples, met.roles, strict=True) if role == NEW]
+    require(kept, "Every picture in --unlabelled is a copy of a labelled one, or in a held-out group; give others.")
+    dropped = len(readable) - len(kept)
+    note = f"; {dropped:,} more are left out as copies of labelled pictures or members of held-out groups" * bool(
+        dropped
+    )
+    say(f"{len(kept):,} unlabelled pictures will be model-labelled by the teacher{note}.")
+    return replace(data, unlabelled=kept, fingerprints=data.fingerprints | {"unlabelled": readable.fingerprint()})
+
+
+def prepare_lesson(
+    teacher: Teacher,
+    student: tuple[Card, Network],
+    data: TrainingData,
+    config: Config,
+    time: budget.Budget,
+    compute: Compute,
+) -> Lesson:
+    """The teacher answers each picture once. Its features go to the cache, so the next student waits for none."""
+    card, network, taught = teacher.card, teacher.network, data.taught
+    require(
+        2 * len(taught) * (len(data.classes) + COMPONENTS) <= MOST_BYTES,
+        f"A teacher's answers for {len(taught):,} pictures pass {MOST_BYTES >> 30} GB; use fewer, as with --share.",
+    )
+    extractor = Extractor(
+        card, network, compute, Reader(card.preprocessing, replace(config.decoding, cache_mb=0)), True
+    )
+    costs = [_costs(*model, compute) for model in ((card, network), student)]
+    time.check_pass(costs[0]["seconds"] * (len(taught) + len(data.val)) * extractor.new_share(taught), teacher.name)
+    extractor.expect(len(taught) + len(data.val))
+
+    width = network.head.linear.in_features
+    count, sample = data.train.sample(FEATURE_BYTES // (4 * width) if teacher.needs_head else _SAMPLE, config.seed)
+    table = FeatureTable.collect(track(extractor.rows(sample), "Teacher", count), count, width, data.labels)
+    head = _head(teacher, table, data, config.balance)
+    components = _principal_components(table.rows[:_SAMPLE])
+    answer = LinearHead(np.vstack([head.weight, components.weight]), np.concatenate([head.bias, components.bias]))
+
+    rows = (row for _, row in track(extractor.rows(taught.in_order()), "Teacher's answers", len(taught)))
+    answers = torch.cat([torch.from_numpy(answer.logits(np.stack(part))).half() for part in batched(rows, 1024)])
+    scores = new_metrics(data.labels)
+    for part in batched(extractor.rows(data.val.in_order()), 1024):
+        examples, features = zip(*part, strict=True)
+        scores.add(card.task.probabilities(head.logits(np.stack(features))), data.labels.encode(examples))
+    say(f"The teacher, {teacher.name}: validation {scores.score(False):.1%}")
+
+    epoch = len(taught) * (costs[0]["seconds"] + budget.STEP_COST * costs[1]["seconds"])
+    same_view = time.left >= _SAME_VIEW_EPOCHS * epoch if time.seconds else compute.device.type != "cpu"
+    if same_view:
+        say("The teacher will see each augmented view that the student sees.")
+    summary = {"name": teacher.name, "score": scores.score(False), **costs[0], "student": costs[1]}
+    summary |= {"model_labelled": len(data.unlabelled), "same_view": same_view}
+    kept = (card, {key: value.cpu() for key, value in network.state_dict().items()}) if same_view else None
+    return Lesson(
+        answers, torch.from_numpy(answer.weight).float(), torch.from_numpy(answer.bias).float(), summary, kept
+    )
+
+
+def _held_out(data: TrainingData) -> Sequence[Example]:
+    return [*data.val.in_order(), *(data.test.in_order() if data.test else ())]
+
+
+def _costs(card: Card, network: Network, compute: Compute) -> dict[str, Any]:
+    return {
+        "size": list(card.spec.size),
+        "parameters": parameters(network.trunk, network.head),
+        "seconds": budget.forward_seconds(card.program(network), compute),
+    }
+
+
+def _head(teacher: Teacher, table: FeatureTable, data: TrainingData, balance: bool) -> LinearHead:
+    """The teacher's calibrated logits, in the order of the student's classes."""
+    if teacher.needs_head:
+        return cross_validate(usual_fitter(data.labels, table, balance), table).fit(table)
+    own = LinearHead.of(teacher.network.head.linear).scaled(1 / teacher.card.calibration.temperature)
+    numbers = {name: number for number, name in enumerate(teacher.card.classes)}
+    order = [numbers[name] for name in data.classes]
+    return LinearHead(own.weight[order], own.bias[order])
+
+
+def _principal_components(rows: np.ndarray) -> LinearHead:
+    """Of the standardised features, scaled so that the components' mean square is 1."""
+    from sklearn.utils.extmath import randomized_svd
+
+    mean, deviation = rows.mean(0), rows.std(0)
+    deviation += 0.01 * deviation.mean() + 1e-12  # a feature that hardly varies must not be magnified
+    _, lengths, directions = randomized_svd((rows - mean) / deviation, min(COMPONENTS, *rows.shape), random_state=0)
+    weight = directions / deviation / max(float(np.sqrt(np.mean(lengths**2) / len(rows))), 1e-6)
+    return LinearHead(weight, -weight @ mean)
