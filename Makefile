@@ -1,19 +1,43 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
+PYTEST := -m pytest --numprocesses 2 --dist worksteal
+QUICK := $(addprefix tests/test_,$(addsuffix .py,data decoding predicting recipes stored_formats tables))
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint gpu-check lowest docs wheels
 
 demo: .venv/installed
 	$(BIN)/sightsmith demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+quick: .venv/installed
+	$(BIN)/python $(PYTEST) $(QUICK)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It fails where there is no such device. On a Mac: make gpu-check DEVICE=mps
+gpu-check: .venv/installed
+	SIGHTSMITH_DEVICE=$(DEVICE) HF_HUB_OFFLINE=1 $(BIN)/pytest tests/test_devices.py
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/feeding.py build/feeding-$(DEVICE) $(DEVICE)
+
+# The product's dependencies at their lowest declared versions, and the tests' own at their newest.
+lowest: .venv/installed
+	$(BIN)/uv venv --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct --editable ".[all]"
+	$(BIN)/uv pip install --python build/lowest --editable ".[all,test]"
+	build/lowest/bin/python $(PYTEST) $(TESTS)
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
+
+wheels: .venv/installed
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist . ./runtime
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -19,7 +19,6 @@ STUDENTS = {
     "timm:mobilenetv3_large_100.ra_in1k": {"size": 160, "epochs": 8},
     "coatnet-nano-rw": {"size": 96, "epochs": 4},
     "inception-v3": {"size": 79, "epochs": 4},
-    "inception-mini": {"recipe": {"steps": 400}},
 }
 
 

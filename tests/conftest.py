@@ -62,6 +62,14 @@ def run(colours, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def exported(run, tmp_path_factory):
+    file = tmp_path_factory.mktemp("export") / "model.onnx"
+    result = sightsmith.export(run, file)
+    assert (result["pictures"], result["count"], result["fp32"]["agreement"]) == ("validation", 12, 1)
+    return file
+
+
+@pytest.fixture(scope="session")
 def guest(tmp_path_factory):
     torch.manual_seed(0)
     file = tmp_path_factory.mktemp("guest") / "w.safetensors"
@@ -71,12 +79,20 @@ def guest(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser():
+    """The system's Chromium, or the Firefox that SIGHTSMITH_FIREFOX names."""
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    firefox, chromium = (
+        os.environ.get("SIGHTSMITH_FIREFOX"),
+        shutil.which("chromium") or shutil.which("chromium-browser"),
+    )
+    if not (firefox or chromium):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        if firefox:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

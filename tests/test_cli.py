@@ -1,7 +1,14 @@
+import io
 import json
+import shutil
 
 import pytest
+import typer
 from helpers import TINY_TOML, finish, read, start
+
+from sightsmith.cli import main
+from sightsmith.cli.commands import app
+from sightsmith.console import command
 
 
 def test_help_does_not_import_torch():
@@ -57,3 +64,21 @@ def test_mistakes_exit_2_with_one_line(cli, run, colours, words, message):
     status, printed, said = cli(*(word.format(run=run, data=colours) for word in words.split()))
     assert (status, printed) == (2, "")
     assert message in said and said.count("\n") == 1
+
+
+def test_trains_help_begins_with_the_common_flags_and_loses_none(cli):
+    printed = cli("train", "--help")[1]
+    assert printed.index("Common options") < printed.index("--time") < printed.index("--lr") < printed.index("--shard")
+    options = typer.main.get_command(app).commands["train"].params
+    assert all(printed.count(f"\n  {option.opts[0]} ") == 1 for option in options if option.opts[0].startswith("--"))
+
+
+def test_windows_gets_its_own_quoting_and_utf_8(monkeypatch, run, colours, tmp_path):
+    shutil.copy(colours / "red/red00.png", tmp_path / "花.png")
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(raw := io.BytesIO(), "cp1252", write_through=True))
+    monkeypatch.setattr("sys.argv", ["sightsmith", "predict", str(run), str(tmp_path), "--format", "csv"])
+    with pytest.raises(SystemExit):
+        main()
+    assert "花.png,red" in raw.getvalue().decode()
+    monkeypatch.setattr("sys.platform", "win32")
+    assert command("predict", r"C:\my runs\a", r"runs\b", "a&b") == r'sightsmith predict "C:\my runs\a" runs\b "a&b"'

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import FAMILIES, TINY, finish, small_network, start
+from helpers import TINY, finish, small_network, start
 
 import sightsmith
 from sightsmith import SightsmithError, cache
@@ -31,12 +31,13 @@ def pixels_for(spec, count=5):
 
 @pytest.fixture
 def tiny():
+    torch.manual_seed(0)
     return program_of(TINY.build(3).eval(), TINY)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_engines_equal_eager(family):
-    spec, network = small_network(family)
+def test_engines_equal_eager():
+    """test_export.py does the same for every family."""
+    spec, network = small_network("timm:test_vit")
     program, pixels = program_of(network, spec), pixels_for(spec)
     expected, graph = program.eager(pixels, CPU), program.graph()
     assert expected.std(0).mean() > 1e-4
@@ -65,7 +66,7 @@ def test_the_halves_make_the_whole(family):
 
 def test_a_small_job_stays_eager_and_a_large_one_is_tried_once(tiny, empty_cache, monkeypatch):
     pixels, exports, export = pixels_for(TINY), [], Program.graph
-    monkeypatch.setattr(Program, "graph", lambda self: exports.append(1) or export(self))
+    monkeypatch.setattr(Program, "graph", lambda *given: exports.append(1) or export(*given))
     for expected, total_exports in ((10, 0), (10**9, 1), (10**9, 1)):
         running = Runner(tiny, Compute(CPU, precision="fp32"))
         running.expect(expected)
@@ -111,7 +112,7 @@ def test_timings_are_repeated_ties_go_to_the_steadier_engine_and_a_verdict_expir
 
 def test_an_engine_that_disagrees_is_not_used(tiny, empty_cache, monkeypatch):
     other = program_of(TINY.build(3).eval(), TINY).graph()
-    monkeypatch.setattr(Program, "graph", lambda _: other)
+    monkeypatch.setattr(Program, "graph", lambda *_: other)
     with pytest.raises(SightsmithError, match="other answers"):
         Runner(tiny, Compute(CPU, "onnxruntime"))(pixels_for(TINY))
     running = Runner(tiny, Compute(CPU))
@@ -139,7 +140,7 @@ def test_the_engine_flag(cli, run, colours, engine):
 
 
 def test_signals_arrive_after_engines_are_closed_oldest_first(tiny, tmp_path):
-    (tmp_path / "graph").write_bytes(tiny.graph())
+    (tmp_path / "graph").write_bytes(tiny.cached_graph())
     code = (
         "import signal; from sightsmith.engines.runtimes import *; graph = open(sys.argv[1], 'rb').read();"
         "old, new = open_engine('openvino', graph), open_engine('openvino', graph); del old, new;"

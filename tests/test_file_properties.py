@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from sightsmith import SightsmithError, schema
 from sightsmith.classifier.card import Calibration, Card
-from sightsmith.classifier.storage import card_from_values, card_to_values
+from sightsmith.classifier.card_format import card_from_values, card_to_values
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.networks.catalogue import CATALOGUE
 from sightsmith.training.recipes import RECIPES, Recipe, find_recipe

@@ -1,23 +1,21 @@
 """Our networks against timm's and torchvision's, through real checkpoint files."""
 
-import hashlib
-import json
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import timm
 import torch
-from helpers import TINY, finish, randomised, read, start, write_pictures
+from helpers import TINY, randomised
 from PIL import Image
-from safetensors.torch import save, save_file
+from safetensors.torch import save_file
 
 import sightsmith
 from sightsmith import SightsmithError, create_model
 from sightsmith.errors import WeightsUnavailable
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
-from sightsmith.networks.public import locate, public_classes
+from sightsmith.networks.public import checkpoint_record, locate, public_classes
+from sightsmith.training.backbone import choose_backbone
+from sightsmith.training.config import Config
 
 PUBLIC = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.checkpoint}
 
@@ -133,7 +131,7 @@ def test_a_changed_network_has_no_public_weights():
 
 def test_imagenet_names_are_unique():
     names, by_id = public_classes(find_spec("inception-v3"))
-    assert len(set(names)) == 1000
+    assert len(set(names)) == 1000 and (names, by_id) == public_classes(find_spec("timm:resnet18"))
     assert names[0] == by_id["n01440764"] == "tench"
     assert [name for name in names if name.startswith("crane")] == ["crane (n02012849)", "crane (n03126707)"]
 
@@ -148,71 +146,15 @@ def test_preprocessing_is_timms(nano, shared_data, tmp_path):
         assert levels.mean() < 0.3  # we resize only the part that is kept, which rounds differently
 
 
-@pytest.fixture
-def hub(tmp_path):
-    """A hub on loopback that serves the files put in it; gives them, and the environment that points to it."""
-    files = {}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.body = files.get(self.path)
-            self.send_response(200 if self.body else 404)
-            if self.body:
-                self.send_header("ETag", hashlib.sha256(self.body).hexdigest())
-                self.send_header("X-Repo-Commit", "1" * 40)
-            self.send_header("Content-Length", str(len(self.body or b"")))
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.body or b"")
-
-        def log_message(self, *_):
-            pass
-
-    class Files:
-        def add(self, repository, name, content):
-            for revision in ("main", "1" * 40):
-                files[f"/{repository}/resolve/{revision}/{name}"] = content
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        yield (
-            Files(),
-            {
-                "HF_ENDPOINT": address,
-                "HF_HOME": str(tmp_path / "hub"),
-                "HF_HUB_CACHE": str(tmp_path / "hub"),
-                "HF_HUB_OFFLINE": "0",
-                "NO_PROXY": "127.0.0.1",
-            },
-        )
-        server.shutdown()
+@pytest.mark.parametrize("name", PUBLIC)
+def test_our_record_of_a_checkpoint_is_timms(name):
+    ours, theirs = checkpoint_record(find_spec(name)), timm.get_pretrained_cfg(PUBLIC[name]).to_dict()
+    assert ours == {key: theirs[key] for key in ours} and len(ours) == 6
 
 
-def test_downloads_from_a_hub(hub, tmp_path):
-    files, environment = hub
-    data = write_pictures(tmp_path / "data", 4, side=100)
-    train = ("-m", "sightsmith", "train", data, "--out", tmp_path / "run")
-    _, message = finish(start(*train, **environment), 2)
-    assert "dinov2.lvd142m cannot be had (the hub answered 404)" in message
-    assert "--weights PATH" in message and "--weights none" in message and "Traceback" not in message
-
-    theirs = randomised(timm.create_model("inception_v3"))
-    files.add("timm/inception_v3.tv_in1k", "model.safetensors", save(theirs.state_dict()))
-    finish(start(*train, "--model", "inception-v3", "--size", 80, **environment))
-    plan = read(tmp_path / "run/recipe.json")
-    assert (plan["weights"], plan["tune"]) == ("hf:timm/inception_v3.tv_in1k", "head")
-
-    # Another tag of the same network brings its own preprocessing.
-    files.add("timm/inception_v3.gluon_in1k", "model.safetensors", save(theirs.state_dict()))
-    config = {"pretrained_cfg": {"mean": [0.1, 0.2, 0.3], "std": [0.2, 0.2, 0.2], "crop_pct": 1.0}}
-    files.add("timm/inception_v3.gluon_in1k", "config.json", json.dumps(config).encode())
-    photo = data / "red/red00.png"
-    predict = ("predict", "inception-v3", photo, "--format", "jsonl", "--weights", "hf:timm/inception_v3.gluon_in1k")
-    printed, _ = finish(start("-m", "sightsmith", *predict, **environment))
-    transform = timm.data.create_transform(299, interpolation="bicubic", **config["pretrained_cfg"])
-    expected = theirs(transform(Image.open(photo))[None]).softmax(1)[0]
-    assert json.loads(printed)["label"] == public_classes(find_spec("inception-v3"))[0][expected.argmax()]
-    assert json.loads(printed)["probability"] == pytest.approx(expected.max().item(), rel=1e-3)
+def test_a_timm_name_with_weights_never_starts_from_scratch_in_silence():
+    for old, new in timm.models.get_deprecated_models().items():
+        assert find_spec(f"timm:{old}").timm_name == new
+    name = next(n for n in timm.list_pretrained() if not timm.get_pretrained_cfg(n).hf_hub_id)
+    with pytest.raises(SightsmithError, match=r"not on the hub; download http.*--weights none"):
+        choose_backbone(Config(model=f"timm:{name}"), (224, 224), None)

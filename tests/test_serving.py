@@ -1,5 +1,6 @@
 """Servers of our own, on loopback."""
 
+import hashlib
 import io
 import json
 import re
@@ -11,12 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
+import numpy as np
 import pytest
 import uvicorn
 from helpers import finish, start, write_pictures
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 import sightsmith
+from sightsmith.data import decoding
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 
@@ -26,8 +30,8 @@ MULTIPART = "multipart/form-data; boundary=b"
 
 
 @contextmanager
-def serving(model, **limits):
-    server = uvicorn.Server(uvicorn.Config(make_app(model, Limits(**limits)), log_config=None))
+def serving(model, log=None, **limits):
+    server = uvicorn.Server(uvicorn.Config(make_app(model, Limits(**limits), log), log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         pool.submit(server.run, [listener])
@@ -66,7 +70,7 @@ def test_the_answer_is_predicts(cli, run, model, colours, red):
         assert len(post(client, red, params={"top": 1}).json()["top"]) == 1
         assert client.get("/health").json() == {"status": "ok"}
         assert client.get("/docs").status_code == 200
-        assert client.get("/openapi.json").json()["paths"].keys() == {"/predict", "/explain", "/health"}
+        assert client.get("/openapi.json").json()["paths"].keys() == {"/predict", "/explain", "/health", "/metrics"}
 
 
 def test_refusals_name_their_cause(model, colours, red):
@@ -128,9 +132,8 @@ def test_requests_are_batched_apart_from_their_failures_and_the_queue_is_bounded
     assert batches[:2] == [1, 4]
 
 
-def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(run, red, tmp_path):
-    sightsmith.export(run, tmp_path / "m.onnx")
-    server = start("-m", "sightsmith", "serve", tmp_path / "m.onnx", "--port", 0)
+def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(exported, red, tmp_path):
+    server = start("-m", "sightsmith", "serve", exported, "--port", 0, "--log", tmp_path / "log.jsonl")
     try:
         port = int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
         assert httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False, timeout=60).status_code == 200
@@ -141,6 +144,7 @@ def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(run
             connection.sendall(red + TAIL)
             assert b'"label":"red"' in connection.makefile("rb").read()
         finish(server)
+        assert json.loads((tmp_path / "log.jsonl").read_text())["label"] == "red"
     finally:
         server.kill()
 
@@ -155,21 +159,128 @@ def test_mistakes(cli, run, monkeypatch):
         assert 'pip install "sightsmith[serve]"' in cli("serve", run, "--port", port)[2]
 
 
-def test_the_page(model, red, tmp_path, page):
+def test_metrics_and_the_log(model, red, tmp_path):
+    grey = (write_pictures(tmp_path, {"grey": 1}) / "grey/grey00.png").read_bytes()
+    with serving(model, log=tmp_path / "log.jsonl", token="t") as client:
+        assert client.get("/metrics").status_code == 401 and client.head("/health").status_code == 200
+        client.headers["Authorization"] = "Bearer t"
+        answers = [post(client, content).json() for content in (red, red, grey, b"text")]
+        client.post("/explain?repeat=true", files={"file": ("a", red)})
+        client.get("/made-up")
+        families = text_string_to_metric_families(client.get("/metrics").text)
+    found = {(s.name.removeprefix("sightsmith_"), *s.labels.values()): s.value for f in families for s in f.samples}
+    assert (found["requests_total", "/predict", "200"], found["requests_total", "/predict", "422"]) == (3, 1)
+    assert found["request_seconds_count", "/predict"] == 4 and found["requests_total", "other", "404"] == 1
+    assert found["labels_total", "red"] == sum(answer.get("label") == "red" for answer in answers)
+    assert found[("unknown_total",)] == sum(answer.get("unknown", 0) for answer in answers) > 0
+    lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    assert [{key: line[key] for key in answers[0]} for line in lines] == answers[:3]
+    assert lines[0]["sha256"] == hashlib.sha256(red).hexdigest()
+
+
+def test_the_schema_covers_every_answer_and_error(model, red):
+    with serving(model, max_mb=0.1) as client:
+        schema = client.get("/openapi.json").json()
+        broken = {"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}
+        responses = [
+            post(client, red),
+            post(client, b"x"),
+            post(client, bytes(200_000)),
+            client.post("/predict", **broken),
+        ]
+        responses += [client.post("/explain", files={"file": ("a", red)}), client.get("/health")]
+    assert [response.status_code for response in responses] == [200, 422, 413, 400, 200, 200]
+    for response in responses:
+        described = schema["paths"][response.url.path][response.request.method.lower()]["responses"]
+        shape = described[str(response.status_code)]["content"]["application/json"]["schema"]
+        shape = schema["components"]["schemas"][shape["$ref"].split("/")[-1]] if "$ref" in shape else shape
+        assert set(shape["required"]) <= response.json().keys() <= shape["properties"].keys()
+
+
+def test_a_slow_heat_map_lets_predictions_pass_and_stops_when_its_client_leaves(model, red):
+    engine, passes = model.engine, []
+    model.positions = lambda _: []  # so it is drawn by covering, in 49 passes
+    model.engine = lambda pixels: passes.append(len(pixels)) or time.sleep(0.1) or engine(pixels)
+    with serving(model) as client, ThreadPoolExecutor(1) as pool:
+        assert post(client, red).status_code == 200
+        slow = pool.submit(client.post, "/explain", files={"file": ("a", red)}, timeout=1.5)
+        while 2 not in passes:
+            time.sleep(0.02)
+        assert post(client, red).status_code == 200 and passes.count(2) < 20
+        assert isinstance(slow.exception(), httpx.ReadTimeout)
+        model.positions = lambda _: [np.ones((2, 2, 16))]
+        assert client.post("/explain", files={"file": ("a", red)}).status_code == 200
+        assert passes.count(2) < 40
+
+
+def test_only_so_many_pixels_are_decoded_at_once(model, monkeypatch):
+    Image.new("RGBA", (600, 600)).save(large := io.BytesIO(), "PNG")
+    taken, finished = [], decoding._finished
+    monkeypatch.setattr(decoding._decoding, "most", 800_000)
+    monkeypatch.setattr(
+        decoding, "_finished", lambda *a: time.sleep(0.02) or taken.append(decoding._decoding.taken) or finished(*a)
+    )
+    assert all(p.label for p in model.predict([large.getvalue()] * 16, workers=4))
+    assert max(taken) == 720_000
+
+
+DROP = """files => {
+    const dataTransfer = new DataTransfer(), event = new Event("drop", {bubbles: true});
+    for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    document.getElementById("drop").dispatchEvent(Object.assign(event, {dataTransfer}));
+}"""
+
+
+def test_the_page(model, red, colours, tmp_path, page):
     grey = write_pictures(tmp_path, {"grey": 1}) / "grey/grey00.png"
-    drop = """bytes => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], "<img src=x onerror=alert(1)>.png"));
-        document.getElementById("drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-    }"""
-    with serving(model, token="s3cret") as client:
+    Image.open(colours / "blue/blue00.png").crop((0, 0, 32, 16)).save(wide := io.BytesIO(), "PNG")
+    with serving(model, token="s3cret", max_mb=0.01) as client:
         page.goto(str(client.base_url))
         page.set_input_files("#file", grey)
-        page.wait_for_selector("#status:has-text('token is missing')")
-        page.fill("#token", "s3cret")
-        page.set_input_files("#file", grey)
-        page.wait_for_selector("#label:has-text('None of these')")
-        page.evaluate(drop, list(red))
-        page.wait_for_selector("#label:has-text('red')")
-        assert "<img" in page.inner_text("#detail") and page.locator("#top tr").count() == 3
+        page.wait_for_selector("#status:has-text('needs a token')")
+        for token, shown in {"s3cret’": "curly quote", "other": "not accepted", " s3cret": "None of these"}.items():
+            page.fill("#token", token)
+            page.press("#token", "Enter")
+            page.wait_for_selector(f"main:has-text('{shown}')")
+        assert page.locator("#top.muted").is_visible() and "%" not in page.inner_text("#detail")
+
+        files = {"<img src=x onerror=alert(1)>.png": red, "wide.png": wide.getvalue(), "big.png": bytes(20_000)}
+        page.evaluate(DROP, [[name, list(content)] for name, content in files.items()])
+        page.wait_for_selector("#status:has-text('big.png: it is too large')")
+        assert "<img" in page.inner_text("#detail") and page.locator("#top:not(.muted) tr").count() == 3
+        assert page.locator("#photos li").count() == 3 and "red" in page.text_content("[aria-live]")
+        page.click("#photos button:has-text('wide.png')")
+        page.wait_for_selector("#crop")
         assert page.evaluate("document.getElementById('heat').decode().then(() => heat.naturalWidth)") == 256
+        crop, picture = (page.locator(name).bounding_box() for name in ("#crop", "#picture"))
+        assert crop["width"] == pytest.approx(picture["width"] / 2, abs=2) and crop["x"] > picture["x"] + 10
+        assert 'status="413"' not in client.get("/metrics", headers={"Authorization": "Bearer s3cret"}).text
+
+        page.evaluate(DROP, [])
+        assert "not a file" in page.inner_text("#status") and not page.locator("#answer").is_visible()
+
+
+def test_the_page_reads_a_proxys_answers_and_knows_a_folder(model, red, page):
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        for status, body, shown in [
+            (413, "<h1>nginx</h1>", "too large"),
+            (502, '{"message": "upstream timed out"}', "502: upstream timed out"),
+            (200, "<form>", "sign in"),
+        ]:
+            page.evaluate(
+                "([status, body]) => { window.fetch = async () => new Response(body, {status}) }", [status, body]
+            )
+            page.evaluate(DROP, [["a.png", list(red)]])
+            page.wait_for_selector(f"#status:has-text('{shown}')")
+            assert not page.locator("#answer").is_visible()
+        page.evaluate("() => { DataTransferItem.prototype.webkitGetAsEntry = () => ({isDirectory: true}) }")
+        page.evaluate(DROP, [["holiday", []]])
+        page.wait_for_selector("#status:has-text('holiday: this is a folder')")
+
+
+def test_the_api_page_needs_no_other_machine(model, page):
+    with serving(model) as client:
+        assert not re.search(r"""(src=|href=|url: )['"](/|http)""", client.get("/docs").text)
+        page.goto(f"{client.base_url}/docs")
+        page.wait_for_selector(".opblock-summary-path:has-text('/predict')")

@@ -1,9 +1,10 @@
 """Turn a folder of labelled pictures into a classifier."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from sightsmith.errors import Interrupted, SightsmithError
+from sightsmith.errors import Interrupted, SightsmithError, require_full_package
 
 if TYPE_CHECKING:
     from sightsmith import data
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from sightsmith.workflows.serve import serve
     from sightsmith.workflows.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Classifier",
     "Interrupted",
@@ -79,6 +80,9 @@ _HOMES = {
 }
 
 
+_LIGHT = ("Prediction", "evaluate", "explain", "load", "pack", "predict", "serve")  # work in sightsmith-runtime
+
+
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
@@ -88,4 +92,6 @@ def __getattr__(name: str) -> Any:
         return import_module("sightsmith.data")
     if name not in _HOMES:
         raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
+    if name not in _LIGHT and not find_spec("torch"):  # refused when it is called, so that dir() and help() work
+        return lambda *_, **__: require_full_package(f"`{name}`")
     return getattr(import_module(f"sightsmith.{_HOMES[name]}"), name)

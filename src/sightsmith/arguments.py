@@ -69,6 +69,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
 
 def _kinds(annotation: Any) -> list[tuple[Any, str]]:
     origin = get_origin(annotation) or annotation
+    if isinstance(origin, str):  # it names a type that is not imported yet; the function itself checks the value
+        return [_KINDS[Any]]
     if origin in (Union, types.UnionType):
         return [kind for member in get_args(annotation) for kind in _kinds(member)]
     if origin is Literal:  # the function itself names the valid words

@@ -1,7 +1,9 @@
 """Progress and warnings, on standard error."""
 
 import os
+import re
 import shlex
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -32,7 +34,11 @@ def printable(text: object) -> str:
 
 
 def command(*words: object) -> str:
-    return shlex.join(["sightsmith", *map(str, words)])
+    """Quoted for this system's shell."""
+    parts = ["sightsmith", *map(str, words)]
+    if sys.platform == "win32":
+        return " ".join(part if re.fullmatch(r"[\w.:\\/=-]+", part) else f'"{part}"' for part in parts)
+    return shlex.join(parts)
 
 
 def say(message: str) -> None:

@@ -3,6 +3,7 @@
 import difflib
 import signal
 from collections.abc import Iterable
+from importlib import util
 from importlib.util import find_spec
 
 
@@ -54,7 +55,15 @@ def require(condition: object, message: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    return f'pip install "sightsmith[{extra}]"'
+    return f'pip install "sightsmith{"" if util.find_spec("torch") else "-runtime"}[{extra}]"'
+
+
+def require_full_package(action: str) -> None:
+    require(
+        util.find_spec("torch"),
+        f"{action} needs the full sightsmith package, and only sightsmith-runtime is installed; "
+        "run `pip install` on the sightsmith wheel, or on a clone of the repository.",
+    )
 
 
 def require_extra(extra: str, feature: str, *modules: str) -> None:

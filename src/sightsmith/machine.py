@@ -1,7 +1,9 @@
 """What this machine is."""
 
+import os
 import platform
 import re
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -19,3 +21,13 @@ def processor() -> str:
 def processor_name() -> str:
     named = re.search(r"model name\s*: (.*?)(?: flags|$)", processor())
     return named[1] if named else platform.processor() or platform.machine()
+
+
+def threads() -> int:
+    """How many an engine may use. Where torch is loaded, its setting counts."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    import loky
+
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() and int(asked) else loky.cpu_count(only_physical_cores=True)

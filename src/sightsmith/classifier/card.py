@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.tasks import SINGLE_LABEL, Task
-from sightsmith.engines.program import Features, Program
 from sightsmith.errors import require
-from sightsmith.networks.creation import build
-from sightsmith.networks.network import Network, Spec
+
+if TYPE_CHECKING:  # an exported file's card is read without torch
+    from sightsmith.engines.program import Program
+    from sightsmith.networks.network import Network, Spec
 
 REFUSED_SHARE = 0.05
 _BEYOND_ANY = 3.0  # cosine distances end at 2, and probabilities at 1
@@ -54,7 +56,7 @@ def check_max_error(share: float | None) -> None:
 @dataclass(frozen=True)
 class Card:
     name: str
-    spec: Spec
+    spec: "Spec"
     classes: list[str]
     preprocessing: Preprocessing
     taps: tuple[str, ...] | None = None  # of a transfer head; None is the network's own head
@@ -66,8 +68,10 @@ class Card:
     def multi_label(self) -> bool:
         return self.task.multi_label
 
-    def build(self) -> Network:
+    def build(self) -> "Network":
         """The network, with fresh weights."""
+        from sightsmith.networks.creation import build
+
         network = build(self.spec, len(self.classes))
         if self.taps is not None:
             known = self.taps and set(self.taps) <= set(network.trunk.widths)
@@ -75,6 +79,8 @@ class Card:
             network.use_transfer_head(self.taps, len(self.classes))
         return network
 
-    def program(self, network: Network) -> Program:
-        """What an engine runs to get this model's features."""
-        return Program(Features(network), self.spec, self.preprocessing)
+    def program(self, network: "Network", positions: bool = False) -> "Program":
+        """What an engine runs to get this model's features, and with `positions` what heat maps need too."""
+        from sightsmith.engines.program import Features, Program, WithPositions
+
+        return Program((WithPositions if positions else Features)(network), self.spec, self.preprocessing)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sightsmith.classifier.classifier import Model
+from sightsmith.classifier.model import Model
 from sightsmith.classifier.predictor import Answer, Outcome, Predictor
 from sightsmith.console import warn
 from sightsmith.data.decoding import Source

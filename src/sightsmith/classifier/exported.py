@@ -1,21 +1,21 @@
 """A model from the ONNX file that `export` wrote. Its trunk is cut out and run like any other."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from sightsmith.classifier.classifier import Model
-from sightsmith.classifier.storage import card_from_values
-from sightsmith.engines.hardware import pictures_per_pass
-from sightsmith.engines.program import INPUT, OUTPUT
-from sightsmith.engines.runtimes import open_engine
+from sightsmith.classifier.card_format import card_from_values
+from sightsmith.classifier.model import Model
+from sightsmith.engines.runtimes import INPUT, OUTPUT, POSITIONS, all_outputs, check_engine, cpu_batch_size, open_engine
 from sightsmith.errors import SightsmithError, require
 
 CARD_KEY = "sightsmith"  # in the file's metadata
+PICTURES = "pictures"  # the file's input
 WEIGHT, BIAS, REFERENCES = "linear_weight", "linear_bias", "novelty_references"
 
 
@@ -24,30 +24,50 @@ class Exported(Model):
         import onnx
 
         require(engine != "eager", f"{file} runs on onnxruntime or openvino; for --engine eager, give the run.")
-        model = _read(file)
+        check_engine(engine, "cpu")
+        model = self._whole = _read(file)
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         require(CARD_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
         try:
-            card = card_from_values(json.loads(metadata[CARD_KEY]), file)
+            card = card_from_values(json.loads(metadata[CARD_KEY]), file, lazy=True)
             stored = {tensor.name: tensor for tensor in model.graph.initializer}
-            self._linear = [torch.tensor(onnx.numpy_helper.to_array(stored[name])) for name in (WEIGHT, BIAS)]
+            weight, bias = (onnx.numpy_helper.to_array(stored[name]) for name in (WEIGHT, BIAS))
             if REFERENCES in stored:
                 card = replace(card, references=onnx.numpy_helper.to_array(stored[REFERENCES]).astype("float32"))
-            trunk = onnx.utils.Extractor(model).extract_model([INPUT], [OUTPUT]).SerializeToString()
             # ONNX Runtime unless told otherwise: it is what export measured, and engines round INT8 differently.
-            opened = open_engine("onnxruntime" if engine == "auto" else engine, trunk)
+            opened = open_engine("onnxruntime" if engine == "auto" else engine, self._part([OUTPUT]))
         except SightsmithError:
             raise
         except Exception as error:
             raise SightsmithError(f"{file} has been changed or damaged since its export; export it again.") from error
-        super().__init__(card, opened, pictures_per_pass(card.preprocessing.size, torch.device("cpu")), None)
+        self._linear = weight, bias
+        self._taps = [value.name for value in model.graph.value_info if value.name.startswith(f"{POSITIONS}_")]
+        if not self._taps:  # no other part will be cut from it
+            self._whole = None
+        super().__init__(card, opened, cpu_batch_size(card.preprocessing.size), None)
 
     @property
-    def linear(self) -> tuple[Tensor, Tensor]:
-        return self._linear[0], self._linear[1]
+    def linear(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._linear
+
+    def positions(self, pixels: np.ndarray) -> list[np.ndarray]:
+        return [part[0] for part in self._by_position(np.stack([pixels])).values()] if self._taps else []
 
     def expect(self, views: int) -> None:
         """It is compiled already."""
+
+    @cached_property
+    def _by_position(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        """Opened for the first heat map, so that predictions do not pay for it."""
+        opened, self._whole = all_outputs("onnxruntime", self._part(self._taps)), None
+        return opened
+
+    def _part(self, outputs: list[str]) -> bytes:
+        """From prepared pictures to those values. A file of fixed size takes prepared pictures as its input."""
+        import onnx
+
+        source = INPUT if any(value.name == INPUT for value in self._whole.graph.value_info) else PICTURES
+        return onnx.utils.Extractor(self._whole).extract_model([source], outputs).SerializeToString()
 
 
 def _read(file: Path) -> Any:

@@ -1,58 +1,54 @@
 """Where in a picture the evidence for a class lies."""
 
-import numpy as np
-import torch
-import torch.nn.functional as F
-from PIL import Image
-from torch import Tensor
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from sightsmith.classifier.classifier import Classifier, Model
+import numpy as np
+from PIL import Image
+
+from sightsmith.classifier.model import Model
 from sightsmith.data.parallel import batched
-from sightsmith.networks.network import Head, Network
 
 _WINDOWS = 7  # to a side, for covering
 _LEAST_SIDE = 256
 _COLOURS = np.array([(60, 20, 160), (170, 20, 170), (255, 40, 50), (255, 150, 0), (255, 255, 60)])
 
+Turn = Callable[[Callable[[], Any]], Any]  # runs one short use of the model; a server lets other work pass in between
 
-def heat_map(model: Model, pixels: np.ndarray, target: int, weight: np.ndarray | None = None) -> np.ndarray:
+
+def heat_map(
+    model: Model, pixels: np.ndarray, target: int, weight: np.ndarray | None = None, turn: Turn = operator.call
+) -> np.ndarray:
     """From 0 to 1, for each of the network's input pixels. `weight` stands in for the last layer's own."""
-    own = model.linear[0]
-    direction = model.task.evidence(own if weight is None else torch.from_numpy(weight).to(own), target)
-    parts = None
-    if isinstance(model, Classifier):
-        pictures = model.card.preprocessing.normalise(np.stack([pixels]), model.device)
-        with torch.inference_mode():
-            parts = _by_position(model.network, pictures, direction)
-    parts = parts or [_by_covering(model, pixels, direction)]
-    heat = torch.stack([F.interpolate(_smoothed(part), pixels.shape[:2], mode="bilinear")[0, 0] for part in parts])
-    above = (heat.sum(0) - heat.sum(0).median()).clamp(min=0)
-    return (above / above.max().clamp(min=1e-12)).cpu().numpy()
+    direction = model.task.evidence(model.linear[0] if weight is None else weight, target)
+    parts = _by_position(turn(partial(model.positions, pixels)), direction)
+    parts = parts or [_by_covering(model, pixels, direction, turn)]
+    height, width, _ = pixels.shape
+    heat = np.sum([enlarging(part.shape[0], height) @ part @ enlarging(part.shape[1], width).T for part in parts], 0)
+    above = (heat - np.median(heat)).clip(0)
+    return (above / max(above.max(), 1e-12)).astype(np.float32)
 
 
-def _smoothed(part: Tensor) -> Tensor:
-    """Blur a fine map, whose single positions would otherwise outweigh whole regions of a coarse one."""
-    reach = min(part.shape) // (2 * _WINDOWS)
-    return F.avg_pool2d(part[None, None], 2 * reach + 1, 1, reach, count_include_pad=False)
+def enlarging(cells: int, side: int) -> np.ndarray:
+    """The side×cells matrix that enlarges one axis of a map.
+
+    It also blurs a fine map, whose single positions would otherwise outweigh whole regions of a coarse one.
+    """
+    places = np.arange(cells)
+    near = np.abs(places[:, None] - places) <= cells // (2 * _WINDOWS)
+    centres = ((np.arange(side) + 0.5) * cells / side - 0.5).clip(0, cells - 1)
+    return (1 - np.abs(centres[:, None] - places)).clip(0) @ (near / near.sum(1, keepdims=True))
 
 
-def _by_position(network: Network, pictures: Tensor, direction: Tensor) -> list[Tensor] | None:
-    """Class activation maps: the head is shown each position of each tapped map alone."""
-    head, trunk = network.head, network.trunk
-    maps = trunk.positions(pictures, head.taps)
-    if maps is None:
-        return None
-    parts = []
-    for tap, share in zip(head.taps, direction.split([trunk.widths[tap] for tap in head.taps]), strict=True):
-        if maps[tap].shape[2:] == (1, 1):  # such as a class token
-            continue
-        cells = maps[tap][0].flatten(1).T[:, :, None, None]
-        features = cells.flatten(1) if type(head) is Head else head.features({tap: cells})
-        parts.append((features @ share).view(maps[tap].shape[2:]))
-    return parts
+def _by_position(taps: list[np.ndarray], direction: np.ndarray) -> list[np.ndarray]:
+    """Class activation maps. A tap of one position, such as a class token, shows nothing."""
+    shares = np.split(direction, np.cumsum([tap.shape[2] for tap in taps], dtype=int))
+    return [np.einsum("hwc,c", tap, share) for tap, share in zip(taps, shares, strict=False) if tap.shape[:2] != (1, 1)]
 
 
-def _by_covering(model: Model, pixels: np.ndarray, direction: Tensor) -> Tensor:
+def _by_covering(model: Model, pixels: np.ndarray, direction: np.ndarray, turn: Turn) -> np.ndarray:
     """For any model: the evidence with only a window showing, less that with only the window covered.
 
     Covering alone would miss evidence that is repeated outside the window.
@@ -69,8 +65,8 @@ def _by_covering(model: Model, pixels: np.ndarray, direction: Tensor) -> Tensor:
 
     cover = np.median(pixels, (0, 1)).astype(np.uint8)
     views = (view for row in range(_WINDOWS) for column in range(_WINDOWS) for view in both_ways(row, column))
-    features = np.vstack([model.engine(np.stack(batch)) for batch in batched(views, 8)])
-    shown, covered = (torch.from_numpy(features) @ direction.cpu()).view(_WINDOWS, _WINDOWS, 2).unbind(2)
+    features = np.vstack([turn(partial(model.engine, np.stack(pair))) for pair in batched(views, 2)])
+    shown, covered = (features @ direction).reshape(_WINDOWS, _WINDOWS, 2).transpose(2, 0, 1)
     return shown - covered
 
 
@@ -89,10 +85,10 @@ def drawn(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     return overlaid(picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST), heat)
 
 
-def on_whole_picture(model: Model, picture: Image.Image, target: int) -> np.ndarray:
+def on_whole_picture(model: Model, picture: Image.Image, target: int, turn: Turn = operator.call) -> np.ndarray:
     """The heat in the picture's own pixels; what a crop leaves out gets none."""
     preprocessing = model.card.preprocessing
-    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), target))
+    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), target, turn=turn))
     left, top, right, bottom = map(round, preprocessing.region(picture))
     whole = Image.new("F", picture.size)
     whole.paste(heat.resize((max(1, right - left), max(1, bottom - top)), Image.Resampling.BILINEAR), (left, top))

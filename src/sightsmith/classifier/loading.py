@@ -1,29 +1,26 @@
-"""Opening runs, and public models that need no training."""
+"""Opening runs, exported files and public models. Only what needs torch imports it."""
 
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from sightsmith import schema
+from sightsmith import hub
 from sightsmith.arguments import public
-from sightsmith.classifier.card import Card
-from sightsmith.classifier.classifier import Classifier, Model
+from sightsmith.classifier.card_format import CARD_FILE, run_folder
 from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.exported import Exported
+from sightsmith.classifier.model import Model
 from sightsmith.classifier.predictor import Predictor
-from sightsmith.classifier.storage import CARD_FILE, holds_model
-from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.engines.hardware import choose_device
-from sightsmith.engines.runner import Compute
-from sightsmith.errors import SightsmithError, WeightsUnavailable, require
+from sightsmith.console import warn
+from sightsmith.errors import SightsmithError, WeightsUnavailable, require, require_full_package
 from sightsmith.files import PathLike
-from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX, find_spec
-from sightsmith.networks.creation import build
-from sightsmith.networks.network import Spec
-from sightsmith.networks.public import WEIGHTS_FILE, checkpoint_name, input_settings, locate, public_classes
-from sightsmith.networks.weights import load_weights
+
+if TYPE_CHECKING:
+    import torch
+
+    from sightsmith.classifier.classifier import Classifier
 
 
 @public
@@ -31,15 +28,15 @@ def load(
     run: PathLike | Sequence[PathLike],
     *,
     weights: PathLike | None = None,
-    device: str | torch.device | None = None,
+    device: "str | torch.device | None" = None,
     engine: str = "auto",
     precision: str = "auto",
     refuse: float | None = None,
-) -> Classifier | Exported | Ensemble:
+) -> "Classifier | Exported | Ensemble":
     """Open a run folder, an exported file, or a model with public weights by name; several make an ensemble.
 
     Args:
-        run: A run folder, an ONNX file or a model's name, or a list of them.
+        run: A run folder, an ONNX file, `hf:OWNER/NAME` for a run on the hub, or a model's name; or a list of them.
         weights: For a model given by name, a local file or `hf:REPO` to take its checkpoint from.
         device: "cpu", "cuda" or "mps". Default: the best present.
         engine: "auto", "eager", "onnxruntime" or "openvino".
@@ -49,8 +46,7 @@ def load(
     runs = [run] if isinstance(run, str | os.PathLike) else list(run)
     require(runs, "Name at least one run.")
     require(weights is None or len(runs) == 1, "--weights goes with one model name, not with an ensemble.")
-    compute = Compute(choose_device(device, engine), engine, precision)
-    members = [_load_one(str(one), weights, compute) for one in runs]
+    members = [_load_one(str(one), weights, device, engine, precision) for one in runs]
     if refuse is not None:
         for member in members:
             member.refuse(refuse)
@@ -65,50 +61,46 @@ def load_single(model: Model | PathLike) -> Model:
     return loaded
 
 
-def run_folder(path: PathLike) -> Path | None:
-    """The run that a path names: its folder, or either of its model files."""
-    path = Path(path).expanduser()
-    folder = path.parent if path.name in (CARD_FILE, WEIGHTS_FILE) else path
-    return folder if holds_model(folder) else None
-
-
 def names_model(word: PathLike) -> bool:
-    return bool(run_folder(word)) or _is_exported(word) or (_is_model_name(str(word)) and not Path(word).exists())
+    if run_folder(word) or _is_exported(word) or Path(word).exists():
+        return bool(run_folder(word)) or _is_exported(word)
+    if not find_spec("torch"):
+        return False
+    from sightsmith.classifier.public import is_model_name
 
-
-def preprocessing_for(spec: Spec, weights: Path) -> Preprocessing:
-    return schema.parse(Preprocessing, {"size": spec.size, **input_settings(spec, weights)}, weights)
+    return is_model_name(str(word)) or str(word).startswith(hub.HUB_PREFIX)
 
 
 def _is_exported(word: PathLike) -> bool:
     return Path(word).suffix.lower() == ".onnx" and not Path(word).is_dir()
 
 
-def _is_model_name(word: str) -> bool:
-    return word.lower() in CATALOGUE or word.startswith(GUEST_PREFIX)
-
-
-def _load_one(run: str, weights: PathLike | None, compute: Compute) -> Classifier | Exported:
-    if (folder := run_folder(run)) or _is_exported(run):
-        require(weights is None, f"{run} has its own weights; leave out --weights.")
-        return Classifier.read(folder, compute) if folder else Exported(Path(run).expanduser(), compute.engine)
-    if not _is_model_name(run):
-        raise SightsmithError(
-            f"{run} holds no {CARD_FILE}; give a folder made by `sightsmith train`, "
-            "or a model with public weights from `sightsmith models`."
-        )
-    spec = find_spec(run)
-    require(checkpoint_name(spec), f"{run} has no public weights; train it first, with --model {run}.")
-    try:
-        file = locate(weights or "auto", spec)
-    except WeightsUnavailable as error:
-        raise SightsmithError(
-            f"The weights of {run} cannot be had ({error.reason}); give a local copy with --weights PATH."
-        ) from error
-    classes, aliases = public_classes(spec)
-    network = build(spec, len(classes))
+def _load_one(run: str, weights: PathLike | None, device: Any, engine: str, precision: str) -> "Classifier | Exported":
+    folder, on_hub = run_folder(run), run.startswith(hub.HUB_PREFIX)
     require(
-        load_weights(network, spec, file),
-        f"{file} has no head for the {len(classes):,} public classes; train on it first, with --weights.",
+        weights is None or not (folder or on_hub or _is_exported(run)),
+        f"{run} has its own weights; leave out --weights.",
     )
-    return Classifier(Card(run, spec, classes, preprocessing_for(spec, file)), network, compute, aliases)
+    if _is_exported(run) and not on_hub:
+        require(
+            precision in ("auto", "fp32", "bf16", "fp16"),
+            f"--precision takes auto, fp32, bf16 or fp16, not '{precision}'.",
+        )
+        if str(device) not in ("None", "auto", "cpu"):
+            warn(f"An exported file runs on the CPU, not on {device}; give the run itself to use another device.")
+        return Exported(Path(run).expanduser(), engine)
+    require_full_package(f"{run} is not an exported .onnx file, so opening it")
+    from sightsmith.classifier.classifier import Classifier
+    from sightsmith.classifier.public import load_public
+    from sightsmith.engines.hardware import choose_device
+    from sightsmith.engines.runner import Compute
+
+    compute = Compute(choose_device(device, engine), engine, precision)
+    if on_hub and not folder:
+        try:
+            folder = hub.download(run.removeprefix(hub.HUB_PREFIX), [CARD_FILE, hub.WEIGHTS_FILE])
+        except WeightsUnavailable as error:
+            raise SightsmithError(
+                f"Cannot open {run}: {error.reason}. It must be a run that `sightsmith train` made."
+            ) from error
+    return Classifier.read(folder, compute) if folder else load_public(run, weights, compute)

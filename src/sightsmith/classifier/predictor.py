@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sightsmith.classifier.prediction_table import Row
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS, Source
 from sightsmith.data.labels import Labels
@@ -73,6 +74,11 @@ class Predictor(ABC):
     @property
     def labels(self) -> Labels:
         return Labels(self.classes, self.task, self.aliases)
+
+    @property
+    def held_out(self) -> list[Row]:
+        """The held-out predictions, which only a run has."""
+        return []
 
     @abstractmethod
     def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:

@@ -12,7 +12,8 @@ from sightsmith.errors import SightsmithError
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in no encoding at all
+        # Windows would write redirected output in its local code page. A file's name may be in no encoding at all.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     # Our own messages name the picture; Pillow's remarks on metadata and size do not.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     keep_freed_memory()

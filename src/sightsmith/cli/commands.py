@@ -32,6 +32,7 @@ from sightsmith.cli.flags import (
     share_option,
     with_data_flags,
 )
+from sightsmith.cli.grouping import TrainCommand
 from sightsmith.console import say
 from sightsmith.errors import require
 
@@ -83,7 +84,7 @@ def data(
     _show(summarise(**_flags(context)), as_json, printing.data)
 
 
-@app.command()
+@app.command(cls=TrainCommand)
 @with_data_flags
 def train(
     context: typer.Context,
@@ -317,6 +318,7 @@ def export(
     out: Annotated[Path, option("The file to write.", metavar="FILE.onnx")],
     data: Annotated[Path | None, option("Labelled pictures to check it on. Default: the run's validation.")] = None,
     int8: Annotated[bool, option("Quantise, calibrating on --data.", "--int8")] = False,
+    fixed_size: Annotated[bool, option("Leave resizing out, so that any engine runs it.", "--fixed-size")] = False,
     max_loss: Annotated[float | None, option("Points of accuracy that INT8 may cost. Default: 1.")] = None,
     refuse: Refuse = None,
     overwrite: Annotated[bool, option("Replace the file.", "--overwrite")] = False,
@@ -328,7 +330,7 @@ def export(
     """Write one ONNX file that gives predict's answers."""
     model: Any = sightsmith.load(run, weights=weights, device="cpu", precision="fp32") if weights else run
     flags = given(data=data, max_loss=max_loss, refuse=refuse, max_pixels=max_pixels, **reading)
-    result = sightsmith.export(model, out, int8=int8, overwrite=overwrite, **flags)
+    result = sightsmith.export(model, out, int8=int8, fixed_size=fixed_size, overwrite=overwrite, **flags)
     _show(result, as_json, printing.exported)
 
 
@@ -341,6 +343,7 @@ def serve(
     max_mb: Annotated[float | None, option("Refuse larger uploads. Default: 25.")] = None,
     max_pixels: MaxPixels = None,
     queue: Annotated[int | None, option("Requests taken at one time. Default: 64.")] = None,
+    log: Annotated[Path | None, option("Add a line for each prediction.", metavar="FILE.jsonl")] = None,
     refuse: Refuse = None,
     weights: LocalWeights = None,
     device: Device = None,
@@ -349,7 +352,7 @@ def serve(
 ) -> None:
     """Answer POST /predict, with a page to try it on. Set SIGHTSMITH_TOKEN to ask for a bearer token."""
     model = _load(run, context)
-    sightsmith.serve(model, **given(host=host, port=port, max_mb=max_mb, max_pixels=max_pixels, queue=queue))
+    sightsmith.serve(model, **given(host=host, port=port, max_mb=max_mb, max_pixels=max_pixels, queue=queue, log=log))
 
 
 @app.command()

@@ -35,7 +35,7 @@ Size = Annotated[str | None, option("The network's input: one side, or HEIGHTxWI
 Device = Annotated[str | None, option("cpu, cuda or mps. Default: the best present.")]
 Engine = Annotated[str | None, option("auto (default), eager, onnxruntime or openvino.")]
 Precision = Annotated[str | None, option("auto (default), fp32, bf16 or fp16.")]
-Workers = Annotated[int | None, option("Threads that decode pictures.")]
+Workers = Annotated[int | None, option("Threads or processes that decode pictures.")]
 Strict = Annotated[bool, option("Stop at an unreadable file or unknown class.", "--strict")]
 MaxPixels = Annotated[int | None, option("Refuse larger pictures. Default: 100,000,000.")]
 Crops = Annotated[int, option("Views to average for each picture: 1 (default), 2, 12 or 144.")]
@@ -53,7 +53,7 @@ def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-_DATA_FLAGS = {
+DATA_FLAGS = {
     "label_from": Annotated[str | None, option("Take the label from a path: the first group.", metavar="REGEX")],
     "group_from": Annotated[str | None, option("The same for the group, which no split parts.", metavar="REGEX")],
     "ignore": Annotated[list[str] | None, option("Leave out these files or folders. Repeatable.", metavar="GLOB")],
@@ -72,6 +72,6 @@ def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(command)
     *own, _ = signature.parameters.values()
     keyword = inspect.Parameter.KEYWORD_ONLY
-    added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _DATA_FLAGS.items()]
+    added = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in DATA_FLAGS.items()]
     command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
     return command

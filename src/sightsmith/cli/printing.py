@@ -187,6 +187,13 @@ def exported(result: dict[str, Any]) -> None:
     ]
     print(f"Checked in bare ONNX Runtime on {result['count']:,} {result['pictures']} pictures:\n")
     table(("form", "predict's label", "top-1", "size", "a picture"), rows, "<>>>>")
+    print()
+    for engine, found in result["engines"].items():
+        verdict = (
+            "agrees" if found["agrees"] else f"cannot run it ({found['error']})" if "error" in found else "differs"
+        )
+        hint = "" if found["agrees"] or result["fixed_size"] else "; --fixed-size leaves out the resize that it lacks"
+        print(printable(f"{engine} {verdict}{hint}."))
     print(f"\nNext: {printable(command('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
 

@@ -14,6 +14,7 @@ from sightsmith.errors import require
 from sightsmith.schema import Size
 
 _GREY = (128, 128, 128)
+_ENHANCERS = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,21 +38,32 @@ class Augmentation:
         )
 
     def apply(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> np.ndarray:
-        box = (
-            _random_box(picture, preprocessing.size, self.min_area, random)
-            if self.crop == "area"
-            else preprocessing.region(picture)
-        )
-        picture = preprocessing.resized(picture, box)
-        if self.flip and random.random() < 0.5:
-            picture = ImageOps.mirror(picture)
-        if self.colour:
-            for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-                picture = enhancer(picture).enhance(1 + random.uniform(-self.colour, self.colour))
+        picture = self.cropped(picture, preprocessing, random)
+        mirrored, *factors = self.draw_changes(random)
+        picture = ImageOps.mirror(picture) if mirrored else picture
+        for enhancer, factor in zip(_ENHANCERS, factors, strict=True) if self.colour else ():
+            picture = enhancer(picture).enhance(factor)
         for operation in random.choices(list(RANDAUGMENT.values()), k=self.randaugment_layers):
             picture = operation(picture, self.randaugment_magnitude / 10, random)
         pixels = np.asarray(picture)
-        return _shifted(pixels, self.shift, random) if self.crop == "shift" else pixels
+        # It moves by whole pixels, so that a tiny picture is not blurred; the edge repeats into the gap.
+        for axis, move in enumerate(self.draw_shift(preprocessing.size, random) if self.crop == "shift" else ()):
+            pixels = pixels.take(np.arange(pixels.shape[axis]) + move, axis, mode="clip")
+        return pixels
+
+    def cropped(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> Image.Image:
+        if self.crop == "area":
+            return preprocessing.resized(picture, _random_box(picture, preprocessing.size, self.min_area, random))
+        return preprocessing.resized(picture, preprocessing.region(picture))
+
+    def draw_changes(self, random: Random) -> list[float]:
+        """Whether to mirror, and the factors of brightness, contrast and saturation."""
+        mirrored = self.flip and random.random() < 0.5
+        return [mirrored, *(1 + random.uniform(-self.colour, self.colour) if self.colour else 1 for _ in _ENHANCERS)]
+
+    def draw_shift(self, size: Size, random: Random) -> list[int]:
+        reaches = (round(side * self.shift) * (self.crop == "shift") for side in size)
+        return [random.randint(-reach, reach) for reach in reaches]
 
 
 def _random_box(picture: Image.Image, size: Size, min_area: float, random: Random) -> Box:
@@ -62,14 +74,6 @@ def _random_box(picture: Image.Image, size: Size, min_area: float, random: Rando
     height = min(picture.height, math.sqrt(area / aspect))
     left, top = random.uniform(0, picture.width - width), random.uniform(0, picture.height - height)
     return left, top, left + width, top + height
-
-
-def _shifted(pixels: np.ndarray, share: float, random: Random) -> np.ndarray:
-    """Moved by whole pixels, so that a tiny picture is not blurred; the edge repeats into the gap."""
-    for axis, side in enumerate(pixels.shape[:2]):
-        reach = round(side * share)
-        pixels = pixels.take(np.arange(side) + random.randint(-reach, reach), axis, mode="clip")
-    return pixels
 
 
 Operation = Callable[[Image.Image, float, Random], Image.Image]  # the number is the strength; 1 is full

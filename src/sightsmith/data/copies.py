@@ -56,7 +56,7 @@ def _orientations(grids: np.ndarray) -> list[np.ndarray]:
 
 
 def _search(thumbnails: np.ndarray) -> list[Pair]:
-    from scipy.spatial import KDTree
+    from pykdtree.kdtree import KDTree
 
     parts = np.array_split(thumbnails, len(thumbnails) // _CHUNK + 1)
     reach = LIKENESS * np.concatenate(list(map(_contrast, parts))) * np.sqrt(16)
@@ -66,9 +66,9 @@ def _search(thumbnails: np.ndarray) -> list[Pair]:
     averaging = (np.kron(blocks, blocks).repeat(3, 1).T / 3).astype(np.float32)
     coarse = np.concatenate([part.reshape(len(part), -1) @ averaging for part in parts])
     rings = np.add.outer([0, 1, 1, 0], [0, 1, 1, 0]).ravel()
-    keys = np.hstack([np.sort(coarse[:, rings == ring]) for ring in range(3)])
+    keys = np.ascontiguousarray(np.hstack([np.sort(coarse[:, rings == ring]) for ring in range(3)]))
     # A copy is far nearer than any other picture, so a rough search finds it, in time that grows linearly.
-    distances, nearest = KDTree(keys).query(keys, _NEIGHBOURS + 1, _ROUGHNESS, workers=-1)
+    distances, nearest = KDTree(keys).query(keys, min(len(keys), _NEIGHBOURS + 1), _ROUGHNESS)
     firsts, ranks = np.nonzero((distances <= reach[:, None]) & (nearest != np.arange(len(keys))[:, None]))
     grids, pairs = coarse.reshape(-1, 4, 4), list[Pair]()
     for chunk in np.array_split(np.stack([firsts, nearest[firsts, ranks]], 1), len(firsts) // _CHUNK + 1):
@@ -87,14 +87,19 @@ def equal_pairs(keys: Iterable[Hashable]) -> list[Pair]:
 
 def families(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
     """The positions up to `count`, gathered as the pairs connect them."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    parents = list(range(count))
 
-    ends = np.array(list(pairs), int).reshape(-1, 2).T
-    _, numbers = connected_components(coo_array((np.ones(ends.shape[1]), ends), (count, count)), directed=False)
+    def root(position: int) -> int:
+        while parents[position] != position:
+            parents[position] = parents[parents[position]]
+            position = parents[position]
+        return position
+
+    for first, second in pairs:
+        parents[root(first)] = root(second)
     members = defaultdict(list)
-    for position, number in enumerate(numbers.tolist()):
-        members[number].append(position)
+    for position in range(count):
+        members[root(position)].append(position)
     return list(members.values())
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -37,9 +37,9 @@ BACKGROUND = (255, 255, 255)  # under transparent pixels, and beside padded pict
 
 _FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "PPM"]
 with suppress(ImportError):
-    import pi_heif
+    import pillow_heif
 
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
     _FORMATS.append("HEIF")
 
 _ORIENTATION = 0x0112
@@ -49,6 +49,29 @@ _TURNS = dict(  # what brings each EXIF orientation upright
     )
 )
 _pillow_limit = threading.Lock()
+_STRIP_PIXELS = 2**22
+
+
+class _PixelBudget:
+    """Bounds the pixels that all threads decode at one time. A picture larger than the bound goes alone."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.taken, self._changed = most, 0, threading.Condition()
+
+    @contextmanager
+    def taking(self, pixels: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.taken or self.taken + pixels <= self.most)
+            self.taken += pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.taken -= pixels
+                self._changed.notify_all()
+
+
+_decoding = _PixelBudget(MAX_PIXELS)
 
 
 def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Image.Image:
@@ -65,7 +88,12 @@ def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None 
             with opened(source, max_pixels) as stored:
                 if least_side:
                     stored.draft(None, (least_side, least_side))
-                picture = _finished(stored)
+                with _decoding.taking(stored.width * stored.height), closing(stored):
+                    return _finished(stored, least_side)
+    return _reduced(picture, least_side)
+
+
+def _reduced(picture: Image.Image, least_side: int | None) -> Image.Image:
     factor = min(picture.size) // least_side if least_side else 1
     return picture.reduce(factor) if factor > 1 else picture
 
@@ -131,18 +159,27 @@ def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
         raise UnreadablePicture("not a picture in a supported format" if start else "empty file") from None
 
 
-def _finished(picture: Image.Image) -> Image.Image:
+def _finished(stored: Image.Image, least_side: int | None = None) -> Image.Image:
+    """A new picture. Each step replaces the one before, since a large picture takes hundreds of megabytes."""
+    picture = stored
     _scale_colour_key(picture)
     deep = _from_deep_grey(picture) if picture.mode in ("I", "F") or picture.mode.startswith("I;16") else None
     picture.load()  # this turns a TIFF, and drops its orientation
     turn, picture = _TURNS.get(_orientation(picture)), deep or picture
-    picture = picture.transpose(Image.Transpose[turn]) if turn else picture.copy()
-    if picture.has_transparency_data:
-        canvas = Image.new("RGBA", picture.size, BACKGROUND)
-        picture = Image.alpha_composite(canvas, picture.convert("RGBA"))
-    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+    picture = picture.transpose(Image.Transpose[turn]) if turn else picture
+    picture = _on_background(picture) if picture.has_transparency_data else picture
+    picture = _reduced(picture if picture.mode == "RGB" else picture.convert("RGB"), least_side)
+    picture = picture.copy() if picture is stored else picture
     picture.info = {}  # the orientation has been applied, and metadata would fill the cache
     return picture
+
+
+def _on_background(picture: Image.Image) -> Image.Image:
+    flat, rows = Image.new("RGB", picture.size), max(1, _STRIP_PIXELS // picture.width)
+    for top in range(0, picture.height, rows):
+        strip = picture.crop((0, top, picture.width, min(picture.height, top + rows))).convert("RGBA")
+        flat.paste(Image.alpha_composite(Image.new("RGBA", strip.size, BACKGROUND), strip), (0, top))
+    return flat
 
 
 def _orientation(picture: Image.Image) -> int:

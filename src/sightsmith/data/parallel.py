@@ -1,9 +1,11 @@
-"""Work spread over threads.
+"""Work spread over threads, or over processes.
 
-Pillow releases the interpreter lock while it decodes and resizes, so threads do the job of worker processes
-and need neither a `__main__` guard nor shared memory.
+Pillow releases the interpreter lock while it decodes and resizes, so a few threads do the job of worker processes.
+The Python between those calls limits them to some thousands of pictures a second, which is less than a GPU can take.
 """
 
+import os
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,13 +15,18 @@ from typing import TypeVar
 
 import loky
 
+from sightsmith.errors import SightsmithError
+from sightsmith.machine import threads
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def default_workers() -> int:
-    torch = sys.modules.get("torch")  # where it is loaded, its setting counts
-    return min(16, torch.get_num_threads() if torch else loky.cpu_count())
+    """torchrun gives each process one thread to compute on, which is too few to feed a GPU."""
+    if processes := int(os.environ.get("LOCAL_WORLD_SIZE", 0)):
+        return max(1, min(16, loky.cpu_count() // processes))
+    return min(16, threads() if "torch" in sys.modules else loky.cpu_count())
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -44,3 +51,25 @@ def _chunks(function: Callable[[T], R], chunks: Iterable[list[T]], workers: int)
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def process_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+    """Like `map`, in processes that are kept from call to call, with two items ahead for each."""
+    pool = loky.get_reusable_executor(workers, timeout=120, initializer=_leave_signals, env={"OMP_NUM_THREADS": "1"})
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except loky.BrokenProcessPool:
+        raise SightsmithError(
+            "A decoding process was killed, perhaps for memory; add --resume and fewer --workers."
+        ) from None
+
+
+def _leave_signals() -> None:
+    """Ctrl-C reaches every process of the terminal, and training still needs these until it has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

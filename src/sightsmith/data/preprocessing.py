@@ -81,15 +81,16 @@ class Preprocessing:
         return np.asarray(self.resized(picture, self.region(picture)))
 
     def normalise(self, pixels: "np.ndarray | torch.Tensor", device: "torch.device") -> "torch.Tensor":
-        """N×H×W×3 bytes to N×3×H×W floats, in channels-last memory."""
+        """N×H×W×3 bytes to N×3×H×W floats, in channels-last memory except on MPS."""
         import torch
 
         mean, std = self.statistics(device)
-        batch = torch.as_tensor(pixels).to(device, non_blocking=True).float()
-        return batch.sub_(mean).div_(std).permute(0, 3, 1, 2)
+        batch = torch.as_tensor(pixels).to(device, non_blocking=mean.is_cuda).float()
+        batch = batch.sub_(mean).div_(std).permute(0, 3, 1, 2)
+        return batch.contiguous() if batch.is_mps else batch
 
     def statistics(self, device: "torch.device") -> "torch.Tensor":
         """The mean and the deviation of each channel, from 0 to 255."""
         import torch
 
-        return (torch.tensor([self.mean, self.std]) * 255).to(device, non_blocking=True)
+        return (torch.tensor([self.mean, self.std]) * 255).to(device, non_blocking=torch.device(device).type == "cuda")

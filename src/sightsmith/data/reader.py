@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from PIL import Image
 
@@ -72,6 +72,10 @@ class Reader:
         self._cache: dict[str | Deferred, Image.Image] = {}
         self._room = decoding.cache_mb * 2**20
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker process gets a reader without the cache."""
+        return Reader, (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
 
     def attempt(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
         """`content` is the file's, where the caller has read it already."""

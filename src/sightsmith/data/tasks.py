@@ -61,7 +61,7 @@ class Task(ABC):
         """For each picture, whether its labels are the likeliest."""
 
     @abstractmethod
-    def evidence(self, weight: "Tensor", target: int) -> "Tensor":
+    def evidence(self, weight: np.ndarray, target: int) -> np.ndarray:
         """The direction in feature space that raises the probability of a class."""
 
     @abstractmethod
@@ -123,7 +123,7 @@ class SingleLabel(Task):
     def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return probabilities[np.arange(len(labels)), labels] >= probabilities.max(1)
 
-    def evidence(self, weight: "Tensor", target: int) -> "Tensor":
+    def evidence(self, weight: np.ndarray, target: int) -> np.ndarray:
         return weight[target] - weight.mean(0)  # raising every logit alike does not change a softmax
 
     def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
@@ -187,11 +187,11 @@ class MultiLabel(Task):
     def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.abs(probabilities - labels).max(1) <= 0.5
 
-    def evidence(self, weight: "Tensor", target: int) -> "Tensor":
+    def evidence(self, weight: np.ndarray, target: int) -> np.ndarray:
         return weight[target]
 
     def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
-        return labels.lerp(prior.new_tensor(0.5), smoothing)
+        return labels.lerp(prior.new_full((), 0.5), smoothing)
 
     def picture_weights(self, labels: "Tensor", class_weights: "Tensor") -> "Tensor":
         """The mean weight of the picture's classes, or 1 if it has none."""

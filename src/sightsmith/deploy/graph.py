@@ -7,15 +7,14 @@ import onnx
 from onnx import TensorProto, helper
 
 import sightsmith
+from sightsmith.classifier.card_format import card_to_values
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.exported import BIAS, CARD_KEY, REFERENCES, WEIGHT
+from sightsmith.classifier.exported import BIAS, CARD_KEY, PICTURES, REFERENCES, WEIGHT
+from sightsmith.classifier.heat import enlarging
 from sightsmith.classifier.novelty import NEIGHBOUR
-from sightsmith.classifier.storage import card_to_values
 from sightsmith.data.decoding import BACKGROUND
 from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.engines.program import INPUT, OUTPUT
-
-PICTURES = "pictures"
+from sightsmith.engines.runtimes import INPUT, OUTPUT
 
 
 class Writer:
@@ -43,30 +42,82 @@ class Writer:
         return f"sightsmith_{self._count}"
 
 
-def whole_model(classifier: Classifier, trunk: bytes) -> bytes:
+def whole_model(classifier: Classifier, trunk: bytes, fixed_size: bool = False) -> bytes:
     model = onnx.load_model_from_string(trunk)
     graph, card = model.graph, classifier.card
-    write, middle = Writer(graph), list(graph.node)
-    _prepare(write, card.preprocessing)
+    write, middle, (_, *taps) = Writer(graph), list(graph.node), graph.output
+    if fixed_size:
+        for node in middle:
+            node.input[:] = [PICTURES if name == INPUT else name for name in node.input]
+    else:
+        _prepare(write, card.preprocessing)
     write.nodes += middle
     outputs = _answer(write, classifier)
-
     width = classifier.linear[0].shape[1]
     features = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", width])
     outputs.insert(len(outputs) - (classifier.review_limit is not None), features)  # callers may go by position
-    inputs = [helper.make_tensor_value_info(PICTURES, TensorProto.UINT8, ["N", "H", "W", 3])]
-    whole = helper.make_graph(write.nodes, "classifier", inputs, outputs, graph.initializer, value_info=graph.input)
-    model.graph.CopyFrom(whole)
+    outputs += _heat(write, classifier, taps)
+    sides = card.preprocessing.size if fixed_size else ("H", "W")
+    inputs = [helper.make_tensor_value_info(PICTURES, TensorProto.UINT8, ["N", *sides, 3])]
+    inner = [*([] if fixed_size else graph.input), *taps]  # where `Exported` cuts the graph
+    model.graph.CopyFrom(
+        helper.make_graph(write.nodes, "classifier", inputs, outputs, graph.initializer, value_info=inner)
+    )
     model.producer_name, model.producer_version = "sightsmith", sightsmith.__version__
-    helper.set_model_props(model, {"labels": json.dumps(card.classes), CARD_KEY: json.dumps(card_to_values(card))})
+    stored = {
+        "labels": card.classes,
+        "preprocessing": _described(card.preprocessing, fixed_size),
+        CARD_KEY: card_to_values(card),
+    }
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in stored.items()})
     return model.SerializeToString()
+
+
+def _described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, object]:
+    """What the caller of a file must do, or what the graph does for the caller."""
+    return {
+        "input": "uint8, N x height x width x 3, RGB, upright; the graph normalises it",
+        "resized_in_graph": not fixed_size,
+        "size": preprocessing.size,
+        "fit": preprocessing.fit,
+        "crop_fraction": preprocessing.crop_fraction,
+        "outer_size": preprocessing.outer_size,
+        "interpolation": preprocessing.interpolation,
+        "antialias": True,
+        "background": BACKGROUND,
+    }
+
+
+def _reduced(write: Writer, least_side: int) -> str:
+    """`decode`'s first step for a large picture, `Image.reduce`: the mean of each block, in Pillow's fixed point."""
+    sides = write("Shape", PICTURES, start=1, end=3)
+    factor = write("Max", write("Div", write("ReduceMin", sides), least_side), 1)
+    blocks = write("Div", write("Add", sides, write("Sub", factor, 1)), factor)
+    spare = write("Sub", write("Mul", blocks, factor), sides)
+    padded = write("Pad", PICTURES, write("Concat", [0] * 5, spare, [0], axis=0))
+    rows, columns = (write("Gather", blocks, [axis]) for axis in (0, 1))
+    sums = write(
+        "Cast", write("Reshape", padded, write("Concat", [0], rows, factor, [-1], axis=0)), to=TensorProto.FLOAT
+    )
+    sums = write("Reshape", write("ReduceSum", sums, [2]), write("Concat", [0], rows, columns, factor, [3], axis=0))
+    sums = write("Cast", write("ReduceSum", sums, [3], keepdims=0), to=TensorProto.INT64)
+
+    def block_sides(axis: int) -> str:
+        """The last block may be narrower."""
+        starts = write("Range", 0, side := write("Gather", sides, axis), write("Squeeze", factor))
+        return write("Min", write("Sub", side, starts), factor)
+
+    counts = write("Mul", write("Unsqueeze", block_sides(0), [1, 2]), write("Unsqueeze", block_sides(1), [1]))
+    scaled = write("Mul", write("Add", sums, write("Div", counts, 2)), write("Div", 2**24, counts))
+    return write("Cast", write("Div", scaled, 2**24), to=TensorProto.UINT8)
 
 
 def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
     """`Preprocessing.region` and `resized`, in whole numbers as there."""
     size = np.array(preprocessing.size)
     outer = write.constant(preprocessing.outer_size)
-    sides = write("Shape", PICTURES, start=1, end=3)
+    pictures = _reduced(write, 2 * max(preprocessing.size))
+    sides = write("Shape", pictures, start=1, end=3)
     # Each side, were the other to fill the outer size at the picture's proportions.
     other_outer, other_side = (write("Gather", pair, [1, 0]) for pair in (outer, sides))
     filling = write("Div", write("Mul", other_outer, sides), other_side)
@@ -77,25 +128,25 @@ def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
         spare = write("Sub", outer, inner)
         before = write("Div", spare, 2)
         margins = write("Concat", [0], before, [0, 0], write("Sub", spare, before), [0], axis=0)
-        resized = write("Pad", _resize(write, inner, preprocessing), margins, np.uint8(BACKGROUND[0]))
+        resized = write("Pad", _resize(write, pictures, inner, preprocessing), margins, np.uint8(BACKGROUND[0]))
     else:
-        resized = _resize(write, outer, preprocessing)
+        resized = _resize(write, pictures, outer, preprocessing)
     half_spare = write("Mul", write("Cast", write("Sub", outer, size), to=TensorProto.FLOAT), 0.5)
     start = write("Cast", write("Round", half_spare), to=TensorProto.INT64)  # halves go to even, as in Python
     write("Slice", resized, start, write("Add", start, size), [1, 2], out=INPUT)
 
 
-def _resize(write: Writer, sides: str, preprocessing: Preprocessing) -> str:
+def _resize(write: Writer, pictures: str, sides: str, preprocessing: Preprocessing) -> str:
     shape = write("Concat", write("Shape", PICTURES, end=1), [3], sides, axis=0)
     mode = "cubic" if preprocessing.interpolation == "bicubic" else "linear"
-    planes = write("Transpose", PICTURES, perm=[0, 3, 1, 2])
+    planes = write("Transpose", pictures, perm=[0, 3, 1, 2])
     # These settings are Pillow's filter.
     resized = write("Resize", planes, "", "", shape, mode=mode, antialias=1, cubic_coeff_a=-0.5, exclude_outside=1)
     return write("Transpose", resized, perm=[0, 2, 3, 1])
 
 
 def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
-    weight, bias = (tensor.cpu().numpy() for tensor in classifier.linear)
+    weight, bias = classifier.linear
     logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
     card = classifier.card
     scaled = write("Div", logits, float(card.calibration.temperature))
@@ -112,6 +163,28 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
         _review(write, classifier, "unknown" in outputs)
         outputs["needs_review"] = TensorProto.BOOL, ["N"]
     return [helper.make_tensor_value_info(name, *kind) for name, kind in outputs.items()]  # type: ignore[arg-type]
+
+
+def _heat(write: Writer, classifier: Classifier, taps: list[onnx.ValueInfoProto]) -> list[onnx.ValueInfoProto]:
+    """`heat_map` for the likeliest class, but above the mean rather than the median. Matrices do the enlarging."""
+    shapes = [[axis.dim_value for axis in tap.type.tensor_type.shape.dim[1:]] for tap in taps]
+    if all(shape[:2] == [1, 1] for shape in shapes):
+        return []
+    size, maps, start = classifier.card.preprocessing.size, [], 0
+    direction = write("Gather", WEIGHT, write("ArgMax", "probabilities", axis=1, keepdims=0))
+    if not classifier.task.multi_label:
+        direction = write("Sub", direction, classifier.linear[0].mean(0))
+    for tap, (rows, columns, width) in zip(taps, shapes, strict=True):
+        if (rows, columns) != (1, 1):
+            share = write("Unsqueeze", write("Slice", direction, [start], [start + width], [1]), [1, 2])
+            cells = write("ReduceSum", write("Mul", tap.name, share), [3], keepdims=0)
+            wide = write("MatMul", cells, enlarging(columns, size[1]).T)
+            maps.append(write("MatMul", enlarging(rows, size[0])[None], wide))
+        start += width
+    heat = write("Sum", *maps)
+    above = write("Relu", write("Sub", heat, write("ReduceMean", heat, [1, 2])))
+    write("Div", above, write("Max", write("ReduceMax", above, [1, 2]), 1e-12), out="heat")
+    return [helper.make_tensor_value_info("heat", TensorProto.FLOAT, ["N", *size])]
 
 
 def _review(write: Writer, classifier: Classifier, knows_unknown: bool) -> None:

@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 import torch
 
-from sightsmith.engines.program import INPUT
-from sightsmith.engines.runtimes import onnxruntime
+from sightsmith.engines.runtimes import INPUT, onnxruntime
 
 _BATCH = 4
 
@@ -25,22 +24,12 @@ class _Calibration:
         return None if batch is None else {INPUT: batch}
 
 
-def _read_weights_directly(graph: onnx.GraphProto) -> None:
-    """The exporter stores equal weights once, behind Identity nodes, which the quantiser takes for activations."""
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    for node in [node for node in graph.node if node.op_type == "Identity" and node.input[0] in stored]:
-        copy = graph.initializer.add()
-        copy.CopyFrom(stored[node.input[0]])
-        copy.name = node.output[0]
-        graph.node.remove(node)
-
-
 def quantised(trunk: bytes, pixels: np.ndarray) -> bytes:
     onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
     model = onnx.load_model_from_string(trunk)
-    _read_weights_directly(model.graph)
+    del model.graph.value_info[:]  # the quantiser infers its own, and refuses any that differ
     operators = {node.op_type for node in model.graph.node}
     # A plain ReLU network stays in integers throughout. In others, residual sums and attention lose too much.
     plain = not operators & {"Softmax", "Sigmoid", "Erf", "Tanh"}

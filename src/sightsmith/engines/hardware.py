@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import torch
 
+from sightsmith.engines.layouts import memory_format
+from sightsmith.engines.runtimes import cpu_batch_size
 from sightsmith.errors import SightsmithError, require
 from sightsmith.machine import processor
 
@@ -45,7 +47,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 
 def to_device(network: Module, device: torch.device) -> Module:
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(device, memory_format=memory_format(device.type))  # type: ignore[call-overload]
 
 
 def resized(pictures: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
@@ -61,10 +63,7 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[obj
 
 
 def pictures_per_pass(size: tuple[int, int], device: torch.device) -> int:
-    """For inference. On a CPU, small batches keep the activations in cache."""
+    """For inference."""
     if device.type != "cpu":
         return max(1, min(512, 64 * 224 * 224 // (size[0] * size[1])))
-    threads = torch.get_num_threads()
-    fitting = min(128, 8 * 224 * 224 // (size[0] * size[1]))
-    # The same number for each core, unless the pictures are huge.
-    return fitting + -fitting % threads if fitting else 1
+    return cpu_batch_size(size)

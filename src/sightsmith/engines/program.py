@@ -4,7 +4,7 @@ The last linear layer stays outside, so one compiled trunk serves transfer and e
 """
 
 import hashlib
-import io
+import logging
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,14 +14,15 @@ import torch
 from torch import Tensor, nn
 
 import sightsmith
+from sightsmith import cache
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.engines.hardware import autocast
+from sightsmith.engines.runtimes import INPUT, OUTPUT, POSITIONS
 from sightsmith.errors import SightsmithError, first_line, require
 from sightsmith.networks.folding import folded
 from sightsmith.networks.network import Network, Spec
 
 OPSET = 18  # the first whose Resize smooths as Pillow does
-INPUT, OUTPUT = "pixels", "features"
 _LARGEST_GRAPH = 2**31 - 2**26  # protobuf's limit, less room for all but the weights
 
 
@@ -37,13 +38,25 @@ class Features(nn.Module):
         return f"{type(self.head).__name__} on {self.head.taps}"
 
 
+class WithPositions(Features):
+    """For heat maps: the features, and then the same position by position for each tap that has positions."""
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        maps, positions = self.trunk.with_positions(pictures, self.head.taps)
+        parts = [self.head.by_position(tap, positions[tap]) for tap in self.head.taps] if positions else []
+        return self.head.features(maps), *parts
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()} with positions"
+
+
 class Normalise(nn.Module):
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std]).view(2, 3, 1, 1) * 255
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        return (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std  # TensorRT takes bytes only into a cast
 
 
 @dataclass(frozen=True)
@@ -67,32 +80,47 @@ class Program:
         with autocast(precision, device):
             return self.module(self.preprocessing.normalise(pixels, device)).float().cpu().numpy()
 
-    def graph(self) -> bytes:
-        """As ONNX, for any number of pictures."""
+    def cached_graph(self, simplified: bool = False) -> bytes:
+        key = b"graph" + self.fingerprint + bytes([simplified])
+        if (graph := cache.fetch([key]).get(key)) is None:
+            cache.keep({key: (graph := self.graph(simplified))})
+        return graph
+
+    def graph(self, simplified: bool = False) -> bytes:
+        """As ONNX, for any number of pictures. Simplifying takes seconds, and an engine does it again anyway."""
         weights = sum(tensor.nbytes for tensor in self.module.state_dict().values())
         require(weights < _LARGEST_GRAPH, "One ONNX file holds under 2 GB of weights; use the run folder itself.")
         whole = nn.Sequential(Normalise(self.preprocessing), folded(self.module, self.preprocessing.size)).eval()
         try:
-            return traced(whole, torch.zeros(2, *self.preprocessing.size, 3, dtype=torch.uint8))
+            return traced(whole, torch.zeros(2, *self.preprocessing.size, 3, dtype=torch.uint8), simplified)
         except Exception as error:  # a guest may use anything
             raise SightsmithError(
                 f"This network cannot be written as ONNX ({first_line(error)}); use the run with --engine eager."
             ) from error
 
 
-def traced(module: nn.Module, example: Tensor) -> bytes:
-    """By the tracing exporter, which takes a tenth of the time of the newer one."""
-    stream = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # they foresee a wrong graph; callers compare it with the network instead
-        torch.onnx.export(
-            module,
-            (example,),
-            stream,  # type: ignore[arg-type]
-            input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_axes={INPUT: {0: "N"}, OUTPUT: {0: "N"}},
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    return stream.getvalue()
+def traced(module: nn.Module, example: Tensor, simplified: bool = True) -> bytes:
+    logging.disable(logging.WARNING)  # the exporter's remarks are for those who call it
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                module,
+                (example,),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: "N"},),
+                opset_version=OPSET,
+                dynamo=True,
+                optimize=simplified,
+                verbose=False,
+            )
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program
+    for number, output in enumerate(program.model.graph.outputs[1:]):
+        output.name = f"{POSITIONS}_{number}"
+    model = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]  # they hold stack traces, with this machine's paths
+    return model.SerializeToString()

@@ -8,13 +8,21 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-import torch
 
 from sightsmith.errors import require, require_extra
+from sightsmith.machine import threads
 
 Engine = Callable[[np.ndarray], np.ndarray]
 ENGINES = ("auto", "eager", "onnxruntime", "openvino")
 OPENVINO_BF16 = "openvino-bf16"
+INPUT, OUTPUT = "pixels", "features"  # of a trunk's graph
+POSITIONS = "positions"  # each tap's features, position by position: positions_0, positions_1 and so on
+
+
+def cpu_batch_size(size: tuple[int, int]) -> int:
+    """Small batches keep the activations in cache. Each core gets as many pictures, unless they are huge."""
+    fitting = min(128, 8 * 224 * 224 // (size[0] * size[1]))
+    return fitting + -fitting % threads() if fitting else 1
 
 
 def onnxruntime() -> Any:
@@ -48,20 +56,31 @@ def installed() -> list[str]:
     return ["onnxruntime", *(["openvino"] if find_spec("openvino") else [])]
 
 
-def check_engine(name: str, device: torch.device) -> None:
+def check_engine(name: str, device: str) -> None:
     require(name in ENGINES, f"--engine takes auto, eager, onnxruntime or openvino, not '{name}'.")
     if name not in ("auto", "eager"):
-        require(device.type == "cpu", f"--engine {name} runs on the CPU; add --device cpu.")
+        require(device == "cpu", f"--engine {name} runs on the CPU; add --device cpu.")
         require_extra(name, f"--engine {name}", name)
 
 
 def session(graph: bytes) -> Any:
     runtime = onnxruntime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = threads()
     options.log_severity_level = 4  # its failures arrive as exceptions
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the cores decode
     return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """Run any graph of one input as a program of the user's would, and give its outputs by name."""
+    if name == "openvino":
+        core = _openvino_core()
+        compiled = core.compile_model(core.read_model(graph), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        return lambda pixels: {key: value for port, value in compiled(pixels).items() for key in port.names}
+    opened = session(graph)
+    source, names = opened.get_inputs()[0].name, [output.name for output in opened.get_outputs()]
+    return lambda pixels: dict(zip(names, opened.run(None, {source: pixels}), strict=True))
 
 
 def open_engine(name: str, graph: bytes) -> Engine:
@@ -84,7 +103,7 @@ class OpenVino:
         settings = {
             "INFERENCE_PRECISION_HINT": precision,
             "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "INFERENCE_NUM_THREADS": threads(),
         }
         self.queue = runtime.AsyncInferQueue(core.compile_model(model, "CPU", settings))
         self.queue.set_callback(_collect)

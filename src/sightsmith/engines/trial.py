@@ -72,11 +72,7 @@ class Trial:
         return self.program.eager(pixels, torch.device("cpu"))
 
     def _load_graph(self) -> bytes:
-        key = b"graph" + self.program.fingerprint
-        self._graph = self._graph or cache.fetch([key]).get(key)
-        if self._graph is None:
-            self._graph = self.program.graph()
-            cache.keep({key: self._graph})
+        self._graph = self._graph or self.program.cached_graph()
         return self._graph
 
 

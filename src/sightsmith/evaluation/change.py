@@ -1,6 +1,7 @@
 """What a folder's predictions come to, and whether its pictures have drifted from the training ones."""
 
 from collections import Counter
+from math import exp, lgamma
 
 from sightsmith.classifier.predictor import Prediction
 from sightsmith.errors import some
@@ -29,8 +30,15 @@ class Summary:
 
     def has_changed(self, expected: float, calibrated_on: float) -> bool:
         """The limit for novelty is a quantile of `calibrated_on` pictures, so the share beyond it is uncertain too."""
-        from scipy.stats import betabinom
-
         beyond = max(1, expected * (calibrated_on + 1))
-        chance = betabinom.sf(self.unknown - 1, self.count, beyond, max(1, calibrated_on + 1 - beyond))
-        return bool(chance < SIGNIFICANCE)
+        return chance_of_at_least(self.unknown, self.count, beyond, max(1, calibrated_on + 1 - beyond)) < SIGNIFICANCE
+
+
+def chance_of_at_least(found: int, count: int, a: float, b: float) -> float:
+    """The upper tail of the beta-binomial distribution."""
+
+    def log_beta(x: float, y: float) -> float:
+        return lgamma(x) + lgamma(y) - lgamma(x + y)
+
+    logs = (log_beta(k + a, count - k + b) - log_beta(k + 1, count - k + 1) for k in range(found, count + 1))
+    return sum(exp(value - log_beta(a, b)) for value in logs) / (count + 1)

@@ -209,11 +209,16 @@ class MultiLabelMetrics:
         return float(np.take_along_axis(truth, np.argsort(-chances, kind="stable")[:, :count], 1).any(1).mean())
 
     def _average_precisions(self) -> list[float | None]:
-        from sklearn.metrics import average_precision_score
-
         chances, truth = self._all()
         columns = zip(truth.T, np.nan_to_num(chances.T), strict=True)
-        return [float(average_precision_score(*column)) if column[0].any() else None for column in columns]
+        return [average_precision(*column) if column[0].any() else None for column in columns]
+
+
+def average_precision(truth: np.ndarray, chances: np.ndarray) -> float:
+    """The mean, over the positives, of the precision among the pictures that score at least as high."""
+    positives, everything = np.sort(chances[truth > 0]), np.sort(chances)
+    right, claimed = (len(among) - np.searchsorted(among, positives) for among in (positives, everything))
+    return float(np.mean(right / claimed))
 
 
 Metrics = SingleLabelMetrics | MultiLabelMetrics

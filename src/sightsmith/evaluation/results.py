@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.classifier.classifier import Model
+from sightsmith.classifier.model import Model
 from sightsmith.classifier.prediction_table import Row
 from sightsmith.classifier.predictor import Answer
 from sightsmith.evaluation.calibration import calibrate

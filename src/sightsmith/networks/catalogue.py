@@ -26,6 +26,9 @@ class Entry:
     paper_top1: float | None = None  # percent, on ImageNet at the entry's size unless the note says otherwise
     paper_note: str = ""
     checkpoint: str | None = None  # timm's name for the public weights
+    crop_fraction: float = 0.95  # these three are the preprocessing that they were trained with
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[float, float, float] = (0.5, 0.5, 0.5)
 
 
 def _coatnet(stem: int, depths: tuple[int, ...], widths: tuple[int, ...], heads: int = 32, **more: Any) -> Spec:
@@ -95,7 +98,7 @@ _DEPTHWISE = MBConvStyle(stride_in="depthwise")  # the paper's JFT models
 CATALOGUE = {
     "googlenet": Entry(_GOOGLENET, 71.0),
     "inception-v2": Entry(InceptionSpec(plan="v2", five_by_five="two-3x3", auxiliary="plain"), 78.4),
-    "inception-v3": Entry(InceptionSpec(), 78.8, checkpoint="inception_v3.tv_in1k"),
+    "inception-v3": Entry(InceptionSpec(), 78.8, checkpoint="inception_v3.tv_in1k", crop_fraction=0.875),
     "inception-v3-151": Entry(InceptionSpec(size=(151, 151), first_stride=1), 76.4, "76.6 at 299"),
     "inception-v3-79": Entry(InceptionSpec(size=(79, 79), first_stride=1, first_pool=False), 75.2, "76.6 at 299"),
     "inception-mini": Entry(_INCEPTION_MINI),
@@ -123,6 +126,7 @@ CATALOGUE = {
     "coatnet-nano-rw": Entry(
         _rw(64, (3, 4, 6, 3), 64, early=False, stride_in="pool", activate_pre_norm=False, bias=True),
         checkpoint="coatnet_nano_rw_224.sw_in1k",
+        crop_fraction=0.9,
     ),
     "coatnet-0-rw": Entry(
         _rw(64, (2, 3, 7, 2), 96, early=True, stride_in="pool"), checkpoint="coatnet_0_rw_224.sw_in1k"
@@ -134,7 +138,9 @@ CATALOGUE = {
         _rw(128, (2, 6, 14, 2), 128, early=False, stride_in="depthwise"),
         checkpoint="coatnet_2_rw_224.sw_in12k_ft_in1k",
     ),
-    "maxvit-t": Entry(MaxViTSpec(), 83.62, checkpoint="maxvit_tiny_tf_224.in1k"),
+    "maxvit-t": Entry(
+        MaxViTSpec(), 83.62, checkpoint="maxvit_tiny_tf_224.in1k", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+    ),
     "maxvit-s": Entry(_maxvit(64, 96, (2, 2, 5, 2)), 84.45),
     "maxvit-b": Entry(_maxvit(64, 96, (2, 6, 14, 2)), 84.95),
     "maxvit-l": Entry(_maxvit(128, 128, (2, 6, 14, 2)), 85.17),

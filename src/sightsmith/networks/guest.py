@@ -46,6 +46,9 @@ class GuestSpec(Spec):
     @classmethod
     def named(cls, name: str) -> "GuestSpec":
         """At the size of its public weights. A transformer that only gives features is brought down to 224 px."""
+        import timm
+
+        name = timm.models.get_deprecated_models().get(name) or name  # an old name has no record of its weights
         config, spec = guest_config(name), cls(name=name, pad_to_patches=True)
         if spec.patch > 1 and config.num_classes == 0 and config.input_size[1] > _USUAL_SIDE:
             side = round(_USUAL_SIDE / spec.patch) * spec.patch

@@ -46,7 +46,7 @@ class GuestTrunk(Trunk):
     def tapped(self, stage: str, output: Tensor, taps: Collection[str]) -> Maps:
         return {stage: output if stage == POOLED else self._channels_first(output)} if stage in taps else {}
 
-    def positions(self, pictures: Tensor, taps: Collection[str]) -> Maps | None:
+    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> tuple[Maps, Maps | None]:
         """For the pooled features, the guest's own head is shown each position of its last map alone."""
         maps = dict(self._every_stage(pictures))
         if (last := maps.get(UNPOOLED)) is not None and POOLED in taps:
@@ -54,9 +54,9 @@ class GuestTrunk(Trunk):
             try:
                 pooled = _pooled(self.model, cells.permute(0, 2, 3, 1) if self._channels_last else cells)
             except RuntimeError:  # such as VGG's head, which takes the whole grid
-                return None
-            maps[POOLED] = pooled.view(len(last), *last.shape[2:], -1).permute(0, 3, 1, 2)
-        return maps
+                return maps, None
+            return maps, maps | {POOLED: pooled.reshape(last.shape[0], *last.shape[2:], -1).permute(0, 3, 1, 2)}
+        return maps, maps
 
     @property
     def _channels_last(self) -> bool:
@@ -128,8 +128,8 @@ class TokenTrunk(GuestTrunk):
             maps[tap] = tokens.transpose(1, 2).unflatten(2, (1, 1) if tap.endswith(".class") else grid)
         return dict(sorted(maps.items()))
 
-    def positions(self, pictures: Tensor, taps: Collection[str]) -> Maps:
-        return self(pictures, taps)
+    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> tuple[Maps, Maps | None]:
+        return Trunk.with_positions(self, pictures, taps)
 
     def adapted(self, key: str, value: Tensor) -> Tensor:
         """Position embeddings from a square input are resampled."""

@@ -45,9 +45,10 @@ class Trunk(nn.Module, ABC):
         """A checkpoint's tensor of another shape, fitted to this trunk's input size if that is possible."""
         return value
 
-    def positions(self, pictures: Tensor, taps: Collection[str]) -> Maps | None:
-        """For heat maps: each tap as a map, position by position. None if a tap has no positions."""
-        return self(pictures, taps)
+    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> tuple[Maps, Maps | None]:
+        """The taps' outputs, and for heat maps each as a map of positions; None if a tap has no positions."""
+        maps = self(pictures, taps)
+        return maps, maps
 
 
 class StagedTrunk(Trunk):
@@ -90,6 +91,13 @@ class Head(nn.Module):
 
     def features(self, maps: Maps) -> Tensor:
         return torch.cat([maps[tap].mean((2, 3)) for tap in self.taps], dim=1)
+
+    def by_position(self, tap: str, values: Tensor) -> Tensor:
+        """N×H×W×C: the features that each position of a tap's map would give alone."""
+        cells = values.permute(0, 2, 3, 1)
+        if type(self) is Head:
+            return cells
+        return self.features({tap: cells.flatten(0, 2)[:, :, None, None]}).reshape(*cells.shape[:3], -1)
 
     def forward(self, maps: Maps) -> Tensor:
         return self.linear(self.dropout(self.features(maps)))

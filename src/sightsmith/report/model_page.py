@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.heat import heat_map, overlaid
+from sightsmith.classifier.model import Model
 from sightsmith.classifier.predictor import Predictor
 from sightsmith.data.reader import Example
 from sightsmith.evaluation.findings import CELL_PICTURES, Findings

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -45,6 +46,10 @@ def write_page(file: Path, template: str, **values: Any) -> None:
     make_folder(file.parent)
     with replacing(file) as stream:
         stream.write(page.encode())
+
+
+def markdown_text(words: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#!])", r"\\\1", printable(words))
 
 
 def check_page(file: Path, data: Opened) -> None:

@@ -1,15 +1,14 @@
 """A study's results as a page, a Markdown table and a plot that stands alone."""
 
 import base64
-import re
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from sightsmith.console import amount, printable
+from sightsmith.console import amount
 from sightsmith.files import replacing
 from sightsmith.report.charts import Axis, Chart
-from sightsmith.report.pages import render, write_page
+from sightsmith.report.pages import markdown_text, render, write_page
 
 FILES = PAGE, TABLE, PLOT = "report.html", "results.md", "top1.svg"
 
@@ -74,9 +73,7 @@ def _claim_cells(claim: dict[str, Any]) -> list[str]:
 
 
 def _markdown(results: dict[str, Any], tables: dict[Any, list[list[str]]]) -> str:
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&#!])", r"\\\1", printable(words))
-
+    text = markdown_text
     parts = [f"# {text(results['title'])}", text(_method(results))]
     for header, rows in tables.items():
         lines = [" | ".join(["", *map(text, cells), ""]).strip() for cells in (header, ["---"] * len(header), *rows)]

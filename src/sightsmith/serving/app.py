@@ -3,37 +3,38 @@
 import json
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 from fastapi import Depends, FastAPI, File, Query, Request, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
 import sightsmith
-from sightsmith.classifier.classifier import Model
-from sightsmith.classifier.heat import drawn, on_whole_picture
+from sightsmith.classifier.model import Model
 from sightsmith.classifier.predictor import Prediction
 from sightsmith.data.decoding import check_header
 from sightsmith.errors import TooManyPixels, UnreadablePicture
-from sightsmith.report.pages import inline, render
+from sightsmith.report.pages import render
+from sightsmith.serving import answers
 from sightsmith.serving.batching import Batcher
+from sightsmith.serving.explaining import Abandoned, Explainer
 from sightsmith.serving.gate import Gate, refusal
 from sightsmith.serving.limits import Limits
+from sightsmith.serving.monitoring import Monitor, Timing
 
 Upload = Annotated[UploadFile, File(description="One picture.")]
 Top = Annotated[int, Query(ge=1, description="Classes to list.")]
+Repeat = Annotated[bool, Query(description="The picture has been to /predict, so it is not counted or logged again.")]
 
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    401: {"description": "The token is missing or wrong."},
-    413: {"description": "Too many bytes or pixels."},
-    422: {"description": "No file, or not a readable picture."},
-    503: {"description": "The queue is full."},
-}
 _MOST_LISTED = 100
-_HEAT_SIDE = 640
+_CLIENT_LEFT = 499  # nginx's status for it
 
 
 class AsciiJSON(JSONResponse):
@@ -43,17 +44,24 @@ class AsciiJSON(JSONResponse):
         return json.dumps(content, separators=(",", ":")).encode()
 
 
-def make_app(model: Model, limits: Limits) -> FastAPI:
-    app = FastAPI(title="sightsmith", version=sightsmith.__version__, redoc_url=None)
+def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
+    # Every address is relative, so that the pages also work below a proxy's prefix.
+    app = FastAPI(
+        title="sightsmith", version=sightsmith.__version__, docs_url=None, redoc_url=None, servers=[{"url": "."}]
+    )
     app.add_middleware(Gate, limits=limits)
+    app.add_middleware(Timing, monitor=(monitor := Monitor(log)))
     app.add_exception_handler(HTTPException, lambda _, error: refusal(error))
     app.add_exception_handler(RequestValidationError, _bad_call)  # type: ignore[arg-type]
+    app.add_exception_handler(Abandoned, lambda *_: Response(status_code=_CLIENT_LEFT))
+    app.add_exception_handler(Exception, lambda *_: refusal(HTTPException(500, "The server failed on this request.")))
     batcher = Batcher(partial(model.predict, top=_MOST_LISTED, max_pixels=limits.max_pixels))
-    page = render("serve.html", locked=bool(limits.token), limits=limits)
+    explainer = Explainer(model, batcher, limits.max_pixels)
     # The gate checks the token; this only gives the OpenAPI page its field.
-    post = partial(app.post, responses=_REFUSALS, dependencies=[Depends(HTTPBearer())] if limits.token else [])
+    locked = [Depends(HTTPBearer())] if limits.token else []
+    post = partial(app.post, responses=answers.errors(), dependencies=locked)
 
-    async def answer(request: Request, file: UploadFile, top: int, explained: bool) -> JSONResponse:
+    async def answer(request: Request, file: UploadFile, top: int, explained: bool, repeat: bool) -> JSONResponse:
         if len((await request.form()).getlist("file")) > 1:
             raise HTTPException(422, "There are several files; send one to a request.")
         content = await file.read()
@@ -63,39 +71,60 @@ def make_app(model: Model, limits: Limits) -> FastAPI:
             status = 413 if isinstance(error, TooManyPixels) else 422
             return JSONResponse(Prediction(file.filename, error=str(error)).to_json(), status)
         prediction = await batcher.predict(content)
-        values = replace(prediction, path=file.filename, top=prediction.top[:top]).to_json()
-        if explained and prediction.label is not None:
-            values |= await batcher.alone(partial(_pictures, model, content, prediction.label, limits.max_pixels))
-        return AsciiJSON(values, 200 if prediction.error is None else 422)
+        prediction = replace(prediction, path=file.filename, top=prediction.top[:top])
+        if prediction.label is None:
+            return AsciiJSON(prediction.to_json(), 422)
+        if not repeat:
+            monitor.record(prediction, content)
+        pictures = await explainer.pictures(content, prediction.label, request.is_disconnected) if explained else {}
+        return AsciiJSON(prediction.to_json() | pictures)
 
-    @post("/predict", response_model=Prediction)
+    @post("/predict", response_model=answers.Answer)
     async def predict(request: Request, file: Upload, top: Top = 5) -> JSONResponse:
         """The object that `sightsmith predict --format jsonl` gives; `path` is the upload's name."""
-        return await answer(request, file, top, explained=False)
+        return await answer(request, file, top, explained=False, repeat=False)
 
-    @post("/explain")
-    async def explain(request: Request, file: Upload, top: Top = 5) -> JSONResponse:
+    @post("/explain", response_model=answers.Explained)
+    async def explain(request: Request, file: Upload, top: Top = 5, repeat: Repeat = False) -> JSONResponse:
         """The same, with `picture` and its `heat` map as data URLs."""
-        return await answer(request, file, top, explained=True)
+        return await answer(request, file, top, explained=True, repeat=repeat)
 
+    @app.head("/health")
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def health() -> answers.Health:
+        """Answers as long as the server runs, and needs no token."""
+        return answers.Health(status="ok")
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses=answers.errors(401), dependencies=locked)
+    async def metrics() -> Response:
+        """Requests, their latency, the labels given, and the pictures that are unknown or for review."""
+        return Response(generate_latest(monitor.registry), media_type="text/plain; version=0.0.4")
+
+    _add_pages(app, limits)
+    return app
+
+
+def _add_pages(app: FastAPI, limits: Limits) -> None:
+    page = render("serve.html", locked=bool(limits.token), limits=limits)
+    app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     @app.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
         return HTMLResponse(page)
 
-    return app
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title="sightsmith",
+            swagger_js_url="static/swagger-ui-bundle.js",
+            swagger_css_url="static/swagger-ui.css",
+            swagger_favicon_url="data:,",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
 
 
 def _bad_call(_: Request, error: RequestValidationError) -> JSONResponse:
-    about_top = error.errors()[0]["loc"][-1] == "top"
     upload = "Send the picture itself as the multipart field 'file' (curl -F file=@photo.jpg), not a URL or a path."
-    return refusal(HTTPException(422, "'top' must be a whole number, at least 1." if about_top else upload))
-
-
-def _pictures(model: Model, content: bytes, label: str, max_pixels: int) -> dict[str, str]:
-    picture = model.card.preprocessing.read(content, max_pixels)
-    heat = on_whole_picture(model, picture, model.classes.index(label))
-    return {"picture": inline(picture, _HEAT_SIDE), "heat": inline(drawn(picture, heat), _HEAT_SIDE)}
+    causes = {"top": "'top' must be a whole number, at least 1.", "repeat": "'repeat' must be true or false."}
+    return refusal(HTTPException(422, causes.get(error.errors()[0]["loc"][-1], upload)))

@@ -30,9 +30,9 @@ class Batcher:
         self._thread.submit(self._next_batch)
         return await asyncio.wrap_future(answer)
 
-    async def alone(self, work: Callable[[], T]) -> T:
-        """Other work with the model, between two batches."""
-        return await asyncio.wrap_future(self._thread.submit(work))
+    def between_batches(self, work: Callable[[], T]) -> T:
+        """Other work with the model, from another thread. It waits behind the predictions that have arrived."""
+        return self._thread.submit(work).result()
 
     def _next_batch(self) -> None:
         if batch := [self._waiting.popleft() for _ in range(min(LARGEST_BATCH, len(self._waiting)))]:

@@ -21,7 +21,11 @@ class Gate:
         self.admitted = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] != "POST":
+        if scope["type"] != "http" or not (scope["method"] == "POST" or scope["path"] == "/metrics"):
+            await self.app(scope, receive, send)
+        elif error := self._unauthorised(Headers(scope=scope)):
+            await refusal(error)(scope, receive, send)
+        elif scope["method"] != "POST":  # the metrics are wanted most when the queue is full
             await self.app(scope, receive, send)
         elif error := self._refusal(Headers(scope=scope)):
             await refusal(error)(scope, receive, send)
@@ -32,13 +36,16 @@ class Gate:
             finally:
                 self.admitted -= 1
 
-    def _refusal(self, headers: Headers) -> HTTPException | None:
+    def _unauthorised(self, headers: Headers) -> HTTPException | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if wanted := self.limits.token:
             right = secrets.compare_digest(token.strip().encode(), wanted.strip().encode())
             if not (right and scheme.lower() == "bearer"):
                 detail = "The token is missing or wrong; send it as 'Authorization: Bearer TOKEN'."
                 return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+        return None
+
+    def _refusal(self, headers: Headers) -> HTTPException | None:
         if int(headers.get("content-length", 0)) > self.limits.max_bytes:
             return self._too_large()
         if self.admitted >= self.limits.queue:
@@ -50,15 +57,17 @@ class Gate:
 
     def _bounded(self, receive: Receive) -> Receive:
         """A chunked upload states no length, so its bytes are counted as they come."""
-        received, deadline = 0, asyncio.get_running_loop().time() + self.limits.upload_seconds
+        received = 0
+        deadline: float | None = asyncio.get_running_loop().time() + self.limits.upload_seconds
 
         async def bounded() -> Message:
-            nonlocal received
+            nonlocal received, deadline
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
                 raise HTTPException(408, f"The upload took over {self.limits.upload_seconds:g} s; try again.") from None
+            deadline = deadline if message.get("more_body") else None
             received += len(message.get("body", b""))
             if received > self.limits.max_bytes:
                 raise self._too_large()

@@ -131,5 +131,5 @@ def _side_by_side(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
 
 def _train_with_log(folder: Path, call: dict[str, Any], device: str) -> None:
     make_folder(folder)
-    with (folder / "log.txt").open("a") as log, redirect_stderr(log):
+    with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stderr(log):
         train(**call, device=device)

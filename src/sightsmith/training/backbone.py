@@ -5,18 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sightsmith.classifier.loading import preprocessing_for
+from sightsmith.classifier.card_format import run_folder
+from sightsmith.classifier.public import preprocessing_for
 from sightsmith.classifier.storage import Card, read_card
 from sightsmith.console import say
 from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.errors import SightsmithError
+from sightsmith.files import read_json
+from sightsmith.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
 from sightsmith.networks.public import (
-    HUB_PREFIX,
-    WEIGHTS_FILE,
     checkpoint_name,
+    checkpoint_record,
     locate,
     model_of_repository,
     public_repository,
@@ -41,6 +43,18 @@ class Backbone:
     run: Card | None = None  # the model, if the weights are a run's
     passed_over: list[dict[str, str]] = field(default_factory=list)
 
+    @property
+    def base(self) -> dict[str, str | None] | None:
+        """The pretrained weights that the model descends from: their repository, revision and licence, if known."""
+        if self.file is None:
+            return None
+        if self.run and (plan := self.file.with_name("recipe.json")).exists():
+            return read_json(plan).get("base_weights", dict.fromkeys(("repository", "revision", "licence")))
+        origin, record = str(self.origin), checkpoint_record(self.spec)
+        repository = origin.removeprefix(HUB_PREFIX).partition("@")[0] if origin.startswith(HUB_PREFIX) else None
+        licence = record.get("license") if repository and repository == record.get("hf_hub_id") else None
+        return {"repository": repository, "revision": revision_of(self.file), "licence": licence}
+
 
 def choose_backbone(config: Config, typical: Size, limit: Callable[[Rung], str | None]) -> Backbone:
     """`typical` is the size of the pictures, and `limit` gives the reason if a rung of the ladder takes too long.
@@ -49,6 +63,8 @@ def choose_backbone(config: Config, typical: Size, limit: Callable[[Rung], str |
     """
     if folder := config.weights_run:
         return _from_run(folder, config)
+    if config.weights.startswith(HUB_PREFIX) and (folder := run_folder(locate(config.weights, find_spec(SMALL_MODEL)))):
+        return replace(_from_run(folder, config), origin=config.weights)
     if config.model != "auto":
         name, spec = _named(config)
         if config.weights == "none":

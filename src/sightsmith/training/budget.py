@@ -9,7 +9,8 @@ from random import Random
 import numpy as np
 import torch
 
-from sightsmith.classifier.classifier import Classifier, Model
+from sightsmith.classifier.classifier import Classifier
+from sightsmith.classifier.model import Model
 from sightsmith.console import clock
 from sightsmith.engines.hardware import pictures_per_pass, to_device
 from sightsmith.engines.program import Program
@@ -196,7 +197,7 @@ def step_seconds(step: TrainStep, size: Size, count: int) -> float:
     pictures = torch.randn(count, *size, 3, device=step.group.device).permute(0, 3, 1, 2)
     labels = torch.arange(count, device=step.group.device) % len(step.objective.prior)
     step.train_mode()
-    return _timed(lambda: step([(pictures, labels)], 1, 0.0, Random(0)), tries=3) / count
+    return _timed(lambda: step([(pictures, labels)], 1, 0.0, Random(0)).item(), tries=3) / count
 
 
 def _timed(work: Callable[[], object], tries: int = 2) -> float:

@@ -12,7 +12,7 @@ import torch
 
 from sightsmith import schema
 from sightsmith.classifier.card import REFUSED_SHARE, check_max_error, check_refuse
-from sightsmith.classifier.loading import run_folder
+from sightsmith.classifier.card_format import run_folder
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import Opened
 from sightsmith.data.options import DataOptions

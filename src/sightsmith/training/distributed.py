@@ -90,8 +90,10 @@ def join_group(device: torch.device) -> Iterator[ProcessGroup]:
         torch.cuda.set_device(device)
     ours = not dist.is_initialized()
     if ours:
-        backend = "nccl" if device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, os.environ.get(STORE_VARIABLE), world_size=share.world, rank=share.rank)
+        backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"  # Windows has no NCCL
+        # A store rather than a file:// address, which would misread some characters of the folder's name.
+        store = dist.FileStore(file, share.world) if (file := os.environ.get(STORE_VARIABLE)) else None
+        dist.init_process_group(backend, store=store, world_size=share.world, rank=share.rank)
     try:
         yield ProcessGroup(device, share, dist.new_group(backend="gloo", timeout=_TIMEOUT))
     except RuntimeError as error:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from sightsmith.classifier.storage import card_from_values, card_to_values
+from sightsmith.classifier.card_format import card_from_values, card_to_values
 from sightsmith.data.augmentation import Augmentation
 from sightsmith.errors import SightsmithError, require
 from sightsmith.files import read_json, write_json
@@ -45,6 +45,7 @@ def write_plan(path: Path, plan: Plan) -> None:
         "format_version": FORMAT_VERSION,
         "model": card_to_values(plan.model),
         "weights": plan.weights,
+        "base_weights": plan.base_weights,
         "passed_over": plan.passed_over,
         "tune": plan.tune,
         "recipe": plan.recipe and RECIPE.write(plan.recipe),
@@ -78,6 +79,7 @@ def read_plan(path: Path) -> Plan:
             config=_CONFIG.read(stored["options"], path),
             model=card_from_values(stored["model"], path),
             weights=stored["weights"],
+            base_weights=stored.get("base_weights"),
             from_run=stored.get("from_run", False),
             passed_over=stored["passed_over"],
             tune=stored["tune"],

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,9 @@ class Workers(AbstractContextManager["Workers"]):
         self._temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self._temporary.name)
         environment = {"OMP_NUM_THREADS": str(max(1, threads // count))}
-        arguments = self.folder / "stop", os.getpid()
+        # Nothing is ever sent down this pipe: it closes when this process ends, however that happens.
+        self._lifeline = loky.backend.get_context().Pipe(duplex=False)
+        arguments = self.folder / "stop", self._lifeline[0]
         self._pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=arguments, env=environment)
         self.submit: Callable[..., Future[None]] = self._pool.submit
 
@@ -48,7 +50,11 @@ def launch(work: Callable[..., None], count: int, threads: int, callbacks: Seque
     ours, theirs = loky.backend.get_context().Pipe()
     relayed = [partial(_relay, theirs, number) for number in range(len(callbacks))]
     with Workers(count, threads) as workers, deferred_signals() as signals:
-        shared = {"WORLD_SIZE": str(count), STORE_VARIABLE: f"file://{workers.folder / 'store'}"}
+        shared = {
+            "WORLD_SIZE": str(count),
+            "LOCAL_WORLD_SIZE": str(count),
+            STORE_VARIABLE: str(workers.folder / "store"),
+        }
         ranks = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
         futures, deadline = [workers.submit(_as_rank, own, work, relayed) for own in ranks], float("inf")
         while wait(futures, _POLL_SECONDS).not_done and time.monotonic() < deadline:
@@ -73,19 +79,19 @@ def explained(error: BaseException) -> BaseException:
     return error
 
 
-def _start(stop: Path, parent: int) -> None:
+def _start(stop: Path, lifeline: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until training begins, Ctrl-C is the launcher's to handle
     keep_freed_memory()
-    threading.Thread(target=_watch, args=(stop, parent), daemon=True).start()
+    threading.Thread(target=_watch, args=(stop, lifeline), daemon=True).start()
 
 
-def _watch(stop: Path, parent: int) -> None:
+def _watch(stop: Path, lifeline: Any) -> None:
     """Pass on the launcher's request to stop, and never outlive the launcher."""
     stopped = False
-    while os.getppid() == parent:
-        if not stopped and (stopped := stop.exists()):
-            signal.raise_signal(signal.SIGTERM)
-        time.sleep(_POLL_SECONDS)
+    with suppress(OSError):  # how Windows reports the closed pipe
+        while not lifeline.poll(_POLL_SECONDS):
+            if not stopped and (stopped := stop.exists()):
+                signal.raise_signal(signal.SIGTERM)  # from within, since on Windows another process can only kill
     os._exit(1)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sightsmith.classifier.card import Card
-from sightsmith.classifier.storage import card_from_values, card_to_values
+from sightsmith.classifier.card_format import card_from_values, card_to_values
 from sightsmith.errors import SightsmithError
 from sightsmith.files import replacing
 from sightsmith.networks.network import Network, State

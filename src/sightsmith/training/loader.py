@@ -1,6 +1,6 @@
 """Batches for one process. What a step sees depends only on the seed and the step's number."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
@@ -12,18 +12,21 @@ from torch import Tensor
 from sightsmith.console import track
 from sightsmith.data.augmentation import Augmentation
 from sightsmith.data.labels import Labels
-from sightsmith.data.parallel import batched, ordered_map
+from sightsmith.data.parallel import batched, ordered_map, process_map
 from sightsmith.data.reader import Example, Reader
 from sightsmith.data.signatures import content_digest
 from sightsmith.data.sources.base import Pictures, Share
+from sightsmith.data.views import ViewMaker, Views
 from sightsmith.engines.hardware import pictures_per_pass
 from sightsmith.engines.runner import Runner
 from sightsmith.networks.network import Network
+from sightsmith.training.device_augmentation import finished
 from sightsmith.training.plan import Batching
 
+FEWEST_PROCESSES = 4  # with fewer workers, threads keep up
+PROCESS_PICTURES = 5000
 _HALF_MAX = torch.finfo(torch.float16).max
 Batch = tuple[Tensor, Tensor]  # normalised pictures and their encoded labels
-Encode = Callable[[Sequence[Example]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,48 @@ class Loader:
     ) -> Iterator[Batch]:
         """One epoch, from a step within it."""
 
-        def prepare(numbered: tuple[int, Example]) -> tuple[np.ndarray, Example]:
-            position, example = numbered
-            random = Random(f"{seed} picture {position * self.share.world + self.share.rank}")
-            return augmentation.apply(reader.read(example), reader.preprocessing, random), example
-
-        reader = self.view_reader or self.reader
-        per_step = batching.batch_size * batching.passes
+        per_step, (rank, world) = batching.batch_size * batching.passes, self.share
         stream = enumerate(self.epoch(pictures, batching, seed))
         wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
-        prepared = ordered_map(prepare, wanted, self._workers, chunk=batching.batch_size)
-        return self._batches(prepared, batching.batch_size, self.training_targets)
+        seeded = batched(((e, f"{seed} picture {place * world + rank}") for place, e in wanted), batching.batch_size)
+        # RandAugment's operations are Pillow's, and the mirroring and the colours come before them.
+        make = ViewMaker(
+            self.view_reader or self.reader, augmentation, self.accelerated and not augmentation.randaugment_layers
+        )
+        made = (process_map if self._needs_processes(pictures) else ordered_map)(make, seeded, self._workers)
+        for pixels, targets, draws in ordered_map(self._staged, made, 2 * self.accelerated):
+            pixels = pixels.to(self.device, non_blocking=self._pins)
+            if draws is not None:
+                pixels = finished(pixels, draws.to(self.device, non_blocking=self._pins), augmentation)
+            yield (
+                self.reader.preprocessing.normalise(pixels, self.device),
+                targets.to(self.device, non_blocking=self._pins),
+            )
+
+    @property
+    def accelerated(self) -> bool:
+        return self.device.type != "cpu"
+
+    @property
+    def _pins(self) -> bool:
+        return self.device.type == "cuda"
+
+    def _needs_processes(self, pictures: Pictures) -> bool:
+        """Only files and bytes can be handed to another process cheaply, and few pictures are served from the cache."""
+        many = self.accelerated and self._workers >= FEWEST_PROCESSES and len(pictures) >= PROCESS_PICTURES
+        return many and (not pictures.random_access or isinstance(next(pictures.in_order()).source, str | bytes))
+
+    def _staged(self, views: Views) -> tuple[Tensor, Tensor, Tensor | None]:
+        """In pinned memory, from which a copy to a GPU need not wait. This runs on a thread, ahead of the step."""
+
+        def staged(array: np.ndarray) -> Tensor:
+            if not self._pins:
+                return torch.from_numpy(array)
+            with torch.cuda.device(self.device):  # a new thread would otherwise take memory on the first GPU
+                return torch.from_numpy(array).pin_memory()
+
+        draws = None if views.draws is None else staged(views.draws)
+        return staged(views.pixels), staged(self.training_targets(views.examples)), draws
 
     def epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
         for repeat in range(batching.repeats):
@@ -62,9 +96,7 @@ class Loader:
         def prepare(example: Example) -> tuple[np.ndarray, Example]:
             return self.reader.preprocessing.pixels(self.reader.read(example)), example
 
-        return self._batches(
-            ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size, self.labels.encode
-        )
+        return self._batches(ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size)
 
     @property
     def plain_size(self) -> int:
@@ -78,16 +110,15 @@ class Loader:
         return 0 if crowded else self.reader.workers
 
     def targets(self, examples: Sequence[Example]) -> Tensor:
-        return torch.from_numpy(self.labels.encode(examples)).to(self.device)
+        return torch.from_numpy(self.labels.encode(examples)).to(self.device, non_blocking=self._pins)
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
         return self.labels.encode(examples)
 
-    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int, encode: Encode) -> Iterator[Batch]:
+    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
         for batch in batched(prepared, size):
             pixels, examples = zip(*batch, strict=True)
-            targets = torch.from_numpy(encode(examples)).to(self.device)
-            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), targets
+            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.targets(examples)
 
 
 @dataclass(frozen=True, kw_only=True)

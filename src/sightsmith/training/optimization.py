@@ -19,12 +19,18 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
     With the paper's ε of 1.0, that is another optimiser.
     """
 
+    found_inf: torch.Tensor | None = None  # 1 leaves the step out, as in torch's fused optimisers
+
     def __init__(self, params: Iterable[Any], lr: float, decay: float, momentum: float, eps: float) -> None:
         super().__init__(params, {"lr": lr, "decay": decay, "momentum": momentum, "eps": eps, "weight_decay": 0.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        skipped = None if self.found_inf is None else self.found_inf > 0
         for group in self.param_groups:
+            share, kept = 1 - group["decay"], group["momentum"]
+            if skipped is not None:
+                share, kept = torch.where(skipped, 0, share), torch.where(skipped, 1, kept)
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
@@ -32,9 +38,12 @@ class TensorFlowRMSProp(torch.optim.Optimizer):
                 if not state:
                     state.update(mean_square=torch.ones_like(weight), velocity=torch.zeros_like(weight))
                 gradient = weight.grad.add(weight, alpha=group["weight_decay"])
-                mean_square = state["mean_square"].lerp_(gradient.square(), 1 - group["decay"])
-                velocity = state["velocity"].mul_(group["momentum"])
-                weight.sub_(velocity.addcdiv_(gradient, (mean_square + group["eps"]).sqrt_(), value=group["lr"]))
+                if skipped is not None:
+                    gradient.masked_fill_(skipped, 0)
+                mean_square = state["mean_square"].lerp_(gradient.square(), share)
+                velocity = state["velocity"].mul_(kept)
+                velocity.addcdiv_(gradient, (mean_square + group["eps"]).sqrt_(), value=group["lr"])
+                weight.sub_(velocity if skipped is None else velocity.masked_fill(skipped, 0))
 
 
 def make_optimizer(

@@ -1,5 +1,6 @@
 """Making a network fit and go faster: recomputed activations, compilation, DDP and FSDP2."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -11,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from sightsmith.engines.hardware import to_device
+from sightsmith.engines.layouts import safe_layouts
 from sightsmith.networks.network import Network
 from sightsmith.training.config import Config
 from sightsmith.training.distributed import ProcessGroup
@@ -26,16 +28,18 @@ class ParallelNetwork:
             _stride_by_slicing(layer)
         if config.checkpoint_activations:
             for block in network.trunk.blocks():
-                _recompute(block)
+                _recompute(block, group.device.type)
         self._parallel: Any = network
         if self.sharded:
             _shard(network, group)
         else:
             to_device(network, group.device)
             if group.size > 1:  # buffers are aligned when they are needed: for validation and checkpoints
-                self._parallel = DistributedDataParallel(network, broadcast_buffers=False)
+                self._parallel = DistributedDataParallel(network, **_no_buffer_sync())
                 group.copy_from_main(network.buffers())
-        self.forward: Callable[..., Tensor] = torch.compile(self._parallel) if config.compile else self._parallel
+        self.forward: Callable[..., Tensor] = (
+            torch.compile(self._parallel) if config.compile else _guarded(self._parallel, group.device.type)
+        )
 
     @contextmanager
     def gradient_sync(self, on: bool) -> Iterator[None]:
@@ -56,6 +60,22 @@ class ParallelNetwork:
         from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 
         return get_model_state_dict(self.network, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+
+
+def _no_buffer_sync() -> dict[str, Any]:
+    """torch 2.13 renamed the setting."""
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
+    return {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+
+
+def _guarded(forward: Callable[..., Any], device: str) -> Callable[..., Any]:
+    """A compiled network needs no guard, as it has kernels of its own."""
+
+    def guarded(*inputs: Any, **options: Any) -> Any:
+        with safe_layouts(device):
+            return forward(*inputs, **options)
+
+    return guarded
 
 
 def _stride_by_slicing(layer: nn.Module) -> None:
@@ -82,16 +102,18 @@ def _shard(network: Network, group: ProcessGroup) -> None:
     fully_shard(network, mesh=mesh)
 
 
-def _recompute(block: nn.Module) -> None:
+def _recompute(block: nn.Module, device: str) -> None:
     forward = block.forward
     contexts = partial(_recompute_contexts, block)
+
+    guarded = _guarded(forward, device)  # the second run comes in the backward pass, outside the network's guard
 
     def recomputed(*inputs: Any, **options: Any) -> Any:
         if not torch.is_grad_enabled() or not any(True for _ in block.parameters()):
             return forward(*inputs, **options)
         if torch.compiler.is_compiling():  # a compiled graph updates BatchNorm once by itself
             return checkpoint(forward, *inputs, use_reentrant=False, **options)
-        return checkpoint(forward, *inputs, use_reentrant=False, context_fn=contexts, **options)
+        return checkpoint(guarded, *inputs, use_reentrant=False, context_fn=contexts, **options)
 
     block.forward = recomputed
 

@@ -83,6 +83,7 @@ class Plan:
     config: Config
     model: Card
     weights: str | None  # where the starting weights came from
+    base_weights: dict[str, str | None] | None = None  # `Backbone.base`
     from_run: bool  # whether they are a run's, which may have learnt these pictures
     passed_over: list[dict[str, str]]  # by --model auto, with the reasons
     tune: str  # "head", "staged" or "all"
@@ -127,6 +128,7 @@ def make_plan(config: Config, backbone: Backbone, data: DataSummary, hardware: H
         config=config,
         model=Card(backbone.name, spec, data.classes, preprocessing, task=data.task),
         weights=backbone.origin,
+        base_weights=backbone.base,
         from_run=backbone.run is not None,
         passed_over=backbone.passed_over,
         tune=tune,

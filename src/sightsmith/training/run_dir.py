@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sightsmith.classifier.card_format import CARD_FILE, HISTORY_FILE
 from sightsmith.classifier.prediction_table import HELD_OUT_FILE
-from sightsmith.classifier.storage import CARD_FILE, HISTORY_FILE
 from sightsmith.errors import SightsmithError
 from sightsmith.files import INCOMING, REPLACEMENT, locked, make_folder
-from sightsmith.networks.public import WEIGHTS_FILE
+from sightsmith.hub import WEIGHTS_FILE
+
+CARD_MARK = "<!-- sightsmith rewrites this model card when the model changes. Delete this line to keep your edits. -->"
 
 
 class RunDir:
@@ -23,6 +25,7 @@ class RunDir:
         self.held_out = folder / HELD_OUT_FILE
         self.seen = folder / "seen.npz"
         self.report = folder / "report.html"
+        self.readme = folder / "README.md"
         self.checkpoint = folder / "checkpoint.pt"
         self.checkpoint_shards = folder / "checkpoint-shards"
         self.tensorboard = folder / "tensorboard"
@@ -43,10 +46,15 @@ class RunDir:
         """The run that `--resume` continues."""
         return self.replacement if self.replacement.plan.exists() else self
 
+    def has_foreign_readme(self) -> bool:
+        """Whether README.md is the user's own, and so is never replaced or removed."""
+        return self.readme.exists() and not (self.readme.is_file() and CARD_MARK.encode() in self.readme.read_bytes())
+
     def contents(self) -> list[Path]:
         """The run's files and folders, with the plan last."""
         folds = [self.folds] if self.fold(0).plan.exists() else []
         results = [self.report, *folds, self.old_head, self.held_out, self.metrics, self.history, self.tensorboard]
+        results += [] if self.has_foreign_readme() else [self.readme]
         ordered = [
             self.checkpoint,
             self.checkpoint_shards,
@@ -89,7 +97,8 @@ class RunDir:
             for path in set(self.contents()) - set(self.model):
                 remove(path)
         for path in reversed(incoming.contents()):
-            path.replace(self.folder / path.name)
+            if path != incoming.readme or not self.has_foreign_readme():
+                path.replace(self.folder / path.name)
         remove(incoming.folder)
 
     @contextmanager

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,14 +35,17 @@ class TrainStep:
         self._parameters = list(network.parameters())
         self._buffers = list(network.buffers())
         self._good_buffers = [buffer.clone() for buffer in self._buffers]
+        self._statistics_are_warm = False
+        # Asking a GPU whether the gradient is finite would leave it idle, so its optimiser decides for itself.
+        self.decides_on_device = group.device.type == "cuda" and not config.shard and recipe.optimizer != "momentum"
 
     def train_mode(self) -> None:
         self.network.train()
         for norm in self._norms if self.recipe.freeze_batch_norm else ():
             norm.eval()
 
-    def __call__(self, batches: Iterable[tuple[Tensor, Tensor]], passes: int, lr: float, random: Random) -> float:
-        """One update from `passes` batches, and its loss. NaN means that the update was left out."""
+    def __call__(self, batches: Iterable[tuple[Tensor, Tensor]], passes: int, lr: float, random: Random) -> Tensor:
+        """One update from `passes` batches, and its loss on the device. NaN means that the update was left out."""
         # Each step is seeded from its number, so a checkpoint needs no random state.
         torch.manual_seed(random.getrandbits(63))
         _copy(self._good_buffers, self._buffers)
@@ -54,17 +58,22 @@ class TrainStep:
 
         self.scaler.unscale_(self.optimizer)
         # Gradients are averaged over the processes, so all of them decide alike.
-        finite = bool(nn.utils.clip_grad_norm_(self._parameters, self.recipe.clip or math.inf).isfinite())
-        if finite:
-            for group in self.optimizer.param_groups:
-                group["lr"] = lr * group.get("lr_scale", 1.0)
-            self.scaler.step(self.optimizer)
-            self._warm_up_statistics(passes)
+        norm: Any = nn.utils.clip_grad_norm_(self._parameters, self.recipe.clip or math.inf)
+        finite = (norm.full_tensor() if self.parallel.sharded else norm).isfinite()
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group.get("lr_scale", 1.0)
+        if self.decides_on_device:
+            self.optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
+            self.optimizer.step()
+            _restore_unless(finite, self._buffers, self._good_buffers)
+        elif finite:
+            self.optimizer.step()
         else:
             _copy(self._buffers, self._good_buffers)
+        self._warm_up_statistics(passes)
         self.scaler.update()
         self.optimizer.zero_grad()
-        return loss.item() if finite else math.nan
+        return loss.where(finite, math.nan)
 
     def align_buffers(self) -> None:
         """Each process keeps its own BatchNorm statistics; the main process's are the model's."""
@@ -77,10 +86,11 @@ class TrainStep:
 
         Done on the buffers after the step, because changing the momentum would make a compiled network recompile.
         """
-        first = self._norms[0] if self._norms else None
+        first = self._norms[0] if self._norms and not self._statistics_are_warm else None
         if first is None or first.num_batches_tracked is None or not (first.training and first.momentum):
             return
         wanted, taken = passes / max(int(first.num_batches_tracked), passes), 1 - (1 - first.momentum) ** passes
+        self._statistics_are_warm = wanted <= taken
         if wanted > taken:
             before = {id(buffer): good for buffer, good in zip(self._buffers, self._good_buffers, strict=True)}
             for norm in self._norms:
@@ -99,6 +109,15 @@ class TrainStep:
             raise SightsmithError(
                 "BatchNorm cannot learn from one picture at a time here; give a larger --batch-size or more pictures."
             ) from error
+
+
+def _restore_unless(finite: Tensor, buffers: list[Tensor], earlier: list[Tensor]) -> None:
+    """The buffers of each type are joined, so that this takes a few kernels and not one for each."""
+    for dtype in {buffer.dtype for buffer in buffers}:
+        now, before = ([tensor for tensor in tensors if tensor.dtype == dtype] for tensors in (buffers, earlier))
+        new, old = (torch.cat([tensor.flatten() for tensor in tensors]) for tensors in (now, before))
+        parts = new.where(finite, old).split([tensor.numel() for tensor in now])
+        _copy(now, [part.view(tensor.shape) for part, tensor in zip(parts, now, strict=True)])
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from sightsmith.classifier.card import Card
-from sightsmith.classifier.loading import run_folder
+from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.storage import read_model
 from sightsmith.console import say, track, warn
 from sightsmith.data.finding import unlabelled_pictures

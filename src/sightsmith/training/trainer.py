@@ -27,6 +27,7 @@ from sightsmith.training.state import Candidate, Score, State
 from sightsmith.training.step import TrainStep
 
 MAX_BAD_STEPS = 20  # in a row; fp16 needs a few to find its loss scale
+LOG_STEPS = 50  # between readings of the loss from an accelerator, each of which waits for it
 
 
 class Trainer:
@@ -37,6 +38,8 @@ class Trainer:
         self.total_steps = length.opening_guess(state.step)
         self.best: Candidate | None = None
         self.lr, self.bad_steps, self.saved_at = 0.0, 0, time.monotonic()
+        self.losses: list[torch.Tensor] = []  # of the steps that have not been counted yet
+        self.log_steps = LOG_STEPS if step.decides_on_device else 1
         if state.saved:
             restore(self.job.run, step, state.saved)
             state.saved.clear()  # its tensors are as large as the network's and the optimiser's
@@ -69,36 +72,42 @@ class Trainer:
         for number in range(first, batching.steps_per_epoch):
             self.lr = learning_rate(self.recipe, state.step, self.total_steps, batching.steps_per_epoch)
             random = Random(f"{seed} step {number} process {self.group.share.rank}")
-            loss = self.step(islice(batches, batching.passes), batching.passes, self.lr, random)
+            self.losses.append(self.step(islice(batches, batching.passes), batching.passes, self.lr, random))
             state.step += 1
-            stop_signal, save_is_due = self.synchronise(loss, signals)
+            if self.step.average:
+                self.step.average.update(state.step)
+            stop_signal, save_is_due = self.synchronise(signals)
+            last = number + 1 == batching.steps_per_epoch or state.step >= self.total_steps
+            if last or stop_signal or save_is_due or len(self.losses) >= self.log_steps:
+                self.count_losses()
             show(self.length.share_done(state.step))
             if stop_signal or state.step >= self.total_steps:
                 return stop_signal
-            if save_is_due and not self.bad_steps and number + 1 < batching.steps_per_epoch:
+            if save_is_due and not self.bad_steps and not last:
                 self.save()
         return 0
 
-    def synchronise(self, loss: float, signals: list[int]) -> tuple[int, bool]:
-        """Share the step's loss and any signal. Whatever depends on a clock is decided by the main process."""
-        state, main = self.state, self.group.is_main
-        due = time.monotonic() - self.saved_at >= self.job.config.checkpoint_every
-        loss, signalled, total_steps, save = self.group.sum(
-            loss, len(signals), main * self.length.total_steps(state.step), main * due
+    def synchronise(self, signals: list[int]) -> tuple[int, bool]:
+        """Share any signal. Whatever depends on a clock is decided by the main process."""
+        due, main = time.monotonic() - self.saved_at >= self.job.config.checkpoint_every, self.group.is_main
+        signalled, total_steps, save = self.group.sum(
+            len(signals), main * self.length.total_steps(self.state.step), main * due
         )
         self.total_steps = int(total_steps)
-        if math.isfinite(loss):
-            self.bad_steps = 0
-            state.loss_sum += loss / self.group.size
-            state.good_steps += 1
-            if self.step.average:
-                self.step.average.update(state.step)
-        else:
-            self.bad_steps += 1
-            state.skipped_steps += 1
-            if self.bad_steps >= MAX_BAD_STEPS:
-                raise self.diverged(f"{self.bad_steps} steps in a row")
         return max(self.group.gather(max(signals, default=0))) if signalled else 0, bool(save)
+
+    def count_losses(self) -> None:
+        state, losses, self.losses = self.state, self.losses, []
+        for loss in self.group.sum(*torch.stack(losses).tolist()):
+            if math.isfinite(loss):
+                self.bad_steps = 0
+                state.loss_sum += loss / self.group.size
+                state.good_steps += 1
+            else:
+                self.bad_steps += 1
+                state.skipped_steps += 1
+                if self.bad_steps >= MAX_BAD_STEPS:
+                    raise self.diverged(f"{self.bad_steps} steps in a row")
 
     def finish_epoch(self) -> None:
         state, average = self.state, self.step.average

@@ -8,8 +8,8 @@ import torch
 
 from sightsmith.arguments import public
 from sightsmith.classifier.card import check_max_error, check_refuse
+from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.loading import run_folder
 from sightsmith.classifier.novelty import directions
 from sightsmith.classifier.prediction_table import write_rows
 from sightsmith.classifier.storage import write_model
@@ -22,6 +22,7 @@ from sightsmith.data.reader import DecodeOptions, Example, Reader, commonest_cau
 from sightsmith.data.sources.base import Pictures
 from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.data.training_data import REFERENCE_PICTURES
+from sightsmith.deploy.model_card import write_model_card
 from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.runner import Compute
 from sightsmith.errors import SightsmithError, require
@@ -89,7 +90,9 @@ def calibrate(
             figures = _from_pictures(model, files, metrics, splits, decoding, target, share)
         write_model(folder, model.card, model.network.state_dict())
         if metrics:
-            write_json(files.metrics, metrics | {"held_out": figures, "review": figures["review"]})
+            metrics |= {"held_out": figures, "review": figures["review"]}
+            write_json(files.metrics, metrics)
+            write_model_card(files, model.card, metrics)
     if isinstance(run, Classifier):
         run.adopt(model.card)
     unset = {"threshold": None, "coverage": 1 - (figures["refused"] or 0), "max_error": None}

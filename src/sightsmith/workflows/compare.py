@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from sightsmith.arguments import public
-from sightsmith.classifier.classifier import Classifier, Model
+from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.loading import load, load_single
+from sightsmith.classifier.model import Model
 from sightsmith.classifier.prediction_table import Row
 from sightsmith.console import say, warn
 from sightsmith.data.decoding import MAX_PIXELS
@@ -82,7 +83,7 @@ def compare(
 def _held_out_tables(names: list[str], models: list[Model]) -> list[list[Row]]:
     tables = []
     for name, model in zip(names, models, strict=True):
-        rows = model.held_out if isinstance(model, Classifier) else []
+        rows = model.held_out
         require(rows, f"{name} has no held-out predictions; give pictures with --data.")
         assert model.folder
         run = RunDir(model.folder)

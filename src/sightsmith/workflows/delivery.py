@@ -1,5 +1,6 @@
 """The end of a run: calibrating the best candidate, scoring it, and writing the model and its report."""
 
+from collections import Counter
 from dataclasses import replace
 from statistics import mean, stdev
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.prediction_table import write_rows
 from sightsmith.classifier.storage import write_model
+from sightsmith.deploy.model_card import write_model_card
 from sightsmith.evaluation.findings import Findings
 from sightsmith.evaluation.results import fit_calibration, set_error_target
 from sightsmith.evaluation.scoring import identified, score
@@ -36,6 +38,7 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
     metrics |= {
         **data.left_out,
         "refitted": best.refitted,
+        "training_counts": dict(data.train.class_counts() + (data.val.class_counts() if best.refitted else Counter())),
         "uncalibrated": results.uncalibrated,
         **_fold_scores(context),
     }
@@ -52,6 +55,7 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
     write_json(job.run.history, state.history)
     if job.config.fold is None:
         _report(context, state, best, model, metrics, findings)
+        write_model_card(job.run, model.card, metrics)
     # Last, because a resumed run scores the saved weights, which must not have learnt the validation pictures.
     write_model(job.run.folder, model.card, best.weights)
     job.run.old_head.unlink(missing_ok=True)

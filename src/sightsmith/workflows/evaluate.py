@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sightsmith.arguments import public
+from sightsmith.classifier.card_format import holds_model
 from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.loading import load
 from sightsmith.classifier.prediction_table import HELD_OUT_FILE, Row, write_rows
 from sightsmith.classifier.predictor import Predictor
-from sightsmith.classifier.storage import holds_model
 from sightsmith.console import say, warn
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sightsmith.arguments import public
-from sightsmith.classifier.classifier import Model
 from sightsmith.classifier.heat import drawn, on_whole_picture
 from sightsmith.classifier.loading import load_single
+from sightsmith.classifier.model import Model
 from sightsmith.data.decoding import MAX_PIXELS, Source
 from sightsmith.data.sources.memory import Dataset, input_pictures
 from sightsmith.data.sources.names import nfc

@@ -8,10 +8,11 @@ from typing import Any, Unpack
 import numpy as np
 
 from sightsmith.arguments import public
+from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.loading import load, run_folder
+from sightsmith.classifier.loading import load
 from sightsmith.console import warn
-from sightsmith.data.decoding import MAX_PIXELS, Source
+from sightsmith.data.decoding import MAX_PIXELS, Source, decode
 from sightsmith.data.finding import Data, find_splits, open_data
 from sightsmith.data.labels import unknown_classes
 from sightsmith.data.options import DataKeywords, DataOptions
@@ -25,8 +26,8 @@ from sightsmith.evaluation.metrics import new_metrics
 from sightsmith.files import PathLike, make_folder, read_json, replacing
 from sightsmith.training.run_dir import RunDir
 
-LEAST_AGREEMENT = 0.99
-LARGEST_DIFFERENCE = 0.02  # the mean, over pictures, of the largest change in a probability
+INT8_DIFFERENCE = 0.04  # that INT8 may move the probabilities by, beside --max-loss
+LEAST_SPREAD = 0.02  # of the probabilities, among pictures that tell the classes apart
 CHECKED_PICTURES = 1000
 CALIBRATION_PICTURES = 100
 
@@ -38,6 +39,7 @@ def export(
     *,
     data: Data | None = None,
     int8: bool = False,
+    fixed_size: bool = False,
     max_loss: float = 1.0,
     overwrite: bool = False,
     refuse: float | None = None,
@@ -51,6 +53,7 @@ def export(
         out: The file to write, ending in .onnx.
         data: Labelled pictures to check the file on. Default: the run's validation pictures.
         int8: Quantise the network, measuring its ranges on `data`.
+        fixed_size: Leave resizing out of the file, so that any engine can run it. Its metadata says how to resize.
         max_loss: The points of accuracy that INT8 may cost.
         overwrite: Replace the file if it exists.
         refuse: The share of ordinary pictures to call unknown, in place of the model's own.
@@ -79,23 +82,38 @@ def export(
         sources = list(checking.made_up_pictures(classifier.card.preprocessing.size))
         expected = checking.original(classifier, sources, decoding)
 
-    trunks = [classifier.runner.program.graph()]
+    sources, preprocessing = [sources[index] for index in expected], classifier.card.preprocessing
+    labelled, wanted = [examples[index] for index in expected] if examples else [], np.stack(list(expected.values()))
+    pixels = _pixels(calibration, Reader(preprocessing, decoding)) if int8 else None
     if int8:
-        trunks.append(quantised(trunks[0], _pixels(calibration, Reader(classifier.card.preprocessing, decoding))))
-    graphs = [whole_model(classifier, trunk) for trunk in trunks]
-    outputs = checking.bare(graphs, [sources[index] for index in expected], max_pixels)
-    labelled = [examples[index] for index in expected] if examples else []
-    wanted = np.stack(list(expected.values()))
-    forms = [_measured(*pair, wanted, labelled, classifier) for pair in zip(graphs, outputs, strict=True)]
-    _check(forms, len(expected), max_loss)
+        _check_telling(wanted, labelled, classifier)
 
+    def feed(source: Source) -> np.ndarray:
+        if fixed_size:
+            return preprocessing.pixels(preprocessing.read(source, max_pixels))
+        return np.asarray(decode(source, max_pixels))
+
+    trunks = [classifier.card.program(classifier.network, positions=True).cached_graph(simplified=True)]
+    trunks += [] if pixels is None else [quantised(trunks[0], pixels)]
+    graphs = [whole_model(classifier, trunk, fixed_size) for trunk in trunks]
+    outputs = checking.bare(graphs, sources, feed)
+    forms = [_measured(*pair, wanted, labelled, classifier) for pair in zip(graphs, outputs, strict=True)]
+    _check(forms, wanted, max_loss)
+    engines = checking.engines(graphs[-1], sources, feed, outputs[-1], int8)
     if int8 and classifier.max_error:
         warn("The error target was set before quantising; check it with `sightsmith evaluate` on the exported file.")
     make_folder(out.parent)
     with replacing(out) as stream:
         stream.write(graphs[-1])
     named = dict(zip(("fp32", "int8"), forms, strict=False))
-    return {"file": str(out), "count": len(expected), "pictures": kind, **named}
+    return {
+        "file": str(out),
+        "count": len(expected),
+        "pictures": kind,
+        "fixed_size": fixed_size,
+        "engines": engines,
+        **named,
+    }
 
 
 def _examples(splits: dict[str, Pictures], classifier: Classifier, int8: bool) -> tuple[list[Example], list[Example]]:
@@ -137,8 +155,7 @@ def _measured(
     if examples:
         metrics.add(found, labels.encode(examples))
     return {
-        "agreement": checking.agreement(expected, found),
-        "difference": float(np.abs(found - expected).max(1).mean()),
+        **checking.compared(expected, found),
         "top1": metrics.top1 if examples else None,
         **{key: value for key, value in (metrics.to_json() if examples else {}).items() if key == "map"},
         "bytes": len(graph),
@@ -146,10 +163,24 @@ def _measured(
     }
 
 
-def _check(forms: list[dict[str, Any]], count: int, max_loss: float) -> None:
-    exact, delivered = forms[0], forms[-1]
+def _check_telling(probabilities: np.ndarray, examples: list[Example], classifier: Classifier) -> None:
+    """On pictures that the model cannot sort, a ruined network would score as well as the whole one."""
+    labels = classifier.labels
+    (metrics := new_metrics(labels)).add(probabilities, labels.encode(examples))
+    scores = metrics.to_json()
+    shares = [row["support"] / scores["count"] for row in scores["per_class"].values() if row["support"]]
+    chance = np.mean(shares or [1])  # of the balanced accuracy and of the mean average precision alike
     require(
-        exact["agreement"] >= LEAST_AGREEMENT and exact["difference"] <= LARGEST_DIFFERENCE,
+        checking.spread(probabilities) >= LEAST_SPREAD and metrics.score(True) > chance + 0.2 * (1 - chance),
+        "The model does not tell the classes apart on the pictures in --data, so they cannot show what INT8 costs; "
+        "give real pictures of several of its classes.",
+    )
+
+
+def _check(forms: list[dict[str, Any]], expected: np.ndarray, max_loss: float) -> None:
+    exact, delivered, count = forms[0], forms[-1], len(expected)
+    require(
+        checking.agrees(exact),
         f"The exported graph gives predict's label for {exact['agreement']:.1%} of {count} pictures, with "
         f"probabilities {exact['difference']:.3f} apart, so nothing was written; use the run folder itself.",
     )
@@ -160,4 +191,10 @@ def _check(forms: list[dict[str, Any]], count: int, max_loss: float) -> None:
             loss <= max_loss,
             f"INT8 scores {delivered[score]:.1%} against {exact[score]:.1%} on {count} pictures, a loss of "
             f"{loss:.1f} points, so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(loss):g}.",
+        )
+        excess = delivered["difference"] - min(INT8_DIFFERENCE, checking.spread(expected) / 4)
+        require(
+            100 * excess <= max_loss,
+            f"INT8 moves the probabilities by {delivered['difference']:.3f} on average, so nothing was written; "
+            f"drop --int8, or allow it with --max-loss {np.ceil(100 * excess):g}.",
         )

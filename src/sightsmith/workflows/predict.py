@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from sightsmith.arguments import public
-from sightsmith.classifier.classifier import Classifier
 from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.loading import load
 from sightsmith.classifier.predictor import Prediction, Predictor
@@ -74,8 +73,7 @@ def _summed_up(predictions: Iterator[Prediction], model: Predictor, folder: Path
     expected = float(np.mean([member.card.calibration.refuse for member in members_of(model)]))
     if summary.unknown <= expected * summary.count:
         return
-    held_out = model.held_out if isinstance(model, Classifier) else []
-    if summary.has_changed(expected, effective_count(row["group"] for row in held_out) or _USUAL_HELD_OUT):
+    if summary.has_changed(expected, effective_count(row["group"] for row in model.held_out) or _USUAL_HELD_OUT):
         split = model.folder and RunDir(model.folder).split
         data = (read_json(split).get("source") if split and split.exists() else None) or "TRAINING_DATA"
         warn(

@@ -12,8 +12,8 @@ from typing import Any, Literal, Unpack
 import torch
 
 from sightsmith.arguments import public
+from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.loading import run_folder
 from sightsmith.console import say
 from sightsmith.data.finding import Data, check_outside, open_data
 from sightsmith.data.options import DataKeywords, plain_keywords

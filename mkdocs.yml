@@ -1,0 +1,21 @@
+site_name: sightsmith
+site_dir: build/site
+use_directory_urls: false  # so that the site can be read from disk
+theme:
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another site
+hooks: [docs/reference.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Data: [data.md, audit.md, review.md]
+  - Training: [training.md, recipes.md, distillation.md, scale.md]
+  - Using a model: [evaluation.md, trust.md, deployment.md, python.md]
+  - The papers: [networks.md, inception.md, coatnet.md, maxvit.md, studies.md]
+  - Figures: [results.md, performance.md]
+  - Reference: [commands.md, api.md, architecture.md, changelog.md]

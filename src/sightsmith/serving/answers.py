@@ -1,0 +1,49 @@
+"""The shapes of the server's answers and errors, for its OpenAPI schema."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from sightsmith.classifier.predictor import Guess
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    path: str | None = Field(description="The upload's name.")
+    label: str = Field(description="The likeliest class.")
+    probability: float
+    top: list[Guess]
+    unknown: bool | None = Field(description="Whether the picture is unlike the training pictures.")
+    novelty: float | None
+    labels: list[str] = Field([], description="Only from a multi-label model: the classes over their thresholds.")
+    needs_review: bool | None = Field(description="Null where the model has no error target.")
+
+
+class Explained(Answer):
+    picture: str = Field(description="The picture as the model read it, as a data URL.")
+    heat: str = Field(description="Its heat map, as a data URL.")
+    crop: list[float] = Field(description="The part that the network saw: left, top, right and bottom, from 0 to 1.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Error(BaseModel):
+    error: str = Field(description="The cause, and what to do about it.")
+    path: str | None = Field(None, description="The upload's name, if the fault is in the picture.")
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    causes = {
+        400: "The body is not valid multipart form data.",
+        401: "The token is missing or wrong.",
+        408: "The upload took too long.",
+        413: "There are too many bytes or pixels.",
+        422: "There is no file, or it is not a readable picture.",
+        500: "The server failed on this request.",
+        503: "The queue is full; see Retry-After.",
+    }
+    content = {"application/json": {"schema": Error.model_json_schema()}}
+    return {status: {"description": causes[status], "content": content} for status in statuses or causes}
