@@ -4,14 +4,16 @@ BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 QUICK := $(addprefix tests/test_,$(addsuffix .py,data decoding predicting recipes stored_formats tables))
 
-.PHONY: demo test quick lint gpu-check lowest docs wheels
+.PHONY: demo test test-all quick lint gpu-check lowest docs wheels
 
 demo: .venv/installed
 	$(BIN)/sightsmith demo
 
 test: .venv/installed
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not slow"
 
+test-all: .venv/installed
+	$(BIN)/python $(PYTEST)
 quick: .venv/installed
 	$(BIN)/python $(PYTEST) $(QUICK)
 
@@ -41,5 +43,5 @@ wheels: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-compile --editable ".[dev]"
 	touch $@

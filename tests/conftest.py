@@ -99,7 +99,7 @@ def browser():
 def page(browser):
     """A phone's page, on which no script may fail and nothing may be fetched from another machine."""
     opened, faults = browser.new_page(viewport={"width": 375, "height": 700}), []
-    opened.on("pageerror", faults.append)
+    opened.on("pageerror", lambda error: faults.append(error))
     opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     opened.route(re.compile(r"https?://(?!127\.0\.0\.1)"), lambda route: (faults.append(route.request), route.abort()))
     yield opened

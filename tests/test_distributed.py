@@ -60,10 +60,10 @@ def test_sharded_agrees_with_unsharded_with_an_empty_rank(colours, tmp_path, opt
     assert len(list(tmp_path.glob("two/checkpoint-shards/*/*.distcp"))) == 2
 
 
-@pytest.mark.parametrize("shard", [False, True])
+@pytest.mark.parametrize("shard", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_killed_workers_job_resumes_exactly(colours, tmp_path, options, shard):
     options["model"].write_text(TINY_TOML)
-    options |= {"recipe": "inception" if shard else "coatnet-finetune", "epochs": 3, "batch_size": 4, "devices": 2}
+    options |= {"recipe": "fast" if shard else "coatnet-finetune", "epochs": 2, "batch_size": 5, "devices": 2}
     data = colours if shard else sightsmith.pack(colours, tmp_path / "shards", shard_mb=0.02)
     sightsmith.train(data, tmp_path / "alone", **options, shard=shard)
 

@@ -81,6 +81,7 @@ def test_a_small_job_stays_eager_and_a_large_one_is_tried_once(tiny, empty_cache
 
 @pytest.mark.parametrize(("error", "taken"), [(0.001, "openvino-bf16"), (0.2, "openvino")])
 def test_bf16_is_taken_only_where_it_agrees(tiny, empty_cache, monkeypatch, error, taken):
+    monkeypatch.setattr(Program, "graph", lambda *_: b"unused")
     pixels = pixels_for(TINY)
     exact = tiny.eager(pixels, CPU)
 
@@ -95,6 +96,7 @@ def test_bf16_is_taken_only_where_it_agrees(tiny, empty_cache, monkeypatch, erro
 
 
 def test_timings_are_repeated_ties_go_to_the_steadier_engine_and_a_verdict_expires(tiny, empty_cache, monkeypatch):
+    monkeypatch.setattr(Program, "graph", lambda *_: b"unused")
     now, pixels, names = [0.0], pixels_for(TINY), ["eager", "onnxruntime", "openvino"]
     times = {"eager": iter([9, 0.95, 0.95, 0.95]), "onnxruntime": iter([9, 1, 1, 1]), "openvino": iter([9, 5, 1, 5])}
 

@@ -31,7 +31,10 @@ def probabilities(model, pictures, **options):
     return np.array([[{g.label: g.probability for g in top}[name] for name in model.classes] for top in tops])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+ALIKE = ("googlenet", "inception-mini", "coatnet-0-tutorial", "coatnet-0-rw", "vit-rel")  # to one that is always tested
+
+
+@pytest.mark.parametrize("family", [pytest.param(f, marks=pytest.mark.slow if f in ALIKE else []) for f in FAMILIES])
 def test_every_family_exports(family, tmp_path):
     spec, network = small_network(family)
     if taps := network.trunk.transfer_taps if spec.timm_name else None:

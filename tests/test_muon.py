@@ -53,10 +53,9 @@ def test_steps_equal_torchs_muon_on_the_matrices_and_adamw_on_the_rest():
             torch.testing.assert_close(weight, twin)
 
 
-@pytest.mark.parametrize("options", [{}, {"devices": 2, "shard": True}], ids=["one process", "sharded"])
-def test_it_is_the_default_and_resumes_exactly(colours, tmp_path, options, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    sightsmith.train(colours, tmp_path / "whole", **QUICK, **options)
+def test_it_is_the_default_and_resumes_exactly(colours, tmp_path):
+    """test_distributed.py does the same with sharding."""
+    sightsmith.train(colours, tmp_path / "whole", **QUICK)
     assert read(tmp_path / "whole/recipe.json")["recipe"]["optimizer"] == "muon"
 
     def fail(row):
@@ -64,6 +63,6 @@ def test_it_is_the_default_and_resumes_exactly(colours, tmp_path, options, monke
             raise RuntimeError
 
     with pytest.raises(RuntimeError):
-        sightsmith.train(colours, tmp_path / "parts", **QUICK, **options, callbacks=[fail])
+        sightsmith.train(colours, tmp_path / "parts", **QUICK, callbacks=[fail])
     sightsmith.train(colours, tmp_path / "parts", resume=True)
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")

@@ -154,7 +154,10 @@ def test_our_record_of_a_checkpoint_is_timms(name):
 
 def test_a_timm_name_with_weights_never_starts_from_scratch_in_silence():
     for old, new in timm.models.get_deprecated_models().items():
-        assert find_spec(f"timm:{old}").timm_name == new
+        try:
+            assert find_spec(f"timm:{old}").timm_name == new
+        except SightsmithError as error:  # a few of timm's old names lead nowhere
+            assert new not in timm.list_pretrained() and "did you mean" in str(error)
     name = next(n for n in timm.list_pretrained() if not timm.get_pretrained_cfg(n).hf_hub_id)
     with pytest.raises(SightsmithError, match=r"not on the hub; download http.*--weights none"):
         choose_backbone(Config(model=f"timm:{name}"), (224, 224), None)

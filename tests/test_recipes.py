@@ -150,7 +150,7 @@ def test_a_recipe_file_changes_its_base(tmp_path):
         ('base = "inceptoin"', "did you mean 'inception'"),
         ('epochs = "10"', "'epochs' should be a valid integer"),
         ("epochs = true", "'epochs' should be a valid integer"),
-        ('optimizer = "adam"', "'adamw', 'rmsprop' or 'momentum'"),
+        ('optimizer = "adam"', "'adamw', 'rmsprop', 'momentum' or 'muon'"),
         ("augmentation = 3", "'augmentation' should be"),
         ("", "sets nothing"),
         ("lr = nan", "'lr' must be finite"),

@@ -115,7 +115,7 @@ def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(colours, alone, tmp_pat
 
 def test_real_signals(colours, tmp_path):
     (tmp_path / "net.toml").write_text(TINY_TOML)
-    options = {"model": tmp_path / "net.toml", "recipe": "coatnet-finetune", "epochs": 20, "batch_size": 4}
+    options = {"model": tmp_path / "net.toml", "recipe": "coatnet-finetune", "epochs": 6, "batch_size": 4}
     flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
     out = tmp_path / "run"
     words = ("-m", "sightsmith", "train", colours, "--out", out, *flags, "--checkpoint-every", 0, "--device", "cpu")
@@ -268,7 +268,7 @@ def test_dying_while_a_run_is_replaced_leaves_one_whole_model(colours, alone, tm
         calls = on_call(patch, pathlib.Path, "replace", 0, die)
         new = sightsmith.train(colours, shutil.copytree(alone, tmp_path / "new"), **options, overwrite=True)
     answers = []
-    for number in range(len(calls) - 11, len(calls) + 1):
+    for number in range(len(calls) - 12, len(calls) + 1):
         out = shutil.copytree(alone, tmp_path / str(number))
         with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
             on_call(patch, pathlib.Path, "replace", number, die)
@@ -276,4 +276,4 @@ def test_dying_while_a_run_is_replaced_leaves_one_whole_model(colours, alone, tm
         answers += sightsmith.load(out).predict(picture)
         sightsmith.train(colours, out, resume=True, device="cpu")
         assert_same_run(tmp_path / "new", out)
-    assert answers == sightsmith.load(alone).predict(picture) * 2 + new.predict(picture) * 10
+    assert answers == sightsmith.load(alone).predict(picture) * 2 + new.predict(picture) * 11

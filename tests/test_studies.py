@@ -23,6 +23,7 @@ from sightsmith.studies.verdicts import (
 from sightsmith.training.plan import Batching
 
 NAMES = [study["name"] for study in sightsmith.list_studies()]
+OWN_PATHS = ("coatnet-layouts", "coatnet-transfer", "inception-crops")  # the others differ only in their networks
 OWN = f"""
 [model]
 {TINY_TOML}
@@ -56,8 +57,9 @@ def own(tmp_path):
     return tmp_path / "own.toml"
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_every_study_runs(few, tmp_path, name):
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in OWN_PATHS else pytest.mark.slow) for n in NAMES])
+def test_every_study_runs(few, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("sightsmith.studies.estimate.Estimator._picture_seconds", lambda *_: 0.01)
     options = {"pretrain_data": few} if name == "coatnet-transfer" else {}
     results = sightsmith.study(name, few, tmp_path, seeds=1, epochs=1, **options)
     assert results == read(tmp_path / "results.json")
@@ -71,7 +73,7 @@ def test_every_study_runs(few, tmp_path, name):
         file.unlink()
 
 
-@pytest.mark.parametrize("scale", ["small", "paper"])
+@pytest.mark.parametrize("scale", ["small", pytest.param("paper", marks=pytest.mark.slow)])
 def test_rows_differ_and_keep_the_papers_conditions(scale):
     assert len(NAMES) == 12
     arms = {name: arms_of(read_study(name, scale), (32, 32) if scale == "small" else None, 10) for name in NAMES}

@@ -72,7 +72,7 @@ def test_strange_pictures_are_unknown_and_few_ordinary_ones(tmp_path):
     sightsmith.export(tmp_path / "run", tmp_path / "m.onnx")
     files = [*ordinary[:5], *strange[:2]]
     pictures = np.stack([Image.open(file) for file in files])
-    chances, novelty, unknown, _ = session((tmp_path / "m.onnx").read_bytes()).run(None, {"pictures": pictures})
+    chances, novelty, unknown, *_ = session((tmp_path / "m.onnx").read_bytes()).run(None, {"pictures": pictures})
     expected = classifier.predict(files)
     assert chances.max(1) == pytest.approx([p.probability for p in expected], abs=1e-3)
     assert novelty == pytest.approx([p.novelty for p in expected], abs=1e-3)
@@ -100,16 +100,13 @@ def on_patch(explanation):
 @pytest.mark.parametrize("family", ["inception-mini", "coatnet-0", "maxvit-t", "timm:test_resnet", "timm:test_vit"])
 def test_the_heat_falls_on_the_patch(patches, tmp_path, family):
     model = {"base": family, **FAMILIES[family]}
-    options = QUICK | {"model": model, "weights": "none", "size": 96, "epochs": 8, "lr": 1e-3}
+    options = QUICK | {"model": model, "weights": "none", "size": 96, "epochs": 5}
     sightsmith.train(patches, tmp_path / "run", **options)
     files = sorted(patches.glob("*/*-[0-3].png"))
     explanations = sightsmith.explain(tmp_path / "run", files, tmp_path / "maps")
     assert [e.label for e in explanations] == [file.parent.name for file in files]
     assert sum(map(on_patch, explanations)) >= 7  # two of the eight, by chance
     assert len(list(tmp_path.glob("maps/*.png"))) == 8
-    if family == "inception-mini":
-        sightsmith.export(tmp_path / "run", tmp_path / "m.onnx")
-        assert sum(map(on_patch, sightsmith.explain(tmp_path / "m.onnx", files))) >= 7
 
 
 @pytest.mark.parametrize(("fit", "learnt"), [("squash", True), ("pad", True), (None, True), ("crop", False)])

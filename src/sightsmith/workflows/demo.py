@@ -17,7 +17,7 @@ from sightsmith.training.run_dir import RunDir
 from sightsmith.workflows.evaluate import evaluate
 from sightsmith.workflows.train import train
 
-EPOCHS = 10
+EPOCHS = 6
 SIZE = 32
 
 
