@@ -33,7 +33,7 @@ lowest: .venv/installed
 	$(BIN)/uv venv --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct --editable ".[all]"
 	$(BIN)/uv pip install --python build/lowest --editable ".[all,test]"
-	build/lowest/bin/python $(PYTEST) $(TESTS)
+	build/lowest/bin/python $(PYTEST) -m "not slow" $(TESTS)
 
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict

@@ -7,13 +7,13 @@ from typer.core import TyperCommand
 from sightsmith.cli.flags import DATA_FLAGS
 
 _TRAIN_GROUPS = {
-    "Common options": "out time model max_error val resume overwrite help",
+    "Common options": "out time model max_error val resume overwrite",
     "The network": "weights size fit tune teacher unlabelled",
     "Training": "recipe epochs batch_size total_batch lr patience flip balance seed",
     "Splitting and scoring": "folds share split_seed test refuse",
     "Reading the data": " ".join([*DATA_FLAGS, "strict", "max_pixels"]),
 }
-_REST = "Hardware, speed and logging"
+_REST = "Hardware and other options"
 
 
 class TrainCommand(TyperCommand):

@@ -153,7 +153,7 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     write(card.task.activation, scaled, out="probabilities")
     outputs = {"probabilities": (TensorProto.FLOAT, ["N", len(bias)])}
     if card.references is not None:
-        _novelty(write, card.references)
+        _novelty(write, card.references, classifier.novelty_limit or 0)
         write("Greater", "novelty", classifier.novelty_limit, out="unknown")
         outputs |= {"novelty": (TensorProto.FLOAT, ["N"]), "unknown": (TensorProto.BOOL, ["N"])}
     if classifier.thresholds is not None:
@@ -198,9 +198,10 @@ def _review(write: Writer, classifier: Classifier, knows_unknown: bool) -> None:
     write("Or", unsure, "unknown" if knows_unknown else False, out="needs_review")
 
 
-def _novelty(write: Writer, references: np.ndarray) -> None:
+def _novelty(write: Writer, references: np.ndarray, limit: float) -> None:
+    kind = np.float16 if limit > 0.05 else np.float32  # half precision moves a distance by up to 0.0005
     last = write("Slice", OUTPUT, [-references.shape[1]], [2**31], [1])
     direction = write("Div", last, write("Max", write("ReduceL2", last, [1]), 1e-12))
-    stored = write("Cast", write.constant(references.astype(np.float16), REFERENCES), to=TensorProto.FLOAT)
+    stored = write("Cast", write.constant(references.astype(kind), REFERENCES), to=TensorProto.FLOAT)
     nearest = write("TopK", write("Gemm", direction, stored, transB=1), [min(NEIGHBOUR, len(references))])
     write("Sub", 1.0, write("ReduceMin", nearest, [1], keepdims=0), out="novelty")

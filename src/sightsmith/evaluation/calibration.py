@@ -28,7 +28,7 @@ def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Cali
     return Calibration(
         temperature=temperature,
         thresholds=task.fit_thresholds(task.probabilities(logits / temperature), truth),
-        novelty_percentiles=tuple(percentiles.round(6).tolist()),
+        novelty_percentiles=tuple(percentiles.tolist()),
         refuse=refuse,
     )
 
