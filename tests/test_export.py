@@ -93,8 +93,9 @@ def test_the_graph_prepares_pictures_as_predict_does(run, trunk, fit, interpolat
     preprocessing = Preprocessing(size=(16, 24), fit=fit, crop_fraction=fraction, interpolation=interpolation)
     classifier = Classifier(replace(base.card, preprocessing=preprocessing), base.network, CPU)
     model = onnx.load_model_from_string(graph.whole_model(classifier, trunk))
-    front = session(onnx.utils.Extractor(model).extract_model(["pictures"], ["pixels"]).SerializeToString())
-    whole = session(model.SerializeToString())  # which the runtime rearranges in other ways
+    whole = session(model.SerializeToString())
+    model.graph.output.append(onnx.ValueInfoProto(name="pixels"))
+    front = session(model.SerializeToString())
     assert whole.run(None, {"pictures": np.zeros((2, 9, 40, 3), np.uint8)})[0].shape == (2, 3)
     for picture in checking.made_up_pictures((30, 30), 8):
         for sized in (
@@ -104,7 +105,7 @@ def test_the_graph_prepares_pictures_as_predict_does(run, trunk, fit, interpolat
             picture.resize((1, 1)),
             picture.resize((200, 3)),
         ):
-            [[found]] = front.run(None, {"pictures": np.asarray(sized)[None]})
+            [[found]] = front.run(["pixels"], {"pictures": np.asarray(sized)[None]})
             assert np.abs(found.astype(int) - preprocessing.pixels(preprocessing.read(sized))).mean() < 1
 
 

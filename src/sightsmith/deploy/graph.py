@@ -1,6 +1,7 @@
 """The exported graph: resizing and cropping, the trunk, then everything that makes an answer of its features."""
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 import onnx
@@ -36,6 +37,13 @@ class Writer:
         outputs = [out or self._name(), *([self._name()] if operator == "TopK" else [])]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))  # type: ignore[arg-type]
         return outputs[0]
+
+    def branch(self, body: Callable[[], str]) -> onnx.GraphProto:
+        """The nodes that `body` writes, as a graph for an If that gives pictures."""
+        outer, self.nodes = self.nodes, []
+        result = helper.make_tensor_value_info(body(), TensorProto.UINT8, [None, None, None, 3])
+        inner, self.nodes = self.nodes, outer
+        return helper.make_graph(inner, self._name(), [], [result])
 
     def _name(self) -> str:
         self._count += 1
@@ -89,27 +97,37 @@ def _described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, obje
 
 
 def _reduced(write: Writer, least_side: int) -> str:
-    """`decode`'s first step for a large picture, `Image.reduce`: the mean of each block, in Pillow's fixed point."""
+    """`decode`'s first step, which only large pictures take."""
     sides = write("Shape", PICTURES, start=1, end=3)
-    factor = write("Max", write("Div", write("ReduceMin", sides), least_side), 1)
+    factor = write("Div", write("ReduceMin", sides), least_side)
+    large = write.branch(lambda: _block_means(write, sides, factor))
+    small = write.branch(lambda: write("Identity", PICTURES))
+    return write("If", write("Greater", factor, 1), then_branch=large, else_branch=small)
+
+
+def _block_means(write: Writer, sides: str, factor: str) -> str:
+    """`Image.reduce`, with its rounding: it adds half the count, and multiplies by the count's 24-bit reciprocal."""
     blocks = write("Div", write("Add", sides, write("Sub", factor, 1)), factor)
     spare = write("Sub", write("Mul", blocks, factor), sides)
     padded = write("Pad", PICTURES, write("Concat", [0] * 5, spare, [0], axis=0))
-    rows, columns = (write("Gather", blocks, [axis]) for axis in (0, 1))
-    sums = write(
-        "Cast", write("Reshape", padded, write("Concat", [0], rows, factor, [-1], axis=0)), to=TensorProto.FLOAT
-    )
-    sums = write("Reshape", write("ReduceSum", sums, [2]), write("Concat", [0], rows, columns, factor, [3], axis=0))
-    sums = write("Cast", write("ReduceSum", sums, [3], keepdims=0), to=TensorProto.INT64)
+    strips = write("Reshape", padded, write("Concat", [0], write("Gather", blocks, [0]), factor, [-1], axis=0))
+    sums = write("ReduceSum", write("Cast", strips, to=TensorProto.FLOAT), [2])
+    sums = write("Reshape", sums, write("Concat", [0], blocks, [-1], axis=0))
+    sums = write("MatMul", sums, write("Tile", np.eye(3), write("Concat", factor, [1], axis=0)))  # by channel
 
     def block_sides(axis: int) -> str:
         """The last block may be narrower."""
         starts = write("Range", 0, side := write("Gather", sides, axis), write("Squeeze", factor))
         return write("Min", write("Sub", side, starts), factor)
 
-    counts = write("Mul", write("Unsqueeze", block_sides(0), [1, 2]), write("Unsqueeze", block_sides(1), [1]))
-    scaled = write("Mul", write("Add", sums, write("Div", counts, 2)), write("Div", 2**24, counts))
-    return write("Cast", write("Div", scaled, 2**24), to=TensorProto.UINT8)
+    def exact(value: object) -> str:
+        return write("Cast", value, to=TensorProto.DOUBLE)
+
+    counts = write("Mul", write("Unsqueeze", block_sides(0), [1]), block_sides(1))
+    half, reciprocal = exact(write("Div", counts, 2)), write("Div", exact(write("Div", 2**24, counts)), exact(2**24))
+    planes = exact(write("Transpose", sums, perm=[0, 3, 1, 2]))
+    means = write("Cast", write("Mul", write("Add", planes, half), reciprocal), to=TensorProto.UINT8)
+    return write("Transpose", means, perm=[0, 2, 3, 1])
 
 
 def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
