@@ -4,6 +4,9 @@ BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 QUICK := $(addprefix tests/test_,$(addsuffix .py,data decoding predicting recipes stored_formats tables))
 
+# The tests start many processes, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all quick lint gpu-check lowest docs wheels
 
 demo: .venv/installed
@@ -43,5 +46,5 @@ wheels: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable ".[dev]"
+	$(BIN)/pip install --editable ".[dev]"
 	touch $@

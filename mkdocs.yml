@@ -4,6 +4,7 @@ use_directory_urls: false  # so that the site can be read from disk
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
+extra_css: [style.css]
 hooks: [docs/reference.py]
 exclude_docs: |
   *.py

@@ -84,7 +84,8 @@ def latency(data):
         pixels = np.zeros((1, *model.card.preprocessing.size, 3), np.uint8)
         return lambda: [model.engine(pixels) for _ in range(20)]
 
-    race("twenty pictures", {name: twenty(name) for name in ("teacher", *map(folder_of, STUDENTS))}, 3)
+    runs = [name for name in ("teacher", *map(folder_of, STUDENTS)) if Path(name, "report.html").exists()]
+    race("twenty pictures", {name: twenty(name) for name in runs}, 3)
 
 
 if __name__ == "__main__":

@@ -53,8 +53,8 @@ def entry(title, name, found):
         ]
         parts.append(f"<code>{html.escape(name + str(inspect.Signature(given))).replace('*', '&#42;')}</code>")
     for paragraph in inspect.getdoc(found).split("\n\n"):
-        described = re.findall(r"^    (\**\w+): (.*(?:\n {8}.*)*)", paragraph, re.MULTILINE)
-        rows += [f"| `{key}` | {' '.join(text.split())} |" for key, text in described]
+        described = re.findall(r"^( *)(\**\w+): (.*(?:\n\1    .*)*)", paragraph, re.MULTILINE)
+        rows += [f"| `{key}` | {' '.join(text.split())} |" for _, key, text in described]
         parts += [] if described else [paragraph]
     if inspect.isclass(found) and hasattr(found, "__dataclass_fields__"):
         parts.append("Its fields are " + ", ".join(f"`{field}`" for field in found.__dataclass_fields__) + ".")

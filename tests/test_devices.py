@@ -122,6 +122,7 @@ def test_a_step_that_decides_on_the_device_never_waits_and_leaves_out_what_is_no
     torch.testing.assert_close(free.network.state_dict(), waiting.network.state_dict(), atol=close, rtol=close)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="in older releases, fake CUDA tensors may need a driver")
 @pytest.mark.parametrize("family", [family for family in FAMILIES if not family.startswith("timm")])
 def test_nothing_is_left_on_the_cpu_beside_fake_cuda_tensors(family):
     spec, _ = small_network(family)

@@ -131,13 +131,14 @@ def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
     assert extractors[1].computed == 0
 
 
-def test_a_pretrained_student_several_labels_and_two_processes(guest, colours, more, tmp_path, monkeypatch):
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_pretrained_student_several_labels_and_two_processes(guest, colours, more, tmp_path, monkeypatch, devices):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     rows = [f"{file},{file.parent.name}{';warm' * (file.parent.name == 'red')}" for file in colours.glob("*/*")]
     (table := tmp_path / "labels.csv").write_text("\n".join(["path,labels", *rows]))
     sightsmith.train(table, tmp_path / "teacher", **guest)
     options = {"teacher": tmp_path / "teacher", "unlabelled": more, "epochs": 2, "batch_size": 8, "balance": True}
-    student = sightsmith.train(table, tmp_path / "student", **guest | options, devices=2)
+    student = sightsmith.train(table, tmp_path / "student", **guest | options, devices=devices)
     assert len(student.history) == 2 and set(student.predict(more / "red/red00.png")[0].labels) == {"red", "warm"}
 
 

@@ -44,7 +44,7 @@ def test_every_family_exports(family, tmp_path):
     assert result["fp32"]["difference"] < 2e-3
     assert {name: found["agrees"] for name, found in result["engines"].items()} == dict.fromkeys(installed(), True)
     content = (tmp_path / "m.onnx").read_bytes()
-    assert "Resize" not in {node.op_type for node in onnx.load_model_from_string(content).graph.node}
+    assert {"Resize", "If", "Loop"}.isdisjoint(node.op_type for node in onnx.load_model_from_string(content).graph.node)
     assert b"site-packages" not in content and b".py" not in content[-20_000:]
     stored = session(content).get_modelmeta().custom_metadata_map
     assert json.loads(stored["labels"]) == ["a", "b", "ç"] and json.loads(stored["preprocessing"])["size"] == [80, 112]

@@ -131,6 +131,11 @@ def test_a_fault_is_named_and_its_waiting_is_told_and_bounded(hub, capsys, endin
     assert hub.waits == ([1, 2, 4] if status == 503 else [25, 25] if "RateLimit" in headers else [])
 
 
+def test_a_plain_404_is_a_missing_file_too(hub):
+    hub.faults[".json"] = 404, {}
+    assert fetch().read_bytes() == b"weights"
+
+
 def test_what_is_cached_serves_while_the_hub_fails(hub):
     file = fetch()
     hub.faults["/"] = 503, {}

@@ -18,7 +18,7 @@ def test_every_part_works_and_names_stay_text(run, tmp_path, page):
     page.goto((tmp_path / "page.html").as_uri())
     verdict = page.inner_text("#verdict")
     assert all(text in verdict for text in ("90.0%", "59.6% to 98.2%", "50.0%", "independent", "blue"))
-    assert page.locator("svg").count() == 4 and page.locator("#samples img").count() == 3
+    assert page.locator("svg[role=img]").count() == 4 and page.locator("#samples img").count() == 3
     assert f"{NAME}.png" in page.inner_text("#mistakes") and page.locator("#mistakes img").count() == 2
 
     for expected in (["blue", "green", "red"], ["red", "green", "blue"]):

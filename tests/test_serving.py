@@ -283,4 +283,7 @@ def test_the_api_page_needs_no_other_machine(model, page):
     with serving(model) as client:
         assert not re.search(r"""(src=|href=|url: )['"](/|http)""", client.get("/docs").text)
         page.goto(f"{client.base_url}/docs")
-        page.wait_for_selector(".opblock-summary-path:has-text('/predict')")
+        page.click(".opblock-get .opblock-summary-path:has-text('/health')")
+        page.click("button.try-out__btn")
+        page.click("button.execute")
+        page.wait_for_selector(".live-responses-table:has-text('\"ok\"')")

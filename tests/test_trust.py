@@ -61,7 +61,9 @@ def test_a_run_is_calibrated_and_its_metrics_are_those_of_its_files(run, colours
 
 
 def test_strange_pictures_are_unknown_and_few_ordinary_ones(tmp_path):
-    classifier = sightsmith.train(write_pictures(tmp_path / "data", 150), tmp_path / "run", **QUICK | {"epochs": 2})
+    classifier = sightsmith.train(
+        write_pictures(tmp_path / "data", 150), tmp_path / "run", **QUICK | {"epochs": 2}, recipe="scratch-small"
+    )
     ordinary = sorted(write_pictures(tmp_path / "new", 100, seed=1).glob("*/*"))
     strange = sorted(write_pictures(tmp_path / "strange", {"grey": 10}).glob("*/*"))
     assert 0.01 <= np.mean([p.unknown for p in classifier.predict(ordinary)]) <= 0.12

@@ -1,6 +1,7 @@
 """An allocator setting for the command line and its workers. Library calls do not change the allocator."""
 
 import ctypes
+import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for mallopt
@@ -12,3 +13,5 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
         libc.mallopt(_TRIM_THRESHOLD, 2**30)
+        # Blocks above that threshold are returned, so each thread does not keep the memory of its largest picture.
+        os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +27,15 @@ class _Busy(Exception):
 def download(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """The folder that holds those files of `OWNER/NAME` or `OWNER/NAME@REVISION`, all from one commit.
 
-    An optional file is absent only if the hub says that there is no such file.
+    Of the `optional` files, the first that exists is fetched too.
     """
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
     repository, _, revision = name.partition("@")
     try:
         with _watched():
             folder = _fetch(repository, files[0], revision or None).parent
             for file in files[1:]:
                 _fetch(repository, file, folder.name)
-            for file in optional:
-                with suppress(RemoteEntryNotFoundError):
-                    if not _known_absent(repository, file, folder.name):
-                        _fetch(repository, file, folder.name)
+            any(_fetch_if_there(repository, file, folder.name) for file in optional)
         return folder
     except Exception as error:  # the client passes on its HTTP library's errors, which differ by version
         raise WeightsUnavailable(name, _reason(error, name)) from error
@@ -51,10 +46,18 @@ def revision_of(file: Path) -> str | None:
     return file.parent.name if file.parent.parent.name == "snapshots" else None
 
 
-def _known_absent(repository: str, file: str, commit: str) -> bool:
+def _fetch_if_there(repository: str, file: str, commit: str) -> bool:
+    """Only the hub's 404, given now or remembered, means that there is no such file."""
     from huggingface_hub import try_to_load_from_cache
 
-    return not isinstance(try_to_load_from_cache(repository, file, revision=commit), str | None)
+    if not isinstance(try_to_load_from_cache(repository, file, revision=commit), str | None):
+        return False
+    try:
+        return bool(_fetch(repository, file, commit))
+    except Exception as error:
+        if _status(_cause(error)) == 404:
+            return False
+        raise
 
 
 def _fetch(repository: str, file: str, revision: str | None) -> Path:
@@ -97,12 +100,19 @@ def _watched() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _cause(error: BaseException) -> BaseException:
+    """The client reports most failures as a file that is missing from its cache."""
+    return error if hasattr(error, "response") else error.__cause__ or error
+
+
+def _status(cause: BaseException) -> int | None:
+    return cause.status if isinstance(cause, _Busy) else getattr(getattr(cause, "response", None), "status_code", None)
+
+
 def _reason(error: BaseException, name: str) -> str:
     from huggingface_hub import constants, errors
 
-    cause = error if hasattr(error, "response") else error.__cause__ or error
-    response = getattr(cause, "response", None)
-    status = cause.status if isinstance(cause, _Busy) else getattr(response, "status_code", None)
+    status = _status(cause := _cause(error))
     if isinstance(cause, _Busy) and status == 429:
         when = f"in {cause.seconds:g} s" if cause.seconds else "later"
         return f"the hub answered 429, as too many requests have come from here; try again {when}, or set HF_TOKEN"
@@ -111,7 +121,7 @@ def _reason(error: BaseException, name: str) -> str:
     if isinstance(cause, errors.RevisionNotFoundError):
         return f"there is no revision '{name.partition('@')[2]}'; give a branch, a tag or a commit after the @"
     if isinstance(cause, errors.RemoteEntryNotFoundError):
-        return f"the repository has no {response.url.path.rpartition('/')[2] if response else 'such file'}"
+        return f"the repository has no {cause.response.url.path.rpartition('/')[2]}"
     if isinstance(cause, errors.RepositoryNotFoundError):
         return f"the hub answered {status}: there is no such repository, or it is private and needs `hf auth login`"
     if isinstance(cause, errors.HFValidationError):

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from sightsmith.classifier import onnx_file
 from sightsmith.classifier.card_format import card_from_values
 from sightsmith.classifier.model import Model
 from sightsmith.engines.runtimes import INPUT, OUTPUT, POSITIONS, all_outputs, check_engine, cpu_batch_size, open_engine
@@ -21,19 +21,17 @@ WEIGHT, BIAS, REFERENCES = "linear_weight", "linear_bias", "novelty_references"
 
 class Exported(Model):
     def __init__(self, file: Path, engine: str = "auto") -> None:
-        import onnx
-
         require(engine != "eager", f"{file} runs on onnxruntime or openvino; for --engine eager, give the run.")
         check_engine(engine, "cpu")
-        model = self._whole = _read(file)
+        model = self._whole = onnx_file.read(file)
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         require(CARD_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
         try:
             card = card_from_values(json.loads(metadata[CARD_KEY]), file, lazy=True)
             stored = {tensor.name: tensor for tensor in model.graph.initializer}
-            weight, bias = (onnx.numpy_helper.to_array(stored[name]) for name in (WEIGHT, BIAS))
+            weight, bias = (onnx_file.floats(stored[name]) for name in (WEIGHT, BIAS))
             if REFERENCES in stored:
-                card = replace(card, references=onnx.numpy_helper.to_array(stored[REFERENCES]).astype("float32"))
+                card = replace(card, references=onnx_file.floats(stored[REFERENCES]))
             # ONNX Runtime unless told otherwise: it is what export measured, and engines round INT8 differently.
             opened = open_engine("onnxruntime" if engine == "auto" else engine, self._part([OUTPUT]))
         except SightsmithError:
@@ -64,19 +62,5 @@ class Exported(Model):
 
     def _part(self, outputs: list[str]) -> bytes:
         """From prepared pictures to those values. A file of fixed size takes prepared pictures as its input."""
-        import onnx
-
         source = INPUT if any(value.name == INPUT for value in self._whole.graph.value_info) else PICTURES
-        return onnx.utils.Extractor(self._whole).extract_model([source], outputs).SerializeToString()
-
-
-def _read(file: Path) -> Any:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        return onnx.load_model_from_string(file.read_bytes())
-    except OSError as error:
-        raise SightsmithError(f"Cannot read {file} ({error.strerror}); check the path.") from None
-    except DecodeError:
-        raise SightsmithError(f"{file} is damaged, or is not ONNX; export it again.") from None
+        return onnx_file.part(self._whole, source, outputs)

@@ -103,4 +103,7 @@ def _load_one(run: str, weights: PathLike | None, device: Any, engine: str, prec
             raise SightsmithError(
                 f"Cannot open {run}: {error.reason}. It must be a run that `sightsmith train` made."
             ) from error
+        classifier = Classifier.read(folder, compute)
+        classifier.folder = None  # nothing may write to the hub's cache
+        return classifier
     return Classifier.read(folder, compute) if folder else load_public(run, weights, compute)

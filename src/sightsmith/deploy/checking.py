@@ -14,7 +14,6 @@ from sightsmith.console import track
 from sightsmith.data.decoding import Source
 from sightsmith.data.reader import DecodeOptions
 from sightsmith.engines.runtimes import OUTPUT, all_outputs, installed
-from sightsmith.errors import first_line
 
 TIE = 0.01  # labels whose probabilities are this close may change places
 LEAST_AGREEMENT = 0.99
@@ -73,7 +72,7 @@ def engines(graph: bytes, sources: Sequence[Source], feed: Feed, checked: Output
         try:
             [found] = bare([graph], sources[some], feed, name)
         except Exception as error:  # each runtime has its own exceptions for an operator that it lacks
-            verdicts[name] = {"agrees": False, "error": first_line(error)}
+            verdicts[name] = {"agrees": False, "error": (str(error).strip() or repr(error)).splitlines()[-1]}
             continue
         figures, features = compared(checked.probabilities[some], found.probabilities), checked.features[some]
         # A sure model hides a wrong resize in its probabilities, but not in its features. INT8 is too coarse for this.

@@ -56,9 +56,8 @@ class Normalise(nn.Module):
         self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std]).view(2, 3, 1, 1) * 255
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std  # TensorRT takes bytes only into a cast
-
-
+        # TensorRT takes bytes only into a cast. From channels-last, the exporter would write pooling as a loop.
+        return (pixels.float().permute(0, 3, 1, 2).contiguous() - self.mean) / self.std
 @dataclass(frozen=True)
 class Program:
     module: nn.Module  # from normalised pictures to rows, in evaluation mode

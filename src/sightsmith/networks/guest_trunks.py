@@ -50,7 +50,7 @@ class GuestTrunk(Trunk):
         """For the pooled features, the guest's own head is shown each position of its last map alone."""
         maps = dict(self._every_stage(pictures))
         if (last := maps.get(UNPOOLED)) is not None and POOLED in taps:
-            cells = last.permute(0, 2, 3, 1).flatten(0, 2)[:, :, None, None]
+            cells = last.permute(0, 2, 3, 1).contiguous().view(-1, last.shape[1], 1, 1)
             try:
                 pooled = _pooled(self.model, cells.permute(0, 2, 3, 1) if self._channels_last else cells)
             except RuntimeError:  # such as VGG's head, which takes the whole grid

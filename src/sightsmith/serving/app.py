@@ -34,6 +34,7 @@ Top = Annotated[int, Query(ge=1, description="Classes to list.")]
 Repeat = Annotated[bool, Query(description="The picture has been to /predict, so it is not counted or logged again.")]
 
 _MOST_LISTED = 100
+_QUICK_BYTES = 2**18  # a smaller file's header is read in less time than handing it to a thread takes
 _CLIENT_LEFT = 499  # nginx's status for it
 
 
@@ -66,7 +67,10 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
             raise HTTPException(422, "There are several files; send one to a request.")
         content = await file.read()
         try:
-            await run_in_threadpool(check_header, content, limits.max_pixels)
+            if len(content) < _QUICK_BYTES:
+                check_header(content, limits.max_pixels)
+            else:
+                await run_in_threadpool(check_header, content, limits.max_pixels)
         except UnreadablePicture as error:
             status = 413 if isinstance(error, TooManyPixels) else 422
             return JSONResponse(Prediction(file.filename, error=str(error)).to_json(), status)

@@ -102,8 +102,8 @@ def new_context(job: Job) -> Context:
     met = _joined(earlier, teacher.seen.inherited() if teacher and teacher.seen else None)
     data = check_training_data(layout, reader, replace(config.splitting, inherited=met.sides if met else None))
     data = with_unlabelled(data, unlabelled, reader)
-    if config.weights_run and not (earlier and data.val.random_access):
-        warn(f"There is no record of whether {config.weights_run} has learnt the validation pictures.")
+    if backbone.run and not (earlier and data.val.random_access):
+        warn(f"There is no record of whether {backbone.origin} has learnt the validation pictures.")
 
     if teacher:
         teacher = vetted(teacher, data)

@@ -106,7 +106,8 @@ async function classify(dropped) {
     try {
       const answer = await ask("predict", await checked(item), signal);
       if (signal.aborted) return;
-      const button = row.appendChild(document.createElement("button"));
+      const button = part("photos").appendChild(row).appendChild(document.createElement("button"));
+      button.className = "link";
       button.textContent = `${file.name}: ${verdict(answer)}${answer.unknown ? "" : `, ${percent(answer.probability)}`}`;
       button.onclick = () => show(file, answer, button);
       part("spoken").append(`${button.textContent}. `);
@@ -114,9 +115,9 @@ async function classify(dropped) {
     } catch (error) {
       if (signal.aborted) return;
       if (error instanceof NeedsToken) return tell(error.message), part("token").focus();
-      failures.push(Object.assign(row, { className: "failed", textContent: `${file.name}: ${error.message}` }).textContent);
+      failures.push(`${file.name}: ${error.message}`);
+      part("photos").append(Object.assign(row, { className: "failed", textContent: failures.at(-1) }));
     }
-    part("photos").append(row);
   }
   if (dropped.length) tell(failures.length > 1 ? `${failures.length} of ${dropped.length} could not be labelled.` : failures.join());
 }
