@@ -23,6 +23,7 @@ def measure(name: str, *words: object) -> None:
 
 
 def train(run: str, data: object, *flags: object) -> None:
+    flags = flags if {"--recipe", "--weights"} & set(flags) else (*flags, "--recipe", "scratch-small")
     measure(run, "train", data, "--out", run, "--overwrite", *flags)
 
 

@@ -58,6 +58,8 @@ class Normalise(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # TensorRT takes bytes only into a cast. From channels-last, the exporter would write pooling as a loop.
         return (pixels.float().permute(0, 3, 1, 2).contiguous() - self.mean) / self.std
+
+
 @dataclass(frozen=True)
 class Program:
     module: nn.Module  # from normalised pictures to rows, in evaluation mode
