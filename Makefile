@@ -44,7 +44,9 @@ docs: .venv/installed
 wheels: .venv/installed
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist . ./runtime
 
+# Compiling every installed file takes minutes, so the import compiles only those that are used.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-compile --editable ".[dev]"
+	$(BIN)/python -c "import timm, torch._dynamo, sklearn.linear_model, sightsmith.studies.study"
 	touch $@

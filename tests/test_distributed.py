@@ -60,7 +60,8 @@ def test_sharded_agrees_with_unsharded_with_an_empty_rank(colours, tmp_path, opt
     assert len(list(tmp_path.glob("two/checkpoint-shards/*/*.distcp"))) == 2
 
 
-@pytest.mark.parametrize("shard", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", [False, True])
 def test_a_killed_workers_job_resumes_exactly(colours, tmp_path, options, shard):
     options["model"].write_text(TINY_TOML)
     options |= {"recipe": "fast" if shard else "coatnet-finetune", "epochs": 2, "batch_size": 5, "devices": 2}

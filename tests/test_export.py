@@ -31,7 +31,8 @@ def probabilities(model, pictures, **options):
     return np.array([[{g.label: g.probability for g in top}[name] for name in model.classes] for top in tops])
 
 
-ALIKE = ("googlenet", "inception-mini", "coatnet-0-tutorial", "coatnet-0-rw", "vit-rel")  # to one that is always tested
+# These share their blocks with a family that is always tested.
+ALIKE = ("googlenet", "inception-mini", "coatnet-0-tutorial", "coatnet-0-rw", "vit-rel", "maxvit-t")
 
 
 @pytest.mark.parametrize("family", [pytest.param(f, marks=pytest.mark.slow if f in ALIKE else []) for f in FAMILIES])

@@ -20,6 +20,9 @@ from sightsmith.training.config import Config
 PUBLIC = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.checkpoint}
 
 
+LARGER = ("coatnet-1-rw", "coatnet-2-rw")
+
+
 @torch.no_grad()
 def assert_same_logits(ours, theirs, side):
     pictures = torch.randn(2, 3, side, side) + torch.randn(2, 3, 1, 1)
@@ -28,13 +31,14 @@ def assert_same_logits(ours, theirs, side):
     torch.testing.assert_close(ours.eval()(pictures), expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow if n in LARGER else []) for n in PUBLIC])
 def test_logits_equal_timms(name, tmp_path):
     theirs = randomised(timm.create_model(PUBLIC[name]))
     save_file(theirs.state_dict(), tmp_path / "w.safetensors")
     assert_same_logits(create_model(name, weights=tmp_path / "w.safetensors"), theirs, find_spec(name).size[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PUBLIC, "timm:resnet18.a1_in1k"])
 def test_real_checkpoints(name, shared_data):
     try:

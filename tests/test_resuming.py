@@ -73,6 +73,7 @@ def alone(colours, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_dying_at_every_write_and_resuming_changes_nothing(colours, alone, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         calls = on_call(patch, pathlib.Path, "replace", 0, die)

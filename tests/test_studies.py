@@ -73,7 +73,8 @@ def test_every_study_runs(few, tmp_path, name, monkeypatch):
         file.unlink()
 
 
-@pytest.mark.parametrize("scale", ["small", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", ["small", "paper"])
 def test_rows_differ_and_keep_the_papers_conditions(scale):
     assert len(NAMES) == 12
     arms = {name: arms_of(read_study(name, scale), (32, 32) if scale == "small" else None, 10) for name in NAMES}
@@ -175,6 +176,7 @@ def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colour
         sightsmith.study(own, colours, out, epochs=3)
 
 
+@pytest.mark.slow
 def test_runs_side_by_side_are_the_same_runs(own, colours, tmp_path):
     for count in (1, 2):
         sightsmith.study(own, colours, tmp_path / str(count), seeds=1, epochs=1, jobs=count, precision="fp32")

@@ -69,7 +69,7 @@ class Distillation(Objective):
     def __init__(
         self, plain: Objective, lesson: Lesson, data: TrainingData, student: Preprocessing, precision: str
     ) -> None:
-        vars(self).update(vars(plain))
+        vars(self).update(vars(plain))  # its recipe, task and class weights
         device, self.student, self.precision = self.prior.device, student, precision
         self.answers, self.weight, self.bias = (t.to(device) for t in (lesson.answers, lesson.weight, lesson.bias))
         self.labels = torch.from_numpy(data.labels.encode(list(data.train.in_order()))).to(device)

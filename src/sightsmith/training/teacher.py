@@ -35,7 +35,7 @@ from sightsmith.training.lesson import COMPONENTS, Lesson
 from sightsmith.training.seen import CHOSE, NEW, TAUGHT_HEAD, TAUGHT_NETWORK, Seen
 
 MOST_BYTES = 4 * 2**30  # of a teacher's answers
-_SAME_VIEW_EPOCHS = 60  # that a budget must afford with the teacher in every step; with fewer, more epochs gain more
+_SAME_VIEW_EPOCHS = 60  # that a budget must afford with the teacher in every step
 _SAMPLE = 4096  # pictures, to find the principal components from
 
 
@@ -117,10 +117,9 @@ def with_unlabelled(data: TrainingData, found: list[Example], reader: Reader) ->
     kept = [example for example, role in zip(readable.examples, met.roles, strict=True) if role == NEW]
     require(kept, "Every picture in --unlabelled is a copy of a labelled one, or in a held-out group; give others.")
     dropped = len(readable) - len(kept)
-    note = f"; {dropped:,} more are left out as copies of labelled pictures or members of held-out groups" * bool(
-        dropped
-    )
-    say(f"{len(kept):,} unlabelled pictures will be model-labelled by the teacher{note}.")
+    say(f"{len(kept):,} unlabelled pictures will be model-labelled by the teacher.")
+    if dropped:
+        say(f"{dropped:,} more are left out, as copies of labelled pictures or members of held-out groups.")
     return replace(data, unlabelled=kept, fingerprints=data.fingerprints | {"unlabelled": readable.fingerprint()})
 
 
