@@ -43,27 +43,26 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, ch
 
 
 def _chunks(function: Callable[[T], R], chunks: Iterable[list[T]], workers: int) -> Iterator[list[R]]:
-    pending: deque[Future[list[R]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
-        for chunk in chunks:
-            pending.append(pool.submit(list, map(function, chunk)))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
+        yield from _in_order((pool.submit(list, map(function, chunk)) for chunk in chunks), workers)
+
+
+def _in_order(submitted: Iterable[Future[R]], ahead: int) -> Iterator[R]:
+    """The results, with no more than `ahead` others under way."""
+    pending: deque[Future[R]] = deque()
+    for future in submitted:
+        pending.append(future)
+        if len(pending) > ahead:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def process_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
     """Like `map`, in processes that are kept from call to call, with two items ahead for each."""
     pool = loky.get_reusable_executor(workers, timeout=120, initializer=_leave_signals, env={"OMP_NUM_THREADS": "1"})
-    pending: deque[Future[R]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from _in_order((pool.submit(function, item) for item in items), 2 * workers)
     except loky.BrokenProcessPool:
         raise SightsmithError(
             "A decoding process was killed, perhaps for memory; add --resume and fewer --workers."
