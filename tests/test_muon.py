@@ -12,7 +12,7 @@ from sightsmith.training.recipes import RECIPES
 QUICK = {"model": TINY, "epochs": 2, "batch_size": 8, "precision": "fp32"}
 
 
-@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8), (8, 14)])
 def test_an_update_keeps_its_singular_vectors_and_loses_its_singular_values(shape):
     torch.manual_seed(0)
     matrices = torch.randn(3, *shape) * torch.tensor([1e-3, 1, 1e3])[:, None, None]
@@ -21,6 +21,13 @@ def test_an_update_keeps_its_singular_vectors_and_loses_its_singular_values(shap
     values = core.diagonal(dim1=1, dim2=2)
     assert values.min() > 0.65 and values.max() < 1.25
     torch.testing.assert_close(core, torch.diag_embed(values), atol=1e-4, rtol=0)
+
+
+def test_a_gradient_of_one_direction_gains_no_others():
+    """Rounding makes a few eigenvalues of X·Xᵀ negative, and the iteration on it magnifies them."""
+    torch.manual_seed(0)
+    values = torch.linalg.svdvals(orthogonalised(torch.randn(1, 128, 1) @ torch.randn(1, 1, 512)))[0]
+    assert 0.65 < values[0] < 1.25 and values[1] < 1e-3
 
 
 def test_steps_equal_torchs_muon_on_the_matrices_and_adamw_on_the_rest():

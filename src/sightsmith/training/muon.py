@@ -30,16 +30,35 @@ def hidden_matrices(network: nn.Module) -> set[int]:
 
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Nearly U·Vᵀ for each U·S·Vᵀ of a stack, by Newton–Schulz iteration."""
-    a, b, c = _COEFFICIENTS
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     if x.is_cuda and choose_precision("auto", x.device) == "bf16":
         x = x.to(DTYPES["bf16"])
-    for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    if x.is_cpu and x.shape[2] >= 2 * x.shape[1]:
+        x = _product_of_factors(x @ x.mT) @ x
+    else:
+        for _ in range(_ITERATIONS):
+            x = _factor(x @ x.mT) @ x
     return (x.mT if tall else x).to(matrices.dtype)
+
+
+def _factor(gram: Tensor) -> Tensor:
+    """What one iteration multiplies X by: aI + bG + cG², where G is X·Xᵀ."""
+    a, b, c = _COEFFICIENTS
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor
+
+
+def _product_of_factors(gram: Tensor) -> Tensor:
+    """All iterations on G alone, which halves the work for a wide X. It is unstable with less than fp32's digits."""
+    product = factor = _factor(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _factor(gram)
+        product = factor @ product
+    return product
 
 
 class Muon(torch.optim.AdamW):
