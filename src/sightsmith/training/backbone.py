@@ -63,7 +63,8 @@ def choose_backbone(config: Config, typical: Size, limit: Callable[[Rung], str |
     """
     if folder := config.weights_run:
         return _from_run(folder, config)
-    if config.weights.startswith(HUB_PREFIX) and (folder := run_folder(locate(config.weights, find_spec(SMALL_MODEL)))):
+    file = None if config.weights in ("auto", "none") else locate(config.weights, find_spec(SMALL_MODEL))
+    if file and config.weights.startswith(HUB_PREFIX) and (folder := run_folder(file)):
         return replace(_from_run(folder, config), origin=config.weights)
     if config.model != "auto":
         name, spec = _named(config)
@@ -72,9 +73,9 @@ def choose_backbone(config: Config, typical: Size, limit: Callable[[Rung], str |
         if config.weights == "auto" and checkpoint_name(spec) is None:
             say(f"{name} has no public weights, so it starts from scratch.")
             return _from_scratch(name, spec, config, typical)
-        return _pretrained(name, spec, config.weights)
-    if config.weights not in ("auto", "none"):
-        return _owner_of_weights(config)
+        return _pretrained(name, spec, config.weights, file)
+    if file:
+        return _owner_of_weights(config, file)
     # Enlarging tiny pictures pays for a frozen network, but would make every epoch of training many times slower.
     epochs = config.tune == "all" or config.flags_asking_for_epochs()
     tiny = config.tune != "head" and max(typical) <= (TINY_SIDE if epochs else LEAST_SIDE - 1)
@@ -108,8 +109,8 @@ def _from_scratch(name: str, spec: Spec, config: Config, typical: Size) -> Backb
     return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))
 
 
-def _pretrained(name: str, spec: Spec, weights: str) -> Backbone:
-    file = locate(weights, spec)
+def _pretrained(name: str, spec: Spec, weights: str, file: Path | None = None) -> Backbone:
+    file = file or locate(weights, spec)
     origin = HUB_PREFIX + public_repository(spec) if weights == "auto" else weights
     return Backbone(name, spec, preprocessing_for(spec, file), file, origin)
 
@@ -141,12 +142,11 @@ def _from_ladder(config: Config, limit: Callable[[Rung], str | None]) -> Backbon
     return replace(backbone, preprocessing=whole, passed_over=passed_over)
 
 
-def _owner_of_weights(config: Config) -> Backbone:
+def _owner_of_weights(config: Config, file: Path) -> Backbone:
     """With weights but no model, the network is the one that they fit."""
     weights = config.weights
     if weights.startswith(HUB_PREFIX) and (name := model_of_repository(weights.removeprefix(HUB_PREFIX))):
-        return _pretrained(name, find_spec(name, config.size), weights)
-    file = locate(weights, find_spec(SMALL_MODEL))
+        return _pretrained(name, find_spec(name, config.size), weights, file)
     read_state(file)  # a damaged file gets its own message
     names = [*_KNOWN_GUESTS, *(name for name, entry in CATALOGUE.items() if entry.checkpoint)]
     for name in names:
@@ -156,5 +156,5 @@ def _owner_of_weights(config: Config) -> Backbone:
         except SightsmithError:
             continue
         say(f"Taking {name}: {weights} fits it.")
-        return _pretrained(name, find_spec(spec, config.size), weights)
+        return _pretrained(name, find_spec(spec, config.size), weights, file)
     raise SightsmithError(f"{weights} fits none of {', '.join(names)}; name its network with --model.")
