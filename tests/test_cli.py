@@ -16,6 +16,7 @@ def test_help_does_not_import_torch():
     assert "--resume" in printed and "typer" in imports and "torch" not in imports
 
 
+@pytest.mark.slow
 def test_the_demo_offline(tmp_path):
     printed, _ = finish(start("-m", "sightsmith", "demo", "--out", tmp_path, HF_HUB_OFFLINE="1"))
     assert float(printed.split("top-1 ")[1].split("%")[0]) >= 97
