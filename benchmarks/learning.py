@@ -5,6 +5,7 @@ python benchmarks/learning.py DATA WORK [GROUP...]
 
 import json
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ import sightsmith
 from sightsmith.allocator import keep_freed_memory
 
 MINIS = ("coatnet-mini", "inception-mini")
+RECIPES = ("scratch-small", "fast-small", "fast-whitened-small")
 STUDENTS = {
-    "coatnet-mini": {"recipe": {"steps": 400}},
+    "coatnet-mini": {"recipe": {"base": "fast-small", "steps": 400}},
     "timm:mobilenetv3_large_100.ra_in1k": {"size": 160, "epochs": 8},
     "coatnet-nano-rw": {"size": 96, "epochs": 4},
     "inception-v3": {"size": 79, "epochs": 4},
@@ -42,17 +44,17 @@ def cifar_part(data, each):
 def recipes(data):
     """On validation pictures, so that it may guide the choice of a recipe."""
     sets = {"cifar10": (cifar_part(data, 500), 4), "flowers": (data / "flowers/train", 12)}
-    for model, name in ((MINIS[0], "cifar10"), (MINIS[0], "flowers"), (MINIS[1], "flowers")):
+    for model, name in product(MINIS, sets):
         for seed in range(3):
-            for recipe in ("scratch-small", "fast-small"):
+            for recipe in RECIPES:
                 options = {"model": model, "size": 32, "recipe": recipe, "epochs": sets[name][1], "seed": seed}
                 metrics, seconds = trained(sets[name][0], f"{name}-{model}-{recipe}-{seed}", **options)
                 emit(data=name, **options, validation=metrics["top1"], processor_seconds=seconds)
 
 
 def cifar(data):
-    for model in MINIS:
-        metrics, seconds = trained(data / "cifar10", f"cifar-{model}", model=model, epochs=5)
+    for model, recipe in zip(MINIS, RECIPES[1:], strict=True):
+        metrics, seconds = trained(data / "cifar10", f"cifar-{model}", model=model, recipe=recipe, epochs=5)
         emit(model=model, validation=metrics["top1"], test=metrics["test"]["top1"], processor_seconds=seconds)
 
 

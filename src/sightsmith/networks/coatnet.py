@@ -82,6 +82,10 @@ class CoAtNetSpec(Spec):
             require(len(self.layout) >= 3, "'mixed_s3' needs a layout of at least three stages.")
             require(min(self.mixed_s3) >= 1, "'mixed_s3' is a depth and a width, each at least 1.")
 
+    @property
+    def scratch_recipe(self) -> str:
+        return "fast" if self.stem == "patch" else "fast-whitened"
+
     def build(self, num_classes: int) -> Network:
         trunk = StagedTrunk()
         width = self.stem_widths[1]

@@ -170,6 +170,10 @@ class Spec(ABC):
         return None
 
     @property
+    def scratch_recipe(self) -> str:
+        return "fast"
+
+    @property
     def finetuning_recipe(self) -> str:
         return "finetune"
 

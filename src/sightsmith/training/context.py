@@ -16,6 +16,7 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.files import read_json, write_json
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights import load_weights
+from sightsmith.training import whitening
 from sightsmith.training.backbone import Backbone, choose_backbone
 from sightsmith.training.budget import Budget, forward_seconds, ladder_limit
 from sightsmith.training.config import Config, Inputs
@@ -112,6 +113,10 @@ def new_context(job: Job) -> Context:
     hardware = Hardware(group.device.type, group.size, choose_precision(config.precision, group.device))
     plan = make_plan(config, backbone, summary, hardware)
     network, taps = _starting_network(plan, backbone)
+    if plan.recipe and plan.recipe.whiten and backbone.file is None:
+        _, sample = data.train.sample(whitening.PICTURES, config.seed)
+        pixels = (preprocessing.pixels(reader.read(example))[None].copy() for example in sample)
+        whitening.whiten_first_layer(network, (preprocessing.normalise(one, torch.device("cpu")) for one in pixels))
     plan = replace(plan, model=replace(plan.model, taps=taps))
     return Context(job, plan, _with_inherited_leaks(data, earlier), reader, network, earlier, teacher)
 

@@ -21,7 +21,7 @@ RECIPE = Format(
     layer_decay momentum
     square_decay epsilon weight_decay clip schedule min_lr decay_rate decay_epochs warmup_steps warmup_epochs
     max_warmup_share loss label_smoothing smoothing_prior balance auxiliary_weight mixup stochastic_depth
-    freeze_batch_norm average_decay centre_crop augmentation""",
+    freeze_batch_norm whiten average_decay centre_crop augmentation""",
     augmentation=Format(Augmentation, "crop shift min_area flip colour randaugment_layers randaugment_magnitude"),
 )
 _CONFIG = Format(

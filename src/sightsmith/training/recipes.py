@@ -51,6 +51,7 @@ class Recipe:
     mixup: float = 0.0  # α
     stochastic_depth: float | None = None  # None keeps the network's own
     freeze_batch_norm: bool = False  # keep the statistics that came with the weights
+    whiten: bool = False  # from scratch, start the first convolution as a whitening of the pictures' patches
     average_decay: float = 0.0  # of the averaged weights; 0 keeps none
     centre_crop: bool = True  # False shows the network whole, squashed pictures
     augmentation: Augmentation = Augmentation()
@@ -120,10 +121,12 @@ _PRETRAIN = replace(
 _LIGHT_RANDAUGMENT = Augmentation(min_area=0.08, randaugment_layers=2, randaugment_magnitude=5)
 
 _FAST = Recipe(optimizer="muon", lr=6e-3)
-
+_FAST_SMALL = replace(_FAST, augmentation=Augmentation(crop="shift"))
 RECIPES = {
     "fast": _FAST,
-    "fast-small": replace(_FAST, augmentation=Augmentation(crop="shift")),
+    "fast-small": _FAST_SMALL,
+    "fast-whitened": replace(_FAST, whiten=True),
+    "fast-whitened-small": replace(_FAST_SMALL, whiten=True),
     "scratch": Recipe(lr=1e-3),
     "scratch-small": Recipe(augmentation=Augmentation(crop="shift")),
     "finetune": Recipe(
@@ -186,8 +189,11 @@ _BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def usual_recipe(spec: Spec, pretrained: bool, from_scratch: str = "fast") -> str:
-    return spec.finetuning_recipe if pretrained else from_scratch + "-small" * (max(spec.size) <= TINY_SIDE)
+def usual_recipe(spec: Spec, pretrained: bool, from_scratch: str | None = None) -> str:
+    """`from_scratch` names one recipe for every family, as a study needs."""
+    if pretrained:
+        return spec.finetuning_recipe
+    return (from_scratch or spec.scratch_recipe) + "-small" * (max(spec.size) <= TINY_SIDE)
 
 
 def find_recipe(recipe: str | dict[str, Any], default: str, model: str | None = None) -> Recipe:

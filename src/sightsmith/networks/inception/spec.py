@@ -52,6 +52,10 @@ class InceptionSpec(Spec):
         require(self.bottleneck is None or self.bottleneck >= 1, "'bottleneck' must be at least 1.")
         require(0 <= self.dropout < 1, "'dropout' must be at least 0 and below 1.")
 
+    @property
+    def scratch_recipe(self) -> str:
+        return "fast-whitened"
+
     def build(self, num_classes: int) -> Network:
         return Builder(self).network(num_classes)
 
