@@ -170,10 +170,12 @@ def _check_telling(probabilities: np.ndarray, examples: list[Example], classifie
     scores = metrics.to_json()
     shares = [row["support"] / scores["count"] for row in scores["per_class"].values() if row["support"]]
     chance = np.mean(shares or [1])  # of the balanced accuracy and of the mean average precision alike
+    luck = 2 * np.sqrt(chance * (1 - chance) / scores["count"])  # two standard errors of guessing
+    least = chance + max(0.2 * (1 - chance), luck)
     require(
-        checking.spread(probabilities) >= LEAST_SPREAD and metrics.score(True) > chance + 0.2 * (1 - chance),
+        checking.spread(probabilities) >= LEAST_SPREAD and chance < 1 and metrics.score(True) >= least,
         "The model does not tell the classes apart on the pictures in --data, so they cannot show what INT8 costs; "
-        "give real pictures of several of its classes.",
+        "give more real pictures, of several of its classes.",
     )
 
 
