@@ -36,7 +36,7 @@ def sightsmith(*words, **environment):
 
 
 def race(name, rivals, rounds, warm_up=True):
-    """The first rival is the peer. Each ratio is its time over another's, within one round."""
+    """The first rival is the peer. Each ratio is its time over another's, within one round. Returns the median times."""
     times = {rival: [] for rival in rivals}
     for _ in range(rounds + warm_up):
         for rival, work in rivals.items():
@@ -44,6 +44,7 @@ def race(name, rivals, rounds, warm_up=True):
             work()
             times[rival].append(time.perf_counter() - began)
     compare(name, {rival: seconds[warm_up:] for rival, seconds in times.items()})
+    return {rival: statistics.median(seconds[warm_up:]) for rival, seconds in times.items()}
 
 
 def compare(name, times):

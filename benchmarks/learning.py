@@ -17,8 +17,8 @@ from sightsmith.allocator import keep_freed_memory
 MINIS = ("coatnet-mini", "inception-mini")
 RECIPES = ("scratch-small", "fast-small", "fast-whitened-small")
 STUDENTS = {
-    "coatnet-mini": {"recipe": {"base": "fast-small", "steps": 400}},
-    "timm:mobilenetv3_large_100.ra_in1k": {"size": 160, "epochs": 8},
+    "coatnet-mini": {"recipe": {"steps": 400}},
+    "timm:mobilenetv3_large_100.ra_in1k": {"size": 224, "epochs": 10},
     "coatnet-nano-rw": {"size": 96, "epochs": 4},
     "inception-v3": {"size": 79, "epochs": 4},
 }
@@ -77,7 +77,10 @@ def distillation(data):
 
 
 def latency(data):
-    """After `distillation`: each exported network on one prepared picture at a time, in ONNX Runtime."""
+    """After `distillation`: each exported network on one prepared picture at a time, in ONNX Runtime.
+
+    It draws accuracy-latency.svg in WORK.
+    """
 
     def twenty(name):
         if not Path(f"{name}.onnx").exists():
@@ -87,7 +90,26 @@ def latency(data):
         return lambda: [model.engine(pixels) for _ in range(20)]
 
     runs = [name for name in ("teacher", *map(folder_of, STUDENTS)) if Path(name, "report.html").exists()]
-    race("twenty pictures", {name: twenty(name) for name in runs}, 3)
+    seconds = race("twenty pictures", {name: twenty(name) for name in runs}, 3)
+    tests = {name: json.loads(Path(name, "metrics.json").read_text())["test"]["top1"] for name in runs}
+    plot({name.removeprefix("student-"): (1000 * seconds[name] / 20, tests[name]) for name in runs})
+
+
+def plot(points):
+    from matplotlib.figure import Figure
+
+    figure = Figure((6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for (name, point), marker in zip(points.items(), "*osD^", strict=False):
+        axes.plot(*point, marker, label=name, markersize=8)
+    axes.set(xscale="log", xlabel="milliseconds for a picture, exported", ylabel="accuracy on the test flowers")
+    axes.set_xticks(ticks := [2, 5, 10, 20, 50, 100, 200], ticks)
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter("{x:.0%}")
+    axes.yaxis.get_major_locator().set_params(steps=[1, 2, 10])
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    figure.savefig("accuracy-latency.svg", metadata={"Date": None})
 
 
 if __name__ == "__main__":
