@@ -36,7 +36,7 @@ def sightsmith(*words, **environment):
 
 
 def race(name, rivals, rounds, warm_up=True):
-    """The first rival is the peer. Each ratio is its time over another's, within one round. Returns the median times."""
+    """The first rival is the peer. Each ratio is its time over another's in one round. Returns the median times."""
     times = {rival: [] for rival in rivals}
     for _ in range(rounds + warm_up):
         for rival, work in rivals.items():

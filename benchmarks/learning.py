@@ -53,9 +53,11 @@ def recipes(data):
 
 
 def cifar(data):
-    for model, recipe in zip(MINIS, RECIPES[1:], strict=True):
-        metrics, seconds = trained(data / "cifar10", f"cifar-{model}", model=model, recipe=recipe, epochs=5)
-        emit(model=model, validation=metrics["top1"], test=metrics["test"]["top1"], processor_seconds=seconds)
+    """AdamW for six epochs, beside the default recipe for five, which take about as long."""
+    for model, (recipe, epochs) in product(MINIS, [(RECIPES[0], 6), (RECIPES[-1], 5)]):
+        options = {"model": model, "recipe": recipe, "epochs": epochs}
+        metrics, seconds = trained(data / "cifar10", f"cifar-{model}-{recipe}", **options)
+        emit(**options, validation=metrics["top1"], test=metrics["test"]["top1"], processor_seconds=seconds)
 
 
 def half_hour(data):
