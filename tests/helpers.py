@@ -59,6 +59,34 @@ def assert_same_weights(first, second, tolerance=0.0):
     torch.testing.assert_close(weights_of(first), weights_of(second), atol=tolerance, rtol=0)
 
 
+class Killed(BaseException):
+    pass
+
+
+def on_call(monkeypatch, owner, name, number, action):
+    """Do `action` just before the `number`th call of a function."""
+    original, calls = getattr(owner, name), []
+
+    def wrapper(*args, **options):
+        calls.append(None)
+        if len(calls) == number:
+            action()
+        return original(*args, **options)
+
+    monkeypatch.setattr(owner, name, wrapper)
+    return calls
+
+
+def die():
+    raise Killed
+
+
+def files_of(folder):
+    """The content of every file below the folder, but for empty locks."""
+    files = (file for file in folder.rglob("*") if file.is_file() and (file.name != ".lock" or file.stat().st_size))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
 def start(*words, **environment):
     """Python with these arguments, in a process of its own."""
     return subprocess.Popen(

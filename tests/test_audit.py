@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from helpers import TINY, read, write_pictures
 from PIL import Image
 
 import sightsmith
+from sightsmith.errors import WeightsUnavailable
 
 
 def scenes(folder, count, seed=0):
@@ -75,3 +77,15 @@ def test_trains_own_split_keeps_copies_together(tmp_path):
     sightsmith.train(tmp_path / "data", tmp_path / "run", model=TINY, epochs=1)
     train, val = ({name[:-4] for name in read(tmp_path / "run/split.json")[part]} for part in ("train", "val"))
     assert len(val) == 6 and not train & val
+
+
+def test_no_clean_table_is_written_when_the_weights_cannot_be_had(cli, tmp_path, monkeypatch):
+    def unavailable(*_):
+        raise WeightsUnavailable("the default", "the hub is out of reach")
+
+    monkeypatch.setattr(sys.modules[sightsmith.audit.__module__], "frozen_network", unavailable)
+    data, table = write_pictures(tmp_path / "data", 3), tmp_path / "clean.csv"
+    status, _, said = cli("audit", data, "--write", table)
+    assert status == 2 and "--write needs weights" in said and not table.exists()
+    assert cli("audit", data)[0] == 0
+    assert "whose labels were not judged" in cli("audit", data, "--write", table, "--weights", "none")[1]

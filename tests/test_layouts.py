@@ -14,7 +14,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import TINY, finish, read, start
+from helpers import TINY, assert_same_weights, finish, read, start
 from PIL import Image
 from recorded_runs import STOPPED
 
@@ -407,9 +407,12 @@ def test_classes_that_mirroring_swaps(desk, tmp_path, capsys):
         pixels = np.array(Image.open(file := desk.folder / f"{kind}/{number}.png"))
         pixels[:, slice(8) if kind == "left" else slice(16, None)] = 0
         Image.fromarray(pixels).save(file)
-    desk.finds(classes=["left", "right"], warns="--no-flip")
-    sightsmith.train(desk.folder, tmp_path / "run", model=TINY, epochs=1, flip=False)
-    assert "--no-flip" not in capsys.readouterr().err
+    desk.finds(classes=["left", "right"], warns="Mirroring changes the class")
+    for flip in (False, None, True):
+        sightsmith.train(desk.folder, tmp_path / str(flip), model=TINY, epochs=1, flip=flip)
+        assert ("Mirroring" in capsys.readouterr().err) == (flip is not False)
+        assert read(tmp_path / str(flip) / "recipe.json")["recipe"]["augmentation"]["flip"] == bool(flip)
+    assert_same_weights(tmp_path / "False", tmp_path / "None")
 
 
 def test_long_pictures_are_kept_whole(tmp_path):

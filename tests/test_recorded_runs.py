@@ -50,3 +50,16 @@ def test_a_study_that_the_release_left(tmp_path, capsys):
     results = sightsmith.study(STOPPED / "data/study.toml", PICTURES, out, seeds=1, precision="fp32")
     assert "1 of 2 runs to do" in (said := capsys.readouterr().err) and "Resuming at epoch 2, step 2" in said
     assert results["steps"] == 12 and [row["name"] for row in results["rows"]] == ["all", "half"]
+
+
+RELEASE = Path(__file__).parent / "fixtures/0.2.0"
+STOPPED_CURVES = read(RELEASE / "expected.json")["curves"]
+
+
+@pytest.mark.parametrize("name", STOPPED_CURVES)
+def test_a_run_that_0_2_0_left(name, tmp_path):
+    run = shutil.copytree(RELEASE / "stopped" / name, tmp_path / "run")
+    sightsmith.train(PICTURES, run, resume=True, device="cpu")
+    found = recorded_runs.curve(read(run / "history.json"), read(run / "metrics.json"))
+    assert found == {key: pytest.approx(value, abs=TOLERANCE) for key, value in STOPPED_CURVES[name].items()}
+    assert read(run / "recipe.json")["finished"] and {path.name for path in run.glob(".*")} == {".lock"}

@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch
-from helpers import TINY, TINY_TOML, assert_same_weights, finish, read, start
+from helpers import TINY, TINY_TOML, Killed, assert_same_weights, die, finish, on_call, read, start
 
 import sightsmith
 from sightsmith import Interrupted, SightsmithError
@@ -29,10 +29,6 @@ RECIPE = {
 OPTIONS = {"model": TINY, "recipe": RECIPE, "checkpoint_every": 0, "device": "cpu"}
 
 
-class Killed(BaseException):
-    pass
-
-
 def final_state(run):
     saved = torch.load(run / "checkpoint.pt")
     return saved["network"], saved["average"], saved["optimizer"]["state"], saved["scaler"]
@@ -46,24 +42,6 @@ def assert_same_run(first, second):
         [row | {"seconds": 0} for row in read(r / "history.json")] for r in (first, second)
     )
     assert first_history == second_history
-
-
-def on_call(monkeypatch, owner, name, number, action):
-    """Do `action` just before the `number`th call of a function."""
-    original, calls = getattr(owner, name), []
-
-    def wrapper(*args, **options):
-        calls.append(None)
-        if len(calls) == number:
-            action()
-        return original(*args, **options)
-
-    monkeypatch.setattr(owner, name, wrapper)
-    return calls
-
-
-def die():
-    raise Killed
 
 
 @pytest.fixture(scope="module")
@@ -183,7 +161,7 @@ def test_a_full_disk_leaves_the_checkpoint_whole(data, stopped, alone):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SightsmithError, match="No space left"):
         on_call(patch, os, "fsync", 1, full)
         sightsmith.train(data, stopped, resume=True, device="cpu")
-    assert snapshot(stopped) == before and not list(stopped.glob("*.partial"))
+    assert snapshot(stopped) == before and not list(stopped.glob(".*partial"))
     sightsmith.train(data, stopped, resume=True, device="cpu")
     assert_same_run(alone, stopped)
 

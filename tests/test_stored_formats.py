@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import read
+from recorded_runs import PICTURES, STOPPED, TABLE
 
 import sightsmith
 
@@ -34,3 +35,36 @@ def test_a_calibrated_model_of_0_1_0_gives_its_predictions(name):
         assert {guess.label: guess.probability for guess in prediction.top} == pytest.approx(expected["top"], abs=1e-4)
         assert prediction.novelty == pytest.approx(expected["novelty"], abs=1e-3)
         assert prediction.unknown == expected["unknown"]
+
+
+RELEASE = FIXTURE.with_name("0.2.0")
+EXPECTED = read(RELEASE / "expected.json")
+
+
+@pytest.mark.parametrize("name", EXPECTED["predictions"])
+def test_a_model_of_0_2_0_gives_its_predictions(name):
+    model = sightsmith.load(RELEASE / name)
+    for picture, expected in EXPECTED["predictions"][name].items():
+        found = model.predict(PICTURES / picture)[0].to_json() | {"path": picture}
+        top = [guess | {"probability": pytest.approx(guess["probability"], abs=1e-4)} for guess in expected["top"]]
+        close = {key: pytest.approx(expected[key], abs=1e-4) for key in ("probability", "novelty")}
+        assert found == expected | close | {"top": top}
+
+
+@pytest.mark.parametrize("name", ["default", "target", "multi-label"])
+def test_a_finished_run_of_0_2_0_is_whole(name, tmp_path):
+    run, data = shutil.copytree(RELEASE / name, tmp_path / name), TABLE if name == "multi-label" else PICTURES
+    stored = read(run / "metrics.json")
+    assert len(sightsmith.train(data, run, resume=True).held_out) == stored["held_out"]["count"] == 30
+    met = sightsmith.evaluate(run, data)["met"]
+    assert met["train"] + met["val"] == 30
+    sightsmith.calibrate(run)
+    assert read(run / "metrics.json")["review"] == stored["review"]
+
+
+def test_shards_and_a_study_of_0_2_0_open(tmp_path, capsys):
+    assert sightsmith.evaluate(RELEASE / "default", RELEASE / "shards")["count"] == 30
+    out = shutil.copytree(RELEASE / "study", tmp_path / "study")
+    results = sightsmith.study(STOPPED / "data/study.toml", PICTURES, out, seeds=1, precision="fp32")
+    assert "0 of 2 runs to do" in capsys.readouterr().err
+    assert results["rows"] == read(RELEASE / "study/results.json")["rows"]

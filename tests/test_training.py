@@ -323,3 +323,23 @@ def test_a_run_may_be_named_like_a_keyword(colours, tmp_path, monkeypatch, word)
     for _ in range(2):
         sightsmith.train(colours, word, **QUICK, weights=word, overwrite=True)
     assert read(tmp_path / word / "recipe.json")["weights"] is None
+
+
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_fine_tuning_does_not_mirror_what_the_head_finds_to_change(guest, tmp_path, monkeypatch, capfd, devices):
+    """Stripes that are too fine for a thumbnail lean one way or the other."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    random, (down, across) = np.random.default_rng(0), np.mgrid[:32, :32]
+    labels = ["rising", "falling"] * 100
+    waves = [
+        np.sin((down + (1 if label == "rising" else -1) * across) * 2.2 + random.uniform(0, 7)) for label in labels
+    ]
+    noise = np.kron(random.normal(128, 12, (200, 4, 4)), np.ones((8, 8)))
+    data = (np.stack(waves) * 90 + noise).clip(0, 255).astype(np.uint8), labels
+    assert sightsmith.data(data) and "Mirroring" not in capfd.readouterr().err
+    for flip in (None, False, True):
+        sightsmith.train(data, tmp_path / str(flip), **guest, tune="all", epochs=1, flip=flip, devices=devices)
+    plans = {flip: read(tmp_path / str(flip) / "recipe.json")["recipe"] for flip in (None, True)}
+    assert (plans[None]["augmentation"]["flip"], plans[True]["augmentation"]["flip"]) == (False, True)
+    losses = [read(tmp_path / str(flip) / "history.json")[0]["train_loss"] for flip in (None, False, True)]
+    assert losses[0] == losses[1] != losses[2]

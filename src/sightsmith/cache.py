@@ -68,7 +68,6 @@ def _opened() -> Iterator[Any]:
     folder, started = cache_folder(), False
     try:
         if _limit() and folder not in _broken:
-            (folder / "cache.sqlite").unlink(missing_ok=True)  # release 0.1 kept its cache there
             settings = {"size_limit": _limit(), "eviction_policy": "least-recently-used", "cull_limit": 0}
             with diskcache.Cache(folder, disk=_BytesOnly, **settings) as store, store.transact():
                 started = True

@@ -37,6 +37,10 @@ class WeightsUnavailable(SightsmithError):
         )
 
 
+class WriteFailure(SightsmithError):
+    """The system has refused a write."""
+
+
 class PeerLost(SightsmithError):
     """Another process of the run has ended; that process reports the cause."""
 

@@ -8,13 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sightsmith.errors import SightsmithError, first_line
+from sightsmith.errors import SightsmithError, WriteFailure, first_line, require
 
 PathLike = str | os.PathLike[str]
 
-
 REPLACEMENT = ".replacement"  # the folder within a run in which --overwrite trains the new one
 INCOMING = ".incoming"  # a folder of finished files, while they are moved over those of the folder above it
+PARTIAL = ".sightsmith-partial"  # ends the name of what is still being written
 
 
 def current(path: Path) -> Path:
@@ -23,19 +23,20 @@ def current(path: Path) -> Path:
     return incoming if incoming.exists() else path
 
 
-def write_failure(path: Path, error: BaseException) -> SightsmithError:
+def write_failure(path: Path, error: BaseException) -> WriteFailure:
     """The error to raise when the system refuses a write."""
     reason = getattr(error, "strerror", None) or first_line(error)
-    return SightsmithError(
-        f"Cannot write {path} ({reason}); what was saved before is whole, so free some disk space "
-        "or check the folder's permissions, then try again (a run continues with --resume)."
+    named = Path(*(part for part in path.parts if part != PARTIAL))
+    return WriteFailure(
+        f"Cannot write {named} ({reason}); what was saved before is whole, so free some disk space "
+        "or check the folder's permissions, then try again."
     )
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose content takes the place of `path` whole, or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with partial.open("wb") as stream:
             yield stream
@@ -84,6 +85,10 @@ def locked(lock_file: Path, guarded: Path, if_taken: str) -> Iterator[None]:
     """The sole right to write `guarded`. The system drops it when its holder dies, so a kill blocks nothing."""
     from filelock import FileLock, Timeout  # loads asyncio, which `--help` need not wait for
 
+    require(
+        not lock_file.is_symlink() and not (lock_file.exists() and lock_file.stat().st_size),
+        f"{lock_file} is not sightsmith's lock, which is an empty file; move it away, or give another --out.",
+    )
     make_folder(lock_file.parent)
     lock = FileLock(lock_file)
     try:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from sightsmith.classifier.card import Calibration, Card
-from sightsmith.classifier.card_format import HISTORY_FILE, holds_model
+from sightsmith.classifier.card_format import CARD_FILE, HISTORY_FILE
 from sightsmith.classifier.model import Model
 from sightsmith.classifier.prediction_table import HELD_OUT_FILE, Row, parse_rows
 from sightsmith.classifier.predictor import Outcome
@@ -24,7 +24,10 @@ from sightsmith.engines.hardware import to_device
 from sightsmith.engines.runner import Compute, Runner
 from sightsmith.errors import require
 from sightsmith.files import PathLike, current, make_folder
+from sightsmith.hub import WEIGHTS_FILE
 from sightsmith.networks.network import Network
+from sightsmith.outputs import output_path
+from sightsmith.ownership import check_none, is_run, is_taken
 
 
 class Classifier(Model):
@@ -97,11 +100,16 @@ class Classifier(Model):
 
     def save(self, folder: PathLike) -> None:
         """Write model.json and model.safetensors into a folder that holds no model yet."""
-        folder = Path(folder).expanduser()
-        require(not holds_model(folder), f"{folder} holds a model already; give another folder.")
+        folder = output_path(folder, "save")
+        require(not is_run(folder), f"{folder} holds a model already; give another folder.")
+        check_none(filter(is_taken, (folder / CARD_FILE, folder / WEIGHTS_FILE)), "give another folder")
         self.follow_weights()
         make_folder(folder)
-        write_model(folder, self.card, self.network.state_dict())
+        try:
+            write_model(folder, self.card, self.network.state_dict())
+        except BaseException:
+            (folder / WEIGHTS_FILE).unlink(missing_ok=True)  # alone, it would be in the way of the next try
+            raise
 
     def follow_weights(self) -> None:
         """If the network's weights have been changed, drop the calibration and any engine compiled from them."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from sightsmith.errors import SightsmithError
-from sightsmith.files import as_text, from_text, make_folder, replacing
+from sightsmith.files import as_text, from_text, replacing
 
 HELD_OUT_FILE = "held_out.csv"
 
@@ -21,13 +21,16 @@ class Row(TypedDict):
     group: str  # shared by pictures that are not independent
 
 
-def write_rows(file: Path, rows: Iterable[Row]) -> None:
+def rows_as_csv(rows: Iterable[Row]) -> bytes:
     writer = csv.DictWriter(text := io.StringIO(), list(Row.__annotations__))
     writer.writeheader()
     writer.writerows({key: as_text(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows)
-    make_folder(file.parent)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def write_rows(file: Path, rows: Iterable[Row]) -> None:
     with replacing(file) as stream:
-        stream.write(text.getvalue().encode(errors="backslashreplace"))
+        stream.write(rows_as_csv(rows))
 
 
 def parse_rows(content: bytes, source: object) -> list[Row]:

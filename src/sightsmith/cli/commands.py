@@ -140,9 +140,11 @@ def train(
         named = {name: v for name, v in context.params.items() if v is not False or name in ("flip", "test")}
         sightsmith.train(**given(**named), started=started)
     except KeyboardInterrupt as stop:
-        say(printing.stopped(out, overwrite))
+        from sightsmith.training.run_dir import RunDir
+
+        say(f"Stopped. {RunDir(out.expanduser()).how_to_continue(overwrite)}")
         raise typer.Exit(getattr(stop, "exit_code", 130)) from None
-    printing.training_result(out)
+    printing.training_result(out.expanduser())
 
 
 @app.command()

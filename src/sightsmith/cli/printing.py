@@ -10,7 +10,7 @@ from sightsmith.cli.formats import predictions
 from sightsmith.console import amount, chance, command, is_main_process, printable
 from sightsmith.errors import some
 from sightsmith.evaluation.target_words import outcome, promise
-from sightsmith.files import REPLACEMENT, read_json
+from sightsmith.files import read_json
 
 if TYPE_CHECKING:
     from sightsmith.workflows.demo import Demo
@@ -135,15 +135,6 @@ def comparison(result: dict[str, Any]) -> None:
         table(("setting", *(run["run"] for run in runs)), settings, "<" * (len(runs) + 1))
 
 
-def stopped(run: Path, overwriting: bool) -> str:
-    """What to say after Ctrl-C."""
-    how = "Give --resume in place of --overwrite" if overwriting else "Add --resume to the same command"
-    if (run / REPLACEMENT).exists():
-        return f"Stopped. What {run} held before is unchanged. {how} to continue."
-    usable = f"The best model so far is in {run}. " if (run / "model.json").exists() else ""
-    return f"Stopped. {usable}{how} to continue."
-
-
 def data(result: dict[str, Any]) -> None:
     print(*map(printable, result["layout"]), sep="\n")
     splits, classes = [name for name in ("train", "validation", "test") if result[name]], result["counts"]
@@ -240,7 +231,8 @@ def audit(result: dict[str, Any]) -> None:
     part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
     if written := result.get("written"):
         reasons = Counter(entry["reason"] for entry in written["left_out"])
-        print(f"\n{printable(written['file'])} has {written['count']:,} pictures." + " Left out:" * bool(reasons))
+        kept = f"{written['count']:,} pictures" + ", whose labels were not judged" * (not result["labels_judged_by"])
+        print(f"\n{printable(written['file'])} has {kept}." + " Left out:" * bool(reasons))
         for reason, count in reasons.items():
             paths = some((entry["path"] for entry in written["left_out"] if entry["reason"] == reason), 3)
             print(printable(f"  {count:,}, {reason}: {paths}"))

@@ -54,8 +54,8 @@ def warn_of_mirroring(plain: np.ndarray, mirrored: np.ndarray) -> bool:
     lost, won = int((plain & ~mirrored).sum()), int((mirrored & ~plain).sum())
     if matters := lost - won >= max(_LEAST_DROP * plain.sum(), 2.6 * (lost + won) ** 0.5, 1):
         warn(
-            f"Mirroring changes the class of these pictures ({lost} of {plain.sum()} right answers turn wrong); "
-            "train with --no-flip, and predict with one crop."
+            f"Mirroring changes the class of these pictures ({lost} of {plain.sum()} right answers turn wrong), so "
+            "training mirrors none of them unless --flip is given, and prediction should use one crop."
         )
     return matters
 

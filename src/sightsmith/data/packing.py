@@ -13,7 +13,7 @@ from typing import Unpack, cast
 from sightsmith.arguments import public
 from sightsmith.console import track
 from sightsmith.data.decoding import MAX_PIXELS, Deferred, opened
-from sightsmith.data.finding import check_outside, find_splits, open_data
+from sightsmith.data.finding import find_splits, open_data
 from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import DecodeOptions, Example, Reader, commonest_cause
@@ -22,6 +22,7 @@ from sightsmith.data.sources.shards import INDEX_FILE, SHARD, Shard
 from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.errors import require
 from sightsmith.files import PathLike, make_folder, replacing, write_failure, write_json
+from sightsmith.outputs import output_path
 
 SHARD_PICTURES = 10_000
 _ENDINGS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
@@ -47,10 +48,10 @@ def pack(
         max_pixels: Refuse pictures with more pixels than this.
     """
     data = cast(Path, open_data(data))
-    out = Path(out).expanduser() if out else data.resolve().with_name(f"{data.resolve().name}-shards")
+    beside = data.resolve().with_name(f"{data.resolve().name}-shards")
+    out = output_path(out or beside, "--out", data, reading.get("pictures"))
     require(shard_mb > 0, "--shard-mb must be above 0.")
     splits = find_splits(data, DataOptions.from_keywords(reading))
-    check_outside(out, data)
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
     reader = Reader(Preprocessing(size=(16, 16)), DecodeOptions(strict=strict, max_pixels=max_pixels))
     checked = {}

@@ -54,7 +54,7 @@ class TrainingData:
     whole: Pictures | None = None  # the training and validation pictures together, where all may be trained on
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
     leaks: dict[str, int] = field(default_factory=dict)  # pictures of each split with a copy in an earlier one
-    mirroring_matters: bool = False  # whether the user has been warned of that
+    mirroring_matters: bool = False  # whether it changes their class, going by their thumbnails
     unlabelled: Sequence[Example] = ()  # for a teacher to label
 
     @cached_property
@@ -187,8 +187,9 @@ def _divided(train: Pictures, val: Pictures | None, options: SplitOptions) -> tu
     seed, root = options.seed, train.root
     # Also for the delivered model, so that too many folds are refused before any training.
     folded = options.folds and train.listed().fold(options.fold or 0, options.folds, seed)
-    if val is None and options.resumed_val and train.random_access:
-        train, val = train.listed().parted({e for e in train.in_order() if short_digest(e) in options.resumed_val})
+    recorded = options.resumed_val if val is None and train.random_access else None
+    if held := recorded and {example for example in train.in_order() if short_digest(example) in recorded}:
+        train, val = train.listed().parted(held)
     elif folded and options.fold is not None:
         train, val = folded
     elif val is None and options.inherited and train.random_access:

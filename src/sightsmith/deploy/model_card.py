@@ -6,23 +6,23 @@ from typing import Any
 from sightsmith.classifier.card import Card
 from sightsmith.console import warn
 from sightsmith.evaluation.target_words import promise
-from sightsmith.files import read_json, replacing
+from sightsmith.files import read_json
+from sightsmith.ownership import write_sealed
 from sightsmith.report.pages import markdown_text, render
-from sightsmith.training.run_dir import CARD_MARK, RunDir
+from sightsmith.training.run_dir import RunDir
 
 _LISTED_CLASSES = 200
 
 
-def write_model_card(run: RunDir, card: Card, metrics: dict[str, Any]) -> None:
+def write_model_card(run: RunDir, staged: RunDir, card: Card, metrics: dict[str, Any]) -> None:
     if run.has_foreign_readme():
-        warn(f"{run.readme} is yours, so it is kept, and no model card is written.")
+        warn(f"{run.readme} is yours or has been edited, so it is kept, and no model card is written.")
         return
     plan = read_json(run.plan) if run.plan.exists() else {}
     held_out = metrics | metrics.get("held_out", {})
     scores = {"Held out": held_out} | ({"Test": metrics["test"]} if "test" in metrics else {})
     text = render(
         "model_card.md",
-        mark=CARD_MARK,
         card=card,
         quoted=json.dumps,
         text=markdown_text,
@@ -35,5 +35,4 @@ def write_model_card(run: RunDir, card: Card, metrics: dict[str, Any]) -> None:
         listed=card.classes[:_LISTED_CLASSES],
         promise=promise(metrics["review"]) if metrics.get("review") else None,
     )
-    with replacing(run.readme) as stream:
-        stream.write(text.encode())
+    write_sealed(staged.readme, text)

@@ -16,7 +16,8 @@ from sightsmith.evaluation.findings import CELL_PICTURES, Findings
 from sightsmith.evaluation.held_out import path_of
 from sightsmith.evaluation.metrics import Confidences
 from sightsmith.evaluation.target_words import outcome, promise
-from sightsmith.files import read_text, replacing
+from sightsmith.files import read_text
+from sightsmith.ownership import write_sealed
 from sightsmith.report import verdict
 from sightsmith.report.charts import Axis, Chart
 from sightsmith.report.pages import inline, render, thumbnails, write_page
@@ -73,13 +74,12 @@ def write_report(file: Path, subject: Subject, model: Predictor, metrics: dict[s
     )
 
 
-def rewrite_target(file: Path, held_out: dict[str, Any]) -> None:
+def rewrite_target(old: Path, new: Path, held_out: dict[str, Any]) -> None:
     """Bring a run's report up to date after `calibrate`, which may no longer have the pictures."""
-    before, start, rest = (read_text(file) if file.exists() else "").partition('<section id="review">')
+    before, start, rest = (read_text(old) if old.is_file() else "").partition('<section id="review">')
     if start:
         section = render("review.html", target=_target(held_out, None)).strip()
-        with replacing(file) as stream:
-            stream.write((before + section + rest.partition("</section>")[2]).encode())
+        write_sealed(new, before + section + rest.partition("</section>")[2])
 
 
 def _target(metrics: dict[str, Any], promised: dict[str, Any] | None) -> dict[str, Any]:

@@ -15,10 +15,9 @@ from PIL import Image
 import sightsmith
 from sightsmith.console import amount, chance, printable
 from sightsmith.data.decoding import Source, decode
-from sightsmith.data.finding import Opened, check_outside
 from sightsmith.data.parallel import default_workers, ordered_map
-from sightsmith.errors import UnreadablePicture, require
-from sightsmith.files import make_folder, replacing
+from sightsmith.errors import UnreadablePicture
+from sightsmith.ownership import write_sealed
 
 THUMBNAIL_SIDE = 144
 
@@ -42,19 +41,11 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_page(file: Path, template: str, **values: Any) -> None:
-    page = render(template, **values)
-    make_folder(file.parent)
-    with replacing(file) as stream:
-        stream.write(page.encode())
+    write_sealed(file, render(template, **values))
 
 
 def markdown_text(words: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#!])", r"\\\1", printable(words))
-
-
-def check_page(file: Path, data: Opened) -> None:
-    require(file.suffix.lower() in (".html", ".htm") and not file.is_dir(), f"--report takes FILE.html, not {file}.")
-    check_outside(file, data, flag="--report")
 
 
 def inline(picture: Image.Image, side: int = THUMBNAIL_SIDE) -> Markup:

@@ -6,11 +6,11 @@ from statistics import mean
 from typing import Any
 
 from sightsmith.console import amount
-from sightsmith.files import replacing
+from sightsmith.ownership import write_sealed
 from sightsmith.report.charts import Axis, Chart
 from sightsmith.report.pages import markdown_text, render, write_page
 
-FILES = PAGE, TABLE, PLOT = "report.html", "results.md", "top1.svg"
+PAGE, TABLE, PLOT = "report.html", "results.md", "top1.svg"
 
 _COLUMNS = ("row", "parameters", "multiply-adds", "top-1 here", "training loss", "gap", "latency", "the paper's top-1")
 _CLAIM_COLUMNS = ("the claim", "difference here", "in the paper", "verdict")
@@ -24,8 +24,7 @@ def write_study(folder: Path, results: dict[str, Any]) -> None:
     plot, narrow = (render("intervals.svg", rows=rows, axis=axis, narrow=narrow) for narrow in (False, True))
     tables = {_COLUMNS: list(map(_row_cells, rows)), _CLAIM_COLUMNS: list(map(_claim_cells, results["claims"]))}
     for name, text in {PLOT: plot, TABLE: _markdown(results, tables)}.items():
-        with replacing(folder / name) as stream:
-            stream.write(text.encode())
+        write_sealed(folder / name, text)
     write_page(
         folder / PAGE,
         "study.html",

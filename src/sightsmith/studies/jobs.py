@@ -58,7 +58,8 @@ class Job:
             "weights": str(self.after.run.folder) if self.after else "none",
             "seed": self.seed,
             "share": self.share,
-            "resume": self.run.plan.exists(),
+            "resume": (begun := self.run.plan.exists()),
+            "flip": None if begun else recipe.augmentation.flip,  # every row trains as it is defined
         }
 
 

@@ -11,7 +11,7 @@ from sightsmith import schema
 from sightsmith.arguments import public
 from sightsmith.console import clock, say, track
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import check_outside, open_data
+from sightsmith.data.finding import open_data
 from sightsmith.data.options import DataKeywords, plain_keywords
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.data.reader import Reader
@@ -22,13 +22,15 @@ from sightsmith.engines.runner import Compute
 from sightsmith.errors import require
 from sightsmith.files import PathLike, make_folder, read_json, write_json
 from sightsmith.machine import processor_name
-from sightsmith.report.study_page import FILES, write_study
+from sightsmith.outputs import output_path
+from sightsmith.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
+from sightsmith.report.study_page import write_study
 from sightsmith.studies.arms import Arm, arms_of
 from sightsmith.studies.definition import Study, read_study
 from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
 from sightsmith.studies.measuring import measure, views_needed
-from sightsmith.studies.record import RECORD_FILE, Record, default_recipe
+from sightsmith.studies.record import Record, default_recipe
 from sightsmith.studies.request import Request
 from sightsmith.studies.results import claim_results, row_result
 from sightsmith.studies.verdicts import least_effect
@@ -83,21 +85,25 @@ def study(
     started = monotonic()
     given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in asked.items() if v is not None}
     request = schema.parse(Request, given, "study")
-    definition, folder = read_study(name, request.scale), Path(out).expanduser().resolve()
+    definition = read_study(name, request.scale)
+    folder = output_path(out, "--out", data, pretrain_data, request.pictures).resolve()
     pretrains = any(setting.pretrain is not None for setting in definition.settings)
     require(request.pretrain_data or not pretrains, f"{definition.name} pretrains; give pictures with --pretrain-data.")
     require(pretrains or not request.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
     sources = [Path(path).expanduser().resolve() for path in (data, request.pretrain_data) if path]
-    check_outside(folder, *sources)
-    require(
-        (folder / RECORD_FILE).exists() or not any((folder / name).exists() for name in (_RESULTS, "runs", *FILES)),
-        f"{folder} holds results that are not a study's; give another --out.",
-    )
+    _check_folder(folder)
     experiment = Experiment(definition, request, sources, folder)
     with RunDir(folder).claimed():
         steps = experiment.fix_steps(started)
         experiment.train(steps)
         return experiment.write(steps)
+
+
+def _check_folder(folder: Path) -> None:
+    begun = is_study(folder)
+    foreign = [name for name, form in STUDY_FORMS.items() if not (begun and is_ours(folder / name, form))]
+    foreign += [] if begun else ["runs", "scores"]
+    check_none(filter(is_taken, (folder / name for name in foreign)), "give another --out")
 
 
 class Experiment:
@@ -192,6 +198,7 @@ class Experiment:
             "rows": rows,
             "claims": claim_results(self.definition, rows, len(self.data.val)),
         }
+        _check_folder(self.folder)
         write_json(self.folder / _RESULTS, results)
         write_study(self.folder, results)
         return results

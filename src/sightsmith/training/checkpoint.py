@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 def save_checkpoint(run: RunDir, step: TrainStep, state: State) -> None:
     step.align_buffers()
-    saved = {
+    saved: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "position": state_to_values(state),
         "scaler": step.scaler.state_dict(),
@@ -34,9 +34,7 @@ def save_checkpoint(run: RunDir, step: TrainStep, state: State) -> None:
     def commit() -> None:
         with replacing(run.checkpoint) as stream:
             torch.save(saved, stream)
-        for folder in run.checkpoint_shards.glob("*"):
-            if folder.name != saved.get("shards"):
-                shutil.rmtree(folder)
+        run.discard("checkpoint-shards/*", but=saved.get("shards"))
 
     step.group.on_main(commit)
 

@@ -112,6 +112,7 @@ def new_context(job: Job) -> Context:
     summary = DataSummary(data.classes, task, len(data.taught), typical_size, data.fingerprints)
     hardware = Hardware(group.device.type, group.size, choose_precision(config.precision, group.device))
     plan = make_plan(config, backbone, summary, hardware)
+    plan = plan.without_mirroring() if data.mirroring_matters else plan
     network, taps = _starting_network(plan, backbone)
     if plan.recipe and plan.recipe.whiten and backbone.file is None:
         _, sample = data.train.sample(whitening.PICTURES, config.seed)
@@ -128,17 +129,21 @@ def resumed_context(job: Job, plan: Plan) -> Context:
         processes == job.group.size,
         f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
     )
+    data, reader, earlier = recorded_data(job, plan)
+    lesson = Lesson.read(job.run.lesson) if config.teacher else None
+    return Context(job, plan, data, reader, plan.model.build(), earlier, lesson=lesson)
+
+
+def recorded_data(job: Job, plan: Plan) -> tuple[TrainingData, Reader, Seen | None]:
+    """The split is taken from the record, because a later release may find more copies and so split otherwise."""
+    config = job.config
     layout = find_training_data(job.inputs.data, job.inputs.val, config.data_options, config.splitting)
-    # The split is taken from the record, because a later release may find more copies and so split otherwise.
     digests = read_json(job.run.split).get("digests") if job.run.split.exists() else None
     splitting = replace(config.splitting, resumed_val=digests and frozenset(digests["val"]))
     reader = Reader(plan.model.preprocessing, config.decoding)
     earlier = Seen.stored(job.run) if (plan.from_run or config.teacher) and job.run.seen.exists() else None
     data = _with_inherited_leaks(check_training_data(layout, reader, splitting), earlier)
-    data, lesson = with_unlabelled(data, find_unlabelled(config), reader), None
-    if config.teacher:
-        lesson = Lesson.read(job.run.lesson)
-    return Context(job, plan, data, reader, plan.model.build(), earlier, lesson=lesson)
+    return with_unlabelled(data, find_unlabelled(config), reader), reader, earlier
 
 
 def take_lesson(context: Context) -> None:

@@ -46,8 +46,9 @@ def head_candidate(context: Context) -> Candidate:
     score = Score.of(metrics, 0, "head", fitter.balanced)
     say(f"Head on frozen features ({fitter.name}, strength {chosen.strength:g}): validation {score.value:.1%}")
 
-    if context.plan.recipe and context.plan.recipe.augmentation.flip and not data.mirroring_matters:
-        _check_mirroring(context, head, val[:_MIRRORED])
+    mirrors = context.plan.recipe and context.plan.recipe.augmentation.flip and not data.mirroring_matters
+    if mirrors and _mirroring_matters(context, head, val[:_MIRRORED]):
+        context.plan = context.plan.without_mirroring()
     weights = _save(context, chosen.fit(train + val) if data.own_split else head)
     write_json(job.run.metrics, validation_record(score, metrics.to_json()))
     context.amend_plan(head_strength=chosen.strength)
@@ -127,13 +128,14 @@ def _warn_of_near_copies(train: FeatureTable, val: FeatureTable) -> None:
         )
 
 
-def _check_mirroring(context: Context, head: LinearHead, sample: FeatureTable) -> None:
+def _mirroring_matters(context: Context, head: LinearHead, sample: FeatureTable) -> bool:
     """The head has seen no mirrored picture, so it shows what the mirroring in fine-tuning would blur."""
     reader, runner = context.reader, context.frozen_features.runner
     mirrored = (reader.preprocessing.pixels(reader.read(example))[:, ::-1] for example in sample.examples)
     rows = np.vstack([runner(np.stack(batch)) for batch in batched(mirrored, runner.batch_size)])
     task = context.data.labels.task
-    warn_of_mirroring(*(task.agrees(task.probabilities(head.logits(x)), sample.labels) for x in (sample.rows, rows)))
+    rights = (task.agrees(task.probabilities(head.logits(x)), sample.labels) for x in (sample.rows, rows))
+    return warn_of_mirroring(*rights)
 
 
 def _choose_fitter(context: Context, train: FeatureTable) -> HeadFitter:

@@ -34,7 +34,7 @@ _REFIT_RATE = 0.5  # of the learning rate of the phase before
 def fit_head(context: Context, state: State) -> Candidate | None:
     """Fit a linear head on the frozen network's features. The main process does this alone."""
     candidate = context.job.group.on_main(lambda: head_candidate(context))
-    state.best = context.job.group.broadcast(candidate and candidate.score)
+    state.best, context.plan = context.job.group.broadcast((candidate and candidate.score, context.plan))
     if context.plan.tune == "staged":
         _plan_tuning(context)
     return candidate

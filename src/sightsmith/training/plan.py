@@ -105,6 +105,12 @@ class Plan:
         everything = self.tune == "all" or bool(self.cut and self.cut.then_all)
         return ["head"] * bool(self.model.taps) + ["last"] * last + ["all"] * everything
 
+    def without_mirroring(self) -> "Plan":
+        """For pictures whose class changes in a mirror. `--flip` overrules that finding."""
+        if self.recipe is None or self.config.flip:
+            return self
+        return replace(self, recipe=replace(self.recipe, augmentation=replace(self.recipe.augmentation, flip=False)))
+
     @property
     def exact(self) -> bool:
         """A run of set epochs repeats bit for bit, so nothing in its model may depend on a timing or a cache."""

@@ -16,7 +16,7 @@ from sightsmith.auditing.oddities import oddities
 from sightsmith.console import say, warn
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.finding import Data, check_table_flags, open_data, read_layout
-from sightsmith.data.label_table import check_files, check_table_file
+from sightsmith.data.label_table import check_files
 from sightsmith.data.labels import Labels
 from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import DecodeOptions, Example
@@ -26,8 +26,8 @@ from sightsmith.data.sources.listed import ListedPictures
 from sightsmith.errors import WeightsUnavailable, require
 from sightsmith.files import PathLike
 from sightsmith.networks.network import Spec
+from sightsmith.outputs import output_file, output_path
 from sightsmith.report.audit_page import write_audit
-from sightsmith.report.pages import check_page
 from sightsmith.schema import Size
 from sightsmith.training.config import Config
 from sightsmith.training.frozen import frozen_network
@@ -62,13 +62,12 @@ def audit(
         max_pixels: Refuse pictures with more pixels than this.
         workers: The number of threads that decode pictures.
     """
-    opened, page = open_data(data), Path(report).expanduser() if report else None
-    if page:
-        check_page(page, opened)
-    table = Path(write).expanduser() if write else None
-    if table:
-        check_table_file(table, opened, "--write")
-        require(not table.exists(), f"{table} exists; give --write another file, or delete that one.")
+    opened = open_data(data)
+    inputs = opened, reading.get("pictures")
+    page = output_file(report, "--report", ".html .htm", *inputs) if report else None
+    if write:
+        require(not output_path(write, "--write", *inputs).exists(), f"{write} exists; give --write another file.")
+    table = output_file(write, "--write", ".csv", *inputs) if write else None
     asked = {"model": model, "weights": weights, "size": size, "device": device, "engine": engine}
     config = Config.parse({**asked, "tune": "head", "max_pixels": max_pixels, "workers": workers, "cache_mb": 0})
     layout = read_layout(opened, options := DataOptions.from_keywords(reading), need_labels=False)
@@ -83,7 +82,7 @@ def audit(
     first = next(iter(splits.values()))
     examples, homes, unreadable = _read(splits, config.decoding)
     pictures = ListedPictures(first.root, examples, first.task)
-    rows, judge = _features(pictures, config)
+    rows, judge = _features(pictures, config, needed=bool(table))
     families, alike = copy_sets(examples, rows)
     near = sorted(set(map(tuple, families)) - set(map(tuple, alike)))
     labels, doubted, wrong = Labels(sorted(pictures.class_counts()), first.task), list[Suspect](), None
@@ -137,7 +136,7 @@ def _read(splits: dict[str, Pictures], decoding: DecodeOptions) -> tuple[list[Ex
     return examples, homes, unreadable
 
 
-def _features(pictures: ListedPictures, config: Config) -> tuple[np.ndarray | None, str | None]:
+def _features(pictures: ListedPictures, config: Config, needed: bool) -> tuple[np.ndarray | None, str | None]:
     """The rows that labels and near-copies are judged by, and the name of their network."""
     if config.weights == "none" or len(pictures) < 2:
         return None, None
@@ -146,6 +145,11 @@ def _features(pictures: ListedPictures, config: Config) -> tuple[np.ndarray | No
     except WeightsUnavailable as error:
         if (config.model, config.weights) != ("auto", "auto"):
             raise
+        require(
+            not needed,
+            f"--write needs weights to judge the labels, and none can be had ({error.reason}); give a local file "
+            "with --weights PATH, or add --weights none to leave out only copies and unreadable files.",
+        )
         warn(f"No weights can be had ({error.reason}); give a local file with --weights PATH.")
         return None, None
     return feature_rows(pictures.examples, extractor), name

@@ -77,22 +77,23 @@ def calibrate(
     check_max_error(target)
     check_refuse(share or 0)
     opened, files = None if data is None else open_data(data), RunDir(folder)
-    with files.claimed():
+    with files.claimed(), files.changing() as staged:
         model = Classifier.read(folder, Compute(choose_device(device, engine), engine))
         own, metrics = model.card.calibration, read_json(files.metrics) if files.metrics.exists() else {}
         target, share = own.max_error if max_error is None else target, own.refuse if share is None else share
         metrics.get("test", {}).update(review=None)  # it was scored under another threshold
         if opened is None:
             figures = _from_table(model, files, metrics, target, share)
+            rewrite_target(files.report, staged.report, figures)
         else:
             splits = find_splits(opened, DataOptions.from_keywords(reading), model.labels)
             decoding = DecodeOptions(max_pixels=max_pixels, workers=workers)
-            figures = _from_pictures(model, files, metrics, splits, decoding, target, share)
-        write_model(folder, model.card, model.network.state_dict())
+            figures = _from_pictures(model, files, staged, metrics, splits, decoding, target, share)
+        write_model(staged.folder, model.card, model.network.state_dict())
         if metrics:
             metrics |= {"held_out": figures, "review": figures["review"]}
-            write_json(files.metrics, metrics)
-            write_model_card(files, model.card, metrics)
+            write_json(staged.metrics, metrics)
+            write_model_card(files, staged, model.card, metrics)
     if isinstance(run, Classifier):
         run.adopt(model.card)
     unset = {"threshold": None, "coverage": 1 - (figures["refused"] or 0), "max_error": None}
@@ -124,13 +125,13 @@ def _from_table(
             )
         elif metrics.get("refitted") and metrics["weights"] != "head":
             warn("The network was trained further after these predictions; to be sure of the target, give new --data.")
-    rewrite_target(run.report, figures)
     return figures
 
 
 def _from_pictures(
     model: Classifier,
     run: RunDir,
+    staged: RunDir,
     metrics: dict[str, Any],
     splits: dict[str, Pictures],
     decoding: DecodeOptions,
@@ -175,9 +176,9 @@ def _from_pictures(
         table=run.held_out.name,
         max_pixels=decoding.max_pixels,
     )
-    write_rows(run.held_out, results.whole.rows)
+    write_rows(staged.held_out, results.whole.rows)
     write_report(
-        run.report, subject, model, figures | {"skipped": reader.skipped, "unknown_classes": {}}, results.whole
+        staged.report, subject, model, figures | {"skipped": reader.skipped, "unknown_classes": {}}, results.whole
     )
     return figures
 

@@ -16,7 +16,9 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.files import read_json, write_json
 from sightsmith.report.model_page import Subject, write_report
 from sightsmith.training.context import Context
+from sightsmith.training.formats import write_plan
 from sightsmith.training.predictions import predict_validation
+from sightsmith.training.run_dir import RunDir
 from sightsmith.training.state import Candidate, State
 from sightsmith.training.trainer import validation_record
 
@@ -50,21 +52,27 @@ def deliver(context: Context, state: State, best: Candidate) -> None:
     findings = results.whole if data.own_split else results.validation
     if data.test:
         metrics["test"], findings = score(model, identified(data.test, job.config.decoding), job.config.decoding)
-    write_rows(job.run.held_out, results.whole.rows)
-    write_json(job.run.metrics, metrics)
-    write_json(job.run.history, state.history)
-    if job.config.fold is None:
-        _report(context, state, best, model, metrics, findings)
-        write_model_card(job.run, model.card, metrics)
-    # Last, because a resumed run scores the saved weights, which must not have learnt the validation pictures.
-    write_model(job.run.folder, model.card, best.weights)
-    job.run.old_head.unlink(missing_ok=True)
-    context.amend_plan(finished=True)
-    job.run.lesson.unlink(missing_ok=True)
+    with job.run.changing() as staged:
+        write_rows(staged.held_out, results.whole.rows)
+        write_json(staged.metrics, metrics)
+        write_json(staged.history, state.history)
+        if job.config.fold is None:
+            _report(staged, context, state, best, model, metrics, findings)
+            write_model_card(job.run, staged, model.card, metrics)
+        write_model(staged.folder, model.card, best.weights)
+        write_plan(staged.plan, replace(plan, finished=True))
+    for name in ("lesson.pt", "held-out.safetensors"):  # only a run in progress needs them
+        job.run.discard(name)
 
 
 def _report(
-    context: Context, state: State, best: Candidate, model: Classifier, metrics: dict[str, Any], findings: Findings
+    staged: RunDir,
+    context: Context,
+    state: State,
+    best: Candidate,
+    model: Classifier,
+    metrics: dict[str, Any],
+    findings: Findings,
 ) -> None:
     job, data = context.job, context.data
     crossed = findings.metrics.count > metrics["count"]
@@ -86,7 +94,7 @@ def _report(
         network.load_state_dict(best.scored_weights)
         model = Classifier(model.card, network, model.runner.compute)
     scored = metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {})
-    write_report(job.run.report, subject, model, scored, findings)
+    write_report(staged.report, subject, model, scored, findings)
 
 
 def _fold_scores(context: Context) -> dict[str, Any]:

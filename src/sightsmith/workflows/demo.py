@@ -1,5 +1,6 @@
 """`sightsmith demo`: the whole path on scikit-learn's handwritten digits, with no network access."""
 
+import io
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -11,8 +12,11 @@ from PIL import Image
 from sightsmith.arguments import public
 from sightsmith.classifier.predictor import Prediction
 from sightsmith.console import command, say
+from sightsmith.data.sources.names import is_clutter
 from sightsmith.errors import require
-from sightsmith.files import PathLike, make_folder
+from sightsmith.files import PathLike, make_folder, write_new
+from sightsmith.outputs import output_path
+from sightsmith.ownership import check_none
 from sightsmith.training.run_dir import RunDir
 from sightsmith.workflows.evaluate import evaluate
 from sightsmith.workflows.train import train
@@ -36,11 +40,16 @@ def demo(out: PathLike | None = None) -> Demo:
     Args:
         out: The run's folder, which also gets the digits. Default: the first free runs/demo-N.
     """
+    files = _digit_files()
     defaults = (Path(f"runs/demo-{number}" if number > 1 else "runs/demo") for number in count(1))
-    run = Path(out).expanduser() if out else next(path for path in defaults if RunDir(path).is_vacant())
+    free = (path for path in defaults if RunDir(path).is_vacant() and not _in_the_way(path, files))
+    run = output_path(out, "--out") if out else next(free)
     require(RunDir(run).is_vacant(), f"{run} holds a run; give another --out.")
+    check_none(_in_the_way(run, files), "give another --out")
     digits = run / "digits"
-    write_digits(digits)
+    for name, content in files.items():
+        make_folder((digits / name).parent)
+        write_new(digits / name, content)
     flags = ("--model", "coatnet-mini", "--size", SIZE, "--epochs", EPOCHS, "--no-flip")
     say(f"Wrote the digits to {digits}. Now: {command('train', digits / 'train', '--out', run, *flags)}")
     classifier = train(digits / "train", run, model="coatnet-mini", size=SIZE, epochs=EPOCHS, flip=False)
@@ -48,13 +57,20 @@ def demo(out: PathLike | None = None) -> Demo:
     return Demo(run, digits / "test", evaluate(classifier, digits / "test"), classifier.predict(samples, top=2))
 
 
-def write_digits(folder: Path) -> None:
+def _in_the_way(run: Path, files: dict[Path, bytes]) -> list[Path]:
+    """Any other file among the digits would be trained on, too."""
+    found = {file.relative_to(run / "digits"): file for file in (run / "digits").rglob("*") if not file.is_dir()}
+    foreign = [file for name, file in found.items() if not (file.is_file() and file.read_bytes() == files.get(name))]
+    return RunDir(run).in_the_way() + [file for file in foreign if not is_clutter(file.name)]
+
+
+def _digit_files() -> dict[Path, bytes]:
     """1,797 digits of 8×8 pixels (E. Alpaydin and C. Kaynak, UCI); every fifth of each class is for the test."""
     from sklearn.datasets import load_digits
 
-    digits = load_digits()
+    digits, files = load_digits(), {}
     for digit in range(10):
         for number, image in enumerate(digits.images[digits.target == digit]):
-            place = folder / ("train" if number % 5 else "test") / str(digit)
-            make_folder(place)
-            Image.fromarray(np.rint(255 - image * 255 / 16).astype(np.uint8)).save(place / f"{number:03}.png")
+            Image.fromarray(np.rint(255 - image * 255 / 16).astype(np.uint8)).save(stream := io.BytesIO(), "PNG")
+            files[Path("train" if number % 5 else "test", str(digit), f"{number:03}.png")] = stream.getvalue()
+    return files

@@ -6,25 +6,23 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sightsmith.arguments import public
-from sightsmith.classifier.card_format import holds_model
 from sightsmith.classifier.ensemble import members_of
 from sightsmith.classifier.loading import load
-from sightsmith.classifier.prediction_table import HELD_OUT_FILE, Row, write_rows
+from sightsmith.classifier.prediction_table import rows_as_csv
 from sightsmith.classifier.predictor import Predictor
 from sightsmith.console import say, warn
 from sightsmith.data.crops import check_crops
 from sightsmith.data.decoding import MAX_PIXELS
 from sightsmith.data.exclusion import Exclusion
-from sightsmith.data.finding import Data, Opened, find_held_out, open_data
-from sightsmith.data.label_table import check_table_file
+from sightsmith.data.finding import Data, find_held_out, open_data
 from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.reader import DecodeOptions
 from sightsmith.data.sources.base import Pictures
-from sightsmith.errors import require
 from sightsmith.evaluation.scoring import identified, score
 from sightsmith.files import PathLike, read_json
+from sightsmith.outputs import output_file
+from sightsmith.ownership import write_with_receipt
 from sightsmith.report.model_page import Subject, write_report
-from sightsmith.report.pages import check_page
 from sightsmith.report.verdict import independence
 from sightsmith.training.run_dir import RunDir
 from sightsmith.training.seen import CHOSE, NEW, Seen
@@ -58,12 +56,10 @@ def evaluate(
         workers: The number of threads that decode pictures.
     """
     check_crops(crops)
-    opened, page = open_data(data), Path(report).expanduser() if report else None
-    if page:
-        check_page(page, opened)
-    table = Path(predictions).expanduser() if predictions else None
-    if table:
-        _check_table(table, opened)
+    opened = open_data(data)
+    inputs = opened, exclude, reading.get("pictures")
+    page = output_file(report, "--report", ".html .htm", *inputs) if report else None
+    table = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     decoding = DecodeOptions(max_pixels=max_pixels, strict=strict, workers=workers)
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = model if isinstance(model, Predictor) else load(model)
@@ -77,22 +73,10 @@ def evaluate(
         warn(independence(subject)[0])
     metrics |= {"models": len(members), "met": subject.met or None}
     if table:
-        write_rows(table, findings.rows)
+        write_with_receipt(table, rows_as_csv(findings.rows))
     if page:
         write_report(page, replace(subject, table=table.name if table else None), predictor, metrics, findings)
     return metrics
-
-
-def _check_table(table: Path, data: Opened) -> None:
-    check_table_file(table, data, "--predictions")
-    require(
-        table.name != HELD_OUT_FILE or not holds_model(table.parent),
-        f"{table} is the run's own table; give --predictions another file.",
-    )
-    if table.is_file():
-        with table.open("rb") as stream:
-            ours = stream.readline(200).strip() == ",".join(Row.__annotations__).encode()
-        require(ours or not table.stat().st_size, f"{table} holds something other than predictions; give another file.")
 
 
 def _subject(

@@ -17,6 +17,8 @@ from sightsmith.data.sources.memory import Dataset, input_pictures
 from sightsmith.data.sources.names import nfc
 from sightsmith.errors import SightsmithError, UnreadablePicture, nearest
 from sightsmith.files import PathLike, make_folder, write_new
+from sightsmith.outputs import output_path
+from sightsmith.workflows.picture_folders import check_places
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,14 @@ def explain(
         label: The class to explain. Default: the likeliest.
         max_pixels: Refuse pictures with more pixels than this.
     """
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     files = input_pictures(inputs)
     loaded = load_single(model)
     if label is not None and (label := nfc(label)) not in loaded.classes:
         raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, loaded.classes)}'?")
-    folder = Path(out).expanduser() if out else None
+    folder = output_path(out, "--out") if out else None
     if folder:
+        check_places([folder], "--out", loaded, inputs, files)
         make_folder(folder)
     return list(_explanations(loaded, files, folder, label, max_pixels))
 

@@ -24,6 +24,8 @@ from sightsmith.deploy.quantisation import quantised
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.evaluation.metrics import new_metrics
 from sightsmith.files import PathLike, make_folder, read_json, replacing
+from sightsmith.outputs import output_file
+from sightsmith.ownership import EXPORTED
 from sightsmith.training.run_dir import RunDir
 
 INT8_DIFFERENCE = 0.04  # that INT8 may move the probabilities by, beside --max-loss
@@ -55,13 +57,13 @@ def export(
         int8: Quantise the network, measuring its ranges on `data`.
         fixed_size: Leave resizing out of the file, so that any engine can run it. Its metadata says how to resize.
         max_loss: The points of accuracy that INT8 may cost.
-        overwrite: Replace the file if it exists.
+        overwrite: Replace the file if it is an earlier export.
         refuse: The share of ordinary pictures to call unknown, in place of the model's own.
         max_pixels: Refuse pictures with more pixels than this.
     """
     opened = None if data is None else open_data(data)
-    out, decoding = Path(out).expanduser(), DecodeOptions(max_pixels=max_pixels)
-    require(out.suffix.lower() == ".onnx" and not out.is_dir(), f"--out takes a file that ends in .onnx, not {out}.")
+    out = output_file(out, "--out", ".onnx", opened, reading.get("pictures"), form=EXPORTED)
+    decoding = DecodeOptions(max_pixels=max_pixels)
     require(overwrite or not out.exists(), f"{out} exists; give another --out, or add --overwrite.")
     require(opened or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data.")
     require(max_loss >= 0, "--max-loss must be at least 0.")

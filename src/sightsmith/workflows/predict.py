@@ -1,8 +1,6 @@
 """`sightsmith predict`."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -17,8 +15,10 @@ from sightsmith.data.reader import DecodeOptions
 from sightsmith.data.sources.memory import Dataset, input_pictures
 from sightsmith.evaluation.change import Summary
 from sightsmith.evaluation.intervals import effective_count
-from sightsmith.files import PathLike, read_json
+from sightsmith.files import PathLike, make_folder, read_json
+from sightsmith.outputs import output_path
 from sightsmith.training.run_dir import RunDir
+from sightsmith.workflows.picture_folders import check_places, named_folders
 from sightsmith.workflows.sorting import Sorter
 
 _USUAL_HELD_OUT = 200  # pictures, for a model that does not say how many calibrated it
@@ -47,6 +47,7 @@ def predict(
         workers: The number of threads that decode pictures.
     """
     decoding = DecodeOptions(max_pixels=max_pixels, workers=workers)
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     files = input_pictures(inputs)
     predictor = model if isinstance(model, Predictor) else load(model)
     predictor.predict([], top=top, crops=crops)  # bad arguments are refused now, not at the first result
@@ -58,11 +59,13 @@ def predict(
             chunk, top=top, crops=crops, max_pixels=max_pixels, workers=decoding.threads
         )
     )
-    placed = (
-        map(Sorter(Path(sort_into).expanduser(), predictor.classes).place, predictions) if sort_into else predictions
-    )
-    given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    folders = [one for one in given if isinstance(one, str | os.PathLike) and Path(one).is_dir()]
+    placed: Iterator[Prediction] = predictions
+    folders = named_folders(inputs)
+    if sort_into:
+        sorter = Sorter(output_path(sort_into, "--sort-into", *folders), predictor.classes)
+        check_places(sorter.places, "--sort-into", predictor, inputs, files)
+        make_folder(sorter.folder)
+        placed = map(sorter.place, predictions)
     return _summed_up(placed, predictor, folders[0]) if folders else placed
 
 

@@ -13,8 +13,10 @@ from sightsmith.classifier.loading import load_single
 from sightsmith.classifier.model import Model
 from sightsmith.console import warn
 from sightsmith.deploy.checking import made_up_pictures
-from sightsmith.errors import SightsmithError, require, require_extra
+from sightsmith.errors import SightsmithError, require_extra
 from sightsmith.files import PathLike, make_folder
+from sightsmith.outputs import output_file
+from sightsmith.ownership import is_log
 from sightsmith.serving.limits import TOKEN_VARIABLE, Limits
 from sightsmith.serving.listening import listening, run
 
@@ -56,7 +58,7 @@ def serve(
     bounds = schema.parse(
         Limits, {"token": os.environ.get(TOKEN_VARIABLE) if token is None else token, **limits}, "serve"
     )
-    log_file = None if log is None else _checked_log(Path(log).expanduser())
+    log_file = None if log is None else _checked_log(log)
     loaded = load_single(model)
     with listening(host, port) as listener:
         _warm_up(loaded)
@@ -66,10 +68,8 @@ def serve(
         run(make_app(loaded, bounds, log_file), listener, host)
 
 
-def _checked_log(file: Path) -> Path:
-    require(
-        file.suffix.lower() in (".jsonl", ".ndjson", ".log"), f"--log takes a file that ends in .jsonl, not {file}."
-    )
+def _checked_log(given: PathLike) -> Path:
+    file = output_file(given, "--log", ".jsonl .ndjson .log", form=is_log)
     make_folder(file.parent)
     try:
         file.open("ab").close()

@@ -15,8 +15,7 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  #
 
 class Sorter:
     def __init__(self, folder: Path, classes: Sequence[str]) -> None:
-        make_folder(folder)
-        self.folder = folder.resolve()
+        self.folder = folder
         self.names: dict[str, str] = {}
         taken = {UNKNOWN, UNLABELLED, REVIEW}
         # Labels that are fit to be names choose first. Some systems do not tell letter cases apart.
@@ -24,6 +23,11 @@ class Sorter:
             names = (_as_name(label) + (f"-{number}" if number > 1 else "") for number in count(1))
             self.names[label] = next(name for name in names if name.casefold() not in taken)
             taken.add(self.names[label].casefold())
+
+    @property
+    def places(self) -> list[Path]:
+        """Every folder that may get pictures."""
+        return [self.folder / name for name in (*self.names.values(), UNKNOWN, UNLABELLED, REVIEW)]
 
     def place(self, prediction: Prediction) -> Prediction:
         if prediction.label is not None and prediction.path is not None:

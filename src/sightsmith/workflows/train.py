@@ -12,21 +12,23 @@ from typing import Any, Literal, Unpack
 import torch
 
 from sightsmith.arguments import public
-from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.classifier import Classifier
-from sightsmith.console import say
-from sightsmith.data.finding import Data, check_outside, open_data
+from sightsmith.classifier.storage import read_card
+from sightsmith.console import command, say
+from sightsmith.data.finding import Data, open_data
 from sightsmith.data.options import DataKeywords, plain_keywords
 from sightsmith.data.reader import Reader
+from sightsmith.data.training_data import TrainingData
 from sightsmith.engines.hardware import choose_device
 from sightsmith.engines.runner import Compute
-from sightsmith.errors import SightsmithError, require, require_extra
+from sightsmith.errors import SightsmithError, WriteFailure, require, require_extra
 from sightsmith.files import PathLike, make_folder
 from sightsmith.networks.network import Spec
+from sightsmith.outputs import lies_in, output_path
 from sightsmith.schema import Size
 from sightsmith.training.budget import Budget
 from sightsmith.training.checkpoint import read_checkpoint
-from sightsmith.training.config import Callback, Config, Inputs, Loss
+from sightsmith.training.config import Callback, Config, Inputs, Loss, flag
 from sightsmith.training.context import (
     Context,
     Job,
@@ -34,6 +36,7 @@ from sightsmith.training.context import (
     check_budget,
     new_context,
     record_pictures,
+    recorded_data,
     resumed_context,
     take_lesson,
 )
@@ -41,6 +44,7 @@ from sightsmith.training.distributed import join_group, launched
 from sightsmith.training.formats import read_plan
 from sightsmith.training.launcher import launch
 from sightsmith.training.phases import run_phases, saved_candidate
+from sightsmith.training.plan import Plan
 from sightsmith.training.recipes import Recipe
 from sightsmith.training.run_dir import RunDir
 from sightsmith.training.state import State
@@ -153,7 +157,7 @@ def train(
     given = {name: value for name, value in locals().items() if name in Config.__dataclass_fields__} | plain_keywords(
         reading
     )
-    started, run = monotonic() if started is None else started, RunDir(Path(out).expanduser())
+    started, run = monotonic() if started is None else started, RunDir(output_path(out, "--out"))
     given |= {"val": val if isinstance(val, str | os.PathLike) else None, "custom_loss": loss is not None or None}
     config = _config(given, run)
     val = config.val if val is None else val
@@ -162,10 +166,13 @@ def train(
     _check_request(inputs, config, run, callbacks := list(callbacks))
 
     work = partial(_run_in_group, inputs, config, run, started)
-    if config.devices > 1 and not launched():
-        launch(work, config.devices, torch.get_num_threads(), callbacks)
-    else:
-        work(callbacks)
+    try:
+        if config.devices > 1 and not launched():
+            launch(work, config.devices, torch.get_num_threads(), callbacks)
+        else:
+            work(callbacks)
+    except WriteFailure as error:
+        raise WriteFailure(f"{error} {run.how_to_continue(config.overwrite)}") from error
     return Classifier.read(run.folder, Compute(compute.device, config.engine))
 
 
@@ -188,8 +195,10 @@ def run_job(job: Job) -> None:
 def _prepare(job: Job) -> tuple[Context, State] | None:
     """Read the data, make the plan and build the network, or take them up again. None if the run is finished."""
     run, config = job.run, job.config
+    run.settle()
     earlier = read_plan(run.plan) if config.resume and run.plan.exists() else None
     if earlier and earlier.finished:
+        _check_pictures(run, earlier, recorded_data(job, earlier)[0])
         say(f"{run.folder} is finished; there is nothing to resume.")
         return None
     require(
@@ -197,13 +206,12 @@ def _prepare(job: Job) -> tuple[Context, State] | None:
         f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
     )
     context = resumed_context(job, earlier) if earlier and run.checkpoint.exists() else new_context(job)
-    require(
-        earlier is None or earlier.fingerprints == context.data.fingerprints,
-        f"The pictures in {context.data.train.root} have changed since {run.folder} began, so it is left as it was; "
-        f"restore them, or start a new run with --weights {run.folder}.",
-    )
+    if earlier:
+        _check_pictures(run, earlier, context.data)
     announce(context)
     if context.plan is earlier:
+        if config.max_error != earlier.config.max_error:  # so that it outlasts another stop
+            context.amend_plan(config=replace(earlier.config, max_error=config.max_error))
         return context, read_checkpoint(run)
     if config.resume:
         say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
@@ -212,6 +220,14 @@ def _prepare(job: Job) -> tuple[Context, State] | None:
     record_pictures(context)
     take_lesson(context)
     return context, State()
+
+
+def _check_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:
+    require(
+        plan.fingerprints == data.fingerprints,
+        f"The pictures in {data.train.root} have changed since {run.folder} began, or are others, so it is left as "
+        "it was; restore them, give another --out, or replace the run with --overwrite.",
+    )
 
 
 def _prepare_every_process(job: Job) -> tuple[Context, State] | None:
@@ -244,35 +260,39 @@ def _cross_validate(job: Job) -> None:
 def _run_in_group(inputs: Inputs, config: Config, run: RunDir, started: float, callbacks: Sequence[Callback]) -> None:
     with join_group(choose_device(config.device, config.engine)) as group, ExitStack() as stack:
         target = group.broadcast(
-            group.on_main(lambda: stack.enter_context(run.writing(config.overwrite, config.resume)))
+            group.on_main(lambda: stack.enter_context(run.writing(config.overwrite, config.resume, config.folds or 0)))
         )
         run_job(Job(replace(inputs, callbacks=callbacks), config, target, group, Budget(config.budget, started)))
         group.on_main(stack.close)
 
 
 def _config(given: dict[str, Any], run: RunDir) -> Config:
-    config, plan = Config.parse(given), run.in_progress.plan
-    if not (config.resume and plan.exists()):
+    config, resumed = Config.parse(given), run.in_progress
+    if not (config.resume and {resumed.plan, *filter(Path.exists, resumed.model)} <= set(resumed.contents())):
         return config
-    named = {name for name, value in given.items() if value is not None} - {"weights"}
-    return config.resuming(read_plan(plan).config, named | ({"weights"} if config.weights != "auto" else set()))
+    plan, named = read_plan(resumed.plan), {name for name, value in given.items() if value is not None} - {"weights"}
+    if plan.finished:
+        calibration = read_card(resumed.folder).calibration
+        for name in named & {"max_error", "refuse"}:
+            require(
+                (asked := getattr(config, name)) == getattr(calibration, name),
+                f"{run.folder} is finished, so --resume cannot give it {flag(name)} {asked:g}; "
+                f"set that with: {command('calibrate', run.folder, flag(name), asked)}",
+            )
+        named -= {"max_error", "refuse"}
+    return config.resuming(plan.config, named | ({"weights"} if config.weights != "auto" else set()))
 
 
 def _check_request(inputs: Inputs, config: Config, run: RunDir, callbacks: list[Callback]) -> None:
-    check_outside(
-        run.folder, inputs.data, inputs.val, Path(config.unlabelled).expanduser() if config.unlabelled else None
-    )
-    teacher = run_folder(config.teacher) if config.teacher not in (None, "auto") else None
-    require(
-        not teacher or teacher.resolve() != run.folder.resolve(),
-        f"{run.folder} cannot be both --teacher and --out; give another --out.",
-    )
+    output_path(run.folder, "--out", inputs.data, inputs.val, config.unlabelled, config.pictures)
+    replaced = [*run.contents(), *run.replacement.contents()]
+    for name, source in {"--weights": config.weights, "--teacher": config.teacher, "DATA": inputs.data}.items():
+        if isinstance(source, str | Path) and source not in ("auto", "none"):
+            path = Path(source).expanduser()
+            inside = lies_in(path, run.folder) and any(lies_in(file, path) for file in replaced)
+            require(not inside, f"{source} cannot be both {name} and part of --out; give another --out.")
     require(all(map(callable, callbacks)), "Each of `callbacks` must be a function that takes an epoch's row.")
-    source, count, gpus = config.weights_run, config.devices, torch.cuda.device_count()
-    require(
-        source is None or source.resolve() != run.folder.resolve(),
-        f"{run.folder} cannot be both --weights and --out; give another --out.",
-    )
+    count, gpus = config.devices, torch.cuda.device_count()
     require(not config.shard or launched() or count > 1, "--shard needs --devices N, or torchrun.")
     on_gpus = choose_device(config.device, config.engine).type == "cuda"
     require(not on_gpus or count <= gpus, f"--devices {count} needs {count} GPUs; there are {gpus}.")
