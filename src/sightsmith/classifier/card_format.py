@@ -15,7 +15,7 @@ from sightsmith.hub import WEIGHTS_FILE
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
 HISTORY_FILE = "history.json"
-_PREPROCESSING = Format(Preprocessing, "size fit crop_fraction interpolation mean std")
+_PREPROCESSING = Format(Preprocessing, "size fit crop_fraction interpolation mean std fill")
 _CALIBRATION = Format(Calibration, "temperature thresholds novelty_percentiles refuse max_error review_threshold")
 
 

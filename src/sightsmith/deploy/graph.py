@@ -92,7 +92,7 @@ def _described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, obje
         "outer_size": preprocessing.outer_size,
         "interpolation": preprocessing.interpolation,
         "antialias": True,
-        "background": BACKGROUND,
+        "background": preprocessing.fill or BACKGROUND,
     }
 
 
@@ -141,7 +141,9 @@ def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
     filling = write("Div", write("Mul", other_outer, sides), other_side)
     if preprocessing.fit == "crop":
         outer = write("Max", outer, filling)
-    if preprocessing.fit == "pad":
+    if preprocessing.fill:
+        resized, outer = _framed(write, pictures, sides, outer, preprocessing)
+    elif preprocessing.fit == "pad":
         inner = write("Max", write("Min", outer, filling), 1)
         spare = write("Sub", outer, inner)
         before = write("Div", spare, 2)
@@ -152,6 +154,22 @@ def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
     half_spare = write("Mul", write("Cast", write("Sub", outer, size), to=TensorProto.FLOAT), 0.5)
     start = write("Cast", write("Round", half_spare), to=TensorProto.INT64)  # halves go to even, as in Python
     write("Slice", resized, start, write("Add", start, size), [1, 2], out=INPUT)
+
+
+def _framed(write: Writer, pictures: str, sides: str, outer: str, preprocessing: Preprocessing) -> tuple[str, str]:
+    """The pictures resized, and filled out to at least the input's size; and their sides then."""
+    if preprocessing.fit == "pad":
+        own, room = (write("Cast", pair, to=TensorProto.DOUBLE) for pair in (sides, outer))
+        fitted = write("Round", write("Div", own, write("ReduceMax", write("Div", own, room))))
+        outer = write("Max", write("Cast", fitted, to=TensorProto.INT64), 1)
+    spare = write("Max", write("Sub", preprocessing.size, outer), 0)
+    before = write("Div", spare, 2)
+    margins = write("Concat", [0], before, [0, 0], write("Sub", spare, before), [0], axis=0)
+    # Pad takes one value for all channels, so the colour is taken off first and added again.
+    fill = np.array(preprocessing.fill, np.float32)
+    levels = write("Cast", _resize(write, pictures, outer, preprocessing), to=TensorProto.FLOAT)
+    filled = write("Add", write("Pad", write("Sub", levels, fill), margins), fill)
+    return write("Cast", filled, to=TensorProto.UINT8), write("Add", outer, spare)
 
 
 def _resize(write: Writer, pictures: str, sides: str, preprocessing: Preprocessing) -> str:
