@@ -37,7 +37,7 @@ FAMILIES: dict[str, Format[Any]] = {
         **_STYLES,
     ),
     "maxvit": Format(MaxViTSpec, "size stem_width depths widths mbconv attention head stochastic_depth", **_STYLES),
-    "timm": Format(GuestSpec, "size name stochastic_depth pad_to_patches"),
+    "timm": Format(GuestSpec, "size name stochastic_depth pad_to_patches model_args head_classes"),
 }
 
 

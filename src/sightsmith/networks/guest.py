@@ -2,19 +2,25 @@
 
 import inspect
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor
 
-from sightsmith.errors import SightsmithError, first_line, nearest, require
+from sightsmith.errors import SightsmithError, first_line, nearest, require, some
+from sightsmith.networks.guest_heads import cut_head, pooled
 from sightsmith.networks.guest_trunks import POOLED, GuestTrunk, TokenTrunk
 from sightsmith.networks.network import Head, Network, Spec, State
-from sightsmith.networks.weights import check_fit, unset_weights
+from sightsmith.networks.weights import CHECK, check_fit, is_ours, unset_weights
 
 _USUAL_SIDE = 224
+# Arguments of timm's factory rather than of a network. Some would fetch or open a file.
+_NOT_MODEL_ARGS = r"pretrained.*|checkpoint_path|cache_dir|model_name|features_only|scriptable|device|dtype"
 
 
 def guest_config(name: str) -> Any:
@@ -38,10 +44,15 @@ class GuestSpec(Spec):
     name: str
     stochastic_depth: float = 0.0
     pad_to_patches: bool = False  # otherwise a vision transformer ignores what lies beyond its last whole patch
+    model_args: dict[str, Any] = field(default_factory=dict, hash=False)  # for timm, as in its config.json
+    head_classes: int = 0  # of the checkpoint whose head is kept whole; with 0, the features are timm's pooled ones
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.stochastic_depth < 1, "'stochastic_depth' must be at least 0 and below 1.")
+        require(self.head_classes >= 0, "'head_classes' must be at least 0.")
+        refused = [key for key in self.model_args if re.fullmatch(_NOT_MODEL_ARGS, key)]
+        require(not refused, f"'model_args' may only describe the network; take out {some(refused)}.")
 
     @classmethod
     def named(cls, name: str) -> "GuestSpec":
@@ -59,7 +70,8 @@ class GuestSpec(Spec):
     def patch(self) -> int:
         """The side of a plain vision transformer's patches, which timm puts in its name; 1 for other networks."""
         found = re.match(r"(?:vit|deit3?|flexivit)_.*patch(\d+)", self.name)
-        return int(found[1]) if found else 1
+        side = self.model_args.get("patch_size", int(found[1])) if found else 1
+        return side if isinstance(side, int) else 1
 
     @property
     def finetuning_recipe(self) -> str:
@@ -69,58 +81,104 @@ class GuestSpec(Spec):
     def timm_name(self) -> str:
         return self.name
 
+    @property
+    def _padded_size(self) -> tuple[int, ...]:
+        return tuple(side + -side % self.patch * self.pad_to_patches for side in self.size)
+
     def timm_model(self, **options: Any) -> Any:
         import timm
 
-        height, width = (side + -side % self.patch * self.pad_to_patches for side in self.size)
-        if guest_config(self.name).fixed_input_size:
+        height, width = self._padded_size
+        if guest_config(self.name).fixed_input_size or "img_size" in self.model_args:
             options["img_size"] = height if height == width else (height, width)
         if self.stochastic_depth:
             options["drop_path_rate"] = self.stochastic_depth
-        return timm.create_model(self.name, **options)
+        return timm.create_model(self.name, **self.model_args | options)
 
     def build(self, num_classes: int) -> Network:
         from timm.models import VisionTransformer
 
-        probe = torch.rand(1, 3, *self.size, generator=torch.Generator().manual_seed(0))
-        try:
-            model = self.timm_model()
+        with self._running():
+            if self.head_classes:
+                cut_head(model := self.timm_model(num_classes=self.head_classes), whole=True)
+            else:
+                (model := self.timm_model()).reset_classifier(0)
             plain = type(model) is VisionTransformer and hasattr(model.patch_embed, "grid_size")
-            trunk = (TokenTrunk if plain and not hasattr(model.patch_embed, "backbone") else GuestTrunk)(model, probe)
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise SightsmithError(
-                f"timm:{self.name} does not run at {self.size[0]}x{self.size[1]} ({first_line(error)}); "
-                "give another --size, or leave it out."
-            ) from error
+            kind = TokenTrunk if plain and not hasattr(model.patch_embed, "backbone") else GuestTrunk
+            trunk = kind(model, _probes(self.size)[:1])
         return Network(trunk, Head([POOLED], trunk.widths[POOLED], num_classes))
 
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except SightsmithError:
+            raise
+        except (RuntimeError, AssertionError, TypeError, ValueError, KeyError) as error:
+            given = f" with the model_args {self.model_args}" if self.model_args else ""
+            raise SightsmithError(
+                f"timm:{self.name} does not run at {self.size[0]}x{self.size[1]}{given} ({first_line(error)}); "
+                f"{'correct those, or ' if given else ''}give another --size, or leave it out."
+            ) from error
+
+    def keeping_head(self, state: State, path: Path, num_classes: int) -> "GuestSpec":
+        if is_ours(state):
+            return replace(self, head_classes=int(state.get("trunk.model.head_classes", 0)))
+        return replace(self, head_classes=num_classes if self._classes_in(state, path) == num_classes else 0)
+
+    @torch.no_grad()
     def translate(self, state: State, path: Path) -> State:
-        """Through the family's own filter, which knows its older names and resizes position embeddings.
+        """With timm's own output for a probe, which the loaded network must give too.
 
         timm's loader is not used, because for some families it accepts a partial checkpoint.
         """
-        from timm.models import model_entrypoint
-
-        layers = guest_config(self.name).classifier
-        weights = [f"{layer}.weight" for layer in ([layers] if isinstance(layers, str) else layers or [])]
-        with unset_weights():
-            model = self.timm_model(num_classes=next((len(state[key]) for key in weights if key in state), 0))
-        family = inspect.getmodule(model_entrypoint(self.name))
-        if upgrade := getattr(family, "checkpoint_filter_fn", None):
-            try:
-                state = upgrade(state, model)
-            except (RuntimeError, KeyError, AttributeError, AssertionError) as error:
-                raise SightsmithError(
-                    f"{path} does not fit timm:{self.name} ({first_line(error)}); give weights made for it."
-                ) from error
+        classes = self._classes_in(state, path)
+        model, state = self._upgraded(state, path, classes)
         state = {key: value for key, value in state.items() if not key.startswith("AuxLogits.")}
         check_fit(state, model.state_dict(), path)
         model.load_state_dict(state, strict=False)
 
-        classifier = model.get_classifier()
-        head = classifier.state_dict() if isinstance(classifier, nn.Linear | nn.Conv2d) else {}
-        model.reset_classifier(0)
-        return {
-            **{f"trunk.model.{key}": value for key, value in model.state_dict().items()},
-            **{f"head.linear.{key}": value for key, value in head.items() if len(head) == 2},
-        }
+        other, probe = _probes(self._padded_size).split(1)
+        with self._running():
+            expected, head = model.eval()(probe), dict[str, Tensor]()
+            whole = bool(classes and self.head_classes)
+            logits: Any = model(other) if whole else None
+            if classes and (linear := cut_head(model, whole)):
+                weight, bias = linear
+                if bias is None:  # several layers' biases, in whatever shares the head takes them
+                    bias = (logits - F.linear(pooled(model, model.forward_features(other)).flatten(1), weight))[0]
+                head = {"head.linear.weight": weight, "head.linear.bias": bias}
+            else:  # only its features are wanted, and timm's are those of the model without classes
+                model.reset_classifier(0)
+                expected = model(probe) if classes else expected
+        trunk = {f"trunk.model.{key}": value for key, value in model.state_dict().items()}
+        return {**trunk, **head, f"{CHECK}input": probe, f"{CHECK}output": expected}
+
+    def _classes_in(self, state: State, path: Path) -> int:
+        config = guest_config(self.name)
+        layers = [config.classifier] if isinstance(config.classifier, str) else config.classifier or []
+
+        def count(of: State) -> int:
+            return next((len(of[f"{layer}.weight"]) for layer in layers if f"{layer}.weight" in of), 0)
+
+        return count(state) or (config.num_classes and count(self._upgraded(state, path, config.num_classes)[1]))
+
+    def _upgraded(self, state: State, path: Path, classes: int) -> tuple[Any, State]:
+        """An empty model, and the state through its family's filter, which knows older names and other sizes."""
+        from timm.models import model_entrypoint
+
+        with self._running(), unset_weights():
+            model = self.timm_model(num_classes=classes)
+        upgrade = getattr(inspect.getmodule(model_entrypoint(self.name)), "checkpoint_filter_fn", None)
+        try:
+            return model, upgrade(dict(state), model) if upgrade else state
+        except (RuntimeError, KeyError, AttributeError, AssertionError, ValueError) as error:
+            raise SightsmithError(
+                f"{path} does not fit timm:{self.name} ({first_line(error)}); give weights made for it."
+            ) from error
+
+
+def _probes(size: tuple[int, ...]) -> Tensor:
+    """Two pictures of noise, the second with more contrast."""
+    first, second = torch.rand(2, 3, *size, generator=torch.Generator().manual_seed(0))
+    return torch.stack([first, 4 * second - 2])

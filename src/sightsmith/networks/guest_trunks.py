@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from types import MethodType
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sightsmith.networks.guest_heads import pooled
 from sightsmith.networks.network import Maps, Trunk
 
 POOLED = "pooled"  # the last stage: the guest's own pooled features, as a 1×1 map
@@ -15,11 +17,10 @@ UNPOOLED = "unpooled"  # what it pools, if that is a map
 
 
 class GuestTrunk(Trunk):
-    """The stages are timm's feature maps, named s0, s1 and so on, and then the pooled features."""
+    """The stages are timm's feature maps, named s0, s1 and so on, and then the pooled features. The model is cut."""
 
     def __init__(self, model: Any, probe: Tensor) -> None:
         super().__init__()
-        model.reset_classifier(0)
         self.model = model.eval()
         with torch.no_grad():
             maps = self._every_stage(probe)
@@ -34,7 +35,7 @@ class GuestTrunk(Trunk):
 
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
         if set(taps) == {POOLED}:
-            return {POOLED: _pooled(self.model, self.model.forward_features(pictures))}
+            return {POOLED: pooled(self.model, self.model.forward_features(pictures))}
         return self._every_stage(pictures)
 
     def blocks(self) -> list[nn.Module]:
@@ -52,10 +53,10 @@ class GuestTrunk(Trunk):
         if (last := maps.get(UNPOOLED)) is not None and POOLED in taps:
             cells = last.permute(0, 2, 3, 1).contiguous().view(-1, last.shape[1], 1, 1)
             try:
-                pooled = _pooled(self.model, cells.permute(0, 2, 3, 1) if self._channels_last else cells)
+                each = pooled(self.model, cells.permute(0, 2, 3, 1) if self._channels_last else cells)
             except RuntimeError:  # such as VGG's head, which takes the whole grid
                 return maps, None
-            return maps, maps | {POOLED: pooled.reshape(last.shape[0], *last.shape[2:], -1).permute(0, 3, 1, 2)}
+            return maps, maps | {POOLED: each.reshape(last.shape[0], *last.shape[2:], -1).permute(0, 3, 1, 2)}
         return maps, maps
 
     @property
@@ -73,7 +74,7 @@ class GuestTrunk(Trunk):
             stages = [modules.get(stage["module"]) for stage in getattr(self.model, "feature_info", [])]
             last, calls = _traced(self.model, pictures, filter(None, stages))
             maps = [x for _, x in calls if isinstance(x, Tensor) and x.ndim == 4]
-        named = {**{f"s{index}": x for index, x in enumerate(maps)}, POOLED: _pooled(self.model, last)}
+        named = {**{f"s{index}": x for index, x in enumerate(maps)}, POOLED: pooled(self.model, last)}
         if isinstance(last, Tensor) and last.ndim == 4:
             named[UNPOOLED] = self._channels_first(last)
         return named
@@ -90,7 +91,7 @@ class GuestTrunk(Trunk):
                 chain.append(unit)
                 if name != POOLED and x.ndim == 4 and _equal(self._channels_first(x), maps[name]):
                     sequence[name], chain = nn.Sequential(*chain), []
-            whole = _equal(_pooled(self.model, x), maps[POOLED])
+            whole = _equal(pooled(self.model, x), maps[POOLED])
         except Exception:  # its modules take other arguments, or do not follow one another
             return {}
         sequence[POOLED] = nn.Sequential(*chain, _Pool(self.model, sequence.values(), chain))
@@ -176,14 +177,10 @@ class _Pool(nn.Module):
         super().__init__()
         taken = {module for stages in earlier for stage in stages for module in stage.modules()}
         self.parts = nn.ModuleList(child for child in model.children() if taken.isdisjoint(child.modules()))
-        self.forward_head = model.forward_head
+        self.pooled = MethodType(pooled, model)  # unlike the model itself, this is not registered as a part
 
     def forward(self, last: Tensor) -> Tensor:
-        return _pooled(self, last)
-
-
-def _pooled(model: Any, last: Tensor) -> Tensor:
-    return model.forward_head(last, pre_logits=True).flatten(1)[:, :, None, None]
+        return self.pooled(last)
 
 
 def _spread(stages: list[str]) -> list[str]:

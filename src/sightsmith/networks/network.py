@@ -184,6 +184,10 @@ class Spec(ABC):
     def check_size(self, network: Network) -> None:  # noqa: B027 (most families run at any size)
         """Refuse an input size that the built network cannot run at."""
 
+    def keeping_head(self, state: State, path: Path, num_classes: int) -> "Spec":
+        """This network as it must be built to keep a checkpoint's whole head, if that has `num_classes` outputs."""
+        return self
+
     def translate(self, state: State, path: Path) -> State:
         """A checkpoint from timm or torchvision, in this network's own names and layouts."""
         return state

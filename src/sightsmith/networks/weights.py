@@ -1,11 +1,14 @@
 """Reading a checkpoint and fitting it into a network, or saying what does not fit."""
 
+import argparse
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -14,6 +17,7 @@ from sightsmith.networks.attention import resize_bias_table
 from sightsmith.networks.network import Network, Spec, State
 
 REFERENCES = "novelty.references"  # in a model's file, beside the network's own tensors
+CHECK = "check."  # in a translated state: an input, and the output that the original model gives for it
 _LINEAR = "head.linear."
 
 
@@ -27,19 +31,24 @@ class unset_weights(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def read_state(path: Path) -> State:
-    """The tensors of a safetensors file or a PyTorch state dict. No stored code runs."""
+def read_checkpoint(path: Path) -> Any:
+    """All that a safetensors or PyTorch file holds. No stored code runs."""
     require(path.is_file(), f"There is no weights file {path}; check the path.")
     try:
         if path.suffix.lower() == ".safetensors":
-            state: Any = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals([argparse.Namespace]):  # timm's training script stores its flags so
+            return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # each format has its own ways to be damaged
         raise SightsmithError(
             f"{path} is damaged, or holds more than tensors ({type(error).__name__}); "
             "give a whole .safetensors file or a plain state dict."
         ) from error
+
+
+def read_state(path: Path) -> State:
+    """The tensors of a state dict or a training checkpoint; the averaged ones, if it has both."""
+    state = read_checkpoint(path)
     for wrapper in ("state_dict_ema", "model_ema", "state_dict", "model"):
         if isinstance(state, dict) and isinstance(state.get(wrapper), dict):
             state = state[wrapper]
@@ -50,12 +59,19 @@ def read_state(path: Path) -> State:
     return {re.sub(r"^(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
 
 
+def is_ours(keys: Iterable[str]) -> bool:
+    """Whether a state dict has sightsmith's names."""
+    return any(key.startswith("trunk.") for key in keys)
+
+
 def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     """Load the trunk, and the heads as far as they apply. True if the whole main head was loaded too."""
     state = read_state(path)
     state.pop(REFERENCES, None)
-    if not any(key.startswith("trunk.") for key in state):
+    if not is_ours(state):
         state = spec.translate(state, path)
+    probe, expected = state.pop(f"{CHECK}input", None), state.pop(f"{CHECK}output", None)
+    linear = [state[key] for key in (f"{_LINEAR}weight", f"{_LINEAR}bias") if key in state]
     own = network.state_dict()
     state = {key: _adapted(network, key, value, own.get(key)) for key, value in state.items()}
 
@@ -66,7 +82,22 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     check_fit(state, own, path)
     require(has_head, f"{path} does not fit this network: it lacks {_LINEAR}weight or bias; give the whole checkpoint.")
     network.load_state_dict(state, strict=False)
+    if probe is not None and expected is not None:
+        require(expected.isfinite().all(), f"{path} gives outputs that are not numbers; give a sound checkpoint.")
+        require(
+            _gives(network, linear, probe, expected),
+            f"With {path}, timm:{spec.timm_name} answers otherwise here than in timm itself; name another --model.",
+        )
     return _LINEAR not in skipped
+
+
+@torch.no_grad()
+def _gives(network: Network, linear: list[Tensor], probe: Tensor, expected: Tensor) -> bool:
+    training = network.training
+    found = network.eval().features(probe)
+    network.train(training)
+    found, expected = F.linear(found, *linear) if linear else found, expected.flatten(1)
+    return found.shape == expected.shape and bool((found - expected).abs().max() <= 1e-3 * expected.abs().max())
 
 
 def _parts_left_out(state: State, own: State) -> tuple[str, ...]:
