@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import timm
 from helpers import finish, randomised, read, start, write_pictures
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import ModelCard, constants, hf_hub_download
 from PIL import Image
 from safetensors.torch import save
 
@@ -25,6 +26,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.faults, self.waits = {}, {}, []  # a fault is a status and headers, by the end of a path
+        self.digests = {}  # by content, in place of its SHA-256
 
     def add(self, repository, name, content):
         for revision in ("main", "v1", COMMIT):
@@ -34,7 +36,8 @@ class Hub(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.body = self.server.files.get(self.path, b"")
-        status, headers = 200, {"ETag": hashlib.sha256(self.body).hexdigest(), "X-Repo-Commit": COMMIT}
+        digest = self.server.digests.get(self.body) or hashlib.sha256(self.body).hexdigest()
+        status, headers = 200, {"ETag": digest, "X-Repo-Commit": COMMIT}
         if not self.body:
             status, headers["X-Error-Code"] = 404, "EntryNotFound"
         for ending, fault in self.server.faults.items():
@@ -179,3 +182,92 @@ def test_a_readme_of_the_users_is_never_lost(run, colours, tmp_path):
     sightsmith.calibrate(own, refuse=0.1)
     sightsmith.train(colours, own, model=sightsmith.load(run).card.spec, epochs=1, overwrite=True)
     assert (own / "README.md").read_text() == "my notes"
+
+
+def zero_part_of(file):
+    """In place, leaving its size and its time as they were."""
+    before = file.stat()
+    with file.open("r+b") as stream:
+        stream.seek(before.st_size // 2)
+        stream.write(bytes(2))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_a_damaged_cached_file_is_downloaded_again_or_refused(hub, monkeypatch, capsys, links):
+    monkeypatch.setattr("huggingface_hub.file_download.are_symlinks_supported", lambda *_, **__: links)
+    file = fetch()
+    assert file.is_symlink() == links
+    zero_part_of(file)
+    assert fetch().read_bytes() == b"weights" and "downloaded again" in capsys.readouterr().err
+    zero_part_of(file)
+    with pytest.raises(SightsmithError, match="differs from the hub's digest"):
+        fetch(file)
+    hub.faults["/"] = 503, {}
+    with pytest.raises(SightsmithError, match=r"is damaged, and the hub answered 503"):
+        fetch()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(SightsmithError, match=r"is damaged, and the hub is out of reach"):
+        fetch()
+
+
+def test_a_file_that_always_arrives_damaged_is_refused(hub):
+    hub.digests[b"weights"] = hashlib.sha256(b"others").hexdigest()
+    with pytest.raises(SightsmithError, match="damaged even when downloaded again"):
+        fetch()
+
+
+def test_a_small_file_is_checked_by_gits_digest_and_an_untouched_one_is_hashed_once(hub, monkeypatch):
+    hub.add("a/b", "config.json", b"{  }")
+    hub.digests[b"{  }"] = hashlib.sha1(b"blob 4\0{  }").hexdigest()
+    zero_part_of(config := fetch().with_name("config.json"))
+    assert fetch() and config.read_bytes() == b"{  }"
+    monkeypatch.setattr(hashlib, "file_digest", None)
+    assert fetch().read_bytes() == b"weights"
+
+
+def test_a_repository_with_only_pytorchs_format_and_its_config(hub, colours, tmp_path, monkeypatch):
+    theirs = randomised(timm.create_model("tf_mobilenetv3_large_100", num_classes=2))
+    labels = {"label_names": ["cat", "dog"]}
+    timm.models._hub.save_for_hf(theirs, tmp_path / "repo", labels, safe_serialization=False)
+    for name in ("config.json", "pytorch_model.bin"):
+        hub.add("me/pets", name, (tmp_path / "repo" / name).read_bytes())
+    trained = sightsmith.train(colours, tmp_path / "run", weights="hf:me/pets", size=32)
+    assert trained.card.spec.name.startswith("tf_mobilenetv3_large_100")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert sightsmith.load("timm:tf_mobilenetv3_large_100", weights="hf:me/pets").classes == ["cat", "dog"]
+    with pytest.raises(SightsmithError, match="made for timm:tf_mobilenetv3_large_100"):
+        sightsmith.train(colours, tmp_path / "other", model="timm:mobilenetv3_large_100", weights="hf:me/pets")
+
+
+def publish(hub, run, *names):
+    for name in ("model.json", "model.safetensors", *names):
+        hub.add("me/colours", name, (run / name).read_bytes())
+
+
+def test_a_published_run_is_a_run_beside_a_config_too(hub, run, colours, tmp_path):
+    publish(hub, run, "recipe.json", "split.json", "metrics.json", "seen.npz")
+    hub.add("me/colours", "config.json", b'{"architecture": "resnet18", "pretrained_cfg": {"mean": [0, 0, 0]}}')
+    trained = sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1)
+    assert trained.card.preprocessing == sightsmith.load(run).card.preprocessing
+    assert read(tmp_path / "on/recipe.json")["from_run"]
+
+
+@pytest.mark.parametrize("first", ["predict", "train"])
+def test_a_cached_run_opens_offline(hub, run, colours, tmp_path, monkeypatch, first):
+    publish(hub, run)
+    if first == "predict":  # as an earlier release left the cache, with nothing known of any other file
+        for name in ("model.json", "model.safetensors"):
+            hf_hub_download("me/colours", name)
+    else:
+        fetch("hf:me/colours")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    card = sightsmith.load("hf:me/colours").card
+    assert sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1).card.spec == card.spec
+
+
+def test_a_mirrors_plain_404_is_remembered_offline(hub, monkeypatch):
+    hub.faults[".json"] = 404, {}
+    file = fetch()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert fetch() == file

@@ -3,8 +3,8 @@
 import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +24,36 @@ class _Busy(Exception):
         self.status, self.seconds = status, seconds
 
 
-def download(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
-    """The folder that holds those files of `OWNER/NAME` or `OWNER/NAME@REVISION`, all from one commit.
+class Missing(WeightsUnavailable):
+    """The hub says, or once said, that a repository has no such file."""
 
-    Of the `optional` files, the first that exists is fetched too.
-    """
+
+def fetch(name: str, file: str, again: bool = False) -> Path:
+    """A file of `OWNER/NAME` or `OWNER/NAME@REVISION`, in the client's cache. `again` replaces a cached copy."""
     repository, _, revision = name.partition("@")
     try:
         with _watched():
-            folder = _fetch(repository, files[0], revision or None).parent
-            for file in files[1:]:
-                _fetch(repository, file, folder.name)
-            any(_fetch_if_there(repository, file, folder.name) for file in optional)
-        return folder
+            return _fetch(repository, file, revision or None, again)
     except Exception as error:  # the client passes on its HTTP library's errors, which differ by version
+        from huggingface_hub import errors
+
+        cause = _cause(error)
+        if _status(cause) == 404 and not isinstance(
+            cause, errors.RevisionNotFoundError | errors.RepositoryNotFoundError
+        ):
+            raise Missing(name, f"the repository has no {file}") from error
         raise WeightsUnavailable(name, _reason(error, name)) from error
+
+
+def is_cached(name: str, file: str) -> bool | None:
+    """False if the client remembers that there is no such file, and None if it knows nothing."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = name.partition("@")
+    with suppress(ValueError, OSError):  # fetching names the fault
+        found = try_to_load_from_cache(repository, file, revision=revision or None)
+        return None if found is None else isinstance(found, str)
+    return None
 
 
 def revision_of(file: Path) -> str | None:
@@ -46,29 +61,26 @@ def revision_of(file: Path) -> str | None:
     return file.parent.name if file.parent.parent.name == "snapshots" else None
 
 
-def _fetch_if_there(repository: str, file: str, commit: str) -> bool:
-    """Only the hub's 404, given now or remembered, means that there is no such file."""
-    from huggingface_hub import try_to_load_from_cache
+def digest_of(file: Path, name: str | None) -> str | None:
+    """The hub's digest of a cached file, which its link is named after. A cache without links needs the hub."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    if not isinstance(try_to_load_from_cache(repository, file, revision=commit), str | None):
-        return False
-    try:
-        return bool(_fetch(repository, file, commit))
-    except Exception as error:
-        if _status(_cause(error)) == 404:
-            return False
-        raise
+    tag = file.readlink().name if file.is_symlink() else None
+    if name and not tag:
+        with suppress(Exception), _watched():
+            tag = get_hf_file_metadata(hf_hub_url(name.partition("@")[0], file.name, revision=revision_of(file))).etag
+    return tag if tag and re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", tag) else None
 
 
-def _fetch(repository: str, file: str, revision: str | None) -> Path:
+def _fetch(repository: str, file: str, revision: str | None, again: bool) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     pauses, waited = iter(_PAUSES), 0.0
     while True:
         try:
-            return Path(hf_hub_download(repository, file, revision=revision))
+            return Path(hf_hub_download(repository, file, revision=revision, force_download=again))
         except _Busy as busy:
-            if isinstance(cached := try_to_load_from_cache(repository, file, revision=revision), str):
+            if not again and isinstance(cached := try_to_load_from_cache(repository, file, revision=revision), str):
                 return Path(cached)
             pause = next(pauses, None)
             if pause is None or (waited := waited + (busy.seconds or pause)) > MOST_WAITING:
@@ -120,8 +132,6 @@ def _reason(error: BaseException, name: str) -> str:
         return "the model is gated; accept its terms on its page on the hub, then run `hf auth login`"
     if isinstance(cause, errors.RevisionNotFoundError):
         return f"there is no revision '{name.partition('@')[2]}'; give a branch, a tag or a commit after the @"
-    if isinstance(cause, errors.RemoteEntryNotFoundError):
-        return f"the repository has no {cause.response.url.path.rpartition('/')[2]}"
     if isinstance(cause, errors.RepositoryNotFoundError):
         return f"the hub answered {status}: there is no such repository, or it is private and needs `hf auth login`"
     if isinstance(cause, errors.HFValidationError):

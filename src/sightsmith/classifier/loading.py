@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sightsmith import hub
 from sightsmith.arguments import public
-from sightsmith.classifier.card_format import CARD_FILE, run_folder
+from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.ensemble import Ensemble
 from sightsmith.classifier.exported import Exported
 from sightsmith.classifier.model import Model
@@ -94,15 +94,15 @@ def _load_one(run: str, weights: PathLike | None, device: Any, engine: str, prec
     from sightsmith.classifier.public import load_public
     from sightsmith.engines.hardware import choose_device
     from sightsmith.engines.runner import Compute
+    from sightsmith.networks.repository import download_run
 
     compute = Compute(choose_device(device, engine), engine, precision)
     if on_hub and not folder:
         try:
-            folder = hub.download(run.removeprefix(hub.HUB_PREFIX), [CARD_FILE, hub.WEIGHTS_FILE])
+            folder = download_run(run.removeprefix(hub.HUB_PREFIX))
         except WeightsUnavailable as error:
-            raise SightsmithError(
-                f"Cannot open {run}: {error.reason}. It must be a run that `sightsmith train` made."
-            ) from error
+            advice = " It must be a run that `sightsmith train` made." * isinstance(error, hub.Missing)
+            raise SightsmithError(f"Cannot open {run}: {error.reason}.{advice}") from error
         classifier = Classifier.read(folder, compute)
         classifier.folder = None  # nothing may write to the hub's cache
         return classifier

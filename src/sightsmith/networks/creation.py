@@ -5,8 +5,9 @@ from sightsmith.errors import require
 from sightsmith.files import PathLike
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network, Spec
+from sightsmith.networks.provenance import as_stated
 from sightsmith.networks.public import locate
-from sightsmith.networks.weights import load_weights
+from sightsmith.networks.weights import load_weights, read_state
 from sightsmith.schema import Size, changed
 
 
@@ -32,9 +33,12 @@ def create_model(
     spec = find_spec(name, size)
     if changes:
         spec = changed(spec, changes, "create_model")
-    network = build(spec, num_classes)
-    if weights not in (None, "none"):
-        load_weights(network, spec, locate(str(weights), spec))
+    if weights in (None, "none"):
+        return build(spec, num_classes)
+    file = locate(str(weights), spec)
+    spec = spec if weights == "auto" else find_spec(as_stated(spec, file), size)
+    spec = spec.keeping_head(read_state(file), file, num_classes)
+    load_weights(network := build(spec, num_classes), spec, file)
     return network
 
 

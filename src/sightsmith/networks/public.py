@@ -5,15 +5,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sightsmith.errors import SightsmithError, require
-from sightsmith.files import PathLike, read_json, read_text
-from sightsmith.hub import HUB_PREFIX, WEIGHTS_FILE, download
-from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX
+from sightsmith.errors import SightsmithError, require, some
+from sightsmith.files import PathLike, read_text
+from sightsmith.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
+from sightsmith.networks.catalogue import CATALOGUE
 from sightsmith.networks.guest import guest_config
 from sightsmith.networks.network import Spec
+from sightsmith.networks.provenance import catalogue_checkpoint, stated
+from sightsmith.networks.repository import WEIGHTS_FILES, download_model, download_weights, is_whole
 
-# Fields that change neither the shapes of the weights nor their meaning.
-_FREE_FIELDS = {"size", "stochastic_depth", "dropout", "auxiliary", "lower_auxiliary"}
+_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".pth.tar")
+_MOST_CLASSES = 10**6
 
 
 def checkpoint_name(spec: Spec) -> str | None:
@@ -21,12 +23,7 @@ def checkpoint_name(spec: Spec) -> str | None:
     if spec.timm_name:
         config = guest_config(spec.timm_name)
         return spec.timm_name if config.hf_hub_id or config.url else None
-
-    def essence(of: Spec) -> dict[str, Any]:
-        return {name: value for name, value in vars(of).items() if name not in _FREE_FIELDS}
-
-    matches = (entry for entry in CATALOGUE.values() if entry.checkpoint and essence(entry.spec) == essence(spec))
-    return next((entry.checkpoint for entry in matches), None)
+    return catalogue_checkpoint(spec)
 
 
 def public_repository(spec: Spec) -> str:
@@ -52,55 +49,62 @@ def checkpoint_record(spec: Spec) -> dict[str, Any]:
     return {"hf_hub_id": f"timm/{name}", "license": "apache-2.0", **settings}
 
 
-def model_of_repository(repository: str) -> str | None:
-    """The model that one of timm's hub repositories is for: ours if we have it, or else the guest."""
-    owner, _, name = repository.partition("@")[0].partition("/")
-    if owner != "timm":
-        return None
-    ours = {entry.checkpoint.split(".")[0]: model for model, entry in CATALOGUE.items() if entry.checkpoint}
-    return ours.get(name.split(".")[0], GUEST_PREFIX + name)
-
-
 def locate(weights: PathLike, spec: Spec) -> Path:
     """The file behind `auto`, `hf:REPO`, a folder or a path."""
     if weights == "auto":
-        return download(public_repository(spec), [WEIGHTS_FILE]) / WEIGHTS_FILE
+        return download_weights(public_repository(spec))
     if str(weights).startswith(HUB_PREFIX):
-        # One of those two files gives the preprocessing: the first in timm's repositories, the second in a run.
-        return (
-            download(str(weights).removeprefix(HUB_PREFIX), [WEIGHTS_FILE], ["config.json", "model.json"])
-            / WEIGHTS_FILE
-        )
+        return download_model(str(weights).removeprefix(HUB_PREFIX))
     path = Path(weights).expanduser()
-    return path / WEIGHTS_FILE if path.is_dir() else path
+    file = _checkpoint_in(path) if path.is_dir() else path
+    if revision_of(file) and file.is_file():
+        require(is_whole(file), f"{file} differs from the hub's digest; give hf:OWNER/NAME to download it again.")
+    return file
 
 
-def input_settings(spec: Spec, file: Path) -> dict[str, Any]:
-    """Preprocessing for a checkpoint: from a timm config.json beside it, or else as the public one has it."""
-    config = checkpoint_record(spec)
-    if (beside := file.with_name("config.json")).is_file():
-        stored = read_json(beside)
-        config |= stored.get("pretrained_cfg", {}) if isinstance(stored, dict) else {}
+def _checkpoint_in(folder: Path) -> Path:
+    usual = [folder / name for name in WEIGHTS_FILES if (folder / name).exists()]
+    found = usual[:1] or sorted(file for file in folder.iterdir() if file.name.lower().endswith(_SUFFIXES))
+    require(len(found) < 2, f"{folder} holds several checkpoints ({some(f.name for f in found)}); give one of them.")
+    return found[0] if found else folder / WEIGHTS_FILE
+
+
+def input_settings(spec: Spec, file: Path | None) -> dict[str, Any]:
+    """Preprocessing for a checkpoint: as it states it, or else as the public one has it."""
+    config = checkpoint_record(spec) | {key: value for key, value in stated(file).settings.items() if value is not None}
     names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
     settings = {ours: config[theirs] for theirs, ours in names.items() if theirs in config}
-    return {**settings, "fit": "squash" if config.get("crop_mode") == "squash" else "crop"}
+    fit = {"center": "crop", "squash": "squash", "border": "pad"}.get(str(config.get("crop_mode", "center")))
+    require(fit, f"{file} has the crop_mode '{config.get('crop_mode')}'; set center, squash or border in its config.")
+    return {**settings, "fit": fit}
 
 
-def public_classes(spec: Spec) -> tuple[list[str], dict[str, str]]:
-    """The class names of a public checkpoint, and the name for each WordNet id."""
-    lemmas = _guest_lemmas(spec.timm_name) if spec.timm_name else _imagenet_lemmas()
+def public_classes(spec: Spec, file: Path | None = None) -> tuple[list[str], dict[str, str]]:
+    """The class names of a checkpoint: those that it states, or else ImageNet's with the name for each WordNet id."""
+    said = stated(file)
+    if labels := said.label_names:
+        by_index = labels if isinstance(labels, dict) else dict(enumerate(labels))
+        count = max(max(by_index) + 1, (said.num_classes or 0) if isinstance(labels, dict) else 0)
+        require(count <= _MOST_CLASSES, f"{file} is said to have {count:,} classes; correct its config.json.")
+        given = [by_index.get(index, str(index)) for index in range(count)]
+        uses = Counter(given)
+        return [name if uses[name] == 1 else f"{name} ({index})" for index, name in enumerate(given)], {}
+    lemmas = _guest_lemmas(spec.timm_name, said.num_classes) if spec.timm_name else _imagenet_lemmas()
     ids, short = list(lemmas), [lemma.split(",")[0] for lemma in lemmas.values()]
     uses = Counter(short)
     names = [name if uses[name] == 1 else f"{name} ({synset})" for name, synset in zip(short, ids, strict=True)]
     return names, dict(zip(ids, names, strict=True))
 
 
-def _guest_lemmas(name: str) -> dict[str, str]:
+def _guest_lemmas(name: str, count: int | None) -> dict[str, str]:
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    subset = infer_imagenet_subset(guest_config(name).to_dict())
+    subset = infer_imagenet_subset({"num_classes": guest_config(name).num_classes if count is None else count})
     if subset is None:
-        raise SightsmithError("These public weights have no known classes; train a classifier on them first.")
+        raise SightsmithError(
+            "These weights have no known classes; train a classifier on them first, "
+            "or list their label_names in a config.json beside them."
+        )
     info = ImageNetInfo(subset)
     return {synset: info.label_name_to_description(synset) for synset in info.label_names()}
 

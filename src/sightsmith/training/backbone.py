@@ -10,25 +10,17 @@ from sightsmith.classifier.public import preprocessing_for
 from sightsmith.classifier.storage import Card, read_card
 from sightsmith.console import say
 from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
-from sightsmith.errors import SightsmithError
 from sightsmith.files import read_json
 from sightsmith.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
-from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
-from sightsmith.networks.public import (
-    checkpoint_name,
-    checkpoint_record,
-    locate,
-    model_of_repository,
-    public_repository,
-)
-from sightsmith.networks.weights import load_weights, read_state
+from sightsmith.networks.provenance import as_stated, stated_model
+from sightsmith.networks.public import checkpoint_name, checkpoint_record, locate, public_repository
+from sightsmith.networks.recognition import recognised
 from sightsmith.schema import Size
 from sightsmith.training.config import Config
-from sightsmith.training.ladder import DINOV2, LADDER, LEAST_SIDE, MOBILENET, Rung
+from sightsmith.training.ladder import LADDER, LEAST_SIDE, Rung
 
-_KNOWN_GUESTS = (DINOV2, MOBILENET, "timm:resnet50.a1_in1k", "timm:resnet18.a1_in1k")  # for weights without a model
 SMALL_MODEL = "coatnet-mini"
 _SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
 
@@ -73,9 +65,11 @@ def choose_backbone(config: Config, typical: Size, limit: Callable[[Rung], str |
         if config.weights == "auto" and checkpoint_name(spec) is None:
             say(f"{name} has no public weights, so it starts from scratch.")
             return _from_scratch(name, spec, config, typical)
-        return _pretrained(name, spec, config.weights, file)
+        return _given(name, spec, config, file) if file else _pretrained(name, spec, "auto")
     if file:
-        return _owner_of_weights(config, file)
+        name = stated_model(file) or recognised(file)
+        say(f"Taking {name}, which {config.weights} was made for.")
+        return _given(name, find_spec(name), config, file)
     # Enlarging tiny pictures pays for a frozen network, but would make every epoch of training many times slower.
     epochs = config.tune == "all" or config.flags_asking_for_epochs()
     tiny = config.tune != "head" and max(typical) <= (TINY_SIDE if epochs else LEAST_SIDE - 1)
@@ -109,16 +103,20 @@ def _from_scratch(name: str, spec: Spec, config: Config, typical: Size) -> Backb
     return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))
 
 
-def _pretrained(name: str, spec: Spec, weights: str, file: Path | None = None) -> Backbone:
-    file = file or locate(weights, spec)
-    origin = HUB_PREFIX + public_repository(spec) if weights == "auto" else weights
-    return Backbone(name, spec, preprocessing_for(spec, file), file, origin)
+def _pretrained(name: str, spec: Spec, weights: str) -> Backbone:
+    file = locate(weights, spec)
+    return Backbone(name, spec, preprocessing_for(spec, None), file, HUB_PREFIX + public_repository(spec))
+
+
+def _given(name: str, spec: Spec, config: Config, file: Path) -> Backbone:
+    spec = find_spec(as_stated(spec, file), config.size)
+    return Backbone(name, spec, preprocessing_for(spec, file), file, config.weights)
 
 
 def _from_run(folder: Path, config: Config) -> Backbone:
     card = read_card(folder)
     name, spec = (card.name, card.spec) if config.model == "auto" else _named(config)
-    spec = find_spec(spec, config.size or card.spec.size)
+    spec = find_spec(as_stated(spec, folder / WEIGHTS_FILE), config.size or card.spec.size)
     preprocessing = replace(card.preprocessing, size=spec.size)
     return Backbone(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), card)
 
@@ -140,21 +138,3 @@ def _from_ladder(config: Config, limit: Callable[[Rung], str | None]) -> Backbon
     backbone = _pretrained(rungs[0].model, find_spec(rungs[0].model, config.size or rungs[0].side), "auto")
     whole = replace(backbone.preprocessing, fit="squash", crop_fraction=1.0)
     return replace(backbone, preprocessing=whole, passed_over=passed_over)
-
-
-def _owner_of_weights(config: Config, file: Path) -> Backbone:
-    """With weights but no model, the network is the one that they fit."""
-    weights = config.weights
-    if weights.startswith(HUB_PREFIX) and (name := model_of_repository(weights.removeprefix(HUB_PREFIX))):
-        return _pretrained(name, find_spec(name, config.size), weights, file)
-    read_state(file)  # a damaged file gets its own message
-    names = [*_KNOWN_GUESTS, *(name for name, entry in CATALOGUE.items() if entry.checkpoint)]
-    for name in names:
-        spec = find_spec(name)
-        try:
-            load_weights(build(spec, 1), spec, file)
-        except SightsmithError:
-            continue
-        say(f"Taking {name}: {weights} fits it.")
-        return _pretrained(name, find_spec(spec, config.size), weights, file)
-    raise SightsmithError(f"{weights} fits none of {', '.join(names)}; name its network with --model.")
