@@ -13,7 +13,7 @@ from sightsmith.data.reader import Example
 from sightsmith.errors import require
 from sightsmith.files import make_folder, replacing
 
-COLUMNS = ("path", "label", "split", "group", "source")
+BOM = "\ufeff"
 
 
 def check_table_file(file: Path, data: Opened | None, flag: str) -> None:
@@ -41,7 +41,12 @@ def write_table(file: Path, columns: Sequence[str], rows: Iterable[Sequence[str]
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows([columns, *rows])
     make_folder(file.parent)
     with replacing(file) as stream:
-        stream.write(text.getvalue().encode(errors="replace"))
+        stream.write(table_bytes(text.getvalue()))
+
+
+def table_bytes(text: str) -> bytes:
+    """Excel reads UTF-8 only after a byte order mark. Plain ASCII needs none, and other programs prefer none."""
+    return text.encode("utf-8" if text.isascii() or text.startswith(BOM) else "utf-8-sig", errors="replace")
 
 
 @lru_cache(maxsize=4096)

@@ -68,22 +68,27 @@ def find_columns(
     file: Path, ways: dict[str, Rows], options: DataOptions, locator: Locator, known: Collection[str]
 ) -> Table:
     """`known` are classes that the labels are expected to be among."""
-    table = _by_header(file, ways, options) or _by_pictures(file, ways, options, locator)
+    table = by_header(file, ways, options) or _by_pictures(file, ways, options, locator)
+    find_roles(table, options)
+    if "label" not in table.places and not table.classes and not options.label_from:
+        _find_labels(table, known)
+    return table
+
+
+def find_roles(table: Table, options: DataOptions) -> None:
+    """Fill in the places that the flags or the titles give, and that of the split."""
     for role in _HEADERS:
         if role not in table.places and (found := _asked_or_usual(table, role, options)):
             table.places[role] = found[0]
     if "split" not in table.places and not options.split_column:
         _find_split(table)
-    if "label" not in table.places and not table.classes and not options.label_from:
-        _find_labels(table, known)
-    return table
 
 
 def _bare(title: str) -> str:
     return re.sub(r"[\s_.\-#]", "", nfc(title).casefold())
 
 
-def _by_header(file: Path, ways: dict[str, Rows], options: DataOptions) -> Table | None:
+def by_header(file: Path, ways: dict[str, Rows], options: DataOptions) -> Table | None:
     """By a row that has the titles of both the paths and the labels."""
 
     def is_header(cells: list[str]) -> bool:

@@ -64,12 +64,12 @@ class Locator:
 
     def finds(self, cells: Iterable[str], anywhere: bool) -> int:
         """How many different pictures those cells name."""
-        return sum(bool(self._elsewhere(cell) if anywhere else self._here(cell)) for cell in set(cells) - {""})
+        return sum(bool(self._elsewhere(cell) if anywhere else self.here(cell)) for cell in set(cells) - {""})
 
     def locate(self, paths: Sequence[str], split: str | None, table: Path) -> list[Path]:
         """Where nothing fits, the path as written, for reading to report."""
         if self.finds(paths[:: len(paths) // _SAMPLE + 1], anywhere=False):
-            options = [self._here(path) for path in paths]
+            options = [self.here(path) for path in paths]
         else:
             found = [self._elsewhere(path) for path in paths]
             homes = {tuple(above) for entries in found for _, above in entries}
@@ -88,7 +88,8 @@ class Locator:
     def _as_written(self, written: str) -> Path:
         return Path(os.path.normpath(self.folder / written.replace("\\", "/")))
 
-    def _here(self, written: str) -> list[Path]:
+    def here(self, written: str) -> list[Path]:
+        """The files that a path may mean, from `folder`."""
         if self.near.is_file(plain := self._as_written(written)):
             return [plain]
         windows = PureWindowsPath(written)

@@ -53,11 +53,12 @@ def _check_size(path: Path, size: int) -> None:
 def _text_readings(path: Path, text: str) -> dict[str, Any]:
     if "json" in ending(path.name):
         return {"as JSON": partial(iter, _json_rows(path, text))}
-    ways = {f"divided by {mark!r}": partial(_divided, path, text, mark) for mark in ",;\t|" if mark in text}
+    ways = {f"divided by {mark!r}": partial(divided, path, text, mark) for mark in ",;\t|" if mark in text}
     return ways | {BY_SPACES: partial(_spaced, text)}
 
 
-def _divided(path: Path, text: str, separator: str) -> Iterator[Row]:
+def divided(path: Path, text: str, separator: str) -> Iterator[Row]:
+    """Every row, numbered by its last line."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:

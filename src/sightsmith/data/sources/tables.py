@@ -11,7 +11,7 @@ from sightsmith.data.layout import Layout
 from sightsmith.data.options import DataOptions, captured
 from sightsmith.data.reader import Example
 from sightsmith.data.sources.cells import SPREADSHEET_ERRORS, read_labels
-from sightsmith.data.sources.columns import NO, YES, NoLabels, Table, find_columns
+from sightsmith.data.sources.columns import NO, YES, NoLabels, Table, find_columns, titled
 from sightsmith.data.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.data.sources.locating import Locator, Neighbourhood
 from sightsmith.data.sources.names import nfc, split_of, topic
@@ -21,6 +21,7 @@ from sightsmith.data.tasks import task_for
 from sightsmith.errors import SightsmithError, require, some
 from sightsmith.files import from_text
 
+LEFT_OUT = "left out"  # what review writes as the source of a row whose label it took away
 _NEAR = 3  # levels of folders in which a table's pictures are looked for
 
 
@@ -32,8 +33,9 @@ class Record:
     number: int
     file: Path
     label: str | frozenset[str]  # a cell, or the labels from a column for each class
-    split: str | None
+    split: str | None  # empty where the row has neither a split nor a label
     group: str
+    left_out: bool = False
 
     @property
     def where(self) -> str:
@@ -81,18 +83,20 @@ def read_records(
 ) -> tuple[Table, list[Record], list[str]]:
     """The table, its rows with their files, and notes on how it was read."""
     table = find_columns(file, readings(file, tree.source(str(file)) if tree else str(file)), options, locator, known)
-    if not table.rows:
-        raise NoLabels(f"{file} has no labelled rows below its header; check that it was saved.")
     empty = [""] * len(table.rows)
     columns = [
         table.cells(table.places[r]) if r in table.places else empty for r in ("path", "label", "split", "group")
     ]
     ticked = _ticked(table) if table.classes else None
+    sources = next((table.cells(place) for place in titled("", table.header, "source")), empty)
     records, written = [], defaultdict(list)
     for index, ((number, cells), path, label, split, group) in enumerate(zip(table.rows, *columns, strict=True)):
         where = f"{file}, row {number}"
         require(not any(cells[len(table.header or cells) :]), f"{where} has more cells than the header; quote them.")
         require("\n" not in path + label + split + group, f"{where} has a line break or an unclosed quote.")
+        labelled = bool(ticked or label or options.label_from)
+        if not (path or labelled):  # a remark
+            continue
         require(path, f"{where} has no path; fill it in, or delete the row.")
         require(group not in SPREADSHEET_ERRORS, f"{where} has {group} for its group; fill it in.")
         record = Record(
@@ -100,8 +104,9 @@ def read_records(
             number,
             file,
             ticked[index] if ticked else label,
-            _split(table, split, where),
+            _split(table, split, where, labelled),
             from_text(group).casefold(),
+            not labelled and sources[index] == LEFT_OUT,
         )
         records.append(record)
         written[record.split].append((record, path))
@@ -109,13 +114,14 @@ def read_records(
         own = split_name or split_of(file.name) or split_of(file.parent.name) or "train"
         for (record, _), found in zip(pairs, locator.locate([path for _, path in pairs], own, file), strict=True):
             record.file = found
+    if not records:
+        raise NoLabels(f"{file} has no labelled rows below its header; check that it was saved.")
     if not any(locator.near.is_file(record.file) for record in records):
         raise NoLabels(
             f"No file in {file} is there (the first is {records[0].file}); write the paths relative to the table, "
             "or name their folder with --pictures."
         )
     notes = [table.describe(), *locator.notes]
-    sources = table.cells(table.header.index("source")) if "source" in table.header else []
     if chosen := sum(source in ("person", "confirmed") for source in sources):
         notes.append(f"{chosen:,} labels are from review, which picks hard pictures, so a score on them runs low.")
     return table, records, notes
@@ -135,6 +141,9 @@ def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tre
         if not (labels or multi):
             unlabelled[file] = record
             continue
+        require(
+            record.split != "", f"{record.where} has no split; write train, val or test, or add --split-column none."
+        )
         if first:
             given = f"{record.where} gives {file.name} a second"
             after = f" after {first.where}" if first.table != record.table else ""
@@ -177,6 +186,8 @@ def _wanted(layout: Layout, records: Sequence[Record], data: Path, options: Data
             record = replace(record, group=options.group_of(path, record.group))
         if glob := options.ignoring(path):
             layout.leave_out([record.file], f"--ignore {glob}")
+        elif record.left_out:
+            layout.leave_out([record.file], "it was left out in review")
         elif record.label in SPREADSHEET_ERRORS:
             layout.leave_out([record.file], f"its label is the spreadsheet error {record.label}")
             errors.append(record)
@@ -204,14 +215,14 @@ def _ticked(table: Table) -> list[frozenset[str]]:
     return rows
 
 
-def _split(table: Table, cell: str, where: str) -> str | None:
+def _split(table: Table, cell: str, where: str, labelled: bool) -> str | None:
     if "split" not in table.places:
         return None
     marked, word = split_of(table.title(table.places["split"])), cell.casefold()
     if marked and (word in YES or word in NO):  # such as is_valid
         return marked if word in YES else "val" if marked == "train" else "train"
-    split = split_of(cell)
-    require(split, f"{where} has the split '{word}'; write train, val or test, or add --split-column none.")
+    split = split_of(cell) if cell or labelled else ""
+    require(split is not None, f"{where} has the split '{word}'; write train, val or test, or add --split-column none.")
     return split
 
 
