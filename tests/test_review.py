@@ -29,7 +29,7 @@ NAME = '=1+1; <img src=x onerror=alert(1)> "b", c'
 
 
 def rows_of(table):
-    with table.open(newline="", encoding="utf-8") as stream:
+    with table.open(newline="", encoding="utf-8-sig") as stream:
         return {Path(row["path"]).name: row for row in csv.DictReader(stream)}
 
 
@@ -225,7 +225,7 @@ def test_list_names_unlabelled_pictures_and_writes_nothing(cli, network, colours
     status, printed, _ = cli("review", colours, "--unlabelled", new, "--out", tmp_path / "t.csv", "--list", 7, *flags)
     assert status == 0 and len(set(printed.splitlines()) & set(map(str, new.iterdir()))) == 7
     assert [file.name for file in tmp_path.iterdir()] == ["new"]
-    (tmp_path / "t.csv").write_text("path,label,price\n")
+    (tmp_path / "t.csv").write_text("item,price\n")
     with pytest.raises(SightsmithError, match="will not write over it"):
         sightsmith.review(new, tmp_path / "t.csv", list=1, **network)
 

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from sightsmith.data.decoding import decode
 from sightsmith.errors import SightsmithError, UnreadablePicture, require
-from sightsmith.labelling.book import Decision
 from sightsmith.labelling.choosing import BATCH
+from sightsmith.labelling.listing import id_of
+from sightsmith.labelling.rows import Decision
 from sightsmith.labelling.session import Session
 from sightsmith.report.pages import render
 
@@ -38,7 +39,7 @@ class Renaming(BaseModel):
 
 def make_app(session: Session) -> FastAPI:
     app, book = FastAPI(openapi_url=None), session.book
-    page = render("label.html", table=book.file.name)
+    page = render("label.html", table=book.file.name, key=id_of(str(book.file.resolve())))
     app.add_exception_handler(SightsmithError, lambda _, error: JSONResponse({"error": str(error)}, 400))
 
     @app.middleware("http")
@@ -55,7 +56,7 @@ def make_app(session: Session) -> FastAPI:
 
     @app.get("/pictures/{id}")
     def picture(id: str, large: bool = False) -> Response:
-        if id not in book.items:
+        if not book.has(id):
             return JSONResponse({"error": "That picture is not under review."}, 404)
         side = LARGE_SIDE if large else SMALL_SIDE
         try:
@@ -78,20 +79,28 @@ def make_app(session: Session) -> FastAPI:
         app.get(path)(route)
 
     @app.post("/decide")
-    def decide(changes: list[Change]) -> dict[str, Any]:
-        """A change is not made where another tab has decided otherwise since this one looked."""
+    def decide(changes: list[Change]) -> JSONResponse:
+        """A change is not made where another tab, or another program, has decided otherwise since this tab looked."""
         with session.lock:
+            if any(change.id not in book.items for change in changes):
+                return JSONResponse({"error": "That picture is not under review; reload the page.", "gone": True}, 400)
             stale = book.decide({change.id: (change.was, change.now) for change in changes})
-            return {"stale": {id: book[id] for id in stale}}
+            causes = {
+                "edited": [id for id in stale if id in book.edited and book.has(id)],
+                "gone": [id for id in stale if not book.has(id)],
+            }
+            return JSONResponse(
+                {"stale": {id: book[id] for id in stale}} | {k: ids for k, ids in causes.items() if ids}
+            )
 
     @app.post("/rename")
     def rename(names: Renaming) -> list[Change]:
         require(names.old and names.new, "A class needs a name.")
         with session.lock:
-            book.follow_file()
+            book.refresh()
             changes = {id: (d, d._replace(label=names.new)) for id, d in book.decisions.items() if d.label == names.old}
-            book.decide(changes)
-        return [Change(id=id, was=was, now=now) for id, (was, now) in changes.items()]
+            stale = set(book.decide(changes))
+        return [Change(id=id, was=was, now=now) for id, (was, now) in changes.items() if id not in stale]
 
     return app
 

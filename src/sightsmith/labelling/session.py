@@ -2,7 +2,6 @@
 
 import threading
 from collections import Counter
-from functools import cached_property
 from itertools import islice
 from random import Random
 from typing import Any
@@ -16,9 +15,10 @@ from sightsmith.console import chance
 from sightsmith.data.labels import Labels
 from sightsmith.data.reader import Example
 from sightsmith.evaluation.intervals import effective_count, wilson_interval
-from sightsmith.labelling.book import Book, Decision
+from sightsmith.labelling.book import Book
 from sightsmith.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose, fit
 from sightsmith.labelling.features import Features
+from sightsmith.labelling.rows import Decision
 
 FINDINGS = 100  # of each kind, at a time
 _FEWEST_SCORED = 10
@@ -29,14 +29,14 @@ class Session:
     def __init__(self, book: Book, features: Features, max_pixels: int) -> None:
         self.book, self.features, self.max_pixels = book, features, max_pixels
         self.lock = threading.Lock()  # for the book
-        self._order = sorted(book.items)  # ids are digests, so this order is random
+        self._about: tuple[object, list[list[str]], list[dict[str, Any]]] = None, [], []
         self._checking = threading.Lock()
         self._doubted: tuple[dict[str, str], list[dict[str, Any]]] | None = None
 
     def next_pictures(self, count: int) -> list[dict[str, Any]]:
         decisions, ready = self._decisions(), self.features.examples
         waiting = [
-            id for id in self._order if not _is_settled(decisions.get(id)) and id not in self.features.unreadable
+            id for id in self.book.order if not _is_settled(decisions.get(id)) and id not in self.features.unreadable
         ]
         candidates = [id for id in waiting if id in ready]
         if len(candidates) < min(count, len(waiting)):  # the features have only begun
@@ -58,13 +58,16 @@ class Session:
         decisions, features = self._decisions(), self.features
         classes = Counter(decision.label for decision in decisions.values() if decision.label)
         return {
-            "total": len(self.book.items),
+            "total": len(self.book.order),
             "classes": sorted(classes.items()),
             "labelled": classes.total(),
             "left_out": sum(decision.source == "left out" for decision in decisions.values()),
-            "unreadable": len(features.unreadable),
-            "computed": 1 if features.finished.is_set() else (len(features.examples) / len(features.items)),
+            "unreadable": len(self._unreadable()),
+            "computed": max(0, 1 - features.waiting / max(1, len(self.book.order))),
             "failure": features.failure,
+            "digits": [name if name in classes else None for name in self.book.digits],
+            "problems": self.book.problems,
+            "notice": self.book.notice,
         }
 
     def progress(self) -> dict[str, Any]:
@@ -89,7 +92,7 @@ class Session:
             interval = wilson_interval(top1, effective_count(map(self._unit, scored)))
             accuracy = {"top1": top1, "interval": interval, "count": len(scored)}
         unlabelled = list(
-            islice((id for id in self._order if id in self.features.examples and id not in labelled), 1000)
+            islice((id for id in self.book.order if id in self.features.examples and id not in labelled), 1000)
         )
         if unlabelled and len(labelled) >= 2 * _FEWEST_SCORED:
             earlier = dict(islice(labelled.items(), 3 * len(labelled) // 4))
@@ -99,10 +102,11 @@ class Session:
 
     def findings(self) -> dict[str, Any]:
         """The audit's, less what has been checked. They need every picture's features."""
-        if not self.features.finished.is_set():
+        decisions = self._decisions()
+        if self.features.waiting:
             return {"ready": False, "groups": []}
         with self._checking:
-            decisions, (sets, odd) = self._decisions(), self._about_pictures
+            sets, odd = self._about_pictures()
             doubted = self._doubted_labels(decisions, sets)
 
         def source(id: str) -> str:
@@ -114,21 +118,24 @@ class Session:
 
         kept = ([id for id in ids if source(id) != "left out"] for ids in sets)
         copies = [ids for ids in kept if len(ids) > 1 and any(source(id) != "checked" for id in ids)]
-        unreadable = [{"id": id, "note": why} for id, why in self.features.unreadable.items()]
+        unreadable = [{"id": id, "note": why} for id, why in self._unreadable().items()]
         groups = [group("Labels in doubt", doubted), group("Oddities", odd), group("Unreadable files", unreadable)]
         for ids in copies[:FINDINGS]:
             pictures = [self.entry(id, note=self._split_note(id)) for id in ids[:FINDINGS]]
             groups.append({"title": "Copies", "count": len(ids), "pictures": pictures, "copies": True})
         return {"ready": True, "groups": [group for group in groups if group["pictures"]]}
 
-    @cached_property
     def _about_pictures(self) -> tuple[list[list[str]], list[dict[str, Any]]]:
         """The sets of copies and the oddities, which no label changes."""
-        ids, examples = list(self.features.examples), list(self.features.examples.values())
-        sets, _ = copy_sets(examples, self.features.rows(ids))
-        by_path = {str(example): id for id, example in self.features.examples.items()}
-        odd = [{"id": by_path[entry["path"]], "note": entry["note"]} for entry in oddities(examples, self.max_pixels)]
-        return [[ids[index] for index in family] for family in sets], list({note["id"]: note for note in odd}.values())
+        if self._about[0] != (state := (self.book.order, self.features.version)):
+            checked = {id: example for id, example in list(self.features.examples.items()) if self.book.has(id)}
+            ids, examples = list(checked), list(checked.values())
+            sets, _ = copy_sets(examples, self.features.rows(ids))
+            by_path = {str(example): id for id, example in checked.items()}
+            odd = {by_path[entry["path"]]: entry["note"] for entry in oddities(examples, self.max_pixels)}
+            families = [[ids[index] for index in family] for family in sets]
+            self._about = state, families, [{"id": id, "note": note} for id, note in odd.items()]
+        return self._about[1:]
 
     def _doubted_labels(self, decisions: dict[str, Decision], sets: list[list[str]]) -> list[dict[str, Any]]:
         labelled = self._labelled(decisions, test=True)
@@ -149,8 +156,12 @@ class Session:
 
     def _decisions(self) -> dict[str, Decision]:
         with self.lock:
-            self.book.follow_file()
+            self.book.refresh(folders=True)
+            self.features.follow_book()
             return self.book.decisions  # it is replaced, never changed
+
+    def _unreadable(self) -> dict[str, str]:
+        return {id: why for id, why in list(self.features.unreadable.items()) if self.book.has(id)}
 
     def _labelled(self, decisions: dict[str, Decision], test: bool = False) -> dict[str, str]:
         """Those with features, in the order of their labelling. Test pictures teach no head that chooses."""
@@ -164,7 +175,7 @@ class Session:
     def _fair_sample(self, decisions: dict[str, Decision]) -> list[str]:
         """The start of the random order, as far as it is decided; and the data's own labels, which were not chosen."""
         sample, gaps = [], 0
-        for id in self._order:
+        for id in self.book.order:
             if not (_is_settled(decisions.get(id)) or id in self.features.unreadable):
                 gaps += 1
             elif gaps <= 2 or self.book.items[id].example.label:  # a picture or two may have been passed over

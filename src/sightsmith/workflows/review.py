@@ -2,7 +2,6 @@
 
 import builtins
 import threading
-from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,16 +11,15 @@ import torch
 from sightsmith.arguments import public
 from sightsmith.console import command, say
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import check_outside, check_table_flags, open_data, read_layout, unlabelled_pictures
-from sightsmith.data.label_table import check_files, check_table_file, path_cell
+from sightsmith.data.finding import check_outside, open_data
+from sightsmith.data.label_table import check_table_file
 from sightsmith.data.options import DataKeywords, DataOptions
-from sightsmith.data.reader import Example
 from sightsmith.data.sources.listed import ListedPictures
-from sightsmith.data.tasks import SINGLE_LABEL
 from sightsmith.errors import require, require_extra
 from sightsmith.files import PathLike, locked
 from sightsmith.labelling.book import Book
 from sightsmith.labelling.features import Features
+from sightsmith.labelling.listing import Listing
 from sightsmith.labelling.session import Session
 from sightsmith.networks.network import Spec
 from sightsmith.schema import Size
@@ -30,7 +28,7 @@ from sightsmith.training.config import Config
 from sightsmith.training.frozen import frozen_network
 
 HOST = "127.0.0.1"
-MOST_PICTURES, MOST_LISTED = 200_000, 2000
+MOST_LISTED = 2000
 
 
 @public
@@ -94,40 +92,18 @@ def review(
     return None
 
 
-def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) -> builtins.list[tuple[Example, str]]:
-    """Each picture with its split. Those in `more` have no label, even if they lie within the data."""
+def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) -> Listing:
     opened, continues = open_data(data), data.resolve() == table.resolve()
     check_table_file(table, None if continues else opened, "--out")
-    unlabelled, pictures = _unlabelled(more, table, options) if more else [], []
-    if not (continues or (more and more.resolve() == data.resolve())):
-        layout = read_layout(opened, options, need_labels=False)
-        check_table_flags(options, layout)
-        layout.announce(notes=bool(layout.splits))
-        inside = more and more.resolve().is_relative_to(data.resolve())
-        no_class = {path_cell(str(example), table) for example in unlabelled} if inside else set()
-        for split, part in layout.splits.items():
-            require(part.task == SINGLE_LABEL, f"{data} has several labels to a picture; review takes one, audit any.")
-            pictures += [
-                (e, split) for e in part.listed().examples if not inside or path_cell(str(e), table) not in no_class
-            ]
-        unlabelled += layout.unlabelled
-    pictures += [(replace(e, group=options.group_of(e.name, e.group)), "train") for e in unlabelled]
-    check_files((example for example, _ in pictures), "review")
-    require(len(pictures) <= MOST_PICTURES, f"Review takes up to {MOST_PICTURES:,} pictures; give a part of these.")
-    return pictures
-
-
-def _unlabelled(folder: Path, table: Path, options: DataOptions) -> builtins.list[Example]:
-    examples = unlabelled_pictures(folder, options)
-    check_outside(table, folder)
-    return examples
+    if more:
+        check_outside(table, more)
+    return Listing(data, more, table, options)
 
 
 def _session(book: Book, config: Config) -> Session:
     require(book.items, "There is no picture to review; give a folder of them.")
-    ids = sorted(book.items)
     # Labelled and other pictures take turns, so that there are soon both a head and something to ask about.
-    kinds = [[book.items[id] for id in ids if bool(book[id].label) == labelled] for labelled in (False, True)]
+    kinds = [[book.items[id] for id in book.order if bool(book[id].label) == labelled] for labelled in (False, True)]
     items = [item for item in chain.from_iterable(zip_longest(*kinds)) if item]
     _, extractor = frozen_network(ListedPictures(book.file, [item.example for item in items]), config)
-    return Session(book, Features(items, extractor), config.max_pixels)
+    return Session(book, Features(book, items, extractor), config.max_pixels)
