@@ -184,7 +184,7 @@ def test_a_conflict_with_a_spreadsheet_is_called_that(opened, page, table, tmp_p
     assert "tab," not in page.inner_text("#message") and labels(table)[name] == "theirs"
 
 
-def test_the_page_says_what_it_wrote_back_and_undo_reverses_that(opened, page, table, tmp_path):
+def test_the_page_says_what_it_wrote_back_and_can_reverse_that(opened, page, table, tmp_path):
     opened(loose(tmp_path / "new", 3))
     press(page, "/a\n")
     old = table.read_text()
@@ -192,8 +192,20 @@ def test_the_page_says_what_it_wrote_back_and_undo_reverses_that(opened, page, t
     table.write_text(old)
     expect(page.locator("#notice")).to_contain_text("without 5 of your latest decisions", timeout=15_000)
     assert len(labels(table)) == 6
-    press(page, "u")
+    page.get_by_text("I meant to delete them").click()
+    press(page, "")
     assert table.read_text() == old
+
+
+def test_a_key_for_a_picture_that_has_moved_brings_the_pictures_as_they_are_now(opened, page, table, tmp_path):
+    opened(data := loose(tmp_path / "new", 1))
+    for file in list(data.iterdir()):
+        file.rename(data / f"moved-{file.name}")
+    page.evaluate("() => showCounts()")
+    press(page, "/a\n")
+    expect(page.locator("#message")).to_contain_text("moved or deleted")
+    press(page, "/a\n")
+    assert [name[:6] for name in labels(table)] == ["moved-"]
 
 
 def test_pictures_that_are_added_are_offered(opened, page, table, tmp_path):

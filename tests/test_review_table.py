@@ -490,6 +490,7 @@ _STEP = st.one_of(
     st.tuples(st.just("label"), _PICTURE, st.sampled_from(["", "a", " B ", "#N/A", "a;b"])),
     st.tuples(st.just("source"), _PICTURE, st.sampled_from(["Ann", "by hand"])),
     st.tuples(st.just("note"), _PICTURE, _TEXT),
+    st.tuples(st.just("save an old version"), _PICTURE, st.none()),
     st.tuples(
         st.sampled_from(["delete row", "add column", "turn columns", "turn rows", "restart"]), _PICTURE, st.none()
     ),
@@ -519,14 +520,25 @@ def test_every_cell_that_no_decision_touched_is_unchanged(tmp_path, steps, diale
         writer.writerows(rows)
         desk.text = stream.getvalue()
 
+    def remarks(rows):
+        others = ({title: text for title, text in row.items() if title not in ("label", "source")} for row in rows)
+        return [row for row in others if any(text.strip() for title, text in row.items() if title != "path")]
+
     def is_of(row, number):
         return row["path"].lower().endswith(f"{number}.png")
 
     desk = Desk(Path(tempfile.mkdtemp(dir=tmp_path)), 6)
     write(["path", "label", "source", "notes"], [{"path": "photos/anchor.png"}])
     desk.start()
+    versions = []
     for kind, number, value in steps:
+        versions.append(read())
         header, rows = read()
+        if kind == "save an old version":
+            write(*(old := versions[max(0, len(versions) - 2 - number)]))
+            desk.seen()
+            assert read()[0] == old[0] and remarks(read()[1]) == remarks(old[1])
+            continue
         if kind == "decide":
             desk.give(number, *value)
             titles, after = read()

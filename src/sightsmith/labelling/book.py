@@ -26,6 +26,7 @@ from sightsmith.labelling.sheet import Overtaken, Sheet, stamp
 
 DIGITS = 9
 _DIGEST_SECONDS = 0.5  # at a time; the rest are learnt with the features
+_SLOW_SECONDS = 2
 _T = TypeVar("_T")
 
 
@@ -41,7 +42,7 @@ class Book:
         self.replaced: set[str] = set()  # those whose files now have other content
         self.problems: list[str] = []
         self.notice: dict[str, Any] | None = None  # the latest thing that review did unasked
-        self._writes, self._sound = False, True
+        self._writes, self._sound, self._rests_until = False, True, 0.0
         self._journal, self._trouble = Journal(), list[str]()
         self._located: dict[str, tuple[str, Item | None]] = {}
         self._added: dict[str, list[str]] = {}  # the rows that review has added since the start, as it wrote them
@@ -79,13 +80,16 @@ class Book:
 
     def refresh(self, folders: bool = False) -> None:
         """Take up what other programs have done to the table and, with `folders`, to the pictures."""
-        if folders and self.listing.has_changed():
+        began = time.monotonic()
+        if listed := folders and began >= self._rests_until and self.listing.has_changed():
             self._located, self._trouble, self._sound = {}, [], False
             try:
                 self.listing.read(self.memory.folders[self.listing.home] == [], announce=False)
             except SightsmithError as error:  # perhaps they are still being moved
                 self._trouble = [str(error)]
         self._on_the_file(lambda: None)
+        if listed and (took := time.monotonic() - began) > _SLOW_SECONDS:
+            self._rests_until = began + 10 * took  # a large folder that keeps filling must leave time for keys
 
     def learn(self, examples: Iterable[tuple[Item, Example]]) -> None:
         """Keep the digests of pictures that have been checked, so as to know them under another name."""
@@ -337,7 +341,7 @@ class Book:
         if restored:
             said.append(
                 f"{self.file.name} was saved without {len(restored):,} of your latest decisions, now written back. "
-                "Open it again in your spreadsheet, or press Undo if you meant to delete them."
+                "Open it again in your spreadsheet to see them."
             )
         if moved := [cell for cell in moves.values() if cell in rows.numbers or cell in self._notes]:
             said.append(f"The decisions of pictures that were renamed or moved have followed them: {some(moved, 3)}.")

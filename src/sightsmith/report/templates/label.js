@@ -61,8 +61,7 @@ function decide(pairs) {
 async function save(changes) {
   const { stale, edited = [], gone = [] } = await ask("decide", changes), count = Object.keys(stale).length;
   show(changes.map((change) => ({ ...change, now: stale[change.id] || change.now })));
-  for (const tile of tiles().filter((tile) => gone.includes(tile.picture.id))) tile.remove();
-  if (count && !current?.isConnected) focus(tiles().find((tile) => !tile.dataset.touched) || null);
+  if (gone.length) await load();
   const causes = [
     [edited.length, "had been changed in the table by another program, such as a spreadsheet, and that stands"],
     [gone.length, "had been moved or deleted, so nothing was saved for them"],
@@ -225,7 +224,14 @@ async function showCounts() {
     noticed = notice.id;
     part("notice").firstChild.textContent = notice.text;
     part("notice").hidden = false;
-    remember(notice.changes);
+    part("remove").hidden = !notice.changes.length;
+    part("remove").onclick = () =>
+      inTurn(async () => {
+        remember(await save(notice.changes.map(({ id, was, now }) => ({ id, was: now, now: was }))));
+        part("notice").hidden = true;
+        await showCounts();
+      });
+    remember([]);
   }
   const others = { "left out": counts.left_out, unreadable: counts.unreadable };
   part("counts").textContent = [
@@ -368,7 +374,7 @@ const actions = {
   "tab-check": () => changeTab(true),
 };
 for (const [id, action] of Object.entries(actions)) part(id).onclick = () => action();
-part("notice").querySelector("button").onclick = () => (part("notice").hidden = true);
+part("dismiss").onclick = () => (part("notice").hidden = true);
 
 const keys = {
   "/": actions.find, k: actions.keep, x: actions["drop-out"], v: enlarge, u: undo, r: rename, n: actions.next,
