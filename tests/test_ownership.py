@@ -176,6 +176,8 @@ def test_the_other_commands_replace_nothing_of_the_users(own, colours, exported,
             call(file)
     with pytest.raises(SightsmithError, match="run's own file"):
         sightsmith.audit(colours, weights="none", report=own / "report.html")
+    with pytest.raises(SightsmithError, match="run's own file"):
+        sightsmith.review(colours, own / "held_out.csv", port=0)
     assert files_of(tmp_path) == before
     for stored in (exported, FIXTURES / "0.1.0/model.onnx", FIXTURES / "0.2.0/target.onnx"):
         with pytest.raises(SightsmithError, match="add --overwrite"):
@@ -227,6 +229,7 @@ def test_an_address_is_no_output(cli, run, colours, tmp_path, monkeypatch, addre
         ("predict", run, colours, "--sort-into", ""),
         ("explain", run, colours, "--out", ""),
         ("serve", run, "--log", ".jsonl"),
+        ("review", colours, "--out", ".csv"),
     ]:
         status, _, said = cli(*words, address + ending)
         assert status == 2 and "is an address" in said, words

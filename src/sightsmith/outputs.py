@@ -25,22 +25,23 @@ def output_path(given: PathLike, flag: str, *inputs: object) -> Path:
 def output_file(given: PathLike, flag: str, endings: str, *inputs: object, form: Form | None = None) -> Path:
     """The same for one file, whose name must end in one of the `endings`. It may replace an unedited one of ours."""
     file = output_path(given, flag, *inputs)
-    check_ending(file, flag, endings)
+    check_file(file, flag, endings)
+    check_none([file] * (is_taken(file) and not is_ours(file, form)), f"give {flag} another file")
+    return file
+
+
+def check_file(file: Path, flag: str, endings: str) -> None:
+    """Refuse another ending, and the place of a run's or a study's own file."""
+    require(
+        file.suffix.lower() in endings.split() and not file.is_dir(),
+        f"{flag} takes FILE{endings.split()[0]}, not {file}.",
+    )
     real = file.resolve()
     for kind, names, holds in (("run", RUN_FORMS, is_run), ("study", STUDY_FORMS, is_study)):
         require(
             real.name.casefold() not in map(str.casefold, names) or not holds(real.parent),
             f"{file} is the {kind}'s own file; give {flag} another.",
         )
-    check_none([file] * (is_taken(file) and not is_ours(file, form)), f"give {flag} another file")
-    return file
-
-
-def check_ending(file: Path, flag: str, endings: str) -> None:
-    require(
-        file.suffix.lower() in endings.split() and not file.is_dir(),
-        f"{flag} takes FILE{endings.split()[0]}, not {file}.",
-    )
 
 
 def lies_in(path: Path, other: Path) -> bool:

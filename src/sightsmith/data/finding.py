@@ -103,14 +103,6 @@ def check_table_flags(options: DataOptions, layout: Layout) -> None:
     )
 
 
-def check_outside(out: Path, *data: Opened | None, flag: str = "--out") -> None:
-    for folder in (one for one in data if isinstance(one, Path)):
-        require(
-            not out.resolve().is_relative_to(folder.resolve()),
-            f"{out} is inside the data folder {folder}, which is never written to; put {flag} outside it.",
-        )
-
-
 def _expanded(path: Path) -> list[Path]:
     """The path, or the files of a pattern such as train-{000..099}.tar."""
     if os.path.exists(path):  # noqa: PTH110 (false for a name that no file could have)

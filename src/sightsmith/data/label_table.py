@@ -8,17 +8,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from sightsmith.data.finding import Opened, check_outside
 from sightsmith.data.reader import Example
 from sightsmith.errors import require
 from sightsmith.files import make_folder, replacing
 
 BOM = "\ufeff"
-
-
-def check_table_file(file: Path, data: Opened | None, flag: str) -> None:
-    require(file.suffix.lower() == ".csv" and not file.is_dir(), f"{flag} takes FILE.csv, not {file}.")
-    check_outside(file, data, flag=flag)
 
 
 def check_files(examples: Iterable[Example], command: str) -> None:

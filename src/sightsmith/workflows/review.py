@@ -11,8 +11,7 @@ import torch
 from sightsmith.arguments import public
 from sightsmith.console import command, say
 from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import check_outside, open_data
-from sightsmith.data.label_table import check_table_file
+from sightsmith.data.finding import open_data
 from sightsmith.data.options import DataKeywords, DataOptions
 from sightsmith.data.sources.listed import ListedPictures
 from sightsmith.errors import require, require_extra
@@ -22,6 +21,7 @@ from sightsmith.labelling.features import Features
 from sightsmith.labelling.listing import Listing
 from sightsmith.labelling.session import Session
 from sightsmith.networks.network import Spec
+from sightsmith.outputs import check_file, output_path
 from sightsmith.schema import Size
 from sightsmith.serving.listening import listening, run
 from sightsmith.training.config import Config
@@ -67,7 +67,7 @@ def review(
     require(list is None or 1 <= list <= MOST_LISTED, f"--list takes a number from 1 to {MOST_LISTED:,}.")
     asked = {"model": model, "weights": weights, "size": size, "device": device, "engine": engine}
     config = Config.parse({**asked, "tune": "head", "max_pixels": max_pixels, "workers": workers, "cache_mb": 0})
-    table, more = Path(out).expanduser(), None if unlabelled is None else Path(unlabelled).expanduser()
+    table, more = output_path(out, "--out"), None if unlabelled is None else Path(unlabelled).expanduser()
     pictures = _pictures(Path(data).expanduser(), more, table, DataOptions.from_keywords(reading))
     if list is not None:
         session = _session(Book(table, pictures), config)
@@ -94,9 +94,7 @@ def review(
 
 def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) -> Listing:
     opened, continues = open_data(data), data.resolve() == table.resolve()
-    check_table_file(table, None if continues else opened, "--out")
-    if more:
-        check_outside(table, more)
+    check_file(output_path(table, "--out", None if continues else opened, more), "--out", ".csv")
     return Listing(data, more, table, options)
 
 
