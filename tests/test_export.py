@@ -8,8 +8,9 @@ import torch
 from helpers import FAMILIES, small_network, write_pictures
 
 import sightsmith
-from sightsmith import Classifier, SightsmithError
+from sightsmith import SightsmithError
 from sightsmith.classifier.card import Card
+from sightsmith.classifier.classifier import Classifier
 from sightsmith.data.decoding import decode
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.deploy import checking, graph
@@ -179,7 +180,7 @@ def test_mistakes(cli, run, exported, trunk, tmp_path):
     (tmp_path / "foreign.onnx").write_bytes(trunk)
     for words, message in {
         ("export", run, "--out", exported): "--overwrite",
-        ("export", run, "--out", tmp_path / "m.pt"): "ends in .onnx",
+        ("export", run, "--out", tmp_path / "m.pt"): "takes FILE.onnx",
         ("export", run, "--out", tmp_path / "m.onnx", "--int8"): "--data",
         ("export", exported, "--out", tmp_path / "m.onnx"): "give one run",
         ("predict", tmp_path / "cut.onnx", tmp_path): "damaged",

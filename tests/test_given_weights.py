@@ -12,8 +12,9 @@ from safetensors.torch import save_file
 from timm.models._hub import save_for_hf
 
 import sightsmith
-from sightsmith import SightsmithError, create_model
+from sightsmith import SightsmithError
 from sightsmith.networks.catalogue import find_spec
+from sightsmith.networks.creation import create_model
 from sightsmith.networks.public import checkpoint_name
 from sightsmith.networks.recognition import CANDIDATES, LOOKALIKES
 from sightsmith.training.backbone import choose_backbone

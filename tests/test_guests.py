@@ -14,12 +14,13 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import sightsmith
-from sightsmith import SightsmithError, create_model
+from sightsmith import SightsmithError
 from sightsmith.classifier.heat import on_whole_picture
 from sightsmith.data.augmentation import Augmentation
 from sightsmith.data.preprocessing import Preprocessing
 from sightsmith.networks import guest_trunks
 from sightsmith.networks.catalogue import find_spec
+from sightsmith.networks.creation import create_model
 from sightsmith.networks.guest import guest_config
 
 

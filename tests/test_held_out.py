@@ -89,7 +89,7 @@ def test_a_frozen_head_holds_every_picture_out(world, cli, tmp_path):
     assert list(other.probability) == pytest.approx([p.probability for p in expected], abs=1e-4)
     assert "95% interval" in cli("evaluate", world / "run", "--data", world / "new/")[1]
     (tmp_path / "labels.csv").write_text("path,label\n")
-    with pytest.raises(SightsmithError, match="something other than predictions"):
+    with pytest.raises(SightsmithError, match="something else or has been edited"):
         sightsmith.evaluate(world / "run", world / "new", predictions=tmp_path / "labels.csv")
 
 

@@ -6,13 +6,14 @@ import torch
 from helpers import TINY, randomised
 from torch import nn
 
-from sightsmith import SightsmithError, create_model, describe_model
+from sightsmith import SightsmithError
 from sightsmith.networks.attention import AttentionStyle, RelativeAttention, resize_bias_table
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.cost import multiply_adds, parameters, recording
-from sightsmith.networks.inception import InceptionSpec
+from sightsmith.networks.creation import create_model
 from sightsmith.networks.inception.plans import Conv
-from sightsmith.networks.inception.spec import Builder
+from sightsmith.networks.inception.spec import Builder, InceptionSpec
+from sightsmith.networks.inspection import describe_model
 from sightsmith.networks.layers import StochasticDepth
 from sightsmith.networks.maxvit import MaxViTSpec, PartitionedAttention
 

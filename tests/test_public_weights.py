@@ -10,9 +10,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import sightsmith
-from sightsmith import SightsmithError, create_model
+from sightsmith import SightsmithError
 from sightsmith.errors import WeightsUnavailable
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
+from sightsmith.networks.creation import create_model
 from sightsmith.networks.public import checkpoint_record, locate, public_classes
 from sightsmith.training.backbone import choose_backbone
 from sightsmith.training.config import Config

@@ -59,6 +59,9 @@ STOPPED_CURVES = read(RELEASE / "expected.json")["curves"]
 @pytest.mark.parametrize("name", STOPPED_CURVES)
 def test_a_run_that_0_2_0_left(name, tmp_path):
     run = shutil.copytree(RELEASE / "stopped" / name, tmp_path / "run")
+    if not (run / "checkpoint.pt").exists():  # it starts again, from the weights where they lay then
+        plan = (run / "recipe.json").read_text().replace("/tmp/data", (STOPPED / "data").as_posix())
+        (run / "recipe.json").write_text(plan)
     sightsmith.train(PICTURES, run, resume=True, device="cpu")
     found = recorded_runs.curve(read(run / "history.json"), read(run / "metrics.json"))
     assert found == {key: pytest.approx(value, abs=TOLERANCE) for key, value in STOPPED_CURVES[name].items()}

@@ -574,3 +574,18 @@ def test_every_cell_that_no_decision_touched_is_unchanged(tmp_path, steps, diale
         text = desk.text
         desk.seen()
         assert desk.text == text
+
+
+def test_a_review_that_0_2_0_left_goes_on_unchanged(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures/0.2.0/review", tmp_path / "review")
+    before = (table := folder / "labels.csv").read_text("utf-8")
+    book = Book(table, _pictures(folder / "photos", None, table, DataOptions()))
+    book.decide({})
+    found = {name: book[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "green02", "blue02")}
+    assert found == {
+        "red00": ("赤", "person"),
+        "green01": ("=green", "checked"),
+        "green02": ("", "checked"),
+        "blue02": ("", "left out"),
+    }
+    assert table.read_text("utf-8") == before

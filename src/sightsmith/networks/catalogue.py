@@ -12,7 +12,7 @@ from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.coatnet import CoAtNetSpec
 from sightsmith.networks.formats import spec_from_values
 from sightsmith.networks.guest import GuestSpec
-from sightsmith.networks.inception import InceptionSpec
+from sightsmith.networks.inception.spec import InceptionSpec
 from sightsmith.networks.maxvit import MaxViTSpec
 from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.networks.network import Spec

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sightsmith.classifier.card import Card
 from sightsmith.classifier.card_format import run_folder
 from sightsmith.classifier.public import preprocessing_for
-from sightsmith.classifier.storage import Card, read_card
+from sightsmith.classifier.storage import read_card
 from sightsmith.console import say
 from sightsmith.data.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.files import read_json

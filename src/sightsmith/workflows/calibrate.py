@@ -33,7 +33,8 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.table import FeatureTable
 from sightsmith.files import PathLike, read_json, write_json
-from sightsmith.report.model_page import Subject, rewrite_target, write_report
+from sightsmith.report.model_page import rewrite_target, write_report
+from sightsmith.report.verdict import Subject
 from sightsmith.schema import parse_share
 from sightsmith.training.predictions import held_out_rows, owners_of
 from sightsmith.training.run_dir import RunDir

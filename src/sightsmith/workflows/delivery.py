@@ -14,7 +14,8 @@ from sightsmith.evaluation.results import fit_calibration, set_error_target
 from sightsmith.evaluation.scoring import identified, score
 from sightsmith.features.extractor import Extractor
 from sightsmith.files import read_json, write_json
-from sightsmith.report.model_page import Subject, write_report
+from sightsmith.report.model_page import write_report
+from sightsmith.report.verdict import Subject
 from sightsmith.training.context import Context
 from sightsmith.training.formats import write_plan
 from sightsmith.training.predictions import predict_validation

@@ -22,8 +22,8 @@ from sightsmith.evaluation.scoring import identified, score
 from sightsmith.files import PathLike, read_json
 from sightsmith.outputs import output_file
 from sightsmith.ownership import write_with_receipt
-from sightsmith.report.model_page import Subject, write_report
-from sightsmith.report.verdict import independence
+from sightsmith.report.model_page import write_report
+from sightsmith.report.verdict import Subject, independence
 from sightsmith.training.run_dir import RunDir
 from sightsmith.training.seen import CHOSE, NEW, Seen
 
