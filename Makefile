@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
-QUICK := $(addprefix tests/test_,$(addsuffix .py,data decoding predicting recipes stored_formats tables))
+QUICK := tests/datasets tests/predicting tests/runs tests/training/test_recipes.py
 
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,7 +28,7 @@ lint: .venv/installed
 
 # It fails where there is no such device. On a Mac: make gpu-check DEVICE=mps
 gpu-check: .venv/installed
-	SIGHTSMITH_DEVICE=$(DEVICE) HF_HUB_OFFLINE=1 $(BIN)/pytest tests/test_devices.py
+	SIGHTSMITH_DEVICE=$(DEVICE) HF_HUB_OFFLINE=1 $(BIN)/pytest tests/training/test_devices.py
 	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/feeding.py build/feeding-$(DEVICE) $(DEVICE)
 
 # The product's dependencies at their lowest declared versions, and the tests' own at their newest.

@@ -19,17 +19,18 @@ from PIL import Image
 from timm.data import create_dataset, create_loader, resolve_model_data_config
 
 import sightsmith
-from sightsmith.classifier.card import Card
-from sightsmith.data.finding import find_splits
-from sightsmith.data.labels import Labels
-from sightsmith.data.options import DataOptions
-from sightsmith.data.parallel import default_workers
-from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.reader import DecodeOptions, Reader
-from sightsmith.data.sources.base import Share
-from sightsmith.engines.hardware import autocast, choose_device, choose_precision, to_device
-from sightsmith.engines.runner import Compute
+from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.sources.base import Share
+from sightsmith.model.card import Card
+from sightsmith.model.engines.hardware import autocast, choose_device, choose_precision, to_device
+from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
+from sightsmith.support.parallel import default_workers
+from sightsmith.tasks import task_for
 from sightsmith.training.config import Config
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.loader import Loader
@@ -103,7 +104,7 @@ class Bench:
 
     def train(self, name, side):
         network = find_spec(name, side).for_training(None, auxiliary_heads=False).build(2)
-        objective = Objective(RECIPE, self.pictures.task, [1, 1], self.device)
+        objective = Objective(RECIPE, task_for(several=False), [1, 1], self.device)
         step = TrainStep(network, objective, Config(), self.precision, ProcessGroup(self.device, Share()))
         peer = self.peer(name, side)
         optimizer = torch.optim.AdamW(peer.parameters(), fused=True)

@@ -10,14 +10,16 @@ import time
 import numpy as np
 from harness import emit, main
 
-from sightsmith.data.finding import find_splits
-from sightsmith.data.labels import Labels
+from sightsmith.curation.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose
+from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.features.cross_validation import cross_validate
+from sightsmith.features.frozen import frozen_network
 from sightsmith.features.head import Logistic
 from sightsmith.features.table import FeatureTable
-from sightsmith.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose
-from sightsmith.training.config import Config
-from sightsmith.training.frozen import frozen_network
+from sightsmith.model.options import EngineOptions
+from sightsmith.networks.options import NetworkOptions
 
 COUNTS = (25, 50, 100, 150, 200, 300)
 SEEDS = 5
@@ -27,7 +29,7 @@ def tables(folder):
     splits = find_splits(folder)
     labels, (_, extractor) = (
         Labels(sorted(splits["train"].counts())),
-        frozen_network(splits["train"], Config(tune="head")),
+        frozen_network(splits["train"], NetworkOptions(), EngineOptions(), DecodeOptions()),
     )
     extractor.expect(sum(map(len, splits.values())))
     pairs = {name: list(extractor.rows(part.in_order())) for name, part in splits.items()}
@@ -48,7 +50,8 @@ def chosen_order(pool, count):
 def accuracies(labels, pool, order, test):
     """Of the head that `train` would fit on the first pictures of that order."""
     taught = (pool[order[:count]] for count in COUNTS)
-    return [cross_validate(Logistic(labels), part).fit(part).metrics(test, labels).top1 for part in taught]
+    heads = (cross_validate(Logistic(labels), part).fit(part) for part in taught)
+    return [labels.metrics(head.logits(test.rows), test.labels).top1 for head in heads]
 
 
 def curves(data):

@@ -15,7 +15,7 @@ from figures import cifar
 from harness import emit, main, python, sightsmith
 
 import sightsmith as api
-from sightsmith.training.ladder import LADDER
+from sightsmith.features.ladder import LADDER
 
 PEERS = Path(__file__).resolve().with_name("peers.py")
 
@@ -66,7 +66,6 @@ def budgets(data):
 
 def solar(data):
     measure("solar", data / "solar")
-    measure("solar-20m", data / "solar", "--time", "20m")
 
 
 def many_classes(data):

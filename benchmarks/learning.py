@@ -12,7 +12,7 @@ import numpy as np
 from harness import emit, main, race
 
 import sightsmith
-from sightsmith.allocator import keep_freed_memory
+from sightsmith.support.machine import keep_freed_memory
 
 MINIS = ("coatnet-mini", "inception-mini")
 RECIPES = ("scratch-small", "fast-small", "fast-whitened-small")

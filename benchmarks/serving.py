@@ -19,9 +19,9 @@ from harness import compare, emit, main, python, race
 from PIL import Image
 
 import sightsmith
-from sightsmith.allocator import keep_freed_memory
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.public import locate
+from sightsmith.networks.public_weights import locate
+from sightsmith.support.machine import keep_freed_memory
 
 CLIENTS, ROUNDS, REQUESTS = 16, 4, 2500
 HEAD = b'--b0undary\r\nContent-Disposition: form-data; name="file"; filename="a.jpg"\r\n\r\n'

@@ -18,13 +18,13 @@ from safetensors.torch import save_file
 from timm.data import create_transform, resolve_model_data_config
 
 import sightsmith as api
-from sightsmith.allocator import keep_freed_memory
-from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.sources.base import Share
-from sightsmith.deploy.quantisation import quantised
-from sightsmith.engines.hardware import autocast, choose_precision
-from sightsmith.engines.program import Normalise, traced
-from sightsmith.engines.runtimes import OPENVINO_BF16, installed, open_engine
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.sources.base import Share
+from sightsmith.exporting.quantisation import quantised
+from sightsmith.model.engines.hardware import autocast, choose_precision
+from sightsmith.model.engines.program import Normalise, traced
+from sightsmith.model.engines.runtimes import OPENVINO_BF16, installed, open_engine
+from sightsmith.support.machine import keep_freed_memory
 from sightsmith.training.config import Config
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.parallel import ParallelNetwork

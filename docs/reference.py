@@ -9,8 +9,7 @@ import typer
 from mkdocs.structure.files import File
 
 import sightsmith
-from sightsmith.cli.commands import app
-from sightsmith.data.summary import summarise
+from sightsmith.cli.commands import application
 
 ROOT = Path(__file__).parents[1]
 METHODS = ("predict", "embed", "save", "attention_maps", "history", "held_out")
@@ -29,7 +28,7 @@ def on_files(files, config):
 
 def commands():
     parts = ["# Commands", "This page is made from `sightsmith COMMAND --help`."]
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(application()).commands.items():
         context = typer.Context(command, info_name=f"sightsmith {name}", terminal_width=100)
         parts += [f"## {name}", f"```text\n{command.get_help(context)}\n```"]
     return "\n\n".join(parts)
@@ -38,7 +37,7 @@ def commands():
 def api():
     parts = ["# Python API", "This page is made from the docstrings. [Python](python.md) has examples."]
     for name in sorted(sightsmith.__all__, key=lambda name: (name[0].isupper(), name)):
-        found = summarise if name == "data" else getattr(sightsmith, name)
+        found = getattr(sightsmith, name)
         parts += entry(f"## {name}", name, found)
         for method in METHODS if name == "Classifier" else ():
             parts += entry(f"### Classifier.{method}", f"classifier.{method}", getattr(found, method))

@@ -1,7 +1,10 @@
 import json
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -11,7 +14,8 @@ from PIL import Image
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.coatnet import CoAtNetSpec
-from sightsmith.schema import changed
+from sightsmith.support.schema import changed
+from sightsmith.tasks import task_for
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 TINY = CoAtNetSpec(
@@ -144,3 +148,42 @@ def small_network(family, classes=3, size=(80, 112)):
     """The description and a network with random weights, on a grid that is not square."""
     spec = changed(find_spec(family, size), FAMILIES[family], "test")
     return spec, randomised(spec.build(classes))
+
+
+SINGLE_LABEL, MULTI_LABEL = task_for(several=False), task_for(several=True)
+
+
+ROOT = Path(__file__).parents[1]
+
+
+FULL, LIGHT = (
+    tomllib.loads((ROOT / name).read_text())["project"] for name in ("pyproject.toml", "runtime/pyproject.toml")
+)
+
+
+HEAVY = sorted(
+    re.split("[>=]", name)[0].replace("scikit-learn", "sklearn")
+    for name in {*FULL["dependencies"]} - {*LIGHT["dependencies"]}
+)
+
+
+SESSION = """
+import contextlib, io, json, sys
+sys.modules |= dict.fromkeys(json.loads(sys.argv[1]))  # importing these now fails, as if they were not installed
+import uvicorn
+from sightsmith.cli import main
+uvicorn.Server.run = lambda *_: None
+for words in json.loads(sys.argv[2]):
+    sys.argv[1:], out, err = words, io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as end:
+            print(json.dumps([end.code or 0, out.getvalue(), err.getvalue()]), file=sys.__stdout__)
+"""
+
+
+def without_the_heavy_packages(commands):
+    """The exit status, stdout and stderr of each command, with only what the light wheel installs."""
+    words = json.dumps([list(map(str, command)) for command in commands])
+    return list(map(json.loads, finish(start("-c", SESSION, json.dumps(HEAVY), words))[0].splitlines()))

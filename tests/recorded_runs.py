@@ -21,14 +21,12 @@ RUNS = {
     "coatnet": (PICTURES, SCRATCH | {"recipe": "coatnet"}),
     "head": (PICTURES, PRETRAINED),
     "fine-tuned": (PICTURES, PRETRAINED | {"recipe": "finetune", "epochs": 3, "batch_size": 4}),
-    "staged": (PICTURES, PRETRAINED | {"time": 3600, "batch_size": 4}),
     "multi-label": (TABLE, SCRATCH),
     "shards": (SHARDS, SCRATCH),
     "two-processes": (PICTURES, SCRATCH | {"devices": 2}),
     "sharded": (PICTURES, SCRATCH | {"devices": 2, "shard": True}),
     "folds": (PICTURES, SCRATCH | {"folds": 2}),
 }
-STAGED_EPOCHS = 2  # of each tuning phase, in place of a length that follows the clock
 
 
 def train(name, out):

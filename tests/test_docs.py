@@ -11,9 +11,9 @@ from helpers import TINY, write_pictures
 from PIL import Image
 
 import sightsmith
-from sightsmith.cli.commands import app
+from sightsmith.cli.commands import application
 from sightsmith.studies.definition import read_study
-from sightsmith.training.config import seconds
+from sightsmith.support.schema import parse_duration
 from sightsmith.training.recipes import find_recipe
 
 ROOT = Path(__file__).parents[1]
@@ -52,7 +52,7 @@ def desk(tmp_path_factory):
 def reader(desk, tmp_path, monkeypatch):
     """At a copy of the desk, where runs are short and a server stops once it is ready."""
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
-    monkeypatch.setattr("sightsmith.workflows.demo.EPOCHS", 1)
+    monkeypatch.setattr("sightsmith.training.demo.EPOCHS", 1)
     for length in ("_SCRATCH_LENGTH", "_FINETUNE_LENGTH"):
         monkeypatch.setattr(f"sightsmith.training.plan.{length}", (1, 2, 2))
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
@@ -60,7 +60,7 @@ def reader(desk, tmp_path, monkeypatch):
 
 def shortened(words):
     if "--time" in words:
-        seconds(words[words.index("--time") + 1])  # the page's own value must be valid
+        parse_duration(words[words.index("--time") + 1])  # the page's own value must be valid
         words = [*words, "--time", "4s"]
         if words[0] == "study":  # its budget is tested in test_studies.py
             words = [*words[: words.index("--time")], "--epochs", 1, "--seeds", 1]
@@ -73,7 +73,7 @@ def shortened(words):
 def test_examples(page_file, reader, cli):
     for kind, block in blocks(page_file.read_text()):
         for words in commands(block) if kind in ("sh", "shell") else ():
-            known = typer.main.get_command(app).commands[words[0]]
+            known = typer.main.get_command(application()).commands[words[0]]
             assert {word for word in words if word.startswith("--")} <= {o for p in known.params for o in p.opts}
             if kind == "sh":
                 status, _, said = cli(*shortened(words))

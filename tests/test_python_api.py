@@ -1,6 +1,5 @@
 """The Python functions: their arguments, pictures in memory, and what a classifier offers."""
 
-import dataclasses
 import inspect
 import pydoc
 import shutil
@@ -19,7 +18,6 @@ from torchvision.datasets import ImageFolder
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.formats import Format
 from sightsmith.training.config import Config
 
 QUICK = {"model": TINY, "epochs": 4, "batch_size": 8, "precision": "fp32"}
@@ -35,7 +33,7 @@ def arrays(colours):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_argument_is_named_typed_and_documented(name):
     function = getattr(sightsmith, name)
-    described = function.__wrapped__.__doc__ if name == "data" else function.__doc__
+    described = function.__doc__
     assert name in dir(sightsmith)
     for parameter in inspect.signature(function).parameters.values():
         assert parameter.annotation is not parameter.empty
@@ -44,7 +42,7 @@ def test_every_argument_is_named_typed_and_documented(name):
 
 
 def test_train_names_every_option():
-    options = {field.name for field in dataclasses.fields(Config)} - {"custom_loss"}
+    options = set(Config.declared()) - {"custom_loss"}
     assert options <= set(inspect.signature(sightsmith.train).parameters)
     assert "Passes over the data" in pydoc.render_doc(sightsmith)
 
@@ -104,7 +102,7 @@ def test_pictures_in_memory_train_as_their_files_do(colours, arrays, run, tmp_pa
 def test_the_forms_of_labels(arrays, tmp_path, guest, labels, classes, several):
     data = TensorDataset(torch.from_numpy(arrays[0]).permute(0, 3, 1, 2), labels(torch.arange(60) // 20))
     classifier = sightsmith.train(data, tmp_path, **guest)
-    assert (classifier.classes, classifier.card.multi_label) == (classes, several)
+    assert (classifier.classes, classifier.task.several) == (classes, several)
     assert classifier.predict(arrays[0][25])[0].label == ("0" if several else "1")
 
 
@@ -199,11 +197,3 @@ def test_other_weights_drop_the_calibration(run, colours, tmp_path, capsys):
 def test_a_loaded_model_does_not_keep_its_file_mapped(run, tmp_path):
     classifier = sightsmith.load(shutil.copytree(run, tmp_path / "run"))
     assert classifier.card.references is not None and str(tmp_path) not in Path("/proc/self/maps").read_text()
-
-
-def test_a_renamed_field_keeps_its_stored_key():
-    renamed = dataclasses.make_dataclass("Renamed", [("learning_rate", float)])
-    with pytest.raises(TypeError, match="differ in"):
-        Format(renamed, "lr")
-    stored = Format(renamed, "lr=learning_rate")
-    assert stored.write(renamed(0.5)) == {"lr": 0.5} and stored.read({"lr": 0.5}, "file") == renamed(0.5)

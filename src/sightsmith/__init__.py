@@ -4,29 +4,29 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from sightsmith.errors import Interrupted, SightsmithError, require_full_package
+from sightsmith.support.errors import Interrupted, SightsmithError, require_full_package
 
 if TYPE_CHECKING:
-    from sightsmith import data
-    from sightsmith.classifier.classifier import Classifier
-    from sightsmith.classifier.loading import load
-    from sightsmith.classifier.predictor import Prediction
-    from sightsmith.data.packing import pack
+    from sightsmith.curation.audit import audit
+    from sightsmith.curation.review import review
+    from sightsmith.datasets.packing import pack
+    from sightsmith.datasets.summary import data
+    from sightsmith.evaluation.calibrate import calibrate
+    from sightsmith.evaluation.compare import compare
+    from sightsmith.evaluation.evaluate import evaluate
+    from sightsmith.exporting.export import export
+    from sightsmith.model.prediction import Prediction
+    from sightsmith.model.torch_model import Classifier
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
+    from sightsmith.predicting.explain import explain
+    from sightsmith.predicting.predict import predict
+    from sightsmith.runs.loading import load
+    from sightsmith.serving.serve import serve
     from sightsmith.studies.definition import list_studies
     from sightsmith.studies.study import study
-    from sightsmith.workflows.audit import audit
-    from sightsmith.workflows.calibrate import calibrate
-    from sightsmith.workflows.compare import compare
-    from sightsmith.workflows.demo import demo
-    from sightsmith.workflows.evaluate import evaluate
-    from sightsmith.workflows.explain import explain
-    from sightsmith.workflows.export import export
-    from sightsmith.workflows.predict import predict
-    from sightsmith.workflows.review import review
-    from sightsmith.workflows.serve import serve
-    from sightsmith.workflows.train import train
+    from sightsmith.training.demo import demo
+    from sightsmith.training.train import train
 
 __version__ = "0.2.0"
 __all__ = [
@@ -56,31 +56,32 @@ __all__ = [
 ]
 
 # Imported on first use, so that `--help` does not wait for torch.
-_HOMES = {
-    "Classifier": "classifier.classifier",
-    "Prediction": "classifier.predictor",
-    "audit": "workflows.audit",
-    "calibrate": "workflows.calibrate",
-    "compare": "workflows.compare",
+HOMES = {
+    "Classifier": "model.torch_model",
+    "Prediction": "model.predictor",
+    "audit": "curation.audit",
+    "calibrate": "evaluation.calibrate",
+    "compare": "evaluation.compare",
     "create_model": "networks.creation",
-    "demo": "workflows.demo",
+    "data": "datasets.summary",
+    "demo": "training.demo",
     "describe_model": "networks.inspection",
-    "evaluate": "workflows.evaluate",
-    "explain": "workflows.explain",
-    "export": "workflows.export",
+    "evaluate": "evaluation.evaluate",
+    "explain": "predicting.explain",
+    "export": "exporting.export",
     "list_models": "networks.inspection",
     "list_studies": "studies.definition",
-    "load": "classifier.loading",
-    "pack": "data.packing",
-    "predict": "workflows.predict",
-    "review": "workflows.review",
-    "serve": "workflows.serve",
+    "load": "runs.loading",
+    "pack": "datasets.packing",
+    "predict": "predicting.predict",
+    "review": "curation.review",
+    "serve": "serving.serve",
     "study": "studies.study",
-    "train": "workflows.train",
+    "train": "training.train",
 }
 
 
-_LIGHT = ("Prediction", "evaluate", "explain", "load", "pack", "predict", "serve")  # work in sightsmith-runtime
+_LIGHT = ("Prediction", "data", "evaluate", "explain", "load", "pack", "predict", "serve")  # work in sightsmith-runtime
 
 
 def __dir__() -> list[str]:
@@ -88,10 +89,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "data":  # the package, which can be called
-        return import_module("sightsmith.data")
-    if name not in _HOMES:
+    if name not in HOMES:
         raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
     if name not in _LIGHT and not find_spec("torch"):  # refused when it is called, so that dir() and help() work
         return lambda *_, **__: require_full_package(f"`{name}`")
-    return getattr(import_module(f"sightsmith.{_HOMES[name]}"), name)
+    return getattr(import_module(f"sightsmith.{HOMES[name]}"), name)

@@ -1,13 +1,14 @@
 """The command line: parse, call one public function, print."""
 
 import io
+import os
 import sys
 import warnings
 
-from sightsmith.allocator import keep_freed_memory
-from sightsmith.cli.commands import app
-from sightsmith.console import printable
-from sightsmith.errors import SightsmithError
+from sightsmith.cli.commands import COMMANDS, application
+from sightsmith.support.console import printable
+from sightsmith.support.errors import SightsmithError
+from sightsmith.support.machine import keep_freed_memory
 
 
 def main() -> None:
@@ -18,7 +19,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")
     keep_freed_memory()
     try:
-        app(prog_name="sightsmith")
+        application(COMMANDS if "_SIGHTSMITH_COMPLETE" in os.environ else sys.argv[1:2])(prog_name="sightsmith")
     except SightsmithError as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         sys.exit(2)

@@ -1,1 +1,1 @@
-"""Scoring predictions."""
+"""`evaluate`, `compare` and `calibrate`, with the report and the model card."""

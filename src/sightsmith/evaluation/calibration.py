@@ -1,20 +1,28 @@
-"""Fitting the temperature and the thresholds on predictions for pictures that the model has not learnt from."""
+"""From held-out predictions to a model's temperature, thresholds and error target."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
-from sightsmith.classifier.card import Calibration
-from sightsmith.console import warn
-from sightsmith.data.labels import Labels
-from sightsmith.data.tasks import Task
-from sightsmith.evaluation.held_out import HeldOutRow, group_of
-from sightsmith.evaluation.intervals import effective_count
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.reader import group_of
+from sightsmith.evaluation.error_target import fit_target, review_figures, unknown_share
+from sightsmith.evaluation.findings import Findings
+from sightsmith.features.held_out import HeldOut, HeldOutRow
+from sightsmith.model.card import Calibration
+from sightsmith.model.prediction import Answer, Row
+from sightsmith.model.predictor import Model
+from sightsmith.support.console import warn
+from sightsmith.support.intervals import effective_count
+from sightsmith.tasks.task import Task
 
 _LOG_TEMPERATURES = (-3.0, 3.0)
 FEW_PICTURES = 50
 _USUAL_LOG_TEMPERATURE = 0.4  # the deviation of a normal prior around 0
-_LOG_SCALES = (-8.0, 3.0)
+CALIBRATION_PICTURES = 5000  # of the validation pictures, for the temperature
 
 
 def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Calibration:
@@ -36,21 +44,44 @@ def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Cali
 def fit_temperature(task: Task, logits: np.ndarray, labels: np.ndarray, count: float | None = None) -> float:
     """Drawn towards 1, the more so the fewer independent pictures (`count`) there are."""
     pull = 1 / (2 * _USUAL_LOG_TEMPERATURE**2 * (count or len(labels)))
-    return 1 / best_scale(task, logits, labels, _LOG_TEMPERATURES, pull)
+    return 1 / task.best_scale(logits, labels, _LOG_TEMPERATURES, pull)
 
 
-def best_scale(
-    task: Task, logits: np.ndarray, labels: np.ndarray, bounds: tuple[float, float] = _LOG_SCALES, pull: float = 0.0
-) -> float:
-    """The factor for the logits with the least log loss.
+@dataclass(frozen=True)
+class Results:
+    validation: Findings
+    whole: Findings  # with the cross-validated training pictures too
+    uncalibrated: dict[str, float]  # the validation loss and ECE without the temperature
+    target: dict[str, Any] = field(default_factory=dict)  # from `set_error_target`
 
-    As in Platt's scaling, n pictures without a mistake are taken to show an error rate of 1/(n+2), not 0.
-    """
-    from scipy.optimize import minimize_scalar
 
-    smoothing = 1 / (labels.size + 2)
+def fit_calibration(model: Model, held_out: HeldOut, refuse: float) -> Results:
+    """Give the model its temperature, thresholds and test for unknown pictures. Any error target is dropped."""
+    stream, task, encode = iter(held_out.validation), model.task, model.labels.encode
+    first = list(islice(stream, CALIBRATION_PICTURES))
+    calibration = calibrate(model.labels, [*first, *held_out.crossed], refuse)
+    model.adopt(replace(model.card, calibration=calibration, references=held_out.references))
 
-    def loss(log_scale: float) -> float:
-        return task.log_loss(logits * np.float32(np.exp(log_scale)), labels, smoothing) + pull * log_scale**2
+    validation, raw = Findings(model), model.labels.metrics()
+    whole = Findings(model) if held_out.crossed else validation
+    for crossed, rows in enumerate((chain(first, stream), held_out.crossed)):
+        for row in rows:
+            [probabilities] = task.probabilities(row.logits[None] / calibration.temperature)
+            for findings in [whole] if crossed else {validation, whole}:
+                findings.add(row.example, Answer(probabilities, np.empty(0), row.novelty), row.weight)
+            if not crossed:
+                raw.add(task.probabilities(row.logits[None]), encode([row.example]))
+    return Results(validation, whole, {"loss": raw.loss, "ece": raw.confidences.ece})
 
-    return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3}).x))
+
+def set_error_target(model: Model, rows: list[Row], max_error: float | None) -> dict[str, Any]:
+    """Give the model its threshold for review. Returns the figures of these rows that depend on it."""
+    review = None
+    if max_error:
+        target = fit_target(rows, max_error, model.novelty_limit)
+        calibration = replace(model.card.calibration, max_error=max_error, review_threshold=target.threshold)
+        model.adopt(replace(model.card, calibration=calibration))
+        assert model.review_limit is not None
+        review = review_figures(rows, max_error, model.review_limit, model.novelty_limit)
+        review["more_pictures"] = target.more_pictures
+    return {"refused": unknown_share(rows, model.novelty_limit), "review": review}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.classifier.prediction_table import Row
-from sightsmith.data.copies import equal_pairs, families
-from sightsmith.evaluation.intervals import effective_count, paired_interval, wilson_interval
+from sightsmith.datasets.copies import equal_pairs, families
+from sightsmith.model.prediction import Row
+from sightsmith.support.intervals import effective_count, paired_interval, wilson_interval
 
 
 def compare_rows(names: Sequence[str], tables: Sequence[Sequence[Row]]) -> dict[str, Any]:

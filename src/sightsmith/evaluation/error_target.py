@@ -5,13 +5,15 @@ This is fixed-sequence testing with exact binomial bounds, from "Learn then Test
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from sightsmith.classifier.prediction_table import Row
+from sightsmith.model.decision import marks_of
+from sightsmith.model.prediction import Row
 
 RISK = 0.05  # that the true share of errors is above the target after all
 _STEPS = 50  # thresholds to try
@@ -26,7 +28,7 @@ class ErrorTarget:
 
 def fit_target(rows: Sequence[Row], max_error: float, novelty_limit: float | None) -> ErrorTarget:
     """Thresholds are tested from a strict one downwards, and the last to pass before any fails is taken."""
-    ranked = sorted((row for row in rows if not _is_unknown(row, novelty_limit)), key=lambda row: -row["probability"])
+    ranked = sorted(compress(rows, ~marks_of(rows, novelty_limit)["unknown"]), key=lambda row: -row["probability"])
     if not ranked:
         return ErrorTarget(max_error, None)
     confidence = np.array([row["probability"] for row in ranked])
@@ -50,7 +52,7 @@ def fit_target(rows: Sequence[Row], max_error: float, novelty_limit: float | Non
 
 def review_figures(rows: Sequence[Row], max_error: float, limit: float, novelty_limit: float | None) -> dict[str, Any]:
     """What a threshold does on these rows. A `limit` above 1 accepts nothing."""
-    accepted = [row for row in rows if row["probability"] >= limit and not _is_unknown(row, novelty_limit)]
+    accepted = list(compress(rows, ~marks_of(rows, novelty_limit, limit)["needs_review"]))
     return {
         "max_error": max_error,
         "threshold": limit if limit <= 1 else None,
@@ -61,11 +63,7 @@ def review_figures(rows: Sequence[Row], max_error: float, limit: float, novelty_
 
 
 def unknown_share(rows: Sequence[Row], novelty_limit: float | None) -> float | None:
-    return None if novelty_limit is None else sum(_is_unknown(row, novelty_limit) for row in rows) / len(rows)
-
-
-def _is_unknown(row: Row, limit: float | None) -> bool:
-    return limit is not None and row["novelty"] is not None and row["novelty"] > limit
+    return None if novelty_limit is None else float(marks_of(rows, novelty_limit)["unknown"].mean())
 
 
 def _p_values(errors: np.ndarray, counts: np.ndarray, max_error: float) -> np.ndarray:
@@ -82,3 +80,25 @@ def _effective_counts(rows: Sequence[Row]) -> np.ndarray:
         growth.append(2 * sizes[row["group"]] + 1)
         sizes[row["group"]] += 1
     return np.arange(1, len(rows) + 1) ** 2 / np.cumsum(growth)
+
+
+def promise(review: Mapping[str, Any]) -> str:
+    """`review` is that key of metrics.json."""
+    target = f"{100 * review['max_error']:g}%"
+    if review["threshold"] is not None:
+        return (
+            f"For at most {target} errors, with 95% confidence: answers at least {review['threshold']:.1%} sure are "
+            f"accepted, unless the picture is unknown. That automates {review['coverage']:.1%} of the pictures."
+        )
+    more = review.get("more_pictures")
+    way = f"label about {more:,} more independent pictures" if more else "the model must improve first"
+    return f"At most {target} errors cannot be promised, so every answer needs review; {way}, or raise --max-error."
+
+
+def outcome(review: Mapping[str, Any]) -> str:
+    """For pictures that were scored under the target."""
+    errors = "" if review["error"] is None else f", and {review['error']:.1%} of those are wrong"
+    return (
+        f"Under the target of {100 * review['max_error']:g}% errors, {review['coverage']:.1%} of these pictures are "
+        f"accepted{errors}; the rest need review."
+    )

@@ -2,18 +2,24 @@
 
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sightsmith.classifier.prediction_table import Row
-from sightsmith.classifier.predictor import Answer, Predictor
-from sightsmith.data.reader import Example
+from sightsmith.datasets.labels import unknown_classes
+from sightsmith.datasets.reader import DecodeOptions, Example, commonest_cause, group_of, path_of
+from sightsmith.datasets.signatures import examined_for_copies
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.splitting import with_units
 from sightsmith.evaluation.error_target import review_figures, unknown_share
-from sightsmith.evaluation.held_out import group_of, path_of
-from sightsmith.evaluation.intervals import effective_count, wilson_interval
-from sightsmith.evaluation.metrics import Metrics, new_metrics
+from sightsmith.evaluation.exclusion import Exclusion
+from sightsmith.model.prediction import Answer, Row
+from sightsmith.model.predictor import Predictor
+from sightsmith.support.console import track, warn
+from sightsmith.support.errors import UnreadablePicture, require, some
+from sightsmith.support.intervals import effective_count, wilson_interval
+from sightsmith.support.parallel import batched
 
 MISTAKES = 12
 CELL_PICTURES = 12
@@ -32,7 +38,7 @@ class Case:
 class Findings:
     def __init__(self, model: Predictor) -> None:
         self.model, self.labels, self.thresholds = model, model.labels, model.thresholds
-        self.metrics: Metrics = new_metrics(self.labels, model.thresholds)
+        self.metrics = model.task.metrics(model.classes, model.thresholds)
         self.rows: list[Row] = []
         self.cells: dict[tuple[int, int], list[Case]] = defaultdict(list)  # by true and predicted class
         self.samples: dict[str, Example] = {}  # the first of each of some classes
@@ -45,13 +51,14 @@ class Findings:
         self.rows.append(self._row(example, answer, labels[0]))
         if len(self.samples) < MISTAKES:
             self.samples.setdefault(example.label, example)
-        if self.thresholds is None:
-            self._add_one_label(Case(float(row.max()), example, int(row.argmax()), weight=weight), int(labels[0]))
-        elif (wrong := (row >= self.thresholds) != labels[0]).any():
-            worst = int(np.where(wrong, np.abs(row - labels[0]), -1).argmax())
-            self._add_mistake(
-                Case(float(abs(row[worst] - labels[0, worst])), example, worst, bool(labels[0, worst]), weight)
-            )
+        confidence, number, missed = self.labels.task.claim(row, labels[0], self.thresholds)
+        case = Case(confidence, example, number, missed, weight)
+        if not (right := self.rows[-1]["label"] == self.rows[-1]["predicted"]):
+            (heapq.heappush if len(self._mistakes) < MISTAKES else heapq.heappushpop)(self._mistakes, case)
+        room = self.metrics.pairs and self._kept < (_KEPT_PICTURES // 4 if right else _KEPT_PICTURES)
+        if room and len(cell := self.cells[int(labels[0]), number]) < CELL_PICTURES:
+            cell.append(case)
+            self._kept += 1
 
     @property
     def mistakes(self) -> list[Case]:
@@ -67,26 +74,58 @@ class Findings:
         return {**values, "groups": len(set(groups)), "refused": refused, "review": review}
 
     def _row(self, example: Example, answer: Answer, label: np.ndarray) -> Row:
-        task, chances = self.labels.task, answer.probabilities
+        predicted, confidence = self.labels.task.answer(answer.probabilities, self.thresholds)
         true = np.flatnonzero(label) if label.ndim else [int(label)]
-        names = [sorted(self.labels.classes[n] for n in ns) for ns in (true, task.predicted(chances, self.thresholds))]
+        names = [sorted(self.labels.classes[n] for n in ns) for ns in (true, predicted)]
         return Row(
             path=path_of(example),
             label=";".join(names[0]),
             predicted=";".join(names[1]),
-            probability=task.confidence(chances, self.thresholds),
+            probability=confidence,
             novelty=answer.novelty,
             group=group_of(example),
         )
 
-    def _add_one_label(self, case: Case, true: int) -> None:
-        right = case.predicted == true
-        if not right:
-            self._add_mistake(case)
-        room = self._kept < (_KEPT_PICTURES // 4 if right else _KEPT_PICTURES)
-        if room and len(cell := self.cells[true, case.predicted]) < CELL_PICTURES:
-            cell.append(case)
-            self._kept += 1
 
-    def _add_mistake(self, case: Case) -> None:
-        (heapq.heappush if len(self._mistakes) < MISTAKES else heapq.heappushpop)(self._mistakes, case)
+def identified(pictures: Pictures, decoding: DecodeOptions) -> Pictures:
+    """With each readable picture's digest, thumbnail and unit, so that copies are known. A stream is left as it is."""
+    if not pictures.random_access or all(example.unit for example in pictures.in_order()):
+        return pictures
+    examples = pictures.listed().examples
+    if not all(example.thumbnail for example in examples):
+        examples = [example for example, _ in examined_for_copies(examples, decoding)]
+    readable = [example for example in examples if example.thumbnail]
+    joined = iter(with_units(readable) if readable else ())
+    return replace(pictures.listed(), examples=[next(joined) if e.thumbnail else e for e in examples])
+
+
+def score_pictures(
+    model: Predictor, pictures: Pictures, decoding: DecodeOptions, crops: int = 1, exclusion: Exclusion | None = None
+) -> tuple[dict[str, Any], Findings]:
+    findings, skipped, excluded = Findings(model), list[dict[str, str]](), 0
+    require(
+        model.task.several or not pictures.several,
+        f"{pictures.root} gives pictures several labels, and the model gives one; train on such a table first.",
+    )
+    unknown = unknown_classes(pictures, findings.labels.numbers, decoding.strict)
+    model.expect(len(pictures) * crops)
+    for chunk in batched(track(pictures.in_order(), "Scoring", len(pictures)), max(4, 256 // crops)):
+        listed = [example for example in chunk if not (exclusion and exclusion.covers(example))]
+        excluded += len(chunk) - len(listed)
+        known = list(filter(findings.labels.can_score, listed))
+        for example, outcome in zip(known, model.answers([e.source for e in known], crops, decoding), strict=True):
+            if isinstance(outcome, UnreadablePicture):
+                decoding.skip(example, outcome, skipped)
+            else:
+                findings.add(example, outcome)
+
+    if exclusion and (unmatched := exclusion.unmatched()):
+        problem = f"{len(unmatched)} entries of {exclusion.file} match no picture ({some(unmatched)})"
+        require(excluded and not decoding.strict, f"{problem}; list one file name or path to a line.")
+        warn(f"{problem}.")
+    require(
+        findings.metrics.count,
+        f"No picture in {pictures.root} is left to score{commonest_cause(skipped)}; check the data and --exclude.",
+    )
+    left_out = {"skipped": skipped, "excluded": excluded, "unknown_classes": unknown}
+    return {**findings.to_json(), "crops": crops, **left_out}, findings

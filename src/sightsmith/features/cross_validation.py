@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sightsmith.console import track
-from sightsmith.data.labels import Labels
-from sightsmith.evaluation.calibration import best_scale
+from sightsmith.datasets.labels import Labels
 from sightsmith.features.head import Discriminant, HeadFitter, LinearHead, Logistic
 from sightsmith.features.table import FeatureTable
+from sightsmith.support.console import track
 
 FOLDS = 5
 CROSS_VALIDATED = 4000  # training pictures at most; of more, the strength is chosen on a sample of this size
@@ -53,7 +52,7 @@ def cross_validate(fitter: HeadFitter, features: FeatureTable, hurry: Callable[[
     labels, results = features.labels[np.concatenate([rows for rows, _ in fitted])], []
     for index in range(len(fitter.strengths)):
         logits = np.concatenate([heads[index].logits(features.rows[rows]) for rows, heads in fitted])
-        scale = best_scale(task, logits, labels) if closed_form else 1.0  # its logits are far too sure
+        scale = task.best_scale(logits, labels) if closed_form else 1.0  # its logits are far too sure
         results.append((task.log_loss(scale * logits.astype(float), labels), index, scale))
     _, best, scale = min(results)
     fitter, strength = replace(fitter, scale=scale), fitter.strengths[best]

@@ -1,19 +1,20 @@
 """A frozen network's features for labelled pictures, computed once for each distinct picture."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from sightsmith import cache
-from sightsmith.classifier.card import Card
-from sightsmith.data.parallel import batched, ordered_map
-from sightsmith.data.reader import Example, Reader
-from sightsmith.data.signatures import content_digest
-from sightsmith.data.sources.base import Pictures
-from sightsmith.engines.hardware import to_device
-from sightsmith.engines.runner import Compute, Runner
-from sightsmith.errors import require
+from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.signatures import content_digest
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.model.card import Card
+from sightsmith.model.engines.hardware import to_device
+from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.networks.network import Network
+from sightsmith.support import cache
+from sightsmith.support.errors import require
+from sightsmith.support.parallel import batched, ordered_map
 
 _REMEMBERED_BYTES = 256 * 2**20  # in memory, so that one run does not depend on the disk's cache
 _CHUNK = 256
@@ -32,12 +33,17 @@ class Extractor:
         batch_limit: int | None = None,
     ) -> None:
         self.runner = runner = Runner(card.program(to_device(network, compute.device).eval()), compute)
-        self.reader, self.on_disk = reader, on_disk
+        self.network, self.reader, self.on_disk = network, reader, on_disk
         self.computed = 0
         self._batch_size = min(runner.batch_size, batch_limit or runner.batch_size)
         self._prefix = b"features" + runner.program.fingerprint + compute.precision.encode()
         self._remembered: dict[bytes, bytes] = {}
         self._ahead = 0
+
+    @cached_property
+    def seconds(self) -> float:
+        """Of an eager forward pass, for one picture."""
+        return self.runner.program.seconds(self.runner.compute.device)
 
     def expect(self, pictures: int) -> None:
         self._ahead = pictures

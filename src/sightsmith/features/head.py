@@ -13,8 +13,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import nn
 
-from sightsmith.data.labels import Labels
-from sightsmith.evaluation.metrics import Metrics, new_metrics
+from sightsmith.datasets.labels import Labels
 from sightsmith.features.table import FeatureTable
 
 Solutions = Iterator[tuple[np.ndarray, np.ndarray]]  # weights and biases
@@ -36,11 +35,6 @@ class LinearHead:
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.weight.T + self.bias
-
-    def metrics(self, features: FeatureTable, labels: Labels) -> Metrics:
-        metrics = new_metrics(labels)
-        metrics.add(labels.task.probabilities(self.logits(features.rows)), features.labels)
-        return metrics
 
     def copy_to(self, linear: nn.Linear) -> None:
         linear.load_state_dict({"weight": torch.from_numpy(self.weight), "bias": torch.from_numpy(self.bias)})

@@ -1,11 +1,14 @@
 """Cropped, recoloured and burst copies: pairs whose features are far nearer to each other than to any others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from sightsmith.datasets.copies import copy_pairs, families
+from sightsmith.datasets.reader import Example
 
 # Of the distance to the pictures' other neighbours: among the features as they are, and once whitened.
 PLAIN_RATIO, WHITENED_RATIO = 0.18, 0.45
@@ -62,3 +65,13 @@ def _leaves(points: Tensor, members: Tensor, generator: torch.Generator) -> Iter
     first, second = points[members[torch.randint(len(members), (2,), generator=generator)]]
     for half in members[(points[members] @ (first - second)).argsort()].chunk(2):
         yield from _leaves(points, half, generator)
+
+
+def copy_sets(examples: Sequence[Example], rows: np.ndarray | None) -> tuple[list[list[int]], list[list[int]]]:
+    """All the sets, as positions; and those of true copies alone, which need no features."""
+    if not examples:
+        return [], []
+    pairs = copy_pairs(examples)
+    joined = pairs + ([] if rows is None else near_copies(rows))
+    sets, alike = ([family for family in families(len(examples), own) if len(family) > 1] for own in (joined, pairs))
+    return sets, alike

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sightsmith.errors import require
 from sightsmith.networks.layers import ACTIVATIONS, Activation, Pool
-from sightsmith.schema import Size
+from sightsmith.support.errors import require
+from sightsmith.support.schema import Size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sightsmith import schema
-from sightsmith.errors import SightsmithError, nearest
-from sightsmith.files import PathLike
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.coatnet import CoAtNetSpec
-from sightsmith.networks.formats import spec_from_values
 from sightsmith.networks.guest import GuestSpec
 from sightsmith.networks.inception.spec import InceptionSpec
 from sightsmith.networks.maxvit import MaxViTSpec
 from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.networks.network import Spec
+from sightsmith.support import schema
+from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.files import PathLike
 
 GUEST_PREFIX = "timm:"
+FAMILIES: dict[str, type[Spec]] = {kind.family: kind for kind in (InceptionSpec, CoAtNetSpec, MaxViTSpec, GuestSpec)}
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ CATALOGUE = {
 }
 
 
-def find_spec(model: PathLike | Spec, size: object = None) -> Spec:
+def find_spec(model: PathLike | Spec, size: Any = None) -> Spec:
     """The description behind a catalogue name, `timm:NAME` or a TOML file, optionally at another size."""
     if isinstance(model, Spec):
         spec = model
@@ -177,3 +177,17 @@ def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
     if "base" in values:
         return schema.changed(_named(str(values.pop("base"))), values, source)
     return spec_from_values(values, source)
+
+
+def spec_to_values(spec: Spec) -> dict[str, Any]:
+    return {"family": spec.family, **schema.plain(spec)}
+
+
+def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
+    fields = dict(values)
+    family = str(fields.pop("family", None))
+    require(
+        family in FAMILIES,
+        f'{source}: name a network to start from (base = "coatnet-0") or a family ({", ".join(FAMILIES)}).',
+    )
+    return schema.parse(FAMILIES[family], fields, source)

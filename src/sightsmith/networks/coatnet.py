@@ -6,7 +6,6 @@ from typing import ClassVar, Literal
 
 from torch import Tensor, nn
 
-from sightsmith.errors import require
 from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
 from sightsmith.networks.foreign import coatnet_state
 from sightsmith.networks.layers import (
@@ -22,7 +21,8 @@ from sightsmith.networks.layers import (
 )
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
 from sightsmith.networks.network import Network, Spec, StagedTrunk, State
-from sightsmith.schema import Size
+from sightsmith.support.errors import require
+from sightsmith.support.schema import Size
 
 
 class TransformerBlock(nn.Module):

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from sightsmith.networks.attention import RelativeAttention
-from sightsmith.schema import Size
+from sightsmith.support.schema import Size
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """From a name to a network that is known to run."""
 
-from sightsmith.arguments import public
-from sightsmith.errors import require
-from sightsmith.files import PathLike
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network, Spec
 from sightsmith.networks.provenance import as_stated
-from sightsmith.networks.public import locate
+from sightsmith.networks.public_weights import locate
 from sightsmith.networks.weights import load_weights, read_state
-from sightsmith.schema import Size, changed
+from sightsmith.support.errors import require
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import public
+from sightsmith.support.schema import Size, changed
 
 
 @public

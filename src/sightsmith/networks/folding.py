@@ -10,7 +10,7 @@ from sightsmith.networks.attention import RelativeAttention
 from sightsmith.networks.cost import recording
 from sightsmith.networks.inception.modules import Branches, ConvUnit
 from sightsmith.networks.mbconv import MBConv, Stem
-from sightsmith.schema import Size
+from sightsmith.support.schema import Size
 
 
 class FixedBias(nn.Module):

@@ -12,11 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.errors import SightsmithError, first_line, nearest, require, some
 from sightsmith.networks.guest_heads import cut_head, pooled
 from sightsmith.networks.guest_trunks import POOLED, GuestTrunk, TokenTrunk
 from sightsmith.networks.network import Head, Network, Spec, State
 from sightsmith.networks.weights import CHECK, check_fit, is_ours, unset_weights
+from sightsmith.support.errors import SightsmithError, first_line, nearest, require, some
 
 _USUAL_SIDE = 224
 # Arguments of timm's factory rather than of a network. Some would fetch or open a file.

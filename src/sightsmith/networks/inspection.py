@@ -4,16 +4,15 @@ from typing import Any, cast
 
 import torch
 
-from sightsmith.arguments import public
-from sightsmith.files import PathLike
-from sightsmith.networks.catalogue import CATALOGUE, find_spec
+from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_to_values
 from sightsmith.networks.cost import RememberedShapes, multiply_adds, parameters, recording
 from sightsmith.networks.creation import build
-from sightsmith.networks.formats import spec_to_values
 from sightsmith.networks.network import Spec, StagedTrunk
 from sightsmith.networks.principles import design_notes
-from sightsmith.networks.public import checkpoint_name
-from sightsmith.schema import Size
+from sightsmith.networks.public_weights import checkpoint_name
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import public
+from sightsmith.support.schema import Size
 
 _SHAPES = RememberedShapes()
 

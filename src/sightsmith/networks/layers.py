@@ -7,9 +7,9 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sightsmith.errors import require
 from sightsmith.networks.network import Head, Maps, Network, StagedTrunk
-from sightsmith.schema import Size
+from sightsmith.support.errors import require
+from sightsmith.support.schema import Size
 
 Activation = Literal["gelu", "gelu-tanh", "silu", "relu"]
 Pool = Literal["max", "average"]

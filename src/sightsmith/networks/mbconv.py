@@ -5,7 +5,6 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from sightsmith.errors import require
 from sightsmith.networks.layers import (
     ACTIVATIONS,
     Activation,
@@ -16,6 +15,7 @@ from sightsmith.networks.layers import (
     conv3x3,
     pooling,
 )
+from sightsmith.support.errors import require
 
 
 @dataclass(frozen=True, kw_only=True)

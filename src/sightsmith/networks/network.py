@@ -9,8 +9,8 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from sightsmith.errors import SightsmithError
-from sightsmith.schema import Size, parse_size
+from sightsmith.support.errors import SightsmithError
+from sightsmith.support.schema import Size, parse_size
 
 Maps = Mapping[str, Tensor]  # stage name -> N×C×H×W
 State = dict[str, Tensor]
@@ -31,10 +31,6 @@ class Trunk(nn.Module, ABC):
     def sequence(self) -> dict[str, nn.Module]:
         """Each stage as a module that takes the one before it; empty if the trunk only runs whole."""
         return {}
-
-    def tapped(self, stage: str, output: Tensor, taps: Collection[str]) -> Maps:
-        """Those of `taps` that are read from the output of one stage of `sequence`."""
-        return {stage: output} if stage in taps else {}
 
     def depths(self) -> dict[int, int]:
         """For layer-wise learning rates: by each parameter's id, how many later stages have parameters."""

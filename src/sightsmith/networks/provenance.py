@@ -5,16 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sightsmith import schema
-from sightsmith.errors import SightsmithError, require
-from sightsmith.files import current, read_json
-from sightsmith.hub import WEIGHTS_FILE
-from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX
-from sightsmith.networks.formats import spec_from_values
+from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX, spec_from_values
 from sightsmith.networks.guest import GuestSpec, guest_config
 from sightsmith.networks.network import Spec
 from sightsmith.networks.repository import CONFIG_FILE, RUN_FILE
 from sightsmith.networks.weights import read_checkpoint
+from sightsmith.support import schema
+from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.files import current, read_json
+from sightsmith.support.hub import WEIGHTS_FILE
 
 # Fields that change neither the shapes of the weights nor their meaning.
 _FREE_FIELDS = {"size", "stochastic_depth", "dropout", "auxiliary", "lower_auxiliary"}

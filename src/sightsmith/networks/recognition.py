@@ -3,13 +3,13 @@
 import hashlib
 from pathlib import Path
 
-from sightsmith.errors import SightsmithError
 from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX, find_spec
 from sightsmith.networks.creation import build
 from sightsmith.networks.guest import guest_config
 from sightsmith.networks.network import State
-from sightsmith.networks.public import checkpoint_name
+from sightsmith.networks.public_weights import checkpoint_name
 from sightsmith.networks.weights import load_weights, read_state, unset_weights
+from sightsmith.support.errors import SightsmithError
 
 # Each guest that is tried, with timm's other networks whose tensors have the very same names and shapes.
 LOOKALIKES = {

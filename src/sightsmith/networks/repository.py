@@ -6,10 +6,10 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from sightsmith import cache, hub
-from sightsmith.console import warn
-from sightsmith.errors import WeightsUnavailable
 from sightsmith.networks.weights import is_ours
+from sightsmith.support import cache, hub
+from sightsmith.support.console import warn
+from sightsmith.support.errors import WeightsUnavailable
 
 WEIGHTS_FILES = (hub.WEIGHTS_FILE, "pytorch_model.bin")
 CONFIG_FILE, RUN_FILE = "config.json", "model.json"

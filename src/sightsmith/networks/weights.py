@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from sightsmith.errors import SightsmithError, require, some
 from sightsmith.networks.attention import resize_bias_table
 from sightsmith.networks.network import Network, Spec, State
+from sightsmith.support.errors import SightsmithError, require, some
 
 REFERENCES = "novelty.references"  # in a model's file, beside the network's own tensors
 CHECK = "check."  # in a translated state: an input, and the output that the original model gives for it

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from sightsmith.classifier.predictor import Guess
+from sightsmith.model.prediction import Guess
 
 
 class Answer(BaseModel):

@@ -17,17 +17,17 @@ from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
 import sightsmith
-from sightsmith.classifier.model import Model
-from sightsmith.classifier.predictor import Prediction
-from sightsmith.data.decoding import check_header
-from sightsmith.errors import TooManyPixels, UnreadablePicture
-from sightsmith.report.pages import render
+from sightsmith.datasets.decoding import check_header
+from sightsmith.model.prediction import Prediction
+from sightsmith.model.predictor import Model
 from sightsmith.serving import answers
 from sightsmith.serving.batching import Batcher
 from sightsmith.serving.explaining import Abandoned, Explainer
 from sightsmith.serving.gate import Gate, refusal
 from sightsmith.serving.limits import Limits
 from sightsmith.serving.monitoring import Monitor, Timing
+from sightsmith.support.errors import TooManyPixels, UnreadablePicture
+from sightsmith.support.pages import render
 
 Upload = Annotated[UploadFile, File(description="One picture.")]
 Top = Annotated[int, Query(ge=1, description="Classes to list.")]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from sightsmith.classifier.predictor import Prediction
+from sightsmith.model.prediction import Prediction
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from sightsmith.classifier.heat import drawn, on_whole_picture
-from sightsmith.classifier.model import Model
-from sightsmith.report.pages import inline
+from sightsmith.datasets.thumbnails import inline
+from sightsmith.model.heat import drawn, on_whole_picture
+from sightsmith.model.predictor import Model
 from sightsmith.serving.batching import Batcher
 
 _SIDE = 640

@@ -1,24 +1,29 @@
 """What the server takes from its clients."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.errors import require
+from sightsmith.datasets.decoding import MAX_PIXELS
+from sightsmith.datasets.reader import MaxPixels
+from sightsmith.support.errors import require
+from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, at_least
 
 TOKEN_VARIABLE = "SIGHTSMITH_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    max_mb: float = 25.0  # of a request's body
-    max_pixels: int = MAX_PIXELS
-    queue: int = 64  # requests being received or answered at one time
-    upload_seconds: float = 60.0  # so that stalled uploads cannot hold the queue
-    token: str | None = field(default=None, repr=False)
+class Limits(Options):
+    title = "Limits"
+    max_mb: Annotated[float, Option("Refuse uploads of more megabytes than this.", check=above(0, 4096))] = 25.0
+    max_pixels: MaxPixels = MAX_PIXELS
+    queue: Annotated[int, Option("Requests that are taken at one time.", check=at_least(1))] = 64
+    upload_seconds: Annotated[float, Option("Refuse uploads that take longer than this."), PYTHON_ONLY] = 60.0
+    token: Annotated[str | None, Option(f"The bearer token to ask for. Default: {TOKEN_VARIABLE}."), PYTHON_ONLY] = (
+        field(default=None, repr=False)
+    )
 
     def __post_init__(self) -> None:
-        require(0 < self.max_mb <= 4096, "--max-mb must be above 0, up to 4096.")
-        require(self.max_pixels >= 1 and self.queue >= 1, "--max-pixels and --queue must be at least 1.")
+        super().__post_init__()
         require(
             self.token is None or (self.token.isascii() and self.token.isprintable() and self.token.strip()),
             f"{TOKEN_VARIABLE} is empty or is not plain ASCII; set it to a secret, or unset it to take every request.",

@@ -9,8 +9,8 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sightsmith.classifier.predictor import Prediction
-from sightsmith.console import printable, warn
+from sightsmith.model.prediction import Prediction
+from sightsmith.support.console import printable, warn
 
 _ROUTES = ("/predict", "/explain", "/health", "/metrics")  # any other path would let a client add series without end
 

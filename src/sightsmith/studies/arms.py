@@ -4,12 +4,12 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from sightsmith.errors import SightsmithError
 from sightsmith.networks.catalogue import find_spec, spec_from_table
 from sightsmith.networks.inspection import describe_model
 from sightsmith.networks.network import Spec
-from sightsmith.schema import Size
 from sightsmith.studies.definition import Row, Setting, Study, Table
+from sightsmith.support.errors import SightsmithError
+from sightsmith.support.schema import Size
 from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe
 
 _WIDTHS = [width / 64 for width in range(4, 321)]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from sightsmith import schema
-from sightsmith.errors import SightsmithError, nearest, require
-from sightsmith.files import PathLike
+from sightsmith.support import schema
+from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.files import PathLike
 
 SCALES = ("small", "paper")
 MAX_ROWS = 100

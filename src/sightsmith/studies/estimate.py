@@ -6,14 +6,14 @@ from functools import cache
 
 import torch
 
-from sightsmith.console import track
-from sightsmith.data.sources.base import Share
-from sightsmith.data.training_data import TrainingData
+from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.training_data import TrainingData
 from sightsmith.networks.creation import build
 from sightsmith.studies.arms import Arm, Training
 from sightsmith.studies.jobs import Job
+from sightsmith.support.console import track
 from sightsmith.training.budget import SCORING_COST, step_seconds
-from sightsmith.training.config import Config
+from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.objective import Objective
 from sightsmith.training.plan import Batching
@@ -71,7 +71,7 @@ class Estimator:
         count = max(2, min(training.recipe.batch_size, len(self.data.train)))
         objective = Objective(training.recipe, self.data.labels.task, [1] * classes, device)
         step = TrainStep(
-            build(training.spec, classes), objective, Config(), self.precision, ProcessGroup(device, Share())
+            build(training.spec, classes), objective, ProcessOptions(), self.precision, ProcessGroup(device, Share())
         )
         torch.set_num_threads(max(1, threads // len(self.lanes)))
         try:

@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from sightsmith.console import say
-from sightsmith.errors import Interrupted, SightsmithError
-from sightsmith.files import make_folder
-from sightsmith.interrupts import deferred_signals
-from sightsmith.networks.formats import spec_to_values
+from sightsmith.networks.catalogue import spec_to_values
+from sightsmith.runs.folder import RunDir
 from sightsmith.studies.arms import Arm, Training
-from sightsmith.training.formats import RECIPE, read_plan
+from sightsmith.support import schema
+from sightsmith.support.console import say
+from sightsmith.support.errors import Interrupted, SightsmithError
+from sightsmith.support.files import make_folder
+from sightsmith.support.interrupts import deferred_signals
 from sightsmith.training.launcher import Workers, explained
-from sightsmith.training.run_dir import RunDir
-from sightsmith.workflows.train import train
+from sightsmith.training.train import train
 
 FINETUNING_SHARE = 1 / 3  # of the steps, after pretraining: the paper's 30 epochs after 90
 _MEMBER_SEEDS = 1000  # between an ensemble's members
@@ -46,7 +46,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return self.run.plan.exists() and read_plan(self.run.plan).finished
+        return bool(self.run.read_plan().get("finished"))
 
     def options(self, steps: int) -> dict[str, Any]:
         recipe = replace(self.training.recipe, steps=max(1, round(steps * self.length)), patience=None)
@@ -54,7 +54,7 @@ class Job:
             "out": str(self.run.folder),
             "model": spec_to_values(self.training.spec),
             "size": self.training.spec.size,
-            "recipe": RECIPE.write(recipe),
+            "recipe": schema.plain(recipe),
             "weights": str(self.after.run.folder) if self.after else "none",
             "seed": self.seed,
             "share": self.share,

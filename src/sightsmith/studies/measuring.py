@@ -5,19 +5,17 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from sightsmith.classifier.classifier import Classifier
-from sightsmith.classifier.ensemble import Ensemble
-from sightsmith.classifier.predictor import Predictor
-from sightsmith.data.reader import DecodeOptions
-from sightsmith.data.training_data import TrainingData
-from sightsmith.engines.runner import Compute
-from sightsmith.evaluation.scoring import score
-from sightsmith.files import read_json
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.evaluation.findings import score_pictures
+from sightsmith.model.engines.runner import Compute
+from sightsmith.model.ensemble import Ensemble
+from sightsmith.model.predictor import Predictor
+from sightsmith.runs.storage import read_classifier
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.jobs import Job
-from sightsmith.training.budget import forward_seconds
+from sightsmith.studies.request import SPLIT_SEED
 
-SPLIT_SEED = 0
 TRAINING_SAMPLE = 2000  # pictures, for the accuracy on those trained on
 
 
@@ -30,21 +28,21 @@ def views_needed(arm: Arm, data: TrainingData) -> int:
 def measure(
     arm: Arm, jobs: Sequence[Job], data: TrainingData, compute: Compute, decoding: DecodeOptions
 ) -> dict[str, Any]:
-    members = [Classifier.read(job.run.folder, compute) for job in jobs]
+    members = [read_classifier(job.run.folder, compute) for job in jobs]
     model: Predictor = members[0] if len(members) == 1 else Ensemble(members)
     if arm.setting.crops == arm.setting.ensemble == 1:
-        top1 = read_json(jobs[0].run.metrics)["top1"]
+        top1 = jobs[0].run.read_metrics()["top1"]
     else:
-        top1 = score(model, data.val, decoding, arm.setting.crops)[0]["top1"]
+        top1 = score_pictures(model, data.val, decoding, arm.setting.crops)[0]["top1"]
     trained_on = data.train.listed().part(arm.setting.share, SPLIT_SEED)
     sample = replace(trained_on, examples=list(islice(trained_on.shuffled("sample"), TRAINING_SAMPLE)))
-    train_top1, history = score(model, sample, decoding)[0]["top1"], read_json(jobs[0].run.history)
+    train_top1, history = score_pictures(model, sample, decoding)[0]["top1"], jobs[0].run.read_history()
     return {
         "top1": top1,
         "train_top1": train_top1,
         "gap": train_top1 - top1,
         "train_loss": history[-1]["train_loss"],
         "early_top1": history[(len(history) - 1) // 3]["val_top1"],
-        "latency": forward_seconds(members[0].runner.program, compute) * arm.setting.crops * len(members),
+        "latency": members[0].seconds() * arm.setting.crops * len(members),
         "curve": [[row["step"], row["val_top1"], row["train_loss"]] for row in history],
     }

@@ -4,22 +4,22 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from sightsmith.data.training_data import TrainingData
-from sightsmith.errors import require
-from sightsmith.files import read_json, write_json
-from sightsmith.formats import agrees
-from sightsmith.networks.formats import FAMILIES
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.runs import migrations
 from sightsmith.studies.arms import Arm
-from sightsmith.training.formats import RECIPE
+from sightsmith.support import schema
+from sightsmith.support.errors import require
+from sightsmith.support.files import read_json, write_json
+from sightsmith.support.schema import agrees
 
 FORMAT_VERSION = 1
 RECORD_FILE = "study.json"
 
 
 def default_recipe(folder: Path) -> str:
-    """A study that release 0.1 began goes on with the recipe that was the default then."""
-    earlier = read_json(folder / RECORD_FILE) if (folder / RECORD_FILE).exists() else None
-    return earlier.get("default_recipe", "scratch") if isinstance(earlier, dict) else "fast"
+    """A study goes on with the recipe that was the default when it began."""
+    earlier = migrations.study(read_json(folder / RECORD_FILE)) if (folder / RECORD_FILE).exists() else None
+    return earlier["default_recipe"] if isinstance(earlier, dict) else "fast"
 
 
 class Record:
@@ -27,11 +27,7 @@ class Record:
         self.file = folder / RECORD_FILE
         self.rows = [
             [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble]
-            + [
-                [FAMILIES[t.spec.family].write(t.spec), RECIPE.write(t.recipe)]
-                for t in (arm.training, arm.pretraining)
-                if t
-            ]
+            + [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
             for arm in arms
         ]
         self.pictures = hashlib.sha256(repr([data.fingerprints for data in sets]).encode()).hexdigest()

@@ -1,43 +1,48 @@
 """What a user can ask of `study`."""
 
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from sightsmith import schema
-from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.options import DataOptions
-from sightsmith.data.sources.sheets import is_table
-from sightsmith.errors import require
-from sightsmith.studies.measuring import SPLIT_SEED
-from sightsmith.training.config import seconds
+from sightsmith.datasets.decoding import MAX_PIXELS
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.reader import MaxPixels
+from sightsmith.datasets.sources.sheets import is_table
+from sightsmith.model.options import EngineOptions
+from sightsmith.networks.options import InputSize
+from sightsmith.support.errors import require
+from sightsmith.support.options import Option, above, as_path, between
+from sightsmith.support.schema import parse_duration
+
+SPLIT_SEED = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(DataOptions):
-    """Each field is a keyword of `sightsmith.study` and a flag of `sightsmith study`."""
-
-    seeds: int = 3
-    time: float | str | None = None
-    epochs: float | None = None
-    scale: str = "small"
-    size: int | str | schema.Size | None = None
-    pretrain_data: str | None = None
-    jobs: int | None = None
-    device: str | None = None
-    precision: str = "auto"
-    max_pixels: int = MAX_PIXELS
+class Request(EngineOptions, DataOptions):
+    title = ""
+    seeds: Annotated[int, Option("Runs of each row.", check=between(1, 100))] = 3
+    time: Annotated[
+        float | None,
+        Option("The budget, which fixes the steps for all rows. Default: 1h.", "TIME", parse=parse_duration),
+    ] = None
+    epochs: Annotated[float | None, Option("The length of a run, in place of a time.", check=above(0))] = None
+    scale: Annotated[Literal["small", "paper"], Option("The mini networks, or the papers' full-size ones.")] = "small"
+    size: InputSize = None
+    pretrain_data: Annotated[
+        str | None, Option("Pictures to pretrain on, for rows that do.", "DATA", parse=as_path)
+    ] = None
+    jobs: Annotated[int | None, Option("Runs at a time. Default: one for each GPU, or one.", check=between(1, 64))] = (
+        None
+    )
+    max_pixels: MaxPixels = MAX_PIXELS
+    engine: Literal["auto"] = "auto"  # no network of a study is frozen
 
     def __post_init__(self) -> None:
-        require(1 <= self.seeds <= 100, "--seeds must be from 1 to 100.")
-        require(self.jobs is None or 1 <= self.jobs <= 64, "--jobs must be from 1 to 64.")
-        require(self.epochs is None or 0 < self.epochs < math.inf, "--epochs must be above 0.")
+        super().__post_init__()
         require(self.epochs is None or self.time is None, "--time and --epochs both set the length; give one.")
-        seconds(self.time or 0)
 
     def training_options(self, data: Path) -> dict[str, Any]:
         """What every run on `data` is given. The test pictures take no part in a study."""
-        reading = self.data_options if is_table(data) or not self.pretrain_data else self.for_paths
+        reading = self.part(DataOptions) if is_table(data) or not self.pretrain_data else self.for_paths
         shared = {"split_seed": SPLIT_SEED, "test": False, "precision": self.precision, "max_pixels": self.max_pixels}
-        return asdict(reading) | shared
+        return reading.stored() | shared

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from statistics import mean, median
 from typing import Any
 
-from sightsmith.networks.formats import spec_to_values
+from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.definition import Study
 from sightsmith.studies.verdicts import judge, reach, still_falling
-from sightsmith.training.formats import RECIPE
+from sightsmith.support import schema
 
 _BY_SEED = ("top1", "train_top1", "gap", "train_loss", "early_top1")
 
@@ -29,7 +29,7 @@ def row_result(arm: Arm, seeds: Sequence[dict[str, Any]], validated: int, classe
         "curve": curve,
         "still_falling": still_falling(curve, classes),
         "network": spec_to_values(arm.training.spec),
-        "recipe": RECIPE.write(arm.training.recipe),
+        "recipe": schema.plain(arm.training.recipe),
     }
 
 

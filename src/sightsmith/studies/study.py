@@ -1,97 +1,42 @@
 """`sightsmith study`, from start to finish."""
 
-import os
 from pathlib import Path
 from time import monotonic
-from typing import Any, Literal, Unpack
+from typing import Annotated, Any
 
-import torch
-
-from sightsmith import schema
-from sightsmith.arguments import public
-from sightsmith.console import clock, say, track
-from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import open_data
-from sightsmith.data.options import DataKeywords, plain_keywords
-from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.reader import Reader
-from sightsmith.data.tasks import SINGLE_LABEL
-from sightsmith.data.training_data import TrainingData, check_training_data, find_training_data
-from sightsmith.engines.hardware import choose_device, choose_precision
-from sightsmith.engines.runner import Compute
-from sightsmith.errors import require
-from sightsmith.files import PathLike, make_folder, read_json, write_json
-from sightsmith.machine import processor_name
-from sightsmith.outputs import output_path
-from sightsmith.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
-from sightsmith.report.study_page import write_study
-from sightsmith.studies.arms import Arm, arms_of
-from sightsmith.studies.definition import Study, read_study
-from sightsmith.studies.estimate import Estimator
-from sightsmith.studies.jobs import Jobs, lanes_for, work
-from sightsmith.studies.measuring import measure, views_needed
-from sightsmith.studies.record import Record, default_recipe
+import sightsmith
+from sightsmith.runs.folder import RunDir
+from sightsmith.studies.definition import read_study
 from sightsmith.studies.request import Request
-from sightsmith.studies.results import claim_results, row_result
-from sightsmith.studies.verdicts import least_effect
-from sightsmith.training.backbone import small_size
-from sightsmith.training.config import Config, seconds
-from sightsmith.training.run_dir import RunDir
-
-DEFAULT_SECONDS = 3600
-MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
-FEWEST_STEPS = 2
-_RESULTS = "results.json"
+from sightsmith.support.console import amount, command, printable, table
+from sightsmith.support.errors import require
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.outputs import output_path
 
 
 @public
 def study(
-    name: PathLike,
-    data: PathLike,
-    out: PathLike,
+    name: Annotated[PathLike, Option("A study from `list_studies`, or a TOML file.")],
+    data: Annotated[PathLike, Option("Labelled pictures on disk.")],
+    out: Annotated[PathLike, Option("The study's folder.")],
     *,
-    seeds: int = 3,
-    time: float | str | None = None,
-    epochs: float | None = None,
-    scale: Literal["small", "paper"] = "small",
-    size: int | str | schema.Size | None = None,
-    pretrain_data: PathLike | None = None,
-    jobs: int | None = None,
-    device: str | torch.device | None = None,
-    precision: str = "auto",
-    max_pixels: int = MAX_PIXELS,
-    **reading: Unpack[DataKeywords],
+    request: Request,
 ) -> dict[str, Any]:
-    """Run one of the papers' experiments, or continue it, and return the content of its results.json.
+    """Repeat one of the papers' experiments on your pictures.
 
-    Args:
-        name: A study from `list_studies`, or a TOML file.
-        data: Labelled pictures on disk.
-        out: The study's folder.
-        seeds: The number of runs of each row.
-        time: The budget, which fixes the steps for all rows. Default: "1h".
-        epochs: The length of a run, in place of `time`.
-        scale: "small" for the mini networks, or "paper" for the full-size ones.
-        size: The networks' input: one side, or (height, width).
-        pretrain_data: The pictures to pretrain on, for rows that do.
-        jobs: The number of runs at a time. Default: one for each GPU, or else one.
-        device: "cpu", "cuda" or "mps". Default: the best present.
-        precision: "auto", "fp32", "bf16" or "fp16".
-        max_pixels: Refuse pictures with more pixels than this.
+    A study that was stopped is continued. It returns the content of its results.json.
     """
-    asked = {key: value for key, value in locals().items() if key in Request.__dataclass_fields__} | plain_keywords(
-        reading
-    )
     started = monotonic()
-    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in asked.items() if v is not None}
-    request = schema.parse(Request, given, "study")
+    from sightsmith.studies.experiment import Experiment, check_folder
+
     definition = read_study(name, request.scale)
-    folder = output_path(out, "--out", data, pretrain_data, request.pictures).resolve()
+    folder = output_path(out, "--out", data, request.pretrain_data, request.pictures).resolve()
     pretrains = any(setting.pretrain is not None for setting in definition.settings)
     require(request.pretrain_data or not pretrains, f"{definition.name} pretrains; give pictures with --pretrain-data.")
     require(pretrains or not request.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
     sources = [Path(path).expanduser().resolve() for path in (data, request.pretrain_data) if path]
-    _check_folder(folder)
+    check_folder(folder)
     experiment = Experiment(definition, request, sources, folder)
     with RunDir(folder).claimed():
         steps = experiment.fix_steps(started)
@@ -99,118 +44,40 @@ def study(
         return experiment.write(steps)
 
 
-def _check_folder(folder: Path) -> None:
-    begun = is_study(folder)
-    foreign = [name for name, form in STUDY_FORMS.items() if not (begun and is_ours(folder / name, form))]
-    foreign += [] if begun else ["runs", "scores"]
-    check_none(filter(is_taken, (folder / name for name in foreign)), "give another --out")
+def command_line(
+    name: Annotated[str | None, Option("A study, or FILE.toml. Without one, they are listed."), ARGUMENT] = None,
+    data: Annotated[str | None, Option("Labelled pictures, in any form that train takes.", "DATA")] = None,
+    out: Annotated[str, Option("The study's folder. Give it again to continue.", "DIR")] = "",
+    **flags: Any,
+) -> None:
+    if name is None:
+        return _show_studies(sightsmith.list_studies())
+    require(data and out, "A study needs pictures and a folder: sightsmith study NAME --data DATA --out DIR")
+    try:
+        _show_results(sightsmith.study(name, data, out, **flags), Path(out))
+    except KeyboardInterrupt as stop:
+        stop.add_note("The same command continues the study.")
+        raise
 
 
-class Experiment:
-    """A study laid out on its pictures and its machine."""
+def _show_studies(listed: list[dict[str, Any]]) -> None:
+    table(("study", "rows", "question"), [(s["name"], len(s["rows"]), s["question"]) for s in listed], "<><")
+    print(f"\nNext: {command('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
 
-    def __init__(self, definition: Study, request: Request, sources: list[Path], folder: Path) -> None:
-        self.definition, self.request, self.sources, self.folder = definition, request, sources, folder
-        self.device = choose_device(request.device)
-        self.precision = choose_precision(request.precision, self.device)
-        self.sets = [self._read(source) for source in sources]
-        self.data = self.sets[0]
-        typical = self.sets[-1].train.typical_size(request.max_pixels)
-        usual = small_size(typical) if request.scale == "small" else None
-        size = schema.parse_size(request.size) if request.size is not None else usual
-        self.arms = arms_of(definition, size, len(self.data.classes), default_recipe(folder))
-        self.jobs = Jobs(folder, self.arms, request.seeds)
-        self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
-        self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
 
-    def fix_steps(self, started: float) -> int:
-        """Once, for all rows and every later continuation."""
-        request, record = self.request, Record(self.folder, self.arms, self.sets)
-        epochs = request.epochs
-        if request.scale == "paper" and request.time is None:
-            epochs = epochs or self.jobs.all[0].training.recipe.epochs
-        steps = max(1, round(epochs * self.epoch_steps)) if epochs else None
-        if earlier := record.earlier_steps(steps):
-            say("Continuing, with the steps that were fixed at the start.")
-            steps = earlier
-        left = [job for job in self.jobs.all if not job.finished]
-        scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not file.exists()]
-        estimate, spent = self.estimator.estimate(left, scorings), monotonic() - started
-        if not steps:
-            budget = DEFAULT_SECONDS if request.time is None else seconds(request.time)
-            most = max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps
-            steps, least = min(most, estimate.steps_within(budget - spent)), spent + estimate.seconds(FEWEST_STEPS)
-            require(
-                steps >= FEWEST_STEPS,
-                f"{len(left)} runs take about {clock(least)} with hardly any training, more than --time "
-                f"{clock(budget)}; give more time, fewer --seeds or a smaller --size.",
-            )
-        record.write(steps)
-        say(
-            f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
-            f"epochs) each. Estimated time: {clock(estimate.seconds(steps))}."
+def _show_results(results: dict[str, Any], folder: Path) -> None:
+    rows = [
+        (
+            row["name"],
+            amount(row["parameters"]),
+            amount(row["multiply_adds"]),
+            f"{row['mean']:.1%}" + (f" ± {100 * row['reach']:.1f}" if row["reach"] is not None else ""),
+            "-" if row["paper_top1"] is None else f"{row['paper_top1']}%",
         )
-        say(self._resolving_power())
-        return steps
-
-    def _resolving_power(self) -> str:
-        seeds, validated = self.request.seeds, len(self.data.val)
-        effect, with_more = least_effect(validated, seeds), least_effect(validated, seeds + 2)
-        if not (effect and with_more):
-            return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
-        return (
-            f"The smallest effect that {seeds} seeds and {validated:,} validation pictures can resolve is about "
-            f"{100 * effect:.1f} points; {seeds + 2} seeds would resolve {100 * with_more:.1f}."
-        )
-
-    def train(self, steps: int) -> None:
-        calls = {}
-        for job in (job for job in self.jobs.all if not job.finished):
-            source = self.sources[-1 if job.pretrains else 0]
-            calls[job] = {"data": str(source), **self.request.training_options(source), **job.options(steps)}
-        work(calls, self.estimator.lanes)
-
-    def write(self, steps: int) -> dict[str, Any]:
-        make_folder(self.folder / "scores")
-        decoding, scorings = Config(max_pixels=self.request.max_pixels).decoding, self._scorings()
-        for arm, file, key in track(scorings, "Measuring", len(scorings)):
-            if not file.exists():
-                compute = Compute(self.device, "eager")  # as the runs were validated
-                write_json(file, measure(arm, self.jobs.members[key], self.data, compute, decoding))
-        counts = len(self.data.val), len(self.data.classes)
-        rows = [
-            row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.arms
-        ]
-        heading, gpu = self.definition.heading, self.device.type == "cuda"
-        results = {
-            "name": self.definition.name,
-            "title": heading.title or self.definition.name,
-            "question": heading.question,
-            "source": heading.source,
-            "scale": self.request.scale,
-            "data": self.sources[0].name,
-            "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
-            "seeds": self.request.seeds,
-            "least_effect": least_effect(len(self.data.val), self.request.seeds),
-            "steps": steps,
-            "epochs": steps / self.epoch_steps,
-            "hardware": f"{torch.cuda.get_device_name(self.device) if gpu else processor_name()}, {self.precision}",
-            "rows": rows,
-            "claims": claim_results(self.definition, rows, len(self.data.val)),
-        }
-        _check_folder(self.folder)
-        write_json(self.folder / _RESULTS, results)
-        write_study(self.folder, results)
-        return results
-
-    def _read(self, source: Path) -> TrainingData:
-        options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
-        layout = find_training_data(open_data(source), None, options.data_options, options.splitting)
-        layout.announce()
-        splits = layout.splits
-        require(splits["train"].task == SINGLE_LABEL, f"{source} has several labels to a picture; a study takes one.")
-        return check_training_data(layout, Reader(Preprocessing(size=(32, 32)), options.decoding), options.splitting)
-
-    def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
-        scores = self.folder / "scores"
-        return [(self.arms[row], scores / f"{row + 1}-{seed}.json", (row, seed)) for row, seed in self.jobs.members]
+        for row in results["rows"]
+    ]
+    table(("row", "parameters", "multiply-adds", "top-1 here", "the paper's"), rows, "<>>>>")
+    if results["claims"]:
+        print()
+        table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
+    print(f"\nThe page is {printable(folder / 'report.html')}")

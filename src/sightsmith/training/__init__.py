@@ -1,1 +1,1 @@
-"""A config becomes a plan; the plan lists phases; the phases change a state, which a checkpoint holds."""
+"""`train` and `demo`. `steps` lists what a run does."""

@@ -2,16 +2,16 @@
 
 import shutil
 import uuid
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 
-from sightsmith.errors import SightsmithError, require
-from sightsmith.files import replacing, write_failure
-from sightsmith.training.formats import state_from_values, state_to_values
-from sightsmith.training.run_dir import RunDir
-from sightsmith.training.state import State
+from sightsmith.runs import migrations
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.files import replacing, write_failure
+from sightsmith.training.state import State, Validation
 from sightsmith.training.step import TrainStep
 
 FORMAT_VERSION = 1
@@ -21,7 +21,7 @@ def save_checkpoint(run: RunDir, step: TrainStep, state: State) -> None:
     step.align_buffers()
     saved: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        "position": state_to_values(state),
+        "position": {key: value for key, value in asdict(replace(state, saved={})).items() if key != "saved"},
         "scaler": step.scaler.state_dict(),
     }
     if step.parallel.sharded:
@@ -47,7 +47,8 @@ def read_checkpoint(run: RunDir) -> State:
             f"Cannot read {run.checkpoint} ({type(error).__name__}); restore it, or delete it to resume from the start."
         ) from error
     require(saved["format_version"] == FORMAT_VERSION, f"{run.checkpoint} has a newer format; upgrade sightsmith.")
-    return replace(state_from_values(saved["position"], run.checkpoint), saved=saved)
+    position = migrations.position(saved["position"])
+    return replace(State(**position), best=position["best"] and Validation(**position["best"]), saved=saved)
 
 
 def restore(run: RunDir, step: TrainStep, saved: dict[str, Any]) -> None:

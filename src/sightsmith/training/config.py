@@ -1,108 +1,134 @@
-"""What a user can ask of `train`."""
+"""What a user can ask of `train`. Each option is declared here, or in the class that it shares with other commands."""
 
 import os
-import re
 import reprlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import torch
+from sightsmith.datasets.finding import Opened
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.preprocessing import TINY_SIDE, Fit
+from sightsmith.datasets.reader import CACHE_MB, DecodeOptions
+from sightsmith.datasets.training_data import SplitOptions
+from sightsmith.features.ladder import LEAST_SIDE
+from sightsmith.model.card import REFUSED_SHARE
+from sightsmith.model.options import MAX_ERROR, REACHABLE, REFUSABLE, EngineOptions
+from sightsmith.networks.options import NetworkOptions
+from sightsmith.support import schema
+from sightsmith.support.errors import require
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import COMMON, FREE, Description, Option, Options, above, as_path, at_least, between
+from sightsmith.support.schema import agrees, parse_duration, parse_share
 
-from sightsmith import schema
-from sightsmith.classifier.card import REFUSED_SHARE, check_max_error, check_refuse
-from sightsmith.classifier.card_format import run_folder
-from sightsmith.data.decoding import MAX_PIXELS
-from sightsmith.data.finding import Opened
-from sightsmith.data.options import DataOptions
-from sightsmith.data.preprocessing import Fit
-from sightsmith.data.reader import CACHE_MB, DecodeOptions
-from sightsmith.data.training_data import SplitOptions
-from sightsmith.engines.runner import Compute
-from sightsmith.errors import SightsmithError, require
-from sightsmith.formats import agrees
-from sightsmith.networks.formats import spec_to_values
-from sightsmith.networks.network import Spec
-from sightsmith.training.recipes import Recipe
-
-Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+Loss = Callable[[Any, Any], Any]
 Callback = Callable[[dict[str, Any]], object]
 
-# These may change when a run is resumed.
-_CHANGEABLE = {
-    *("val", "resume", "overwrite", "device", "devices", "engine", "workers", "cache_mb", "strict"),
-    *("compile", "checkpoint_activations", "checkpoint_every", "tensorboard", "max_error"),
-}
-_RECIPE_FIELDS = ("epochs", "batch_size", "total_batch", "lr", "patience")
-# These ask for epochs of training. --batch-size also limits the feature pass, and --no-flip is true of a head alone.
-_ASK_FOR_EPOCHS = ("recipe", "epochs", "total_batch", "lr", "patience", "flip", "custom_loss", "teacher")
-# These only observe epochs or speed them up, so they never change what is trained.
-_SERVE_EPOCHS = ("devices", "shard", "compile", "checkpoint_activations", "tensorboard")
+IN_RECIPE = "it sets the recipe's field of the same name"
+ASKS_FOR_EPOCHS = "it would mean nothing to a head alone, so it makes a pretrained network train"
+SERVES_EPOCHS = "it only observes epochs or speeds them up, so it never changes what is trained"
+
+
+def _recipe(recipe: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
+    if isinstance(recipe, Description):
+        return schema.plain(recipe)
+    return recipe if isinstance(recipe, dict) else os.fspath(recipe)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DataOptions):
-    """Each field is a keyword of `sightsmith.train` and a flag of `sightsmith train`."""
+class TrainingOptions(Options):
+    title = "Training"
+    time: Annotated[
+        float | None, Option("A budget for it all, such as 90s or 10m.", "TIME", above(0), parse_duration), COMMON
+    ] = None
+    tune: Annotated[Literal["auto", "head", "all"], Option("Fit only a head, or fine-tune the network too.")] = "auto"
+    recipe: Annotated[
+        str | dict[str, Any] | None, Option("A recipe's name, or FILE.toml.", parse=_recipe), ASKS_FOR_EPOCHS
+    ] = None
+    teacher: Annotated[
+        str | None, Option("A run, or auto, for the model to learn from.", "RUN|auto", parse=as_path), ASKS_FOR_EPOCHS
+    ] = None
+    unlabelled: Annotated[str | None, Option("More pictures, for the teacher to label.", "DIR", parse=as_path)] = None
+    epochs: Annotated[int | None, Option("Passes over the data."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
+    batch_size: Annotated[int | None, Option("Pictures in one process's pass.", check=at_least(1)), IN_RECIPE] = None
+    total_batch: Annotated[int | None, Option("Pictures in one step, over passes."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
+    lr: Annotated[float | None, Option("The peak learning rate."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
+    patience: Annotated[int | None, Option("Stop after so many epochs of no gain."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
+    flip: Annotated[bool | None, Option("Mirror training pictures. Turn it off for text."), ASKS_FOR_EPOCHS] = None
+    fit: Annotated[Fit | None, Option("How pictures reach the input's proportions.")] = None
+    balance: Annotated[bool, Option("Weigh every class alike, however few its pictures."), IN_RECIPE] = False
+    custom_loss: Annotated[bool, ASKS_FOR_EPOCHS] = False  # whether `loss=` was given; a function cannot be stored
 
-    val: str | None = None
-    model: str | dict[str, Any] = "auto"
-    weights: str = "auto"
-    recipe: str | dict[str, Any] | None = None
-    tune: Literal["auto", "head", "all"] = "auto"
-    teacher: str | None = None
-    unlabelled: str | None = None
-    size: schema.Size | None = None
-    epochs: int | None = None
-    time: float | None = None
-    batch_size: int | None = None
-    total_batch: int | None = None
-    lr: float | None = None
-    patience: int | None = None
-    flip: bool | None = None
-    fit: Fit | None = None
-    balance: bool = False
-    folds: int | None = None
-    fold: int | None = None  # set for the runs that `folds` makes: the one to validate on
-    refuse: float = REFUSED_SHARE
-    max_error: float | None = None
-    seed: int = 0
-    split_seed: int | None = None  # None is `seed`
-    share: float = 1.0
-    test: bool = True
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    shard: bool = False
-    max_pixels: int = MAX_PIXELS
-    custom_loss: bool = False  # whether `loss=` was given; the function itself cannot be stored
+    def recipe_changes(self) -> dict[str, Any]:
+        changes = {name: getattr(self, name) for name in self.changed(IN_RECIPE)}
+        changes |= {"steps": None} if self.epochs else {}
+        return changes if self.flip is None else {**changes, "augmentation": {"flip": self.flip}}
 
-    resume: bool = False
-    overwrite: bool = False
-    strict: bool = False
-    device: str | None = None
-    engine: str = "auto"
-    devices: int = 1
-    workers: int | None = None
-    cache_mb: int = CACHE_MB
-    compile: bool = False
-    checkpoint_activations: bool = False
-    checkpoint_every: float = 300.0
-    tensorboard: bool = False
+    @property
+    def asking_for_epochs(self) -> list[str]:
+        """The flags that do. --no-flip is true of a head alone."""
+        return [flag(name) for name in self.changed(ASKS_FOR_EPOCHS) if getattr(self, name) is not False]
+
+    @property
+    def tiny_side(self) -> int:
+        """Enlarging tiny pictures pays for a frozen network, but would make every epoch many times slower."""
+        if self.tune == "head":
+            return 0
+        return TINY_SIDE if self.tune == "all" or self.asking_for_epochs else LEAST_SIDE - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationOptions(Options):
+    title = "Calibration"
+    max_error: Annotated[float | None, Option(MAX_ERROR, "SHARE", REACHABLE, parse_share), COMMON, FREE] = None
+    refuse: Annotated[
+        float, Option("The share of ordinary pictures to call unknown.", "SHARE", REFUSABLE, parse_share)
+    ] = REFUSED_SHARE
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessOptions(EngineOptions):
+    devices: Annotated[int, Option("Processes, one for each GPU.", check=between(1, 64)), FREE, SERVES_EPOCHS] = 1
+    shard: Annotated[bool, Option("Divide the weights among the processes (FSDP2)."), SERVES_EPOCHS] = False
+    compile: Annotated[bool, Option("Use torch.compile."), FREE, SERVES_EPOCHS] = False
+    checkpoint_activations: Annotated[bool, Option("Recompute activations to save memory."), FREE, SERVES_EPOCHS] = (
+        False
+    )
+    cache_mb: Annotated[int, Option("Memory for decoded pictures.", check=at_least(0)), FREE] = CACHE_MB
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    title = "The run"
+    resume: Annotated[bool, Option("Continue the run in --out."), COMMON, FREE] = False
+    overwrite: Annotated[bool, Option("Replace the run in --out, once the new one is finished."), COMMON, FREE] = False
+    checkpoint_every: Annotated[
+        float,
+        Option("The time between checkpoints in an epoch, in seconds or as 5m.", "TIME", parse=parse_duration),
+        FREE,
+    ] = 300
+    tensorboard: Annotated[bool, Option("Log each epoch to RUN/tensorboard."), FREE, SERVES_EPOCHS] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(
+    RunOptions,
+    ProcessOptions,
+    DecodeOptions,
+    DataOptions,
+    SplitOptions,
+    CalibrationOptions,
+    TrainingOptions,
+    NetworkOptions,
+):
+    """All of them. A step takes only the base that it uses."""
+
+    val: Annotated[str | None, FREE] = None  # the argument, if that is a path
 
     def __post_init__(self) -> None:
-        require(
-            not (self.resume and self.overwrite),
-            "--resume continues a run and --overwrite replaces it; give one.",
-        )
-        require(self.batch_size is None or self.batch_size >= 1, "--batch-size must be at least 1.")
-        require(1 <= self.devices <= 64, "--devices must be from 1 to 64.")
-        require(0 <= self.seed < 2**63, "--seed must be from 0 to 2^63 − 1.")
-        require(self.folds is None or 2 <= self.folds <= 100, "--folds must be from 2 to 100.")
-        require(self.fold is None or 0 <= self.fold < (self.folds or 0), "'fold' counts from 0 within `folds`.")
-        require(0 < self.share <= 1, "--share must be above 0, up to 1.")
-        check_refuse(self.refuse)
-        check_max_error(self.max_error)
+        super().__post_init__()
+        require(not (self.resume and self.overwrite), "--resume continues a run and --overwrite replaces it; give one.")
         require(not (self.balance and self.custom_loss), "`balance` cannot weigh your `loss`; weigh the classes in it.")
-        require(self.time is None or self.time > 0, "--time must be above 0.")
         require(self.teacher or self.unlabelled is None, "--unlabelled needs a --teacher to label the pictures.")
         if self.teacher is not None:
             require(not self.custom_loss, "`teacher` brings its own loss; leave out `loss`.")
@@ -115,77 +141,16 @@ class Config(DataOptions):
                 "--teacher needs a student; name one with --model, such as coatnet-mini.",
             )
 
-    @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> "Config":
-        """From the arguments of `train`. None means that an argument was left out."""
-        values = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in given.items()}
-        if "weights" in values and values["weights"] is None:  # as in create_model
-            values["weights"] = "none"
-        values = {name: value for name, value in values.items() if value is not None}
-        if isinstance(values.get("model"), Spec):
-            values["model"] = spec_to_values(values["model"])
-        if isinstance(values.get("recipe"), Recipe):
-            values["recipe"] = schema.plain(values["recipe"])
-        for name, convert in {
-            "size": schema.parse_size,
-            "time": seconds,
-            "checkpoint_every": seconds,
-        }.items():
-            if name in values:
-                values[name] = convert(values[name])
-        for name in values.keys() & {"max_error", "refuse", "share"}:
-            values[name] = schema.parse_share(values[name], flag(name))
-        return schema.parse(cls, values, "train")
-
-    @property
-    def decoding(self) -> DecodeOptions:
-        return DecodeOptions(
-            max_pixels=self.max_pixels, strict=self.strict, workers=self.workers, cache_mb=self.cache_mb
-        )
-
-    @property
-    def weights_run(self) -> Path | None:
-        """The run that `weights` names. `auto` and `none` never name a folder."""
-        return None if self.weights in ("auto", "none") else run_folder(self.weights)
-
-    @property
-    def splitting(self) -> SplitOptions:
-        seed = self.seed if self.split_seed is None else self.split_seed
-        flip = self.flip is not False
-        return SplitOptions(
-            listed=self.teacher is not None,
-            seed=seed,
-            folds=self.folds,
-            fold=self.fold,
-            share=self.share,
-            test=self.test,
-            flip=flip,
-        )
-
     @property
     def budget(self) -> float | None:
         """In seconds. The folds and the delivered model share the time evenly."""
         return self.time and self.time / (1 + (self.folds or 0))
 
-    def compute(self, device: torch.device) -> Compute:
-        return Compute(device, self.engine, self.precision)
-
-    def recipe_changes(self) -> dict[str, Any]:
-        changes = {name: getattr(self, name) for name in _RECIPE_FIELDS if getattr(self, name) is not None}
-        changes |= {"steps": None} if self.epochs else {}
-        changes |= {"balance": True} if self.balance else {}
-        return changes if self.flip is None else {**changes, "augmentation": {"flip": self.flip}}
-
-    def flags_asking_for_epochs(self) -> list[str]:
-        return [flag(name) for name in _ASK_FOR_EPOCHS if getattr(self, name) not in (None, False)]
-
-    def flags_serving_epochs(self) -> list[str]:
-        return [flag(name) for name in _SERVE_EPOCHS if getattr(self, name) != getattr(Config, name)]
-
     def resuming(self, first: "Config", named: Collection[str]) -> "Config":
         """For --resume: what is left out is taken from the run's `first` config, and what is `named` must agree."""
         require(self.custom_loss or not first.custom_loss, "This run began with a `loss`; pass it again to resume it.")
-        for name in set(named) - _CHANGEABLE:
+        free = {name for name in named if FREE in self.declared()[name].marks}
+        for name in set(named) - free:
             was, now = getattr(first, name), getattr(self, name)
             began = f"no {flag(name)}" if was == getattr(Config, name) else f"{flag(name)} {reprlib.repr(was)}"
             require(
@@ -193,8 +158,7 @@ class Config(DataOptions):
                 f"This run began with {began}, so it cannot resume with {flag(name)} {reprlib.repr(now)}; "
                 "leave that out, or start a new run from this one with --weights.",
             )
-        changed = _CHANGEABLE.intersection(named) | {"overwrite", "device", "workers"}
-        return replace(first, **{name: getattr(self, name) for name in changed})
+        return replace(first, **{name: getattr(self, name) for name in free | {"overwrite", "device", "workers"}})
 
 
 @dataclass(frozen=True)
@@ -208,14 +172,4 @@ class Inputs:
 
 
 def flag(name: str) -> str:
-    return "`loss`" if name == "custom_loss" else "--" + name.replace("_", "-")
-
-
-def seconds(duration: object) -> float:
-    """90, "90s", "10m", "1.5h" or "1h30m"."""
-    text = str(duration).lower().replace(" ", "")
-    number = r"(\d+(?:\.\d+)?)"
-    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?|{number}", text)
-    if not (text and match):
-        raise SightsmithError(f"'{duration}' is not a duration; write it as 90s, 10m or 1h30m.")
-    return sum(float(value or 0) * unit for value, unit in zip(match.groups(), (3600, 60, 1, 1), strict=True))
+    return "`loss`" if name == "custom_loss" else Config.declared()[name].flag

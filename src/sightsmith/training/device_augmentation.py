@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sightsmith.data.augmentation import Augmentation
+from sightsmith.datasets.augmentation import Augmentation
 
 
 def finished(pixels: Tensor, draws: Tensor, augmentation: Augmentation) -> Tensor:

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sightsmith.data.preprocessing import Preprocessing
-from sightsmith.data.reader import Example, Reader
-from sightsmith.data.training_data import TrainingData
-from sightsmith.engines.hardware import autocast, resized, to_device
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.model.engines.hardware import autocast, resized, to_device
 from sightsmith.networks.network import Network
 from sightsmith.training.lesson import Lesson
 from sightsmith.training.loader import Loader
@@ -89,8 +89,7 @@ class Distillation(Objective):
 
     def _targets(self, answers: Tensor) -> list[Tensor]:
         logits, components = answers.float().tensor_split([len(self.prior)], 1)
-        softened = logits / TEMPERATURE
-        return [softened.sigmoid() if self.task.multi_label else softened.softmax(1), components]
+        return [self.task.soft_targets(logits / TEMPERATURE), components]
 
     @torch.no_grad()
     def _answer(self, pictures: Tensor) -> Tensor:

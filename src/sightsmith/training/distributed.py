@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from sightsmith.data.sources.base import Share
-from sightsmith.errors import PeerLost, SightsmithError, require
+from sightsmith.datasets.sources.base import Share
+from sightsmith.support.errors import PeerLost, SightsmithError, require
 from sightsmith.training.launcher import STORE_VARIABLE
 
 T = TypeVar("T")
@@ -34,16 +34,20 @@ class ProcessGroup:
         return self.share.world
 
     def on_main(self, work: Callable[[], T]) -> T | None:
-        """Only the main process does the work and gets its result, but all stop if it fails."""
-        result, failure = None, None
-        if self.is_main:
-            try:
-                result = work()
-            except SightsmithError as error:
-                failure = error
+        """Only the main process does the work and gets its result."""
+        with self.together() as is_main:
+            return work() if is_main else None
+
+    @contextmanager
+    def together(self) -> Iterator[bool]:
+        """For a block that only the main process has work in, which this says. If that fails, all stop."""
+        failure = None
+        try:
+            yield self.is_main
+        except SightsmithError as error:
+            failure = error
         if shared := self.broadcast(failure):
             raise failure or shared
-        return result
 
     def broadcast(self, value: Any) -> Any:
         """The main process's value."""

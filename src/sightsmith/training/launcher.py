@@ -14,9 +14,9 @@ from typing import Any
 
 import loky
 
-from sightsmith.allocator import keep_freed_memory
-from sightsmith.errors import Interrupted, PeerLost, SightsmithError
-from sightsmith.interrupts import deferred_signals
+from sightsmith.support.errors import Interrupted, PeerLost, SightsmithError
+from sightsmith.support.interrupts import deferred_signals
+from sightsmith.support.machine import keep_freed_memory
 
 STORE_VARIABLE = "SIGHTSMITH_STORE"  # where the processes find each other, in place of torchrun's address and port
 _POLL_SECONDS = 0.05

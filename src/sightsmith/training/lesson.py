@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sightsmith.classifier.card import Card
-from sightsmith.classifier.card_format import card_from_values, card_to_values
-from sightsmith.errors import SightsmithError
-from sightsmith.files import replacing
+from sightsmith.model.card import Card, card_from_values, card_to_values
 from sightsmith.networks.network import Network, State
+from sightsmith.runs import migrations
+from sightsmith.support.errors import SightsmithError
+from sightsmith.support.files import replacing
 
 COMPONENTS = 64  # of the teacher's features, for the student to predict
 
@@ -47,7 +47,7 @@ class Lesson:
             raise SightsmithError(f"Cannot read {file}; restore it, or start again with --overwrite.") from error
         lesson = cls(stored["answers"], stored["weight"], stored["bias"], stored["summary"])
         return (
-            replace(lesson, teacher=(card_from_values(stored["card"], file), stored["state"]))
+            replace(lesson, teacher=(card_from_values(migrations.card(stored["card"]), file), stored["state"]))
             if "card" in stored
             else lesson
         )

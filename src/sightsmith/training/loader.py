@@ -1,31 +1,24 @@
 """Batches for one process. What a step sees depends only on the seed and the step's number."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
-from random import Random
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sightsmith.console import track
-from sightsmith.data.augmentation import Augmentation
-from sightsmith.data.labels import Labels
-from sightsmith.data.parallel import batched, ordered_map, process_map
-from sightsmith.data.reader import Example, Reader
-from sightsmith.data.signatures import content_digest
-from sightsmith.data.sources.base import Pictures, Share
-from sightsmith.data.views import ViewMaker, Views
-from sightsmith.engines.hardware import pictures_per_pass
-from sightsmith.engines.runner import Runner
-from sightsmith.networks.network import Network
+from sightsmith.datasets.augmentation import Augmentation, ViewMaker, Views
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.sources.base import Pictures, Share
+from sightsmith.model.engines.hardware import pictures_per_pass
+from sightsmith.support.parallel import batched, ordered_map, process_map
 from sightsmith.training.device_augmentation import finished
 from sightsmith.training.plan import Batching
 
 FEWEST_PROCESSES = 4  # with fewer workers, threads keep up
 PROCESS_PICTURES = 5000
-_HALF_MAX = torch.finfo(torch.float16).max
 Batch = tuple[Tensor, Tensor]  # normalised pictures and their encoded labels
 
 
@@ -109,70 +102,13 @@ class Loader:
         crowded = self.device.type == "cpu" and self.reader.decoding.workers is None and self.reader.workers <= 4
         return 0 if crowded else self.reader.workers
 
-    def targets(self, examples: Sequence[Example]) -> Tensor:
-        return torch.from_numpy(self.labels.encode(examples)).to(self.device, non_blocking=self._pins)
-
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
         return self.labels.encode(examples)
 
     def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
         for batch in batched(prepared, size):
             pixels, examples = zip(*batch, strict=True)
-            yield self.reader.preprocessing.normalise(np.stack(pixels), self.device), self.targets(examples)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ActivationLoader(Loader):
-    """Batches of the frozen stages' stored outputs, in place of pictures."""
-
-    front: Runner
-    views: Sequence[int | None]  # that are trained on
-    seed: int
-    _rows: dict[tuple[bytes, int | None], Tensor] = field(default_factory=dict)  # by content and view
-
-    def store(self, parts: Sequence[tuple[Pictures, Sequence[int | None]]], augmentation: Augmentation) -> None:
-        """Run the frozen stages on those views of each set of pictures. The view None has no augmentation."""
-
-        def prepare(wanted: tuple[Example, int | None]) -> tuple[tuple[bytes, int | None], np.ndarray]:
-            example, view = wanted
-            digest, picture, preprocessing = (
-                content_digest(example),
-                self.reader.read(example),
-                self.reader.preprocessing,
+            yield (
+                self.reader.preprocessing.normalise(np.stack(pixels), self.device),
+                torch.from_numpy(self.labels.encode(examples)),
             )
-            if view is None:
-                return (digest, view), preprocessing.pixels(picture)
-            return (digest, view), augmentation.apply(picture, preprocessing, Random(f"{self.seed} {view} {digest!r}"))
-
-        every = ((example, view) for part, views in parts for example in part.in_order() for view in views)
-        wanted = ((example, view) for example, view in every if (content_digest(example), view) not in self._rows)
-        self.front.expect(total := sum(len(part) * len(views) for part, views in parts) - len(self._rows))
-        for batch in batched(track(ordered_map(prepare, wanted, self._workers, 4), "Views", total), self.plain_size):
-            keys, pixels = zip(*batch, strict=True)
-            rows = torch.from_numpy(self.front(np.stack(pixels))).clamp(-_HALF_MAX, _HALF_MAX).half()
-            self._rows.update(zip(keys, rows, strict=True))
-
-    def training(
-        self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
-    ) -> Iterator[Batch]:
-        random, per_step = Random(f"{seed} views"), batching.batch_size * batching.passes
-        stream = (
-            (example, self.views[random.randrange(len(self.views))]) for example in self.epoch(pictures, batching, seed)
-        )
-        wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
-        return self._stored(wanted, batching.batch_size)
-
-    def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
-        return self._stored(((example, None) for example in examples), self.plain_size)
-
-    @torch.inference_mode()
-    def features(self, back: Network, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
-        """As `Extractor.rows` gives them, from the stored views without augmentation."""
-        for batch in batched(examples, self.plain_size):
-            [(rows, _)] = self.plain(batch)
-            yield from zip(batch, back.eval().features(rows).cpu().numpy(), strict=True)
-
-    def _stored(self, wanted: Iterable[tuple[Example, int | None]], size: int) -> Iterator[Batch]:
-        for batch in batched(wanted, size):
-            rows = torch.stack([self._rows[content_digest(example), view] for example, view in batch])
-            yield rows.to(self.device).float(), self.targets([example for example, _ in batch])

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sightsmith.engines.hardware import DTYPES, choose_precision
+from sightsmith.model.engines.hardware import DTYPES, choose_precision
 from sightsmith.networks.network import Head
 
 _COEFFICIENTS = 3.4445, -4.7750, 2.0315  # of the quintic that pushes every singular value towards 1

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.data.tasks import Task
-from sightsmith.errors import SightsmithError
+from sightsmith.support.errors import SightsmithError
+from sightsmith.tasks.task import Task
 from sightsmith.training.config import Loss
 from sightsmith.training.recipes import Recipe
 

@@ -11,17 +11,17 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from sightsmith.engines.hardware import to_device
-from sightsmith.engines.layouts import safe_layouts
+from sightsmith.model.engines.hardware import to_device
+from sightsmith.model.engines.layouts import safe_layouts
 from sightsmith.networks.network import Network
-from sightsmith.training.config import Config
+from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed import ProcessGroup
 
 
 class ParallelNetwork:
     """The main process's network on every process. The network's own names and state dict stay as they are."""
 
-    def __init__(self, network: Network, config: Config, group: ProcessGroup) -> None:
+    def __init__(self, network: Network, config: ProcessOptions, group: ProcessGroup) -> None:
         self.network = network
         self.sharded = config.shard
         for layer in network.modules() if group.device.type == "cpu" else ():

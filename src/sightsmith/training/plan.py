@@ -1,15 +1,22 @@
-"""Every choice of a run, as a pure function of the config, the backbone, a summary of the data and the hardware."""
+"""The choices of a run: the plan, which is made before any training, and the tuning, which follows the head."""
 
 import math
 from dataclasses import dataclass, replace
 
-from sightsmith.classifier.card import Card
-from sightsmith.data.preprocessing import Fit, Preprocessing
-from sightsmith.data.tasks import Task
-from sightsmith.errors import require, some
-from sightsmith.schema import Size
-from sightsmith.training.backbone import Backbone
-from sightsmith.training.config import Config
+import torch
+
+from sightsmith.datasets.preprocessing import Fit, Preprocessing
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.features.backbone import Backbone
+from sightsmith.model.card import Card
+from sightsmith.model.engines.hardware import choose_precision
+from sightsmith.model.engines.runner import Compute
+from sightsmith.model.options import EngineOptions
+from sightsmith.support.errors import require, some
+from sightsmith.support.schema import Size
+from sightsmith.tasks.task import Task
+from sightsmith.training.config import Config, TrainingOptions
+from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe, with_changes
 
 # Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
@@ -17,22 +24,6 @@ _SCRATCH_LENGTH = (300_000, 6, 60)
 _FINETUNE_LENGTH = (5_000, 3, 10)
 _TAUGHT_LENGTH = (40_000, 3, 30)  # of a pretrained student, which a teacher keeps from overfitting
 _LONGEST = 1.6  # times the input's proportions, beyond which pictures are not cropped unasked
-
-
-@dataclass(frozen=True)
-class DataSummary:
-    classes: list[str]
-    task: Task
-    pictures: int  # to train on
-    typical_size: Size
-    fingerprints: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Hardware:
-    device: str
-    processes: int
-    precision: str
 
 
 @dataclass(frozen=True)
@@ -67,87 +58,87 @@ class Batching:
         return cls(batch_size, passes, processes, pictures // (batch_size * passes * processes), recipe.repeats)
 
 
-@dataclass(frozen=True)
-class Cut:
-    """Where the network is divided, so that its last stages can train on stored outputs of the frozen ones."""
-
-    stage: str  # the first stage that trains
-    views: int  # stored for each picture
-    share: float  # of a forward pass that the trained stages take
-    then_all: bool  # whether the whole network trains afterwards
-    layer_decay: float = 1.0  # of the learning rate from stage to stage, unless the recipe's is stronger
-
-
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    config: Config
     model: Card
     weights: str | None  # where the starting weights came from
-    base_weights: dict[str, str | None] | None = None  # `Backbone.base`
+    base_weights: dict[str, str | None] | None  # `Backbone.base`
     from_run: bool  # whether they are a run's, which may have learnt these pictures
     passed_over: list[dict[str, str]]  # by --model auto, with the reasons
-    tune: str  # "head", "staged" or "all"
+    tune: str  # "head", "all", or "auto" for all if the head leaves the time
     recipe: Recipe | None  # these two are None where only the head is fitted
     batching: Batching | None
     device: str
     precision: str
+    seed: int
+    seconds: float | None  # the budget
     fingerprints: dict[str, str]  # of each split
-    # These are filled in as the run goes.
-    head_strength: float | None = None  # the L2 penalty that cross-validation chose
-    cut: Cut | None = None
-    refit: bool = False  # whether time is kept back to train on the validation pictures at the end
-    finished: bool = False
-
-    @property
-    def phases(self) -> list[str]:
-        """Names from `phases.PHASES`."""
-        last = self.tune == "staged"
-        everything = self.tune == "all" or bool(self.cut and self.cut.then_all)
-        return ["head"] * bool(self.model.taps) + ["last"] * last + ["all"] * everything
-
-    def without_mirroring(self) -> "Plan":
-        """For pictures whose class changes in a mirror. `--flip` overrules that finding."""
-        if self.recipe is None or self.config.flip:
-            return self
-        return replace(self, recipe=replace(self.recipe, augmentation=replace(self.recipe.augmentation, flip=False)))
 
     @property
     def exact(self) -> bool:
         """A run of set epochs repeats bit for bit, so nothing in its model may depend on a timing or a cache."""
-        return self.recipe is not None and self.config.time is None
+        return self.recipe is not None and self.seconds is None
+
+    def compute(self, options: EngineOptions, device: torch.device) -> Compute:
+        """For passes whose results end up in the model."""
+        return Compute(
+            device, "eager" if self.exact and options.engine == "auto" else options.engine, options.precision
+        )
 
 
-def make_plan(config: Config, backbone: Backbone, data: DataSummary, hardware: Hardware) -> Plan:
-    tune = choose_tune(config, backbone, hardware.processes)
-    recipe, preprocessing = choose_recipe(config, backbone, tune, data.task, data.typical_size)
-    batching = None
-    if recipe:
-        batching = Batching.of(recipe, data.pictures, hardware.processes)
-        if recipe.steps:
-            recipe = replace(recipe, epochs=math.ceil(recipe.steps / batching.steps_per_epoch))
-        elif recipe.epochs is None and config.time is None:
-            pretrained = _TAUGHT_LENGTH if config.teacher else _FINETUNE_LENGTH
-            shown, fewest, most = pretrained if backbone.file else _SCRATCH_LENGTH
-            recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / data.pictures))))
-    spec = recipe.network(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
+@dataclass(frozen=True)
+class Tuning:
+    """What is decided once the head is fitted."""
+
+    recipe: Recipe | None  # None if the head is the model
+    head_strength: float | None = None  # the L2 penalty that cross-validation chose
+    head_loss: float | None = None  # that an epoch must get under too, where nobody asked for fine-tuning
+
+
+def fitted_recipe(
+    recipe: Recipe | None, data: TrainingData, backbone: Backbone, processes: int, config: TrainingOptions
+) -> Recipe | None:
+    """With its length for these pictures, and without mirroring if that changes their class."""
+    if recipe is None:
+        return None
+    if recipe.steps:
+        steps_per_epoch = Batching.of(recipe, len(data.taught), processes).steps_per_epoch
+        recipe = replace(recipe, epochs=math.ceil(recipe.steps / steps_per_epoch))
+    elif recipe.epochs is None and config.time is None:
+        pretrained = _TAUGHT_LENGTH if config.teacher else _FINETUNE_LENGTH
+        shown, fewest, most = pretrained if backbone.file else _SCRATCH_LENGTH
+        recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / len(data.taught)))))
+    return recipe.without_mirroring() if data.mirroring_matters and not config.flip else recipe
+
+
+def make_plan(
+    card: Card,
+    backbone: Backbone,
+    tune: str,
+    recipe: Recipe | None,
+    data: TrainingData,
+    group: ProcessGroup,
+    config: Config,
+) -> Plan:
     return Plan(
-        config=config,
-        model=Card(backbone.name, spec, data.classes, preprocessing, task=data.task),
+        model=card,
         weights=backbone.origin,
         base_weights=backbone.base,
         from_run=backbone.run is not None,
         passed_over=backbone.passed_over,
         tune=tune,
         recipe=recipe,
-        batching=batching,
-        device=hardware.device,
-        precision=hardware.precision,
+        batching=Batching.of(recipe, len(data.taught), group.size) if recipe else None,
+        device=group.device.type,
+        precision=choose_precision(config.precision, group.device),
+        seed=config.seed,
+        seconds=config.budget,
         fingerprints=data.fingerprints,
     )
 
 
-def choose_tune(config: Config, backbone: Backbone, processes: int) -> str:
-    flags = config.flags_asking_for_epochs()
+def choose_tune(config: TrainingOptions, backbone: Backbone, processes: int) -> str:
+    flags = config.asking_for_epochs
     if config.tune == "head":
         require(backbone.file, "--tune head needs pretrained weights; give --weights, or leave --tune out.")
         require(not flags, f"--tune head runs no training loop, so {some(flags)} would do nothing; use --tune all.")
@@ -156,11 +147,11 @@ def choose_tune(config: Config, backbone: Backbone, processes: int) -> str:
         return "all"
     if config.time is None:
         return "head"
-    return "staged" if processes == 1 else "all"  # stored activations are kept by one process
+    return "auto" if processes == 1 else "all"
 
 
 def choose_recipe(
-    config: Config, backbone: Backbone, tune: str, task: Task, typical_size: Size
+    config: TrainingOptions, backbone: Backbone, tune: str, task: Task, typical_size: Size
 ) -> tuple[Recipe | None, Preprocessing]:
     """The recipe and the preprocessing, which must agree on whether pictures are cropped."""
     recipe, preprocessing = None, backbone.preprocessing

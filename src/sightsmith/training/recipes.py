@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from sightsmith import schema
-from sightsmith.data.augmentation import Augmentation
-from sightsmith.data.preprocessing import TINY_SIDE
-from sightsmith.errors import SightsmithError, nearest, require
+from sightsmith.datasets.augmentation import Augmentation
+from sightsmith.datasets.preprocessing import TINY_SIDE
 from sightsmith.networks.network import Spec
+from sightsmith.support import schema
+from sightsmith.support.errors import SightsmithError, nearest, require
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +68,9 @@ class Recipe:
         require(0 < self.layer_decay <= 1, "'layer_decay' must be above 0, up to 1.")
         require(0 < self.decay_rate <= 1, "'decay_rate' must be above 0, up to 1.")
         require(self.max_warmup_share < 1, "'max_warmup_share' must be below 1.")
+
+    def without_mirroring(self) -> "Recipe":
+        return replace(self, augmentation=replace(self.augmentation, flip=False))
 
     def network(self, spec: Spec) -> Spec:
         """The network with this recipe's stochastic depth, and without auxiliary heads if they get no weight."""

@@ -1,4 +1,4 @@
-"""What changes as a run goes on, and what its phases hand back."""
+"""What changes as a run goes on, and the models that it offers for delivery."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,55 +6,56 @@ from typing import Any
 
 from torch import Tensor
 
-from sightsmith.evaluation.held_out import HeldOut
-from sightsmith.evaluation.metrics import Metrics
+from sightsmith.evaluation.score import Score
+from sightsmith.features.held_out import HeldOut
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.files import write_json
+from sightsmith.tasks.metrics import Metrics
+from sightsmith.tasks.task import Task
 
 
 @dataclass(frozen=True)
-class Score:
+class Validation:
     """How one set of weights did on the validation pictures."""
 
-    value: float  # top-1, balanced accuracy or mAP
+    merit: float  # the task's main figure, or with --balance its balanced form
     top1: float
     loss: float
     epoch: int
     weights: str  # "head", "live" or "averaged"
 
     @classmethod
-    def of(cls, metrics: Metrics, epoch: int, weights: str, balanced: bool) -> "Score":
+    def of(cls, metrics: Metrics, epoch: int, weights: str, balanced: bool) -> "Validation":
         return cls(metrics.score(balanced), metrics.top1, metrics.loss, epoch, weights)
 
-    def beats(self, other: "Score | None") -> bool:
-        return other is None or (self.value, -self.loss) > (other.value, -other.loss)
+    def beats(self, other: "Validation | None") -> bool:
+        return other is None or (self.merit, -self.loss) > (other.merit, -other.loss)
+
+    def record(self, score: Score) -> dict[str, Any]:
+        """The start of metrics.json."""
+        return {"split": "val", "epoch": self.epoch, "weights": self.weights, **score.values}
+
+    def write(self, metrics: Metrics, task: Task, run: RunDir) -> None:
+        """As it stands in a run that is not finished."""
+        write_json(run.metrics, self.record(Score.of(metrics.to_json(), task, "chose")))
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model that a phase offers for delivery."""
-
-    score: Score
+    validation: Validation
     weights: Mapping[str, Tensor]
     held_out: HeldOut | None = None  # None if its own answers on the validation pictures are all that it has
     refitted: bool = False  # whether it went on to learn the validation pictures after it was scored on them
-    scored_weights: Mapping[str, Tensor] | None = None  # those from before that, if more than the head changed
 
 
 @dataclass
 class State:
-    phase: str = "head"
-    step: int = 0  # within the phase
-    done: bool = False  # with the phase
-    stopped: bool = False  # by a callback, so that no later phase runs
+    step: int = 0
+    done: bool = False
     seconds: float = 0.0  # spent so far, including the time before any resumption
-    earlier_epochs: int = 0  # of earlier phases
     loss_sum: float = 0.0  # these three are of the epoch in progress
     good_steps: int = 0
     skipped_steps: int = 0
-    best: Score | None = None
+    best: Validation | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     saved: dict[str, Any] = field(default_factory=dict)  # a checkpoint's tensors, until the trainer takes them
-
-    def enter(self, phase: str) -> None:
-        """Begin a phase, unless the run was resumed within it."""
-        if phase != self.phase:
-            self.phase, self.step, self.done, self.earlier_epochs = phase, 0, False, len(self.history)

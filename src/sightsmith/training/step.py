@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sightsmith.engines.hardware import autocast
-from sightsmith.errors import SightsmithError
+from sightsmith.model.engines.hardware import autocast
 from sightsmith.networks.network import Network
+from sightsmith.support.errors import SightsmithError
 from sightsmith.training.averaging import Average
-from sightsmith.training.config import Config
+from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.objective import Objective
 from sightsmith.training.optimization import make_optimizer
@@ -23,7 +23,7 @@ class TrainStep:
     """The network with its optimiser, loss scaler and averaged weights."""
 
     def __init__(
-        self, network: Network, objective: Objective, config: Config, precision: str, group: ProcessGroup
+        self, network: Network, objective: Objective, config: ProcessOptions, precision: str, group: ProcessGroup
     ) -> None:
         self.network, self.objective, self.precision, self.group = network, objective, precision, group
         self.recipe = recipe = objective.recipe

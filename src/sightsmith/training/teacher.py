@@ -8,31 +8,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from sightsmith.classifier.card import Card
-from sightsmith.classifier.card_format import run_folder
-from sightsmith.classifier.storage import read_model
-from sightsmith.console import say, track, warn
-from sightsmith.data.finding import unlabelled_pictures
-from sightsmith.data.layout import Layout
-from sightsmith.data.parallel import batched
-from sightsmith.data.reader import Example, Reader, commonest_cause
-from sightsmith.data.sources.listed import ListedPictures
-from sightsmith.data.training_data import TrainingData
-from sightsmith.engines.runner import Compute
-from sightsmith.errors import SightsmithError, require, some
-from sightsmith.evaluation.metrics import new_metrics
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
+from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.features.backbone import choose_backbone
 from sightsmith.features.cross_validation import cross_validate, usual_fitter
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.frozen import frozen_model
 from sightsmith.features.head import LinearHead
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
+from sightsmith.model.card import Card
+from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.cost import parameters
 from sightsmith.networks.network import Network
+from sightsmith.networks.options import NetworkOptions
+from sightsmith.runs.folder import run_folder
+from sightsmith.runs.seen import CHOSE, NEW, TAUGHT_HEAD, TAUGHT_NETWORK, Seen
+from sightsmith.runs.storage import read_model
+from sightsmith.support.console import say, track, warn
+from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.parallel import batched
 from sightsmith.training import budget
-from sightsmith.training.backbone import choose_backbone
 from sightsmith.training.config import Config
-from sightsmith.training.frozen import frozen_model
 from sightsmith.training.lesson import COMPONENTS, Lesson
-from sightsmith.training.seen import CHOSE, NEW, TAUGHT_HEAD, TAUGHT_NETWORK, Seen
 
 MOST_BYTES = 4 * 2**30  # of a teacher's answers
 _SAME_VIEW_EPOCHS = 60  # that a budget must afford with the teacher in every step
@@ -53,28 +52,26 @@ class Teacher:
         return self.seen and (self.seen.inherited() if self.needs_head else self.seen)
 
 
-def find_unlabelled(config: Config) -> list[Example]:
-    options = config.data_options
-    found = [] if config.unlabelled is None else unlabelled_pictures(Path(config.unlabelled).expanduser(), options)
-    return [replace(example, group=options.group_of(example.name, "")) for example in found]
-
-
-def choose_teacher(config: Config, layout: Layout, unlabelled: int, time: budget.Budget, compute: Compute) -> Teacher:
+def choose_teacher(
+    asked: str | None, layout: Layout, unlabelled: int, time: budget.Budget, device: torch.device, max_pixels: int
+) -> Teacher | None:
     train = layout.splits["train"]
-    if config.teacher == "auto":
+    if asked is None:
+        return None
+    if asked == "auto":
         pictures = unlabelled + sum(len(part) for name, part in layout.splits.items() if name != "test")
         half = replace(time, seconds=time.seconds and time.seconds / 2)
-        limit = budget.ladder_limit(half, compute, pictures, len(train.class_counts()), every_picture=True)
+        limit = budget.ladder_limit(half, device, pictures, len(train.class_counts()), every_picture=True)
         say("Choosing the teacher.")
-        backbone = choose_backbone(Config(tune="head"), train.typical_size(config.max_pixels), limit)
+        backbone = choose_backbone(NetworkOptions(), train.typical_size(max_pixels), limit)
         card, network = frozen_model(backbone, sorted(train.class_counts()))
-        return Teacher(backbone.name, replace(card, task=train.task), network, None, True)
-    folder = run_folder(str(config.teacher))
+        return Teacher(backbone.name, replace(card, task=layout.task), network, None, True)
+    folder = run_folder(asked)
     if folder is None:
-        raise SightsmithError(f"--teacher takes auto or a folder made by train, and {config.teacher} holds no model.")
+        raise SightsmithError(f"--teacher takes auto or a folder made by train, and {asked} holds no model.")
     teacher = Teacher(folder.resolve().name, *read_model(folder), Seen.read(folder), False)
     require(
-        teacher.card.task == train.task,
+        teacher.card.task == layout.task,
         f"Only one of {teacher.name} and the data has several labels to a picture; give a teacher of the data's kind.",
     )
     return teacher
@@ -123,22 +120,27 @@ def with_unlabelled(data: TrainingData, found: list[Example], reader: Reader) ->
     return replace(data, unlabelled=kept, fingerprints=data.fingerprints | {"unlabelled": readable.fingerprint()})
 
 
-def prepare_lesson(
+def take_lesson(
     teacher: Teacher,
     student: tuple[Card, Network],
     data: TrainingData,
     config: Config,
     time: budget.Budget,
-    compute: Compute,
+    device: torch.device,
+    file: Path,
 ) -> Lesson:
-    """The teacher answers each picture once. Its features go to the cache, so the next student waits for none."""
+    """The teacher answers each picture once. Its features go to the cache, so the next student waits for none.
+
+    The answers are saved, so that a resumed run learns the very same.
+    """
+    compute = Compute(device, config.engine, config.precision)
     card, network, taught = teacher.card, teacher.network, data.taught
     require(
         2 * len(taught) * (len(data.classes) + COMPONENTS) <= MOST_BYTES,
         f"A teacher's answers for {len(taught):,} pictures pass {MOST_BYTES >> 30} GB; use fewer, as with --share.",
     )
     extractor = Extractor(
-        card, network, compute, Reader(card.preprocessing, replace(config.decoding, cache_mb=0)), True
+        card, network, compute, Reader(card.preprocessing, replace(config.part(DecodeOptions), cache_mb=0)), True
     )
     costs = [_costs(*model, compute) for model in ((card, network), student)]
     time.check_pass(costs[0]["seconds"] * (len(taught) + len(data.val)) * extractor.new_share(taught), teacher.name)
@@ -153,7 +155,7 @@ def prepare_lesson(
 
     rows = (row for _, row in track(extractor.rows(taught.in_order()), "Teacher's answers", len(taught)))
     answers = torch.cat([torch.from_numpy(answer.logits(np.stack(part))).half() for part in batched(rows, 1024)])
-    scores = new_metrics(data.labels)
+    scores = data.labels.metrics()
     for part in batched(extractor.rows(data.val.in_order()), 1024):
         examples, features = zip(*part, strict=True)
         scores.add(card.task.probabilities(head.logits(np.stack(features))), data.labels.encode(examples))
@@ -166,9 +168,9 @@ def prepare_lesson(
     summary = {"name": teacher.name, "score": scores.score(False), **costs[0], "student": costs[1]}
     summary |= {"model_labelled": len(data.unlabelled), "same_view": same_view}
     kept = (card, {key: value.cpu() for key, value in network.state_dict().items()}) if same_view else None
-    return Lesson(
-        answers, torch.from_numpy(answer.weight).float(), torch.from_numpy(answer.bias).float(), summary, kept
-    )
+    weight, bias = (torch.from_numpy(part).float() for part in (answer.weight, answer.bias))
+    (lesson := Lesson(answers, weight, bias, summary, kept)).write(file)
+    return lesson
 
 
 def _held_out(data: TrainingData) -> Sequence[Example]:
@@ -179,7 +181,7 @@ def _costs(card: Card, network: Network, compute: Compute) -> dict[str, Any]:
     return {
         "size": list(card.spec.size),
         "parameters": parameters(network.trunk, network.head),
-        "seconds": budget.forward_seconds(card.program(network), compute),
+        "seconds": card.program(network).seconds(compute.device),
     }
 
 

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import islice
 from random import Random
 from typing import Any
@@ -11,43 +12,57 @@ from typing import Any
 import numpy as np
 import torch
 
-from sightsmith.classifier.storage import write_model
-from sightsmith.console import progress, say
-from sightsmith.errors import Interrupted, SightsmithError
-from sightsmith.evaluation.metrics import Metrics, new_metrics
-from sightsmith.files import write_json
-from sightsmith.interrupts import deferred_signals
-from sightsmith.training.budget import PhaseLength
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.model.torch_model import write_model
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.console import clock, progress, say
+from sightsmith.support.errors import Interrupted, SightsmithError
+from sightsmith.support.files import write_json
+from sightsmith.support.interrupts import deferred_signals
+from sightsmith.tasks.metrics import Metrics
+from sightsmith.training.budget import Length
 from sightsmith.training.checkpoint import restore, save_checkpoint
-from sightsmith.training.context import Context
-from sightsmith.training.history import record_epoch
+from sightsmith.training.config import Callback, RunOptions
 from sightsmith.training.loader import Loader
 from sightsmith.training.optimization import learning_rate
-from sightsmith.training.state import Candidate, Score, State
+from sightsmith.training.plan import Plan
+from sightsmith.training.state import Candidate, State, Validation
 from sightsmith.training.step import TrainStep
 
 MAX_BAD_STEPS = 20  # in a row; fp16 needs a few to find its loss scale
 LOG_STEPS = 50  # between readings of the loss from an accelerator, each of which waits for it
 
 
+@dataclass
 class Trainer:
-    def __init__(self, context: Context, state: State, step: TrainStep, loader: Loader, length: PhaseLength) -> None:
-        assert context.plan.batching
-        self.context, self.state, self.step, self.loader, self.length = context, state, step, loader, length
-        self.job, self.group, self.recipe, self.batching = context.job, step.group, step.recipe, context.plan.batching
-        self.total_steps = length.opening_guess(state.step)
+    step: TrainStep
+    loader: Loader
+    length: Length
+    state: State
+    plan: Plan
+    data: TrainingData
+    run: RunDir
+    options: RunOptions
+    callbacks: Sequence[Callback]
+    head_loss: float | None  # as in `Tuning`
+
+    def __post_init__(self) -> None:
+        step, state = self.step, self.state
+        assert self.plan.batching
+        self.group, self.recipe, self.batching = step.group, step.recipe, self.plan.batching
+        self.total_steps = self.length.opening_guess(state.step)
         self.best: Candidate | None = None
         self.lr, self.bad_steps, self.saved_at = 0.0, 0, time.monotonic()
         self.losses: list[torch.Tensor] = []  # of the steps that have not been counted yet
         self.log_steps = LOG_STEPS if step.decides_on_device else 1
         if state.saved:
-            restore(self.job.run, step, state.saved)
+            restore(self.run, step, state.saved)
             state.saved.clear()  # its tensors are as large as the network's and the optimiser's
-            epoch, done = divmod(state.step, steps := self.batching.steps_per_epoch)
-            say(f"Resuming at epoch {state.earlier_epochs + epoch + 1}, step {done} of {steps} ({state.step} done).")
+            epoch, steps = len(state.history) + 1, self.batching.steps_per_epoch
+            say(f"Resuming at epoch {epoch}, step {state.step % steps} of {steps} ({state.step} done).")
 
     def fit(self) -> Candidate | None:
-        """Train to the end of the phase. Returns its best model, if that beats every earlier one."""
+        """Train to the end of the run. Returns its best model, if that beats every earlier one."""
         state = self.state
         with deferred_signals() as signals, progress("Training") as show:
             while not state.done:
@@ -63,11 +78,10 @@ class Trainer:
         return self.best
 
     def train_epoch(self, signals: list[int], show: Callable[[float], None]) -> int:
-        """Train to the end of the epoch or of the phase, or until a signal, whose number it returns."""
+        """Train to the end of the epoch or of the run, or until a signal, whose number it returns."""
         state, batching = self.state, self.batching
-        epoch, first = divmod(state.step, batching.steps_per_epoch)
-        seed = f"{self.job.config.seed} epoch {state.earlier_epochs + epoch}"
-        batches = self.loader.training(self.context.data.taught, self.recipe.augmentation, batching, seed, first)
+        seed, first = f"{self.plan.seed} epoch {len(state.history)}", state.step % batching.steps_per_epoch
+        batches = self.loader.training(self.data.taught, self.recipe.augmentation, batching, seed, first)
         self.step.train_mode()
         for number in range(first, batching.steps_per_epoch):
             self.lr = learning_rate(self.recipe, state.step, self.total_steps, batching.steps_per_epoch)
@@ -89,7 +103,7 @@ class Trainer:
 
     def synchronise(self, signals: list[int]) -> tuple[int, bool]:
         """Share any signal. Whatever depends on a clock is decided by the main process."""
-        due, main = time.monotonic() - self.saved_at >= self.job.config.checkpoint_every, self.group.is_main
+        due, main = time.monotonic() - self.saved_at >= self.options.checkpoint_every, self.group.is_main
         signalled, total_steps, save = self.group.sum(
             len(signals), main * self.length.total_steps(self.state.step), main * due
         )
@@ -113,65 +127,69 @@ class Trainer:
         state, average = self.state, self.step.average
         if state.step >= self.total_steps and self.bad_steps >= min(3, state.step):
             raise self.diverged(f"the last {self.bad_steps} steps")
-        epoch = state.earlier_epochs + math.ceil(state.step / self.batching.steps_per_epoch)
-        row: dict[str, Any] = {"epoch": epoch, "step": state.step, "lr": self.lr, "stage": state.phase}
+        epoch = len(state.history) + 1
+        row: dict[str, Any] = {"epoch": epoch, "step": state.step, "lr": self.lr}
         row["train_loss"] = state.loss_sum / state.good_steps if state.good_steps else None
         row["skipped_steps"] = state.skipped_steps
         self.step.align_buffers()
         for weights, column in [("live", "val"), ("averaged", "averaged")][: 2 if average else 1]:
             with average.in_place() if average and weights == "averaged" else nullcontext():
-                score = self.keep_if_best(self.validate(), epoch, weights)
-            row |= {f"{column}_top1": score.top1, f"{column}_loss": score.loss, f"{column}_score": score.value}
+                score = self.keep_if_best(*self.validate(), epoch, weights)
+            row |= {f"{column}_top1": score.top1, f"{column}_loss": score.loss, f"{column}_score": score.merit}
 
         since_best = epoch - state.best.epoch if state.best else 0
-        state.history.append({**row, "best": since_best == 0, "seconds": self.job.budget.spent})
+        state.history.append({**row, "best": since_best == 0, "seconds": self.length.budget.spent})
         state.loss_sum, state.good_steps, state.skipped_steps = 0.0, 0, 0
-        state.stopped = self.group.broadcast(self.group.on_main(self.report_epoch))
-        state.done = state.stopped or state.step >= self.total_steps
+        state.done = self.group.broadcast(self.group.on_main(self.report_epoch)) or state.step >= self.total_steps
         if not state.done and since_best >= (self.recipe.patience or math.inf):
             say(f"Stopping early: no better score for {since_best} epochs.")
             state.done = True
 
     def report_epoch(self) -> bool:
         """Record the epoch and call the callbacks. Returns whether one of them stops the run."""
-        record_epoch(self.job.run, self.state.history, self.recipe.epochs, self.job.config.tensorboard)
-        answers = [callback(dict(self.state.history[-1])) for callback in self.job.inputs.callbacks]
+        _record_epoch(self.run, self.state.history, self.recipe.epochs, self.options.tensorboard)
+        answers = [callback(dict(self.state.history[-1])) for callback in self.callbacks]
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
     @torch.no_grad()
-    def validate(self) -> Metrics:
-        """Score every validation picture once, in fp32 as `evaluate` does."""
-        network, pictures, labels = self.step.network.eval(), self.context.data.val, self.loader.labels
-        metrics, passes = new_metrics(labels), 0
+    def validate(self) -> tuple[Metrics, bool]:
+        """Score every validation picture once, in fp32 as `evaluate` does. Also says whether `head_loss` is beaten."""
+        network, pictures, labels = self.step.network.eval(), self.data.val, self.loader.labels
+        metrics, passes, kept = labels.metrics(), 0, []
         for batch, targets in self.loader.plain(pictures.in_order(self.group.share)):
+            logits = network(batch).cpu().numpy()
             with np.errstate(invalid="ignore"):  # a diverged network is reported from its loss
-                metrics.add(labels.task.probabilities(network(batch).cpu().numpy()), targets.cpu().numpy())
+                metrics.add(labels.task.probabilities(logits), targets.numpy())
+            kept += [(logits, targets.numpy())] * (self.head_loss is not None)
             passes += 1
         if self.step.parallel.sharded:  # each pass gathers weights from every process, so all must make as many
             for _ in range(math.ceil(math.ceil(len(pictures) / self.group.size) / self.loader.plain_size) - passes):
-                network(torch.zeros(1, 3, *self.context.plan.model.spec.size, device=self.group.device))
+                network(torch.zeros(1, 3, *self.plan.model.spec.size, device=self.group.device))
         self.step.parallel.release()
-        return sum(self.group.gather(metrics), new_metrics(labels))
+        whole = map(np.concatenate, zip(*kept, strict=True))
+        # The best of many epochs can score higher by chance. Only a run of one process has a loss to beat.
+        sound = self.head_loss is None or labels.task.calibrated_loss(*whole) < self.head_loss
+        return sum(self.group.gather(metrics), labels.metrics()), sound
 
-    def keep_if_best(self, metrics: Metrics, epoch: int, weights: str) -> Score:
+    def keep_if_best(self, metrics: Metrics, sound: bool, epoch: int, weights: str) -> Validation:
         if not math.isfinite(metrics.loss):
             raise self.diverged("the validation pictures")
-        score = Score.of(metrics, epoch, weights, self.recipe.balance)
-        if score.beats(self.state.best):
+        score = Validation.of(metrics, epoch, weights, self.recipe.balance)
+        if sound and score.beats(self.state.best):
             self.state.best, self.best = score, Candidate(score, self.write_model())
-            self.group.on_main(lambda: write_json(self.job.run.metrics, validation_record(score, metrics.to_json())))
+            self.group.on_main(lambda: score.write(metrics, self.loader.labels.task, self.run))
         return score
 
     def write_model(self) -> dict[str, torch.Tensor]:
         """The best model so far is always on disk, in case the run is stopped. Returns a copy of its weights."""
         state = self.step.network.lasting(self.step.parallel.whole_state())
         weights = {key: value.to("cpu", copy=True) for key, value in state.items()}
-        self.group.on_main(lambda: write_model(self.job.run.folder, self.context.plan.model, weights))
+        self.group.on_main(lambda: write_model(self.run.folder, self.plan.model, weights))
         return weights
 
     def save(self) -> None:
-        self.state.seconds = self.job.budget.spent
-        save_checkpoint(self.job.run, self.step, self.state)
+        self.state.seconds = self.length.budget.spent
+        save_checkpoint(self.run, self.step, self.state)
         self.saved_at = time.monotonic()
 
     def diverged(self, where: str) -> SightsmithError:
@@ -181,16 +199,25 @@ class Trainer:
         )
 
 
-class RefitTrainer(Trainer):
-    """Trains on the validation pictures too, so it validates nothing. If it is stopped, the saved model stands."""
+def _record_epoch(run: RunDir, history: list[dict[str, Any]], epochs: int | None, tensorboard: bool) -> None:
+    """A line on the terminal, history.json, and TensorBoard if asked."""
+    row = history[-1]
+    parts = [
+        f"Epoch {row['epoch']}" + (f"/{epochs}" if epochs else ""),
+        "no step had a finite loss" if row["train_loss"] is None else f"loss {row['train_loss']:.3f}",
+        f"validation {row['val_score']:.1%}",
+        f"averaged {row['averaged_score']:.1%}" if "averaged_top1" in row else "",
+        f"{row['skipped_steps']} steps skipped as not finite" if row["skipped_steps"] else "",
+        clock(row["seconds"]),
+        "best" if row["best"] else "",
+    ]
+    say("  ".join(filter(None, parts)))
+    write_json(run.history, history)
+    if tensorboard:
+        from torch.utils.tensorboard import SummaryWriter
 
-    def finish_epoch(self) -> None:
-        self.state.done = self.state.step >= self.total_steps
-
-    def save(self) -> None:
-        pass
-
-
-def validation_record(score: Score, metrics: dict[str, Any]) -> dict[str, Any]:
-    """The start of metrics.json."""
-    return {"split": "val", "epoch": score.epoch, "weights": score.weights, **metrics}
+        # Purging drops what a killed run logged beyond its checkpoint.
+        with SummaryWriter(run.tensorboard, purge_step=row["step"]) as writer:
+            for name in row.keys() - {"step", "best"}:
+                if row[name] is not None:
+                    writer.add_scalar(name, row[name], row["step"])

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sightsmith.errors import SightsmithError
+from sightsmith.support.errors import SightsmithError
 
 PICTURES = 256  # enough for the covariance of a few dozen numbers
 _LEAST_VARIANCE = 5e-4  # of a direction worth a filter; below it, whitening would only magnify noise

@@ -8,12 +8,12 @@ from typing import ClassVar, Literal
 import torch
 from torch import nn
 
-from sightsmith.errors import SightsmithError, require
 from sightsmith.networks.foreign import inception_state
 from sightsmith.networks.inception.modules import AuxiliaryHead, Branches, ConvUnit
 from sightsmith.networks.inception.plans import PLANS, Conv, Module, Stage
 from sightsmith.networks.network import Head, Network, Spec, StagedTrunk, State
-from sightsmith.schema import Size
+from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.schema import Size
 
 Auxiliary = Literal["none", "plain", "batch-norm"]
 _ALWAYS_ENOUGH = 128  # every Inception network runs at this size

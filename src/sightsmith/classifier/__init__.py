@@ -1,1 +1,0 @@
-"""A network with its classes and preprocessing: save, load, predict."""

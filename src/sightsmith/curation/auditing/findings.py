@@ -1,0 +1,111 @@
+"""Everything that the audit finds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects
+from sightsmith.curation.auditing.oddities import oddities
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.reader import DecodeOptions, Example
+from sightsmith.datasets.signatures import examined_for_copies
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.features.frozen import frozen_network
+from sightsmith.features.near_copies import copy_sets
+from sightsmith.model.options import EngineOptions
+from sightsmith.networks.options import NetworkOptions
+from sightsmith.support.console import say, warn
+from sightsmith.support.errors import WeightsUnavailable, require
+from sightsmith.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Audit:
+    result: dict[str, Any]  # as JSON
+    examples: list[Example]  # the readable ones
+    homes: list[str]  # the split of each
+    copies: list[list[str]]  # the sets of true copies, without the near ones
+
+
+def examine(
+    splits: dict[str, Pictures],
+    task: Task,
+    network: NetworkOptions,
+    hardware: EngineOptions,
+    decoding: DecodeOptions,
+    must_judge: bool,
+) -> Audit:
+    """`must_judge` makes it an error if the default weights cannot be had."""
+    first = next(iter(splits.values()))
+    examples, homes, unreadable = _read(splits, decoding)
+    pictures = ListedPictures(first.root, examples, first.several)
+    rows, judge = _features(pictures, network, hardware, decoding, must_judge)
+    families, alike = copy_sets(examples, rows)
+    near = sorted(set(map(tuple, families)) - set(map(tuple, alike)))
+    labels, doubted, wrong = Labels(sorted(pictures.class_counts()), task), list[Suspect](), None
+    if rows is None or len(labels.classes) < 2:
+        say("Labels are not judged: that takes two classes and pretrained weights.")
+    else:
+        doubted, wrong = suspects(examples, labels, families, rows)
+
+    def paths(chosen: Sequence[Sequence[int]]) -> list[list[str]]:
+        return [[str(examples[index]) for index in family] for family in chosen]
+
+    counts = Counter((home, label) for home, e in zip(homes, examples, strict=True) for label in e.all_labels)
+    result: dict[str, Any] = {
+        "count": len(examples),
+        "unreadable": list(unreadable),
+        "errors": unreadable,
+        "duplicates": paths(families),
+        "exact_duplicates": paths([f for f in families if len({examples[i].digest for i in f}) == 1]),
+        "near_duplicates": paths(near),
+        "across_splits": paths([f for f in families if len({homes[i] for i in f}) > 1]),
+        "across_classes": paths([f for f in families if len({examples[i].all_labels for i in f}) > 1]),
+        "label_issues": [suspect.to_json() for suspect in doubted],
+        "labels_judged_by": None if wrong is None else judge,
+        "wrong_labels": None if wrong is None else round(wrong),
+        "classes": {
+            label: {home: counts[home, label] for home in dict.fromkeys(homes)}
+            for label in sorted({label for _, label in counts})
+        },
+        "oddities": oddities(examples, decoding.max_pixels),
+    }
+    return Audit(result, examples, homes, paths(alike))
+
+
+def _read(splits: dict[str, Pictures], decoding: DecodeOptions) -> tuple[list[Example], list[str], dict[str, str]]:
+    """The readable examples, the split of each, and why the others cannot be read."""
+    examples, homes, unreadable = [], [], {}
+    for name, pictures in splits.items():
+        for example, error in examined_for_copies(pictures.listed().examples, decoding):
+            if error:
+                unreadable[str(example)] = str(error)
+            else:
+                examples.append(example)
+                homes.append(name)
+    return examples, homes, unreadable
+
+
+def _features(
+    pictures: ListedPictures, network: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions, needed: bool
+) -> tuple[np.ndarray | None, str | None]:
+    """The rows that labels and near-copies are judged by, and the name of their network."""
+    if network.weights == "none" or len(pictures) < 2:
+        return None, None
+    try:
+        name, extractor = frozen_network(pictures, network, hardware, decoding)
+    except WeightsUnavailable as error:
+        if (network.model, network.weights) != ("auto", "auto"):
+            raise
+        require(
+            not needed,
+            f"--write needs weights to judge the labels, and none can be had ({error.reason}); give a local file "
+            "with --weights PATH, or add --weights none to leave out only copies and unreadable files.",
+        )
+        warn(f"No weights can be had ({error.reason}); give a local file with --weights PATH.")
+        return None, None
+    return feature_rows(pictures.examples, extractor), name

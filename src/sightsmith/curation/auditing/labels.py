@@ -1,0 +1,149 @@
+"""Labels that a classifier disputes when it is fitted on the other pictures only, and how likely each is to be wrong.
+
+The model is that a share of all labels has been replaced by another class at random. That share and a scale for the
+held-out logits are fitted together by maximum likelihood, and Bayes' rule then gives each label's doubt.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sightsmith.datasets.copies import equal_pairs, families
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.reader import Example
+from sightsmith.datasets.splitting import dealt
+from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.head import LinearHead
+from sightsmith.features.table import FeatureTable
+from sightsmith.support.console import track
+from sightsmith.support.parallel import batched
+from sightsmith.tasks.task import Task
+
+FOLDS = 10
+LEAST_DOUBT = 0.1  # from which a label is listed
+_NOISE_LOGITS = 2_000_000  # that the noise is fitted on
+TAUGHT_PICTURES = 5000  # for each fold's head, or ten to a class if that is more
+FEATURE_BYTES = 2**29  # beyond this, features are projected to fewer numbers
+
+
+@dataclass(frozen=True)
+class Suspect:
+    example: Example
+    suggested: list[str]
+    doubt: float  # the probability that the label is wrong
+
+    def to_json(self) -> dict[str, Any]:
+        label, suggested = ";".join(self.example.all_labels), ";".join(self.suggested)
+        return {"path": str(self.example), "label": label, "suggested": suggested, "doubt": self.doubt}
+
+
+def suspects(
+    examples: Sequence[Example], labels: Labels, copied: Sequence[Sequence[int]], rows: np.ndarray
+) -> tuple[list[Suspect], float | None]:
+    """The most suspect first, and the expected number of wrong labels among all.
+
+    A second round of heads is fitted without the labels that the first disputed.
+    """
+    folds, task = _folds(examples, copied), labels.task
+    if folds.max() < 1:
+        return [], None
+    features = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
+    shuffled = np.random.default_rng(0).permutation(len(examples))
+    most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
+    trusted, heads = np.ones(len(examples), bool), list[LinearHead]()
+
+    def held_out(judged: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Positions and logits, a few at a time, so that memory does not grow with pictures times classes."""
+        for fold, head in enumerate(heads):
+            own = judged[folds[judged] == fold]
+            yield from ((part, head.logits(rows[part])) for part in np.array_split(own, len(own) // 1024 + 1))
+
+    for _ in range(2):
+        sample = features[shuffled[trusted[shuffled]][:most]]
+        chosen, heads = cross_validate(usual_fitter(labels, sample), sample), []
+        for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
+            teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
+            heads.append(chosen.fit(features[teachers if len(teachers) else folds != fold]))
+        for part, logits in held_out(shuffled):
+            trusted[part] = task.agrees(task.probabilities(logits), features.labels[part])
+        if not trusted.any():
+            break
+    parts, logit_parts = zip(*held_out(shuffled[: _NOISE_LOGITS // len(labels.classes)]), strict=True)
+    noise = Noise.fit(task, np.vstack(logit_parts), features.labels[np.concatenate(parts)])
+    found, expected = {}, 0.0
+    for part, logits in held_out(shuffled):
+        doubts = noise.doubt(logits, features.labels[part])
+        expected += float(doubts.sum())
+        for index, chances, doubt in zip(part.tolist(), task.probabilities(logits), doubts.tolist(), strict=True):
+            if doubt >= LEAST_DOUBT and not trusted[index]:
+                suggested = [labels.classes[number] for number in sorted(task.answer(chances)[0])]
+                found[-doubt, index] = Suspect(examples[index], suggested, doubt)
+    return [found[key] for key in sorted(found)], expected
+
+
+def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
+    """Copies and groups share a fold, or one picture would confirm another's wrong label."""
+    pairs = [(family[0], index) for family in copied for index in family]
+    joined = families(len(examples), pairs + equal_pairs(example.group for example in examples))
+    units = [[examples[index] for index in family] for family in joined]
+    fold_of = {e: fold for fold, part in enumerate(dealt(units, min(FOLDS, len(units)), 0)) for e in part}
+    return np.array([fold_of[example] for example in examples])
+
+
+def feature_rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
+    """Where they would pass the memory bound, a random projection stands for the features."""
+    extractor.expect(len(examples))
+    rows, projection, done = np.empty((0, 0), np.float32), None, 0
+    for chunk in batched(track(extractor.rows(examples), "Features", len(examples)), 1024):
+        block = np.stack([row for _, row in chunk])
+        if not done:
+            width = min(block.shape[1], max(128, FEATURE_BYTES // (4 * len(examples))))
+            rows = np.empty((len(examples), width), np.float32)
+            if width < block.shape[1]:
+                scale = np.maximum(block.std(0), block.std(0).mean() * 0.1 + 1e-12)[:, None]
+                projection = np.random.default_rng(0).standard_normal((block.shape[1], width), np.float32) / scale
+        rows[done : done + len(block)] = block if projection is None else block @ projection
+        done += len(block)
+    return comparable(rows)
+
+
+def comparable(rows: np.ndarray) -> np.ndarray:
+    """Standardised and scaled to length 1 in place, so that strong activations do not make a prediction surer."""
+    rows -= rows.mean(0)
+    deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    rows /= np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None] + 1e-12
+    return rows
+
+
+@dataclass(frozen=True)
+class Noise:
+    task: Task
+    scale: float
+    share: float
+
+    @classmethod
+    def fit(cls, task: Task, logits: np.ndarray, labels: np.ndarray) -> "Noise":
+        from scipy.optimize import minimize
+
+        def loss(logs: np.ndarray) -> float:
+            right, wrong = cls(task, *np.exp(logs))._chances(logits, labels)
+            # As if one more label were wrong, and with a wide prior on the scale, so that neither runs to its bound.
+            return float(-np.log(right + wrong).sum() - logs[1] + logs[0] ** 2)
+
+        start = np.log([task.best_scale(logits, labels, (-3.9, 2.9)), 0.02])
+        found = minimize(loss, start, method="Nelder-Mead", bounds=[(-4, 3), (-12, -1)], tol=1e-2)
+        return cls(task, *np.exp(found.x).tolist())
+
+    def doubt(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For each picture, the probability that its label is wrong."""
+        right, wrong = self._chances(logits, labels)
+        return 1 - (right / (right + wrong)).prod(1)
+
+    def _chances(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of getting each label by its being right, and by a mistake."""
+        own, others = self.task.label_chances(self.task.probabilities(self.scale * logits.astype(float)), labels)
+        return (1 - self.share) * own, self.share * (1 - own) / others + 1e-300

@@ -1,0 +1,238 @@
+"""The one way from a file to upright 8-bit RGB."""
+
+import io
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+
+from sightsmith.datasets.tiff import check_bands, grey_samples
+from sightsmith.support.errors import TooManyPixels, UnreadablePicture, first_line, install_command
+from sightsmith.support.files import PathLike
+
+
+class Deferred(ABC):
+    """A picture that is fetched when it is needed, such as an item of a Dataset. It must be hashable."""
+
+    __slots__ = ()
+
+    @property
+    def path(self) -> str | None:
+        """How to show where it is, if its name within the data does not say."""
+        return None
+
+    @abstractmethod
+    def load(self) -> bytes | Image.Image: ...
+
+
+Source = PathLike | bytes | Image.Image | np.ndarray | Deferred
+MAX_PIXELS = 100_000_000
+BACKGROUND = (255, 255, 255)  # under transparent pixels, and beside padded pictures
+
+_FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "PPM"]
+with suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    _FORMATS.append("HEIF")
+
+_ORIENTATION = 0x0112
+_TURNS = dict(  # what brings each EXIF orientation upright
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
+_pillow_limit = threading.Lock()
+_STRIP_PIXELS = 2**22
+
+
+class _PixelBudget:
+    """Bounds the pixels that all threads decode at one time. A picture larger than the bound goes alone."""
+
+    def __init__(self, most: int) -> None:
+        self.most, self.taken, self._changed = most, 0, threading.Condition()
+
+    @contextmanager
+    def taking(self, pixels: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.taken or self.taken + pixels <= self.most)
+            self.taken += pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.taken -= pixels
+                self._changed.notify_all()
+
+
+_decoding = _PixelBudget(MAX_PIXELS)
+
+
+def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Image.Image:
+    """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that."""
+    with _any_damage():
+        source = source.load() if isinstance(source, Deferred) else source
+        if hasattr(source, "detach"):
+            picture = _from_array(_from_tensor(source))
+        elif isinstance(source, np.ndarray):
+            picture = _from_array(source)
+        elif isinstance(source, Image.Image):
+            picture = _finished(source)
+        else:
+            with opened(source, max_pixels) as stored:
+                if least_side:
+                    stored.draft(None, (least_side, least_side))
+                with _decoding.taking(stored.width * stored.height), closing(stored):
+                    return _finished(stored, least_side)
+    return _reduced(picture, least_side)
+
+
+def _reduced(picture: Image.Image, least_side: int | None) -> Image.Image:
+    factor = min(picture.size) // least_side if least_side else 1
+    return picture.reduce(factor) if factor > 1 else picture
+
+
+def upright_size(source: Source, max_pixels: int) -> tuple[int, int]:
+    """The height and width, from the header."""
+    with _any_damage(), opened(source, max_pixels) as picture:
+        turned = picture.format == "JPEG" and _orientation(picture) > 4
+        return picture.size if turned else picture.size[::-1]
+
+
+def check_header(source: PathLike | bytes, max_pixels: int) -> None:
+    with _any_damage(), opened(source, max_pixels):
+        pass
+
+
+@contextmanager
+def _any_damage() -> Iterator[None]:
+    try:
+        yield
+    except UnreadablePicture:
+        raise
+    except Exception as error:  # Pillow's decoders report damage with many kinds of exception
+        raise UnreadablePicture(getattr(error, "strerror", None) or f"damaged: {first_line(error)}") from error
+
+
+@contextmanager
+def opened(source: Source, max_pixels: int) -> Iterator[Image.Image]:
+    """A picture of which only the header has been read."""
+    source = source.load() if isinstance(source, Deferred) else source
+    if isinstance(source, Image.Image):
+        yield source
+        return
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise UnreadablePicture(f"a {type(source).__name__} is not a path, a PIL image or a NumPy array")
+    if not isinstance(source, bytes) and Path(source).exists() and not Path(source).is_file():
+        raise UnreadablePicture("not a regular file")
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
+        picture = _identify(stream, max_pixels)
+        if picture.width * picture.height > max_pixels:
+            raise TooManyPixels(
+                f"{picture.width}x{picture.height} is over the limit of {max_pixels:,} pixels; "
+                "raise it with --max-pixels"
+            )
+        yield picture
+
+
+def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
+    start = stream.read(12)
+    if start[:4] in TiffImagePlugin.PREFIXES:
+        check_bands(stream)
+    with _pillow_limit:
+        # Pillow's own limit is a global that would overrule ours, so it is raised as far as ours goes.
+        if Image.MAX_IMAGE_PIXELS is not None:
+            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, max_pixels)
+    try:
+        return Image.open(stream, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise TooManyPixels(f"over the limit of {max_pixels:,} pixels; raise it with --max-pixels") from None
+    except UnidentifiedImageError:
+        if "HEIF" not in _FORMATS and start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            raise UnreadablePicture(f"HEIC needs an extra; install it with: {install_command('heic')}") from None
+        raise UnreadablePicture("not a picture in a supported format" if start else "empty file") from None
+
+
+def _finished(stored: Image.Image, least_side: int | None = None) -> Image.Image:
+    """A new picture. Each step replaces the one before, since a large picture takes hundreds of megabytes."""
+    picture = stored
+    _scale_colour_key(picture)
+    deep = _from_deep_grey(picture) if picture.mode in ("I", "F") or picture.mode.startswith("I;16") else None
+    picture.load()  # this turns a TIFF, and drops its orientation
+    turn, picture = _TURNS.get(_orientation(picture)), deep or picture
+    picture = picture.transpose(Image.Transpose[turn]) if turn else picture
+    picture = _on_background(picture) if picture.has_transparency_data else picture
+    picture = _reduced(picture if picture.mode == "RGB" else picture.convert("RGB"), least_side)
+    picture = picture.copy() if picture is stored else picture
+    picture.info = {}  # the orientation has been applied, and metadata would fill the cache
+    return picture
+
+
+def _on_background(picture: Image.Image) -> Image.Image:
+    flat, rows = Image.new("RGB", picture.size), max(1, _STRIP_PIXELS // picture.width)
+    for top in range(0, picture.height, rows):
+        strip = picture.crop((0, top, picture.width, min(picture.height, top + rows))).convert("RGBA")
+        flat.paste(Image.alpha_composite(Image.new("RGBA", strip.size, BACKGROUND), strip), (0, top))
+    return flat
+
+
+def _orientation(picture: Image.Image) -> int:
+    try:
+        return int(picture.getexif().get(_ORIENTATION, 1))
+    except Exception:  # a viewer shows a picture whose EXIF block is damaged, too
+        return 1
+
+
+def _scale_colour_key(picture: Image.Image) -> None:
+    """Pillow brings a PNG's samples to 8 bits, but leaves its transparent colour at the stored depth."""
+    key, tiles = picture.info.get("transparency"), getattr(picture, "tile", None)
+    if key is None or not tiles:
+        return
+    layout = tiles[0].args
+    if layout == "RGB;16B":
+        picture.info["transparency"] = tuple(sample >> 8 for sample in key)
+    elif layout in ("L;2", "L;4") and key <= (top := 2 ** int(layout[-1]) - 1):
+        picture.info["transparency"] = key * 255 // top
+
+
+def _from_deep_grey(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion of these modes clips at 255."""
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        samples, white = grey_samples(picture)
+    else:
+        samples, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
+    grey = Image.fromarray(_eight_bit(samples, white))
+    if (key := picture.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(samples != key))
+    return grey
+
+
+def _from_tensor(tensor: Any) -> np.ndarray:
+    """PyTorch puts the channels first."""
+    array = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    return array.transpose(1, 2, 0) if array.ndim == 3 and len(array) in (1, 3, 4) else array
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+        raise UnreadablePicture(f"an array must be H×W, H×W×3 or H×W×4, not of shape {array.shape}")
+    if array.dtype != np.uint8:
+        full = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
+        array = _eight_bit(array, full)
+    return _finished(Image.fromarray(array))
+
+
+def _eight_bit(samples: np.ndarray, full: int) -> np.ndarray:
+    if not 0 <= samples.min() <= samples.max() <= full:
+        raise UnreadablePicture(
+            f"{samples.dtype} samples run from {samples.min()} to {samples.max()}; scale them to 0 to {full}"
+        )
+    return np.rint(samples * np.float32(255 / full)).astype(np.uint8)

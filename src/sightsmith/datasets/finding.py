@@ -1,0 +1,237 @@
+"""From the DATA that a user names to sets of pictures."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from braceexpand import braceexpand
+
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.options import DataOptions, captured
+from sightsmith.datasets.reader import Example
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.downloads import read_download
+from sightsmith.datasets.sources.folders import matched_examples
+from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
+from sightsmith.datasets.sources.memory import InMemory, from_memory
+from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, is_shard, may_be_picture, nfc, split_of, topic
+from sightsmith.datasets.sources.parquet import parquet_rows
+from sightsmith.datasets.sources.shards import ShardPictures
+from sightsmith.datasets.sources.sheets import is_table
+from sightsmith.datasets.sources.tables import read_table
+from sightsmith.datasets.sources.tars import samples
+from sightsmith.datasets.sources.tree import MAX_DEPTH, Tree
+from sightsmith.support.console import say
+from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import ARGUMENT, Option
+from sightsmith.tasks import task_for
+
+Data = PathLike | InMemory  # as a caller gives it
+Opened = Path | ListedPictures
+DataArgument = Annotated[
+    Data,
+    Option("A folder, table, zip archive, shards or Parquet; in Python also (pictures, labels), or a Dataset."),
+    ARGUMENT,
+]
+MAX_PATTERN_FILES = 100_000
+
+
+def open_data(data: Data) -> Opened:
+    """A path that exists, a brace pattern of such paths, or the pictures of data in memory."""
+    if isinstance(data, ListedPictures):
+        return data
+    if not isinstance(data, str | os.PathLike):
+        return from_memory(data)
+    _expanded(path := Path(data).expanduser())
+    return path
+
+
+def read_layout(
+    data: Opened, options: DataOptions = DataOptions(), known: Collection[str] = (), need_labels: bool = True
+) -> Layout:
+    """List the pictures without decoding them. `known` are the classes of a model or of the training pictures."""
+    if isinstance(data, Pictures):
+        layout = Layout()
+        plain = options.for_paths == DataOptions()
+        layout.splits = (
+            {"train": data} if plain else _divided(((e, None) for e in data.examples), data.root, options, layout)
+        )
+    elif is_table(data):
+        layout = read_table(data, options, known)
+    elif data.is_dir() or ending(data.name) == "zip":
+        layout = _read_tree(Tree(data, options), options, known)
+    else:
+        files = _expanded(data)
+        layout = _read_packed(files, Path(os.path.commonpath([file.parent for file in files])), options, Layout())
+    if not (layout.splits or (layout.unlabelled and not need_labels)):
+        raise SightsmithError(layout.why_no_train or f"{data} has no labelled picture; give a table or class folders.")
+    _check_flags(layout, options)
+    layout.task = task_for(any(part.several for part in layout.splits.values()), options)
+    return layout
+
+
+def find_splits(
+    data: Opened, options: DataOptions = DataOptions(), labels: Labels | None = None
+) -> dict[str, Pictures]:
+    """The pictures by split name. Data without splits is all "train". `labels` are those of a model to be scored."""
+    layout = read_layout(data, options.for_task(labels.task), labels.numbers) if labels else read_layout(data, options)
+    check_table_flags(options, layout)
+    layout.announce(notes=layout.from_table)
+    return layout.splits
+
+
+def find_held_out(data: Opened, options: DataOptions, labels: Labels) -> Pictures:
+    """The pictures to score a model on: test, or else val, or else all."""
+    splits = find_splits(data, options, labels)
+    name = next(name for name in ("test", "val", "train") if name in splits)
+    if len(splits) > 1:
+        say(f"Taking the {name} pictures of {data}.")
+    return splits[name]
+
+
+def unlabelled_pictures(folder: Path, options: DataOptions) -> list[Example]:
+    """Every picture below the folder that `--unlabelled` names."""
+    require(folder.is_dir(), f"There is no folder {folder}; check the path given to --unlabelled.")
+    files = Tree(folder, options, depth=MAX_DEPTH).root.all_files()
+    examples = [Example(nfc(below), "", file) for file, below in files if may_be_picture(below.rpartition("/")[2])]
+    require(examples, f"{folder} has no pictures; give --unlabelled a folder that holds some.")
+    return examples
+
+
+def check_table_flags(options: DataOptions, layout: Layout) -> None:
+    require(
+        layout.from_table or options == options.for_paths,
+        "The data is no table, so the flags for columns and labels would do nothing; leave them out.",
+    )
+
+
+def _expanded(path: Path) -> list[Path]:
+    """The path, or the files of a pattern such as train-{000..099}.tar."""
+    if os.path.exists(path):  # noqa: PTH110 (false for a name that no file could have)
+        return [path]
+    try:
+        files = [Path(name) for name in islice(braceexpand(str(path), escape=False), MAX_PATTERN_FILES + 1)]
+    except ValueError:  # its braces are not in pairs
+        files = [path]
+    require(len(files) <= MAX_PATTERN_FILES, f"{path} names over {MAX_PATTERN_FILES:,} files; give their folder.")
+    missing = [file for file in files if not os.path.exists(file)]  # noqa: PTH110
+    require(not missing, f"There is no folder or table {some(missing, 3)}; check the path.")
+    return list(dict.fromkeys(files))
+
+
+def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layout:
+    layout, root = tree.layout, tree.root
+    packed = [f.path / name for f in root.walk() for name in f.files if is_shard(name) or ending(name) == "parquet"]
+    # An archive left beside the folders that were unpacked from it is not the data.
+    # An index beside a shard is no picture.
+    homes = {file.parent for file in packed}
+    loose = (n for f in root.walk() for n in f.pictures if f.path not in homes or ending(n) in PICTURE_ENDINGS)
+    if packed and not tree.members and len(list(islice(loose, 4))) <= 3:
+        return _read_packed(packed, root.path, options, layout)
+    require(
+        root.picture_count or not packed, f"{root.path} holds shards or Parquet files; unpack it, and give the folder."
+    )
+    if options.label_from is None or replace(options, multi_label=False) != options.for_paths:
+        return read_download(tree, options, known)
+    layout.splits = _divided(matched_examples(tree, options.label_from), root.path, options, layout)
+    return layout
+
+
+def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: Layout) -> Layout:
+    """Shards or Parquet files. A file's split is in its name, or in that of its folder."""
+    kinds = {"shards" if is_shard(file.name) else "Parquet" if ending(file.name) == "parquet" else "" for file in files}
+    require("" not in kinds, f"{files[0]} is no folder, table, zip, shard or Parquet file; give one of those.")
+    require(len(kinds) == 1, f"{root} holds both shards and Parquet files; leave one kind out with --ignore.")
+    by_split = defaultdict[str, list[Path]](list)
+    for file in files:
+        by_split[next(filter(None, map(split_of, file.relative_to(root).parts)), "")].append(file)
+    if len(by_split) == 1 and files[0].parent == root:
+        by_split = defaultdict(list, {"": files})
+    if unnamed := by_split.pop("", None):
+        require(
+            "train" not in by_split,
+            f"{some(unnamed, 3)} names no split, unlike the other files; rename it, or leave it out with --ignore.",
+        )
+        by_split["train"] = unnamed
+    for name, own in by_split.items():
+        folders = sorted({file.parent for file in own})
+        require(
+            len({topic(folder.name) for folder in folders}) == 1,
+            f"{root} holds several data sets ({some(folders, 3)}); give the folder of one.",
+        )
+        layout.notes.append(f"Reading {some((file.name for file in own), 2)} as {name}.")
+    rows: list[tuple[Example, str | None]] = []
+    for name, own in by_split.items():
+        if "Parquet" in kinds:
+            layout.from_table = True
+            found = (row for file in own for row in parquet_rows(file, file.relative_to(root).as_posix(), options))
+            rows += ((example, (name == "train" and split) or name) for example, split in found)
+        elif options.label_from or options.group_from:
+            names = ShardPictures.class_names(own[0].parent, root)
+            rows += ((example, name) for file in own for example in samples(file, names, options, deferred=True))
+        elif pictures := ShardPictures.at(own, root, options, layout):
+            layout.splits[name] = pictures
+    if rows:
+        divided = _divided(rows, root, options, layout)
+        layout.splits = {n: replace(p, root=by_split.get(n, files)[0]) for n, p in divided.items()}  # type: ignore[type-var]
+    layout.why_no_train = layout.why_no_train or (
+        f"No training picture in {root} has a label. A sample of a shard needs a .cls member, and a Parquet file a "
+        "--label-column; if an archive holds class folders, unpack it, or add --label-from."
+    )
+    return layout
+
+
+def _divided(
+    rows: Iterable[tuple[Example, str | None]], root: Path | str, options: DataOptions, layout: Layout
+) -> dict[str, Pictures]:
+    """Examples by split, with what the flags take from their names. Those without a label are counted."""
+    by_split, missed = defaultdict(list), defaultdict(list)
+    for example, split in rows:
+        if glob := options.ignore and options.ignoring(example.name):
+            layout.leave_out([example], f"--ignore {glob}")
+            continue
+        labels = (captured(options.label_from, example.name),) if options.label_from else example.all_labels
+        group = options.group_of(example.name, example.group)
+        by_split[split or "train"].append(replace(example, label="", labels=tuple(filter(None, labels)), group=group))
+    multi = options.multi_label or any(len(e.labels) > 1 for part in by_split.values() for e in part)
+    splits: dict[str, Pictures] = {}
+    for name, part in by_split.items():
+        labelled = [example for example in part if example.labels]
+        kept = part if multi and labelled else labelled
+        layout.unlabelled += [example for example in part if not example.labels and kept is not part]
+        missed[name] = [example.name for example in part if not example.labels]
+        if kept:
+            splits[name] = ListedPictures(root, with_rarest_label(kept), multi)
+    if options.label_from:
+        layout.notes.append(f"Reading the labels from the paths in {root}.")
+        if missed["train"]:
+            problem = f"--label-from finds no label in {len(missed['train']):,} paths, such as {missed['train'][0]}"
+            layout.why_no_train = f"{problem}; correct the pattern."
+            layout.warnings.append(f"{problem}, so those pictures are set aside.")
+    return splits
+
+
+def _check_flags(layout: Layout, options: DataOptions) -> None:
+    """No flag may do nothing in silence, and no group may straddle two splits."""
+    reasons = set(layout.left_out.values())
+    listed = {name: part.listed().examples for name, part in layout.splits.items() if part.random_access}
+    if listed and (idle := [glob for glob in options.ignore if f"--ignore {glob}" not in reasons]):
+        layout.warnings.append(f"--ignore {some(idle)} matches no file or folder.")
+    if options.group_from and (alone := [e.name for part in listed.values() for e in part if not e.group]):
+        problem = f"--group-from finds no group in {len(alone):,} paths, such as {alone[0]}"
+        require(len(alone) < sum(map(len, listed.values())), f"{problem}; correct the pattern.")
+        layout.warnings.append(f"{problem}, so each of those pictures counts as a group of its own.")
+    homes: dict[str, str] = {}
+    for name, examples in listed.items():
+        for group in sorted({example.group for example in examples} - {""}):
+            require(
+                homes.setdefault(group, name) == name,
+                f"The group '{group}' is in both {homes[group]} and {name} in {layout.splits[name].root}, which would "
+                "flatter the score; put all of it in one split, or give the data without its splits.",
+            )

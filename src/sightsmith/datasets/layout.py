@@ -1,0 +1,48 @@
+"""The result of reading DATA: its pictures by split, how they were found, and what was set aside."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from sightsmith.datasets.reader import Example
+from sightsmith.support.console import say, warn
+from sightsmith.tasks import task_for
+from sightsmith.tasks.task import Task
+
+if TYPE_CHECKING:
+    from sightsmith.datasets.sources.base import Pictures
+
+
+@dataclass
+class Layout:
+    splits: dict[str, "Pictures"] = field(default_factory=dict)  # data without splits is all "train"
+    notes: list[str] = field(default_factory=list)  # how it was read
+    warnings: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by path
+    unlabelled: list[Example] = field(default_factory=list)
+    unlabelled_in_shards: int = 0  # these are only counted
+    from_table: bool = False
+    task: Task = task_for(several=False)  # of the training pictures
+    why_no_train: str = ""  # the message for a command that needs training pictures
+
+    @property
+    def unlabelled_count(self) -> int:
+        return len(self.unlabelled) + self.unlabelled_in_shards
+
+    def leave_out(self, paths: Iterable[object], reason: str) -> None:
+        self.left_out |= dict.fromkeys(map(str, paths), reason)
+
+    def add_findings(self, other: "Layout") -> None:
+        """Take everything from `other` but its pictures."""
+        self.notes += other.notes
+        self.warnings += other.warnings
+        self.left_out |= other.left_out
+        self.unlabelled += other.unlabelled
+        self.unlabelled_in_shards += other.unlabelled_in_shards
+        self.from_table |= other.from_table
+
+    def announce(self, notes: bool = True) -> None:
+        for note in dict.fromkeys(self.notes if notes else ()):
+            say(note)
+        for warning in dict.fromkeys(self.warnings):
+            warn(warning)

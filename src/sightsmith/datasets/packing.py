@@ -1,0 +1,132 @@
+"""Folders of pictures written as WebDataset shards."""
+
+import hashlib
+import io
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from typing import Annotated, cast
+
+from sightsmith.datasets.decoding import Deferred, opened
+from sightsmith.datasets.finding import find_splits, open_data
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
+from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.shards import INDEX_FILE, Shard
+from sightsmith.support import schema
+from sightsmith.support.console import command, printable, track
+from sightsmith.support.errors import require
+from sightsmith.support.files import PathLike, make_folder, replacing, write_failure, write_json
+from sightsmith.support.options import ARGUMENT, Only, Option, above, public
+from sightsmith.support.outputs import output_path
+
+SHARD_PICTURES = 10_000
+_ENDINGS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
+
+
+@public
+def pack(
+    data: Annotated[PathLike, Option("Labelled pictures on disk."), ARGUMENT],
+    out: Annotated[PathLike | None, Option("The shards' folder. Default: DATA-shards, beside the data.", "DIR")] = None,
+    *,
+    shard_mb: Annotated[float, Option("The size of a shard, in megabytes.", check=above(0))] = 256,
+    reading: DataOptions,
+    decoding: Annotated[DecodeOptions, Only("strict max_pixels")],
+) -> Path:
+    """Write pictures as WebDataset tar shards, for data too large to list.
+
+    The readable pictures are copied, shuffled and byte for byte. It returns their folder.
+    """
+    data = cast(Path, open_data(data))
+    beside = data.resolve().with_name(f"{data.resolve().name}-shards")
+    out = output_path(out or beside, "--out", data, reading.pictures)
+    splits = find_splits(data, reading)
+    require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
+    reader = Reader(Preprocessing(size=(16, 16)), decoding)
+    checked = {}
+    for name, pictures in splits.items():
+        require(pictures.random_access, f"{pictures.root} is packed already; give it to train as it is.")
+        require(not pictures.several, "Shards hold one label to a picture; give the table to train as it is.")
+        require(
+            "val" in splits or not any(example.group for example in pictures.in_order()),
+            "Shards do not hold groups; give the table a split column with val rows, or train on it as it is.",
+        )
+        checked[name] = pictures.listed().checked(reader)
+        require(
+            checked[name], f"No picture in {pictures.root} can be read{commonest_cause(reader.skipped)}; give others."
+        )
+    make_folder(out.parent)
+    try:
+        # Built beside `out` and renamed, so that an interrupted pack is never taken for the whole data.
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+            whole = Path(scratch) / "shards"
+            for name, pictures in checked.items():
+                _write_split(
+                    pictures,
+                    whole if list(splits) == ["train"] else whole / name,
+                    shard_mb * 2**20,
+                    decoding.max_pixels,
+                )
+            if out.is_dir():
+                out.rmdir()
+            whole.rename(out)
+    except OSError as error:
+        raise write_failure(out, error) from error
+    return out
+
+
+def show(folder: Path) -> None:
+    print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
+
+
+def _write_split(pictures: ListedPictures, folder: Path, shard_bytes: float, max_pixels: int) -> None:
+    classes = sorted(pictures.counts())
+    numbers = {label: number for number, label in enumerate(classes)}
+    groups = list(_groups(Random(0).sample(pictures.examples, len(pictures)), shard_bytes))
+    make_folder(folder)
+    shards = []
+    for number, group in enumerate(track(groups, "Packing", len(groups))):
+        file, digest = folder / f"{number:06}.tar", hashlib.sha256()
+        with replacing(file) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
+            for position, example in enumerate(group):
+                for ending, content in _members(example, numbers[example.label], max_pixels).items():
+                    member = tarfile.TarInfo(f"{number:06}-{position:05}.{ending}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+                    digest.update(content)
+        counts = Counter(example.label for example in group)
+        shards.append(Shard(file.name, file.stat().st_size, digest.hexdigest(), counts))
+    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [schema.plain(shard) for shard in shards]})
+
+
+def _groups(examples: list[Example], shard_bytes: float) -> Iterator[list[Example]]:
+    group: list[Example] = []
+    size = 0
+    for example in examples:
+        group.append(example)
+        size += Path(example.source).stat().st_size if isinstance(example.source, str) else len(_content(example))
+        if size >= shard_bytes or len(group) == SHARD_PICTURES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _content(example: Example) -> bytes:
+    source = example.source.load() if isinstance(example.source, Deferred) else example.source
+    return Path(source).read_bytes() if isinstance(source, str) else cast(bytes, source)
+
+
+def _members(example: Example, number: int, max_pixels: int) -> dict[str, bytes]:
+    content = _content(example)
+    with opened(content, max_pixels) as picture:
+        ending = _ENDINGS.get(str(picture.format), str(picture.format).lower())
+    return {
+        ending: content,
+        "cls": str(number).encode(),
+        "path.txt": example.name.encode(errors="surrogateescape"),
+    }

@@ -1,0 +1,129 @@
+"""Decoding a data set's pictures, with a cache and one rule for files that cannot be read."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
+
+from PIL import Image
+
+from sightsmith.datasets.decoding import MAX_PIXELS, Deferred
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.support.console import warn
+from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
+from sightsmith.support.options import FREE, Only, Option, Options, at_least, between
+from sightsmith.support.parallel import default_workers
+
+CACHE_MB = 2048
+NAMED_SKIPS = 5
+_IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
+MaxPixels = Annotated[int, Option("Refuse pictures with more pixels than this.", check=at_least(1))]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str  # its path within the data, with forward slashes
+    label: str  # of several labels, the rarest; splits are stratified by it
+    source: str | bytes | Deferred  # a file's path, its content from a shard, or a way to fetch it
+    labels: tuple[str, ...] = ()  # all of them, from sources that can give several
+    group: str = ""
+    # A file gets these when it is checked.
+    unit: str = field(default="", compare=False)  # shared by pictures that are not independent: a group, or copies
+    digest: bytes = field(default=b"", compare=False, repr=False)
+    thumbnail: bytes = field(default=b"", compare=False, repr=False)
+
+    @property
+    def all_labels(self) -> tuple[str, ...]:
+        return self.labels or ((self.label,) if self.label else ())
+
+    def __str__(self) -> str:
+        return self.source if isinstance(self.source, str) else getattr(self.source, "path", None) or self.name
+
+
+def path_of(example: Example) -> str:
+    """A file's path is absolute, so that a table can be used from any folder."""
+    return str(Path(example.source).absolute()) if isinstance(example.source, str) else str(example)
+
+
+def group_of(example: Example) -> str:
+    return example.unit or example.group or str(example)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeOptions(Options):
+    title = "Decoding"
+    strict: Annotated[bool, Option("Stop at an unreadable file or an unknown class."), FREE] = False
+    max_pixels: MaxPixels = MAX_PIXELS
+    workers: Annotated[
+        int | None, Option("Threads or processes that decode pictures.", check=between(0, 256)), FREE
+    ] = None
+    cache_mb: int = 0
+
+    @property
+    def threads(self) -> int:
+        return default_workers() if self.workers is None else self.workers
+
+    def skip(self, example: Example, error: UnreadablePicture, skipped: list[dict[str, str]]) -> None:
+        """Add a picture that cannot be read to `skipped`. Only the first few get a warning."""
+        require(not self.strict, f"Cannot read {example} ({error}); mend or remove it, or drop --strict.")
+        if len(skipped) < NAMED_SKIPS:
+            warn(f"Skipping {example}: {error}.")
+        elif len(skipped) == NAMED_SKIPS:
+            warn("More files cannot be read; `sightsmith data --json` lists them all.")
+        skipped.append({"path": str(example), "error": str(error)})
+
+
+Decoding = Annotated[DecodeOptions, Only("max_pixels workers")]  # for commands that never stop at a bad file
+
+
+class Reader:
+    def __init__(self, preprocessing: Preprocessing, decoding: DecodeOptions) -> None:
+        self.preprocessing = preprocessing
+        self.decoding = decoding
+        self.workers = decoding.threads
+        self.skipped: list[dict[str, str]] = []
+        self._cache: dict[str | Deferred, Image.Image] = {}
+        self._room = decoding.cache_mb * 2**20
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker process gets a reader without the cache."""
+        return Reader, (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
+
+    def attempt(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
+        """`content` is the file's, where the caller has read it already."""
+        source = example.source
+        if not isinstance(source, bytes) and source in self._cache:
+            return self._cache[source]
+        try:
+            picture = self.preprocessing.read(source if content is None else content, self.decoding.max_pixels)
+        except UnreadablePicture as error:
+            return error
+        needed = 4 * picture.width * picture.height + _IMAGE_OVERHEAD
+        with self._lock:
+            if not isinstance(source, bytes) and needed <= self._room:
+                self._cache[source] = picture
+                self._room -= needed
+        return picture
+
+    def read(self, example: Example) -> Image.Image:
+        """For an example that has passed the check."""
+        picture = self.attempt(example)
+        if isinstance(picture, UnreadablePicture):
+            raise SightsmithError(
+                f"The data has changed since it was checked: {example} cannot be read ({picture}); "
+                "restore it and add --resume, or start a new run."
+            )
+        return picture
+
+    def skip(self, example: Example, error: UnreadablePicture) -> None:
+        self.decoding.skip(example, error, self.skipped)
+
+
+def commonest_cause(skipped: list[dict[str, str]]) -> str:
+    """For a message that says why there is no picture."""
+    if not skipped:
+        return ""
+    [(cause, count)] = Counter(entry["error"] for entry in skipped).most_common(1)
+    return f" ({count:,} of the {len(skipped):,} skipped files: {cause})"

@@ -1,0 +1,189 @@
+"""A folder or an archive as people get it: class folders, tables inside it, or both."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.options import DataOptions, captured
+from sightsmith.datasets.reader import Example
+from sightsmith.datasets.sources.columns import NoLabels
+from sightsmith.datasets.sources.folders import Part, class_examples, doubt_classes, find_parts
+from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.locating import Locator, Neighbourhood
+from sightsmith.datasets.sources.names import TABLE_ENDINGS, ending, is_container, may_be_picture, nfc, split_of
+from sightsmith.datasets.sources.tables import Record, add_records, pictures_folder, read_records
+from sightsmith.datasets.sources.tree import Folder, Tree
+from sightsmith.support.errors import SightsmithError, some
+
+_MOST_TABLES = 20  # in one folder; more are notes on single pictures
+
+
+def read_download(tree: Tree, options: DataOptions, known: Collection[str]) -> Layout:
+    layout = tree.layout
+    parts = find_parts(tree.root, known, layout)
+    if "train" in parts and not all(is_container(folder.name) for folder in parts["train"].classes):
+        known = known or {folder.name for folder in parts["train"].classes}
+    tables = _Tables(tree, parts, options, known)
+    if tables.records:
+        layout.from_table = True
+        add_records(layout, tables.records, tree.root.path, tree, options)
+    used = {str(path) for record in tables.records for path in (record.file, record.table)}
+    for name, part in parts.items():
+        if part.classes and name not in layout.splits and name not in tables.replaced:
+            used |= _add_class_folders(name, part, tree, options)
+    _set_aside(tree, used)
+    if "train" not in layout.splits:
+        layout.why_no_train = tables.failures.get("train") or _why_no_labels(parts.get("train"), tree.root)
+    for name in tables.failures.keys() - layout.splits.keys() - {"train"}:
+        layout.warnings.append(tables.failures[name])
+    for name in parts.keys() - layout.splits.keys() - {"train"}:
+        layout.notes.append(f"{parts[name].top.path} has no class folders or labels, so it is not scored.")
+    return layout
+
+
+def _add_class_folders(name: str, part: Part, tree: Tree, options: DataOptions) -> set[str]:
+    layout, pairs = tree.layout, list(class_examples(part, tree))
+    if options.group_from:
+        pairs = [(replace(example, group=options.group_of(below, "")), below) for example, below in pairs]
+    layout.splits[name] = ListedPictures(part.inner.path, [example for example, _ in pairs])
+    role = f" as {name}" if part.top.below and split_of(part.top.name) else ""
+    layout.notes.append(f"Reading the class folders in {part.inner.path}{role}.")
+    doubt_classes(part, layout)
+    return {file for folder in part.classes for file, _ in folder.all_files()}
+
+
+def _set_aside(tree: Tree, used: set[str]) -> None:
+    layout = tree.layout
+    ignored = tuple(
+        str(folder.path / "_")[:-1]
+        for folder in tree.root.walk()
+        if folder.picture_count and str(folder.path) in layout.left_out
+    )
+    for file, below in tree.root.all_files():
+        if file not in used and file not in layout.left_out and not file.startswith(ignored):
+            if may_be_picture(below.rpartition("/")[2]):
+                layout.unlabelled.append(Example(nfc(below), "", tree.source(file)))
+            else:
+                layout.leave_out([file], "it is neither a picture nor a table of labels")
+
+
+def _why_no_labels(part: Part | None, root: Folder) -> str:
+    if part is None:
+        return f"{root.path} has no train/ folder or rows; add them, or give the folder of the classes."
+    names = [name for folder in part.top.walk() for name in folder.pictures]
+    if not names:
+        return f"{part.top.path} has no class folders with files; put each class's pictures in its own folder."
+    pattern = r"([^/\d]+?)[-_. ]*\(?\d[^/]*$"
+    found = Counter(captured(pattern, name) for name in names)
+    fits = "" not in found and 2 <= len(found) <= len(names) / 3
+    hint = f"add --label-from '{pattern}', which finds {some(sorted(found))}" if fits else "give --label-from REGEX"
+    return (
+        f"{part.top.path} has no class folders and no table of labels; put each class's pictures in its own folder, "
+        f"or if the class is in a name such as {names[0]}, {hint}."
+    )
+
+
+class _Tables:
+    """The rows of the tables in a folder that are to label its pictures."""
+
+    def __init__(self, tree: Tree, parts: dict[str, Part], options: DataOptions, known: Collection[str]) -> None:
+        self.tree, self.parts, self.options, self.layout = tree, parts, options, tree.layout
+        self.records: list[Record] = []
+        self.failures: dict[str, str] = {}  # why a table could not be read, by its split
+        self.replaced: set[str] = set()  # splits whose folders are not the classes
+        self.asked = replace(options, multi_label=False) != options.for_paths
+        self.homes = {f.path: name for name, part in parts.items() for f in part.top.walk()}
+        self.classes = {f.path: c.name for part in parts.values() for c in part.classes for f in c.walk()}
+        self.has_splits = list(parts) != ["train"] or bool(
+            split_of(parts["train"].top.name) and parts["train"].top.below
+        )
+        given, near = pictures_folder(options, tree.root.path, tree), Neighbourhood(lambda: tree, tree)
+        general: list[Record] = []
+        for file, split in self._candidates():
+            try:
+                locator = Locator(given[1], given[0]) if given else Locator(file.parent, near)
+                table, records, notes = read_records(file, tree, locator, options, known)
+            except SightsmithError as error:
+                self._failed(file, split, error)
+                continue
+            if taken := self._taken(records, split, table.guessed):
+                self.layout.notes += notes
+                (self.records if split or "split" in table.places else general).extend(taken)
+        listed = {record.file for record in self.records}  # a table for a split goes before one for all
+        self.records += [record for record in general if record.file not in listed]
+
+    def _candidates(self) -> Iterator[tuple[Path, str | None]]:
+        """Each table outside the class folders, and the split that its name or its folder says."""
+        for folder in self.tree.root.walk():
+            names = [name for name in folder.files if ending(name) in TABLE_ENDINGS and not name.startswith("~$")]
+            inside = folder.path in self.classes and not is_container(self.classes[folder.path])
+            for name in names if len(names) <= _MOST_TABLES and not inside else ():
+                if re.search("submission|predictions", name, re.IGNORECASE):
+                    self.layout.leave_out([folder.path / name], "its labels are placeholders or predictions")
+                else:
+                    yield (
+                        folder.path / name,
+                        split_of(name) or (self.homes.get(folder.path) if self.has_splits else None),
+                    )
+
+    def _failed(self, file: Path, split: str | None, error: SightsmithError) -> None:
+        """A table that cannot be read matters only where labels are missing."""
+        self.layout.leave_out([file], str(error).partition(";")[0])
+        document = ending(file.name) in ("txt", "json") and not split
+        if isinstance(error, NoLabels) and (split == "test" or (document and "no header row" in str(error))):
+            return
+        if not isinstance(error, NoLabels) and not document:
+            part = self.parts.get(split or "train")
+            if not part or all(is_container(folder.name) for folder in part.classes) or self.asked:
+                raise error
+        if not document or "clearly" in str(error):
+            self.failures.setdefault(split or "train", str(error))
+
+    def _taken(self, records: list[Record], split: str | None, guessed: bool) -> list[Record]:
+        by_home = defaultdict(list)
+        for record in records:
+            home = self.homes.get(record.file.parent)
+            own = record.split if split in (None, "train") else None
+            record.split = own or split or home or (None if self.has_splits and not self.options.pictures else "train")
+            if record.split:
+                by_home[home].append(record)
+        taken = []
+        for home, rows in by_home.items():
+            if rows[0].split == "test" and len(rows) > 2 and len({row.label for row in rows}) == 1:
+                self.layout.leave_out(
+                    [rows[0].table], "its test rows all have one label, which is taken for a placeholder"
+                )
+                self.layout.warnings.append(
+                    f"The test rows of {rows[0].table} all have one label, so they are not scored."
+                )
+            elif home is None or self._goes_before_folders(rows, home, guessed):
+                taken += rows
+        return taken
+
+    def _goes_before_folders(self, rows: list[Record], home: str, guessed: bool) -> bool:
+        part, table = self.parts[home], rows[0].table
+        pairs = Counter((self.classes.get(row.file.parent), row.label) for row in rows)
+        folders, labels = ({pair[side] for pair in pairs} for side in (0, 1))
+        agree, adds = len(folders) == len(labels) == len(pairs), any(row.split != home or row.group for row in rows)
+        adds |= not self.has_splits and bool(split_of(table.name))
+        loose = 2 * sum(count for (folder, _), count in pairs.items() if folder is None) > len(rows)
+        # Such as labels.csv beside images/, whatever folders that has.
+        above = not self.has_splits and not table.is_relative_to(part.inner.path)
+        if (
+            loose
+            or self.asked
+            or all(is_container(f.name) for f in part.classes)
+            or (above and (adds if agree else not guessed))
+        ):
+            self.replaced.add(home)
+            return True
+        self.layout.leave_out([table], "the class folders give the labels")
+        if adds or not agree:
+            self.layout.warnings.append(
+                f"The class folders are read, not {table} with its {'splits or groups' if agree else 'other labels'}; "
+                "to read the table, name its column with --label-column."
+            )
+        return False

@@ -1,0 +1,78 @@
+"""`sightsmith data`: what `train` would use, found by the same code and without torch."""
+
+from collections import Counter, defaultdict
+from typing import Annotated, Any
+
+from sightsmith.datasets.finding import DataArgument, open_data
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.training_data import SplitOptions, Val, check_training_data, find_training_data
+from sightsmith.support.console import printable, size_text, table
+from sightsmith.support.errors import some
+from sightsmith.support.options import Only, public
+from sightsmith.tasks import task_named
+
+_MEASURED = 500  # pictures whose sizes are read
+_MAX_CLASS_ROWS, _MAX_REASONS = 50, 20
+
+
+@public
+def data(
+    data: DataArgument,
+    *,
+    val: Val = None,
+    splitting: Annotated[SplitOptions, Only("seed split_seed share test")],
+    reading: DataOptions,
+    decoding: DecodeOptions,
+) -> dict[str, Any]:
+    """Show what train would use: the layout, the classes, the splits and what is left out.
+
+    It returns what `sightsmith data --json` prints.
+    """
+    reader = Reader(Preprocessing(size=(48, 48)), decoding)
+    layout = find_training_data(open_data(data), None if val is None else open_data(val), reading, splitting)
+    layout.announce(notes=False)
+    found = check_training_data(layout, reader, splitting)
+    parts = {"train": found.train, "validation": found.val, "test": found.test and found.test.only(found.classes)}
+    counts = {name: part.class_counts() if part else Counter() for name, part in parts.items()}
+    sizes = found.train.sizes(_MEASURED, decoding.max_pixels)
+    left_out = layout.left_out | {entry["path"]: entry["error"] for entry in reader.skipped}
+    own = ["A share of each class is held out for validation, with groups and copies on one side."] * found.own_split
+    return {
+        "layout": [*dict.fromkeys(layout.notes), *own],
+        "classes": found.classes,
+        **found.labels.task.to_json(),
+        **{name: len(part or ()) for name, part in parts.items()},
+        "unlabelled": layout.unlabelled_count,
+        "groups": found.group_count,
+        "counts": {label: {name: counts[name][label] for name in parts} for label in found.classes},
+        "sizes": {
+            "count": len(sizes),
+            "least": [*sizes[0]],
+            "median": [*sizes[len(sizes) // 2]],
+            "greatest": [*sizes[-1]],
+        },
+        "left_out": [{"path": path, "reason": reason} for path, reason in left_out.items()],
+    }
+
+
+def show(result: dict[str, Any]) -> None:
+    print(*map(printable, result["layout"]), sep="\n")
+    splits, classes = [name for name in ("train", "validation", "test") if result[name]], result["counts"]
+    rows = [[name, *(f"{counts[split]:,}" for split in splits)] for name, counts in classes.items()]
+    more = [[f"and {len(rows) - _MAX_CLASS_ROWS:,} more", *[""] * len(splits)]] * (len(rows) > _MAX_CLASS_ROWS)
+    total = ["(all pictures)", *(f"{result[split]:,}" for split in splits)]
+    print()
+    table(("class", *splits), [*rows[:_MAX_CLASS_ROWS], *more, total], "<" + ">" * len(splits))
+    print(f"\n{len(classes):,} classes, and each picture has {task_named(result['task']).gives}.")
+    print(f"Independent groups among the training and validation pictures: {result['groups']:,}")
+    print(f"Pictures without a label, which are set aside: {result['unlabelled']:,}")
+    least, usual, greatest = (size_text(result["sizes"][key]) for key in ("least", "median", "greatest"))
+    print(f"Height by width, of {result['sizes']['count']:,} pictures: {least} to {greatest}, usually {usual}")
+    by_reason = defaultdict(list)
+    for entry in result["left_out"]:
+        by_reason[entry["reason"]].append(entry["path"])
+    print(f"Left out: {len(result['left_out']):,}" + " (--json lists all)" * bool(by_reason))
+    for reason, paths in sorted(by_reason.items(), key=lambda item: -len(item[1]))[:_MAX_REASONS]:
+        print(printable(f"  {some(paths, 2)}: {reason}"))

@@ -1,0 +1,274 @@
+"""The training, validation and test pictures of a run."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from sightsmith.datasets.copies import copies
+from sightsmith.datasets.doubts import doubt_masks, doubt_mirroring
+from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_layout
+from sightsmith.datasets.labels import Labels, unknown_classes
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.reader import Example, Reader, commonest_cause
+from sightsmith.datasets.signatures import short_digest
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.splitting import with_units
+from sightsmith.support.console import say, warn
+from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, between
+from sightsmith.support.schema import parse_share
+
+_FEWEST_HELD_OUT = 20
+REFERENCE_PICTURES = 1000  # for novelty, or five to a class if that is more
+Val = Annotated[Data | None, Option("Validation pictures. Default: val/, or a fifth of the data.", "DATA")]
+# Gives the side that each picture had for the starting weights: "train", "val", "learnt val" or "".
+Sides = Callable[[Sequence[Example]], list[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitOptions(Options):
+    title = "Splitting"
+    seed: Annotated[int, Option("For the split, the starting weights and the order.", check=between(0, 2**63 - 1))] = 0
+    split_seed: Annotated[int | None, Option("Another seed for the split alone.")] = None
+    share: Annotated[float, Option("Keep this share of the training pictures.", "SHARE", above(0, 1), parse_share)] = 1
+    test: Annotated[bool, Option("Whether test/ is scored, as it is by default.")] = True
+    folds: Annotated[int | None, Option("Also cross-validate over this many folds.", check=between(2, 100))] = None
+    fold: Annotated[int | None, Option("Train only this one of `folds`, counted from 0."), PYTHON_ONLY] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.fold is None or 0 <= self.fold < (self.folds or 0), "'fold' counts from 0 within `folds`.")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: Pictures
+    val: Pictures
+    test: Pictures | None
+    own_split: bool  # whether the validation pictures were taken from the training folder
+    labels: Labels
+    fingerprints: dict[str, str]
+    left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
+    leaks: dict[str, int] = field(default_factory=dict)  # pictures of each split with a copy in an earlier one
+    mirroring_matters: bool = False  # whether it changes their class, going by their thumbnails
+    unlabelled: Sequence[Example] = ()  # for a teacher to label
+
+    @cached_property
+    def taught(self) -> Pictures:
+        """What an epoch goes through."""
+        if not self.unlabelled:
+            return self.train
+        return replace(self.train.listed(), examples=[*self.train.in_order(), *self.unlabelled])
+
+    @property
+    def classes(self) -> list[str]:
+        return self.labels.classes
+
+    @property
+    def group_count(self) -> int:
+        """Of the training and validation pictures. Those of a stream are not compared, so each counts as one."""
+        parts = [self.train, self.val]
+        units = {example.unit for part in parts if part.random_access for example in part.in_order()}
+        return len(units) + sum(len(part) for part in parts if not part.random_access)
+
+    @property
+    def reference_pictures(self) -> int:
+        return min(len(self.train), max(REFERENCE_PICTURES, 5 * len(self.classes)))
+
+    @property
+    def closing_pictures(self) -> int:
+        """How many go through the delivered model once training is over."""
+        return self.reference_pictures + len(self.val) + len(self.test or ())
+
+    def split_record(self) -> dict[str, Any]:
+        parts = {"train": self.train, "val": self.val}
+        listed = all(pictures.random_access for pictures in parts.values())
+        return {
+            "source": str(self.train.root.absolute()) if isinstance(self.train.root, Path) else None,
+            "folders": {name: pictures.folder and str(pictures.folder) for name, pictures in parts.items()},
+            **{name: pictures.record() for name, pictures in parts.items()},
+            "digests": {name: [*map(short_digest, p.in_order())] for name, p in parts.items()} if listed else None,
+        }
+
+
+def find_training_data(data: Opened, val: Opened | None, reading: DataOptions, options: SplitOptions) -> Layout:
+    """List the pictures without decoding them, so that a wrong folder is refused before anything is downloaded."""
+    layout = read_layout(data, reading)
+    splits = layout.splits
+    require(
+        "train" in splits,
+        layout.why_no_train or f"{data} has no train/ folder or rows; add them, or give the folder of the classes.",
+    )
+    train = splits["train"]
+    if val:
+        _add_validation(layout, val, reading.for_task(layout.task))
+    check_table_flags(reading, layout)
+    if options.folds or options.share < 1:
+        splits["train"] = train.listed()
+    if not options.test:
+        splits.pop("test", None)
+    _need_two_classes(train, [])
+    return layout if options.fold is None else replace(layout, splits={"train": splits["train"]})
+
+
+def check_training_data(
+    layout: Layout,
+    reader: Reader,
+    options: SplitOptions,
+    flip: bool = True,
+    earlier: Sides | frozenset[str] | None = None,
+) -> TrainingData:
+    """Decode every picture, leave out the unreadable, make any missing split, and warn of what is doubtful.
+
+    `flip` says that training may mirror pictures. `earlier` gives the sides that they had for the starting weights, or
+    for a resumed run the short digests of its validation pictures.
+    """
+    splits = layout.splits
+    train = splits["train"].checked(reader)
+    _need_two_classes(train, reader.skipped)
+    counts = train.class_counts()
+    if lost := sorted(splits["train"].class_counts().keys() - counts.keys()):
+        warn(f"The class '{some(lost)}' has no readable picture, so it is left out.")
+    fingerprints, unknown, val = {"train": train.fingerprint()}, {}, None
+    if "val" in splits:
+        val = splits["val"].checked(reader)
+        require(val, f"No picture in {val.root} can be read{commonest_cause(reader.skipped)}; give others.")
+        unknown = unknown_classes(val, counts, reader.decoding.strict)
+        fingerprints["val"], val = val.fingerprint(), val.only(counts)
+        _check_groups(train, val)
+    train, val = _with_units(train, val)
+    train, val = _divided(train, val, options, earlier)
+    if unscored := sorted(counts.keys() - val.class_counts().keys()):
+        warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
+    test = _checked_test(splits["test"], counts, reader) if "test" in splits else None
+    leaks = _leaks({"train": train, "val": val, "test": test}) if len(splits) > 1 else {}
+    mirrors = False
+    if train.random_access and val.random_access:
+        doubt_masks(train.listed().examples, reader.decoding.max_pixels)
+        mirrors = flip and doubt_mirroring(train.listed().examples, val.listed().examples)
+
+    aside = {"to test": len(test or ()), "without a label": layout.unlabelled_count}
+    aside |= {
+        "unreadable files skipped": len(reader.skipped),
+        "left out (`sightsmith data` says why)": len(layout.left_out),
+    }
+    rest = "".join(f"; {count:,} {kind}" for kind, count in aside.items() if count)
+    say(f"{len(counts)} classes; {len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
+    left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
+    own_split, labels = "val" not in splits, Labels(sorted(counts), layout.task)
+    return TrainingData(train, val, test, own_split, labels, fingerprints, left_out, leaks, mirrors)
+
+
+def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
+    splits, train = layout.splits, layout.splits["train"]
+    own = read_layout(val, reading, train.class_counts())
+    layout.add_findings(own)
+    splits["val"] = given = next(own.splits[name] for name in ("val", "test", "train") if name in own.splits)
+    require(
+        train.several or not given.several,
+        f"{given.root} has several labels to a picture, and {train.root} has one; give data of one kind.",
+    )
+    for name in splits.keys() - {"val"} if isinstance(val, Path) else ():
+        same = (
+            Path(splits[name].root).resolve() == Path(given.root).resolve() and splits[name].record() == given.record()
+        )
+        require(not same, f"--val names the {name} pictures; give other pictures, or leave it out.")
+
+
+def _with_units(train: Pictures, val: Pictures | None) -> tuple[Pictures, Pictures | None]:
+    """Groups and copies are joined across both, so that cross-validation can keep them together too."""
+    listed = [part.listed() for part in (train, val) if part and part.random_access]
+    joined = iter(with_units([example for part in listed for example in part.examples]) if listed else ())
+
+    def renewed(part: Pictures) -> Pictures:
+        return replace(part.listed(), examples=list(islice(joined, len(part)))) if part.random_access else part
+
+    return renewed(train), val and renewed(val)
+
+
+def _divided(
+    train: Pictures, val: Pictures | None, options: SplitOptions, earlier: Sides | frozenset[str] | None
+) -> tuple[Pictures, Pictures]:
+    seed, root = options.seed if options.split_seed is None else options.split_seed, train.root
+    # Also for the delivered model, so that too many folds are refused before any training.
+    folded = options.folds and train.listed().fold(options.fold or 0, options.folds, seed)
+    recorded = earlier if isinstance(earlier, frozenset) and val is None and train.random_access else frozenset()
+    if held := recorded and {example for example in train.in_order() if short_digest(example) in recorded}:
+        train, val = train.listed().parted(held)
+    elif folded and options.fold is not None:
+        train, val = folded
+    elif val is None and callable(earlier) and train.random_access:
+        train, val = _on_inherited_sides(train.listed(), earlier(train.listed().examples), seed)
+    elif val is None:
+        train, val = train.split(seed)
+    require(
+        val,
+        f"Every class in {root} has one picture (or one group, or copies of one), so none can be held out; "
+        "add more, or give --val.",
+    )
+    return train.listed().part(options.share, seed) if options.share < 1 else train, val
+
+
+def _on_inherited_sides(pictures: ListedPictures, sides: list[str], seed: int) -> tuple[Pictures, Pictures]:
+    """Where too few pictures are left that the weights have not learnt, some that they have must do."""
+    fresh = pictures.split(seed)
+    for learnt_val in ("train", "val"):
+        kept = {
+            e: learnt_val if side == "learnt val" else side for e, side in zip(pictures.examples, sides, strict=True)
+        }
+        train, val = pictures.split(seed, kept)
+        if len(val) >= min(_FEWEST_HELD_OUT, len(fresh[1]) / 4) and val:
+            return train, val
+    return fresh
+
+
+def _checked_test(test: Pictures, classes: Collection[str], reader: Reader) -> Pictures:
+    """A fault in the test pictures is to stop the run now, rather than after the training."""
+    if reader.decoding.strict or test.class_counts().keys().isdisjoint(classes):
+        unknown_classes(test, classes, reader.decoding.strict)
+    if not (test.random_access or reader.decoding.strict):
+        return test
+    uncached = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
+    uncached.skipped = reader.skipped
+    checked = test.checked(uncached)
+    require(checked, f"No picture in {test.root} can be read{commonest_cause(reader.skipped)}; add --no-test.")
+    return checked
+
+
+def _check_groups(train: Pictures, val: Pictures) -> None:
+    if train.random_access and val.random_access:
+        groups = [{example.group for example in part.in_order()} - {""} for part in (train, val)]
+        if both := sorted(groups[0] & groups[1]):
+            raise SightsmithError(f"The groups {some(both)} are in both {train.root} and {val.root}; keep each in one.")
+
+
+def _leaks(parts: dict[str, Pictures | None]) -> dict[str, int]:
+    """Warn of copies across the user's splits."""
+    listed = {name: part.listed().examples for name, part in parts.items() if part and part.random_access}
+    examples = [example for part in listed.values() for example in part]
+    homes = [name for name, part in listed.items() for _ in part]
+    found: dict[str, list[str]] = {}
+    for first, *others in copies(examples):
+        for index in (index for index in others if homes[index] != homes[first]):
+            found.setdefault(homes[index], []).append(f"{examples[index]} (as {examples[first]})")
+    for name, pairs in found.items():
+        warn(
+            f"{len(pairs)} {name} pictures have copies in another split, a leak that flatters the score: "
+            f"{some(pairs, 2)}. `sightsmith audit` lists them."
+        )
+    return {name: len(pairs) for name, pairs in found.items()}
+
+
+def _need_two_classes(pictures: Pictures, skipped: list[dict[str, str]]) -> None:
+    counts = pictures.class_counts()
+    found = f"only one class with pictures ({some(counts)})" if counts else "no readable picture"
+    fix = "" if skipped else ", or add --label-from if the classes are in the names"
+    require(
+        len(counts) >= 2,
+        f"{pictures.root} has {found}{commonest_cause(skipped)}; give data with two or more classes{fix}.",
+    )

@@ -1,0 +1,102 @@
+"""`sightsmith evaluate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from sightsmith.datasets.finding import Data, find_held_out, open_data
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.evaluation.exclusion import Exclusion
+from sightsmith.evaluation.findings import identified, score_pictures
+from sightsmith.evaluation.report import write_report
+from sightsmith.evaluation.score import Score
+from sightsmith.evaluation.verdict import Subject
+from sightsmith.model.ensemble import members_of
+from sightsmith.model.options import Crops, LoadOptions
+from sightsmith.model.prediction import rows_as_csv
+from sightsmith.runs.folder import RunDir
+from sightsmith.runs.loading import Models, loaded
+from sightsmith.runs.seen import CHOSE, NEW, Seen
+from sightsmith.support.console import say, warn
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.outputs import output_file
+from sightsmith.support.ownership import write_with_receipt
+
+
+@public
+def evaluate(
+    model: Annotated[
+        Models, Option("A run, exported file or public model; several are an ensemble.", "RUN..."), ARGUMENT
+    ],
+    data: Annotated[Data, Option("Labelled pictures. Of splits, test/ is taken, or else val/.", "DATA")],
+    *,
+    crops: Crops = 1,
+    exclude: Annotated[PathLike | None, Option("A file that lists pictures to leave out.", "LIST")] = None,
+    report: Annotated[PathLike | None, Option("Write the report as well.", "FILE.html")] = None,
+    predictions: Annotated[PathLike | None, Option("Write each answer, as held_out.csv has them.", "FILE.csv")] = None,
+    loading: LoadOptions,
+    reading: DataOptions,
+    decoding: DecodeOptions,
+) -> dict[str, Any]:
+    """Score a model on labelled pictures.
+
+    The model may be a loaded one. It returns the metrics that `sightsmith evaluate --json` prints.
+    """
+    opened = open_data(data)
+    inputs = opened, exclude, reading.pictures
+    page = output_file(report, "--report", ".html .htm", *inputs) if report else None
+    table = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
+    exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
+    predictor = loaded(model, loading)
+    pictures = identified(find_held_out(opened, reading, predictor.labels), decoding)
+    members = members_of(predictor)
+    if len(members) > 1:
+        say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
+    metrics, findings = score_pictures(predictor, pictures, decoding, crops, exclusion)
+    folders = [member.folder for member in members]
+    met = _meetings(folders, pictures, exclusion, decoding)
+    role = "unknown" if met is None else "met" if met["train"] + met["val"] else "new"
+    score = Score.of(
+        metrics | {"models": len(members), "met": met}, predictor.task, role, table.name if table else None
+    )
+    if role == "met":
+        warn(score.standing)
+    if table:
+        write_with_receipt(table, rows_as_csv(findings.rows))
+    if page:
+        write_report(page, _subject(folders, pictures.title, decoding.max_pixels), predictor, score, findings)
+    return score.values
+
+
+def show(metrics: dict[str, Any]) -> None:
+    Score(metrics).show("Score" if metrics["models"] == 1 else f"Score of the ensemble of {metrics['models']}")
+
+
+def _subject(folders: list[Path | None], data: str, max_pixels: int) -> Subject:
+    name = " + ".join(folder.resolve().name for folder in folders if folder) or "Classifier"
+    subject = Subject(name=name, data=data, max_pixels=max_pixels)
+    if len(folders) == 1 and folders[0] and (run := RunDir(folders[0])).history.exists() and run.metrics.exists():
+        return replace(subject, history=run.read_history(), delivered=run.read_metrics())
+    return subject
+
+
+def _meetings(
+    folders: list[Path | None], pictures: Pictures, exclusion: Exclusion | None, decoding: DecodeOptions
+) -> dict[str, int] | None:
+    """How many of these pictures the runs have met, told by their content. None if a run has no record."""
+    records = [seen for folder in folders if folder and (seen := Seen.read(folder))]
+    if len(records) < len(folders):
+        return None
+    examples = identified(pictures.listed(), decoding).listed().examples
+    examples = [example for example in examples if not (exclusion and exclusion.covers(example))]
+    met = sum(records[1:], records[0]).meetings(examples)
+    counts = {
+        "train": (met.roles > NEW) & ~met.val,
+        "val": met.val,
+        "val_learnt": met.val & (met.roles > CHOSE),
+        "copies": (met.roles > NEW) & ~met.exact,
+    }
+    return {kind: int(marks.sum()) for kind, marks in counts.items()}

@@ -1,0 +1,37 @@
+"""The frozen network whose features judge pictures, in `audit` and `review`, and that `--teacher auto` takes."""
+
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.features.backbone import Backbone, choose_backbone
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.ladder import usual_limit
+from sightsmith.model.card import Card
+from sightsmith.model.options import EngineOptions
+from sightsmith.networks.creation import build
+from sightsmith.networks.network import Network
+from sightsmith.networks.options import NetworkOptions
+from sightsmith.networks.weights import load_weights
+from sightsmith.support.errors import SightsmithError
+
+
+def frozen_network(
+    pictures: Pictures, asked: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions
+) -> tuple[str, Extractor]:
+    """Its name and its extractor. It is chosen and built as `train` would, so that both share the cache."""
+    compute = hardware.compute()
+    limit = usual_limit(len(pictures), compute.device.type)
+    backbone = choose_backbone(asked, pictures.typical_size(decoding.max_pixels), limit)
+    if backbone.file is None:
+        raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
+    card, network = frozen_model(backbone, [""])
+    return backbone.name, Extractor(card, network, compute, Reader(card.preprocessing, decoding), on_disk=True)
+
+
+def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[Card, Network]:
+    """A backbone with its weights, under a transfer head that is still to be fitted."""
+    assert backbone.file
+    spec = backbone.spec.for_training(None, auxiliary_heads=False)
+    network = build(spec, 1)
+    load_weights(network, spec, backbone.file)
+    network.use_transfer_head(taps := network.trunk.transfer_taps, len(classes))
+    return Card(backbone.name, spec, classes, backbone.preprocessing, taps), network

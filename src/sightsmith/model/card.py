@@ -1,0 +1,151 @@
+"""Everything about a model except its network's weights, as model.json and an exported file store it."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.model.options import REACHABLE, REFUSABLE
+from sightsmith.support import schema
+from sightsmith.support.errors import require
+from sightsmith.tasks import task_for, task_named
+from sightsmith.tasks.task import Task
+
+if TYPE_CHECKING:  # an exported file's card is read without torch
+    from sightsmith.model.engines.program import Program
+    from sightsmith.networks.network import Network, Spec
+
+REFUSED_SHARE = 0.05
+_BEYOND_ANY = 3.0  # cosine distances end at 2, and probabilities at 1
+FORMAT_VERSION = 1
+CARD_FILE = "model.json"
+HISTORY_FILE = "history.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    temperature: float = 1.0
+    thresholds: tuple[float, ...] | None = None  # of a multi-label model: one for each class
+    novelty_percentiles: tuple[float, ...] = ()  # 0 to 100, among ordinary held-out pictures
+    refuse: float = REFUSED_SHARE  # the share of those to call unknown
+    max_error: float | None = None  # the target for the share of errors among the answers that need no review
+    review_threshold: float | None = None  # the least confidence of those answers; None if none can be promised
+
+    def __post_init__(self) -> None:
+        require(0 < self.temperature < math.inf, "'temperature' must be above 0.")
+        require(REFUSABLE.holds(self.refuse), f"'refuse' {REFUSABLE.words}.")
+        require(self.max_error is None or REACHABLE.holds(self.max_error), f"'max_error' {REACHABLE.words}.")
+
+    @property
+    def review_limit(self) -> float | None:
+        """The confidence below which an answer needs review; None without an error target."""
+        return self.max_error and (_BEYOND_ANY if self.review_threshold is None else self.review_threshold)
+
+    @property
+    def novelty_limit(self) -> float | None:
+        if not self.novelty_percentiles:
+            return None
+        shares = np.linspace(0, 1, len(self.novelty_percentiles))
+        return float(np.interp(1 - self.refuse, shares, self.novelty_percentiles)) if self.refuse else _BEYOND_ANY
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    spec: "Spec"
+    classes: list[str]
+    preprocessing: Preprocessing
+    taps: tuple[str, ...] | None = None  # of a transfer head; None is the network's own head
+    task: Task = task_for(several=False)
+    calibration: Calibration = Calibration()
+    references: np.ndarray | None = field(default=None, compare=False)  # features of training pictures, for novelty
+
+    def build(self) -> "Network":
+        """The network, with fresh weights."""
+        from sightsmith.networks.creation import build
+
+        network = build(self.spec, len(self.classes))
+        if self.taps is not None:
+            known = self.taps and set(self.taps) <= set(network.trunk.widths)
+            require(known, "The head taps stages that the network lacks; restore model.json.")
+            network.use_transfer_head(self.taps, len(self.classes))
+        return network
+
+    def program(self, network: "Network", positions: bool = False) -> "Program":
+        """What an engine runs to get this model's features, and with `positions` what heat maps need too."""
+        from sightsmith.model.engines.program import Features, Program, WithPositions
+
+        return Program((WithPositions if positions else Features)(network), self.spec, self.preprocessing)
+
+
+class _StoredSpec:
+    """Stands for a network's description, which needs torch, until something is asked of it."""
+
+    def __init__(self, values: dict[str, Any], source: Path) -> None:
+        self._stored = values, source
+
+    @cached_property
+    def spec(self) -> Any:
+        from sightsmith.networks.catalogue import spec_from_values
+
+        return spec_from_values(*self._stored)
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else getattr(self.spec, name)
+
+
+def card_to_values(card: Card) -> dict[str, Any]:
+    from sightsmith.networks.catalogue import spec_to_values
+
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": card.name,
+        "network": spec_to_values(card.spec),
+        "taps": card.taps,
+        "classes": card.classes,
+        "preprocessing": schema.plain(card.preprocessing),
+        **card.task.to_json(),
+        "calibration": schema.plain(card.calibration),
+    }
+
+
+def card_from_values(values: Any, source: Path, lazy: bool = False) -> Card:
+    """The values are in their present form. `lazy` leaves the network's description unread."""
+    version = values.get("format_version") if isinstance(values, dict) else None
+    require(isinstance(version, int), f"{source} is not a sightsmith model; give a folder made by train.")
+    require(
+        version == FORMAT_VERSION,
+        f"{source} has format {version}, and this sightsmith reads format {FORMAT_VERSION}; upgrade sightsmith.",
+    )
+    kinds = {"name": str, "network": dict, "classes": list, "preprocessing": dict, "taps": list | None}
+    for key, kind in (kinds | {"task": str, "calibration": dict}).items():
+        require(isinstance(values.get(key), kind), f"{source} is damaged at '{key}'; restore it from a copy.")
+    classes, taps, calibration = (
+        values["classes"],
+        values["taps"],
+        schema.parse(Calibration, values["calibration"], source),
+    )
+    task = task_named(values["task"], source)
+    require(
+        all(isinstance(name, str) for name in classes + (taps or [])) and 0 < len(set(classes)) == len(classes),
+        f"{source}: classes and taps must be names, and no class may repeat; restore it from a copy.",
+    )
+    require(
+        calibration.thresholds is None
+        or (task.thresholds(None, 1) is not None and len(calibration.thresholds) == len(classes)),
+        f"{source}: the thresholds do not go with the classes; restore it from a copy.",
+    )
+    spec: Any = _StoredSpec(values["network"], source)
+    return Card(
+        name=values["name"],
+        spec=spec if lazy else spec.spec,
+        classes=classes,
+        preprocessing=schema.parse(Preprocessing, values["preprocessing"], source),
+        taps=None if taps is None else tuple(taps),
+        task=task,
+        calibration=calibration,
+    )

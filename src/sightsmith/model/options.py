@@ -1,0 +1,60 @@
+"""The options that say where a model runs, and how it is opened."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from sightsmith.datasets.crops import CROPS
+from sightsmith.support.options import FREE, Check, Only, Option, Options, as_path
+from sightsmith.support.schema import parse_share
+
+if TYPE_CHECKING:
+    from sightsmith.model.engines.runner import Compute
+
+REFUSABLE = Check(lambda share: 0 <= share < 1, "is a share from 0 to below 1, such as 0.05 for 5%")
+REACHABLE = Check(lambda share: 0 < share < 1, "is a share between 0 and 1, such as 0.05 or 5%")
+MAX_ERROR = "Mark answers for review, so that the errors among the rest stay under this, with 95% confidence."
+Refuse = Annotated[
+    float | None,
+    Option(
+        "The share of ordinary pictures to call unknown. Default: the model's own.", "SHARE", REFUSABLE, parse_share
+    ),
+]
+Weights = Annotated[str | None, Option("The checkpoint for a model given by name.", "PATH|hf:REPO", parse=as_path)]
+Crops = Annotated[
+    int,
+    Option(
+        "Views to average for each picture: 1, 2, 12 or 144.", check=Check(CROPS.__contains__, "takes 1, 2, 12 or 144")
+    ),
+]
+
+
+def _device(device: Any) -> str:
+    return str(device)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions(Options):
+    title = "Hardware"
+    device: Annotated[str | None, Option("cpu, cuda or mps. Default: the best present.", parse=_device), FREE] = None
+    engine: Annotated[
+        Literal["auto", "eager", "onnxruntime", "openvino"], Option("What runs a frozen network."), FREE
+    ] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"], Option("Half precision is the default where it is faster.")
+    ] = "auto"
+
+    def compute(self) -> "Compute":
+        from sightsmith.model.engines.hardware import choose_device
+        from sightsmith.model.engines.runner import Compute
+
+        return Compute(choose_device(self.device, self.engine), self.engine, self.precision)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(EngineOptions):
+    title = "The model"
+    weights: Weights = None
+    refuse: Refuse = None
+
+
+Hardware = Annotated[EngineOptions, Only("device engine")]

@@ -1,0 +1,94 @@
+"""A model's answer for a picture: as numbers, as a prediction, and as a row of a table."""
+
+import csv
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from sightsmith.support.errors import SightsmithError, UnreadablePicture
+from sightsmith.support.files import as_text, from_text, replacing
+
+HELD_OUT_FILE = "held_out.csv"
+
+
+class Row(TypedDict):
+    path: str
+    label: str  # several are sorted, and joined by semicolons
+    predicted: str
+    probability: float  # of the answer; of several labels, that of the least sure yes or no
+    novelty: float | None
+    group: str  # shared by pictures that are not independent
+
+
+def rows_as_csv(rows: Iterable[Row]) -> bytes:
+    writer = csv.DictWriter(text := io.StringIO(), list(Row.__annotations__))
+    writer.writeheader()
+    writer.writerows({key: as_text(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def write_rows(file: Path, rows: Iterable[Row]) -> None:
+    with replacing(file) as stream:
+        stream.write(rows_as_csv(rows))
+
+
+def parse_rows(content: bytes, source: object) -> list[Row]:
+    try:
+        return [
+            Row(
+                path=from_text(row["path"]),
+                label=from_text(row["label"]),
+                predicted=from_text(row["predicted"]),
+                probability=float(row["probability"]),
+                novelty=float(row["novelty"]) if row["novelty"] else None,
+                group=from_text(row["group"]),
+            )
+            for row in csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        ]
+    except (KeyError, TypeError, ValueError, AttributeError, csv.Error):
+        raise SightsmithError(
+            f"{source} has been changed or damaged; restore it, or make it anew with `sightsmith calibrate --data`."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For a picture that cannot be read, `error` says why and `label` is None."""
+
+    path: str | None
+    label: str | None = None
+    probability: float | None = None
+    top: list[Guess] = field(default_factory=list)
+    unknown: bool | None = None  # these two are None for a model without reference features
+    novelty: float | None = None
+    error: str | None = None
+    labels: list[str] | None = None  # of a multi-label model: those over their thresholds, likeliest first
+    needs_review: bool | None = None  # None for a model without an error target
+
+    def to_json(self) -> dict[str, Any]:
+        if self.error is not None:
+            return {"path": self.path, "error": self.error}
+        values = {**vars(self), "top": [vars(guess) for guess in self.top]}
+        return {key: value for key, value in values.items() if key not in ("error", "labels") or value is not None}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model's numbers for one picture."""
+
+    probabilities: np.ndarray  # over its classes
+    features: np.ndarray
+    novelty: float | None = None
+
+
+Outcome = Answer | UnreadablePicture

@@ -1,0 +1,144 @@
+"""A model whose network is at hand, in PyTorch."""
+
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from sightsmith.datasets.decoding import MAX_PIXELS, Source
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.model.card import CARD_FILE, Calibration, Card, card_to_values
+from sightsmith.model.engines.hardware import to_device
+from sightsmith.model.engines.runner import Compute, Runner
+from sightsmith.model.prediction import HELD_OUT_FILE, Outcome, Row, parse_rows
+from sightsmith.model.predictor import Model
+from sightsmith.networks.network import Network
+from sightsmith.networks.weights import REFERENCES
+from sightsmith.support.console import warn
+from sightsmith.support.errors import require
+from sightsmith.support.files import PathLike, make_folder, replacing, write_json
+from sightsmith.support.hub import WEIGHTS_FILE
+from sightsmith.support.outputs import output_path
+from sightsmith.support.ownership import check_none, is_run, is_taken
+
+
+class Classifier(Model):
+    """A trained model, as `train` and `load` return it.
+
+    Attributes:
+        classes: The names of the classes, in the order of the network's outputs.
+        network: The `nn.Module`. Changing its weights drops the calibration, which was fitted to them.
+    """
+
+    def __init__(
+        self, card: Card, network: Network, compute: Compute, aliases: Mapping[str, str] | None = None
+    ) -> None:
+        self.device = compute.device
+        self.network = to_device(network, self.device).eval()
+        self.runner = Runner(card.program(self.network), compute)
+        self._versions, self._checksum = _versions(self.network), _checksum(self.network)
+        self.stored_history, self.stored_rows = b"[]", b""  # a run's files, parsed when they are asked for
+        super().__init__(card, self.runner, self.runner.batch_size, aliases)
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """A row for each epoch of training. It is empty for a head on a frozen network."""
+        return json.loads(self.stored_history)
+
+    @property
+    def held_out(self) -> list[Row]:
+        """The rows of held_out.csv: each picture's answer from a model that had seen neither it nor its group."""
+        return parse_rows(self.stored_rows, HELD_OUT_FILE)
+
+    @property
+    def linear(self) -> tuple[np.ndarray, np.ndarray]:
+        layer = self.network.head.linear
+        return layer.weight.numpy(force=True), layer.bias.numpy(force=True)
+
+    @torch.inference_mode()
+    def positions(self, pixels: np.ndarray) -> list[np.ndarray]:
+        program = self.card.program(self.network, positions=True)
+        _, *parts = program.module(self.card.preprocessing.normalise(np.stack([pixels]), self.device))
+        return [part[0].float().numpy(force=True) for part in parts]
+
+    def size(self) -> dict[str, int | None]:
+        weights, tensors = self.network.parameters(), self.network.state_dict().values()
+        return {"parameters": sum(map(torch.numel, weights)), "bytes": sum(tensor.nbytes for tensor in tensors)}
+
+    def seconds(self) -> float:
+        return self.runner.program.seconds(self.device)
+
+    def expect(self, views: int) -> None:
+        self.runner.expect(views)
+
+    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+        if _versions(self.network) != self._versions:  # far cheaper than the checksum
+            self.follow_weights()
+        return super().answers(sources, crops, decoding)
+
+    def attention_maps(self, picture: Source, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
+        """The attention weights of each block of a CoAtNet or a MaxViT for one picture, by the block's name.
+
+        Each is heads×H×W×h×w. For the query at each position of the H×W grid, it holds weights that sum to 1
+        over h×w keys: the whole grid in CoAtNet, and the query's own window or grid group in MaxViT.
+        """
+        preprocessing = self.card.preprocessing
+        pixels = np.stack([preprocessing.pixels(preprocessing.read(picture, max_pixels))])
+        maps = self.network.attention_maps(preprocessing.normalise(pixels, self.device))
+        return {name: weights[0].cpu().numpy() for name, weights in maps.items()}
+
+    def save(self, folder: PathLike) -> None:
+        """Write model.json and model.safetensors into a folder that holds no model yet."""
+        folder = output_path(folder, "save")
+        require(not is_run(folder), f"{folder} holds a model already; give another folder.")
+        check_none(filter(is_taken, (folder / CARD_FILE, folder / WEIGHTS_FILE)), "give another folder")
+        self.follow_weights()
+        make_folder(folder)
+        try:
+            write_model(folder, self.card, self.network.state_dict())
+        except BaseException:
+            (folder / WEIGHTS_FILE).unlink(missing_ok=True)  # alone, it would be in the way of the next try
+            raise
+
+    def follow_weights(self) -> None:
+        """If the network's weights have been changed, drop the calibration and any engine compiled from them."""
+        self._versions, checksum = _versions(self.network), _checksum(self.network)
+        if checksum == self._checksum:
+            return
+        self._checksum, self.stored_rows = checksum, b""
+        self.engine = self.runner = Runner(self.card.program(self.network), self.runner.compute)
+        if self.card.calibration != Calibration():
+            warn(
+                "The network's weights have changed, so its calibration and its test for unknown pictures are dropped."
+            )
+            self.adopt(replace(self.card, calibration=Calibration(), references=None))
+
+
+def _versions(network: Network) -> list[tuple[int, int]]:
+    """PyTorch counts the changes made in place to each tensor."""
+    return [(id(weight), 0 if weight.is_inference() else weight._version) for weight in network.parameters()]
+
+
+def _checksum(network: Network) -> int:
+    checksum = 0
+    for tensor in network.state_dict().values():
+        checksum = zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum
+
+
+def write_model(folder: Path, card: Card, state: Mapping[str, Tensor]) -> None:
+    """The weights go first. A run's card changes only to gain its calibration, so the two files always agree."""
+    # Copies, because safetensors takes neither channels-last nor shared tensors.
+    tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
+    if card.references is not None:
+        tensors[REFERENCES] = torch.tensor(card.references)
+    with replacing(folder / WEIGHTS_FILE) as stream:
+        stream.write(safetensors.torch.save(tensors))
+    write_json(folder / CARD_FILE, card_to_values(card))

@@ -1,0 +1,62 @@
+"""`sightsmith models`."""
+
+from typing import Annotated, Any
+
+import sightsmith
+from sightsmith.networks.options import InputSize
+from sightsmith.support.console import amount, print_json, printable, size_text, table
+from sightsmith.support.options import ARGUMENT, Json, Option
+
+
+def command_line(
+    name: Annotated[str | None, Option("A name, timm:NAME or FILE.toml."), ARGUMENT] = None,
+    size: InputSize = None,
+    json: Json = False,
+) -> None:
+    """List the networks, or show one stage by stage."""
+    found: Any = sightsmith.describe_model(name, size) if name else sightsmith.list_models(size)
+    (print_json if json else _show_model if name else _show_catalogue)(found)
+
+
+def _show_catalogue(models: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            model["name"],
+            amount(model["parameters"]),
+            amount(model["multiply_adds"]),
+            size_text(model["size"]),
+            "yes" if model["public_weights"] else "no",
+            _paper(model),
+        )
+        for model in models
+    ]
+    table(
+        ("model", "parameters", "multiply-adds", "input", "public weights", "the paper's top-1"),
+        rows,
+        "<>>><<",
+    )
+    print("\nCounted with 1,000 classes and no auxiliary head. Accuracies are the papers' own, on ImageNet.")
+
+
+def _show_model(model: dict[str, Any]) -> None:
+    cost = f"{amount(model['parameters'])} parameters, {amount(model['multiply_adds'])} multiply-adds"
+    print(f"{printable(model['name'])}: {cost} at {size_text(model['size'])}")
+    print(f"The paper's top-1: {_paper(model)}. Public weights: {model['public_weights'] or 'none'}.\n")
+    rows = [
+        (
+            stage["name"],
+            size_text(stage["grid"]),
+            stage["width"],
+            amount(stage["parameters"]),
+            "-" if stage["share"] is None else f"{stage['share']:.1%}",
+        )
+        for stage in model["stages"]
+    ]
+    table(("stage", "grid", "width", "parameters", "share of cost"), rows, "<>>>>")
+    for note in model["notes"]:
+        print(f"\nNote: {note}")
+
+
+def _paper(model: dict[str, Any]) -> str:
+    note = f" ({model['paper_note']})" if model["paper_note"] else ""
+    return f"{model['paper_top1']}%{note}" if model["paper_top1"] else "-"

@@ -1,0 +1,98 @@
+"""`sightsmith explain`."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from sightsmith.datasets.decoding import MAX_PIXELS, Source
+from sightsmith.datasets.reader import MaxPixels
+from sightsmith.datasets.sources.memory import Dataset, input_pictures
+from sightsmith.datasets.sources.names import nfc
+from sightsmith.model.heat import drawn, on_whole_picture
+from sightsmith.model.options import LoadOptions
+from sightsmith.model.predictor import Model
+from sightsmith.predicting.picture_folders import check_places
+from sightsmith.runs.loading import OneModel, load_single
+from sightsmith.support.console import table
+from sightsmith.support.errors import SightsmithError, UnreadablePicture, nearest
+from sightsmith.support.files import PathLike, make_folder, write_new
+from sightsmith.support.options import ARGUMENT, Only, Option, public
+from sightsmith.support.outputs import output_path
+
+
+@dataclass(frozen=True)
+class Explanation:
+    path: str | None  # None for a picture in memory
+    label: str | None = None
+    probability: float | None = None
+    heat: np.ndarray | None = None  # from 0 to 1, over the whole picture as the model read it
+    file: Path | None = None
+    error: str | None = None
+
+
+@public
+def explain(
+    model: OneModel,
+    inputs: Annotated[
+        Source | Iterable[Source] | Dataset, Option("Files and folders, or pictures in memory. Labels are ignored.")
+    ],
+    out: Annotated[PathLike | None, Option("A folder to draw the heat maps into.")] = None,
+    *,
+    label: Annotated[str | None, Option("The class to explain. Default: the likeliest.")] = None,
+    max_pixels: MaxPixels = MAX_PIXELS,
+    loading: Annotated[LoadOptions, Only("weights device")],
+) -> list[Explanation]:
+    """Draw where in each picture the evidence lies.
+
+    The model may be a loaded one. It returns a heat map for each picture.
+    """
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    files = input_pictures(inputs)
+    model = load_single(model, loading)
+    if label is not None and (label := nfc(label)) not in model.classes:
+        raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, model.classes)}'?")
+    folder = output_path(out, "--out") if out else None
+    if folder:
+        check_places([folder], "--out", model, inputs, files)
+        make_folder(folder)
+    return list(_explanations(model, files, folder, label, max_pixels))
+
+
+def command_line(
+    model: OneModel,
+    images: Annotated[list[str], Option("Files or folders.", "IMAGE..."), ARGUMENT],
+    out: Annotated[str, Option("The folder to draw into.", "DIR")] = "heat-maps",
+    **flags: Any,
+) -> int:
+    results = explain(model, images, out, **flags)
+    rows = [
+        (r.path, "-", "-", f"error: {r.error}") if r.error else (r.path, r.label, f"{r.probability:.1%}", r.file)
+        for r in results
+    ]
+    table(("path", "label", "probability", "heat map"), rows, "<<><")
+    return sum(result.error is not None for result in results)
+
+
+def _explanations(
+    model: Model, files: Sequence[Source], folder: Path | None, label: str | None, max_pixels: int
+) -> Iterator[Explanation]:
+    preprocessing = model.card.preprocessing
+    for index, file in enumerate(files):
+        path = os.fspath(file) if isinstance(file, str | os.PathLike) else None
+        try:
+            picture = preprocessing.read(file, max_pixels)
+        except UnreadablePicture as error:
+            yield Explanation(path, error=str(error))
+            continue
+        [answer] = model.answers_from(model.engine(np.stack([preprocessing.pixels(picture)])))
+        target = int(answer.probabilities.argmax()) if label is None else model.classes.index(label)
+        heat, written = on_whole_picture(model, picture, target), None
+        if folder:
+            drawn(picture, heat).save(stream := io.BytesIO(), "PNG")
+            written = write_new(folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue())
+        yield Explanation(path, model.classes[target], float(answer.probabilities[target]), heat, written)

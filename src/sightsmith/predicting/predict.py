@@ -1,0 +1,94 @@
+"""`sightsmith predict`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from sightsmith.datasets.decoding import Source
+from sightsmith.datasets.reader import Decoding
+from sightsmith.datasets.sources.memory import Dataset, input_pictures
+from sightsmith.model.ensemble import members_of
+from sightsmith.model.options import Crops, LoadOptions
+from sightsmith.model.prediction import Prediction
+from sightsmith.model.predictor import Predictor
+from sightsmith.predicting.change import Summary
+from sightsmith.predicting.picture_folders import check_places, named_folders
+from sightsmith.predicting.printing import print_predictions
+from sightsmith.predicting.sorting import Sorter
+from sightsmith.runs.folder import RunDir
+from sightsmith.runs.loading import Models, load, loaded, names_model
+from sightsmith.support.console import command, say, warn
+from sightsmith.support.errors import require
+from sightsmith.support.files import PathLike, make_folder
+from sightsmith.support.intervals import effective_count
+from sightsmith.support.options import ARGUMENT, Option, at_least, public
+from sightsmith.support.outputs import output_path
+from sightsmith.support.parallel import batched
+
+_TOP = 5
+_USUAL_HELD_OUT = 200  # pictures, for a model that does not say how many calibrated it
+
+
+@public
+def predict(
+    model: Annotated[Models, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
+    inputs: Annotated[Source | Iterable[Source] | Dataset, Option("Files and folders, or pictures in memory.")],
+    *,
+    top: Annotated[int, Option("Classes to list for each picture.", check=at_least(1))] = _TOP,
+    crops: Crops = 1,
+    sort_into: Annotated[PathLike | None, Option("Copy the pictures into a folder for each label.", "DIR")] = None,
+    loading: LoadOptions,
+    decoding: Decoding,
+) -> Iterator[Prediction]:
+    """Label pictures.
+
+    It yields a prediction for each, in order, as it becomes ready.
+    """
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    files = input_pictures(inputs)
+    predictor = loaded(model, loading)
+    predictor.expect(len(files) * crops)
+    predictions = (
+        prediction
+        for chunk in batched(files, max(4, 256 // crops))
+        for prediction in predictor.predict(
+            chunk, top=top, crops=crops, max_pixels=decoding.max_pixels, workers=decoding.threads
+        )
+    )
+    placed: Iterator[Prediction] = predictions
+    folders = named_folders(inputs)
+    if sort_into:
+        sorter = Sorter(output_path(sort_into, "--sort-into", *folders), predictor.classes)
+        check_places(sorter.places, "--sort-into", predictor, inputs, files)
+        make_folder(sorter.folder)
+        placed = map(sorter.place, predictions)
+    return _summed_up(placed, predictor, folders[0]) if folders else placed
+
+
+def command_line(
+    words: Annotated[list[str], Option("Runs or public models, then files or folders.", "RUN... INPUT..."), ARGUMENT],
+    format: Annotated[Literal["table", "csv", "jsonl"], Option("How the predictions are printed.")] = "table",
+    **flags: Any,
+) -> int:
+    first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
+    require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
+    model = load(words[:first_input], **{name: flags.pop(name, None) for name in LoadOptions.declared()})
+    top = min(flags.get("top", _TOP), len(model.classes))
+    return print_predictions(predict(model, words[first_input:], **flags), format, top, model.task.several)
+
+
+def _summed_up(predictions: Iterator[Prediction], model: Predictor, folder: PathLike) -> Iterator[Prediction]:
+    summary = Summary()
+    yield from map(summary.add, predictions)
+    say(summary.sentence(model.novelty_limit is not None, model.review_limit is not None))
+    expected = float(np.mean([member.card.calibration.refuse for member in members_of(model)]))
+    if summary.unknown <= expected * summary.count:
+        return
+    if summary.has_changed(expected, effective_count(row["group"] for row in model.held_out) or _USUAL_HELD_OUT):
+        data = (model.folder and RunDir(model.folder).read_split().get("source")) or "TRAINING_DATA"
+        warn(
+            f"{summary.unknown / summary.count:.0%} of these pictures are unknown, where the model expects "
+            f"{expected:.0%}, so something has changed or there is a new class. Look at them, and label some: "
+            + command("review", data, "--unlabelled", folder, "--out", "new-labels.csv")
+        )

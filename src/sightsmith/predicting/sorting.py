@@ -1,0 +1,47 @@
+"""`predict --sort-into`: copies of the pictures, in a folder for each label."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from sightsmith.model.prediction import Prediction
+from sightsmith.support.errors import require
+from sightsmith.support.files import make_folder, write_new
+
+UNKNOWN, UNLABELLED, REVIEW = "_unknown", "_none", "_review"
+_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # by Windows
+
+
+class Sorter:
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
+        self.folder = folder
+        self.names: dict[str, str] = {}
+        taken = {UNKNOWN, UNLABELLED, REVIEW}
+        # Labels that are fit to be names choose first. Some systems do not tell letter cases apart.
+        for label in sorted(classes, key=lambda label: _as_name(label) != label):
+            names = (_as_name(label) + (f"-{number}" if number > 1 else "") for number in count(1))
+            self.names[label] = next(name for name in names if name.casefold() not in taken)
+            taken.add(self.names[label].casefold())
+
+    @property
+    def places(self) -> list[Path]:
+        """Every folder that may get pictures."""
+        return [self.folder / name for name in (*self.names.values(), UNKNOWN, UNLABELLED, REVIEW)]
+
+    def place(self, prediction: Prediction) -> Prediction:
+        if prediction.label is not None and prediction.path is not None:
+            labels = [prediction.label] if prediction.labels is None else prediction.labels
+            source = Path(prediction.path)
+            aside = [REVIEW] if prediction.needs_review else [UNKNOWN] if prediction.unknown else []
+            for name in aside or [self.names[label] for label in labels] or [UNLABELLED]:
+                place = self.folder / name
+                require(not place.is_symlink(), f"{place} is a link, which may lead elsewhere; remove it.")
+                make_folder(place)
+                write_new(place / source.name, source.read_bytes())
+        return prediction
+
+
+def _as_name(label: str) -> str:
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$', "_", label[:60]) or "_"
+    return f"_{name}" if _RESERVED.match(name) else name

@@ -1,0 +1,151 @@
+"""A study laid out on its pictures and its machine: fixing its steps, training its runs and writing its results."""
+
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import torch
+
+from sightsmith.datasets.finding import open_data
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.training_data import TrainingData, check_training_data, find_training_data
+from sightsmith.features.backbone import small_size
+from sightsmith.model.engines.hardware import choose_device, choose_precision
+from sightsmith.model.engines.runner import Compute
+from sightsmith.studies.arms import Arm, arms_of
+from sightsmith.studies.definition import Study
+from sightsmith.studies.estimate import Estimator
+from sightsmith.studies.jobs import Jobs, lanes_for, work
+from sightsmith.studies.measuring import measure, views_needed
+from sightsmith.studies.page import write_study
+from sightsmith.studies.record import Record, default_recipe
+from sightsmith.studies.request import Request
+from sightsmith.studies.results import claim_results, row_result
+from sightsmith.studies.verdicts import least_effect
+from sightsmith.support.console import clock, say, track
+from sightsmith.support.errors import require
+from sightsmith.support.files import make_folder, read_json, write_json
+from sightsmith.support.machine import processor_name
+from sightsmith.support.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
+from sightsmith.training.config import Config
+
+DEFAULT_SECONDS = 3600
+MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
+FEWEST_STEPS = 2
+_RESULTS = "results.json"
+
+
+def check_folder(folder: Path) -> None:
+    begun = is_study(folder)
+    foreign = [name for name, form in STUDY_FORMS.items() if not (begun and is_ours(folder / name, form))]
+    foreign += [] if begun else ["runs", "scores"]
+    check_none(filter(is_taken, (folder / name for name in foreign)), "give another --out")
+
+
+class Experiment:
+    def __init__(self, definition: Study, request: Request, sources: list[Path], folder: Path) -> None:
+        self.definition, self.request, self.sources, self.folder = definition, request, sources, folder
+        self.device = choose_device(request.device)
+        self.precision = choose_precision(request.precision, self.device)
+        self.sets = [self._read(source) for source in sources]
+        self.data = self.sets[0]
+        typical = self.sets[-1].train.typical_size(request.max_pixels)
+        usual = small_size(typical) if request.scale == "small" else None
+        self.arms = arms_of(definition, request.size or usual, len(self.data.classes), default_recipe(folder))
+        self.jobs = Jobs(folder, self.arms, request.seeds)
+        self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
+        self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
+
+    def fix_steps(self, started: float) -> int:
+        """Once, for all rows and every later continuation."""
+        request, record = self.request, Record(self.folder, self.arms, self.sets)
+        epochs = request.epochs
+        if request.scale == "paper" and request.time is None:
+            epochs = epochs or self.jobs.all[0].training.recipe.epochs
+        steps = max(1, round(epochs * self.epoch_steps)) if epochs else None
+        if earlier := record.earlier_steps(steps):
+            say("Continuing, with the steps that were fixed at the start.")
+            steps = earlier
+        left = [job for job in self.jobs.all if not job.finished]
+        scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not file.exists()]
+        estimate, spent = self.estimator.estimate(left, scorings), monotonic() - started
+        if not steps:
+            budget = DEFAULT_SECONDS if request.time is None else request.time
+            most = max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps
+            steps, least = min(most, estimate.steps_within(budget - spent)), spent + estimate.seconds(FEWEST_STEPS)
+            require(
+                steps >= FEWEST_STEPS,
+                f"{len(left)} runs take about {clock(least)} with hardly any training, more than --time "
+                f"{clock(budget)}; give more time, fewer --seeds or a smaller --size.",
+            )
+        record.write(steps)
+        say(
+            f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
+            f"epochs) each. Estimated time: {clock(estimate.seconds(steps))}."
+        )
+        say(self._resolving_power())
+        return steps
+
+    def _resolving_power(self) -> str:
+        seeds, validated = self.request.seeds, len(self.data.val)
+        effect, with_more = least_effect(validated, seeds), least_effect(validated, seeds + 2)
+        if not (effect and with_more):
+            return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
+        return (
+            f"The smallest effect that {seeds} seeds and {validated:,} validation pictures can resolve is about "
+            f"{100 * effect:.1f} points; {seeds + 2} seeds would resolve {100 * with_more:.1f}."
+        )
+
+    def train(self, steps: int) -> None:
+        calls = {}
+        for job in (job for job in self.jobs.all if not job.finished):
+            source = self.sources[-1 if job.pretrains else 0]
+            calls[job] = {"data": str(source), **self.request.training_options(source), **job.options(steps)}
+        work(calls, self.estimator.lanes)
+
+    def write(self, steps: int) -> dict[str, Any]:
+        make_folder(self.folder / "scores")
+        decoding, scorings = Config(max_pixels=self.request.max_pixels).part(DecodeOptions), self._scorings()
+        for arm, file, key in track(scorings, "Measuring", len(scorings)):
+            if not file.exists():
+                compute = Compute(self.device, "eager")  # as the runs were validated
+                write_json(file, measure(arm, self.jobs.members[key], self.data, compute, decoding))
+        counts = len(self.data.val), len(self.data.classes)
+        rows = [
+            row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.arms
+        ]
+        heading, gpu = self.definition.heading, self.device.type == "cuda"
+        results = {
+            "name": self.definition.name,
+            "title": heading.title or self.definition.name,
+            "question": heading.question,
+            "source": heading.source,
+            "scale": self.request.scale,
+            "data": self.sources[0].name,
+            "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
+            "seeds": self.request.seeds,
+            "least_effect": least_effect(len(self.data.val), self.request.seeds),
+            "steps": steps,
+            "epochs": steps / self.epoch_steps,
+            "hardware": f"{torch.cuda.get_device_name(self.device) if gpu else processor_name()}, {self.precision}",
+            "rows": rows,
+            "claims": claim_results(self.definition, rows, len(self.data.val)),
+        }
+        check_folder(self.folder)
+        write_json(self.folder / _RESULTS, results)
+        write_study(self.folder, results)
+        return results
+
+    def _read(self, source: Path) -> TrainingData:
+        options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
+        layout = find_training_data(open_data(source), None, options.part(DataOptions), options)
+        layout.announce()
+        splits = layout.splits
+        require(not splits["train"].several, f"{source} has several labels to a picture; a study takes one.")
+        return check_training_data(layout, Reader(Preprocessing(size=(32, 32)), options.part(DecodeOptions)), options)
+
+    def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
+        scores = self.folder / "scores"
+        return [(self.arms[row], scores / f"{row + 1}-{seed}.json", (row, seed)) for row, seed in self.jobs.members]

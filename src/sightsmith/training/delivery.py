@@ -1,0 +1,128 @@
+"""The last steps of a run: calibrating the best candidate, scoring it, and writing the model and its report."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from statistics import mean, stdev
+from typing import Any
+
+import torch
+
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.training_data import SplitOptions, TrainingData
+from sightsmith.evaluation.calibration import Results, fit_calibration, set_error_target
+from sightsmith.evaluation.findings import Findings, identified, score_pictures
+from sightsmith.evaluation.model_card import write_model_card
+from sightsmith.evaluation.report import write_report
+from sightsmith.evaluation.score import Score
+from sightsmith.evaluation.verdict import Subject
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.held_out import predict_validation
+from sightsmith.model.prediction import HELD_OUT_FILE, Row, write_rows
+from sightsmith.model.torch_model import Classifier, write_model
+from sightsmith.networks.network import Network
+from sightsmith.runs import migrations
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.files import write_json
+from sightsmith.tasks.task import Task
+from sightsmith.training.config import Config
+from sightsmith.training.lesson import Lesson
+from sightsmith.training.plan import Plan
+from sightsmith.training.record import Record
+from sightsmith.training.state import Candidate
+
+
+def calibrated(
+    best: Candidate,
+    plan: Plan,
+    network: Network | None,
+    data: TrainingData,
+    reader: Reader,
+    config: Config,
+    device: torch.device,
+) -> tuple[Classifier, Results]:
+    """Without a `network`, one is built, since training may have wrapped or sharded its own."""
+    network = network or plan.model.build()
+    network.load_state_dict(best.weights)
+    # Scores are taken as `evaluate` takes them, whatever the precision of training.
+    precision = "fp32" if config.precision == "fp32" else "auto"
+    compute = replace(plan.compute(config, device), precision=precision)
+    held_out = best.held_out or predict_validation(
+        Extractor(plan.model, network, compute, reader, False), data, plan.seed
+    )
+    model = Classifier(plan.model, network, replace(compute, engine=config.engine))
+    results = fit_calibration(model, held_out, config.refuse)
+    return model, replace(results, target=set_error_target(model, results.whole.rows, config.max_error))
+
+
+def measured(
+    model: Classifier,
+    best: Candidate,
+    results: Results,
+    data: TrainingData,
+    decoding: DecodeOptions,
+    lesson: Lesson | None,
+    tuned: bool,
+) -> tuple[dict[str, Any], Findings]:
+    """The content of metrics.json, and the findings that the report shows."""
+    role, crossed = "chose" if tuned else "held out", results.whole is not results.validation and not tuned
+    score = partial(Score.of, task=model.task, table=HELD_OUT_FILE, leaked=data.leaks.get("val", 0))
+    whole = results.whole.to_json() | results.target | {"confusion": None}
+    metrics = best.validation.record(score(results.validation.to_json(), role=role)) | {
+        **data.left_out,
+        "refitted": best.refitted,
+        "training_counts": dict(data.train.class_counts() + (data.val.class_counts() if best.refitted else Counter())),
+        "uncalibrated": results.uncalibrated,
+        "held_out": score(whole, role="crossed" if crossed else role).values,
+        "review": results.target["review"],
+    }
+    if lesson:
+        student = lesson.summary["student"] | {"score": results.validation.metrics.score(False)}
+        metrics["teacher"] = lesson.summary | {"student": student}
+    if not data.test:
+        return metrics, results.whole if data.own_split else results.validation
+    test, findings = score_pictures(model, identified(data.test, decoding), decoding)
+    return metrics | {"test": Score.of(test, model.task, "test", leaked=data.leaks.get("test", 0)).values}, findings
+
+
+def fold_scores(run: RunDir, options: SplitOptions, task: Task) -> dict[str, Any]:
+    if not options.folds or options.fold is not None:
+        return {}
+    folds = [run.fold(number).read_metrics() for number in range(options.folds)]
+    scores = {name: [fold[name] for fold in folds] for name in task.scored}
+    summary = {name: {"each": each, "mean": mean(each), "deviation": stdev(each)} for name, each in scores.items()}
+    return {"folds": {"counts": [fold["count"] for fold in folds], **summary}}
+
+
+def save(
+    run: RunDir,
+    record: Record,
+    model: Classifier,
+    metrics: dict[str, Any],
+    rows: list[Row],
+    findings: Findings,
+    data: TrainingData,
+    history: list[dict[str, Any]],
+) -> None:
+    """The files take effect together. `rows` are the held-out predictions."""
+    subject = Subject(
+        name=run.name,
+        data=(data.test or data.val).title + " (held out)" * (data.own_split and not data.test and not data.leaks),
+        history=history,
+        delivered=metrics,
+        answered_earlier=metrics["refitted"] and not data.test,
+        folds=metrics.get("folds"),
+        max_pixels=record.config.max_pixels,
+    )
+    shown = Score(metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {}))
+    with run.changing() as staged:
+        write_rows(staged.held_out, rows)
+        write_json(staged.metrics, metrics)
+        write_json(staged.history, history)
+        if record.config.fold is None:
+            write_report(staged.report, subject, model, shown, findings)
+            write_model_card(run, staged, model.card, metrics)
+        write_model(staged.folder, model.card, model.network.state_dict())
+        replace(record, finished=True).write(staged)
+    for name in (run.lesson.name, *migrations.LEFT_BY_STOPPED_RUNS):  # only a run in progress needs them
+        run.discard(name)

@@ -1,0 +1,165 @@
+"""The first training of a run with pretrained weights: a linear head on the frozen network's features."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+
+import numpy as np
+import torch
+
+from sightsmith.datasets.doubts import warn_of_mirroring
+from sightsmith.datasets.reader import Example
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.head import Discriminant, LinearHead
+from sightsmith.features.held_out import HeldOut, held_out_rows, references_from
+from sightsmith.features.near_copies import near_copies
+from sightsmith.features.table import FEATURE_BYTES, FeatureTable
+from sightsmith.model.card import Card
+from sightsmith.model.torch_model import write_model
+from sightsmith.networks.network import Network
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.console import say, track, warn
+from sightsmith.support.errors import some
+from sightsmith.support.parallel import batched
+from sightsmith.tasks.task import Task
+from sightsmith.training.budget import CLOSING_SECONDS, REPORT_PICTURES, Budget, closing_seconds, head_seconds
+from sightsmith.training.plan import Plan
+from sightsmith.training.state import Candidate, Validation
+
+# At full size, the head's weights magnify every change in the features, and fine-tuning ends worse than it began.
+_TUNING_SCALE = 0.1
+_SEARCH_SECONDS = 0.005  # for each picture, that must be left for near-copies to be looked for
+_MIRRORED = 48  # validation pictures
+EARLY_SECONDS = 30.0  # into a longer feature pass under --time, a first head is saved in case the run is stopped
+
+
+@dataclass(frozen=True)
+class FittedHead:
+    candidate: Candidate
+    strength: float  # of its L2 penalty
+    loss: float  # on the validation pictures, at its best temperature
+    mirroring_matters: bool
+    seconds: float  # of the network's forward pass for a picture; it is timed only under a budget
+
+
+def fit_head(
+    frozen: Extractor, plan: Plan, data: TrainingData, budget: Budget, run: RunDir, balance: bool
+) -> FittedHead:
+    """Fit, score and save a head, and leave the network ready to be fine-tuned."""
+    network, labels = frozen.network, data.labels
+    save = partial(_save, network, plan.model, run)
+    train, val = _feature_tables(frozen, data, plan.seed, budget, save)
+    if budget.left > closing_seconds(len(data.classes)) + _SEARCH_SECONDS * len(train):
+        _warn_of_near_copies(train, val)
+    fitter = usual_fitter(labels, train, plan.recipe.balance if plan.recipe else balance)
+    if budget.seconds:
+        closing = CLOSING_SECONDS + frozen.seconds * len(data.test or ())
+        if head_seconds(fitter, *train.rows.shape) > budget.left - closing:
+            fitter = Discriminant(labels, fitter.balanced)
+    began = budget.left
+    chosen = cross_validate(fitter, train, hurry=lambda: budget.left < CLOSING_SECONDS + began / 3)
+    head = chosen.fit(train)
+    metrics = labels.metrics(logits := head.logits(val.rows), val.labels)
+    score = Validation.of(metrics, 0, "head", fitter.balanced)
+    say(f"Head on frozen features ({fitter.name}, strength {chosen.strength:g}): validation {score.merit:.1%}")
+
+    mirrors = bool(plan.recipe and plan.recipe.augmentation.flip and not data.mirroring_matters)
+    matters = mirrors and _mirroring_matters(frozen, labels.task, head, val[:_MIRRORED])
+    weights = save(chosen.fit(train + val) if data.own_split else head)
+    score.write(metrics, labels.task, run)
+    # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
+    head.scaled(_TUNING_SCALE).copy_to(network.head.linear)
+
+    references, owners = references_from(network, train, data.reference_pictures)
+    folds = [] if plan.from_run else chosen.folds  # a run's network may have learnt the training pictures
+    crossed = [row for rows, own in folds for row in held_out_rows(train[rows], own, references, owners)]
+    held_out = HeldOut(references, held_out_rows(val, head, references, owners), crossed)
+    loss, seconds = labels.task.calibrated_loss(logits, val.labels), frozen.seconds if budget.seconds else 0
+    return FittedHead(Candidate(score, weights, held_out, data.own_split), chosen.strength, loss, matters, seconds)
+
+
+def _feature_tables(
+    frozen: Extractor, data: TrainingData, seed: int, budget: Budget, save: Callable[[LinearHead], object]
+) -> tuple[FeatureTable, FeatureTable]:
+    """Of the training and the validation pictures; of a sample, where memory or the time budget holds no more."""
+    width, pictures = frozen.network.head.linear.in_features, len(data.train) + len(data.val)
+    share, deadline = _affordable(frozen, data, budget) if budget.seconds else (1.0, math.inf)
+    (val_count, val_sample), (train_count, train_sample) = (
+        part.sample(min(FEATURE_BYTES // (4 * width), math.ceil(share * len(part))), seed)
+        for part in (data.val, data.train)
+    )
+    frozen.expect(total := val_count + train_count)
+    rows = track(frozen.rows(chain(val_sample, train_sample)), "Features", total)
+    val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.labels)
+    train = FeatureTable.collect(_in_time(rows, deadline, data, save), train_count, width, data.labels)
+    if len(train) < len(data.train):
+        limit = "the time; give more --time to use them all" if budget.seconds else "memory"
+        say(f"The head uses {len(train):,} of {len(data.train):,} training pictures, to stay within {limit}.")
+    elif frozen.on_disk and frozen.computed < pictures:
+        say(f"Features: {frozen.computed:,} pictures were new; the others were known.")
+    return train, val
+
+
+def _affordable(frozen: Extractor, data: TrainingData, budget: Budget) -> tuple[float, float]:
+    """The share of the pictures that the budget allows, and when the pass must end, on the monotonic clock."""
+    width, pictures = frozen.network.head.linear.in_features, len(data.train) + len(data.val)
+    closing = closing_seconds(len(data.classes)) + frozen.seconds * (len(data.test or ()) + REPORT_PICTURES)
+    fitting = head_seconds(Discriminant(data.labels), pictures, width)
+    seconds = max(budget.left - closing - fitting, budget.left / 3)
+    needed = pictures * frozen.seconds * frozen.new_share(data.train)
+    # The estimate is of eager PyTorch, so a little more is begun than it allows; the deadline ends the pass.
+    return min(1.0, 1.25 * seconds / max(needed, 1e-9)), time.monotonic() + seconds
+
+
+def _in_time(
+    rows: Iterator[tuple[Example, np.ndarray]],
+    deadline: float,
+    data: TrainingData,
+    save: Callable[[LinearHead], object],
+) -> Iterator[tuple[Example, np.ndarray]]:
+    """The training rows up to the deadline, but at least one of each class. A long pass saves an early head."""
+    early, unseen = time.monotonic() + EARLY_SECONDS, set(data.train.counts())
+    first: list[tuple[Example, np.ndarray]] | None = [] if deadline < math.inf else None
+    for example, row in rows:
+        yield example, row
+        unseen.discard(example.label)
+        if time.monotonic() > deadline and not unseen:
+            return
+        if first is not None:
+            first.append((example, row))
+            if time.monotonic() > early and not unseen:
+                table, first = FeatureTable.collect(first, len(first), len(row), data.labels), None
+                save(Discriminant(data.labels, scale=0.1).head(table, 1.0))
+
+
+def _warn_of_near_copies(train: FeatureTable, val: FeatureTable) -> None:
+    both = train + val
+    pairs = [both.examples[[a, b]] for a, b in near_copies(both.rows) if a < len(train) <= b]
+    if named := {
+        second: f"{second} (as {first})" for first, second in pairs if not first.unit or first.unit != second.unit
+    }:
+        warn(
+            f"{len(named):,} validation pictures look like near-copies of training pictures, which flatters the score: "
+            f"{some(named.values(), 2)}. `sightsmith audit` lists them; --group-from or a group column joins them."
+        )
+
+
+def _mirroring_matters(frozen: Extractor, task: Task, head: LinearHead, sample: FeatureTable) -> bool:
+    """The head has seen no mirrored picture, so it shows what the mirroring in fine-tuning would blur."""
+    reader, runner = frozen.reader, frozen.runner
+    mirrored = (reader.preprocessing.pixels(reader.read(example))[:, ::-1] for example in sample.examples)
+    rows = np.vstack([runner(np.stack(batch)) for batch in batched(mirrored, runner.batch_size)])
+    rights = (task.agrees(task.probabilities(head.logits(x)), sample.labels) for x in (sample.rows, rows))
+    return warn_of_mirroring(*rights)
+
+
+def _save(network: Network, card: Card, run: RunDir, head: LinearHead) -> dict[str, torch.Tensor]:
+    head.copy_to(network.head.linear)
+    weights = {key: value.to("cpu", copy=True) for key, value in network.state_dict().items()}
+    write_model(run.folder, card, weights)
+    return weights

@@ -1,0 +1,126 @@
+"""Where a run's steps start: at the beginning, or where it was stopped."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.training_data import TrainingData, check_training_data
+from sightsmith.features.extractor import Extractor
+from sightsmith.networks.network import Network
+from sightsmith.runs.folder import RunDir
+from sightsmith.runs.seen import Seen
+from sightsmith.runs.storage import read_model
+from sightsmith.support.console import say
+from sightsmith.support.errors import require
+from sightsmith.training.budget import Budget
+from sightsmith.training.checkpoint import read_checkpoint
+from sightsmith.training.config import Config, Inputs
+from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.head import fit_head
+from sightsmith.training.lesson import Lesson
+from sightsmith.training.plan import Plan
+from sightsmith.training.preparation import announce, frozen_features, list_pictures, with_inherited_leaks
+from sightsmith.training.record import Record
+from sightsmith.training.state import Candidate, State
+from sightsmith.training.teacher import with_unlabelled
+
+
+class Start(NamedTuple):
+    record: Record
+    data: TrainingData
+    reader: Reader
+    network: Network
+    frozen: Extractor | None  # of the main process, while a head is still to be fitted
+    lesson: Lesson | None
+    state: State
+
+
+def resume(
+    inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, begin: Callable[[], Start]
+) -> Start | None:
+    """From the checkpoint, so that nothing is chosen or downloaded a second time. None if the run is finished."""
+    run.settle()
+    if not (config.resume and run.plan.exists()):
+        require(
+            run.is_vacant(),
+            f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
+        )
+        return begin()
+    plan = (record := Record.read(run)).plan
+    processes = plan.batching.processes if plan.batching and run.checkpoint.exists() else group.size
+    require(
+        record.finished or processes == group.size,
+        f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
+    )
+    if not (record.finished or run.checkpoint.exists()):
+        return begin()
+    reader = Reader(plan.model.preprocessing, config.part(DecodeOptions))
+    data = _recorded_data(inputs, config, run, reader, inherits=plan.from_run or bool(config.teacher))
+    check_pictures(run, plan, data)
+    if record.finished:
+        say(f"{run.folder} is finished; there is nothing to resume.")
+        return None
+    announce(plan, config, inputs.callbacks)
+    if config.max_error != record.config.max_error:  # so that it outlasts another stop
+        (record := replace(record, config=replace(record.config, max_error=config.max_error))).write(run)
+    lesson = Lesson.read(run.lesson) if config.teacher else None
+    return Start(record, data, reader, plan.model.build(), None, lesson, read_checkpoint(run))
+
+
+def start_record(config: Config, plan: Plan, data: TrainingData, run: RunDir) -> Record:
+    """Store a new plan. A run that is resumed before its first checkpoint begins again, on the same pictures."""
+    if config.resume:
+        if run.plan.exists():
+            check_pictures(run, Record.read(run).plan, data)
+        say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
+    (record := Record(config, plan)).write(run)
+    return record
+
+
+def check_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:
+    require(
+        plan.fingerprints == data.fingerprints,
+        f"The pictures in {data.train.root} have changed since {run.folder} began, or are others, so it is left as "
+        "it was; restore them, give another --out, or replace the run with --overwrite.",
+    )
+
+
+def shared(start: Start | None, options: DecodeOptions, run: RunDir, group: ProcessGroup) -> Start | None:
+    """The other processes get the main one's plan and data, and later its weights."""
+    sent = group.broadcast(start and (start.record, start.data, start.lesson, bool(start.state.saved)))
+    if start or not sent:
+        return start
+    record, data, lesson, resumed = sent
+    card, state = record.plan.model, read_checkpoint(run) if resumed else State()
+    return Start(
+        record, data, Reader(card.preprocessing, options.part(DecodeOptions)), card.build(), None, lesson, state
+    )
+
+
+def saved_candidate(
+    run: RunDir,
+    plan: Plan,
+    state: State,
+    data: TrainingData,
+    reader: Reader,
+    config: Config,
+    device: torch.device,
+    budget: Budget,
+) -> Candidate:
+    """The best model from before a resumption. A head is fitted again, to get its held-out predictions."""
+    assert state.best
+    _, network = read_model(run.folder)
+    if state.best.weights == "head" and (frozen := frozen_features(plan, network, reader, config, device)):
+        return fit_head(frozen, plan, data, budget, run, config.balance).candidate
+    return Candidate(state.best, network.state_dict())
+
+
+def _recorded_data(inputs: Inputs, config: Config, run: RunDir, reader: Reader, inherits: bool) -> TrainingData:
+    """The split is taken from the record, because a later release may find more copies and so split otherwise."""
+    (layout, unlabelled), digests = list_pictures(inputs, config), run.read_split().get("digests")
+    data = check_training_data(layout, reader, config, config.flip is not False, digests and frozenset(digests["val"]))
+    data = with_inherited_leaks(data, Seen.stored(run) if inherits and run.seen.exists() else None)
+    return with_unlabelled(data, unlabelled, reader)

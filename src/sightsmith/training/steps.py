@@ -1,0 +1,125 @@
+"""Training, as its steps. `begin` and `take_steps` are the whole of a run."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from time import monotonic
+
+import torch
+
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.console import say
+from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.files import make_folder
+from sightsmith.training.budget import Budget
+from sightsmith.training.config import Callback, Config, Inputs
+from sightsmith.training.delivery import calibrated, fold_scores, measured, save
+from sightsmith.training.distributed import ProcessGroup, join_group, launched
+from sightsmith.training.head import fit_head
+from sightsmith.training.launcher import launch
+from sightsmith.training.plan import fitted_recipe, make_plan
+from sightsmith.training.preparation import (
+    announce,
+    check_budget,
+    choose_network,
+    frozen_features,
+    list_pictures,
+    record_pictures,
+    split,
+    starting_network,
+)
+from sightsmith.training.resuming import Start, resume, saved_candidate, shared, start_record
+from sightsmith.training.state import State
+from sightsmith.training.teacher import choose_teacher, take_lesson
+from sightsmith.training.trainer import Trainer
+from sightsmith.training.tuning import plan_tuning, training_length, training_parts
+
+
+def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Start:
+    """From the pictures to the plan. The main process does this alone."""
+    layout, unlabelled = list_pictures(inputs, config)
+    layout.announce()
+    backbone, tune, recipe, preprocessing = choose_network(layout, config, group, budget)
+    teacher = choose_teacher(config.teacher, layout, len(unlabelled), budget, group.device, config.max_pixels)
+    reader = Reader(preprocessing, config.part(DecodeOptions))
+    data, teacher, seen = split(layout, unlabelled, reader, backbone, teacher, config, config.flip)
+    recipe = fitted_recipe(recipe, data, backbone, group.size, config)
+    card, network = starting_network(backbone, recipe, data, reader, config.seed)
+    plan = make_plan(card, backbone, tune, recipe, data, group, config)
+    announce(plan, config, inputs.callbacks)
+    frozen = frozen_features(plan, network, reader, config, group.device)
+    check_budget(budget, card, network, frozen, data, group, config.shard)
+    record = start_record(config, plan, data, run)
+    record_pictures(data, seen, run)
+    lesson = take_lesson(teacher, (card, network), data, config, budget, group.device, run.lesson) if teacher else None
+    return Start(record, data, reader, network, frozen, lesson, State())
+
+
+def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> None:
+    """Every process of the group takes them together."""
+    start = group.on_main(lambda: resume(inputs, config, run, group, lambda: begin(inputs, config, run, group, budget)))
+    if not (start := shared(start, config, run, group)):
+        return
+    record, data, reader, network, frozen, lesson, state = start
+    plan, best = record.plan, None
+    budget.started -= state.seconds
+    if not (tuning := record.tuning):
+        head = group.on_main(lambda: fit_head(frozen, plan, data, budget, run, config.balance) if frozen else None)
+        best = head.candidate if head else None
+        tuning, state.best = group.broadcast(
+            (plan_tuning(plan, head, data, budget, config.flip), best and best.validation)
+        )
+        group.on_main(partial((record := replace(record, tuning=tuning)).write, run))
+    if tuning.recipe and not state.done:
+        step, loader = training_parts(network, plan, tuning.recipe, data, reader, lesson, inputs.loss, config, group)
+        length = training_length(plan, tuning.recipe, data, budget)
+        trainer = Trainer(step, loader, length, state, plan, data, run, config, inputs.callbacks, tuning.head_loss)
+        best = trainer.fit() or best
+    cross_validate(inputs, config, run, group)
+    with group.together() as is_main:
+        if is_main:
+            best = best or saved_candidate(run, plan, state, data, reader, config, group.device, budget)
+            model, results = calibrated(
+                best, plan, None if tuning.recipe else network, data, reader, config, group.device
+            )
+            metrics, findings = measured(model, best, results, data, reader.decoding, lesson, bool(tuning.recipe))
+            metrics |= fold_scores(run, config, model.task)
+            save(run, record, model, metrics, results.whole.rows, findings, data, state.history)
+
+
+def cross_validate(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup) -> None:
+    """Each fold is an ordinary run, so it resumes like one."""
+    for number in range(config.folds or 0) if config.fold is None else ():
+        say(f"Fold {number + 1} of {config.folds}:")
+        fold = run.fold(number)
+        group.on_main(partial(make_folder, fold.folder))
+        own = group.broadcast(replace(config, fold=number, resume=fold.plan.exists(), overwrite=False))
+        take_steps(replace(inputs, callbacks=()), own, fold, group, Budget(own.budget, monotonic()))
+
+
+def start_processes(inputs: Inputs, config: Config, run: RunDir, started: float) -> None:
+    """Take the steps here, or in a process for each device."""
+    count, gpus = config.devices, torch.cuda.device_count()
+    require(not config.shard or launched() or count > 1, "--shard needs --devices N, or torchrun.")
+    on_gpus = config.compute().device.type == "cuda"
+    require(not on_gpus or count <= gpus, f"--devices {count} needs {count} GPUs; there are {gpus}.")
+    work = partial(_in_group, replace(inputs, callbacks=()), config, run, started)
+    if count > 1 and not launched():
+        launch(work, count, torch.get_num_threads(), inputs.callbacks)
+    else:
+        work(inputs.callbacks)
+
+
+def _in_group(inputs: Inputs, config: Config, run: RunDir, started: float, callbacks: Sequence[Callback]) -> None:
+    with join_group(config.compute().device) as group, ExitStack() as stack:
+        writing = run.writing(config.overwrite, config.resume, config.folds or 0)
+        target = group.broadcast(group.on_main(lambda: stack.enter_context(writing)))
+        try:
+            take_steps(replace(inputs, callbacks=callbacks), config, target, group, Budget(config.budget, started))
+        except torch.OutOfMemoryError:
+            raise SightsmithError(
+                "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."
+            ) from None
+        group.on_main(stack.close)

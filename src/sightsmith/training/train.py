@@ -1,0 +1,126 @@
+"""`sightsmith train`: what is asked, and what is shown. `steps` does the work."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated, cast
+
+from sightsmith.datasets.finding import DataArgument, open_data
+from sightsmith.datasets.training_data import Val
+from sightsmith.evaluation.error_target import promise
+from sightsmith.evaluation.score import scores_of
+from sightsmith.runs.folder import RunDir
+from sightsmith.runs.loading import load
+from sightsmith.support.console import amount, command, is_main_process, printable, table
+from sightsmith.support.errors import WriteFailure, require, require_extra
+from sightsmith.support.files import PathLike
+from sightsmith.support.options import PYTHON_ONLY, Option, public
+from sightsmith.support.outputs import lies_in, output_path
+from sightsmith.training.config import CalibrationOptions, Callback, Config, Inputs, Loss, flag
+
+if TYPE_CHECKING:
+    from sightsmith.model.torch_model import Classifier
+
+_LOSS = (
+    "`loss(logits, targets)`, giving a scalar, in place of the recipe's loss. Targets are positions in the sorted "
+    "class names, or N×K shares with mixup or several labels. They are not smoothed."
+)
+
+
+@public
+def train(
+    data: DataArgument,
+    out: Annotated[PathLike, Option("The run's folder.", "RUN")],
+    *,
+    val: Val = None,
+    config: Config,
+    loss: Annotated[Loss | None, Option(_LOSS), PYTHON_ONLY] = None,
+    callbacks: Annotated[
+        Sequence[Callback], Option("Called with each epoch's row. One that returns True stops the run."), PYTHON_ONLY
+    ] = (),
+    started: Annotated[
+        float | None, Option("When `time` began to count, by `time.monotonic()`. Default: now."), PYTHON_ONLY
+    ] = None,
+) -> "Classifier":
+    """Train a classifier.
+
+    It is saved as a run, and returned. `model` and `recipe` also take what a TOML file would hold. An argument that is
+    left out takes its default, or with `resume` the value that the run began with.
+    """
+    started, run = monotonic() if started is None else started, RunDir(output_path(out, "--out"))
+    path = os.fspath(val) if isinstance(val, str | os.PathLike) else None
+    named = (*config.named, *["val"] * bool(path), *["custom_loss"] * bool(loss))
+    config = _resumed(replace(config, val=path, custom_loss=bool(loss), named=named), run)
+    val = config.val if val is None else val
+    inputs = Inputs(open_data(data), None if val is None else open_data(val), loss, list(callbacks))
+    _check(inputs, config, run)
+    try:
+        from sightsmith.training.steps import start_processes
+
+        start_processes(inputs, config, run, started)
+    except WriteFailure as error:
+        raise WriteFailure(f"{error} {run.how_to_continue(config.overwrite)}") from error
+    except KeyboardInterrupt as stop:
+        stop.add_note(run.how_to_continue(config.overwrite))
+        raise
+    return cast("Classifier", load(run.folder, device=config.device, engine=config.engine))
+
+
+def show(classifier: "Classifier") -> None:
+    if not (is_main_process() and classifier.folder):
+        return
+    run = RunDir(classifier.folder)
+    *others, (title, last) = scores_of(metrics := run.read_metrics()).items()
+    for other_title, other in others:
+        other.show(other_title, classes=False)
+    last.show(title)
+    if metrics.get("review"):
+        print(f"\n{promise(metrics['review'])}")
+    if teacher := metrics.get("teacher"):
+        rows = [
+            (name, f"{of['score']:.1%}", amount(of["parameters"]), f"{1000 * of['seconds']:.1f} ms")
+            for name, of in ((f"teacher ({teacher['name']})", teacher), ("student", teacher["student"]))
+        ]
+        print()
+        table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
+    if folds := metrics.get("folds"):
+        crossed = folds[last.task.scored[0]]
+        spread = f"{crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
+        print(f"\n{len(crossed['each'])} folds: {last.figures[0].name} {spread}")
+    print(f"\nThe report is {printable(run.report)}")
+    print(f"Next: {printable(command('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
+
+
+def _resumed(config: Config, run: RunDir) -> Config:
+    earlier = run.in_progress
+    if not (config.resume and {earlier.plan, *filter(Path.exists, earlier.model)} <= set(earlier.contents())):
+        return config
+    from sightsmith.runs.storage import read_card
+    from sightsmith.training.record import Record
+
+    record, named = Record.read(earlier), set(config.named) - ({"weights"} if config.weights == "auto" else set())
+    if record.finished:
+        calibration = read_card(earlier.folder).calibration
+        for name in named & CalibrationOptions.declared().keys():
+            require(
+                (asked := getattr(config, name)) == getattr(calibration, name),
+                f"{run.folder} is finished, so --resume cannot give it {flag(name)} {asked:g}; "
+                f"set that with: {command('calibrate', run.folder, flag(name), asked)}",
+            )
+        named -= CalibrationOptions.declared().keys()
+    return config.resuming(record.config, named)
+
+
+def _check(inputs: Inputs, config: Config, run: RunDir) -> None:
+    output_path(run.folder, "--out", inputs.data, inputs.val, config.unlabelled, config.pictures)
+    replaced = [*run.contents(), *run.replacement.contents()]
+    for name, source in {"--weights": config.weights, "--teacher": config.teacher, "DATA": inputs.data}.items():
+        if isinstance(source, str | Path) and source not in ("auto", "none"):
+            path = Path(source).expanduser()
+            inside = lies_in(path, run.folder) and any(lies_in(file, path) for file in replaced)
+            require(not inside, f"{source} cannot be both {name} and part of --out; give another --out.")
+    require(all(map(callable, inputs.callbacks)), "Each of `callbacks` must be a function that takes an epoch's row.")
+    if config.tensorboard:
+        require_extra("tensorboard", "--tensorboard", "tensorboard")

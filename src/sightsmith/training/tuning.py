@@ -1,0 +1,66 @@
+"""The steps from the head to the training loop."""
+
+from dataclasses import replace
+
+from sightsmith.datasets.reader import Reader
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.networks.network import Network
+from sightsmith.support.console import clock, say
+from sightsmith.training.budget import REPORT_PICTURES, SCORING_COST, STEP_COST, Budget, Length, closing_seconds
+from sightsmith.training.config import Config, Loss
+from sightsmith.training.distillation import Distillation, LessonLoader, Student
+from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.head import FittedHead
+from sightsmith.training.lesson import Lesson
+from sightsmith.training.loader import Loader
+from sightsmith.training.objective import Objective
+from sightsmith.training.plan import Plan, Tuning
+from sightsmith.training.recipes import Recipe
+from sightsmith.training.step import TrainStep
+
+MOST_EPOCHS = 30  # of fine-tuning that only a budget has asked for; more would overfit
+
+
+def plan_tuning(plan: Plan, head: FittedHead | None, data: TrainingData, budget: Budget, flip: bool | None) -> Tuning:
+    """`flip` is the user's own choice, which overrules what the head found of mirroring."""
+    recipe = plan.recipe
+    if not (head and recipe):
+        return Tuning(recipe, head.strength if head else None)
+    recipe = recipe.without_mirroring() if head.mirroring_matters and not flip else recipe
+    if plan.tune == "all":
+        return Tuning(recipe, head.strength)
+    passes = STEP_COST * len(data.train) + len(data.val) + data.closing_pictures + REPORT_PICTURES
+    if passes * head.seconds <= budget.left - closing_seconds(len(data.classes)):
+        return Tuning(replace(recipe, epochs=MOST_EPOCHS), head.strength, head.loss)
+    say(f"The head is the model: the {clock(max(0, budget.left))} left are too little to train further.")
+    return Tuning(None, head.strength)
+
+
+def training_parts(
+    network: Network,
+    plan: Plan,
+    recipe: Recipe,
+    data: TrainingData,
+    reader: Reader,
+    lesson: Lesson | None,
+    loss: Loss | None,
+    config: Config,
+    group: ProcessGroup,
+) -> tuple[TrainStep, Loader]:
+    """A teacher's lesson changes the objective and the targets, and nothing else of the loop."""
+    counts = data.train.class_counts()
+    objective = Objective(recipe, data.labels.task, [counts[c] for c in data.classes], group.device, loss)
+    loader = Loader(reader, data.labels, group.device, group.share, config.batch_size)
+    if lesson:
+        objective = Distillation(objective, lesson, data, reader.preprocessing, plan.precision)
+        network, loader = Student(network, len(lesson.bias) - len(data.classes)), LessonLoader.of(loader, lesson, data)
+    return TrainStep(network, objective, config, plan.precision, group), loader
+
+
+def training_length(plan: Plan, recipe: Recipe, data: TrainingData, budget: Budget) -> Length:
+    batching = plan.batching
+    assert batching
+    closing = (data.closing_pictures + REPORT_PICTURES) * batching.processes  # one process makes those passes
+    scored = len(data.val) * (2 if recipe.average_decay else 1) + closing
+    steps = recipe.steps or (recipe.epochs * batching.steps_per_epoch if recipe.epochs else None)
+    return Length(steps, budget, SCORING_COST * scored / batching.total_batch)

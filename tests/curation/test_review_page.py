@@ -1,0 +1,223 @@
+"""On the review page, a key does what the page shows."""
+
+import shutil
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+import uvicorn
+from helpers import write_pictures
+from PIL import Image
+from playwright.sync_api import expect
+from test_review import loose, rows_of
+
+from sightsmith.curation import review
+from sightsmith.curation.labelling.app import make_app
+from sightsmith.curation.labelling.session import open_session
+from sightsmith.datasets.options import DataOptions
+from sightsmith.training.config import Config
+
+
+@pytest.fixture
+def table(tmp_path):
+    return tmp_path / "labels.csv"
+
+
+@pytest.fixture
+def opened(guest, table, page):
+    """Shows the page for some data, from a server in this process."""
+    stops = []
+
+    def open_page(data, check=False):
+        book = review.Book(table, review._pictures(data, None, table, DataOptions()))
+        book.decide({})
+        session = open_session(book, *(Config.parse(guest),) * 3)
+        session.features.compute()
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = uvicorn.Server(uvicorn.Config(make_app(session), log_level="error"))
+        threads = [threading.Thread(target=lambda: server.run([listener]))]
+        threads.append(threading.Thread(target=session.features.compute_beside))
+        stops.append((server, session, threads))
+        for thread in threads:
+            thread.start()
+        page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        press(page, "c" * check)
+
+    yield open_page
+    page.goto("about:blank")
+    for server, session, threads in stops:
+        server.should_exit = True
+        session.features.stopping.set()
+        for thread in threads:
+            thread.join()
+
+
+def press(page, *texts):
+    """Each text is typed at once, and then the page is given time."""
+    for text in texts:
+        page.keyboard.type(text)
+        page.evaluate("() => queue")
+
+
+def labels(table):
+    return {name: row["label"] for name, row in rows_of(table).items() if row["label"]}
+
+
+def focused(page):
+    return Path(page.get_attribute(".tile.current", "title")).name
+
+
+def digits(page):
+    return page.locator("#classes button").all_text_contents()
+
+
+def test_enter_takes_the_name_as_it_was_typed(opened, page, table, tmp_path):
+    opened(loose(tmp_path / "new", 3))
+    press(page, "/primrose\n", "/rose\n", "/tulip\n", "/daisy\n", "/prim")
+    expect(page.locator("#matches .current")).to_have_text("New class: prim")
+    page.keyboard.press("ArrowDown")
+    press(page, "\n")
+    assert list(labels(table).values()) == ["primrose", "rose", "tulip", "daisy", "primrose"]
+    press(page, "rtul\nprim\n", "rdaisy\nDaisy\n", "rrose\n\n")
+    assert list(labels(table).values()) == ["primrose", "rose", "prim", "Daisy", "primrose"]
+    press(page, "primrose")
+    expect(page.locator("#matches .current")).to_have_text("Merge into primrose")
+    press(page, "\n")
+    assert list(labels(table).values()) == ["primrose", "primrose", "prim", "Daisy", "primrose"]
+
+
+def test_the_digits_keep_their_classes(opened, page, table, tmp_path):
+    opened(data := loose(tmp_path / "new", 3))
+    press(page, "/tulip\n", "/rose\n", "/daisy\n")
+    shown = ["1 tulip", "2 rose", "3 daisy"]
+    page.reload()
+    press(page, "")
+    assert digits(page) == shown
+    press(page, "rtulip\ndaisy\n")
+    assert digits(page) == shown[1:]
+    press(page, "u", "rrose\naster\n")
+    assert digits(page) == ["1 tulip", "2 aster", "3 daisy"]
+    press(page, "u")
+    assert digits(page) == shown
+    opened(data)  # another run of the command
+    name = focused(page)
+    press(page, "1")
+    assert digits(page) == shown and labels(table)[name] == "tulip"
+
+
+def test_a_key_acts_on_the_enlarged_picture(opened, page, table, tmp_path):
+    opened(loose(tmp_path / "new", 3))
+    press(page, " ")
+    selected = focused(page)
+    page.keyboard.press("ArrowRight")
+    large = focused(page)
+    press(page, "v", "/b\n")
+    assert labels(table) == {large: "b"}
+    press(page, "v", "/a\n")
+    assert labels(table) == {large: "b", selected: "a"}
+
+
+@pytest.fixture
+def copies(data, opened, page):
+    for name in ("twin", "triplet"):
+        shutil.copy(data / "green/green00.png", data / f"green/{name}.png")
+    opened(data, check=True)
+    return page.locator("section", has_text="twin.png")
+
+
+def test_keep_gives_the_label_back_to_a_picture_that_was_left_out(copies, page, table):
+    tile = copies.locator(".tile[title$='twin.png']")
+    for key, shown in [("x", "left out"), ("k", "green")]:
+        tile.click()
+        press(page, key)
+        expect(tile).to_contain_text(f"✓ {shown}")
+    assert (rows_of(table)["twin.png"]["label"], rows_of(table)["twin.png"]["source"]) == ("green", "checked")
+
+
+@pytest.mark.parametrize("keys", ["", "k"])
+def test_keep_only_the_first_keeps_one(copies, page, table, keys):
+    copies.locator(".tile").first.click()
+    first = focused(page)
+    press(page, keys)
+    copies.get_by_text("Keep only the first").click()
+    press(page, "")
+    assert labels(table).keys() & {"green00.png", "twin.png", "triplet.png"} == {first}
+
+
+def test_a_large_merge_is_undone_after_a_reload(opened, page, table, tmp_path):
+    write_pictures(tmp_path / "data", {"red": 210, "blue": 3, "unlabelled": 2})
+    opened(tmp_path / "data")
+    press(page, "1")
+    before = table.read_text()
+    press(page, "rred\nblue\n")
+    assert set(labels(table).values()) == {"blue"}
+    page.reload()
+    press(page, "u")
+    assert table.read_text() == before
+
+
+def test_keys_typed_past_the_end_of_a_batch_change_nothing(opened, page, table, tmp_path):
+    opened(loose(tmp_path / "new", 10))
+    press(page, "/a\n", "/b\n")
+    page.evaluate("() => void (queue = new Promise((go) => (window.go = go)))")  # a slow server
+    page.keyboard.type("1" * 22 + "22x/tulip\n")
+    page.evaluate("() => go()")
+    press(page, "")
+    assert list(labels(table).values()) == ["a", "b", *"a" * 22]
+    expect(page.locator(".tile")).to_have_count(6)
+
+
+def test_nor_do_those_typed_past_the_last_finding(copies, page, table):
+    press(page, "k" * page.locator(".tile").count())
+    before = table.read_text()
+    press(page, "1x")
+    assert table.read_text() == before
+
+
+def test_a_conflict_with_a_spreadsheet_is_called_that(opened, page, table, tmp_path):
+    opened(loose(tmp_path / "new", 3))
+    name = focused(page)
+    table.write_text(f"path,label\nnew/{name},theirs\nnew/gone.png,x\n")
+    press(page, "/mine\n")
+    expect(page.locator("#message")).to_contain_text("spreadsheet")
+    expect(page.locator("#problems")).to_contain_text("row 3: no picture")
+    assert "tab," not in page.inner_text("#message") and labels(table)[name] == "theirs"
+
+
+def test_the_page_says_what_it_wrote_back_and_can_reverse_that(opened, page, table, tmp_path):
+    opened(loose(tmp_path / "new", 3))
+    press(page, "/a\n")
+    old = table.read_text()
+    press(page, "11111")
+    table.write_text(old)
+    expect(page.locator("#notice")).to_contain_text("without 5 of your latest decisions", timeout=15_000)
+    assert len(labels(table)) == 6
+    page.get_by_text("I meant to delete them").click()
+    press(page, "")
+    assert table.read_text() == old
+
+
+def test_a_key_for_a_picture_that_has_moved_brings_the_pictures_as_they_are_now(opened, page, table, tmp_path):
+    opened(data := loose(tmp_path / "new", 1))
+    for file in list(data.iterdir()):
+        file.rename(data / f"moved-{file.name}")
+    page.evaluate("() => showCounts()")
+    press(page, "/a\n")
+    expect(page.locator("#message")).to_contain_text("moved or deleted")
+    press(page, "/a\n")
+    assert [name[:6] for name in labels(table)] == ["moved-"]
+
+
+def test_pictures_that_are_added_are_offered(opened, page, table, tmp_path):
+    opened(data := loose(tmp_path / "new", 1))
+    press(page, "/a\n", "/b\n", "1")
+    expect(page.locator("#groups")).to_have_text("Every picture is decided.")
+    (data / "later").mkdir()
+    Image.new("RGB", (16, 16)).save(tmp_path / "more.png")
+    (tmp_path / "more.png").rename(data / "later/more.png")
+    expect(page.locator(".tile.current")).to_contain_text("more.png", timeout=15_000)
+    press(page, "2")
+    assert labels(table)["more.png"] == "b"
+    press(page, "c")
+    expect(page.locator("#groups")).not_to_contain_text("The check starts", timeout=15_000)

@@ -1,0 +1,157 @@
+"""The choice that `auto` makes, the heads that it fits, and transformers as guests."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import MULTI_LABEL, SINGLE_LABEL, randomised, read, small_network, write_pictures
+from safetensors.torch import save_file
+
+import sightsmith
+from sightsmith import SightsmithError
+from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import Example
+from sightsmith.features import backbone
+from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.head import Discriminant, Logistic
+from sightsmith.features.ladder import DINOV2, MOBILENET
+from sightsmith.features.table import FeatureTable
+from sightsmith.model import heat
+from sightsmith.networks.catalogue import find_spec
+from sightsmith.support import console
+from sightsmith.support.errors import WeightsUnavailable
+from sightsmith.training import budget
+from sightsmith.training.config import Config
+
+
+@pytest.fixture
+def choose(monkeypatch):
+    def without_download(name, spec, _):
+        return backbone.Backbone(name, spec, Preprocessing(size=spec.size))
+
+    def chosen(pictures, side=300, device="cpu", **options):
+        config = Config.parse(options)
+        limit = budget.ladder_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
+        found = backbone.choose_backbone(config, (side, side), limit, config.tiny_side)
+        return found.name, found.spec.size[0]
+
+    monkeypatch.setattr(backbone, "_pretrained", without_download)
+    monkeypatch.setattr(budget.Budget, "spent", 0)
+    return chosen
+
+
+def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose, monkeypatch, capsys):
+    monkeypatch.setattr(budget, "matrix_rate", None)  # nothing is timed
+    assert choose(1000) == choose(1000, side=32) == choose(10**6, device="cuda") == (DINOV2, 224)
+    assert "Passing over" not in capsys.readouterr().err
+    assert choose(20_000) == (DINOV2, 112) and "--time 30m allows it" in capsys.readouterr().err
+    assert choose(50_000) == (MOBILENET, 160) and choose(10**7) == (MOBILENET, 96)
+    assert choose(1000, size=100) == (DINOV2, 100)
+    assert choose(1000, side=8) == choose(1000, side=32, epochs=3) == ("coatnet-mini", 32)
+
+
+def test_a_budget_takes_the_best_rung_that_fits(choose, monkeypatch):
+    monkeypatch.setattr(budget, "matrix_rate", lambda _: 58e9)
+    assert [choose(1000, time=t)[1] for t in (10, 20, 50, 100, 200)] == [96, 160, 112, 168, 224]
+    assert choose(20_000, time="30m")[1] >= 168
+
+
+def test_a_hub_outage_is_an_error_and_not_another_choice(tmp_path, monkeypatch):
+    asked = []
+
+    def out_of_reach(_, spec):
+        asked.append(spec)
+        raise WeightsUnavailable("it", "the hub answered 503")
+
+    monkeypatch.setattr(backbone, "locate", out_of_reach)
+    with pytest.raises(SightsmithError, match=r"503.*--weights none"):
+        sightsmith.train(write_pictures(tmp_path / "data", 3, side=100), tmp_path / "run")
+    assert len(asked) == 1
+
+
+def table(rows, labels):
+    examples = np.array([Example(str(n), "", str(n)) for n in range(len(rows))], object)
+    return FeatureTable(rows.astype(np.float32), labels, examples)
+
+
+def test_cross_validation_regularises_noise_more_than_signal():
+    random, labels = np.random.default_rng(0), np.arange(100) % 2
+    noise, fitter = random.normal(size=(100, 20)), Logistic(Labels("ab"))
+    strengths = [cross_validate(fitter, table(x, labels)).strength for x in (noise, noise + 2 * labels[:, None])]
+    assert strengths[0] >= 100 and strengths[1] <= 1
+
+
+def test_a_thousand_classes_get_a_closed_form_that_is_near_the_best_possible():
+    random, labels = np.random.default_rng(0), Labels([str(n) for n in range(1000)])
+    centres, truth = random.normal(size=(1000, 48)), np.arange(14_000) % 1000
+    rows = centres[truth] + random.normal(size=(14_000, 48)) * 1.3
+    train, fresh = table(rows[:12_000], truth[:12_000]), table(rows[12_000:], truth[12_000:])
+    fitter = usual_fitter(labels, train)
+    metrics = labels.metrics(cross_validate(fitter, train).fit(train).logits(fresh.rows), fresh.labels)
+    best = ((fresh.rows @ centres.T - (centres**2).sum(1) / 2).argmax(1) == fresh.labels).mean()
+    assert isinstance(fitter, Discriminant) and best - 0.08 < metrics.top1 < 0.95 and metrics.confidences.ece < 0.05
+
+
+@pytest.mark.parametrize("task", [SINGLE_LABEL, MULTI_LABEL])
+def test_both_fitters_learn_either_task_and_never_name_an_absent_class(task):
+    random, labels, truth = np.random.default_rng(0), Labels("abcd", task), np.arange(300) % 3
+    features = table(random.normal(size=(300, 8)) + 5 * np.eye(8)[truth], task.encode(truth[:, None], 4))
+    for kind in (Logistic, Discriminant):
+        chances = task.probabilities(cross_validate(kind(labels), features).fit(features).logits(features.rows))
+        assert (chances.argmax(1) == truth).mean() > 0.98 and chances[:, 3].max() < 0.01 < 0.9 < chances.max(1).mean()
+
+
+def test_a_transformer_gives_timms_tokens_at_any_multiple_of_its_patches(tmp_path):
+    save_file(randomised(timm.create_model("test_vit")).state_dict(), file := tmp_path / "w.safetensors")
+    theirs = timm.create_model(
+        "test_vit", img_size=(64, 96), pretrained=True, pretrained_cfg_overlay={"file": str(file)}
+    )
+    ours, pictures = (
+        sightsmith.create_model("timm:test_vit", weights=file, size=(64, 96)).eval(),
+        torch.randn(2, 3, 64, 96),
+    )
+    assert ours.trunk.transfer_taps == ("s2.class", "s2.patches", "s3.class", "s3.patches", "s5.patches", "pooled")
+    torch.testing.assert_close(ours(pictures), theirs.eval()(pictures))
+    [(patches, prefix)] = theirs.forward_intermediates(pictures, [2], True, norm=True, intermediates_only=True)
+    maps, scale, shift = ours.trunk(pictures, ["s2.class", "s2.patches"]), theirs.norm.weight, theirs.norm.bias
+    torch.testing.assert_close(maps["s2.class"].flatten(1) * scale + shift, prefix[:, 0])
+    torch.testing.assert_close(maps["s2.patches"].movedim(1, 3) * scale + shift, patches.movedim(1, 3))
+
+
+def test_a_transformers_default_size_and_its_last_pixels():
+    assert find_spec(DINOV2).size == (224, 224) and find_spec("timm:vit_base_patch16_384").size == (384, 384)
+    network, pictures = sightsmith.create_model("timm:vit_tiny_patch16_224", size=40), torch.zeros(2, 3, 40, 40)
+    pictures[1, :, 36:, 36:] = 3
+    assert not torch.allclose(*network.eval()(pictures), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["test_vit", "test_convnext", "test_efficientnet", "mobilenetv3_small_050", "regnety_002", "test_byobnet"]
+)
+def test_each_stage_of_a_guest_can_have_its_own_rate(name):
+    network, pictures = randomised(find_spec(f"timm:{name}", 64).build(3)), torch.randn(2, 3, 64, 64)
+    network.use_transfer_head(network.trunk.transfer_taps, 3)
+    stages, depths = list(network.trunk.sequence()), network.trunk.depths()
+    assert len(stages) > 4 and depths.keys() == {id(weight) for weight in network.trunk.parameters()}
+    staged = torch.nn.Sequential(*network.trunk.sequence().values())
+    torch.testing.assert_close(staged(pictures).flatten(1), network.trunk(pictures, ["pooled"])["pooled"].flatten(1))
+
+
+def test_a_transformer_from_training_to_int8_and_on_to_another_size(colours, tmp_path, monkeypatch):
+    save_file(small_network("timm:test_vit", size=(64, 64))[1].state_dict(), file := tmp_path / "w.safetensors")
+    monkeypatch.setattr(heat, "_by_covering", None)  # heat maps take one pass
+    classifier = sightsmith.train(colours, tmp_path / "run", model="timm:test_vit", weights=file, size=64)
+    [explanation] = sightsmith.explain(classifier, colours / "red/red00.png")
+    assert explanation.label == "red" and explanation.heat.max() > 0.5
+    result = sightsmith.export(classifier, tmp_path / "m.onnx", int8=True, data=colours)
+    assert result["int8"]["top1"] == 1 and result["int8"]["bytes"] < 0.7 * result["fp32"]["bytes"]
+    sightsmith.train(colours, tmp_path / "larger", weights=tmp_path / "run", size=96, epochs=1)
+    assert read(tmp_path / "larger/recipe.json")["recipe"]["layer_decay"] == 0.75
+    assert read(tmp_path / "larger/metrics.json")["top1"] == 1
+
+
+def test_the_time_left_ignores_warm_up():
+    slow_start = [(0, 0), (30, 0.001)]
+    assert console.time_left(slow_start) == ""
+    assert console.time_left([*slow_start, (31, 0.011), (32, 0.021), (33, 0.031)]) == "01:37 left"

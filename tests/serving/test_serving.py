@@ -1,0 +1,289 @@
+"""Servers of our own, on loopback."""
+
+import hashlib
+import io
+import json
+import re
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import pytest
+import uvicorn
+from helpers import finish, start, write_pictures
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+import sightsmith
+from sightsmith.datasets import decoding
+from sightsmith.serving.app import make_app
+from sightsmith.serving.limits import Limits
+
+HEAD = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
+TAIL = b"\r\n--b--\r\n"
+MULTIPART = "multipart/form-data; boundary=b"
+
+
+@contextmanager
+def serving(model, log=None, **limits):
+    server = uvicorn.Server(uvicorn.Config(make_app(model, Limits(**limits), log), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        pool.submit(server.run, [listener])
+        try:
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            server.should_exit = True
+
+
+@pytest.fixture
+def model(run):
+    return sightsmith.load(run, engine="eager")
+
+
+@pytest.fixture
+def red(colours):
+    return (colours / "red/red00.png").read_bytes()
+
+
+def post(client, content, **options):
+    return client.post("/predict", files={"file": ("a.png", content)}, **options)
+
+
+def half_sent(port, length, body=b""):
+    connection = socket.create_connection(("127.0.0.1", port), timeout=30)
+    head = f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Type: {MULTIPART}\r\nContent-Length: {length}\r\n\r\n"
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+def test_the_answer_is_predicts(cli, run, model, colours, red):
+    expected = json.loads(cli("predict", run, colours / "red/red00.png", "--format", "jsonl")[1])
+    with serving(model) as client:
+        assert post(client, red).json() == expected | {"path": "a.png"}
+        assert len(post(client, red, params={"top": 1}).json()["top"]) == 1
+        assert client.get("/health").json() == {"status": "ok"}
+        assert client.get("/docs").status_code == 200
+        assert client.get("/openapi.json").json()["paths"].keys() == {"/predict", "/explain", "/health", "/metrics"}
+
+
+def test_refusals_name_their_cause(model, colours, red):
+    Image.new("1", (2000, 2000)).save(huge := io.BytesIO(), "PNG")
+    with serving(model, max_mb=0.1, max_pixels=10_000, upload_seconds=1) as client:
+        chunks, headers = iter([HEAD, *[bytes(50_000)] * 4, TAIL]), {"Content-Type": MULTIPART}
+        refusals = [
+            (413, "--max-pixels", post(client, huge.getvalue())),
+            (413, "--max-mb", post(client, bytes(200_000))),
+            (413, "--max-mb", client.post("/predict", content=chunks, headers=headers)),
+            (422, "not a picture", post(client, b"text")),
+            (422, "empty", post(client, b"")),
+            (422, "damaged", post(client, red[:100])),
+            (422, "not a URL or a path", client.post("/predict", data={"file": str(colours / "red/red00.png")})),
+            (422, "not a URL or a path", client.post("/predict", json={"url": str(client.base_url)})),
+            (422, "several", client.post("/predict", files=[("file", ("a", red)), ("file", ("b", red))])),
+            (422, "'top'", post(client, red, params={"top": 0})),
+        ]
+        for status, cause, response in refusals:
+            assert response.status_code == status and cause in response.json()["error"]
+        with half_sent(client.base_url.port, 10**12) as large, half_sent(client.base_url.port, 500, HEAD) as stalled:
+            assert b" 413 " in large.recv(100) and b" 408 " in stalled.recv(100)
+        assert post(client, red).status_code == 200
+
+
+def test_the_token(model, red):
+    with serving(model, token="s3cret") as client:
+        for given, status in {"": 401, "Bearer other": 401, "Basic s3cret": 401, "bearer s3cret": 200}.items():
+            assert post(client, red, headers={"Authorization": given}).status_code == status
+        assert client.post("/explain", files={"file": ("a", red)}).status_code == 401
+        assert client.get("/health").status_code == 200 and "s3cret" not in client.get("/").text
+
+
+def test_requests_are_batched_apart_from_their_failures_and_the_queue_is_bounded(model, colours, red):
+    predict, batches, busy, go = model.predict, [], threading.Event(), threading.Event()
+    blue, cursed = ((colours / "blue" / name).read_bytes() for name in ("blue00.png", "blue01.png"))
+
+    def held(contents, **options):
+        batches.append(len(contents))
+        busy.set()
+        go.wait(30)
+        if cursed in contents:
+            raise MemoryError
+        return predict(contents, **options)
+
+    model.predict = held
+    with serving(model, queue=5) as client, ThreadPoolExecutor(5) as pool:
+        first = pool.submit(post, client, red)
+        busy.wait(30)
+        others = [pool.submit(post, client, content) for content in (blue, red[:100], cursed, red)]
+        time.sleep(1.5)
+        full = post(client, b"")
+        assert client.get("/health").status_code == 200
+        go.set()
+        responses = [future.result() for future in [first, *others]]
+    assert (full.status_code, full.headers["Retry-After"]) == (503, "1")
+    assert [response.status_code for response in responses] == [200, 200, 422, 500, 200]
+    assert [responses[index].json()["label"] for index in (0, 1, 4)] == ["red", "blue", "red"]
+    assert batches[:2] == [1, 4]
+
+
+def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(exported, red, tmp_path):
+    server = start("-m", "sightsmith", "serve", exported, "--port", 0, "--log", tmp_path / "log.jsonl")
+    try:
+        port = int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
+        assert httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False, timeout=60).status_code == 200
+        with half_sent(port, len(HEAD + red + TAIL), HEAD) as connection:
+            time.sleep(0.5)
+            server.send_signal(signal.SIGTERM)
+            time.sleep(0.5)
+            connection.sendall(red + TAIL)
+            assert b'"label":"red"' in connection.makefile("rb").read()
+        finish(server)
+        assert json.loads((tmp_path / "log.jsonl").read_text())["label"] == "red"
+    finally:
+        server.kill()
+
+
+def test_mistakes(cli, run, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "another --port" in cli("serve", run, "--port", port)[2]
+        monkeypatch.setenv("SIGHTSMITH_TOKEN", "")
+        assert "SIGHTSMITH_TOKEN is empty" in cli("serve", run, "--port", port)[2]
+        monkeypatch.setattr("sightsmith.support.errors.find_spec", lambda _: None)
+        assert 'pip install "sightsmith[serve]"' in cli("serve", run, "--port", port)[2]
+
+
+def test_metrics_and_the_log(model, red, tmp_path):
+    grey = (write_pictures(tmp_path, {"grey": 1}) / "grey/grey00.png").read_bytes()
+    with serving(model, log=tmp_path / "log.jsonl", token="t") as client:
+        assert client.get("/metrics").status_code == 401 and client.head("/health").status_code == 200
+        client.headers["Authorization"] = "Bearer t"
+        answers = [post(client, content).json() for content in (red, red, grey, b"text")]
+        client.post("/explain?repeat=true", files={"file": ("a", red)})
+        client.get("/made-up")
+        families = text_string_to_metric_families(client.get("/metrics").text)
+    found = {(s.name.removeprefix("sightsmith_"), *s.labels.values()): s.value for f in families for s in f.samples}
+    assert (found["requests_total", "/predict", "200"], found["requests_total", "/predict", "422"]) == (3, 1)
+    assert found["request_seconds_count", "/predict"] == 4 and found["requests_total", "other", "404"] == 1
+    assert found["labels_total", "red"] == sum(answer.get("label") == "red" for answer in answers)
+    assert found[("unknown_total",)] == sum(answer.get("unknown", 0) for answer in answers) > 0
+    lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    assert [{key: line[key] for key in answers[0]} for line in lines] == answers[:3]
+    assert lines[0]["sha256"] == hashlib.sha256(red).hexdigest()
+
+
+def test_the_schema_covers_every_answer_and_error(model, red):
+    with serving(model, max_mb=0.1) as client:
+        schema = client.get("/openapi.json").json()
+        broken = {"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}
+        responses = [
+            post(client, red),
+            post(client, b"x"),
+            post(client, bytes(200_000)),
+            client.post("/predict", **broken),
+        ]
+        responses += [client.post("/explain", files={"file": ("a", red)}), client.get("/health")]
+    assert [response.status_code for response in responses] == [200, 422, 413, 400, 200, 200]
+    for response in responses:
+        described = schema["paths"][response.url.path][response.request.method.lower()]["responses"]
+        shape = described[str(response.status_code)]["content"]["application/json"]["schema"]
+        shape = schema["components"]["schemas"][shape["$ref"].split("/")[-1]] if "$ref" in shape else shape
+        assert set(shape["required"]) <= response.json().keys() <= shape["properties"].keys()
+
+
+def test_a_slow_heat_map_lets_predictions_pass_and_stops_when_its_client_leaves(model, red):
+    engine, passes = model.engine, []
+    model.positions = lambda _: []  # so it is drawn by covering, in 49 passes
+    model.engine = lambda pixels: passes.append(len(pixels)) or time.sleep(0.1) or engine(pixels)
+    with serving(model) as client, ThreadPoolExecutor(1) as pool:
+        assert post(client, red).status_code == 200
+        slow = pool.submit(client.post, "/explain", files={"file": ("a", red)}, timeout=1.5)
+        while 2 not in passes:
+            time.sleep(0.02)
+        assert post(client, red).status_code == 200 and passes.count(2) < 20
+        assert isinstance(slow.exception(), httpx.ReadTimeout)
+        model.positions = lambda _: [np.ones((2, 2, 16))]
+        assert client.post("/explain", files={"file": ("a", red)}).status_code == 200
+        assert passes.count(2) < 40
+
+
+def test_only_so_many_pixels_are_decoded_at_once(model, monkeypatch):
+    Image.new("RGBA", (600, 600)).save(large := io.BytesIO(), "PNG")
+    taken, finished = [], decoding._finished
+    monkeypatch.setattr(decoding._decoding, "most", 800_000)
+    monkeypatch.setattr(
+        decoding, "_finished", lambda *a: time.sleep(0.02) or taken.append(decoding._decoding.taken) or finished(*a)
+    )
+    assert all(p.label for p in model.predict([large.getvalue()] * 16, workers=4))
+    assert max(taken) == 720_000
+
+
+DROP = """files => {
+    const dataTransfer = new DataTransfer(), event = new Event("drop", {bubbles: true});
+    for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    document.getElementById("drop").dispatchEvent(Object.assign(event, {dataTransfer}));
+}"""
+
+
+def test_the_page(model, red, colours, tmp_path, page):
+    grey = write_pictures(tmp_path, {"grey": 1}) / "grey/grey00.png"
+    Image.open(colours / "blue/blue00.png").crop((0, 0, 32, 16)).save(wide := io.BytesIO(), "PNG")
+    with serving(model, token="s3cret", max_mb=0.01) as client:
+        page.goto(str(client.base_url))
+        page.set_input_files("#file", grey)
+        page.wait_for_selector("#status:has-text('needs a token')")
+        for token, shown in {"s3cret’": "curly quote", "other": "not accepted", " s3cret": "None of these"}.items():
+            page.fill("#token", token)
+            page.press("#token", "Enter")
+            page.wait_for_selector(f"main:has-text('{shown}')")
+        assert page.locator("#top.muted").is_visible() and "%" not in page.inner_text("#detail")
+
+        files = {"<img src=x onerror=alert(1)>.png": red, "wide.png": wide.getvalue(), "big.png": bytes(20_000)}
+        page.evaluate(DROP, [[name, list(content)] for name, content in files.items()])
+        page.wait_for_selector("#status:has-text('big.png: it is too large')")
+        assert "<img" in page.inner_text("#detail") and page.locator("#top:not(.muted) tr").count() == 3
+        assert page.locator("#photos li").count() == 3 and "red" in page.text_content("[aria-live]")
+        page.click("#photos button:has-text('wide.png')")
+        page.wait_for_selector("#crop")
+        assert page.evaluate("document.getElementById('heat').decode().then(() => heat.naturalWidth)") == 256
+        crop, picture = (page.locator(name).bounding_box() for name in ("#crop", "#picture"))
+        assert crop["width"] == pytest.approx(picture["width"] / 2, abs=2) and crop["x"] > picture["x"] + 10
+        assert 'status="413"' not in client.get("/metrics", headers={"Authorization": "Bearer s3cret"}).text
+
+        page.evaluate(DROP, [])
+        assert "not a file" in page.inner_text("#status") and not page.locator("#answer").is_visible()
+
+
+def test_the_page_reads_a_proxys_answers_and_knows_a_folder(model, red, page):
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        for status, body, shown in [
+            (413, "<h1>nginx</h1>", "too large"),
+            (502, '{"message": "upstream timed out"}', "502: upstream timed out"),
+            (200, "<form>", "sign in"),
+        ]:
+            page.evaluate(
+                "([status, body]) => { window.fetch = async () => new Response(body, {status}) }", [status, body]
+            )
+            page.evaluate(DROP, [["a.png", list(red)]])
+            page.wait_for_selector(f"#status:has-text('{shown}')")
+            assert not page.locator("#answer").is_visible()
+        page.evaluate("() => { DataTransferItem.prototype.webkitGetAsEntry = () => ({isDirectory: true}) }")
+        page.evaluate(DROP, [["holiday", []]])
+        page.wait_for_selector("#status:has-text('holiday: this is a folder')")
+
+
+def test_the_api_page_needs_no_other_machine(model, page):
+    with serving(model) as client:
+        assert not re.search(r"""(src=|href=|url: )['"](/|http)""", client.get("/docs").text)
+        page.goto(f"{client.base_url}/docs")
+        page.click(".opblock-get .opblock-summary-path:has-text('/health')")
+        page.click("button.try-out__btn")
+        page.click("button.execute")
+        page.wait_for_selector(".live-responses-table:has-text('\"ok\"')")

@@ -1,0 +1,214 @@
+import json
+from itertools import combinations
+
+import pytest
+from helpers import TINY_TOML, assert_same_weights, read, write_pictures
+
+import sightsmith
+from sightsmith import SightsmithError
+from sightsmith.studies import jobs
+from sightsmith.studies.arms import arms_of
+from sightsmith.studies.definition import Claim, read_study
+from sightsmith.studies.page import write_study
+from sightsmith.studies.verdicts import (
+    AGREES,
+    DISAGREES,
+    UNDER_TRAINED,
+    UNRESOLVED,
+    judge,
+    least_effect,
+    reach,
+    still_falling,
+)
+from sightsmith.training.plan import Batching
+
+NAMES = [study["name"] for study in sightsmith.list_studies()]
+OWN_PATHS = ("coatnet-layouts", "coatnet-transfer", "inception-crops")  # the others differ only in their networks
+OWN = f"""
+[model]
+{TINY_TOML}
+[recipe]
+batch_size = 8
+
+[[rows]]
+name = "<b>all|</b>"
+paper_top1 = 80.0
+
+[[rows]]
+name = "a quarter"
+share = 0.25
+paper_top1 = 70.0
+
+[[claims]]
+text = "More data helps"
+row = "<b>all|</b>"
+than = "a quarter"
+"""
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    return write_pictures(tmp_path_factory.mktemp("few"), {"red": 3, "blue": 3})
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own.toml").write_text(OWN)
+    return tmp_path / "own.toml"
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in OWN_PATHS else pytest.mark.slow) for n in NAMES])
+def test_every_study_runs(few, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("sightsmith.studies.estimate.Estimator._picture_seconds", lambda *_: 0.01)
+    options = {"pretrain_data": few} if name == "coatnet-transfer" else {}
+    results = sightsmith.study(name, few, tmp_path, seeds=1, epochs=1, **options)
+    assert results == read(tmp_path / "results.json")
+    assert [row["name"] for row in results["rows"]] == [row.name for row in read_study(name).rows]
+    assert all(row["parameters"] > 1e5 < row["multiply_adds"] and len(row["top1"]) == 1 for row in results["rows"])
+    for claim in results["claims"]:
+        assert claim["verdict"] == (UNDER_TRAINED if claim["measure"] in ("gap", "train_loss") else UNRESOLVED)
+    runs = {"inception-crops": 4, "coatnet-transfer": 4}.get(name, len(results["rows"]))
+    assert len(list(tmp_path.glob("runs/*/*/model.json"))) == runs
+    for file in tmp_path.glob("runs/*/*/*"):  # some gigabytes, over all the studies
+        file.unlink()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", ["small", "paper"])
+def test_rows_differ_and_keep_the_papers_conditions(scale):
+    assert len(NAMES) == 12
+    arms = {name: arms_of(read_study(name, scale), (32, 32) if scale == "small" else None, 10) for name in NAMES}
+    for rows in arms.values():
+        facts = [(arm.training, arm.setting.crops, arm.setting.ensemble) for arm in rows]
+        assert all(first != second for first, second in combinations(facts, 2))
+        assert len({Batching.of(arm.training.recipe, 1_281_167, 1).total_batch for arm in rows}) == 1
+
+    def spread(name, key):
+        return max(arm.cost[key] for arm in arms[name]) / min(arm.cost[key] for arm in arms[name])
+
+    assert spread("coatnet-layouts", "parameters") <= 1.2
+    assert spread("inception-principles", "multiply_adds") <= 1.1
+    if scale == "paper":
+        assert [arm.training.spec.size[0] for arm in arms["inception-resolution"]] == [299, 151, 79]
+        assert arms["coatnet-transfer"][0].training.spec.size == (384, 384)
+
+
+@pytest.mark.parametrize(
+    ("relation", "ours", "verdict"),
+    [
+        ("above", [0.80, 0.81, 0.82], AGREES),
+        ("below", [0.80, 0.81, 0.82], DISAGREES),
+        ("above", [0.68, 0.72, 0.76], UNRESOLVED),
+        ("above", [0.99], UNRESOLVED),
+        ("level", [0.701, 0.702, 0.700], AGREES),
+        ("level", [0.68, 0.70, 0.72], UNRESOLVED),
+        ("not-below", [0.60, 0.61, 0.60], DISAGREES),
+    ],
+)
+def test_verdicts(relation, ours, verdict):
+    claim = Claim(text="", row="a", than="b", relation=relation)
+    assert judge(claim, ours, [0.700, 0.701, 0.702], 1e-4)["verdict"] == verdict
+
+
+def test_intervals():
+    assert reach([1, 2, 3]) == pytest.approx(4.3027 / 3**0.5, abs=1e-4)
+    one_picture = judge(Claim(text="", row="a", than="b"), [1.0] * 3, [0.95] * 3, 0.05)
+    assert one_picture["verdict"] == UNRESOLVED
+
+
+def test_pairs_resolve_what_the_seeds_own_spread_would_hide():
+    claim = Claim(text="", row="a", than="b")
+    assert judge(claim, [0.62, 0.721, 0.819], [0.60, 0.70, 0.80], 1e-4)["verdict"] == AGREES
+    assert reach([0.7] * 3, 0.005) == pytest.approx(4.3027 * 0.005 / 3**0.5, rel=1e-3)
+    assert least_effect(2000, 3) == pytest.approx(0.0248, abs=1e-4) and least_effect(2000, 1) is None
+
+
+def test_capacity_is_not_judged_while_the_loss_falls_fast():
+    falling, settled = ([[n, 0, loss] for n, loss in enumerate(c, 1)] for c in ([2, 1.5, 1], [1, 0.2, 0.15]))
+    assert still_falling(falling, 10) and not still_falling(settled, 10)
+    for measure, verdict in {"train_loss": UNDER_TRAINED, "gap": UNDER_TRAINED, "top1": AGREES}.items():
+        claim = Claim(text="", row="a", than="b", measure=measure)
+        assert judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, falling=True)["verdict"] == verdict
+
+
+def test_ten_rows_differ_in_the_legend_and_read_on_a_phone(own, colours, tmp_path, page):
+    results = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=1)
+    write_study(tmp_path, results | {"rows": [results["rows"][0] | {"name": f"row {n}"} for n in range(10)]})
+    page.goto((tmp_path / "report.html").as_uri())
+    looks = """selector => [...document.querySelectorAll("#curves figure:first-child " + selector)].map(part =>
+        [getComputedStyle(part).color, getComputedStyle(part.querySelector("polyline")).strokeDasharray].join())"""
+    assert page.evaluate(looks, ".key") == page.evaluate(looks, "g") and len(set(page.evaluate(looks, "g"))) == 10
+    assert page.evaluate("plot = document.querySelector('.plot'), plot.width / plot.naturalWidth") > 0.9
+    assert page.locator("#curves text").first.bounding_box()["height"] >= 11
+    box = page.locator(".claims b").bounding_box()
+    assert box["x"] + box["width"] <= 375
+
+
+def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colours, tmp_path, monkeypatch, page):
+    out, train, begun = tmp_path / "study", jobs.train, []
+
+    def stopping(**call):
+        begun.append(call["out"])
+        if len(begun) == 3:
+            raise KeyboardInterrupt
+        train(**call)
+
+    monkeypatch.setattr(jobs, "train", stopping)
+    words = ("study", own, "--data", colours, "--out", out, "--seeds", 2, "--epochs", 1.5)
+    status, _, said = cli(*words)
+    assert status == 130 and said.index("smallest effect") < said.index("Run 1 of 4")
+    status, printed, said = cli(*words)
+    assert status == 0 and "2 of 4 runs to do" in said and "More data helps" in printed and len(begun) == 5
+
+    runs = sorted(out.glob("runs/*/*"))
+    assert [[row["step"] for row in read(run / "history.json")] for run in runs] == [[6, 9]] * 4
+    assert len({json.dumps(read(run / "split.json")["val"]) for run in runs}) == 1
+    assert [len(read(run / "split.json")["train"]) for run in runs] == [48, 48, 12, 12]
+    assert read(out / "results.json")["claims"][0]["paper_points"] == 10
+    assert r"| \<b\>all\|\</b\> |" in (out / "results.md").read_text()
+    page.goto((out / "report.html").as_uri())
+    assert "<b>all|</b>" in page.inner_text("#rows") and "0.2-point" in page.inner_text("#claims")
+    assert page.evaluate("document.querySelector('.plot').naturalWidth") == 320
+
+    with pytest.raises(SightsmithError, match="another study"):
+        sightsmith.study(own, colours, out, size=48)
+    with pytest.raises(SightsmithError, match="runs of 9 steps"):
+        sightsmith.study(own, colours, out, epochs=3)
+
+
+@pytest.mark.slow
+def test_runs_side_by_side_are_the_same_runs(own, colours, tmp_path):
+    for count in (1, 2):
+        sightsmith.study(own, colours, tmp_path / str(count), seeds=1, epochs=1, jobs=count, precision="fp32")
+    assert (tmp_path / "2/runs/2-a-quarter/seed-0/log.txt").exists()
+    assert_same_weights(*(tmp_path / count / "runs/2-a-quarter/seed-0" for count in "12"), 2e-2)
+
+
+def test_a_lane_for_each_gpu(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert jobs.lanes_for(jobs.torch.device("cuda"), None) == ["cuda:0", "cuda:1"]
+    assert jobs.lanes_for(jobs.torch.device("cuda:1"), 2) == ["cuda:1", "cuda:1"]
+
+
+def test_the_budget_fixes_the_steps(own, colours, tmp_path, monkeypatch):
+    monkeypatch.setattr("sightsmith.studies.estimate.Estimator._picture_seconds", lambda *_: 10.0)
+    # A step of each of the two rows is 2 × (8.4 + 0.6) pictures, 180 s; scoring and setting up take 688 s.
+    assert sightsmith.study(own, colours, tmp_path / "a", seeds=1, time=1500)["steps"] == 4
+    with pytest.raises(SightsmithError, match="give more time"):
+        sightsmith.study(own, colours, tmp_path / "b", seeds=1, time=500)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("share =", "shares =", "did you mean 'share'"),
+        ("share = 0.25", "model.layuot = 'CC'", "row 'a quarter'.*did you mean 'layout'"),
+        ("share = 0.25", "paper.crops = 3", "crops"),
+        ('than = "a quarter"', 'than = "quarter"', "did you mean 'a quarter'"),
+        ("share = 0.25", "pretrain = {}", "--pretrain-data"),
+    ],
+)
+def test_mistakes_in_a_study_file(own, colours, tmp_path, old, new, message):
+    own.write_text(OWN.replace(old, new))
+    with pytest.raises(SightsmithError, match=message):
+        sightsmith.study(own, colours, tmp_path / "out")

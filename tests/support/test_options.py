@@ -1,0 +1,66 @@
+"""One declaration gives the Python argument, its check, the flag, the help and the stored form."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import pytest
+
+import sightsmith
+from sightsmith import SightsmithError
+from sightsmith.support import schema
+from sightsmith.support.options import Only, Option, Options, between, public
+from sightsmith.support.schema import parse_share
+from sightsmith.training.config import Config
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brewing(Options):
+    cups: Annotated[int, Option("Cups to make.", check=between(1, 4))] = 2
+    milk: Annotated[float | None, Option("Its share.", parse=parse_share)] = None
+    leaf: Annotated[Literal["black", "green"], Option("The tea.")] = "black"
+
+
+@public
+def brew(pot: Annotated[str, Option("Where.")], *, brewing: Brewing) -> Brewing:
+    """Make tea."""
+    return brewing
+
+
+def test_a_class_of_options_becomes_keywords_with_help():
+    assert list(inspect.signature(brew).parameters) == ["pot", "cups", "milk", "leaf"]
+    assert "cups: Cups to make. Default: 2." in brew.__doc__
+    brewing = brew("pot", cups=3.0, milk="5%", leaf=None)
+    assert (brewing, brewing.named) == (Brewing(cups=3, milk=0.05), ("cups", "milk"))
+    assert brewing.stored() == {"cups": 3, "milk": 0.05} and schema.parse(Brewing, brewing.stored(), "") == brewing
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"cups": 5}, "--cups must be from 1 to 4, not 5"),
+        ({"cups": "two"}, "'cups' takes a number"),
+        ({"cups": 1.5}, "'cups' should be a valid integer"),
+        ({"milk": "some"}, "--milk takes a share"),
+        ({"leaf": "mint"}, "--leaf takes black or green, not 'mint'"),
+        ({"cup": 1}, "did you mean 'cups'"),
+    ],
+)
+def test_a_mistake_names_the_option(given, message):
+    with pytest.raises(SightsmithError, match=message):
+        brew("pot", **given)
+
+
+def test_a_function_can_offer_some_options_of_a_class():
+    @public
+    def pour(*, brewing: Annotated[Brewing, Only("cups")]) -> Brewing:
+        return brewing
+
+    assert list(inspect.signature(pour).parameters) == ["cups"] and pour(cups=1) == Brewing(cups=1)
+
+
+def test_every_option_of_train_is_a_flag_with_its_help(cli):
+    shown, keywords = " ".join(cli("train", "--help")[1].split()), inspect.signature(sightsmith.train).parameters
+    for one in Config.declared().values():
+        if one.name not in ("custom_loss", "val", "fold"):
+            assert one.name in keywords and f"{one.flag} " in shown and one.help[:25] in shown

@@ -1,0 +1,71 @@
+"""Training gives the losses that release 0.1.0 gave, from the start and from that release's checkpoints."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import recorded_runs
+from helpers import read
+from recorded_runs import PICTURES, RUNS, STOPPED
+
+import sightsmith
+
+CURVES = read(Path(__file__).parents[1] / "fixtures/curves.json")
+TOLERANCE = 1e-3  # instruction sets move these losses by far less, and a changed seed or rate by far more
+
+
+@pytest.fixture(autouse=True)
+def _loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def assert_recorded_curve(name, run):
+    found = recorded_runs.curve(read(run / "history.json"), read(run / "metrics.json"))
+    assert found == {key: pytest.approx(value, abs=TOLERANCE) for key, value in CURVES[name].items()}
+    assert read(run / "recipe.json")["finished"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_new_run(name, tmp_path):
+    recorded_runs.train(name, tmp_path)
+    assert_recorded_curve(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if (STOPPED / name).exists()])
+def test_a_run_that_the_release_left(name, tmp_path):
+    classifier = recorded_runs.resume(name, tmp_path / "run")
+    assert_recorded_curve(name, tmp_path / "run")
+    assert classifier.predict(PICTURES / "red/red00.png")[0].novelty is not None
+
+
+def test_a_study_that_the_release_left(tmp_path, capsys):
+    out = shutil.copytree(STOPPED / "study", tmp_path / "study")
+    results = sightsmith.study(STOPPED / "data/study.toml", PICTURES, out, seeds=1, precision="fp32")
+    assert "1 of 2 runs to do" in (said := capsys.readouterr().err) and "Resuming at epoch 2, step 2" in said
+    assert results["steps"] == 12 and [row["name"] for row in results["rows"]] == ["all", "half"]
+
+
+RELEASE = Path(__file__).parents[1] / "fixtures/0.2.0"
+STOPPED_CURVES = read(RELEASE / "expected.json")["curves"]
+
+
+@pytest.mark.parametrize("name", [name for name in STOPPED_CURVES if name != "last"])
+def test_a_run_that_0_2_0_left(name, tmp_path):
+    run = shutil.copytree(RELEASE / "stopped" / name, tmp_path / "run")
+    if not (run / "checkpoint.pt").exists():  # it starts again, from the weights where they lay then
+        plan = (run / "recipe.json").read_text().replace("/tmp/data", (STOPPED / "data").as_posix())
+        (run / "recipe.json").write_text(plan)
+    sightsmith.train(PICTURES, run, resume=True, device="cpu")
+    found = recorded_runs.curve(read(run / "history.json"), read(run / "metrics.json"))
+    assert found == {key: pytest.approx(value, abs=TOLERANCE) for key, value in STOPPED_CURVES[name].items()}
+    assert read(run / "recipe.json")["finished"] and {path.name for path in run.glob(".*")} == {".lock"}
+
+
+@pytest.mark.parametrize("left", [STOPPED / "staged", RELEASE / "stopped/last"], ids=["0.1.0", "0.2.0"])
+def test_a_run_that_was_tuning_its_last_stages_delivers_its_best_model(left, tmp_path):
+    run = shutil.copytree(left, tmp_path / "run")
+    classifier, before = sightsmith.train(PICTURES, run, resume=True, device="cpu"), read(left / "metrics.json")
+    assert read(run / "recipe.json")["finished"] and (run / "report.html").exists()
+    assert read(run / "metrics.json")["uncalibrated"]["loss"] == pytest.approx(before["loss"], abs=TOLERANCE)
+    assert [row["val_loss"] for row in classifier.history] == [row["val_loss"] for row in read(left / "history.json")]
+    assert classifier.predict(PICTURES / "red/red00.png")[0].novelty is not None
