@@ -162,7 +162,7 @@ FULL, LIGHT = (
 
 
 HEAVY = sorted(
-    re.split("[>=]", name)[0].replace("scikit-learn", "sklearn")
+    re.split("[>=]", name)[0].replace("scikit-learn", "sklearn").replace("opencv-python-headless", "cv2")
     for name in {*FULL["dependencies"]} - {*LIGHT["dependencies"]}
 )
 
@@ -187,3 +187,21 @@ def without_the_heavy_packages(commands):
     """The exit status, stdout and stderr of each command, with only what the light wheel installs."""
     words = json.dumps([list(map(str, command)) for command in commands])
     return list(map(json.loads, finish(start("-c", SESSION, json.dumps(HEAVY), words))[0].splitlines()))
+
+
+def texture(seed, side=160):
+    """A surface with fine structure of its own, as a real object has."""
+    random = np.random.default_rng(seed)
+    layers = (
+        Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)).resize((side, side), 3) for n in (5, 20, 50)
+    )
+    return Image.fromarray(np.mean(list(map(np.asarray, layers)), 0).astype(np.uint8))
+
+
+def shot(picture, seed):
+    """The same thing at another exposure, a little turned and cropped."""
+    random, side = np.random.default_rng(seed), picture.width
+    left, top, kept = *random.uniform(0.03, 0.12, 2) * side, random.uniform(0.75, 0.85) * side
+    seen = picture.rotate(random.uniform(-8, 8), Image.Resampling.BICUBIC).crop((left, top, left + kept, top + kept))
+    pixels = np.asarray(seen) * random.uniform(0.6, 1.3) + random.normal(0, 2, (seen.height, seen.width, 3))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

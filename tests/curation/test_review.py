@@ -220,11 +220,11 @@ def test_a_class_without_a_label_is_brought_forward():
     assert 3 in [kinds[60 + choice.position] for choice in choices if choice.reason == "unlike"]
 
 
-def test_list_names_unlabelled_pictures_and_writes_nothing(cli, network, colours, tmp_path):
+def test_list_names_unlabelled_pictures_and_writes_no_table(cli, network, colours, tmp_path):
     new, flags = loose(tmp_path / "new", 5), [word for key, value in network.items() for word in (f"--{key}", value)]
     status, printed, _ = cli("review", colours, "--unlabelled", new, "--out", tmp_path / "t.csv", "--list", 7, *flags)
     assert status == 0 and len(set(printed.splitlines()) & set(map(str, new.iterdir()))) == 7
-    assert [file.name for file in tmp_path.iterdir()] == ["new"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == [".t.csv.memory", "new"]
     (tmp_path / "t.csv").write_text("item,price\n")
     with pytest.raises(SightsmithError, match="will not write over it"):
         sightsmith.review(new, tmp_path / "t.csv", list=1, **network)

@@ -270,8 +270,10 @@ def test_audit_and_train_find_cropped_copies(shared_data, tmp_path, capsys):
         audited["across_splits"] == [[str(original), str(crop)]]
         and audited["across_splits"][0] in audited["near_duplicates"]
     )
-    sightsmith.train(tmp_path / "data", tmp_path / "run", **network)
-    assert f"near-copies of training pictures, which flatters the score: {crop}" in capsys.readouterr().err
+    for search, words in {True: "a leak that", False: "near-copies of training pictures, which"}.items():
+        sightsmith.train(tmp_path / "data", tmp_path / str(search), **network, find_groups=search)
+        assert f"{words} flatters the score: {crop}" in capsys.readouterr().err
+        assert read(tmp_path / str(search) / "metrics.json")["leaks"] == {"val": 1}
 
 
 def test_compare(world, targeted, cli, tmp_path):

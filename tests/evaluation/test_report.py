@@ -17,7 +17,7 @@ def test_every_part_works_and_names_stay_text(run, tmp_path, page):
     sightsmith.evaluate(run, data, report=tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri())
     verdict = page.inner_text("#verdict")
-    assert all(text in verdict for text in ("90.0%", "59.6% to 98.2%", "50.0%", "independent", "blue"))
+    assert all(text in verdict for text in ("90.0%", "54.1% to 99.5%", "50.0%", "independent", "blue"))
     assert page.locator("svg[role=img]").count() == 4 and page.locator("#samples img").count() == 3
     assert f"{NAME}.png" in page.inner_text("#mistakes") and page.locator("#mistakes img").count() == 2
 

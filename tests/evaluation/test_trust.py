@@ -10,6 +10,7 @@ import pytest
 import torch
 from helpers import FAMILIES, SINGLE_LABEL, TINY, read, write_pictures
 from PIL import Image
+from scipy.stats import binomtest
 
 import sightsmith
 from sightsmith.evaluation.calibration import fit_temperature
@@ -38,7 +39,7 @@ def test_the_temperature_undoes_a_known_distortion():
 
 
 def test_worked_values():
-    assert wilson_interval(0.9, 100) == pytest.approx((0.8256, 0.9448), abs=1e-4)
+    assert wilson_interval(0.9, 100) == pytest.approx(binomtest(90, 100).proportion_ci(method="wilsoncc"), abs=1e-4)
     assert best_threshold(np.arange(10) / 10, np.array([0, 0, 0, 0, 1, 1, 0, 1, 1, 1])) == pytest.approx(0.35)
     metrics = MultiLabelMetrics(["a", "b"])
     metrics.add(np.array([[0.9, 0.8], [0.6, 0.1], [0.4, 0.2]]), np.array([[1, 1], [0, 0], [1, 0]]))

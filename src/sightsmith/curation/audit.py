@@ -9,6 +9,7 @@ from sightsmith.curation.auditing.cleaning import write_clean
 from sightsmith.curation.auditing.page import write_audit
 from sightsmith.curation.label_table import check_files
 from sightsmith.datasets.finding import Data, check_table_flags, open_data, read_layout
+from sightsmith.datasets.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.datasets.sources.listed import ListedPictures
@@ -32,6 +33,7 @@ def audit(
         PathLike | None,
         Option("Write a new table for train, without unreadable files, copies and surely wrong labels.", "FILE.csv"),
     ] = None,
+    find_groups: FindGroups = True,
     network: NetworkOptions,
     reading: DataOptions,
     decoding: Decoding,
@@ -58,7 +60,7 @@ def audit(
     splits = {name: pictures.listed() for name, pictures in splits.items()}
     if table:
         check_files((example for pictures in splits.values() for example in pictures.in_order()), "--write")
-    found = examine(splits, layout.task, network, hardware, decoding, must_judge=bool(table))
+    found = examine(splits, layout.task, network, hardware, decoding, bool(table), find_groups)
     if table:
         found.result["written"] = write_clean(table, found.examples, found.homes, found.result, found.copies)
     if page:
@@ -86,6 +88,12 @@ def show(result: dict[str, Any]) -> None:
     firsts = {kind: {family[0] for family in result[key]} for kind, key in kinds.items()}
     families = [(", ".join(k for k in kinds if f[0] in firsts[k]) or "alike", some(f, 3)) for f in result["duplicates"]]
     part("Sets of copies", ("kind", "paths"), sorted(families, key=lambda row: "across" not in row[0]), "<<")
+    part(
+        "Bursts and repeated shots",
+        ("pictures", "paths"),
+        [(len(s), some(s, 3)) for s in result["repeated_shots"]],
+        "><",
+    )
     if result["labels_judged_by"]:
         issues = [
             (i["path"], i["label"] or "(none)", i["suggested"] or "(none)", chance(i["doubt"]))

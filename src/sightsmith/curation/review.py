@@ -8,6 +8,7 @@ from typing import Annotated
 from sightsmith.curation.labelling.book import Book
 from sightsmith.curation.labelling.listing import Listing
 from sightsmith.datasets.finding import open_data
+from sightsmith.datasets.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.model.options import Hardware
@@ -32,6 +33,7 @@ def review(
     ] = None,
     port: Port = 8001,
     list: Annotated[int | None, Option("Give the next N pictures to label, and stop.", "N", between(1, 2000))] = None,
+    find_groups: FindGroups = True,
     network: NetworkOptions,
     reading: DataOptions,
     decoding: Decoding,
@@ -46,7 +48,7 @@ def review(
     table, more = output_path(out, "--out"), None if unlabelled is None else Path(unlabelled).expanduser()
     pictures = _pictures(Path(data).expanduser(), more, table, reading)
     if list is not None:
-        session = open_session(Book(table, pictures), network, hardware, decoding)
+        session = open_session(Book(table, pictures), network, hardware, decoding, find_groups)
         session.features.compute()
         return [entry["path"] for entry in session.next_pictures(list)]
     require_extra("serve", "The review page", "fastapi", "uvicorn")
@@ -54,7 +56,7 @@ def review(
 
     taken = f"Another review is writing to {table}; use its page, or stop it."
     with locked(table.with_name(f".{table.name}.lock"), table, taken), listening(HOST, port) as listener:
-        session = open_session(Book(table, pictures), network, hardware, decoding)
+        session = open_session(Book(table, pictures), network, hardware, decoding, find_groups)
         with session.lock:
             session.book.decide({})  # the table is there from the start, or the folder cannot be written to
         worker = threading.Thread(target=session.features.compute_beside)

@@ -1,5 +1,6 @@
 """Warnings about pictures that can be trained on, but perhaps not as the user means."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from sightsmith.support.console import warn
 
 _LOOKED_AT = 40  # pictures, for the colours of a mask
 _MASK_COLOURS = 8
+_SIZED = 400  # pictures, for whether their sizes give the class away
 _COMPARED = 1000  # pictures on each side, for the effect of mirroring
 _LEAST_DROP = 0.2  # of the right answers, that mirroring must spoil
 
@@ -36,6 +38,26 @@ def doubt_masks(examples: Sequence[Example], max_pixels: int) -> None:
         f"Some pictures look like masks, such as {masks[0]}, and are trained on like the others; "
         f"to leave them out, add --ignore '*{word}*'."
     )
+
+
+def doubt_sizes(examples: Sequence[Example], max_pixels: int) -> list[str]:
+    """Judge each picture by those of the nearest size in its format. One picture stands for each unit."""
+    units = list({example.unit: example for example in examples}.values())
+    headers, sample = [], Random(0).sample(units, min(len(units), _SIZED))
+    for example in sample:
+        with opened(example.source, max_pixels) as picture:
+            headers.append((*np.log(picture.size), 100 * zlib.crc32(str(picture.format).encode())))
+    classes, labels = np.unique([example.label for example in sample], return_inverse=True)
+    if len(sample) < 20 or len(classes) < 2:
+        return []
+    distances = np.abs(np.array(headers)[:, None] - headers).sum(2) + np.diag(np.full(len(sample), np.inf))
+    nearest = distances == distances.min(1, keepdims=True)
+    right = (nearest & (labels[:, None] == labels)).sum(1) / nearest.sum(1)
+    share, chance = float((np.bincount(labels, right) / np.bincount(labels)).mean()), 1 / len(classes)
+    return [
+        f"A picture's size and file format alone tell its class {share:.0%} of the time, so the score may rest on "
+        "them; check it on pictures that are alike in both."
+    ] * (share >= chance + 0.8 * (1 - chance))
 
 
 def doubt_mirroring(train: Sequence[Example], val: Sequence[Example]) -> bool:

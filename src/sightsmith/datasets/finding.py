@@ -106,7 +106,7 @@ def unlabelled_pictures(folder: Path, options: DataOptions) -> list[Example]:
 
 def check_table_flags(options: DataOptions, layout: Layout) -> None:
     require(
-        layout.from_table or options == options.for_paths,
+        layout.from_table or options in (options.for_paths, replace(options.for_paths, group_column="none")),
         "The data is no table, so the flags for columns and labels would do nothing; leave them out.",
     )
 
@@ -170,7 +170,11 @@ def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: La
     for name, own in by_split.items():
         if "Parquet" in kinds:
             layout.from_table = True
-            found = (row for file in own for row in parquet_rows(file, file.relative_to(root).as_posix(), options))
+            found = (
+                row
+                for file in own
+                for row in parquet_rows(file, file.relative_to(root).as_posix(), options, layout.notes)
+            )
             rows += ((example, (name == "train" and split) or name) for example, split in found)
         elif options.label_from or options.group_from:
             names = ShardPictures.class_names(own[0].parent, root)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sightsmith.datasets.reader import Example
@@ -22,6 +23,7 @@ class Layout:
     unlabelled: list[Example] = field(default_factory=list)
     unlabelled_in_shards: int = 0  # these are only counted
     from_table: bool = False
+    tables: list[Path] = field(default_factory=list)  # that gave labels
     task: Task = task_for(several=False)  # of the training pictures
     why_no_train: str = ""  # the message for a command that needs training pictures
 
@@ -39,6 +41,7 @@ class Layout:
         self.left_out |= other.left_out
         self.unlabelled += other.unlabelled
         self.unlabelled_in_shards += other.unlabelled_in_shards
+        self.tables += other.tables
         self.from_table |= other.from_table
 
     def announce(self, notes: bool = True) -> None:

@@ -6,12 +6,15 @@ import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import Annotated, cast
 
 from sightsmith.datasets.decoding import Deferred, opened
 from sightsmith.datasets.finding import find_splits, open_data
+from sightsmith.datasets.groups import FindGroups, settle
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
@@ -34,6 +37,7 @@ def pack(
     out: Annotated[PathLike | None, Option("The shards' folder. Default: DATA-shards, beside the data.", "DIR")] = None,
     *,
     shard_mb: Annotated[float, Option("The size of a shard, in megabytes.", check=above(0))] = 256,
+    find_groups: FindGroups = True,
     reading: DataOptions,
     decoding: Annotated[DecodeOptions, Only("strict max_pixels")],
 ) -> Path:
@@ -51,14 +55,11 @@ def pack(
     for name, pictures in splits.items():
         require(pictures.random_access, f"{pictures.root} is packed already; give it to train as it is.")
         require(not pictures.several, "Shards hold one label to a picture; give the table to train as it is.")
-        require(
-            "val" in splits or not any(example.group for example in pictures.in_order()),
-            "Shards do not hold groups; give the table a split column with val rows, or train on it as it is.",
-        )
         checked[name] = pictures.listed().checked(reader)
         require(
             checked[name], f"No picture in {pictures.root} can be read{commonest_cause(reader.skipped)}; give others."
         )
+    checked = _with_groups(checked, reader if find_groups else None)
     make_folder(out.parent)
     try:
         # Built beside `out` and renamed, so that an interrupted pack is never taken for the whole data.
@@ -83,37 +84,52 @@ def show(folder: Path) -> None:
     print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
 
 
+def _with_groups(splits: dict[str, ListedPictures], reader: Reader | None) -> dict[str, ListedPictures]:
+    """Each picture that belongs with others gets their name as its subject, and any other gets none."""
+    examples = settle([example for part in splits.values() for example in part.examples], reader).examples
+    sizes = Counter(example.unit for example in examples)
+
+    def name(example: Example) -> str:
+        """A found unit is named after a file, whose whole path is not to be given away."""
+        hidden = "found " + hashlib.sha256(example.unit.encode(errors="replace")).hexdigest()[:12]
+        return example.unit if example.unit in (example.group, example.subject) else hidden
+
+    named = (replace(example, subject=name(example) if sizes[example.unit] > 1 else "") for example in examples)
+    return {split: replace(part, examples=list(islice(named, len(part)))) for split, part in splits.items()}
+
+
 def _write_split(pictures: ListedPictures, folder: Path, shard_bytes: float, max_pixels: int) -> None:
     classes = sorted(pictures.counts())
     numbers = {label: number for number, label in enumerate(classes)}
-    groups = list(_groups(Random(0).sample(pictures.examples, len(pictures)), shard_bytes))
+    parts = list(_shardfuls(Random(0).sample(pictures.examples, len(pictures)), shard_bytes))
     make_folder(folder)
     shards = []
-    for number, group in enumerate(track(groups, "Packing", len(groups))):
+    for number, part in enumerate(track(parts, "Packing", len(parts))):
         file, digest = folder / f"{number:06}.tar", hashlib.sha256()
         with replacing(file) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
-            for position, example in enumerate(group):
+            for position, example in enumerate(part):
                 for ending, content in _members(example, numbers[example.label], max_pixels).items():
                     member = tarfile.TarInfo(f"{number:06}-{position:05}.{ending}")
                     member.size = len(content)
                     archive.addfile(member, io.BytesIO(content))
                     digest.update(content)
-        counts = Counter(example.label for example in group)
+        counts = Counter(example.label for example in part)
         shards.append(Shard(file.name, file.stat().st_size, digest.hexdigest(), counts))
-    write_json(folder / INDEX_FILE, {"classes": classes, "shards": [schema.plain(shard) for shard in shards]})
+    groups = len({example.subject for example in pictures.examples} - {""})
+    write_json(folder / INDEX_FILE, {"classes": classes, "groups": groups, "shards": list(map(schema.plain, shards))})
 
 
-def _groups(examples: list[Example], shard_bytes: float) -> Iterator[list[Example]]:
-    group: list[Example] = []
+def _shardfuls(examples: list[Example], shard_bytes: float) -> Iterator[list[Example]]:
+    part: list[Example] = []
     size = 0
     for example in examples:
-        group.append(example)
+        part.append(example)
         size += Path(example.source).stat().st_size if isinstance(example.source, str) else len(_content(example))
-        if size >= shard_bytes or len(group) == SHARD_PICTURES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+        if size >= shard_bytes or len(part) == SHARD_PICTURES:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part
 
 
 def _content(example: Example) -> bytes:
@@ -129,4 +145,5 @@ def _members(example: Example, number: int, max_pixels: int) -> dict[str, bytes]
         ending: content,
         "cls": str(number).encode(),
         "path.txt": example.name.encode(errors="surrogateescape"),
+        **({"group.txt": example.subject.encode(errors="surrogateescape")} if example.subject else {}),
     }

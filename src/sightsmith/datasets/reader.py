@@ -8,7 +8,7 @@ from typing import Annotated
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Deferred
+from sightsmith.datasets.decoding import MAX_PIXELS, Deferred, decode
 from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
@@ -28,8 +28,11 @@ class Example:
     source: str | bytes | Deferred  # a file's path, its content from a shard, or a way to fetch it
     labels: tuple[str, ...] = ()  # all of them, from sources that can give several
     group: str = ""
+    subject: str = field(default="", compare=False)  # a group that the data implies, such as a table's patient_id
+    hard: bool = field(default=False, compare=False)  # whether review chose it, so that it is no fair sample
     # A file gets these when it is checked.
-    unit: str = field(default="", compare=False)  # shared by pictures that are not independent: a group, or copies
+    unit: str = field(default="", compare=False)  # shared by pictures that are not independent
+    tie: str = field(default="", compare=False)  # what was found to join its unit, such as "a burst"
     digest: bytes = field(default=b"", compare=False, repr=False)
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
 
@@ -47,7 +50,7 @@ def path_of(example: Example) -> str:
 
 
 def group_of(example: Example) -> str:
-    return example.unit or example.group or str(example)
+    return example.unit or example.group or example.subject or str(example)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +119,11 @@ class Reader:
                 "restore it and add --resume, or start a new run."
             )
         return picture
+
+    def at_least(self, example: Example, side: int) -> Image.Image:
+        """Decoded so that no side shrinks below that, whatever this reader's own size."""
+        same = 2 * max(self.preprocessing.size) == side and self.preprocessing.fit != "pad"
+        return self.read(example) if same else decode(example.source, self.decoding.max_pixels, side)
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
         self.decoding.skip(example, error, self.skipped)

@@ -85,8 +85,12 @@ def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
 
 def examined_for_copies(examples: Sequence[Example], decoding: DecodeOptions) -> Iterator[Examined]:
     """The same, for a caller that has no use for the decoded pictures."""
-    reader = Reader(Preprocessing(size=(48, 48)), replace(decoding, cache_mb=0))
-    return track(examined(examples, reader), "Reading", len(examples))
+    return track(examined(examples, small_reader(decoding)), "Reading", len(examples))
+
+
+def small_reader(decoding: DecodeOptions) -> Reader:
+    """For checking pictures that no network is to see."""
+    return Reader(Preprocessing(size=(48, 48)), replace(decoding, cache_mb=0))
 
 
 def _is_tiny(content: bytes | None) -> bool:

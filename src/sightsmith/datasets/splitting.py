@@ -2,17 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from random import Random
 
-from sightsmith.datasets.copies import copy_pairs, equal_pairs, families, match, thumbnails_of
+from sightsmith.datasets.groups import settle
 from sightsmith.datasets.reader import Example
-from sightsmith.support.console import warn
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import require
 
 VALIDATION_SHARE = 0.2
 VALIDATION_LIMIT = 2500  # pictures, or ten to a class if that is more: enough for about ±1.5 points
-_MOST_COPIES = 10  # a family beyond this that is most of its class is a class of look-alikes
 Unit = list[Example]  # pictures that stay together
 
 
@@ -23,64 +20,28 @@ def validation_counts(counts: Mapping[str, int]) -> dict[str, int]:
     return {label: min(count - 1, max(1, round(share * count))) for label, count in counts.items()}
 
 
-def with_units(examples: Sequence[Example]) -> list[Example]:
-    """Give the same `unit` to the pictures of a group, to copies, and to whatever those connect."""
-    counts, found = _counts(examples), copy_pairs(examples)
-    pairs, alike, trusted = equal_pairs(example.group for example in examples), set[str](), set[int]()
-    for family in (family for family in families(len(examples), found) if len(family) > 1):
-        inside = _counts([examples[index] for index in family])
-        crowded = {label for label, n in inside.items() if n > counts[label] / 2 and n > _MOST_COPIES}
-        if crowded:
-            alike |= crowded
-            pairs += [(family[a], family[b]) for a, b in equal_pairs(examples[index].digest for index in family)]
-        else:
-            pairs += [(family[0], index) for index in family[1:]]
-            trusted.update(family)
-    if alike:
-        warn(f"Most pictures of {some(sorted(alike))} look alike, so only exact copies of them are kept together.")
-    _warn_of_conflicts(
-        [(examples[a], examples[b]) for a, b in found if a in trusted or examples[a].digest == examples[b].digest]
-    )
-    units = [""] * len(examples)
-    for family in families(len(examples), pairs):
-        name = next(filter(None, (examples[index].group for index in family)), str(examples[family[0]]))
-        for index in family:
-            units[index] = name
-    return [replace(example, unit=unit) for example, unit in zip(examples, units, strict=True)]
-
-
 def units_of(examples: Sequence[Example]) -> list[Unit]:
     units = defaultdict(list)
-    for example in examples if all(example.unit for example in examples) else with_units(examples):
+    for example in examples if all(example.unit for example in examples) else settle(examples).examples:
         units[example.unit].append(example)
     return list(units.values())
-
-
-def _warn_of_conflicts(copies: list[tuple[Example, Example]]) -> None:
-    """A mirrored or turned picture may rightly have another class."""
-    pairs = [(a, b) for a, b in copies if a.all_labels != b.all_labels]
-    same = match(thumbnails_of([a for a, _ in pairs]), thumbnails_of([b for _, b in pairs]))
-    named = {
-        " and ".join(sorted(map(str, (a, b))))
-        for (a, b), so in zip(pairs, same, strict=True)
-        if so or a.digest == b.digest
-    }
-    if named:
-        warn(
-            f"The same picture is in two classes ({len(named):,} pairs): {some(sorted(named), 2)}. "
-            "`sightsmith audit` lists them."
-        )
 
 
 def held_out(units: Sequence[Unit], seed: int, sides: Mapping[Example, str] | None = None) -> set[Example]:
     """Whole units, as near as they come to each class's share, and never the last of a class.
 
-    `sides` gives "train" or "val" for the pictures that an earlier model has met.
+    `sides` gives "train" or "val" for the pictures that an earlier model has met. They stay there, even if that
+    parts a unit. A picture that review chose for being hard is held out only with a fair one.
     """
+    if sides:
+        parts = ([e for e in unit if (sides.get(e) == "val") == held] for unit in units for held in (False, True))
+        mixed = {e for unit in units if {"train", "val"} <= {sides.get(e) for e in unit} for e in unit}
+        units = [unit for unit in units if unit[0] not in mixed] + [part for part in parts if part and part[0] in mixed]
     left = _counts([example for unit in units for example in unit])
     wanted, taken, held = validation_counts(left), Counter[str](), set[Example]()
     met = [{sides.get(example) for example in unit} if sides else set() for unit in units]
-    order = _drawn([unit for unit, its in zip(units, met, strict=True) if "train" not in its], wanted, seed)
+    free = [unit for unit, its in zip(units, met, strict=True) if "train" not in its]
+    order = _drawn([unit for unit in free if not all(example.hard for example in unit)], wanted, seed)
 
     def take_if(worthwhile: bool, unit: Unit, inside: Counter[str]) -> None:
         if worthwhile and unit[0] not in held and all(left[label] > n for label, n in inside.items()):

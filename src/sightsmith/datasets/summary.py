@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from typing import Annotated, Any
 
 from sightsmith.datasets.finding import DataArgument, open_data
+from sightsmith.datasets.groups import can_search
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.signatures import small_reader
 from sightsmith.datasets.training_data import SplitOptions, Val, check_training_data, find_training_data
 from sightsmith.support.console import printable, size_text, table
 from sightsmith.support.errors import some
@@ -22,7 +23,7 @@ def data(
     data: DataArgument,
     *,
     val: Val = None,
-    splitting: Annotated[SplitOptions, Only("seed split_seed share test")],
+    splitting: Annotated[SplitOptions, Only("seed split_seed share test find_groups")],
     reading: DataOptions,
     decoding: DecodeOptions,
 ) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def data(
 
     It returns what `sightsmith data --json` prints.
     """
-    reader = Reader(Preprocessing(size=(48, 48)), decoding)
+    reader = small_reader(decoding)
     layout = find_training_data(open_data(data), None if val is None else open_data(val), reading, splitting)
     layout.announce(notes=False)
     found = check_training_data(layout, reader, splitting)
@@ -38,7 +39,12 @@ def data(
     counts = {name: part.class_counts() if part else Counter() for name, part in parts.items()}
     sizes = found.train.sizes(_MEASURED, decoding.max_pixels)
     left_out = layout.left_out | {entry["path"]: entry["error"] for entry in reader.skipped}
-    own = ["A share of each class is held out for validation, with groups and copies on one side."] * found.own_split
+    own = ["A share of each class is held out for validation, with each group on one side."] * found.own_split
+    if splitting.find_groups:
+        searched = "Bursts and repeated shots have been looked for, so train will add no further groups."
+        own += [
+            searched if can_search() else "train will also look for bursts and repeated shots, and keep them together."
+        ]
     return {
         "layout": [*dict.fromkeys(layout.notes), *own],
         "classes": found.classes,
@@ -46,6 +52,8 @@ def data(
         **{name: len(part or ()) for name, part in parts.items()},
         "unlabelled": layout.unlabelled_count,
         "groups": found.group_count,
+        "found_groups": [{"kind": unit[0].tie, "paths": [*map(str, unit)]} for unit in found.found_groups],
+        "doubts": found.doubts,
         "counts": {label: {name: counts[name][label] for name in parts} for label in found.classes},
         "sizes": {
             "count": len(sizes),
@@ -67,6 +75,8 @@ def show(result: dict[str, Any]) -> None:
     table(("class", *splits), [*rows[:_MAX_CLASS_ROWS], *more, total], "<" + ">" * len(splits))
     print(f"\n{len(classes):,} classes, and each picture has {task_named(result['task']).gives}.")
     print(f"Independent groups among the training and validation pictures: {result['groups']:,}")
+    for group in result["found_groups"][:3]:
+        print(printable(f"  Found as {group['kind']}: {some(group['paths'], 2)}"))
     print(f"Pictures without a label, which are set aside: {result['unlabelled']:,}")
     least, usual, greatest = (size_text(result["sizes"][key]) for key in ("least", "median", "greatest"))
     print(f"Height by width, of {result['sizes']['count']:,} pictures: {least} to {greatest}, usually {usual}")

@@ -1,5 +1,6 @@
 """The training, validation and test pictures of a run."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from sightsmith.datasets.copies import copies
-from sightsmith.datasets.doubts import doubt_masks, doubt_mirroring
+from sightsmith.datasets.doubts import doubt_masks, doubt_mirroring, doubt_sizes
+from sightsmith.datasets.draws import with_draws
 from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_layout
+from sightsmith.datasets.groups import COPIES, FindGroups, Settled, found_groups, settle
 from sightsmith.datasets.labels import Labels, unknown_classes
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
@@ -17,9 +20,9 @@ from sightsmith.datasets.reader import Example, Reader, commonest_cause
 from sightsmith.datasets.signatures import short_digest
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
-from sightsmith.datasets.splitting import with_units
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.intervals import effective_count
 from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, between
 from sightsmith.support.schema import parse_share
 
@@ -37,6 +40,7 @@ class SplitOptions(Options):
     split_seed: Annotated[int | None, Option("Another seed for the split alone.")] = None
     share: Annotated[float, Option("Keep this share of the training pictures.", "SHARE", above(0, 1), parse_share)] = 1
     test: Annotated[bool, Option("Whether test/ is scored, as it is by default.")] = True
+    find_groups: FindGroups = True
     folds: Annotated[int | None, Option("Also cross-validate over this many folds.", check=between(2, 100))] = None
     fold: Annotated[int | None, Option("Train only this one of `folds`, counted from 0."), PYTHON_ONLY] = None
 
@@ -54,8 +58,11 @@ class TrainingData:
     labels: Labels
     fingerprints: dict[str, str]
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
-    leaks: dict[str, int] = field(default_factory=dict)  # pictures of each split with a copy in an earlier one
+    leaks: dict[str, int] = field(
+        default_factory=dict
+    )  # pictures of each split that belong with one of an earlier split
     mirroring_matters: bool = False  # whether it changes their class, going by their thumbnails
+    doubts: list[str] = field(default_factory=list)  # why any score on these pictures may mislead
     unlabelled: Sequence[Example] = ()  # for a teacher to label
 
     @cached_property
@@ -75,6 +82,16 @@ class TrainingData:
         parts = [self.train, self.val]
         units = {example.unit for part in parts if part.random_access for example in part.in_order()}
         return len(units) + sum(len(part) for part in parts if not part.random_access)
+
+    @property
+    def found_groups(self) -> list[list[Example]]:
+        return found_groups(e for part in (self.train, self.val) if part.random_access for e in part.in_order())
+
+    @cached_property
+    def group_size(self) -> float:
+        """Of the group that a picture is in, on average. The split holds large groups out less often."""
+        units = [e.unit for part in (self.train, self.val) if part.random_access for e in part.in_order() if not e.hard]
+        return len(units) / effective_count(units) if units and self.own_split else 1.0
 
     @property
     def reference_pictures(self) -> int:
@@ -141,17 +158,23 @@ def check_training_data(
         unknown = unknown_classes(val, counts, reader.decoding.strict)
         fingerprints["val"], val = val.fingerprint(), val.only(counts)
         _check_groups(train, val)
-    train, val = _with_units(train, val)
+    test = _checked_test(splits["test"], counts, reader) if "test" in splits else None
+    # A run that began on a stream goes on with it, since its split was recorded by position.
+    train, val, settled = _settled(train, val, test, reader, options.find_groups, layout.tables, earlier == frozenset())
     train, val = _divided(train, val, options, earlier)
     if unscored := sorted(counts.keys() - val.class_counts().keys()):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
-    test = _checked_test(splits["test"], counts, reader) if "test" in splits else None
-    leaks = _leaks({"train": train, "val": val, "test": test}) if len(splits) > 1 else {}
-    mirrors = False
+    leaks, mirrors, doubts = _leaks(train, val, test, settled.repeated), False, settled.doubts
     if train.random_access and val.random_access:
+        doubts += doubt_sizes([*train.in_order(), *val.in_order()], reader.decoding.max_pixels)
         doubt_masks(train.listed().examples, reader.decoding.max_pixels)
         mirrors = flip and doubt_mirroring(train.listed().examples, val.listed().examples)
 
+    if kinds := Counter(unit[0].tie for unit in found_groups(settled.examples) if unit[0].tie != COPIES):
+        words = ", and ".join(f"{count:,} taken for {tie}" for tie, count in kinds.items())
+        say(f"Groups found: {words}. Each stays on one side of the split; --no-find-groups turns that off.")
+    for doubt in doubts:
+        warn(doubt)
     aside = {"to test": len(test or ()), "without a label": layout.unlabelled_count}
     aside |= {
         "unreadable files skipped": len(reader.skipped),
@@ -161,7 +184,7 @@ def check_training_data(
     say(f"{len(counts)} classes; {len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
     left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
     own_split, labels = "val" not in splits, Labels(sorted(counts), layout.task)
-    return TrainingData(train, val, test, own_split, labels, fingerprints, left_out, leaks, mirrors)
+    return TrainingData(train, val, test, own_split, labels, fingerprints, left_out, leaks, mirrors, doubts)
 
 
 def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
@@ -180,15 +203,58 @@ def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
         require(not same, f"--val names the {name} pictures; give other pictures, or leave it out.")
 
 
-def _with_units(train: Pictures, val: Pictures | None) -> tuple[Pictures, Pictures | None]:
-    """Groups and copies are joined across both, so that cross-validation can keep them together too."""
-    listed = [part.listed() for part in (train, val) if part and part.random_access]
-    joined = iter(with_units([example for part in listed for example in part.examples]) if listed else ())
+def _settled(
+    train: Pictures,
+    val: Pictures | None,
+    test: Pictures | None,
+    reader: Reader,
+    search: bool,
+    tables: list[Path],
+    streams: bool,
+) -> tuple[Pictures, Pictures | None, Settled]:
+    """With units, which are joined across both. A stream in which no pictures belong together stays a stream."""
+    given = [part for part in (train, val) if part]
+    listed = [
+        p.listed() if p.random_access else p.listed().checked(reader) if p.may_repeat and not streams else None
+        for p in given
+    ]
+    examples = [example for part in listed if part for example in part.examples]
+    examples, doubts = with_draws(examples, tables) if val is None else ([replace(e, hard=False) for e in examples], [])
+    if any(getattr(part, "groups", 0) is None and not part.may_repeat for part in given):
+        doubts.append("These shards are too large to be searched for copies; `sightsmith pack` finds them as it packs.")
+    others = test.listed().examples if test and test.random_access else []
+    settled = settle(examples, reader if search else None, others)
+    joined, alone = iter(settled.examples), len({example.unit for example in settled.examples}) == len(examples)
+    parts = [
+        replace(own, examples=list(islice(joined, len(own)))) if own else part
+        for part, own in zip(given, listed, strict=True)
+    ]
+    parts = [old if alone and not old.random_access else new for old, new in zip(given, parts, strict=True)]
+    return parts[0], parts[1] if val else None, replace(settled, doubts=settled.doubts + doubts)
 
-    def renewed(part: Pictures) -> Pictures:
-        return replace(part.listed(), examples=list(islice(joined, len(part)))) if part.random_access else part
 
-    return renewed(train), val and renewed(val)
+def _leaks(
+    train: Pictures, val: Pictures, test: Pictures | None, repeated: list[tuple[Example, Example]]
+) -> dict[str, int]:
+    """Warn of pictures that belong with one in an earlier split, which only a given or recorded split can have."""
+    learnt, held, tested = (
+        part.listed().examples if part and part.random_access else [] for part in (train, val, test)
+    )
+    units, earlier = {example.unit: example for example in learnt}, learnt + held
+    found = {"val": {example: units[example.unit] for example in held if example.unit in units}, "test": dict(repeated)}
+    if tested:
+        subjects = {example.subject: example for example in earlier if example.subject}
+        found["test"] |= {example: subjects[example.subject] for example in tested if example.subject in subjects}
+        for first, *others in (family for family in copies(earlier + tested) if family[0] < len(earlier)):
+            found["test"] |= {tested[index - len(earlier)]: earlier[first] for index in others if index >= len(earlier)}
+    for name, pairs in found.items():
+        if pairs:
+            warn(
+                f"{len(pairs)} {name} pictures have copies or other shots in another split, a leak that flatters the "
+                f"score: {some((f'{one} (as {other})' for one, other in pairs.items()), 2)}. "
+                "`sightsmith audit` lists them."
+            )
+    return {name: len(pairs) for name, pairs in found.items() if pairs}
 
 
 def _divided(
@@ -209,7 +275,7 @@ def _divided(
     require(
         val,
         f"Every class in {root} has one picture (or one group, or copies of one), so none can be held out; "
-        "add more, or give --val.",
+        "add more, give --val, or if they are wrongly joined add --no-find-groups.",
     )
     return train.listed().part(options.share, seed) if options.share < 1 else train, val
 
@@ -245,23 +311,6 @@ def _check_groups(train: Pictures, val: Pictures) -> None:
         groups = [{example.group for example in part.in_order()} - {""} for part in (train, val)]
         if both := sorted(groups[0] & groups[1]):
             raise SightsmithError(f"The groups {some(both)} are in both {train.root} and {val.root}; keep each in one.")
-
-
-def _leaks(parts: dict[str, Pictures | None]) -> dict[str, int]:
-    """Warn of copies across the user's splits."""
-    listed = {name: part.listed().examples for name, part in parts.items() if part and part.random_access}
-    examples = [example for part in listed.values() for example in part]
-    homes = [name for name, part in listed.items() for _ in part]
-    found: dict[str, list[str]] = {}
-    for first, *others in copies(examples):
-        for index in (index for index in others if homes[index] != homes[first]):
-            found.setdefault(homes[index], []).append(f"{examples[index]} (as {examples[first]})")
-    for name, pairs in found.items():
-        warn(
-            f"{len(pairs)} {name} pictures have copies in another split, a leak that flatters the score: "
-            f"{some(pairs, 2)}. `sightsmith audit` lists them."
-        )
-    return {name: len(pairs) for name, pairs in found.items()}
 
 
 def _need_two_classes(pictures: Pictures, skipped: list[dict[str, str]]) -> None:

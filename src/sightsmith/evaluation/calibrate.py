@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from sightsmith.datasets.finding import Data, find_splits, open_data
+from sightsmith.datasets.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.evaluation.error_target import promise
@@ -30,6 +31,7 @@ def calibrate(
     ] = None,
     refuse: Refuse = None,
     data: Annotated[Data | None, Option("New labelled pictures. Default: the held-out predictions.", "DATA")] = None,
+    find_groups: FindGroups = True,
     reading: DataOptions,
     decoding: Decoding,
     hardware: Hardware,
@@ -50,7 +52,9 @@ def calibrate(
         model = read_classifier(folder, hardware.compute())
         own, splits = model.card.calibration, None if opened is None else find_splits(opened, reading, model.labels)
         target = own.max_error if max_error is None else None if isinstance(max_error, str) else max_error
-        figures = recalibrate(files, model, splits, decoding, target, own.refuse if refuse is None else refuse)
+        figures = recalibrate(
+            files, model, splits, decoding, find_groups, target, own.refuse if refuse is None else refuse
+        )
     if isinstance(run, Model):
         run.adopt(model.card)
     unset, now = (
@@ -60,13 +64,16 @@ def calibrate(
     return (
         unset
         | (figures["review"] or {})
-        | {"count": figures["count"], "refuse": now.refuse, "temperature": now.temperature}
+        | {
+            "count": figures["count"],
+            "refuse": now.refuse,
+            "refuse_shown": not now.refusal_note,
+            "temperature": now.temperature,
+        }
     )
 
 
 def show(result: dict[str, Any]) -> None:
-    print(
-        f"From {result['count']:,} held-out pictures: the temperature is {result['temperature']:.2f}, "
-        f"and {result['refuse']:.1%} of ordinary pictures are called unknown."
-    )
+    unknown = f", and {result['refuse']:.1%} of ordinary pictures are called unknown" * result["refuse_shown"]
+    print(f"From {result['count']:,} held-out pictures: the temperature is {result['temperature']:.2f}{unknown}.")
     print(promise(result) if result["max_error"] else "No error target is set; --max-error 5% sets one.")

@@ -37,6 +37,9 @@ def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Cali
         temperature=temperature,
         thresholds=task.fit_thresholds(task.probabilities(logits / temperature), truth),
         novelty_percentiles=tuple(percentiles.tolist()),
+        novelty_tail=tuple(float(v) + 1e-5 for v in sorted(novelties, reverse=True)[: max(10, len(rows) // 20)]),
+        pictures=len(rows),
+        independent=count,
         refuse=refuse,
     )
 
@@ -74,11 +77,13 @@ def fit_calibration(model: Model, held_out: HeldOut, refuse: float) -> Results:
     return Results(validation, whole, {"loss": raw.loss, "ece": raw.confidences.ece})
 
 
-def set_error_target(model: Model, rows: list[Row], max_error: float | None) -> dict[str, Any]:
+def set_error_target(model: Model, rows: list[Row], max_error: float | None, group_size: float = 1.0) -> dict[str, Any]:
     """Give the model its threshold for review. Returns the figures of these rows that depend on it."""
     review = None
+    if note := model.card.calibration.refusal_note:
+        warn(note)
     if max_error:
-        target = fit_target(rows, max_error, model.novelty_limit)
+        target = fit_target(rows, max_error, model.novelty_limit, group_size)
         calibration = replace(model.card.calibration, max_error=max_error, review_threshold=target.threshold)
         model.adopt(replace(model.card, calibration=calibration))
         assert model.review_limit is not None

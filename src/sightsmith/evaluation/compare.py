@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from sightsmith.datasets.finding import Data, Opened, find_held_out, open_data
+from sightsmith.datasets.groups import FindGroups
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Decoding
@@ -35,6 +36,7 @@ def compare(
     runs: Annotated[Sequence[Model | PathLike], Option("Runs or exported files.", "RUN RUN..."), ARGUMENT],
     data: Annotated[Data | None, Option("Labelled pictures. Default: those held out from every run.", "DATA")] = None,
     *,
+    find_groups: FindGroups = True,
     reading: DataOptions,
     decoding: Decoding,
     hardware: Hardware,
@@ -53,7 +55,9 @@ def compare(
         len({model.task for model in models}) == 1, "Some of these runs give one label and some several; give one kind."
     )
     tables = (
-        _held_out_tables(names, models) if opened is None else _scored_tables(names, models, opened, reading, decoding)
+        _held_out_tables(names, models)
+        if opened is None
+        else _scored_tables(names, models, opened, reading, decoding, find_groups)
     )
     result = compare_rows(names, tables)
     seconds = np.min([[model.seconds() for model in models] for _ in range(2)], 0)  # in turn
@@ -132,9 +136,9 @@ def _by_content(rows: list[Row], run: RunDir) -> dict[tuple[str, int], Row]:
 
 
 def _scored_tables(
-    names: list[str], models: list[Model], data: Opened, reading: DataOptions, decoding: DecodeOptions
+    names: list[str], models: list[Model], data: Opened, reading: DataOptions, decoding: DecodeOptions, search: bool
 ) -> list[list[Row]]:
-    pictures = identified(find_held_out(data, reading, models[0].labels).listed(), decoding).listed()
+    pictures = identified(find_held_out(data, reading, models[0].labels).listed(), decoding, search).listed()
     shared = set.intersection(*(set(model.labels.numbers) for model in models))
     unknown_classes(pictures, shared, strict=False)
     examples = pictures.only(shared).examples

@@ -1,5 +1,6 @@
 """Several models' answers on the same pictures, set against each other."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
@@ -23,7 +24,10 @@ def compare_rows(names: Sequence[str], tables: Sequence[Sequence[Row]]) -> dict[
         by_class[row["label"]].append(index)
     differences = []
     for than, run in combinations(range(len(names)), 2):
-        gain, (low, high) = rights[run].astype(int) - rights[than], paired_interval(rights[run], rights[than], count)
+        gain, (low, high) = (
+            rights[run].astype(int) - rights[than],
+            paired_interval(rights[run], rights[than], count, math.comb(len(names), 2)),
+        )
         classes: list[dict[str, Any]] = [
             {"class": c, "change": int(gain[rows].sum()), "count": len(rows)} for c, rows in sorted(by_class.items())
         ]

@@ -26,15 +26,20 @@ class ErrorTarget:
     more_pictures: int | None = None  # that would then be needed; None if more would not help
 
 
-def fit_target(rows: Sequence[Row], max_error: float, novelty_limit: float | None) -> ErrorTarget:
-    """Thresholds are tested from a strict one downwards, and the last to pass before any fails is taken."""
+def fit_target(
+    rows: Sequence[Row], max_error: float, novelty_limit: float | None, group_size: float = 1.0
+) -> ErrorTarget:
+    """Thresholds are tested from a strict one downwards, and the last to pass before any fails is taken.
+
+    `group_size` is as for `effective_count`.
+    """
     ranked = sorted(compress(rows, ~marks_of(rows, novelty_limit)["unknown"]), key=lambda row: -row["probability"])
     if not ranked:
         return ErrorTarget(max_error, None)
     confidence = np.array([row["probability"] for row in ranked])
     spaced = np.linspace(0, len(ranked) - 1, _STEPS + 1)[1:].round().astype(int)
     taken = np.unique(np.searchsorted(-confidence, -confidence[spaced], "right"))  # how many each threshold accepts
-    counts = _effective_counts(ranked)[taken - 1]
+    counts = np.minimum(_effective_counts(ranked)[taken - 1], taken / group_size)
     errors = np.cumsum([row["label"] != row["predicted"] for row in ranked])[taken - 1] / taken
     # The strictest thresholds accept too few pictures to prove anything. So the sequence starts where the model's
     # own probabilities promise the clearest proof, which is chosen without looking at the labels.

@@ -4,7 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from sightsmith.datasets.doubts import doubt_sizes
 from sightsmith.datasets.finding import Data, find_held_out, open_data
+from sightsmith.datasets.groups import FindGroups, found_groups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.base import Pictures
@@ -37,6 +39,7 @@ def evaluate(
     exclude: Annotated[PathLike | None, Option("A file that lists pictures to leave out.", "LIST")] = None,
     report: Annotated[PathLike | None, Option("Write the report as well.", "FILE.html")] = None,
     predictions: Annotated[PathLike | None, Option("Write each answer, as held_out.csv has them.", "FILE.csv")] = None,
+    find_groups: FindGroups = True,
     loading: LoadOptions,
     reading: DataOptions,
     decoding: DecodeOptions,
@@ -51,23 +54,37 @@ def evaluate(
     table = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = loaded(model, loading)
-    pictures = identified(find_held_out(opened, reading, predictor.labels), decoding)
+    pictures = identified(find_held_out(opened, reading, predictor.labels), decoding, find_groups)
     members = members_of(predictor)
     if len(members) > 1:
         say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
     metrics, findings = score_pictures(predictor, pictures, decoding, crops, exclusion)
     folders = [member.folder for member in members]
     met = _meetings(folders, pictures, exclusion, decoding)
+    doubts = (
+        doubt_sizes([e for e in pictures.in_order() if e.unit], decoding.max_pixels) if pictures.random_access else []
+    )
     role = "unknown" if met is None else "met" if met["train"] + met["val"] else "new"
     score = Score.of(
-        metrics | {"models": len(members), "met": met}, predictor.task, role, table.name if table else None
+        metrics | {"models": len(members), "met": met},
+        predictor.task,
+        role,
+        table.name if table else None,
+        doubts=doubts,
     )
     if role == "met":
-        warn(score.standing)
+        warn(score.doubts[0])
     if table:
         write_with_receipt(table, rows_as_csv(findings.rows))
     if page:
-        write_report(page, _subject(folders, pictures.title, decoding.max_pixels), predictor, score, findings)
+        groups = found_groups(pictures.in_order()) if pictures.random_access else []
+        write_report(
+            page,
+            replace(_subject(folders, pictures.title, decoding.max_pixels), groups=groups),
+            predictor,
+            score,
+            findings,
+        )
     return score.values
 
 
@@ -90,7 +107,7 @@ def _meetings(
     records = [seen for folder in folders if folder and (seen := Seen.read(folder))]
     if len(records) < len(folders):
         return None
-    examples = identified(pictures.listed(), decoding).listed().examples
+    examples = identified(pictures.listed(), decoding, search=False).listed().examples
     examples = [example for example in examples if not (exclusion and exclusion.covers(example))]
     met = sum(records[1:], records[0]).meetings(examples)
     counts = {

@@ -2,16 +2,17 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from sightsmith.datasets.groups import settle
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Example, commonest_cause, group_of, path_of
-from sightsmith.datasets.signatures import examined_for_copies
+from sightsmith.datasets.signatures import examined_for_copies, small_reader
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.splitting import with_units
 from sightsmith.evaluation.error_target import review_figures, unknown_share
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.model.prediction import Answer, Row
@@ -64,9 +65,12 @@ class Findings:
     def mistakes(self) -> list[Case]:
         return sorted(self._mistakes, reverse=True)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(
+        self, interval: Callable[[float, float], Sequence[float]] = wilson_interval, group_size: float = 1.0
+    ) -> dict[str, Any]:
+        """`interval` takes the accuracy and the effective count, for which `group_size` is as in `effective_count`."""
         model, values, groups = self.model, self.metrics.to_json(), [row["group"] for row in self.rows]
-        values["top1_interval"] = list(wilson_interval(values["top1"], effective_count(groups)))
+        values["top1_interval"] = list(interval(values["top1"], effective_count(groups, group_size)))
         review = None
         if model.max_error and model.review_limit is not None:
             review = review_figures(self.rows, model.max_error, model.review_limit, model.novelty_limit)
@@ -87,16 +91,16 @@ class Findings:
         )
 
 
-def identified(pictures: Pictures, decoding: DecodeOptions) -> Pictures:
-    """With each readable picture's digest, thumbnail and unit, so that copies are known. A stream is left as it is."""
-    if not pictures.random_access or all(example.unit for example in pictures.in_order()):
+def identified(pictures: Pictures, decoding: DecodeOptions, search: bool = True) -> Pictures:
+    """With each readable picture's digest, thumbnail and unit. `search` also finds bursts and repeated shots."""
+    if not pictures.may_repeat or (pictures.random_access and all(example.unit for example in pictures.in_order())):
         return pictures
-    examples = pictures.listed().examples
+    examples = (listed := pictures.listed()).examples
     if not all(example.thumbnail for example in examples):
         examples = [example for example, _ in examined_for_copies(examples, decoding)]
     readable = [example for example in examples if example.thumbnail]
-    joined = iter(with_units(readable) if readable else ())
-    return replace(pictures.listed(), examples=[next(joined) if e.thumbnail else e for e in examples])
+    joined = iter(settle(readable, small_reader(decoding) if search else None).examples)
+    return replace(listed, examples=[next(joined) if e.thumbnail else e for e in examples])
 
 
 def score_pictures(

@@ -9,6 +9,7 @@ from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
 from sightsmith.evaluation.calibration import fit_calibration, set_error_target
+from sightsmith.evaluation.error_target import review_figures, unknown_share
 from sightsmith.evaluation.findings import identified
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import rewrite_target, write_report
@@ -19,7 +20,7 @@ from sightsmith.features.head import LinearHead
 from sightsmith.features.held_out import HeldOut, held_out_rows, owners_of
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.novelty import directions
-from sightsmith.model.prediction import write_rows
+from sightsmith.model.prediction import parse_rows, write_rows
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import CHOSE, Seen
@@ -28,6 +29,7 @@ from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import write_json
 
 MOST_PICTURES = 20_000  # of --data; more would not move the calibration
+_RECALIBRATED = "The model has been calibrated anew since, so its confidence on these pictures is no longer as shown."
 
 
 def recalibrate(
@@ -35,24 +37,46 @@ def recalibrate(
     model: Classifier,
     splits: dict[str, Pictures] | None,
     decoding: DecodeOptions,
+    search: bool,
     max_error: float | None,
     refuse: float,
 ) -> dict[str, Any]:
     """On those pictures, or else on its held-out predictions. Returns their figures. The caller has claimed the run."""
     metrics = run.read_metrics()
-    metrics.get("test", {}).update(review=None)  # it was scored under another threshold
     with run.changing() as staged:
         if splits is None:
             figures = _from_table(model, run, metrics, max_error, refuse)
-            rewrite_target(run.report, staged.report, figures)
+            _follow_limits(model, run, metrics, same_temperature="data" not in figures)
+            shown = (
+                metrics["test"]
+                if "data" not in figures and metrics.get("test", {}).get("refused") is not None
+                else None
+            )
+            rewrite_target(run.report, staged.report, figures, shown)
         else:
-            figures = _from_pictures(model, run, staged, metrics, splits, decoding, max_error, refuse)
+            figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, max_error, refuse)
+            _follow_limits(model, run, metrics, same_temperature=False)
         write_model(staged.folder, model.card, model.network.state_dict())
         if metrics:
             metrics |= {"held_out": figures, "review": figures["review"]}
             write_json(staged.metrics, metrics)
             write_model_card(run, staged, model.card, metrics)
     return figures
+
+
+def _follow_limits(model: Classifier, run: RunDir, metrics: dict[str, Any], same_temperature: bool) -> None:
+    """Bring the validation and test scores up to date from their tables. What those cannot show is left out."""
+    tested = parse_rows(run.test_table.read_bytes(), run.test_table) if run.test_table in run.contents() else []
+    own = model.held_out[: metrics.get("count", 0)] if same_temperature else []
+    for score, rows in ((metrics, own), (metrics.get("test", {}), tested)):
+        if "held_out" in metrics and score:
+            limit = model.review_limit if rows and same_temperature else None
+            score["refused"] = unknown_share(rows, model.novelty_limit) if rows else None
+            score["review"] = review_figures(rows, model.max_error or 0, limit, model.novelty_limit) if limit else None
+            if not same_temperature:
+                score["doubts"] = list(dict.fromkeys([*score.get("doubts", ()), _RECALIBRATED]))
+    if metrics and not same_temperature:
+        metrics["table"] = None
 
 
 def _from_table(
@@ -65,7 +89,11 @@ def _from_table(
     )
     calibration = replace(model.card.calibration, refuse=refuse, max_error=None, review_threshold=None)
     model.adopt(replace(model.card, calibration=calibration))
-    figures = metrics.get("held_out", {}) | {"count": len(rows)} | set_error_target(model, rows, max_error)
+    figures = (
+        metrics.get("held_out", {})
+        | {"count": len(rows)}
+        | set_error_target(model, rows, max_error, metrics.get("held_out", {}).get("group_size", 1))
+    )
     if max_error and "data" not in figures:
         if metrics.get("leaks", {}).get("val"):
             warn(
@@ -83,11 +111,12 @@ def _from_pictures(
     metrics: dict[str, Any],
     splits: dict[str, Pictures],
     decoding: DecodeOptions,
+    search: bool,
     max_error: float | None,
     refuse: float,
 ) -> dict[str, Any]:
     seen, reader = Seen.read(run.folder), Reader(model.card.preprocessing, decoding)
-    pictures, new, learnt = _unlearnt(model, splits, seen, reader)
+    pictures, new, learnt = _unlearnt(model, splits, seen, reader, search)
     extractor, linear = (
         Extractor(model.card, model.network, model.runner.compute, reader, True),
         model.network.head.linear,
@@ -130,7 +159,7 @@ def _from_pictures(
 
 
 def _unlearnt(
-    model: Classifier, splits: dict[str, Pictures], seen: Seen | None, reader: Reader
+    model: Classifier, splits: dict[str, Pictures], seen: Seen | None, reader: Reader, search: bool
 ) -> tuple[Pictures, list[Example], list[Example]]:
     """The first split with pictures that have not trained the model, those pictures, and some that have."""
     if seen is None:
@@ -143,7 +172,10 @@ def _unlearnt(
         )
         unknown_classes(pictures, model.labels.numbers, strict=False)
         examples = list(
-            filter(model.labels.can_score, identified(pictures.listed().checked(reader), reader.decoding).in_order())
+            filter(
+                model.labels.can_score,
+                identified(pictures.listed().checked(reader), reader.decoding, search).in_order(),
+            )
         )
         roles = seen.meetings(examples).roles.tolist() if seen else [0] * len(examples)
         learnt += [example for example, role in zip(examples, roles, strict=True) if role > CHOSE]

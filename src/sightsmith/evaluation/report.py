@@ -28,6 +28,7 @@ TABLE_CLASSES = 5000
 LISTED_CONFUSIONS = 30
 PICTURES = 300  # in all the cells together, but at least one in each
 NAMES = 10_000  # of the other pictures in all the cells together
+GROUPS, GROUP_PICTURES = 6, 6  # of those that were found
 _SIDE = 256
 
 Cell = tuple[int, int]  # the true class and the predicted
@@ -71,15 +72,21 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
             for case in findings.mistakes
         ],
         trust=_trust(findings.metrics.confidences, metrics),
+        groups=[
+            (len(unit), unit[0].tie, _shots(unit[:GROUP_PICTURES], limit))
+            for unit in subject.groups[:: len(subject.groups) // GROUPS + 1]
+        ],
         samples=[(example, inline(_seen(shown, example, limit), _SIDE)) for example in findings.samples.values()],
     )
 
 
-def rewrite_target(old: Path, new: Path, held_out: dict[str, Any]) -> None:
+def rewrite_target(old: Path, new: Path, held_out: dict[str, Any], test: dict[str, Any] | None) -> None:
     """Bring a run's report up to date after `calibrate`, which may no longer have the pictures."""
     before, start, rest = (read_text(old) if old.is_file() else "").partition('<section id="review">')
     if start:
-        section = render("review.html", target=_target(held_out, None)).strip()
+        section = render(
+            "review.html", target=_target(test, held_out["review"]) if test else _target(held_out, None)
+        ).strip()
         write_sealed(new, before + section + rest.partition("</section>")[2])
 
 
@@ -89,7 +96,15 @@ def _target(metrics: dict[str, Any], promised: dict[str, Any] | None) -> dict[st
     fitted = review and "more_pictures" in review
     sentences = [promise(review)] if fitted else [outcome(review)] if review else []
     sentences = [promise(promised), *sentences] if promised else sentences
-    return {"count": metrics["count"], "refused": metrics["refused"], "review": review, "sentences": sentences}
+    pictures = (
+        "" if "models" in metrics else "test " if metrics.get("role") == "test" else "held-out "
+    )  # `evaluate` counts models
+    return {
+        "pictures": f"{metrics['count']:,} {pictures}pictures",
+        "refused": metrics["refused"],
+        "review": review,
+        "sentences": sentences,
+    }
 
 
 def _others(findings: Findings, cells: dict[Cell, list[tuple[Any, str]]]) -> dict[Cell, list[str]]:
@@ -114,6 +129,10 @@ def _cells(findings: Findings, opened: set[Cell], max_pixels: int) -> dict[Cell,
     each = next((n for n in range(CELL_PICTURES, 1, -1) if sum(len(c[:n]) for c in cells.values()) <= PICTURES), 1)
     made = iter(thumbnails((case.example.source for cases in cells.values() for case in cases[:each]), max_pixels))
     return {pair: [(case, next(made)) for case in cases[:each]] for pair, cases in cells.items()}
+
+
+def _shots(unit: list[Example], max_pixels: int) -> list[tuple[Example, str]]:
+    return list(zip(unit, thumbnails((example.source for example in unit), max_pixels), strict=True))
 
 
 def _seen(model: Model, example: Example, max_pixels: int) -> Image.Image:

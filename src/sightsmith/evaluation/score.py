@@ -1,5 +1,6 @@
 """A score with the pictures that it is of. The terminal, the report, the card and the JSON all show this one object."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,9 @@ _ROLES = {
     "new": "None of these files trained or chose the model, so the score is independent.",
     "held out": "These validation pictures were held out, and did not choose the model. "
     "They did help to calibrate it, so the calibration looks a little better here than it will elsewhere.",
-    "crossed": "Each picture was held out from the head that answered it, with its group and its copies. "
-    "The same answers chose the head's penalty and calibrated it, so the calibration looks a little better here.",
+    "crossed": "Each picture was held out from the head that answered it, with its group, its copies and any other "
+    "shots of it that were found. The same answers chose the head's penalty and calibrated it, so the "
+    "calibration looks a little better here.",
     "calibrated": "These pictures did not train the model. They calibrated it, so the calibration looks a little "
     "better here than it will elsewhere.",
     "chose": "These validation pictures also chose the model among its epochs and calibrated it, "
@@ -30,10 +32,18 @@ class Score:
     values: dict[str, Any]  # as they stand in JSON
 
     @classmethod
-    def of(cls, metrics: dict[str, Any], task: Task, role: str, table: str | None = None, leaked: int = 0) -> "Score":
+    def of(
+        cls,
+        metrics: dict[str, Any],
+        task: Task,
+        role: str,
+        table: str | None = None,
+        leaked: int = 0,
+        doubts: Sequence[str] = (),
+    ) -> "Score":
         """`role` says what the pictures were to the model, `table` names the file of their predictions, and `leaked`
-        counts those with copies that made the model."""
-        values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked}
+        counts those that belong with one that made the model. `doubts` are those about the data."""
+        values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked, "doubts": list(doubts)}
         return cls(values | {"doubts": cls(values).doubts})
 
     def __getitem__(self, key: str) -> Any:
@@ -53,11 +63,14 @@ class Score:
 
     @property
     def doubts(self) -> list[str]:
-        """Why the figures may be too high."""
+        """Why the figures may mislead."""
+        return list(dict.fromkeys([*self._doubts_of_independence(), *self.values.get("doubts", ())]))
+
+    def _doubts_of_independence(self) -> list[str]:
         if leaked := self["leaked"]:
             return [
-                f"{leaked:,} of these pictures have copies among those that made the model or its starting weights, "
-                "so the score is optimistic."
+                f"{leaked:,} of these pictures have copies or other shots among those that made the model or its "
+                f"starting weights, so the score is optimistic, by up to {100 * leaked / self['count']:.1f} points."
             ]
         if self["role"] != "met":
             return [_ROLES[self["role"]]] * (self["role"] in ("chose", "unknown"))
@@ -75,7 +88,7 @@ class Score:
     def show(self, title: str, classes: bool = True) -> None:
         """On standard output."""
         print(f"{title}: {', '.join(map(str, self.figures))} on {self.pictures}")
-        for doubt in self.doubts if self["role"] != "met" else ():  # `evaluate` has warned of that
+        for doubt in self.doubts[self["role"] == "met" :]:  # `evaluate` has warned of that
             print(f"  {doubt}")
         if classes:
             self._show_classes()

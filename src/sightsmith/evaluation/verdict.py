@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sightsmith.datasets.decoding import MAX_PIXELS
+from sightsmith.datasets.reader import Example
 from sightsmith.evaluation.score import Score
 from sightsmith.support.errors import some
 
@@ -20,6 +21,7 @@ class Subject:
     delivered: dict[str, Any] = field(default_factory=dict)  # the run's metrics.json
     answered_earlier: bool = False  # whether the model has learnt these pictures since it answered them
     folds: dict[str, Any] | None = None
+    groups: list[list[Example]] = field(default_factory=list)  # that were found among the pictures
     max_pixels: int = MAX_PIXELS  # under which its pictures were read
 
 

@@ -31,6 +31,11 @@ class Calibration:
     temperature: float = 1.0
     thresholds: tuple[float, ...] | None = None  # of a multi-label model: one for each class
     novelty_percentiles: tuple[float, ...] = ()  # 0 to 100, among ordinary held-out pictures
+    novelty_tail: tuple[
+        float, ...
+    ] = ()  # the greatest of those, falling, for shares that percentiles are too coarse for
+    pictures: int = 0  # how many those were...
+    independent: float = 0.0  # ...and what they are worth; 0 where that was not stored
     refuse: float = REFUSED_SHARE  # the share of those to call unknown
     max_error: float | None = None  # the target for the share of errors among the answers that need no review
     review_threshold: float | None = None  # the least confidence of those answers; None if none can be promised
@@ -49,8 +54,28 @@ class Calibration:
     def novelty_limit(self) -> float | None:
         if not self.novelty_percentiles:
             return None
-        shares = np.linspace(0, 1, len(self.novelty_percentiles))
-        return float(np.interp(1 - self.refuse, shares, self.novelty_percentiles)) if self.refuse else _BEYOND_ANY
+        if not self.refuse:
+            return _BEYOND_ANY
+        # A new picture exceeds the greatest of n with a chance of 1/(n+1), the second with 2/(n+1), and so on.
+        rank, tail = self.refuse * (self.pictures + 1), np.array(self.novelty_tail)
+        if rank > len(tail) or len(tail) < 2:
+            shares = np.linspace(0, 1, len(self.novelty_percentiles))
+            return float(np.interp(1 - self.refuse, shares, self.novelty_percentiles))
+        if rank >= 1:
+            return float(np.interp(rank, np.arange(1, len(tail) + 1), tail))
+        # Beyond every picture, the tail is taken to fall exponentially. Most fall faster, and then fewer are refused.
+        excess = (tail[:-1] - tail[-1]).sum() * ((len(tail) / rank) ** (1 / (len(tail) - 1)) - 1)
+        return float(max(tail[0], tail[-1] + excess))
+
+    @property
+    def refusal_note(self) -> str:
+        """What to say where the held-out pictures are too few to show the share that is to be refused."""
+        if not 0 < self.refuse * (self.independent + 1) < 1 or not self.independent:
+            return ""
+        return (
+            f"{self.independent:.0f} independent held-out pictures cannot show that {100 * self.refuse:g}% of ordinary "
+            f"ones are called unknown, so the limit is cautious; {math.ceil(1 / self.refuse - 1):,} would show it."
+        )
 
 
 @dataclass(frozen=True)

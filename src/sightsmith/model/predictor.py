@@ -139,6 +139,8 @@ class Model(Predictor):
         if self.max_error and share < self.card.calibration.refuse:
             warn("The error target counts on more pictures being unknown; `sightsmith calibrate --refuse` sets both.")
         self.adopt(replace(self.card, calibration=replace(self.card.calibration, refuse=share)))
+        if note := self.card.calibration.refusal_note:
+            warn(note)
 
     @property
     @abstractmethod

@@ -1,24 +1,36 @@
 """What a folder's predictions come to, and whether its pictures have drifted from the training ones."""
 
+import math
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from math import exp, lgamma
 
+from sightsmith.datasets.bursts import successive
+from sightsmith.datasets.copies import equal_pairs, families
+from sightsmith.datasets.groups import settle
+from sightsmith.datasets.reader import DecodeOptions, Example
+from sightsmith.datasets.signatures import examined_for_copies, small_reader
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.errors import some
 
 SIGNIFICANCE = 0.001  # low, since the test is made on every folder
+_EXAMINED = 1000
 
 
 class Summary:
     def __init__(self) -> None:
         self.count, self.unknown, self.review = 0, 0, 0
         self.labels = Counter[str]()
+        self.strangers: list[str] = []  # the first of the unknown files
 
     def add(self, prediction: Prediction) -> Prediction:
         if prediction.label is not None:
             self.count += 1
             self.unknown += bool(prediction.unknown)
             self.review += bool(prediction.needs_review)
+            if prediction.unknown and prediction.path and len(self.strangers) < _EXAMINED:
+                self.strangers.append(prediction.path)
             if not prediction.unknown:
                 self.labels.update([prediction.label] if prediction.labels is None else prediction.labels)
         return prediction
@@ -28,10 +40,26 @@ class Summary:
         parts += [f"{self.unknown:,} unknown"] * has_unknown + [f"{self.review:,} for review"] * has_target
         return f"{self.count:,} pictures: {'; '.join(filter(None, parts))}."
 
-    def has_changed(self, expected: float, calibrated_on: float) -> bool:
-        """The limit for novelty is a quantile of `calibrated_on` pictures, so the share beyond it is uncertain too."""
-        beyond = max(1, expected * (calibrated_on + 1))
-        return chance_of_at_least(self.unknown, self.count, beyond, max(1, calibrated_on + 1 - beyond)) < SIGNIFICANCE
+    def has_changed(self, expected: float, calibrated_on: float, decoding: DecodeOptions) -> bool:
+        """Only if the pictures' own count says so are the unknown ones searched for bursts and repeated shots."""
+        test = partial(has_drifted, self.unknown, self.count, expected, calibrated_on)
+        return test(1) and test(self._group_size(decoding))
+
+    def _group_size(self, decoding: DecodeOptions) -> float:
+        examined = examined_for_copies([Example(path, path, path) for path in self.strangers], decoding)
+        if not (examples := [example for example, error in examined if not error]):
+            return 1.0
+        # Time alone will do here, as joining too much only makes the test more cautious.
+        frames = successive([replace(example, label="") for example in examples], decoding.max_pixels)
+        units = equal_pairs(example.unit for example in settle(examples, small_reader(decoding), quiet=True).examples)
+        return sum(len(family) ** 2 for family in families(len(examples), [*frames, *units])) / len(examples)
+
+
+def has_drifted(unknown: int, count: int, expected: float, calibrated_on: float, group_size: float) -> bool:
+    """The limit for novelty is a quantile of `calibrated_on` pictures, so the share beyond it is uncertain too."""
+    beyond = max(1, expected * (calibrated_on + 1))
+    found, trials = math.floor(unknown / group_size), max(1, math.ceil(count / group_size))
+    return chance_of_at_least(found, trials, beyond, max(1, calibrated_on + 1 - beyond)) < SIGNIFICANCE
 
 
 def chance_of_at_least(found: int, count: int, a: float, b: float) -> float:

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from sightsmith.datasets.decoding import Source
-from sightsmith.datasets.reader import Decoding
+from sightsmith.datasets.reader import DecodeOptions, Decoding
 from sightsmith.datasets.sources.memory import Dataset, input_pictures
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import Prediction
-from sightsmith.model.predictor import Predictor
+from sightsmith.model.predictor import Model, Predictor
 from sightsmith.predicting.change import Summary
 from sightsmith.predicting.picture_folders import check_places, named_folders
 from sightsmith.predicting.printing import print_predictions
@@ -27,7 +27,6 @@ from sightsmith.support.outputs import output_path
 from sightsmith.support.parallel import batched
 
 _TOP = 5
-_USUAL_HELD_OUT = 200  # pictures, for a model that does not say how many calibrated it
 
 
 @public
@@ -63,7 +62,7 @@ def predict(
         check_places(sorter.places, "--sort-into", predictor, inputs, files)
         make_folder(sorter.folder)
         placed = map(sorter.place, predictions)
-    return _summed_up(placed, predictor, folders[0]) if folders else placed
+    return _summed_up(placed, predictor, folders[0], decoding) if folders else placed
 
 
 def command_line(
@@ -78,17 +77,28 @@ def command_line(
     return print_predictions(predict(model, words[first_input:], **flags), format, top, model.task.several)
 
 
-def _summed_up(predictions: Iterator[Prediction], model: Predictor, folder: PathLike) -> Iterator[Prediction]:
+def _summed_up(
+    predictions: Iterator[Prediction], model: Predictor, folder: PathLike, decoding: DecodeOptions
+) -> Iterator[Prediction]:
     summary = Summary()
     yield from map(summary.add, predictions)
     say(summary.sentence(model.novelty_limit is not None, model.review_limit is not None))
     expected = float(np.mean([member.card.calibration.refuse for member in members_of(model)]))
     if summary.unknown <= expected * summary.count:
         return
-    if summary.has_changed(expected, effective_count(row["group"] for row in model.held_out) or _USUAL_HELD_OUT):
+    stored = min(member.card.calibration.independent or _fewest_pictures(member) for member in members_of(model))
+    if summary.has_changed(expected, stored, decoding):
         data = (model.folder and RunDir(model.folder).read_split().get("source")) or "TRAINING_DATA"
         warn(
             f"{summary.unknown / summary.count:.0%} of these pictures are unknown, where the model expects "
             f"{expected:.0%}, so something has changed or there is a new class. Look at them, and label some: "
             + command("review", data, "--unlabelled", folder, "--out", "new-labels.csv")
         )
+
+
+def _fewest_pictures(model: Model) -> float:
+    """That calibrated a model whose card does not count them. Of few, the last percentiles are all the greatest."""
+    if rows := model.held_out:
+        return effective_count(row["group"] for row in rows)
+    percentiles = model.card.calibration.novelty_percentiles
+    return 100 / percentiles.count(percentiles[-1]) - 1 if percentiles else 100

@@ -37,6 +37,7 @@ class RunDir:
         self.history = folder / HISTORY_FILE
         self.metrics = folder / "metrics.json"
         self.held_out = folder / HELD_OUT_FILE
+        self.test_table = folder / "test_predictions.csv"
         self.seen = folder / "seen.npz"
         self.report = folder / "report.html"
         self.readme = folder / "README.md"

@@ -23,7 +23,13 @@ def plan(values: Any) -> Any:
     """recipe.json."""
     if not isinstance(values, dict):
         return values
-    values = {"base_weights": None, "from_run": False, "head_strength": None, "head_loss": None} | values
+    values = {
+        "base_weights": None,
+        "from_run": False,
+        "head_strength": None,
+        "head_loss": None,
+        "near_copies": 0,
+    } | values
     if "model" in values:
         values["model"] = card(values["model"])
     if values.get("recipe") and not values.get("finished") and (values.get("tune") == "staged" or values.get("refit")):
@@ -53,6 +59,7 @@ def metrics(values: Values, tuned: bool) -> Values:
     """metrics.json, whose scores did not say what they were of. `tuned` says whether the run had epochs."""
     if "role" in values or not values:
         return values
+    tuned = tuned and values.get("weights") != "head"
     leaks, own = values.get("leaks", {}), "chose" if tuned else "held out"
     task = {"task": "multi-label" if "map" in values else "single-label"}
 

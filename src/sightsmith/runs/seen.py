@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sightsmith.datasets.copies import alike_pairs, families, thumbnails_of
+from sightsmith.datasets.copies import alike_pairs, equal_pairs, families, thumbnails_of
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.signatures import short_digest
 from sightsmith.datasets.sources.base import Pictures
@@ -100,7 +100,7 @@ class Seen:
         return replace(joined, thumbnails=joined.thumbnails[:MOST_THUMBNAILS] if aligned else self.thumbnails)
 
     def meetings(self, examples: Sequence[Example]) -> Meetings:
-        """A picture has been met if it, a copy of it or its group has. Unreadable pictures have not."""
+        """A picture has been met if it, a copy of it, its group or its unit has. Unreadable pictures have not."""
         count, firsts = len(self.digests), dict[bytes, int]()
         digests = [short_digest(example).encode() if example.digest else b"" for example in examples]
         groups = [_group_digest(example).encode() for example in examples]
@@ -128,6 +128,10 @@ class Seen:
         for index, old in copied:
             roles[index] = max(roles[index], self.roles[old[:100]].max())
             val[index] &= self.val[old[:100]].all()
+        for family in families(len(examples), equal_pairs(example.unit for example in examples)):
+            if (met := [index for index in family if roles[index] > NEW]) and len(met) < len(family):
+                others = [index for index in family if roles[index] == NEW]
+                roles[others], val[others] = roles[met].max(), val[met].all()
         return Meetings(roles, val & (roles > NEW), exact)
 
     def sides(self, examples: Sequence[Example]) -> list[str]:
@@ -145,4 +149,5 @@ class Seen:
 
 
 def _group_digest(example: Example) -> str:
-    return example.group and hashlib.sha256(b"group " + example.group.encode(errors="replace")).hexdigest()[:16]
+    group = example.group or example.subject
+    return group and hashlib.sha256(b"group " + group.encode(errors="replace")).hexdigest()[:16]

@@ -49,6 +49,7 @@ def _has_footer(file: Path) -> bool:
     return b"<footer>Made by sightsmith " in file.read_bytes()
 
 
+_PREDICTIONS = _has(rb"\Apath,label,predicted,probability,novelty,group\r?\n")
 _SHARDS = f"checkpoint-shards/{'[0-9a-f]' * 32}"
 # In the order in which a run's files take their places: what describes a model follows the model.
 RUN_FORMS: dict[str, Form] = {
@@ -58,7 +59,8 @@ RUN_FORMS: dict[str, Form] = {
     "model.safetensors": _has(rb'"head\.linear\.weight"', rb'"trunk\.'),
     "model.json": _keys("format_version network classes preprocessing"),
     "held-out.safetensors": _has(b'"rows"', b'"labels"', b'"weight"'),
-    "held_out.csv": _has(rb"\Apath,label,predicted,probability,novelty,group\r?\n"),
+    "held_out.csv": _PREDICTIONS,
+    "test_predictions.csv": _PREDICTIONS,
     "metrics.json": _keys("split epoch weights per_class"),
     "history.json": _keys("epoch step skipped_steps val_top1"),
     "tensorboard/events.out.tfevents.*": _has(b"skipped_steps", b"val_top1"),

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from sightsmith.datasets.doubts import doubt_sizes
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.training_data import SplitOptions, TrainingData
 from sightsmith.evaluation.calibration import Results, fit_calibration, set_error_target
@@ -24,10 +25,11 @@ from sightsmith.networks.network import Network
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.files import write_json
+from sightsmith.support.intervals import chosen_interval, crossed_interval
 from sightsmith.tasks.task import Task
 from sightsmith.training.config import Config
 from sightsmith.training.lesson import Lesson
-from sightsmith.training.plan import Plan
+from sightsmith.training.plan import Plan, Tuning
 from sightsmith.training.record import Record
 from sightsmith.training.state import Candidate
 
@@ -52,7 +54,9 @@ def calibrated(
     )
     model = Classifier(plan.model, network, replace(compute, engine=config.engine))
     results = fit_calibration(model, held_out, config.refuse)
-    return model, replace(results, target=set_error_target(model, results.whole.rows, config.max_error))
+    return model, replace(
+        results, target=set_error_target(model, results.whole.rows, config.max_error, data.group_size)
+    )
 
 
 def measured(
@@ -60,20 +64,28 @@ def measured(
     best: Candidate,
     results: Results,
     data: TrainingData,
-    decoding: DecodeOptions,
+    config: Config,
     lesson: Lesson | None,
-    tuned: bool,
+    tuning: Tuning,
+    history: list[dict[str, Any]],
 ) -> tuple[dict[str, Any], Findings]:
     """The content of metrics.json, and the findings that the report shows."""
-    role, crossed = "chose" if tuned else "held out", results.whole is not results.validation and not tuned
-    score = partial(Score.of, task=model.task, table=HELD_OUT_FILE, leaked=data.leaks.get("val", 0))
-    whole = results.whole.to_json() | results.target | {"confusion": None}
-    metrics = best.validation.record(score(results.validation.to_json(), role=role)) | {
+    leaks = data.leaks | ({"val": data.leaks.get("val", 0) + tuning.near_copies} if tuning.near_copies else {})
+    score = partial(Score.of, task=model.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), doubts=data.doubts)
+    role = "held out" if best.validation.weights == "head" else "chose"
+    rivals = [row[key] for row in history for key in ("val_top1", "averaged_top1") if key in row and role == "chose"]
+    validation = whole = score(
+        results.validation.to_json(partial(chosen_interval, rivals=rivals), data.group_size), role=role
+    )
+    if results.whole is not results.validation:
+        whole = score(results.whole.to_json(partial(crossed_interval, classes=len(data.classes))), role="crossed")
+    metrics = best.validation.record(validation) | {
         **data.left_out,
+        "leaks": leaks,
         "refitted": best.refitted,
         "training_counts": dict(data.train.class_counts() + (data.val.class_counts() if best.refitted else Counter())),
         "uncalibrated": results.uncalibrated,
-        "held_out": score(whole, role="crossed" if crossed else role).values,
+        "held_out": whole.values | results.target | {"confusion": None, "group_size": data.group_size},
         "review": results.target["review"],
     }
     if lesson:
@@ -81,8 +93,14 @@ def measured(
         metrics["teacher"] = lesson.summary | {"student": student}
     if not data.test:
         return metrics, results.whole if data.own_split else results.validation
-    test, findings = score_pictures(model, identified(data.test, decoding), decoding)
-    return metrics | {"test": Score.of(test, model.task, "test", leaked=data.leaks.get("test", 0)).values}, findings
+    decoding = config.part(DecodeOptions)
+    pictures = identified(data.test, decoding, config.find_groups)
+    test, findings = score_pictures(model, pictures, decoding)
+    doubts = (
+        doubt_sizes([e for e in pictures.in_order() if e.unit], decoding.max_pixels) if pictures.random_access else []
+    )
+    tested = Score.of(test, model.task, "test", "test_predictions.csv", leaks.get("test", 0), doubts)
+    return metrics | {"test": tested.values}, findings
 
 
 def fold_scores(run: RunDir, options: SplitOptions, task: Task) -> dict[str, Any]:
@@ -112,11 +130,14 @@ def save(
         delivered=metrics,
         answered_earlier=metrics["refitted"] and not data.test,
         folds=metrics.get("folds"),
+        groups=data.found_groups,
         max_pixels=record.config.max_pixels,
     )
     shown = Score(metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {}))
     with run.changing() as staged:
         write_rows(staged.held_out, rows)
+        if data.test:
+            write_rows(staged.test_table, findings.rows)
         write_json(staged.metrics, metrics)
         write_json(staged.history, history)
         if record.config.fold is None:

@@ -41,6 +41,7 @@ EARLY_SECONDS = 30.0  # into a longer feature pass under --time, a first head is
 @dataclass(frozen=True)
 class FittedHead:
     candidate: Candidate
+    near_copies: int  # validation pictures whose features are all but those of a training picture
     strength: float  # of its L2 penalty
     loss: float  # on the validation pictures, at its best temperature
     mirroring_matters: bool
@@ -54,8 +55,9 @@ def fit_head(
     network, labels = frozen.network, data.labels
     save = partial(_save, network, plan.model, run)
     train, val = _feature_tables(frozen, data, plan.seed, budget, save)
+    near = 0
     if budget.left > closing_seconds(len(data.classes)) + _SEARCH_SECONDS * len(train):
-        _warn_of_near_copies(train, val)
+        near = _near_copies(train, val)
     fitter = usual_fitter(labels, train, plan.recipe.balance if plan.recipe else balance)
     if budget.seconds:
         closing = CLOSING_SECONDS + frozen.seconds * len(data.test or ())
@@ -76,11 +78,16 @@ def fit_head(
     head.scaled(_TUNING_SCALE).copy_to(network.head.linear)
 
     references, owners = references_from(network, train, data.reference_pictures)
-    folds = [] if plan.from_run else chosen.folds  # a run's network may have learnt the training pictures
-    crossed = [row for rows, own in folds for row in held_out_rows(train[rows], own, references, owners)]
+    # A run's network may have learnt the training pictures, and the user's own validation pictures are the score.
+    folds = chosen.folds if data.own_split and not plan.from_run else []
+    crossed = [
+        r for rows, own in folds for r in held_out_rows(train[rows], own, references, owners) if not r.example.hard
+    ]
     held_out = HeldOut(references, held_out_rows(val, head, references, owners), crossed)
     loss, seconds = labels.task.calibrated_loss(logits, val.labels), frozen.seconds if budget.seconds else 0
-    return FittedHead(Candidate(score, weights, held_out, data.own_split), chosen.strength, loss, matters, seconds)
+    return FittedHead(
+        Candidate(score, weights, held_out, data.own_split), near, chosen.strength, loss, matters, seconds
+    )
 
 
 def _feature_tables(
@@ -137,7 +144,7 @@ def _in_time(
                 save(Discriminant(data.labels, scale=0.1).head(table, 1.0))
 
 
-def _warn_of_near_copies(train: FeatureTable, val: FeatureTable) -> None:
+def _near_copies(train: FeatureTable, val: FeatureTable) -> int:
     both = train + val
     pairs = [both.examples[[a, b]] for a, b in near_copies(both.rows) if a < len(train) <= b]
     if named := {
@@ -147,6 +154,7 @@ def _warn_of_near_copies(train: FeatureTable, val: FeatureTable) -> None:
             f"{len(named):,} validation pictures look like near-copies of training pictures, which flatters the score: "
             f"{some(named.values(), 2)}. `sightsmith audit` lists them; --group-from or a group column joins them."
         )
+    return len(named)
 
 
 def _mirroring_matters(frozen: Extractor, task: Task, head: LinearHead, sample: FeatureTable) -> bool:

@@ -93,6 +93,7 @@ class Tuning:
     recipe: Recipe | None  # None if the head is the model
     head_strength: float | None = None  # the L2 penalty that cross-validation chose
     head_loss: float | None = None  # that an epoch must get under too, where nobody asked for fine-tuning
+    near_copies: int = 0  # as in `FittedHead`
 
 
 def fitted_recipe(

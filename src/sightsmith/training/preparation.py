@@ -68,15 +68,19 @@ def split(
     teacher: Teacher | None,
     options: SplitOptions,
     flip: bool | None,
+    recorded: frozenset[str] | None,
 ) -> tuple[TrainingData, Teacher | None, Seen | None]:
     """Check and divide the pictures, holding out none that made the starting weights or the teacher.
 
     Returns them, the teacher as it may be used with them, and the pictures that the run inherits from those two.
+    `recorded` is the validation side of a run that is resumed before its first checkpoint.
     """
     earlier = Seen.read(backbone.file.parent) if backbone.run and backbone.file else None
     earlier = earlier and earlier.inherited()
     met = _joined(earlier, teacher.seen.inherited() if teacher and teacher.seen else None)
-    data = check_training_data(layout, reader, options, flip is not False, met.sides if met else None)
+    data = check_training_data(
+        layout, reader, options, flip is not False, met.sides if met and recorded is None else recorded
+    )
     data = with_unlabelled(data, unlabelled, reader)
     if backbone.run and not (earlier and data.val.random_access):
         warn(f"There is no record of whether {backbone.origin} has learnt the validation pictures.")
@@ -168,3 +172,9 @@ def record_pictures(data: TrainingData, inherited: Seen | None, run: RunDir) -> 
 
 def _joined(first: Seen | None, second: Seen | None) -> Seen | None:
     return first + second if first else second
+
+
+def recorded_val(run: RunDir) -> frozenset[str] | None:
+    """The short digests of the run's validation pictures. Those of a stream are not recorded."""
+    split = run.read_split()
+    return frozenset((split.get("digests") or {}).get("val", ())) if split else None

@@ -22,7 +22,7 @@ from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.head import fit_head
 from sightsmith.training.lesson import Lesson
 from sightsmith.training.plan import Plan
-from sightsmith.training.preparation import announce, frozen_features, list_pictures, with_inherited_leaks
+from sightsmith.training.preparation import announce, frozen_features, list_pictures, recorded_val, with_inherited_leaks
 from sightsmith.training.record import Record
 from sightsmith.training.state import Candidate, State
 from sightsmith.training.teacher import with_unlabelled
@@ -120,7 +120,7 @@ def saved_candidate(
 
 def _recorded_data(inputs: Inputs, config: Config, run: RunDir, reader: Reader, inherits: bool) -> TrainingData:
     """The split is taken from the record, because a later release may find more copies and so split otherwise."""
-    (layout, unlabelled), digests = list_pictures(inputs, config), run.read_split().get("digests")
-    data = check_training_data(layout, reader, config, config.flip is not False, digests and frozenset(digests["val"]))
+    layout, unlabelled = list_pictures(inputs, config)
+    data = check_training_data(layout, reader, config, config.flip is not False, recorded_val(run))
     data = with_inherited_leaks(data, Seen.stored(run) if inherits and run.seen.exists() else None)
     return with_unlabelled(data, unlabelled, reader)

@@ -27,6 +27,7 @@ from sightsmith.training.preparation import (
     frozen_features,
     list_pictures,
     record_pictures,
+    recorded_val,
     split,
     starting_network,
 )
@@ -44,7 +45,8 @@ def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budg
     backbone, tune, recipe, preprocessing = choose_network(layout, config, group, budget)
     teacher = choose_teacher(config.teacher, layout, len(unlabelled), budget, group.device, config.max_pixels)
     reader = Reader(preprocessing, config.part(DecodeOptions))
-    data, teacher, seen = split(layout, unlabelled, reader, backbone, teacher, config, config.flip)
+    recorded = recorded_val(run) if config.resume else None
+    data, teacher, seen = split(layout, unlabelled, reader, backbone, teacher, config, config.flip, recorded)
     recipe = fitted_recipe(recipe, data, backbone, group.size, config)
     card, network = starting_network(backbone, recipe, data, reader, config.seed)
     plan = make_plan(card, backbone, tune, recipe, data, group, config)
@@ -84,7 +86,7 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
             model, results = calibrated(
                 best, plan, None if tuning.recipe else network, data, reader, config, group.device
             )
-            metrics, findings = measured(model, best, results, data, reader.decoding, lesson, bool(tuning.recipe))
+            metrics, findings = measured(model, best, results, data, config, lesson, tuning, state.history)
             metrics |= fold_scores(run, config, model.task)
             save(run, record, model, metrics, results.whole.rows, findings, data, state.history)
 

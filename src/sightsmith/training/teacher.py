@@ -109,7 +109,7 @@ def with_unlabelled(data: TrainingData, found: list[Example], reader: Reader) ->
         return data
     readable = ListedPictures("--unlabelled", found).checked(reader)
     require(readable, f"No picture in --unlabelled can be read{commonest_cause(reader.skipped)}; give others.")
-    labelled = Seen.of([replace(example, group="") for example in data.train.in_order()], _held_out(data))
+    labelled = Seen.of([replace(example, group="", subject="") for example in data.train.in_order()], _held_out(data))
     met = replace(labelled, roles=np.full_like(labelled.roles, CHOSE)).meetings(readable.examples)
     kept = [example for example, role in zip(readable.examples, met.roles, strict=True) if role == NEW]
     require(kept, "Every picture in --unlabelled is a copy of a labelled one, or in a held-out group; give others.")

@@ -23,17 +23,19 @@ MOST_EPOCHS = 30  # of fine-tuning that only a budget has asked for; more would 
 
 def plan_tuning(plan: Plan, head: FittedHead | None, data: TrainingData, budget: Budget, flip: bool | None) -> Tuning:
     """`flip` is the user's own choice, which overrules what the head found of mirroring."""
-    recipe = plan.recipe
-    if not (head and recipe):
-        return Tuning(recipe, head.strength if head else None)
+    if not head:
+        return Tuning(plan.recipe)
+    recipe, alone = plan.recipe, Tuning(None, head.strength, None, head.near_copies)
+    if not recipe:
+        return alone
     recipe = recipe.without_mirroring() if head.mirroring_matters and not flip else recipe
     if plan.tune == "all":
-        return Tuning(recipe, head.strength)
+        return replace(alone, recipe=recipe)
     passes = STEP_COST * len(data.train) + len(data.val) + data.closing_pictures + REPORT_PICTURES
     if passes * head.seconds <= budget.left - closing_seconds(len(data.classes)):
-        return Tuning(replace(recipe, epochs=MOST_EPOCHS), head.strength, head.loss)
+        return replace(alone, recipe=replace(recipe, epochs=MOST_EPOCHS), head_loss=head.loss)
     say(f"The head is the model: the {clock(max(0, budget.left))} left are too little to train further.")
-    return Tuning(None, head.strength)
+    return alone
 
 
 def training_parts(

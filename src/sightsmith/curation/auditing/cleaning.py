@@ -35,9 +35,9 @@ def write_clean(
         elif members:
             kept = min(trusted, key=lambda path: homes[places[path]] not in _KEPT_FIRST)
             left_out |= {path: "a copy" for path in members if path != kept}
-    splits, groups = len(set(homes)) > 1, any(example.group for example in examples)
+    splits, groups = len(set(homes)) > 1, any(e.group or e.subject for e in examples)
     rows = [
-        [cells[str(e)] or "", label_cell(e.all_labels), *[home] * splits, *[as_text(e.group)] * groups]
+        [cells[str(e)] or "", label_cell(e.all_labels), *[home] * splits, *[as_text(e.group or e.subject)] * groups]
         for e, home in zip(examples, homes, strict=True)
         if str(e) not in left_out
     ]

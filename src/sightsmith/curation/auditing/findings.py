@@ -9,9 +9,10 @@ import numpy as np
 
 from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects
 from sightsmith.curation.auditing.oddities import oddities
+from sightsmith.datasets.groups import COPIES, found_groups, settle
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions, Example
-from sightsmith.datasets.signatures import examined_for_copies
+from sightsmith.datasets.signatures import examined_for_copies, small_reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.features.frozen import frozen_network
@@ -38,10 +39,12 @@ def examine(
     hardware: EngineOptions,
     decoding: DecodeOptions,
     must_judge: bool,
+    find_groups: bool,
 ) -> Audit:
     """`must_judge` makes it an error if the default weights cannot be had."""
     first = next(iter(splits.values()))
     examples, homes, unreadable = _read(splits, decoding)
+    examples = settle(examples, small_reader(decoding) if find_groups else None, quiet=True).examples
     pictures = ListedPictures(first.root, examples, first.several)
     rows, judge = _features(pictures, network, hardware, decoding, must_judge)
     families, alike = copy_sets(examples, rows)
@@ -63,6 +66,7 @@ def examine(
         "duplicates": paths(families),
         "exact_duplicates": paths([f for f in families if len({examples[i].digest for i in f}) == 1]),
         "near_duplicates": paths(near),
+        "repeated_shots": [[*map(str, unit)] for unit in found_groups(examples) if unit[0].tie != COPIES],
         "across_splits": paths([f for f in families if len({homes[i] for i in f}) > 1]),
         "across_classes": paths([f for f in families if len({examples[i].all_labels for i in f}) > 1]),
         "label_issues": [suspect.to_json() for suspect in doubted],

@@ -87,7 +87,7 @@ def suspects(
 def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
     """Copies and groups share a fold, or one picture would confirm another's wrong label."""
     pairs = [(family[0], index) for family in copied for index in family]
-    joined = families(len(examples), pairs + equal_pairs(example.group for example in examples))
+    joined = families(len(examples), pairs + equal_pairs(example.unit or example.group for example in examples))
     units = [[examples[index] for index in family] for family in joined]
     fold_of = {e: fold for fold, part in enumerate(dealt(units, min(FOLDS, len(units)), 0)) for e in part}
     return np.array([fold_of[example] for example in examples])

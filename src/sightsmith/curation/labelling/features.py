@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ import torch
 from sightsmith.curation.labelling.book import Book
 from sightsmith.curation.labelling.listing import Item
 from sightsmith.curation.labelling.sheet import Stamp, stamp
+from sightsmith.datasets.groups import settle
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.signatures import examined
 from sightsmith.features.extractor import Extractor
@@ -21,10 +23,12 @@ _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 class Features:
-    def __init__(self, book: Book, items: Sequence[Item], extractor: Extractor) -> None:
+    def __init__(self, book: Book, items: Sequence[Item], extractor: Extractor, find_groups: bool = True) -> None:
         """They are computed in the order of the items."""
         self.book, self.extractor = book, extractor
         self.examples: dict[str, Example] = {}  # checked, by id; a picture is here once it has features
+        self.units: dict[str, str] = {}  # by id, as they were when no picture was last waiting
+        self._searches, self._settled = find_groups, 0
         self.unreadable: dict[str, str] = {}
         self.failure: str | None = None
         self.stopping = threading.Event()
@@ -69,10 +73,21 @@ class Features:
         """For a thread: labelling can go on without suggestions, so a failure is kept for the page to show."""
         try:
             while not self.stopping.is_set():
-                self.compute() if self._waiting else self.stopping.wait(0.1)
+                if self._waiting:
+                    self.compute()
+                elif self._settled < self.version:
+                    self._settle()
+                else:
+                    self.stopping.wait(0.1)
         except Exception as error:
             self.failure = first_line(error)
             warn(f"No more features can be computed: {self.failure}.")
+
+    def _settle(self) -> None:
+        self._settled, present = self.version, {id: e for id, e in self.examples.items() if self.book.has(id)}
+        with suppress(SightsmithError):  # a file has been moved; it is computed again, and then this follows
+            found = settle(list(present.values()), self.extractor.reader if self._searches else None, quiet=True)
+            self.units = {id: example.unit for id, example in zip(present, found.examples, strict=True)}
 
     def _compute(self, items: Sequence[Item]) -> None:
         readable, stamps = [], [stamp(item.path) for item in items]

@@ -73,9 +73,9 @@ class Listing:
         for split, part in layout.splits.items():
             several = f"{self.data} has several labels to a picture; review takes one, audit any."
             require(not part.several, several)
-            pictures += [(example, split) for example in part.listed().examples]
+            pictures += [(replace(e, group=e.group or e.subject), split) for e in part.listed().examples]
         for example in layout.unlabelled + unlabelled:
-            group = self.options.group_of(example.name, example.group)
+            group = self.options.group_of(example.name, example.group or example.subject)
             pictures.append((replace(example, group=group) if group else example, "train"))
         check_files((example for example, _ in pictures), "review")
         check_count(max(len(unlabelled), len(pictures) - len(unlabelled)))

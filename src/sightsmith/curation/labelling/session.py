@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from random import Random
 from typing import Any
@@ -14,6 +15,7 @@ from sightsmith.curation.labelling.book import Book
 from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose, fit
 from sightsmith.curation.labelling.features import Features
 from sightsmith.curation.labelling.rows import Decision
+from sightsmith.datasets.draws import draw_key
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions, Example
 from sightsmith.datasets.sources.listed import ListedPictures
@@ -22,7 +24,7 @@ from sightsmith.features.near_copies import copy_sets
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import chance
-from sightsmith.support.errors import require
+from sightsmith.support.errors import WriteFailure, require
 from sightsmith.support.intervals import effective_count, wilson_interval
 
 FINDINGS = 100  # of each kind, at a time
@@ -35,7 +37,7 @@ class Session:
         self.book, self.features, self.max_pixels = book, features, max_pixels
         self.lock = threading.Lock()  # for the book
         self._about: tuple[object, list[list[str]], list[dict[str, Any]]] = None, [], []
-        self._checking = threading.Lock()
+        self._checking, self._fair_up_to = threading.Lock(), ""
         self._doubted: tuple[dict[str, str], list[dict[str, Any]]] | None = None
 
     def next_pictures(self, count: int) -> list[dict[str, Any]]:
@@ -45,8 +47,9 @@ class Session:
         ]
         candidates = [id for id in waiting if id in ready]
         if len(candidates) < min(count, len(waiting)):  # the features have only begun
-            return [self.entry(id, reason="random", suggested=[]) for id in waiting[:count]]
-        drawn = round(RANDOM_SHARE * count)
+            return self._offered([self.entry(id, reason="random", suggested=[]) for id in waiting[:count]])
+        # Counted on from the labels so far, so that small batches draw their share too.
+        drawn = round(RANDOM_SHARE * (len(decisions) + count)) - round(RANDOM_SHARE * len(decisions))
         if len(candidates) > max(MOST_CANDIDATES, 2 * count):
             candidates[drawn:] = Random(len(decisions)).sample(
                 candidates[drawn:], max(MOST_CANDIDATES, 2 * count) - drawn
@@ -54,7 +57,25 @@ class Session:
         taught = _at_most(self._labelled(decisions), MOST_TAUGHT)
         known, names = self.features.rows(list(taught)), list(taught.values())
         choices = choose(known, names, self.features.rows(candidates), count, drawn) if candidates else []
-        return [self.entry(candidates[c.position], reason=c.reason, suggested=c.suggested) for c in choices]
+        return self._offered(
+            [self.entry(candidates[c.position], reason=c.reason, suggested=c.suggested) for c in choices]
+        )
+
+    def _offered(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Record for `train` which are a fair sample: all up to the last random one, whoever labelled them."""
+        last, drawn = max((entry["id"] for entry in entries if entry["reason"] == "random"), default=""), {}
+        for id in [
+            *(entry["id"] for entry in entries),
+            *(id for id in self.book.decisions if self._fair_up_to < id <= last),
+        ]:
+            with suppress(OSError):
+                example = self.features.examples.get(id, self.book.items[id].example)
+                drawn[draw_key(example)] = id <= max(last, self._fair_up_to)
+        self._fair_up_to = max(last, self._fair_up_to)
+        self.book.memory.add(drawn=drawn)
+        with suppress(WriteFailure):  # `train` says so if the record is missing
+            self.book.memory.save()
+        return entries
 
     def entry(self, id: str, **more: Any) -> dict[str, Any]:
         return {"id": id, "path": self.book.items[id].path, "decision": self.book[id], **more}
@@ -148,9 +169,7 @@ class Session:
             classes, places = sorted(set(labelled.values())), {id: n for n, id in enumerate(labelled)}
             found: list[Suspect] = []
             if len(classes) > 1:
-                examples = [
-                    Example(id, label, id, group=self.book.items[id].example.group) for id, label in labelled.items()
-                ]
+                examples = [Example(id, label, id, unit=self._unit(id)) for id, label in labelled.items()]
                 copied = [own for ids in sets if (own := [places[id] for id in ids if id in places])]
                 found, _ = suspects(examples, Labels(classes), copied, comparable(self.features.rows(list(labelled))))
             notes = [
@@ -188,7 +207,9 @@ class Session:
         return sample
 
     def _unit(self, id: str) -> str:
-        return self.book.items[id].example.group or self.features.examples[id].digest.hex()
+        return (
+            self.book.items[id].example.group or self.features.units.get(id) or self.features.examples[id].digest.hex()
+        )
 
     def _split_note(self, id: str) -> str:
         return "" if (split := self.book.items[id].split) == "train" else f"in {split}"
@@ -209,7 +230,9 @@ def _at_most(labelled: dict[str, str], most: int) -> dict[str, str]:
     return {id: labelled[id] for id in sorted(ranks, key=ranks.__getitem__)[:most]}
 
 
-def open_session(book: Book, network: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions) -> Session:
+def open_session(
+    book: Book, network: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions, find_groups: bool = True
+) -> Session:
     require(book.items, "There is no picture to review; give a folder of them.")
     # Labelled and other pictures take turns, so that there are soon both a head and something to ask about.
     kinds = [[book.items[id] for id in book.order if bool(book[id].label) == labelled] for labelled in (False, True)]
@@ -217,4 +240,4 @@ def open_session(book: Book, network: NetworkOptions, hardware: EngineOptions, d
     _, extractor = frozen_network(
         ListedPictures(book.file, [item.example for item in items]), network, hardware, decoding
     )
-    return Session(book, Features(book, items, extractor), decoding.max_pixels)
+    return Session(book, Features(book, items, extractor, find_groups), decoding.max_pixels)

@@ -31,6 +31,11 @@ class Pictures(ABC):
     several: bool = False  # whether a picture can have any number of labels
     random_access: ClassVar[bool]  # whether `listed` costs nothing; other sources are read as a stream
 
+    @property
+    def may_repeat(self) -> bool:
+        """Whether some of these pictures may belong together, and they are few enough to be listed to find out."""
+        return True
+
     def __len__(self) -> int:
         return self.counts().total()
 

@@ -1,7 +1,7 @@
 """Which column of a table holds what: by the user's flags, by the header, or by the cells themselves."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ from sightsmith.datasets.sources.locating import Locator
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, SPLITS, ending, is_unlabelled, nfc, split_of, words
 from sightsmith.datasets.sources.sheets import BY_SPACES, Row, Rows
 from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.files import from_text
 
 HEADER_ROWS = 50  # within which the header must stand
 YES, NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
@@ -25,6 +26,11 @@ _HEADERS = {
     "split": ("split", "set subset"),
     "group": ("group",),
 }
+# What pictures are taken of, the widest first. With "id" or the like, such a title names a group.
+_SUBJECTS = """patient participant donor person subject individual animal plant specimen case lesion slide study exam
+series video sequence seq burst object item part wafer tile"""
+_SUBJECTS_ALONE = ("patient", "participant", "donor", "individual", "specimen", "serial")
+_NOBODY = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
 
 
 class NoLabels(SightsmithError):
@@ -82,6 +88,25 @@ def find_roles(table: Table, options: DataOptions) -> None:
             table.places[role] = found[0]
     if "split" not in table.places and not options.split_column:
         _find_split(table)
+
+
+def subject_columns(header: list[str]) -> list[int]:
+    """The places of the titles that plainly name what was photographed, such as patient_id; the widest first."""
+    kinds = [*_SUBJECTS.split(), "serial"]
+    found = (re.fullmatch(rf"(?:id)?({'|'.join(kinds)})(u?id|uuid|no|nr|num|number|code)?", _bare(t)) for t in header)
+    named = {p: m[1] for p, m in enumerate(found) if m and (m[0] != m[1] or m[1] in _SUBJECTS_ALONE)}
+    return sorted(named, key=lambda place: kinds.index(named[place]))
+
+
+def subjects_in(title: str, cells: Iterable[str]) -> list[str]:
+    """As groups. Empty if they are no groups: if none repeats, or all are one."""
+    names = ["" if (name := from_text(cell).casefold()) in _NOBODY else name for cell in cells]
+    known = list(filter(None, names))
+    return [name and f"{_bare(title)} {name}" for name in names] if 1 < len(set(known)) < len(known) else []
+
+
+def subject_note(title: str, file: object) -> str:
+    return f"Taking '{title}' in {file} as the groups, which no split parts; --group-column none undoes that."
 
 
 def _bare(title: str) -> str:
@@ -200,6 +225,7 @@ def _find_split(table: Table) -> None:
 
 def _find_labels(table: Table, known: Collection[str]) -> None:
     free = {place: values for place, values in _unused(table).items() if values - {""}}
+    free = {place: values for place, values in free.items() if place not in subject_columns(table.header)} or free
     flags = [p for p, values in _unused(table).items() if {value.casefold() for value in values} <= YES | NO]
     numbers = [p for p, values in free.items() if all(re.fullmatch(r"[-+.\d]*", value) for value in values)]
     if table.header and len(flags) > 1 and (free.keys() <= set(flags) or _one_yes_to_a_row(table, flags)):

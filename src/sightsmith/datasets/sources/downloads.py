@@ -9,7 +9,7 @@ from pathlib import Path
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.columns import NoLabels
+from sightsmith.datasets.sources.columns import NoLabels, subject_columns, subject_note
 from sightsmith.datasets.sources.folders import Part, class_examples, doubt_classes, find_parts
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.sources.locating import Locator, Neighbourhood
@@ -30,10 +30,10 @@ def read_download(tree: Tree, options: DataOptions, known: Collection[str]) -> L
     if tables.records:
         layout.from_table = True
         add_records(layout, tables.records, tree.root.path, tree, options)
-    used = {str(path) for record in tables.records for path in (record.file, record.table)}
+    used = {str(path) for record in tables.records for path in (record.file, record.table)} | tables.used
     for name, part in parts.items():
         if part.classes and name not in layout.splits and name not in tables.replaced:
-            used |= _add_class_folders(name, part, tree, options)
+            used |= _add_class_folders(name, part, tree, options, tables.groups)
     _set_aside(tree, used)
     if "train" not in layout.splits:
         layout.why_no_train = tables.failures.get("train") or _why_no_labels(parts.get("train"), tree.root)
@@ -44,8 +44,10 @@ def read_download(tree: Tree, options: DataOptions, known: Collection[str]) -> L
     return layout
 
 
-def _add_class_folders(name: str, part: Part, tree: Tree, options: DataOptions) -> set[str]:
+def _add_class_folders(name: str, part: Part, tree: Tree, options: DataOptions, groups: dict[str, str]) -> set[str]:
     layout, pairs = tree.layout, list(class_examples(part, tree))
+    if groups:
+        pairs = [(replace(example, subject=groups.get(str(example), "")), below) for example, below in pairs]
     if options.group_from:
         pairs = [(replace(example, group=options.group_of(below, "")), below) for example, below in pairs]
     layout.splits[name] = ListedPictures(part.inner.path, [example for example, _ in pairs])
@@ -93,8 +95,10 @@ class _Tables:
         self.tree, self.parts, self.options, self.layout = tree, parts, options, tree.layout
         self.records: list[Record] = []
         self.failures: dict[str, str] = {}  # why a table could not be read, by its split
+        self.used: set[str] = set()
+        self.groups: dict[str, str] = {}  # by file, from tables whose labels are not taken
         self.replaced: set[str] = set()  # splits whose folders are not the classes
-        self.asked = replace(options, multi_label=False) != options.for_paths
+        self.asked = replace(options, multi_label=False, group_column=None) != options.for_paths
         self.homes = {f.path: name for name, part in parts.items() for f in part.top.walk()}
         self.classes = {f.path: c.name for part in parts.values() for c in part.classes for f in c.walk()}
         self.has_splits = list(parts) != ["train"] or bool(
@@ -103,17 +107,41 @@ class _Tables:
         given, near = pictures_folder(options, tree.root.path, tree), Neighbourhood(lambda: tree, tree)
         general: list[Record] = []
         for file, split in self._candidates():
+            locator = Locator(given[1], given[0]) if given else Locator(file.parent, near)
             try:
-                locator = Locator(given[1], given[0]) if given else Locator(file.parent, near)
                 table, records, notes = read_records(file, tree, locator, options, known)
             except SightsmithError as error:
-                self._failed(file, split, error)
+                if not (isinstance(error, NoLabels) and self._take_groups(file, locator)):
+                    self._failed(file, split, error)
                 continue
-            if taken := self._taken(records, split, table.guessed):
+            if not (taken := self._taken(records, split, table.guessed)):
+                self._take_groups(file, locator)
+            else:
                 self.layout.notes += notes
                 (self.records if split or "split" in table.places else general).extend(taken)
         listed = {record.file for record in self.records}  # a table for a split goes before one for all
         self.records += [record for record in general if record.file not in listed]
+
+    def _take_groups(self, file: Path, locator: Locator) -> bool:
+        """A table beside class folders may say nothing but which pictures belong together."""
+        if not self.classes or self.options.group_from:
+            return False
+        try:  # with a pattern for the labels, no column is looked for to give them
+            table, records, _ = read_records(file, self.tree, locator, replace(self.options, label_from="()"), ())
+        except SightsmithError:
+            return False
+        groups = {
+            str(r.file): r.group or r.subject
+            for r in records
+            if r.file.parent in self.classes and (r.group or r.subject)
+        }
+        if groups:
+            place = table.places["group"] if "group" in table.places else subject_columns(table.header)[0]
+            self.layout.notes.append(subject_note(table.title(place), file))
+            self.layout.left_out.pop(str(file), None)
+            self.groups, self.layout.from_table = self.groups | groups, True
+            self.used.add(str(file))
+        return bool(groups)
 
     def _candidates(self) -> Iterator[tuple[Path, str | None]]:
         """Each table outside the class folders, and the split that its name or its folder says."""
@@ -167,7 +195,7 @@ class _Tables:
         part, table = self.parts[home], rows[0].table
         pairs = Counter((self.classes.get(row.file.parent), row.label) for row in rows)
         folders, labels = ({pair[side] for pair in pairs} for side in (0, 1))
-        agree, adds = len(folders) == len(labels) == len(pairs), any(row.split != home or row.group for row in rows)
+        agree, adds = len(folders) == len(labels) == len(pairs), any(row.split != home for row in rows)
         adds |= not self.has_splits and bool(split_of(table.name))
         loose = 2 * sum(count for (folder, _), count in pairs.items() if folder is None) > len(rows)
         # Such as labels.csv beside images/, whatever folders that has.
@@ -175,6 +203,7 @@ class _Tables:
         if (
             loose
             or self.asked
+            or (above and agree and any(row.group for row in rows))
             or all(is_container(f.name) for f in part.classes)
             or (above and (adds if agree else not guessed))
         ):
@@ -183,7 +212,7 @@ class _Tables:
         self.layout.leave_out([table], "the class folders give the labels")
         if adds or not agree:
             self.layout.warnings.append(
-                f"The class folders are read, not {table} with its {'splits or groups' if agree else 'other labels'}; "
+                f"The class folders are read, not {table} with its {'splits' if agree else 'other labels'}; "
                 "to read the table, name its column with --label-column."
             )
         return False

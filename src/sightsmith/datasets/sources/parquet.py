@@ -8,13 +8,13 @@ from typing import Any
 
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.columns import titled
+from sightsmith.datasets.sources.columns import subject_columns, subject_note, subjects_in, titled
 from sightsmith.datasets.sources.names import nfc, split_of
 from sightsmith.datasets.sources.spool import Spooled
 from sightsmith.support.errors import SightsmithError, first_line, require, require_extra, some
 
 
-def parquet_rows(file: Path, name: str, options: DataOptions) -> Iterator[tuple[Example, str | None]]:
+def parquet_rows(file: Path, name: str, options: DataOptions, notes: list[str]) -> Iterator[tuple[Example, str | None]]:
     """Each row, with its split if a column gives one. `name` is the file's path below DATA."""
     require_extra("parquet", "A Parquet file", "pyarrow")
     import pyarrow as pa
@@ -30,6 +30,10 @@ def parquet_rows(file: Path, name: str, options: DataOptions) -> Iterator[tuple[
         named = [title for title, feature in features.items() if _class_names(feature)]
         columns = {role: _column(file, role, schema.names, options, []) for role in ("split", "group")}
         columns["label"] = _column(file, "label", schema.names, options, named)
+        implied = (
+            [] if columns["group"] or options.group_column or options.group_from else subject_columns(schema.names)
+        )
+        columns["subject"] = next((schema.names[p] for p in implied if schema.names[p] != columns["label"]), None)
         wanted = [*filter(None, columns.values()), *[f"{picture}.path"] * (f"{picture}.path" in leaves)]
         rows = opened.read(wanted).to_pylist() if wanted else [{}] * opened.metadata.num_rows
     except (OSError, pa.ArrowException, json.JSONDecodeError) as error:
@@ -37,6 +41,9 @@ def parquet_rows(file: Path, name: str, options: DataOptions) -> Iterator[tuple[
             f"Cannot read {file} ({first_line(error)}); if it was cut short, fetch it again."
         ) from None
     classes = _class_names(features.get(columns["label"]))
+    title = columns["subject"]
+    subjects = subjects_in(title, (str(row[title]) for row in rows)) if title else []
+    notes += [subject_note(title, name)] * bool(subjects)
     for number, row in enumerate(rows):
         where, values = f"{file}, row {number + 1}", {role: row.get(title) for role, title in columns.items()}
         own = (row.get(picture) or {}).get("path")
@@ -46,7 +53,15 @@ def parquet_rows(file: Path, name: str, options: DataOptions) -> Iterator[tuple[
         split = None if values["split"] is None else split_of(str(values["split"]))
         require(split or not columns["split"], f"{where} has the split '{values['split']}'; write train, val or test.")
         group = "" if values["group"] is None else str(values["group"]).casefold()
-        yield replace(example, labels=_labels(values["label"], classes, where), group=group), split
+        yield (
+            replace(
+                example,
+                labels=_labels(values["label"], classes, where),
+                group=group,
+                subject=subjects[number] if subjects else "",
+            ),
+            split,
+        )
 
 
 def _column(file: Path, role: str, titles: list[str], options: DataOptions, by_type: list[str]) -> Any:

@@ -27,6 +27,7 @@ from sightsmith.support.parallel import ordered_map
 
 INDEX_FILE = "shards.json"
 CLASSES_FILE = "classes.txt"
+MOST_LISTED = 200_000  # pictures of shards from elsewhere, to look for copies
 SHUFFLE_PICTURES, SHUFFLE_BYTES = 10_000, 256 * 2**20
 
 
@@ -60,7 +61,12 @@ class ShardPictures(Pictures):
     classes: list[str] | None  # the names of the numbers in .cls members
     selections: dict[str, Selection] | None = None  # None takes every picture
     options: DataOptions = DataOptions()
+    groups: int | None = None  # of several pictures, as `pack` found them; None if it has not looked
     random_access = False
+
+    @property
+    def may_repeat(self) -> bool:
+        return len(self) <= MOST_LISTED if self.groups is None else self.groups > 0
 
     @classmethod
     def at(cls, files: list[Path], data: Path, options: DataOptions, layout: Layout) -> Self:
@@ -86,7 +92,7 @@ class ShardPictures(Pictures):
                 layout.unlabelled_in_shards += counts.pop("", 0)
                 shard = Shard(name, size, "", counts)
             shards.append(shard)
-        return cls(root, shards, classes, options=options)
+        return cls(root, shards, classes, None, options, index.get("groups") if len(indexed) == len(files) else None)
 
     @staticmethod
     def class_names(*folders: Path) -> list[str] | None:

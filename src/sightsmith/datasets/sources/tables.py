@@ -11,7 +11,17 @@ from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.cells import SPREADSHEET_ERRORS, read_labels
-from sightsmith.datasets.sources.columns import NO, YES, NoLabels, Table, find_columns, titled
+from sightsmith.datasets.sources.columns import (
+    NO,
+    YES,
+    NoLabels,
+    Table,
+    find_columns,
+    subject_columns,
+    subject_note,
+    subjects_in,
+    titled,
+)
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.locating import Locator, Neighbourhood
 from sightsmith.datasets.sources.names import nfc, split_of, topic
@@ -35,6 +45,8 @@ class Record:
     split: str | None  # empty where the row has neither a split nor a label
     group: str
     left_out: bool = False
+    subject: str = ""
+    reviewed: bool = False  # whether a person labelled it in review
 
     @property
     def where(self) -> str:
@@ -88,6 +100,7 @@ def read_records(
     ]
     ticked = _ticked(table) if table.classes else None
     sources = next((table.cells(place) for place in titled("", table.header, "source")), empty)
+    subject, subjects = _subjects(table, options)
     records, written = [], defaultdict(list)
     for index, ((number, cells), path, label, split, group) in enumerate(zip(table.rows, *columns, strict=True)):
         where = f"{file}, row {number}"
@@ -106,6 +119,8 @@ def read_records(
             _split(table, split, where, labelled),
             from_text(group).casefold(),
             not labelled and sources[index] == LEFT_OUT,
+            subjects[index] if subjects else "",
+            sources[index] in ("person", "confirmed"),
         )
         records.append(record)
         written[record.split].append((record, path))
@@ -121,9 +136,25 @@ def read_records(
             "or name their folder with --pictures."
         )
     notes = [table.describe(), *locator.notes]
-    if chosen := sum(source in ("person", "confirmed") for source in sources):
-        notes.append(f"{chosen:,} labels are from review, which picks hard pictures, so a score on them runs low.")
-    return table, records, notes
+    return (
+        table,
+        records,
+        notes + [subject_note(subject, file)] * (subject not in ("", table.title(table.places.get("label", 0)))),
+    )
+
+
+def _subjects(table: Table, options: DataOptions) -> tuple[str, list[str]]:
+    """The title and the values of a column that implies groups, where none are given."""
+    if options.group_column or options.group_from or "group" in table.places:
+        return "", []
+    for place in subject_columns(table.header):
+        guessed = table.guessed and place == table.places["label"]  # folders may yet give the labels
+        labels = table.cells(table.places["label"]) if "label" in table.places and not guessed else []
+        names = subjects_in(table.title(place), table.cells(place))
+        # A column that only repeats the classes would leave nothing to hold out.
+        if names and (not labels or len({*zip(names, labels, strict=True)}) > len({*labels})):
+            return table.title(place), names
+    return "", []
 
 
 def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tree | None, options: DataOptions) -> None:
@@ -134,6 +165,8 @@ def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tre
     meanings, separated = read_labels(cells, source, options, layout)
     labels_of = [meanings[r.label] if isinstance(r.label, str) else set(r.label) for r in records]
     multi = options.multi_label or separated or any(len(labels) > 1 for labels in labels_of)
+    subjects = {(record.subject, record.label) for record in records}
+    layout.tables += dict.fromkeys(record.table for record in records)
     examples, firsts, unlabelled = dict[Path, Example](), dict[Path, Record](), dict[Path, Record]()
     for record, labels in zip(records, labels_of, strict=True):
         file, first = record.file, firsts.get(record.file)
@@ -155,12 +188,18 @@ def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tre
             )
             labels = labels | set(examples[file].labels)
         name = nfc(_below(file, firsts.setdefault(file, record).table.parent))
-        examples[file] = Example(
-            name, "", tree.source(str(file)) if tree else str(file), tuple(sorted(labels)), record.group
-        )
+        subject = record.subject * (len(subjects) > len(meanings) or not meanings)
+        source_of = tree.source(str(file)) if tree else str(file)
+        examples[file] = Example(name, "", source_of, tuple(sorted(labels)), record.group, subject, record.reviewed)
     if missed := [record for file, record in unlabelled.items() if file not in examples]:
         layout.unlabelled += [
-            Example(nfc(_below(r.file, data)), "", tree.source(str(r.file)) if tree else str(r.file), group=r.group)
+            Example(
+                nfc(_below(r.file, data)),
+                "",
+                tree.source(str(r.file)) if tree else str(r.file),
+                group=r.group,
+                subject=r.subject,
+            )
             for r in missed
         ]
         layout.warnings.append(

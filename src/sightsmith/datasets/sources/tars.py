@@ -43,8 +43,12 @@ def samples(file: Path, classes: list[str] | None, options: DataOptions, deferre
         if not (picture := _chosen(parts, PICTURE_ENDINGS, name)):
             require(options.ignore or "cls" not in parts, f"The sample {name} has a label but no picture; restore it.")
             continue
-        path = parts["path.txt"][1].decode(errors="surrogateescape") if "path.txt" in parts else ""
-        example = Example(path or name, _label(_chosen(parts, ("cls",), name), classes, name), picture[1])
+        path, group = (
+            parts[n][1].decode(errors="surrogateescape") if n in parts else "" for n in ("path.txt", "group.txt")
+        )
+        example = Example(
+            path or name, _label(_chosen(parts, ("cls",), name), classes, name), picture[1], subject=group
+        )
         if deferred:
             start = picture[0].offset_data
             source = Stretch(file, start, picture[0].size) if plain else Spooled(file, start, _contents)
@@ -87,7 +91,7 @@ def _members(file: Path) -> Iterator[Member]:
         with tarfile.open(file, "r|*") as archive:
             for info in archive:
                 name = info.name.rpartition("/")[2].lower()
-                wanted = ending(name) in (*PICTURE_ENDINGS, "cls") or name.endswith(".path.txt")
+                wanted = ending(name) in (*PICTURE_ENDINGS, "cls") or name.endswith((".path.txt", ".group.txt"))
                 if wanted and not name.startswith(".") and info.isfile() and (stream := archive.extractfile(info)):
                     yield info, stream.read()
             # tarfile stops in silence at a missing or damaged header. A whole archive ends in blocks of zeros.
