@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import timm
 import torch
+from desk import Desk
 from helpers import TINY, write_pictures
 from hypothesis import settings
 from safetensors.torch import save_file
@@ -121,3 +122,8 @@ def cli(capsys, monkeypatch):
         return ended.value.code or 0, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def desk(tmp_path, capsys):
+    return Desk(tmp_path / "data", capsys)

@@ -42,7 +42,7 @@ def test_the_audit_finds_each_flaw_and_changes_nothing(cli, flawed, tmp_path, pa
     assert names("duplicates") == [leak, twins] and names("across_splits") == [leak]
     assert names("across_classes") == names("exact_duplicates") == [twins]
     assert result["unreadable"] == [str(flawed / "train/a/<script>alert(1)<.jpg")]
-    assert [(o["path"], o["kind"]) for o in result["oddities"]] == [(str(flawed / "train/b/12.png"), "low-bits")]
+    assert not result["oddities"]  # the 12-bit picture is read in its own range
     assert result["classes"] == {"a": {"train": 8, "test": 9}, "b": {"train": 10, "test": 0}}
     assert "across splits" in cli("audit", flawed, "--weights", "none")[1]
     assert before == {file: file.stat().st_mtime_ns for file in flawed.rglob("*")}

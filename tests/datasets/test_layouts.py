@@ -1,99 +1,22 @@
 """Data as people get it: what `sightsmith data` finds, warns of and refuses."""
 
 import inspect
-import io
 import json
 import shutil
 import tarfile
 import zipfile
-from itertools import count
-from random import Random
 
 import numpy as np
 import openpyxl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+from desk import KINDS, picture
 from helpers import TINY, assert_same_weights, finish, read, start
 from PIL import Image
 from recorded_runs import STOPPED
 
 import sightsmith
-from sightsmith import SightsmithError
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.sources import archives
-
-KINDS = ["cat", "dog", "fox"]
-_random = Random()
-
-
-def picture(side=24):
-    pattern = np.random.default_rng(_random.getrandbits(32)).integers(0, 256, (5, 5, 3), np.uint8)
-    return Image.fromarray(pattern).resize((side, side), Image.Resampling.BICUBIC)
-
-
-def encoded():
-    picture().save(stream := io.BytesIO(), "JPEG")
-    return stream.getvalue()
-
-
-class Desk:
-    def __init__(self, folder, capsys):
-        self.folder, self.capsys, self.numbers = folder, capsys, count(100)
-        folder.mkdir()
-
-    def put(self, pattern, each=5, kinds=KINDS):
-        """Gives the number and the class of each picture."""
-        rows = [(next(self.numbers), kind) for kind in kinds for _ in range(each)]
-        for number, kind in rows:
-            (file := self.folder / pattern.format(n=number, k=kind)).parent.mkdir(parents=True, exist_ok=True)
-            picture().save(file)
-        return rows
-
-    def table(self, name, header, pattern, rows):
-        lines = [
-            pattern.format(n=n, k=k, c=KINDS.index(k), hot=",".join(str(int(k == x)) for x in KINDS)) for n, k in rows
-        ]
-        (self.folder / name).parent.mkdir(exist_ok=True)
-        (self.folder / name).write_text("\n".join([header] * bool(header) + lines) + "\n")
-
-    def shard(self, name, labels, extras=()):
-        with tarfile.open(self.folder / name, "w:gz" if name.endswith("gz") else "w") as archive:
-            for label in labels:
-                key = next(self.numbers)
-                for ending, content in {
-                    "jpg": encoded(),
-                    "cls": str(label).encode(),
-                    **dict.fromkeys(extras, b"x"),
-                }.items():
-                    info = tarfile.TarInfo(f"{key}.{ending}")
-                    info.size = len(content)
-                    archive.addfile(info, io.BytesIO(content))
-
-    def parquet(self, name, labels):
-        features = {"label": {"names": KINDS, "_type": "ClassLabel"}}
-        table = pa.Table.from_pylist([{"image": {"bytes": encoded(), "path": None}, "label": n} for n in labels])
-        (self.folder / name).parent.mkdir(exist_ok=True)
-        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-        pq.write_table(table.replace_schema_metadata(metadata), self.folder / name, row_group_size=4)
-
-    def finds(self, data="", warns=None, flags=None, **expected):
-        self.capsys.readouterr()
-        found = sightsmith.data(self.folder / data, **flags or {})
-        found["labelled"], said = found["train"] + found["validation"], self.capsys.readouterr().err
-        assert {key: found[key] for key in ["classes", *expected]} == {"classes": KINDS, **expected}
-        assert warns in said if warns else "Warning" not in said
-        return found
-
-    def refuses(self, message, data="", **flags):
-        with pytest.raises(SightsmithError, match=message):
-            sightsmith.data(self.folder / data, **flags)
-
-
-@pytest.fixture
-def desk(tmp_path, capsys):
-    _random.seed(0)
-    return Desk(tmp_path / "data", capsys)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +110,7 @@ def test_masks(desk, name, glob):
         (file := desk.folder / kind / name.format(n=number)).parent.mkdir(exist_ok=True)
         (mask := Image.new("L", (24, 24))).paste(255, (index, 2, index + 6, 9 + index))
         mask.save(file)
-    desk.finds(labelled=30, warns="--ignore '*")
+    desk.finds(labelled=30 if "outline" in name else 15, warns="--ignore")  # what only looks like a mask stays
     assert desk.finds(labelled=15, flags={"ignore": glob})["left_out"][0]["reason"] == f"--ignore {glob}"
     desk.finds(labelled=15, warns="matches no file", flags={"ignore": [glob, "*.gif"]})
 

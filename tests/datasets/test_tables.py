@@ -13,7 +13,7 @@ from sightsmith import SightsmithError
 from sightsmith.datasets.finding import read_layout
 from sightsmith.datasets.options import DataOptions
 
-EXPECTED = {"a/one.png": ("007",), "a/two.png": ("NA",), "b/three.png": ("café",)}
+EXPECTED = {"a/one.png": ("007",), "a/two.png": ("Na",), "b/three.png": ("café",)}
 
 
 @pytest.fixture
@@ -34,11 +34,11 @@ def table(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "path,label\na/one.png,007\na/two.png,NA\nb/three.png,café",
+        "path,label\na/one.png,007\na/two.png,Na\nb/three.png,café",
         "\ufeffMy photos;;\r\n\r\n Label ;File Name;note\r\n"
-        "007;a\\one.png;x, y\r\n;;\r\nNA;A\\TWO.PNG;\r\ncafé;./b/three.png;",
-        "sep=\t\nimage\tclass\nC:\\Users\\me\\a\\one.png\t007\na/two.png\tNA\nb/three.png\tcafe\u0301\n",
-        'path, label\n"a/one.png", "007"\npath, label\na/two.png, NA\nb/three.png, café\nb/three.png, café',
+        "007;a\\one.png;x, y\r\n;;\r\nNa;A\\TWO.PNG;\r\ncafé;./b/three.png;",
+        "sep=\t\nimage\tclass\nC:\\Users\\me\\a\\one.png\t007\na/two.png\tNa\nb/three.png\tcafe\u0301\n",
+        'path, label\n"a/one.png", "007"\npath, label\na/two.png, Na\nb/three.png, café\nb/three.png, café',
     ],
 )
 def test_as_people_save_them(table, text):
@@ -72,13 +72,13 @@ def test_xlsx_is_read_as_it_is_shown(table, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet("labels")
-    for row in (["Survey"], [], ["Path", "Label"], ["a/one.png", 7], ["a/two.png", "NA"], ["b/three.png", 3.0]):
+    for row in (["Survey"], [], ["Path", "Label"], ["a/one.png", 7], ["a/two.png", "Na"], ["b/three.png", 3.0]):
         sheet.append(row)
     sheet["B4"].number_format = "000"
     book.save(tmp_path / "t.xlsx")
     assert [e.label for e in read_layout(tmp_path / "t.xlsx", DataOptions()).splits["train"].examples] == [
         "007",
-        "NA",
+        "Na",
         "3",
     ]
 
@@ -95,7 +95,7 @@ def test_named_columns_splits_and_several_labels(table):
     ("text", "message"),
     [
         ("five,x\nfour,y", "no header"),
-        ("path,class,category\na/one.png,x,y", "--label-column"),
+        ("path,class,category\na/one.png,x,y\na/two.png,x,z", "--label-column"),
         ("path,label\na/one.png,x\na/one.png,y", "row 3 .* second label"),
         ("path,label\na/one.png,x,y", "more cells"),
         ('path,label\na/one.png,"x, y"\na/two.png,x', "one label or several"),

@@ -160,3 +160,15 @@ def test_borders_are_timms_in_prediction_training_export_and_heat(mode, fraction
 def test_a_stored_fraction_above_one_still_keeps_the_whole_picture():
     stored, picture = Preprocessing(size=(32, 32), crop_fraction=1.15), photo(60, 40)
     assert np.array_equal(stored.pixels(picture), replace(stored, crop_fraction=1.0).pixels(picture))
+
+
+@pytest.mark.parametrize("name", ["deit_tiny_distilled_patch16_224", "vit_relpos_small_patch16_224"])
+def test_a_guest_takes_any_size_that_timm_builds(name):
+    assert sightsmith.create_model(f"timm:{name}", 3, size=100)(torch.zeros(2, 3, 100, 100)).shape == (2, 3)
+
+
+def test_an_option_that_a_guest_lacks_is_named():
+    with pytest.raises(SightsmithError, match="has no stochastic depth"):
+        sightsmith.create_model("timm:densenet121", 3, stochastic_depth=0.1)
+    with pytest.raises(SightsmithError, match="has no option 'heads'"):
+        sightsmith.create_model("timm:test_resnet", 3, model_args={"heads": 2})

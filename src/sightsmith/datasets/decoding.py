@@ -4,15 +4,17 @@ import io
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
-from sightsmith.datasets.tiff import check_bands, grey_samples
+from sightsmith.datasets import unread
+from sightsmith.datasets.deep import Levels, Samples, levels_of
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture, first_line, install_command
 from sightsmith.support.files import PathLike
 
@@ -74,23 +76,45 @@ class _PixelBudget:
 _decoding = _PixelBudget(MAX_PIXELS)
 
 
-def decode(source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Image.Image:
-    """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that."""
+def decode(
+    source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None, levels: Levels | None = None
+) -> Image.Image:
+    """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that.
+
+    `levels` are the samples that become black and white, if it has more than 8 bits.
+    """
     with _any_damage():
         source = source.load() if isinstance(source, Deferred) else source
         if hasattr(source, "detach"):
-            picture = _from_array(_from_tensor(source))
+            picture = _from_array(as_array(source), levels)
         elif isinstance(source, np.ndarray):
-            picture = _from_array(source)
+            picture = _from_array(source, levels)
         elif isinstance(source, Image.Image):
-            picture = _finished(source)
+            picture = _finished(source, None, levels)
         else:
             with opened(source, max_pixels) as stored:
                 if least_side:
                     stored.draft(None, (least_side, least_side))
                 with _decoding.taking(stored.width * stored.height), closing(stored):
-                    return _finished(stored, least_side)
+                    return _finished(stored, least_side, levels)
     return _reduced(picture, least_side)
+
+
+def find_levels(sources: Iterable[Source], max_pixels: int) -> Levels | None:
+    """The one range for a data set that these pictures stand for."""
+
+    def deep_ones() -> Iterator[Samples]:
+        for source in sources:
+            # The check of the pictures names those that cannot be read.
+            with suppress(UnreadablePicture), _any_damage(), opened(source, max_pixels) as picture:
+                yield from filter(None, [_samples(picture, colours=True)])
+
+    return levels_of(deep_ones())
+
+
+def for_display(source: Source, max_pixels: int, least_side: int) -> Image.Image:
+    """For a person to look at: a deep picture is shown in its own range."""
+    return decode(source, max_pixels, least_side, find_levels([source], max_pixels))
 
 
 def _reduced(picture: Image.Image, least_side: int | None) -> Image.Image:
@@ -142,9 +166,14 @@ def opened(source: Source, max_pixels: int) -> Iterator[Image.Image]:
 
 
 def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
-    start = stream.read(12)
+    start = stream.read(unread.START_BYTES)
     if start[:4] in TiffImagePlugin.PREFIXES:
-        check_bands(stream)
+        from sightsmith.datasets.tiff import deep_tiff  # loads slowly
+
+        if unread.by_content(start) == unread.RAW:
+            raise UnreadablePicture(str(unread.RAW))
+        if deep := deep_tiff(stream):
+            return deep
     with _pillow_limit:
         # Pillow's own limit is a global that would overrule ours, so it is raised as far as ours goes.
         if Image.MAX_IMAGE_PIXELS is not None:
@@ -156,15 +185,19 @@ def _identify(stream: BinaryIO, max_pixels: int) -> Image.Image:
     except UnidentifiedImageError:
         if "HEIF" not in _FORMATS and start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
             raise UnreadablePicture(f"HEIC needs an extra; install it with: {install_command('heic')}") from None
+        if known := unread.by_content(start) or unread.by_name(str(getattr(stream, "name", ""))):
+            raise UnreadablePicture(str(known)) from None
         raise UnreadablePicture("not a picture in a supported format" if start else "empty file") from None
 
 
-def _finished(stored: Image.Image, least_side: int | None = None) -> Image.Image:
+def _finished(stored: Image.Image, least_side: int | None = None, levels: Levels | None = None) -> Image.Image:
     """A new picture. Each step replaces the one before, since a large picture takes hundreds of megabytes."""
     picture = stored
-    _scale_colour_key(picture)
-    deep = _from_deep_grey(picture) if picture.mode in ("I", "F") or picture.mode.startswith("I;16") else None
-    picture.load()  # this turns a TIFF, and drops its orientation
+    deep = _from_deep(picture, levels)
+    if not deep:
+        _scale_colour_key(picture)
+    if not hasattr(picture, "samples"):
+        picture.load()  # this turns a TIFF, and drops its orientation
     turn, picture = _TURNS.get(_orientation(picture)), deep or picture
     picture = picture.transpose(Image.Transpose[turn]) if turn else picture
     picture = _on_background(picture) if picture.has_transparency_data else picture
@@ -201,38 +234,45 @@ def _scale_colour_key(picture: Image.Image) -> None:
         picture.info["transparency"] = key * 255 // top
 
 
-def _from_deep_grey(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion of these modes clips at 255."""
-    if isinstance(picture, TiffImagePlugin.TiffImageFile):
-        samples, white = grey_samples(picture)
-    else:
-        samples, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
-    grey = Image.fromarray(_eight_bit(samples, white))
-    if (key := picture.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(samples != key))
-    return grey
+def _samples(picture: Image.Image, colours: bool) -> Samples | None:
+    """None for 8 bits. Without `colours`, a colour PNG is left to Pillow, which takes each sample's high byte."""
+    if hasattr(picture, "samples"):
+        return picture.samples()
+    if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
+        return Samples(np.asarray(picture)[:, :, None], 1 if picture.mode == "F" else 65535)
+    if colours and isinstance(picture, PngImageFile) and picture.tile and ";16" in str(picture.tile[0].args):
+        from imagecodecs import png_decode
+
+        assert picture.fp
+        picture.fp.seek(0)
+        return Samples(png_decode(picture.fp.read()), 65535)
+    return None
 
 
-def _from_tensor(tensor: Any) -> np.ndarray:
+def _from_deep(picture: Image.Image, levels: Levels | None) -> Image.Image | None:
+    """Pillow's own conversion of deep grey clips at 255."""
+    if (samples := _samples(picture, colours=levels is not None)) is None:
+        return None
+    values = samples.values
+    if levels is None and values.shape[2] > 2 and values.dtype == np.uint16 and samples.white == 65535:
+        return Image.fromarray((values >> 8).astype(np.uint8))  # as for a PNG
+    flat = Image.fromarray(samples.as_bytes(levels))
+    if flat.mode == "L" and (key := picture.info.get("transparency")) is not None:
+        flat.putalpha(Image.fromarray(values[:, :, 0] != key))
+    return flat
+
+
+def as_array(tensor: Any) -> np.ndarray:
     """PyTorch puts the channels first."""
     array = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
     return array.transpose(1, 2, 0) if array.ndim == 3 and len(array) in (1, 3, 4) else array
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[:, :, 0]
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
+def _from_array(array: np.ndarray, levels: Levels | None) -> Image.Image:
+    values = array[:, :, None] if array.ndim == 2 else array
+    if not array.size or values.ndim != 3 or values.shape[2] not in (1, 3, 4):
         raise UnreadablePicture(f"an array must be H×W, H×W×3 or H×W×4, not of shape {array.shape}")
-    if array.dtype != np.uint8:
-        full = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
-        array = _eight_bit(array, full)
-    return _finished(Image.fromarray(array))
-
-
-def _eight_bit(samples: np.ndarray, full: int) -> np.ndarray:
-    if not 0 <= samples.min() <= samples.max() <= full:
-        raise UnreadablePicture(
-            f"{samples.dtype} samples run from {samples.min()} to {samples.max()}; scale them to 0 to {full}"
-        )
-    return np.rint(samples * np.float32(255 / full)).astype(np.uint8)
+    if array.dtype == np.uint8:
+        return _finished(Image.fromarray(values[:, :, 0] if values.shape[2] == 1 else values))
+    white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
+    return _finished(Image.fromarray(Samples(values, white).as_bytes(None if array.dtype == bool else levels)))

@@ -1,12 +1,12 @@
 """From the DATA that a user names to sets of pictures."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from braceexpand import braceexpand
 
@@ -15,6 +15,7 @@ from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.detection import leave_masks_out
 from sightsmith.datasets.sources.downloads import read_download
 from sightsmith.datasets.sources.folders import matched_examples
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
@@ -26,6 +27,7 @@ from sightsmith.datasets.sources.sheets import is_table
 from sightsmith.datasets.sources.tables import read_table
 from sightsmith.datasets.sources.tars import samples
 from sightsmith.datasets.sources.tree import MAX_DEPTH, Tree
+from sightsmith.datasets.sources.values import marks_note, meanings, measurement_notes, twin_notes
 from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
@@ -58,20 +60,21 @@ def read_layout(
     """List the pictures without decoding them. `known` are the classes of a model or of the training pictures."""
     if isinstance(data, Pictures):
         layout = Layout()
-        plain = options.for_paths == DataOptions()
-        layout.splits = (
-            {"train": data} if plain else _divided(((e, None) for e in data.examples), data.root, options, layout)
-        )
+        rows = ((example, None) for example in data.examples)
+        layout.splits = _divided(rows, data.root, replace(options, multi_label=data.several), layout, known)
     elif is_table(data):
         layout = read_table(data, options, known)
     elif data.is_dir() or ending(data.name) == "zip":
         layout = _read_tree(Tree(data, options), options, known)
     else:
         files = _expanded(data)
-        layout = _read_packed(files, Path(os.path.commonpath([file.parent for file in files])), options, Layout())
+        layout = _read_packed(
+            files, Path(os.path.commonpath([file.parent for file in files])), options, Layout(), known
+        )
     if not (layout.splits or (layout.unlabelled and not need_labels)):
         raise SightsmithError(layout.why_no_train or f"{data} has no labelled picture; give a table or class folders.")
     _check_flags(layout, options)
+    _check_labels(layout, options, known, data if isinstance(data, Path) else data.root)
     layout.task = task_for(any(part.several for part in layout.splits.values()), options)
     return layout
 
@@ -105,8 +108,9 @@ def unlabelled_pictures(folder: Path, options: DataOptions) -> list[Example]:
 
 
 def check_table_flags(options: DataOptions, layout: Layout) -> None:
+    undone: dict[str, Any] = {n: None for n in ("group_column", "label_separator") if getattr(options, n) == "none"}
     require(
-        layout.from_table or options in (options.for_paths, replace(options.for_paths, group_column="none")),
+        layout.from_table or replace(options, **undone) == options.for_paths,
         "The data is no table, so the flags for columns and labels would do nothing; leave them out.",
     )
 
@@ -133,17 +137,18 @@ def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layo
     homes = {file.parent for file in packed}
     loose = (n for f in root.walk() for n in f.pictures if f.path not in homes or ending(n) in PICTURE_ENDINGS)
     if packed and not tree.members and len(list(islice(loose, 4))) <= 3:
-        return _read_packed(packed, root.path, options, layout)
+        return _read_packed(packed, root.path, options, layout, known)
     require(
         root.picture_count or not packed, f"{root.path} holds shards or Parquet files; unpack it, and give the folder."
     )
+    masks = leave_masks_out(tree, beside=options.label_from is None)
     if options.label_from is None or replace(options, multi_label=False) != options.for_paths:
-        return read_download(tree, options, known)
-    layout.splits = _divided(matched_examples(tree, options.label_from), root.path, options, layout)
+        return read_download(tree, options, known, masks)
+    layout.splits = _divided(matched_examples(tree, options.label_from), root.path, options, layout, known)
     return layout
 
 
-def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: Layout) -> Layout:
+def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: Layout, known: Collection[str]) -> Layout:
     """Shards or Parquet files. A file's split is in its name, or in that of its folder."""
     kinds = {"shards" if is_shard(file.name) else "Parquet" if ending(file.name) == "parquet" else "" for file in files}
     require("" not in kinds, f"{files[0]} is no folder, table, zip, shard or Parquet file; give one of those.")
@@ -171,9 +176,7 @@ def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: La
         if "Parquet" in kinds:
             layout.from_table = True
             found = (
-                row
-                for file in own
-                for row in parquet_rows(file, file.relative_to(root).as_posix(), options, layout.notes)
+                row for file in own for row in parquet_rows(file, file.relative_to(root).as_posix(), options, layout)
             )
             rows += ((example, (name == "train" and split) or name) for example, split in found)
         elif options.label_from or options.group_from:
@@ -182,7 +185,7 @@ def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: La
         elif pictures := ShardPictures.at(own, root, options, layout):
             layout.splits[name] = pictures
     if rows:
-        divided = _divided(rows, root, options, layout)
+        divided = _divided(rows, root, options, layout, known)
         layout.splits = {n: replace(p, root=by_split.get(n, files)[0]) for n, p in divided.items()}  # type: ignore[type-var]
     layout.why_no_train = layout.why_no_train or (
         f"No training picture in {root} has a label. A sample of a shard needs a .cls member, and a Parquet file a "
@@ -192,7 +195,11 @@ def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: La
 
 
 def _divided(
-    rows: Iterable[tuple[Example, str | None]], root: Path | str, options: DataOptions, layout: Layout
+    rows: Iterable[tuple[Example, str | None]],
+    root: Path | str,
+    options: DataOptions,
+    layout: Layout,
+    known: Collection[str],
 ) -> dict[str, Pictures]:
     """Examples by split, with what the flags take from their names. Those without a label are counted."""
     by_split, missed = defaultdict(list), defaultdict(list)
@@ -203,6 +210,11 @@ def _divided(
         labels = (captured(options.label_from, example.name),) if options.label_from else example.all_labels
         group = options.group_of(example.name, example.group)
         by_split[split or "train"].append(replace(example, label="", labels=tuple(filter(None, labels)), group=group))
+    found = {label for part in by_split.values() for example in part for label in example.labels}
+    meant = meanings(found, known, marks=not (options.label_from or options.literal))
+    layout.warnings += marks_note(meant, root)
+    for part in by_split.values() if any(label != name for label, name in meant.items()) else ():
+        part[:] = [replace(e, labels=tuple(sorted({meant[label] for label in e.labels} - {""}))) for e in part]
     multi = options.multi_label or any(len(e.labels) > 1 for part in by_split.values() for e in part)
     splits: dict[str, Pictures] = {}
     for name, part in by_split.items():
@@ -219,6 +231,13 @@ def _divided(
             layout.why_no_train = f"{problem}; correct the pattern."
             layout.warnings.append(f"{problem}, so those pictures are set aside.")
     return splits
+
+
+def _check_labels(layout: Layout, options: DataOptions, known: Collection[str], source: object) -> None:
+    counts = sum((part.class_counts() for part in layout.splits.values()), Counter[str]())
+    layout.warnings += twin_notes(counts, source)
+    if layout.from_table and not (known or options.literal or options.label_from):
+        layout.warnings += measurement_notes(counts, layout.label_title, bool(options.label_column), source)
 
 
 def _check_flags(layout: Layout, options: DataOptions) -> None:

@@ -23,6 +23,7 @@ class Layout:
     unlabelled: list[Example] = field(default_factory=list)
     unlabelled_in_shards: int = 0  # these are only counted
     from_table: bool = False
+    label_title: str = ""  # of the column that gave them
     tables: list[Path] = field(default_factory=list)  # that gave labels
     task: Task = task_for(several=False)  # of the training pictures
     why_no_train: str = ""  # the message for a command that needs training pictures

@@ -51,13 +51,20 @@ class DataOptions(Options):
     label_column: Annotated[str | None, _column("that of the labels; or, with commas, one for each class.")] = None
     split_column: Annotated[str | None, _column("that of train, val and test; none ignores such a column.")] = None
     group_column: Annotated[str | None, _column("that of the groups.")] = None
-    label_separator: Annotated[str | None, Option("In a table: what divides several labels, or none.")] = None
+    label_separator: Annotated[
+        str | None, Option("In a table: what divides several labels; none makes each cell a class.")
+    ] = None
     multi_label: Annotated[bool, Option("In a table: rows with one path give that picture several labels.")] = False
 
     @property
     def for_paths(self) -> "DataOptions":
         """Without the flags that only a table has use for."""
         return DataOptions(label_from=self.label_from, group_from=self.group_from, ignore=self.ignore)
+
+    @property
+    def literal(self) -> bool:
+        """Whether each cell is the name of one class, whatever it looks like."""
+        return (self.label_separator or "").lower() == "none"
 
     def for_task(self, task: Task) -> "DataOptions":
         """For reading pictures that a model of this task is to be scored on."""

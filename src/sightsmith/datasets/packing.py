@@ -16,8 +16,8 @@ from sightsmith.datasets.decoding import Deferred, opened
 from sightsmith.datasets.finding import find_splits, open_data
 from sightsmith.datasets.groups import FindGroups, settle
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
+from sightsmith.datasets.signatures import small_reader
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.sources.shards import INDEX_FILE, Shard
 from sightsmith.support import schema
@@ -50,7 +50,7 @@ def pack(
     out = output_path(out or beside, "--out", data, reading.pictures)
     splits = find_splits(data, reading)
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
-    reader = Reader(Preprocessing(size=(16, 16)), decoding)
+    reader = small_reader(decoding, splits.get("train") or next(iter(splits.values())))
     checked = {}
     for name, pictures in splits.items():
         require(pictures.random_access, f"{pictures.root} is packed already; give it to train as it is.")

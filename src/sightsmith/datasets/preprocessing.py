@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.datasets.decoding import BACKGROUND, MAX_PIXELS, Source, decode
+from sightsmith.datasets.deep import Levels
 from sightsmith.support.errors import require
 from sightsmith.support.schema import Size, parse_size
 
@@ -30,16 +31,18 @@ class Preprocessing:
     std: tuple[float, float, float] = (0.25, 0.25, 0.25)
     # With a colour, the picture is placed as timm places it, and this surrounds it: for "pad", or a fraction above 1.
     fill: tuple[int, int, int] | None = None
+    levels: Levels | None = None  # of pictures with more than 8 bits; None takes their format's whole range
 
     def __post_init__(self) -> None:
         parse_size(self.size)
         require(0.1 <= self.crop_fraction <= 2, "'crop_fraction' must be from 0.1 to 2.")
         require(min(self.std) > 0, "each of 'std' must be above 0.")
         require(all(0 <= level <= 255 for level in self.fill or ()), "each of 'fill' must be from 0 to 255.")
+        require(not self.levels or -math.inf < self.levels[0] < self.levels[1] < math.inf, "'levels' must rise.")
 
     def read(self, source: Source, max_pixels: int = MAX_PIXELS) -> Image.Image:
         """Decode, keeping twice the input's resolution: enough for any crop, and far cheaper than all."""
-        picture = decode(source, max_pixels, least_side=2 * max(self.size))
+        picture = decode(source, max_pixels, 2 * max(self.size), self.levels)
         return self._padded(picture) if self.fit == "pad" else picture
 
     def _padded(self, picture: Image.Image) -> Image.Image:

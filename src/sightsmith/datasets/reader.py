@@ -1,14 +1,18 @@
 """Decoding a data set's pictures, with a cache and one rule for files that cannot be read."""
 
+import heapq
 import threading
+import zlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Deferred, decode
+from sightsmith.datasets.decoding import MAX_PIXELS, Deferred, Source, decode, find_levels
+from sightsmith.datasets.deep import Levels
 from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
@@ -17,6 +21,7 @@ from sightsmith.support.parallel import default_workers
 
 CACHE_MB = 2048
 NAMED_SKIPS = 5
+LEVEL_PICTURES = 200  # that the range of deep pictures is found from
 _IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
 MaxPixels = Annotated[int, Option("Refuse pictures with more pixels than this.", check=at_least(1))]
 
@@ -123,10 +128,19 @@ class Reader:
     def at_least(self, example: Example, side: int) -> Image.Image:
         """Decoded so that no side shrinks below that, whatever this reader's own size."""
         same = 2 * max(self.preprocessing.size) == side and self.preprocessing.fit != "pad"
-        return self.read(example) if same else decode(example.source, self.decoding.max_pixels, side)
+        return self.read(example) if same else self.decoded(example.source, side)
+
+    def decoded(self, source: Source, side: int) -> Image.Image:
+        return decode(source, self.decoding.max_pixels, side, self.preprocessing.levels)
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
         self.decoding.skip(example, error, self.skipped)
+
+
+def levels_among(examples: Sequence[Example], max_pixels: int) -> Levels | None:
+    """Of a sample, which does not depend on their order."""
+    sample = heapq.nsmallest(LEVEL_PICTURES, examples, key=lambda e: zlib.crc32(ascii(e.name).encode()))
+    return find_levels((example.source for example in sample), max_pixels)
 
 
 def commonest_cause(skipped: list[dict[str, str]]) -> str:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import Deferred, check_header, decode, opened
+from sightsmith.datasets.decoding import Deferred, check_header, opened
 from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader
+from sightsmith.datasets.reader import DecodeOptions, Example, Reader, levels_among
+from sightsmith.datasets.sources.base import Pictures
 from sightsmith.support import cache
 from sightsmith.support.console import track
 from sightsmith.support.errors import UnreadablePicture
@@ -43,7 +44,7 @@ def short_digest(example: Example) -> str:
 
 def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
     """Each example with its digest and thumbnail, or why it cannot be read. Known content is not decoded again."""
-    prefix = f"thumbnail 2 {reader.preprocessing.size}".encode()
+    prefix = f"thumbnail 3 {reader.preprocessing.size} {reader.preprocessing.levels}".encode()
 
     def digested(example: Example) -> tuple[Example, bytes | None]:
         try:
@@ -62,7 +63,7 @@ def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
         if isinstance(picture, UnreadablePicture):
             return pair[0], picture
         if reader.preprocessing.fit == "pad":  # a thumbnail is of the picture alone
-            picture = decode(pair[1] or pair[0].source, reader.decoding.max_pixels, 8 * SIDE)
+            picture = reader.decoded(pair[1] or pair[0].source, 8 * SIDE)
         return replace(pair[0], thumbnail=picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes()), None
 
     workers = 0
@@ -85,12 +86,14 @@ def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
 
 def examined_for_copies(examples: Sequence[Example], decoding: DecodeOptions) -> Iterator[Examined]:
     """The same, for a caller that has no use for the decoded pictures."""
-    return track(examined(examples, small_reader(decoding)), "Reading", len(examples))
+    return track(examined(examples, small_reader(decoding, examples)), "Reading", len(examples))
 
 
-def small_reader(decoding: DecodeOptions) -> Reader:
+def small_reader(decoding: DecodeOptions, among: Sequence[Example] | Pictures) -> Reader:
     """For checking pictures that no network is to see."""
-    return Reader(Preprocessing(size=(48, 48)), replace(decoding, cache_mb=0))
+    limit = decoding.max_pixels
+    levels = levels_among(among, limit) if isinstance(among, Sequence) else among.levels(limit)
+    return Reader(Preprocessing(size=(48, 48), levels=levels), replace(decoding, cache_mb=0))
 
 
 def _is_tiny(content: bytes | None) -> bool:

@@ -43,7 +43,7 @@ def sketches_of(examples: Sequence[Example], reader: Reader) -> list[Sketch]:
         np.savez(stream := io.BytesIO(), *sketch(reader.at_least(example, _DECODED_SIDE)))
         return stream.getvalue()
 
-    found, version = [], f"sketch 1 {cv2.__version__}".encode()
+    found, version = [], f"sketch 1 {cv2.__version__} {reader.preprocessing.levels}".encode()
     for chunk in batched(track(examples, "Looking for repeated shots", len(examples)), 256):
         known = cache.fetch(version + example.digest for example in chunk)
         new = {version + example.digest: example for example in chunk if version + example.digest not in known}

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import Annotated, Any
 
+from sightsmith.datasets.deep import levels_note
 from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.groups import can_search
 from sightsmith.datasets.options import DataOptions
@@ -31,9 +32,10 @@ def data(
 
     It returns what `sightsmith data --json` prints.
     """
-    reader = small_reader(decoding)
     layout = find_training_data(open_data(data), None if val is None else open_data(val), reading, splitting)
     layout.announce(notes=False)
+    reader = small_reader(decoding, layout.splits["train"])
+    layout.notes += [levels_note(levels)] if (levels := reader.preprocessing.levels) else []
     found = check_training_data(layout, reader, splitting)
     parts = {"train": found.train, "validation": found.val, "test": found.test and found.test.only(found.classes)}
     counts = {name: part.class_counts() if part else Counter() for name, part in parts.items()}

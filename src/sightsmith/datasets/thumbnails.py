@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from markupsafe import Markup
 from PIL import Image
 
-from sightsmith.datasets.decoding import Source, decode
+from sightsmith.datasets.decoding import Source, for_display
 from sightsmith.support.errors import UnreadablePicture
 from sightsmith.support.parallel import default_workers, ordered_map
 
@@ -26,7 +26,7 @@ def inline(picture: Image.Image, side: int = THUMBNAIL_SIDE) -> Markup:
 def thumbnails(sources: Iterable[Source], max_pixels: int) -> list[Markup]:
     def one(source: Source) -> Markup:
         try:
-            return inline(decode(source, max_pixels, THUMBNAIL_SIDE))
+            return inline(for_display(source, max_pixels, THUMBNAIL_SIDE))
         except UnreadablePicture:  # it has changed since it was read
             return inline(Image.new("RGB", (1, 1), "grey"))
 

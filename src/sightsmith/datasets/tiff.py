@@ -1,63 +1,79 @@
-"""What Pillow leaves to its caller in a TIFF: bands that are no colours, and the range of deep samples."""
+"""TIFF files as instruments write them. tifffile reads those that are more than an ordinary 8-bit picture."""
 
-from contextlib import suppress
-from typing import BinaryIO
+from itertools import islice
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import TiffImagePlugin as tiff
+import tifffile
+from PIL import Image
+from tifffile import PHOTOMETRIC
 
+from sightsmith.datasets.deep import Samples
+from sightsmith.datasets.unread import RAW
 from sightsmith.support.errors import UnreadablePicture
 
-_WHITE_IS_ZERO, _RGB, _CMYK = 0, 2, 5  # values of the tag PhotometricInterpretation
 _ALPHA = ((1,), (2,), (999,))  # values of ExtraSamples
+_GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK)
+_SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _VISIBLE = 2**24  # a 32-bit sample below this shows as black
-
-# Pillow has decoders for these layouts of unsigned grey samples, but lists only some of them.
-for _order in (tiff.II, tiff.MM):
-    _big = "B" * (_order == tiff.MM)
-    for _bits, _modes in {12: ("I;16", "I;12"), 16: (f"I;16{_big}",) * 2, 32: ("I", f"I;32{_big}")}.items():
-        for _photometric in (0, 1):
-            tiff.OPEN_INFO.setdefault((_order, _photometric, (1,), 1, (_bits,), ()), _modes)
+_PAGES = 64  # that are looked at
 
 
-def check_bands(stream: BinaryIO) -> None:
-    """Pillow would drop a fourth band, or take it for opacity."""
+class DeepTiff(Image.Image):
+    """Stands for a page that Pillow would misread, until its samples are asked for."""
+
+    format = "TIFF"
+
+    def __init__(self, page: Any) -> None:
+        super().__init__()
+        self._page, self._size, self._mode = page, (page.imagewidth, page.imagelength), "F"
+        self.getexif()[0x0112] = int(page.tags.valueof("Orientation", 1))
+
+    def samples(self) -> Samples:
+        page = self._page
+        values = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes, height, width and samples in a plane
+        values = np.moveaxis(values, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+        bits, kind = page.bitspersample, values.dtype.kind
+        if kind == "i" and bits == 8:
+            values, white = values.astype(np.int16) + 128, 255
+        elif kind == "f":
+            white = 1
+        elif bits >= 32 and values.max() >= _VISIBLE:
+            white = np.iinfo(values.dtype).max
+        else:  # 16-bit data is often stored in 32 bits
+            white = 2 ** min(bits, 16) - 1
+        inverted = page.photometric == PHOTOMETRIC.MINISWHITE and values.max() <= white
+        return Samples(white - values.astype(np.float64) if inverted else values, white)
+
+
+def deep_tiff(stream: BinaryIO) -> DeepTiff | None:
+    """None if it is for Pillow to read. What has no clear meaning as one picture is refused."""
     stream.seek(0)
-    header, tags = stream.read(8), {}
-    with suppress(Exception):  # a damaged header is for Pillow to report
-        directory = tiff.ImageFileDirectory_v2(header + stream.read(8 * (43 in header[2:4])))  # 43 is BigTIFF
-        stream.seek(directory.next)
-        directory.load(stream)
-        tags = {
-            tag: directory.get(tag)
-            for tag in (tiff.SAMPLESPERPIXEL, tiff.PHOTOMETRIC_INTERPRETATION, tiff.EXTRASAMPLES)
-        }
-    bands, photometric = tags.get(tiff.SAMPLESPERPIXEL) or 1, tags.get(tiff.PHOTOMETRIC_INTERPRETATION)
-    colours = 4 if photometric == _CMYK else 1 if photometric in (0, 1, 3) else 3
-    if bands > colours + (tags.get(tiff.EXTRASAMPLES) in _ALPHA):
+    file = tifffile.TiffFile(stream, name="picture", is_ome=False)
+    page, *later = (one.aspage() for one in islice(file.pages, _PAGES))
+    inner = [one.aspage() for one in islice(page.pages or (), _PAGES)]
+    if "DNGVersion" in page.tags or any(one.photometric in _SENSOR for one in (page, *later, *inner)):
+        raise UnreadablePicture(str(RAW))
+    # Smaller pages are previews.
+    whole = [one for one in later + inner if one.imagewidth >= page.imagewidth and not (one.is_reduced or one.is_mask)]
+    stacked = file.is_stk or (file.imagej_metadata or {}).get("images", 1) > 1
+    if whole or page.imagedepth > 1 or (stacked and file.series[0].size > page.size):
         raise UnreadablePicture(
-            f"a TIFF with {bands} bands that are not colour and alpha, of which one or three must be chosen"
+            "a TIFF with several pages, which may be channels, slices or frames; save the page that matters alone, "
+            "or three as the red, green and blue of one picture"
         )
-
-
-def grey_samples(picture: tiff.TiffImageFile) -> tuple[np.ndarray, int]:
-    """Samples of more than 8 bits, with 0 for black, and the value that is white."""
-    tags, swapped = picture.tag_v2, _is_swapped(picture)
-    samples = np.asarray(picture)
-    samples = samples.byteswap() if swapped else samples
-    [bits], unsigned = tags[tiff.BITSPERSAMPLE][:1], tags.get(tiff.SAMPLEFORMAT, (1,))[0] == 1
-    samples = samples.view(np.uint32) if bits == 32 and unsigned else samples
-    if picture.mode == "F":
-        white = 1
-    elif bits == 32 and samples.max() >= _VISIBLE:
-        white = 2 ** (32 if unsigned else 31) - 1
-    else:  # 16-bit data is often stored in 32 bits
-        white = 2 ** min(bits, 16) - 1
-    inverted = tags.get(tiff.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO
-    return white - samples if inverted and samples.max() <= white else samples, white
-
-
-def _is_swapped(picture: tiff.TiffImageFile) -> bool:
-    """libtiff hands over samples in this machine's byte order, which Pillow then swaps, except in I;16."""
-    layout = picture.tile[0].args[0] if picture.tile and picture.use_load_libtiff else ""  # type: ignore[index]
-    return layout in ("I;32B", "I;32BS", "F;32BF")
+    grey = page.photometric in (*_GREY, PHOTOMETRIC.PALETTE)
+    colours = 1 if grey else 4 if page.photometric == PHOTOMETRIC.SEPARATED else 3
+    if page.samplesperpixel > colours + (tuple(page.extrasamples) in _ALPHA):
+        raise UnreadablePicture(
+            f"a TIFF with {page.samplesperpixel} bands that are not colour and alpha; save one of them, or three as RGB"
+        )
+    if page.dtype is None or page.dtype.kind == "c":
+        raise UnreadablePicture("a TIFF whose samples are no plain numbers; save it with 8 or 16 bits")
+    if page.dtype.kind in "ub" and page.dtype.itemsize == 1:
+        return None
+    if page.photometric in (*_GREY, PHOTOMETRIC.RGB):
+        return DeepTiff(page)
+    if page.planarconfig == tifffile.PLANARCONFIG.SEPARATE or page.dtype != np.uint16:
+        raise UnreadablePicture("a deep TIFF that is neither grey nor RGB; save it as one of those")
+    return None

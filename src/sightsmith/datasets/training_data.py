@@ -113,9 +113,11 @@ class TrainingData:
         }
 
 
-def find_training_data(data: Opened, val: Opened | None, reading: DataOptions, options: SplitOptions) -> Layout:
+def find_training_data(
+    data: Opened, val: Opened | None, reading: DataOptions, options: SplitOptions, known: Collection[str] = ()
+) -> Layout:
     """List the pictures without decoding them, so that a wrong folder is refused before anything is downloaded."""
-    layout = read_layout(data, reading)
+    layout = read_layout(data, reading, known)
     splits = layout.splits
     require(
         "train" in splits,
@@ -315,7 +317,8 @@ def _check_groups(train: Pictures, val: Pictures) -> None:
 
 def _need_two_classes(pictures: Pictures, skipped: list[dict[str, str]]) -> None:
     counts = pictures.class_counts()
-    found = f"only one class with pictures ({some(counts)})" if counts else "no readable picture"
+    require(counts, f"{pictures.root} has no readable picture{commonest_cause(skipped)}.")
+    found = f"only one class with pictures ({some(counts)})"
     fix = "" if skipped else ", or add --label-from if the classes are in the names"
     require(
         len(counts) >= 2,

@@ -89,7 +89,7 @@ def export(
     def feed(source: Source) -> np.ndarray:
         if fixed_size:
             return preprocessing.pixels(preprocessing.read(source, max_pixels))
-        return np.asarray(decode(source, max_pixels))
+        return np.asarray(decode(source, max_pixels, None, preprocessing.levels))
 
     trunks = [classifier.card.program(classifier.network, positions=True).cached_graph(simplified=True)]
     trunks += [] if pixels is None else [quantised(trunks[0], pixels)]

@@ -82,6 +82,7 @@ def _described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, obje
     """What the caller of a file must do, or what the graph does for the caller."""
     return {
         "input": "uint8, N x height x width x 3, RGB, upright; the graph normalises it",
+        "levels": preprocessing.levels,
         "resized_in_graph": not fixed_size,
         "size": preprocessing.size,
         "fit": preprocessing.fit,

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sightsmith.datasets.deep import levels_note
 from sightsmith.datasets.preprocessing import TINY_SIDE, Preprocessing
+from sightsmith.datasets.sources.base import Pictures
 from sightsmith.features.ladder import LADDER, Limit
 from sightsmith.model.card import Card
 from sightsmith.model.pretrained import preprocessing_for
@@ -47,11 +49,24 @@ class Backbone:
         return {"repository": repository, "revision": revision_of(self.file), "licence": licence}
 
 
-def choose_backbone(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int = 0) -> Backbone:
-    """`typical` is the size of the pictures, and `limit` gives the reason if a rung of the ladder takes too long.
+def choose_backbone(
+    asked: NetworkOptions, pictures: Pictures, max_pixels: int, limit: Limit, tiny_side: int = 0
+) -> Backbone:
+    """For these pictures. `limit` gives the reason if a rung of the ladder takes too long.
 
     Pictures up to `tiny_side` are learnt from scratch. A model that the user names is never swapped for another.
     """
+    backbone = _chosen(asked, pictures.typical_size(max_pixels), limit, tiny_side)
+    levels, learnt = pictures.levels(max_pixels), backbone.preprocessing.levels
+    if levels and learnt:  # a run's range is kept if it suits these pictures
+        shared = min(levels[1], learnt[1]) - max(levels[0], learnt[0])
+        levels = learnt if shared >= max(0.8 * (levels[1] - levels[0]), 0.25 * (learnt[1] - learnt[0])) else levels
+    if levels:
+        say(levels_note(levels))
+    return replace(backbone, preprocessing=replace(backbone.preprocessing, levels=levels))
+
+
+def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int) -> Backbone:
     if folder := asked.weights not in ("auto", "none") and run_folder(asked.weights):
         return _from_run(folder, asked)
     file = None if asked.weights in ("auto", "none") else locate(asked.weights, find_spec(SMALL_MODEL))

@@ -20,7 +20,7 @@ def frozen_network(
     """Its name and its extractor. It is chosen and built as `train` would, so that both share the cache."""
     compute = hardware.compute()
     limit = usual_limit(len(pictures), compute.device.type)
-    backbone = choose_backbone(asked, pictures.typical_size(decoding.max_pixels), limit)
+    backbone = choose_backbone(asked, pictures, decoding.max_pixels, limit)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
     card, network = frozen_model(backbone, [""])

@@ -83,7 +83,8 @@ class GuestSpec(Spec):
 
     @property
     def _padded_size(self) -> tuple[int, ...]:
-        return tuple(side + -side % self.patch * self.pad_to_patches for side in self.size)
+        padded = self.pad_to_patches and not re.search("distilled|relpos", self.name)  # those have no `TokenTrunk`
+        return tuple(side + -side % self.patch * padded for side in self.size)
 
     def timm_model(self, **options: Any) -> Any:
         import timm
@@ -115,6 +116,15 @@ class GuestSpec(Spec):
         except SightsmithError:
             raise
         except (RuntimeError, AssertionError, TypeError, ValueError, KeyError) as error:
+            lacking = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+            if lacking and lacking[1] == "drop_path_rate" and self.stochastic_depth:
+                raise SightsmithError(
+                    f"timm:{self.name} has no stochastic depth; set stochastic_depth = 0, or take another recipe."
+                ) from error
+            if lacking and lacking[1] in self.model_args:
+                raise SightsmithError(
+                    f"timm:{self.name} has no option '{lacking[1]}'; take it out of model_args."
+                ) from error
             given = f" with the model_args {self.model_args}" if self.model_args else ""
             raise SightsmithError(
                 f"timm:{self.name} does not run at {self.size[0]}x{self.size[1]}{given} ({first_line(error)}); "

@@ -51,7 +51,8 @@ class Summary:
             return 1.0
         # Time alone will do here, as joining too much only makes the test more cautious.
         frames = successive([replace(example, label="") for example in examples], decoding.max_pixels)
-        units = equal_pairs(example.unit for example in settle(examples, small_reader(decoding), quiet=True).examples)
+        settled = settle(examples, small_reader(decoding, examples), quiet=True)
+        units = equal_pairs(example.unit for example in settled.examples)
         return sum(len(family) ** 2 for family in families(len(examples), [*frames, *units])) / len(examples)
 
 

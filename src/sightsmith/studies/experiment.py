@@ -8,8 +8,8 @@ import torch
 
 from sightsmith.datasets.finding import open_data
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.signatures import small_reader
 from sightsmith.datasets.training_data import TrainingData, check_training_data, find_training_data
 from sightsmith.features.backbone import small_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
@@ -144,7 +144,7 @@ class Experiment:
         layout.announce()
         splits = layout.splits
         require(not splits["train"].several, f"{source} has several labels to a picture; a study takes one.")
-        return check_training_data(layout, Reader(Preprocessing(size=(32, 32)), options.part(DecodeOptions)), options)
+        return check_training_data(layout, small_reader(options.part(DecodeOptions), splits["train"]), options)
 
     def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
         scores = self.folder / "scores"

@@ -35,10 +35,10 @@ from sightsmith.training.teacher import Teacher, vetted, with_unlabelled
 _FEWEST_OF_A_CLASS = 3
 
 
-def list_pictures(inputs: Inputs, config: Config) -> tuple[Layout, list[Example]]:
-    """The labelled and the unlabelled ones, without decoding any."""
+def list_pictures(inputs: Inputs, config: Config, known: Sequence[str] = ()) -> tuple[Layout, list[Example]]:
+    """The labelled and the unlabelled ones, without decoding any. `known` are the classes of a resumed run."""
     reading = config.part(DataOptions)
-    layout = find_training_data(inputs.data, inputs.val, reading, config)
+    layout = find_training_data(inputs.data, inputs.val, reading, config, known)
     if config.teacher is not None:  # its answers are looked up by picture
         layout.splits |= {name: pictures.listed() for name, pictures in layout.splits.items()}
     found = [] if config.unlabelled is None else unlabelled_pictures(Path(config.unlabelled).expanduser(), reading)
@@ -52,7 +52,7 @@ def choose_network(
     splits, typical_size = layout.splits, layout.splits["train"].typical_size(config.max_pixels)
     pictures = sum(len(splits[name]) for name in splits if name != "test" or config.time)
     limit = ladder_limit(budget, group.device, pictures, len(splits["train"].class_counts()))
-    backbone = choose_backbone(config, typical_size, limit, config.tiny_side)
+    backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side)
     tune = choose_tune(config, backbone, group.size)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:

@@ -58,7 +58,7 @@ def resume(
     if not (record.finished or run.checkpoint.exists()):
         return begin()
     reader = Reader(plan.model.preprocessing, config.part(DecodeOptions))
-    data = _recorded_data(inputs, config, run, reader, inherits=plan.from_run or bool(config.teacher))
+    data = _recorded_data(inputs, config, run, reader, plan)
     check_pictures(run, plan, data)
     if record.finished:
         say(f"{run.folder} is finished; there is nothing to resume.")
@@ -118,9 +118,10 @@ def saved_candidate(
     return Candidate(state.best, network.state_dict())
 
 
-def _recorded_data(inputs: Inputs, config: Config, run: RunDir, reader: Reader, inherits: bool) -> TrainingData:
+def _recorded_data(inputs: Inputs, config: Config, run: RunDir, reader: Reader, plan: Plan) -> TrainingData:
     """The split is taken from the record, because a later release may find more copies and so split otherwise."""
-    layout, unlabelled = list_pictures(inputs, config)
+    layout, unlabelled = list_pictures(inputs, config, plan.model.classes)
+    inherits = plan.from_run or bool(config.teacher)
     data = check_training_data(layout, reader, config, config.flip is not False, recorded_val(run))
     data = with_inherited_leaks(data, Seen.stored(run) if inherits and run.seen.exists() else None)
     return with_unlabelled(data, unlabelled, reader)

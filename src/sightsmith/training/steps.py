@@ -31,6 +31,7 @@ from sightsmith.training.preparation import (
     split,
     starting_network,
 )
+from sightsmith.training.record import Record
 from sightsmith.training.resuming import Start, resume, saved_candidate, shared, start_record
 from sightsmith.training.state import State
 from sightsmith.training.teacher import choose_teacher, take_lesson
@@ -40,7 +41,8 @@ from sightsmith.training.tuning import plan_tuning, training_length, training_pa
 
 def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Start:
     """From the pictures to the plan. The main process does this alone."""
-    layout, unlabelled = list_pictures(inputs, config)
+    planned = config.resume and run.plan.exists()
+    layout, unlabelled = list_pictures(inputs, config, Record.read(run).plan.model.classes if planned else ())
     layout.announce()
     backbone, tune, recipe, preprocessing = choose_network(layout, config, group, budget)
     teacher = choose_teacher(config.teacher, layout, len(unlabelled), budget, group.device, config.max_pixels)

@@ -63,7 +63,7 @@ def choose_teacher(
         half = replace(time, seconds=time.seconds and time.seconds / 2)
         limit = budget.ladder_limit(half, device, pictures, len(train.class_counts()), every_picture=True)
         say("Choosing the teacher.")
-        backbone = choose_backbone(NetworkOptions(), train.typical_size(max_pixels), limit)
+        backbone = choose_backbone(NetworkOptions(), train, max_pixels, limit)
         card, network = frozen_model(backbone, sorted(train.class_counts()))
         return Teacher(backbone.name, replace(card, task=layout.task), network, None, True)
     folder = run_folder(asked)

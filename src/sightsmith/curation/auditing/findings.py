@@ -11,15 +11,15 @@ from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects
 from sightsmith.curation.auditing.oddities import oddities
 from sightsmith.datasets.groups import COPIES, found_groups, settle
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import DecodeOptions, Example
-from sightsmith.datasets.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.reader import DecodeOptions, Example, Reader
+from sightsmith.datasets.signatures import examined, small_reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.features.frozen import frozen_network
 from sightsmith.features.near_copies import copy_sets
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.support.console import say, warn
+from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import WeightsUnavailable, require
 from sightsmith.tasks.task import Task
 
@@ -43,8 +43,9 @@ def examine(
 ) -> Audit:
     """`must_judge` makes it an error if the default weights cannot be had."""
     first = next(iter(splits.values()))
-    examples, homes, unreadable = _read(splits, decoding)
-    examples = settle(examples, small_reader(decoding) if find_groups else None, quiet=True).examples
+    reader = small_reader(decoding, first)
+    examples, homes, unreadable = _read(splits, reader)
+    examples = settle(examples, reader if find_groups else None, quiet=True).examples
     pictures = ListedPictures(first.root, examples, first.several)
     rows, judge = _features(pictures, network, hardware, decoding, must_judge)
     families, alike = copy_sets(examples, rows)
@@ -76,16 +77,16 @@ def examine(
             label: {home: counts[home, label] for home in dict.fromkeys(homes)}
             for label in sorted({label for _, label in counts})
         },
-        "oddities": oddities(examples, decoding.max_pixels),
+        "oddities": oddities(examples, reader),
     }
     return Audit(result, examples, homes, paths(alike))
 
 
-def _read(splits: dict[str, Pictures], decoding: DecodeOptions) -> tuple[list[Example], list[str], dict[str, str]]:
+def _read(splits: dict[str, Pictures], reader: Reader) -> tuple[list[Example], list[str], dict[str, str]]:
     """The readable examples, the split of each, and why the others cannot be read."""
     examples, homes, unreadable = [], [], {}
     for name, pictures in splits.items():
-        for example, error in examined_for_copies(pictures.listed().examples, decoding):
+        for example, error in track(examined(pictures.listed().examples, reader), "Reading", len(pictures)):
             if error:
                 unreadable[str(example)] = str(error)
             else:

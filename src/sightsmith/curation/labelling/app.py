@@ -13,7 +13,7 @@ from sightsmith.curation.labelling.choosing import BATCH
 from sightsmith.curation.labelling.listing import id_of
 from sightsmith.curation.labelling.rows import Decision
 from sightsmith.curation.labelling.session import Session
-from sightsmith.datasets.decoding import decode
+from sightsmith.datasets.decoding import for_display
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.pages import render
 
@@ -60,7 +60,7 @@ def make_app(session: Session) -> FastAPI:
             return JSONResponse({"error": "That picture is not under review."}, 404)
         side = LARGE_SIDE if large else SMALL_SIDE
         try:
-            decoded = decode(book.items[id].example.source, session.max_pixels, side)
+            decoded = for_display(book.items[id].example.source, session.max_pixels, side)
         except UnreadablePicture as error:
             return JSONResponse({"error": str(error)}, 422)
         decoded.thumbnail((side, side))

@@ -21,6 +21,7 @@ from sightsmith.datasets.sources.locating import Locator, Neighbourhood
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, may_be_picture, nfc, split_of
 from sightsmith.datasets.sources.tables import LEFT_OUT
 from sightsmith.datasets.sources.tree import Tree
+from sightsmith.datasets.sources.values import meanings
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import as_text, from_text
 
@@ -57,7 +58,10 @@ class Rows:
         self.items = {item.cell: item for item in listing.items.values()}  # those whose files are there
         self._faults: dict[int, str] = {}  # by row
         self._labels = cache(self._read_label)
-        self._whole = (listing.table_options.label_separator or "").lower() == "none"
+        self._whole = listing.table_options.literal
+        # What a label means can depend on the others.
+        written = {from_text(sheet.cell(number, "label")) for number in sheet.rows}
+        self._classes = {*meanings(written, marks=not self._whole).values()} - {""}
         locator = Locator(listing.base, Neighbourhood(lambda: Tree(listing.base)))
         for number in sheet.rows:
             if not (cell := sheet.cell(number, "path")):
@@ -197,10 +201,11 @@ class Rows:
         if written in SPREADSHEET_ERRORS:
             return ()
         try:
-            meanings, _ = read_labels([written], "", DataOptions(label_separator="none" * self._whole), Layout())
+            options = DataOptions(label_separator="none" * self._whole)
+            meant, _ = read_labels([written], "", options, Layout(), self._classes)
         except SightsmithError:  # several, in a form that is unclear
             return written, ""
-        return tuple(sorted(meanings[written]))
+        return tuple(sorted(meant[written]))
 
     def _marked_split(self) -> str | None:
         """The split that a column of yes and no, such as is_valid, is about."""

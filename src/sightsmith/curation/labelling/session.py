@@ -158,7 +158,9 @@ class Session:
             ids, examples = list(checked), list(checked.values())
             sets, _ = copy_sets(examples, self.features.rows(ids))
             by_path = {str(example): id for id, example in checked.items()}
-            odd = {by_path[entry["path"]]: entry["note"] for entry in oddities(examples, self.max_pixels)}
+            odd = {
+                by_path[entry["path"]]: entry["note"] for entry in oddities(examples, self.features.extractor.reader)
+            }
             families = [[ids[index] for index in family] for family in sets]
             self._about = state, families, [{"id": id, "note": note} for id, note in odd.items()]
         return self._about[1:]

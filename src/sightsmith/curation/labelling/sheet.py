@@ -11,8 +11,9 @@ from pathlib import Path
 
 from sightsmith.curation.label_table import BOM, table_bytes
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.columns import by_header, find_roles, titled
+from sightsmith.datasets.sources.columns import by_header, find_roles
 from sightsmith.datasets.sources.sheets import MAX_BYTES, Row, divided
+from sightsmith.datasets.sources.titles import titled
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder, replacing
 

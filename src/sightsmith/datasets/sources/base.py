@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from sightsmith.datasets.decoding import upright_size
-from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.deep import Levels
+from sightsmith.datasets.reader import LEVEL_PICTURES, Example, Reader, levels_among
 from sightsmith.support.errors import UnreadablePicture
 
 if TYPE_CHECKING:
@@ -111,6 +112,11 @@ class Pictures(ABC):
             if len(sizes) == most:
                 break
         return sorted(sizes, key=max) or [(1, 1)]
+
+    def levels(self, max_pixels: int) -> Levels | None:
+        """The range that these use, if they have more than 8 bits."""
+        sample = self.listed().examples if self.random_access else [*islice(self.shuffled("size"), LEVEL_PICTURES)]
+        return levels_among(sample, max_pixels)
 
     def typical_size(self, max_pixels: int) -> tuple[int, int]:
         sizes = self.sizes(101, max_pixels)

@@ -10,7 +10,9 @@ from typing import Any
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.sources.exports import studio_labels
 from sightsmith.datasets.sources.names import nfc
+from sightsmith.datasets.sources.values import marks_note, meanings
 from sightsmith.support.errors import require
 from sightsmith.support.files import as_text, from_text
 
@@ -18,21 +20,26 @@ SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", 
 
 
 def read_labels(
-    cells: Collection[str], source: str, options: DataOptions, layout: Layout
+    cells: Collection[str], source: str, options: DataOptions, layout: Layout, known: Collection[str] = ()
 ) -> tuple[dict[str, set[str]], bool]:
     """The labels that each of these distinct cells means, and whether a separator divides them."""
-    whole = (options.label_separator or "").lower() == "none"
+    whole = options.literal
     lists = {cell: found for cell in cells if not whole and (found := _listed(cell, source)) is not None}
     plain = sorted(set(cells) - lists.keys())
     separator = None if whole else options.label_separator or _separator(plain, source, options.multi_label, layout)
     lists = dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
-    lists |= {cell: from_text(cell).split(separator) if separator else [from_text(cell)] for cell in plain}
-    return {cell: {nfc(str(part).strip()) for part in parts} - {""} for cell, parts in lists.items()}, bool(separator)
+    parts = {cell: from_text(cell).split(separator) if separator else [from_text(cell)] for cell in plain}
+    names = {cell: {nfc(str(part).strip()) for part in own} for cell, own in (lists | parts).items()}
+    meant = meanings({name for cell in plain for name in names[cell]}, known, marks=not whole)
+    layout.warnings += marks_note(meant, source)
+    # What is quoted in a list is meant as it stands.
+    labels = {cell: {name if cell in lists else meant[name] for name in own} - {""} for cell, own in names.items()}
+    return labels, bool(separator)
 
 
 def label_cell(labels: Sequence[str]) -> str:
     """The cell that `read_labels` reads as exactly these, and that a spreadsheet shows as text."""
-    if len(labels) == 1 and not re.search(r"[;|,]|^[\[{#]", labels[0]):
+    if len(labels) == 1 and not re.search(r"[;|,]|^[\[{#]", labels[0]) and meanings(labels)[labels[0]]:
         return as_text(labels[0])
     return json.dumps(list(labels), ensure_ascii=False) if labels else ""
 
@@ -52,14 +59,22 @@ def _listed(cell: str, source: str) -> list[Any] | None:
             value = parse(cell) if value is None else value
     if value is None:
         return None
-    if isinstance(value, dict) and ("choices" in value or len(value) == 1):
-        value = value.get("choices", next(iter(value.values())))
-    labels = list(value) if isinstance(value, list | set | tuple) else [value]
+    if isinstance(value, dict) and len(value) == 1 and not {"choices", "taxonomy"} & value.keys():
+        value = next(iter(value.values()))
+    entries = list(value) if isinstance(value, list | set | tuple) else [value]
+    labels = [label for entry in entries for label in _of_entry(entry)]
     require(
         all(isinstance(label, str | int | float) for label in labels),
         f"The cell {cell[:60]} in {source} is no list of labels; choose another column with --label-column.",
     )
     return labels
+
+
+def _of_entry(entry: Any) -> list[Any]:
+    """Label Studio writes an object for a choice, and for each region."""
+    with suppress(TypeError, AttributeError):
+        return list(studio_labels(entry)) or [entry]
+    return [int(entry) if isinstance(entry, float) and entry.is_integer() else entry]
 
 
 def _separator(cells: list[str], source: str, multi_label: bool, layout: Layout) -> str | None:

@@ -7,30 +7,24 @@ from itertools import islice
 from pathlib import Path
 
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.sources.exports import STUDIO_COLUMNS
 from sightsmith.datasets.sources.locating import Locator
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, SPLITS, ending, is_unlabelled, nfc, split_of, words
 from sightsmith.datasets.sources.sheets import BY_SPACES, Row, Rows
+from sightsmith.datasets.sources.titles import (
+    HEADERS,
+    is_box,
+    label_titles,
+    presence_column,
+    say_the_same,
+    subject_columns,
+    titled,
+    with_values,
+)
 from sightsmith.support.errors import SightsmithError, require, some
-from sightsmith.support.files import from_text
 
 HEADER_ROWS = 50  # within which the header must stand
 YES, NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
-# Headers, without case, spaces or punctuation. Each string goes before those that follow it.
-_HEADERS = {
-    "path": ("path", "filepath file filename fname image imagepath imagename picture photo", "imageid img imgid"),
-    "label": (
-        "label",
-        "labels class classes classname category tags tag target",
-        "labelname categoryname classid categoryid labelid choice diagnosis species breed",
-    ),
-    "split": ("split", "set subset"),
-    "group": ("group",),
-}
-# What pictures are taken of, the widest first. With "id" or the like, such a title names a group.
-_SUBJECTS = """patient participant donor person subject individual animal plant specimen case lesion slide study exam
-series video sequence seq burst object item part wafer tile"""
-_SUBJECTS_ALONE = ("patient", "participant", "donor", "individual", "specimen", "serial")
-_NOBODY = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
 
 
 class NoLabels(SightsmithError):
@@ -62,19 +56,13 @@ class Table:
         return f"Reading {self.file}: {', '.join(roles + ['a column for each class'] * bool(self.classes))}."
 
 
-def titled(role: str, header: list[str], named: str | None) -> list[int]:
-    """The places of the columns that have the name that was given, or else a usual one."""
-    for names in [[_bare(named)]] if named else map(str.split, _HEADERS[role]):
-        if places := [place for place, title in enumerate(header) if _bare(title) in names]:
-            return places
-    return []
-
-
 def find_columns(
     file: Path, ways: dict[str, Rows], options: DataOptions, locator: Locator, known: Collection[str]
 ) -> Table:
     """`known` are classes that the labels are expected to be among."""
     table = by_header(file, ways, options) or _by_pictures(file, ways, options, locator)
+    if not (options.label_column or options.label_from):
+        _choose_among_titles(table, known)
     find_roles(table, options)
     if "label" not in table.places and not table.classes and not options.label_from:
         _find_labels(table, known)
@@ -83,34 +71,11 @@ def find_columns(
 
 def find_roles(table: Table, options: DataOptions) -> None:
     """Fill in the places that the flags or the titles give, and that of the split."""
-    for role in _HEADERS:
+    for role in HEADERS:
         if role not in table.places and (found := _asked_or_usual(table, role, options)):
             table.places[role] = found[0]
     if "split" not in table.places and not options.split_column:
         _find_split(table)
-
-
-def subject_columns(header: list[str]) -> list[int]:
-    """The places of the titles that plainly name what was photographed, such as patient_id; the widest first."""
-    kinds = [*_SUBJECTS.split(), "serial"]
-    found = (re.fullmatch(rf"(?:id)?({'|'.join(kinds)})(u?id|uuid|no|nr|num|number|code)?", _bare(t)) for t in header)
-    named = {p: m[1] for p, m in enumerate(found) if m and (m[0] != m[1] or m[1] in _SUBJECTS_ALONE)}
-    return sorted(named, key=lambda place: kinds.index(named[place]))
-
-
-def subjects_in(title: str, cells: Iterable[str]) -> list[str]:
-    """As groups. Empty if they are no groups: if none repeats, or all are one."""
-    names = ["" if (name := from_text(cell).casefold()) in _NOBODY else name for cell in cells]
-    known = list(filter(None, names))
-    return [name and f"{_bare(title)} {name}" for name in names] if 1 < len(set(known)) < len(known) else []
-
-
-def subject_note(title: str, file: object) -> str:
-    return f"Taking '{title}' in {file} as the groups, which no split parts; --group-column none undoes that."
-
-
-def _bare(title: str) -> str:
-    return re.sub(r"[\s_.\-#]", "", nfc(title).casefold())
 
 
 def by_header(file: Path, ways: dict[str, Rows], options: DataOptions) -> Table | None:
@@ -192,6 +157,24 @@ def _asked_or_usual(table: Table, role: str, options: DataOptions) -> list[int]:
     return found
 
 
+def _choose_among_titles(table: Table, known: Collection[str]) -> None:
+    """Where several titles could name the labels, the columns must agree, or just one must have the known classes."""
+    places = [place for place in label_titles(table.header) if any(table.cells(place))]
+    if len(places) < 2:
+        return
+    expected = [place for place in places if known and {*table.cells(place)} - {""} <= set(known)]
+    if not (expected or say_the_same(list(map(table.cells, places)))):
+        raise _unclear(table, places)
+    table.places["label"] = (expected or places)[0]
+
+
+def _unclear(table: Table, places: Iterable[int]) -> NoLabels:
+    choices = with_values({table.title(place): table.cells(place) for place in places})
+    among = f" among {choices}" if choices else ""
+    way = "name it with --label-column" if table.header else "give its number with --label-column"
+    return NoLabels(f"{table.file} has no column that is clearly the labels{among}; {way}.")
+
+
 def _place(table: Table, name: str) -> int:
     if places := titled("", table.header, name or " "):
         return places[0]
@@ -225,23 +208,31 @@ def _find_split(table: Table) -> None:
 
 def _find_labels(table: Table, known: Collection[str]) -> None:
     free = {place: values for place, values in _unused(table).items() if values - {""}}
-    free = {place: values for place, values in free.items() if place not in subject_columns(table.header)} or free
+    other = {*subject_columns(table.header), presence_column(table.header)}
+    if "annotation_id" in table.header:
+        other |= {place for place in free if table.title(place) in STUDIO_COLUMNS}
+    free = {place: values for place, values in free.items() if place not in other} or free
     flags = [p for p, values in _unused(table).items() if {value.casefold() for value in values} <= YES | NO]
-    numbers = [p for p, values in free.items() if all(re.fullmatch(r"[-+.\d]*", value) for value in values)]
     if table.header and len(flags) > 1 and (free.keys() <= set(flags) or _one_yes_to_a_row(table, flags)):
         table.classes = [place for place in flags if not is_unlabelled(table.title(place))]
         return
     # Where each picture has a value of its own, that is a number or a caption.
     places = [p for p, values in free.items() if len(values) < len(table.rows) or len(table.rows) < 10]
     if len(free) > 1:
-        texts = [place for place in places if place not in numbers]
         expected = [place for place in places if known and free[place] - {""} <= set(known)]
-        places = expected or (texts if len(numbers) == 4 == len(free) - 1 else [])  # four numbers are a box
+        box = [place for place in free if _is_box_side(table, place, free[place])]
+        places = expected or [place for place in places if place not in box and 4 <= len(box) == len(free) - 1]
     if len(places) != 1:
-        choices = f" among {some(map(table.title, free), 12)}" if free else ""
-        raise NoLabels(f"{table.file} has no column that is clearly the labels{choices}; name it with --label-column.")
+        raise _unclear(table, free)
     table.places["label"], table.guessed = places[0], True
 
 
 def _one_yes_to_a_row(table: Table, places: list[int]) -> bool:
     return all(sum(cell.casefold() in YES for cell in row) == 1 for row in zip(*map(table.cells, places), strict=True))
+
+
+def _is_box_side(table: Table, place: int, values: set[str]) -> bool:
+    if table.header:
+        return is_box(table.title(place))
+    is_flag = len(values) > 1 and values <= YES | NO
+    return table.width == 6 and all(re.fullmatch(r"[.\d]+", value) for value in values) and not is_flag

@@ -6,37 +6,46 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from sightsmith.datasets import unread
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.columns import NoLabels, subject_columns, subject_note
+from sightsmith.datasets.sources.columns import NoLabels
+from sightsmith.datasets.sources.detection import advice, detection_layout
 from sightsmith.datasets.sources.folders import Part, class_examples, doubt_classes, find_parts
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.sources.locating import Locator, Neighbourhood
 from sightsmith.datasets.sources.names import TABLE_ENDINGS, ending, is_container, may_be_picture, nfc, split_of
 from sightsmith.datasets.sources.tables import Record, add_records, pictures_folder, read_records
+from sightsmith.datasets.sources.titles import subject_columns, subject_note
 from sightsmith.datasets.sources.tree import Folder, Tree
+from sightsmith.datasets.sources.values import meanings
 from sightsmith.support.errors import SightsmithError, some
 
 _MOST_TABLES = 20  # in one folder; more are notes on single pictures
 
 
-def read_download(tree: Tree, options: DataOptions, known: Collection[str]) -> Layout:
-    layout = tree.layout
-    parts = find_parts(tree.root, known, layout)
+def read_download(tree: Tree, options: DataOptions, known: Collection[str], had_masks: bool) -> Layout:
+    layout, (made_for, boxes) = tree.layout, detection_layout(tree)
+    parts = _parts_without_classes(tree) if made_for else find_parts(tree.root, known, layout)
+    expected = known
     if "train" in parts and not all(is_container(folder.name) for folder in parts["train"].classes):
-        known = known or {folder.name for folder in parts["train"].classes}
-    tables = _Tables(tree, parts, options, known)
+        expected = known or {folder.name for folder in parts["train"].classes}
+    tables = _Tables(tree, parts, options, expected, boxes)
+    meant = meanings((folder.name for part in parts.values() for folder in part.classes), known, marks=False)
     if tables.records:
         layout.from_table = True
-        add_records(layout, tables.records, tree.root.path, tree, options)
+        add_records(layout, tables.records, tree.root.path, tree, options, known or set(meant.values()))
     used = {str(path) for record in tables.records for path in (record.file, record.table)} | tables.used
     for name, part in parts.items():
         if part.classes and name not in layout.splits and name not in tables.replaced:
-            used |= _add_class_folders(name, part, tree, options, tables.groups)
+            used |= _add_class_folders(name, part, tree, options, tables.groups, meant)
     _set_aside(tree, used)
     if "train" not in layout.splits:
-        layout.why_no_train = tables.failures.get("train") or _why_no_labels(parts.get("train"), tree.root)
+        made_for = made_for or "pictures and masks" * (had_masks and not tables.failures)
+        own = made_for and not any("clearly" in failure for failure in tables.failures.values())
+        why = advice(tree.root.path, made_for) if own else tables.failures.get("train")
+        layout.why_no_train = why or _why_no_labels(parts.get("train"), tree.root)
     for name in tables.failures.keys() - layout.splits.keys() - {"train"}:
         layout.warnings.append(tables.failures[name])
     for name in parts.keys() - layout.splits.keys() - {"train"}:
@@ -44,8 +53,18 @@ def read_download(tree: Tree, options: DataOptions, known: Collection[str]) -> L
     return layout
 
 
-def _add_class_folders(name: str, part: Part, tree: Tree, options: DataOptions, groups: dict[str, str]) -> set[str]:
-    layout, pairs = tree.layout, list(class_examples(part, tree))
+def _parts_without_classes(tree: Tree) -> dict[str, Part]:
+    try:
+        parts = find_parts(tree.root, (), Layout())
+    except SightsmithError:
+        parts = {"train": Part(tree.root, tree.root)}
+    return {name: replace(part, classes=[]) for name, part in parts.items()}
+
+
+def _add_class_folders(
+    name: str, part: Part, tree: Tree, options: DataOptions, groups: dict[str, str], meant: dict[str, str]
+) -> set[str]:
+    layout, pairs = tree.layout, list(class_examples(part, tree, meant))
     if groups:
         pairs = [(replace(example, subject=groups.get(str(example), "")), below) for example, below in pairs]
     if options.group_from:
@@ -77,6 +96,9 @@ def _why_no_labels(part: Part | None, root: Folder) -> str:
         return f"{root.path} has no train/ folder or rows; add them, or give the folder of the classes."
     names = [name for folder in part.top.walk() for name in folder.pictures]
     if not names:
+        others = Counter(filter(None, (unread.by_name(name) for f in part.top.walk() for name in f.files)))
+        for kind, count in others.most_common(1):
+            return f"{part.top.path} has no pictures, but {count:,} files of which each is {kind}."
         return f"{part.top.path} has no class folders with files; put each class's pictures in its own folder."
     pattern = r"([^/\d]+?)[-_. ]*\(?\d[^/]*$"
     found = Counter(captured(pattern, name) for name in names)
@@ -91,7 +113,11 @@ def _why_no_labels(part: Part | None, root: Folder) -> str:
 class _Tables:
     """The rows of the tables in a folder that are to label its pictures."""
 
-    def __init__(self, tree: Tree, parts: dict[str, Part], options: DataOptions, known: Collection[str]) -> None:
+    def __init__(
+        self, tree: Tree, parts: dict[str, Part], options: DataOptions, known: Collection[str], boxes: set[str]
+    ) -> None:
+        """`boxes` are files that belong to a layout for detection."""
+        self.boxes = boxes
         self.tree, self.parts, self.options, self.layout = tree, parts, options, tree.layout
         self.records: list[Record] = []
         self.failures: dict[str, str] = {}  # why a table could not be read, by its split
@@ -147,6 +173,10 @@ class _Tables:
         """Each table outside the class folders, and the split that its name or its folder says."""
         for folder in self.tree.root.walk():
             names = [name for name in folder.files if ending(name) in TABLE_ENDINGS and not name.startswith("~$")]
+            names = [name for name in names if str(folder.path / name) not in self.boxes]
+            # COCO keeps other kinds of annotation of the same pictures beside their objects.
+            if any(name.startswith("instances_") for name in names):
+                names = [name for name in names if not re.match("(captions|person_keypoints|stuff|panoptic)_", name)]
             inside = folder.path in self.classes and not is_container(self.classes[folder.path])
             for name in names if len(names) <= _MOST_TABLES and not inside else ():
                 if re.search("submission|predictions", name, re.IGNORECASE):

@@ -1,7 +1,7 @@
 """What folders mean: splits, classes, or only wrapping."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sightsmith.datasets.layout import Layout
@@ -91,11 +91,11 @@ def find_parts(root: Folder, known: Collection[str], layout: Layout) -> dict[str
     return parts
 
 
-def class_examples(part: Part, tree: Tree) -> Iterator[tuple[Example, str]]:
-    """Each file in a class folder, with its path below DATA."""
+def class_examples(part: Part, tree: Tree, meant: Mapping[str, str]) -> Iterator[tuple[Example, str]]:
+    """Each file in a class folder, with its path below DATA. `meant` has the class of each folder's name."""
     start = len(part.inner.below)
     for folder in part.classes:
-        label = folder.name
+        label = meant[folder.name]
         for file, below in folder.all_files():
             yield Example(nfc(below[start:]), label, tree.source(file)), below
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 
+from sightsmith.datasets.sources.exports import as_uploaded, from_address, uploaded_name
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, nfc, split_of
 from sightsmith.datasets.sources.tree import Tree
 from sightsmith.support.errors import require, some
@@ -46,6 +47,14 @@ class Neighbourhood:
                 for key in {(*parent, last) for last in _spellings(name) for parent in ((), above[-1:])}:
                     index[key].append(entry)
         return index
+
+    @cached_property
+    def uploads(self) -> dict[str, list[tuple[Path, list[str]]]]:
+        """The pictures by the names that Label Studio would give them."""
+        found = defaultdict(list)
+        for path, above in {path: above for entries in self._index.values() for path, above in entries}.items():
+            found[as_uploaded(nfc(path.name))].append((path, above))
+        return dict(found)
 
     def ending_in(self, parts: Sequence[str]) -> list[tuple[Path, list[str]]]:
         """The pictures whose paths end so, each with the folders above those parts."""
@@ -89,7 +98,10 @@ class Locator:
         return Path(os.path.normpath(self.folder / written.replace("\\", "/")))
 
     def here(self, written: str) -> list[Path]:
-        """The files that a path may mean, from `folder`."""
+        """The files that a path or an address may mean, from `folder`."""
+        return self._here(written) or (self._here(path) if (path := from_address(written)) != written else [])
+
+    def _here(self, written: str) -> list[Path]:
         if self.near.is_file(plain := self._as_written(written)):
             return [plain]
         windows = PureWindowsPath(written)
@@ -102,6 +114,10 @@ class Locator:
         return []
 
     def _elsewhere(self, written: str) -> list[tuple[Path, list[str]]]:
+        found = self._by_ending(written) or self._by_ending(from_address(written))
+        return found or (self.near.uploads.get(name, []) if (name := uploaded_name(nfc(written))) else [])
+
+    def _by_ending(self, written: str) -> list[tuple[Path, list[str]]]:
         windows = PureWindowsPath(written)
         parts = [part for part in windows.parts[bool(windows.anchor) :] if part != ".."]
         # A path may begin with folders that were not handed on, such as ../input/ on Kaggle.

@@ -1,5 +1,7 @@
 """Pictures in memory: `(pictures, labels)`, or a map-style torch Dataset of `(picture, label)` pairs."""
 
+import io
+import math
 import os
 import reprlib
 import threading
@@ -7,9 +9,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.decoding import Deferred, Source, decode
+from sightsmith.datasets.decoding import MAX_PIXELS, Deferred, Source, as_array, decode, find_levels
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.signatures import content_digest
 from sightsmith.datasets.sources.cells import positions_of_ones
@@ -38,9 +41,25 @@ class Item(Deferred):
     index: int
     pairs: Any = field(compare=False, repr=False)
 
-    def load(self) -> Image.Image:
+    def load(self) -> bytes | Image.Image:
         with _fetching:
-            return decode(self.pairs[self.index][0])
+            return _kept(self.pairs[self.index][0])
+
+
+def _kept(picture: Any) -> bytes | Image.Image:
+    """Decoded; but an instrument's counts become a TIFF, to be given their range as a file would be."""
+    deep = isinstance(picture, Image.Image) and picture.mode[0] in "IF"
+    array = as_array(picture) if hasattr(picture, "detach") else np.asarray(picture) if deep else picture
+    if isinstance(array, np.ndarray) and array.size and (array.ndim == 2 or array.shape[2:] in ((1,), (3,), (4,))):
+        deep |= array.dtype == np.uint16 or (array.dtype.kind in "iu" and array.max() > 255)
+    if not deep:
+        return picture if isinstance(picture, bytes) and find_levels([picture], MAX_PIXELS) else decode(picture)
+    import tifffile
+
+    colour = array.ndim == 3 and array.shape[2] > 1
+    values = array if colour else array.reshape(array.shape[:2])
+    tifffile.imwrite(stream := io.BytesIO(), values, photometric="rgb" if colour else "minisblack", software=False)
+    return stream.getvalue()
 
 
 def from_memory(data: InMemory) -> ListedPictures:
@@ -56,8 +75,8 @@ def from_memory(data: InMemory) -> ListedPictures:
         values.append(label.tolist() if hasattr(label, "tolist") else label)
     require(sources, "There are no pictures in the data; give at least two of each class.")
     names = _class_names(data)
-    labels = [tuple(sorted({_name(v, names, index) for v in own})) for index, own in enumerate(_label_lists(values))]
-    examples = [replace(example, labels=own) for example, own in zip(sources, labels, strict=True)]
+    labels = [{_name(v, names, index) for v in own} for index, own in enumerate(_label_lists(values))]
+    examples = [replace(e, labels=tuple(sorted(own - {""}))) for e, own in zip(sources, labels, strict=True)]
     return ListedPictures("the data in memory", with_rarest_label(examples), {*map(len, labels)} != {1})
 
 
@@ -108,9 +127,9 @@ def _pair(pairs: Any, index: int) -> Sequence[Any]:
     return pair
 
 
-def _decoded(picture: Any, index: int) -> Image.Image:
+def _decoded(picture: Any, index: int) -> bytes | Image.Image:
     try:
-        return decode(picture)
+        return _kept(picture)
     except UnreadablePicture as error:
         raise SightsmithError(
             f"Cannot read picture {index} ({error}); give pictures as they are, without normalising them."
@@ -137,8 +156,10 @@ def _label_lists(values: list[Any]) -> list[list[Any]]:
 
 def _name(value: Any, names: Sequence[str] | None, index: int) -> str:
     value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, str) and value.strip():
+    if isinstance(value, str):
         return nfc(value.strip())
+    if value is None or (isinstance(value, float) and math.isnan(value)) or (names and value == -1):
+        return ""
     whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
     require(whole, f"The label of picture {index} is {reprlib.repr(value)}; give a name or a whole number.")
     if names is None:

@@ -2,19 +2,32 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.columns import subject_columns, subject_note, subjects_in, titled
+from sightsmith.datasets.sources.cells import positions_of_ones
 from sightsmith.datasets.sources.names import nfc, split_of
 from sightsmith.datasets.sources.spool import Spooled
+from sightsmith.datasets.sources.titles import (
+    absence_note,
+    is_absent,
+    label_titles,
+    no_values,
+    presence_column,
+    say_the_same,
+    subject_columns,
+    subject_note,
+    subjects_in,
+    titled,
+    with_values,
+)
 from sightsmith.support.errors import SightsmithError, first_line, require, require_extra, some
 
 
-def parquet_rows(file: Path, name: str, options: DataOptions, notes: list[str]) -> Iterator[tuple[Example, str | None]]:
+def parquet_rows(file: Path, name: str, options: DataOptions, layout: Layout) -> Iterator[tuple[Example, str | None]]:
     """Each row, with its split if a column gives one. `name` is the file's path below DATA."""
     require_extra("parquet", "A Parquet file", "pyarrow")
     import pyarrow as pa
@@ -23,45 +36,43 @@ def parquet_rows(file: Path, name: str, options: DataOptions, notes: list[str]) 
     try:
         opened = ParquetFile(file)
         schema, leaves = opened.schema_arrow, [opened.schema.column(n).path for n in range(len(opened.schema))]
+        titles = schema.names
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
         binary = [f.name for f in schema if f"{f.name}.bytes" in leaves or f.type in (pa.binary(), pa.large_binary())]
-        picture = _column(file, "path", schema.names, options, binary)
+        picture = _column(file, "path", titles, options, binary)
         require(picture in binary, f"{file} has no column that holds pictures; if it lists paths, save it as CSV.")
-        named = [title for title, feature in features.items() if _class_names(feature)]
-        columns = {role: _column(file, role, schema.names, options, []) for role in ("split", "group")}
-        columns["label"] = _column(file, "label", schema.names, options, named)
-        implied = (
-            [] if columns["group"] or options.group_column or options.group_from else subject_columns(schema.names)
-        )
-        columns["subject"] = next((schema.names[p] for p in implied if schema.names[p] != columns["label"]), None)
-        wanted = [*filter(None, columns.values()), *[f"{picture}.path"] * (f"{picture}.path" in leaves)]
-        rows = opened.read(wanted).to_pylist() if wanted else [{}] * opened.metadata.num_rows
+        columns = {role: _column(file, role, titles, options, []) for role in ("split", "group")}
+        rivals = [title for title in _label_columns(file, titles, features, options) if title not in columns.values()]
+        implied = [] if columns["group"] or options.group_column or options.group_from else subject_columns(titles)
+        columns["subject"] = next((titles[p] for p in implied if titles[p] not in rivals), None)
+        columns["presence"] = next((titles[p] for p in [presence_column(titles)] if p is not None), None)
+        wanted = {*rivals, *filter(None, columns.values()), *[f"{picture}.path"] * (f"{picture}.path" in leaves)}
+        rows = opened.read(sorted(wanted)).to_pylist() if wanted else [{}] * opened.metadata.num_rows
     except (OSError, pa.ArrowException, json.JSONDecodeError) as error:
         raise SightsmithError(
             f"Cannot read {file} ({first_line(error)}); if it was cut short, fetch it again."
         ) from None
-    classes = _class_names(features.get(columns["label"]))
-    title = columns["subject"]
-    subjects = subjects_in(title, (str(row[title]) for row in rows)) if title else []
-    notes += [subject_note(title, name)] * bool(subjects)
-    for number, row in enumerate(rows):
-        where, values = f"{file}, row {number + 1}", {role: row.get(title) for role, title in columns.items()}
-        own = (row.get(picture) or {}).get("path")
-        example = Example(
-            f"{name}/{number + 1}" + (f"/{own}" if own else ""), "", Spooled(file, number, _pictures, picture)
+    labels = _labels(file, {title: [row[title] for row in rows] for title in rivals}, features) or [()] * len(rows)
+    layout.label_title = rivals[0] if rivals else ""
+    cells = {role: [_text(row.get(title)) for row in rows] for role, title in columns.items()}
+    if columns["group"]:
+        require(any(cells["group"]), no_values(f"The column '{columns['group']}' of {file}", "group"))
+    denied = [is_absent(cell) and columns["presence"] not in rivals for cell in cells["presence"]]
+    layout.warnings += [absence_note(columns["presence"], sum(denied), name)] * any(denied)
+    subjects = subjects_in(columns["subject"] or "", cells["subject"])
+    layout.notes += [subject_note(columns["subject"], name)] * bool(subjects)
+    for number, (row, word, group) in enumerate(zip(rows, cells["split"], cells["group"], strict=True)):
+        own, split = (row.get(picture) or {}).get("path"), split_of(word)
+        require(
+            split or not columns["split"], f"{file}, row {number + 1} has the split '{word}'; write train, val or test."
         )
-        split = None if values["split"] is None else split_of(str(values["split"]))
-        require(split or not columns["split"], f"{where} has the split '{values['split']}'; write train, val or test.")
-        group = "" if values["group"] is None else str(values["group"]).casefold()
-        yield (
-            replace(
-                example,
-                labels=_labels(values["label"], classes, where),
-                group=group,
-                subject=subjects[number] if subjects else "",
-            ),
-            split,
-        )
+        path, source = f"{name}/{number + 1}" + (f"/{own}" if own else ""), Spooled(file, number, _pictures, picture)
+        subject = subjects[number] if subjects else ""
+        yield Example(path, "", source, () if denied[number] else labels[number], group.casefold(), subject), split
+
+
+def _text(value: Any) -> str:
+    return "" if value is None or value != value else str(value)
 
 
 def _column(file: Path, role: str, titles: list[str], options: DataOptions, by_type: list[str]) -> Any:
@@ -75,6 +86,32 @@ def _column(file: Path, role: str, titles: list[str], options: DataOptions, by_t
     return found[0] if found else None
 
 
+def _label_columns(file: Path, titles: list[str], features: dict[str, Any], options: DataOptions) -> list[str]:
+    """Those that could hold the labels, by their titles or because their values have the names of classes."""
+    if options.label_column:
+        return list(filter(None, [_column(file, "label", titles, options, [])]))
+    usual = [titles[place] for place in label_titles(titles)]
+    sure = [title for title in usual if title.lower() in ("label", "labels")]
+    return sure or list(dict.fromkeys([title for title in titles if _class_names(features.get(title))] + usual))
+
+
+def _labels(file: Path, rivals: dict[str, list[Any]], features: dict[str, Any]) -> list[tuple[str, ...]]:
+    """Each row's, if the columns agree."""
+    found = {}
+    for title, values in rivals.items():
+        classes = _class_names(features.get(title))
+        lists = {number: value for number, value in enumerate(values) if isinstance(value, list)}
+        if not classes or (len(classes) > 2 and all(len(own) == len(classes) for own in lists.values())):
+            lists = dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
+        found[title] = [_names(lists.get(n, [value]), classes, file, n) for n, value in enumerate(values)]
+    texts = {title: [";".join(own) for own in labels] for title, labels in found.items()}
+    require(
+        len(texts) < 2 or say_the_same(list(texts.values())),
+        f"{file} has no column that is clearly the labels among {with_values(texts)}; name it with --label-column.",
+    )
+    return next(iter(found.values()), [])
+
+
 def _class_names(feature: Any) -> list[str] | None:
     """Of a ClassLabel, or of a list of them."""
     if isinstance(feature, list):
@@ -82,18 +119,17 @@ def _class_names(feature: Any) -> list[str] | None:
     return feature.get("names") or _class_names(feature.get("feature")) if isinstance(feature, dict) else None
 
 
-def _labels(value: Any, classes: list[str] | None, where: str) -> tuple[str, ...]:
-    labels = set()
-    for label in value if isinstance(value, list) else [value]:
-        label = int(label) if isinstance(label, float) and label.is_integer() else label
-        if label in (None, -1):
-            continue
-        require(isinstance(label, str | int), f"{where} has a label that is no name or number; use --label-column.")
-        if classes and isinstance(label, int):
-            require(
-                0 <= label < len(classes), f"{where} has class {label}, but only {len(classes)} are named; mend it."
-            )
-            label = classes[label]
+def _names(values: list[Any], classes: list[str] | None, file: Path, row: int) -> tuple[str, ...]:
+    labels, where = set(), f"{file}, row {row + 1}"
+    for label in filter(_text, values):
+        require(
+            isinstance(label, str | int | float), f"{where} has a label that is no name or number; use --label-column."
+        )
+        if classes and not isinstance(label, str):
+            if label == -1:
+                continue
+            require(label in range(len(classes)), f"{where} has class {label}, but {len(classes)} are named; mend it.")
+            label = classes[int(label)]
         labels.add(nfc(str(label).strip()))
     return tuple(sorted(labels - {""}))
 

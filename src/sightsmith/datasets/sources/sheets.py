@@ -11,13 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith.datasets.sources.archives import ZipMember
+from sightsmith.datasets.sources.exports import exported_rows
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, TABLE_ENDINGS, ending
+from sightsmith.datasets.sources.number_formats import shown
+from sightsmith.datasets.sources.titles import subject_columns, titled
 from sightsmith.support.errors import SightsmithError, first_line, require, require_extra
 
 MAX_BYTES = 2**28
 Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 Rows = Callable[[], Iterator[Row]]
 BY_SPACES = "divided by spaces"
+_GAP = r"\s{2,}|\t"  # between aligned columns
+_NUMBER = re.compile(r"[-+]?\.?\d[-+.\de]*")
 _PATH_FIRST = re.compile(rf"(.+?\.(?:{'|'.join(PICTURE_ENDINGS)}))\s+(.*)", re.IGNORECASE)
 
 
@@ -68,33 +73,60 @@ def divided(path: Path, text: str, separator: str) -> Iterator[Row]:
 
 
 def _spaced(text: str) -> Iterator[Row]:
-    """A path runs to its ending, so it may have spaces. So may a label, where the rows differ in their words."""
+    """A path runs to its ending, so it may have spaces. So may a label, unless the words make columns."""
     lines = [line.strip() for line in text.split("\n")]
     matches = [_PATH_FIRST.fullmatch(line) for line in lines]
     rests = [match[2].split() for match in matches if match]
-    columns = len({*map(len, rests)}) == 1 and any(rest[-1][-1].isdigit() for rest in rests)
+    even = len({*map(len, rests)}) == 1
+    numbers = even and any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rests, strict=True))
+    aligned = 2 * sum(bool(re.search(_GAP, match[2])) for match in matches if match) > len(rests)
+    if even and (aligned or any(rest[-1][-1].isdigit() for rest in rests) or numbers):
+        gaps = {len(re.split(_GAP, match[2])) for match in matches if match}
+        gap = _GAP if aligned and len(gaps) == 1 else r"\s+"
+    else:
+        gap = _GAP if aligned else r"\n"
     for number, (line, match) in enumerate(zip(lines, matches, strict=True), 1):
-        cells = [match[1], *(match[2].split() if columns else [match[2]])] if match else line.split()
+        cells = [match[1], *re.split(gap, match[2])] if match else line.split()
         yield number, [cell.strip('"') for cell in cells]
 
 
 def _json_rows(path: Path, text: str) -> list[Row]:
     """An object for each picture, on a line of its own or in one list. The keys make the header."""
-    listed, objects = text.lstrip().startswith("["), list[tuple[int, Any]]()
-    for number, line in enumerate([text] if listed else text.split("\n"), 1):
-        try:
-            objects += (
-                enumerate(json.loads(line), 1) if listed else [(number, json.loads(line))] if line.strip() else []
-            )
-        except (json.JSONDecodeError, RecursionError) as error:
-            line_number = number + getattr(error, "lineno", 1) - 1
-            raise SightsmithError(f"{path}, line {line_number} is no whole JSON object; write one to a line.") from None
+    try:
+        content = json.loads(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        if text.lstrip().startswith("["):
+            raise _broken(path, getattr(error, "lineno", 1)) from None
+        objects = [(n, _json_line(path, n, line)) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    else:
+        exported = exported_rows(path, content)
+        rows = content if exported is None else list(map(_with_subjects, exported))
+        objects = list(enumerate(rows if isinstance(rows, list) else [rows], 1))
     require(all(isinstance(row, dict) for _, row in objects), f"{path} needs a JSON object for each picture.")
     header = list(dict.fromkeys(key for _, row in objects for key in row))
     require(
         len(header) * len(objects) <= MAX_BYTES // 8, f"{path} has too many different keys; give a path and a label."
     )
     return [(0, header), *((number, [_json_cell(row.get(key)) for key in header]) for number, row in objects)]
+
+
+def _json_line(path: Path, number: int, line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (json.JSONDecodeError, RecursionError):
+        raise _broken(path, number) from None
+
+
+def _broken(path: Path, line: int) -> SightsmithError:
+    return SightsmithError(f"{path}, line {line} is no whole JSON object; write one to a line.")
+
+
+def _with_subjects(row: dict[str, Any]) -> dict[str, Any]:
+    """Of what an export says about a picture, only its split and what it shows count."""
+    about = row.pop("about")
+    titles = list(about)
+    places = subject_columns(titles) + titled("group", titles, None) + titled("split", titles, None)
+    return {titles[place]: about[titles[place]] for place in places} | row
 
 
 def _json_cell(value: Any) -> str:
@@ -116,19 +148,9 @@ def _sheets(path: Path, content: bytes) -> dict[str, list[Row]]:
             sheet.max_row * sheet.max_column <= MAX_BYTES // 16,
             f"The sheet '{sheet.title}' of {path} reaches to {sheet.dimensions}; delete the unused rows and columns.",
         )
-        rows = [list(map(_shown, row)) for row in sheet.rows]
+        rows = [list(map(shown, row)) for row in sheet.rows]
         for merged in sheet.merged_cells.ranges:  # only the first of its cells stores the value
             for row in rows[merged.min_row : merged.max_row]:
                 row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
         sheets[sheet.title] = list(enumerate(rows, 1))
     return sheets
-
-
-def _shown(cell: Any) -> str:
-    """As the spreadsheet shows it, and would save it as CSV: 7 formatted 000 is 007, and never 7.0."""
-    value = cell.value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and value == int(value):
-        return str(int(value)).zfill(len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0)
-    return "" if value is None else str(value).strip()

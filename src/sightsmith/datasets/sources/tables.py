@@ -1,8 +1,6 @@
 """Tables of paths and labels, as examples by split."""
 
-import re
-import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,15 +15,22 @@ from sightsmith.datasets.sources.columns import (
     NoLabels,
     Table,
     find_columns,
+)
+from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
+from sightsmith.datasets.sources.locating import Locator, Neighbourhood
+from sightsmith.datasets.sources.names import ending, is_unlabelled, nfc, split_of, topic
+from sightsmith.datasets.sources.number_formats import Unclear
+from sightsmith.datasets.sources.sheets import readings
+from sightsmith.datasets.sources.titles import (
+    absence_note,
+    is_absent,
+    no_values,
+    presence_column,
     subject_columns,
     subject_note,
     subjects_in,
     titled,
 )
-from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
-from sightsmith.datasets.sources.locating import Locator, Neighbourhood
-from sightsmith.datasets.sources.names import nfc, split_of, topic
-from sightsmith.datasets.sources.sheets import readings
 from sightsmith.datasets.sources.tree import Tree
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import from_text
@@ -47,6 +52,8 @@ class Record:
     left_out: bool = False
     subject: str = ""
     reviewed: bool = False  # whether a person labelled it in review
+    title: str = ""  # of the column of labels
+    denied_by: str = ""  # the title of a column that says that the row's label is absent
 
     @property
     def where(self) -> str:
@@ -70,7 +77,7 @@ def read_table(file: Path, options: DataOptions, known: Collection[str] = ()) ->
             f"The pictures of {file} lie in folders of several splits, but it has no split column, so all are one "
             f"set; to keep those splits, give the folder {file.parent}, or add a column and --split-column."
         )
-    add_records(layout, records, file.parent, None, options)
+    add_records(layout, records, file.parent, None, options, known)
     layout.why_no_train = (
         "" if layout.splits else f"{file} has no labelled rows below its header; check that it was saved."
     )
@@ -94,6 +101,7 @@ def read_records(
 ) -> tuple[Table, list[Record], list[str]]:
     """The table, its rows with their files, and notes on how it was read."""
     table = find_columns(file, readings(file, tree.source(str(file)) if tree else str(file)), options, locator, known)
+    _check_cells(table)
     empty = [""] * len(table.rows)
     columns = [
         table.cells(table.places[r]) if r in table.places else empty for r in ("path", "label", "split", "group")
@@ -101,6 +109,9 @@ def read_records(
     ticked = _ticked(table) if table.classes else None
     sources = next((table.cells(place) for place in titled("", table.header, "source")), empty)
     subject, subjects = _subjects(table, options)
+    title = table.title(table.places["label"]) if table.header and "label" in table.places else ""
+    presence = presence_column(table.header) if title else None
+    denials = empty if presence is None or presence in table.places.values() else table.cells(presence)
     records, written = [], defaultdict(list)
     for index, ((number, cells), path, label, split, group) in enumerate(zip(table.rows, *columns, strict=True)):
         where = f"{file}, row {number}"
@@ -111,16 +122,19 @@ def read_records(
             continue
         require(path, f"{where} has no path; fill it in, or delete the row.")
         require(group not in SPREADSHEET_ERRORS, f"{where} has {group} for its group; fill it in.")
+        denied = is_absent(denials[index])
         record = Record(
             file,
             number,
             file,
-            ticked[index] if ticked else label,
+            ticked[index] if ticked else "" if denied else label,
             _split(table, split, where, labelled),
             from_text(group).casefold(),
             not labelled and sources[index] == LEFT_OUT,
             subjects[index] if subjects else "",
             sources[index] in ("person", "confirmed"),
+            title,
+            table.title(presence or 0) * denied,
         )
         records.append(record)
         written[record.split].append((record, path))
@@ -143,6 +157,20 @@ def read_records(
     )
 
 
+def _check_cells(table: Table) -> None:
+    """Refuse what a spreadsheet has not stored as it shows it."""
+    for role, place in table.places.items():
+        column = f"The column '{table.title(place)}' of {table.file}"
+        if table.rows and not any(table.cells(place)) and (role == "group" or ending(table.file.name) == "xlsx"):
+            raise (SightsmithError if role == "group" else NoLabels)(no_values(column, role))
+        for number, cells in table.rows if role in ("path", "label") else ():
+            if isinstance(cell := cells[place] if place < len(cells) else "", Unclear):
+                raise SightsmithError(
+                    f"{column} has {cell.reason} in row {number} ({cell}); format the column as text and type it "
+                    "again, or save the sheet as CSV, which keeps what is shown."
+                )
+
+
 def _subjects(table: Table, options: DataOptions) -> tuple[str, list[str]]:
     """The title and the values of a column that implies groups, where none are given."""
     if options.group_column or options.group_from or "group" in table.places:
@@ -157,20 +185,30 @@ def _subjects(table: Table, options: DataOptions) -> tuple[str, list[str]]:
     return "", []
 
 
-def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tree | None, options: DataOptions) -> None:
+def add_records(
+    layout: Layout,
+    records: Sequence[Record],
+    data: Path,
+    tree: Tree | None,
+    options: DataOptions,
+    known: Collection[str],
+) -> None:
     """Make splits of the rows. Several tables are read as one, so that their cells mean the same in all."""
     source = some(dict.fromkeys(record.table for record in records), 3)
     records = _wanted(layout, records, data, options)
     cells = {record.label for record in records if isinstance(record.label, str)}
-    meanings, separated = read_labels(cells, source, options, layout)
+    meanings, separated = read_labels(cells, source, options, layout, known)
     labels_of = [meanings[r.label] if isinstance(r.label, str) else set(r.label) for r in records]
+    layout.label_title = records[0].title if records else ""
+    if denied := Counter((record.denied_by, record.table) for record in records if record.denied_by):
+        layout.warnings += [absence_note(title, count, file) for (title, file), count in denied.items()]
     multi = options.multi_label or separated or any(len(labels) > 1 for labels in labels_of)
     subjects = {(record.subject, record.label) for record in records}
     layout.tables += dict.fromkeys(record.table for record in records)
     examples, firsts, unlabelled = dict[Path, Example](), dict[Path, Record](), dict[Path, Record]()
     for record, labels in zip(records, labels_of, strict=True):
         file, first = record.file, firsts.get(record.file)
-        if not (labels or multi):
+        if not labels and (not multi or _is_marked(record)):
             unlabelled[file] = record
             continue
         require(
@@ -205,12 +243,16 @@ def add_records(layout: Layout, records: Sequence[Record], data: Path, tree: Tre
         layout.warnings.append(
             f"{missed[0].table} has no label in the rows {some(r.number for r in missed)}, so they are left out."
         )
-    _check_spelling(layout, source, {label for labels in labels_of for label in labels})
     files, by_split = sorted(examples), defaultdict(list)  # sorted, so that the order of the rows changes nothing
     roots = {record.split or "train": record.table for record in reversed(firsts.values())}
     for file, example in zip(files, with_rarest_label([examples[file] for file in files]), strict=True):
         by_split[firsts[file].split or "train"].append(example)
     layout.splits |= {name: ListedPictures(roots[name], part, multi) for name, part in by_split.items()}
+
+
+def _is_marked(record: Record) -> bool:
+    """Where a picture has any number of labels, an empty cell means that it has none, and "?" that nobody knows."""
+    return isinstance(record.label, str) and (record.label == "?" or is_unlabelled(record.label))
 
 
 def _wanted(layout: Layout, records: Sequence[Record], data: Path, options: DataOptions) -> list[Record]:
@@ -262,14 +304,3 @@ def _split(table: Table, cell: str, where: str, labelled: bool) -> str | None:
     split = split_of(cell) if cell or labelled else ""
     require(split is not None, f"{where} has the split '{word}'; write train, val or test, or add --split-column none.")
     return split
-
-
-def _check_spelling(layout: Layout, source: str, labels: set[str]) -> None:
-    spellings = defaultdict(list)
-    for label in sorted(labels):
-        spellings[re.sub(r"[\s\x00-\x1f]|\.$", "", unicodedata.normalize("NFKC", label).casefold())].append(label)
-    if twins := [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]:
-        layout.warnings.append(
-            f"{source} has labels that differ only in letter case, spacing or a full stop, "
-            f"and so are different classes: {some(twins)}."
-        )

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
+from sightsmith.datasets import unread
 from sightsmith.datasets.decoding import Deferred
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, mask_word, nfc
 from sightsmith.datasets.sources.spool import Spooled
+from sightsmith.datasets.sources.values import meanings
 from sightsmith.support.errors import SightsmithError, first_line, require, some
 
 Member = tuple[tarfile.TarInfo, bytes]
@@ -41,7 +43,9 @@ def samples(file: Path, classes: list[str] | None, options: DataOptions, deferre
         parts = {_divided(info.name)[1]: (info, content) for info, content in members}
         name = f"{file.name}/{key}"
         if not (picture := _chosen(parts, PICTURE_ENDINGS, name)):
-            require(options.ignore or "cls" not in parts, f"The sample {name} has a label but no picture; restore it.")
+            other = next(filter(None, (unread.by_name(info.name) for info, _ in parts.values())), None)
+            fault = f"holds {other}" if other else "has a label but no picture; restore it"
+            require(options.ignore or "cls" not in parts, f"The sample {name} {fault}.")
             continue
         path, group = (
             parts[n][1].decode(errors="surrogateescape") if n in parts else "" for n in ("path.txt", "group.txt")
@@ -77,7 +81,7 @@ def _chosen(parts: dict[str, Member], endings: tuple[str, ...], sample: str) -> 
 
 def _label(member: Member | None, classes: list[str] | None, sample: str) -> str:
     label = nfc(member[1].decode(errors="replace").strip()) if member else ""
-    if label in ("", "-1"):
+    if not (label := meanings([label])[label]):
         return ""
     require(
         classes is None or (label.isdecimal() and int(label) < len(classes)),
@@ -94,6 +98,8 @@ def _members(file: Path) -> Iterator[Member]:
                 wanted = ending(name) in (*PICTURE_ENDINGS, "cls") or name.endswith((".path.txt", ".group.txt"))
                 if wanted and not name.startswith(".") and info.isfile() and (stream := archive.extractfile(info)):
                     yield info, stream.read()
+                elif not name.startswith(".") and unread.by_name(name):
+                    yield info, b""
             # tarfile stops in silence at a missing or damaged header. A whole archive ends in blocks of zeros.
             marker = archive.fileobj.tell() - archive.offset
             if marker < tarfile.BLOCKSIZE or any(archive.fileobj.read(tarfile.BLOCKSIZE)):

@@ -93,6 +93,12 @@ class Tree:
     def source(self, path: str) -> str | ZipMember:
         return self.members.get(path, path)
 
+    def forget_counts(self) -> None:
+        """After files have been taken from its folders."""
+        for folder in self.root.walk():
+            vars(folder).pop("pictures", None)
+            vars(folder).pop("picture_count", None)
+
     def within(self, path: Path) -> "Tree":
         part = copy(self)
         part.root = self.folders[path]
