@@ -9,8 +9,8 @@ from sightsmith.datasets.groups import can_search
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.signatures import small_reader
-from sightsmith.datasets.training_data import SplitOptions, Val, check_training_data, find_training_data
-from sightsmith.support.console import printable, size_text, table
+from sightsmith.datasets.training_data import NONE_HELD_OUT, SplitOptions, Val, check_training_data, find_training_data
+from sightsmith.support.console import printable, size_text, table, warn
 from sightsmith.support.errors import some
 from sightsmith.support.options import Only, public
 from sightsmith.tasks import task_named
@@ -37,6 +37,8 @@ def data(
     reader = small_reader(decoding, layout.splits["train"])
     layout.notes += [levels_note(levels)] if (levels := reader.preprocessing.levels) else []
     found = check_training_data(layout, reader, splitting)
+    if not found.val:
+        warn(f"{NONE_HELD_OUT}. Until then, only a head can be fitted, and it has no score.")
     parts = {"train": found.train, "validation": found.val, "test": found.test and found.test.only(found.classes)}
     counts = {name: part.class_counts() if part else Counter() for name, part in parts.items()}
     sizes = found.train.sizes(_MEASURED, decoding.max_pixels)

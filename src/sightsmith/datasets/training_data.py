@@ -27,6 +27,10 @@ from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, betw
 from sightsmith.support.schema import parse_share
 
 _FEWEST_HELD_OUT = 20
+NONE_HELD_OUT = (
+    "Every class has one picture (or one group, or copies of one), so none can be held out; add more, give --val, or "
+    "if they are wrongly joined add --no-find-groups"
+)
 REFERENCE_PICTURES = 1000  # for novelty, or five to a class if that is more
 Val = Annotated[Data | None, Option("Validation pictures. Default: val/, or a fifth of the data.", "DATA")]
 # Gives the side that each picture had for the starting weights: "train", "val", "learnt val" or "".
@@ -164,13 +168,13 @@ def check_training_data(
     # A run that began on a stream goes on with it, since its split was recorded by position.
     train, val, settled = _settled(train, val, test, reader, options.find_groups, layout.tables, earlier == frozenset())
     train, val = _divided(train, val, options, earlier)
-    if unscored := sorted(counts.keys() - val.class_counts().keys()):
+    if val and (unscored := sorted(counts.keys() - val.class_counts().keys())):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
     leaks, mirrors, doubts = _leaks(train, val, test, settled.repeated), False, settled.doubts
     if train.random_access and val.random_access:
         doubts += doubt_sizes([*train.in_order(), *val.in_order()], reader.decoding.max_pixels)
         doubt_masks(train.listed().examples, reader.decoding.max_pixels)
-        mirrors = flip and doubt_mirroring(train.listed().examples, val.listed().examples)
+        mirrors = flip and bool(val) and doubt_mirroring(train.listed().examples, val.listed().examples)
 
     if kinds := Counter(unit[0].tie for unit in found_groups(settled.examples) if unit[0].tie != COPIES):
         words = ", and ".join(f"{count:,} taken for {tie}" for tie, count in kinds.items())
@@ -262,7 +266,7 @@ def _leaks(
 def _divided(
     train: Pictures, val: Pictures | None, options: SplitOptions, earlier: Sides | frozenset[str] | None
 ) -> tuple[Pictures, Pictures]:
-    seed, root = options.seed if options.split_seed is None else options.split_seed, train.root
+    seed = options.seed if options.split_seed is None else options.split_seed
     # Also for the delivered model, so that too many folds are refused before any training.
     folded = options.folds and train.listed().fold(options.fold or 0, options.folds, seed)
     recorded = earlier if isinstance(earlier, frozenset) and val is None and train.random_access else frozenset()
@@ -274,11 +278,7 @@ def _divided(
         train, val = _on_inherited_sides(train.listed(), earlier(train.listed().examples), seed)
     elif val is None:
         train, val = train.split(seed)
-    require(
-        val,
-        f"Every class in {root} has one picture (or one group, or copies of one), so none can be held out; "
-        "add more, give --val, or if they are wrongly joined add --no-find-groups.",
-    )
+    assert val is not None
     return train.listed().part(options.share, seed) if options.share < 1 else train, val
 
 

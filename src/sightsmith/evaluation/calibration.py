@@ -13,10 +13,12 @@ from sightsmith.evaluation.error_target import fit_target, review_figures, unkno
 from sightsmith.evaluation.findings import Findings
 from sightsmith.features.held_out import HeldOut, HeldOutRow
 from sightsmith.model.card import Calibration
+from sightsmith.model.novelty import fit_lead, novelty
 from sightsmith.model.prediction import Answer, Row
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn
 from sightsmith.support.intervals import effective_count
+from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import Task
 
 _LOG_TEMPERATURES = (-3.0, 3.0)
@@ -30,7 +32,8 @@ def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Cali
     logits, truth = np.stack([row.logits for row in rows]), labels.encode([row.example for row in rows])
     if count < FEW_PICTURES:
         warn(f"{count:.0f} independent held-out pictures are too few to calibrate on, so probabilities are rough.")
-    temperature, novelties = fit_temperature(task, logits, truth, count), [row.novelty for row in rows]
+    temperature, apart = fit_temperature(task, logits, truth, count), np.array([row.distance for row in rows])
+    novelties = novelty(in_numpy, task, apart, logits, lead := fit_lead(task, apart, logits))
     # Weibull's positions give the share that a new picture will exceed, also in a small sample.
     percentiles = np.percentile(novelties, range(101), method="weibull") + 1e-5
     return Calibration(
@@ -38,6 +41,7 @@ def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Cali
         thresholds=task.fit_thresholds(task.probabilities(logits / temperature), truth),
         novelty_percentiles=tuple(percentiles.tolist()),
         novelty_tail=tuple(float(v) + 1e-5 for v in sorted(novelties, reverse=True)[: max(10, len(rows) // 20)]),
+        novelty_lead=lead,
         pictures=len(rows),
         independent=count,
         refuse=refuse,
@@ -70,8 +74,9 @@ def fit_calibration(model: Model, held_out: HeldOut, refuse: float) -> Results:
     for crossed, rows in enumerate((chain(first, stream), held_out.crossed)):
         for row in rows:
             [probabilities] = task.probabilities(row.logits[None] / calibration.temperature)
+            [strange] = novelty(in_numpy, task, np.array([row.distance]), row.logits[None], calibration.novelty_lead)
             for findings in [whole] if crossed else {validation, whole}:
-                findings.add(row.example, Answer(probabilities, np.empty(0), row.novelty), row.weight)
+                findings.add(row.example, Answer(probabilities, np.empty(0), float(strange)), row.weight)
             if not crossed:
                 raw.add(task.probabilities(row.logits[None]), encode([row.example]))
     return Results(validation, whole, {"loss": raw.loss, "ece": raw.confidences.ece})

@@ -17,7 +17,7 @@ _ROLES = {
     "held out": "These validation pictures were held out, and did not choose the model. "
     "They did help to calibrate it, so the calibration looks a little better here than it will elsewhere.",
     "crossed": "Each picture was held out from the head that answered it, with its group, its copies and any other "
-    "shots of it that were found. The same answers chose the head's penalty and calibrated it, so the "
+    "shots of it that were found. The same answers chose the head's blend and calibrated it, so the "
     "calibration looks a little better here.",
     "calibrated": "These pictures did not train the model. They calibrated it, so the calibration looks a little "
     "better here than it will elsewhere.",
@@ -120,6 +120,7 @@ def scores_of(metrics: dict[str, Any]) -> dict[str, Score]:
     """Those in a run's metrics.json, by title. The one that counts most is the last."""
     source = "the head on frozen features" if metrics["weights"] == "head" else f"epoch {metrics['epoch']}"
     scores = {f"Validation ({source}{', averaged' * (metrics['weights'] == 'averaged')})": Score(metrics)}
+    scores = scores if metrics["count"] else {}
     whole = Score(metrics | metrics.get("held_out", {}))
     if "data" in whole.values:
         scores["Held out (the pictures given to calibrate)"] = whole

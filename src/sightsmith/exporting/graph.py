@@ -13,7 +13,7 @@ from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.model.card import card_to_values
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT
 from sightsmith.model.heat import enlarging
-from sightsmith.model.novelty import NEIGHBOUR
+from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS, CARD_KEY, PICTURES, REFERENCES, WEIGHT
 from sightsmith.model.torch_model import Classifier
 from sightsmith.tasks.operators import in_numpy
@@ -188,7 +188,8 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     # The same rule on no picture at all gives each output's type and shape.
     examples: dict[str, np.ndarray] = {"probabilities": np.zeros((0, len(bias)), np.float32)}
     if card.references is not None:
-        _novelty(write, card.references, classifier.novelty_limit or 0)
+        distance = _distance(write, card.references, classifier.novelty_limit or 0)
+        write("Identity", novelty(write, card.task, distance, logits, card.calibration.novelty_lead), out="novelty")
         examples["novelty"] = np.zeros(0, np.float32)
     for name, node in classifier.decide(write, "probabilities", "novelty" if "novelty" in examples else None).items():
         write("Identity", node, out=name)
@@ -223,10 +224,10 @@ def _heat(write: Writer, classifier: Classifier, taps: list[onnx.ValueInfoProto]
     return [helper.make_tensor_value_info("heat", TensorProto.FLOAT, ["N", *size])]
 
 
-def _novelty(write: Writer, references: np.ndarray, limit: float) -> None:
+def _distance(write: Writer, references: np.ndarray, limit: float) -> str:
     kind = np.float16 if limit > 0.05 else np.float32  # half precision moves a distance by up to 0.0005
     last = write("Slice", OUTPUT, [-references.shape[1]], [2**31], [1])
     direction = write("Div", last, write("Max", write("ReduceL2", last, [1]), 1e-12))
     stored = write("Cast", write.constant(references.astype(kind), REFERENCES), to=TensorProto.FLOAT)
     nearest = write("TopK", write("Gemm", direction, stored, transB=1), [min(NEIGHBOUR, len(references))])
-    write("Sub", 1.0, write("ReduceMin", nearest, [1], keepdims=0), out="novelty")
+    return write("Sub", 1.0, write("ReduceMin", nearest, [1], keepdims=0))

@@ -1,74 +1,72 @@
-"""Choosing how a linear head is fitted, by cross-validation."""
+"""Choosing a head's blend by cross-validation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from sightsmith.datasets.labels import Labels
-from sightsmith.features.head import Discriminant, HeadFitter, LinearHead, Logistic
+from sightsmith.features.blend import Blend, HeldOutputs
+from sightsmith.features.head import LinearHead, Ridges
 from sightsmith.features.table import FeatureTable
-from sightsmith.support.console import track
 
 FOLDS = 5
-CROSS_VALIDATED = 4000  # training pictures at most; of more, the strength is chosen on a sample of this size
-LOGISTIC_WORK = 1.5e9  # pictures × features × classes, beyond which logistic regression takes minutes
-_LOGISTIC_CLASSES = 200  # the same, for its many fits on the sample
-_ALWAYS_TRAINED, _UNUSED = -1, -2  # in place of a fold's number
+CROSS_VALIDATED = 5000  # independent pictures at most; of more, a single fold chooses
+_LOGITS = 1_000_000  # that the blend is chosen on
+_ALWAYS_TRAINED = -1  # in place of a fold's number
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    fitter: HeadFitter
-    strength: float
-    folds: list[tuple[np.ndarray, LinearHead]]  # the rows of each fold, and the head that was fitted without them
+    blend: Blend
+    folds: list[tuple[np.ndarray, LinearHead]]  # the rows of each, and a head that was chosen and fitted without them
 
     def fit(self, features: FeatureTable) -> LinearHead:
-        return self.fitter.head(features, self.strength)
+        return self.blend.fit(features)
 
 
-def usual_fitter(labels: Labels, features: FeatureTable, balanced: bool = False) -> HeadFitter:
-    """By the size of the problem alone, so that a command repeats."""
-    classes = len(labels.classes)
-    small = features.rows.size * classes <= LOGISTIC_WORK and classes <= _LOGISTIC_CLASSES
-    return (Logistic if small else Discriminant)(labels, balanced)
-
-
-def cross_validate(fitter: HeadFitter, features: FeatureTable, hurry: Callable[[], bool] = bool) -> CrossValidation:
-    """Find the strength with the least held-out log loss. No further fold is begun once `hurry()` is true."""
-    task, folds = fitter.labels.task, _folds(fitter.labels, features)
-    numbers, sampled = np.unique(folds[folds >= 0]), (folds == _UNUSED).any()
-    closed_form = isinstance(fitter, Discriminant)
-    fitted: list[tuple[np.ndarray, list[LinearHead]]] = []
-    for fold in track(numbers[:1] if sampled and closed_form else numbers, "Cross-validation", len(numbers)):
-        # Many classes leave a sample with too few pictures of each, and a closed form can afford them all.
-        training = (folds != fold) & (closed_form | (folds != _UNUSED))
-        fitted.append((np.flatnonzero(folds == fold), list(fitter.heads(features[training], fitter.strengths))))
+def cross_validate(
+    prior: Blend, features: FeatureTable, held: int = 0, hurry: Callable[[], bool] = bool
+) -> CrossValidation:
+    """The last `held` pictures make the first fold. No further fold is begun once `hurry()` is true."""
+    (folds, whole), targets = _folds(prior.labels, features, held), prior.targets(features)
+    most, fitted, parts = _LOGITS // len(prior.labels.classes) // (FOLDS if whole else 1), [], []
+    for fold in np.unique(folds[folds >= 0]):
+        rows, others = np.flatnonzero(folds == fold), folds != fold
+        if others.any():
+            fitted.append((rows, ridges := Ridges.fit(prior.views, features.rows[others], targets[others])))
+            parts.append((sample := rows[:: len(rows) // most + 1], ridges.outputs(features.rows[sample])))
         if hurry():
             break
     if not fitted:
-        return CrossValidation(fitter, fitter.strengths[len(fitter.strengths) // 2], [])
+        return CrossValidation(prior, [])
+    outputs = HeldOutputs(
+        np.concatenate([own for _, own in parts], 1),
+        np.stack([ridges.own for _, ridges in fitted]),
+        np.concatenate([np.full(len(rows), number) for number, (rows, _) in enumerate(parts)]),
+        targets[np.concatenate([rows for rows, _ in parts])],
+    )
+    blend = prior.chosen_by(outputs, targets)
+    heads = [
+        (rows, blend.chosen_by(outputs[outputs.folds != number], targets).head(ridges, targets))
+        for number, (rows, ridges) in enumerate(fitted if whole and len(fitted) > 1 else ())
+    ]
+    return CrossValidation(blend, heads)
 
-    labels, results = features.labels[np.concatenate([rows for rows, _ in fitted])], []
-    for index in range(len(fitter.strengths)):
-        logits = np.concatenate([heads[index].logits(features.rows[rows]) for rows, heads in fitted])
-        scale = task.best_scale(logits, labels) if closed_form else 1.0  # its logits are far too sure
-        results.append((task.log_loss(scale * logits.astype(float), labels), index, scale))
-    _, best, scale = min(results)
-    fitter, strength = replace(fitter, scale=scale), fitter.strengths[best]
-    heads = [] if sampled else [(rows, heads[best].scaled(scale)) for rows, heads in fitted]
-    return CrossValidation(fitter, strength, heads)
 
+def _folds(labels: Labels, features: FeatureTable, held: int) -> tuple[np.ndarray, bool]:
+    """The fold of each picture, and whether all have one.
 
-def _folds(labels: Labels, features: FeatureTable) -> np.ndarray:
-    """The fold of each picture. Groups and copies stay together, and each class is spread evenly over the folds."""
+    Groups and copies stay together, and each class is spread evenly over the folds.
+    """
     numbers: dict[object, int] = {}
-    units = np.array([numbers.setdefault(e.unit or index, len(numbers)) for index, e in enumerate(features.examples)])
-    strata = labels.task.strata(features.labels)[np.unique(units, return_index=True)[1]]
-    share = max(CROSS_VALIDATED, FOLDS * len(labels.classes)) / len(units)
-    folds, dealt = np.full(len(strata), _UNUSED), 0
-    for label, count in enumerate(np.bincount(strata)):
-        members = np.flatnonzero(strata == label)[: max(2, int(share * count))]
-        folds[members] = (dealt + np.arange(len(members))) % FOLDS if count > 1 else _ALWAYS_TRAINED
-        dealt += len(members)
-    return folds[units]
+    own, every = features.examples[: len(features) - held], labels.task.strata(features.labels)
+    units = np.array([numbers.setdefault(example.unit or index, len(numbers)) for index, example in enumerate(own)])
+    strata, first = every[np.unique(units, return_index=True)[1]], int(held > 0)
+    sizes = np.bincount(strata, minlength=every.max() + 1)
+    folds = np.empty(len(strata), int)
+    folds[np.argsort(strata, kind="stable")] = first + np.arange(len(strata)) % min(FOLDS - first, max(1, sizes.max()))
+    folds[(sizes + np.bincount(every[len(own) :], minlength=len(sizes)).clip(max=1))[strata] < 2] = _ALWAYS_TRAINED
+    if len(strata) + held <= CROSS_VALIDATED:
+        return np.append(folds[units], np.zeros(held, int)), True
+    return np.append(np.where(folds == first, first, _ALWAYS_TRAINED)[units], np.full(held, _ALWAYS_TRAINED)), False

@@ -70,6 +70,12 @@ class Extractor:
             finally:  # also if the caller stops early
                 self._keep(made)
 
+    def means(self, rows: np.ndarray) -> np.ndarray:
+        """The columns of the plain taps, which a crop or a turn changes least. Projected rows are left whole."""
+        head = self.network.head
+        plain = np.repeat([not how for how in head.poolings], [self.network.trunk.widths[tap] for tap in head.taps])
+        return rows[:, plain] if len(plain) == rows.shape[1] else rows
+
     def _key(self, example: Example) -> bytes:
         return self._prefix + content_digest(example)
 

@@ -33,5 +33,5 @@ def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[Card, Network]
     spec = backbone.spec.for_training(None, auxiliary_heads=False)
     network = build(spec, 1)
     load_weights(network, spec, backbone.file)
-    network.use_transfer_head(taps := network.trunk.transfer_taps, len(classes))
+    network.use_transfer_head(taps := network.trunk.head_taps, len(classes))
     return Card(backbone.name, spec, classes, backbone.preprocessing, taps), network

@@ -12,7 +12,7 @@ from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.novelty import directions, novelty
+from sightsmith.model.novelty import directions, distances
 from sightsmith.networks.network import Network
 from sightsmith.support.console import track
 from sightsmith.support.parallel import batched
@@ -24,7 +24,7 @@ REFERENCE_BYTES = 32 * 2**20
 class HeldOutRow:
     example: Example
     logits: np.ndarray
-    novelty: float
+    distance: float  # from the references
     weight: np.ndarray | None = None  # of the last layer that gave these logits
 
 
@@ -52,12 +52,12 @@ def references_from(network: Network, train: FeatureTable, most: int) -> tuple[n
 def held_out_rows(
     table: FeatureTable, head: LinearHead, references: np.ndarray, owners: np.ndarray | None
 ) -> list[HeldOutRow]:
-    """A picture's novelty ignores the references of its own group and copies."""
+    """A picture's distance ignores the references of its own group and copies."""
     rows: list[HeldOutRow] = []
     for start in range(0, len(table), 1024):
         part = table[start : start + 1024]
-        novelties = novelty(part.rows, references, None if owners is None else owners_of(part)[:, None] == owners)
-        rows += map(HeldOutRow, part.examples, head.logits(part.rows), novelties.tolist(), repeat(head.weight))
+        apart = distances(part.rows, references, None if owners is None else owners_of(part)[:, None] == owners)
+        rows += map(HeldOutRow, part.examples, head.logits(part.rows), apart.tolist(), repeat(head.weight))
     return rows
 
 

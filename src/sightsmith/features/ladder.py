@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sightsmith.support.console import clock
 
 DINOV2 = "timm:vit_small_patch14_dinov2.lvd142m"
+DINOV2_BASE = "timm:vit_base_patch14_dinov2.lvd142m"
 MOBILENET = "timm:mobilenetv3_large_100.ra_in1k"
 CPU_SECONDS = 15 * 60  # without --time, the feature pass is kept to about this on two cores
 LEAST_SIDE = 32  # pictures smaller than this are learnt better from scratch
@@ -18,6 +19,7 @@ class Rung:
     model: str
     side: int
     seconds: float  # for a picture
+    usual: bool = True  # whether it is taken without a budget or a GPU
 
     def __str__(self) -> str:
         return f"{self.model} at {self.side} px"
@@ -29,6 +31,7 @@ class Rung:
 
 # The most accurate first.
 LADDER = (
+    Rung(DINOV2_BASE, 224, 0.400, usual=False),
     Rung(DINOV2, 224, 0.120),
     Rung(DINOV2, 168, 0.068),
     Rung(DINOV2, 112, 0.030),
@@ -45,6 +48,8 @@ def usual_limit(pictures: int, device: str) -> Limit:
 
     def reason(rung: Rung) -> str | None:
         needed = pictures * rung.seconds
+        if not rung.usual and device != "cuda":
+            return f"--time {math.ceil(1.3 * needed / 60) + 1}m allows it"
         if device != "cpu" or needed <= CPU_SECONDS:
             return None
         return f"it would take about {clock(needed)} on two cores; --time {math.ceil(1.3 * needed / 60)}m allows it"

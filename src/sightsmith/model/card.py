@@ -34,6 +34,7 @@ class Calibration:
     novelty_tail: tuple[
         float, ...
     ] = ()  # the greatest of those, falling, for shares that percentiles are too coarse for
+    novelty_lead: tuple[float, float] = (0.0, 0.0)  # the weight of the likeliest class's lead, and its greatest
     pictures: int = 0  # how many those were...
     independent: float = 0.0  # ...and what they are worth; 0 where that was not stored
     refuse: float = REFUSED_SHARE  # the share of those to call unknown
@@ -95,8 +96,6 @@ class Card:
 
         network = build(self.spec, len(self.classes))
         if self.taps is not None:
-            known = self.taps and set(self.taps) <= set(network.trunk.widths)
-            require(known, "The head taps stages that the network lacks; restore model.json.")
             network.use_transfer_head(self.taps, len(self.classes))
         return network
 

@@ -17,7 +17,7 @@ from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.model.card import Card
 from sightsmith.model.decision import Decision, marks
 from sightsmith.model.engines.runtimes import Engine
-from sightsmith.model.novelty import novelty, products
+from sightsmith.model.novelty import distances, novelty, products
 from sightsmith.model.prediction import Answer, Guess, Outcome, Prediction, Row
 from sightsmith.support.console import warn
 from sightsmith.support.errors import UnreadablePicture, require
@@ -178,9 +178,12 @@ class Model(Predictor):
         return products(features, weight) + bias
 
     def _outputs(self, features: np.ndarray) -> list[np.ndarray]:
-        card = self.card
-        chances = card.task.probabilities(self.logits(features) / card.calibration.temperature)
-        return [chances, features, *([] if card.references is None else [novelty(features, card.references)])]
+        card, logits = self.card, self.logits(features)
+        outputs = [card.task.probabilities(logits / card.calibration.temperature), features]
+        if card.references is None:
+            return outputs
+        distance = distances(features, card.references)
+        return [*outputs, novelty(in_numpy, card.task, distance, logits, card.calibration.novelty_lead)]
 
     def _views(
         self, sources: Sequence[Source], crops: int, decoding: DecodeOptions, unreadable: dict[int, UnreadablePicture]

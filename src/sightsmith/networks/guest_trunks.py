@@ -33,6 +33,10 @@ class GuestTrunk(Trunk):
         else:  # the pooled features stand for the last stage, so that is not tapped twice
             self.transfer_taps = (*stages[-3:-1], POOLED)
 
+    @property
+    def peak_taps(self) -> tuple[str, ...]:
+        return tuple(f"{stage}:peak" for stage in list(self.widths)[-2:-1])
+
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
         if set(taps) == {POOLED}:
             return {POOLED: pooled(self.model, self.model.forward_features(pictures))}
@@ -109,8 +113,12 @@ class TokenTrunk(GuestTrunk):
         stages, width = [name for name in self.widths if name != POOLED], model.embed_dim
         kinds = ["class", "patches"] if model.cls_token is not None else ["patches"]
         self.widths |= {f"{stage}.{kind}": width for stage in stages for kind in kinds}
-        middle = [f"{stage}.{kind}" for stage in _spread(stages) for kind in kinds]
-        self.transfer_taps = (*middle, f"{stages[-1]}.patches", POOLED)
+        self.transfer_taps = (*(f"{stage}.patches" for stage in _spread(stages)), POOLED)
+
+    @property
+    def peak_taps(self) -> tuple[str, ...]:
+        """A token's numbers have a sign, so they peak both ways."""
+        return tuple(f"s{len(self.model.blocks) - 1}.patches:{how}" for how in ("peak", "trough"))
 
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
         x, maps = pictures, dict[str, Tensor]()

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from sightsmith.support.errors import SightsmithError
+from sightsmith.networks.pooling import POOLINGS
+from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.schema import Size, parse_size
 
 Maps = Mapping[str, Tensor]  # stage name -> N×C×H×W
@@ -19,6 +20,17 @@ State = dict[str, Tensor]
 class Trunk(nn.Module, ABC):
     widths: dict[str, int]  # each stage's output channels, in running order
     transfer_taps: tuple[str, ...]  # the later stages, which a transfer head pools
+
+    @property
+    def peak_taps(self) -> tuple[str, ...]:
+        """Those in which evidence of a few pixels does not drown."""
+        return (f"{self.transfer_taps[-1]}:peak",)
+
+    @property
+    def head_taps(self) -> tuple[str, ...]:
+        """Of a new transfer head: the earlier stages with their spread, the peaks, and the last stage."""
+        *earlier, last = self.transfer_taps
+        return *(tap for stage in earlier for tap in (stage, f"{stage}:spread")), *self.peak_taps, last
 
     @abstractmethod
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
@@ -77,23 +89,27 @@ class StagedTrunk(Trunk):
 
 
 class Head(nn.Module):
-    """Global average pooling of the tapped stages, then one linear layer."""
+    """Global pooling of the tapped stages, then one linear layer."""
 
     def __init__(self, taps: Sequence[str], width: int, num_classes: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.taps = tuple(taps)
+        self.taps, _, self.poolings = zip(*(tap.partition(":") for tap in taps), strict=True)
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(width, num_classes)
 
     def features(self, maps: Maps) -> Tensor:
-        return torch.cat([maps[tap].mean((2, 3)) for tap in self.taps], dim=1)
+        return torch.cat(
+            [POOLINGS[how].pooled(maps[tap]) for tap, how in zip(self.taps, self.poolings, strict=True)], 1
+        )
 
-    def by_position(self, tap: str, values: Tensor) -> Tensor:
-        """N×H×W×C: the features that each position of a tap's map would give alone."""
-        cells = values.permute(0, 2, 3, 1)
+    def by_position(self, maps: Maps) -> list[Tensor]:
+        """N×H×W×C for each tap: the features that each position of its map would give alone."""
+        pairs = zip(self.taps, self.poolings, strict=True)
+        parts = [POOLINGS[how].shares(maps[tap]).permute(0, 2, 3, 1) for tap, how in pairs]
         if type(self) is Head:
-            return cells
-        return self.features({tap: cells.flatten(0, 2)[:, :, None, None]}).reshape(*cells.shape[:3], -1)
+            return parts
+        [cells] = parts
+        return [self.features({self.taps[0]: cells.flatten(0, 2)[:, :, None, None]}).reshape(*cells.shape[:3], -1)]
 
     def forward(self, maps: Maps) -> Tensor:
         return self.linear(self.dropout(self.features(maps)))
@@ -133,7 +149,10 @@ class Network(nn.Module):
         return state
 
     def use_transfer_head(self, taps: Sequence[str], num_classes: int) -> None:
-        self.head = Head(taps, sum(self.trunk.widths[tap] for tap in taps), num_classes)
+        parts, widths = [tap.partition(":") for tap in taps], self.trunk.widths
+        known = parts and all(stage in widths and how in POOLINGS for stage, _, how in parts)
+        require(known, "The head taps stages that the network lacks; restore model.json, or upgrade sightsmith.")
+        self.head = Head(taps, sum(widths[stage] for stage, _, _ in parts), num_classes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,8 +26,8 @@ def plan(values: Any) -> Any:
     values = {
         "base_weights": None,
         "from_run": False,
-        "head_strength": None,
-        "head_loss": None,
+        "head_blend": None,
+        "head_losses": [loss] if (loss := values.get("head_loss")) else None,  # the mean stands for every picture
         "near_copies": 0,
     } | values
     if "model" in values:

@@ -60,3 +60,11 @@ def paired_interval(right: np.ndarray, other: np.ndarray, count: float, pairs: i
     gained, lost = ((float(only.mean()) * count + 1) / (count + 2) for only in (right & ~other, other & ~right))
     reach = NormalDist().inv_cdf(1 - 0.025 / pairs) * ((gained + lost - (gained - lost) ** 2) / (count + 2)) ** 0.5
     return max(-1, gained - lost - reach), min(1, gained - lost + reach)
+
+
+def is_clear_gain(gains: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether the mean is above 0 by 2.5 standard errors, which leaves room for its being the best of several."""
+    if not len(gains):
+        return False
+    spread = np.bincount(np.unique(groups, return_inverse=True)[1], gains - gains.mean())
+    return bool(len(spread) > 1 and gains.sum() > 2.5 * np.sqrt(np.square(spread).sum()))

@@ -41,6 +41,13 @@ class MultiLabel(Task):
     def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
         return float((np.logaddexp(0, logits) - logits * (labels * (1 - 2 * smoothing) + smoothing)).mean(dtype=float))
 
+    def constant_logits(self, targets: np.ndarray) -> np.ndarray:
+        shares = (targets.sum(0) + 0.5) / (len(targets) + 1)
+        return np.log(shares / (1 - shares))
+
+    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (np.logaddexp(0, logits) - logits * targets).sum(1), self.probabilities(logits) - targets
+
     def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
         return np.array(stored or [0.5] * classes)
 
@@ -80,12 +87,6 @@ class MultiLabel(Task):
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         return labels.argmax(1)
-
-    def subproblems(self, labels: np.ndarray, classes: int) -> list[tuple[np.ndarray, int]]:
-        return [(column, 2) for column in labels.T]
-
-    def join(self, fitted: Sequence[np.ndarray]) -> np.ndarray:
-        return np.stack([yes - no for no, yes in fitted])
 
     def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
         return MultiLabelMetrics(classes, thresholds)

@@ -35,6 +35,22 @@ class SingleLabel(Task):
         expected = (1 - smoothing) * shifted[np.arange(len(labels)), labels] + smoothing * shifted.mean(1)
         return float((np.log(np.exp(shifted).sum(1)) - expected).mean(dtype=float))
 
+    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return (labels[:, None] == np.arange(classes)).astype(np.float32)
+
+    def constant_logits(self, targets: np.ndarray) -> np.ndarray:
+        logs = np.log(targets.mean(0).clip(0.5 / len(targets)))
+        return logs - logs.mean()
+
+    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shifted = logits - logits.max(1, keepdims=True)
+        totals = (raised := np.exp(shifted)).sum(1)
+        return np.log(totals) - (shifted * targets).sum(1), raised / totals[:, None] - targets
+
+    def lead(self, operate: Operate, logits: Any) -> Any:
+        """Of the likeliest class over the mean."""
+        return operate("Sub", *(operate(name, logits, [1], keepdims=0) for name in ("ReduceMax", "ReduceMean")))
+
     def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:
         return {"confidence": operate("ReduceMax", probabilities, [1], keepdims=0)}
 
@@ -62,12 +78,6 @@ class SingleLabel(Task):
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         return labels
-
-    def subproblems(self, labels: np.ndarray, classes: int) -> list[tuple[np.ndarray, int]]:
-        return [(labels, classes)]
-
-    def join(self, fitted: Sequence[np.ndarray]) -> np.ndarray:
-        return fitted[0]
 
     def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
         return SingleLabelMetrics(classes)

@@ -24,6 +24,7 @@ class Task(ABC):
     several: ClassVar[bool]  # whether a picture can have any number of labels
     activation: ClassVar[str]  # the operator that turns logits into probabilities
     recipe_changes: ClassVar[Mapping[str, str]] = {}
+    usual_scale: ClassVar[float] = 12.0  # from a ridge regression's outputs to logits
     scored: ClassVar[tuple[str, ...]]  # the metrics that sum a model up, the main one first
     columns: ClassVar[Mapping[str, str]] = {}  # the titles of what each class has beside recall, precision and F1
     gives: ClassVar[str]  # what a picture gets, in words
@@ -63,9 +64,28 @@ class Task(ABC):
 
         return float(np.exp(minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3}).x))
 
-    def calibrated_loss(self, logits: np.ndarray, labels: np.ndarray) -> float:
-        """The log loss at the best temperature. It is far less noisy than the accuracy."""
-        return self.log_loss(logits * self.best_scale(logits, labels), labels)
+    def calibrated_losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each picture's log loss at the best temperature. It is far less noisy than being right or wrong."""
+        return self.losses(logits * self.best_scale(logits, labels), self.targets(labels, logits.shape[1]))[0]
+
+    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """N×K: what a perfect model's probabilities would be."""
+        return labels
+
+    def frequencies(self, targets: np.ndarray) -> np.ndarray:
+        return targets.mean(0)
+
+    @abstractmethod
+    def constant_logits(self, targets: np.ndarray) -> np.ndarray:
+        """Those of a model that knows these targets, and ignores the picture."""
+
+    @abstractmethod
+    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each picture's log loss, and its slope by each logit."""
+
+    def lead(self, operate: Operate, logits: Any) -> Any:
+        """For each picture, a number that is lower for strangers; None if its logits say nothing of that."""
+        return None
 
     def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray | None:
         """The probability from which each class is predicted, or None where the likeliest class is."""
@@ -115,14 +135,6 @@ class Task(ABC):
     @abstractmethod
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """One class number for each picture, to stratify folds by."""
-
-    @abstractmethod
-    def subproblems(self, labels: np.ndarray, classes: int) -> list[tuple[np.ndarray, int]]:
-        """The multinomial regressions that a linear head consists of: the targets and the class count of each."""
-
-    @abstractmethod
-    def join(self, fitted: Sequence[np.ndarray]) -> np.ndarray:
-        """The head's weights or biases, from those of its subproblems."""
 
     @abstractmethod
     def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:

@@ -2,13 +2,14 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
 import torch
 
-from sightsmith.features.cross_validation import CROSS_VALIDATED
-from sightsmith.features.head import HeadFitter, Logistic
+from sightsmith.features.cross_validation import CROSS_VALIDATED, FOLDS
+from sightsmith.features.head import View
 from sightsmith.features.ladder import Limit, Rung, usual_limit
 from sightsmith.support.console import clock
 from sightsmith.support.errors import require
@@ -81,14 +82,11 @@ def matrix_rate(device: torch.device) -> float:
     return rows * weight.numel() / timed(lambda: (tokens @ weight)[0, 0].item(), tries=8)
 
 
-def head_seconds(fitter: HeadFitter, pictures: int, width: int) -> float:
-    """Roughly what cross-validating a head and fitting it twice take on the CPU."""
-    device_rate = matrix_rate(torch.device("cpu"))
-    classes, sample = len(fitter.labels.classes), min(pictures, CROSS_VALIDATED)
-    if isinstance(fitter, Logistic):  # about 600 iterations of the search and 100 of each fit, bound by memory
-        passes = 600 * sample * min(width, sample) + 200 * pictures * width
-        return 1.5 + passes * (2 * classes + 16) / device_rate
-    return 1.0 + (3 * pictures + 8 * (width / 3 + classes)) * width**2 / device_rate
+def head_seconds(views: Sequence[View], pictures: int, classes: int) -> float:
+    """Roughly what cross-validating a head and fitting it take on the CPU."""
+    widths = [view.columns.stop - view.columns.start for view in views]
+    one = sum((pictures + min(pictures, width)) * width * (min(pictures, width) + 4 * classes) for width in widths)
+    return 1.0 + (FOLDS + 1 if pictures <= CROSS_VALIDATED else 3) * one / matrix_rate(torch.device("cpu"))
 
 
 class Length:

@@ -10,6 +10,7 @@ import torch
 
 from sightsmith.datasets.doubts import doubt_sizes
 from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import SplitOptions, TrainingData
 from sightsmith.evaluation.calibration import Results, fit_calibration, set_error_target
 from sightsmith.evaluation.findings import Findings, identified, score_pictures
@@ -93,14 +94,17 @@ def measured(
         metrics["teacher"] = lesson.summary | {"student": student}
     if not data.test:
         return metrics, results.whole if data.own_split else results.validation
-    decoding = config.part(DecodeOptions)
-    pictures = identified(data.test, decoding, config.find_groups)
-    test, findings = score_pictures(model, pictures, decoding)
-    doubts = (
-        doubt_sizes([e for e in pictures.in_order() if e.unit], decoding.max_pixels) if pictures.random_access else []
-    )
-    tested = Score.of(test, model.task, "test", "test_predictions.csv", leaks.get("test", 0), doubts)
+    tested, findings = _tested(model, data.test, config, leaks.get("test", 0))
     return metrics | {"test": tested.values}, findings
+
+
+def _tested(model: Classifier, test: Pictures, config: Config, leaked: int) -> tuple[Score, Findings]:
+    decoding = config.part(DecodeOptions)
+    pictures = identified(test, decoding, config.find_groups)
+    values, findings = score_pictures(model, pictures, decoding)
+    examples = [example for example in pictures.in_order() if example.unit] if pictures.random_access else []
+    doubts = doubt_sizes(examples, decoding.max_pixels)
+    return Score.of(values, model.task, "test", "test_predictions.csv", leaked, doubts), findings
 
 
 def fold_scores(run: RunDir, options: SplitOptions, task: Task) -> dict[str, Any]:
@@ -147,3 +151,21 @@ def save(
         replace(record, finished=True).write(staged)
     for name in (run.lesson.name, *migrations.LEFT_BY_STOPPED_RUNS):  # only a run in progress needs them
         run.discard(name)
+
+
+def save_unscored(
+    run: RunDir, record: Record, network: Network, data: TrainingData, config: Config, device: torch.device
+) -> None:
+    """Where no picture could be held out, the model has no calibration, and only test pictures give it a score."""
+    model = Classifier(record.plan.model, network, record.plan.compute(config, device))
+    metrics: dict[str, Any] = {"count": 0, "role": None, "weights": "head", **data.left_out}
+    with run.changing() as staged:
+        if data.test:
+            score, findings = _tested(model, data.test, config, data.leaks.get("test", 0))
+            subject = Subject(name=run.name, data=data.test.title, max_pixels=config.max_pixels)
+            write_rows(staged.test_table, findings.rows)
+            write_report(staged.report, subject, model, score, findings)
+            metrics["test"] = score.values
+        write_json(staged.metrics, metrics)
+        write_model(staged.folder, model.card, network.state_dict())
+        replace(record, finished=True).write(staged)

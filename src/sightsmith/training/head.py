@@ -13,9 +13,10 @@ import torch
 from sightsmith.datasets.doubts import warn_of_mirroring
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.training_data import TrainingData
-from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.blend import Blend
+from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.head import Discriminant, LinearHead
+from sightsmith.features.head import LinearHead, views_of
 from sightsmith.features.held_out import HeldOut, held_out_rows, references_from
 from sightsmith.features.near_copies import near_copies
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
@@ -42,8 +43,8 @@ EARLY_SECONDS = 30.0  # into a longer feature pass under --time, a first head is
 class FittedHead:
     candidate: Candidate
     near_copies: int  # validation pictures whose features are all but those of a training picture
-    strength: float  # of its L2 penalty
-    loss: float  # on the validation pictures, at its best temperature
+    blend: dict[str, float]  # each view's share
+    losses: list[float | None]  # of the validation pictures in order, where fine-tuning has to beat them
     mirroring_matters: bool
     seconds: float  # of the network's forward pass for a picture; it is timed only under a budget
 
@@ -54,44 +55,54 @@ def fit_head(
     """Fit, score and save a head, and leave the network ready to be fine-tuned."""
     network, labels = frozen.network, data.labels
     save = partial(_save, network, plan.model, run)
-    train, val = _feature_tables(frozen, data, plan.seed, budget, save)
+    prior = Blend(labels, views_of(network), plan.recipe.balance if plan.recipe else balance)
+    train, val = _feature_tables(frozen, data, plan.seed, budget, lambda first: save(prior.fit(first)))
     near = 0
     if budget.left > closing_seconds(len(data.classes)) + _SEARCH_SECONDS * len(train):
-        near = _near_copies(train, val)
-    fitter = usual_fitter(labels, train, plan.recipe.balance if plan.recipe else balance)
-    if budget.seconds:
-        closing = CLOSING_SECONDS + frozen.seconds * len(data.test or ())
-        if head_seconds(fitter, *train.rows.shape) > budget.left - closing:
-            fitter = Discriminant(labels, fitter.balanced)
+        near = _near_copies(train, val, frozen)
     began = budget.left
-    chosen = cross_validate(fitter, train, hurry=lambda: budget.left < CLOSING_SECONDS + began / 3)
-    head = chosen.fit(train)
+    whole, held = (train + val, len(val)) if data.own_split else (train, 0)
+    chosen = cross_validate(prior, whole, held, hurry=lambda: budget.left < CLOSING_SECONDS + began / 3)
+    (_, head), *folds = chosen.folds if held and chosen.folds else [(np.empty(0), chosen.fit(train))]
     metrics = labels.metrics(logits := head.logits(val.rows), val.labels)
-    score = Validation.of(metrics, 0, "head", fitter.balanced)
-    say(f"Head on frozen features ({fitter.name}, strength {chosen.strength:g}): validation {score.merit:.1%}")
+    score = Validation.of(metrics, 0, "head", prior.balanced)
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
+    say(f"Head on frozen features ({shares}): validation {score.merit:.1%}")
 
     mirrors = bool(plan.recipe and plan.recipe.augmentation.flip and not data.mirroring_matters)
     matters = mirrors and _mirroring_matters(frozen, labels.task, head, val[:_MIRRORED])
-    weights = save(chosen.fit(train + val) if data.own_split else head)
+    weights = save(chosen.fit(whole) if data.own_split else head)
     score.write(metrics, labels.task, run)
     # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
     head.scaled(_TUNING_SCALE).copy_to(network.head.linear)
 
     references, owners = references_from(network, train, data.reference_pictures)
-    # A run's network may have learnt the training pictures, and the user's own validation pictures are the score.
-    folds = chosen.folds if data.own_split and not plan.from_run else []
+    folds = [] if plan.from_run else folds  # a run's network may have learnt the training pictures
     crossed = [
         r for rows, own in folds for r in held_out_rows(train[rows], own, references, owners) if not r.example.hard
     ]
     held_out = HeldOut(references, held_out_rows(val, head, references, owners), crossed)
-    loss, seconds = labels.task.calibrated_loss(logits, val.labels), frozen.seconds if budget.seconds else 0
-    return FittedHead(
-        Candidate(score, weights, held_out, data.own_split), near, chosen.strength, loss, matters, seconds
+    losses = dict(zip(map(_key, val.examples), labels.task.calibrated_losses(logits, val.labels).tolist(), strict=True))
+    in_order = [losses.get(_key(example)) for example in data.val.in_order()] if plan.tune == "auto" else []
+    candidate, seconds = Candidate(score, weights, held_out, data.own_split), frozen.seconds if budget.seconds else 0
+    return FittedHead(candidate, near, chosen.blend.shares, in_order, matters, seconds)
+
+
+def unscored_head(frozen: Extractor, plan: Plan, data: TrainingData, balance: bool) -> None:
+    """Where no picture can be held out, the prior is the blend."""
+    count, sample = data.train.sample(
+        FEATURE_BYTES // (4 * (width := frozen.network.head.linear.in_features)), plan.seed
     )
+    table = FeatureTable.collect(track(frozen.rows(sample), "Features", count), count, width, data.labels)
+    Blend(data.labels, views_of(frozen.network), balance).fit(table).copy_to(frozen.network.head.linear)
+
+
+def _key(example: Example) -> tuple[str, str]:
+    return example.name, example.label
 
 
 def _feature_tables(
-    frozen: Extractor, data: TrainingData, seed: int, budget: Budget, save: Callable[[LinearHead], object]
+    frozen: Extractor, data: TrainingData, seed: int, budget: Budget, save: Callable[[FeatureTable], object]
 ) -> tuple[FeatureTable, FeatureTable]:
     """Of the training and the validation pictures; of a sample, where memory or the time budget holds no more."""
     width, pictures = frozen.network.head.linear.in_features, len(data.train) + len(data.val)
@@ -114,9 +125,9 @@ def _feature_tables(
 
 def _affordable(frozen: Extractor, data: TrainingData, budget: Budget) -> tuple[float, float]:
     """The share of the pictures that the budget allows, and when the pass must end, on the monotonic clock."""
-    width, pictures = frozen.network.head.linear.in_features, len(data.train) + len(data.val)
+    pictures = len(data.train) + len(data.val)
     closing = closing_seconds(len(data.classes)) + frozen.seconds * (len(data.test or ()) + REPORT_PICTURES)
-    fitting = head_seconds(Discriminant(data.labels), pictures, width)
+    fitting = head_seconds(views_of(frozen.network), pictures, len(data.classes))
     seconds = max(budget.left - closing - fitting, budget.left / 3)
     needed = pictures * frozen.seconds * frozen.new_share(data.train)
     # The estimate is of eager PyTorch, so a little more is begun than it allows; the deadline ends the pass.
@@ -127,7 +138,7 @@ def _in_time(
     rows: Iterator[tuple[Example, np.ndarray]],
     deadline: float,
     data: TrainingData,
-    save: Callable[[LinearHead], object],
+    save: Callable[[FeatureTable], object],
 ) -> Iterator[tuple[Example, np.ndarray]]:
     """The training rows up to the deadline, but at least one of each class. A long pass saves an early head."""
     early, unseen = time.monotonic() + EARLY_SECONDS, set(data.train.counts())
@@ -141,12 +152,12 @@ def _in_time(
             first.append((example, row))
             if time.monotonic() > early and not unseen:
                 table, first = FeatureTable.collect(first, len(first), len(row), data.labels), None
-                save(Discriminant(data.labels, scale=0.1).head(table, 1.0))
+                save(table)
 
 
-def _near_copies(train: FeatureTable, val: FeatureTable) -> int:
+def _near_copies(train: FeatureTable, val: FeatureTable, frozen: Extractor) -> int:
     both = train + val
-    pairs = [both.examples[[a, b]] for a, b in near_copies(both.rows) if a < len(train) <= b]
+    pairs = [both.examples[[a, b]] for a, b in near_copies(frozen.means(both.rows)) if a < len(train) <= b]
     if named := {
         second: f"{second} (as {first})" for first, second in pairs if not first.unit or first.unit != second.unit
     }:

@@ -91,8 +91,8 @@ class Tuning:
     """What is decided once the head is fitted."""
 
     recipe: Recipe | None  # None if the head is the model
-    head_strength: float | None = None  # the L2 penalty that cross-validation chose
-    head_loss: float | None = None  # that an epoch must get under too, where nobody asked for fine-tuning
+    head_blend: dict[str, float] | None = None  # each view's share, as cross-validation chose it
+    head_losses: list[float | None] | None = None  # that an epoch must beat too, where nobody asked for fine-tuning
     near_copies: int = 0  # as in `FittedHead`
 
 

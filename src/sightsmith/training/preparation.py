@@ -122,8 +122,8 @@ def starting_network(
     if load_weights(network, card.spec, backbone.file) and same_task and recipe:
         say(f"The classes are those of {backbone.origin}, so its head carries over.")
         return card, network
-    network.use_transfer_head(network.trunk.transfer_taps, len(card.classes))
-    return replace(card, taps=network.trunk.transfer_taps), network
+    network.use_transfer_head(network.trunk.head_taps, len(card.classes))
+    return replace(card, taps=network.trunk.head_taps), network
 
 
 def frozen_features(

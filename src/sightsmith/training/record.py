@@ -37,8 +37,8 @@ class Record:
             "execution": {"precision": plan.precision, **execution},
             "options": config.stored(),
             "data": plan.fingerprints,
-            "head_strength": tuning and tuning.head_strength,
-            "head_loss": tuning and tuning.head_loss,
+            "head_blend": tuning and tuning.head_blend,
+            "head_losses": tuning and tuning.head_losses,
             "near_copies": tuning.near_copies if tuning else 0,
             "finished": self.finished,
         }
@@ -60,7 +60,7 @@ class Record:
                 precision=stored["execution"]["precision"],
                 fingerprints=stored["data"],
             )
-            tuning = Tuning(plan.recipe, stored["head_strength"], stored["head_loss"], stored["near_copies"])
+            tuning = Tuning(plan.recipe, stored["head_blend"], stored["head_losses"], stored["near_copies"])
             return cls(schema.parse(Config, stored["options"], path), plan, tuning, stored["finished"])
         except (KeyError, TypeError) as error:
             raise SightsmithError(f"{path} is damaged ({error}); restore it from a copy.") from None

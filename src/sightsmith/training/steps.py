@@ -9,17 +9,18 @@ from time import monotonic
 import torch
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.training_data import NONE_HELD_OUT
 from sightsmith.runs.folder import RunDir
-from sightsmith.support.console import say
+from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder
 from sightsmith.training.budget import Budget
 from sightsmith.training.config import Callback, Config, Inputs
-from sightsmith.training.delivery import calibrated, fold_scores, measured, save
+from sightsmith.training.delivery import calibrated, fold_scores, measured, save, save_unscored
 from sightsmith.training.distributed import ProcessGroup, join_group, launched
-from sightsmith.training.head import fit_head
+from sightsmith.training.head import fit_head, unscored_head
 from sightsmith.training.launcher import launch
-from sightsmith.training.plan import fitted_recipe, make_plan
+from sightsmith.training.plan import Tuning, fitted_recipe, make_plan
 from sightsmith.training.preparation import (
     announce,
     check_budget,
@@ -49,6 +50,10 @@ def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budg
     reader = Reader(preprocessing, config.part(DecodeOptions))
     recorded = recorded_val(run) if config.resume else None
     data, teacher, seen = split(layout, unlabelled, reader, backbone, teacher, config, config.flip, recorded)
+    if not data.val:
+        require(tune != "all" and group.size == 1 and not config.max_error, f"{NONE_HELD_OUT}.")
+        warn(f"{NONE_HELD_OUT}. Until then, the model has no score and no calibration.")
+        tune, recipe = "head", None
     recipe = fitted_recipe(recipe, data, backbone, group.size, config)
     card, network = starting_network(backbone, recipe, data, reader, config.seed)
     plan = make_plan(card, backbone, tune, recipe, data, group, config)
@@ -69,6 +74,11 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
     record, data, reader, network, frozen, lesson, state = start
     plan, best = record.plan, None
     budget.started -= state.seconds
+    if not data.val:
+        assert frozen
+        unscored_head(frozen, plan, data, config.balance)
+        save_unscored(run, replace(record, tuning=Tuning(None)), network, data, config, group.device)
+        return
     if not (tuning := record.tuning):
         head = group.on_main(lambda: fit_head(frozen, plan, data, budget, run, config.balance) if frozen else None)
         best = head.candidate if head else None
@@ -79,7 +89,7 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
     if tuning.recipe and not state.done:
         step, loader = training_parts(network, plan, tuning.recipe, data, reader, lesson, inputs.loss, config, group)
         length = training_length(plan, tuning.recipe, data, budget)
-        trainer = Trainer(step, loader, length, state, plan, data, run, config, inputs.callbacks, tuning.head_loss)
+        trainer = Trainer(step, loader, length, state, plan, data, run, config, inputs.callbacks, tuning.head_losses)
         best = trainer.fit() or best
     cross_validate(inputs, config, run, group)
     with group.together() as is_main:

@@ -13,10 +13,11 @@ from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import choose_backbone
-from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.blend import Blend
+from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import frozen_model
-from sightsmith.features.head import LinearHead
+from sightsmith.features.head import LinearHead, views_of
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
 from sightsmith.model.card import Card
 from sightsmith.model.engines.runner import Compute
@@ -80,7 +81,7 @@ def choose_teacher(
 def vetted(teacher: Teacher, data: TrainingData) -> Teacher:
     """A head that has learnt held-out pictures is replaced. A network that has cannot unlearn them."""
     if teacher.needs_head:  # a class may have been lost with its unreadable pictures
-        teacher.network.use_transfer_head(teacher.network.head.taps, len(data.classes))
+        teacher.network.use_transfer_head(teacher.card.taps or (), len(data.classes))
         return replace(teacher, card=replace(teacher.card, classes=data.classes))
     apart = sorted(set(teacher.card.classes) ^ set(data.classes))
     require(
@@ -188,7 +189,7 @@ def _costs(card: Card, network: Network, compute: Compute) -> dict[str, Any]:
 def _head(teacher: Teacher, table: FeatureTable, data: TrainingData, balance: bool) -> LinearHead:
     """The teacher's calibrated logits, in the order of the student's classes."""
     if teacher.needs_head:
-        return cross_validate(usual_fitter(data.labels, table, balance), table).fit(table)
+        return cross_validate(Blend(data.labels, views_of(teacher.network), balance), table).fit(table)
     own = LinearHead.of(teacher.network.head.linear).scaled(1 / teacher.card.calibration.temperature)
     numbers = {name: number for number, name in enumerate(teacher.card.classes)}
     order = [numbers[name] for name in data.classes]

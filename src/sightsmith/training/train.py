@@ -72,10 +72,9 @@ def show(classifier: "Classifier") -> None:
     if not (is_main_process() and classifier.folder):
         return
     run = RunDir(classifier.folder)
-    *others, (title, last) = scores_of(metrics := run.read_metrics()).items()
-    for other_title, other in others:
-        other.show(other_title, classes=False)
-    last.show(title)
+    scores = scores_of(metrics := run.read_metrics())
+    for number, (title, last) in enumerate(scores.items(), 1):
+        last.show(title, classes=number == len(scores))
     if metrics.get("review"):
         print(f"\n{promise(metrics['review'])}")
     if teacher := metrics.get("teacher"):
@@ -89,7 +88,9 @@ def show(classifier: "Classifier") -> None:
         crossed = folds[last.task.scored[0]]
         spread = f"{crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
         print(f"\n{len(crossed['each'])} folds: {last.figures[0].name} {spread}")
-    print(f"\nThe report is {printable(run.report)}")
+    print(
+        f"\nThe report is {printable(run.report)}" if scores else "The model has no score, as no picture was held out."
+    )
     print(f"Next: {printable(command('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sightsmith.datasets.reader import group_of
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.model.torch_model import write_model
 from sightsmith.runs.folder import RunDir
@@ -19,6 +20,7 @@ from sightsmith.support.console import clock, progress, say
 from sightsmith.support.errors import Interrupted, SightsmithError
 from sightsmith.support.files import write_json
 from sightsmith.support.interrupts import deferred_signals
+from sightsmith.support.intervals import is_clear_gain
 from sightsmith.tasks.metrics import Metrics
 from sightsmith.training.budget import Length
 from sightsmith.training.checkpoint import restore, save_checkpoint
@@ -44,7 +46,7 @@ class Trainer:
     run: RunDir
     options: RunOptions
     callbacks: Sequence[Callback]
-    head_loss: float | None  # as in `Tuning`
+    head_losses: list[float | None] | None  # as in `Tuning`
 
     def __post_init__(self) -> None:
         step, state = self.step, self.state
@@ -153,23 +155,28 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> tuple[Metrics, bool]:
-        """Score every validation picture once, in fp32 as `evaluate` does. Also says whether `head_loss` is beaten."""
+        """Score every validation picture once, in fp32 as `evaluate` does. Also says whether the head is beaten."""
         network, pictures, labels = self.step.network.eval(), self.data.val, self.loader.labels
         metrics, passes, kept = labels.metrics(), 0, []
         for batch, targets in self.loader.plain(pictures.in_order(self.group.share)):
             logits = network(batch).cpu().numpy()
             with np.errstate(invalid="ignore"):  # a diverged network is reported from its loss
                 metrics.add(labels.task.probabilities(logits), targets.numpy())
-            kept += [(logits, targets.numpy())] * (self.head_loss is not None)
+            kept += [(logits, targets.numpy())] * bool(self.head_losses)
             passes += 1
         if self.step.parallel.sharded:  # each pass gathers weights from every process, so all must make as many
             for _ in range(math.ceil(math.ceil(len(pictures) / self.group.size) / self.loader.plain_size) - passes):
                 network(torch.zeros(1, 3, *self.plan.model.spec.size, device=self.group.device))
         self.step.parallel.release()
         whole = map(np.concatenate, zip(*kept, strict=True))
-        # The best of many epochs can score higher by chance. Only a run of one process has a loss to beat.
-        sound = self.head_loss is None or labels.task.calibrated_loss(*whole) < self.head_loss
+        sound = not self.head_losses or self.beats_head(labels.task.calibrated_losses(*whole))  # of one process only
         return sum(self.group.gather(metrics), labels.metrics()), sound
+
+    def beats_head(self, losses: np.ndarray) -> bool:
+        """By a paired test, since the best of many epochs can score higher by chance."""
+        gains = np.array(self.head_losses, float) - losses
+        groups = np.array([group_of(example) for example in self.data.val.in_order()])
+        return is_clear_gain(gains[known := np.isfinite(gains)], groups[known])
 
     def keep_if_best(self, metrics: Metrics, sound: bool, epoch: int, weights: str) -> Validation:
         if not math.isfinite(metrics.loss):

@@ -18,22 +18,27 @@ from sightsmith.training.plan import Plan, Tuning
 from sightsmith.training.recipes import Recipe
 from sightsmith.training.step import TrainStep
 
-MOST_EPOCHS = 30  # of fine-tuning that only a budget has asked for; more would overfit
+# Of fine-tuning that only a budget has asked for: fewer epochs do not catch up with the head, and more overfit.
+FEWEST_EPOCHS, MOST_EPOCHS = 3, 30
+FEWEST_JUDGES = 100  # independent validation pictures
 
 
 def plan_tuning(plan: Plan, head: FittedHead | None, data: TrainingData, budget: Budget, flip: bool | None) -> Tuning:
     """`flip` is the user's own choice, which overrules what the head found of mirroring."""
     if not head:
         return Tuning(plan.recipe)
-    recipe, alone = plan.recipe, Tuning(None, head.strength, None, head.near_copies)
+    recipe, alone = plan.recipe, Tuning(None, head.blend, None, head.near_copies)
     if not recipe:
         return alone
     recipe = recipe.without_mirroring() if head.mirroring_matters and not flip else recipe
     if plan.tune == "all":
         return replace(alone, recipe=recipe)
-    passes = STEP_COST * len(data.train) + len(data.val) + data.closing_pictures + REPORT_PICTURES
+    if len(data.val) < FEWEST_JUDGES * data.group_size:
+        say("The head is the model: too few pictures are held out to show that fine-tuning would do better.")
+        return alone
+    passes = FEWEST_EPOCHS * (STEP_COST * len(data.train) + len(data.val)) + data.closing_pictures + REPORT_PICTURES
     if passes * head.seconds <= budget.left - closing_seconds(len(data.classes)):
-        return replace(alone, recipe=replace(recipe, epochs=MOST_EPOCHS), head_loss=head.loss)
+        return replace(alone, recipe=replace(recipe, epochs=MOST_EPOCHS), head_losses=head.losses)
     say(f"The head is the model: the {clock(max(0, budget.left))} left are too little to train further.")
     return alone
 

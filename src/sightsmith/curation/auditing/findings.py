@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects
 from sightsmith.curation.auditing.oddities import oddities
 from sightsmith.datasets.groups import COPIES, found_groups, settle
@@ -15,6 +13,8 @@ from sightsmith.datasets.reader import DecodeOptions, Example, Reader
 from sightsmith.datasets.signatures import examined, small_reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.features.blend import Blend
+from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import frozen_network
 from sightsmith.features.near_copies import copy_sets
 from sightsmith.model.options import EngineOptions
@@ -47,14 +47,15 @@ def examine(
     examples, homes, unreadable = _read(splits, reader)
     examples = settle(examples, reader if find_groups else None, quiet=True).examples
     pictures = ListedPictures(first.root, examples, first.several)
-    rows, judge = _features(pictures, network, hardware, decoding, must_judge)
-    families, alike = copy_sets(examples, rows)
+    judge, extractor = _judge(pictures, network, hardware, decoding, must_judge)
+    rows, views = feature_rows(examples, extractor) if extractor else (None, ())
+    families, alike = copy_sets(examples, extractor.means(rows) if extractor and rows is not None else None)
     near = sorted(set(map(tuple, families)) - set(map(tuple, alike)))
     labels, doubted, wrong = Labels(sorted(pictures.class_counts()), task), list[Suspect](), None
     if rows is None or len(labels.classes) < 2:
         say("Labels are not judged: that takes two classes and pretrained weights.")
     else:
-        doubted, wrong = suspects(examples, labels, families, rows)
+        doubted, wrong = suspects(examples, Blend(labels, views), families, rows)
 
     def paths(chosen: Sequence[Sequence[int]]) -> list[list[str]]:
         return [[str(examples[index]) for index in family] for family in chosen]
@@ -95,14 +96,14 @@ def _read(splits: dict[str, Pictures], reader: Reader) -> tuple[list[Example], l
     return examples, homes, unreadable
 
 
-def _features(
+def _judge(
     pictures: ListedPictures, network: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions, needed: bool
-) -> tuple[np.ndarray | None, str | None]:
-    """The rows that labels and near-copies are judged by, and the name of their network."""
+) -> tuple[str | None, Extractor | None]:
+    """The network whose features judge labels and near-copies, with its name."""
     if network.weights == "none" or len(pictures) < 2:
         return None, None
     try:
-        name, extractor = frozen_network(pictures, network, hardware, decoding)
+        return frozen_network(pictures, network, hardware, decoding)
     except WeightsUnavailable as error:
         if (network.model, network.weights) != ("auto", "auto"):
             raise
@@ -113,4 +114,3 @@ def _features(
         )
         warn(f"No weights can be had ({error.reason}); give a local file with --weights PATH.")
         return None, None
-    return feature_rows(pictures.examples, extractor), name

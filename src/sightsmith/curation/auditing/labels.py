@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.copies import equal_pairs, families
-from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.splitting import dealt
-from sightsmith.features.cross_validation import cross_validate, usual_fitter
+from sightsmith.features.blend import Blend
+from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.head import LinearHead
+from sightsmith.features.head import LinearHead, View, views_of
 from sightsmith.features.table import FeatureTable
 from sightsmith.support.console import track
 from sightsmith.support.parallel import batched
@@ -41,13 +41,13 @@ class Suspect:
 
 
 def suspects(
-    examples: Sequence[Example], labels: Labels, copied: Sequence[Sequence[int]], rows: np.ndarray
+    examples: Sequence[Example], prior: Blend, copied: Sequence[Sequence[int]], rows: np.ndarray
 ) -> tuple[list[Suspect], float | None]:
     """The most suspect first, and the expected number of wrong labels among all.
 
     A second round of heads is fitted without the labels that the first disputed.
     """
-    folds, task = _folds(examples, copied), labels.task
+    folds, labels, task = _folds(examples, copied), prior.labels, prior.labels.task
     if folds.max() < 1:
         return [], None
     features = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
@@ -63,7 +63,7 @@ def suspects(
 
     for _ in range(2):
         sample = features[shuffled[trusted[shuffled]][:most]]
-        chosen, heads = cross_validate(usual_fitter(labels, sample), sample), []
+        chosen, heads = cross_validate(prior, sample[: most // 2]), []
         for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
             teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
             heads.append(chosen.fit(features[teachers if len(teachers) else folds != fold]))
@@ -93,30 +93,27 @@ def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.n
     return np.array([fold_of[example] for example in examples])
 
 
-def feature_rows(examples: Sequence[Example], extractor: Extractor) -> np.ndarray:
-    """Where they would pass the memory bound, a random projection stands for the features."""
+def feature_rows(examples: Sequence[Example], extractor: Extractor) -> tuple[np.ndarray, tuple[View, ...]]:
+    """With their views. Where they would pass the memory bound, a random projection stands for each view."""
     extractor.expect(len(examples))
-    rows, projection, done = np.empty((0, 0), np.float32), None, 0
+    views, width = views_of(extractor.network), extractor.network.head.linear.in_features
+    each, projections, done = max(128, FEATURE_BYTES // (4 * len(examples) * len(views))), list[np.ndarray](), 0
+    rows = np.empty((len(examples), min(width, each * len(views))), np.float32)
     for chunk in batched(track(extractor.rows(examples), "Features", len(examples)), 1024):
         block = np.stack([row for _, row in chunk])
-        if not done:
-            width = min(block.shape[1], max(128, FEATURE_BYTES // (4 * len(examples))))
-            rows = np.empty((len(examples), width), np.float32)
-            if width < block.shape[1]:
-                scale = np.maximum(block.std(0), block.std(0).mean() * 0.1 + 1e-12)[:, None]
-                projection = np.random.default_rng(0).standard_normal((block.shape[1], width), np.float32) / scale
-        rows[done : done + len(block)] = block if projection is None else block @ projection
+        if rows.shape[1] < width:
+            parts = [block[:, view.columns] for view in views]
+            projections = projections or [_projection(*pair, each) for pair in zip(parts, views, strict=True)]
+            block = np.hstack([part @ own for part, own in zip(parts, projections, strict=True)])
+        rows[done : done + len(block)] = block
         done += len(block)
-    return comparable(rows)
+    narrowed = (View(view.name, slice(n * each, (n + 1) * each), view.prior) for n, view in enumerate(views))
+    return rows, tuple(narrowed) if projections else views
 
 
-def comparable(rows: np.ndarray) -> np.ndarray:
-    """Standardised and scaled to length 1 in place, so that strong activations do not make a prediction surer."""
-    rows -= rows.mean(0)
-    deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
-    rows /= np.maximum(deviation, 0.01 * deviation.mean() + 1e-12)
-    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None] + 1e-12
-    return rows
+def _projection(sample: np.ndarray, view: View, width: int) -> np.ndarray:
+    scale = np.maximum(sample.std(0), sample.std(0).mean() * 0.1 + 1e-12)[:, None] if view.standardised else 1
+    return np.random.default_rng(0).standard_normal((sample.shape[1], width), np.float32) / scale
 
 
 @dataclass(frozen=True)

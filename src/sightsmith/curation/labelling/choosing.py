@@ -10,7 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sightsmith.datasets.labels import Labels
-from sightsmith.features.head import LinearHead, Ridge
+from sightsmith.datasets.reader import Example
+from sightsmith.features.blend import Blend
+from sightsmith.features.cross_validation import cross_validate
+from sightsmith.features.head import LinearHead, View
 from sightsmith.features.table import FeatureTable
 
 BATCH = 24
@@ -19,6 +22,7 @@ VARIETY_SHARE = 1 / 6  # once there are enough labels to doubt with
 MOST_TAUGHT, MOST_CANDIDATES = 2000, 4000
 _COMPARED = 1500  # pictures among which variety is judged
 _FIRST_LABELS = 20  # or two to a class; until then, the choice is by variety
+_CHOOSING = 600  # labelled pictures that the blend is chosen on
 _WIDTH = 384
 
 Reason = Literal["random", "variety", "unlike", "doubt"]
@@ -31,16 +35,38 @@ class Choice:
     suggested: list[str]  # the likeliest classes; none until two classes have labels
 
 
-def fit(rows: np.ndarray, names: Sequence[str], classes: Sequence[str]) -> LinearHead:
-    labels = Labels(classes)
-    table = FeatureTable(rows, np.array([labels.numbers[name] for name in names]), np.empty(0))
-    return Ridge(labels).head(table, Ridge.strengths[0])
+class Heads:
+    """Fits `train`'s head again and again. Its blend is chosen anew only once the labels have changed much."""
+
+    def __init__(self, views: tuple[View, ...]) -> None:
+        self.views, self._chosen = views, (0, Blend(Labels([]), views))
+
+    def fit(self, rows: np.ndarray, names: Sequence[str], units: Sequence[str], classes: Sequence[str]) -> LinearHead:
+        examples = [
+            Example(str(index), name, "", unit=unit)
+            for index, (name, unit) in enumerate(zip(names, units, strict=True))
+        ]
+        labels, (count, blend) = Labels(classes), self._chosen
+        table = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
+        if blend.labels.classes != labels.classes or len(table) > 1.5 * count:
+            blend = cross_validate(Blend(labels, self.views), table[:: len(table) // _CHOOSING + 1]).blend
+            self._chosen = len(table), blend
+        return blend.fit(table)
 
 
-def choose(known: np.ndarray, names: Sequence[str], candidates: np.ndarray, count: int, drawn: int) -> list[Choice]:
+def choose(
+    heads: Heads,
+    known: np.ndarray,
+    names: Sequence[str],
+    units: Sequence[str],
+    candidates: np.ndarray,
+    count: int,
+    drawn: int,
+) -> list[Choice]:
     """`known` are the features of the pictures labelled `names`. The first `drawn` candidates are taken as they are."""
     classes, count = sorted(set(names)), min(count, len(candidates))
-    scores = fit(known, names, classes).logits(candidates) if len(classes) > 1 else np.zeros((len(candidates), 0))
+    head = heads.fit(known, names, units, classes) if len(classes) > 1 else None
+    scores = head.logits(candidates) if head else np.zeros((len(candidates), 0))
     ranked = np.argsort(-scores, 1)[:, :3] if len(classes) < 8 else torch.from_numpy(scores).topk(3).indices.numpy()
     chosen: dict[int, Reason] = dict.fromkeys(range(min(drawn, count)), "random")
     doubts = len(classes) > 1 and len(names) >= max(_FIRST_LABELS, 2 * len(classes))

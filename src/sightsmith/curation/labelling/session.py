@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.curation.auditing.labels import Suspect, comparable, suspects
+from sightsmith.curation.auditing.labels import Suspect, suspects
 from sightsmith.curation.auditing.oddities import oddities
 from sightsmith.curation.labelling.book import Book
-from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose, fit
+from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, Heads, choose
 from sightsmith.curation.labelling.features import Features
 from sightsmith.curation.labelling.rows import Decision
 from sightsmith.datasets.draws import draw_key
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions, Example
 from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.features.blend import Blend
 from sightsmith.features.frozen import frozen_network
+from sightsmith.features.head import views_of
 from sightsmith.features.near_copies import copy_sets
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
@@ -36,6 +38,7 @@ class Session:
     def __init__(self, book: Book, features: Features, max_pixels: int) -> None:
         self.book, self.features, self.max_pixels = book, features, max_pixels
         self.lock = threading.Lock()  # for the book
+        self._heads = Heads(views_of(features.extractor.network))
         self._about: tuple[object, list[list[str]], list[dict[str, Any]]] = None, [], []
         self._checking, self._fair_up_to = threading.Lock(), ""
         self._doubted: tuple[dict[str, str], list[dict[str, Any]]] | None = None
@@ -56,7 +59,8 @@ class Session:
             )
         taught = _at_most(self._labelled(decisions), MOST_TAUGHT)
         known, names = self.features.rows(list(taught)), list(taught.values())
-        choices = choose(known, names, self.features.rows(candidates), count, drawn) if candidates else []
+        units, asked = list(map(self._unit, taught)), self.features.rows(candidates)
+        choices = choose(self._heads, known, names, units, asked, count, drawn) if candidates else []
         return self._offered(
             [self.entry(candidates[c.position], reason=c.reason, suggested=c.suggested) for c in choices]
         )
@@ -106,7 +110,8 @@ class Session:
 
         def answers(taught: dict[str, str], asked: list[str]) -> np.ndarray:
             taught = _at_most(taught, MOST_TAUGHT)
-            head = fit(self.features.rows(list(taught)), list(taught.values()), classes)
+            units = list(map(self._unit, taught))
+            head = self._heads.fit(self.features.rows(list(taught)), list(taught.values()), units, classes)
             return np.array(classes, object)[head.logits(self.features.rows(asked)).argmax(1)]
 
         accuracy, change = None, None
@@ -156,7 +161,7 @@ class Session:
         if self._about[0] != (state := (self.book.order, self.features.version)):
             checked = {id: example for id, example in list(self.features.examples.items()) if self.book.has(id)}
             ids, examples = list(checked), list(checked.values())
-            sets, _ = copy_sets(examples, self.features.rows(ids))
+            sets, _ = copy_sets(examples, self.features.extractor.means(self.features.rows(ids)))
             by_path = {str(example): id for id, example in checked.items()}
             odd = {
                 by_path[entry["path"]]: entry["note"] for entry in oddities(examples, self.features.extractor.reader)
@@ -173,7 +178,8 @@ class Session:
             if len(classes) > 1:
                 examples = [Example(id, label, id, unit=self._unit(id)) for id, label in labelled.items()]
                 copied = [own for ids in sets if (own := [places[id] for id in ids if id in places])]
-                found, _ = suspects(examples, Labels(classes), copied, comparable(self.features.rows(list(labelled))))
+                prior = Blend(Labels(classes), self._heads.views)
+                found, _ = suspects(examples, prior, copied, self.features.rows(list(labelled)))
             notes = [
                 {"id": s.example.name, "suggested": s.suggested, "note": f"{chance(s.doubt)} wrong"} for s in found
             ]

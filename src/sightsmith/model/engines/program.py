@@ -36,7 +36,7 @@ class Features(nn.Module):
         return self.head.features(self.trunk(pictures, self.head.taps))
 
     def extra_repr(self) -> str:
-        return f"{type(self.head).__name__} on {self.head.taps}"
+        return f"{type(self.head).__name__} on {self.head.taps} by {self.head.poolings}"
 
 
 class WithPositions(Features):
@@ -44,8 +44,7 @@ class WithPositions(Features):
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         maps, positions = self.trunk.with_positions(pictures, self.head.taps)
-        parts = [self.head.by_position(tap, positions[tap]) for tap in self.head.taps] if positions else []
-        return self.head.features(maps), *parts
+        return self.head.features(maps), *(self.head.by_position(positions) if positions else ())
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()} with positions"
