@@ -10,13 +10,14 @@ import time
 import numpy as np
 from harness import emit, main
 
-from sightsmith.curation.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, choose
+from sightsmith.curation.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, Heads, choose
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.frozen import frozen_network
-from sightsmith.features.head import Logistic
+from sightsmith.features.head import View, views_of
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
@@ -33,25 +34,28 @@ def tables(folder):
     )
     extractor.expect(sum(map(len, splits.values())))
     pairs = {name: list(extractor.rows(part.in_order())) for name, part in splits.items()}
-    return labels, {name: FeatureTable.collect(own, len(own), len(own[0][1]), labels) for name, own in pairs.items()}
+    prior = Blend(labels, views_of(extractor.network))
+    return prior, {name: FeatureTable.collect(own, len(own), len(own[0][1]), labels) for name, own in pairs.items()}
 
 
-def chosen_order(pool, count):
+def chosen_order(prior, pool, count):
     """The pool is shuffled, as the page's is."""
-    taken = []
+    taken, heads = [], Heads(prior.views)
     while len(taken) < count:
         rest = np.setdiff1d(np.arange(len(pool)), taken)
         names = [example.label for example in pool.examples[taken]]
-        choices = choose(pool.rows[taken], names, pool.rows[rest], BATCH, round(RANDOM_SHARE * BATCH))
+        choices = choose(
+            heads, pool.rows[taken], names, [""] * len(names), pool.rows[rest], BATCH, round(RANDOM_SHARE * BATCH)
+        )
         taken += [rest[choice.position] for choice in choices]
     return np.array(taken)
 
 
-def accuracies(labels, pool, order, test):
+def accuracies(prior, pool, order, test):
     """Of the head that `train` would fit on the first pictures of that order."""
     taught = (pool[order[:count]] for count in COUNTS)
-    heads = (cross_validate(Logistic(labels), part).fit(part) for part in taught)
-    return [labels.metrics(head.logits(test.rows), test.labels).top1 for head in heads]
+    heads = (cross_validate(prior, part).fit(part) for part in taught)
+    return [prior.labels.metrics(head.logits(test.rows), test.labels).top1 for head in heads]
 
 
 def curves(data):
@@ -59,14 +63,14 @@ def curves(data):
 
     figure = Figure((8, 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("flowers", "solar"), strict=True):
-        labels, splits = tables(data / name)
+        prior, splits = tables(data / name)
         scores = {"chosen by review": [], "random": []}
         for seed in range(SEEDS):
             pool = splits["train"][np.random.default_rng(seed).permutation(len(splits["train"]))]
             for own, order in zip(
-                scores.values(), (chosen_order(pool, max(COUNTS)), np.arange(len(pool))), strict=True
+                scores.values(), (chosen_order(prior, pool, max(COUNTS)), np.arange(len(pool))), strict=True
             ):
-                own.append(accuracies(labels, pool, order, splits["test"]))
+                own.append(accuracies(prior, pool, order, splits["test"]))
         for way, own in scores.items():
             emit(name=name, way=way, top1=dict(zip(COUNTS, np.mean(own, 0).round(4).tolist(), strict=True)))
             axes.plot(COUNTS, np.mean(own, 0), "o-", label=way)
@@ -81,12 +85,14 @@ def curves(data):
 
 def refitting(_):
     """Fitting the head and choosing a batch, on random features as wide as DINOv2-S's."""
-    rows = np.random.default_rng(0).standard_normal((9000, 2304), np.float32)
+    rows = np.random.default_rng(0).standard_normal((9000, 2688), np.float32)
+    views = View("earlier", slice(0, 1536), 1, True), View("peaks", slice(1536, 2304)), View("last", slice(2304, 2688))
     for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (MOST_TAUGHT, MOST_CANDIDATES, 200)):
         names, times = [str(number % classes) for number in range(labelled)], []
+        heads = Heads(views)
         for _ in range(3):
             began = time.perf_counter()
-            choose(rows[:labelled], names, rows[-waiting:], BATCH, 4)
+            choose(heads, rows[:labelled], names, [""] * labelled, rows[-waiting:], BATCH, 4)
             times.append(time.perf_counter() - began)
         emit(labelled=labelled, waiting=waiting, classes=classes, seconds=round(np.median(times), 2))
 

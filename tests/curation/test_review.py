@@ -20,9 +20,10 @@ from sightsmith import SightsmithError
 from sightsmith.curation import review
 from sightsmith.curation.auditing.labels import Noise
 from sightsmith.curation.labelling.app import make_app
-from sightsmith.curation.labelling.choosing import choose
+from sightsmith.curation.labelling.choosing import Heads, choose
 from sightsmith.curation.labelling.session import open_session
 from sightsmith.datasets.options import DataOptions
+from sightsmith.features.head import View
 from sightsmith.training.config import Config
 
 NAME = '=1+1; <img src=x onerror=alert(1)> "b", c'
@@ -215,7 +216,8 @@ def test_a_class_without_a_label_is_brought_forward():
     random = np.random.default_rng(0)
     kinds = np.append(np.arange(560) % 3, [3] * 20)
     rows = (random.normal(size=(4, 64))[kinds] + 0.7 * random.normal(size=(580, 64))).astype(np.float32)
-    choices = choose(rows[:60], list(map(str, kinds[:60])), rows[60:], 24, 4)
+    heads = Heads((View("all", slice(0, rows.shape[1])),))
+    choices = choose(heads, rows[:60], list(map(str, kinds[:60])), [""] * 60, rows[60:], 24, 4)
     assert len({choice.position for choice in choices}) == 24
     assert 3 in [kinds[60 + choice.position] for choice in choices if choice.reason == "unlike"]
 

@@ -8,8 +8,9 @@ from sightsmith.datasets.reader import Example
 from sightsmith.datasets.splitting import held_out
 from sightsmith.evaluation.calibration import calibrate
 from sightsmith.evaluation.comparison import compare_rows
+from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
-from sightsmith.features.head import Discriminant
+from sightsmith.features.head import View
 from sightsmith.features.held_out import HeldOutRow
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.card import Calibration
@@ -79,10 +80,10 @@ def test_cross_validation_on_few_pictures_against_the_delivered_head(random, cla
         return head.logits(part.rows).argmax(1) == part.labels
 
     intervals, truths, fresh = [], [], drawn(2000)
-    for _ in range(150):
-        val, train = (table := drawn(count))[: count // 5], table[count // 5 :]
-        chosen = cross_validate(Discriminant(Labels("abcde"[:classes])), train)
-        answers = [right(chosen.fit(train), val), *(right(head, train[rows]) for rows, head in chosen.folds)]
+    for _ in range(100):
+        table = drawn(count)
+        chosen = cross_validate(Blend(Labels("abcde"[:classes]), (View("all", slice(0, width)),)), table, count // 5)
+        answers = [right(head, table[rows]) for rows, head in chosen.folds]
         intervals.append(crossed_interval(np.concatenate(answers).mean(), count, classes))
         truths.append(right(chosen.fit(table), fresh).mean())
     assert coverage(intervals, np.array(truths)) >= LEAST_COVERAGE

@@ -38,7 +38,7 @@ ALIKE = ("googlenet", "inception-mini", "coatnet-0-tutorial", "coatnet-0-rw", "v
 @pytest.mark.parametrize("family", [pytest.param(f, marks=pytest.mark.slow if f in ALIKE else []) for f in FAMILIES])
 def test_every_family_exports(family, tmp_path):
     spec, network = small_network(family)
-    if taps := network.trunk.transfer_taps if spec.timm_name else None:
+    if taps := network.trunk.head_taps if spec.timm_name else None:
         network.use_transfer_head(taps, 3)
     classifier = Classifier(Card(family, spec, ["a", "b", "ç"], Preprocessing(size=spec.size), taps), network, CPU)
     result = sightsmith.export(classifier, tmp_path / "m.onnx", fixed_size=True)

@@ -1,22 +1,18 @@
-"""The choice that `auto` makes, the heads that it fits, and transformers as guests."""
+"""The choice that `auto` makes, and transformers as guests."""
 
-import numpy as np
+from types import SimpleNamespace
+
 import pytest
 import timm
 import torch
-from helpers import MULTI_LABEL, SINGLE_LABEL, randomised, read, small_network, write_pictures
+from helpers import randomised, read, small_network, write_pictures
 from safetensors.torch import save_file
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import Example
 from sightsmith.features import backbone
-from sightsmith.features.cross_validation import cross_validate, usual_fitter
-from sightsmith.features.head import Discriminant, Logistic
-from sightsmith.features.ladder import DINOV2, MOBILENET
-from sightsmith.features.table import FeatureTable
+from sightsmith.features.ladder import DINOV2, DINOV2_BASE, MOBILENET
 from sightsmith.model import heat
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.support import console
@@ -33,7 +29,8 @@ def choose(monkeypatch):
     def chosen(pictures, side=300, device="cpu", **options):
         config = Config.parse(options)
         limit = budget.ladder_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
-        found = backbone.choose_backbone(config, (side, side), limit, config.tiny_side)
+        sized = SimpleNamespace(typical_size=lambda _: (side, side), levels=lambda _: None)
+        found = backbone.choose_backbone(config, sized, 0, limit, config.tiny_side)
         return found.name, found.spec.size[0]
 
     monkeypatch.setattr(backbone, "_pretrained", without_download)
@@ -43,8 +40,8 @@ def choose(monkeypatch):
 
 def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose, monkeypatch, capsys):
     monkeypatch.setattr(budget, "matrix_rate", None)  # nothing is timed
-    assert choose(1000) == choose(1000, side=32) == choose(10**6, device="cuda") == (DINOV2, 224)
-    assert "Passing over" not in capsys.readouterr().err
+    assert choose(1000) == choose(1000, side=32) == (DINOV2, 224) and "--time 10m allows it" in capsys.readouterr().err
+    assert choose(10**6, device="cuda") == (DINOV2_BASE, 224)
     assert choose(20_000) == (DINOV2, 112) and "--time 30m allows it" in capsys.readouterr().err
     assert choose(50_000) == (MOBILENET, 160) and choose(10**7) == (MOBILENET, 96)
     assert choose(1000, size=100) == (DINOV2, 100)
@@ -54,6 +51,7 @@ def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose
 def test_a_budget_takes_the_best_rung_that_fits(choose, monkeypatch):
     monkeypatch.setattr(budget, "matrix_rate", lambda _: 58e9)
     assert [choose(1000, time=t)[1] for t in (10, 20, 50, 100, 200)] == [96, 160, 112, 168, 224]
+    assert choose(1000, time="10m") == (DINOV2_BASE, 224)
     assert choose(20_000, time="30m")[1] >= 168
 
 
@@ -70,38 +68,6 @@ def test_a_hub_outage_is_an_error_and_not_another_choice(tmp_path, monkeypatch):
     assert len(asked) == 1
 
 
-def table(rows, labels):
-    examples = np.array([Example(str(n), "", str(n)) for n in range(len(rows))], object)
-    return FeatureTable(rows.astype(np.float32), labels, examples)
-
-
-def test_cross_validation_regularises_noise_more_than_signal():
-    random, labels = np.random.default_rng(0), np.arange(100) % 2
-    noise, fitter = random.normal(size=(100, 20)), Logistic(Labels("ab"))
-    strengths = [cross_validate(fitter, table(x, labels)).strength for x in (noise, noise + 2 * labels[:, None])]
-    assert strengths[0] >= 100 and strengths[1] <= 1
-
-
-def test_a_thousand_classes_get_a_closed_form_that_is_near_the_best_possible():
-    random, labels = np.random.default_rng(0), Labels([str(n) for n in range(1000)])
-    centres, truth = random.normal(size=(1000, 48)), np.arange(14_000) % 1000
-    rows = centres[truth] + random.normal(size=(14_000, 48)) * 1.3
-    train, fresh = table(rows[:12_000], truth[:12_000]), table(rows[12_000:], truth[12_000:])
-    fitter = usual_fitter(labels, train)
-    metrics = labels.metrics(cross_validate(fitter, train).fit(train).logits(fresh.rows), fresh.labels)
-    best = ((fresh.rows @ centres.T - (centres**2).sum(1) / 2).argmax(1) == fresh.labels).mean()
-    assert isinstance(fitter, Discriminant) and best - 0.08 < metrics.top1 < 0.95 and metrics.confidences.ece < 0.05
-
-
-@pytest.mark.parametrize("task", [SINGLE_LABEL, MULTI_LABEL])
-def test_both_fitters_learn_either_task_and_never_name_an_absent_class(task):
-    random, labels, truth = np.random.default_rng(0), Labels("abcd", task), np.arange(300) % 3
-    features = table(random.normal(size=(300, 8)) + 5 * np.eye(8)[truth], task.encode(truth[:, None], 4))
-    for kind in (Logistic, Discriminant):
-        chances = task.probabilities(cross_validate(kind(labels), features).fit(features).logits(features.rows))
-        assert (chances.argmax(1) == truth).mean() > 0.98 and chances[:, 3].max() < 0.01 < 0.9 < chances.max(1).mean()
-
-
 def test_a_transformer_gives_timms_tokens_at_any_multiple_of_its_patches(tmp_path):
     save_file(randomised(timm.create_model("test_vit")).state_dict(), file := tmp_path / "w.safetensors")
     theirs = timm.create_model(
@@ -111,7 +77,7 @@ def test_a_transformer_gives_timms_tokens_at_any_multiple_of_its_patches(tmp_pat
         sightsmith.create_model("timm:test_vit", weights=file, size=(64, 96)).eval(),
         torch.randn(2, 3, 64, 96),
     )
-    assert ours.trunk.transfer_taps == ("s2.class", "s2.patches", "s3.class", "s3.patches", "s5.patches", "pooled")
+    assert ours.trunk.transfer_taps == ("s2.patches", "s3.patches", "pooled")
     torch.testing.assert_close(ours(pictures), theirs.eval()(pictures))
     [(patches, prefix)] = theirs.forward_intermediates(pictures, [2], True, norm=True, intermediates_only=True)
     maps, scale, shift = ours.trunk(pictures, ["s2.class", "s2.patches"]), theirs.norm.weight, theirs.norm.bias

@@ -50,7 +50,7 @@ def check_against_timm(name, folder, size=None, **model_args):
     expected, ours = theirs(pictures), create_model(spec, 7, file).eval()
     torch.testing.assert_close(ours(pictures), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
     transfer = create_model(spec, 3, file).eval()
-    transfer.use_transfer_head(transfer.trunk.transfer_taps, 3)
+    transfer.use_transfer_head(transfer.trunk.head_taps, 3)
     assert transfer(pictures[:1]).isfinite().all()
     file.unlink()
     return ours, pictures

@@ -248,7 +248,7 @@ def test_guests_offer_taps_and_logits(name):
     network = create_model(f"timm:{name}", 3).eval()
     pictures = torch.randn(2, 3, *find_spec(f"timm:{name}").size)
     assert network(pictures).shape == (2, 3)
-    network.use_transfer_head(network.trunk.transfer_taps, 5)
+    network.use_transfer_head(network.trunk.head_taps, 5)
     assert len(network.head.taps) > 1
     assert network(pictures).shape == (2, 5)
 

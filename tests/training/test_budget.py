@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
 from helpers import TINY, Killed, assert_same_weights, die, on_call, read, weights_of, write_pictures
 from safetensors.torch import load_file, save_file
@@ -99,6 +100,7 @@ def test_fine_tuning_that_does_harm_is_not_kept(colours, tmp_path, guest, monkey
 
     monkeypatch.setattr(Trainer, "validate", ruin_then_validate)
     monkeypatch.setattr(tuning, "MOST_EPOCHS", 1)
+    monkeypatch.setattr(tuning, "FEWEST_JUDGES", 0)
     sightsmith.train(colours, tmp_path / "out", **guest, time=600)
     assert read(tmp_path / "out/metrics.json")["weights"] == "head" and read(tmp_path / "out/history.json")
     assert weights_of(tmp_path / "out")["trunk.model.layer4.0.conv1.weight"].equal(
@@ -110,10 +112,11 @@ def test_fine_tuning_that_does_harm_is_not_kept(colours, tmp_path, guest, monkey
 def test_time_to_spare_tunes_a_model_that_must_beat_the_heads_loss_also_after_a_stop(
     colours, tmp_path, guest, monkeypatch, helps
 ):
-    losses = iter([1.0, *[0.5 if helps else 2.0] * 3])
+    losses, noise = iter([1.0, *[0.5 if helps else 0.98] * 3]), np.random.default_rng(0)
     monkeypatch.setattr(tuning, "MOST_EPOCHS", 3)
+    monkeypatch.setattr(tuning, "FEWEST_JUDGES", 0)
     monkeypatch.setattr(Validation, "beats", lambda *_: True)
-    monkeypatch.setattr(Task, "calibrated_loss", lambda *_: next(losses, 1.0))
+    monkeypatch.setattr(Task, "calibrated_losses", lambda *_: next(losses, 1.0) + noise.normal(0, 0.1, 12))
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 8, die)
         sightsmith.train(colours, tmp_path, **guest, time=600, batch_size=8)
@@ -124,6 +127,9 @@ def test_time_to_spare_tunes_a_model_that_must_beat_the_heads_loss_also_after_a_
 
 
 def test_the_head_is_the_model_where_no_epoch_fits(colours, tmp_path, guest, monkeypatch, capsys):
+    assert not sightsmith.train(colours, tmp_path / "few", **guest, time=600).history
+    assert "too few pictures are held out" in capsys.readouterr().err
+    monkeypatch.setattr(tuning, "FEWEST_JUDGES", 0)
     monkeypatch.setattr(Extractor, "seconds", 4.0)
     assert not sightsmith.train(colours, tmp_path, **guest, time=600).history
     assert "too little to train further" in capsys.readouterr().err and read(tmp_path / "recipe.json")["tune"] == "head"

@@ -5,15 +5,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY, assert_same_weights, finish, read, start, weights_of, write_pictures
-from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_info
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.sources.base import Share
-from sightsmith.features.head import Logistic
-from sightsmith.features.table import FeatureTable
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.training.config import Config
@@ -233,28 +228,17 @@ def test_runs_and_data_are_not_written_over(run, data, out):
 def test_transfer_fits_a_head(tmp_path, out, guest, counts):
     data = write_pictures(tmp_path / "data", counts)
     classifier = sightsmith.train(data, out, **guest)
-    assert len(read(out / "model.json")["taps"]) == 3 and read(out / "recipe.json")["tune"] == "head"
+    assert len(read(out / "model.json")["taps"]) == 6 and read(out / "recipe.json")["tune"] == "head"
     assert read(out / "metrics.json")["top1"] == 1
     assert sightsmith.evaluate(classifier, data)["top1"] > 0.9
 
 
 def test_the_head_is_scored_on_held_out_pictures_then_refitted_on_all(tmp_path, out, guest, monkeypatch):
-    monkeypatch.setattr(Logistic, "strengths", (0.01,))
+    monkeypatch.setattr("sightsmith.features.head.STRENGTHS", (1e-4, 1e-4))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})  # nothing to learn but the pictures themselves
     classifier = sightsmith.train(noise, out, **guest)
     assert read(out / "metrics.json")["top1"] < 0.85
     assert sightsmith.evaluate(classifier, noise)["top1"] == 1
-
-
-def test_a_head_is_fitted_with_one_pool_of_blas_threads_and_the_other_is_given_back(monkeypatch):
-    def busy_pools():
-        return sum(pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in threadpool_info())
-
-    during, fit = [], LogisticRegression.fit
-    monkeypatch.setattr(LogisticRegression, "fit", lambda *given: during.append(busy_pools()) or fit(*given))
-    before = busy_pools()
-    Logistic(Labels("ab")).head(FeatureTable(np.eye(4), np.arange(4) % 2, np.zeros(4)), 1)
-    assert during == [min(before, 1)] and busy_pools() == before
 
 
 def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, guest):
@@ -263,7 +247,7 @@ def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, guest
 
 
 def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, out, guest, monkeypatch):
-    monkeypatch.setattr(Logistic, "strengths", (0.01,))
+    monkeypatch.setattr("sightsmith.features.head.STRENGTHS", (1e-4, 1e-4))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})
     sightsmith.train(noise, tmp_path / "first", **guest)
     sightsmith.train(noise, out, weights=tmp_path / "first", epochs=1, lr=1e-9)

@@ -158,7 +158,8 @@ def save_unscored(
 ) -> None:
     """Where no picture could be held out, the model has no calibration, and only test pictures give it a score."""
     model = Classifier(record.plan.model, network, record.plan.compute(config, device))
-    metrics: dict[str, Any] = {"count": 0, "role": None, "weights": "head", **data.left_out}
+    metrics: dict[str, Any] = {"split": "val", "epoch": 0, "weights": "head", "role": None, "count": 0, "per_class": {}}
+    metrics |= data.left_out
     with run.changing() as staged:
         if data.test:
             score, findings = _tested(model, data.test, config, data.leaks.get("test", 0))
