@@ -122,6 +122,8 @@ def test_five_equal_runs_are_seldom_told_apart(random):
     def table(right):
         return [{"label": "a", "predicted": "ab"[not one], "group": str(n)} for n, one in enumerate(right)]
 
-    trials = (compare_rows("abcde", list(map(table, random.random((5, 200)) < 0.85))) for _ in range(400))
+    trials = (
+        compare_rows("abcde", list(map(table, random.random((5, 200)) < 0.85)), Labels("").task) for _ in range(400)
+    )
     print(rate := np.mean([any(pair["resolved"] for pair in trial["differences"]) for trial in trials]))
     assert rate <= 0.07

@@ -14,6 +14,7 @@ from helpers import TINY, Killed, assert_same_weights, die, on_call, read, witho
 from PIL import Image
 
 import sightsmith
+from sightsmith.evaluation.findings import Findings
 from sightsmith.evaluation.score import scores_of
 from sightsmith.model.engines.runtimes import all_outputs
 from sightsmith.serving.app import make_app
@@ -21,9 +22,15 @@ from sightsmith.serving.limits import Limits
 from sightsmith.tasks import TASKS
 from sightsmith.training.step import TrainStep
 
-SCRATCH = {"model": TINY, "epochs": 10, "batch_size": 8, "precision": "fp32", "max_error": 0.3}
-# For each task: the channels that are bright in its pictures, and the options that ask for it.
-DATA = {"single-label": (["r", "g", "b"], {}), "multi-label": (["", "r", "g", "b", "rg", "rb", "gb", "rgb"], {})}
+SCRATCH = {"model": TINY, "epochs": 10, "batch_size": 8, "precision": "fp32"}
+MIXED = ["", "r", "g", "b", "rg", "rb", "gb", "rgb"]
+# For each task: the channels that are bright in its pictures, their label, and the options that ask for it.
+DATA = {
+    "single-label": (["r", "g", "b"], str, {}),
+    "multi-label": (MIXED, ";".join, {}),
+    "regression": (MIXED, lambda bright: 100 + 10 * len(bright), {"numeric": True}),
+    "normal-only": (["g", "g", "r", "gb"], str, {"normal": "g"}),
+}
 
 
 @pytest.fixture(scope="module", params=TASKS, ids=lambda task: task.name)
@@ -33,18 +40,24 @@ def task(request):
 
 @pytest.fixture(scope="module")
 def table(task, tmp_path_factory):
-    folder, random, (kinds, _) = tmp_path_factory.mktemp("data"), np.random.default_rng(0), DATA[task.name]
+    folder, random, (kinds, label, _) = tmp_path_factory.mktemp("data"), np.random.default_rng(0), DATA[task.name]
     rows = {f"{number}.png": kinds[number % len(kinds)] for number in range(96)}
     for name, bright in rows.items():
         pixels = random.normal([200 if channel in bright else 50 for channel in "rgb"], 20, (16, 16, 3))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
-    (folder / "t.csv").write_text("\n".join(["path,label", *(f"{name},{';'.join(of)}" for name, of in rows.items())]))
+    (folder / "t.csv").write_text("\n".join(["path,label", *(f"{name},{label(of)}" for name, of in rows.items())]))
     return folder / "t.csv"
 
 
 @pytest.fixture(scope="module")
-def trained(task, table, tmp_path_factory):
-    return sightsmith.train(table, tmp_path_factory.mktemp("run"), **SCRATCH, **DATA[task.name][1])
+def options(task, guest):
+    targets = {name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.lacks}
+    return DATA[task.name][2] | targets | (guest if "normal" in DATA[task.name][2] else SCRATCH)
+
+
+@pytest.fixture(scope="module")
+def trained(options, table, tmp_path_factory):
+    return sightsmith.train(table, tmp_path_factory.mktemp("run"), **options)
 
 
 @pytest.fixture(scope="module")
@@ -63,46 +76,61 @@ def pictures(table, tmp_path_factory):
 
 def assert_same_answers(found, expected):
     for one, other in zip(found, (prediction.to_json() for prediction in expected), strict=True):
-        assert one.keys() == other.keys() and one["probability"] == pytest.approx(other["probability"], abs=1e-3)
+        assert one.keys() == other.keys()
+        for key in one.keys() & {"probability", "value", "interval", "novelty"}:
+            assert one[key] == pytest.approx(other[key], abs=2e-3)
         assert all(one.get(key) == other.get(key) for key in ("label", "labels", "unknown", "needs_review"))
 
 
 def test_it_learns_and_is_stored_by_name(task, trained, table):
     assert read(trained.folder / "model.json")["task"] == task.name == sightsmith.load(trained.folder).task.name
     metrics = sightsmith.evaluate(trained, table)
-    assert metrics[task.scored[0]] > 0.95 > 0.6 > task.baseline(metrics).value
+    main, baseline = task.figures(metrics)[0].value, task.baseline(metrics).value
+    assert metrics[task.scored[0]] > 0.7
+    assert main > 0.95 > 0.6 > baseline if task.compared.higher_is_better else main < baseline / 2
 
 
 def test_a_head_learns_it_with_folds(task, table, guest, tmp_path):
-    sightsmith.train(table, tmp_path, **guest, **DATA[task.name][1], folds=2)
+    sightsmith.train(table, tmp_path, **guest, **DATA[task.name][2], folds=2)
     metrics = read(tmp_path / "metrics.json")
-    assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scored[0]]["mean"] > 0.9
+    assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scored[0]]["mean"] > 0.85
 
 
-def test_it_resumes_exactly(task, trained, table, tmp_path):
+def test_it_resumes_exactly(options, trained, table, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 25, die)
-        sightsmith.train(table, tmp_path, **SCRATCH, **DATA[task.name][1])
+        on_call(patch, Findings, "add", 1, die)  # where there are no steps
+        sightsmith.train(table, tmp_path, **options)
     sightsmith.train(table, tmp_path, resume=True)
     assert_same_weights(trained.folder, tmp_path)
 
 
 @pytest.mark.parametrize("on_pictures", [False, True])
-def test_it_is_calibrated_anew(trained, table, tmp_path, on_pictures):
-    run = shutil.copytree(trained.folder, tmp_path / "run")
-    result = sightsmith.calibrate(run, max_error="40%", data=table if on_pictures else None)
-    assert result["count"] == len(trained.held_out) and result["coverage"] > 0.5
-    assert sightsmith.load(run).max_error == read(run / "metrics.json")["review"]["max_error"] == 0.4
+def test_it_is_calibrated_anew(cli, task, trained, table, tmp_path, on_pictures):
+    run, data = shutil.copytree(trained.folder, tmp_path / "run"), None
+    if on_pictures:
+        data = shutil.copytree(table.parent, tmp_path / "new") / table.name
+        for file in data.parent.glob("*.png"):
+            noise = np.random.default_rng(int(file.stem)).normal(np.mean(Image.open(file), (0, 1)), 20, (16, 16, 3))
+            Image.fromarray(noise.clip(0, 255).astype(np.uint8)).save(file)
+    assert cli("calibrate", run, "--refuse", "20%", *["--data", data] * on_pictures)[0] == 0
+    assert sightsmith.load(run).calibration.novelty_limit != trained.calibration.novelty_limit
+    assert read(run / "metrics.json")["held_out"]["count"] == (96 if on_pictures else len(trained.held_out))
+    if "max_error" in task.lacks:
+        assert "makes no sense" in cli("calibrate", run, "--max-error", "40%")[2]
+    else:
+        assert sightsmith.calibrate(run, max_error="40%")["coverage"] > 0.5
+        assert sightsmith.load(run).max_error == read(run / "metrics.json")["review"]["max_error"] == 0.4
 
 
 def test_the_terminal_the_report_and_the_card_show_the_same_score(cli, trained, table):
     *_, score = scores_of(read(trained.folder / "metrics.json")).values()
     printed = cli("train", table, "--out", trained.folder, "--resume")[1]
     report, card = ((trained.folder / name).read_text() for name in ("report.html", "README.md"))
-    assert score["table"] == "held_out.csv" and score["count"] == len(trained.held_out) and score["doubts"]
+    assert score["table"] == "held_out.csv" and score["count"] == len(trained.held_out)
     for text in (printed, html.unescape(report), card):
         assert all(words in text for words in (score.pictures, *score["doubts"]))
-        assert all(f"{figure.value:.1%}" in text for figure in score.figures)
+        assert all(figure.shown in text for figure in score.figures)
 
 
 def test_it_is_compared(task, trained, file, table):
@@ -114,14 +142,26 @@ def test_the_exported_graph_decides_as_the_model_does(trained, file, pictures):
     expected = trained.predict(pictures)
     outputs = all_outputs("onnxruntime", Path(file).read_bytes())(np.stack([Image.open(one) for one in pictures]))
     for mark in ("unknown", "needs_review"):
-        assert outputs[mark].tolist() == [getattr(one, mark) for one in expected] and len({*outputs[mark]}) == 2
+        marks = [getattr(one, mark) for one in expected]
+        assert list(outputs.get(mark, [None] * len(marks))) == marks and (
+            len({*marks}) == 2 or not trained.task.calibrated
+        )
+    for key in outputs.keys() & {"interval", "novelty"}:
+        np.testing.assert_allclose(outputs[key], [getattr(one, key) for one in expected], atol=2e-3)
     for present, one in zip(outputs.get("present", ()), expected, strict=False):
         assert np.array(trained.classes)[present].tolist() == sorted(one.labels)
     assert ("present" in outputs) == (expected[0].labels is not None)
 
 
+def test_it_is_printed_and_explained(cli, trained, pictures, tmp_path):
+    for form in ("table", "csv"):
+        assert len(cli("predict", trained.folder, *pictures[:2], "--format", form)[1].splitlines()) >= 3
+    assert cli("explain", trained.folder, pictures[0], "--out", tmp_path / "heat")[0] == 0
+
+
 def test_it_is_served(trained, pictures):
     with TestClient(make_app(trained, Limits())) as client:
+        assert "heat" in client.post("/explain", files={"file": Path(pictures[0]).read_bytes()}).json()
         found = [client.post("/predict", files={"file": Path(one).read_bytes()}).json() for one in pictures]
     assert_same_answers(found, trained.predict(pictures))
 

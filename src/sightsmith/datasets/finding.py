@@ -14,6 +14,7 @@ from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.reader import Example
+from sightsmith.datasets.relabelling import as_normal_or_not, as_numbers
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.detection import leave_masks_out
 from sightsmith.datasets.sources.downloads import read_download
@@ -33,6 +34,7 @@ from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option
 from sightsmith.tasks import task_for
+from sightsmith.tasks.task import Task
 
 Data = PathLike | InMemory  # as a caller gives it
 Opened = Path | ListedPictures
@@ -42,6 +44,7 @@ DataArgument = Annotated[
     ARGUMENT,
 ]
 MAX_PATTERN_FILES = 100_000
+_USUAL = task_for(several=False)
 
 
 def open_data(data: Data) -> Opened:
@@ -55,10 +58,22 @@ def open_data(data: Data) -> Opened:
 
 
 def read_layout(
-    data: Opened, options: DataOptions = DataOptions(), known: Collection[str] = (), need_labels: bool = True
+    data: Opened,
+    options: DataOptions = DataOptions(),
+    known: Collection[str] = (),
+    need_labels: bool = True,
+    task: Task = _USUAL,
 ) -> Layout:
-    """List the pictures without decoding them. `known` are the classes of a model or of the training pictures."""
+    """List the pictures without decoding them. `known` are the classes of a model or of the training pictures.
+
+    `task` is the one that was asked for, or the model's.
+    """
+    source, known = data if isinstance(data, Path) else data.root, [task.normal] if task.normal else known
+    if task.numbers:  # neither a mark nor a separator is to be looked for in them
+        options, known = replace(options, label_separator=None if options.label_from else "none"), ()
     if isinstance(data, Pictures):
+        for example in (example for example in data.examples if example.value is not None and not task.numbers):
+            raise SightsmithError(f"{example} has the label {example.value}; give names, or pass numeric=True.")
         layout = Layout()
         rows = ((example, None) for example in data.examples)
         layout.splits = _divided(rows, data.root, replace(options, multi_label=data.several), layout, known)
@@ -71,11 +86,15 @@ def read_layout(
         layout = _read_packed(
             files, Path(os.path.commonpath([file.parent for file in files])), options, Layout(), known
         )
+    task = as_normal_or_not(layout, task, source) if task.normal else task
+    if task.numbers:
+        as_numbers(layout, source)
     if not (layout.splits or (layout.unlabelled and not need_labels)):
         raise SightsmithError(layout.why_no_train or f"{data} has no labelled picture; give a table or class folders.")
     _check_flags(layout, options)
-    _check_labels(layout, options, known, data if isinstance(data, Path) else data.root)
-    layout.task = task_for(any(part.several for part in layout.splits.values()), options)
+    _check_labels(layout, options, known, source)
+    several = any(part.several for part in layout.splits.values())
+    layout.task = task if task.numbers or task.normal else task_for(several)
     return layout
 
 
@@ -83,7 +102,11 @@ def find_splits(
     data: Opened, options: DataOptions = DataOptions(), labels: Labels | None = None
 ) -> dict[str, Pictures]:
     """The pictures by split name. Data without splits is all "train". `labels` are those of a model to be scored."""
-    layout = read_layout(data, options.for_task(labels.task), labels.numbers) if labels else read_layout(data, options)
+    layout = (
+        read_layout(data, options.for_task(labels.task), labels.numbers, task=labels.task)
+        if labels
+        else read_layout(data, options)
+    )
     check_table_flags(options, layout)
     layout.announce(notes=layout.from_table)
     return layout.splits

@@ -37,7 +37,9 @@ class Labels:
     def encode(self, examples: Sequence[Example]) -> np.ndarray:
         return self.task.encode([self._known(example) for example in examples], len(self.classes))
 
-    def _known(self, example: Example) -> list[int]:
+    def _known(self, example: Example) -> list[float]:
+        if self.task.numbers:
+            return [example.value] if example.value is not None else []
         return [self.numbers[label] for label in example.all_labels if label in self.numbers]
 
 

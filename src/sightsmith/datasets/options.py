@@ -10,7 +10,8 @@ from typing import Annotated
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.options import Option, Options, as_path
-from sightsmith.tasks.task import Task
+from sightsmith.tasks import task_for
+from sightsmith.tasks.task import ANOMALOUS, Task
 
 
 def _pattern(pattern: str) -> str:
@@ -56,6 +57,8 @@ class DataOptions(Options):
     ] = None
     multi_label: Annotated[bool, Option("In a table: rows with one path give that picture several labels.")] = False
 
+    by: str | None = None  # the column of `evaluate --by`
+
     @property
     def for_paths(self) -> "DataOptions":
         """Without the flags that only a table has use for."""
@@ -80,6 +83,25 @@ class DataOptions(Options):
     def ignoring(self, path: str) -> str | None:
         """The glob that leaves out this path below DATA. It may match any run of whole folders and the name."""
         return next((glob for glob in self.ignore if _glob(glob).match(f"/{nfc(path)}/")), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions(Options):
+    title = "The kind of answer"
+    normal: Annotated[
+        str | None, Option("Learn from this class alone, and call what is unlike it anomalous.", "CLASS")
+    ] = None
+    numeric: Annotated[bool, Option("The labels are counts, grades or measurements.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not (self.normal and self.numeric), "--normal and --numeric ask for different answers; give one.")
+        require(self.normal not in ("", ANOMALOUS), "--normal takes the name of the class of good pictures.")
+
+    @property
+    def task(self) -> Task:
+        """As far as it is known before the data is read."""
+        return task_for(False, self)
 
 
 def captured(pattern: str, path: str) -> str:

@@ -35,6 +35,9 @@ class Example:
     group: str = ""
     subject: str = field(default="", compare=False)  # a group that the data implies, such as a table's patient_id
     hard: bool = field(default=False, compare=False)  # whether review chose it, so that it is no fair sample
+    value: float | None = field(default=None, compare=False)  # where the label is a number
+    row: int = field(default=0, compare=False)  # in its table
+    stratum: str = field(default="", compare=False)  # its cell in the column that `evaluate --by` names
     # A file gets these when it is checked.
     unit: str = field(default="", compare=False)  # shared by pictures that are not independent
     tie: str = field(default="", compare=False)  # what was found to join its unit, such as "a burst"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from sightsmith.datasets.deep import levels_note
 from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.groups import can_search
-from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.signatures import small_reader
 from sightsmith.datasets.training_data import NONE_HELD_OUT, SplitOptions, Val, check_training_data, find_training_data
@@ -25,6 +25,7 @@ def data(
     *,
     val: Val = None,
     splitting: Annotated[SplitOptions, Only("seed split_seed share test find_groups")],
+    kind: TaskOptions,
     reading: DataOptions,
     decoding: DecodeOptions,
 ) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def data(
 
     It returns what `sightsmith data --json` prints.
     """
-    layout = find_training_data(open_data(data), None if val is None else open_data(val), reading, splitting)
+    layout = find_training_data(open_data(data), None if val is None else open_data(val), reading, splitting, (), kind)
     layout.announce(notes=False)
     reader = small_reader(decoding, layout.splits["train"])
     layout.notes += [levels_note(levels)] if (levels := reader.preprocessing.levels) else []
@@ -70,6 +71,7 @@ def data(
 
 
 def show(result: dict[str, Any]) -> None:
+    task = task_named(result["task"])
     print(*map(printable, result["layout"]), sep="\n")
     splits, classes = [name for name in ("train", "validation", "test") if result[name]], result["counts"]
     rows = [[name, *(f"{counts[split]:,}" for split in splits)] for name, counts in classes.items()]
@@ -77,7 +79,11 @@ def show(result: dict[str, Any]) -> None:
     total = ["(all pictures)", *(f"{result[split]:,}" for split in splits)]
     print()
     table(("class", *splits), [*rows[:_MAX_CLASS_ROWS], *more, total], "<" + ">" * len(splits))
-    print(f"\n{len(classes):,} classes, and each picture has {task_named(result['task']).gives}.")
+    print(
+        f"\n{len(classes):,} classes, and each picture has {task.gives}."
+        if task.calibrated
+        else f"\nEach picture gets {task.gives}."
+    )
     print(f"Independent groups among the training and validation pictures: {result['groups']:,}")
     for group in result["found_groups"][:3]:
         print(printable(f"  Found as {group['kind']}: {some(group['paths'], 2)}"))

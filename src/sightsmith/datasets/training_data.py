@@ -15,7 +15,7 @@ from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_la
 from sightsmith.datasets.groups import COPIES, FindGroups, Settled, found_groups, settle
 from sightsmith.datasets.labels import Labels, unknown_classes
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import Example, Reader, commonest_cause
 from sightsmith.datasets.signatures import short_digest
 from sightsmith.datasets.sources.base import Pictures
@@ -25,6 +25,7 @@ from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.intervals import effective_count
 from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, between
 from sightsmith.support.schema import parse_share
+from sightsmith.tasks.task import ANOMALOUS, Task
 
 _FEWEST_HELD_OUT = 20
 NONE_HELD_OUT = (
@@ -118,10 +119,15 @@ class TrainingData:
 
 
 def find_training_data(
-    data: Opened, val: Opened | None, reading: DataOptions, options: SplitOptions, known: Collection[str] = ()
+    data: Opened,
+    val: Opened | None,
+    reading: DataOptions,
+    options: SplitOptions,
+    known: Collection[str] = (),
+    asked: TaskOptions = TaskOptions(),
 ) -> Layout:
     """List the pictures without decoding them, so that a wrong folder is refused before anything is downloaded."""
-    layout = read_layout(data, reading, known)
+    layout = read_layout(data, reading, known, task=asked.task)
     splits = layout.splits
     require(
         "train" in splits,
@@ -135,7 +141,7 @@ def find_training_data(
         splits["train"] = train.listed()
     if not options.test:
         splits.pop("test", None)
-    _need_two_classes(train, [])
+    _need_classes(train, layout.task, [])
     return layout if options.fold is None else replace(layout, splits={"train": splits["train"]})
 
 
@@ -153,18 +159,19 @@ def check_training_data(
     """
     splits = layout.splits
     train = splits["train"].checked(reader)
-    _need_two_classes(train, reader.skipped)
+    _need_classes(train, task := layout.task, reader.skipped)
     counts = train.class_counts()
+    classes = [task.normal, ANOMALOUS] if task.normal else sorted(counts)
     if lost := sorted(splits["train"].class_counts().keys() - counts.keys()):
         warn(f"The class '{some(lost)}' has no readable picture, so it is left out.")
     fingerprints, unknown, val = {"train": train.fingerprint()}, {}, None
     if "val" in splits:
         val = splits["val"].checked(reader)
         require(val, f"No picture in {val.root} can be read{commonest_cause(reader.skipped)}; give others.")
-        unknown = unknown_classes(val, counts, reader.decoding.strict)
-        fingerprints["val"], val = val.fingerprint(), val.only(counts)
+        unknown = unknown_classes(val, classes, reader.decoding.strict)
+        fingerprints["val"], val = val.fingerprint(), val.only(classes)
         _check_groups(train, val)
-    test = _checked_test(splits["test"], counts, reader) if "test" in splits else None
+    test = _checked_test(splits["test"], classes, reader) if "test" in splits else None
     # A run that began on a stream goes on with it, since its split was recorded by position.
     train, val, settled = _settled(train, val, test, reader, options.find_groups, layout.tables, earlier == frozenset())
     train, val = _divided(train, val, options, earlier)
@@ -187,15 +194,17 @@ def check_training_data(
         "left out (`sightsmith data` says why)": len(layout.left_out),
     }
     rest = "".join(f"; {count:,} {kind}" for kind, count in aside.items() if count)
-    say(f"{len(counts)} classes; {len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
+    kinds_of = "" if task.numbers or task.normal else f"{len(counts)} classes; "
+    say(f"{kinds_of}{len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
     left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
-    own_split, labels = "val" not in splits, Labels(sorted(counts), layout.task)
+    values = [example.value or 0.0 for example in train.in_order()] if task.numbers else []
+    own_split, labels = "val" not in splits, Labels(classes, task.fitted(values))
     return TrainingData(train, val, test, own_split, labels, fingerprints, left_out, leaks, mirrors, doubts)
 
 
 def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
     splits, train = layout.splits, layout.splits["train"]
-    own = read_layout(val, reading, train.class_counts())
+    own = read_layout(val, reading, train.class_counts(), task=layout.task)
     layout.add_findings(own)
     splits["val"] = given = next(own.splits[name] for name in ("val", "test", "train") if name in own.splits)
     require(
@@ -315,12 +324,18 @@ def _check_groups(train: Pictures, val: Pictures) -> None:
             raise SightsmithError(f"The groups {some(both)} are in both {train.root} and {val.root}; keep each in one.")
 
 
-def _need_two_classes(pictures: Pictures, skipped: list[dict[str, str]]) -> None:
+def _need_classes(pictures: Pictures, task: Task, skipped: list[dict[str, str]]) -> None:
     counts = pictures.class_counts()
     require(counts, f"{pictures.root} has no readable picture{commonest_cause(skipped)}.")
-    found = f"only one class with pictures ({some(counts)})"
-    fix = "" if skipped else ", or add --label-from if the classes are in the names"
+    if task.normal:
+        others = f"; its other classes are {some(names)}" if (names := task.to_json()["others"]) else ""
+        require(counts[task.normal] > 1, f"{pictures.root} needs two or more pictures of '{task.normal}'{others}.")
+        return
+    fix = (
+        f", add --label-from if the classes are in the names, or --normal {some(counts)} to learn from good ones alone"
+    )
     require(
-        len(counts) >= 2,
-        f"{pictures.root} has {found}{commonest_cause(skipped)}; give data with two or more classes{fix}.",
+        len(counts) >= 2 or task.numbers,
+        f"{pictures.root} has only one class with pictures ({some(counts)}){commonest_cause(skipped)}; "
+        f"give data with two or more classes{fix * (not skipped)}.",
     )

@@ -1,19 +1,23 @@
 """`sightsmith calibrate`: set a run's error target, or calibrate it on other pictures. Its weights stay as they are."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from sightsmith.datasets.finding import Data, find_splits, open_data
 from sightsmith.datasets.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
-from sightsmith.evaluation.error_target import promise
-from sightsmith.model.options import MAX_ERROR, REACHABLE, Hardware, Refuse
+from sightsmith.evaluation.promises import promise
+from sightsmith.evaluation.targets import check_targets
+from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, REACHABLE, Hardware, Refuse, Shares, parse_shares
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, run_folder
-from sightsmith.support.errors import SightsmithError
+from sightsmith.support.console import printable
+from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Check, Option, public
 from sightsmith.support.schema import parse_share
+from sightsmith.tasks import task_named
 
 _TARGET = Check(lambda target: target == "none" or REACHABLE.holds(target), REACHABLE.words)
 
@@ -29,6 +33,8 @@ def calibrate(
     max_error: Annotated[
         float | str | None, Option(f"{MAX_ERROR} none removes it. Default: the run's own.", "SHARE", _TARGET, _target)
     ] = None,
+    catch: Annotated[Shares | None, Option(f"{CATCH} none removes it.", "[CLASS=]SHARE", parse=parse_shares)] = None,
+    expect: Annotated[Shares | None, Option(f"{EXPECT} none removes it.", "CLASS=SHARE", parse=parse_shares)] = None,
     refuse: Refuse = None,
     data: Annotated[Data | None, Option("New labelled pictures. Default: the held-out predictions.", "DATA")] = None,
     find_groups: FindGroups = True,
@@ -50,30 +56,49 @@ def calibrate(
     opened, files = None if data is None else open_data(data), RunDir(folder)
     with files.claimed():
         model = read_classifier(folder, hardware.compute())
-        own, splits = model.card.calibration, None if opened is None else find_splits(opened, reading, model.labels)
+        own, given = model.card.calibration, dict[str, Any](catch=catch, expect=expect, refuse=refuse)
         target = own.max_error if max_error is None else None if isinstance(max_error, str) else max_error
-        figures = recalibrate(
-            files, model, splits, decoding, find_groups, target, own.refuse if refuse is None else refuse
-        )
+        asked = replace(own, max_error=target, **{name: value for name, value in given.items() if value is not None})
+        if model.task.normal and refuse is not None:  # the two set the same limit
+            require(not catch, "--catch and --refuse both set this model's limit; give one.")
+            asked = replace(asked, catch=())
+        check_targets(model.card, asked)
+        splits = None if opened is None else find_splits(opened, reading, model.labels)
+        figures = recalibrate(files, model, splits, decoding, find_groups, asked)
     if isinstance(run, Model):
         run.adopt(model.card)
-    unset, now = (
-        {"threshold": None, "coverage": 1 - (figures["refused"] or 0), "max_error": None},
-        model.card.calibration,
-    )
+    now = model.card.calibration
+    unset: dict[str, Any] = {
+        "threshold": None,
+        "coverage": 1 - (figures["refused"] or 0),
+        "max_error": None,
+        "catch": [],
+    }
     return (
         unset
         | (figures["review"] or {})
         | {
             "count": figures["count"],
             "refuse": now.refuse,
-            "refuse_shown": not now.refusal_note,
+            "refuse_shown": not now.refusal_note and now.score_limit is None,
+            "task": model.task.name,
+            "novelty_limit": now.novelty_limit,
+            "expect": dict(now.expect),
             "temperature": now.temperature,
         }
     )
 
 
 def show(result: dict[str, Any]) -> None:
-    unknown = f", and {result['refuse']:.1%} of ordinary pictures are called unknown" * result["refuse_shown"]
-    print(f"From {result['count']:,} held-out pictures: the temperature is {result['temperature']:.2f}{unknown}.")
-    print(promise(result) if result["max_error"] else "No error target is set; --max-error 5% sets one.")
+    task = task_named(result["task"])
+    found = [f"the temperature is {result['temperature']:.2f}"] * task.calibrated
+    found = found or [f"the limit for novelty is {result['novelty_limit']:.3f}"]
+    called = "unknown" if task.calibrated or task.numbers else "anomalous"
+    found += [f"{result['refuse']:.1%} of ordinary pictures are called {called}"] * result["refuse_shown"]
+    print(printable(f"From {result['count']:,} held-out pictures: {', and '.join(found)}."))
+    for name, share in result["expect"].items():
+        print(printable(f"{name} is expected in {100 * share:g}% of the pictures."))
+    if result["max_error"] or result["catch"]:
+        print(printable(promise(result)))
+    elif "max_error" not in task.lacks:
+        print("No error target is set; --max-error 5% sets one.")

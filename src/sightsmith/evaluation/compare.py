@@ -52,14 +52,15 @@ def compare(
     models = [run if isinstance(run, Model) else load_single(run, loading) for run in runs]
     names = [str(run.folder or run.card.name) if isinstance(run, Model) else str(run) for run in runs]
     require(
-        len({model.task for model in models}) == 1, "Some of these runs give one label and some several; give one kind."
+        len({model.task for model in models}) == 1,
+        f"These runs give {' or '.join(sorted({m.task.gives for m in models}))}; give runs of one kind.",
     )
     tables = (
         _held_out_tables(names, models)
         if opened is None
         else _scored_tables(names, models, opened, reading, decoding, find_groups)
     )
-    result = compare_rows(names, tables)
+    result = compare_rows(names, tables, models[0].task)
     seconds = np.min([[model.seconds() for model in models] for _ in range(2)], 0)  # in turn
     for entry, model, each in zip(result["runs"], models, seconds.tolist(), strict=True):
         entry |= {**model.size(), "seconds": each}
@@ -78,11 +79,12 @@ def show(result: dict[str, Any]) -> None:
         "each answered by a model that had not seen it" if result["pictures"] == "held out" else "that trained no run"
     )
     print(f"On {result['count']:,} pictures{groups}, {source}:\n".replace(", that", " that"))
+    shown = task_named(result["task"]).compared
     rows = [
         (
             run["run"],
-            f"{run['top1']:.1%}",
-            "{:.1%} to {:.1%}".format(*run["top1_interval"]),
+            shown.pattern.format(run[shown.key]),
+            " to ".join(map(shown.pattern.format, run[f"{shown.key}_interval"])),
             amount(run["parameters"]),
             f"{run['bytes'] / 1e6:.1f} MB" if run["bytes"] else "-",
             f"{1000 * run['seconds']:.1f} ms",
@@ -92,9 +94,14 @@ def show(result: dict[str, Any]) -> None:
     score = task_named(result["task"]).right
     table(("run", score, "95% interval", "parameters", "size", "a picture"), rows, "<>>>>>")
     for pair in result["differences"]:
-        points, low, high = (f"{100 * value:+.1f}" for value in (pair["difference"], *pair["interval"]))
-        verdict = ("better" if pair["difference"] > 0 else "worse") if pair["resolved"] else "not resolved"
-        print("\n" + printable(f"{pair['run']} against {pair['than']}: {points} points ({low} to {high}), {verdict}."))
+        points, low, high = (shown.change.format(shown.factor * v) for v in (pair["difference"], *pair["interval"]))
+        low, high = low.split()[0], high.split()[0]
+        verdict = (
+            ("better" if (pair["difference"] > 0) == shown.higher_is_better else "worse")
+            if pair["resolved"]
+            else "not resolved"
+        )
+        print("\n" + printable(f"{pair['run']} against {pair['than']}: {points} ({low} to {high}), {verdict}."))
         for kind in ("gained", "lost"):
             if changes := [f"{c['class']} {c['change']:+} of {c['count']:,}" for c in pair[kind]]:
                 print(printable(f"  {kind.capitalize()}: {some(changes)}"))

@@ -14,6 +14,7 @@ from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.findings import identified, score_pictures
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
+from sightsmith.evaluation.strata import by_stratum, check_strata
 from sightsmith.evaluation.verdict import Subject
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
@@ -39,6 +40,9 @@ def evaluate(
     exclude: Annotated[PathLike | None, Option("A file that lists pictures to leave out.", "LIST")] = None,
     report: Annotated[PathLike | None, Option("Write the report as well.", "FILE.html")] = None,
     predictions: Annotated[PathLike | None, Option("Write each answer, as held_out.csv has them.", "FILE.csv")] = None,
+    by: Annotated[
+        str | None, Option("Also score each value of this column, such as a camera or a site.", "COLUMN")
+    ] = None,
     find_groups: FindGroups = True,
     loading: LoadOptions,
     reading: DataOptions,
@@ -54,11 +58,14 @@ def evaluate(
     table = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = loaded(model, loading)
-    pictures = identified(find_held_out(opened, reading, predictor.labels), decoding, find_groups)
+    pictures = identified(find_held_out(opened, replace(reading, by=by), predictor.labels), decoding, find_groups)
+    if by:
+        check_strata({example.stratum for example in pictures.in_order()}, by)
     members = members_of(predictor)
     if len(members) > 1:
         say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
     metrics, findings = score_pictures(predictor, pictures, decoding, crops, exclusion)
+    metrics |= {"by_column": by, "by": by_stratum(predictor.task, findings.rows, findings.strata)} if by else {}
     folders = [member.folder for member in members]
     met = _meetings(folders, pictures, exclusion, decoding)
     doubts = (

@@ -13,7 +13,8 @@ from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Example, commonest_cause, group_of, path_of
 from sightsmith.datasets.signatures import examined_for_copies, small_reader
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.evaluation.error_target import review_figures, unknown_share
+from sightsmith.evaluation.answers import MOST_CHANCES, Answers
+from sightsmith.evaluation.error_target import unknown_share
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.model.prediction import Answer, Row
 from sightsmith.model.predictor import Predictor
@@ -34,6 +35,7 @@ class Case:
     predicted: int = field(compare=False)
     missed: bool = field(default=False, compare=False)
     weight: np.ndarray | None = field(default=None, compare=False)  # of the last layer that answered, if another
+    caption: str = field(default="", compare=False)
 
 
 class Findings:
@@ -43,6 +45,8 @@ class Findings:
         self.rows: list[Row] = []
         self.cells: dict[tuple[int, int], list[Case]] = defaultdict(list)  # by true and predicted class
         self.samples: dict[str, Example] = {}  # the first of each of some classes
+        self.strata: list[str] = []
+        self._chances: list[np.ndarray] = []
         self._mistakes: list[Case] = []
         self._kept = 0
 
@@ -50,10 +54,13 @@ class Findings:
         row, labels = answer.probabilities, self.labels.encode([example])
         self.metrics.add(row[None], labels)
         self.rows.append(self._row(example, answer, labels[0]))
+        self.strata.append(example.stratum)
+        if len(self.rows) * len(row) <= MOST_CHANCES or self.model.calibration.watch:
+            self._chances.append(row.astype(np.float32))
         if len(self.samples) < MISTAKES:
-            self.samples.setdefault(example.label, example)
+            self.samples.setdefault(self.rows[-1]["label"] if self.labels.task.numbers else example.label, example)
         confidence, number, missed = self.labels.task.claim(row, labels[0], self.thresholds)
-        case = Case(confidence, example, number, missed, weight)
+        case = Case(confidence, example, number, missed, weight, self.labels.task.caption(self.rows[-1]))
         if not (right := self.rows[-1]["label"] == self.rows[-1]["predicted"]):
             (heapq.heappush if len(self._mistakes) < MISTAKES else heapq.heappushpop)(self._mistakes, case)
         room = self.metrics.pairs and self._kept < (_KEPT_PICTURES // 4 if right else _KEPT_PICTURES)
@@ -69,23 +76,30 @@ class Findings:
         self, interval: Callable[[float, float], Sequence[float]] = wilson_interval, group_size: float = 1.0
     ) -> dict[str, Any]:
         """`interval` takes the accuracy and the effective count, for which `group_size` is as in `effective_count`."""
-        model, values, groups = self.model, self.metrics.to_json(), [row["group"] for row in self.rows]
-        values["top1_interval"] = list(interval(values["top1"], effective_count(groups, group_size)))
-        review = None
-        if model.max_error and model.review_limit is not None:
-            review = review_figures(self.rows, model.max_error, model.review_limit, model.novelty_limit)
-        refused = unknown_share(self.rows, model.novelty_limit)
-        return {**values, "groups": len(set(groups)), "refused": refused, "review": review}
+        task, values, groups = self.model.task, self.metrics.to_json(), [row["group"] for row in self.rows]
+        count, scores, answers = effective_count(groups, group_size), task.row_scores(self.rows), self.answers
+        ends = interval(values["top1"], count) if "top1" in values else task.interval(scores, count)
+        values[f"{task.compared.key}_interval"] = list(ends)
+        for number, row in enumerate(values["per_class"].values()):
+            row["independent"] = effective_count(groups[index] for index in answers.having(number))
+        refused = unknown_share(self.rows, self.model.novelty_limit)
+        return (
+            values
+            | task.of_rows(self.rows)
+            | {"groups": len(set(groups)), "refused": refused, "review": answers.figures()}
+        )
+
+    @property
+    def answers(self) -> Answers:
+        return Answers(self.model, self.rows, np.stack(self._chances) if len(self._chances) == len(self.rows) else None)
 
     def _row(self, example: Example, answer: Answer, label: np.ndarray) -> Row:
-        predicted, confidence = self.labels.task.answer(answer.probabilities, self.thresholds)
-        true = np.flatnonzero(label) if label.ndim else [int(label)]
-        names = [sorted(self.labels.classes[n] for n in ns) for ns in (true, predicted)]
+        true, said, sure = self.labels.task.row(answer.probabilities, label, self.thresholds, self.labels.classes)
         return Row(
             path=path_of(example),
-            label=";".join(names[0]),
-            predicted=";".join(names[1]),
-            probability=confidence,
+            label=true,
+            predicted=said,
+            probability=sure,
             novelty=answer.novelty,
             group=group_of(example),
         )

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sightsmith.evaluation.error_target import promise
+from sightsmith.evaluation.promises import promise
 from sightsmith.evaluation.score import scores_of
 from sightsmith.model.card import Card
 from sightsmith.runs.folder import RunDir
@@ -30,7 +30,7 @@ def write_model_card(run: RunDir, staged: RunDir, card: Card, metrics: dict[str,
         scores=scores_of(metrics),
         held_out=metrics | metrics.get("held_out", {}),
         learnt=metrics.get("training_counts", {}),
-        listed=card.classes[:_LISTED_CLASSES],
+        listed=[] if card.task.numbers else card.classes[:_LISTED_CLASSES],
         promise=promise(metrics["review"]) if metrics.get("review") else None,
     )
     write_sealed(staged.readme, text)

@@ -1,32 +1,43 @@
 """Giving a finished or stopped run another calibration."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any
+
+import numpy as np
 
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
-from sightsmith.evaluation.calibration import fit_calibration, set_error_target
-from sightsmith.evaluation.error_target import review_figures, unknown_share
-from sightsmith.evaluation.findings import identified
+from sightsmith.evaluation.answers import Answers, read_chances, write_chances
+from sightsmith.evaluation.calibration import fit_calibration, learnt_shares
+from sightsmith.evaluation.error_target import unknown_share
+from sightsmith.evaluation.findings import Findings, identified
 from sightsmith.evaluation.model_card import write_model_card
-from sightsmith.evaluation.report import rewrite_target, write_report
+from sightsmith.evaluation.report import rewrite_target, target_section, write_report
 from sightsmith.evaluation.score import Score
+from sightsmith.evaluation.targets import set_targets, steered
 from sightsmith.evaluation.verdict import Subject
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.held_out import HeldOut, held_out_rows, owners_of
 from sightsmith.features.table import FeatureTable
+from sightsmith.model.card import Calibration
 from sightsmith.model.novelty import directions
-from sightsmith.model.prediction import parse_rows, write_rows
+from sightsmith.model.prediction import Answer, parse_rows, write_rows
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import CHOSE, Seen
 from sightsmith.support.console import say, track, warn
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import write_json
+from sightsmith.support.intervals import crossed_interval, wilson_interval
+from sightsmith.tasks.operators import in_numpy
+from sightsmith.tasks.task import ANOMALOUS
 
 MOST_PICTURES = 20_000  # of --data; more would not move the calibration
 _RECALIBRATED = "The model has been calibrated anew since, so its confidence on these pictures is no longer as shown."
@@ -38,24 +49,18 @@ def recalibrate(
     splits: dict[str, Pictures] | None,
     decoding: DecodeOptions,
     search: bool,
-    max_error: float | None,
-    refuse: float,
+    asked: Calibration,
 ) -> dict[str, Any]:
     """On those pictures, or else on its held-out predictions. Returns their figures. The caller has claimed the run."""
     metrics = run.read_metrics()
+    rows = parse_rows(run.test_table.read_bytes(), run.test_table) if run.test_table in run.contents() else []
+    tested = Answers(model, rows, read_chances(run, "test", rows, len(model.classes)))
     with run.changing() as staged:
         if splits is None:
-            figures = _from_table(model, run, metrics, max_error, refuse)
-            _follow_limits(model, run, metrics, same_temperature="data" not in figures)
-            shown = (
-                metrics["test"]
-                if "data" not in figures and metrics.get("test", {}).get("refused") is not None
-                else None
-            )
-            rewrite_target(run.report, staged.report, figures, shown)
+            figures = _from_table(model, run, staged, metrics, asked, tested, decoding.max_pixels)
         else:
-            figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, max_error, refuse)
-            _follow_limits(model, run, metrics, same_temperature=False)
+            figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, asked)
+            _outdate(metrics, tested)
         write_model(staged.folder, model.card, model.network.state_dict())
         if metrics:
             metrics |= {"held_out": figures, "review": figures["review"]}
@@ -64,44 +69,106 @@ def recalibrate(
     return figures
 
 
-def _follow_limits(model: Classifier, run: RunDir, metrics: dict[str, Any], same_temperature: bool) -> None:
-    """Bring the validation and test scores up to date from their tables. What those cannot show is left out."""
-    tested = parse_rows(run.test_table.read_bytes(), run.test_table) if run.test_table in run.contents() else []
-    own = model.held_out[: metrics.get("count", 0)] if same_temperature else []
-    for score, rows in ((metrics, own), (metrics.get("test", {}), tested)):
+def _learnt(model: Classifier, run: RunDir, metrics: dict[str, Any]) -> np.ndarray:
+    split, plan = run.read_split(), run.read_plan()
+    pictures = len(split.get("train", ())) + len(split.get("val", ())) * bool(metrics.get("refitted"))
+    supports = {name: row["support"] for name, row in metrics.get("per_class", {}).items()}
+    counts, pictures = (
+        (own, pictures) if (own := metrics.get("training_counts")) else (supports, metrics.get("count", 0))
+    )
+    balanced = (plan.get("recipe") or plan.get("options", {})).get("balance", False)
+    return learnt_shares(model.card, counts, pictures, balanced)
+
+
+def _outdate(metrics: dict[str, Any], tested: Answers) -> None:
+    """The validation and test scores are of another temperature, so what depends on that is left out."""
+    for score, rows in ((metrics, []), (metrics.get("test", {}), tested.rows)):
         if "held_out" in metrics and score:
-            limit = model.review_limit if rows and same_temperature else None
-            score["refused"] = unknown_share(rows, model.novelty_limit) if rows else None
-            score["review"] = review_figures(rows, model.max_error or 0, limit, model.novelty_limit) if limit else None
-            if not same_temperature:
-                score["doubts"] = list(dict.fromkeys([*score.get("doubts", ()), _RECALIBRATED]))
-    if metrics and not same_temperature:
+            score["refused"], score["review"] = unknown_share(rows, tested.model.novelty_limit) if rows else None, None
+            score["doubts"] = list(dict.fromkeys([*score.get("doubts", ()), _RECALIBRATED]))
+    if metrics:
         metrics["table"] = None
 
 
 def _from_table(
-    model: Classifier, run: RunDir, metrics: dict[str, Any], max_error: float | None, refuse: float
+    model: Classifier,
+    run: RunDir,
+    staged: RunDir,
+    metrics: dict[str, Any],
+    asked: Calibration,
+    tested: Answers,
+    max_pixels: int,
 ) -> dict[str, Any]:
-    rows = model.held_out
+    rows, before, figures = model.held_out, model.card.offsets, metrics.get("held_out", {})
     require(
-        rows and model.card.references is not None,
+        rows and model.calibration.novelty_percentiles,
         f"{run.folder} was stopped, or made by release 0.1, so it has no held-out predictions; give --data.",
     )
-    calibration = replace(model.card.calibration, refuse=refuse, max_error=None, review_threshold=None)
-    model.adopt(replace(model.card, calibration=calibration))
-    figures = (
-        metrics.get("held_out", {})
-        | {"count": len(rows)}
-        | set_error_target(model, rows, max_error, metrics.get("held_out", {}).get("group_size", 1))
+    held = Answers(model, rows, read_chances(run, "held_out", rows, len(model.classes)))
+    odd = [(row["novelty"] or 0, row["group"]) for row in rows if row["label"] == ANOMALOUS]
+    model.adopt(steered(model.card, asked, _learnt(model, run, metrics), odd))
+    own = "data" not in figures  # whether the validation and test tables are of this temperature
+    scores: dict[str, Any] = (
+        {"": (metrics, held[: metrics.get("count", 0)]), "test": (metrics.get("test"), tested)} if own else {}
     )
-    if max_error and "data" not in figures:
-        if metrics.get("leaks", {}).get("val"):
-            warn(
-                "Some of these pictures, or copies, have trained the model; to be sure of the target, give new --data."
-            )
-        elif metrics.get("refitted") and metrics["weights"] != "head":
-            warn("The network was trained further after these predictions; to be sure of the target, give new --data.")
+    scores = {name: pair for name, pair in ({"held_out": (figures, held)} | scores).items() if pair[1].rows}
+    findings: dict[str, Findings] = {}
+    if (moved := model.card.offsets - before).any():
+        require(held.chances is not None, f"{run.folder} has not kept each class's probability; give --data too.")
+        for name, (score, answers) in scores.items():
+            findings[name] = _answered_anew(model, answers, moved)
+            crossed = partial(crossed_interval, classes=len(model.classes))
+            score |= findings[name].to_json(crossed if score.get("role") == "crossed" else wilson_interval)
+            scores[name] = score, findings[name].answers
+        held, tested = scores["held_out"][1], scores["test"][1] if "test" in scores else tested
+        write_rows(staged.held_out, held.rows)
+        write_chances(staged, held_out=held.chances, test=tested.chances)
+        if "test" in scores:
+            write_rows(staged.test_table, tested.rows)
+    figures = figures | {"count": len(rows)} | set_targets(model, held, figures.get("group_size", 1))
+    for score, answers in (pair for name, pair in scores.items() if name != "held_out"):
+        score |= {"refused": unknown_share(answers.rows, model.novelty_limit), "review": answers.figures()}
+    if not own:
+        _outdate(metrics, tested)
+    elif model.review_limit is not None:
+        _warn_of_leaks(metrics)
+    name = "test" if "test" in scores else "held_out"
+    score, answers = scores["test"] if "test" in scores else (metrics | figures, held)
+    section = target_section(score, figures["review"] if name == "test" else None, answers)
+    if findings:
+        delivered, earlier = metrics | {"review": figures["review"]}, bool(metrics.get("refitted")) and name != "test"
+        subject = Subject(name=run.name, data=f"the {name.replace('_', '-')} pictures", history=run.read_history())
+        subject = replace(subject, delivered=delivered, answered_earlier=earlier and own, max_pixels=max_pixels)
+        with suppress(UnreadablePicture):
+            write_report(staged.report, subject, model, Score(score), findings[name])
+            return figures
+        section["sentences"].append("The pictures are no longer at hand, so the rest of this page is from before.")
+    rewrite_target(run.report, staged.report, section)
     return figures
+
+
+def _answered_anew(model: Classifier, answers: Answers, moved: np.ndarray) -> Findings:
+    """As the model answers those pictures now that its offsets have moved."""
+    task, findings, novelties = model.task, Findings(model), answers.column("novelty")
+    assert answers.chances is not None
+    if task.normal:
+        chances = model.card.calibrated(in_numpy, model.logits(novelties.astype(np.float32)[:, None]))
+    else:
+        chances = task.probabilities(task.logits_of(answers.chances) + moved)
+    for row, own in zip(answers.rows, chances, strict=True):
+        labels = tuple(model.classes[number] for number in answers.numbers(row["label"]))
+        name = "/".join(Path(row["path"]).parts[-2:])
+        example = Example(name, "".join(labels[:1]), row["path"], labels, unit=row["group"])
+        findings.add(example, Answer(own, np.empty(0), row["novelty"]))
+        findings.rows[-1]["path"] = row["path"]
+    return findings
+
+
+def _warn_of_leaks(metrics: dict[str, Any]) -> None:
+    if metrics.get("leaks", {}).get("val"):
+        warn("Some of these pictures, or copies, have trained the model; to be sure of the target, give new --data.")
+    elif metrics.get("refitted") and metrics["weights"] != "head":
+        warn("The network was trained further after these predictions; to be sure of the target, give new --data.")
 
 
 def _from_pictures(
@@ -112,8 +179,7 @@ def _from_pictures(
     splits: dict[str, Pictures],
     decoding: DecodeOptions,
     search: bool,
-    max_error: float | None,
-    refuse: float,
+    asked: Calibration,
 ) -> dict[str, Any]:
     seen, reader = Seen.read(run.folder), Reader(model.card.preprocessing, decoding)
     pictures, new, learnt = _unlearnt(model, splits, seen, reader, search)
@@ -129,7 +195,7 @@ def _from_pictures(
         return FeatureTable.collect(rows, len(sample), linear.in_features, model.labels)
 
     table, references = features(new, MOST_PICTURES), model.card.references
-    if references is None:  # a stopped run has none
+    if references is None and not model.task.normal:  # a stopped run has none
         familiar = (
             features(learnt, REFERENCE_PICTURES) if len(learnt) >= min(len(new), 100) else table[:REFERENCE_PICTURES]
         )
@@ -139,10 +205,10 @@ def _from_pictures(
         )
     else:
         owners = None
-    results = fit_calibration(
-        model, HeldOut(references, held_out_rows(table, LinearHead.of(linear), references, owners)), refuse
-    )
-    target = set_error_target(model, results.whole.rows, max_error)
+    held_out = HeldOut(references, held_out_rows(table, LinearHead.of(linear), references, owners))
+    results = fit_calibration(model, held_out, asked, _learnt(model, run, metrics))
+    target = set_targets(model, results.whole.answers)
+    write_chances(staged, held_out=results.whole.answers.chances, test=None)
     figures = results.whole.to_json() | target | {"data": pictures.title}
     score = Score.of(figures, model.task, "calibrated" if seen else "unknown", run.held_out.name)
     subject = Subject(

@@ -10,8 +10,9 @@ from PIL import Image
 from sightsmith.datasets.reader import Example, path_of
 from sightsmith.datasets.thumbnails import inline, thumbnails
 from sightsmith.evaluation import verdict
-from sightsmith.evaluation.error_target import outcome, promise
+from sightsmith.evaluation.answers import Answers
 from sightsmith.evaluation.findings import CELL_PICTURES, Findings
+from sightsmith.evaluation.promises import outcome, promise, trade_charts
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.verdict import Subject
 from sightsmith.model.ensemble import members_of
@@ -46,6 +47,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
     axis = _matrix_classes(len(classes), wrong) if pairs else []
     listed = wrong[:LISTED_CONFUSIONS] if len(axis) < len(classes) else []
     opened = {(true, guess) for true in axis for guess in axis} | {pair for pair, _ in listed}
+    promised = subject.delivered.get("review") if score["role"] == "test" else None
     write_page(
         file,
         "report.html",
@@ -60,7 +62,8 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
             subject, score, metrics, [(classes[a], classes[b], count) for (a, b), count in wrong[:1]]
         ),
         curves=_curves(subject.history, verdict.delivered(subject)),
-        target=_target(metrics, subject.delivered.get("review") if score["role"] == "test" else None),
+        target=target_section(metrics, promised, findings.answers),
+        own_charts=model.task.charts(findings.rows),
         table=by_f1[:TABLE_CLASSES],
         axis=axis,
         pairs=pairs,
@@ -71,7 +74,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
             (case, *_with_heat(shown, _seen(shown, case.example, limit), classes[case.predicted], case.weight))
             for case in findings.mistakes
         ],
-        trust=_trust(findings.metrics.confidences, metrics),
+        trust=_trust(findings.metrics.confidences, metrics) if model.task.calibrated else [],
         groups=[
             (len(unit), unit[0].tie, _shots(unit[:GROUP_PICTURES], limit))
             for unit in subject.groups[:: len(subject.groups) // GROUPS + 1]
@@ -80,22 +83,20 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
     )
 
 
-def rewrite_target(old: Path, new: Path, held_out: dict[str, Any], test: dict[str, Any] | None) -> None:
+def rewrite_target(old: Path, new: Path, target: dict[str, Any]) -> None:
     """Bring a run's report up to date after `calibrate`, which may no longer have the pictures."""
     before, start, rest = (read_text(old) if old.is_file() else "").partition('<section id="review">')
     if start:
-        section = render(
-            "review.html", target=_target(test, held_out["review"]) if test else _target(held_out, None)
-        ).strip()
-        write_sealed(new, before + section + rest.partition("</section>")[2])
+        write_sealed(new, before + render("review.html", target=target).strip() + rest.partition("</section>")[2])
 
 
-def _target(metrics: dict[str, Any], promised: dict[str, Any] | None) -> dict[str, Any]:
-    """`promised` is what the held-out pictures gave, where `metrics` are of others."""
+def target_section(metrics: dict[str, Any], promised: dict[str, Any] | None, answers: Answers) -> dict[str, Any]:
+    """`promised` is what the held-out pictures gave, where `metrics` and `answers` are of others."""
     review = metrics["review"]
     fitted = review and "more_pictures" in review
     sentences = [promise(review)] if fitted else [outcome(review)] if review else []
     sentences = [promise(promised), *sentences] if promised else sentences
+    task = answers.model.task
     pictures = (
         "" if "models" in metrics else "test " if metrics.get("role") == "test" else "held-out "
     )  # `evaluate` counts models
@@ -104,6 +105,8 @@ def _target(metrics: dict[str, Any], promised: dict[str, Any] | None) -> dict[st
         "refused": metrics["refused"],
         "review": review,
         "sentences": sentences,
+        "charts": trade_charts(answers, review),
+        "flag": "--max-error 5%" if task.calibrated else "--catch 95%" * ("catch" not in task.lacks),
     }
 
 

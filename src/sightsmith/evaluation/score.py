@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sightsmith.evaluation.error_target import outcome
+from sightsmith.evaluation.promises import outcome
 from sightsmith.support.console import table
 from sightsmith.tasks import task_named
 from sightsmith.tasks.metrics import Figure
@@ -55,7 +55,27 @@ class Score:
 
     @property
     def figures(self) -> list[Figure]:
-        return self.task.figures(self.values)
+        return self.task.leading(self.values) + self.task.figures(self.values)
+
+    @property
+    def main(self) -> Figure:
+        """The one that the task's baseline is for."""
+        return self.task.figures(self.values)[0]
+
+    @property
+    def strata(self) -> list[tuple[object, ...]]:
+        """The cells of a table for `--by`."""
+        key, pattern = self.task.compared[:2]
+        return [
+            (
+                own["value"] or "(empty)",
+                f"{own['count']:,}",
+                pattern.format(own[key]),
+                " to ".join(map(pattern.format, own[f"{key}_interval"])),
+                own["differs"] or "within chance",
+            )
+            for own in self.values.get("by", ())
+        ]
 
     @property
     def pictures(self) -> str:
@@ -92,6 +112,13 @@ class Score:
             print(f"  {doubt}")
         if classes:
             self._show_classes()
+        if self.strata:
+            print()
+            table(
+                (self["by_column"], "pictures", self.task.right, "95% interval", "against the rest"),
+                self.strata,
+                "<>>><",
+            )
 
     def _show_classes(self) -> None:
         left_out = {
@@ -103,7 +130,8 @@ class Score:
             print("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in left_out.items() if count))
         if (review := self.values.get("review")) and "more_pictures" not in review:
             print(outcome(review))
-        classes = list(self["per_class"].items())
+        if not (classes := list(self["per_class"].items())):
+            return
         if len(classes) > _MAX_CLASS_ROWS:
             print(f"The weakest of {len(classes):,} classes; the JSON has them all.")
             classes = sorted(classes, key=lambda item: (not item[1]["support"], item[1]["f1"]))[:_MAX_CLASS_ROWS]

@@ -46,23 +46,33 @@ def weakest(metrics: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
 def advice(
     subject: Subject, score: Score, metrics: dict[str, Any], confusions: list[tuple[str, str, int]]
 ) -> list[str]:
-    low, high = score.figures[0].interval or [score.figures[0].value] * 2
+    low, high = score.main.interval or [score.main.value] * 2
+    chance, shares = score.task.baseline(metrics).value, score.task.calibrated
     scarce = [name for name, row in metrics["per_class"].items() if row["support"] < _FEW]
     scores = [row["val_score"] for row in subject.history]
     true, predicted, mixed = confusions[0] if confusions else ("", "", 0)
-    uneven = metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05
+    uneven = shares and metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05
     improving = len(scores) > 1 and scores[-1] > max(scores[:-1]) + 0.005 and subject.delivered.get("weights") != "head"
     steps = [
         (
-            low <= score.task.baseline(metrics).value,
+            low <= chance if score.task.compared.higher_is_better else high >= chance,
             "It is not clearly better than guessing. Check the labels, and what it sees.",
         ),
         (score.doubts, "Score it on pictures that it has never met before you rely on it."),
-        (mixed > 1, f"Look at the {mixed} pictures of “{true}” taken for “{predicted}”, and add examples of both."),
-        (uneven, "Large classes carry the score. Train with --balance, or add pictures to the small ones."),
+        (
+            shares and mixed > 1,
+            f"Look at the {mixed} pictures of “{true}” taken for “{predicted}”, and add examples of both.",
+        ),
+        (uneven, "Large classes carry the score. Train with --balance, add pictures, or calibrate with --catch."),
         (improving, "It was still improving when it stopped. Train for longer."),
-        (high - low > 0.1, f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points."),
+        (
+            shares and high - low > 0.1,
+            f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points.",
+        ),
         (scarce, f"Fewer than {_FEW} pictures were scored for {some(scarce, 3)}, so those figures are rough."),
-        (weakest(metrics), "Check the most confident mistakes for wrong labels; sightsmith audit looks in all data."),
+        (
+            weakest(metrics) or score.task.numbers,
+            "Check the most confident mistakes for wrong labels; sightsmith audit looks in all data.",
+        ),
     ]
     return [step for applies, step in steps if applies][:4] or ["Export it, and watch how often it says unknown."]

@@ -94,11 +94,11 @@ def export(
     trunks = [classifier.card.program(classifier.network, positions=True).cached_graph(simplified=True)]
     trunks += [] if pixels is None else [quantised(trunks[0], pixels)]
     graphs = [whole_model(classifier, trunk, fixed_size) for trunk in trunks]
-    outputs = checking.bare(graphs, sources, feed)
+    outputs = checking.bare(task := classifier.task, graphs, sources, feed)
     forms = [_measured(*pair, wanted, labelled, classifier) for pair in zip(graphs, outputs, strict=True)]
-    _check(forms, wanted, classifier.task.scored[0], max_loss)
-    engines = checking.engines(graphs[-1], sources, feed, outputs[-1], int8)
-    if int8 and classifier.max_error:
+    _check(forms, task.as_shares(wanted), task.scored[0], max_loss)
+    engines = checking.engines(task, graphs[-1], sources, feed, outputs[-1], int8)
+    if int8 and classifier.review_limit is not None:
         warn("The error target was set before quantising; check it with `sightsmith evaluate` on the exported file.")
     make_folder(out.parent)
     with replacing(out) as stream:
@@ -174,9 +174,9 @@ def _measured(
     if examples:
         metrics.add(outputs.probabilities, classifier.labels.encode(examples))
     return {
-        **checking.compared(expected, outputs.probabilities),
+        **checking.compared(task, expected, outputs.probabilities),
         "top1": metrics.top1 if examples else None,
-        **({task.scored[0]: metrics.score()} if examples else {}),
+        **({task.scored[0]: metrics.score(task.scored[0] != "top1")} if examples else {}),
         "bytes": len(graph),
         "seconds": outputs.seconds,
     }
@@ -188,11 +188,15 @@ def _check_telling(probabilities: np.ndarray, examples: list[Example], classifie
     (metrics := labels.metrics()).add(probabilities, labels.encode(examples))
     scores = metrics.to_json()
     shares = [row["support"] / scores["count"] for row in scores["per_class"].values() if row["support"]]
-    chance = np.mean(shares or [1])  # of the balanced accuracy and of the mean average precision alike
+    chance = np.mean(
+        shares or [0 if labels.task.numbers else 1]
+    )  # of the balanced accuracy and of the mean average precision alike
     luck = 2 * np.sqrt(chance * (1 - chance) / scores["count"])  # two standard errors of guessing
     least = chance + max(0.2 * (1 - chance), luck)
     require(
-        checking.spread(probabilities) >= LEAST_SPREAD and chance < 1 and metrics.score(True) >= least,
+        checking.spread(labels.task.as_shares(probabilities)) >= LEAST_SPREAD
+        and chance < 1
+        and metrics.score(True) >= least,
         "The model does not tell the classes apart on the pictures in --data, so they cannot show what INT8 costs; "
         "give more real pictures, of several of its classes.",
     )

@@ -183,17 +183,19 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     weight, bias = classifier.linear
     logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
     card = classifier.card
-    scaled = write("Div", logits, float(card.calibration.temperature))
-    write(card.task.activation, scaled, out="probabilities")
+    answer = write("Identity", card.calibrated(write, logits), out=card.task.output)
     # The same rule on no picture at all gives each output's type and shape.
-    examples: dict[str, np.ndarray] = {"probabilities": np.zeros((0, len(bias)), np.float32)}
+    examples: dict[str, np.ndarray] = {answer: np.zeros((0, len(bias)), np.float32)}
     if card.references is not None:
         distance = _distance(write, card.references, classifier.novelty_limit or 0)
         write("Identity", novelty(write, card.task, distance, logits, card.calibration.novelty_lead), out="novelty")
         examples["novelty"] = np.zeros(0, np.float32)
-    for name, node in classifier.decide(write, "probabilities", "novelty" if "novelty" in examples else None).items():
+    elif card.task.normal:
+        write("Squeeze", OUTPUT, [1], out="novelty")
+        examples["novelty"] = np.zeros(0, np.float32)
+    for name, node in classifier.decide(write, answer, "novelty" if "novelty" in examples else None).items():
         write("Identity", node, out=name)
-    examples |= classifier.decide(in_numpy, examples["probabilities"], examples.get("novelty"))
+    examples |= classifier.decide(in_numpy, examples[answer], examples.get("novelty"))
     examples[OUTPUT] = np.zeros((0, weight.shape[1]), np.float32)
     return [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(empty.dtype), ["N", *empty.shape[1:]])
@@ -209,7 +211,7 @@ def _heat(write: Writer, classifier: Classifier, taps: list[onnx.ValueInfoProto]
     if all(shape[:2] == [1, 1] for shape in shapes):
         return []
     size, maps, start = classifier.card.preprocessing.size, [], 0
-    direction = write("Gather", WEIGHT, write("ArgMax", "probabilities", axis=1, keepdims=0))
+    direction = write("Gather", WEIGHT, write("ArgMax", classifier.task.output, axis=1, keepdims=0))
     direction = write("Sub", direction, classifier.task.neutral(classifier.linear[0]))
     for tap, (rows, columns, width) in zip(taps, shapes, strict=True):
         if (rows, columns) != (1, 1):

@@ -30,7 +30,7 @@ class HeldOutRow:
 
 @dataclass(frozen=True)
 class HeldOut:
-    references: np.ndarray  # the features that the delivered model measures novelty against
+    references: np.ndarray | None  # that the delivered model measures novelty against; None if its feature is that
     validation: Iterable[HeldOutRow]  # shuffled; it may be a stream that can be read only once
     # A frozen network has learnt nothing from the training pictures, so cross-validation predicts those too.
     crossed: Sequence[HeldOutRow] = ()
@@ -50,13 +50,14 @@ def references_from(network: Network, train: FeatureTable, most: int) -> tuple[n
 
 
 def held_out_rows(
-    table: FeatureTable, head: LinearHead, references: np.ndarray, owners: np.ndarray | None
+    table: FeatureTable, head: LinearHead, references: np.ndarray | None, owners: np.ndarray | None
 ) -> list[HeldOutRow]:
     """A picture's distance ignores the references of its own group and copies."""
     rows: list[HeldOutRow] = []
     for start in range(0, len(table), 1024):
         part = table[start : start + 1024]
-        apart = distances(part.rows, references, None if owners is None else owners_of(part)[:, None] == owners)
+        ignored = None if owners is None else owners_of(part)[:, None] == owners
+        apart = part.rows[:, 0] if references is None else distances(part.rows, references, ignored)
         rows += map(HeldOutRow, part.examples, head.logits(part.rows), apart.tolist(), repeat(head.weight))
     return rows
 

@@ -55,3 +55,7 @@ def usual_limit(pictures: int, device: str) -> Limit:
         return f"it would take about {clock(needed)} on two cores; --time {math.ceil(1.3 * needed / 60)}m allows it"
 
     return reason
+
+
+def for_small_files(limit: Limit) -> Limit:
+    return lambda rung: limit(rung) if rung.usual else "its file would be too large"

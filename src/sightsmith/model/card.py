@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.model.options import REACHABLE, REFUSABLE
+from sightsmith.model.options import REACHABLE, REFUSABLE, Shares
 from sightsmith.support import schema
-from sightsmith.support.errors import require
+from sightsmith.support.errors import SightsmithError, require
 from sightsmith.tasks import task_for, task_named
+from sightsmith.tasks.operators import Operate
 from sightsmith.tasks.task import Task
 
 if TYPE_CHECKING:  # an exported file's card is read without torch
@@ -40,6 +41,11 @@ class Calibration:
     refuse: float = REFUSED_SHARE  # the share of those to call unknown
     max_error: float | None = None  # the target for the share of errors among the answers that need no review
     review_threshold: float | None = None  # the least confidence of those answers; None if none can be promised
+    catch: Shares = ()  # of each class, that is to be given its label or sent to a person
+    watch: tuple[float, ...] = ()  # for each class, the probability from which another answer needs review
+    score_limit: float | None = None  # of a model of normal pictures, where `catch` sets that and not `refuse`
+    expect: Shares = ()  # of classes in use
+    offsets: tuple[float, ...] = ()  # that this adds to the calibrated logits
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, "'temperature' must be above 0.")
@@ -48,13 +54,17 @@ class Calibration:
 
     @property
     def review_limit(self) -> float | None:
-        """The confidence below which an answer needs review; None without an error target."""
-        return self.max_error and (_BEYOND_ANY if self.review_threshold is None else self.review_threshold)
+        """The confidence below which an answer needs review; None where no answer is marked."""
+        if self.max_error:
+            return _BEYOND_ANY if self.review_threshold is None else self.review_threshold
+        return (self.review_threshold or 0.0) if self.catch else None
 
     @property
     def novelty_limit(self) -> float | None:
         if not self.novelty_percentiles:
             return None
+        if self.score_limit is not None:
+            return self.score_limit
         if not self.refuse:
             return _BEYOND_ANY
         # A new picture exceeds the greatest of n with a chance of 1/(n+1), the second with 2/(n+1), and so on.
@@ -71,7 +81,7 @@ class Calibration:
     @property
     def refusal_note(self) -> str:
         """What to say where the held-out pictures are too few to show the share that is to be refused."""
-        if not 0 < self.refuse * (self.independent + 1) < 1 or not self.independent:
+        if not 0 < self.refuse * (self.independent + 1) < 1 or not self.independent or self.score_limit is not None:
             return ""
         return (
             f"{self.independent:.0f} independent held-out pictures cannot show that {100 * self.refuse:g}% of ordinary "
@@ -90,12 +100,29 @@ class Card:
     calibration: Calibration = Calibration()
     references: np.ndarray | None = field(default=None, compare=False)  # features of training pictures, for novelty
 
+    patches: int = 0  # in the bank of a model of normal pictures
+
+    @property
+    def offsets(self) -> np.ndarray:
+        own = self.calibration
+        limit = -(own.novelty_limit or 0.5) / own.temperature
+        return np.array([0, limit] if self.task.normal else own.offsets or [0] * len(self.classes), np.float32)
+
+    def calibrated(self, operate: Operate, logits: Any) -> Any:
+        """The probabilities."""
+        scaled = operate("Div", logits, float(self.calibration.temperature))
+        return self.task.activate(operate, operate("Add", scaled, self.offsets))
+
     def build(self) -> "Network":
         """The network, with fresh weights."""
         from sightsmith.networks.creation import build
+        from sightsmith.networks.patches import NearestPatches
 
         network = build(self.spec, len(self.classes))
-        if self.taps is not None:
+        if self.taps and self.patches:
+            network.use_transfer_head(self.taps, 1)
+            network.head = NearestPatches(self.taps[0], network.head.linear.in_features, self.patches)
+        elif self.taps is not None:
             network.use_transfer_head(self.taps, len(self.classes))
         return network
 
@@ -130,6 +157,7 @@ def card_to_values(card: Card) -> dict[str, Any]:
         "name": card.name,
         "network": spec_to_values(card.spec),
         "taps": card.taps,
+        "patches": card.patches,
         "classes": card.classes,
         "preprocessing": schema.plain(card.preprocessing),
         **card.task.to_json(),
@@ -146,14 +174,21 @@ def card_from_values(values: Any, source: Path, lazy: bool = False) -> Card:
         f"{source} has format {version}, and this sightsmith reads format {FORMAT_VERSION}; upgrade sightsmith.",
     )
     kinds = {"name": str, "network": dict, "classes": list, "preprocessing": dict, "taps": list | None}
-    for key, kind in (kinds | {"task": str, "calibration": dict}).items():
+    for key, kind in (kinds | {"task": str, "calibration": dict, "patches": int}).items():
         require(isinstance(values.get(key), kind), f"{source} is damaged at '{key}'; restore it from a copy.")
     classes, taps, calibration = (
         values["classes"],
         values["taps"],
         schema.parse(Calibration, values["calibration"], source),
     )
-    task = task_named(values["task"], source)
+    try:
+        task = task_named(values["task"], source).restored(values)
+    except (KeyError, TypeError) as error:
+        raise SightsmithError(f"{source} is damaged ({error}); restore it from a copy.") from None
+    require(
+        {len(calibration.watch), len(calibration.offsets)} <= {0, len(classes)},
+        f"{source}: the calibration does not go with the classes; restore it from a copy.",
+    )
     require(
         all(isinstance(name, str) for name in classes + (taps or [])) and 0 < len(set(classes)) == len(classes),
         f"{source}: classes and taps must be names, and no class may repeat; restore it from a copy.",
@@ -172,4 +207,5 @@ def card_from_values(values: Any, source: Path, lazy: bool = False) -> Card:
         taps=None if taps is None else tuple(taps),
         task=task,
         calibration=calibration,
+        patches=values["patches"],
     )

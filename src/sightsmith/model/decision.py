@@ -23,6 +23,14 @@ def marks(operate: Operate, confidence: Any, novelty: Any, strange: float | None
     return found
 
 
+def is_watched(operate: Operate, probabilities: Any, given: Any, watch: Sequence[float]) -> Any:
+    """Whether some class that was not given is as likely as its limit in `watch`. None is the likeliest class."""
+    if given is None:
+        given = operate("GreaterOrEqual", probabilities, operate("ReduceMax", probabilities, [1], keepdims=1))
+    excess = operate("Where", given, -1.0, operate("Sub", probabilities, np.array(watch, np.float32)))
+    return operate("GreaterOrEqual", operate("ReduceMax", excess, [1], keepdims=0), 0.0)
+
+
 def marks_of(rows: Sequence[Row], strange: float | None, unsure: float | None = None) -> Decision:
     """The same for a table of predictions."""
     confidence, novelty = (np.array([row[key] for row in rows], float) for key in ("probability", "novelty"))

@@ -30,12 +30,12 @@ class Ensemble(Predictor):
             self._columns.append([column[name] for name in self.classes])
         require(
             len({member.task for member in members}) == 1,
-            "Some of these models give one label and some give several; an ensemble needs one kind.",
+            f"These models give {' or '.join(sorted({m.task.gives for m in members}))}; an ensemble needs one kind.",
         )
         cuts = [m.thresholds[c] for m, c in zip(members, self._columns, strict=True) if m.thresholds is not None]
         self.thresholds = np.mean(cuts, axis=0) if cuts else None
         self.novelty_limit = _mean_if_all([member.novelty_limit for member in members])
-        if any(member.max_error for member in members):
+        if any(member.review_limit is not None for member in members):
             warn("An error target holds for one model, not for an ensemble, so no answer is marked for review.")
 
     def expect(self, views: int) -> None:

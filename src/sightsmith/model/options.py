@@ -1,9 +1,12 @@
 """The options that say where a model runs, and how it is opened."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from sightsmith.datasets.crops import CROPS
+from sightsmith.datasets.sources.names import nfc
+from sightsmith.support.errors import require
 from sightsmith.support.options import FREE, Check, Only, Option, Options, as_path
 from sightsmith.support.schema import parse_share
 
@@ -26,6 +29,26 @@ Crops = Annotated[
         "Views to average for each picture: 1, 2, 12 or 144.", check=Check(CROPS.__contains__, "takes 1, 2, 12 or 144")
     ),
 ]
+
+
+Shares = tuple[tuple[str, float], ...]  # by class; an empty name stands for each class
+CATCH = "At least this share of the class gets its label or goes to a person, with 95% confidence. It can be repeated."
+EXPECT = "The class's share in use, where that differs from its share in training. It can be repeated."
+
+
+def parse_shares(given: str | float | Sequence[Any] | Mapping[str, Any]) -> Shares:
+    """Such as "defective=95%", 0.95 for each class, a list of those, or "none"."""
+    entries = (
+        given.items() if isinstance(given, Mapping) else [given] if isinstance(given, str | float | int) else given
+    )
+    found: dict[str, float] = {}
+    for entry in entries:
+        name, share = entry if isinstance(entry, tuple | list) else str(entry).rpartition("=")[::2]
+        if name or share != "none":
+            name, share = nfc(str(name).strip()), parse_share(share)
+            require(REACHABLE.holds(share), f"{REACHABLE.words}, not {share:g}.")
+            require(found.setdefault(name, share) == share, f"names '{name or 'each class'}' twice; give one share.")
+    return tuple(sorted(found.items()))
 
 
 def _device(device: Any) -> str:

@@ -19,7 +19,7 @@ class Row(TypedDict):
     path: str
     label: str  # several are sorted, and joined by semicolons
     predicted: str
-    probability: float  # of the answer; of several labels, that of the least sure yes or no
+    probability: float | None  # of the answer; of several labels, that of the least sure yes or no
     novelty: float | None
     group: str  # shared by pictures that are not independent
 
@@ -43,7 +43,7 @@ def parse_rows(content: bytes, source: object) -> list[Row]:
                 path=from_text(row["path"]),
                 label=from_text(row["label"]),
                 predicted=from_text(row["predicted"]),
-                probability=float(row["probability"]),
+                probability=float(row["probability"]) if row["probability"] else None,
                 novelty=float(row["novelty"]) if row["novelty"] else None,
                 group=from_text(row["group"]),
             )
@@ -63,7 +63,7 @@ class Guess:
 
 @dataclass(frozen=True)
 class Prediction:
-    """For a picture that cannot be read, `error` says why and `label` is None."""
+    """For a picture that cannot be read, `error` says why, and all else is None."""
 
     path: str | None
     label: str | None = None
@@ -74,12 +74,15 @@ class Prediction:
     error: str | None = None
     labels: list[str] | None = None  # of a multi-label model: those over their thresholds, likeliest first
     needs_review: bool | None = None  # None for a model without an error target
+    value: float | None = None  # of a numeric model, which has no label
+    interval: list[float] | None = None  # that holds 90% of true values
 
     def to_json(self) -> dict[str, Any]:
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
-        return {key: value for key, value in values.items() if key not in ("error", "labels") or value is not None}
+        unused = ("value", "interval") if self.value is None else ("label", "probability", "top", "needs_review")
+        return {k: v for k, v in values.items() if k not in unused and (k not in ("error", "labels") or v is not None)}
 
 
 @dataclass(frozen=True)

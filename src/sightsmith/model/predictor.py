@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from sightsmith.datasets.crops import check_crops, views
 from sightsmith.datasets.decoding import MAX_PIXELS, Source
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.model.card import Card
-from sightsmith.model.decision import Decision, marks
+from sightsmith.model.card import Calibration, Card
+from sightsmith.model.decision import Decision, is_watched, marks
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.model.novelty import distances, novelty, products
 from sightsmith.model.prediction import Answer, Guess, Outcome, Prediction, Row
@@ -35,6 +36,7 @@ class Predictor(ABC):
     thresholds: np.ndarray | None  # for each class; None where a picture has one label
     novelty_limit: float | None  # above which a picture is unknown
     max_error: float | None = None
+    calibration: Calibration = Calibration()
     review_limit: float | None = None  # the confidence below which an answer needs review
     folder: Path | None = None  # the run that it was loaded from
 
@@ -91,7 +93,11 @@ class Predictor(ABC):
     def decide(self, operate: Operate, probabilities: Any, novelty: Any) -> Decision:
         """What it says of pictures with these numbers."""
         decided = self.task.decide(operate, probabilities, self.thresholds)
-        return marks(operate, decided.pop("confidence"), novelty, self.novelty_limit, self.review_limit) | decided
+        found = marks(operate, decided.pop("confidence"), novelty, self.novelty_limit, self.review_limit)
+        if self.calibration.watch:
+            watched = is_watched(operate, probabilities, decided.get("present"), self.calibration.watch)
+            found["needs_review"] = operate("Or", found["needs_review"], watched)
+        return found | decided
 
     def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[Source, Outcome]]:
         # One picture stands for a list of one; an array of four dimensions is a batch.
@@ -108,14 +114,11 @@ class Predictor(ABC):
         if isinstance(outcome, UnreadablePicture):
             return Prediction(path, error=str(outcome))
         row, novelty = outcome.probabilities, outcome.novelty
-        order = np.argsort(-row, kind="stable")
-        guesses = [Guess(self.classes[i], float(row[i])) for i in order[:top]]
         decided = self.decide(in_numpy, row[None], None if novelty is None else np.array([novelty]))
         unknown, review = (bool(decided[key][0]) if key in decided else None for key in ("unknown", "needs_review"))
-        labels = [self.classes[i] for i in order[decided["present"][0, order]]] if "present" in decided else None
-        return Prediction(
-            path, guesses[0].label, guesses[0].probability, guesses, unknown, novelty, None, labels, review
-        )
+        said = self.task.described(row, decided, self.classes)
+        said["top"] = [Guess(*pair) for pair in islice(said.get("top", ()), top)]
+        return Prediction(path, **said, unknown=unknown, novelty=novelty, needs_review=review)
 
 
 class Model(Predictor):
@@ -129,16 +132,19 @@ class Model(Predictor):
     def adopt(self, card: Card) -> None:
         """Take a card that differs in its calibration."""
         self.card, calibration = card, card.calibration
+        self.calibration = calibration
         self.thresholds = card.task.thresholds(calibration.thresholds, len(card.classes))
         self.novelty_limit = None if card.references is None else calibration.novelty_limit
         self.review_limit, self.max_error = calibration.review_limit, calibration.max_error
 
     def refuse(self, share: float) -> None:
         """Call this share of ordinary pictures unknown."""
-        require(self.card.references is not None, f"{self.card.name} has no reference features; drop --refuse.")
-        if self.max_error and share < self.card.calibration.refuse:
+        own, measured = self.calibration, self.card.references is not None or self.task.normal
+        require(measured, f"{self.card.name} has no reference features; drop --refuse.")
+        require(own.score_limit is None, "--catch has set this model's limit, so --refuse cannot; leave it out.")
+        if self.review_limit is not None and share < own.refuse:
             warn("The error target counts on more pictures being unknown; `sightsmith calibrate --refuse` sets both.")
-        self.adopt(replace(self.card, calibration=replace(self.card.calibration, refuse=share)))
+        self.adopt(replace(self.card, calibration=replace(own, refuse=share)))
         if note := self.card.calibration.refusal_note:
             warn(note)
 
@@ -179,9 +185,9 @@ class Model(Predictor):
 
     def _outputs(self, features: np.ndarray) -> list[np.ndarray]:
         card, logits = self.card, self.logits(features)
-        outputs = [card.task.probabilities(logits / card.calibration.temperature), features]
+        outputs = [card.calibrated(in_numpy, logits), features]
         if card.references is None:
-            return outputs
+            return outputs + [features[:, 0]] * bool(card.task.normal)
         distance = distances(features, card.references)
         return [*outputs, novelty(in_numpy, card.task, distance, logits, card.calibration.novelty_lead)]
 

@@ -125,6 +125,8 @@ class TokenTrunk(GuestTrunk):
         for name, stage in self._sequence.items():
             x = stage(x)
             maps |= self.tapped(name, x, taps)
+            if maps and maps.keys() >= set(taps):
+                break
         return maps
 
     def tapped(self, stage: str, output: Tensor, taps: Collection[str]) -> Maps:

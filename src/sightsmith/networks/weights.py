@@ -68,6 +68,7 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     """Load the trunk, and the heads as far as they apply. True if the whole main head was loaded too."""
     state = read_state(path)
     state.pop(REFERENCES, None)
+    state.pop("head.bank", None)  # of normal patches
     if not is_ours(state):
         state = spec.translate(state, path)
     probe, expected = state.pop(f"{CHECK}input", None), state.pop(f"{CHECK}output", None)

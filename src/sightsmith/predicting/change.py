@@ -25,13 +25,13 @@ class Summary:
         self.strangers: list[str] = []  # the first of the unknown files
 
     def add(self, prediction: Prediction) -> Prediction:
-        if prediction.label is not None:
+        if prediction.error is None:
             self.count += 1
             self.unknown += bool(prediction.unknown)
             self.review += bool(prediction.needs_review)
             if prediction.unknown and prediction.path and len(self.strangers) < _EXAMINED:
                 self.strangers.append(prediction.path)
-            if not prediction.unknown:
+            if prediction.label is not None and not prediction.unknown:
                 self.labels.update([prediction.label] if prediction.labels is None else prediction.labels)
         return prediction
 

@@ -33,6 +33,14 @@ class Explanation:
     heat: np.ndarray | None = None  # from 0 to 1, over the whole picture as the model read it
     file: Path | None = None
     error: str | None = None
+    value: float | None = None  # of a numeric model, whose heat lies on what raises it
+
+    @property
+    def cells(self) -> tuple[object, ...]:
+        if self.error:
+            return self.path, "-", "-", f"error: {self.error}"
+        said = (self.label, f"{self.probability:.1%}") if self.value is None else (f"{self.value:,.4g}", "-")
+        return self.path, *said, self.file
 
 
 @public
@@ -54,6 +62,7 @@ def explain(
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     files = input_pictures(inputs)
     model = load_single(model, loading)
+    model.task.check(["label"] * (label is not None))
     if label is not None and (label := nfc(label)) not in model.classes:
         raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, model.classes)}'?")
     folder = output_path(out, "--out") if out else None
@@ -70,10 +79,7 @@ def command_line(
     **flags: Any,
 ) -> int:
     results = explain(model, images, out, **flags)
-    rows = [
-        (r.path, "-", "-", f"error: {r.error}") if r.error else (r.path, r.label, f"{r.probability:.1%}", r.file)
-        for r in results
-    ]
+    rows = [result.cells for result in results]
     table(("path", "label", "probability", "heat map"), rows, "<<><")
     return sum(result.error is not None for result in results)
 
@@ -95,4 +101,8 @@ def _explanations(
         if folder:
             drawn(picture, heat).save(stream := io.BytesIO(), "PNG")
             written = write_new(folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue())
-        yield Explanation(path, model.classes[target], float(answer.probabilities[target]), heat, written)
+        number = float(answer.probabilities[target])
+        if model.task.numbers:
+            yield Explanation(path, heat=heat, file=written, value=number)
+        else:
+            yield Explanation(path, model.classes[target], number, heat, written)

@@ -47,6 +47,7 @@ def predict(
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     files = input_pictures(inputs)
     predictor = loaded(model, loading)
+    predictor.task.check(["sort_into"] * bool(sort_into))
     predictor.expect(len(files) * crops)
     predictions = (
         prediction
@@ -74,7 +75,7 @@ def command_line(
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
     model = load(words[:first_input], **{name: flags.pop(name, None) for name in LoadOptions.declared()})
     top = min(flags.get("top", _TOP), len(model.classes))
-    return print_predictions(predict(model, words[first_input:], **flags), format, top, model.task.several)
+    return print_predictions(predict(model, words[first_input:], **flags), format, top, model.task)
 
 
 def _summed_up(

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.console import table
 from sightsmith.support.files import as_text
+from sightsmith.tasks.task import Task
 
 
-def print_predictions(results: Iterable[Prediction], output: str, top: int, several: bool = False) -> int:
+def print_predictions(results: Iterable[Prediction], output: str, top: int, task: Task) -> int:
     """Returns how many inputs failed."""
     failed = 0
 
@@ -23,11 +24,35 @@ def print_predictions(results: Iterable[Prediction], output: str, top: int, seve
     if output == "jsonl":
         for result in counted():
             print(json.dumps(result.to_json()))
+    elif task.numbers:
+        _values(counted(), output)
     elif output == "csv":
-        _csv(counted(), top, several)
+        _csv(counted(), top, task.several)
     else:
         table(("path", "label", "probability", "others"), map(_table_row, counted()), "<<><")
     return failed
+
+
+def _values(results: Iterable[Prediction], output: str) -> None:
+    if output == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(["path", "value", "low", "high", "unknown", "novelty", "error"])
+        for r in results:
+            writer.writerow(
+                [_inert(r.path), r.value, *(r.interval or ("", "")), _word(r.unknown), r.novelty, _inert(r.error)]
+            )
+        return
+    rows = (
+        (r.path, f"{r.value:,.4g}", "{:,.4g} to {:,.4g}".format(*r.interval) + " (unknown)" * bool(r.unknown))
+        if r.interval
+        else (r.path, "-", f"error: {r.error}")
+        for r in results
+    )
+    table(("path", "value", "90% interval"), rows, "<><")
+
+
+def _word(mark: bool | None) -> str:
+    return "" if mark is None else str(mark).lower()
 
 
 def _table_row(result: Prediction) -> tuple[object, ...]:
@@ -62,8 +87,8 @@ def _csv(results: Iterable[Prediction], top: int, several: bool) -> None:
     for result in results:
         guesses = [cell for guess in result.top for cell in (_inert(guess.label), f"{guess.probability:.6f}")]
         labels = [";".join(map(_inert, result.labels or []))] * several
-        strange = ("", "") if result.novelty is None else (str(result.unknown).lower(), f"{result.novelty:.4f}")
-        review = "" if result.needs_review is None else str(result.needs_review).lower()
+        strange = ("", "") if result.novelty is None else (_word(result.unknown), f"{result.novelty:.4f}")
+        review = _word(result.needs_review)
         writer.writerow(
             [_inert(result.path), *(guesses or [""] * 2 * top), *labels, *strange, _inert(result.error), review]
         )

@@ -38,6 +38,7 @@ class RunDir:
         self.metrics = folder / "metrics.json"
         self.held_out = folder / HELD_OUT_FILE
         self.test_table = folder / "test_predictions.csv"
+        self.chances = folder / "probabilities.npz"  # of each class, for the rows of those two
         self.seen = folder / "seen.npz"
         self.report = folder / "report.html"
         self.readme = folder / "README.md"

@@ -16,7 +16,7 @@ def card(values: Any) -> Any:
         return values
     several = values.get("multi_label", False)
     task = ("multi-label" if several else "single-label") if isinstance(several, bool) else None
-    return {"taps": None, "calibration": {}, "task": task} | values
+    return {"taps": None, "patches": 0, "calibration": {}, "task": task} | values
 
 
 def plan(values: Any) -> Any:

@@ -20,10 +20,28 @@ class Answer(BaseModel):
     needs_review: bool | None = Field(description="Null where the model has no error target.")
 
 
-class Explained(Answer):
+class Valued(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    path: str | None = Field(description="The upload's name.")
+    value: float
+    interval: list[float] = Field(description="The low and the high end. It holds 90% of true values.")
+    unknown: bool | None = Field(description="Whether the picture is unlike the training pictures.")
+    novelty: float | None
+
+
+class _Drawn(BaseModel):
     picture: str = Field(description="The picture as the model read it, as a data URL.")
     heat: str = Field(description="Its heat map, as a data URL.")
     crop: list[float] = Field(description="The part that the network saw: left, top, right and bottom, from 0 to 1.")
+
+
+class Explained(_Drawn, Answer):
+    """An answer with its heat map."""
+
+
+class ExplainedValue(_Drawn, Valued):
+    """A value with its heat map."""
 
 
 class Health(BaseModel):

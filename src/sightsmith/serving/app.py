@@ -76,19 +76,20 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
             return JSONResponse(Prediction(file.filename, error=str(error)).to_json(), status)
         prediction = await batcher.predict(content)
         prediction = replace(prediction, path=file.filename, top=prediction.top[:top])
-        if prediction.label is None:
+        if prediction.error is not None:
             return AsciiJSON(prediction.to_json(), 422)
         if not repeat:
             monitor.record(prediction, content)
-        pictures = await explainer.pictures(content, prediction.label, request.is_disconnected) if explained else {}
+        label = model.classes[0] if prediction.label is None else prediction.label
+        pictures = await explainer.pictures(content, label, request.is_disconnected) if explained else {}
         return AsciiJSON(prediction.to_json() | pictures)
 
-    @post("/predict", response_model=answers.Answer)
+    @post("/predict", response_model=answers.Valued if model.task.numbers else answers.Answer)
     async def predict(request: Request, file: Upload, top: Top = 5) -> JSONResponse:
         """The object that `sightsmith predict --format jsonl` gives; `path` is the upload's name."""
         return await answer(request, file, top, explained=False, repeat=False)
 
-    @post("/explain", response_model=answers.Explained)
+    @post("/explain", response_model=answers.ExplainedValue if model.task.numbers else answers.Explained)
     async def explain(request: Request, file: Upload, top: Top = 5, repeat: Repeat = False) -> JSONResponse:
         """The same, with `picture` and its `heat` map as data URLs."""
         return await answer(request, file, top, explained=True, repeat=repeat)

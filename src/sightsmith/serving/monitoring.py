@@ -31,7 +31,7 @@ class Monitor:
         self.pictures.inc()
         self.unknown.inc(bool(prediction.unknown))
         self.review.inc(bool(prediction.needs_review))
-        for label in [prediction.label] if prediction.labels is None else prediction.labels:
+        for label in filter(None, [prediction.label] if prediction.labels is None else prediction.labels):
             self.labels.labels(printable(label)).inc()
         if self.log:
             stamp = {"time": datetime.now(UTC).isoformat(timespec="milliseconds")}

@@ -141,6 +141,7 @@ class Experiment:
     def _read(self, source: Path) -> TrainingData:
         options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
         layout = find_training_data(open_data(source), None, options.part(DataOptions), options)
+        require(options.task == layout.task or layout.task.several, "A study compares classifiers; take the task out.")
         layout.announce()
         splits = layout.splits
         require(not splits["train"].several, f"{source} has several labels to a picture; a study takes one.")

@@ -40,9 +40,12 @@ def _has(*patterns: bytes) -> Form:
     return fits
 
 
-def _is_record_of_pictures(file: Path) -> bool:
-    with zipfile.ZipFile(file) as archive:
-        return {"digests.npy", "roles.npy", "thumbnails.npy"} <= set(archive.namelist())
+def _arrays(names: str) -> Form:
+    def fits(file: Path) -> bool:
+        with zipfile.ZipFile(file) as archive:
+            return {f"{name}.npy" for name in names.split()} <= set(archive.namelist())
+
+    return fits
 
 
 def _has_footer(file: Path) -> bool:
@@ -61,13 +64,14 @@ RUN_FORMS: dict[str, Form] = {
     "held-out.safetensors": _has(b'"rows"', b'"labels"', b'"weight"'),
     "held_out.csv": _PREDICTIONS,
     "test_predictions.csv": _PREDICTIONS,
+    "probabilities.npz": _arrays("held_out test"),
     "metrics.json": _keys("split epoch weights per_class"),
     "history.json": _keys("epoch step skipped_steps val_top1"),
     "tensorboard/events.out.tfevents.*": _has(b"skipped_steps", b"val_top1"),
     "report.html": _has_footer,
     "README.md": _has(b"<!-- sightsmith rewrites this model card when the model changes"),
     "lesson.pt": _has(b"answers", b"summary", b"model_labelled"),
-    "seen.npz": _is_record_of_pictures,
+    "seen.npz": _arrays("digests roles thumbnails"),
     "split.json": _keys("folders train val"),
     "recipe.json": _keys("format_version model options finished"),
 }

@@ -4,18 +4,22 @@ from typing import Any
 
 from sightsmith.support.errors import require
 from sightsmith.tasks.multi_label import MultiLabel
+from sightsmith.tasks.normal_only import NormalOnly
+from sightsmith.tasks.regression import Regression
 from sightsmith.tasks.single_label import SingleLabel
 from sightsmith.tasks.task import Task
 
 TASKS: list[Task] = [  # the first that suits the data is taken
+    Regression(),
+    NormalOnly(),
     MultiLabel(),
     SingleLabel(),
 ]
 
 
 def task_for(several: bool, options: Any = None) -> Task:
-    """`several` says that a picture can have any number of labels. `options` are those that the data was read with."""
-    return next(task for task in TASKS if task.suits(several, options))
+    """`several` says that a picture can have any number of labels. `options` may ask for a task."""
+    return next(found for task in TASKS if (found := task.suits(several, options)))
 
 
 def task_named(name: str, source: object = "The file") -> Task:

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from sightsmith.support.intervals import wilson_interval
 
 ECE_BINS = 15
 DENSE_CONFUSION_CLASSES = 2000  # beyond this, a full matrix is mostly zeros and too large to write
@@ -87,10 +89,35 @@ class Figure:
     value: float
     meaning: str = ""
     interval: Sequence[float] | None = None
+    pattern: str = "{:.1%}"
+
+    @property
+    def shown(self) -> str:
+        return self.pattern.format(self.value)
 
     @property
     def note(self) -> str:
-        return "95% interval {:.1%} to {:.1%}".format(*self.interval) if self.interval else self.meaning
+        return (
+            f"95% interval {self.pattern} to {self.pattern}".format(*self.interval) if self.interval else self.meaning
+        )
 
     def __str__(self) -> str:
-        return f"{self.name} {self.value:.1%}" + f" ({self.note})" * bool(self.interval)
+        return f"{self.name} {self.shown}" + f" ({self.note})" * bool(self.interval)
+
+
+def rare_recall(metrics: Mapping[str, Any]) -> list[Figure]:
+    """Of the rarest class, if the commonest has over twice its pictures, and a constant would so look good."""
+    present = {name: row for name, row in metrics["per_class"].items() if row["support"]}
+    (name, row), most = (
+        min(present.items(), key=lambda item: item[1]["support"]),
+        max(r["support"] for r in present.values()),
+    )
+    if most <= 2 * row["support"] or (most < 0.6 * metrics["count"] and most <= 4 * row["support"]):
+        return []
+    return [recall_figure(f"recall of {name}", row)]
+
+
+def recall_figure(title: str, row: Mapping[str, Any]) -> Figure:
+    return Figure(
+        title, title, row["recall"], interval=wilson_interval(row["recall"], row.get("independent", row["support"]))
+    )

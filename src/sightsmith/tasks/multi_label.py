@@ -48,10 +48,13 @@ class MultiLabel(Task):
     def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (np.logaddexp(0, logits) - logits * targets).sum(1), self.probabilities(logits) - targets
 
+    def logits_of(self, probabilities: np.ndarray) -> np.ndarray:
+        return super().logits_of(probabilities) - np.log((1 - probabilities).clip(1e-8))
+
     def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
         return np.array(stored or [0.5] * classes)
 
-    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, ...]:
+    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
         return tuple(best_threshold(*column) for column in zip(probabilities.T, labels.T, strict=True))
 
     def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:

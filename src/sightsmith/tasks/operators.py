@@ -24,6 +24,8 @@ _OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "Div": np.divide,
+    "Identity": np.asarray,
     "Relu": lambda values: values.clip(0),
     "ReduceMean": lambda values, axes, keepdims: values.mean(tuple(axes), keepdims=bool(keepdims)),
     "Where": np.where,

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sightsmith.support.errors import require
 from sightsmith.support.intervals import wilson_interval
-from sightsmith.tasks.metrics import DENSE_CONFUSION_CLASSES, Confidences, Figure, Metrics, rates
+from sightsmith.tasks.metrics import DENSE_CONFUSION_CLASSES, Confidences, Figure, Metrics, rare_recall, rates
 from sightsmith.tasks.operators import Operate
 from sightsmith.tasks.task import Task
 
@@ -88,6 +89,20 @@ class SingleLabel(Task):
         top5 = Figure("top-5", "top-5", metrics["top5"], "among the five likeliest")
         even = Figure("balanced accuracy", "balanced accuracy", metrics["balanced_accuracy"], "each class counts alike")
         return [top1] + [top5] * (len(metrics["per_class"]) > 5) + [even] * (max(supports) > 1.2 * min(supports))
+
+    def leading(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Among many classes, the rarest is only one of a long tail."""
+        return rare_recall(metrics) if len(metrics["per_class"]) <= 20 else []
+
+    def expected(self, named: Mapping[int, float], usual: np.ndarray) -> np.ndarray:
+        """The classes that are not named share the rest as they usually do."""
+        shares, rest = super().expected(named, usual), ~np.isin(np.arange(len(usual)), list(named))
+        left = 1 - sum(named.values())
+        require(
+            left > 0 if rest.any() else abs(left) < 0.01, "The shares in --expect must add up to 100% with any others."
+        )
+        shares[rest] *= left / max(shares[rest].sum(), 1e-12)
+        return shares / shares.sum()
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
         commonest = max(row["support"] for row in metrics["per_class"].values())

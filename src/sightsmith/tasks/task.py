@@ -1,12 +1,15 @@
 """What a kind of answer must define: its targets, loss, decision, metrics and words."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from sightsmith.support.charts import Chart
+from sightsmith.support.errors import SightsmithError
+from sightsmith.support.intervals import paired_interval, wilson_interval
 from sightsmith.tasks.metrics import Figure, Metrics
 from sightsmith.tasks.operators import Operate, in_numpy
 
@@ -14,6 +17,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _LOG_SCALES = (-8.0, 3.0)
+ANOMALOUS = "anomalous"  # the other class, beside a task's `normal`
+Rows = Sequence[Mapping[str, Any]]  # of a table of predictions
+Cells = tuple[str, str, float | None]
+
+
+class Compared(NamedTuple):
+    """The figure that models, or parts of the data, are set against each other by."""
+
+    key: str
+    pattern: str
+    change: str  # the pattern of a difference, once that is multiplied by `factor`
+    factor: float = 1
+    higher_is_better: bool = True
 
 
 @dataclass(frozen=True)
@@ -23,7 +39,7 @@ class Task(ABC):
     name: ClassVar[str]  # as it is stored
     several: ClassVar[bool]  # whether a picture can have any number of labels
     activation: ClassVar[str]  # the operator that turns logits into probabilities
-    recipe_changes: ClassVar[Mapping[str, str]] = {}
+    recipe_changes: ClassVar[Mapping[str, Any]] = {}
     usual_scale: ClassVar[float] = 12.0  # from a ridge regression's outputs to logits
     scored: ClassVar[tuple[str, ...]]  # the metrics that sum a model up, the main one first
     columns: ClassVar[Mapping[str, str]] = {}  # the titles of what each class has beside recall, precision and F1
@@ -31,19 +47,64 @@ class Task(ABC):
     right: ClassVar[str]  # the name of the share of pictures whose whole answer is right
     answers: ClassVar[str] = ""  # what counts as one answer in the charts of confidence, if that is not a picture
 
-    def suits(self, several: bool, options: Any) -> bool:
-        """Whether this is the task for some data; see `task_for`."""
-        return several == self.several
+    output: ClassVar[str] = "probabilities"  # the name of what `activate` gives, in an exported file
+    merit: ClassVar[str] = "{:.1%}"  # how `Metrics.score` is shown
+    compared: ClassVar[Compared] = Compared("top1", "{:.1%}", "{:+.1f} points", 100)
+    calibrated: ClassVar[bool] = True  # whether its outputs are probabilities that can be held to their word
+    numbers: ClassVar[bool] = False  # whether its labels are numbers
+    lacks: ClassVar[tuple[str, ...]] = ()  # the options that make no sense for it
+    normal: str = field(default="", compare=False)  # the one class that it learns from, if that is how it learns
+
+    def suits(self, several: bool, options: Any) -> "Task | None":
+        """The task for some data, if it is of this kind; see `task_for`."""
+        return self if several == self.several else None
+
+    def restored(self, values: Mapping[str, Any]) -> "Task":
+        """With what `to_json` stored."""
+        return self
+
+    def fitted(self, values: Sequence[float]) -> "Task":
+        """For training pictures with these values, if they have any."""
+        return self
+
+    def check(self, given: Iterable[str]) -> None:
+        """Refuse the options, of those named, that make no sense for it."""
+        for name in set(given).intersection(self.lacks):
+            flag = "--" + name.replace("_", "-")
+            raise SightsmithError(f"{flag} makes no sense where each picture gets {self.gives}; leave it out.")
 
     def to_json(self) -> dict[str, Any]:
         return {"task": self.name, "multi_label": self.several}
 
     @abstractmethod
-    def encode(self, numbers: Sequence[Sequence[int]], classes: int) -> np.ndarray:
-        """Encode the class numbers of each picture."""
+    def encode(self, numbers: Sequence[Sequence[Any]], classes: int) -> np.ndarray:
+        """Encode the class numbers of each picture, or its value."""
+
+    def activate(self, operate: Operate, logits: Any) -> Any:
+        return operate(self.activation, logits)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return in_numpy(self.activation, logits)
+        return self.activate(in_numpy, logits)
+
+    def as_shares(self, probabilities: np.ndarray) -> np.ndarray:
+        """From 0 to 1, for judging how far two engines differ."""
+        return probabilities
+
+    def logits_of(self, probabilities: np.ndarray) -> np.ndarray:
+        """Logits that would give them."""
+        return np.log(probabilities.clip(1e-37))
+
+    def expected(self, named: Mapping[int, float], usual: np.ndarray) -> np.ndarray:
+        """The shares of all classes, where those of some are named."""
+        return np.array([named.get(number, share) for number, share in enumerate(usual.tolist())])
+
+    def temperature(self, logits: np.ndarray, labels: np.ndarray) -> float | None:
+        """None if it is to be fitted by the log loss."""
+        return None
+
+    def ordinary(self, labels: np.ndarray) -> np.ndarray:
+        """Which pictures are those that novelty is measured against."""
+        return np.ones(len(labels), bool)
 
     @abstractmethod
     def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float: ...
@@ -91,7 +152,8 @@ class Task(ABC):
         """The probability from which each class is predicted, or None where the likeliest class is."""
         return None
 
-    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[float, ...] | None:
+    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...] | None:
+        """`count` is the number of independent pictures that these are worth."""
         return None
 
     @abstractmethod
@@ -104,6 +166,49 @@ class Task(ABC):
         decided = self.decide(in_numpy, probabilities[None], thresholds)
         found = np.flatnonzero(decided["present"][0]) if "present" in decided else [probabilities.argmax()]
         return sorted(map(int, found), key=lambda number: -probabilities[number]), float(decided["confidence"][0])
+
+    def described(
+        self, probabilities: np.ndarray, decided: Mapping[str, Any], classes: Sequence[str]
+    ) -> dict[str, Any]:
+        """The fields of one picture's prediction. `top` has every class, as a pair of its name and probability."""
+        order = np.argsort(-probabilities, kind="stable")
+        labels = [classes[i] for i in order[decided["present"][0, order]]] if "present" in decided else None
+        top = ((classes[i], float(probabilities[i])) for i in order)
+        return {"label": classes[order[0]], "probability": float(probabilities.max()), "top": top, "labels": labels}
+
+    def row(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any, classes: Sequence[str]) -> Cells:
+        """The label, the answer and its probability, for a table of predictions."""
+        predicted, confidence = self.answer(probabilities, thresholds)
+        true = np.flatnonzero(label).tolist() if label.ndim else [int(label)]
+        label_cell, answer_cell = (";".join(sorted(classes[n] for n in numbers)) for numbers in (true, predicted))
+        return label_cell, answer_cell, confidence
+
+    def row_scores(self, rows: Rows) -> np.ndarray:
+        """What `compared` is the mean of."""
+        return np.array([row["label"] == row["predicted"] for row in rows])
+
+    def interval(self, scores: np.ndarray, count: float) -> tuple[float, float]:
+        """For the mean of `row_scores`, which are worth `count` independent pictures."""
+        return wilson_interval(float(scores.mean()), count)
+
+    def paired_interval(self, scores: np.ndarray, other: np.ndarray, count: float, pairs: int) -> tuple[float, float]:
+        return paired_interval(scores, other, count, pairs)
+
+    def of_rows(self, rows: Rows) -> dict[str, Any]:
+        """The metrics that only a whole table gives."""
+        return {}
+
+    def charts(self, rows: Rows) -> list[Chart]:
+        """For the report."""
+        return []
+
+    def caption(self, row: Mapping[str, Any]) -> str:
+        """For a mistake in the report, if it is not to name a class and its probability."""
+        return ""
+
+    def leading(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Figures that go before the main one, because that would mislead."""
+        return []
 
     @abstractmethod
     def claim(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any) -> tuple[float, int, bool]:

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from sightsmith.datasets.finding import Opened
-from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.preprocessing import TINY_SIDE, Fit
 from sightsmith.datasets.reader import CACHE_MB, DecodeOptions
 from sightsmith.datasets.training_data import SplitOptions
 from sightsmith.features.ladder import LEAST_SIDE
-from sightsmith.model.card import REFUSED_SHARE
-from sightsmith.model.options import MAX_ERROR, REACHABLE, REFUSABLE, EngineOptions
+from sightsmith.model.card import REFUSED_SHARE, Calibration
+from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, REACHABLE, REFUSABLE, EngineOptions, Shares, parse_shares
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support import schema
-from sightsmith.support.errors import require
+from sightsmith.support.errors import require, some
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import COMMON, FREE, Description, Option, Options, above, as_path, at_least, between
 from sightsmith.support.schema import agrees, parse_duration, parse_share
@@ -84,6 +84,12 @@ class CalibrationOptions(Options):
     refuse: Annotated[
         float, Option("The share of ordinary pictures to call unknown.", "SHARE", REFUSABLE, parse_share)
     ] = REFUSED_SHARE
+    catch: Annotated[Shares, Option(CATCH, "[CLASS=]SHARE", parse=parse_shares), FREE] = ()
+    expect: Annotated[Shares, Option(EXPECT, "CLASS=SHARE", parse=parse_shares), FREE] = ()
+
+    @property
+    def asked(self) -> Calibration:
+        return Calibration(**{name: getattr(self, name) for name in CalibrationOptions.declared()})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +124,7 @@ class Config(
     DataOptions,
     SplitOptions,
     CalibrationOptions,
+    TaskOptions,
     TrainingOptions,
     NetworkOptions,
 ):
@@ -130,6 +137,14 @@ class Config(
         require(not (self.resume and self.overwrite), "--resume continues a run and --overwrite replaces it; give one.")
         require(not (self.balance and self.custom_loss), "`balance` cannot weigh your `loss`; weigh the classes in it.")
         require(self.teacher or self.unlabelled is None, "--unlabelled needs a --teacher to label the pictures.")
+        self.task.check([name for name in self.task.lacks if getattr(self, name, None)] + ["loss"] * self.custom_loss)
+        if self.normal:
+            flags = (
+                self.asking_for_epochs
+                + ["--tune all"] * (self.tune == "all")
+                + ["--weights none"] * (self.weights == "none")
+            )
+            require(not flags, f"--normal compares patches on a frozen, pretrained network; leave out {some(flags)}.")
         if self.teacher is not None:
             require(not self.custom_loss, "`teacher` brings its own loss; leave out `loss`.")
             require(

@@ -12,15 +12,17 @@ from sightsmith.datasets.doubts import doubt_sizes
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import SplitOptions, TrainingData
-from sightsmith.evaluation.calibration import Results, fit_calibration, set_error_target
+from sightsmith.evaluation.answers import Answers, write_chances
+from sightsmith.evaluation.calibration import Results, fit_calibration, learnt_shares
 from sightsmith.evaluation.findings import Findings, identified, score_pictures
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
+from sightsmith.evaluation.targets import set_targets
 from sightsmith.evaluation.verdict import Subject
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import predict_validation
-from sightsmith.model.prediction import HELD_OUT_FILE, Row, write_rows
+from sightsmith.model.prediction import HELD_OUT_FILE, write_rows
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.networks.network import Network
 from sightsmith.runs import migrations
@@ -54,10 +56,18 @@ def calibrated(
         Extractor(plan.model, network, compute, reader, False), data, plan.seed
     )
     model = Classifier(plan.model, network, replace(compute, engine=config.engine))
-    results = fit_calibration(model, held_out, config.refuse)
-    return model, replace(
-        results, target=set_error_target(model, results.whole.rows, config.max_error, data.group_size)
+    pictures, balanced = (
+        len(data.train) + len(data.val) * best.refitted,
+        plan.recipe.balance if plan.recipe else config.balance,
     )
+    results = fit_calibration(
+        model, held_out, config.asked, learnt_shares(plan.model, _learnt(best, data), pictures, balanced)
+    )
+    return model, replace(results, target=set_targets(model, results.whole.answers, data.group_size))
+
+
+def _learnt(best: Candidate, data: TrainingData) -> dict[str, int]:
+    return dict(data.train.class_counts() + (data.val.class_counts() if best.refitted else Counter()))
 
 
 def measured(
@@ -74,7 +84,7 @@ def measured(
     leaks = data.leaks | ({"val": data.leaks.get("val", 0) + tuning.near_copies} if tuning.near_copies else {})
     score = partial(Score.of, task=model.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), doubts=data.doubts)
     role = "held out" if best.validation.weights == "head" else "chose"
-    rivals = [row[key] for row in history for key in ("val_top1", "averaged_top1") if key in row and role == "chose"]
+    rivals = [row[key] for row in history for key in ("val_top1", "averaged_top1") if row.get(key) and role == "chose"]
     validation = whole = score(
         results.validation.to_json(partial(chosen_interval, rivals=rivals), data.group_size), role=role
     )
@@ -84,7 +94,7 @@ def measured(
         **data.left_out,
         "leaks": leaks,
         "refitted": best.refitted,
-        "training_counts": dict(data.train.class_counts() + (data.val.class_counts() if best.refitted else Counter())),
+        "training_counts": _learnt(best, data),
         "uncalibrated": results.uncalibrated,
         "held_out": whole.values | results.target | {"confusion": None, "group_size": data.group_size},
         "review": results.target["review"],
@@ -121,12 +131,12 @@ def save(
     record: Record,
     model: Classifier,
     metrics: dict[str, Any],
-    rows: list[Row],
+    held_out: Answers,
     findings: Findings,
     data: TrainingData,
     history: list[dict[str, Any]],
 ) -> None:
-    """The files take effect together. `rows` are the held-out predictions."""
+    """The files take effect together."""
     subject = Subject(
         name=run.name,
         data=(data.test or data.val).title + " (held out)" * (data.own_split and not data.test and not data.leaks),
@@ -139,7 +149,8 @@ def save(
     )
     shown = Score(metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {}))
     with run.changing() as staged:
-        write_rows(staged.held_out, rows)
+        write_rows(staged.held_out, held_out.rows)
+        write_chances(staged, held_out=held_out.chances, test=findings.answers.chances if data.test else None)
         if data.test:
             write_rows(staged.test_table, findings.rows)
         write_json(staged.metrics, metrics)

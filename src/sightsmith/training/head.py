@@ -33,7 +33,7 @@ from sightsmith.training.plan import Plan
 from sightsmith.training.state import Candidate, Validation
 
 # At full size, the head's weights magnify every change in the features, and fine-tuning ends worse than it began.
-_TUNING_SCALE = 0.1
+_TUNING_SCALE = 1.2  # in place of the task's usual one
 _SEARCH_SECONDS = 0.005  # for each picture, that must be left for near-copies to be looked for
 _MIRRORED = 48  # validation pictures
 EARLY_SECONDS = 30.0  # into a longer feature pass under --time, a first head is saved in case the run is stopped
@@ -67,14 +67,14 @@ def fit_head(
     metrics = labels.metrics(logits := head.logits(val.rows), val.labels)
     score = Validation.of(metrics, 0, "head", prior.balanced)
     shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
-    say(f"Head on frozen features ({shares}): validation {score.merit:.1%}")
+    say(f"Head on frozen features ({shares}): validation {labels.task.merit.format(score.merit)}")
 
     mirrors = bool(plan.recipe and plan.recipe.augmentation.flip and not data.mirroring_matters)
     matters = mirrors and _mirroring_matters(frozen, labels.task, head, val[:_MIRRORED])
     weights = save(chosen.fit(whole) if data.own_split else head)
     score.write(metrics, labels.task, run)
     # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
-    head.scaled(_TUNING_SCALE).copy_to(network.head.linear)
+    head.scaled(min(1, _TUNING_SCALE / labels.task.usual_scale)).copy_to(network.head.linear)
 
     references, owners = references_from(network, train, data.reference_pictures)
     folds = [] if plan.from_run else folds  # a run's network may have learnt the training pictures

@@ -57,6 +57,8 @@ class Objective:
         logits = logits.float()
         if self.recipe.loss == "sigmoid":
             terms = F.binary_cross_entropy_with_logits(logits, targets.expand_as(logits), reduction="none")
+        elif self.recipe.loss == "squared":
+            terms = (logits - targets).square() / 2
         else:
             terms = -targets * logits.log_softmax(2)
         by_picture = terms.sum(2)

@@ -15,13 +15,15 @@ from sightsmith.datasets.reader import Example, Reader
 from sightsmith.datasets.training_data import SplitOptions, TrainingData, check_training_data, find_training_data
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.ladder import for_small_files
 from sightsmith.model.card import Card
 from sightsmith.networks.network import Network
+from sightsmith.networks.patches import NearestPatches, patch_bank
 from sightsmith.networks.weights import load_weights
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import Seen
 from sightsmith.support.console import say, warn
-from sightsmith.support.errors import some
+from sightsmith.support.errors import require, some
 from sightsmith.support.files import write_json
 from sightsmith.support.options import Options
 from sightsmith.training import whitening
@@ -38,7 +40,7 @@ _FEWEST_OF_A_CLASS = 3
 def list_pictures(inputs: Inputs, config: Config, known: Sequence[str] = ()) -> tuple[Layout, list[Example]]:
     """The labelled and the unlabelled ones, without decoding any. `known` are the classes of a resumed run."""
     reading = config.part(DataOptions)
-    layout = find_training_data(inputs.data, inputs.val, reading, config, known)
+    layout = find_training_data(inputs.data, inputs.val, reading, config, known, config)
     if config.teacher is not None:  # its answers are looked up by picture
         layout.splits |= {name: pictures.listed() for name, pictures in layout.splits.items()}
     found = [] if config.unlabelled is None else unlabelled_pictures(Path(config.unlabelled).expanduser(), reading)
@@ -52,8 +54,12 @@ def choose_network(
     splits, typical_size = layout.splits, layout.splits["train"].typical_size(config.max_pixels)
     pictures = sum(len(splits[name]) for name in splits if name != "test" or config.time)
     limit = ladder_limit(budget, group.device, pictures, len(splits["train"].class_counts()))
-    backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side)
-    tune = choose_tune(config, backbone, group.size)
+    if layout.task.normal:
+        backbone = choose_backbone(config, splits["train"], config.max_pixels, for_small_files(limit))
+        require(backbone.file, f"--normal needs pretrained weights, and {backbone.name} has none; give --weights.")
+    else:
+        backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side)
+    tune = "head" if layout.task.normal else choose_tune(config, backbone, group.size)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
@@ -119,7 +125,13 @@ def starting_network(
         return card, network
     # A transfer head is fitted anew, because the delivered one may have seen the validation pictures.
     same_task = parent and parent.taps is None and (parent.classes, parent.task) == (card.classes, card.task)
-    if load_weights(network, card.spec, backbone.file) and same_task and recipe:
+    whole = load_weights(network, card.spec, backbone.file)
+    if normal := card.task.normal:
+        good = data.train.counts()[normal] + data.val.counts()[normal] * data.own_split
+        tap, count = patch_bank(network, card.spec.size, good)
+        network.head = NearestPatches(tap, network.trunk.widths[tap], count)
+        return replace(card, taps=(tap,), patches=count), network
+    if whole and same_task and recipe:
         say(f"The classes are those of {backbone.origin}, so its head carries over.")
         return card, network
     network.use_transfer_head(network.trunk.head_taps, len(card.classes))

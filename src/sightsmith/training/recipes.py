@@ -43,7 +43,7 @@ class Recipe:
     warmup_epochs: float = 5.0  # the longer of the two counts...
     max_warmup_share: float = 0.1  # ...up to this share of the run
 
-    loss: Literal["softmax", "sigmoid"] = "softmax"
+    loss: Literal["softmax", "sigmoid", "squared"] = "softmax"
     label_smoothing: float = 0.1
     smoothing_prior: Literal["uniform", "frequency"] = "uniform"
     balance: bool = False  # weigh every class alike in the loss, and choose the model by balanced accuracy

@@ -8,6 +8,7 @@ import torch
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.training_data import TrainingData, check_training_data
+from sightsmith.evaluation.targets import check_targets
 from sightsmith.features.extractor import Extractor
 from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
@@ -17,7 +18,7 @@ from sightsmith.support.console import say
 from sightsmith.support.errors import require
 from sightsmith.training.budget import Budget
 from sightsmith.training.checkpoint import read_checkpoint
-from sightsmith.training.config import Config, Inputs
+from sightsmith.training.config import CalibrationOptions, Config, Inputs
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.head import fit_head
 from sightsmith.training.lesson import Lesson
@@ -64,8 +65,10 @@ def resume(
         say(f"{run.folder} is finished; there is nothing to resume.")
         return None
     announce(plan, config, inputs.callbacks)
-    if config.max_error != record.config.max_error:  # so that it outlasts another stop
-        (record := replace(record, config=replace(record.config, max_error=config.max_error))).write(run)
+    if config.asked != record.config.asked:  # so that it outlasts another stop
+        check_targets(plan.model, config.asked)
+        asked = {name: getattr(config, name) for name in CalibrationOptions.declared()}
+        (record := replace(record, config=replace(record.config, **asked))).write(run)
     lesson = Lesson.read(run.lesson) if config.teacher else None
     return Start(record, data, reader, plan.model.build(), None, lesson, read_checkpoint(run))
 

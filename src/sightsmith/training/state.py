@@ -19,7 +19,7 @@ class Validation:
     """How one set of weights did on the validation pictures."""
 
     merit: float  # the task's main figure, or with --balance its balanced form
-    top1: float
+    top1: float | None
     loss: float
     epoch: int
     weights: str  # "head", "live" or "averaged"

@@ -10,10 +10,12 @@ import torch
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.training_data import NONE_HELD_OUT
+from sightsmith.evaluation.targets import check_targets
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder
+from sightsmith.training.bank import fit_bank
 from sightsmith.training.budget import Budget
 from sightsmith.training.config import Callback, Config, Inputs
 from sightsmith.training.delivery import calibrated, fold_scores, measured, save, save_unscored
@@ -51,11 +53,13 @@ def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budg
     recorded = recorded_val(run) if config.resume else None
     data, teacher, seen = split(layout, unlabelled, reader, backbone, teacher, config, config.flip, recorded)
     if not data.val:
-        require(tune != "all" and group.size == 1 and not config.max_error, f"{NONE_HELD_OUT}.")
+        promised = config.max_error or config.catch or config.expect or config.normal
+        require(tune != "all" and group.size == 1 and not promised, f"{NONE_HELD_OUT}.")
         warn(f"{NONE_HELD_OUT}. Until then, the model has no score and no calibration.")
         tune, recipe = "head", None
     recipe = fitted_recipe(recipe, data, backbone, group.size, config)
     card, network = starting_network(backbone, recipe, data, reader, config.seed)
+    check_targets(card, config.asked)
     plan = make_plan(card, backbone, tune, recipe, data, group, config)
     announce(plan, config, inputs.callbacks)
     frozen = frozen_features(plan, network, reader, config, group.device)
@@ -79,6 +83,9 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
         unscored_head(frozen, plan, data, config.balance)
         save_unscored(run, replace(record, tuning=Tuning(None)), network, data, config, group.device)
         return
+    if plan.model.task.normal:
+        best = group.on_main(lambda: frozen and fit_bank(frozen, plan, data, budget, run))
+        record = replace(record, tuning=Tuning(None))
     if not (tuning := record.tuning):
         head = group.on_main(lambda: fit_head(frozen, plan, data, budget, run, config.balance) if frozen else None)
         best = head.candidate if head else None
@@ -100,7 +107,7 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
             )
             metrics, findings = measured(model, best, results, data, config, lesson, tuning, state.history)
             metrics |= fold_scores(run, config, model.task)
-            save(run, record, model, metrics, results.whole.rows, findings, data, state.history)
+            save(run, record, model, metrics, results.whole.answers, findings, data, state.history)
 
 
 def cross_validate(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup) -> None:

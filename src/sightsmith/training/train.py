@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.training_data import Val
-from sightsmith.evaluation.error_target import promise
+from sightsmith.evaluation.promises import promise
 from sightsmith.evaluation.score import scores_of
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load
@@ -76,7 +76,7 @@ def show(classifier: "Classifier") -> None:
     for number, (title, last) in enumerate(scores.items(), 1):
         last.show(title, classes=number == len(scores))
     if metrics.get("review"):
-        print(f"\n{promise(metrics['review'])}")
+        print("\n" + printable(promise(metrics["review"])))
     if teacher := metrics.get("teacher"):
         rows = [
             (name, f"{of['score']:.1%}", amount(of["parameters"]), f"{1000 * of['seconds']:.1f} ms")
@@ -86,8 +86,8 @@ def show(classifier: "Classifier") -> None:
         table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
     if folds := metrics.get("folds"):
         crossed = folds[last.task.scored[0]]
-        spread = f"{crossed['mean']:.1%}, standard deviation {crossed['deviation']:.1%}"
-        print(f"\n{len(crossed['each'])} folds: {last.figures[0].name} {spread}")
+        spread = f"{last.task.merit.format(crossed['mean'])}, standard deviation {crossed['deviation']:.1%}"
+        print(f"\n{len(crossed['each'])} folds: {last.main.name + ' ' if last.task.calibrated else ''}{spread}")
     print(
         f"\nThe report is {printable(run.report)}" if scores else "The model has no score, as no picture was held out."
     )
@@ -105,10 +105,15 @@ def _resumed(config: Config, run: RunDir) -> Config:
     if record.finished:
         calibration = read_card(earlier.folder).calibration
         for name in named & CalibrationOptions.declared().keys():
+            asked = getattr(config, name)
+            values = (
+                [f"{c}={s:g}".lstrip("=") for c, s in asked] or ["none"] if isinstance(asked, tuple) else [f"{asked:g}"]
+            )
+            words = [word for value in values for word in (flag(name), value)]
             require(
-                (asked := getattr(config, name)) == getattr(calibration, name),
-                f"{run.folder} is finished, so --resume cannot give it {flag(name)} {asked:g}; "
-                f"set that with: {command('calibrate', run.folder, flag(name), asked)}",
+                asked == getattr(calibration, name),
+                f"{run.folder} is finished, so --resume cannot give it {' '.join(words)}; "
+                f"set that with: {command('calibrate', run.folder, *words)}",
             )
         named -= CalibrationOptions.declared().keys()
     return config.resuming(record.config, named)

@@ -149,7 +149,9 @@ class Trainer:
 
     def report_epoch(self) -> bool:
         """Record the epoch and call the callbacks. Returns whether one of them stops the run."""
-        _record_epoch(self.run, self.state.history, self.recipe.epochs, self.options.tensorboard)
+        _record_epoch(
+            self.run, self.state.history, self.recipe.epochs, self.options.tensorboard, self.plan.model.task.merit
+        )
         answers = [callback(dict(self.state.history[-1])) for callback in self.callbacks]
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
@@ -206,14 +208,16 @@ class Trainer:
         )
 
 
-def _record_epoch(run: RunDir, history: list[dict[str, Any]], epochs: int | None, tensorboard: bool) -> None:
+def _record_epoch(
+    run: RunDir, history: list[dict[str, Any]], epochs: int | None, tensorboard: bool, merit: str
+) -> None:
     """A line on the terminal, history.json, and TensorBoard if asked."""
     row = history[-1]
     parts = [
         f"Epoch {row['epoch']}" + (f"/{epochs}" if epochs else ""),
         "no step had a finite loss" if row["train_loss"] is None else f"loss {row['train_loss']:.3f}",
-        f"validation {row['val_score']:.1%}",
-        f"averaged {row['averaged_score']:.1%}" if "averaged_top1" in row else "",
+        f"validation {merit.format(row['val_score'])}",
+        f"averaged {merit.format(row['averaged_score'])}" if "averaged_top1" in row else "",
         f"{row['skipped_steps']} steps skipped as not finite" if row["skipped_steps"] else "",
         clock(row["seconds"]),
         "best" if row["best"] else "",

@@ -146,7 +146,7 @@ def _asked_or_usual(table: Table, role: str, options: DataOptions) -> list[int]:
     if not named:
         found = found if len(found) > 1 else [place for place in found if place not in table.places.values()]
     elif not found and not (named == "none" and role in ("split", "group")):
-        found = [_place(table, name.strip()) for name in (named.split(",") if role == "label" else [named])]
+        found = [place_of(table, name.strip()) for name in (named.split(",") if role == "label" else [named])]
         if len(found) > 1:
             table.classes, found = found, []
     require(
@@ -175,7 +175,7 @@ def _unclear(table: Table, places: Iterable[int]) -> NoLabels:
     return NoLabels(f"{table.file} has no column that is clearly the labels{among}; {way}.")
 
 
-def _place(table: Table, name: str) -> int:
+def place_of(table: Table, name: str) -> int:
     if places := titled("", table.header, name or " "):
         return places[0]
     if name.isdecimal() and 1 <= int(name) <= table.width:
@@ -218,6 +218,10 @@ def _find_labels(table: Table, known: Collection[str]) -> None:
         return
     # Where each picture has a value of its own, that is a number or a caption.
     places = [p for p, values in free.items() if len(values) < len(table.rows) or len(table.rows) < 10]
+    if len(free) == 1 and table.header and not places:
+        [(place, values)] = free.items()
+        measured = not {"id", "index", "no", "number"} & {*words(table.title(place))}
+        places = [place] * (measured and all(re.fullmatch(r"[-+.,\de]*", value) for value in values))
     if len(free) > 1:
         expected = [place for place in places if known and free[place] - {""} <= set(known)]
         box = [place for place in free if _is_box_side(table, place, free[place])]

@@ -51,6 +51,7 @@ class ListedPictures(Pictures):
                 readable.append(example)
                 digest.update(ascii(example.name).encode() + example.digest)
                 digest.update(ascii((example.labels, example.group)).encode() if example.labels else b"")
+                digest.update(b"" if example.value is None else ascii((example.value, example.group)).encode())
         return replace(self, examples=readable, digest=digest.hexdigest())
 
     def split(self, seed: int, sides: Mapping[Example, str] | None = None) -> tuple[Self, Self]:

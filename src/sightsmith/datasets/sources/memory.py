@@ -77,6 +77,9 @@ def from_memory(data: InMemory) -> ListedPictures:
     names = _class_names(data)
     labels = [{_name(v, names, index) for v in own} for index, own in enumerate(_label_lists(values))]
     examples = [replace(e, labels=tuple(sorted(own - {""}))) for e, own in zip(sources, labels, strict=True)]
+    for index, value in enumerate(values):
+        if isinstance(value, float) and value % 1 > 0:
+            examples[index] = replace(examples[index], value=value)
     return ListedPictures("the data in memory", with_rarest_label(examples), {*map(len, labels)} != {1})
 
 
@@ -160,8 +163,10 @@ def _name(value: Any, names: Sequence[str] | None, index: int) -> str:
         return nfc(value.strip())
     if value is None or (isinstance(value, float) and math.isnan(value)) or (names and value == -1):
         return ""
+    if isinstance(value, float) and value % 1 > 0:
+        return repr(value)
     whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-    require(whole, f"The label of picture {index} is {reprlib.repr(value)}; give a name or a whole number.")
+    require(whole, f"The label of picture {index} is {reprlib.repr(value)}; give a name or a number.")
     if names is None:
         return str(value if isinstance(value, bool) else int(value))
     require(0 <= value < len(names), f"Picture {index} has class {value}, but the Dataset names {len(names)}; mend it.")

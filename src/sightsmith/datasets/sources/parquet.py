@@ -46,6 +46,7 @@ def parquet_rows(file: Path, name: str, options: DataOptions, layout: Layout) ->
         implied = [] if columns["group"] or options.group_column or options.group_from else subject_columns(titles)
         columns["subject"] = next((titles[p] for p in implied if titles[p] not in rivals), None)
         columns["presence"] = next((titles[p] for p in [presence_column(titles)] if p is not None), None)
+        columns["by"] = options.by and _column(file, "label", titles, DataOptions(label_column=options.by), [])
         wanted = {*rivals, *filter(None, columns.values()), *[f"{picture}.path"] * (f"{picture}.path" in leaves)}
         rows = opened.read(sorted(wanted)).to_pylist() if wanted else [{}] * opened.metadata.num_rows
     except (OSError, pa.ArrowException, json.JSONDecodeError) as error:
@@ -68,7 +69,8 @@ def parquet_rows(file: Path, name: str, options: DataOptions, layout: Layout) ->
         )
         path, source = f"{name}/{number + 1}" + (f"/{own}" if own else ""), Spooled(file, number, _pictures, picture)
         subject = subjects[number] if subjects else ""
-        yield Example(path, "", source, () if denied[number] else labels[number], group.casefold(), subject), split
+        own_labels, stratum = () if denied[number] else labels[number], cells["by"][number]
+        yield Example(path, "", source, own_labels, group.casefold(), subject, row=number + 1, stratum=stratum), split
 
 
 def _text(value: Any) -> str:

@@ -15,6 +15,7 @@ from sightsmith.datasets.sources.columns import (
     NoLabels,
     Table,
     find_columns,
+    place_of,
 )
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.locating import Locator, Neighbourhood
@@ -54,6 +55,7 @@ class Record:
     reviewed: bool = False  # whether a person labelled it in review
     title: str = ""  # of the column of labels
     denied_by: str = ""  # the title of a column that says that the row's label is absent
+    stratum: str = ""
 
     @property
     def where(self) -> str:
@@ -112,6 +114,7 @@ def read_records(
     title = table.title(table.places["label"]) if table.header and "label" in table.places else ""
     presence = presence_column(table.header) if title else None
     denials = empty if presence is None or presence in table.places.values() else table.cells(presence)
+    strata = table.cells(place_of(table, options.by)) if options.by else empty
     records, written = [], defaultdict(list)
     for index, ((number, cells), path, label, split, group) in enumerate(zip(table.rows, *columns, strict=True)):
         where = f"{file}, row {number}"
@@ -135,6 +138,7 @@ def read_records(
             sources[index] in ("person", "confirmed"),
             title,
             table.title(presence or 0) * denied,
+            strata[index],
         )
         records.append(record)
         written[record.split].append((record, path))
@@ -228,7 +232,8 @@ def add_records(
         name = nfc(_below(file, firsts.setdefault(file, record).table.parent))
         subject = record.subject * (len(subjects) > len(meanings) or not meanings)
         source_of = tree.source(str(file)) if tree else str(file)
-        examples[file] = Example(name, "", source_of, tuple(sorted(labels)), record.group, subject, record.reviewed)
+        example = Example(name, "", source_of, tuple(sorted(labels)), record.group, subject, record.reviewed)
+        examples[file] = replace(example, row=record.number, stratum=record.stratum)
     if missed := [record for file, record in unlabelled.items() if file not in examples]:
         layout.unlabelled += [
             Example(

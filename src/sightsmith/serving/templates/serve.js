@@ -1,5 +1,7 @@
 const part = (id) => document.getElementById(id);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
+const sureness = (answer) => answer.interval ? `likely ${answer.interval.map(number).join(" to ")}` : percent(answer.probability);
 const FORM_BYTES = 512; // what a form adds to its file
 let drop = new AbortController(), drawing = new AbortController(), lastDropped = [];
 
@@ -27,7 +29,7 @@ async function ask(route, file, signal) {
     throw new Error("the server gave no answer; is it still running?");
   });
   const answer = await response.json().catch(() => null);
-  if (response.ok && Array.isArray(answer?.top)) return answer;
+  if (response.ok && Array.isArray(answer?.top ?? answer?.interval)) return answer;
   if (response.status === 401 && part("token")) {
     const asked = part("token").value.trim() ? "That token was not accepted. Check it" : "This server needs a token. Type it above";
     throw new NeedsToken(`${asked} and press Enter.`);
@@ -50,7 +52,7 @@ async function checked({ file, folder }) {
 }
 
 function verdict(answer) {
-  const labels = answer.labels ? answer.labels.join(", ") || "No label" : answer.label;
+  const labels = answer.labels ? answer.labels.join(", ") || "No label" : answer.label ?? number(answer.value);
   return (answer.unknown ? "None of these" : labels) + (answer.needs_review ? " (needs review)" : "");
 }
 
@@ -59,10 +61,10 @@ function show(file, answer, button) {
   part("label").textContent = verdict(answer);
   part("detail").textContent = answer.unknown
     ? `${file.name} is unlike the training pictures, so the probabilities below say little.`
-    : `${file.name}: ${answer.label}, ${percent(answer.probability)}`;
+    : `${file.name}: ${answer.label ?? number(answer.value)}, ${sureness(answer)}`;
   part("top").replaceChildren();
   part("top").classList.toggle("muted", Boolean(answer.unknown));
-  for (const guess of answer.top) {
+  for (const guess of answer.top ?? []) {
     const row = part("top").insertRow();
     row.insertCell().textContent = guess.label;
     const bar = Object.assign(row.insertCell(), { className: "bar", textContent: percent(guess.probability) });
@@ -108,7 +110,7 @@ async function classify(dropped) {
       if (signal.aborted) return;
       const button = part("photos").appendChild(row).appendChild(document.createElement("button"));
       button.className = "link";
-      button.textContent = `${file.name}: ${verdict(answer)}${answer.unknown ? "" : `, ${percent(answer.probability)}`}`;
+      button.textContent = `${file.name}: ${verdict(answer)}${answer.unknown ? "" : `, ${sureness(answer)}`}`;
       button.onclick = () => show(file, answer, button);
       part("spoken").append(`${button.textContent}. `);
       if (part("answer").hidden) show(file, answer, button);

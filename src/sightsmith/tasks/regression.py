@@ -1,0 +1,223 @@
+"""Each picture has a number: a count, a grade or a measurement. The answer is a value and an interval."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from sightsmith.support.charts import Axis, Chart
+from sightsmith.support.errors import require
+from sightsmith.tasks.metrics import Figure, Metrics
+from sightsmith.tasks.operators import Operate, in_numpy
+from sightsmith.tasks.task import Cells, Compared, Rows, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+COVERAGE = 0.9  # of the true values, by the interval
+_NOISE = 0.1  # the variance that is taken to be left, as a share of the labels'
+_PATTERN = "{:,.4g}"
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """Encoded labels and "probabilities" are N×1 values. The network's own output is that, standardised."""
+
+    name = "regression"
+    several = False
+    activation = "Identity"
+    output = "value"
+    # A crop would cut off what is to be counted or measured.
+    recipe_changes: ClassVar = {"loss": "squared", "centre_crop": False, "augmentation": {"crop": "none"}}
+    usual_scale = 1.0
+    scored = ("r2", "mae")
+    merit = "R² {:.3f}"
+    compared = Compared("mae", _PATTERN, "{:+,.3g}", higher_is_better=False)
+    gives = "a number"
+    right = "mean absolute error"
+    calibrated = False
+    numbers = True
+    lacks = ("max_error", "catch", "expect", "balance", "teacher", "multi_label", "sort_into", "label", "loss")
+    centre: float = field(default=0.0, compare=False)
+    spread: float = field(default=1.0, compare=False)
+
+    def suits(self, several: bool, options: Any) -> Task | None:
+        return self if getattr(options, "numeric", False) else None
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"centre": self.centre, "spread": self.spread}
+
+    def restored(self, values: Mapping[str, Any]) -> Task:
+        return replace(self, centre=float(values["centre"]), spread=float(values["spread"]))
+
+    def fitted(self, values: Sequence[float]) -> Task:
+        require(min(values) < max(values), f"Every picture has the value {values[0]:g}; give some that differ.")
+        return replace(self, centre=float(np.mean(values)), spread=float(np.std(values)))
+
+    def encode(self, numbers: Sequence[Sequence[float]], classes: int) -> np.ndarray:
+        return np.array(numbers, np.float32).reshape(-1, 1)
+
+    def activate(self, operate: Operate, logits: Any) -> Any:
+        return operate("Add", operate("Mul", logits, self.spread), self.centre)
+
+    def as_shares(self, probabilities: np.ndarray) -> np.ndarray:
+        return in_numpy("Sigmoid", self.targets(probabilities, 1))
+
+    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return (labels - self.centre) / self.spread
+
+    def frequencies(self, targets: np.ndarray) -> np.ndarray:
+        return np.ones(1, np.float32)
+
+    def constant_logits(self, targets: np.ndarray) -> np.ndarray:
+        return targets.mean(0)
+
+    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.square(logits - targets).sum(1) / (2 * _NOISE), (logits - targets) / _NOISE
+
+    def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
+        return float(self.losses(logits, self.targets(labels, 1))[0].mean())
+
+    def best_scale(self, *_: Any, **__: Any) -> float:
+        return 1.0
+
+    def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
+        """Half the interval's width. Without calibration, it is that of a model that ignores the picture."""
+        return np.array(stored or [1.645 * self.spread], np.float32)
+
+    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
+        """Split conformal prediction: a new error is below the k-th of n with a chance of k/(n+1)."""
+        errors, level = np.abs(probabilities - labels).ravel(), COVERAGE * (count + 1) / count
+        if level > 1:  # too few pictures to show it
+            return (float(max(errors.max() * level, self.thresholds(None, 1)[0])),)
+        return (float(np.quantile(errors, level, method="inverted_cdf")),)
+
+    def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:
+        assert thresholds is not None
+        return {
+            "confidence": None,
+            "interval": operate("Add", probabilities, np.concatenate([-thresholds, thresholds])),
+        }
+
+    def described(
+        self, probabilities: np.ndarray, decided: Mapping[str, Any], classes: Sequence[str]
+    ) -> dict[str, Any]:
+        return {"value": float(probabilities[0]), "interval": decided["interval"][0].tolist()}
+
+    def row(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any, classes: Sequence[str]) -> Cells:
+        return f"{label[0]:.7g}", f"{probabilities[0]:.7g}", None
+
+    def row_scores(self, rows: Rows) -> np.ndarray:
+        return np.array([abs(float(row["label"]) - float(row["predicted"])) for row in rows])
+
+    def interval(self, scores: np.ndarray, count: float) -> tuple[float, float]:
+        """On a log scale, since errors are skewed."""
+        reach = _reach(scores, count, 1) / max(float(scores.mean()), 1e-30)
+        return float(scores.mean()) / math.exp(min(reach, 20)), float(scores.mean()) * math.exp(min(reach, 20))
+
+    def paired_interval(self, scores: np.ndarray, other: np.ndarray, count: float, pairs: int) -> tuple[float, float]:
+        mean, reach = float((scores - other).mean()), _reach(scores - other, count, pairs)
+        return mean - reach, mean + reach
+
+    def claim(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any) -> tuple[float, int, bool]:
+        return float(abs(probabilities[0] - label[0])), 0, False
+
+    def caption(self, row: Mapping[str, Any]) -> str:
+        return f"Said {_PATTERN.format(float(row['predicted']))}; labelled {row['label']}"
+
+    def charts(self, rows: Rows) -> list[Chart]:
+        points = [(float(row["label"]), float(row["predicted"])) for row in rows[:: len(rows) // 600 + 1]]
+        axis = Axis.over("true", [value for point in points for value in point])
+        caption = "Each dot is a picture. On the diagonal, the answer is exact."
+        title, said = "Predicted against true", replace(axis, title="predicted")
+        return [Chart(title, caption, axis, said, {"pictures": points}, diagonal=True, dots=True)]
+
+    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        return np.exp(-self.losses(self.targets(probabilities, 1), self.targets(labels, 1))[0])[:, None], 1
+
+    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.abs(probabilities - labels)[:, 0] <= self.spread / 2
+
+    def neutral(self, weight: np.ndarray) -> np.ndarray:
+        return np.zeros_like(weight[0])
+
+    def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
+        return (labels - self.centre) / self.spread
+
+    def soft_targets(self, logits: "Tensor") -> "Tensor":
+        return logits
+
+    def picture_weights(self, labels: "Tensor", class_weights: "Tensor") -> "Tensor":
+        return labels.new_ones(len(labels))
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        return np.zeros(len(labels), int)
+
+    def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
+        return RegressionMetrics(classes, float((self.thresholds(None, 1) if thresholds is None else thresholds)[0]))
+
+    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        within = f"within ±{_PATTERN.format(metrics['reach'])}"
+        return [
+            Figure(self.right, self.right, metrics["mae"], "", metrics.get("mae_interval"), _PATTERN),
+            Figure("R²", "R²", metrics["r2"], "the share of the variance that is explained", pattern="{:.3f}"),
+            Figure(within, "inside the interval", metrics["coverage"], f"{within}, which aims at {COVERAGE:.0%}"),
+        ]
+
+    def baseline(self, metrics: Mapping[str, Any]) -> Figure:
+        return Figure("baseline", "a constant's error", metrics["baseline_mae"], "always the median", pattern=_PATTERN)
+
+
+def _reach(values: np.ndarray, count: float, pairs: int) -> float:
+    """Half of a mean's interval, with the first terms of Student's correction."""
+    z, freedom = NormalDist().inv_cdf(1 - 0.025 / pairs), max(count - 1, 0.5)
+    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    return t * float(values.std()) / math.sqrt(freedom)
+
+
+class RegressionMetrics(Metrics):
+    top1, confidences = None, None
+
+    def __init__(self, classes: Sequence[str], reach: float) -> None:
+        super().__init__(classes)
+        self.reach, self._parts = reach, list[np.ndarray]()
+
+    def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
+        self._parts.append(np.hstack([probabilities, labels]).astype(float))
+
+    def __add__(self, other: Any) -> "RegressionMetrics":
+        both = RegressionMetrics(self.classes, self.reach)
+        both._parts = self._parts + other._parts
+        return both
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self._parts))
+
+    @property
+    def loss(self) -> float:
+        """The mean squared error."""
+        return float(np.square(np.diff(np.vstack(self._parts))).mean())
+
+    def score(self, balanced: bool = False) -> float:
+        variance = float(np.vstack(self._parts)[:, 1].var())
+        return 1 - self.loss / variance if variance else 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        said, true = np.vstack(self._parts).T
+        return {
+            "count": self.count,
+            "mae": float(np.abs(said - true).mean()),
+            "baseline_mae": float(np.abs(true - np.median(true)).mean()),
+            "r2": self.score(),
+            "coverage": float((np.abs(said - true) <= self.reach * (1 + 1e-6)).mean()),
+            "reach": self.reach,
+            "loss": self.loss,
+            "ece": None,
+            "classes": [],
+            "per_class": {},
+            "confusion": None,
+        }

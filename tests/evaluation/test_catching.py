@@ -1,0 +1,190 @@
+"""A rare class: the promises by simulation, and the commands that make them."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import MULTI_LABEL, SINGLE_LABEL, TINY, read
+from PIL import Image
+from scipy.stats import binom
+
+import sightsmith
+from sightsmith import SightsmithError
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.evaluation.answers import Answers
+from sightsmith.evaluation.strata import by_stratum
+from sightsmith.evaluation.targets import set_targets, steered
+from sightsmith.model.card import Calibration, Card
+from sightsmith.model.predictor import Model
+from sightsmith.tasks import task_named
+
+
+class Bare(Model):
+    """It only decides."""
+
+    linear = positions = size = seconds = expect = None
+
+
+def drawn(model, random, groups, share, size=1):
+    """Calibrated answers for a share of "rare" pictures, in groups whose pictures are all but the same."""
+    rare = (random.random(groups) < share).repeat(size)
+    evidence = (random.normal(size=groups).repeat(size) + random.normal(0, 0.1, len(rare))) * 2.5 + 6.25 * (rare - 0.5)
+    logits = np.stack([0 * evidence - 9 * model.task.several, evidence + np.log(share / (1 - share))], 1)
+    chances = model.task.probabilities(logits + model.card.offsets).astype(np.float32)
+    other, said = "" if model.task.several else "common", chances[:, 1] >= 0.5
+    rows = [
+        {
+            "label": (other, "rare")[r],
+            "predicted": (other, "rare")[s],
+            "probability": max(p, 1 - p),
+            "novelty": 0,
+            "group": n // size,
+        }
+        for n, (r, s, p) in enumerate(zip(rare.tolist(), said.tolist(), chances[:, 1].tolist(), strict=True))
+    ]
+    return Answers(model, rows, chances)
+
+
+def bare(task=SINGLE_LABEL, share=0.5, **asked):
+    card = Card("", TINY, ["common", "rare"], Preprocessing(size=(8, 8)), task=task)
+    return Bare(steered(card, Calibration(**asked), np.array([1 - share, share]), []), None, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("task", "size", "kept"),
+    [(SINGLE_LABEL, 1, True), (SINGLE_LABEL, 4, True), (MULTI_LABEL, 1, True), (SINGLE_LABEL, 1, False)],
+)
+def test_a_class_is_caught_as_promised(task, size, kept):
+    random, broken, automated = np.random.default_rng(0), 0, []
+    fresh = drawn(model := bare(task, catch=(("rare", 0.9),)), random, 30_000, 0.2)
+    having, given = fresh.having(1), fresh.given(1)
+    for _ in range(200):
+        answers = drawn(model, random, 400, 0.2, size)
+        set_targets(model, answers if kept else replace(answers, chances=None))
+        marked = fresh.needs_review()
+        broken += (marked | given)[having].mean() < 0.9
+        automated.append(1 - marked.mean())
+    assert broken <= binom.ppf(0.99, 200, 0.05) and np.mean(automated) > 0.75
+
+
+@pytest.mark.parametrize("pictures", [200, 1000])
+def test_an_error_target_does_not_sacrifice_a_rare_class(pictures):
+    random, slipped = np.random.default_rng(0), []
+    fresh = drawn(model := bare(max_error=0.05), random, 40_000, 0.03)
+    assert fresh.given(1)[fresh.having(1)].mean() < 0.55  # the labels alone let half of it pass
+    for _ in range(60):
+        review = set_targets(model, drawn(model, random, pictures, 0.03))["review"]
+        slipped.append(1 - (fresh.needs_review() | fresh.given(1))[fresh.having(1)].mean())
+    assert np.mean(slipped) < 0.12 and np.mean(np.array(slipped) > 0.15) < 0.25
+    assert review["coverage"] > 0.4 and review["catch"][0]["more_pictures"] > 0
+
+
+def test_too_few_pictures_of_a_class_are_told_how_many_would_do():
+    model = bare(catch=(("rare", 0.95),))
+    [entry] = set_targets(model, answers := drawn(model, np.random.default_rng(0), 200, 0.1))["review"]["catch"]
+    assert entry["count"] + entry["more_pictures"] == 59 and (answers.needs_review() | answers.given(1)).all()
+
+
+def test_probabilities_and_promises_follow_the_share_in_use():
+    random, broken = np.random.default_rng(0), 0
+    model = bare(expect=(("rare", 0.05),), max_error=0.02)
+    in_use = drawn(bare(), random, 60_000, 0.05)  # as calibrated as the model should now be
+    wrong, in_use = in_use.column("label") != in_use.column("predicted"), replace(in_use, model=model)
+    for _ in range(100):
+        review = set_targets(model, answers := drawn(model, random, 1500, 0.5))["review"]
+        accepted = ~in_use.needs_review()
+        broken += accepted.any() and wrong[accepted].mean() > 0.02
+    assert np.average(answers.chances[:, 1], weights=answers.weights) == pytest.approx(0.05, abs=0.01)
+    assert broken <= binom.ppf(0.99, 100, 0.05) and review["coverage"] == pytest.approx(accepted.mean(), abs=0.04)
+
+
+def test_strata_differ_by_chance_no_more_often_than_it_says():
+    def marked(random, worse):
+        groups, sites = np.arange(360) // 3, (np.arange(360) // 3) ** 2 // 3600
+        right = (random.random(120)[groups] > 0.1 + worse * (sites == 1)).tolist()
+        rows = [{"label": "a", "predicted": "ba"[hit], "group": g} for hit, g in zip(right, groups, strict=True)]
+        return [own["differs"] for own in by_stratum(SINGLE_LABEL, rows, list(map(str, sites)))]
+
+    random = np.random.default_rng(0)
+    assert sum(any(marked(random, 0)) for _ in range(100)) <= 9 and marked(random, 0.5)[1] == "worse"
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_an_interval_holds_nine_values_in_ten(size):
+    random, task, held = np.random.default_rng(0), task_named("regression"), []
+    fresh = np.abs(random.standard_t(4, 20_000))
+    for _ in range(500):
+        errors = random.standard_t(4, 40).repeat(size)[:, None]
+        held.append((fresh <= task.fit_thresholds(errors, 0 * errors, 40)[0]).mean())
+    assert 0.895 < np.mean(held) < 0.93
+
+
+def parts(folder, good, bad, seed):
+    """Smooth patterns; a bad one is redder, by so little that some pass for good."""
+    random, rows = np.random.default_rng(seed), []
+    folder.mkdir()
+    for number, label in enumerate(["good"] * good + ["bad"] * bad):
+        pixels = random.normal((random.normal(105 + 40 * (label == "bad"), 14), 128, 128), 25, (4, 4, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).resize((32, 32), 3).save(folder / f"{number}.png")
+        rows.append(f"{number}.png,{label},line {number % 3}")
+    (folder / "t.csv").write_text("\n".join(["path,label,line", *rows]))
+    return folder / "t.csv"
+
+
+@pytest.fixture(scope="module")
+def line(tmp_path_factory, guest):
+    folder = tmp_path_factory.mktemp("line")
+    sightsmith.train(parts(folder / "data", 320, 80, 0), folder / "run", **guest, catch="bad=90%")
+    return folder / "run", parts(folder / "new", 150, 150, 1)
+
+
+def test_the_commands_say_what_is_caught_and_what_it_costs(line, cli, page, tmp_path):
+    run, new = line
+    printed = cli("train", run.parent / "data/t.csv", "--out", run, "--resume")[1]
+    assert "cross-validation): recall of bad" in printed and "At least 90% of “bad”" in printed
+    scored = sightsmith.evaluate(run, new, by="Line", report=tmp_path / "page.html")
+    [entry], answers = (
+        scored["review"]["catch"],
+        sightsmith.load(run).predict([new.parent / f"{n}.png" for n in range(300)]),
+    )
+    alarms = np.array([p.label == "bad" or p.needs_review for p in answers])
+    assert entry["caught"] == alarms[150:].mean() >= 0.88 and entry["false_alarms"] == pytest.approx(
+        alarms[:150].sum() / 0.3
+    )
+    assert [(own["value"], own["count"]) for own in scored["by"]] == [(f"line {n}", 100) for n in range(3)]
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.locator("#review svg[role=img]").count() == 2 and "line 2" in page.inner_text("#strata")
+    for flags, message in {
+        ("calibrate", run, "--catch", "bda=90%"): "did you mean 'bad'",
+        ("calibrate", run, "--expect", "5%"): "needs a class",
+        ("calibrate", run, "--catch", "bad=95"): "between 0 and 1",
+        ("evaluate", run, "--data", new, "--by", "site"): "no column 'site'",
+        ("train", run.parent / "data/t.csv", "--out", run, "--resume", "--catch", "80%"): "calibrate",
+    }.items():
+        assert message in cli(*flags)[2]
+
+
+def test_expect_changes_the_answers_and_every_record_of_them_and_can_be_undone(line, cli, tmp_path):
+    run, photo = shutil.copytree(line[0], tmp_path / "run"), line[1].parent / "200.png"
+    before, odds = read(run / "metrics.json"), []
+    for share in ("bad=1%", "none"):
+        result = json.loads(cli("calibrate", run, "--expect", share, "--json")[1])
+        chances = {guess.label: guess.probability for guess in sightsmith.load(run).predict(photo)[0].top}
+        odds.append(chances["bad"] / chances["good"])
+        rows, score = list(csv.DictReader((run / "held_out.csv").open())), read(run / "metrics.json")["held_out"]
+        assert score["top1"] == np.mean([row["label"] == row["predicted"] for row in rows])
+        assert f"{score['top1']:.1%}" in (run / "report.html").read_text() and result["catch"][0]["caught"] >= 0.9
+        assert (score["top1"] == before["held_out"]["top1"]) == (share == "none")
+    assert odds[0] / odds[1] == pytest.approx((1 / 99) / (80 / 320), rel=1e-3)
+
+
+def test_a_run_without_each_probability_can_catch_but_not_expect(line, tmp_path):
+    run = shutil.copytree(line[0], tmp_path / "run")
+    (run / "probabilities.npz").unlink()
+    assert sightsmith.calibrate(run, catch={"bad": 0.9})["catch"][0]["caught"] >= 0.9
+    assert sightsmith.evaluate(run, line[1])["review"]["catch"][0]["caught"] >= 0.88
+    with pytest.raises(SightsmithError, match="give --data too"):
+        sightsmith.calibrate(run, expect="bad=1%")

@@ -1,0 +1,88 @@
+"""What is particular to numbers, and to models of normal pictures alone."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import read, write_pictures
+from PIL import Image
+
+import sightsmith
+from sightsmith import SightsmithError
+from sightsmith.features.coreset import coreset
+
+
+def parts(folder, count, seed, marked=False):
+    random = np.random.default_rng(seed)
+    folder.mkdir(parents=True)
+    for number in range(count):
+        pixels = random.normal(120, 12, (64, 64, 3))
+        pixels[8:20, 40:52, 0] += 120 * marked
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.png")
+
+
+def test_from_good_parts_in_the_makers_layout(tmp_path, guest, cli):
+    data, run, options = tmp_path / "data", tmp_path / "run", guest | {"size": 64, "find_groups": False}
+    for seed, (name, count) in enumerate({"train/good": 60, "test/good": 60, "test/stain": 60}.items()):
+        parts(data / name, count, seed, marked="stain" in name)
+    for unasked in (data, data / "train"):
+        assert "--normal good" in cli("train", unasked, "--out", run)[2]
+    assert "'god'; its other classes are good" in cli("train", data, "--out", run, "--normal", "god")[2]
+    assert "leave out --epochs" in cli("train", data, "--out", run, "--normal", "good", "--epochs", 1)[2]
+
+    model = sightsmith.train(data, run, normal="good", **options)
+    test = read(run / "metrics.json")["test"]
+    assert test["auroc"] > 0.99 and test["per_class"]["good"]["recall"] > 0.85
+    [good, bad] = model.predict([data / "train/good/0.png", data / "test/stain/0.png"])
+    assert (good.label, bad.label) == (
+        "good",
+        "anomalous",
+    ) and bad.novelty > model.calibration.novelty_limit > good.novelty
+    heat = sightsmith.explain(model, data / "test/stain/0.png")[0].heat
+    assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), (14, 46))).max() < 12
+
+    sightsmith.calibrate(run, refuse="50%")
+    passed = read(run / "metrics.json")["test"]["per_class"]["good"]["recall"]
+    assert 0.3 < passed < 0.75 and sightsmith.evaluate(run, data)["per_class"]["good"]["recall"] == passed
+    [entry] = sightsmith.calibrate(run, data=data / "test", catch="stain=90%")["catch"]
+    assert entry["caught"] >= 0.9 and not entry["more_pictures"] and entry["false_alarms"] == 0
+
+
+def test_a_coreset_keeps_the_rare_patches():
+    generator = torch.Generator().manual_seed(0)
+    patches = torch.cat([torch.randn(20_000, 32, generator=generator) / 20, 3 * torch.eye(32)])
+    chosen = coreset(patches, 512)
+    assert len(set(chosen.tolist())) == 512 and (chosen >= 20_000).sum() == 32
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["-1", "1.50", "2e1", "NA"], [-1, 1.5, 20]),
+        (["1,5", "2,125", "3", ""], [1.5, 2.125, 3]),
+        (["1", "2", "many", "4"], "row 4"),
+        (["1,234", "2", "3", "4"], "row 2"),
+    ],
+)
+def test_numbers_as_people_write_them(desk, cells, expected):
+    rows = [f"{n}.png;{cell}" for (n, _), cell in zip(desk.put("{n}.png", 4, ["x"]), cells, strict=True)]
+    (desk.folder / "t.csv").write_text("\n".join(["image;weight", *rows]))
+    if isinstance(expected, str):
+        desk.refuses(f"{expected}, has the label", numeric=True)
+    else:
+        found = sightsmith.data(desk.folder, numeric=True)
+        assert (found["centre"], found["unlabelled"]) == (pytest.approx(np.mean(expected)), 1)
+
+
+def test_numbers_from_memory_are_fine_tuned_and_other_flags_are_refused(tmp_path, guest):
+    files = sorted(write_pictures(tmp_path / "data").glob("*/*"))
+    data = files, [{"blue": -0.5, "green": 1000.5, "red": 2000.25}[file.parent.name] for file in files]
+    with pytest.raises(SightsmithError, match="numeric=True"):
+        sightsmith.train(data, tmp_path / "run", **guest)
+    with pytest.raises(SightsmithError, match="--balance makes no sense where each picture gets a number"):
+        sightsmith.train(data, tmp_path / "run", **guest, numeric=True, balance=True)
+    model = sightsmith.train(data, tmp_path / "run", **guest, numeric=True, epochs=2)
+    [answer] = model.predict(files[-1])
+    assert abs(answer.value - 2000) < 200 and answer.interval[0] < answer.value < answer.interval[1]
+    assert answer.to_json().keys() == {"path", "value", "interval", "unknown", "novelty"}
+    with pytest.raises(SightsmithError, match="--sort-into makes no sense"):
+        sightsmith.predict(model, files[0], sort_into=tmp_path / "sorted")
