@@ -16,7 +16,7 @@ nav:
   - tutorial.md
   - Data: [data.md, audit.md, review.md]
   - Training: [training.md, recipes.md, distillation.md, scale.md]
-  - Using a model: [evaluation.md, trust.md, deployment.md, python.md]
+  - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]
   - The papers: [networks.md, inception.md, coatnet.md, maxvit.md, studies.md]
   - Figures: [results.md, performance.md]
   - Reference: [commands.md, api.md, architecture.md, changelog.md]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import safetensors.torch
@@ -205,3 +206,8 @@ def shot(picture, seed):
     seen = picture.rotate(random.uniform(-8, 8), Image.Resampling.BICUBIC).crop((left, top, left + kept, top + kept))
     pixels = np.asarray(seen) * random.uniform(0.6, 1.3) + random.normal(0, 2, (seen.height, seen.width, 3))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def pictures_of(side):
+    """All that choosing a network asks of the pictures."""
+    return SimpleNamespace(typical_size=lambda _: (side, side), levels=lambda _: None)

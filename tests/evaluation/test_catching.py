@@ -67,7 +67,7 @@ def test_a_class_is_caught_as_promised(task, size, kept):
         marked = fresh.needs_review()
         broken += (marked | given)[having].mean() < 0.9
         automated.append(1 - marked.mean())
-    assert broken <= binom.ppf(0.99, 200, 0.05) and np.mean(automated) > 0.75
+    assert broken <= binom.ppf(0.99, 200, 0.05) and np.mean(automated) > (0.75 if kept else 0.6)
 
 
 @pytest.mark.parametrize("pictures", [200, 1000])

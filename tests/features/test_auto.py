@@ -1,11 +1,9 @@
 """The choice that `auto` makes, and transformers as guests."""
 
-from types import SimpleNamespace
-
 import pytest
 import timm
 import torch
-from helpers import randomised, read, small_network, write_pictures
+from helpers import pictures_of, randomised, read, small_network, write_pictures
 from safetensors.torch import save_file
 
 import sightsmith
@@ -29,8 +27,7 @@ def choose(monkeypatch):
     def chosen(pictures, side=300, device="cpu", **options):
         config = Config.parse(options)
         limit = budget.ladder_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
-        sized = SimpleNamespace(typical_size=lambda _: (side, side), levels=lambda _: None)
-        found = backbone.choose_backbone(config, sized, 0, limit, config.tiny_side)
+        found = backbone.choose_backbone(config, pictures_of(side), 0, limit, config.tiny_side)
         return found.name, found.spec.size[0]
 
     monkeypatch.setattr(backbone, "_pretrained", without_download)

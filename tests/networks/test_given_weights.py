@@ -6,7 +6,7 @@ import json
 import pytest
 import timm
 import torch
-from helpers import randomised, read
+from helpers import pictures_of, randomised, read
 from PIL import Image
 from safetensors.torch import save_file
 from timm.models._hub import save_for_hf
@@ -22,7 +22,7 @@ from sightsmith.training.config import Config
 
 
 def chosen(weights, **options):
-    return choose_backbone(Config.parse({"weights": str(weights), **options}), (224, 224), None)
+    return choose_backbone(Config.parse({"weights": str(weights), **options}), pictures_of(224), 0, None)
 
 
 def edit(folder, **changes):

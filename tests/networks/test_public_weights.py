@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import timm
 import torch
-from helpers import TINY, randomised
+from helpers import TINY, pictures_of, randomised
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -165,4 +165,4 @@ def test_a_timm_name_with_weights_never_starts_from_scratch_in_silence():
             assert new not in timm.list_pretrained() and "did you mean" in str(error)
     name = next(n for n in timm.list_pretrained() if not timm.get_pretrained_cfg(n).hf_hub_id)
     with pytest.raises(SightsmithError, match=r"not on the hub; download http.*--weights none"):
-        choose_backbone(Config(model=f"timm:{name}"), (224, 224), None)
+        choose_backbone(Config(model=f"timm:{name}"), pictures_of(224), 0, None)

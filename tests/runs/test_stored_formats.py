@@ -78,7 +78,7 @@ def keys_of(values, prefix=""):
 def test_renaming_a_field_would_not_go_unnoticed(tmp_path):
     """A field's name is its stored key, and programs read those."""
     sightsmith.train(PICTURES, tmp_path, **RUNS["fine-tuned"][1], max_error=0.2)
-    for name, gone in {"model.json": set(), "recipe.json": {"refit", "staging"}}.items():
+    for name, gone in {"model.json": set(), "recipe.json": {"refit", "staging", "head_strength"}}.items():
         before = {key for key in keys_of(read(RELEASE / "stopped/all" / name)) if not key.startswith("options.")}
         assert before - keys_of(read(tmp_path / name)) == gone
     assert keys_of(read(RELEASE / "target/metrics.json")) <= keys_of(read(tmp_path / "metrics.json"))

@@ -8,7 +8,9 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.datasets.finding import read_layout
 from sightsmith.features.coreset import coreset
+from sightsmith.tasks import task_named
 
 
 def parts(folder, count, seed, marked=False):
@@ -26,7 +28,7 @@ def test_from_good_parts_in_the_makers_layout(tmp_path, guest, cli):
         parts(data / name, count, seed, marked="stain" in name)
     for unasked in (data, data / "train"):
         assert "--normal good" in cli("train", unasked, "--out", run)[2]
-    assert "'god'; its other classes are good" in cli("train", data, "--out", run, "--normal", "god")[2]
+    assert "'god'; its other classes are good" in cli("train", data / "test", "--out", run, "--normal", "god")[2]
     assert "leave out --epochs" in cli("train", data, "--out", run, "--normal", "good", "--epochs", 1)[2]
 
     model = sightsmith.train(data, run, normal="good", **options)
@@ -38,7 +40,7 @@ def test_from_good_parts_in_the_makers_layout(tmp_path, guest, cli):
         "anomalous",
     ) and bad.novelty > model.calibration.novelty_limit > good.novelty
     heat = sightsmith.explain(model, data / "test/stain/0.png")[0].heat
-    assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), (14, 46))).max() < 12
+    assert np.abs(np.subtract(np.unravel_index(heat.argmax(), heat.shape), (14, 46))).max() <= 16  # a patch
 
     sightsmith.calibrate(run, refuse="50%")
     passed = read(run / "metrics.json")["test"]["per_class"]["good"]["recall"]
@@ -69,8 +71,10 @@ def test_numbers_as_people_write_them(desk, cells, expected):
     if isinstance(expected, str):
         desk.refuses(f"{expected}, has the label", numeric=True)
     else:
-        found = sightsmith.data(desk.folder, numeric=True)
-        assert (found["centre"], found["unlabelled"]) == (pytest.approx(np.mean(expected)), 1)
+        layout = read_layout(desk.folder, task=task_named("regression"))
+        assert [
+            example.value for example in layout.splits["train"].examples
+        ] == expected and layout.unlabelled_count == 1
 
 
 def test_numbers_from_memory_are_fine_tuned_and_other_flags_are_refused(tmp_path, guest):

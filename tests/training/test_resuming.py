@@ -221,6 +221,8 @@ def test_only_a_failed_write_is_reported_as_one(tmp_path):
 
 @pytest.mark.parametrize("failure", ["diverges", "full disk", "Ctrl-C"])
 def test_overwrite_keeps_the_old_run_until_the_new_one_is_finished(cli, colours, alone, tmp_path, failure):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+
     def fail():
         if failure == "full disk":
             raise OSError(errno.ENOSPC, "No space left on device")
@@ -247,7 +249,7 @@ def test_dying_while_a_run_is_replaced_leaves_one_whole_model(colours, alone, tm
         calls = on_call(patch, pathlib.Path, "replace", 0, die)
         new = sightsmith.train(colours, shutil.copytree(alone, tmp_path / "new"), **options, overwrite=True)
     answers = []
-    for number in range(len(calls) - 12, len(calls) + 1):
+    for number in range(len(calls) - 13, len(calls) + 1):
         out = shutil.copytree(alone, tmp_path / str(number))
         with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
             on_call(patch, pathlib.Path, "replace", number, die)
@@ -255,4 +257,4 @@ def test_dying_while_a_run_is_replaced_leaves_one_whole_model(colours, alone, tm
         answers += sightsmith.load(out).predict(picture)
         sightsmith.train(colours, out, resume=True, device="cpu")
         assert_same_run(tmp_path / "new", out)
-    assert answers == sightsmith.load(alone).predict(picture) * 2 + new.predict(picture) * 11
+    assert answers == sightsmith.load(alone).predict(picture) * 2 + new.predict(picture) * 12

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated
 
@@ -57,7 +57,7 @@ class DataOptions(Options):
     ] = None
     multi_label: Annotated[bool, Option("In a table: rows with one path give that picture several labels.")] = False
 
-    by: str | None = None  # the column of `evaluate --by`
+    by: str | None = field(default=None, compare=False)  # the column of `evaluate --by`
 
     @property
     def for_paths(self) -> "DataOptions":

@@ -129,6 +129,10 @@ def find_training_data(
     """List the pictures without decoding them, so that a wrong folder is refused before anything is downloaded."""
     layout = read_layout(data, reading, known, task=asked.task)
     splits = layout.splits
+    if asked.normal and "train" not in splits:
+        raise SightsmithError(
+            f"{data} has no training pictures of '{asked.normal}'; give --normal their folder's name."
+        )
     require(
         "train" in splits,
         layout.why_no_train or f"{data} has no train/ folder or rows; add them, or give the folder of the classes.",

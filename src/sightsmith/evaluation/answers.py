@@ -91,9 +91,7 @@ class Answers:
             "coverage": float(np.mean(accepted * weights)),
             "accepted": int(accepted.sum()),
             "error": float(np.average(wrong[accepted], weights=weights[accepted])) if accepted.any() else None,
-            "catch": classes,
-            "expect": dict(own.expect),
-        }
+        } | {key: value for key, value in {"catch": classes, "expect": dict(own.expect)}.items() if value}
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

@@ -17,7 +17,7 @@ from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Check, Option, public
 from sightsmith.support.schema import parse_share
-from sightsmith.tasks import task_named
+from sightsmith.tasks import task_for, task_named
 
 _TARGET = Check(lambda target: target == "none" or REACHABLE.holds(target), REACHABLE.words)
 
@@ -72,7 +72,6 @@ def calibrate(
         "threshold": None,
         "coverage": 1 - (figures["refused"] or 0),
         "max_error": None,
-        "catch": [],
     }
     return (
         unset
@@ -81,24 +80,23 @@ def calibrate(
             "count": figures["count"],
             "refuse": now.refuse,
             "refuse_shown": not now.refusal_note and now.score_limit is None,
-            "task": model.task.name,
-            "novelty_limit": now.novelty_limit,
-            "expect": dict(now.expect),
             "temperature": now.temperature,
         }
+        | ({"expect": dict(now.expect)} if now.expect else {})
+        | ({} if model.task.calibrated else {"task": model.task.name, "novelty_limit": now.novelty_limit})
     )
 
 
 def show(result: dict[str, Any]) -> None:
-    task = task_named(result["task"])
+    task = task_named(result["task"]) if "task" in result else task_for(several=False)
     found = [f"the temperature is {result['temperature']:.2f}"] * task.calibrated
     found = found or [f"the limit for novelty is {result['novelty_limit']:.3f}"]
     called = "unknown" if task.calibrated or task.numbers else "anomalous"
     found += [f"{result['refuse']:.1%} of ordinary pictures are called {called}"] * result["refuse_shown"]
     print(printable(f"From {result['count']:,} held-out pictures: {', and '.join(found)}."))
-    for name, share in result["expect"].items():
+    for name, share in result.get("expect", {}).items():
         print(printable(f"{name} is expected in {100 * share:g}% of the pictures."))
-    if result["max_error"] or result["catch"]:
+    if result["max_error"] or "catch" in result:
         print(printable(promise(result)))
     elif "max_error" not in task.lacks:
         print("No error target is set; --max-error 5% sets one.")

@@ -28,7 +28,10 @@ _USUAL_LOG_TEMPERATURE = 0.4  # the deviation of a normal prior around 0
 CALIBRATION_PICTURES = 5000  # of the validation pictures, for the temperature
 
 
-def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Calibration:
+def calibrate(
+    labels: Labels, rows: Sequence[HeldOutRow], refuse: float, lead: tuple[float, float] | None = None
+) -> Calibration:
+    """A model that has a `lead` keeps it, so that the novelties in its tables stay true."""
     task, count = labels.task, effective_count(group_of(row.example) for row in rows)
     logits, truth = np.stack([row.logits for row in rows]), labels.encode([row.example for row in rows])
     if count < FEW_PICTURES:
@@ -36,7 +39,7 @@ def calibrate(labels: Labels, rows: Sequence[HeldOutRow], refuse: float) -> Cali
     ordinary, apart = task.ordinary(truth), np.array([row.distance for row in rows])
     require(ordinary.any(), f"The limit is set by pictures of '{task.normal}'; give some.")
     temperature = task.temperature(logits, truth) or fit_temperature(task, logits, truth, count)
-    novelties = novelty(in_numpy, task, apart, logits, lead := fit_lead(task, apart, logits))[ordinary]
+    novelties = novelty(in_numpy, task, apart, logits, lead := lead or fit_lead(task, apart, logits))[ordinary]
     # Weibull's positions give the share that a new picture will exceed, also in a small sample.
     percentiles = np.percentile(novelties, range(101), method="weibull") + 1e-5
     return Calibration(
@@ -69,7 +72,8 @@ def fit_calibration(model: Model, held_out: HeldOut, asked: Calibration, learnt:
     """Give the model all that its answers depend on. `learnt` are the classes' shares in training."""
     stream, task, encode = iter(held_out.validation), model.task, model.labels.encode
     first = list(islice(stream, CALIBRATION_PICTURES))
-    calibration = calibrate(model.labels, known := [*first, *held_out.crossed], asked.refuse)
+    lead = model.calibration.novelty_lead if model.calibration.novelty_percentiles else None
+    calibration = calibrate(model.labels, known := [*first, *held_out.crossed], asked.refuse, lead)
     odd = compress(known, ~task.ordinary(encode([row.example for row in known])))
     card = replace(model.card, calibration=calibration, references=held_out.references)
     model.adopt(card := steered(card, asked, learnt, [(row.distance, group_of(row.example)) for row in odd]))

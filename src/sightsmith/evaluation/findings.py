@@ -80,8 +80,8 @@ class Findings:
         count, scores, answers = effective_count(groups, group_size), task.row_scores(self.rows), self.answers
         ends = interval(values["top1"], count) if "top1" in values else task.interval(scores, count)
         values[f"{task.compared.key}_interval"] = list(ends)
-        for number, row in enumerate(values["per_class"].values()):
-            row["independent"] = effective_count(groups[index] for index in answers.having(number))
+        members = {name: answers.having(number) for number, name in enumerate(values["per_class"])}
+        values["independent"] = {name: effective_count(groups[i] for i in own) for name, own in members.items()}
         refused = unknown_share(self.rows, self.model.novelty_limit)
         return (
             values

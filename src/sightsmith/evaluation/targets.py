@@ -85,7 +85,7 @@ def set_targets(model: Model, answers: Answers, group_size: float = 1.0) -> dict
         target = _with_error_target(model, answers, watch, target.threshold, group_size) if guarded else target
     if review := answers.figures(guarded):
         review["more_pictures"] = target and target.more_pictures
-        for entry in review["catch"]:
+        for entry in review.get("catch", ()):
             entry["more_pictures"] = more.get(model.classes.index(entry["class"]))
     return {"refused": unknown_share(answers.rows, model.novelty_limit), "review": review}
 

@@ -114,10 +114,10 @@ def rare_recall(metrics: Mapping[str, Any]) -> list[Figure]:
     )
     if most <= 2 * row["support"] or (most < 0.6 * metrics["count"] and most <= 4 * row["support"]):
         return []
-    return [recall_figure(f"recall of {name}", row)]
+    return [recall_figure(f"recall of {name}", name, metrics)]
 
 
-def recall_figure(title: str, row: Mapping[str, Any]) -> Figure:
-    return Figure(
-        title, title, row["recall"], interval=wilson_interval(row["recall"], row.get("independent", row["support"]))
-    )
+def recall_figure(title: str, name: str, metrics: Mapping[str, Any]) -> Figure:
+    row = metrics["per_class"][name]
+    count = metrics.get("independent", {}).get(name, row["support"])
+    return Figure(title, title, row["recall"], interval=wilson_interval(row["recall"], count))

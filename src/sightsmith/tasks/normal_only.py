@@ -61,8 +61,8 @@ class NormalOnly(SingleLabel):
         (name, good), (_, odd) = metrics["per_class"].items()
         ranked = metrics.get("auroc") is not None
         figures = [Figure("AUROC", "AUROC", metrics["auroc"], "whatever the limit", pattern="{:.3f}")] if ranked else []
-        figures += [recall_figure(f"{ANOMALOUS} caught", odd)] if odd["support"] else []
-        return figures + ([recall_figure(f"{name} passed", good)] if good["support"] else [])
+        figures += [recall_figure(f"{ANOMALOUS} caught", ANOMALOUS, metrics)] if odd["support"] else []
+        return figures + ([recall_figure(f"{name} passed", name, metrics)] if good["support"] else [])
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
         pattern = "{:.1%}" if metrics.get("auroc") is None else "{:.3f}"

@@ -1,7 +1,6 @@
 """A folder or an archive as people get it: class folders, tables inside it, or both."""
 
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -101,17 +100,14 @@ def _why_no_labels(part: Part | None, root: Folder) -> str:
         for kind, count in others.most_common(1):
             return f"{part.top.path} has no pictures, but {count:,} files of which each is {kind}."
         return f"{part.top.path} has no class folders with files; put each class's pictures in its own folder."
-    if part.inner is not part.top and not is_container(part.inner.name) and not part.inner.filled:
-        only = f"If they are all good ones, add --normal {shlex.quote(part.inner.name)} to learn from them alone."
-    else:
-        only = "If they are all good ones, --normal good learns from them alone."
     pattern = r"([^/\d]+?)[-_. ]*\(?\d[^/]*$"
     found = Counter(captured(pattern, name) for name in names)
     fits = "" not in found and 2 <= len(found) <= len(names) / 3
     hint = f"add --label-from '{pattern}', which finds {some(sorted(found))}" if fits else "give --label-from REGEX"
     return (
         f"{part.top.path} has no class folders and no table of labels; put each class's pictures in its own folder, "
-        f"or if the class is in a name such as {names[0]}, {hint}. {only}"
+        f"or if the class is in a name such as {names[0]}, {hint}. "
+        "If they are all good ones, --normal good learns from them alone."
     )
 
 
@@ -129,7 +125,7 @@ class _Tables:
         self.used: set[str] = set()
         self.groups: dict[str, str] = {}  # by file, from tables whose labels are not taken
         self.replaced: set[str] = set()  # splits whose folders are not the classes
-        self.asked = replace(options, multi_label=False, group_column=None) != options.for_paths
+        self.asked = replace(options, multi_label=False, group_column=None) != options.for_paths or bool(options.by)
         self.homes = {f.path: name for name, part in parts.items() for f in part.top.walk()}
         self.classes = {f.path: c.name for part in parts.values() for c in part.classes for f in c.walk()}
         self.has_splits = list(parts) != ["train"] or bool(
