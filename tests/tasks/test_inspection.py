@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import read, write_pictures
+from helpers import read, texture, write_pictures
 from PIL import Image
 
 import sightsmith
@@ -90,3 +90,18 @@ def test_numbers_from_memory_are_fine_tuned_and_other_flags_are_refused(tmp_path
     assert answer.to_json().keys() == {"path", "value", "interval", "unknown", "novelty"}
     with pytest.raises(SightsmithError, match="--sort-into makes no sense"):
         sightsmith.predict(model, files[0], sort_into=tmp_path / "sorted")
+
+
+@pytest.mark.parametrize("count", [8, 20])
+def test_good_parts_that_look_alike_are_neither_one_group_nor_leaks(tmp_path, guest, count):
+    for number in range(count + 4):
+        (folder := tmp_path / "data" / ("train" if number < count else "test") / "good").mkdir(
+            parents=True, exist_ok=True
+        )
+        pixels = np.asarray(texture(0, 40)) + np.random.default_rng(number).integers(0, 3, (40, 40, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    model = sightsmith.train(tmp_path / "data", tmp_path / "run", normal="good", **guest)
+    metrics = read(tmp_path / "run/metrics.json")
+    assert metrics["held_out"]["groups"] == count
+    if count > 10:
+        assert not metrics["leaks"] and sightsmith.evaluate(model, tmp_path / "data")["role"] == "new"

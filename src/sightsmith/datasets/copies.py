@@ -105,3 +105,8 @@ def families(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
 
 def copies(examples: Sequence[Example]) -> list[list[int]]:
     return [family for family in families(len(examples), copy_pairs(examples)) if len(family) > 1]
+
+
+def is_crowd(members: int, pictures: int) -> bool:
+    """Whether so many alike thumbnails are of things that are made alike, such as bottles, rather than copies."""
+    return members > max(10, pictures / 10)

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.datasets.copies import copies
+from sightsmith.datasets.copies import copies, is_crowd
 from sightsmith.datasets.doubts import doubt_masks, doubt_mirroring, doubt_sizes
 from sightsmith.datasets.draws import with_draws
 from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_layout
@@ -178,6 +178,7 @@ def check_training_data(
     test = _checked_test(splits["test"], classes, reader) if "test" in splits else None
     # A run that began on a stream goes on with it, since its split was recorded by position.
     train, val, settled = _settled(train, val, test, reader, options.find_groups, layout.tables, earlier == frozenset())
+    train = _look_alikes_apart(train.listed(), task.normal, settled.doubts) if task.normal else train
     train, val = _divided(train, val, options, earlier)
     if val and (unscored := sorted(counts.keys() - val.class_counts().keys())):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
@@ -252,6 +253,20 @@ def _settled(
     return parts[0], parts[1] if val else None, replace(settled, doubts=settled.doubts + doubts)
 
 
+def _look_alikes_apart(pictures: ListedPictures, normal: str, doubts: list[str]) -> ListedPictures:
+    """Good parts are meant to look alike, so a group that was found among most of them is no group."""
+    good = [example for example in pictures.examples if example.label == normal]
+    [(unit, count)] = Counter(example.unit for example in good).most_common(1)
+    if 2 * count <= len(good) or not any(example.tie for example in good if example.unit == unit):
+        return pictures
+    doubts.append(f"Most pictures of {normal} look like shots of one thing. If they are, the score is optimistic.")
+    apart = (
+        replace(e, unit=e.group or e.subject or e.digest.hex(), tie="") if e.unit == unit else e
+        for e in pictures.examples
+    )
+    return replace(pictures, examples=list(apart))
+
+
 def _leaks(
     train: Pictures, val: Pictures, test: Pictures | None, repeated: list[tuple[Example, Example]]
 ) -> dict[str, int]:
@@ -264,8 +279,11 @@ def _leaks(
     if tested:
         subjects = {example.subject: example for example in earlier if example.subject}
         found["test"] |= {example: subjects[example.subject] for example in tested if example.subject in subjects}
-        for first, *others in (family for family in copies(earlier + tested) if family[0] < len(earlier)):
-            found["test"] |= {tested[index - len(earlier)]: earlier[first] for index in others if index >= len(earlier)}
+        for family in (family for family in copies(earlier + tested) if family[0] < len(earlier)):
+            old = {earlier[index].digest: earlier[index] for index in family if index < len(earlier)}
+            alike = None if is_crowd(len(old), len(earlier)) else earlier[family[0]]
+            new = (tested[index - len(earlier)] for index in family if index >= len(earlier))
+            found["test"] |= {example: twin for example in new if (twin := old.get(example.digest, alike))}
     for name, pairs in found.items():
         if pairs:
             warn(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sightsmith.datasets.copies import alike_pairs, equal_pairs, families, thumbnails_of
+from sightsmith.datasets.copies import alike_pairs, equal_pairs, families, is_crowd, thumbnails_of
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.signatures import short_digest
 from sightsmith.datasets.sources.base import Pictures
@@ -118,7 +118,8 @@ class Seen:
             thumbnails = np.concatenate([self.thumbnails, thumbnails_of([examples[index] for index in asked])])
             for family in families(len(thumbnails), alike_pairs(thumbnails)):
                 old = [index for index in family if index < len(self.thumbnails)]
-                copied += [(asked[index - len(self.thumbnails)], old) for index in family[len(old) :] if old]
+                if old and not is_crowd(len({*self.digests[old].tolist()}), len(self.thumbnails)):
+                    copied += [(asked[index - len(self.thumbnails)], old) for index in family[len(old) :]]
         roles, val = np.full(len(examples), NEW), np.ones(len(examples), bool)
         joined = families(count + len(examples), pairs)
         for family in (family for family in joined if family[0] < count <= family[-1]):
