@@ -34,6 +34,18 @@ def rungs(data):
         emit(name=str(rung), seconds=round(time.monotonic() - began), **scores)
 
 
+def growth(data):
+    """The whole command on ten times the pictures, with the last rung so that the head's share shows."""
+    for count in (1000, 10_000):
+        for folder in sorted((cifar(data) / "train").iterdir()):
+            (home := Path(f"{count}-pictures", folder.name)).mkdir(parents=True, exist_ok=True)
+            for file in sorted(folder.iterdir())[: count // 10]:
+                shutil.copy(file, home)
+        flags = "--model", LADDER[-1].model, "--size", LADDER[-1].side, "--overwrite"
+        finished = sightsmith("train", f"{count}-pictures", "--out", "grown", *flags, SIGHTSMITH_CACHE_MB="0")
+        emit(name=f"{count:,} pictures", seconds=round(finished.seconds, 1), peak_mb=finished.peak_mb)
+
+
 def many_classes(data):
     """15,000 CIFAR-10 pictures under 1,000 arbitrary labels. Only the time is of interest."""
     for number, file in enumerate(sorted((cifar(data) / "train").glob("*/*"))[:15_000]):
@@ -47,4 +59,4 @@ def many_classes(data):
 
 
 if __name__ == "__main__":
-    main((rungs, many_classes), __doc__)
+    main((rungs, growth, many_classes), __doc__)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
+    from sightsmith.networks.network import Head, Network, Spec, StagedTrunk
     from sightsmith.predicting.explain import explain
     from sightsmith.predicting.predict import predict
     from sightsmith.runs.loading import load
@@ -31,9 +32,13 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Classifier",
+    "Head",
     "Interrupted",
+    "Network",
     "Prediction",
     "SightsmithError",
+    "Spec",
+    "StagedTrunk",
     "audit",
     "calibrate",
     "compare",
@@ -59,6 +64,7 @@ __all__ = [
 HOMES = {
     "Classifier": "model.torch_model",
     "Prediction": "model.predictor",
+    **dict.fromkeys(("Head", "Network", "Spec", "StagedTrunk"), "networks.network"),
     "audit": "curation.audit",
     "calibrate": "evaluation.calibrate",
     "compare": "evaluation.compare",

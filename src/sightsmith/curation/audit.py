@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,7 +52,7 @@ def audit(
     if write:
         require(not output_path(write, "--write", *inputs).exists(), f"{write} exists; give --write another file.")
     table = output_file(write, "--write", ".csv", *inputs) if write else None
-    layout = read_layout(opened, reading, need_labels=False)
+    layout = read_layout(opened, replace(reading, videos=not table), need_labels=False)
     check_table_flags(reading, layout)
     layout.announce(notes=layout.from_table)
     splits = layout.splits or {

@@ -2,19 +2,21 @@
 
 import builtins
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from sightsmith.curation.labelling.book import Book
 from sightsmith.curation.labelling.listing import Listing
-from sightsmith.datasets.finding import open_data
+from sightsmith.datasets.finding import Data, open_data
 from sightsmith.datasets.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
+from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import command, say
-from sightsmith.support.errors import require_extra
+from sightsmith.support.errors import SightsmithError, require_extra
 from sightsmith.support.files import PathLike, locked
 from sightsmith.support.listening import Port, listening, run
 from sightsmith.support.options import ARGUMENT, Option, between, public
@@ -25,7 +27,7 @@ HOST = "127.0.0.1"
 
 @public
 def review(
-    data: Annotated[PathLike, Option("A folder or a table of pictures, with labels, without, or both."), ARGUMENT],
+    data: Annotated[Data, Option("A folder or a table of pictures, with labels, without, or both."), ARGUMENT],
     out: Annotated[PathLike, Option("The table of labels, for train. Give it again to continue.", "FILE.csv")],
     *,
     unlabelled: Annotated[
@@ -46,7 +48,7 @@ def review(
     from sightsmith.curation.labelling.session import open_session
 
     table, more = output_path(out, "--out"), None if unlabelled is None else Path(unlabelled).expanduser()
-    pictures = _pictures(Path(data).expanduser(), more, table, reading)
+    pictures = _pictures(data, more, table, replace(reading, videos=False))
     if list is not None:
         session = open_session(Book(table, pictures), network, hardware, decoding, find_groups)
         session.features.compute()
@@ -75,7 +77,9 @@ def show(paths: list[str] | None) -> None:
         print(path)
 
 
-def _pictures(data: Path, more: Path | None, table: Path, options: DataOptions) -> Listing:
-    opened, continues = open_data(data), data.resolve() == table.resolve()
+def _pictures(data: Data, more: Path | None, table: Path, options: DataOptions) -> Listing:
+    if isinstance(opened := open_data(data), ListedPictures):
+        raise SightsmithError("review writes a table of paths; give a folder, a table or a DataFrame.")
+    continues = isinstance(opened, Path) and opened.resolve() == table.resolve()
     check_file(output_path(table, "--out", None if continues else opened, more), "--out", ".csv")
-    return Listing(data, more, table, options)
+    return Listing(opened, more, table, options)

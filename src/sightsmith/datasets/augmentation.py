@@ -55,6 +55,8 @@ class Augmentation:
     def cropped(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> Image.Image:
         if self.crop == "area":
             return preprocessing.resized(picture, _random_box(picture, preprocessing.size, self.min_area, random))
+        if picture.size[::-1] == preprocessing.size and preprocessing.crop_fraction == 1:
+            return picture
         return preprocessing.resized(picture, preprocessing.region(picture))
 
     def draw_changes(self, random: Random) -> list[float]:

@@ -276,3 +276,19 @@ def _from_array(array: np.ndarray, levels: Levels | None) -> Image.Image:
         return _finished(Image.fromarray(values[:, :, 0] if values.shape[2] == 1 else values))
     white = 1 if array.dtype.kind in "fb" else 65535 if array.dtype == np.uint16 else 255
     return _finished(Image.fromarray(Samples(values, white).as_bytes(None if array.dtype == bool else levels)))
+
+
+def kept(picture: Any) -> bytes | Image.Image:
+    """A picture in memory, decoded. An instrument's counts become a TIFF, to get their range as a file would."""
+    deep = isinstance(picture, Image.Image) and picture.mode[0] in "IF"
+    array = as_array(picture) if hasattr(picture, "detach") else np.asarray(picture) if deep else picture
+    if isinstance(array, np.ndarray) and array.size and (array.ndim == 2 or array.shape[2:] in ((1,), (3,), (4,))):
+        deep |= array.dtype == np.uint16 or (array.dtype.kind in "iu" and array.max() > 255)
+    if not deep:
+        return picture if isinstance(picture, bytes) and find_levels([picture], MAX_PIXELS) else decode(picture)
+    import tifffile
+
+    colour = array.ndim == 3 and array.shape[2] > 1
+    values = array if colour else array.reshape(array.shape[:2])
+    tifffile.imwrite(stream := io.BytesIO(), values, photometric="rgb" if colour else "minisblack", software=False)
+    return stream.getvalue()

@@ -19,16 +19,18 @@ from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.detection import leave_masks_out
 from sightsmith.datasets.sources.downloads import read_download
 from sightsmith.datasets.sources.folders import matched_examples
+from sightsmith.datasets.sources.frames import Frame, as_frame, is_frame
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.memory import InMemory, from_memory
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, is_shard, may_be_picture, nfc, split_of, topic
 from sightsmith.datasets.sources.parquet import parquet_rows
 from sightsmith.datasets.sources.shards import ShardPictures
 from sightsmith.datasets.sources.sheets import is_table
-from sightsmith.datasets.sources.tables import read_table
+from sightsmith.datasets.sources.tables import read_frame, read_table
 from sightsmith.datasets.sources.tars import samples
 from sightsmith.datasets.sources.tree import MAX_DEPTH, Tree
 from sightsmith.datasets.sources.values import marks_note, meanings, measurement_notes, twin_notes
+from sightsmith.datasets.sources.videos import with_frames
 from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
@@ -36,11 +38,13 @@ from sightsmith.support.options import ARGUMENT, Option
 from sightsmith.tasks import task_for
 from sightsmith.tasks.task import Task
 
-Data = PathLike | InMemory  # as a caller gives it
-Opened = Path | ListedPictures
+Data = PathLike | InMemory | Frame | ListedPictures  # as a caller gives it
+Opened = Path | ListedPictures | Frame
 DataArgument = Annotated[
     Data,
-    Option("A folder, table, zip archive, shards or Parquet; in Python also (pictures, labels), or a Dataset."),
+    Option(
+        "A folder, table, zip archive, shards or Parquet; in Python also a DataFrame, (pictures, labels) or a Dataset."
+    ),
     ARGUMENT,
 ]
 MAX_PATTERN_FILES = 100_000
@@ -51,6 +55,8 @@ def open_data(data: Data) -> Opened:
     """A path that exists, a brace pattern of such paths, or the pictures of data in memory."""
     if isinstance(data, ListedPictures):
         return data
+    if is_frame(data):
+        return as_frame(data)
     if not isinstance(data, str | os.PathLike):
         return from_memory(data)
     _expanded(path := Path(data).expanduser())
@@ -68,7 +74,7 @@ def read_layout(
 
     `task` is the one that was asked for, or the model's.
     """
-    source, known = data if isinstance(data, Path) else data.root, [task.normal] if task.normal else known
+    source, known = data.root if isinstance(data, Pictures) else data, [task.normal] if task.normal else known
     if task.numbers:  # neither a mark nor a separator is to be looked for in them
         options, known = replace(options, label_separator=None if options.label_from else "none"), ()
     if isinstance(data, Pictures):
@@ -77,6 +83,8 @@ def read_layout(
         layout = Layout()
         rows = ((example, None) for example in data.examples)
         layout.splits = _divided(rows, data.root, replace(options, multi_label=data.several), layout, known)
+    elif isinstance(data, Frame):
+        layout = read_frame(data, options, known)
     elif is_table(data):
         layout = read_table(data, options, known)
     elif data.is_dir() or ending(data.name) == "zip":
@@ -87,6 +95,9 @@ def read_layout(
             files, Path(os.path.commonpath([file.parent for file in files])), options, Layout(), known
         )
     task = as_normal_or_not(layout, task, source) if task.normal else task
+    for name, part in layout.splits.items() if options.videos else ():
+        if isinstance(part, ListedPictures):
+            layout.splits[name] = replace(part, examples=with_frames(part.examples, layout))
     if task.numbers:
         as_numbers(layout, source)
     if not (layout.splits or (layout.unlabelled and not need_labels)):
@@ -119,6 +130,19 @@ def find_held_out(data: Opened, options: DataOptions, labels: Labels) -> Picture
     if len(splits) > 1:
         say(f"Taking the {name} pictures of {data}.")
     return splits[name]
+
+
+def every_picture(data: Opened, options: DataOptions) -> list[Example]:
+    """For a command that needs no labels, so that none is looked for."""
+    if isinstance(data, ListedPictures):
+        return data.examples
+    table = isinstance(data, Frame) or is_table(data)
+    unread = replace(options, label_from="()", split_column="none" if table else None)
+    layout = read_layout(data, unread, need_labels=False)
+    layout.warnings = [warning for warning in layout.warnings if warning.startswith(("Cannot list", "--ignore"))]
+    examples = with_frames(layout.unlabelled, layout)
+    layout.announce(notes=False)
+    return examples
 
 
 def unlabelled_pictures(folder: Path, options: DataOptions) -> list[Example]:

@@ -57,12 +57,15 @@ class DataOptions(Options):
     ] = None
     multi_label: Annotated[bool, Option("In a table: rows with one path give that picture several labels.")] = False
 
+    videos: bool = True  # whether their frames are read
     by: str | None = field(default=None, compare=False)  # the column of `evaluate --by`
 
     @property
     def for_paths(self) -> "DataOptions":
         """Without the flags that only a table has use for."""
-        return DataOptions(label_from=self.label_from, group_from=self.group_from, ignore=self.ignore)
+        return DataOptions(
+            label_from=self.label_from, group_from=self.group_from, ignore=self.ignore, videos=self.videos
+        )
 
     @property
     def literal(self) -> bool:

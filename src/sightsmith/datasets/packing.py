@@ -12,8 +12,10 @@ from pathlib import Path
 from random import Random
 from typing import Annotated, cast
 
+from PIL import Image
+
 from sightsmith.datasets.decoding import Deferred, opened
-from sightsmith.datasets.finding import find_splits, open_data
+from sightsmith.datasets.finding import Data, find_splits, open_data
 from sightsmith.datasets.groups import FindGroups, settle
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
@@ -33,7 +35,7 @@ _ENDINGS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
 
 @public
 def pack(
-    data: Annotated[PathLike, Option("Labelled pictures on disk."), ARGUMENT],
+    data: Annotated[Data, Option("Labelled pictures, in any form that train takes."), ARGUMENT],
     out: Annotated[PathLike | None, Option("The shards' folder. Default: DATA-shards, beside the data.", "DIR")] = None,
     *,
     shard_mb: Annotated[float, Option("The size of a shard, in megabytes.", check=above(0))] = 256,
@@ -45,10 +47,12 @@ def pack(
 
     The readable pictures are copied, shuffled and byte for byte. It returns their folder.
     """
-    data = cast(Path, open_data(data))
-    beside = data.resolve().with_name(f"{data.resolve().name}-shards")
-    out = output_path(out or beside, "--out", data, reading.pictures)
-    splits = find_splits(data, reading)
+    source = open_data(data)
+    if isinstance(source, Path):
+        out = out or source.resolve().with_name(f"{source.resolve().name}-shards")
+    require(out, "Data in memory has no place to put shards beside; give `out`.")
+    out = output_path(cast(PathLike, out), "--out", source, reading.pictures)
+    splits = find_splits(source, reading)
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
     reader = small_reader(decoding, splits.get("train") or next(iter(splits.values())))
     checked = {}
@@ -134,6 +138,9 @@ def _shardfuls(examples: list[Example], shard_bytes: float) -> Iterator[list[Exa
 
 def _content(example: Example) -> bytes:
     source = example.source.load() if isinstance(example.source, Deferred) else example.source
+    if isinstance(source, Image.Image):
+        source.save(stream := io.BytesIO(), "PNG")
+        return stream.getvalue()
     return Path(source).read_bytes() if isinstance(source, str) else cast(bytes, source)
 
 

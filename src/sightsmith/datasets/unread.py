@@ -1,7 +1,10 @@
 """Formats that hold pictures and are not read, each with a way to convert it."""
 
 import re
+from importlib.util import find_spec
 from typing import NamedTuple
+
+from sightsmith.support.errors import install_command
 
 
 class Format(NamedTuple):
@@ -11,7 +14,9 @@ class Format(NamedTuple):
     way: str
 
     def __str__(self) -> str:
-        return f"{self.name}, which is not read; {self.way}"
+        if self is VIDEO and not find_spec("av"):
+            return f"a video, which needs an extra; install it with: {install_command('video')}"
+        return f"{self.name}, which is not read{' here' * (self is VIDEO)}; {self.way}"
 
 
 _MAGICK = "convert it to PNG, as ImageMagick's `mogrify -format png FILES` does"
@@ -23,6 +28,13 @@ RAW = Format(
     rb"FUJIFILM|IIR[OS]|MMOR|IIU\0|II\*\0.{4}CR|.{4}ftypcrx",
     "develop it to JPEG or TIFF, as darktable does",
 )
+VIDEO = Format(
+    "a video",
+    "mp4 mov avi mkv webm m4v mpg mpeg mts m2ts wmv 3gp flv",
+    rb".{4}ftyp(iso|mp4|qt|M4V|avc)|RIFF.{4}AVI |\x1a\x45\xdf\xa3",
+    "give it to predict or train, unpacked and with its usual ending, or save frames of it",
+)
+VIDEO_ENDINGS = tuple(f".{ending}" for ending in VIDEO.endings.split())
 FORMATS = (
     RAW,
     Format("a DICOM file", "dcm dicom", rb".{128}DICM", "convert it to PNG, as DCMTK's `dcmj2pnm +on2 IN OUT` does"),
@@ -40,12 +52,7 @@ FORMATS = (
     Format("a Leica LIF file", "lif", b"", _BIO_FORMATS),
     Format("a NumPy array", "npy npz", rb"\x93NUMPY", _ARRAY),
     Format("an HDF5 or MATLAB file", "h5 hdf5 mat", rb"\x89HDF|MATLAB", _ARRAY),
-    Format(
-        "a video",
-        "mp4 mov avi mkv webm m4v",
-        rb".{4}ftyp(iso|mp4|qt|M4V|avc)|RIFF.{4}AVI |\x1a\x45\xdf\xa3",
-        "save frames of it, as `ffmpeg -i IN -vf fps=1 OUT-%04d.png` does",
-    ),
+    VIDEO,
 )
 START_BYTES = 400
 

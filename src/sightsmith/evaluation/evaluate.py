@@ -19,6 +19,7 @@ from sightsmith.evaluation.verdict import Subject
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import rows_as_csv
+from sightsmith.model.showing import Shown, as_html, score_lines
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import Models, loaded
 from sightsmith.runs.seen import CHOSE, NEW, Seen
@@ -92,7 +93,14 @@ def evaluate(
             score,
             findings,
         )
-    return score.values
+    return Evaluation(score.values)
+
+
+class Evaluation(dict[str, Any]):
+    def _repr_html_(self) -> str:
+        score = Score(self)
+        lines = score_lines(score.task, self | {"doubts": [score.standing]})
+        return as_html([Shown(f"The score on {score.pictures}", lines, {})])
 
 
 def show(metrics: dict[str, Any]) -> None:

@@ -18,19 +18,23 @@ def write_model_card(run: RunDir, staged: RunDir, card: Card, metrics: dict[str,
     if run.has_foreign_readme():
         warn(f"{run.readme} is yours or has been edited, so it is kept, and no model card is written.")
         return
-    plan = run.read_plan()
-    text = render(
+    write_sealed(staged.readme, model_card(card, run.read_plan(), metrics))
+
+
+def model_card(card: Card, plan: dict[str, Any], metrics: dict[str, Any], exported: str = "") -> str:
+    """A model that is no run has neither plan nor metrics. `exported` is the form of the file that it describes."""
+    return render(
         "model_card.md",
         card=card,
+        exported=exported,
         quoted=json.dumps,
         text=markdown_text,
+        plan=plan,
         base=plan.get("base_weights"),
-        pretrained=bool(plan.get("weights")),
         metrics=metrics,
-        scores=scores_of(metrics),
+        scores=scores_of(metrics) if metrics else {},
         held_out=metrics | metrics.get("held_out", {}),
         learnt=metrics.get("training_counts", {}),
-        listed=[] if card.task.numbers else card.classes[:_LISTED_CLASSES],
+        listed=[] if card.task.numbers or not metrics else card.classes[:_LISTED_CLASSES],
         promise=promise(metrics["review"]) if metrics.get("review") else None,
     )
-    write_sealed(staged.readme, text)

@@ -15,6 +15,7 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Example, MaxPixels, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.exporting import checking
+from sightsmith.exporting.folder import MODEL, checked_folder, names_folder, write_folder
 from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, run_folder
@@ -35,7 +36,9 @@ CALIBRATION_PICTURES = 100
 @public
 def export(
     model: Annotated[Model | PathLike, Option("A run or a public model.", "RUN"), ARGUMENT],
-    out: Annotated[PathLike, Option("The file to write.", "FILE.onnx")],
+    out: Annotated[
+        PathLike, Option("The file to write; or a folder, for a card and an example too.", "FILE.onnx|DIR/")
+    ],
     *,
     data: Annotated[Data | None, Option("Labelled pictures to check it on. Default: the run's own.", "DATA")] = None,
     int8: Annotated[bool, Option("Quantise the network, measuring its ranges on the data.")] = False,
@@ -43,7 +46,7 @@ def export(
         bool, Option("Leave resizing out, so that any engine runs it. Its metadata says how.")
     ] = False,
     max_loss: Annotated[float, Option("The points of accuracy that INT8 may cost.", check=at_least(0))] = 1.0,
-    overwrite: Annotated[bool, Option("Replace the file if it is an earlier export.")] = False,
+    overwrite: Annotated[bool, Option("Replace an earlier export.")] = False,
     refuse: Refuse = None,
     weights: Weights = None,
     max_pixels: MaxPixels = MAX_PIXELS,
@@ -53,12 +56,13 @@ def export(
 
     The model may be a loaded classifier. It returns what was measured of the file.
     """
-    from sightsmith.exporting.graph import whole_model
+    from sightsmith.exporting.graph import described, whole_model
     from sightsmith.exporting.quantisation import quantised
     from sightsmith.model.torch_model import Classifier
 
     opened = None if data is None else open_data(data)
-    out = output_file(out, "--out", ".onnx", opened, reading.pictures, form=EXPORTED)
+    folder = checked_folder(out, overwrite, opened, reading.pictures) if names_folder(out) else None
+    out = output_file(folder / MODEL if folder else out, "--out", ".onnx", opened, reading.pictures, form=EXPORTED)
     decoding = DecodeOptions(max_pixels=max_pixels)
     require(overwrite or not out.exists(), f"{out} exists; give another --out, or add --overwrite.")
     require(opened or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data.")
@@ -100,9 +104,12 @@ def export(
     engines = checking.engines(task, graphs[-1], sources, feed, outputs[-1], int8)
     if int8 and classifier.review_limit is not None:
         warn("The error target was set before quantising; check it with `sightsmith evaluate` on the exported file.")
-    make_folder(out.parent)
-    with replacing(out) as stream:
-        stream.write(graphs[-1])
+    if folder:
+        write_folder(folder, graphs[-1], classifier, described(preprocessing, fixed_size), int8)
+    else:
+        make_folder(out.parent)
+        with replacing(out) as stream:
+            stream.write(graphs[-1])
     named = dict(zip(("fp32", "int8"), forms, strict=False))
     return {
         "file": str(out),

@@ -71,14 +71,14 @@ def whole_model(classifier: Classifier, trunk: bytes, fixed_size: bool = False) 
     model.producer_name, model.producer_version = "sightsmith", sightsmith.__version__
     stored = {
         "labels": card.classes,
-        "preprocessing": _described(card.preprocessing, fixed_size),
+        "preprocessing": described(card.preprocessing, fixed_size),
         CARD_KEY: card_to_values(card),
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in stored.items()})
     return model.SerializeToString()
 
 
-def _described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, object]:
+def described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, object]:
     """What the caller of a file must do, or what the graph does for the caller."""
     return {
         "input": "uint8, N x height x width x 3, RGB, upright; the graph normalises it",

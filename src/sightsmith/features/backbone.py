@@ -1,6 +1,7 @@
 """Which network a run starts from, and with which weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,10 +21,13 @@ from sightsmith.runs.folder import RunDir, run_folder
 from sightsmith.runs.storage import read_card
 from sightsmith.support.console import say
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
-from sightsmith.support.schema import Size
+from sightsmith.support.schema import Size, changed
 
-SMALL_MODEL = "coatnet-mini"
+SMALL_MODEL = "inception-quick"
+_SMALL_MODELS = SMALL_MODEL, "inception-mini", "coatnet-mini"  # which take the pictures' size
+_USUAL_WORK = 1.6e13  # multiply-adds at the cores' matrix rate, for which its own width is right: five minutes of two
 _SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
+Work = Callable[[], float] | None
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,14 @@ class Backbone:
 
 
 def choose_backbone(
-    asked: NetworkOptions, pictures: Pictures, max_pixels: int, limit: Limit, tiny_side: int = 0
+    asked: NetworkOptions, pictures: Pictures, max_pixels: int, limit: Limit, tiny_side: int = 0, work: Work = None
 ) -> Backbone:
     """For these pictures. `limit` gives the reason if a rung of the ladder takes too long.
 
     Pictures up to `tiny_side` are learnt from scratch. A model that the user names is never swapped for another.
+    `work` gives the multiply-adds that a budget allows.
     """
-    backbone = _chosen(asked, pictures.typical_size(max_pixels), limit, tiny_side)
+    backbone = _chosen(asked, pictures.typical_size(max_pixels), limit, tiny_side, work)
     levels, learnt = pictures.levels(max_pixels), backbone.preprocessing.levels
     if levels and learnt:  # a run's range is kept if it suits these pictures
         shared = min(levels[1], learnt[1]) - max(levels[0], learnt[0])
@@ -66,7 +71,7 @@ def choose_backbone(
     return replace(backbone, preprocessing=replace(backbone.preprocessing, levels=levels))
 
 
-def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int) -> Backbone:
+def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int, work: Work) -> Backbone:
     if folder := asked.weights not in ("auto", "none") and run_folder(asked.weights):
         return _from_run(folder, asked)
     file = None if asked.weights in ("auto", "none") else locate(asked.weights, find_spec(SMALL_MODEL))
@@ -87,9 +92,16 @@ def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int) 
     tiny = max(typical) <= tiny_side
     if asked.weights == "none" or tiny:
         reason = f"the pictures are tiny ({typical[0]}x{typical[1]})" if tiny else "it learns soonest from scratch"
-        say(f"Taking {SMALL_MODEL}: {reason}.")
-        return _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, asked.size), asked, typical)
+        backbone = _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, asked.size), asked, typical)
+        width = width_for(work()) if work else 1.0
+        say(f"Taking {SMALL_MODEL}{f' at {width:g} times its width' * (width != 1)}: {reason}.")
+        return replace(backbone, spec=backbone.spec.with_width(width))
     return _from_ladder(asked, limit)
+
+
+def width_for(work: float) -> float:
+    """More work goes half to the network, whose cost is the square of its width, and half to more steps."""
+    return min(3, max(0.75, round(4 * (max(work, 0) / _USUAL_WORK) ** 0.25) / 4))
 
 
 def small_size(typical: Size) -> Size:
@@ -108,8 +120,10 @@ def _named(asked: NetworkOptions) -> tuple[str, Spec]:
 
 
 def _from_scratch(name: str, spec: Spec, asked: NetworkOptions, typical: Size) -> Backbone:
-    if asked.size is None and name in ("coatnet-mini", "inception-mini"):
+    if asked.size is None and name in _SMALL_MODELS:
         spec = find_spec(spec, small_size(typical))
+    if name == SMALL_MODEL:  # the paper's way to keep the cost as the input grows (§9)
+        spec = changed(spec, {"first_pool": min(spec.size) > 48}, name)
     # Small pictures have no margin to spare; large ones get ImageNet's usual centre crop.
     fraction = 1.0 if max(spec.size) <= TINY_SIDE else 0.875
     return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import os
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from sightsmith.datasets.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, UnreadablePicture
 from sightsmith.support.files import as_text, from_text, replacing
 
@@ -61,8 +64,30 @@ class Guess:
     probability: float
 
 
+class _Remembering:
+    """Knows what it was made by and of, outside its fields and without keeping either in memory."""
+
+    __slots__ = ("_origin",)
+
+    def remember(self, model: object, source: object) -> None:
+        held = None if isinstance(source, str | bytes | os.PathLike | Deferred) else weakref.ref(source)
+        object.__setattr__(
+            self,
+            "_origin",
+            (weakref.ref(model), held, source if isinstance(source, str | os.PathLike | Deferred) else None),
+        )
+
+    def origin(self) -> tuple[Any, Any]:
+        """The model and the picture, or None for what has gone."""
+        model, held, named = getattr(self, "_origin", (None, None, None))
+        return model and model(), held() if held else named
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(_Remembering):
     """For a picture that cannot be read, `error` says why, and all else is None."""
 
     path: str | None
@@ -76,13 +101,28 @@ class Prediction:
     needs_review: bool | None = None  # None for a model without an error target
     value: float | None = None  # of a numeric model, which has no label
     interval: list[float] | None = None  # that holds 90% of true values
+    time: float | None = None  # of a frame of a video, in seconds
 
     def to_json(self) -> dict[str, Any]:
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
         unused = ("value", "interval") if self.value is None else ("label", "probability", "top", "needs_review")
-        return {k: v for k, v in values.items() if k not in unused and (k not in ("error", "labels") or v is not None)}
+        return {
+            k: v
+            for k, v in values.items()
+            if k not in unused and (k not in ("error", "labels", "time") or v is not None)
+        }
+
+    def _repr_html_(self) -> str:
+        return Predictions([self])._repr_html_()
+
+
+class Predictions(list[Prediction]):
+    def _repr_html_(self) -> str:
+        from sightsmith.model.showing import predictions_html  # that module builds on this one
+
+        return predictions_html(self)
 
 
 @dataclass(frozen=True)

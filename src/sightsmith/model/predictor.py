@@ -1,5 +1,6 @@
 """What every model offers, and how one model answers whatever runs its network."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,13 +16,14 @@ from sightsmith.datasets.crops import check_crops, views
 from sightsmith.datasets.decoding import MAX_PIXELS, Source
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.sources.frames import as_frame, is_frame
 from sightsmith.model.card import Calibration, Card
 from sightsmith.model.decision import Decision, is_watched, marks
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.model.novelty import distances, novelty, products
-from sightsmith.model.prediction import Answer, Guess, Outcome, Prediction, Row
+from sightsmith.model.prediction import Answer, Guess, Outcome, Prediction, Predictions, Row
 from sightsmith.support.console import warn
-from sightsmith.support.errors import UnreadablePicture, require
+from sightsmith.support.errors import UnreadablePicture, require, some
 from sightsmith.support.parallel import batched, ordered_map
 from sightsmith.tasks.operators import Operate, in_numpy
 from sightsmith.tasks.task import Task
@@ -78,7 +80,7 @@ class Predictor(ABC):
         require(top >= 1, f"--top must be at least 1, not {top}.")
         check_crops(crops)
         outcomes = self._outcomes(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
-        return [self._prediction(source, outcome, top) for source, outcome in outcomes]
+        return Predictions(self._prediction(source, outcome, top) for source, outcome in outcomes)
 
     def embed(self, sources: Sources, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         """A row of features for each picture: what the last linear layer sees."""
@@ -101,6 +103,7 @@ class Predictor(ABC):
 
     def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[Source, Outcome]]:
         # One picture stands for a list of one; an array of four dimensions is a batch.
+        sources = as_frame(sources).pictures() if is_frame(sources) else sources
         single = isinstance(sources, str | bytes | os.PathLike | Image.Image)
         sources = [sources] if single or getattr(sources, "ndim", 4) in (2, 3) else sources
         require(isinstance(sources, Iterable), f"Give a picture or a list of pictures, not a {type(sources).__name__}.")
@@ -118,11 +121,15 @@ class Predictor(ABC):
         unknown, review = (bool(decided[key][0]) if key in decided else None for key in ("unknown", "needs_review"))
         said = self.task.described(row, decided, self.classes)
         said["top"] = [Guess(*pair) for pair in islice(said.get("top", ()), top)]
-        return Prediction(path, **said, unknown=unknown, novelty=novelty, needs_review=review)
+        prediction = Prediction(path, **said, unknown=unknown, novelty=novelty, needs_review=review)
+        prediction.remember(self, source)
+        return prediction
 
 
 class Model(Predictor):
     """An engine that gives features, and a linear layer on them."""
+
+    stored_metrics = b"{}"  # a run's metrics.json
 
     def __init__(self, card: Card, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
         self.classes, self.task, self.aliases = card.classes, card.task, aliases or {}
@@ -136,6 +143,14 @@ class Model(Predictor):
         self.thresholds = card.task.thresholds(calibration.thresholds, len(card.classes))
         self.novelty_limit = None if card.references is None else calibration.novelty_limit
         self.review_limit, self.max_error = calibration.review_limit, calibration.max_error
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.card.name}, {some(self.classes)}>"
+
+    def _repr_html_(self) -> str:
+        from sightsmith.model.showing import model_html  # that module builds on this one
+
+        return model_html(self, json.loads(self.stored_metrics))
 
     def refuse(self, share: float) -> None:
         """Call this share of ordinary pictures unknown."""

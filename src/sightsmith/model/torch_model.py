@@ -1,10 +1,12 @@
 """A model whose network is at hand, in PyTorch."""
 
 import json
+import shutil
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,9 @@ from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike, make_folder, replacing, write_json
 from sightsmith.support.hub import WEIGHTS_FILE
 from sightsmith.support.outputs import output_path
-from sightsmith.support.ownership import check_none, is_run, is_taken
+from sightsmith.support.ownership import RUN_FORMS, check_none, is_run, is_taken
+
+_MODEL_FILES = CARD_FILE, WEIGHTS_FILE
 
 
 class Classifier(Model):
@@ -45,12 +49,21 @@ class Classifier(Model):
         self.runner = Runner(card.program(self.network), compute)
         self._versions, self._checksum = _versions(self.network), _checksum(self.network)
         self.stored_history, self.stored_rows = b"[]", b""  # a run's files, parsed when they are asked for
+        self.temporary: TemporaryDirectory[str] | None = None  # holds a run that was given no folder
         super().__init__(card, self.runner, self.runner.batch_size, aliases)
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """A row for each epoch of training. It is empty for a head on a frozen network."""
         return json.loads(self.stored_history)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The run's final scores as flat numbers for a tracker, such as `held_out_top1` and `test_top1`."""
+        metrics = json.loads(self.stored_metrics)
+        parts = {"held_out": metrics.get("held_out", metrics), "test": metrics.get("test", {})}
+        pairs = ((f"{name}_{key}", value) for name, part in parts.items() for key, value in part.items())
+        return {key: value for key, value in pairs if type(value) in (int, float)}
 
     @property
     def held_out(self) -> list[Row]:
@@ -95,24 +108,33 @@ class Classifier(Model):
         return {name: weights[0].cpu().numpy() for name, weights in maps.items()}
 
     def save(self, folder: PathLike) -> None:
-        """Write model.json and model.safetensors into a folder that holds no model yet."""
+        """Write model.json and model.safetensors into a folder that holds no model yet.
+
+        A model that was trained without `out` brings the rest of its run, such as the report.
+        """
         folder = output_path(folder, "save")
         require(not is_run(folder), f"{folder} holds a model already; give another folder.")
-        check_none(filter(is_taken, (folder / CARD_FILE, folder / WEIGHTS_FILE)), "give another folder")
         self.follow_weights()
+        whole = self.folder if self.temporary and self.stored_metrics != b"{}" else None
+        others = [name for name in RUN_FORMS if whole and (whole / name).is_file() and name not in _MODEL_FILES]
+        others = [name for name in others if name != "README.md" or not is_taken(folder / name)]
+        check_none(filter(is_taken, (folder / name for name in (*_MODEL_FILES, *others))), "give another folder")
         make_folder(folder)
         try:
             write_model(folder, self.card, self.network.state_dict())
         except BaseException:
             (folder / WEIGHTS_FILE).unlink(missing_ok=True)  # alone, it would be in the way of the next try
             raise
+        for name in others:
+            with (self.folder / name).open("rb") as source, replacing(folder / name) as stream:  # type: ignore[operator]
+                shutil.copyfileobj(source, stream)
 
     def follow_weights(self) -> None:
         """If the network's weights have been changed, drop the calibration and any engine compiled from them."""
         self._versions, checksum = _versions(self.network), _checksum(self.network)
         if checksum == self._checksum:
             return
-        self._checksum, self.stored_rows = checksum, b""
+        self._checksum, self.stored_rows, self.stored_metrics = checksum, b"", b"{}"
         self.engine = self.runner = Runner(self.card.program(self.network), self.runner.compute)
         if self.card.calibration != Calibration():
             warn(

@@ -1,5 +1,6 @@
 """The named networks, and descriptions from names, TOML files and stored values."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,6 @@ from sightsmith.support.errors import SightsmithError, nearest, require
 from sightsmith.support.files import PathLike
 
 GUEST_PREFIX = "timm:"
-FAMILIES: dict[str, type[Spec]] = {kind.family: kind for kind in (InceptionSpec, CoAtNetSpec, MaxViTSpec, GuestSpec)}
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ _GOOGLENET = InceptionSpec(
     dropout=0.4,
 )
 _INCEPTION_MINI = InceptionSpec(size=(32, 32), plan="mini", five_by_five="two-3x3")
+_INCEPTION_QUICK = InceptionSpec(size=(32, 32), plan="quick", first_pool=False, auxiliary="none", dropout=0.0)
 _COATNET_MINI = CoAtNetSpec(
     size=(32, 32),
     stem_widths=(32, 64),
@@ -102,6 +103,7 @@ CATALOGUE = {
     "inception-v3-151": Entry(InceptionSpec(size=(151, 151), first_stride=1), 76.4, "76.6 at 299"),
     "inception-v3-79": Entry(InceptionSpec(size=(79, 79), first_stride=1, first_pool=False), 75.2, "76.6 at 299"),
     "inception-mini": Entry(_INCEPTION_MINI),
+    "inception-quick": Entry(_INCEPTION_QUICK),
     "coatnet-0": Entry(CoAtNetSpec(), 81.6),
     "coatnet-1": Entry(_coatnet(64, (2, 6, 14, 2), _doubling(96)), 83.3),
     "coatnet-2": Entry(_coatnet(128, (2, 6, 14, 2), _doubling(128)), 84.1),
@@ -180,14 +182,37 @@ def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
 
 
 def spec_to_values(spec: Spec) -> dict[str, Any]:
-    return {"family": spec.family, **schema.plain(spec)}
+    """A user's own family is stored with the name of its module, which is only ever shown."""
+    kind, module = type(spec), _module_name(type(spec))
+    values = {"family": spec.family} | ({} if spec.is_built_in() else {"module": module})
+    require(
+        _family(spec.family, module) is kind,
+        f"Another class has the family '{spec.family}'; set another `family`, or make the description anew.",
+    )
+    return values | schema.plain(spec)
 
 
 def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
     fields = dict(values)
-    family = str(fields.pop("family", None))
+    family, module = str(fields.pop("family", None)), fields.pop("module", None)
+    if kind := _family(family, module):
+        return schema.parse(kind, fields, source)
     require(
-        family in FAMILIES,
-        f'{source}: name a network to start from (base = "coatnet-0") or a family ({", ".join(FAMILIES)}).',
+        module is None,
+        f"{source} holds a network of the family '{family}', whose code is not stored; in Python, `import {module}` "
+        "(or define the class) before you open it, or use a file exported from it.",
     )
-    return schema.parse(FAMILIES[family], fields, source)
+    known = ", ".join(dict.fromkeys(kind.family for kind in Spec.descendants()))
+    raise SightsmithError(f'{source}: name a network to start from (base = "coatnet-0") or a family ({known}).')
+
+
+def _family(name: str, module: object) -> type[Spec] | None:
+    """Ours first, then that module's. The latest definition counts, as when a notebook's cell is run again."""
+    named = [kind for kind in Spec.descendants() if kind.family == name]
+    return max(reversed(named), key=lambda kind: (kind.is_built_in(), _module_name(kind) == module), default=None)
+
+
+def _module_name(kind: type) -> str:
+    """What another program would import, also if it now runs as a script."""
+    script = kind.__module__ == "__main__" and getattr(sys.modules["__main__"], "__file__", None)
+    return Path(script).stem if script else kind.__module__

@@ -99,13 +99,16 @@ class CoAtNetSpec(Spec):
             grid = shrunk(grid, stride)
             blocks: list[nn.Module] = []
             for letter, out_width in stage:
-                if letter == "C":
-                    blocks.append(MBConv(width, out_width, stride, self.mbconv, next(rates)))
-                else:
-                    blocks.append(TransformerBlock((width, out_width), stride, grid, self.attention, next(rates)))
+                blocks.append(self.block(letter, (width, out_width), stride, grid, next(rates)))
                 width, stride = out_width, 1
             trunk.add_stage(f"s{index + 1}", blocks, width)
         return with_head(trunk, self.head, num_classes, self.attention.eps)
+
+    def block(self, letter: str, widths: tuple[int, int], stride: int, grid: Size, drop_rate: float) -> nn.Module:
+        """From one width to another, and to `grid` by `stride`. A subclass can put a block of its own here."""
+        if letter == "C":
+            return MBConv(*widths, stride, self.mbconv, drop_rate)
+        return TransformerBlock(widths, stride, grid, self.attention, drop_rate)
 
     def translate(self, state: State, path: Path) -> State:
         return coatnet_state(state, self.attention.head_size)

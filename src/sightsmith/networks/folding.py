@@ -27,11 +27,11 @@ def folded(module: nn.Module, size: Size) -> nn.Module:
     module = copy.deepcopy(module).cpu().eval().to(memory_format=torch.contiguous_format)
     _fix_size(module, size)
     for part in list(module.modules()):
-        if isinstance(part, ConvUnit):
+        if type(part) is ConvUnit:  # a subclass may use its layers otherwise
             _fold_after(part, "conv", "norm")
-        elif isinstance(part, Stem):
+        elif type(part) is Stem:
             _fold_after(part, "conv1", "norm1")
-        elif isinstance(part, MBConv):
+        elif type(part) is MBConv:
             _fold_mbconv(part)
     for part in list(module.modules()):
         for branch in part.branches if isinstance(part, Branches) else ():

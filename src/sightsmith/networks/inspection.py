@@ -28,7 +28,7 @@ def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, 
     """
     spec = find_spec(name, size)
     entry = CATALOGUE.get(str(name).lower())
-    cost = _guest_cost(spec, classes) if spec.timm_name else _own_cost(spec, classes)
+    cost = (_own_cost if spec.is_built_in() and not spec.timm_name else _guest_cost)(spec, classes)
     return {
         "name": spec.family if isinstance(name, Spec) else str(name),
         "size": spec.size[0] if spec.size[0] == spec.size[1] else list(spec.size),
@@ -71,7 +71,7 @@ def _own_cost(spec: Spec, classes: int) -> dict[str, Any]:
 
 
 def _guest_cost(spec: Spec, classes: int) -> dict[str, Any]:
-    """A guest may use any module, so its cost is counted by operator and only in total."""
+    """A guest or a user's family may use any module, so its cost is counted by operator and only in total."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 

@@ -47,16 +47,19 @@ class Shortcut(nn.Module):
 
 
 class SamePaddedConv(nn.Conv2d):
-    """A stride-2 3×3 convolution padded as in TensorFlow: an even side gets nothing before it."""
+    """A stride-2 convolution padded as in TensorFlow: an even side gets one less before it."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(F.pad(x, (x.shape[3] % 2, 1, x.shape[2] % 2, 1)))
+        half = self.kernel_size[0] // 2
+        return super().forward(F.pad(x, (half - 1 + x.shape[3] % 2, half, half - 1 + x.shape[2] % 2, half)))
 
 
-def conv3x3(widths: tuple[int, int], stride: int, same: bool, groups: int = 1, bias: bool = False) -> nn.Conv2d:
+def padded_conv(
+    widths: tuple[int, int], kernel: int, stride: int, same: bool, groups: int = 1, bias: bool = False
+) -> nn.Conv2d:
     if same and stride == 2:
-        return SamePaddedConv(*widths, 3, stride, groups=groups, bias=bias)
-    return nn.Conv2d(*widths, 3, stride, padding=1, groups=groups, bias=bias)
+        return SamePaddedConv(*widths, kernel, stride, groups=groups, bias=bias)
+    return nn.Conv2d(*widths, kernel, stride, padding=kernel // 2, groups=groups, bias=bias)
 
 
 class ChannelNorm(nn.LayerNorm):

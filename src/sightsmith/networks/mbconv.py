@@ -12,7 +12,7 @@ from sightsmith.networks.layers import (
     Pool,
     Shortcut,
     StochasticDepth,
-    conv3x3,
+    padded_conv,
     pooling,
 )
 from sightsmith.support.errors import require
@@ -24,10 +24,12 @@ class MBConvStyle:
 
     norm: Literal["batch", "layer"] = "batch"
     stride_in: Literal["1x1", "depthwise", "pool"] = "1x1"
+    kernel_size: int = 3  # of the depthwise convolution
     expansion: int = 4
     expand_from: Literal["output", "input"] = "output"
     activation: Activation = "gelu"
     activate_pre_norm: bool = False
+    squeeze_excitation: bool = True
     squeeze_from: Literal["output", "expanded"] = "output"  # squeeze-excitation is a quarter of this width
     squeeze_activation: Activation = "silu"
     squeeze_early: bool = False  # before the depthwise convolution's norm
@@ -39,6 +41,7 @@ class MBConvStyle:
 
     def __post_init__(self) -> None:
         require(1 <= self.expansion <= 16, "'mbconv.expansion' must be from 1 to 16.")
+        require(self.kernel_size in range(3, 16, 2), "'mbconv.kernel_size' must be odd, from 3 to 15.")
         require(self.eps > 0, "'mbconv.eps' must be above 0.")
 
     def make_norm(self, width: int) -> nn.Module:
@@ -52,10 +55,10 @@ class Stem(nn.Module):
         self, widths: tuple[int, int], stride: int, style: MBConvStyle, *, bias: bool, activated: bool = False
     ) -> None:
         super().__init__()
-        self.conv1 = conv3x3((3, widths[0]), stride, style.same_padding, bias=bias)
+        self.conv1 = padded_conv((3, widths[0]), 3, stride, style.same_padding, bias=bias)
         self.norm1 = style.make_norm(widths[0])
         self.activation = ACTIVATIONS[style.activation]()
-        self.conv2 = conv3x3(widths, 1, style.same_padding, bias=bias)
+        self.conv2 = padded_conv(widths, 3, 1, style.same_padding, bias=bias)
         self.finish = nn.Sequential(style.make_norm(widths[1]), self.activation) if activated else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -91,9 +94,15 @@ class MBConv(nn.Module):
         self.pool = pooling(style.pool, strides["pool"])
         self.expand = nn.Conv2d(in_width, expanded, 1, strides["1x1"], bias=False)
         self.expand_norm = style.make_norm(expanded)
-        self.depthwise = conv3x3((expanded, expanded), strides["depthwise"], style.same_padding, expanded)
+        self.depthwise = padded_conv(
+            (expanded, expanded), style.kernel_size, strides["depthwise"], style.same_padding, expanded
+        )
         self.depthwise_norm = style.make_norm(expanded)
-        self.gate = SqueezeExcitation(expanded, squeezed, style.squeeze_activation)
+        self.gate = (
+            SqueezeExcitation(expanded, squeezed, style.squeeze_activation)
+            if style.squeeze_excitation
+            else nn.Identity()
+        )
         self.project = nn.Conv2d(expanded, width, 1, bias=style.bias and not style.final_norm)
         self.final_norm = style.make_norm(width) if style.final_norm else nn.Identity()
         self.drop = StochasticDepth(drop_rate)

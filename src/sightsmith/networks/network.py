@@ -1,7 +1,7 @@
 """A network is a trunk of named stages and a head that taps some of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -69,9 +69,10 @@ class StagedTrunk(Trunk):
         self.transfer_taps = ()
 
     def add_stage(self, name: str, blocks: Sequence[nn.Module], width: int) -> None:
+        """Append blocks whose last gives a map of `width` channels."""
         self.stages[name] = nn.Sequential(*blocks)
         self.widths[name] = width
-        self.transfer_taps = tuple(self.widths)[1:][-3:]
+        self.transfer_taps = tuple(self.widths)[1:][-3:] or (name,)
 
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
         x, maps = pictures, {}
@@ -116,6 +117,8 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
+    """A trunk and its head, and any auxiliary heads for training."""
+
     def __init__(self, trunk: Trunk, head: Head, auxiliary: Mapping[str, Head] | None = None) -> None:
         super().__init__()
         self.trunk = trunk
@@ -157,13 +160,31 @@ class Network(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Spec(ABC):
-    """The description of a network. Named models and users' TOML files are values of its subclasses."""
+    """The description of a network. Named models and users' TOML files are values of its subclasses.
+
+    A subclass is a frozen dataclass of plain values, with a `build` method. It is stored by its `family`, which is the
+    name of the class unless it sets another.
+    """
 
     family: ClassVar[str]
     size: Size = (224, 224)  # the input it is built for; it runs at others too
 
+    def __init_subclass__(cls) -> None:
+        cls.family = vars(cls).get("family", cls.__name__)  # an inherited one would load as the parent's network
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", parse_size(self.size))
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("sightsmith.")
+
+    @classmethod
+    def descendants(cls) -> Iterator[type["Spec"]]:
+        """Every family that has been imported."""
+        for kind in cls.__subclasses__():
+            yield kind
+            yield from kind.descendants()
 
     @abstractmethod
     def build(self, num_classes: int) -> Network:
@@ -171,7 +192,11 @@ class Spec(ABC):
 
     def for_training(self, stochastic_depth: float | None, auxiliary_heads: bool) -> "Spec":
         """This network as a recipe wants it. None keeps the network's own stochastic depth."""
-        changes: dict[str, Any] = {} if stochastic_depth is None else {"stochastic_depth": stochastic_depth}
+        drops = hasattr(self, "stochastic_depth")
+        require(drops or not stochastic_depth, f"{self.family} has no 'stochastic_depth'; take it out of the recipe.")
+        changes: dict[str, Any] = (
+            {"stochastic_depth": stochastic_depth} if drops and stochastic_depth is not None else {}
+        )
         return replace(self, **changes)
 
     @property

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from sightsmith.support import schema
+from sightsmith.support.errors import SightsmithError
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import COMMON, Description, Option, Options
 from sightsmith.support.schema import Size, parse_size
@@ -14,7 +14,11 @@ InputSize = Annotated[Size | None, Option("The network's input: one side, or HEI
 
 def _model(model: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
     if isinstance(model, Description):
-        return {"family": getattr(model, "family", None), **schema.plain(model)}
+        from sightsmith.networks.catalogue import Spec, spec_to_values
+
+        if not isinstance(model, Spec):
+            raise SightsmithError(f"takes an instance of a Spec subclass, such as MySpec(), not {model!r}.")
+        return spec_to_values(model)
     return model if isinstance(model, dict) else os.fspath(model)
 
 

@@ -70,7 +70,7 @@ def catalogue_checkpoint(spec: Spec) -> str | None:
     """timm's name for the public weights of one of our own networks."""
 
     def essence(of: Spec) -> dict[str, Any]:
-        return {name: value for name, value in vars(of).items() if name not in _FREE_FIELDS}
+        return {name: value for name, value in vars(of).items() if name not in _FREE_FIELDS} | {"family": of.family}
 
     matches = (entry for entry in CATALOGUE.values() if entry.checkpoint and essence(entry.spec) == essence(spec))
     return next((entry.checkpoint for entry in matches), None)

@@ -20,13 +20,14 @@ _EXAMINED = 1000
 
 class Summary:
     def __init__(self) -> None:
-        self.count, self.unknown, self.review = 0, 0, 0
+        self.count, self.unknown, self.review, self.frames = 0, 0, 0, 0
         self.labels = Counter[str]()
         self.strangers: list[str] = []  # the first of the unknown files
 
     def add(self, prediction: Prediction) -> Prediction:
         if prediction.error is None:
             self.count += 1
+            self.frames += prediction.time is not None
             self.unknown += bool(prediction.unknown)
             self.review += bool(prediction.needs_review)
             if prediction.unknown and prediction.path and len(self.strangers) < _EXAMINED:
@@ -38,7 +39,7 @@ class Summary:
     def sentence(self, has_unknown: bool, has_target: bool) -> str:
         parts = [some((f"{label} {count:,}" for label, count in self.labels.most_common()), 10)]
         parts += [f"{self.unknown:,} unknown"] * has_unknown + [f"{self.review:,} for review"] * has_target
-        return f"{self.count:,} pictures: {'; '.join(filter(None, parts))}."
+        return f"{self.count:,} pictures{' and frames' * bool(self.frames)}: {'; '.join(filter(None, parts))}."
 
     def has_changed(self, expected: float, calibrated_on: float, decoding: DecodeOptions) -> bool:
         """Only if the pictures' own count says so are the unknown ones searched for bursts and repeated shots."""

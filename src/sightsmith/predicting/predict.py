@@ -1,13 +1,20 @@
 """`sightsmith predict`."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
+from PIL import Image
 
 from sightsmith.datasets.decoding import Source
 from sightsmith.datasets.reader import DecodeOptions, Decoding
 from sightsmith.datasets.sources.memory import Dataset, input_pictures
+from sightsmith.datasets.video import STEP, frames, is_video
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import Prediction
@@ -19,28 +26,36 @@ from sightsmith.predicting.sorting import Sorter
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import Models, load, loaded, names_model
 from sightsmith.support.console import command, say, warn
-from sightsmith.support.errors import require
+from sightsmith.support.errors import UnreadablePicture, require
 from sightsmith.support.files import PathLike, make_folder
 from sightsmith.support.intervals import effective_count
-from sightsmith.support.options import ARGUMENT, Option, at_least, public
+from sightsmith.support.options import ARGUMENT, Option, above, at_least, public
 from sightsmith.support.outputs import output_path
 from sightsmith.support.parallel import batched
+from sightsmith.support.schema import parse_duration
 
 _TOP = 5
+_FRAMES = 8
 
 
 @public
 def predict(
     model: Annotated[Models, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
-    inputs: Annotated[Source | Iterable[Source] | Dataset, Option("Files and folders, or pictures in memory.")],
+    inputs: Annotated[
+        Source | Iterable[Source] | Dataset, Option("Files and folders, a DataFrame, or pictures in memory.")
+    ],
     *,
     top: Annotated[int, Option("Classes to list for each picture.", check=at_least(1))] = _TOP,
     crops: Crops = 1,
     sort_into: Annotated[PathLike | None, Option("Copy the pictures into a folder for each label.", "DIR")] = None,
+    link: Annotated[bool, Option("With --sort-into: make symbolic links in place of copies.")] = False,
+    every: Annotated[
+        float, Option("The step between the frames of a video. Default: 1s.", "TIME", above(0), parse_duration)
+    ] = STEP,
     loading: LoadOptions,
     decoding: Decoding,
 ) -> Iterator[Prediction]:
-    """Label pictures.
+    """Label pictures, and the frames of videos.
 
     It yields a prediction for each, in order, as it becomes ready.
     """
@@ -49,21 +64,50 @@ def predict(
     predictor = loaded(model, loading)
     predictor.task.check(["sort_into"] * bool(sort_into))
     predictor.expect(len(files) * crops)
-    predictions = (
-        prediction
-        for chunk in batched(files, max(4, 256 // crops))
-        for prediction in predictor.predict(
-            chunk, top=top, crops=crops, max_pixels=decoding.max_pixels, workers=decoding.threads
-        )
-    )
-    placed: Iterator[Prediction] = predictions
-    folders = named_folders(inputs)
+    require(sort_into or not link, "--link says how to sort; add --sort-into DIR.")
+    folders, sorter = named_folders(inputs), None
     if sort_into:
-        sorter = Sorter(output_path(sort_into, "--sort-into", *folders), predictor.classes)
+        sorter = Sorter(output_path(sort_into, "--sort-into", *folders), predictor.classes, link)
         check_places(sorter.places, "--sort-into", predictor, inputs, files)
         make_folder(sorter.folder)
-        placed = map(sorter.place, predictions)
-    return _summed_up(placed, predictor, folders[0], decoding) if folders else placed
+    answer = partial(predictor.predict, top=top, crops=crops, max_pixels=decoding.max_pixels, workers=decoding.threads)
+
+    def answered() -> Iterator[tuple[Prediction, Image.Image | None]]:
+        for moving, some in groupby(files, is_video):
+            for chunk in batched(some, 1 if moving else max(4, 256 // crops)):
+                if moving:
+                    yield from _of_video(answer, cast(PathLike, chunk[0]), every, decoding.max_pixels)
+                else:
+                    yield from ((prediction, None) for prediction in answer(chunk))
+
+    placed = (sorter.place(prediction, frame) if sorter else prediction for prediction, frame in answered())
+    return Stream(_summed_up(placed, predictor, folders[0], decoding) if folders else placed, any(map(is_video, files)))
+
+
+class Stream(Iterator[Prediction]):
+    def __init__(self, predictions: Iterator[Prediction], has_videos: bool) -> None:
+        self._predictions, self.has_videos = predictions, has_videos
+
+    def __next__(self) -> Prediction:
+        return next(self._predictions)
+
+
+def _of_video(
+    answer: Callable[..., list[Prediction]], video: PathLike, every: float, max_pixels: int
+) -> Iterator[tuple[Prediction, Image.Image | None]]:
+    """Only a few frames are held at a time. Those before a fault are answered too."""
+    path, faults = os.fspath(video), []
+
+    def readable() -> Iterator[tuple[float, Image.Image]]:
+        try:
+            yield from frames(Path(video), every, max_pixels)
+        except UnreadablePicture as error:
+            faults.append(str(error))
+
+    for chunk in batched(readable(), _FRAMES):
+        for (time, frame), prediction in zip(chunk, answer([frame for _, frame in chunk]), strict=True):
+            yield replace(prediction, path=path, time=time), frame
+    yield from ((Prediction(path, error=fault), None) for fault in faults)
 
 
 def command_line(
@@ -75,7 +119,8 @@ def command_line(
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
     model = load(words[:first_input], **{name: flags.pop(name, None) for name in LoadOptions.declared()})
     top = min(flags.get("top", _TOP), len(model.classes))
-    return print_predictions(predict(model, words[first_input:], **flags), format, top, model.task)
+    stream = cast(Stream, predict(model, words[first_input:], **flags))
+    return print_predictions(stream, format, top, model.task, stream.has_videos)
 
 
 def _summed_up(
@@ -85,7 +130,7 @@ def _summed_up(
     yield from map(summary.add, predictions)
     say(summary.sentence(model.novelty_limit is not None, model.review_limit is not None))
     expected = float(np.mean([member.card.calibration.refuse for member in members_of(model)]))
-    if summary.unknown <= expected * summary.count:
+    if summary.unknown <= expected * summary.count or summary.frames:  # frames are not independent
         return
     stored = min(member.card.calibration.independent or _fewest_pictures(member) for member in members_of(model))
     if summary.has_changed(expected, stored, decoding):

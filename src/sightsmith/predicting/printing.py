@@ -11,8 +11,8 @@ from sightsmith.support.files import as_text
 from sightsmith.tasks.task import Task
 
 
-def print_predictions(results: Iterable[Prediction], output: str, top: int, task: Task) -> int:
-    """Returns how many inputs failed."""
+def print_predictions(results: Iterable[Prediction], output: str, top: int, task: Task, timed: bool = False) -> int:
+    """Returns how many inputs failed. With `timed`, a CSV file has a last column for the times of frames."""
     failed = 0
 
     def counted() -> Iterator[Prediction]:
@@ -25,30 +25,42 @@ def print_predictions(results: Iterable[Prediction], output: str, top: int, task
         for result in counted():
             print(json.dumps(result.to_json()))
     elif task.numbers:
-        _values(counted(), output)
+        _values(counted(), output, timed)
     elif output == "csv":
-        _csv(counted(), top, task.several)
+        _csv(counted(), top, task.several, timed)
     else:
         table(("path", "label", "probability", "others"), map(_table_row, counted()), "<<><")
     return failed
 
 
-def _values(results: Iterable[Prediction], output: str) -> None:
+def _values(results: Iterable[Prediction], output: str, timed: bool) -> None:
     if output == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["path", "value", "low", "high", "unknown", "novelty", "error"])
+        writer.writerow(["path", "value", "low", "high", "unknown", "novelty", "error", *["time"] * timed])
         for r in results:
             writer.writerow(
-                [_inert(r.path), r.value, *(r.interval or ("", "")), _word(r.unknown), r.novelty, _inert(r.error)]
+                [
+                    _inert(r.path),
+                    r.value,
+                    *(r.interval or ("", "")),
+                    _word(r.unknown),
+                    r.novelty,
+                    _inert(r.error),
+                    *[r.time] * timed,
+                ]
             )
         return
     rows = (
-        (r.path, f"{r.value:,.4g}", "{:,.4g} to {:,.4g}".format(*r.interval) + " (unknown)" * bool(r.unknown))
+        (_place(r), f"{r.value:,.4g}", "{:,.4g} to {:,.4g}".format(*r.interval) + " (unknown)" * bool(r.unknown))
         if r.interval
         else (r.path, "-", f"error: {r.error}")
         for r in results
     )
     table(("path", "value", "90% interval"), rows, "<><")
+
+
+def _place(result: Prediction) -> str:
+    return str(result.path) + ("" if result.time is None else f" at {result.time:.10g} s")
 
 
 def _word(mark: bool | None) -> str:
@@ -61,14 +73,14 @@ def _table_row(result: Prediction) -> tuple[object, ...]:
     others = ", ".join(f"{guess.label} {guess.probability:.1%}" for guess in result.top[1:])
     label = str(result.label) if result.labels is None else "; ".join(result.labels) or "(none)"
     return (
-        result.path,
+        _place(result),
         label + (" (unknown)" if result.unknown else " (review)" if result.needs_review else ""),
         f"{result.probability:.1%}",
         others,
     )
 
 
-def _csv(results: Iterable[Prediction], top: int, several: bool) -> None:
+def _csv(results: Iterable[Prediction], top: int, several: bool, timed: bool) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     ranks = [f"{key}_{rank}" for rank in range(2, top + 1) for key in ("label", "probability")]
     writer.writerow(
@@ -82,6 +94,7 @@ def _csv(results: Iterable[Prediction], top: int, several: bool) -> None:
             "novelty",
             "error",
             "needs_review",
+            *["time"] * timed,
         ]
     )
     for result in results:
@@ -90,7 +103,15 @@ def _csv(results: Iterable[Prediction], top: int, several: bool) -> None:
         strange = ("", "") if result.novelty is None else (_word(result.unknown), f"{result.novelty:.4f}")
         review = _word(result.needs_review)
         writer.writerow(
-            [_inert(result.path), *(guesses or [""] * 2 * top), *labels, *strange, _inert(result.error), review]
+            [
+                _inert(result.path),
+                *(guesses or [""] * 2 * top),
+                *labels,
+                *strange,
+                _inert(result.error),
+                review,
+                *[result.time] * timed,
+            ]
         )
 
 

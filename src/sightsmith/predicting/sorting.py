@@ -1,12 +1,15 @@
-"""`predict --sort-into`: copies of the pictures, in a folder for each label."""
+"""`predict --sort-into`: copies of the pictures, or links to them, in a folder for each label."""
 
+import io
 import re
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from PIL import Image
+
 from sightsmith.model.prediction import Prediction
-from sightsmith.support.errors import require
+from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder, write_new
 
 UNKNOWN, UNLABELLED, REVIEW = "_unknown", "_none", "_review"
@@ -14,8 +17,8 @@ _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  #
 
 
 class Sorter:
-    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, classes: Sequence[str], link: bool = False) -> None:
+        self.folder, self.link = folder, link
         self.names: dict[str, str] = {}
         taken = {UNKNOWN, UNLABELLED, REVIEW}
         # Labels that are fit to be names choose first. Some systems do not tell letter cases apart.
@@ -29,7 +32,8 @@ class Sorter:
         """Every folder that may get pictures."""
         return [self.folder / name for name in (*self.names.values(), UNKNOWN, UNLABELLED, REVIEW)]
 
-    def place(self, prediction: Prediction) -> Prediction:
+    def place(self, prediction: Prediction, frame: Image.Image | None = None) -> Prediction:
+        """A `frame` of a video has no file, so it is saved as a picture."""
         if prediction.label is not None and prediction.path is not None:
             labels = [prediction.label] if prediction.labels is None else prediction.labels
             source = Path(prediction.path)
@@ -38,8 +42,29 @@ class Sorter:
                 place = self.folder / name
                 require(not place.is_symlink(), f"{place} is a link, which may lead elsewhere; remove it.")
                 make_folder(place)
-                write_new(place / source.name, source.read_bytes())
+                if frame:
+                    frame.save(stream := io.BytesIO(), "JPEG", quality=95)
+                    write_new(place / f"{source.stem[:200]}-{prediction.time:09.3f}s.jpg", stream.getvalue())
+                elif self.link:
+                    _link_new(place / source.name, source.resolve())
+                else:
+                    write_new(place / source.name, source.read_bytes())
         return prediction
+
+
+def _link_new(path: Path, target: Path) -> None:
+    """As `write_new`: a name that is taken by anything else gets a number."""
+    for number in count(1):
+        free = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+        try:
+            return free.symlink_to(target)
+        except FileExistsError:
+            if free.is_symlink() and free.exists() and free.samefile(target):
+                return None
+        except OSError as error:
+            raise SightsmithError(
+                f"Cannot make the link {free} ({error.strerror}); leave out --link to copy."
+            ) from None
 
 
 def _as_name(label: str) -> str:

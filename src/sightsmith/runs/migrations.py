@@ -30,6 +30,8 @@ def plan(values: Any) -> Any:
         "head_losses": [loss] if (loss := values.get("head_loss")) else None,  # the mean stands for every picture
         "near_copies": 0,
     } | values
+    if isinstance(values.get("options"), dict):  # 0.1 and 0.2 skipped videos, and a run keeps its pictures
+        values["options"] = {"videos": False} | values["options"]
     if "model" in values:
         values["model"] = card(values["model"])
     if values.get("recipe") and not values.get("finished") and (values.get("tune") == "staged" or values.get("refit")):

@@ -11,6 +11,7 @@ from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights import REFERENCES, check_fit, read_state
 from sightsmith.runs import migrations
+from sightsmith.runs.folder import RunDir
 from sightsmith.support.files import current, read_json
 from sightsmith.support.hub import WEIGHTS_FILE
 
@@ -38,4 +39,6 @@ def read_classifier(folder: Path, compute: Compute) -> Classifier:
         classifier.stored_history = current(folder / HISTORY_FILE).read_bytes()
     with suppress(OSError):
         classifier.stored_rows = current(folder / HELD_OUT_FILE).read_bytes()
+    with suppress(OSError):
+        classifier.stored_metrics = current(RunDir(folder).metrics).read_bytes()
     return classifier

@@ -1,6 +1,7 @@
 """A study's rows as networks and recipes, for one set of pictures."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -30,27 +31,32 @@ class Arm:
     cost: dict[str, Any]  # of one model on one crop
 
 
-def arms_of(study: Study, size: Size | None, classes: int, default: str = "fast") -> list[Arm]:
-    """Without `size`, each network takes its own. `default` is the recipe of rows that name none."""
+def arms_of(
+    study: Study, size: Size | None, classes: int, default: str = "fast", widths: Mapping[str, float] | None = None
+) -> list[Arm]:
+    """Without `size`, each network takes its own. `default` is the recipe of rows that name none.
+
+    `widths` are those that `equal_cost` has given some rows already.
+    """
     arms: list[Arm] = []
     for row, setting in zip(study.rows, study.settings, strict=True):
         try:
-            target = arms[0].cost["multiply_adds"] if arms and study.heading.equal_cost else None
-            arms.append(_arm(row, setting, size, classes, target, default))
+            usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
+            spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
+            if arms and study.heading.equal_cost:
+                kept = (widths or {}).get(row.name)
+                spec = spec.with_width(kept) if kept else _at_cost(spec, arms[0].cost["multiply_adds"], classes)
+            arms.append(_arm(row, setting, spec, usual.size, classes, default))
         except SightsmithError as error:
             raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
     return arms
 
 
-def _arm(row: Row, setting: Setting, size: Size | None, classes: int, multiply_adds: int | None, default: str) -> Arm:
-    usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
-    spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
-    if multiply_adds:
-        spec = _at_cost(spec, multiply_adds, classes)
+def _arm(row: Row, setting: Setting, spec: Spec, usual_size: Size, classes: int, default: str) -> Arm:
     first = (
         None
         if setting.pretrain is None
-        else _training(replace(spec, size=usual.size), setting.pretrain, False, default)
+        else _training(replace(spec, size=usual_size), setting.pretrain, False, default)
     )
     training = _training(spec, setting.recipe, first is not None, default)
     # A share is gone through more often, so that its epochs are as long as the others'.

@@ -10,7 +10,7 @@ from sightsmith.support.errors import SightsmithError, nearest, require
 from sightsmith.support.files import PathLike
 
 SCALES = ("small", "paper")
-MAX_ROWS = 100
+MAX_ROWS = MOST_SEEDS = 100
 _FOLDER = Path(__file__).with_name("definitions")
 
 Table = dict[str, Any]
@@ -84,7 +84,7 @@ class Study:
 def read_study(name: PathLike, scale: str = "small") -> Study:
     require(scale in SCALES, f"--scale takes small or paper, not '{scale}'.")
     file = _file(str(name))
-    values = schema.read_toml(file)
+    values = _with_base(file)
     heading = schema.parse(Heading, values, name)
     rows = [schema.parse(Row, row, f"{name}, row {number}") for number, row in enumerate(heading.rows, 1)]
     claims = [schema.parse(Claim, claim, f"{name}, claim {number}") for number, claim in enumerate(heading.claims, 1)]
@@ -99,6 +99,25 @@ def read_study(name: PathLike, scale: str = "small") -> Study:
         settings.append(schema.parse(Setting, own, f"{name}, row '{row.name}'"))
         shared = own if heading.cumulative else shared
     return Study(file.stem, heading, rows, settings, claims)
+
+
+def _with_base(file: Path, children: tuple[Path, ...] = ()) -> Table:
+    """A row or a claim with the name or the text of one in the base changes that one. The others are added."""
+    require(file.resolve() not in children, f"{file} is its own base; name another.")
+    values = schema.read_toml(file)
+    if "base" not in values:
+        return values
+    name = str(values.pop("base"))
+    beside = str(file.parent / Path(name).expanduser()) if name.lower().endswith(".toml") else name
+    base = _with_base(_file(beside), (*children, file.resolve()))
+    schema.parse(Heading, values, file)
+    merged = _merged(base, values)
+    for kind, key in (("rows", "name"), ("claims", "text")):
+        own, inherited = values.get(kind, []), {one.get(key): one for one in base.get(kind, [])}
+        changes = {one[key]: one for one in own if isinstance(one.get(key), str) and one[key] in inherited}
+        merged[kind] = [_merged(one, changes.get(name, {})) for name, one in inherited.items()]
+        merged[kind] += [one for one in own if one not in changes.values()]
+    return merged
 
 
 def list_studies() -> list[dict[str, Any]]:
@@ -126,7 +145,7 @@ def _changed(setting: Table, table: Table, scale: str, source: object) -> Table:
         schema.parse(Setting, table.get(other, {}), f"{source}, {other}")
     own = {field.name: table[field.name] for field in fields(Setting) if field.name in table}
     for changes in (own, table.get(scale, {})):
-        setting = _merged(setting, {key: {"base": v} if isinstance(v, str) else v for key, v in changes.items()})
+        setting = _merged(setting, {key: _as_table(key, value) for key, value in changes.items()})
     return setting
 
 
@@ -134,6 +153,11 @@ def _merged(table: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
     """A table that names its `base` or `family` starts afresh; any other changes only the fields that it names."""
     merged = dict(table)
     for key, value in changes.items():
-        nested = isinstance(value, dict) and isinstance(table.get(key), dict) and not {"base", "family"} & set(value)
-        merged[key] = _merged(table[key], value) if nested else value
+        earlier = _as_table(key, table.get(key))
+        nested = isinstance(value, dict) and isinstance(earlier, dict) and not {"base", "family"} & set(value)
+        merged[key] = _merged(earlier, value) if nested else value
     return merged
+
+
+def _as_table(key: str, value: Any) -> Any:
+    return {"base": value} if isinstance(value, str) and key in ("model", "recipe", "pretrain") else value

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sightsmith.datasets.finding import open_data
+from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.signatures import small_reader
@@ -18,16 +18,16 @@ from sightsmith.studies.arms import Arm, arms_of
 from sightsmith.studies.definition import Study
 from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
-from sightsmith.studies.measuring import measure, views_needed
+from sightsmith.studies.measuring import is_measured, measure, views_needed
 from sightsmith.studies.page import write_study
-from sightsmith.studies.record import Record, default_recipe
+from sightsmith.studies.record import Record
 from sightsmith.studies.request import Request
 from sightsmith.studies.results import claim_results, row_result
 from sightsmith.studies.verdicts import least_effect
 from sightsmith.support.console import clock, say, track
 from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, read_json, write_json
-from sightsmith.support.machine import processor_name
+from sightsmith.support.machine import peak_bytes, processor_name
 from sightsmith.support.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
 from sightsmith.training.config import Config
 
@@ -45,7 +45,7 @@ def check_folder(folder: Path) -> None:
 
 
 class Experiment:
-    def __init__(self, definition: Study, request: Request, sources: list[Path], folder: Path) -> None:
+    def __init__(self, definition: Study, request: Request, sources: list[Opened], folder: Path) -> None:
         self.definition, self.request, self.sources, self.folder = definition, request, sources, folder
         self.device = choose_device(request.device)
         self.precision = choose_precision(request.precision, self.device)
@@ -53,23 +53,27 @@ class Experiment:
         self.data = self.sets[0]
         typical = self.sets[-1].train.typical_size(request.max_pixels)
         usual = small_size(typical) if request.scale == "small" else None
-        self.arms = arms_of(definition, request.size or usual, len(self.data.classes), default_recipe(folder))
+        self.record = record = Record(folder)
+        self.shown = arms_of(
+            definition, request.size or usual, len(self.data.classes), record.default_recipe, record.widths
+        )
+        self.arms = record.in_order(self.shown)
         self.jobs = Jobs(folder, self.arms, request.seeds)
         self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
         self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
 
-    def fix_steps(self, started: float) -> int:
-        """Once, for all rows and every later continuation."""
-        request, record = self.request, Record(self.folder, self.arms, self.sets)
+    def plan(self, started: float) -> dict[str, Any]:
+        """What is left to do. The steps are fixed once, for all rows and every later continuation."""
+        request = self.request
         epochs = request.epochs
         if request.scale == "paper" and request.time is None:
             epochs = epochs or self.jobs.all[0].training.recipe.epochs
         steps = max(1, round(epochs * self.epoch_steps)) if epochs else None
-        if earlier := record.earlier_steps(steps):
+        if earlier := self.record.earlier_steps(steps, self.sets):
             say("Continuing, with the steps that were fixed at the start.")
             steps = earlier
         left = [job for job in self.jobs.all if not job.finished]
-        scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not file.exists()]
+        scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not is_measured(file)]
         estimate, spent = self.estimator.estimate(left, scorings), monotonic() - started
         if not steps:
             budget = DEFAULT_SECONDS if request.time is None else request.time
@@ -80,13 +84,24 @@ class Experiment:
                 f"{len(left)} runs take about {clock(least)} with hardly any training, more than --time "
                 f"{clock(budget)}; give more time, fewer --seeds or a smaller --size.",
             )
-        record.write(steps)
         say(
             f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
             f"epochs) each. Estimated time: {clock(estimate.seconds(steps))}."
         )
         say(self._resolving_power())
-        return steps
+        rows = [
+            {"name": arm.row.name, **{key: arm.cost[key] for key in ("size", "parameters", "multiply_adds")}}
+            for arm in self.shown
+        ]
+        return {
+            "name": self.definition.name,
+            "steps": steps,
+            "epochs": steps / self.epoch_steps,
+            "runs": len(left),
+            "seconds": estimate.seconds(steps),
+            "bytes": peak_bytes() * min(len(self.estimator.lanes), max(1, len(left))),
+            "rows": rows,
+        }
 
     def _resolving_power(self) -> str:
         seeds, validated = self.request.seeds, len(self.data.val)
@@ -99,22 +114,23 @@ class Experiment:
         )
 
     def train(self, steps: int) -> None:
+        self.record.write(steps, self.arms, self.sets)
         calls = {}
         for job in (job for job in self.jobs.all if not job.finished):
             source = self.sources[-1 if job.pretrains else 0]
-            calls[job] = {"data": str(source), **self.request.training_options(source), **job.options(steps)}
+            calls[job] = {"data": source, **self.request.training_options(source), **job.options(steps)}
         work(calls, self.estimator.lanes)
 
     def write(self, steps: int) -> dict[str, Any]:
         make_folder(self.folder / "scores")
         decoding, scorings = Config(max_pixels=self.request.max_pixels).part(DecodeOptions), self._scorings()
         for arm, file, key in track(scorings, "Measuring", len(scorings)):
-            if not file.exists():
+            if not is_measured(file):
                 compute = Compute(self.device, "eager")  # as the runs were validated
                 write_json(file, measure(arm, self.jobs.members[key], self.data, compute, decoding))
         counts = len(self.data.val), len(self.data.classes)
         rows = [
-            row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.arms
+            row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.shown
         ]
         heading, gpu = self.definition.heading, self.device.type == "cuda"
         results = {
@@ -123,7 +139,7 @@ class Experiment:
             "question": heading.question,
             "source": heading.source,
             "scale": self.request.scale,
-            "data": self.sources[0].name,
+            "data": self.sources[0].name if isinstance(self.sources[0], Path) else self.sources[0].title,
             "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
             "seeds": self.request.seeds,
             "least_effect": least_effect(len(self.data.val), self.request.seeds),
@@ -138,9 +154,9 @@ class Experiment:
         write_study(self.folder, results)
         return results
 
-    def _read(self, source: Path) -> TrainingData:
+    def _read(self, source: Opened) -> TrainingData:
         options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
-        layout = find_training_data(open_data(source), None, options.part(DataOptions), options)
+        layout = find_training_data(source, None, options.part(DataOptions), options)
         require(options.task == layout.task or layout.task.several, "A study compares classifiers; take the task out.")
         layout.announce()
         splits = layout.splits

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from sightsmith.datasets.reader import DecodeOptions
@@ -11,10 +12,14 @@ from sightsmith.evaluation.findings import score_pictures
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.predictor import Predictor
-from sightsmith.runs.storage import read_classifier
+from sightsmith.model.torch_model import Classifier
+from sightsmith.networks.network import Network
+from sightsmith.runs.storage import read_card, read_classifier
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.jobs import Job
 from sightsmith.studies.request import SPLIT_SEED
+from sightsmith.support.files import read_json
+from sightsmith.training.checkpoint import read_checkpoint
 
 TRAINING_SAMPLE = 2000  # pictures, for the accuracy on those trained on
 
@@ -22,7 +27,7 @@ TRAINING_SAMPLE = 2000  # pictures, for the accuracy on those trained on
 def views_needed(arm: Arm, data: TrainingData) -> int:
     setting = arm.setting
     rescored = setting.crops > 1 or setting.ensemble > 1
-    return setting.ensemble * (min(TRAINING_SAMPLE, len(data.train)) + rescored * setting.crops * len(data.val))
+    return min(TRAINING_SAMPLE, len(data.train)) + rescored * setting.ensemble * setting.crops * len(data.val)
 
 
 def measure(
@@ -36,13 +41,27 @@ def measure(
         top1 = score_pictures(model, data.val, decoding, arm.setting.crops)[0]["top1"]
     trained_on = data.train.listed().part(arm.setting.share, SPLIT_SEED)
     sample = replace(trained_on, examples=list(islice(trained_on.shuffled("sample"), TRAINING_SAMPLE)))
-    train_top1, history = score_pictures(model, sample, decoding)[0]["top1"], jobs[0].run.read_history()
+    # The best epoch is often an early one, whose gap is still small.
+    last = Classifier(members[0].card, _last_network(jobs[0]), compute)
+    train_top1, history = score_pictures(last, sample, decoding)[0]["top1"], jobs[0].run.read_history()
     return {
         "top1": top1,
+        "last_top1": history[-1]["val_top1"],
         "train_top1": train_top1,
-        "gap": train_top1 - top1,
+        "gap": train_top1 - history[-1]["val_top1"],
         "train_loss": history[-1]["train_loss"],
         "early_top1": history[(len(history) - 1) // 3]["val_top1"],
         "latency": members[0].seconds() * arm.setting.crops * len(members),
         "curve": [[row["step"], row["val_top1"], row["train_loss"]] for row in history],
     }
+
+
+def is_measured(file: Path) -> bool:
+    """A measurement that lacks a figure is made again."""
+    return file.exists() and "last_top1" in read_json(file)
+
+
+def _last_network(job: Job) -> Network:
+    network = read_card(job.run.folder).build()
+    network.load_state_dict(read_checkpoint(job.run).saved["network"])
+    return network

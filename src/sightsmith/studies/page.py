@@ -68,7 +68,8 @@ def _claim_cells(claim: dict[str, Any]) -> list[str]:
     pattern, factor = (".3f", 1) if claim["measure"] == "train_loss" else (".1f", 100)
     here = _with_reach(f"{factor * claim['difference']:+{pattern}}", claim["reach"], pattern, factor)
     papers = "–" if claim["paper_points"] is None else f"{claim['paper_points']:+g}"
-    return [claim["text"], f"{here} {_MEASURES[claim['measure']]}", papers, claim["verdict"]]
+    needed = f"; about {claim['seeds_needed']} seeds would resolve it" * bool(claim["seeds_needed"])
+    return [claim["text"], f"{here} {_MEASURES[claim['measure']]}{needed}", papers, claim["verdict"]]
 
 
 def _markdown(results: dict[str, Any], tables: dict[Any, list[list[str]]]) -> str:

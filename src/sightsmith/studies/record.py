@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.runs import migrations
 from sightsmith.studies.arms import Arm
 from sightsmith.support import schema
-from sightsmith.support.errors import require
+from sightsmith.support.errors import require, some
 from sightsmith.support.files import read_json, write_json
 from sightsmith.support.schema import agrees
 
@@ -16,43 +17,61 @@ FORMAT_VERSION = 1
 RECORD_FILE = "study.json"
 
 
-def default_recipe(folder: Path) -> str:
-    """A study goes on with the recipe that was the default when it began."""
-    earlier = migrations.study(read_json(folder / RECORD_FILE)) if (folder / RECORD_FILE).exists() else None
-    return earlier["default_recipe"] if isinstance(earlier, dict) else "fast"
-
-
 class Record:
-    def __init__(self, folder: Path, arms: Sequence[Arm], sets: Sequence[TrainingData]) -> None:
+    """Each row keeps the number that it first had, which its folders and files are named by."""
+
+    def __init__(self, folder: Path) -> None:
         self.file = folder / RECORD_FILE
-        self.rows = [
-            [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble]
-            + [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
-            for arm in arms
-        ]
-        self.pictures = hashlib.sha256(repr([data.fingerprints for data in sets]).encode()).hexdigest()
-
-    def write(self, steps: int) -> None:
-        values = {"format_version": FORMAT_VERSION, "steps": steps, "pictures": self.pictures, "rows": self.rows}
-        write_json(self.file, values | {"default_recipe": default_recipe(self.file.parent)})
-
-    def earlier_steps(self, asked: int | None) -> int | None:
-        """Those of the study that is here already, if it is this one."""
-        if not self.file.exists():
-            return None
-        earlier, folder = read_json(self.file), self.file.parent
-        known = isinstance(earlier, dict) and earlier.get("format_version") == FORMAT_VERSION
-        require(known, f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.")
+        self.earlier = migrations.study(read_json(self.file)) if self.file.exists() else {}
+        known = isinstance(self.earlier, dict) and self.earlier.get("format_version") == FORMAT_VERSION
         require(
-            agrees(earlier["rows"], self.rows),
-            f"{folder} holds another study, or this one at another --scale or --size; give another --out.",
+            known or not self.file.exists(),
+            f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.",
         )
+        self.default_recipe = self.earlier.get("default_recipe", "fast")  # as it was when the study began
+        self.rows = {row[0]: row for row in self.earlier.get("rows", [])}
+
+    @property
+    def widths(self) -> dict[str, float]:
+        """Of the Inception rows that have begun, which `equal_cost` does not choose again."""
+        return {name: row[4][0]["width"] for name, row in self.rows.items() if "width" in row[4][0]}
+
+    def in_order(self, arms: Sequence[Arm]) -> list[Arm]:
+        """The rows that the study had, and then the new ones."""
+        named, folder = {arm.row.name: arm for arm in arms}, self.file.parent
+        changed = [name for name, row in self.rows.items() if name not in named or not agrees(row, _row(named[name]))]
         require(
-            earlier["pictures"] == self.pictures,
+            not changed,
+            f"{folder} holds another study, or this one at another --scale or --size (the rows {some(changed, 3)} "
+            "differ, and rows can only be added); give another --out.",
+        )
+        return [named[name] for name in self.rows | named]
+
+    def earlier_steps(self, asked: int | None, sets: Sequence[TrainingData]) -> int | None:
+        """Those of the study that is here already."""
+        if not self.earlier:
+            return None
+        folder, steps = self.file.parent, self.earlier["steps"]
+        require(
+            self.earlier["pictures"] == _digest(sets),
             f"The pictures have changed since the study in {folder} began; restore them, or give another --out.",
         )
         require(
-            asked in (None, earlier["steps"]),
-            f"The study in {folder} has runs of {earlier['steps']:,} steps; drop --epochs, or give another --out.",
+            asked in (None, steps),
+            f"The study in {folder} has runs of {steps:,} steps; drop --epochs, or give another --out.",
         )
-        return earlier["steps"]
+        return steps
+
+    def write(self, steps: int, arms: Sequence[Arm], sets: Sequence[TrainingData]) -> None:
+        values = {"format_version": FORMAT_VERSION, "steps": steps, "pictures": _digest(sets)}
+        write_json(self.file, values | {"rows": list(map(_row, arms)), "default_recipe": self.default_recipe})
+
+
+def _row(arm: Arm) -> list[Any]:
+    trainings = [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
+    trainings[0][0]["family"] = arm.training.spec.family
+    return [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble, *trainings]
+
+
+def _digest(sets: Sequence[TrainingData]) -> str:
+    return hashlib.sha256(repr([data.fingerprints for data in sets]).encode()).hexdigest()

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from sightsmith.datasets.decoding import MAX_PIXELS
+from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import MaxPixels
 from sightsmith.datasets.sources.sheets import is_table
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import InputSize
+from sightsmith.studies.definition import MOST_SEEDS
 from sightsmith.support.errors import require
-from sightsmith.support.options import Option, above, as_path, between
+from sightsmith.support.options import DryRun, Option, above, as_path, between
 from sightsmith.support.schema import parse_duration
 
 SPLIT_SEED = 0
@@ -20,7 +22,7 @@ SPLIT_SEED = 0
 @dataclass(frozen=True, kw_only=True)
 class Request(EngineOptions, DataOptions):
     title = ""
-    seeds: Annotated[int, Option("Runs of each row.", check=between(1, 100))] = 3
+    seeds: Annotated[int, Option("Runs of each row.", check=between(1, MOST_SEEDS))] = 3
     time: Annotated[
         float | None,
         Option("The budget, which fixes the steps for all rows. Default: 1h.", "TIME", parse=parse_duration),
@@ -34,6 +36,7 @@ class Request(EngineOptions, DataOptions):
     jobs: Annotated[int | None, Option("Runs at a time. Default: one for each GPU, or one.", check=between(1, 64))] = (
         None
     )
+    dry_run: DryRun = False
     max_pixels: MaxPixels = MAX_PIXELS
     engine: Literal["auto"] = "auto"  # no network of a study is frozen
 
@@ -41,8 +44,12 @@ class Request(EngineOptions, DataOptions):
         super().__post_init__()
         require(self.epochs is None or self.time is None, "--time and --epochs both set the length; give one.")
 
-    def training_options(self, data: Path) -> dict[str, Any]:
+    def training_options(self, data: Opened) -> dict[str, Any]:
         """What every run on `data` is given. The test pictures take no part in a study."""
-        reading = self.part(DataOptions) if is_table(data) or not self.pretrain_data else self.for_paths
+        reading = (
+            self.part(DataOptions)
+            if not isinstance(data, Path) or is_table(data) or not self.pretrain_data
+            else self.for_paths
+        )
         shared = {"split_seed": SPLIT_SEED, "test": False, "precision": self.precision, "max_pixels": self.max_pixels}
         return reading.stored() | shared

@@ -10,7 +10,7 @@ from sightsmith.studies.definition import Study
 from sightsmith.studies.verdicts import judge, reach, still_falling
 from sightsmith.support import schema
 
-_BY_SEED = ("top1", "train_top1", "gap", "train_loss", "early_top1")
+_BY_SEED = ("top1", "last_top1", "train_top1", "gap", "train_loss", "early_top1")
 
 
 def row_result(arm: Arm, seeds: Sequence[dict[str, Any]], validated: int, classes: int) -> dict[str, Any]:

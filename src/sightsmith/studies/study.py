@@ -5,10 +5,11 @@ from time import monotonic
 from typing import Annotated, Any
 
 import sightsmith
+from sightsmith.datasets.finding import Data, open_data
 from sightsmith.runs.folder import RunDir
 from sightsmith.studies.definition import read_study
 from sightsmith.studies.request import Request
-from sightsmith.support.console import amount, command, printable, table
+from sightsmith.support.console import amount, command, cost_text, printable, size_text, table
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option, public
@@ -18,14 +19,14 @@ from sightsmith.support.outputs import output_path
 @public
 def study(
     name: Annotated[PathLike, Option("A study from `list_studies`, or a TOML file.")],
-    data: Annotated[PathLike, Option("Labelled pictures on disk.")],
+    data: Annotated[Data, Option("Labelled pictures, in any form that train takes.")],
     out: Annotated[PathLike, Option("The study's folder.")],
     *,
     request: Request,
 ) -> dict[str, Any]:
     """Repeat one of the papers' experiments on your pictures.
 
-    A study that was stopped is continued. It returns the content of its results.json.
+    A study that was stopped is continued. It returns the content of its results.json, or with `dry_run` its plan.
     """
     started = monotonic()
     from sightsmith.studies.experiment import Experiment, check_folder
@@ -35,11 +36,14 @@ def study(
     pretrains = any(setting.pretrain is not None for setting in definition.settings)
     require(request.pretrain_data or not pretrains, f"{definition.name} pretrains; give pictures with --pretrain-data.")
     require(pretrains or not request.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
-    sources = [Path(path).expanduser().resolve() for path in (data, request.pretrain_data) if path]
+    opened = [open_data(source) for source in (data, request.pretrain_data) if source is not None]
+    sources = [source.resolve() if isinstance(source, Path) else source for source in opened]
     check_folder(folder)
     experiment = Experiment(definition, request, sources, folder)
+    if request.dry_run:
+        return experiment.plan(started)
     with RunDir(folder).claimed():
-        steps = experiment.fix_steps(started)
+        steps = experiment.plan(started)["steps"]
         experiment.train(steps)
         return experiment.write(steps)
 
@@ -54,10 +58,19 @@ def command_line(
         return _show_studies(sightsmith.list_studies())
     require(data and out, "A study needs pictures and a folder: sightsmith study NAME --data DATA --out DIR")
     try:
-        _show_results(sightsmith.study(name, data, out, **flags), Path(out))
+        results = sightsmith.study(name, data, out, **flags)
     except KeyboardInterrupt as stop:
         stop.add_note("The same command continues the study.")
         raise
+    return _show_plan(results) if flags.get("dry_run") else _show_results(results, Path(out))
+
+
+def _show_plan(plan: dict[str, Any]) -> None:
+    rows = [
+        (r["name"], size_text(r["size"]), amount(r["parameters"]), amount(r["multiply_adds"])) for r in plan["rows"]
+    ]
+    table(("row", "size", "parameters", "multiply-adds"), rows, "<>>>")
+    print(f"\n{plan['runs']} runs of {plan['steps']:,} steps: {cost_text(plan['seconds'], plan['bytes'])}.")
 
 
 def _show_studies(listed: list[dict[str, Any]]) -> None:

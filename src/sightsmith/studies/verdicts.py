@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.studies.definition import Claim
+from sightsmith.studies.definition import MOST_SEEDS, Claim
 
 AGREES, DISAGREES, UNRESOLVED, UNDER_TRAINED = "agrees", "disagrees", "not resolved at this scale", "under-trained"
 FAST_FALL = 0.1  # of the whole fall in training loss, where it comes in the last third of the run
@@ -43,7 +43,17 @@ def judge(
     difference, half = mean(differences), reach(differences, grain)
     early = falling and claim.measure in ("train_loss", "gap")
     verdict = UNDER_TRAINED if early else _verdict(claim, difference, half)
-    return {**vars(claim), "difference": difference, "reach": half, "verdict": verdict}
+    needed = seeds_needed(claim, difference, half, len(differences)) if verdict == UNRESOLVED else None
+    return {**vars(claim), "difference": difference, "reach": half, "verdict": verdict, "seeds_needed": needed}
+
+
+def seeds_needed(claim: Claim, difference: float, half: float | None, seeds: int) -> int | None:
+    """To resolve the claim, if the difference and its spread stay as they are. None if `MOST_SEEDS` would not."""
+    if half is None:
+        return None
+    deviation = half * math.sqrt(seeds) / _t(seeds - 1)
+    more = range(seeds + 1, MOST_SEEDS + 1)
+    return next((n for n in more if _verdict(claim, difference, _t(n - 1) * deviation / n**0.5) != UNRESOLVED), None)
 
 
 def _verdict(claim: Claim, difference: float, half: float | None) -> str:

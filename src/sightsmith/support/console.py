@@ -18,11 +18,13 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from sightsmith.support.notebook import is_notebook, notebook_bar
+
 T = TypeVar("T")
 _LOG_SECONDS = 30  # between progress lines where there is no terminal for a bar
 
 _SAMPLE_SECONDS, _FEWEST_SAMPLES, _SAMPLES = 0.5, 3, 60  # of progress, for the estimate of the time left
-_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_console = Console(stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def is_main_process() -> bool:
@@ -69,25 +71,36 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
+def cost_text(seconds: float, size: int) -> str:
+    return f"about {clock(seconds)}" + f" and {size / 1e9:.1f} GB of memory" * bool(size)
+
+
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float], None]]:
     """A bar with the time left. Call the result with the share done."""
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    logged, recent = time.monotonic(), deque[tuple[float, float]]()
-    live = _console.is_terminal and is_main_process()
-    with Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar:
+    logged, recent, left = time.monotonic(), deque[tuple[float, float]](), ""
+    notebook = is_notebook()
+    live = _console.is_terminal and is_main_process() and not notebook
+    with (
+        Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar,
+        notebook_bar(title) as draw,
+    ):
         task = bar.add_task("", total=1.0)
 
         def update(share: float) -> None:
-            nonlocal logged
+            nonlocal logged, left
             now = time.monotonic()
             if not recent or now - recent[-1][0] > _SAMPLE_SECONDS:
                 recent.append((now, share))
                 if len(recent) > _SAMPLES:
                     recent.popleft()
-            left = time_left(recent)
-            bar.update(task, completed=share, description=left)
-            if not live and now - logged > _LOG_SECONDS:
+                left = time_left(recent)
+            if live:
+                bar.update(task, completed=share, description=left)
+            if notebook:
+                draw(share, left)
+            elif not live and now - logged > _LOG_SECONDS:
                 logged = now
                 say(f"{title}: {share:.0%}, {left}".removesuffix(", "))
 

@@ -59,3 +59,12 @@ def timed(work: Callable[[], object], tries: int = 2) -> float:
         work()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held; 0 on Windows, which has no `resource`."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

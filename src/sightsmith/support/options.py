@@ -211,6 +211,7 @@ class Options:
         return kind(**{name: getattr(self, name) for name in kind.declared()})
 
 
+DryRun = Annotated[bool, Option("Give the plan, with its estimated time and memory, and write nothing.")]
 Json = Annotated[bool, Option("Print JSON.")]
 
 

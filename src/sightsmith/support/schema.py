@@ -21,9 +21,13 @@ MAX_SIDE = 4096
 
 def plain(value: Any) -> dict[str, Any]:
     """A dataclass as it is stored. Its fields' names are the file's keys, so a field cannot be renamed."""
-    return json.loads(
-        json.dumps(value, default=lambda one: {f.name: getattr(one, f.name) for f in dataclasses.fields(one)})
-    )
+    return json.loads(json.dumps(value, default=_fields))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if isinstance(value, type) or not dataclasses.is_dataclass(value):
+        raise SightsmithError(f"has a field that cannot be stored ({value!r}); use numbers, text and tuples of them.")
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
@@ -137,7 +141,7 @@ def parse_duration(duration: float | str) -> float:
     """90, "90s", "10m", "1.5h" or "1h30m"."""
     text = str(duration).lower().replace(" ", "")
     number = r"(\d+(?:\.\d+)?)"
-    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?|{number}", text)
+    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?|{number}|{number}ms", text)
     if not (text and match):
         raise SightsmithError(f"'{duration}' is not a duration; write it as 90s, 10m or 1h30m.")
-    return sum(float(value or 0) * unit for value, unit in zip(match.groups(), (3600, 60, 1, 1), strict=True))
+    return sum(float(value or 0) * unit for value, unit in zip(match.groups(), (3600, 60, 1, 1, 0.001), strict=True))

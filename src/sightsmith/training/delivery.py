@@ -34,7 +34,7 @@ from sightsmith.training.config import Config
 from sightsmith.training.lesson import Lesson
 from sightsmith.training.plan import Plan, Tuning
 from sightsmith.training.record import Record
-from sightsmith.training.state import Candidate
+from sightsmith.training.state import Candidate, Validation
 
 
 def calibrated(
@@ -115,6 +115,18 @@ def _tested(model: Classifier, test: Pictures, config: Config, leaked: int) -> t
     examples = [example for example in pictures.in_order() if example.unit] if pictures.random_access else []
     doubts = doubt_sizes(examples, decoding.max_pixels)
     return Score.of(values, model.task, "test", "test_predictions.csv", leaked, doubts), findings
+
+
+def head_row(score: Validation, seconds: float) -> dict[str, Any]:
+    """For the callbacks of a run without epochs, in the form of an epoch's row."""
+    row = {"epoch": 0, "step": 0, "lr": 0.0, "train_loss": None, "skipped_steps": 0}
+    return row | {
+        "val_top1": score.top1,
+        "val_loss": score.loss,
+        "val_score": score.merit,
+        "best": True,
+        "seconds": seconds,
+    }
 
 
 def fold_scores(run: RunDir, options: SplitOptions, task: Task) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 import loky
 
+from sightsmith.networks.network import Spec
 from sightsmith.support.errors import Interrupted, PeerLost, SightsmithError
 from sightsmith.support.interrupts import deferred_signals
 from sightsmith.support.machine import keep_freed_memory
@@ -32,7 +34,7 @@ class Workers(AbstractContextManager["Workers"]):
         environment = {"OMP_NUM_THREADS": str(max(1, threads // count))}
         # Nothing is ever sent down this pipe: it closes when this process ends, however that happens.
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)
-        arguments = self.folder / "stop", self._lifeline[0]
+        arguments = self.folder / "stop", self._lifeline[0], [k for k in Spec.descendants() if not k.is_built_in()]
         self._pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=arguments, env=environment)
         self.submit: Callable[..., Future[None]] = self._pool.submit
 
@@ -79,7 +81,9 @@ def explained(error: BaseException) -> BaseException:
     return error
 
 
-def _start(stop: Path, lifeline: Any) -> None:
+def _start(stop: Path, lifeline: Any, families: list[type[Spec]]) -> None:
+    for kind in families:  # where pickle looks for a script's class
+        setattr(sys.modules["__main__"], kind.__name__, kind)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until training begins, Ctrl-C is the launcher's to handle
     keep_freed_memory()
     threading.Thread(target=_watch, args=(stop, lifeline), daemon=True).start()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sightsmith.datasets.augmentation import Augmentation, ViewMaker, Views
 from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.preprocessing import TINY_SIDE
 from sightsmith.datasets.reader import Example, Reader
 from sightsmith.datasets.sources.base import Pictures, Share
 from sightsmith.model.engines.hardware import pictures_per_pass
@@ -41,9 +42,10 @@ class Loader:
         wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
         seeded = batched(((e, f"{seed} picture {place * world + rank}") for place, e in wanted), batching.batch_size)
         # RandAugment's operations are Pillow's, and the mirroring and the colours come before them.
-        make = ViewMaker(
-            self.view_reader or self.reader, augmentation, self.accelerated and not augmentation.randaugment_layers
-        )
+        # On a CPU, only shifting and mirroring small pictures is faster by the batch.
+        small = max(self.reader.preprocessing.size) <= TINY_SIDE and not augmentation.colour
+        by_batch = (self.accelerated or small) and not augmentation.randaugment_layers
+        make = ViewMaker(self.view_reader or self.reader, augmentation, by_batch)
         made = (process_map if self._needs_processes(pictures) else ordered_map)(make, seeded, self._workers)
         for pixels, targets, draws in ordered_map(self._staged, made, 2 * self.accelerated):
             pixels = pixels.to(self.device, non_blocking=self._pins)

@@ -14,7 +14,6 @@ from sightsmith.model.engines.hardware import DTYPES, choose_precision
 from sightsmith.networks.network import Head
 
 _COEFFICIENTS = 3.4445, -4.7750, 2.0315  # of the quintic that pushes every singular value towards 1
-_ITERATIONS = 5
 
 
 def hidden_matrices(network: nn.Module) -> set[int]:
@@ -28,7 +27,7 @@ def hidden_matrices(network: nn.Module) -> set[int]:
     }
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalised(matrices: Tensor, iterations: int = 5) -> Tensor:
     """Nearly U·Vᵀ for each U·S·Vᵀ of a stack, by Newton–Schulz iteration."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
@@ -36,9 +35,9 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     if x.is_cuda and choose_precision("auto", x.device) == "bf16":
         x = x.to(DTYPES["bf16"])
     if x.is_cpu and x.shape[2] >= 2 * x.shape[1]:
-        x = _product_of_factors(x @ x.mT) @ x
+        x = _product_of_factors(x @ x.mT, iterations) @ x
     else:
-        for _ in range(_ITERATIONS):
+        for _ in range(iterations):
             x = _factor(x @ x.mT) @ x
     return (x.mT if tall else x).to(matrices.dtype)
 
@@ -51,10 +50,10 @@ def _factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def _product_of_factors(gram: Tensor) -> Tensor:
+def _product_of_factors(gram: Tensor, iterations: int) -> Tensor:
     """All iterations on G alone, which halves the work for a wide X. It is unstable with less than fp32's digits."""
     product = factor = _factor(gram)
-    for _ in range(_ITERATIONS - 1):
+    for _ in range(iterations - 1):
         gram = factor @ gram @ factor
         factor = _factor(gram)
         product = factor @ product
@@ -64,6 +63,7 @@ def _product_of_factors(gram: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Muon for the groups that are marked `orthogonal`, and AdamW for the others."""
 
+    iterations, rescale = 5, False  # as in `Recipe`
     found_inf: Tensor | None = None  # 1 leaves the step out, as in torch's fused optimisers
 
     @torch.no_grad()
@@ -87,9 +87,12 @@ class Muon(torch.optim.AdamW):
         velocities, momentum = [self.state[weight]["velocity"] for weight in weights], group["betas"][0]
         gradient, before = _stacked(weight.grad for weight in weights), _stacked(velocities)
         velocity = before.lerp(gradient, 1 - momentum)
-        update = orthogonalised(gradient.lerp(velocity, momentum))  # Nesterov's look ahead
+        update = orthogonalised(gradient.lerp(velocity, momentum), self.iterations)  # Nesterov's look ahead
         update *= max(1, update.shape[1] / update.shape[2]) ** 0.5
-        update.add_(_stacked(weights), alpha=group["weight_decay"])
+        update.add_(now := _stacked(weights), alpha=group["weight_decay"])
+        if self.rescale and group["lr"]:
+            excess = 1 - now.shape[1] ** 0.5 / now.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+            update.addcmul_(now, excess, value=1 / group["lr"])
         if self.found_inf is not None:
             update, velocity = update.masked_fill(self.found_inf > 0, 0), before.where(self.found_inf > 0, velocity)
         torch._foreach_copy_(_local(velocities), _unstacked(velocity, weights))

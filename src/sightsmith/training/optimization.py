@@ -74,8 +74,11 @@ def make_optimizer(
     if recipe.optimizer == "momentum":
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum)
     betas = recipe.momentum, recipe.square_decay
-    kind = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
-    return kind(groups, recipe.lr, betas, recipe.epsilon, fused=fused or None)
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(groups, recipe.lr, betas, recipe.epsilon, fused=fused or None)
+    muon = Muon(groups, recipe.lr, betas, recipe.epsilon, fused=fused or None)
+    muon.iterations, muon.rescale = recipe.muon_iterations, recipe.rescale
+    return muon
 
 
 def learning_rate(recipe: Recipe, step: int, total_steps: int, steps_per_epoch: int) -> float:

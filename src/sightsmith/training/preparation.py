@@ -27,8 +27,8 @@ from sightsmith.support.errors import require, some
 from sightsmith.support.files import write_json
 from sightsmith.support.options import Options
 from sightsmith.training import whitening
-from sightsmith.training.budget import Budget, ladder_limit
-from sightsmith.training.config import SERVES_EPOCHS, Callback, Config, Inputs, flag
+from sightsmith.training.budget import Budget, ladder_limit, matrix_rate
+from sightsmith.training.config import SERVES_EPOCHS, Config, Inputs, flag
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.plan import Plan, choose_recipe, choose_tune
 from sightsmith.training.recipes import Recipe
@@ -58,7 +58,8 @@ def choose_network(
         backbone = choose_backbone(config, splits["train"], config.max_pixels, for_small_files(limit))
         require(backbone.file, f"--normal needs pretrained weights, and {backbone.name} has none; give --weights.")
     else:
-        backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side)
+        work = (lambda: budget.left * matrix_rate(group.device) * group.size) if budget.seconds else None
+        backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side, work)
     tune = "head" if layout.task.normal else choose_tune(config, backbone, group.size)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
@@ -165,14 +166,14 @@ def check_budget(
     budget.check_pass(each * (pictures + len(data.test or ())), card.name)
 
 
-def announce(plan: Plan, options: Options, callbacks: Sequence[Callback]) -> None:
+def announce(plan: Plan, options: Options) -> None:
     (height, width), source = plan.model.spec.size, f"from {plan.weights}" if plan.weights else "from scratch"
     say(f"{plan.model.name} at {height}x{width}, {source}, on {plan.device} in {plan.precision}.")
     if plan.recipe and (batching := plan.batching):
         wanted = plan.recipe.total_batch
         note = "" if wanted in (None, batching.total_batch) else f" (the recipe's {wanted:,} does not suit this data)"
         say(f"{batching.steps_per_epoch:,} steps an epoch, of {batching.total_batch:,} pictures each{note}.")
-    elif unused := [*map(flag, options.changed(SERVES_EPOCHS)), *["`callbacks`"] * bool(callbacks)]:
+    elif unused := list(map(flag, options.changed(SERVES_EPOCHS))):
         say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
 
 

@@ -28,6 +28,8 @@ class Recipe:
     optimizer: Literal["adamw", "rmsprop", "momentum", "muon"] = "adamw"
     lr: float = 2e-3
     muon_lr_scale: float = 3.0  # Muon's rate on the hidden matrices, as a multiple of AdamW's `lr` on the rest
+    muon_iterations: int = 5  # of Newton–Schulz
+    rescale: bool = False  # under Muon, bring filters to a mean square norm of 1 before each step; each needs a norm
     layer_decay: float = 1.0  # each stage learns at this share of the rate of the next
     momentum: float = 0.9  # AdamW's β1
     square_decay: float = 0.99  # AdamW's β2, RMSProp's decay
@@ -61,7 +63,7 @@ class Recipe:
             if isinstance(value, int | float):
                 require(0 <= value < math.inf, f"'{name}' must be finite and not negative, not {value}.")
         counts = ("epochs", "steps", "repeats", "patience", "batch_size", "total_batch", "decay_epochs")
-        for name in (*counts, "lr", "muon_lr_scale", "epsilon", "clip"):
+        for name in (*counts, "lr", "muon_lr_scale", "muon_iterations", "epsilon", "clip"):
             require(getattr(self, name) != 0, f"'{name}' must be above 0.")
         for name in ("momentum", "square_decay", "label_smoothing", "average_decay", "stochastic_depth"):
             require((getattr(self, name) or 0) < 1, f"'{name}' must be below 1.")
@@ -125,7 +127,21 @@ _LIGHT_RANDAUGMENT = Augmentation(min_area=0.08, randaugment_layers=2, randaugme
 
 _FAST = Recipe(optimizer="muon", lr=6e-3)
 _FAST_SMALL = replace(_FAST, augmentation=Augmentation(crop="shift"))
+_QUICK = replace(
+    _FAST,
+    batch_size=128,
+    muon_lr_scale=20.0,
+    muon_iterations=3,
+    rescale=True,
+    momentum=0.6,
+    clip=None,
+    warmup_epochs=0,
+    label_smoothing=0.2,
+    whiten=True,
+)
 RECIPES = {
+    "quick": _QUICK,
+    "quick-small": replace(_QUICK, augmentation=_FAST_SMALL.augmentation),
     "fast": _FAST,
     "fast-small": _FAST_SMALL,
     "fast-whitened": replace(_FAST, whiten=True),

@@ -35,7 +35,7 @@ class Record:
             "recipe": recipe and schema.plain(recipe),
             "batching": recipe and schema.plain(plan.batching),
             "execution": {"precision": plan.precision, **execution},
-            "options": config.stored(),
+            "options": config.stored() | {"videos": config.videos},
             "data": plan.fingerprints,
             "head_blend": tuning and tuning.head_blend,
             "head_losses": tuning and tuning.head_losses,

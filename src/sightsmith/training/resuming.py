@@ -64,7 +64,7 @@ def resume(
     if record.finished:
         say(f"{run.folder} is finished; there is nothing to resume.")
         return None
-    announce(plan, config, inputs.callbacks)
+    announce(plan, config)
     if config.asked != record.config.asked:  # so that it outlasts another stop
         check_targets(plan.model, config.asked)
         asked = {name: getattr(config, name) for name in CalibrationOptions.declared()}

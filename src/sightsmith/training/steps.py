@@ -1,28 +1,32 @@
-"""Training, as its steps. `begin` and `take_steps` are the whole of a run."""
+"""Training, as its steps. `prepare`, `begin` and `take_steps` are the whole of a run."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from time import monotonic
+from typing import NamedTuple
 
 import torch
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.training_data import NONE_HELD_OUT
+from sightsmith.datasets.training_data import NONE_HELD_OUT, TrainingData
 from sightsmith.evaluation.targets import check_targets
+from sightsmith.features.extractor import Extractor
+from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
+from sightsmith.runs.seen import Seen
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder
 from sightsmith.training.bank import fit_bank
 from sightsmith.training.budget import Budget
 from sightsmith.training.config import Callback, Config, Inputs
-from sightsmith.training.delivery import calibrated, fold_scores, measured, save, save_unscored
+from sightsmith.training.delivery import calibrated, fold_scores, head_row, measured, save, save_unscored
 from sightsmith.training.distributed import ProcessGroup, join_group, launched
 from sightsmith.training.head import fit_head, unscored_head
 from sightsmith.training.launcher import launch
-from sightsmith.training.plan import Tuning, fitted_recipe, make_plan
+from sightsmith.training.plan import Plan, Tuning, fitted_recipe, make_plan
 from sightsmith.training.preparation import (
     announce,
     check_budget,
@@ -37,13 +41,23 @@ from sightsmith.training.preparation import (
 from sightsmith.training.record import Record
 from sightsmith.training.resuming import Start, resume, saved_candidate, shared, start_record
 from sightsmith.training.state import State
-from sightsmith.training.teacher import choose_teacher, take_lesson
+from sightsmith.training.teacher import Teacher, choose_teacher, take_lesson
 from sightsmith.training.trainer import Trainer
 from sightsmith.training.tuning import plan_tuning, training_length, training_parts
 
 
-def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Start:
-    """From the pictures to the plan. The main process does this alone."""
+class Planned(NamedTuple):
+    plan: Plan
+    data: TrainingData
+    reader: Reader
+    network: Network
+    frozen: Extractor | None
+    teacher: Teacher | None
+    inherited: Seen | None
+
+
+def prepare(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Planned:
+    """From the pictures to the plan, without writing anything."""
     planned = config.resume and run.plan.exists()
     layout, unlabelled = list_pictures(inputs, config, Record.read(run).plan.model.classes if planned else ())
     layout.announce()
@@ -61,10 +75,16 @@ def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budg
     card, network = starting_network(backbone, recipe, data, reader, config.seed)
     check_targets(card, config.asked)
     plan = make_plan(card, backbone, tune, recipe, data, group, config)
-    announce(plan, config, inputs.callbacks)
+    announce(plan, config)
     frozen = frozen_features(plan, network, reader, config, group.device)
     check_budget(budget, card, network, frozen, data, group, config.shard)
-    record = start_record(config, plan, data, run)
+    return Planned(plan, data, reader, network, frozen, teacher, seen)
+
+
+def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Start:
+    """The main process does this alone."""
+    plan, data, reader, network, frozen, teacher, seen = prepare(inputs, config, run, group, budget)
+    record, card = start_record(config, plan, data, run), plan.model
     record_pictures(data, seen, run)
     lesson = take_lesson(teacher, (card, network), data, config, budget, group.device, run.lesson) if teacher else None
     return Start(record, data, reader, network, frozen, lesson, State())
@@ -108,6 +128,8 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
             metrics, findings = measured(model, best, results, data, config, lesson, tuning, state.history)
             metrics |= fold_scores(run, config, model.task)
             save(run, record, model, metrics, results.whole.answers, findings, data, state.history)
+            for callback in () if state.history else inputs.callbacks:
+                callback(head_row(best.validation, budget.spent))
 
 
 def cross_validate(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup) -> None:

@@ -3,20 +3,23 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
+import sightsmith
 from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.training_data import Val
 from sightsmith.evaluation.promises import promise
 from sightsmith.evaluation.score import scores_of
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load
-from sightsmith.support.console import amount, command, is_main_process, printable, table
+from sightsmith.support.console import amount, command, cost_text, is_main_process, printable, size_text, table
 from sightsmith.support.errors import WriteFailure, require, require_extra
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import PYTHON_ONLY, Option, public
+from sightsmith.support.options import PYTHON_ONLY, DryRun, Option, public
 from sightsmith.support.outputs import lies_in, output_path
 from sightsmith.training.config import CalibrationOptions, Callback, Config, Inputs, Loss, flag
 
@@ -27,45 +30,80 @@ _LOSS = (
     "`loss(logits, targets)`, giving a scalar, in place of the recipe's loss. Targets are positions in the sorted "
     "class names, or N×K shares with mixup or several labels. They are not smoothed."
 )
+_CALLBACKS = "Called with each epoch's row, or once if only a head is fitted. One that returns True stops the run."
 
 
 @public
 def train(
     data: DataArgument,
-    out: Annotated[PathLike, Option("The run's folder.", "RUN")],
+    out: Annotated[PathLike | None, Option("The run's folder. Without one, the model lasts until it is saved.")] = None,
     *,
     val: Val = None,
     config: Config,
+    dry_run: DryRun = False,
     loss: Annotated[Loss | None, Option(_LOSS), PYTHON_ONLY] = None,
-    callbacks: Annotated[
-        Sequence[Callback], Option("Called with each epoch's row. One that returns True stops the run."), PYTHON_ONLY
-    ] = (),
+    callbacks: Annotated[Sequence[Callback], Option(_CALLBACKS), PYTHON_ONLY] = (),
     started: Annotated[
         float | None, Option("When `time` began to count, by `time.monotonic()`. Default: now."), PYTHON_ONLY
     ] = None,
-) -> "Classifier":
+) -> "Classifier | dict[str, Any]":
     """Train a classifier.
 
     It is saved as a run, and returned. `model` and `recipe` also take what a TOML file would hold. An argument that is
-    left out takes its default, or with `resume` the value that the run began with.
+    left out takes its default, or with `resume` the value that the run began with. `dry_run` returns the plan.
     """
-    started, run = monotonic() if started is None else started, RunDir(output_path(out, "--out"))
+    started = monotonic() if started is None else started
+    require(out is not None or not config.resume, "`resume` continues the run in `out`; give that folder.")
+    temporary = None if out is not None else TemporaryDirectory(prefix="sightsmith-")
+    run = RunDir(Path(temporary.name, "model") if temporary else output_path(cast(PathLike, out), "--out"))
     path = os.fspath(val) if isinstance(val, str | os.PathLike) else None
     named = (*config.named, *["val"] * bool(path), *["custom_loss"] * bool(loss))
     config = _resumed(replace(config, val=path, custom_loss=bool(loss), named=named), run)
     val = config.val if val is None else val
     inputs = Inputs(open_data(data), None if val is None else open_data(val), loss, list(callbacks))
     _check(inputs, config, run)
+    if dry_run:
+        return import_module("sightsmith.training.dry_run").dry_run(inputs, config, run, started)
     try:
         from sightsmith.training.steps import start_processes
 
         start_processes(inputs, config, run, started)
     except WriteFailure as error:
-        raise WriteFailure(f"{error} {run.how_to_continue(config.overwrite)}") from error
+        raise WriteFailure(f"{error} {_how_to_continue(run, config, out)}") from error
     except KeyboardInterrupt as stop:
-        stop.add_note(run.how_to_continue(config.overwrite))
+        stop.add_note(_how_to_continue(run, config, out))
         raise
-    return cast("Classifier", load(run.folder, device=config.device, engine=config.engine))
+    classifier = cast("Classifier", load(run.folder, device=config.device, engine=config.engine))
+    classifier.temporary = temporary
+    return classifier
+
+
+def command_line(
+    data: DataArgument, out: Annotated[str | None, Option("The run's folder.", "RUN")] = None, **flags: Any
+) -> None:
+    require(out or flags.get("dry_run"), "train needs a folder for the run; add --out RUN.")
+    result = sightsmith.train(data, out, **flags)
+    return _show_plan(result) if isinstance(result, dict) else show(result)
+
+
+def _show_plan(plan: dict[str, Any]) -> None:
+    recipe, pictures = plan["recipe"], plan["pictures"]
+    trained = {"head": "a head on the frozen network", "all": "the whole network"}
+    rows = {
+        "network": f"{plan['model']} at {size_text(plan['size'])}, from {plan['weights'] or 'scratch'}",
+        "pictures": ", ".join(f"{count:,} {name}" for name, count in pictures.items() if count),
+        "trained": trained.get(plan["tune"], "a head, and then the whole network if the time allows"),
+        "recipe": recipe and f"{recipe['optimizer']} at {recipe['lr']:g}, {recipe['schedule']} schedule",
+        "length": recipe and (f"{plan['steps']:,} steps" if plan["steps"] else "as long as the time allows"),
+        "device": f"{plan['device']}, in {plan['precision']}",
+        "estimate": cost_text(plan["seconds"], plan["bytes"]),
+        "on each GPU": plan["device_bytes"] and f"about {plan['device_bytes'] / 1e9:.1f} GB",
+    }
+    table(("the plan", ""), [row for row in rows.items() if row[1]], "<<")
+
+
+def _how_to_continue(run: RunDir, config: Config, out: PathLike | None) -> str:
+    return "A run can be continued only if it has an `out`." if out is None else run.how_to_continue(config.overwrite)
 
 
 def show(classifier: "Classifier") -> None:

@@ -12,6 +12,7 @@ from sightsmith.datasets.finding import check_table_flags, read_layout, unlabell
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Example
+from sightsmith.datasets.sources.frames import Frame
 from sightsmith.datasets.sources.names import is_clutter, may_be_picture, nfc
 from sightsmith.datasets.sources.tables import pictures_folder
 from sightsmith.datasets.sources.tree import MAX_DEPTH, Tree
@@ -44,15 +45,18 @@ def check_count(count: int) -> None:
 class Listing:
     """The pictures in `more` have no label, even if they lie within the data."""
 
-    def __init__(self, data: Path, more: Path | None, table: Path, options: DataOptions) -> None:
-        continues = data.resolve() == table.resolve()
-        self.data = None if continues or (more and more.resolve() == data.resolve()) else data
+    def __init__(self, data: Path | Frame, more: Path | None, table: Path, options: DataOptions) -> None:
+        place = data.resolve() if isinstance(data, Path) else None
+        continues = place == table.resolve()
+        self.data = None if continues or (more and more.resolve() == place) else data
         self.more, self.table, self.options = more, table, options
         self.table_options = options if continues else DataOptions()
         named = pictures_folder(self.table_options, table.parent, None)
         self.base = named[1] if named else table.parent  # what the table's paths are relative to
         self._anchor = self.base / table.name
-        self.home = str(self.data and self.cell(str(self.data / "_")))  # stands for DATA, wherever review is run
+        self.home = str(
+            self.cell(str(self.data / "_")) if isinstance(self.data, Path) else self.data
+        )  # stands for DATA
         self.items: dict[str, Item] = {}
         self.by_folders = False  # whether DATA's labels, if it has any, are only the names of its folders
         self._watched: dict[str, object] = {}
@@ -63,7 +67,7 @@ class Listing:
     def read(self, began_loose: bool, announce: bool) -> None:
         """Where DATA `began_loose`, all its pictures count, however they have been sorted since."""
         self._watched = {}
-        for root in filter(None, (self.data, self.more)):
+        for root in (root for root in (self.data, self.more) if isinstance(root, Path)):
             self.watch(map(str, Tree(root, self.options, depth=MAX_DEPTH).folders if root.is_dir() else [root]))
         unlabelled = unlabelled_pictures(self.more, self.options) if self.more else []
         layout = self._layout(self.data, began_loose) if self.data else Layout()
@@ -102,16 +106,16 @@ class Listing:
             return {name for name in os.listdir(path or ".") if may_be_picture(name) and not is_clutter(name)}  # noqa: PTH208
         return found
 
-    def _layout(self, data: Path, began_loose: bool) -> Layout:
+    def _layout(self, data: Path | Frame, began_loose: bool) -> Layout:
         try:
             layout = read_layout(data, self.options, need_labels=False)
         except SightsmithError:
-            if not (began_loose and data.is_dir()):
+            if not (began_loose and isinstance(data, Path) and data.is_dir()):
                 raise
             layout = Layout()
         check_table_flags(self.options, layout)
         self.by_folders = not (layout.from_table or self.options.label_from)
-        if not (began_loose and self.by_folders):
+        if not (began_loose and self.by_folders and isinstance(data, Path)):
             return layout
         aside = tuple(f"{path}{os.sep}" for path in layout.left_out)
         found = (e for e in unlabelled_pictures(data, self.options) if not f"{e}{os.sep}".startswith(aside))

@@ -1,6 +1,5 @@
 """Pictures in memory: `(pictures, labels)`, or a map-style torch Dataset of `(picture, label)` pairs."""
 
-import io
 import math
 import os
 import reprlib
@@ -9,20 +8,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Deferred, Source, as_array, decode, find_levels
+from sightsmith.datasets.decoding import Deferred, Source, kept
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.signatures import content_digest
 from sightsmith.datasets.sources.cells import positions_of_ones
+from sightsmith.datasets.sources.frames import as_frame, is_frame
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.tree import input_files
 from sightsmith.support.console import track
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 
-_FORMS = "give a path, (pictures, labels), or a Dataset of (picture, label) pairs"
+_FORMS = "give a path, a DataFrame, (pictures, labels), or a Dataset of (picture, label) pairs"
 _fetching = threading.Lock()  # a Dataset need not be safe to use from several threads
 
 
@@ -36,30 +35,14 @@ class Dataset(Protocol):
 InMemory = tuple[Any, Any] | Dataset
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # another list has other pictures at the same places
 class Item(Deferred):
     index: int
-    pairs: Any = field(compare=False, repr=False)
+    pairs: Any = field(repr=False)
 
     def load(self) -> bytes | Image.Image:
         with _fetching:
-            return _kept(self.pairs[self.index][0])
-
-
-def _kept(picture: Any) -> bytes | Image.Image:
-    """Decoded; but an instrument's counts become a TIFF, to be given their range as a file would be."""
-    deep = isinstance(picture, Image.Image) and picture.mode[0] in "IF"
-    array = as_array(picture) if hasattr(picture, "detach") else np.asarray(picture) if deep else picture
-    if isinstance(array, np.ndarray) and array.size and (array.ndim == 2 or array.shape[2:] in ((1,), (3,), (4,))):
-        deep |= array.dtype == np.uint16 or (array.dtype.kind in "iu" and array.max() > 255)
-    if not deep:
-        return picture if isinstance(picture, bytes) and find_levels([picture], MAX_PIXELS) else decode(picture)
-    import tifffile
-
-    colour = array.ndim == 3 and array.shape[2] > 1
-    values = array if colour else array.reshape(array.shape[:2])
-    tifffile.imwrite(stream := io.BytesIO(), values, photometric="rgb" if colour else "minisblack", software=False)
-    return stream.getvalue()
+            return kept(self.pairs[self.index][0])
 
 
 def from_memory(data: InMemory) -> ListedPictures:
@@ -85,7 +68,9 @@ def from_memory(data: InMemory) -> ListedPictures:
 
 def input_pictures(inputs: Any) -> list[Source]:
     """Pictures to predict or explain: files and folders, pictures in memory, or labelled data without its labels."""
-    if isinstance(inputs, str | bytes | os.PathLike | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3):
+    if is_frame(inputs):
+        inputs = as_frame(inputs).pictures()
+    elif isinstance(inputs, str | bytes | os.PathLike | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3):
         inputs = [inputs]
     elif _is_two_columns(inputs) and all(map(_is_list, inputs)) and getattr(inputs[1], "ndim", 1) == 1:
         inputs = inputs[0]
@@ -132,7 +117,7 @@ def _pair(pairs: Any, index: int) -> Sequence[Any]:
 
 def _decoded(picture: Any, index: int) -> bytes | Image.Image:
     try:
-        return _kept(picture)
+        return kept(picture)
     except UnreadablePicture as error:
         raise SightsmithError(
             f"Cannot read picture {index} ({error}); give pictures as they are, without normalising them."

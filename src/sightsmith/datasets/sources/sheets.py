@@ -8,9 +8,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from sightsmith.datasets.sources.archives import ZipMember
+from sightsmith.datasets.decoding import Deferred
 from sightsmith.datasets.sources.exports import exported_rows
 from sightsmith.datasets.sources.names import PICTURE_ENDINGS, TABLE_ENDINGS, ending
 from sightsmith.datasets.sources.number_formats import shown
@@ -30,10 +30,10 @@ def is_table(path: Path) -> bool:
     return ending(path.name) in TABLE_ENDINGS and path.is_file()
 
 
-def readings(path: Path, source: str | ZipMember) -> dict[str, Rows]:
+def readings(path: Path, source: str | Deferred) -> dict[str, Rows]:
     """Each way to divide the file into cells, with its rows that are not blank."""
     try:
-        with Path(source).open("rb") if isinstance(source, str) else io.BytesIO(source.load()) as stream:
+        with Path(source).open("rb") if isinstance(source, str) else io.BytesIO(cast(bytes, source.load())) as stream:
             content = stream.read(MAX_BYTES + 1)
         _check_size(path, len(content))
         if ending(path.name) == "xlsx":

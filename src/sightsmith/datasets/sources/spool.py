@@ -1,4 +1,4 @@
-"""Random access to pictures in files that can only be read through: Parquet, and compressed tar."""
+"""Random access to pictures in files that can only be read through: Parquet, compressed tar, and video."""
 
 import tempfile
 import threading
@@ -11,6 +11,7 @@ from typing import IO
 from sightsmith.datasets.decoding import Deferred
 from sightsmith.support.errors import SightsmithError
 
+Contents = Callable[[Path, str], Iterable[tuple[int, bytes]]]  # gives a file's pictures, by number
 _places: dict[tuple[object, ...], dict[int, tuple[int, int]]] = {}  # each picture's offset and length in the spool
 _spooling = threading.Lock()
 
@@ -21,18 +22,24 @@ class Spooled(Deferred):
 
     file: Path
     number: int
-    contents: Callable[[Path, str], Iterable[tuple[int, bytes]]]  # gives a file's pictures, by number
+    contents: Contents
     column: str = ""
 
     def load(self) -> bytes:
-        status = self.file.stat()
-        key = self.file.absolute(), status.st_size, status.st_mtime_ns, self.column
+        offset, length = spooled(self.file, self.contents, self.column)[self.number]
         with _spooling:
-            if key not in _places:
-                _places[key] = {number: _append(content) for number, content in self.contents(self.file, self.column)}
-            offset, length = _places[key][self.number]
             _spool().seek(offset)
             return _spool().read(length)
+
+
+def spooled(file: Path, contents: Contents, column: str) -> dict[int, tuple[int, int]]:
+    """The place of each of a file's pictures, by number."""
+    status = file.stat()
+    key = file.absolute(), status.st_size, status.st_mtime_ns, column
+    with _spooling:
+        if key not in _places:
+            _places[key] = {number: _append(content) for number, content in contents(file, column)}
+        return _places[key]
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sightsmith.datasets.layout import Layout
@@ -17,11 +18,12 @@ from sightsmith.datasets.sources.columns import (
     find_columns,
     place_of,
 )
+from sightsmith.datasets.sources.frames import Frame
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.locating import Locator, Neighbourhood
 from sightsmith.datasets.sources.names import ending, is_unlabelled, nfc, split_of, topic
 from sightsmith.datasets.sources.number_formats import Unclear
-from sightsmith.datasets.sources.sheets import readings
+from sightsmith.datasets.sources.sheets import Rows, readings
 from sightsmith.datasets.sources.titles import (
     absence_note,
     is_absent,
@@ -86,6 +88,20 @@ def read_table(file: Path, options: DataOptions, known: Collection[str] = ()) ->
     return layout
 
 
+def read_frame(frame: Frame, options: DataOptions, known: Collection[str] = ()) -> Layout:
+    """Its paths are relative to the working folder."""
+    here, layout = Path(), Layout(from_table=True)
+    tree = Tree(here, options, held=frame.held) if frame.held else None
+    usual = Neighbourhood(lambda: tree or Tree(here, options, depth=_NEAR), tree), here
+    near, base = pictures_folder(options, here, None) or usual
+    ways = {"in memory": partial(iter, frame.rows())}
+    _, records, layout.notes = read_records(Path(frame.title), tree, Locator(base, near), options, known, ways)
+    add_records(layout, records, here, tree, options, known)
+    layout.splits = {name: replace(part.listed(), root=frame.title) for name, part in layout.splits.items()}
+    layout.why_no_train = "" if layout.splits else f"{frame} has no labelled rows; fill in its column of labels."
+    return layout
+
+
 def pictures_folder(options: DataOptions, data: Path, tree: Tree | None) -> tuple[Neighbourhood, Path] | None:
     """The folder that --pictures names, from the working folder or from DATA."""
     if options.pictures is None:
@@ -99,10 +115,16 @@ def pictures_folder(options: DataOptions, data: Path, tree: Tree | None) -> tupl
 
 
 def read_records(
-    file: Path, tree: Tree | None, locator: Locator, options: DataOptions, known: Collection[str]
+    file: Path,
+    tree: Tree | None,
+    locator: Locator,
+    options: DataOptions,
+    known: Collection[str],
+    ways: dict[str, Rows] | None = None,
 ) -> tuple[Table, list[Record], list[str]]:
     """The table, its rows with their files, and notes on how it was read."""
-    table = find_columns(file, readings(file, tree.source(str(file)) if tree else str(file)), options, locator, known)
+    ways = ways or readings(file, tree.source(str(file)) if tree else str(file))
+    table = find_columns(file, ways, options, locator, known)
     _check_cells(table)
     empty = [""] * len(table.rows)
     columns = [

@@ -2,15 +2,16 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from sightsmith.datasets.decoding import Deferred
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.archives import ZipMember, zip_members
+from sightsmith.datasets.sources.archives import zip_members
 from sightsmith.datasets.sources.names import ending, is_clutter, may_be_picture, nfc
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
@@ -72,11 +73,19 @@ class Tree:
     """What is ignored or cannot be listed is recorded in `layout`. Folders below `depth` are not looked into."""
 
     def __init__(
-        self, path: Path, options: DataOptions = DataOptions(), layout: Layout | None = None, depth: int | None = None
+        self,
+        path: Path,
+        options: DataOptions = DataOptions(),
+        layout: Layout | None = None,
+        depth: int | None = None,
+        held: Mapping[str, Deferred] | None = None,
     ) -> None:
+        """`held` are pictures in memory, by their names, in place of any on disk."""
         self.root, self.options, self.layout = Folder(path), options, layout or Layout()
-        self.members: dict[str, ZipMember] = {}  # by the path that they would have if their archive were a folder
-        if path.is_dir():
+        self.members: dict[str, Deferred] = {}  # by the path that they would have if their archive were a folder
+        if held is not None:
+            self.members, self.root.files = dict(held), list(held)
+        elif path.is_dir():
             self._list(depth)
             if depth is None and not any(may_be_picture(name) for f in self.root.walk() for name in f.files):
                 for folder in list(self.root.walk()):
@@ -90,7 +99,7 @@ class Tree:
             folder.files.sort(key=nfc)
             folder.folders.sort(key=lambda folder: folder.name)
 
-    def source(self, path: str) -> str | ZipMember:
+    def source(self, path: str) -> str | Deferred:
         return self.members.get(path, path)
 
     def forget_counts(self) -> None:

@@ -5,6 +5,7 @@ The last linear layer stays outside, so one compiled trunk serves transfer and e
 
 import hashlib
 import logging
+import os
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,6 +72,7 @@ class Program:
         """Of everything that decides the rows."""
         described = sightsmith.__version__, self.spec, self.preprocessing, self.module.extra_repr()
         digest = hashlib.sha256(repr(described).encode())
+        digest.update(b"" if self.spec.is_built_in() else os.urandom(16))  # a user's code may have changed
         for name, tensor in self.module.state_dict().items():
             if not name.startswith("head.linear."):
                 digest.update(tensor.cpu().contiguous().numpy().data)

@@ -20,10 +20,10 @@ class Conv:
 
 @dataclass(frozen=True)
 class Module:
-    """Branches of convolutions beside one 3×3 pool, concatenated."""
+    """Branches of convolutions beside one 3×3 pool, if any, concatenated."""
 
     branches: list[list[Conv]]
-    pool: Literal["average", "max"]
+    pool: Literal["average", "max"] | None
     pool_width: int | None  # of the 1×1 after the pool; None passes its input's channels on
 
 
@@ -160,4 +160,25 @@ MINI = Plan(
     auxiliary_widths=(16, 64),
 )
 
-PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI}
+
+def _two_branches(one: int, three: tuple[int, int]) -> Module:
+    """Figure 4 without the 5×5 and the pool, which take a CPU much time for their few multiply-adds."""
+    return Module([[Conv(one)], [Conv(three[0]), Conv(three[1], 3)]], None, None)
+
+
+# Chosen by what it learns in a given time on a CPU: few, wide branches. At 32 px its grids are 8 and 4.
+QUICK = Plan(
+    factorised_stem=[Conv(32, 3), Conv(64, 3)],
+    whole_stem=Conv(64, 5),
+    upper_stem=[],
+    stages=[
+        Stage("fine", [], Module([[Conv(64, 3)]], "max", None)),
+        Stage("middle", [_two_branches(32, (64, 96))] * 2),
+        Stage("coarse", [_two_branches(64, (128, 192))], Module([[Conv(128, 3)]], "max", None)),
+    ],
+    padded=True,
+    auxiliary_taps=("fine", "middle"),
+    auxiliary_widths=(16, 64),
+)
+
+PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI, "quick": QUICK}

@@ -26,7 +26,7 @@ class InceptionSpec(Spec):
 
     family: ClassVar[str] = "inception"
     size: Size = (299, 299)
-    plan: Literal["googlenet", "v2", "v3", "mini"] = "v3"
+    plan: Literal["googlenet", "v2", "v3", "mini", "quick"] = "v3"
     batch_norm: bool = True
     five_by_five: Literal["whole", "two-3x3"] = "whole"  # §3.1
     n_by_n: Literal["whole", "asymmetric"] = "asymmetric"  # §3.2, where the paper factorises
@@ -54,7 +54,7 @@ class InceptionSpec(Spec):
 
     @property
     def scratch_recipe(self) -> str:
-        return "fast-whitened"
+        return "quick" if self.batch_norm and self.plan in ("mini", "quick") else "fast-whitened"
 
     def build(self, num_classes: int) -> Network:
         return Builder(self).network(num_classes)
@@ -142,9 +142,9 @@ class Builder:
         # The average counts its padding, as the public PyTorch weights need; TensorFlow's does not.
         pool = nn.AvgPool2d(3, 1, 1) if module.pool == "average" else nn.MaxPool2d(3, 1, 1)
         pooled: list[nn.Module] = [pool if stride == 1 else self.halving_pool()]
-        if module.pool_width is None:
+        if module.pool and module.pool_width is None:
             branches.append((pooled, in_width))
-        else:
+        elif module.pool_width:
             projection = self.unit(in_width, Conv(module.pool_width))
             branches.append(([*pooled, projection], projection.conv.out_channels))
         return Branches([nn.Sequential(*layers) for layers, _ in branches]), sum(width for _, width in branches)

@@ -1,0 +1,69 @@
+"""Videos among labelled pictures. Each stands for some of its frames, which are one group."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sightsmith.datasets.decoding import MAX_PIXELS
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.reader import Example
+from sightsmith.datasets.sources.spool import Spooled, spooled
+from sightsmith.datasets.video import STEP, frames, is_video
+from sightsmith.support.console import track
+from sightsmith.support.errors import UnreadablePicture
+
+MOST_FRAMES = 100  # of one file, so that a long one does not outweigh the rest
+_LEAST_SIDE = 1024  # that a larger frame is reduced to, or a little above
+
+
+@dataclass(frozen=True, slots=True)
+class VideoFrame(Spooled):
+    """Its number is its time in milliseconds."""
+
+    @property
+    def path(self) -> str:
+        return _at(self.file, self.number)
+
+
+def with_frames(examples: list[Example], layout: Layout) -> list[Example]:
+    """Frames take the place of each video. What is wrong with a video is noted in `layout`."""
+    videos = [example for example in examples if is_video(example.source)]
+    if not videos:
+        return examples
+    found = {video: _frames_of(video, layout) for video in track(videos, "Videos", len(videos))}
+    layout.notes.append(f"Taking a frame a second of each video, and at most {MOST_FRAMES}, as one group.")
+    return [one for example in examples for one in found.get(example, [example])]
+
+
+def _frames_of(video: Example, layout: Layout) -> list[Example]:
+    file, faults = Path(str(video)), list[str]()
+    try:
+        times = list(spooled(file, lambda *_: _encoded(file, faults), ""))
+    except OSError as error:
+        times, faults = [], [str(error.strerror)]
+    for fault in faults or ["none of its frames can be read"] * (not times):
+        layout.warnings.append(
+            f"{video}: {fault}. " + (f"{len(times)} frames are used." if times else "It is left out.")
+        )
+        layout.leave_out([video] * (not times), fault)
+    shared = replace(video, subject=video.subject or str(file.resolve()))
+    return [replace(shared, name=_at(video.name, time), source=VideoFrame(file, time, _contents)) for time in times]
+
+
+def _contents(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
+    return _encoded(file, [])
+
+
+def _encoded(file: Path, faults: list[str]) -> Iterator[tuple[int, bytes]]:
+    try:
+        for time, picture in frames(file, STEP, MAX_PIXELS, MOST_FRAMES):
+            picture = picture.reduce(max(1, min(picture.size) // _LEAST_SIDE))
+            picture.save(stream := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+            yield round(1000 * time), stream.getvalue()
+    except UnreadablePicture as error:
+        faults.append(str(error))
+
+
+def _at(name: object, milliseconds: int) -> str:
+    return f"{name} at {milliseconds / 1000:.10g} s"
