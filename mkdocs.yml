@@ -19,4 +19,4 @@ nav:
   - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]
   - The papers: [networks.md, inception.md, coatnet.md, maxvit.md, studies.md]
   - Figures: [results.md, performance.md]
-  - Reference: [commands.md, api.md, architecture.md, changelog.md]
+  - Reference: [commands.md, api.md, fields.md, architecture.md, changelog.md]

@@ -91,7 +91,7 @@ def fit(model, pictures, labels, seconds_left, precision):
     began, shown = time.monotonic(), 0
     for batch, targets in batches(pictures, labels):
         spent = time.monotonic() - began
-        if (left := seconds_left(spent / max(shown, 1))) <= 0:
+        if (left := seconds_left(spent / shown if shown else 0)) <= 0:
             return shown
         share = left / (left + spent)
         with autocast(precision, CPU):

@@ -1,7 +1,8 @@
-"""An MkDocs hook. It makes the command reference from the help, and the API reference from the docstrings."""
+"""An MkDocs hook. It makes the references from the help, the docstrings and the descriptions' fields."""
 
 import html
 import inspect
+import json
 import re
 from pathlib import Path
 
@@ -10,13 +11,24 @@ from mkdocs.structure.files import File
 
 import sightsmith
 from sightsmith.cli.commands import application
+from sightsmith.datasets.augmentation import Augmentation
+from sightsmith.networks.attention import AttentionStyle
+from sightsmith.networks.coatnet import CoAtNetSpec
+from sightsmith.networks.inception import InceptionSpec
+from sightsmith.networks.maxvit import MaxViTSpec
+from sightsmith.networks.mbconv import MBConvStyle
+from sightsmith.studies.definition import Claim, Heading, Row, Setting
+from sightsmith.support import schema
+from sightsmith.training.recipes import BY_MODEL, RECIPES, Recipe
 
 ROOT = Path(__file__).parents[1]
-METHODS = ("predict", "embed", "save", "attention_maps", "history", "held_out")
+METHODS = ("predict", "embed", "save", "attention_maps", "scores", "history", "held_out")
+NETWORKS = InceptionSpec, CoAtNetSpec, MBConvStyle, AttentionStyle, MaxViTSpec
+DESCRIPTIONS = *NETWORKS, Recipe, Augmentation, Heading, Setting, Row, Claim
 
 
 def on_files(files, config):
-    pages = {"commands.md": commands(), "api.md": api()}
+    pages = {"commands.md": commands(), "api.md": api(), "fields.md": fields()}
     for page, source in {"index.md": "README.md", "changelog.md": "CHANGELOG.md"}.items():
         pages[page] = (
             (ROOT / source).read_text("utf-8").replace("](docs/", "](").replace("CHANGELOG.md", "changelog.md")
@@ -42,6 +54,25 @@ def api():
         for method in METHODS if name == "Classifier" else ():
             parts += entry(f"### Classifier.{method}", f"classifier.{method}", getattr(found, method))
     return "\n\n".join(parts)
+
+
+def fields():
+    parts = ["# Fields", "This page is made from the source. A TOML file can set each field, whose default is shown."]
+    for kind in DESCRIPTIONS:
+        source = inspect.getsource(kind).partition("\n\n    def ")[0].partition("\n\n    @")[0].partition("\n")[2]
+        parts += [f"## {kind.__name__}", f"```python\n{source.rstrip()}\n```"]
+    usual, rows = schema.plain(Recipe()), ["| Recipe | Fields that differ from the defaults |", "|---|---|"]
+    for name, recipe in RECIPES.items():
+        own = schema.plain(recipe)
+        changed = {f"augmentation.{k}": v for k, v in own.pop("augmentation").items() if v != usual["augmentation"][k]}
+        changed = {key: value for key, value in own.items() if value != usual[key]} | changed
+        rows.append(f"| `{name}` | {', '.join(f'`{key} = {json.dumps(value)}`' for key, value in changed.items())} |")
+    by_model = [
+        f"- `{name}`: " + "; ".join(f"{model} `{json.dumps(changes)}`" for model, changes in models.items())
+        for name, models in BY_MODEL.items()
+    ]
+    note = "These values go by the model. Any other network takes those of the first."
+    return "\n\n".join([*parts, "## Named recipes", "\n".join(rows), note, "\n".join(by_model)])
 
 
 def entry(title, name, found):

@@ -79,6 +79,12 @@ def guest(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def frozen(guest):
+    """For the commands that train nothing."""
+    return {key: value for key, value in guest.items() if key != "precision"}
+
+
+@pytest.fixture(scope="session")
 def browser():
     """The system's Chromium, or the Firefox that SIGHTSMITH_FIREFOX names."""
     from playwright.sync_api import sync_playwright

@@ -211,3 +211,25 @@ def shot(picture, seed):
 def pictures_of(side):
     """All that choosing a network asks of the pictures."""
     return SimpleNamespace(typical_size=lambda _: (side, side), levels=lambda _: None)
+
+
+def faint_texts(page):
+    """Those whose contrast with what lies behind them is under 4.5 to 1."""
+    return page.evaluate(r"""() => {
+        const levels = (colour) => colour.match(/[\d.]+/g).map((n) => n / (colour.startsWith("rgb") ? 255 : 1));
+        const light = (rgb) => rgb.slice(0, 3).map((c) => (c < 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
+            .reduce((sum, c, n) => sum + c * [0.2126, 0.7152, 0.0722][n], 0.05);
+        const hasText = (part) => [...part.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
+        return [...document.querySelectorAll("main *")].filter((part) => {
+            if (!hasText(part) || !part.checkVisibility() || part.closest(":disabled")) return false;
+            let opacity = 1, behind;
+            for (let above = part; above; above = above.parentElement) {
+                const style = getComputedStyle(above);
+                opacity *= style.opacity;
+                if (levels(style.backgroundColor).length === 3) behind ??= levels(style.backgroundColor);
+            }
+            const own = levels(getComputedStyle(part)[part.closest("svg") ? "fill" : "color"]);
+            const [a, b] = [own.map((c, n) => opacity * c + (1 - opacity) * behind[n]), behind].map(light);
+            return Math.max(a / b, b / a) < 4.5;
+        }).map((part) => part.textContent);
+    }""")

@@ -55,6 +55,8 @@ def reader(desk, tmp_path, monkeypatch):
     monkeypatch.setattr("sightsmith.training.demo.EPOCHS", 1)
     for length in ("_SCRATCH_LENGTH", "_FINETUNE_LENGTH"):
         monkeypatch.setattr(f"sightsmith.training.plan.{length}", (1, 2, 2))
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
 
 
@@ -79,7 +81,9 @@ def test_examples(page_file, reader, cli):
                 status, _, said = cli(*shortened(words))
                 assert status == 0, (words, said)
         if kind == "python":
-            exec(block, {"sightsmith": sightsmith})
+            exec(block, scope := {"sightsmith": sightsmith, "__name__": "example"})
+            if mlflow := scope.get("mlflow"):
+                assert mlflow.last_active_run().data.metrics.keys() >= {"val_score", "held_out_top1"}
         if kind == "toml":
             Path("example.toml").write_text(block)
             readers = {"studies.md": read_study, "recipes.md": lambda file: find_recipe(file, "scratch")}

@@ -8,7 +8,9 @@ from sightsmith.support.errors import Interrupted, SightsmithError, require_full
 
 if TYPE_CHECKING:
     from sightsmith.curation.audit import audit
+    from sightsmith.curation.embed import embed
     from sightsmith.curation.review import review
+    from sightsmith.curation.similar import similar
     from sightsmith.datasets.packing import pack
     from sightsmith.datasets.summary import data
     from sightsmith.evaluation.calibrate import calibrate
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from sightsmith.exporting.export import export
     from sightsmith.model.prediction import Prediction
     from sightsmith.model.torch_model import Classifier
+    from sightsmith.networks.coatnet import CoAtNetSpec
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
     from sightsmith.networks.network import Head, Network, Spec, StagedTrunk
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Classifier",
+    "CoAtNetSpec",
     "Head",
     "Interrupted",
     "Network",
@@ -46,6 +50,7 @@ __all__ = [
     "data",
     "demo",
     "describe_model",
+    "embed",
     "evaluate",
     "explain",
     "export",
@@ -56,6 +61,7 @@ __all__ = [
     "predict",
     "review",
     "serve",
+    "similar",
     "study",
     "train",
 ]
@@ -63,6 +69,7 @@ __all__ = [
 # Imported on first use, so that `--help` does not wait for torch.
 HOMES = {
     "Classifier": "model.torch_model",
+    "CoAtNetSpec": "networks.coatnet",
     "Prediction": "model.predictor",
     **dict.fromkeys(("Head", "Network", "Spec", "StagedTrunk"), "networks.network"),
     "audit": "curation.audit",
@@ -72,6 +79,7 @@ HOMES = {
     "data": "datasets.summary",
     "demo": "training.demo",
     "describe_model": "networks.inspection",
+    "embed": "curation.embed",
     "evaluate": "evaluation.evaluate",
     "explain": "predicting.explain",
     "export": "exporting.export",
@@ -82,6 +90,7 @@ HOMES = {
     "predict": "predicting.predict",
     "review": "curation.review",
     "serve": "serving.serve",
+    "similar": "curation.similar",
     "study": "studies.study",
     "train": "training.train",
 }

@@ -25,15 +25,18 @@ from sightsmith.support.errors import WrongArgument, nearest, require
 
 # X and y are the data, and each fit is a new run in a folder of its own.
 _NOT_TAKEN = ("data", "out", "val", "resume", "overwrite", "dry_run", "started", "numeric", "normal")
+_RENAMED = {"fit": "picture_fit"}  # which is a method here
 _OPTIONS = {
-    name: parameter.default
+    _RENAMED.get(name, name): parameter.default
     for name, parameter in inspect.signature(sightsmith.train).parameters.items()
     if name not in _NOT_TAKEN
 }
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):
-    """Takes the options of `train`. X is paths or pictures, and y is a label for each, or rows of 0 and 1.
+    """Takes the options of `train`, with `picture_fit` for its `fit`.
+
+    X is paths or pictures, and y is a label for each, or rows of 0 and 1.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
@@ -43,7 +46,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, **options: Any) -> None:
         for name in options.keys() - _OPTIONS.keys():
             raise WrongArgument(f"ImageClassifier has no option '{name}'; did you mean '{nearest(name, _OPTIONS)}'?")
-        vars(self).update(_OPTIONS | options)
+        for name, value in (_OPTIONS | options).items():
+            setattr(self, name, value)
 
     # scikit-learn reads an estimator's parameters from here.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -70,7 +74,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 data, examples=[replace(e, subject=f"group {g}") for e, g in zip(data.examples, groups, strict=True)]
             )
         options = {name: value for name, value in self.get_params(deep=False).items() if value is not _OPTIONS[name]}
-        self.classifier_ = cast(Classifier, sightsmith.train(data, **{"label_separator": "none"} | options))
+        options |= {name: options.pop(own) for name, own in _RENAMED.items() if own in options}
+        self.classifier_ = sightsmith.train(data, **{"label_separator": "none"} | options)
         self.classes_, self._several, self._places = classes, several, list(map(names.index, self.classifier_.classes))
         return self
 
@@ -78,9 +83,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         """A calibrated probability for each picture and class. A frozen network's features are cached."""
         check_is_fitted(self)
         model, pictures = self.classifier_, _pictures(X)
-        decoding = DecodeOptions.parse({"max_pixels": self.max_pixels, "workers": self.workers, "strict": True})  # type: ignore[attr-defined]
+        decoding = DecodeOptions.parse({"max_pixels": self.max_pixels, "workers": self.workers, "strict": True})
         reader, unlabelled = Reader(model.card.preprocessing, decoding), from_memory((pictures, [None] * len(pictures)))
-        compute = replace(model.runner.compute, precision=self.precision)  # type: ignore[attr-defined]
+        compute = replace(model.runner.compute, precision=self.precision)
         extractor = Extractor(model.card, model.network, compute, reader, on_disk=not model.history)
         extractor.expect(len(pictures))
         rows = np.stack([row for _, row in extractor.rows(cast(ListedPictures, unlabelled).checked(reader).examples)])

@@ -88,3 +88,10 @@ def test_no_clean_table_is_written_when_the_weights_cannot_be_had(cli, tmp_path,
     assert status == 2 and "--write needs weights" in said and not table.exists()
     assert cli("audit", data)[0] == 0
     assert "whose labels were not judged" in cli("audit", data, "--write", table, "--weights", "none")[1]
+
+
+def test_a_copy_in_another_class_is_shown_with_both_labels(data, tmp_path, page):
+    (data / "blue/copy.png").write_bytes((data / "red/red00.png").read_bytes())
+    sightsmith.audit(data, weights="none", report=tmp_path / "audit.html")
+    page.goto((tmp_path / "audit.html").as_uri())
+    assert sorted(page.locator("#copies small b").all_inner_texts()) == ["blue", "red"]

@@ -221,3 +221,15 @@ def test_pictures_that_are_added_are_offered(opened, page, table, tmp_path):
     assert labels(table)["more.png"] == "b"
     press(page, "c")
     expect(page.locator("#groups")).not_to_contain_text("The check starts", timeout=15_000)
+
+
+def test_more_like_this(opened, page, table, tmp_path):
+    opened(loose(tmp_path / "new", 6))
+    press(page, "")
+    name = focused(page)
+    press(page, "m")
+    expect(page.locator("section h2")).to_have_text(f"Most like {name}")
+    shown = page.locator(".tile small").all_inner_texts()
+    assert name not in shown and {other[:3] for other in shown[:5]} == {name[:3]}
+    press(page, "/same\n")
+    assert labels(table) == {shown[0]: "same"}

@@ -1,5 +1,7 @@
 """report.html, in a real browser the size of a phone."""
 
+import shutil
+
 import numpy as np
 from helpers import TINY, read, write_pictures
 from PIL import Image
@@ -82,7 +84,7 @@ def test_several_labels_are_charted_at_the_models_thresholds(guest, tmp_path, pa
     (tmp_path / "plain.csv").write_text("\n".join(["path,label", *rows]))
     model = sightsmith.train(tmp_path / "all.csv", tmp_path / "run", **guest)
     model.thresholds[model.classes.index("odd")] = 0.001
-    sightsmith.evaluate(model, tmp_path / "plain.csv", report=tmp_path / "page.html")
+    metrics = sightsmith.evaluate(model, tmp_path / "plain.csv", report=tmp_path / "page.html")
     answers = model.predict(files)
     right = np.mean(
         [(c in p.labels) == (c == f.parent.name) for p, f in zip(answers, files, strict=True) for c in model.classes]
@@ -90,6 +92,12 @@ def test_several_labels_are_charted_at_the_models_thresholds(guest, tmp_path, pa
     page.goto((tmp_path / "page.html").as_uri())
     assert right < 0.9 and f"of all answers, {right:.1%} are" in page.inner_text("#confidence")
     assert f"odd: claimed for {sum('odd' in p.labels for p in answers)} pictures" in page.inner_text("#verdict")
+    page.eval_on_selector("#classes .scroll", "box => box.scrollLeft = 9999")
+    assert page.locator("#classes tbody td").first.bounding_box()["x"] > 0 and "100% sure" not in page.inner_text(
+        "main"
+    )
+    assert metrics["answer_accuracy"] == right and f"{metrics['baseline_map']:.1%}" in page.inner_text("#verdict")
+    assert f"over {metrics['surest']['confidence']:.1%} sure" in page.inner_text("#confidence")
     for _ in range(2):  # its recall is a dash, which sorts last either way
         page.click("#classes th:has-text('recall')")
         assert page.inner_text("#classes tbody tr:last-child td") == "odd"
@@ -118,3 +126,13 @@ def test_heat_shows_on_a_yellow_picture():
     heat[:16] = 1
     pixels = np.asarray(overlaid(Image.new("RGB", (32, 32), "yellow"), heat), int)
     assert np.ptp(pixels[-1, 0]) == 0 and np.abs(pixels[0, 0] - pixels[-1, 0]).sum() > 150
+
+
+def test_every_name_finds_its_file(run, colours, tmp_path, page):
+    for number, file in enumerate(sorted((colours / "red").iterdir())):
+        (folder := tmp_path / "data" / ("blue" if number else "red") / "2024" / str(number)).mkdir(parents=True)
+        shutil.copy(file, folder / "IMG.png")
+    sightsmith.evaluate(run, tmp_path / "data", report=tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    names = page.locator("#mistakes small, dialog small, dialog li").all_text_contents()
+    assert len(set(names)) == 20 and all((tmp_path / "data" / name).is_file() for name in names)

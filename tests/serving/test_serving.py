@@ -15,8 +15,9 @@ import httpx
 import numpy as np
 import pytest
 import uvicorn
-from helpers import finish, start, write_pictures
+from helpers import faint_texts, finish, start, write_pictures
 from PIL import Image
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 import sightsmith
@@ -171,7 +172,8 @@ def test_metrics_and_the_log(model, red, tmp_path):
     found = {(s.name.removeprefix("sightsmith_"), *s.labels.values()): s.value for f in families for s in f.samples}
     assert (found["requests_total", "/predict", "200"], found["requests_total", "/predict", "422"]) == (3, 1)
     assert found["request_seconds_count", "/predict"] == 4 and found["requests_total", "other", "404"] == 1
-    assert found["labels_total", "red"] == sum(answer.get("label") == "red" for answer in answers)
+    assert found["labels_total", "red"] == sum(a.get("label") == "red" and not a["unknown"] for a in answers)
+    assert sum(n for key, n in found.items() if key[0] == "labels_total") + found[("unknown_total",)] == 3
     assert found[("unknown_total",)] == sum(answer.get("unknown", 0) for answer in answers) > 0
     lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
     assert [{key: line[key] for key in answers[0]} for line in lines] == answers[:3]
@@ -287,3 +289,79 @@ def test_the_api_page_needs_no_other_machine(model, page):
         page.click("button.try-out__btn")
         page.click("button.execute")
         page.wait_for_selector(".live-responses-table:has-text('\"ok\"')")
+
+
+def test_a_slash_at_the_end_keeps_a_proxys_prefix(model):
+    with serving(model) as client:
+        assert client.get("/docs/").headers["location"] == "../docs"
+        assert client.post("/predict/?top=1").headers["location"] == "../predict?top=1"
+
+
+def dropped(page, count, content):
+    page.evaluate(DROP, [[f"{number}.png", list(content)] for number in range(count)])
+
+
+def test_the_page_gives_each_label_its_own_figure_and_explains_a_mark(model, red, page):
+    top = [{"label": name, "probability": 0.9 - n / 10} for n, name in enumerate("abcdefg")]
+    answer = {"label": "a", "probability": 0.9, "top": top, "labels": ["a", "g"], "needs_review": True}
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        page.route("**/predict?*", lambda route: route.fulfill(json=answer))
+        dropped(page, 2, red)
+        expect(page.locator("#detail")).to_have_text("0.png: a 90.0%, g 30.0%")
+        expect(page.locator("#photos li").last).to_have_text("1.png: a 90.0%, g 30.0% (needs review)")
+        assert "not sure enough" in page.inner_text("#why") and page.locator("#top tr").count() == 6
+
+
+def test_the_answer_comes_into_view_large_and_stays_when_it_is_dragged(model, red, page):
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        page.set_viewport_size({"width": 1200, "height": 500})
+        dropped(page, 30, red)
+        page.click("#photos li:nth-child(30) button")
+        expect(page.locator("#label")).to_be_in_viewport()
+        page.locator("#heat").scroll_into_view_if_needed()
+        box = page.locator("#heat").bounding_box()
+        assert box["width"] > 400 and "outline" not in page.inner_text("#pictures")
+        page.mouse.move(box["x"] + 50, box["y"] + 200)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 90, box["y"] + 220, steps=5)
+        page.mouse.up()
+        assert page.locator("#photos li").count() == 30 and "29.png" in page.inner_text("#detail")
+        page.set_viewport_size({"width": 375, "height": 700})
+
+
+def test_the_page_retries_gives_up_and_sends_again_only_what_failed(model, red, page):
+    plan, sent = iter([503, None, *[503] * 4, "silence", None, None]), []
+
+    def answer(route):
+        sent.append(time.monotonic())
+        if (step := next(plan)) == 503:
+            route.fulfill(status=503, headers={"Retry-After": "0.2"})
+        elif step is None:
+            route.continue_()
+
+    with serving(model, token="t") as client:
+        page.goto(str(client.base_url))
+        page.fill("#token", "t")
+        page.evaluate("PATIENCE.predict = 2")
+        page.route("**/predict?*", answer)
+        dropped(page, 3, red)
+        page.wait_for_selector("#status:has-text('2 of 3')")
+        first, busy, silent = page.locator("#photos li").all_inner_texts()
+        assert "red" in first and "busy" in busy and "no answer in 2 seconds" in silent and sent[1] - sent[0] > 0.19
+        page.press("#token", "Enter")
+        expect(page.locator("#photos button")).to_have_count(3)
+        assert len(sent) == 9
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_muted_text_can_be_read(model, tmp_path, run, page, scheme):
+    page.emulate_media(color_scheme=scheme)
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        page.set_input_files("#file", write_pictures(tmp_path, {"grey": 1}) / "grey/grey00.png")
+        page.wait_for_selector("#top.muted")
+        assert faint_texts(page) == []
+    page.goto((run / "report.html").as_uri())
+    assert faint_texts(page) == []

@@ -212,3 +212,64 @@ def test_mistakes_in_a_study_file(own, colours, tmp_path, old, new, message):
     own.write_text(OWN.replace(old, new))
     with pytest.raises(SightsmithError, match=message):
         sightsmith.study(own, colours, tmp_path / "out")
+
+
+def test_a_study_gains_rows_and_claims_without_training_the_others_again(cli, own, colours, tmp_path):
+    out, words = tmp_path / "out", ("--data", colours, "--out", tmp_path / "out", "--seeds", 1, "--epochs", 1)
+    assert "2 runs of 6 steps: about" in cli("study", own, *words, "--dry-run")[1] and not out.exists()
+    cli("study", own, *words)
+    first, weights = read(out / "results.json")["rows"], {f: f.stat().st_mtime_ns for f in out.glob("runs/*/*/model.*")}
+    own.write_text(OWN.replace("[[rows]]", '[[rows]]\nname = "half"\nshare = 0.5\n[[rows]]', 1))
+    (tmp_path / "more.toml").write_text('base = "own.toml"\n[[claims]]\ntext = "New"\nrow = "half"\nthan = "a quarter"')
+    assert "1 of 3 runs to do" in cli("study", tmp_path / "more.toml", *words)[2]
+    results = read(out / "results.json")
+    assert results["rows"][1:] == first and [claim["text"] for claim in results["claims"]] == ["More data helps", "New"]
+    assert {file: file.stat().st_mtime_ns for file in weights} == weights
+    own.write_text(own.read_text().replace("0.25", "0.3"))
+    assert "the rows a quarter differ" in cli("study", own, *words)[2]
+
+
+def test_a_study_starts_from_a_built_in_one(tmp_path):
+    text = 'base = "inception-reduction"\n[small.model]\nwidth = 0.5\n[[rows]]\nname = "pooling first"\ncrops = 2\n'
+    (file := tmp_path / "mine.toml").write_text(text + '[[rows]]\nname = "mine"')
+    study = read_study(file)
+    assert [row.name for row in study.rows] == ["pooling first", "widening first", "parallel branches", "mine"]
+    assert study.settings[0].model == {"base": "inception-mini", "width": 0.5, "grid_reduction": "pool-first"}
+    assert study.settings[0].crops == 2 and len(study.claims) == 3
+    file.write_text('base = "mine.toml"')
+    with pytest.raises(SightsmithError, match="its own base"):
+        read_study(file)
+
+
+def test_the_gap_is_of_the_last_epoch(own, colours, tmp_path, monkeypatch):
+    monkeypatch.setattr("sightsmith.training.state.Validation.beats", lambda _, other: other is None)
+    row = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=12)["rows"][0]
+    history = read(next(tmp_path.glob("runs/1-*/*/history.json")))
+    assert (row["top1"], row["last_top1"]) == ([history[0]["val_top1"]], [history[-1]["val_top1"]])
+    assert row["train_top1"] == [1] and row["gap"] == [1 - history[-1]["val_top1"]]
+
+
+def test_the_resolutions_cost_the_same():
+    costs = [arm.cost["multiply_adds"] for arm in arms_of(read_study("inception-resolution"), (128, 128), 10)]
+    assert max(costs) / min(costs) < 1.05
+
+
+def test_an_unresolved_claim_says_how_many_seeds_would_do():
+    claim = Claim(text="", row="a", than="b")
+    # The differences have a mean and a deviation of 0.01, and t(n - 1) / √n first falls below 1 at seven.
+    assert judge(claim, [0.70, 0.71, 0.72], [0.70] * 3, 1e-4)["seeds_needed"] == 7
+    assert judge(claim, [0.69, 0.70, 0.71], [0.70] * 3, 1e-4)["seeds_needed"] is None
+
+
+def test_long_names_stay_within_the_plots(own, colours, tmp_path, page):
+    results = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=1)
+    names = ["WIDE MMM " * 12 + "one", "a very long name without an end " * 5 + "two", "長い名前" * 15]
+    rows = [results["rows"][0] | {"name": name, "curve": [[0, 0.1, 2], [1_250_000, 0.9, 1]]} for name in names]
+    write_study(tmp_path, results | {"rows": rows})
+    outside = """within => [...document.querySelectorAll("svg text, .key")].filter(part => {
+        const box = part.getBoundingClientRect(), frame = part.closest(within).getBoundingClientRect();
+        return box.left < frame.left - 1 || box.right > frame.right + 1}).map(part => part.textContent)"""
+    page.goto((tmp_path / "top1.svg").as_uri())
+    assert page.evaluate(outside, "svg") == [] and "two" in page.content()
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.evaluate(outside, "section") == []

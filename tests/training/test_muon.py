@@ -7,7 +7,7 @@ from helpers import TINY, assert_same_weights, read
 import sightsmith
 from sightsmith.training.muon import hidden_matrices, orthogonalised
 from sightsmith.training.optimization import make_optimizer
-from sightsmith.training.recipes import RECIPES
+from sightsmith.training.recipes import RECIPES, Recipe
 
 QUICK = {"model": TINY, "epochs": 2, "batch_size": 8, "precision": "fp32"}
 
@@ -73,3 +73,11 @@ def test_it_is_the_default_and_resumes_exactly(colours, tmp_path):
         sightsmith.train(colours, tmp_path / "parts", **QUICK, callbacks=[fail])
     sightsmith.train(colours, tmp_path / "parts", resume=True)
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_rescaling_brings_filters_to_a_mean_square_norm_of_one():
+    network = torch.nn.Sequential(torch.nn.Conv2d(8, 16, 3, bias=False))
+    optimizer = make_optimizer(network, Recipe(optimizer="muon", rescale=True, weight_decay=0, lr=1e-6))
+    network(torch.randn(2, 8, 5, 5)).square().sum().backward()
+    optimizer.step()
+    assert network[0].weight.flatten(1).square().sum(1).mean().item() == pytest.approx(1, abs=1e-4)

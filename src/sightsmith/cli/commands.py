@@ -21,7 +21,7 @@ from sightsmith.support.options import ARGUMENT, COMMON, PYTHON_ONLY, Declared, 
 
 COMMANDS = (
     *("demo", "data", "train", "evaluate", "compare", "calibrate", "predict", "explain", "audit", "review"),
-    *("export", "serve", "study", "models", "pack"),
+    *("embed", "similar", "export", "serve", "study", "models", "pack"),
 )
 _KEYWORD, _EMPTY = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
 _HOMES = sightsmith.HOMES | {"models": "networks.listing"}

@@ -15,7 +15,7 @@ from sightsmith.support.errors import TooManyPixels, UnreadablePicture, first_li
 STEP = 1.0  # seconds between frames, unless another is asked for
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,asf,flv"  # no playlist, which would open other files or addresses
 _SLACK = 0.5  # seconds by which a whole file may end before the length that it states
-_TURNS = {  # by the signs in its display matrix
+_TURNS: dict[tuple[int, ...], Image.Transpose] = {  # by the signs in its display matrix
     (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
     (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
     (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
@@ -94,5 +94,5 @@ def _upright(frame: Any, stream: Any) -> Image.Image:
         picture = picture.resize((round(picture.width * aspect), picture.height))
     matrix = frame.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix)) if matrix else (0,) * 5
-    turn = _TURNS.get(tuple(round(entry / 2**16) for entry in (a, b, c, d)))  # type: ignore[arg-type]
+    turn = _TURNS.get(tuple(round(entry / 2**16) for entry in (a, b, c, d)))
     return picture if turn is None else picture.transpose(turn)

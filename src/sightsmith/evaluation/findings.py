@@ -46,6 +46,7 @@ class Findings:
         self.cells: dict[tuple[int, int], list[Case]] = defaultdict(list)  # by true and predicted class
         self.samples: dict[str, Example] = {}  # the first of each of some classes
         self.strata: list[str] = []
+        self.names: list[str] = []  # each row's path within the data
         self._chances: list[np.ndarray] = []
         self._mistakes: list[Case] = []
         self._kept = 0
@@ -54,6 +55,7 @@ class Findings:
         row, labels = answer.probabilities, self.labels.encode([example])
         self.metrics.add(row[None], labels)
         self.rows.append(self._row(example, answer, labels[0]))
+        self.names.append(example.name)
         self.strata.append(example.stratum)
         if len(self.rows) * len(row) <= MOST_CHANCES or self.model.calibration.watch:
             self._chances.append(row.astype(np.float32))

@@ -1,9 +1,9 @@
 """Giving a finished or stopped run another calibration."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -155,9 +155,11 @@ def _answered_anew(model: Classifier, answers: Answers, moved: np.ndarray) -> Fi
         chances = model.card.calibrated(in_numpy, model.logits(novelties.astype(np.float32)[:, None]))
     else:
         chances = task.probabilities(task.logits_of(answers.chances) + moved)
+    paths = [row["path"] for row in answers.rows]
+    shared = next((f"{f}{os.sep}" for f in Path(min(paths)).parents if max(paths).startswith(f"{f}{os.sep}")), "")
     for row, own in zip(answers.rows, chances, strict=True):
         labels = tuple(model.classes[number] for number in answers.numbers(row["label"]))
-        name = "/".join(Path(row["path"]).parts[-2:])
+        name = row["path"].removeprefix(shared)
         example = Example(name, "".join(labels[:1]), row["path"], labels, unit=row["group"])
         findings.add(example, Answer(own, np.empty(0), row["novelty"]))
         findings.rows[-1]["path"] = row["path"]

@@ -114,9 +114,9 @@ def _others(findings: Findings, cells: dict[Cell, list[tuple[Any, str]]]) -> dic
     """The names of the pictures that a cell has no room to show."""
     shown = {path_of(case.example) for cases in cells.values() for case, _ in cases}
     paths, numbers = defaultdict(list), findings.labels.numbers
-    for row in findings.rows if cells else ():
+    for row, name in zip(findings.rows, findings.names, strict=True) if cells else ():
         if (pair := (numbers[row["label"]], numbers[row["predicted"]])) in cells and row["path"] not in shown:
-            paths[pair].append("/".join(Path(row["path"]).parts[-2:]))
+            paths[pair].append(name)
     each = max(1, NAMES // max(1, len(paths)))
     return {pair: paths[pair][:each] for pair in cells}
 
@@ -175,7 +175,7 @@ def _curves(history: list[dict[str, Any]], delivered: str) -> list[Chart]:
 
 def _trust(confidences: Confidences, metrics: dict[str, Any]) -> list[Chart]:
     bins, coverage = confidences.reliability(), confidences.coverage()
-    answered, right, least = next(point for point in coverage if point[0] >= 0.8)
+    answered, right, least = confidences.surest().values()
     return [
         Chart(
             "Reliability",
@@ -189,7 +189,7 @@ def _trust(confidences: Confidences, metrics: dict[str, Any]) -> list[Chart]:
         ),
         Chart(
             "Accuracy against coverage",
-            f"Keeping only answers over {least:.0%} sure keeps {answered:.0%}, and {right:.1%} of those are right; "
+            f"Keeping only answers over {least:.1%} sure keeps {answered:.0%}, and {right:.1%} of those are right; "
             f"of all answers, {coverage[-1][1]:.1%} are.",
             Axis.shares("answers kept, the surest first"),
             Axis.shares("right", [1, *(point[1] for point in coverage)]),

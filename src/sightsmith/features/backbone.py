@@ -25,7 +25,7 @@ from sightsmith.support.schema import Size, changed
 
 SMALL_MODEL = "inception-quick"
 _SMALL_MODELS = SMALL_MODEL, "inception-mini", "coatnet-mini"  # which take the pictures' size
-_USUAL_WORK = 1.6e13  # multiply-adds at the cores' matrix rate, for which its own width is right: five minutes of two
+_USUAL_WORK = 2.7e13  # multiply-adds at the cores' matrix rate, for which its own width is right: five minutes of two
 _SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
 Work = Callable[[], float] | None
 
@@ -101,7 +101,8 @@ def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int, 
 
 def width_for(work: float) -> float:
     """More work goes half to the network, whose cost is the square of its width, and half to more steps."""
-    return min(3, max(0.75, round(4 * (max(work, 0) / _USUAL_WORK) ** 0.25) / 4))
+    halves = round(2 * (max(work, 0) / _USUAL_WORK) ** 0.25)  # so that every width is a multiple of 16
+    return min(3.0, max(1.0, halves / 2))
 
 
 def small_size(typical: Size) -> Size:

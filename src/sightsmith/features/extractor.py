@@ -36,7 +36,7 @@ class Extractor:
         self.network, self.reader, self.on_disk = network, reader, on_disk
         self.computed = 0
         self._batch_size = min(runner.batch_size, batch_limit or runner.batch_size)
-        self._prefix = b"features" + runner.program.fingerprint + compute.precision.encode()
+        self.prefix = b"features" + runner.program.fingerprint + compute.precision.encode()
         self._remembered: dict[bytes, bytes] = {}
         self._ahead = 0
 
@@ -77,7 +77,7 @@ class Extractor:
         return rows[:, plain] if len(plain) == rows.shape[1] else rows
 
     def _key(self, example: Example) -> bytes:
-        return self._prefix + content_digest(example)
+        return self.prefix + content_digest(example)
 
     def _known(self, examples: Sequence[Example]) -> dict[bytes, bytes]:
         keys = set(map(self._key, examples))

@@ -4,7 +4,7 @@ from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.ladder import usual_limit
+from sightsmith.features.ladder import usual_limit, usual_rung
 from sightsmith.model.card import Card
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.creation import build
@@ -15,11 +15,18 @@ from sightsmith.support.errors import SightsmithError
 
 
 def frozen_network(
-    pictures: Pictures, asked: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions
+    pictures: Pictures,
+    asked: NetworkOptions,
+    hardware: EngineOptions,
+    decoding: DecodeOptions,
+    any_number: bool = False,
 ) -> tuple[str, Extractor]:
-    """Its name and its extractor. It is chosen and built as `train` would, so that both share the cache."""
+    """Its name and its extractor. It is chosen and built as `train` would, so that both share the cache.
+
+    With `any_number`, the choice depends neither on the number of pictures nor on the device.
+    """
     compute = hardware.compute()
-    limit = usual_limit(len(pictures), compute.device.type)
+    limit = usual_rung if any_number else usual_limit(len(pictures), compute.device.type)
     backbone = choose_backbone(asked, pictures, decoding.max_pixels, limit)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")

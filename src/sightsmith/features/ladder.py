@@ -59,3 +59,7 @@ def usual_limit(pictures: int, device: str) -> Limit:
 
 def for_small_files(limit: Limit) -> Limit:
     return lambda rung: limit(rung) if rung.usual else "its file would be too large"
+
+
+def usual_rung(rung: Rung) -> str | None:
+    return None if rung.usual else "--model names it"

@@ -63,7 +63,7 @@ def _shown(prediction: "Prediction") -> Shown:
         return Shown("Cannot be read", [prediction.error, *place], {})
     chances = {guess.label: f"{guess.label} {guess.probability:.1%}" for guess in prediction.top}
     if prediction.interval:
-        title = "{:,.4g} ({:,.4g} to {:,.4g})".format(prediction.value, *prediction.interval)
+        title = "{:,.4g} ({:,.4g} to {:,.4g})".format(prediction.value or 0, *prediction.interval)
     else:
         labels = [str(prediction.label)] if prediction.labels is None else prediction.labels
         title = ", ".join(chances.pop(label, label) for label in labels) or "No label"

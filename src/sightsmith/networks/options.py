@@ -12,7 +12,7 @@ from sightsmith.support.schema import Size, parse_size
 InputSize = Annotated[Size | None, Option("The network's input: one side, or HEIGHTxWIDTH.", "N|HxW", parse=parse_size)]
 
 
-def _model(model: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
+def model_value(model: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
     if isinstance(model, Description):
         from sightsmith.networks.catalogue import Spec, spec_to_values
 
@@ -30,7 +30,7 @@ def _weights(weights: PathLike | None) -> str:
 class NetworkOptions(Options):
     title = "The network"
     model: Annotated[
-        str | dict[str, Any], Option("The network: a name, timm:NAME or FILE.toml.", parse=_model), COMMON
+        str | dict[str, Any], Option("The network: a name, timm:NAME or FILE.toml.", parse=model_value), COMMON
     ] = "auto"
     weights: Annotated[str, Option("Its pretrained weights: none, a file, a run or hf:REPO.", parse=_weights)] = "auto"
     size: InputSize = None

@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI, File, Query, Request, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import generate_latest
@@ -48,7 +48,12 @@ class AsciiJSON(JSONResponse):
 def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
     # Every address is relative, so that the pages also work below a proxy's prefix.
     app = FastAPI(
-        title="sightsmith", version=sightsmith.__version__, docs_url=None, redoc_url=None, servers=[{"url": "."}]
+        title="sightsmith",
+        version=sightsmith.__version__,
+        docs_url=None,
+        redoc_url=None,
+        servers=[{"url": "."}],
+        redirect_slashes=False,
     )
     app.add_middleware(Gate, limits=limits)
     app.add_middleware(Timing, monitor=(monitor := Monitor(log)))
@@ -105,12 +110,14 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
         """Requests, their latency, the labels given, and the pictures that are unknown or for review."""
         return Response(generate_latest(monitor.registry), media_type="text/plain; version=0.0.4")
 
-    _add_pages(app, limits)
+    _add_pages(app, limits, model)
     return app
 
 
-def _add_pages(app: FastAPI, limits: Limits) -> None:
-    page = render("serve.html", locked=bool(limits.token), limits=limits)
+def _add_pages(app: FastAPI, limits: Limits, model: Model) -> None:
+    page = render(
+        "serve.html", locked=bool(limits.token), limits=limits, sure=model.review_limit or 0, most=_MOST_LISTED
+    )
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     @app.get("/", include_in_schema=False)
@@ -127,6 +134,12 @@ def _add_pages(app: FastAPI, limits: Limits) -> None:
             swagger_favicon_url="data:,",
             swagger_ui_parameters={"validatorUrl": None},
         )
+
+    async def without_slash(request: Request) -> RedirectResponse:
+        return RedirectResponse(f"..{request.url.path[:-1]}?{request.url.query}".removesuffix("?"))
+
+    for route in ("docs", "predict", "explain", "health", "metrics"):
+        app.add_api_route(f"/{route}/", without_slash, methods=["GET", "HEAD", "POST"], include_in_schema=False)
 
 
 def _bad_call(_: Request, error: RequestValidationError) -> JSONResponse:

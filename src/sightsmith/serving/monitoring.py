@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.console import printable, warn
+from sightsmith.tasks.task import ANOMALOUS
 
 _ROUTES = ("/predict", "/explain", "/health", "/metrics")  # any other path would let a client add series without end
 
@@ -23,7 +24,9 @@ class Monitor:
         self.requests = Counter("sightsmith_requests", "Requests answered.", ["route", "status"], registry=registry)
         self.seconds = Histogram("sightsmith_request_seconds", "The time to answer.", ["route"], registry=registry)
         self.pictures = Counter("sightsmith_predictions", "Pictures answered.", registry=registry)
-        self.labels = Counter("sightsmith_labels", "Labels given.", ["label"], registry=registry)
+        self.labels = Counter(
+            "sightsmith_labels", "Labels given to pictures that are not unknown.", ["label"], registry=registry
+        )
         self.unknown = Counter("sightsmith_unknown", "Pictures unlike the training ones.", registry=registry)
         self.review = Counter("sightsmith_needs_review", "Answers marked for review.", registry=registry)
 
@@ -31,7 +34,9 @@ class Monitor:
         self.pictures.inc()
         self.unknown.inc(bool(prediction.unknown))
         self.review.inc(bool(prediction.needs_review))
-        for label in filter(None, [prediction.label] if prediction.labels is None else prediction.labels):
+        labels = [prediction.label] if prediction.labels is None else prediction.labels
+        # A stranger's nearest class is no answer, unless that class says just that.
+        for label in (label for label in labels if label and (not prediction.unknown or label == ANOMALOUS)):
             self.labels.labels(printable(label)).inc()
         if self.log:
             stamp = {"time": datetime.now(UTC).isoformat(timespec="milliseconds")}

@@ -23,7 +23,7 @@ class Setting:
     model: str | Table = field(default_factory=dict)  # a name, or fields as in --model FILE.toml
     recipe: str | Table = field(default_factory=dict)
     pretrain: str | Table | None = None  # the recipe of a first run, on --pretrain-data and at the usual size
-    size_factor: float = 1.0
+    size_factor: float = 1.0  # of the usual input
     share: float = 1.0  # of the training pictures
     crops: Literal[1, 2, 12, 144] = 1
     ensemble: int = 1
@@ -36,7 +36,7 @@ class Setting:
 
 @dataclass(frozen=True, kw_only=True)
 class Scaled(Setting):
-    small: Table = field(default_factory=dict)
+    small: Table = field(default_factory=dict)  # these two hold changes for one --scale
     paper: Table = field(default_factory=dict)
 
 

@@ -13,8 +13,7 @@ from sightsmith.model.engines.runner import Compute
 from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.predictor import Predictor
 from sightsmith.model.torch_model import Classifier
-from sightsmith.networks.network import Network
-from sightsmith.runs.storage import read_card, read_classifier
+from sightsmith.runs.storage import read_classifier
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.jobs import Job
 from sightsmith.studies.request import SPLIT_SEED
@@ -41,14 +40,18 @@ def measure(
         top1 = score_pictures(model, data.val, decoding, arm.setting.crops)[0]["top1"]
     trained_on = data.train.listed().part(arm.setting.share, SPLIT_SEED)
     sample = replace(trained_on, examples=list(islice(trained_on.shuffled("sample"), TRAINING_SAMPLE)))
-    # The best epoch is often an early one, whose gap is still small.
-    last = Classifier(members[0].card, _last_network(jobs[0]), compute)
-    train_top1, history = score_pictures(last, sample, decoding)[0]["top1"], jobs[0].run.read_history()
+    # The best epoch is often an early one, whose gap is still small. Without a checkpoint, only that one is left.
+    run, last = jobs[0].run, members[0]
+    history, last_top1 = run.read_history(), run.read_metrics()["top1"]
+    if run.checkpoint.exists():
+        (network := last.card.build()).load_state_dict(read_checkpoint(run).saved["network"])
+        last, last_top1 = Classifier(last.card, network, compute), history[-1]["val_top1"]
+    train_top1 = score_pictures(last, sample, decoding)[0]["top1"]
     return {
         "top1": top1,
-        "last_top1": history[-1]["val_top1"],
+        "last_top1": last_top1,
         "train_top1": train_top1,
-        "gap": train_top1 - history[-1]["val_top1"],
+        "gap": train_top1 - last_top1,
         "train_loss": history[-1]["train_loss"],
         "early_top1": history[(len(history) - 1) // 3]["val_top1"],
         "latency": members[0].seconds() * arm.setting.crops * len(members),
@@ -59,9 +62,3 @@ def measure(
 def is_measured(file: Path) -> bool:
     """A measurement that lacks a figure is made again."""
     return file.exists() and "last_top1" in read_json(file)
-
-
-def _last_network(job: Job) -> Network:
-    network = read_card(job.run.folder).build()
-    network.load_state_dict(read_checkpoint(job.run).saved["network"])
-    return network

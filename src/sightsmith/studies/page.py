@@ -1,9 +1,12 @@
 """A study's results as a page, a Markdown table and a plot that stands alone."""
 
 import base64
+import textwrap
 from pathlib import Path
 from statistics import mean
 from typing import Any
+
+from rich.cells import cell_len
 
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.console import amount
@@ -12,6 +15,7 @@ from sightsmith.support.pages import markdown_text, render, write_page
 
 PAGE, TABLE, PLOT = "report.html", "results.md", "top1.svg"
 
+_NAME_CELLS = 28  # of ordinary letters in a line of the plot
 _COLUMNS = ("row", "parameters", "multiply-adds", "top-1 here", "training loss", "gap", "latency", "the paper's top-1")
 _CLAIM_COLUMNS = ("the claim", "difference here", "in the paper", "verdict")
 _MEASURES = {"top1": "points", "early_top1": "points early on", "gap": "points of gap", "train_loss": "in loss"}
@@ -21,7 +25,10 @@ def write_study(folder: Path, results: dict[str, Any]) -> None:
     rows = results["rows"]
     ends = [row["mean"] + side * (row["reach"] or 0) for row in rows for side in (-1, 1)]
     axis = Axis.shares("top-1", [min(1, max(0, x)) for x in ends + [x for row in rows for x in row["top1"]]])
-    plot, narrow = (render("intervals.svg", rows=rows, axis=axis, narrow=narrow) for narrow in (False, True))
+    names = [_wrapped(row["name"]) for row in rows]
+    plot, narrow = (
+        render("intervals.svg", rows=rows, names=names, axis=axis, narrow=narrow) for narrow in (False, True)
+    )
     tables = {_COLUMNS: list(map(_row_cells, rows)), _CLAIM_COLUMNS: list(map(_claim_cells, results["claims"]))}
     for name, text in {PLOT: plot, TABLE: _markdown(results, tables)}.items():
         write_sealed(folder / name, text)
@@ -36,6 +43,13 @@ def write_study(folder: Path, results: dict[str, Any]) -> None:
         curves=_curves(rows),
         costs=_costs(rows),
     )
+
+
+def _wrapped(name: str) -> list[str]:
+    """In one or two lines. A longer one loses its middle, since rows often differ only at the end."""
+    width = _NAME_CELLS * len(name) // max(1, cell_len(name), len(name) + sum(map(str.isupper, name)) // 2)
+    lines = textwrap.wrap(name, max(8, width)) or [""]
+    return lines if len(lines) <= 2 else [lines[0], f"…{name[1 - width :]}"]
 
 
 def _method(results: dict[str, Any]) -> str:

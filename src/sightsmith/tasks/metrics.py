@@ -41,6 +41,11 @@ class Confidences:
         filled = np.flatnonzero(self.bins[::-1, 0])
         return [(answered[i] / answered[-1], right[i] / answered[i], 1 - (i + 1) / _FINE_BINS) for i in filled]
 
+    def surest(self) -> dict[str, float]:
+        """The point of `coverage` that first keeps four fifths of the answers."""
+        point = next(point for point in self.coverage() if point[0] >= 0.8)
+        return dict(zip(("share", "accuracy", "confidence"), map(float, point), strict=True))
+
     def _coarse(self) -> np.ndarray:
         return self.bins.reshape(ECE_BINS, -1, 3).sum(1)
 

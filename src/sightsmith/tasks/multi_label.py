@@ -102,9 +102,13 @@ class MultiLabel(Task):
         ]
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
-        """A guess's average precision is its class's frequency."""
-        frequency = np.mean([row["support"] for row in metrics["per_class"].values() if row["support"]] or [0])
-        return Figure("baseline", "by guessing", frequency / metrics["count"], "without looking at the picture")
+        guessed = _guessed_map(metrics["per_class"], metrics["count"])
+        return Figure("baseline", "by guessing", guessed, "the same, without looking at the picture")
+
+
+def _guessed_map(per_class: Mapping[str, Any], count: int) -> float:
+    """A guess's average precision is its class's frequency."""
+    return float(np.mean([row["support"] for row in per_class.values() if row["support"]] or [0]) / count)
 
 
 def best_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
@@ -175,6 +179,9 @@ class MultiLabelMetrics(Metrics):
             "f1": float(np.mean([row["f1"] for row in per_class.values() if row["support"]] or [0])),
             "micro_f1": rates(*counts.sum(0).tolist())["f1"],
             "exact_match": float((said == truth).all(1).mean()),
+            "baseline_map": _guessed_map(per_class, self.count),
+            "answer_accuracy": float((said == truth).mean()),
+            "surest": self.confidences.surest(),
             "top1": self.top1,
             "top5": self._top(5),
             "loss": self.loss,

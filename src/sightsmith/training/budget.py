@@ -21,6 +21,7 @@ from sightsmith.training.step import TrainStep
 CLOSING_SECONDS = 2.0  # for writing the run and ending, beside the passes over pictures
 REPORT_PICTURES = 24  # about what the report's heat maps cost, in forward passes
 STEP_COST = 3.3  # of training on a picture, in forward passes
+READING_SECONDS = 4e-4  # to decode a picture and record its answer, which shows beside a small network
 SCORING_COST = 0.3  # of scoring a picture, as a share of training on one
 _FEATURE_SHARE = 0.85  # of the time left that the feature pass may take; the head needs the rest
 _SETUP_SECONDS = 4.0  # to build a network, load its weights and fit a head on a few pictures
@@ -92,10 +93,11 @@ def head_seconds(views: Sequence[View], pictures: int, classes: int) -> float:
 class Length:
     """The number of steps of training: by its epochs, by the time budget, or by whichever ends first."""
 
-    def __init__(self, steps: int | None, budget: Budget, closing_steps: float) -> None:
-        """`closing_steps` is what the final scoring costs, in steps."""
+    def __init__(self, steps: int | None, budget: Budget, closing_steps: float, scored: int = 0) -> None:
+        """`closing_steps` is what the network takes for the final scoring of `scored` pictures, in steps."""
         self.steps, self.budget, self.closing_steps = steps, budget, closing_steps
-        self.deadline = budget.seconds and max(budget.seconds - CLOSING_SECONDS, budget.seconds / 2)
+        closing = CLOSING_SECONDS + READING_SECONDS * scored
+        self.deadline = budget.seconds and max(budget.seconds - closing, budget.seconds / 2)
         self._first: tuple[int, float] | None = None
 
     def share_done(self, step: int) -> float:

@@ -26,7 +26,7 @@ class Recipe:
     min_steps_per_epoch: int = 0  # lowers `total_batch` for data far smaller than the recipe was made for
 
     optimizer: Literal["adamw", "rmsprop", "momentum", "muon"] = "adamw"
-    lr: float = 2e-3
+    lr: float = 2e-3  # the peak rate
     muon_lr_scale: float = 3.0  # Muon's rate on the hidden matrices, as a multiple of AdamW's `lr` on the rest
     muon_iterations: int = 5  # of Newton–Schulz
     rescale: bool = False  # under Muon, bring filters to a mean square norm of 1 before each step; each needs a norm
@@ -45,11 +45,11 @@ class Recipe:
     warmup_epochs: float = 5.0  # the longer of the two counts...
     max_warmup_share: float = 0.1  # ...up to this share of the run
 
-    loss: Literal["softmax", "sigmoid", "squared"] = "softmax"
+    loss: Literal["softmax", "sigmoid", "squared"] = "softmax"  # --numeric sets "squared"
     label_smoothing: float = 0.1
     smoothing_prior: Literal["uniform", "frequency"] = "uniform"
     balance: bool = False  # weigh every class alike in the loss, and choose the model by balanced accuracy
-    auxiliary_weight: float = 0.4
+    auxiliary_weight: float = 0.4  # of each auxiliary head; 0 removes them, and GoogLeNet's paper has 0.3
     mixup: float = 0.0  # α
     stochastic_depth: float | None = None  # None keeps the network's own
     freeze_batch_norm: bool = False  # keep the statistics that came with the weights
@@ -129,7 +129,8 @@ _FAST = Recipe(optimizer="muon", lr=6e-3)
 _FAST_SMALL = replace(_FAST, augmentation=Augmentation(crop="shift"))
 _QUICK = replace(
     _FAST,
-    batch_size=128,
+    total_batch=256,
+    min_steps_per_epoch=16,
     muon_lr_scale=20.0,
     muon_iterations=3,
     rescale=True,
@@ -192,7 +193,7 @@ def _depth(rates: dict[int, float]) -> dict[str, dict[str, Any]]:
 
 # What the paper sets model by model. Other networks with residual blocks take the first row.
 _IMAGENET = _depth({0: 0.2, 1: 0.3, 2: 0.5, 3: 0.7})
-_BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
+BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
     "coatnet": _IMAGENET,
     "coatnet-pretrain": _depth({0: 0.2, 2: 0.3, 3: 0.5, 4: 0.7}),
     "coatnet-pretrain-jft": {
@@ -242,7 +243,7 @@ def _named(name: str, model: str | None) -> Recipe:
         raise SightsmithError(
             f"There is no recipe '{name}'; did you mean '{nearest(name, RECIPES)}'? (A file must end in .toml.)"
         )
-    if model is None or name not in _BY_MODEL:
+    if model is None or name not in BY_MODEL:
         return RECIPES[name]
-    rows = _BY_MODEL[name]
+    rows = BY_MODEL[name]
     return schema.changed(RECIPES[name], rows.get(model, next(iter(rows.values()))), name)

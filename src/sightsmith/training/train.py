@@ -46,7 +46,7 @@ def train(
     started: Annotated[
         float | None, Option("When `time` began to count, by `time.monotonic()`. Default: now."), PYTHON_ONLY
     ] = None,
-) -> "Classifier | dict[str, Any]":
+) -> "Classifier | Any":
     """Train a classifier.
 
     It is saved as a run, and returned. `model` and `recipe` also take what a TOML file would hold. An argument that is

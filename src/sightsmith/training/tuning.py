@@ -70,4 +70,4 @@ def training_length(plan: Plan, recipe: Recipe, data: TrainingData, budget: Budg
     closing = (data.closing_pictures + REPORT_PICTURES) * batching.processes  # one process makes those passes
     scored = len(data.val) * (2 if recipe.average_decay else 1) + closing
     steps = recipe.steps or (recipe.epochs * batching.steps_per_epoch if recipe.epochs else None)
-    return Length(steps, budget, SCORING_COST * scored / batching.total_batch)
+    return Length(steps, budget, SCORING_COST * scored / batching.total_batch, data.closing_pictures)

@@ -31,6 +31,7 @@ def write_audit(
         shown=SHOWN,
         family_paths=FAMILY_PATHS,
         homes={path: found[path][1] for family in families for path in family},
+        labels={path: ", ".join(found[path][0].all_labels) for family in families for path in family},
         family_pictures=FAMILY_PICTURES,
         families=families[:SHOWN],
         harms=harms,

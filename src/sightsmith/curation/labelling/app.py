@@ -71,6 +71,10 @@ def make_app(session: Session) -> FastAPI:
     def next_pictures() -> list[dict[str, Any]]:
         return session.next_pictures(BATCH)
 
+    @app.get("/like/{id}")
+    def like(id: str) -> list[dict[str, Any]]:
+        return session.like(id, BATCH)
+
     for path, route in {
         "/counts": session.counts,
         "/progress": session.progress,

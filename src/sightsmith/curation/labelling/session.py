@@ -23,6 +23,7 @@ from sightsmith.features.blend import Blend
 from sightsmith.features.frozen import frozen_network
 from sightsmith.features.head import views_of
 from sightsmith.features.near_copies import copy_sets
+from sightsmith.features.neighbours import nearest
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import chance
@@ -64,6 +65,17 @@ class Session:
         return self._offered(
             [self.entry(candidates[c.position], reason=c.reason, suggested=c.suggested) for c in choices]
         )
+
+    def like(self, id: str, count: int) -> list[dict[str, Any]]:
+        """The undecided pictures that are nearest to one."""
+        decisions, features = self._decisions(), self.features
+        require(id in features.examples, "That picture has no features yet; try again in a moment.")
+        open_ = [o for o in self.book.order if o != id and o in features.examples and not _is_settled(decisions.get(o))]
+        found = nearest(
+            features.rows([id])[0], lambda part: features.rows(open_[part]), len(open_), self._heads.views, count
+        )
+        suggested = list(filter(None, [decisions.get(id, Decision()).label]))
+        return self._offered([self.entry(open_[place], reason="like", suggested=suggested) for place, _ in found])
 
     def _offered(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Record for `train` which are a fair sample: all up to the last random one, whoever labelled them."""

@@ -203,6 +203,18 @@ async function load() {
   if (!checking) showProgress().catch(() => {});
 }
 
+async function showLike({ id, path }) {
+  const pictures = await ask(`like/${id}`);
+  if (!pictures.length) return tell("No other picture is undecided.");
+  ++loads;
+  setTab(false);
+  if (part("large").open) part("large").close();
+  const action = pictures[0].suggested.length ? ["Accept the rest", (own) => confirmed(rest(own))] : null;
+  part("groups").replaceChildren(group({ title: `Most like ${path.split("/").at(-1)}`, pictures, action }));
+  focus(tiles()[0]);
+  scrollTo(0, 0);
+}
+
 async function showCounts() {
   const mine = ++countings, complain = (problems) => part("problems").replaceChildren(...problems.map((text) => make("p", { className: "note" }, text)));
   const counts = await ask("counts").catch((error) => {
@@ -348,15 +360,14 @@ function rename() {
   });
 }
 
-function changeTab(toChecking) {
-  inTurn(() => {
-    checking = toChecking;
-    part("tab-label").ariaPressed = String(!checking);
-    part("tab-check").ariaPressed = String(checking);
-    part("keep").hidden = !checking;
-    return load();
-  }, "");
+function setTab(toChecking) {
+  checking = toChecking;
+  part("tab-label").ariaPressed = String(!checking);
+  part("tab-check").ariaPressed = String(checking);
+  part("keep").hidden = !checking;
 }
+
+const changeTab = (toChecking) => inTurn(() => (setTab(toChecking), load()), "");
 
 const actions = {
   find: () => {
@@ -367,6 +378,10 @@ const actions = {
   keep: () => checking && decide(chosen(true).map((tile) => [tile, null])),
   "drop-out": () => decide(chosen().map((tile) => [tile, ["", "left out"]])),
   view: enlarge,
+  like: () => {
+    const picture = current?.picture;
+    if (picture) inTurn(() => showLike(picture), "");
+  },
   undo,
   rename,
   next: () => inTurn(load, ""),
@@ -377,7 +392,7 @@ for (const [id, action] of Object.entries(actions)) part(id).onclick = () => act
 part("dismiss").onclick = () => (part("notice").hidden = true);
 
 const keys = {
-  "/": actions.find, k: actions.keep, x: actions["drop-out"], v: enlarge, u: undo, r: rename, n: actions.next,
+  "/": actions.find, k: actions.keep, x: actions["drop-out"], v: enlarge, m: actions.like, u: undo, r: rename, n: actions.next,
   c: () => changeTab(!checking),
   a: () => !part("large").open && current?.closest("section").querySelector("button")?.click(),
   s: () => current?.parentNode.querySelectorAll(".tile:not([data-touched])").forEach((tile) => (tile.ariaSelected = "true")),

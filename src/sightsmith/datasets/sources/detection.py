@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from sightsmith.datasets.sources.names import ending, is_container, mask_word, topic
 from sightsmith.datasets.sources.tree import Folder, Tree
@@ -104,7 +105,7 @@ def _start(tree: Tree, folder: Folder, name: str) -> bytes:
     source = tree.source(str(folder.path / name))
     with suppress(OSError, SightsmithError):
         if not isinstance(source, str):
-            return source.load()[:1024]
+            return cast(bytes, source.load())[:1024]
         if Path(source).is_file():
             with Path(source).open("rb") as stream:
                 return stream.read(1024)

@@ -94,7 +94,7 @@ def read_frame(frame: Frame, options: DataOptions, known: Collection[str] = ()) 
     tree = Tree(here, options, held=frame.held) if frame.held else None
     usual = Neighbourhood(lambda: tree or Tree(here, options, depth=_NEAR), tree), here
     near, base = pictures_folder(options, here, None) or usual
-    ways = {"in memory": partial(iter, frame.rows())}
+    ways: dict[str, Rows] = {"in memory": partial(iter, frame.rows())}
     _, records, layout.notes = read_records(Path(frame.title), tree, Locator(base, near), options, known, ways)
     add_records(layout, records, here, tree, options, known)
     layout.splits = {name: replace(part.listed(), root=frame.title) for name, part in layout.splits.items()}

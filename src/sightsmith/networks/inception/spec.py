@@ -27,12 +27,12 @@ class InceptionSpec(Spec):
     family: ClassVar[str] = "inception"
     size: Size = (299, 299)
     plan: Literal["googlenet", "v2", "v3", "mini", "quick"] = "v3"
-    batch_norm: bool = True
+    batch_norm: bool = True  # false gives each convolution a bias
     five_by_five: Literal["whole", "two-3x3"] = "whole"  # §3.1
     n_by_n: Literal["whole", "asymmetric"] = "asymmetric"  # §3.2, where the paper factorises
     three_by_three: Literal["whole", "asymmetric", "two-2x2"] = "whole"  # §3.2, the modules' other 3×3
     factor_activation: Literal["relu", "linear"] = "relu"  # Figure 2
-    reduction_activation: Literal["relu", "linear"] = "relu"
+    reduction_activation: Literal["relu", "linear"] = "relu"  # after a 1×1 reduction
     reductions: bool = True  # principle 3: a 1×1 before each larger kernel
     bottleneck: int | None = None  # against principle 1: the stem ends in a 1×1 of this width
     widened_banks: bool = True  # Figure 7
@@ -42,8 +42,8 @@ class InceptionSpec(Spec):
     lower_auxiliary: Auxiliary = "none"
     first_stride: Literal[1, 2] = 2  # §9
     first_pool: bool = True
-    width: float = 1.0
-    depth: float = 1.0
+    width: float = 1.0  # multiplies every width
+    depth: float = 1.0  # multiplies each stage's number of modules
     dropout: float = 0.2
 
     def __post_init__(self) -> None:

@@ -2,6 +2,8 @@ const part = (id) => document.getElementById(id);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
 const sureness = (answer) => answer.interval ? `likely ${answer.interval.map(number).join(" to ")}` : percent(answer.probability);
+const SHOWN = 5, TRIES = 4, MOST_WAIT = 30; // classes; and while the server is busy, with the seconds between them
+const PATIENCE = { predict: 60, explain: 300 }; // seconds
 const FORM_BYTES = 512; // what a form adds to its file
 let drop = new AbortController(), drawing = new AbortController(), lastDropped = [];
 
@@ -21,13 +23,25 @@ function headers() {
   return { Authorization: `Bearer ${token}` };
 }
 
-// The status decides, because a proxy may answer with a page, or with JSON of its own.
-async function ask(route, file, signal) {
-  const body = new FormData(), options = { method: "POST", body, headers: headers(), signal };
+async function send(route, query, file, signal) {
+  const body = new FormData(), options = { method: "POST", body, headers: headers() };
   body.append("file", file);
-  const response = await fetch(route, options).catch(() => {
-    throw new Error("the server gave no answer; is it still running?");
-  });
+  for (let tries = 1; ; tries++) {
+    const late = new AbortController();
+    setTimeout(() => late.abort(), 1000 * PATIENCE[route]);
+    const response = await fetch(`${route}?${query}`, { ...options, signal: AbortSignal.any([signal, late.signal]) }).catch(() => {
+      throw new Error(`the server gave no answer${late.signal.aborted ? ` in ${PATIENCE[route]} seconds` : ""}; is it still running?`);
+    });
+    if (response.status !== 503) return response;
+    if (tries === TRIES) throw new Error("the server is busy; try again in a while.");
+    const after = response.headers.get("Retry-After"), seconds = Number(after) || (Date.parse(after) - Date.now()) / 1000 || 1;
+    await new Promise((done) => setTimeout(done, 1000 * Math.min(seconds, MOST_WAIT)));
+  }
+}
+
+// The status decides, because a proxy may answer with a page, or with JSON of its own.
+async function ask(route, query, file, signal) {
+  const response = await send(route, query, file, signal);
   const answer = await response.json().catch(() => null);
   if (response.ok && Array.isArray(answer?.top ?? answer?.interval)) return answer;
   if (response.status === 401 && part("token")) {
@@ -56,15 +70,31 @@ function verdict(answer) {
   return (answer.unknown ? "None of these" : labels) + (answer.needs_review ? " (needs review)" : "");
 }
 
-function show(file, answer, button) {
-  for (const other of part("photos").querySelectorAll("button")) other.setAttribute("aria-current", other === button);
+function inFigures(answer) {
+  if (!answer.labels) return `${answer.label ?? number(answer.value)}, ${sureness(answer)}`;
+  const own = answer.top.filter((guess) => answer.labels.includes(guess.label));
+  return own.map((guess) => `${guess.label} ${percent(guess.probability)}`).join(", ") || "no label";
+}
+
+function whyReview(answer) {
+  const sure = Number(part("answer").dataset.sure);
+  if (answer.unknown) return "it is unlike the training pictures";
+  if (sure > 1) return "the model could not show its error target, so every answer goes to one";
+  if (answer.labels) return "the model is not sure enough of a yes or a no for some label";
+  return answer.probability < sure ? `the model is under ${percent(sure)} sure, which its error target asks for` : "it could be of a class that must not be missed";
+}
+
+function show({ file, answer, row }) {
+  for (const other of part("photos").querySelectorAll("button")) other.setAttribute("aria-current", other.parentNode === row);
   part("label").textContent = verdict(answer);
   part("detail").textContent = answer.unknown
     ? `${file.name} is unlike the training pictures, so the probabilities below say little.`
-    : `${file.name}: ${answer.label ?? number(answer.value)}, ${sureness(answer)}`;
+    : `${file.name}: ${inFigures(answer)}`;
+  part("why").textContent = answer.needs_review ? `A person should look at it: ${whyReview(answer)}.` : "";
+  part("why").hidden = !answer.needs_review;
   part("top").replaceChildren();
   part("top").classList.toggle("muted", Boolean(answer.unknown));
-  for (const guess of answer.top ?? []) {
+  for (const guess of (answer.top ?? []).filter((guess, place) => place < SHOWN || answer.labels?.includes(guess.label))) {
     const row = part("top").insertRow();
     row.insertCell().textContent = guess.label;
     const bar = Object.assign(row.insertCell(), { className: "bar", textContent: percent(guess.probability) });
@@ -81,11 +111,12 @@ async function draw(file) {
   part("pictures").hidden = true;
   part("drawing").textContent = "Drawing the heat map…";
   try {
-    const { picture, heat, crop: [left, top, right, bottom] } = await ask("explain?repeat=true", file, signal);
+    const { picture, heat, crop: [left, top, right, bottom] } = await ask("explain", "repeat=true", file, signal);
     if (signal.aborted) return;
     part("picture").src = picture;
     part("heat").src = heat;
     part("crop").style.inset = [top, 1 - right, 1 - bottom, left].map(percent).join(" ");
+    part("crop").hidden = part("cropped").hidden = Math.max(left, top, 1 - right, 1 - bottom) < 0.005;
     part("pictures").hidden = false;
     part("drawing").textContent = "";
   } catch (error) {
@@ -93,46 +124,58 @@ async function draw(file) {
   }
 }
 
-async function classify(dropped) {
-  drop.abort();
+function begin(dropped) {
   drawing.abort();
-  const { signal } = (drop = new AbortController()), failures = [];
-  lastDropped = dropped;
+  lastDropped = dropped.map((item) => ({ ...item, row: document.createElement("li") }));
   part("answer").hidden = true;
   part("spoken").textContent = "";
   part("photos").replaceChildren();
   part("photos").hidden = dropped.length < 2;
-  tell(dropped.length ? "Looking…" : "That was not a file. Save the photo first, and then drop it.");
-  for (const item of dropped) {
-    const { file } = item, row = document.createElement("li");
+  classify(lastDropped);
+}
+
+function list(item) {
+  const { file, answer, row } = item, button = document.createElement("button");
+  const said = answer.unknown ? verdict(answer) : inFigures(answer) + (answer.needs_review ? " (needs review)" : "");
+  Object.assign(button, { className: "link", textContent: `${file.name}: ${said}` });
+  button.onclick = () => (show(item), part("answer").scrollIntoView({ block: "nearest" }));
+  row.className = "";
+  row.replaceChildren(button);
+  part("spoken").append(`${button.textContent}. `);
+}
+
+// Those that have an answer are not sent again.
+async function classify(items) {
+  drop.abort();
+  const { signal } = (drop = new AbortController()), failures = [];
+  tell(items.length ? "Looking…" : "That was not a file. Save the photo first, and then drop it.");
+  for (const item of items.filter(({ answer }) => !answer)) {
     try {
-      const answer = await ask("predict", await checked(item), signal);
+      const answer = await ask("predict", `top=${part("answer").dataset.listed}`, await checked(item), signal);
       if (signal.aborted) return;
-      const button = part("photos").appendChild(row).appendChild(document.createElement("button"));
-      button.className = "link";
-      button.textContent = `${file.name}: ${verdict(answer)}${answer.unknown ? "" : `, ${sureness(answer)}`}`;
-      button.onclick = () => show(file, answer, button);
-      part("spoken").append(`${button.textContent}. `);
-      if (part("answer").hidden) show(file, answer, button);
+      list(Object.assign(item, { answer }));
     } catch (error) {
       if (signal.aborted) return;
       if (error instanceof NeedsToken) return tell(error.message), part("token").focus();
-      failures.push(`${file.name}: ${error.message}`);
-      part("photos").append(Object.assign(row, { className: "failed", textContent: failures.at(-1) }));
+      failures.push(`${item.file.name}: ${error.message}`);
+      Object.assign(item.row, { className: "failed", textContent: failures.at(-1) });
     }
+    if (!item.row.isConnected) part("photos").append(item.row);
+    if (item.answer && part("answer").hidden) show(item);
   }
-  if (dropped.length) tell(failures.length > 1 ? `${failures.length} of ${dropped.length} could not be labelled.` : failures.join());
+  if (items.length) tell(failures.length > 1 ? `${failures.length} of ${items.length} could not be labelled.` : failures.join());
 }
 
 part("file").onchange = (event) => {
   const files = [...event.target.files];
   event.target.value = "";
-  if (files.length) classify(files.map((file) => ({ file })));
+  if (files.length) begin(files.map((file) => ({ file })));
 };
 part("token")?.addEventListener("keydown", (event) => event.key === "Enter" && lastDropped.length && classify(lastDropped));
+document.ondragstart = (event) => event.preventDefault(); // or dropping the page's own picture would pass for a new photo
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {
   event.preventDefault();
   const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
-  classify(items.map((item) => ({ file: item.getAsFile(), folder: item.webkitGetAsEntry()?.isDirectory })));
+  begin(items.map((item) => ({ file: item.getAsFile(), folder: item.webkitGetAsEntry()?.isDirectory })));
 };
