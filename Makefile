@@ -1,5 +1,7 @@
 PYTHON ?= python3
 DEVICE ?= cuda
+# On Linux, PyPI's torch brings gigabytes of CUDA. Leave this empty to take that one all the same.
+TORCH_INDEX ?= $(if $(filter Linux,$(shell uname)),$(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu))
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 QUICK := tests/datasets tests/predicting tests/runs tests/training/test_recipes.py
@@ -9,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all quick lint gpu-check lowest docs wheels
 
-demo: .venv/installed
+demo: .venv/product
 	$(BIN)/sightsmith demo
 
 test: .venv/installed
@@ -17,6 +19,7 @@ test: .venv/installed
 
 test-all: .venv/installed
 	$(BIN)/python $(PYTEST)
+
 quick: .venv/installed
 	$(BIN)/python $(PYTEST) $(QUICK)
 
@@ -44,9 +47,14 @@ docs: .venv/installed
 wheels: .venv/installed
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist . ./runtime
 
-# Compiling every installed file takes minutes, so the import compiles only those that are used.
-.venv/installed: pyproject.toml
+.venv/product: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(if $(TORCH_INDEX),$(BIN)/pip install --no-compile --retries 1 --index-url $(TORCH_INDEX) torch torchvision || echo "Taking PyPI's torch.")
+	$(BIN)/pip install --no-compile --editable ".[all]"
+	touch $@
+
+# Compiling every installed file takes minutes, so the import compiles only those that are used.
+.venv/installed: .venv/product
 	$(BIN)/pip install --no-compile --editable ".[dev]"
 	$(BIN)/python -c "import timm, torch._dynamo, sklearn.linear_model, sightsmith.studies.study"
 	touch $@

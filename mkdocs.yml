@@ -9,6 +9,8 @@ hooks: [docs/reference.py]
 exclude_docs: |
   *.py
   __pycache__/
+not_in_nav: |
+  studies/*.md
 validation:
   anchors: warn
 nav:

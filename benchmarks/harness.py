@@ -6,6 +6,7 @@ import platform
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -60,6 +61,13 @@ def spread(values):
 
 def emit(**values):
     print(json.dumps(values), flush=True)
+
+
+def cifar(data: Path) -> Path:
+    if not Path("cifar10").is_dir():
+        with tarfile.open(data / "cifar10.tar.xz") as archive:
+            archive.extractall(filter="data")
+    return Path("cifar10")
 
 
 def main(groups, usage):

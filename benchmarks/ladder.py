@@ -10,8 +10,7 @@ import shutil
 import time
 from pathlib import Path
 
-from figures import cifar
-from harness import emit, main, sightsmith
+from harness import cifar, emit, main, sightsmith
 
 import sightsmith as api
 from sightsmith.features.ladder import LADDER

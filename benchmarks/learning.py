@@ -15,7 +15,7 @@ import sightsmith
 from sightsmith.support.machine import keep_freed_memory
 
 MINIS = ("coatnet-mini", "inception-mini")
-RECIPES = ("scratch-small", "fast-small", "fast-whitened-small")
+RECIPES = ("scratch-small", "fast-small", "fast-whitened-small", "quick-small")
 STUDENTS = {
     "coatnet-mini": {"recipe": {"steps": 400}},
     "timm:mobilenetv3_large_100.ra_in1k": {"size": 224, "epochs": 10},
@@ -52,19 +52,6 @@ def recipes(data):
                 emit(data=name, **options, validation=metrics["top1"], processor_seconds=seconds)
 
 
-def cifar(data):
-    """AdamW for six epochs, beside the default recipe for five, which take about as long."""
-    for model, (recipe, epochs) in product(MINIS, [(RECIPES[0], 6), (RECIPES[-1], 5)]):
-        options = {"model": model, "recipe": recipe, "epochs": epochs}
-        metrics, seconds = trained(data / "cifar10", f"cifar-{model}-{recipe}", **options)
-        emit(**options, validation=metrics["top1"], test=metrics["test"]["top1"], processor_seconds=seconds)
-
-
-def half_hour(data):
-    metrics, _ = trained(data / "cifar10", "half-hour", weights="none", time="30m")
-    emit(name="--time 30m", epochs=metrics["epoch"], validation=metrics["top1"], test=metrics["test"]["top1"])
-
-
 def folder_of(model):
     return "student-" + model.removeprefix("timm:").split("_")[0]
 
@@ -79,10 +66,7 @@ def distillation(data):
 
 
 def latency(data):
-    """After `distillation`: each exported network on one prepared picture at a time, in ONNX Runtime.
-
-    It draws accuracy-latency.svg in WORK.
-    """
+    """After `distillation`: each exported network on one prepared picture at a time, in ONNX Runtime."""
 
     def twenty(name):
         if not Path(f"{name}.onnx").exists():
@@ -92,28 +76,9 @@ def latency(data):
         return lambda: [model.engine(pixels) for _ in range(20)]
 
     runs = [name for name in ("teacher", *map(folder_of, STUDENTS)) if Path(name, "report.html").exists()]
-    seconds = race("twenty pictures", {name: twenty(name) for name in runs}, 3)
-    tests = {name: json.loads(Path(name, "metrics.json").read_text())["test"]["top1"] for name in runs}
-    plot({name.removeprefix("student-"): (1000 * seconds[name] / 20, tests[name]) for name in runs})
-
-
-def plot(points):
-    from matplotlib.figure import Figure
-
-    figure = Figure((6, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for (name, point), marker in zip(points.items(), "*osD^", strict=False):
-        axes.plot(*point, marker, label=name, markersize=8)
-    axes.set(xscale="log", xlabel="milliseconds for a picture, exported", ylabel="accuracy on the test flowers")
-    axes.set_xticks(ticks := [2, 5, 10, 20, 50, 100, 200], ticks)
-    axes.minorticks_off()
-    axes.yaxis.set_major_formatter("{x:.0%}")
-    axes.yaxis.get_major_locator().set_params(steps=[1, 2, 10])
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
-    figure.savefig("accuracy-latency.svg", metadata={"Date": None})
+    race("twenty pictures", {name: twenty(name) for name in runs}, 3)
 
 
 if __name__ == "__main__":
     keep_freed_memory()
-    main([recipes, cifar, half_hour, distillation, latency], __doc__)
+    main([recipes, distillation, latency], __doc__)

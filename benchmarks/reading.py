@@ -9,8 +9,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from figures import cifar
-from harness import emit, main, python, sightsmith
+from harness import cifar, emit, main, python, sightsmith
 from PIL import Image
 
 DECODE = """

@@ -10,8 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from figures import cifar
-from harness import emit, main, python, sightsmith
+from harness import cifar, emit, main, python, sightsmith
 
 
 def side_by_side(folder, seconds, **rivals):

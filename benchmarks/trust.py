@@ -12,8 +12,7 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-from figures import cifar
-from harness import emit, main, sightsmith
+from harness import cifar, emit, main, sightsmith
 from PIL import Image, ImageEnhance
 from sklearn.metrics import roc_auc_score
 

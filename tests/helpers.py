@@ -135,6 +135,7 @@ FAMILIES = {
     "googlenet": {"width": 0.1, "depth": 0.3},
     "inception-v3": {"width": 0.1, "depth": 0.3},
     "inception-mini": {"width": 0.25, "depth": 2.0},
+    "inception-quick": {"width": 0.25},
     "coatnet-0": {"widths": [8, 8, 32, 32], "depths": [1, 2, 1, 1], "stem_widths": [8, 8]},
     "coatnet-0-tutorial": {"widths": [8, 8, 32, 32], "depths": [1, 1, 1, 1], "stem_widths": [8, 8]},
     "coatnet-0-rw": {"widths": [8, 32, 32, 32], "depths": [1, 2, 1, 1], "stem_widths": [8, 8]},

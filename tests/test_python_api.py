@@ -42,7 +42,7 @@ def test_every_argument_is_named_typed_and_documented(name):
 
 
 def test_train_names_every_option():
-    options = set(Config.declared()) - {"custom_loss"}
+    options = set(Config.declared()) - {"custom_loss", "videos"}
     assert options <= set(inspect.signature(sightsmith.train).parameters)
     assert "Passes over the data" in pydoc.render_doc(sightsmith)
 
@@ -149,7 +149,8 @@ def test_callbacks_see_each_epoch_and_can_stop_the_run(arrays, tmp_path, monkeyp
 def test_observing_or_speeding_up_does_not_start_fine_tuning(colours, tmp_path, guest, monkeypatch, capfd, option):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     assert not sightsmith.train(colours, tmp_path, **guest, **option, device="cpu").history
-    assert read(tmp_path / "recipe.json")["tune"] == "head" and "will do nothing" in capfd.readouterr().err
+    assert read(tmp_path / "recipe.json")["tune"] == "head"
+    assert ("will do nothing" in capfd.readouterr().err) != ("callbacks" in option)
 
 
 @pytest.mark.parametrize("family", ["coatnet-0", "maxvit-t"])

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from sightsmith.training.demo import demo
     from sightsmith.training.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Classifier",
     "CoAtNetSpec",

@@ -42,7 +42,7 @@ def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose
     assert choose(20_000) == (DINOV2, 112) and "--time 30m allows it" in capsys.readouterr().err
     assert choose(50_000) == (MOBILENET, 160) and choose(10**7) == (MOBILENET, 96)
     assert choose(1000, size=100) == (DINOV2, 100)
-    assert choose(1000, side=8) == choose(1000, side=32, epochs=3) == ("coatnet-mini", 32)
+    assert choose(1000, side=8) == choose(1000, side=32, epochs=3) == ("inception-quick", 32)
 
 
 def test_a_budget_takes_the_best_rung_that_fits(choose, monkeypatch):

@@ -62,5 +62,5 @@ def test_a_function_can_offer_some_options_of_a_class():
 def test_every_option_of_train_is_a_flag_with_its_help(cli):
     shown, keywords = " ".join(cli("train", "--help")[1].split()), inspect.signature(sightsmith.train).parameters
     for one in Config.declared().values():
-        if one.name not in ("custom_loss", "val", "fold"):
+        if one.name not in ("custom_loss", "videos", "val", "fold"):
             assert one.name in keywords and f"{one.flag} " in shown and one.help[:25] in shown

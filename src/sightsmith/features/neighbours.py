@@ -21,6 +21,7 @@ def nearest(
     if not count:
         return []
     usual = rows_at(slice(0, count, count // _SAMPLE + 1)).mean(0, np.float32) * (count / (count + _USUAL_FROM))
+    views = [view for view in views if not view.standardised]  # the earlier stages match mostly colour and grain
     own, parts = (query - usual)[None], []
     for start in range(0, count, _CHUNK):
         rows = rows_at(slice(start, start + _CHUNK)) - usual

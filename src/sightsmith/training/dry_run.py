@@ -23,7 +23,7 @@ from sightsmith.training.step import TrainStep
 from sightsmith.training.steps import Planned, prepare
 
 _FEATURE_COPIES = 3  # that fitting a head holds at once
-_WEIGHT_COPIES = 3, 10  # while the model is saved; and while it is compiled for a long pass
+_WEIGHT_COPIES = 3, 5  # while the model is saved; and while it is compiled for a long pass
 
 
 def dry_run(inputs: Inputs, config: Config, run: RunDir, started: float) -> dict[str, Any]:

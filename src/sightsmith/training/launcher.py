@@ -1,6 +1,7 @@
 """Running work in other processes: those of `--devices N`, and a study's runs side by side."""
 
 import os
+import pickle
 import signal
 import sys
 import tempfile
@@ -34,7 +35,7 @@ class Workers(AbstractContextManager["Workers"]):
         environment = {"OMP_NUM_THREADS": str(max(1, threads // count))}
         # Nothing is ever sent down this pipe: it closes when this process ends, however that happens.
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)
-        arguments = self.folder / "stop", self._lifeline[0], [k for k in Spec.descendants() if not k.is_built_in()]
+        arguments = self.folder / "stop", self._lifeline[0], _own_families()
         self._pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=arguments, env=environment)
         self.submit: Callable[..., Future[None]] = self._pool.submit
 
@@ -81,9 +82,20 @@ def explained(error: BaseException) -> BaseException:
     return error
 
 
-def _start(stop: Path, lifeline: Any, families: list[type[Spec]]) -> None:
-    for kind in families:  # where pickle looks for a script's class
-        setattr(sys.modules["__main__"], kind.__name__, kind)
+def _own_families() -> list[bytes]:
+    """The user's subclasses of `Spec`, each by itself, so that one which cannot be sent stops no run of another."""
+    pickled = []
+    for kind in (kind for kind in Spec.descendants() if not kind.is_built_in()):
+        with suppress(Exception):
+            pickled.append(bytes(loky.backend.reduction.dumps(kind)))
+    return pickled
+
+
+def _start(stop: Path, lifeline: Any, families: list[bytes]) -> None:
+    for pickled in families:
+        with suppress(Exception):  # if the run needs it, it says what to import
+            kind = pickle.loads(pickled)
+            setattr(sys.modules["__main__"], kind.__name__, kind)  # where pickle looks for a script's class
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until training begins, Ctrl-C is the launcher's to handle
     keep_freed_memory()
     threading.Thread(target=_watch, args=(stop, lifeline), daemon=True).start()
