@@ -67,6 +67,7 @@ def calibrate(
         figures = recalibrate(files, model, splits, decoding, find_groups, asked)
     if isinstance(run, Model):
         run.adopt(model.card)
+        run.stored_metrics = files.metrics.read_bytes() if files.metrics.is_file() else b"{}"
     now = model.card.calibration
     unset: dict[str, Any] = {
         "threshold": None,

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,19 +47,27 @@ class Frame:
         """The header is row 0."""
         return list(enumerate(map(list, [self.columns, *zip(*self.columns.values(), strict=True)])))
 
-    def pictures(self, options: DataOptions = DataOptions()) -> list[Source]:
+    def with_own_pictures(self, options: DataOptions) -> DataOptions:
+        """A column that holds pictures goes before one that only names them."""
+        own = [title for title, cells in self.columns.items() if any(cell in self.held for cell in cells)]
+        return replace(options, path_column=own[0]) if len(own) == 1 and not options.path_column else options
+
+    def pictures(self) -> list[Source]:
         """In the order of the rows, for a command that needs no labels."""
         titles = list(self.columns)
-        own = [place for place, cells in enumerate(self.columns.values()) if any(cell in self.held for cell in cells)]
-        places = [0] if len(titles) == 1 else own or titled("path", titles, options.path_column)
+        places = [0] if len(titles) == 1 else titled("path", titles, self.with_own_pictures(DataOptions()).path_column)
         require(len(places) == 1, f"It is unclear which column of {self} has the pictures; give that column alone.")
-        return [self.held.get(cell, cell) for cell in self.columns[titles[places[0]]]]
+        cells = self.columns[titles[places[0]]]
+        missing = [number for number, cell in enumerate(cells, 1) if not cell]
+        require(not missing, f"{self} has no picture in the rows {some(missing)}; fill them in, or drop them.")
+        return [self.held.get(cell, cell) for cell in cells]
 
 
 def is_frame(data: object) -> bool:
     if isinstance(data, Mapping):  # a DatasetDict
         return bool(data) and all(map(is_frame, data.values()))
-    return any(hasattr(type(data), name) for name in ("columns", "column_names")) or isinstance(data, Frame)
+    traits = ("columns", "to_numpy"), ("columns", "collect"), ("column_names", "features")
+    return isinstance(data, Frame) or any(all(hasattr(type(data), name) for name in names) for names in traits)
 
 
 def as_frame(data: Any) -> Frame:
@@ -73,7 +81,7 @@ def as_frame(data: Any) -> Frame:
     frame = Frame(title, {}, {})
     for split, part in parts.items():
         require(not split or split_of(split), f"{title} has the split '{split}'; name them train, validation and test.")
-        own = _dataset_columns(part) if hasattr(part, "features") and title == "the Dataset" else _frame_columns(part)
+        own = _dataset_columns(part) if hasattr(type(part), "features") else _frame_columns(part)
         own |= {"split": [split] * len(part)} if split else {}
         require(
             list(own) == list(frame.columns or own), f"The splits of {title} have different columns; make them agree."
@@ -89,7 +97,6 @@ def as_frame(data: Any) -> Frame:
 
 
 def _frame_columns(frame: Any) -> dict[str, Sequence[Any]]:
-    require(hasattr(frame, "to_numpy"), f"A {type(frame).__name__} is no DataFrame; convert it, as to_pandas() does.")
     if pandas := hasattr(frame, "iloc"):  # whose index may be the paths
         frame = frame.reset_index() if any(n and n not in frame.columns for n in frame.index.names) else frame
     titles = list(map(str, frame.columns))

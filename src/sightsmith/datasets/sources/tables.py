@@ -90,7 +90,7 @@ def read_table(file: Path, options: DataOptions, known: Collection[str] = ()) ->
 
 def read_frame(frame: Frame, options: DataOptions, known: Collection[str] = ()) -> Layout:
     """Its paths are relative to the working folder."""
-    here, layout = Path(), Layout(from_table=True)
+    here, layout, options = Path(), Layout(from_table=True), frame.with_own_pictures(options)
     tree = Tree(here, options, held=frame.held) if frame.held else None
     usual = Neighbourhood(lambda: tree or Tree(here, options, depth=_NEAR), tree), here
     near, base = pictures_folder(options, here, None) or usual

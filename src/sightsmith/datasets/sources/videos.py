@@ -1,5 +1,6 @@
 """Videos among labelled pictures. Each stands for some of its frames, which are one group."""
 
+import hashlib
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -47,8 +48,11 @@ def _frames_of(video: Example, layout: Layout) -> list[Example]:
             f"{video}: {fault}. " + (f"{len(times)} frames are used." if times else "It is left out.")
         )
         layout.leave_out([video] * (not times), fault)
-    shared = replace(video, subject=video.subject or str(file.resolve()))
-    return [replace(shared, name=_at(video.name, time), source=VideoFrame(file, time, _contents)) for time in times]
+    sources, digest = [VideoFrame(file, time, _contents) for time in times], hashlib.sha256()
+    for source in sources:  # named by its content, which neither a move nor a copy changes
+        digest.update(source.load())
+    shared = replace(video, subject=video.subject or f"video {digest.hexdigest()[:12]}")
+    return [replace(shared, name=_at(video.name, source.number), source=source) for source in sources]
 
 
 def _contents(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
