@@ -34,11 +34,12 @@ gpu-check: .venv/installed
 	SIGHTSMITH_DEVICE=$(DEVICE) HF_HUB_OFFLINE=1 $(BIN)/pytest tests/training/test_devices.py
 	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/feeding.py build/feeding-$(DEVICE) $(DEVICE)
 
-# The product's dependencies at their lowest declared versions, and the tests' own at their newest.
+# The product's dependencies at their lowest declared versions, and the tests' own at the newest that fit them.
 lowest: .venv/installed
 	$(BIN)/uv venv --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct --editable ".[all]"
-	$(BIN)/uv pip install --python build/lowest --editable ".[all,test]"
+	$(BIN)/uv pip freeze --python build/lowest | grep -E "^(numpy|pyarrow)==" > build/lowest/held.txt
+	$(BIN)/uv pip install --python build/lowest --constraint build/lowest/held.txt --editable ".[all,test]"
 	build/lowest/bin/python $(PYTEST) -m "not slow" $(TESTS)
 
 docs: .venv/installed
