@@ -77,6 +77,9 @@ def _checked(name: str, file: str) -> Path:
     warn(f"The cached {file} of {name} differs from the hub's digest, so it is downloaded again.")
     try:
         path = hub.fetch(_pinned(name, path), file, again=True)
+        if not (path.is_symlink() or is_whole(path, name)):  # older clients replace a link's target, but no copy
+            path.unlink()
+            path = hub.fetch(_pinned(name, path), file, again=True)
     except WeightsUnavailable as error:
         raise _Damaged(
             name, f"the cached {path} is damaged, and {error.reason}; try again when the hub can be reached"
