@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, suppress
+from dataclasses import MISSING, fields
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +98,9 @@ def _start(stop: Path, lifeline: Any, families: list[bytes]) -> None:
         with suppress(Exception):  # if the run needs it, it says what to import
             kind = pickle.loads(pickled)
             setattr(sys.modules["__main__"], kind.__name__, kind)  # where pickle looks for a script's class
+            for field, name in product(fields(kind), ("default", "default_factory")):
+                if isinstance(getattr(field, name), type(MISSING)):  # it was copied, and is known by identity
+                    setattr(field, name, MISSING)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # until training begins, Ctrl-C is the launcher's to handle
     keep_freed_memory()
     threading.Thread(target=_watch, args=(stop, lifeline), daemon=True).start()
