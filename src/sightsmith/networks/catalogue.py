@@ -1,6 +1,5 @@
 """The named networks, and descriptions from names, TOML files and stored values."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -184,7 +183,7 @@ def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
 
 def spec_to_values(spec: Spec) -> dict[str, Any]:
     """A user's own family is stored with the name of its module, which is only ever shown."""
-    kind, module = type(spec), _module_name(type(spec))
+    kind, module = type(spec), spec.home
     values = {"family": spec.family} | ({} if spec.is_built_in() else {"module": module})
     require(
         _family(spec.family, module) is kind,
@@ -210,10 +209,4 @@ def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
 def _family(name: str, module: object) -> type[Spec] | None:
     """Ours first, then that module's. The latest definition counts, as when a notebook's cell is run again."""
     named = [kind for kind in Spec.descendants() if kind.family == name]
-    return max(reversed(named), key=lambda kind: (kind.is_built_in(), _module_name(kind) == module), default=None)
-
-
-def _module_name(kind: type) -> str:
-    """What another program would import, also if it now runs as a script."""
-    script = kind.__module__ == "__main__" and getattr(sys.modules["__main__"], "__file__", None)
-    return Path(script).stem if script else kind.__module__
+    return max(reversed(named), key=lambda kind: (kind.is_built_in(), kind.home == module), default=None)

@@ -1,5 +1,6 @@
 """A network is a trunk of named stages and a head that taps some of them."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -167,10 +168,13 @@ class Spec(ABC):
     """
 
     family: ClassVar[str]
+    home: ClassVar[str]  # the module that another program would import, also if it now runs as a script
     size: Size = (224, 224)  # the input it is built for; it runs at others too
 
     def __init_subclass__(cls) -> None:
         cls.family = vars(cls).get("family", cls.__name__)  # an inherited one would load as the parent's network
+        script = cls.__module__ == "__main__" and getattr(sys.modules["__main__"], "__file__", None)
+        cls.home = Path(script).stem if script else cls.__module__
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", parse_size(self.size))
