@@ -41,6 +41,18 @@ def test_a_run_without_a_folder_lives_until_it_is_saved(colours, tmp_path):
         sightsmith.train(colours, resume=True)
 
 
+def test_a_save_that_fails_can_be_tried_again(colours, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    model = sightsmith.train(colours, model=TINY, epochs=1)
+    with monkeypatch.context() as patch, pytest.raises(SightsmithError, match="No space"):
+        patch.setattr(shutil, "copyfileobj", full)
+        model.save(tmp_path / "kept")
+    model.save(tmp_path / "kept")
+    assert (tmp_path / "kept/report.html").exists()
+
+
 def test_what_is_shown_is_true_and_names_stay_text(guest, tmp_path, page):
     data = write_pictures(tmp_path / "data", {"red": 6, NAME: 6})
     rows = []

@@ -111,3 +111,9 @@ def test_sorting_links_pictures_and_saves_frames(run, colours, tmp_path):
     links = [file for file in mine.parent.iterdir() if file.is_symlink()]
     assert sorted(link.resolve() for link in links) == sorted(inputs.glob("*.png")) and mine.read_text() == "mine"
     assert sorted(file.name for file in tmp_path.glob("out/blue/*")) == ["clip-00000.000s.jpg", "clip-00001.000s.jpg"]
+
+
+def test_a_cut_file_is_named_each_time_that_it_is_read(cli, data):
+    video = film(data / "red/clip.mkv", ["red"] * 20)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 2 // 3])
+    assert ["cut short" in cli("data", data)[2] for _ in range(2)] == [True, True]

@@ -1,5 +1,7 @@
 import json
 import shutil
+import signal
+from pathlib import Path
 
 import pytest
 from helpers import HEAVY, files_of, finish, start
@@ -7,6 +9,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.exporting.folder import FILES
 
 ALONE = "import runpy, sys; sys.modules |= dict.fromkeys({}); runpy.run_path(sys.argv.pop(1))"
 
@@ -40,3 +43,18 @@ def test_nothing_of_the_users_is_replaced(run, tmp_path):
         with pytest.raises(SightsmithError, match=message):
             sightsmith.export(run, out, overwrite=True)
     assert files_of(tmp_path) == before
+
+
+def test_ctrl_c_during_the_move_stops_the_command_once_the_folder_is_whole(run, tmp_path, monkeypatch):
+    move = Path.replace
+
+    def interrupted(file, target):
+        if target == tmp_path / "model/model.onnx":
+            signal.raise_signal(signal.SIGINT)
+        return move(file, target)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sightsmith.export(run, tmp_path / "model")
+    assert all((tmp_path / "model" / name).exists() for name in FILES)

@@ -94,6 +94,9 @@ def test_a_head_learns_it_with_folds(task, table, guest, tmp_path):
     sightsmith.train(table, tmp_path, **guest, **DATA[task.name][2], folds=2)
     metrics = read(tmp_path / "metrics.json")
     assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scored[0]]["mean"] > 0.85
+    deviation = metrics["folds"][task.scored[0]]["deviation"]
+    shown = f"{deviation:.3f}" if task.numbers else f"{deviation:.1%}"
+    assert f"standard deviation of {shown}." in (tmp_path / "report.html").read_text()
 
 
 def test_it_resumes_exactly(options, trained, table, tmp_path):

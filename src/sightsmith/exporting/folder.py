@@ -11,7 +11,7 @@ from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import printable
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike, make_folder, write_failure
-from sightsmith.support.interrupts import deferred_signals
+from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import (
     EXPORTED,
@@ -59,7 +59,7 @@ def write_folder(folder: Path, graph: bytes, model: Model, preprocessing: dict[s
             write_sealed(Path(scratch, CARD), model_card(card, *stored, exported="INT8" if int8 else "fp32"))
             for name, text in texts.items():
                 write_with_receipt(Path(scratch, name), text.encode())
-            with deferred_signals():
+            with uninterrupted():
                 for file in Path(scratch).iterdir():
                     file.replace(folder / file.name)
     except OSError as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sightsmith.features.head import View
+from sightsmith.model.novelty import unit
 
 _SAMPLE = 2000  # pictures that say what is usual
 _CHUNK = 4096
@@ -25,10 +26,6 @@ def nearest(
     own, parts = (query - usual)[None], []
     for start in range(0, count, _CHUNK):
         rows = rows_at(slice(start, start + _CHUNK)) - usual
-        parts.append(np.mean([_unit(rows[:, v.columns]) @ _unit(own[:, v.columns])[0] for v in views], 0))
+        parts.append(np.mean([unit(rows[:, v.columns]) @ unit(own[:, v.columns])[0] for v in views], 0))
     likeness = np.concatenate(parts).clip(-1, 1)
     return [(int(place), float(likeness[place])) for place in np.argsort(-likeness, kind="stable")[:top]]
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)

@@ -42,8 +42,11 @@ def products(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def directions(features: np.ndarray, width: int) -> np.ndarray:
     """The features of the last tap, which are the last `width` numbers of each row, scaled to length 1."""
-    last = features[:, -width:]
-    return last / np.linalg.norm(last, axis=1, keepdims=True).clip(1e-12)
+    return unit(features[:, -width:])
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
 
 
 def distances(features: np.ndarray, references: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:

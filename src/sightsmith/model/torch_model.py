@@ -121,13 +121,14 @@ class Classifier(Model):
         check_none(filter(is_taken, (folder / name for name in (*_MODEL_FILES, *others))), "give another folder")
         make_folder(folder)
         try:
+            for name in others:
+                with Path(whole or "", name).open("rb") as source, replacing(folder / name) as stream:
+                    shutil.copyfileobj(source, stream)
             write_model(folder, self.card, self.network.state_dict())
         except BaseException:
-            (folder / WEIGHTS_FILE).unlink(missing_ok=True)  # alone, it would be in the way of the next try
+            for name in (*others, *_MODEL_FILES):  # a part of them would be in the way of the next try
+                (folder / name).unlink(missing_ok=True)
             raise
-        for name in others:
-            with (self.folder / name).open("rb") as source, replacing(folder / name) as stream:  # type: ignore[operator]
-                shutil.copyfileobj(source, stream)
 
     def follow_weights(self) -> None:
         """If the network's weights have been changed, drop the calibration and any engine compiled from them."""

@@ -1,7 +1,6 @@
 """A run's folder: which of its files are ours, who may write to it, and how it changes wholly or not at all."""
 
 import shutil
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -24,7 +23,7 @@ from sightsmith.support.files import (
     write_failure,
 )
 from sightsmith.support.hub import WEIGHTS_FILE
-from sightsmith.support.interrupts import deferred_signals
+from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.ownership import RUN_FORMS, check_none, is_ours, is_run, is_taken
 
 
@@ -176,14 +175,12 @@ class RunDir:
 
     def _commit(self, finished: "RunDir", foreign: list[Path]) -> None:
         check_none([*foreign, *filter(is_taken, [self.folder / INCOMING])], "work on a copy of the run")
-        with deferred_signals() as signals:
+        with uninterrupted():
             try:
                 finished.folder.replace(self.folder / INCOMING)  # from this rename on, `load` gives the new model
                 self.settle()
             except OSError as error:
                 raise write_failure(self.folder, error) from error
-        if signals:
-            signal.raise_signal(signals[0])
 
     def _files(self) -> list[Path]:
         folds = [f for fold in self.folds.glob("*") if fold.name.isdecimal() for f in RunDir(fold).contents()]

@@ -23,3 +23,12 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A signal takes effect once the block is over."""
+    with deferred_signals() as signals:
+        yield
+    if signals:
+        signal.raise_signal(signals[0])

@@ -124,7 +124,8 @@ def show(classifier: "Classifier") -> None:
         table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
     if folds := metrics.get("folds"):
         crossed = folds[last.task.scored[0]]
-        spread = f"{last.task.merit.format(crossed['mean'])}, standard deviation {crossed['deviation']:.1%}"
+        deviation = last.task.spread.format(crossed["deviation"])
+        spread = f"{last.task.merit.format(crossed['mean'])}, standard deviation {deviation}"
         print(f"\n{len(crossed['each'])} folds: {last.main.name + ' ' if last.task.calibrated else ''}{spread}")
     print(
         f"\nThe report is {printable(run.report)}" if scores else "The model has no score, as no picture was held out."

@@ -16,6 +16,7 @@ from sightsmith.support.errors import UnreadablePicture
 
 MOST_FRAMES = 100  # of one file, so that a long one does not outweigh the rest
 _LEAST_SIDE = 1024  # that a larger frame is reduced to, or a little above
+_faults: dict[Path, str | None] = {}  # of each file as it was last read, since the spool serves it from then on
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,35 +39,33 @@ def with_frames(examples: list[Example], layout: Layout) -> list[Example]:
 
 
 def _frames_of(video: Example, layout: Layout) -> list[Example]:
-    file, faults = Path(str(video)), list[str]()
+    file = Path(str(video))
     try:
-        times = list(spooled(file, lambda *_: _encoded(file, faults), ""))
+        times = list(spooled(file, _encoded, ""))
+        fault = _faults[file.absolute()] or (None if times else "none of its frames can be read")
     except OSError as error:
-        times, faults = [], [str(error.strerror)]
-    for fault in faults or ["none of its frames can be read"] * (not times):
+        times, fault = [], str(error.strerror)
+    if fault:
         layout.warnings.append(
             f"{video}: {fault}. " + (f"{len(times)} frames are used." if times else "It is left out.")
         )
         layout.leave_out([video] * (not times), fault)
-    sources, digest = [VideoFrame(file, time, _contents) for time in times], hashlib.sha256()
+    sources, digest = [VideoFrame(file, time, _encoded) for time in times], hashlib.sha256()
     for source in sources:  # named by its content, which neither a move nor a copy changes
         digest.update(source.load())
     shared = replace(video, subject=video.subject or f"video {digest.hexdigest()[:12]}")
     return [replace(shared, name=_at(video.name, source.number), source=source) for source in sources]
 
 
-def _contents(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
-    return _encoded(file, [])
-
-
-def _encoded(file: Path, faults: list[str]) -> Iterator[tuple[int, bytes]]:
+def _encoded(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
+    _faults[file.absolute()] = None
     try:
         for time, picture in frames(file, STEP, MAX_PIXELS, MOST_FRAMES):
             picture = picture.reduce(max(1, min(picture.size) // _LEAST_SIDE))
             picture.save(stream := io.BytesIO(), "JPEG", quality=95, subsampling=0)
             yield round(1000 * time), stream.getvalue()
     except UnreadablePicture as error:
-        faults.append(str(error))
+        _faults[file.absolute()] = str(error)
 
 
 def _at(name: object, milliseconds: int) -> str:
