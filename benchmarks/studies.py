@@ -2,9 +2,10 @@
 
     python benchmarks/studies.py DATA WORK [GROUP...]
 
-A group is a study's name with underscores. DATA holds cifar10.tar.xz, and flowers/ with train and test.
+DATA holds cifar10.tar.xz, and flowers/train. The sizes let two cores train every row until its loss settles.
 """
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -12,43 +13,60 @@ from pathlib import Path
 from harness import cifar, main, sightsmith
 
 from sightsmith import list_studies
-from sightsmith.studies.definition import read_study
+from sightsmith.studies import definition
+from sightsmith.studies.page import write_study
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-EPOCHS = {"coatnet-layouts": 10, "coatnet-ablations": 6, "inception-auxiliary": 7}  # the others get 10
+DEFINITIONS = Path(definition.__file__).with_name("definitions")
 TABLE = re.compile(r"(?s)(?<=<!-- claims -->\n).*(?=<!-- end -->)")
+HALF = "small.model.width = 0.5\n"
 
 
-def cifar_part(data, name, first, train, val):
+def batches(size, repeats):
+    """With `repeats` passes between two validations."""
+    return f"small.recipe.total_batch = {size}\nsmall.recipe.repeats = {repeats}\n"
+
+
+def part(folder, name, train, val, first=0):
     """So many pictures of each class, in the order of their names."""
-    for kind in () if Path(name).exists() else sorted((cifar(data) / "train").iterdir()):
+    for kind in () if Path(name).exists() else sorted((folder / "train").iterdir()):
         for number, file in enumerate(sorted(kind.iterdir())[first : first + train + val]):
-            (folder := Path(name, "train" if number < train else "val", kind.name)).mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, folder)
+            (target := Path(name, "train" if number < train else "val", kind.name)).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
     return name
 
 
-def flags(name, data):
-    if name == "inception-resolution":  # a quarter of CIFAR's size would show nothing
-        return "--data", data / "flowers", "--size", 128
-    if name == "inception-crops":
-        return "--data", data / "flowers"
-    usual = "--data", cifar_part(data, "cifar-7500", 0, 500, 250)
-    if name == "coatnet-transfer":
-        return *usual, "--pretrain-data", cifar_part(data, "cifar-others", 750, 1000, 50)
-    return usual
+def few(data):
+    return part(cifar(data), "cifar10-1000", 100, 200)
 
 
-def group(name):
-    def publish(data):
-        sightsmith("study", name, "--out", name, "--epochs", EPOCHS.get(name, 10), "--jobs", 2, *flags(name, data))
-        text = Path(name, "results.md").read_text().partition("<!--")[0].replace("top1.svg", f"{name}.svg")
-        (DOCS / f"studies/{name}.md").write_text(text)
-        shutil.copy(Path(name, "top1.svg"), DOCS / f"studies/{name}.svg")
-        write_table()
+def more(data):
+    return part(cifar(data), "cifar10-2000", 200, 200)
 
-    publish.__name__ = name.replace("-", "_")
-    return publish
+
+def photos(data):
+    return part(data / "flowers", "flowers-700", 140, 60)
+
+
+def publish(names, pictures, epochs, changes, *flags):
+    """Several studies run as one, so that a row which they share is trained once."""
+    first, *others = names = names.split()
+    texts = [(DEFINITIONS / f"{name}.toml").read_text() for name in others]
+    added = "".join(text[text.index("[[rows]]") :] for text in texts)
+    Path(f"{first}.toml").write_text(f'base = "{first}"\n{changes}{added}')
+    sightsmith("study", f"{first}.toml", "--data", pictures, "--out", first, "--epochs", epochs, "--jobs", 2, *flags)
+    results = json.loads(Path(first, "results.json").read_text())
+    for study in map(definition.read_study, names):
+        rows, claims = {row.name for row in study.rows}, {claim.text for claim in study.claims}
+        own = {key: getattr(study.heading, key) for key in ("title", "question", "source")}
+        own["rows"] = [row for row in results["rows"] if row["name"] in rows]
+        own["claims"] = [claim for claim in results["claims"] if claim["text"] in claims]
+        (folder := Path("pages", study.name)).mkdir(parents=True, exist_ok=True)
+        write_study(folder, results | own)
+        text = (folder / "results.md").read_text().partition("<!--")[0].replace("top1.svg", f"{study.name}.svg")
+        (DOCS / f"studies/{study.name}.md").write_text(text)
+        shutil.copy(folder / "top1.svg", DOCS / f"studies/{study.name}.svg")
+    write_table()
 
 
 def write_table():
@@ -57,10 +75,10 @@ def write_table():
         file = DOCS / f"studies/{name}.md"
         rows = [line.strip("| ").split(" | ") for line in file.read_text().splitlines()] if file.exists() else []
         verdicts = {cells[0]: cells[-1].removesuffix(" at this scale") for cells in rows}
-        seeds = {cells[0]: found[0] for cells in rows if (found := re.search(r"\d+ seeds", " ".join(cells[1:])))}
+        seeds = {cells[0]: found[0] for cells in rows if (found := re.search(r"\w+ \d+ seeds", " ".join(cells[1:])))}
         title = f"[{name}](studies/{name}.md)" if rows else name
-        for claim in read_study(name).claims:
-            needed = f"; needs about {seeds[claim.text]}" if claim.text in seeds else ""
+        for claim in definition.read_study(name).claims:
+            needed = f"; needs {seeds[claim.text]}" if claim.text in seeds else ""
             lines.append(f"| {title} | {claim.text} | {verdicts.get(claim.text, 'not run')}{needed} |")
             title = ""
         plots += [f"![Top-1 of each row of {name}](studies/{name}.svg)"] * bool(rows)
@@ -68,5 +86,45 @@ def write_table():
     page.write_text(TABLE.sub(lambda _: "\n".join(["", *lines, "", *plots, "", ""]), page.read_text()))
 
 
+def modules(data):
+    publish("inception-factorisation inception-reduction inception-auxiliary", few(data), 30, HALF + batches(128, 5))
+
+
+def ladder(data):
+    widths = {"GoogLeNet": 0.25, "Inception-v2": 0.5}
+    rows = "".join(f'[[rows]]\nname = "{name}"\nsmall.model.width = {width}\n' for name, width in widths.items())
+    publish("inception-ladder", few(data), 40, "small.recipe.repeats = 5\n" + rows)
+
+
+def principles(data):
+    publish("inception-principles", few(data), 30, "small.model.width = 0.375\n" + batches(128, 5))
+
+
+def crops(data):
+    changes = HALF + batches(64, 5) + 'small.recipe.augmentation.crop = "area"\n'
+    publish("inception-crops", photos(data), 30, changes, "--size", 32)
+
+
+def resolution(data):
+    publish("inception-resolution", photos(data), 20, "small.model.width = 0.25\n" + batches(64, 4), "--size", 128)
+
+
+def layouts(data):
+    publish("coatnet-data-size coatnet-layouts", more(data), 15, batches(64, 3))
+
+
+def ablations(data):
+    publish("coatnet-ablations", few(data), 20, batches(64, 4))
+
+
+def transfer(data):
+    others = part(cifar(data), "cifar10-others", 500, 50, first=400)
+    publish("coatnet-transfer", few(data), 30, batches(64, 2), "--pretrain-data", others)
+
+
+def families(data):
+    publish("families", few(data), 16, batches(128, 4))
+
+
 if __name__ == "__main__":
-    main([group(study["name"]) for study in list_studies()], __doc__)
+    main([modules, ladder, principles, crops, resolution, layouts, ablations, transfer, families], __doc__)

@@ -7,7 +7,7 @@ from helpers import TINY_TOML, assert_same_weights, read, write_pictures
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.studies import jobs
-from sightsmith.studies.arms import arms_of
+from sightsmith.studies.arms import arms_of, common_recipe
 from sightsmith.studies.definition import Claim, read_study
 from sightsmith.studies.page import write_study
 from sightsmith.studies.verdicts import (
@@ -110,6 +110,19 @@ def test_verdicts(relation, ours, verdict):
     assert judge(claim, ours, [0.700, 0.701, 0.702], 1e-4)["verdict"] == verdict
 
 
+def test_rows_take_their_own_recipe_only_if_they_all_have_the_same():
+    names = "inception-reduction", "coatnet-ablations", "coatnet-layouts", "families"
+    assert [common_recipe(read_study(name)) for name in names] == ["quick", "fast-whitened", "fast", "fast"]
+
+
+def test_repeats_space_the_validations_and_leave_the_epochs_as_passes(own, colours, tmp_path):
+    own.write_text(OWN.replace("batch_size = 8", "batch_size = 8\nrepeats = 2"))
+    results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=4)
+    assert (results["steps"], results["epochs"]) == (24, 4)
+    assert [[point[0] for point in row["curve"]] for row in results["rows"]] == [[12, 24]] * 2
+    assert "still falling fast in" in (tmp_path / "out/results.md").read_text()
+
+
 def test_intervals():
     assert reach([1, 2, 3]) == pytest.approx(4.3027 / 3**0.5, abs=1e-4)
     one_picture = judge(Claim(text="", row="a", than="b"), [1.0] * 3, [0.95] * 3, 0.05)
@@ -126,6 +139,7 @@ def test_pairs_resolve_what_the_seeds_own_spread_would_hide():
 def test_capacity_is_not_judged_while_the_loss_falls_fast():
     falling, settled = ([[n, 0, loss] for n, loss in enumerate(c, 1)] for c in ([2, 1.5, 1], [1, 0.2, 0.15]))
     assert still_falling(falling, 10) and not still_falling(settled, 10)
+    assert not still_falling([[1, 0, 4.0], [2, 0, 2.1], [3, 0, 2.0]], 10)  # with auxiliary heads' losses in it
     for measure, verdict in {"train_loss": UNDER_TRAINED, "gap": UNDER_TRAINED, "top1": AGREES}.items():
         claim = Claim(text="", row="a", than="b", measure=measure)
         assert judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, falling=True)["verdict"] == verdict

@@ -1,7 +1,8 @@
 """A study's rows as networks and recipes, for one set of pictures."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -40,16 +41,31 @@ def arms_of(
     """
     arms: list[Arm] = []
     for row, setting in zip(study.rows, study.settings, strict=True):
-        try:
+        with _naming(study, row):
             usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
             spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
             if arms and study.heading.equal_cost:
                 kept = (widths or {}).get(row.name)
                 spec = spec.with_width(kept) if kept else _at_cost(spec, arms[0].cost["multiply_adds"], classes)
             arms.append(_arm(row, setting, spec, usual.size, classes, default))
-        except SightsmithError as error:
-            raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
     return arms
+
+
+def common_recipe(study: Study) -> str:
+    """The recipe that `train` would give every row, or else one that suits any network."""
+    recipes = set()
+    for row, setting in zip(study.rows, study.settings, strict=True):
+        with _naming(study, row):
+            recipes.add(spec_from_table(cast(Table, setting.model), "model").scratch_recipe)
+    return recipes.pop() if len(recipes) == 1 else "fast"
+
+
+@contextmanager
+def _naming(study: Study, row: Row) -> Iterator[None]:
+    try:
+        yield
+    except SightsmithError as error:
+        raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
 
 
 def _arm(row: Row, setting: Setting, spec: Spec, usual_size: Size, classes: int, default: str) -> Arm:
@@ -60,8 +76,8 @@ def _arm(row: Row, setting: Setting, spec: Spec, usual_size: Size, classes: int,
     )
     training = _training(spec, setting.recipe, first is not None, default)
     # A share is gone through more often, so that its epochs are as long as the others'.
-    training = replace(training, recipe=replace(training.recipe, repeats=round(1 / setting.share)))
-    return Arm(row, setting, training, first, describe_model(spec, classes=classes))
+    recipe = replace(training.recipe, repeats=training.recipe.repeats * round(1 / setting.share))
+    return Arm(row, setting, replace(training, recipe=recipe), first, describe_model(spec, classes=classes))
 
 
 def _training(spec: Spec, changes: str | Table, pretrained: bool, default: str) -> Training:

@@ -14,7 +14,7 @@ from sightsmith.datasets.training_data import TrainingData, check_training_data,
 from sightsmith.features.backbone import small_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
 from sightsmith.model.engines.runner import Compute
-from sightsmith.studies.arms import Arm, arms_of
+from sightsmith.studies.arms import Arm, arms_of, common_recipe
 from sightsmith.studies.definition import Study
 from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
@@ -53,14 +53,15 @@ class Experiment:
         self.data = self.sets[0]
         typical = self.sets[-1].train.typical_size(request.max_pixels)
         usual = small_size(typical) if request.scale == "small" else None
-        self.record = record = Record(folder)
+        self.record = record = Record(folder, common_recipe(definition))
         self.shown = arms_of(
             definition, request.size or usual, len(self.data.classes), record.default_recipe, record.widths
         )
         self.arms = record.in_order(self.shown)
         self.jobs = Jobs(folder, self.arms, request.seeds)
         self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
-        self.epoch_steps = self.estimator.batching(self.jobs.all[0]).steps_per_epoch
+        batching = self.estimator.batching(first := self.jobs.all[0])
+        self.epoch_steps = batching.steps_per_epoch * round(1 / first.share) / batching.repeats  # of one pass over all
 
     def plan(self, started: float) -> dict[str, Any]:
         """What is left to do. The steps are fixed once, for all rows and every later continuation."""
@@ -77,7 +78,7 @@ class Experiment:
         estimate, spent = self.estimator.estimate(left, scorings), monotonic() - started
         if not steps:
             budget = DEFAULT_SECONDS if request.time is None else request.time
-            most = max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps
+            most = round(max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps)
             steps, least = min(most, estimate.steps_within(budget - spent)), spent + estimate.seconds(FEWEST_STEPS)
             require(
                 steps >= FEWEST_STEPS,
@@ -157,7 +158,6 @@ class Experiment:
     def _read(self, source: Opened) -> TrainingData:
         options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
         layout = find_training_data(source, None, options.part(DataOptions), options)
-        require(options.task == layout.task or layout.task.several, "A study compares classifiers; take the task out.")
         layout.announce()
         splits = layout.splits
         require(not splits["train"].several, f"{source} has several labels to a picture; a study takes one.")

@@ -8,6 +8,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from sightsmith.studies.definition import MOST_SEEDS
+from sightsmith.studies.verdicts import UNRESOLVED
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.console import amount
 from sightsmith.support.ownership import write_sealed
@@ -53,12 +55,12 @@ def _wrapped(name: str) -> list[str]:
 
 
 def _method(results: dict[str, Any]) -> str:
-    pictures = results["pictures"]
+    pictures, falling = results["pictures"], [row["name"] for row in results["rows"] if row["still_falling"]]
     return (
         f"{results['data']}: {pictures['train']:,} pictures to train on and {pictures['val']:,} to validate. "
         f"Scale {results['scale']}; {results['steps']:,} steps ({results['epochs']:.1f} epochs); "
         f"seeds: {results['seeds']}. {results['hardware']}."
-    )
+    ) + f" The training loss was still falling fast in: {'; '.join(falling)}." * bool(falling)
 
 
 def _with_reach(text: str, reach: float | None, pattern: str, factor: float) -> str:
@@ -82,7 +84,8 @@ def _claim_cells(claim: dict[str, Any]) -> list[str]:
     pattern, factor = (".3f", 1) if claim["measure"] == "train_loss" else (".1f", 100)
     here = _with_reach(f"{factor * claim['difference']:+{pattern}}", claim["reach"], pattern, factor)
     papers = "–" if claim["paper_points"] is None else f"{claim['paper_points']:+g}"
-    needed = f"; about {claim['seeds_needed']} seeds would resolve it" * bool(claim["seeds_needed"])
+    seeds = f"about {claim['seeds_needed']}" if claim["seeds_needed"] else f"over {MOST_SEEDS}"
+    needed = f"; {seeds} seeds would resolve it" * (claim["verdict"] == UNRESOLVED and claim["reach"] is not None)
     return [claim["text"], f"{here} {_MEASURES[claim['measure']]}{needed}", papers, claim["verdict"]]
 
 

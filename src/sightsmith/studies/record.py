@@ -20,7 +20,7 @@ RECORD_FILE = "study.json"
 class Record:
     """Each row keeps the number that it first had, which its folders and files are named by."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, default_recipe: str) -> None:
         self.file = folder / RECORD_FILE
         self.earlier = migrations.study(read_json(self.file)) if self.file.exists() else {}
         known = isinstance(self.earlier, dict) and self.earlier.get("format_version") == FORMAT_VERSION
@@ -28,7 +28,7 @@ class Record:
             known or not self.file.exists(),
             f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.",
         )
-        self.default_recipe = self.earlier.get("default_recipe", "fast")  # as it was when the study began
+        self.default_recipe = self.earlier.get("default_recipe", default_recipe)  # as it was when the study began
         self.rows = {row[0]: row for row in self.earlier.get("rows", [])}
 
     @property

@@ -32,7 +32,8 @@ def still_falling(curve: Sequence[Sequence[float]], classes: int) -> bool:
         return True
     steps, _, losses = np.array(curve, float).T
     late = np.interp(steps[-1] * 2 / 3, steps, losses) - losses[-1]
-    return bool(late > FAST_FALL * (math.log(classes) - losses[-1]))
+    start = max(math.log(classes), losses[0])  # auxiliary heads add to the loss of a guess
+    return bool(late > FAST_FALL * (start - losses[-1]))
 
 
 def judge(
