@@ -88,3 +88,19 @@ def test_a_killed_workers_job_resumes_exactly(colours, tmp_path, options, shard)
 def test_a_mistake_reaches_the_caller_as_one_sentence(run, colours, options):
     with pytest.raises(SightsmithError, match="holds a run"):
         sightsmith.train(colours, run, **options, devices=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", [False, True])
+def test_a_frozen_first_layer_resumes_on_two_processes(colours, tmp_path, shard):
+    options = {"model": "inception-quick", "epochs": 3, "devices": 2, "shard": shard, "device": "cpu"}
+    sightsmith.train(colours, tmp_path / "whole", **options)
+
+    def fail(row):
+        if row["epoch"] == 2:
+            raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        sightsmith.train(colours, tmp_path / "parts", **options, callbacks=[fail])
+    sightsmith.train(colours, tmp_path / "parts", resume=True, devices=2, shard=shard)
+    assert_same_weights(tmp_path / "whole", tmp_path / "parts")

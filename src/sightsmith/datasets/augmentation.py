@@ -1,6 +1,8 @@
 """Random changes to one training picture. All chance comes from the generator given, so a run can replay."""
 
 import math
+import os
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -24,6 +26,7 @@ class Augmentation:
     shift: float = 0.0625  # for "shift": the furthest move, as a share of each side
     min_area: float = 0.5  # for "area": the least share of the picture that is kept
     flip: bool = True
+    alternate_flips: bool = False  # each epoch mirrors the pictures that the one before did not
     colour: float = 0.0  # the largest change of brightness, contrast and saturation
     randaugment_layers: int = 0
     randaugment_magnitude: float = 0.0  # on TensorFlow's scale, where 10 is full strength
@@ -38,9 +41,9 @@ class Augmentation:
             "'augmentation.randaugment_magnitude' must be from 0 to 30.",
         )
 
-    def apply(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> np.ndarray:
+    def apply(self, picture: Image.Image, preprocessing: Preprocessing, random: Random, turn: int = 0) -> np.ndarray:
         picture = self.cropped(picture, preprocessing, random)
-        mirrored, *factors = self.draw_changes(random)
+        mirrored, *factors = self.draw_changes(random, turn)
         picture = ImageOps.mirror(picture) if mirrored else picture
         for enhancer, factor in zip(_ENHANCERS, factors, strict=True) if self.colour else ():
             picture = enhancer(picture).enhance(factor)
@@ -59,9 +62,12 @@ class Augmentation:
             return picture
         return preprocessing.resized(picture, preprocessing.region(picture))
 
-    def draw_changes(self, random: Random) -> list[float]:
-        """Whether to mirror, and the factors of brightness, contrast and saturation."""
-        mirrored = self.flip and random.random() < 0.5
+    def draw_changes(self, random: Random, turn: int) -> list[float]:
+        """Whether to mirror, and the factors of brightness, contrast and saturation.
+
+        `turn` is a number of the picture's own that grows by one with each epoch.
+        """
+        mirrored = self.flip and (turn % 2 == 1 if self.alternate_flips else random.random() < 0.5)
         return [mirrored, *(1 + random.uniform(-self.colour, self.colour) if self.colour else 1 for _ in _ENHANCERS)]
 
     def draw_shift(self, size: Size, random: Random) -> list[int]:
@@ -142,15 +148,18 @@ class ViewMaker:
     reader: Reader
     augmentation: Augmentation
     crop_only: bool
+    epoch: int = 0
 
     def __call__(self, seeded: Sequence[tuple[Example, str]]) -> Views:
         augmentation, preprocessing = self.augmentation, self.reader.preprocessing
         pixels, draws = np.empty((len(seeded), *preprocessing.size, 3), np.uint8), []
         for row, (example, seed) in zip(pixels, seeded, strict=True):
             picture, random = self.reader.read(example), Random(seed)
+            turn = self.epoch + zlib.crc32(example.digest or os.fsencode(example.name))
             if self.crop_only:
                 row[:] = np.asarray(augmentation.cropped(picture, preprocessing, random))
-                draws.append([*augmentation.draw_changes(random), *augmentation.draw_shift(preprocessing.size, random)])
+                changes = augmentation.draw_changes(random, turn)
+                draws.append([*changes, *augmentation.draw_shift(preprocessing.size, random)])
             else:
-                row[:] = augmentation.apply(picture, preprocessing, random)
+                row[:] = augmentation.apply(picture, preprocessing, random, turn)
         return Views(pixels, np.array(draws, np.float32) if draws else None, [example for example, _ in seeded])

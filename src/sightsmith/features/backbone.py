@@ -25,7 +25,7 @@ from sightsmith.support.schema import Size, changed
 
 SMALL_MODEL = "inception-quick"
 _SMALL_MODELS = SMALL_MODEL, "inception-mini", "coatnet-mini"  # which take the pictures' size
-_USUAL_WORK = 2.7e13  # multiply-adds at the cores' matrix rate, for which its own width is right: five minutes of two
+_USUAL_WORK = 7e13  # multiply-adds at the cores' matrix rate, for which a width of 1 is right: 13 minutes of two
 _SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
 Work = Callable[[], float] | None
 
@@ -93,16 +93,16 @@ def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int, 
     if asked.weights == "none" or tiny:
         reason = f"the pictures are tiny ({typical[0]}x{typical[1]})" if tiny else "it learns soonest from scratch"
         backbone = _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, asked.size), asked, typical)
-        width = width_for(work()) if work else 1.0
-        say(f"Taking {SMALL_MODEL}{f' at {width:g} times its width' * (width != 1)}: {reason}.")
-        return replace(backbone, spec=backbone.spec.with_width(width))
+        width = work and width_for(work())
+        say(f"Taking {SMALL_MODEL}{f' at a width of {width:g}' if width else ''}: {reason}.")
+        return replace(backbone, spec=backbone.spec.with_width(width)) if width else backbone
     return _from_ladder(asked, limit)
 
 
 def width_for(work: float) -> float:
     """More work goes half to the network, whose cost is the square of its width, and half to more steps."""
-    halves = round(2 * (max(work, 0) / _USUAL_WORK) ** 0.25)  # so that every width is a multiple of 16
-    return min(3.0, max(1.0, halves / 2))
+    quarters = round(4 * (max(work, 0) / _USUAL_WORK) ** 0.25)  # so that every width is a multiple of 8
+    return min(3.0, max(0.75, quarters / 4))
 
 
 def small_size(typical: Size) -> Size:
@@ -124,7 +124,7 @@ def _from_scratch(name: str, spec: Spec, asked: NetworkOptions, typical: Size) -
     if asked.size is None and name in _SMALL_MODELS:
         spec = find_spec(spec, small_size(typical))
     if name == SMALL_MODEL:  # the paper's way to keep the cost as the input grows (§9)
-        spec = changed(spec, {"first_pool": min(spec.size) > 48}, name)
+        spec = changed(spec, {"first_stride": 2 if min(spec.size) > 48 else 1}, name)
     # Small pictures have no margin to spare; large ones get ImageNet's usual centre crop.
     fraction = 1.0 if max(spec.size) <= TINY_SIDE else 0.875
     return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))

@@ -76,7 +76,16 @@ _GOOGLENET = InceptionSpec(
     dropout=0.4,
 )
 _INCEPTION_MINI = InceptionSpec(size=(32, 32), plan="mini", five_by_five="two-3x3")
-_INCEPTION_QUICK = InceptionSpec(size=(32, 32), plan="quick", first_pool=False, auxiliary="none", dropout=0.0)
+_INCEPTION_QUICK = InceptionSpec(
+    size=(32, 32),
+    plan="plain",
+    grid_reduction="parallel-pools",
+    first_stride=1,
+    first_pool=False,
+    auxiliary="none",
+    width=0.75,
+    dropout=0.0,
+)
 # Its pools, last stride and head were chosen on CIFAR-10's training set, for accuracy in a given time on a CPU.
 _COATNET_MINI = CoAtNetSpec(
     size=(32, 32),

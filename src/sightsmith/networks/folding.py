@@ -8,7 +8,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from sightsmith.networks.attention import RelativeAttention
 from sightsmith.networks.cost import recording
-from sightsmith.networks.inception.modules import Branches, ConvUnit
+from sightsmith.networks.inception.modules import Branches, ConvUnit, PooledUnit
 from sightsmith.networks.mbconv import MBConv, Stem
 from sightsmith.support.schema import Size
 
@@ -41,7 +41,7 @@ def folded(module: nn.Module, size: Size) -> nn.Module:
 
 
 def _fix_size(module: nn.Module, size: Size) -> None:
-    if not any(isinstance(part, RelativeAttention | MBConv) for part in module.modules()):
+    if not any(isinstance(part, RelativeAttention | MBConv | PooledUnit) for part in module.modules()):
         return
     with recording(module) as calls:
         module(torch.zeros(1, 3, *size))

@@ -40,7 +40,7 @@ def dry_run(inputs: Inputs, config: Config, run: RunDir, started: float) -> dict
     seconds += forward * (REPORT_PICTURES + (data.closing_pictures if plan.recipe else len(data.test or ())))
     steps = None
     if (recipe := plan.recipe) and (batching := plan.batching):
-        steps = recipe.steps or (recipe.epochs and recipe.epochs * batching.steps_per_epoch)
+        steps = batching.steps_of(recipe)
         objective = Objective(recipe, data.labels.task, [1] * len(data.classes), device)
         step = TrainStep(planned.network, objective, ProcessOptions(), plan.precision, ProcessGroup(device, Share()))
         each = step_seconds(step, plan.model.spec.size, max(2, batching.batch_size)) * batching.total_batch

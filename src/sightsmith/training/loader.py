@@ -33,7 +33,13 @@ class Loader:
     view_reader: Reader | None = None  # for training views, where they have another size than the input
 
     def training(
-        self, pictures: Pictures, augmentation: Augmentation, batching: Batching, seed: str, first_step: int
+        self,
+        pictures: Pictures,
+        augmentation: Augmentation,
+        batching: Batching,
+        seed: str,
+        first_step: int,
+        epoch: int = 0,
     ) -> Iterator[Batch]:
         """One epoch, from a step within it."""
 
@@ -45,7 +51,7 @@ class Loader:
         # On a CPU, only shifting and mirroring small pictures is faster by the batch.
         small = max(self.reader.preprocessing.size) <= TINY_SIDE and not augmentation.colour
         by_batch = (self.accelerated or small) and not augmentation.randaugment_layers
-        make = ViewMaker(self.view_reader or self.reader, augmentation, by_batch)
+        make = ViewMaker(self.view_reader or self.reader, augmentation, by_batch, epoch)
         made = (process_map if self._needs_processes(pictures) else ordered_map)(make, seeded, self._workers)
         for pixels, targets, draws in ordered_map(self._staged, made, 2 * self.accelerated):
             pixels = pixels.to(self.device, non_blocking=self._pins)

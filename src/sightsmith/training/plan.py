@@ -40,6 +40,10 @@ class Batching:
     def total_batch(self) -> int:
         return self.batch_size * self.passes * self.processes
 
+    def steps_of(self, recipe: Recipe) -> int | None:
+        """None if only a time budget ends the run."""
+        return recipe.steps or (recipe.epochs and recipe.epochs * self.steps_per_epoch)
+
     @classmethod
     def of(cls, recipe: Recipe, pictures: int, processes: int) -> "Batching":
         require(
@@ -97,18 +101,21 @@ class Tuning:
 
 
 def fitted_recipe(
-    recipe: Recipe | None, data: TrainingData, backbone: Backbone, processes: int, config: TrainingOptions
+    recipe: Recipe | None, data: TrainingData, backbone: Backbone, group: ProcessGroup, config: TrainingOptions
 ) -> Recipe | None:
     """With its length for these pictures, and without mirroring if that changes their class."""
     if recipe is None:
         return None
     if recipe.steps:
-        steps_per_epoch = Batching.of(recipe, len(data.taught), processes).steps_per_epoch
+        steps_per_epoch = Batching.of(recipe, len(data.taught), group.size).steps_per_epoch
         recipe = replace(recipe, epochs=math.ceil(recipe.steps / steps_per_epoch))
     elif recipe.epochs is None and config.time is None:
         pretrained = _TAUGHT_LENGTH if config.teacher else _FINETUNE_LENGTH
         shown, fewest, most = pretrained if backbone.file else _SCRATCH_LENGTH
         recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / len(data.taught)))))
+    # Small pictures save a GPU no time, and their epochs validate so badly that patience would run out.
+    saves_time = group.device.type == "cpu" and not (recipe.epochs or recipe.patience)
+    recipe = replace(recipe, grow=recipe.grow and saves_time)
     return recipe.without_mirroring() if data.mirroring_matters and not config.flip else recipe
 
 

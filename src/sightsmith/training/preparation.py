@@ -26,7 +26,7 @@ from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, some
 from sightsmith.support.files import write_json
 from sightsmith.support.options import Options
-from sightsmith.training import whitening
+from sightsmith.training import growth, whitening
 from sightsmith.training.budget import Budget, ladder_limit, matrix_rate
 from sightsmith.training.config import SERVES_EPOCHS, Config, Inputs, flag
 from sightsmith.training.distributed import ProcessGroup
@@ -116,6 +116,8 @@ def starting_network(
     card, parent = Card(backbone.name, spec, data.classes, reader.preprocessing, task=data.labels.task), backbone.run
     torch.manual_seed(seed)
     network = card.build()
+    if recipe and recipe.grow:
+        growth.check_smallest(network, spec.size)
     if backbone.file is None:
         if recipe and recipe.loss == "sigmoid":  # start at the prior, or the first steps go to finding it
             torch.nn.init.constant_(network.head.linear.bias, -math.log(len(card.classes) - 1))

@@ -54,6 +54,8 @@ class Recipe:
     stochastic_depth: float | None = None  # None keeps the network's own
     freeze_batch_norm: bool = False  # keep the statistics that came with the weights
     whiten: bool = False  # from scratch, start the first convolution as a whitening of the pictures' patches
+    freeze_first_layer: bool = False  # which spares the backward pass its largest maps
+    grow: bool = False  # where --time sets the length on a CPU, begin on pictures of half the size
     average_decay: float = 0.0  # of the averaged weights; 0 keeps none
     centre_crop: bool = True  # False shows the network whole, squashed pictures
     augmentation: Augmentation = Augmentation()
@@ -140,7 +142,10 @@ _QUICK = replace(
     label_smoothing=0.2,
     whiten=True,
 )
+_GROWING = replace(_QUICK, freeze_first_layer=True, grow=True, augmentation=Augmentation(alternate_flips=True))
 RECIPES = {
+    "growing": _GROWING,
+    "growing-small": replace(_GROWING, augmentation=replace(_GROWING.augmentation, crop="shift")),
     "quick": _QUICK,
     "quick-small": replace(_QUICK, augmentation=_FAST_SMALL.augmentation),
     "fast": _FAST,

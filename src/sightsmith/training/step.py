@@ -14,9 +14,11 @@ from sightsmith.support.errors import SightsmithError
 from sightsmith.training.averaging import Average
 from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.growth import shrunk
 from sightsmith.training.objective import Objective
 from sightsmith.training.optimization import make_optimizer
 from sightsmith.training.parallel import ParallelNetwork
+from sightsmith.training.whitening import first_convolution
 
 
 class TrainStep:
@@ -27,6 +29,9 @@ class TrainStep:
     ) -> None:
         self.network, self.objective, self.precision, self.group = network, objective, precision, group
         self.recipe = recipe = objective.recipe
+        if recipe.freeze_first_layer:
+            first_convolution(network, "freeze_first_layer").requires_grad_(False)
+        self.scale = 1.0  # of the pictures' sides, while they grow
         self.parallel = ParallelNetwork(network, config, group)
         self.optimizer = make_optimizer(network, recipe, not config.shard, network.trunk.depths())
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=precision == "fp16")
@@ -100,6 +105,7 @@ class TrainStep:
                         buffer.copy_(moved.abs() if name == "running_var" else moved)  # rounding may pass zero
 
     def _forward(self, pictures: Tensor) -> Tensor:
+        pictures = shrunk(pictures, self.scale)
         try:
             with autocast(self.precision, self.group.device):
                 return self.parallel.forward(pictures, with_auxiliary=True)

@@ -71,7 +71,7 @@ def prepare(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, bu
         require(tune != "all" and group.size == 1 and not promised, f"{NONE_HELD_OUT}.")
         warn(f"{NONE_HELD_OUT}. Until then, the model has no score and no calibration.")
         tune, recipe = "head", None
-    recipe = fitted_recipe(recipe, data, backbone, group.size, config)
+    recipe = fitted_recipe(recipe, data, backbone, group, config)
     card, network = starting_network(backbone, recipe, data, reader, config.seed)
     check_targets(card, config.asked)
     plan = make_plan(card, backbone, tune, recipe, data, group, config)

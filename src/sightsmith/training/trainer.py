@@ -22,6 +22,7 @@ from sightsmith.support.files import write_json
 from sightsmith.support.interrupts import deferred_signals
 from sightsmith.support.intervals import is_clear_gain
 from sightsmith.tasks.metrics import Metrics
+from sightsmith.training import growth
 from sightsmith.training.budget import Length
 from sightsmith.training.checkpoint import restore, save_checkpoint
 from sightsmith.training.config import Callback, RunOptions
@@ -82,11 +83,13 @@ class Trainer:
     def train_epoch(self, signals: list[int], show: Callable[[float], None]) -> int:
         """Train to the end of the epoch or of the run, or until a signal, whose number it returns."""
         state, batching = self.state, self.batching
-        seed, first = f"{self.plan.seed} epoch {len(state.history)}", state.step % batching.steps_per_epoch
-        batches = self.loader.training(self.data.taught, self.recipe.augmentation, batching, seed, first)
+        epoch, first = len(state.history), state.step % batching.steps_per_epoch
+        seed = f"{self.plan.seed} epoch {epoch}"
+        batches = self.loader.training(self.data.taught, self.recipe.augmentation, batching, seed, first, epoch)
         self.step.train_mode()
         for number in range(first, batching.steps_per_epoch):
             self.lr = learning_rate(self.recipe, state.step, self.total_steps, batching.steps_per_epoch)
+            self.step.scale = growth.scale_at(state.step / self.total_steps) if self.recipe.grow else 1.0
             random = Random(f"{seed} step {number} process {self.group.share.rank}")
             self.losses.append(self.step(islice(batches, batching.passes), batching.passes, self.lr, random))
             state.step += 1

@@ -6,6 +6,7 @@ from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.networks.network import Network
 from sightsmith.support.console import clock, say
+from sightsmith.training import growth
 from sightsmith.training.budget import REPORT_PICTURES, SCORING_COST, STEP_COST, Budget, Length, closing_seconds
 from sightsmith.training.config import Config, Loss
 from sightsmith.training.distillation import Distillation, LessonLoader, Student
@@ -69,5 +70,6 @@ def training_length(plan: Plan, recipe: Recipe, data: TrainingData, budget: Budg
     assert batching
     closing = (data.closing_pictures + REPORT_PICTURES) * batching.processes  # one process makes those passes
     scored = len(data.val) * (2 if recipe.average_decay else 1) + closing
-    steps = recipe.steps or (recipe.epochs * batching.steps_per_epoch if recipe.epochs else None)
-    return Length(steps, budget, SCORING_COST * scored / batching.total_batch, data.closing_pictures)
+    pace = growth.pace(plan.model.spec.size) if recipe.grow else 1.0
+    closing_steps = pace * SCORING_COST * scored / batching.total_batch
+    return Length(batching.steps_of(recipe), budget, closing_steps, data.closing_pictures)

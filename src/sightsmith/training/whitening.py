@@ -15,15 +15,21 @@ PICTURES = 256  # enough for the covariance of a few dozen numbers
 _LEAST_VARIANCE = 5e-4  # of a direction worth a filter; below it, whitening would only magnify noise
 
 
+def first_convolution(network: nn.Module, field: str) -> nn.Conv2d:
+    """The one that takes the pictures. `field` is that of the recipe which needs it."""
+    layer = next((m for m in network.modules() if isinstance(m, nn.Conv2d)), None)
+    if layer is None or layer.weight.shape[1] != 3:
+        raise SightsmithError(f"This network does not begin with a convolution; set {field} = false in the recipe.")
+    return layer
+
+
 @torch.no_grad()
 def whiten_first_layer(network: nn.Module, batches: Iterable[Tensor]) -> None:
     """Each principal direction gets two filters of opposite sign, so that a ReLU loses nothing.
 
-    Filters that are left over, as with grey pictures, keep their random values. All go on to be trained.
+    Filters that are left over, as with grey pictures, keep their random values.
     """
-    layer = next((m for m in network.modules() if isinstance(m, nn.Conv2d)), None)
-    if layer is None or layer.weight.shape[1] != 3:
-        raise SightsmithError("This network does not begin with a convolution; set whiten = false in the recipe.")
+    layer = first_convolution(network, "whiten")
     size = layer.weight[0].numel()
     moments, count = torch.zeros(size, size, dtype=torch.float64), 0
     for batch in batches:

@@ -25,6 +25,17 @@ class ConvUnit(nn.Module):
         return self.activation(self.norm(self.conv(x)))
 
 
+class PooledUnit(ConvUnit):
+    """With a 2×2 max-pool before the norm, which then has a quarter of the work."""
+
+    def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
+        super().__init__(conv, relu)
+        self.pool = nn.MaxPool2d(2, ceil_mode=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.pool(self.conv(x))))
+
+
 class Branches(nn.Module):
     """The same input through every branch, concatenated left to right."""
 
@@ -33,7 +44,8 @@ class Branches(nn.Module):
         self.branches = nn.ModuleList(branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([branch(x) for branch in self.branches], dim=1)
+        outputs = [branch(x) for branch in self.branches]
+        return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
 
 
 class AuxiliaryHead(Head):

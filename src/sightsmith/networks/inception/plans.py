@@ -16,6 +16,8 @@ class Conv:
     # How the paper factorises this kernel: 1×n then n×1 ("row"), n×1 then 1×n ("column"), or side by side.
     factors: Literal["row", "column", "parallel"] | None = None
     inner_width: int | None = None  # between the factors, where it is not `width`
+    pooled: bool = False  # whether a max-pool halves its output
+    normed: bool = True  # False gives it a bias, also in a network with BatchNorm
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ def _two_branches(one: int, three: tuple[int, int]) -> Module:
     return Module([[Conv(one)], [Conv(three[0]), Conv(three[1], 3)]], None, None)
 
 
-# Chosen by what it learns in a given time on a CPU: few, wide branches. At 32 px its grids are 8 and 4.
+# No named network has this plan, but saved models may.
 QUICK = Plan(
     factorised_stem=[Conv(32, 3), Conv(64, 3)],
     whole_stem=Conv(64, 5),
@@ -181,4 +183,22 @@ QUICK = Plan(
     auxiliary_widths=(16, 64),
 )
 
-PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI, "quick": QUICK}
+
+def _doubling(name: str, width: int) -> Stage:
+    """Figure 10 with one convolution beside the pool, and then one 3×3 over both."""
+    return Stage(name, [Module([[Conv(2 * width, 3)]], None, None)], Module([[Conv(width, 3)]], "max", None))
+
+
+# Chosen by what it learns in a given time on a CPU, which runs thin branches far below its peak. The width doubles
+# as the grid halves, so each layer costs the same. The first layer has no norm, as it is meant to be a whitening.
+PLAIN = Plan(
+    factorised_stem=[Conv(32, 3, normed=False)],
+    whole_stem=Conv(32, 5, normed=False),
+    upper_stem=[],
+    stages=[_doubling("fine", 32), _doubling("middle", 64), _doubling("coarse", 128)],
+    padded=True,
+    auxiliary_taps=("fine", "middle"),
+    auxiliary_widths=(16, 64),
+)
+
+PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI, "quick": QUICK, "plain": PLAIN}

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from sightsmith.networks.foreign import inception_state
-from sightsmith.networks.inception.modules import AuxiliaryHead, Branches, ConvUnit
+from sightsmith.networks.inception.modules import AuxiliaryHead, Branches, ConvUnit, PooledUnit
 from sightsmith.networks.inception.plans import PLANS, Conv, Module, Stage
 from sightsmith.networks.network import Head, Network, Spec, StagedTrunk, State
 from sightsmith.support.errors import SightsmithError, require
@@ -26,7 +26,7 @@ class InceptionSpec(Spec):
 
     family: ClassVar[str] = "inception"
     size: Size = (299, 299)
-    plan: Literal["googlenet", "v2", "v3", "mini", "quick"] = "v3"
+    plan: Literal["googlenet", "v2", "v3", "mini", "quick", "plain"] = "v3"
     batch_norm: bool = True  # false gives each convolution a bias
     five_by_five: Literal["whole", "two-3x3"] = "whole"  # §3.1
     n_by_n: Literal["whole", "asymmetric"] = "asymmetric"  # §3.2, where the paper factorises
@@ -37,7 +37,8 @@ class InceptionSpec(Spec):
     bottleneck: int | None = None  # against principle 1: the stem ends in a 1×1 of this width
     widened_banks: bool = True  # Figure 7
     stem: Literal["whole", "factorised"] = "factorised"
-    grid_reduction: Literal["pool-first", "widen-first", "parallel"] = "parallel"  # §5
+    # §5. "parallel-pools" is Figure 10 with a 2×2 max-pool in place of each stride.
+    grid_reduction: Literal["pool-first", "widen-first", "parallel", "parallel-pools"] = "parallel"
     auxiliary: Auxiliary = "batch-norm"  # §4
     lower_auxiliary: Auxiliary = "none"
     first_stride: Literal[1, 2] = 2  # §9
@@ -54,7 +55,8 @@ class InceptionSpec(Spec):
 
     @property
     def scratch_recipe(self) -> str:
-        return "quick" if self.batch_norm and self.plan in ("mini", "quick") else "fast-whitened"
+        small = {"mini": "quick", "quick": "quick", "plain": "growing"}
+        return small[self.plan] if self.batch_norm and self.plan in small else "fast-whitened"
 
     def build(self, num_classes: int) -> Network:
         return Builder(self).network(num_classes)
@@ -95,8 +97,9 @@ class Builder:
         """One convolution, with `kernel` in place of the plan's square one."""
         rows, columns = kernel or (conv.kernel, conv.kernel)
         padding = (rows // 2, columns // 2) if conv.padded else (0, 0)
-        width, bias = self.scaled(conv.width), not self.spec.batch_norm
-        return ConvUnit(nn.Conv2d(in_width, width, (rows, columns), conv.stride, padding, bias=bias), relu)
+        width, bias = self.scaled(conv.width), not (self.spec.batch_norm and conv.normed)
+        layer = nn.Conv2d(in_width, width, (rows, columns), conv.stride, padding, bias=bias)
+        return (PooledUnit if conv.pooled else ConvUnit)(layer, relu)
 
     def factor_kernels(self, conv: Conv) -> tuple[Size, Size] | None:
         """§3: the two kernels that stand for this one, or None to keep it whole."""
@@ -117,14 +120,16 @@ class Builder:
         kernels = self.factor_kernels(conv)
         if kernels is None:
             return [self.unit(in_width, conv)], width
-        inner = replace(conv, width=conv.inner_width or conv.width, stride=1, padded=True)
+        inner = replace(conv, width=conv.inner_width or conv.width, stride=1, padded=True, pooled=False)
         first = self.unit(in_width, inner, kernels[0], relu=self.spec.factor_activation == "relu")
         # A padded 2×2 grows the grid by one, and an unpadded one takes that back.
         outer = replace(conv, padded=False) if kernels[1] == (2, 2) else conv
         return [first, self.unit(first.conv.out_channels, outer, kernels[1])], width
 
     def branch(self, width: int, convs: list[Conv], stride: int) -> Built:
-        if stride > 1:
+        if stride > 1 and self.spec.grid_reduction == "parallel-pools":
+            convs = [*convs[:-1], replace(convs[-1], pooled=True)]
+        elif stride > 1:
             convs = [*convs[:-1], replace(convs[-1], stride=stride, padded=self.plan.padded)]
         layers: list[nn.Module] = []
         if len(convs) > 1 and not self.spec.reductions:
@@ -150,13 +155,16 @@ class Builder:
         return Branches([nn.Sequential(*layers) for layers, _ in branches]), sum(width for _, width in branches)
 
     def halving_pool(self) -> nn.Module:
+        if self.spec.grid_reduction == "parallel-pools":
+            return nn.MaxPool2d(2, ceil_mode=True)
         return nn.MaxPool2d(3, 2, padding=1 if self.plan.padded else 0)
 
     def grid_reduction(self, in_width: int, plan: Module) -> Built:
         """Figure 9's two orders, or Figure 10's parallel strides, over the same filters."""
         order = self.spec.grid_reduction
-        module, width = self.module(in_width, plan, stride=2 if order == "parallel" else 1)
-        if order == "parallel":
+        parallel = order in ("parallel", "parallel-pools")
+        module, width = self.module(in_width, plan, stride=2 if parallel else 1)
+        if parallel:
             return [module], width
         pool = self.halving_pool()
         return [pool, module] if order == "pool-first" else [module, pool], width

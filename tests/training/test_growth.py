@@ -1,0 +1,73 @@
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import read
+
+import sightsmith
+from sightsmith import SightsmithError
+from sightsmith.datasets.augmentation import ViewMaker
+from sightsmith.networks.catalogue import find_spec
+from sightsmith.networks.network import Network
+from sightsmith.training import growth
+from sightsmith.training.budget import Length
+
+SMALL = replace(find_spec("inception-quick"), width=0.25)
+
+
+def sides_in_training(monkeypatch):
+    sides, forward = [], Network.forward
+
+    def noting(self, pictures, with_auxiliary=False):
+        sides.extend([pictures.shape[2]] * with_auxiliary)
+        return forward(self, pictures, with_auxiliary)
+
+    monkeypatch.setattr(Network, "forward", noting)
+    return sides
+
+
+def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch):
+    monkeypatch.setattr(Length, "total_steps", lambda *_: 20)
+    sides = sides_in_training(monkeypatch)
+    model = sightsmith.train(colours, tmp_path, model=SMALL, time="1h")
+    assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.card.preprocessing.size == (32, 32)
+
+
+@pytest.mark.parametrize("options", [{}, {"epochs": 2, "time": "1h"}, {"patience": 3, "time": "1h"}])
+def test_they_keep_their_size_where_that_would_only_lose(colours, options):
+    assert not sightsmith.train(colours, model=SMALL, dry_run=True, **options)["recipe"]["grow"]
+
+
+def test_the_pace_counts_the_cheaper_steps():
+    assert growth.pace((32, 32)) == pytest.approx(0.3 * 4 + 0.35 * 16 / 9 + 0.35)
+    assert growth.pace((16, 16)) == pytest.approx(1)
+
+
+def test_a_network_that_cannot_shrink_is_refused_before_training(colours, tmp_path):
+    spec = replace(find_spec("inception-v3", 80), width=0.1, depth=0.3)
+    with pytest.raises(SightsmithError, match="set grow = false"):
+        sightsmith.train(colours, tmp_path / "run", model=spec, weights="none", recipe="growing", time="1h")
+
+
+def test_the_first_layer_keeps_its_whitening_while_the_rest_learns(colours, tmp_path):
+    short, long = (sightsmith.train(colours, tmp_path / str(n), model=SMALL, lr=n / 1000, epochs=2) for n in (3, 6))
+    assert read(tmp_path / "3/recipe.json")["recipe"]["freeze_first_layer"]
+    same = [torch.equal(*pair) for pair in zip(short.network.parameters(), long.network.parameters(), strict=True)]
+    assert same[:2] == [True, True] and not any(same[2:])
+
+
+def test_each_epoch_mirrors_the_pictures_that_the_last_did_not(colours, tmp_path, monkeypatch):
+    mirrored, make = defaultdict(list), ViewMaker.__call__
+
+    def noting(self, seeded):
+        views = make(self, seeded)
+        for example, draws in zip(views.examples, views.draws, strict=True):
+            mirrored[example.name].append(draws[0])
+        return views
+
+    monkeypatch.setattr(ViewMaker, "__call__", noting)
+    sightsmith.train(colours, tmp_path, model=SMALL, epochs=3, batch_size=48)
+    turns = np.array(list(mirrored.values()))
+    assert turns.shape == (48, 3) and (np.diff(turns) != 0).all() and 10 < turns[:, 0].sum() < 38
