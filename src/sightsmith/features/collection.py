@@ -12,6 +12,7 @@ from sightsmith.datasets.signatures import examined
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import frozen_network
+from sightsmith.features.table import halved
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.runs.folder import run_folder
@@ -21,7 +22,6 @@ from sightsmith.support.console import track
 from sightsmith.support.errors import require
 
 _STAMP_BYTES = 16
-_HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def extractor_for(
@@ -66,7 +66,7 @@ def indexed_features(examples: Sequence[Example], extractor: Extractor, name: st
     new = [place for place, stamp in enumerate(stamps) if stamp not in known]
     read, rows = features_of([examples[place] for place in new], extractor)
     places, fresh = old + [new[number] for number in read], np.zeros(len(read), kind)
-    fresh["stamp"], fresh["row"] = [stamps[place] for place in places[len(old) :]], rows.clip(-_HALF_MAX, _HALF_MAX)
+    fresh["stamp"], fresh["row"] = [stamps[place] for place in places[len(old) :]], halved(rows)
     index = np.concatenate([stored[[known[stamps[place]] for place in old]], fresh])
     if any(isinstance(examples[place].source, str) for place in places[len(old) :]):
         cache.keep({key: index.tobytes()})

@@ -12,6 +12,12 @@ FEATURE_BYTES = 2 * 2**30  # for one table; fitting a head needs about as much a
 _CONTENT_BYTES = 256 * 2**20  # of pictures from a stream, kept so that a report can show them
 
 
+def halved(rows: np.ndarray) -> np.ndarray:
+    """In half precision, where a large feature would otherwise become infinite."""
+    most = float(np.finfo(np.float16).max)
+    return rows.clip(-most, most).astype(np.float16)
+
+
 @dataclass(frozen=True)
 class FeatureTable:
     rows: np.ndarray

@@ -10,6 +10,7 @@ from sightsmith.datasets.decoding import MAX_PIXELS, for_display
 from sightsmith.datasets.thumbnails import inline
 from sightsmith.model.heat import drawn, on_whole_picture
 from sightsmith.model.predictor import Model
+from sightsmith.support.console import frame_name
 from sightsmith.support.errors import UnreadablePicture, some
 from sightsmith.support.pages import render
 from sightsmith.tasks.task import Task
@@ -58,7 +59,7 @@ def predictions_html(predictions: Sequence["Prediction"]) -> str:
 
 
 def _shown(prediction: "Prediction") -> Shown:
-    place = [(prediction.path or "") + ("" if prediction.time is None else f" at {prediction.time:g} s")]
+    place = [frame_name(prediction.path or "", prediction.time)]
     if prediction.error is not None:
         return Shown("Cannot be read", [prediction.error, *place], {})
     chances = {guess.label: f"{guess.label} {guess.probability:.1%}" for guess in prediction.top}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from sightsmith.model.prediction import Prediction
-from sightsmith.support.console import table
+from sightsmith.support.console import frame_name, table
 from sightsmith.support.files import as_text
 from sightsmith.tasks.task import Task
 
@@ -60,7 +60,7 @@ def _values(results: Iterable[Prediction], output: str, timed: bool) -> None:
 
 
 def _place(result: Prediction) -> str:
-    return str(result.path) + ("" if result.time is None else f" at {result.time:.10g} s")
+    return frame_name(result.path, result.time)
 
 
 def _word(mark: bool | None) -> str:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.files import make_folder, write_new
+from sightsmith.support.files import make_folder, numbered, write_new
 
 UNKNOWN, UNLABELLED, REVIEW = "_unknown", "_none", "_review"
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # by Windows
@@ -54,8 +54,7 @@ class Sorter:
 
 def _link_new(path: Path, target: Path) -> None:
     """As `write_new`: a name that is taken by anything else gets a number."""
-    for number in count(1):
-        free = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+    for free in numbered(path):
         try:
             return free.symlink_to(target)
         except FileExistsError:

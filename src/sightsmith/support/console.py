@@ -71,6 +71,11 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
+def frame_name(video: object, seconds: float | None) -> str:
+    """Without `seconds` it is a picture, and keeps its name."""
+    return str(video) if seconds is None else f"{video} at {seconds:.10g} s"
+
+
 def cost_text(seconds: float, size: int) -> str:
     return f"about {clock(seconds)}" + f" and {size / 1e9:.1f} GB of memory" * bool(size)
 

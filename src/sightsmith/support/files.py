@@ -55,10 +55,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def numbered(path: Path) -> Iterator[Path]:
+    """The names to try in turn: its own, and then with -2, -3 and so on."""
+    return (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+
+
 def write_new(path: Path, content: bytes) -> Path:
     """Write without replacing a file: a name that is taken by other content gets a number."""
-    for number in count(1):
-        free = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+    for free in numbered(path):
         try:
             with free.open("xb") as stream:
                 stream.write(content)
@@ -70,7 +74,7 @@ def write_new(path: Path, content: bytes) -> Path:
             with suppress(OSError):
                 free.unlink()
             raise write_failure(free, error) from error
-    raise AssertionError("count() has no end")
+    raise AssertionError("the names have no end")
 
 
 def make_folder(path: Path) -> None:

@@ -15,11 +15,10 @@ from sightsmith.datasets.groups import settle
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.signatures import examined
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.table import halved
 from sightsmith.support.console import track, warn
 from sightsmith.support.errors import SightsmithError, first_line
 from sightsmith.support.parallel import batched
-
-_HALF_MAX = float(np.finfo(np.float16).max)
 
 
 class Features:
@@ -99,7 +98,7 @@ class Features:
                 readable.append((item, example))
         self.book.learn(readable)
         for (example, row), (item, _) in zip(self.extractor.rows(e for _, e in readable), readable, strict=True):
-            self._rows[item.id] = row.clip(-_HALF_MAX, _HALF_MAX).astype(np.float16)
+            self._rows[item.id] = halved(row)
             self._width, self.examples[item.id] = len(row), example
             if self.stopping.is_set():
                 return

@@ -11,7 +11,7 @@ from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.spool import Spooled, spooled
 from sightsmith.datasets.video import STEP, frames, is_video
-from sightsmith.support.console import track
+from sightsmith.support.console import frame_name, track
 from sightsmith.support.errors import UnreadablePicture
 
 MOST_FRAMES = 100  # of one file, so that a long one does not outweigh the rest
@@ -25,7 +25,7 @@ class VideoFrame(Spooled):
 
     @property
     def path(self) -> str:
-        return _at(self.file, self.number)
+        return frame_name(self.file, self.number / 1000)
 
 
 def with_frames(examples: list[Example], layout: Layout) -> list[Example]:
@@ -54,7 +54,7 @@ def _frames_of(video: Example, layout: Layout) -> list[Example]:
     for source in sources:  # named by its content, which neither a move nor a copy changes
         digest.update(source.load())
     shared = replace(video, subject=video.subject or f"video {digest.hexdigest()[:12]}")
-    return [replace(shared, name=_at(video.name, source.number), source=source) for source in sources]
+    return [replace(shared, name=frame_name(video.name, source.number / 1000), source=source) for source in sources]
 
 
 def _encoded(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
@@ -66,7 +66,3 @@ def _encoded(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
             yield round(1000 * time), stream.getvalue()
     except UnreadablePicture as error:
         _faults[file.absolute()] = str(error)
-
-
-def _at(name: object, milliseconds: int) -> str:
-    return f"{name} at {milliseconds / 1000:.10g} s"
