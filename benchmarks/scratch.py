@@ -29,10 +29,6 @@ def five_minutes(data):
     side_by_side(cifar(data), 300)
 
 
-def quarter_hour(data):
-    side_by_side(cifar(data), 900)
-
-
 def half_hour(data):
     side_by_side(cifar(data), 1800)
 
@@ -82,4 +78,4 @@ def profile(data):
 
 
 if __name__ == "__main__":
-    main((five_minutes, quarter_hour, half_hour, eurosat, profile), __doc__)
+    main((five_minutes, half_hour, eurosat, profile), __doc__)
