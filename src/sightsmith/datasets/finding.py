@@ -55,7 +55,7 @@ def open_data(data: Data) -> Opened:
     """A path that exists, a brace pattern of such paths, or the pictures of data in memory."""
     if isinstance(data, ListedPictures):
         return data
-    if is_frame(data):
+    if isinstance(data, Frame) or is_frame(data):
         return as_frame(data)
     if not isinstance(data, str | os.PathLike):
         return from_memory(data)

@@ -34,7 +34,7 @@ class Regression(Task):
     recipe_changes: ClassVar = {"loss": "squared", "centre_crop": False, "augmentation": {"crop": "none"}}
     usual_scale = 1.0
     scored = ("r2", "mae")
-    merit, spread = "R² {:.3f}", "{:.3f}"
+    merit, merit_deviation = "R² {:.3f}", "{:.3f}"
     compared = Compared("mae", _PATTERN, "{:+,.3g}", higher_is_better=False)
     gives = "a number"
     right = "mean absolute error"

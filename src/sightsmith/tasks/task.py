@@ -49,7 +49,7 @@ class Task(ABC):
 
     output: ClassVar[str] = "probabilities"  # the name of what `activate` gives, in an exported file
     merit: ClassVar[str] = "{:.1%}"  # how `Metrics.score` is shown
-    spread: ClassVar[str] = "{:.1%}"  # and its standard deviation
+    merit_deviation: ClassVar[str] = "{:.1%}"  # and its standard deviation
     compared: ClassVar[Compared] = Compared("top1", "{:.1%}", "{:+.1f} points", 100)
     calibrated: ClassVar[bool] = True  # whether its outputs are probabilities that can be held to their word
     numbers: ClassVar[bool] = False  # whether its labels are numbers

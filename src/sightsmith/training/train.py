@@ -124,7 +124,7 @@ def show(classifier: "Classifier") -> None:
         table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
     if folds := metrics.get("folds"):
         crossed = folds[last.task.scored[0]]
-        deviation = last.task.spread.format(crossed["deviation"])
+        deviation = last.task.merit_deviation.format(crossed["deviation"])
         spread = f"{last.task.merit.format(crossed['mean'])}, standard deviation {deviation}"
         print(f"\n{len(crossed['each'])} folds: {last.main.name + ' ' if last.task.calibrated else ''}{spread}")
     print(
