@@ -2,7 +2,8 @@
 
     python benchmarks/studies.py DATA WORK [GROUP...]
 
-DATA holds cifar10.tar.xz, and flowers/train. The sizes let two cores train every row until its loss settles.
+DATA holds cifar10.tar.xz, and flowers/train. Each group takes one core for 10 to 30 minutes, so run one
+to a core, with OMP_NUM_THREADS=1.
 """
 
 import json
@@ -24,7 +25,10 @@ HALF = "small.model.width = 0.5\n"
 
 def batches(size, repeats):
     """With `repeats` passes between two validations."""
-    return f"small.recipe.total_batch = {size}\nsmall.recipe.repeats = {repeats}\n"
+    return "".join(
+        f"small.recipe.{key} = {value}\n"
+        for key, value in {"batch_size": size, "total_batch": size, "repeats": repeats}.items()
+    )
 
 
 def part(folder, name, train, val, first=0):
@@ -54,7 +58,7 @@ def publish(names, pictures, epochs, changes, *flags):
     texts = [(DEFINITIONS / f"{name}.toml").read_text() for name in others]
     added = "".join(text[text.index("[[rows]]") :] for text in texts)
     Path(f"{first}.toml").write_text(f'base = "{first}"\n{changes}{added}')
-    sightsmith("study", f"{first}.toml", "--data", pictures, "--out", first, "--epochs", epochs, "--jobs", 2, *flags)
+    sightsmith("study", f"{first}.toml", "--data", pictures, "--out", first, "--epochs", epochs, *flags)
     results = json.loads(Path(first, "results.json").read_text())
     for study in map(definition.read_study, names):
         rows, claims = {row.name for row in study.rows}, {claim.text for claim in study.claims}
@@ -87,13 +91,14 @@ def write_table():
 
 
 def modules(data):
-    publish("inception-factorisation inception-reduction inception-auxiliary", few(data), 30, HALF + batches(128, 5))
+    publish("inception-factorisation inception-reduction", few(data), 30, HALF + batches(128, 5))
 
 
 def ladder(data):
     widths = {"GoogLeNet": 0.25, "Inception-v2": 0.5}
     rows = "".join(f'[[rows]]\nname = "{name}"\nsmall.model.width = {width}\n' for name, width in widths.items())
-    publish("inception-ladder", few(data), 40, "small.recipe.repeats = 5\n" + rows)
+    decay = "small.recipe.decay_epochs = 1\nsmall.recipe.decay_rate = 0.55\n"  # to a twentieth, as in the paper
+    publish("inception-ladder", few(data), 30, batches(64, 5) + decay + rows)
 
 
 def principles(data):
@@ -102,11 +107,11 @@ def principles(data):
 
 def crops(data):
     changes = HALF + batches(64, 5) + 'small.recipe.augmentation.crop = "area"\n'
-    publish("inception-crops", photos(data), 30, changes, "--size", 32)
+    publish("inception-crops", photos(data), 25, changes, "--size", 32)
 
 
 def resolution(data):
-    publish("inception-resolution", photos(data), 20, "small.model.width = 0.25\n" + batches(64, 4), "--size", 128)
+    publish("inception-resolution", photos(data), 16, "small.model.width = 0.25\n" + batches(64, 4), "--size", 128)
 
 
 def layouts(data):
@@ -119,11 +124,11 @@ def ablations(data):
 
 def transfer(data):
     others = part(cifar(data), "cifar10-others", 500, 50, first=400)
-    publish("coatnet-transfer", few(data), 30, batches(64, 2), "--pretrain-data", others)
+    publish("coatnet-transfer", few(data), 6, batches(64, 2), "--pretrain-data", others)
 
 
 def families(data):
-    publish("families", few(data), 16, batches(128, 4))
+    publish("families", few(data), 12, batches(128, 3))
 
 
 if __name__ == "__main__":
