@@ -35,9 +35,9 @@ def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch):
     assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.card.preprocessing.size == (32, 32)
 
 
-@pytest.mark.parametrize("options", [{}, {"epochs": 2, "time": "1h"}, {"patience": 3, "time": "1h"}])
+@pytest.mark.parametrize("options", [{"time": None}, {"epochs": 2}, {"patience": 3}, {"compile": True}])
 def test_they_keep_their_size_where_that_would_only_lose(colours, options):
-    assert not sightsmith.train(colours, model=SMALL, dry_run=True, **options)["recipe"]["grow"]
+    assert not sightsmith.train(colours, model=SMALL, dry_run=True, **{"time": "1h"} | options)["recipe"]["grow"]
 
 
 def test_the_pace_counts_the_cheaper_steps():

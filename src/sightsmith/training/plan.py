@@ -101,7 +101,7 @@ class Tuning:
 
 
 def fitted_recipe(
-    recipe: Recipe | None, data: TrainingData, backbone: Backbone, group: ProcessGroup, config: TrainingOptions
+    recipe: Recipe | None, data: TrainingData, backbone: Backbone, group: ProcessGroup, config: Config
 ) -> Recipe | None:
     """With its length for these pictures, and without mirroring if that changes their class."""
     if recipe is None:
@@ -113,8 +113,8 @@ def fitted_recipe(
         pretrained = _TAUGHT_LENGTH if config.teacher else _FINETUNE_LENGTH
         shown, fewest, most = pretrained if backbone.file else _SCRATCH_LENGTH
         recipe = replace(recipe, epochs=min(most, max(fewest, round(shown / len(data.taught)))))
-    # Small pictures save a GPU no time, and their epochs validate so badly that patience would run out.
-    saves_time = group.device.type == "cpu" and not (recipe.epochs or recipe.patience)
+    # Small pictures save a GPU no time, are compiled for anew, and validate so badly that patience would run out.
+    saves_time = group.device.type == "cpu" and not (recipe.epochs or recipe.patience or config.compile)
     recipe = replace(recipe, grow=recipe.grow and saves_time)
     return recipe.without_mirroring() if data.mirroring_matters and not config.flip else recipe
 
