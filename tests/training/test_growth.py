@@ -28,11 +28,12 @@ def sides_in_training(monkeypatch):
     return sides
 
 
-def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch):
+def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Length, "total_steps", lambda *_: 20)
     sides = sides_in_training(monkeypatch)
     model = sightsmith.train(colours, tmp_path, model=SMALL, time="1h")
     assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.card.preprocessing.size == (32, 32)
+    assert "start small and grow" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("options", [{"time": None}, {"epochs": 2}, {"patience": 3}, {"compile": True}])

@@ -175,6 +175,8 @@ def announce(plan: Plan, options: Options) -> None:
         wanted = plan.recipe.total_batch
         note = "" if wanted in (None, batching.total_batch) else f" (the recipe's {wanted:,} does not suit this data)"
         say(f"{batching.steps_per_epoch:,} steps an epoch, of {batching.total_batch:,} pictures each{note}.")
+        if plan.recipe.grow:
+            say("The pictures start small and grow, so validation scores stay low until the last third of the time.")
     elif unused := list(map(flag, options.changed(SERVES_EPOCHS))):
         say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
 
