@@ -91,7 +91,7 @@ def write_table():
 
 
 def modules(data):
-    publish("inception-factorisation inception-reduction", few(data), 30, HALF + batches(128, 5))
+    publish("inception-factorisation inception-reduction inception-auxiliary", few(data), 30, HALF + batches(128, 5))
 
 
 def ladder(data):
