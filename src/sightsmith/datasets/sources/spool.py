@@ -3,17 +3,27 @@
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import IO
 
 from sightsmith.datasets.decoding import Deferred
-from sightsmith.support.errors import SightsmithError
+from sightsmith.support.errors import SightsmithError, UnreadablePicture
 
 Contents = Callable[[Path, str], Iterable[tuple[int, bytes]]]  # gives a file's pictures, by number
-_places: dict[tuple[object, ...], dict[int, tuple[int, int]]] = {}  # each picture's offset and length in the spool
 _spooling = threading.Lock()
+
+
+@dataclass
+class Entry:
+    """What the spool holds of one file."""
+
+    places: dict[int, tuple[int, int]] = field(default_factory=dict)  # each picture's offset and length, by number
+    fault: str | None = None  # that ended the reading early
+
+
+_entries: dict[tuple[object, ...], Entry] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +36,25 @@ class Spooled(Deferred):
     column: str = ""
 
     def load(self) -> bytes:
-        offset, length = spooled(self.file, self.contents, self.column)[self.number]
+        offset, length = spooled(self.file, self.contents, self.column).places[self.number]
         with _spooling:
             _spool().seek(offset)
             return _spool().read(length)
 
 
-def spooled(file: Path, contents: Contents, column: str) -> dict[int, tuple[int, int]]:
-    """The place of each of a file's pictures, by number."""
+def spooled(file: Path, contents: Contents, column: str) -> Entry:
     status = file.stat()
     key = file.absolute(), status.st_size, status.st_mtime_ns, column
     with _spooling:
-        if key not in _places:
-            _places[key] = {number: _append(content) for number, content in contents(file, column)}
-        return _places[key]
+        if key not in _entries:
+            entry = Entry()
+            try:
+                for number, content in contents(file, column):
+                    entry.places[number] = _append(content)
+            except UnreadablePicture as error:
+                entry.fault = str(error)
+            _entries[key] = entry
+        return _entries[key]
 
 
 @cache

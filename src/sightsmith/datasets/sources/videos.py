@@ -12,11 +12,9 @@ from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.spool import Spooled, spooled
 from sightsmith.datasets.video import STEP, frames, is_video
 from sightsmith.support.console import frame_name, track
-from sightsmith.support.errors import UnreadablePicture
 
 MOST_FRAMES = 100  # of one file, so that a long one does not outweigh the rest
 _LEAST_SIDE = 1024  # that a larger frame is reduced to, or a little above
-_faults: dict[Path, str | None] = {}  # of each file as it was last read, since the spool serves it from then on
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +39,8 @@ def with_frames(examples: list[Example], layout: Layout) -> list[Example]:
 def _frames_of(video: Example, layout: Layout) -> list[Example]:
     file = Path(str(video))
     try:
-        times = list(spooled(file, _encoded, ""))
-        fault = _faults[file.absolute()] or (None if times else "none of its frames can be read")
+        entry = spooled(file, _encoded, "")
+        times, fault = list(entry.places), entry.fault or (None if entry.places else "none of its frames can be read")
     except OSError as error:
         times, fault = [], str(error.strerror)
     if fault:
@@ -58,11 +56,7 @@ def _frames_of(video: Example, layout: Layout) -> list[Example]:
 
 
 def _encoded(file: Path, _: str) -> Iterator[tuple[int, bytes]]:
-    _faults[file.absolute()] = None
-    try:
-        for time, picture in frames(file, STEP, MAX_PIXELS, MOST_FRAMES):
-            picture = picture.reduce(max(1, min(picture.size) // _LEAST_SIDE))
-            picture.save(stream := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-            yield round(1000 * time), stream.getvalue()
-    except UnreadablePicture as error:
-        _faults[file.absolute()] = str(error)
+    for time, picture in frames(file, STEP, MAX_PIXELS, MOST_FRAMES):
+        picture = picture.reduce(max(1, min(picture.size) // _LEAST_SIDE))
+        picture.save(stream := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+        yield round(1000 * time), stream.getvalue()
