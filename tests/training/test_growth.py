@@ -1,3 +1,5 @@
+import signal
+import time
 from collections import defaultdict
 from dataclasses import replace
 
@@ -11,8 +13,10 @@ from sightsmith import SightsmithError
 from sightsmith.datasets.augmentation import ViewMaker
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network
+from sightsmith.support.errors import Interrupted
 from sightsmith.training import growth
-from sightsmith.training.budget import Length
+from sightsmith.training.budget import Budget, Length
+from sightsmith.training.step import TrainStep
 
 SMALL = replace(find_spec("inception-quick"), width=0.25)
 
@@ -34,6 +38,33 @@ def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch, capsys):
     model = sightsmith.train(colours, tmp_path, model=SMALL, time="1h")
     assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.card.preprocessing.size == (32, 32)
     assert "start small and grow" in capsys.readouterr().err
+
+
+def test_a_resumed_run_goes_on_at_the_size_and_the_rate_that_it_had(colours, tmp_path, monkeypatch):
+    sides, rates, call = sides_in_training(monkeypatch), [], TrainStep.__call__
+    began, stops = [0], []
+
+    def noting(self, batches, passes, lr, random):
+        rates.append(lr)
+        if len(rates) in stops:
+            signal.raise_signal(signal.SIGINT)
+        return call(self, batches, passes, lr, random)
+
+    def spent(budget):
+        """A step takes as long as its pictures have pixels. A resumed run sets its start back by the time before."""
+        earlier = sum(side**2 for side in sides[: began[0]]) * (budget.started < time.monotonic() - 1000)
+        return earlier + sum(side**2 for side in sides[began[0] :])
+
+    monkeypatch.setattr(TrainStep, "__call__", noting)
+    monkeypatch.setattr(Budget, "spent", property(spent))
+    sightsmith.train(colours, tmp_path / "whole", model=SMALL, time=20_000)
+    whole = sides.copy(), rates.copy()
+    sides.clear(), rates.clear(), stops.append(whole[0].index(24) + 2)
+    with pytest.raises(Interrupted):
+        sightsmith.train(colours, tmp_path / "parts", model=SMALL, time=20_000)
+    began[0] = len(sides)
+    sightsmith.train(colours, tmp_path / "parts", resume=True)
+    assert (sides, rates) == whole and set(sides) == {16, 24, 32}
 
 
 @pytest.mark.parametrize("options", [{"time": None}, {"epochs": 2}, {"patience": 3}, {"compile": True}])

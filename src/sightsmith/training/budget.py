@@ -117,6 +117,14 @@ class Length:
             affordable = step + int((self.deadline - now) * rate - self.closing_steps)
         return max(step, min(affordable, self.steps or affordable))
 
+    def timed(self) -> tuple[int, float] | None:
+        """The step from which steps are timed, and the seconds since."""
+        return self._first and (self._first[0], self.budget.spent - self._first[1])
+
+    def resume(self, step: int, seconds: float) -> None:
+        """Go on from what `timed` gave. The later steps alone, on pictures that have grown, would give another rate."""
+        self._first = step, self.budget.spent - seconds
+
     def opening_guess(self, step: int) -> int:
         """Before anything is timed: long enough that the first steps fall in the warm-up."""
         return step + 1000 if self.deadline is not None else self.steps or 0

@@ -53,6 +53,7 @@ class State:
     step: int = 0
     done: bool = False
     seconds: float = 0.0  # spent so far, including the time before any resumption
+    timed: tuple[int, float] | None = None  # as `Length.timed` gave it
     loss_sum: float = 0.0  # these three are of the epoch in progress
     good_steps: int = 0
     skipped_steps: int = 0

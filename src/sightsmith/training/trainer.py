@@ -61,6 +61,9 @@ class Trainer:
         if state.saved:
             restore(self.run, step, state.saved)
             state.saved.clear()  # its tensors are as large as the network's and the optimiser's
+            if state.timed:
+                self.length.resume(*state.timed)
+                self.total_steps = max(state.step + 1, self.group.broadcast(self.length.total_steps(state.step)))
             epoch, steps = len(state.history) + 1, self.batching.steps_per_epoch
             say(f"Resuming at epoch {epoch}, step {state.step % steps} of {steps} ({state.step} done).")
 
@@ -200,7 +203,7 @@ class Trainer:
         return weights
 
     def save(self) -> None:
-        self.state.seconds = self.length.budget.spent
+        self.state.seconds, self.state.timed = self.length.budget.spent, self.length.timed()
         save_checkpoint(self.run, self.step, self.state)
         self.saved_at = time.monotonic()
 
