@@ -148,6 +148,18 @@ class Network(nn.Module):
 
         return attention_maps(self.trunk, lambda: self.trunk(pictures, ()))
 
+    @torch.no_grad()
+    def runs_at(self, size: Size) -> bool:
+        """Whether it takes pictures of this size."""
+        training = self.training
+        try:
+            self.eval()(torch.zeros(1, 3, *size))
+        except (RuntimeError, AssertionError):  # timm asserts the size of a transformer's input
+            return False
+        finally:
+            self.train(training)
+        return True
+
     def lasting(self, state: State) -> State:
         """The tensors of a state dict that belong to the delivered model."""
         return state

@@ -2,12 +2,11 @@
 
 import math
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sightsmith.networks.network import Network
-from sightsmith.support.errors import SightsmithError
+from sightsmith.support.errors import require
 from sightsmith.support.schema import Size
 
 _PHASES = ((0.3, 0.5), (0.35, 0.75), (0.35, 1.0))  # each one's share of the time, and its scale
@@ -33,15 +32,10 @@ def shrunk(pictures: Tensor, scale: float) -> Tensor:
     return F.interpolate(pictures, _scaled((pictures.shape[2], pictures.shape[3]), scale), mode="bilinear")
 
 
-@torch.no_grad()
 def check_smallest(network: Network, size: Size) -> None:
     """Refuse a network that does not run on the first pictures."""
-    try:
-        network.eval()(shrunk(torch.zeros(1, 3, *size), scale_at(0)))
-    except (RuntimeError, AssertionError):  # timm asserts the size of a transformer's input
-        raise SightsmithError("This network does not run at half its size; set grow = false in the recipe.") from None
-    finally:
-        network.train()
+    smallest = _scaled(size, scale_at(0))
+    require(network.runs_at(smallest), "This network does not run at half its size; set grow = false in the recipe.")
 
 
 def _scaled(size: Size, scale: float) -> Size:

@@ -163,27 +163,6 @@ MINI = Plan(
 )
 
 
-def _two_branches(one: int, three: tuple[int, int]) -> Module:
-    """Figure 4 without the 5×5 and the pool, which take a CPU much time for their few multiply-adds."""
-    return Module([[Conv(one)], [Conv(three[0]), Conv(three[1], 3)]], None, None)
-
-
-# No named network has this plan, but saved models may.
-QUICK = Plan(
-    factorised_stem=[Conv(32, 3), Conv(64, 3)],
-    whole_stem=Conv(64, 5),
-    upper_stem=[],
-    stages=[
-        Stage("fine", [], Module([[Conv(64, 3)]], "max", None)),
-        Stage("middle", [_two_branches(32, (64, 96))] * 2),
-        Stage("coarse", [_two_branches(64, (128, 192))], Module([[Conv(128, 3)]], "max", None)),
-    ],
-    padded=True,
-    auxiliary_taps=("fine", "middle"),
-    auxiliary_widths=(16, 64),
-)
-
-
 def _doubling(name: str, width: int) -> Stage:
     """Figure 10 with one convolution beside the pool, and then one 3×3 over both."""
     return Stage(name, [Module([[Conv(2 * width, 3)]], None, None)], Module([[Conv(width, 3)]], "max", None))
@@ -201,4 +180,4 @@ PLAIN = Plan(
     auxiliary_widths=(16, 64),
 )
 
-PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI, "quick": QUICK, "plain": PLAIN}
+PLANS = {"googlenet": GOOGLENET, "v2": V2, "v3": V3, "mini": MINI, "plain": PLAIN}

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
-import torch
 from torch import nn
 
 from sightsmith.networks.foreign import inception_state
@@ -26,7 +25,7 @@ class InceptionSpec(Spec):
 
     family: ClassVar[str] = "inception"
     size: Size = (299, 299)
-    plan: Literal["googlenet", "v2", "v3", "mini", "quick", "plain"] = "v3"
+    plan: Literal["googlenet", "v2", "v3", "mini", "plain"] = "v3"
     batch_norm: bool = True  # false gives each convolution a bias
     five_by_five: Literal["whole", "two-3x3"] = "whole"  # §3.1
     n_by_n: Literal["whole", "asymmetric"] = "asymmetric"  # §3.2, where the paper factorises
@@ -55,7 +54,7 @@ class InceptionSpec(Spec):
 
     @property
     def scratch_recipe(self) -> str:
-        small = {"mini": "quick", "quick": "quick", "plain": "growing"}
+        small = {"mini": "quick", "plain": "growing"}
         return small[self.plan] if self.batch_norm and self.plan in small else "fast-whitened"
 
     def build(self, num_classes: int) -> Network:
@@ -72,8 +71,8 @@ class InceptionSpec(Spec):
 
     def check_size(self, network: Network) -> None:
         """Unpadded layers can shrink a small input to nothing."""
-        if min(self.size) < _ALWAYS_ENOUGH and not _runs(network, self.size):
-            smallest = bisect_left(range(_ALWAYS_ENOUGH), True, 1, key=lambda side: _runs(network, (side, side)))
+        if min(self.size) < _ALWAYS_ENOUGH and not network.runs_at(self.size):
+            smallest = bisect_left(range(_ALWAYS_ENOUGH), True, 1, key=lambda side: network.runs_at((side, side)))
             raise SightsmithError(
                 f"{self.size[0]}x{self.size[1]} is too small for this network; "
                 f"give --size {smallest} or more, or use inception-mini."
@@ -221,14 +220,3 @@ class Builder:
             if kind != "none"
         }
         return Network(trunk, Head([self.plan.stages[-1].name], width, num_classes, self.spec.dropout), auxiliary)
-
-
-@torch.no_grad()
-def _runs(network: Network, size: Size) -> bool:
-    try:
-        network.eval()(torch.zeros(1, 3, *size))
-    except RuntimeError:
-        return False
-    finally:
-        network.train()
-    return True
