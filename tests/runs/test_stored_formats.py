@@ -72,6 +72,14 @@ def test_shards_and_a_study_of_0_2_0_open(tmp_path, capsys):
         assert agrees({key: stored[key] for key in stored.keys() - {"gap", "train_top1", "latency"}}, row)
 
 
+def test_a_study_of_0_2_0_goes_on_without_the_repeats_that_it_ignored(tmp_path, capsys):
+    out = shutil.copytree(RELEASE / "study", tmp_path / "study")
+    (file := tmp_path / "study.toml").write_text(f"base = '{STOPPED / 'data/study.toml'}'\nrecipe.repeats = 3")
+    for _ in range(2):  # the first writes study.json anew
+        assert sightsmith.study(file, PICTURES, out, seeds=1, precision="fp32")["steps"] == 12
+        assert "0 of 2 runs to do" in capsys.readouterr().err
+
+
 def keys_of(values, prefix=""):
     nested = (keys_of(value, f"{prefix}{key}.") for key, value in values.items() if isinstance(value, dict))
     return {prefix + key for key in values}.union(*nested)

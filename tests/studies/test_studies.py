@@ -7,7 +7,7 @@ from helpers import TINY_TOML, assert_same_weights, read, write_pictures
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.studies import jobs
-from sightsmith.studies.arms import arms_of, common_recipe
+from sightsmith.studies.arms import Choices, arms_of, common_recipe
 from sightsmith.studies.definition import Claim, read_study
 from sightsmith.studies.page import write_study
 from sightsmith.studies.verdicts import (
@@ -69,6 +69,7 @@ def test_every_study_runs(few, tmp_path, name, monkeypatch):
         assert claim["verdict"] == (UNDER_TRAINED if claim["measure"] in ("gap", "train_loss") else UNRESOLVED)
     runs = {"inception-crops": 4, "coatnet-transfer": 4}.get(name, len(results["rows"]))
     assert len(list(tmp_path.glob("runs/*/*/model.json"))) == runs
+    assert ("pictures, then 1 of fine-tuning" in (tmp_path / "results.md").read_text()) == bool(options)
     for file in tmp_path.glob("runs/*/*/*"):  # some gigabytes, over all the studies
         file.unlink()
 
@@ -77,7 +78,8 @@ def test_every_study_runs(few, tmp_path, name, monkeypatch):
 @pytest.mark.parametrize("scale", ["small", "paper"])
 def test_rows_differ_and_keep_the_papers_conditions(scale):
     assert len(NAMES) == 12
-    arms = {name: arms_of(read_study(name, scale), (32, 32) if scale == "small" else None, 10) for name in NAMES}
+    size = (32, 32) if scale == "small" else None
+    arms = {name: arms_of(read_study(name, scale), size, 10, Choices("fast")) for name in NAMES}
     for rows in arms.values():
         facts = [(arm.training, arm.setting.crops, arm.setting.ensemble) for arm in rows]
         assert all(first != second for first, second in combinations(facts, 2))
@@ -143,6 +145,18 @@ def test_capacity_is_not_judged_while_the_loss_falls_fast():
     for measure, verdict in {"train_loss": UNDER_TRAINED, "gap": UNDER_TRAINED, "top1": AGREES}.items():
         claim = Claim(text="", row="a", than="b", measure=measure)
         assert judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, falling=True)["verdict"] == verdict
+
+
+def test_capacity_is_not_judged_on_pictures_that_both_rows_know_by_heart(own, colours, tmp_path, monkeypatch):
+    own.write_text(OWN + 'measure = "train_loss"')
+    monkeypatch.setattr("sightsmith.studies.results.still_falling", lambda *_: False)
+    results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=12)
+    assert [row["train_top1"] for row in results["rows"]] == [[1], [1]]
+    assert "more pictures than the rows can learn by heart would" in (tmp_path / "out/results.md").read_text()
+    for measure, verdict in {"train_loss": UNRESOLVED, "gap": AGREES, "top1": AGREES}.items():
+        claim = Claim(text="", row="a", than="b", measure=measure)
+        found = judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, by_heart=True)
+        assert (found["verdict"], found["seeds_needed"]) == (verdict, None)
 
 
 def test_ten_rows_differ_in_the_legend_and_read_on_a_phone(own, colours, tmp_path, page):
@@ -264,7 +278,8 @@ def test_the_gap_is_of_the_last_epoch(own, colours, tmp_path, monkeypatch):
 
 
 def test_the_resolutions_cost_the_same():
-    costs = [arm.cost["multiply_adds"] for arm in arms_of(read_study("inception-resolution"), (128, 128), 10)]
+    arms = arms_of(read_study("inception-resolution"), (128, 128), 10, Choices("fast"))
+    costs = [arm.cost["multiply_adds"] for arm in arms]
     assert max(costs) / min(costs) < 1.05
 
 

@@ -77,5 +77,8 @@ def metrics(values: Values, tuned: bool) -> Values:
 
 
 def study(values: Any) -> Any:
-    """study.json. A study that 0.1 began goes on with the recipe that was the default then."""
-    return {"default_recipe": "scratch"} | values if isinstance(values, dict) else values
+    """study.json. A study that 0.1 began goes on with the recipe that was the default then.
+
+    One that 0.1 or 0.2 began goes on ignoring its recipes' `repeats`, as its finished runs did.
+    """
+    return {"default_recipe": "scratch", "own_repeats": False} | values if isinstance(values, dict) else values

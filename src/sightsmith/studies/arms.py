@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from sightsmith.networks.catalogue import find_spec, spec_from_table
@@ -32,22 +32,26 @@ class Arm:
     cost: dict[str, Any]  # of one model on one crop
 
 
-def arms_of(
-    study: Study, size: Size | None, classes: int, default: str = "fast", widths: Mapping[str, float] | None = None
-) -> list[Arm]:
-    """Without `size`, each network takes its own. `default` is the recipe of rows that name none.
+@dataclass(frozen=True)
+class Choices:
+    """What a study has settled when it began, and keeps when it is continued."""
 
-    `widths` are those that `equal_cost` has given some rows already.
-    """
+    default_recipe: str  # of rows that name none
+    widths: Mapping[str, float] = field(default_factory=dict)  # that `equal_cost` has given some rows already
+    own_repeats: bool = True  # whether a recipe's `repeats` counts
+
+
+def arms_of(study: Study, size: Size | None, classes: int, choices: Choices) -> list[Arm]:
+    """Without `size`, each network takes its own."""
     arms: list[Arm] = []
     for row, setting in zip(study.rows, study.settings, strict=True):
         with _naming(study, row):
             usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
             spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
             if arms and study.heading.equal_cost:
-                kept = (widths or {}).get(row.name)
+                kept = choices.widths.get(row.name)
                 spec = spec.with_width(kept) if kept else _at_cost(spec, arms[0].cost["multiply_adds"], classes)
-            arms.append(_arm(row, setting, spec, usual.size, classes, default))
+            arms.append(_arm(row, setting, spec, usual.size, classes, choices))
     return arms
 
 
@@ -60,6 +64,11 @@ def common_recipe(study: Study) -> str:
     return recipes.pop() if len(recipes) == 1 else "fast"
 
 
+def rounds(share: float) -> int:
+    """A share of the pictures is gone through so many times, so that its epochs are as long as the others'."""
+    return round(1 / share)
+
+
 @contextmanager
 def _naming(study: Study, row: Row) -> Iterator[None]:
     try:
@@ -68,15 +77,16 @@ def _naming(study: Study, row: Row) -> Iterator[None]:
         raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
 
 
-def _arm(row: Row, setting: Setting, spec: Spec, usual_size: Size, classes: int, default: str) -> Arm:
+def _arm(row: Row, setting: Setting, spec: Spec, usual_size: Size, classes: int, choices: Choices) -> Arm:
+    default = choices.default_recipe
     first = (
         None
         if setting.pretrain is None
         else _training(replace(spec, size=usual_size), setting.pretrain, False, default)
     )
     training = _training(spec, setting.recipe, first is not None, default)
-    # A share is gone through more often, so that its epochs are as long as the others'.
-    recipe = replace(training.recipe, repeats=training.recipe.repeats * round(1 / setting.share))
+    repeats = training.recipe.repeats if choices.own_repeats else 1
+    recipe = replace(training.recipe, repeats=repeats * rounds(setting.share))
     return Arm(row, setting, replace(training, recipe=recipe), first, describe_model(spec, classes=classes))
 
 

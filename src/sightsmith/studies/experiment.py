@@ -14,7 +14,7 @@ from sightsmith.datasets.training_data import TrainingData, check_training_data,
 from sightsmith.features.backbone import small_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
 from sightsmith.model.engines.runner import Compute
-from sightsmith.studies.arms import Arm, arms_of, common_recipe
+from sightsmith.studies.arms import Arm, arms_of, common_recipe, rounds
 from sightsmith.studies.definition import Study
 from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
@@ -54,14 +54,12 @@ class Experiment:
         typical = self.sets[-1].train.typical_size(request.max_pixels)
         usual = small_size(typical) if request.scale == "small" else None
         self.record = record = Record(folder, common_recipe(definition))
-        self.shown = arms_of(
-            definition, request.size or usual, len(self.data.classes), record.default_recipe, record.widths
-        )
+        self.shown = arms_of(definition, request.size or usual, len(self.data.classes), record.choices)
         self.arms = record.in_order(self.shown)
         self.jobs = Jobs(folder, self.arms, request.seeds)
         self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
         batching = self.estimator.batching(first := self.jobs.all[0])
-        self.epoch_steps = batching.steps_per_epoch * round(1 / first.share) / batching.repeats  # of one pass over all
+        self.epoch_steps = batching.steps_per_epoch * rounds(first.share) / batching.repeats  # of one pass over all
 
     def plan(self, started: float) -> dict[str, Any]:
         """What is left to do. The steps are fixed once, for all rows and every later continuation."""
@@ -133,6 +131,7 @@ class Experiment:
         rows = [
             row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.shown
         ]
+        tuned = next((job for job in self.jobs.all if job.after), None)
         heading, gpu = self.definition.heading, self.device.type == "cuda"
         results = {
             "name": self.definition.name,
@@ -146,6 +145,7 @@ class Experiment:
             "least_effect": least_effect(len(self.data.val), self.request.seeds),
             "steps": steps,
             "epochs": steps / self.epoch_steps,
+            "pretraining": tuned and {"pictures": len(self.sets[-1].train), "tuning_steps": tuned.steps(steps)},
             "hardware": f"{torch.cuda.get_device_name(self.device) if gpu else processor_name()}, {self.precision}",
             "rows": rows,
             "claims": claim_results(self.definition, rows, len(self.data.val)),

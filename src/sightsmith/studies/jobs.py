@@ -48,8 +48,11 @@ class Job:
     def finished(self) -> bool:
         return bool(self.run.read_plan().get("finished"))
 
+    def steps(self, study_steps: int) -> int:
+        return max(1, round(study_steps * self.length))
+
     def options(self, steps: int) -> dict[str, Any]:
-        recipe = replace(self.training.recipe, steps=max(1, round(steps * self.length)), patience=None)
+        recipe = replace(self.training.recipe, steps=self.steps(steps), patience=None)
         return {
             "out": str(self.run.folder),
             "model": spec_to_values(self.training.spec),

@@ -18,7 +18,8 @@ from sightsmith.support.pages import markdown_text, render, write_page
 PAGE, TABLE, PLOT = "report.html", "results.md", "top1.svg"
 
 _NAME_CELLS = 28  # of ordinary letters in a line of the plot
-_COLUMNS = ("row", "parameters", "multiply-adds", "top-1 here", "training loss", "gap", "latency", "the paper's top-1")
+_SCORE_COLUMNS = ("top-1 here", "training top-1", "training loss", "gap")
+_COLUMNS = ("row", "parameters", "multiply-adds", *_SCORE_COLUMNS, "latency", "the paper's top-1")
 _CLAIM_COLUMNS = ("the claim", "difference here", "in the paper", "verdict")
 _MEASURES = {"top1": "points", "early_top1": "points early on", "gap": "points of gap", "train_loss": "in loss"}
 
@@ -56,10 +57,12 @@ def _wrapped(name: str) -> list[str]:
 
 def _method(results: dict[str, Any]) -> str:
     pictures, falling = results["pictures"], [row["name"] for row in results["rows"] if row["still_falling"]]
+    length = f"{results['steps']:,} steps ({results['epochs']:.1f} epochs)"
+    if first := results["pretraining"]:
+        length += f" of pretraining on {first['pictures']:,} pictures, then {first['tuning_steps']:,} of fine-tuning"
     return (
         f"{results['data']}: {pictures['train']:,} pictures to train on and {pictures['val']:,} to validate. "
-        f"Scale {results['scale']}; {results['steps']:,} steps ({results['epochs']:.1f} epochs); "
-        f"seeds: {results['seeds']}. {results['hardware']}."
+        f"Scale {results['scale']}; {length}; seeds: {results['seeds']}. {results['hardware']}."
     ) + f" The training loss was still falling fast in: {'; '.join(falling)}." * bool(falling)
 
 
@@ -73,6 +76,7 @@ def _row_cells(row: dict[str, Any]) -> list[str]:
         amount(row["parameters"]),
         amount(row["multiply_adds"]),
         _with_reach(f"{row['mean']:.1%}", row["reach"], ".1f", 100),
+        f"{mean(row['train_top1']):.1%}",
         f"{mean(row['train_loss']):.3f}",
         f"{100 * mean(row['gap']):.1f}",
         f"{1000 * row['latency']:.2f} ms",
@@ -84,9 +88,17 @@ def _claim_cells(claim: dict[str, Any]) -> list[str]:
     pattern, factor = (".3f", 1) if claim["measure"] == "train_loss" else (".1f", 100)
     here = _with_reach(f"{factor * claim['difference']:+{pattern}}", claim["reach"], pattern, factor)
     papers = "–" if claim["paper_points"] is None else f"{claim['paper_points']:+g}"
-    seeds = f"about {claim['seeds_needed']}" if claim["seeds_needed"] else f"over {MOST_SEEDS}"
-    needed = f"; {seeds} seeds would resolve it" * (claim["verdict"] == UNRESOLVED and claim["reach"] is not None)
+    needed = f"; {budget} would resolve it" if (budget := _budget_needed(claim)) else ""
     return [claim["text"], f"{here} {_MEASURES[claim['measure']]}{needed}", papers, claim["verdict"]]
+
+
+def _budget_needed(claim: dict[str, Any]) -> str | None:
+    """What would give the claim a verdict, if it has none and that is known."""
+    if claim["needs_pictures"]:
+        return "more pictures than the rows can learn by heart"
+    if claim["verdict"] != UNRESOLVED or claim["reach"] is None:
+        return None
+    return f"about {claim['seeds_needed']} seeds" if claim["seeds_needed"] else f"over {MOST_SEEDS} seeds"
 
 
 def _markdown(results: dict[str, Any], tables: dict[Any, list[list[str]]]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.runs import migrations
-from sightsmith.studies.arms import Arm
+from sightsmith.studies.arms import Arm, Choices
 from sightsmith.support import schema
 from sightsmith.support.errors import require, some
 from sightsmith.support.files import read_json, write_json
@@ -28,13 +28,12 @@ class Record:
             known or not self.file.exists(),
             f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.",
         )
-        self.default_recipe = self.earlier.get("default_recipe", default_recipe)  # as it was when the study began
         self.rows = {row[0]: row for row in self.earlier.get("rows", [])}
-
-    @property
-    def widths(self) -> dict[str, float]:
-        """Of the Inception rows that have begun, which `equal_cost` does not choose again."""
-        return {name: row[4][0]["width"] for name, row in self.rows.items() if "width" in row[4][0]}
+        self.choices = Choices(
+            self.earlier.get("default_recipe", default_recipe),
+            {name: row[4][0]["width"] for name, row in self.rows.items() if "width" in row[4][0]},
+            self.earlier.get("own_repeats", True),
+        )
 
     def in_order(self, arms: Sequence[Arm]) -> list[Arm]:
         """The rows that the study had, and then the new ones."""
@@ -64,7 +63,8 @@ class Record:
 
     def write(self, steps: int, arms: Sequence[Arm], sets: Sequence[TrainingData]) -> None:
         values = {"format_version": FORMAT_VERSION, "steps": steps, "pictures": _digest(sets)}
-        write_json(self.file, values | {"rows": list(map(_row, arms)), "default_recipe": self.default_recipe})
+        chosen = {"default_recipe": self.choices.default_recipe, "own_repeats": self.choices.own_repeats}
+        write_json(self.file, values | {"rows": list(map(_row, arms))} | chosen)
 
 
 def _row(arm: Arm) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.definition import Study
-from sightsmith.studies.verdicts import judge, reach, still_falling
+from sightsmith.studies.verdicts import BY_HEART, judge, reach, still_falling
 from sightsmith.support import schema
 
 _BY_SEED = ("top1", "last_top1", "train_top1", "gap", "train_loss", "early_top1")
@@ -40,7 +40,8 @@ def claim_results(study: Study, rows: Sequence[dict[str, Any]], validated: int) 
         known = claim.measure == "top1" and None not in (ours["paper_top1"], theirs["paper_top1"])
         papers = round(ours["paper_top1"] - theirs["paper_top1"], 2) if known else None
         falling = ours["still_falling"] or theirs["still_falling"]
-        found = judge(claim, ours[claim.measure], theirs[claim.measure], _grain(validated), falling)
+        by_heart = min(mean(ours["train_top1"]), mean(theirs["train_top1"])) >= BY_HEART
+        found = judge(claim, ours[claim.measure], theirs[claim.measure], _grain(validated), falling, by_heart)
         judged.append(found | {"paper_points": papers})
     return judged
 

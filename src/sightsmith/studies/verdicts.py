@@ -11,6 +11,7 @@ from sightsmith.studies.definition import MOST_SEEDS, Claim
 
 AGREES, DISAGREES, UNRESOLVED, UNDER_TRAINED = "agrees", "disagrees", "not resolved at this scale", "under-trained"
 FAST_FALL = 0.1  # of the whole fall in training loss, where it comes in the last third of the run
+BY_HEART = 0.995  # the accuracy on the training pictures from which a network has room to spare for them
 _DISAGREEMENT = 0.2  # the usual share of pictures that only one of two small networks gets right
 
 
@@ -37,15 +38,25 @@ def still_falling(curve: Sequence[Sequence[float]], classes: int) -> bool:
 
 
 def judge(
-    claim: Claim, ours: Sequence[float], theirs: Sequence[float], grain: float, falling: bool = False
+    claim: Claim,
+    ours: Sequence[float],
+    theirs: Sequence[float],
+    grain: float,
+    falling: bool = False,
+    by_heart: bool = False,
 ) -> dict[str, Any]:
-    """Rows are compared seed by seed, since one seed gives both the same pictures in the same order."""
+    """Rows are compared seed by seed, since one seed gives both the same pictures in the same order.
+
+    `falling` says that either row's loss is still falling fast, and `by_heart` that both know their training pictures.
+    """
     differences = [our - their for our, their in zip(ours, theirs, strict=False)]
     difference, half = mean(differences), reach(differences, grain)
     early = falling and claim.measure in ("train_loss", "gap")
-    verdict = UNDER_TRAINED if early else _verdict(claim, difference, half)
-    needed = seeds_needed(claim, difference, half, len(differences)) if verdict == UNRESOLVED else None
-    return {**vars(claim), "difference": difference, "reach": half, "verdict": verdict, "seeds_needed": needed}
+    too_few = by_heart and claim.measure == "train_loss" and not early  # what is left of the loss is no capacity
+    verdict = UNDER_TRAINED if early else UNRESOLVED if too_few else _verdict(claim, difference, half)
+    needed = seeds_needed(claim, difference, half, len(differences)) if verdict == UNRESOLVED and not too_few else None
+    found = {"difference": difference, "reach": half, "verdict": verdict}
+    return vars(claim) | found | {"seeds_needed": needed, "needs_pictures": too_few}
 
 
 def seeds_needed(claim: Claim, difference: float, half: float | None, seeds: int) -> int | None:
