@@ -20,6 +20,7 @@ from sightsmith.studies.page import write_study
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 DEFINITIONS = Path(definition.__file__).with_name("definitions")
 TABLE = re.compile(r"(?s)(?<=<!-- claims -->\n).*(?=<!-- end -->)")
+BUDGET = re.compile("; (.+) would resolve it")
 HALF = "small.model.width = 0.5\n"
 
 
@@ -40,16 +41,12 @@ def part(folder, name, train, val, first=0):
     return name
 
 
-def few(data):
-    return part(cifar(data), "cifar10-1000", 100, 200)
-
-
-def more(data):
-    return part(cifar(data), "cifar10-2000", 200, 200)
+def few(data, each=50):
+    return part(cifar(data), f"cifar10-{10 * each}", each, 200)
 
 
 def photos(data):
-    return part(data / "flowers", "flowers-700", 140, 60)
+    return part(data / "flowers", "flowers-300", 60, 100)
 
 
 def publish(names, pictures, epochs, changes, *flags):
@@ -79,10 +76,10 @@ def write_table():
         file = DOCS / f"studies/{name}.md"
         rows = [line.strip("| ").split(" | ") for line in file.read_text().splitlines()] if file.exists() else []
         verdicts = {cells[0]: cells[-1].removesuffix(" at this scale") for cells in rows}
-        seeds = {cells[0]: found[0] for cells in rows if (found := re.search(r"\w+ \d+ seeds", " ".join(cells[1:])))}
+        budgets = {cells[0]: found[1] for cells in rows if (found := BUDGET.search(" ".join(cells[1:])))}
         title = f"[{name}](studies/{name}.md)" if rows else name
         for claim in definition.read_study(name).claims:
-            needed = f"; needs {seeds[claim.text]}" if claim.text in seeds else ""
+            needed = f"; needs {budgets[claim.text]}" if claim.text in budgets else ""
             lines.append(f"| {title} | {claim.text} | {verdicts.get(claim.text, 'not run')}{needed} |")
             title = ""
         plots += [f"![Top-1 of each row of {name}](studies/{name}.svg)"] * bool(rows)
@@ -91,44 +88,49 @@ def write_table():
 
 
 def modules(data):
-    publish("inception-factorisation inception-reduction inception-auxiliary", few(data), 30, HALF + batches(128, 5))
+    names = "inception-factorisation inception-reduction inception-auxiliary"
+    publish(names, few(data), 120, HALF + batches(128, 20))
 
 
 def ladder(data):
     widths = {"GoogLeNet": 0.25, "Inception-v2": 0.5}
     rows = "".join(f'[[rows]]\nname = "{name}"\nsmall.model.width = {width}\n' for name, width in widths.items())
     decay = "small.recipe.decay_epochs = 1\nsmall.recipe.decay_rate = 0.55\n"  # to a twentieth, as in the paper
-    publish("inception-ladder", few(data), 30, batches(64, 5) + decay + rows)
+    publish("inception-ladder", few(data), 96, batches(64, 16) + decay + rows)
 
 
 def principles(data):
-    publish("inception-principles", few(data), 30, "small.model.width = 0.375\n" + batches(128, 5))
+    # Deep and narrow rows learn slowly, and sooner at a lower rate.
+    changes = HALF + "small.recipe.muon_lr_scale = 8.0\n" + batches(128, 36)
+    publish(
+        "inception-principles", few(data, 30), 216, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
+    )
 
 
 def crops(data):
-    changes = HALF + batches(64, 5) + 'small.recipe.augmentation.crop = "area"\n'
-    publish("inception-crops", photos(data), 25, changes, "--size", 32)
+    changes = HALF + batches(64, 20) + 'small.recipe.augmentation.crop = "area"\n'
+    publish("inception-crops", photos(data), 120, changes, "--size", 32)
 
 
 def resolution(data):
-    publish("inception-resolution", photos(data), 16, "small.model.width = 0.25\n" + batches(64, 4), "--size", 128)
+    publish("inception-resolution", photos(data), 72, "small.model.width = 0.25\n" + batches(64, 12), "--size", 128)
 
 
 def layouts(data):
-    publish("coatnet-data-size coatnet-layouts", more(data), 15, batches(64, 3))
+    publish("coatnet-data-size coatnet-layouts", few(data, 100), 36, batches(64, 6))
 
 
 def ablations(data):
-    publish("coatnet-ablations", few(data), 20, batches(64, 4))
+    publish("coatnet-ablations", few(data), 48, "small.recipe.lr = 3e-3\n" + batches(128, 8))
 
 
 def transfer(data):
     others = part(cifar(data), "cifar10-others", 500, 50, first=400)
-    publish("coatnet-transfer", few(data), 6, batches(64, 2), "--pretrain-data", others)
+    publish("coatnet-transfer", few(data, 20), 9, batches(64, 13), "--pretrain-data", others)
 
 
 def families(data):
-    publish("families", few(data), 12, batches(128, 3))
+    publish("families", few(data, 30), 90, "small.recipe.muon_iterations = 3\n" + batches(128, 15))
 
 
 if __name__ == "__main__":
