@@ -2,7 +2,7 @@
 
     python benchmarks/studies.py DATA WORK [GROUP...]
 
-DATA holds cifar10.tar.xz, and flowers/train. Each group takes one core for 10 to 30 minutes, so run one
+DATA holds cifar10.tar.xz, and flowers/train. Each group takes one core for 15 to 45 minutes, so run one
 to a core, with OMP_NUM_THREADS=1.
 """
 
@@ -22,6 +22,7 @@ DEFINITIONS = Path(definition.__file__).with_name("definitions")
 TABLE = re.compile(r"(?s)(?<=<!-- claims -->\n).*(?=<!-- end -->)")
 BUDGET = re.compile("; (.+) would resolve it")
 HALF = "small.model.width = 0.5\n"
+CALM = "small.recipe.muon_lr_scale = 8.0\n"  # at the recipe's own rate, the loss falls fast to the end
 
 
 def batches(size, repeats):
@@ -100,20 +101,20 @@ def ladder(data):
 
 
 def principles(data):
-    # Deep and narrow rows learn slowly, and sooner at a lower rate.
-    changes = HALF + "small.recipe.muon_lr_scale = 8.0\n" + batches(128, 36)
+    changes = HALF + CALM + batches(128, 36)
     publish(
         "inception-principles", few(data, 30), 216, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
     )
 
 
 def crops(data):
-    changes = HALF + batches(64, 20) + 'small.recipe.augmentation.crop = "area"\n'
+    changes = HALF + CALM + batches(64, 20) + 'small.recipe.augmentation.crop = "area"\n'
     publish("inception-crops", photos(data), 120, changes, "--size", 32)
 
 
 def resolution(data):
-    publish("inception-resolution", photos(data), 72, "small.model.width = 0.25\n" + batches(64, 12), "--size", 128)
+    changes = "small.model.width = 0.25\n" + CALM + batches(64, 15)
+    publish("inception-resolution", photos(data), 90, changes, "--size", 128)
 
 
 def layouts(data):
