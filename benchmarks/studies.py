@@ -101,9 +101,9 @@ def ladder(data):
 
 
 def principles(data):
-    changes = HALF + CALM + batches(128, 36)
+    changes = HALF + CALM + batches(128, 40)
     publish(
-        "inception-principles", few(data, 30), 216, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
+        "inception-principles", few(data, 20), 240, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
     )
 
 
@@ -122,7 +122,7 @@ def layouts(data):
 
 
 def ablations(data):
-    publish("coatnet-ablations", few(data), 48, "small.recipe.lr = 3e-3\n" + batches(128, 8))
+    publish("coatnet-ablations", few(data, 30), 54, "small.recipe.lr = 3e-3\n" + batches(128, 9))
 
 
 def transfer(data):
