@@ -101,9 +101,9 @@ def ladder(data):
 
 
 def principles(data):
-    changes = HALF + CALM + batches(128, 40)
+    changes = HALF + CALM + batches(64, 26)
     publish(
-        "inception-principles", few(data, 20), 240, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
+        "inception-principles", few(data, 20), 156, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
     )
 
 
