@@ -17,6 +17,7 @@ from recorded_runs import STOPPED
 import sightsmith
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.sources import archives
+from sightsmith.datasets.sources.locating import Neighbourhood
 
 
 @pytest.mark.parametrize(
@@ -381,3 +382,17 @@ def test_an_archive_beside_its_unpacked_folders_is_not_the_data(desk):
     desk.put("{k}/{n}.jpg")
     desk.shard("download.tar", [0, 1])
     desk.finds(labelled=15)
+
+
+def test_a_run_is_not_taken_for_its_held_out_pictures(desk, run):
+    shutil.copytree(run, desk.folder, dirs_exist_ok=True)
+    desk.refuses("is a run, not data")
+
+
+def test_a_cell_that_is_no_path_costs_few_lookups(desk, monkeypatch):
+    lengths, ending_in = [], Neighbourhood.ending_in
+    monkeypatch.setattr(Neighbourhood, "ending_in", lambda *given: lengths.append(len(given[1])) or ending_in(*given))
+    desk.put("{k}/{n}.jpg")
+    (desk.folder / "notes.json").write_text(json.dumps([{"seen": " ".join(["old/a.jpg"] * 1000)}]))
+    desk.finds(labelled=15)
+    assert 0 < sum(lengths) < 20_000

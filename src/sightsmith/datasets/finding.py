@@ -35,6 +35,7 @@ from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option
+from sightsmith.support.ownership import is_run
 from sightsmith.tasks import task_for
 from sightsmith.tasks.task import Task
 
@@ -178,6 +179,10 @@ def _expanded(path: Path) -> list[Path]:
 
 def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layout:
     layout, root = tree.layout, tree.root
+    require(  # its held_out.csv would pass for a table of labels, with only some of the pictures
+        not is_run(root.path) or any(ending(name) in PICTURE_ENDINGS for f in root.walk() for name in f.files),
+        f"{root.path} is a run, not data; give the folder of the pictures.",
+    )
     packed = [f.path / name for f in root.walk() for name in f.files if is_shard(name) or ending(name) == "parquet"]
     # An archive left beside the folders that were unpacked from it is not the data.
     # An index beside a shard is no picture.

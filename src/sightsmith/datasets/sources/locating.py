@@ -12,6 +12,7 @@ from sightsmith.datasets.sources.tree import Tree
 from sightsmith.support.errors import require, some
 
 _SAMPLE = 200  # paths that are tried, to see where the pictures are
+_LONGEST_ENDING = 32  # parts of a path; a cell that is no path may have thousands, and each ending costs its length
 
 
 class Neighbourhood:
@@ -107,7 +108,7 @@ class Locator:
         windows = PureWindowsPath(written)
         if not windows.anchor:
             return self._loosely(windows.parts)
-        for start in range(1, len(windows.parts)):  # from another machine: the longest ending that is here
+        for start in range(1, len(windows.parts))[-_LONGEST_ENDING:]:  # from another machine: the longest ending here
             if found := self._loosely(windows.parts[start:]):
                 self.notes[f"Reading {PureWindowsPath(*windows.parts[:start]).as_posix()} as {self.folder}."] = None
                 return found
@@ -119,7 +120,7 @@ class Locator:
 
     def _by_ending(self, written: str) -> list[tuple[Path, list[str]]]:
         windows = PureWindowsPath(written)
-        parts = [part for part in windows.parts[bool(windows.anchor) :] if part != ".."]
+        parts = [part for part in windows.parts[bool(windows.anchor) :] if part != ".."][-_LONGEST_ENDING:]
         # A path may begin with folders that were not handed on, such as ../input/ on Kaggle.
         endings = (self.near.ending_in(parts[start:]) for start in range(len(parts)))
         return next(filter(None, endings), [])
