@@ -18,7 +18,7 @@ def side_by_side(folder, seconds, **rivals):
     peer = python(Path(__file__).with_name("convnet.py"), folder, seconds)
     emit(data=folder.name, budget=seconds, name="convnet", seconds=round(peer.seconds), **json.loads(peer.printed))
     for name, flags in {"--weights none": (), **rivals}.items():
-        run = Path(f"{folder.name}-{seconds}")
+        run = Path(f"{folder.name}-in-{seconds}s")
         ours = sightsmith("train", folder, "--out", run, "--overwrite", "--weights", "none", "--time", seconds, *flags)
         metrics, epochs = (json.loads((run / file).read_text()) for file in ("metrics.json", "history.json"))
         scores = {"test": metrics["test"]["top1"], "validation": metrics["top1"], "epochs": len(epochs)}
@@ -42,6 +42,7 @@ def profile(data):
     import torch
 
     import sightsmith
+    from sightsmith.model.engines.hardware import choose_precision
     from sightsmith.support.machine import keep_freed_memory
     from sightsmith.training import budget, device_augmentation, loader, muon, step, steps, trainer
 
@@ -71,9 +72,10 @@ def profile(data):
             timing(*place, part)
     keep_freed_memory()
     model = sightsmith.train(cifar(data), "profile", weights="none", epochs=1, overwrite=True)
+    cpu = torch.device("cpu")
     pictures = len(json.loads(Path("profile/split.json").read_text())["train"])
     work = 3 * pictures * sightsmith.describe_model(model.card.spec, classes=10)["multiply_adds"]
-    share = work / spent["forward and backward"] / budget.matrix_rate(torch.device("cpu"))
+    share = work / spent["forward and backward"] / budget.matrix_rate(cpu, choose_precision("auto", cpu))
     emit(seconds={part: round(seconds, 1) for part, seconds in spent.items()}, of_matrix_rate=round(share, 2))
 
 

@@ -35,7 +35,8 @@ def test_only_a_dry_run_needs_no_folder_on_the_command_line(cli, colours, guest)
 
 def test_a_network_from_scratch_is_sized_to_its_budget(colours, monkeypatch):
     assert [width_for(minutes * 60 * 90e9) for minutes in (0.5, 5, 15, 30, 10_000)] == [0.75, 0.75, 1, 1.25, 3]
-    monkeypatch.setattr("sightsmith.training.preparation.matrix_rate", lambda _: 90e9)
-    for time, width in {None: 0.75, "30m": 1.25}.items():
-        plan = sightsmith.train(colours, weights="none", time=time, dry_run=True)
+    rates = {"fp32": 45e9, "bf16": 90e9}
+    monkeypatch.setattr("sightsmith.training.preparation.matrix_rate", lambda _, precision: rates[precision])
+    for time, precision, width in ((None, "fp32", 0.75), ("30m", "fp32", 1), ("30m", "bf16", 1.25)):
+        plan = sightsmith.train(colours, weights="none", time=time, precision=precision, dry_run=True)
         assert (plan["model"], plan["network"]["width"]) == ("inception-quick", width)

@@ -167,3 +167,19 @@ def test_a_bad_field_is_refused(tmp_path, text, message):
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipes_survive_saving(name):
     assert schema.parse(Recipe, schema.plain(RECIPES[name]), name) == RECIPES[name]
+
+
+@pytest.mark.parametrize(
+    ("pictures", "processes", "batch_size", "expected"),
+    [
+        (47_500, 1, 256, (256, 1)),
+        (47_500, 2, 256, (128, 1)),
+        (47_500, 1, 32, (32, 8)),
+        (2100, 1, 256, (128, 1)),
+        (560, 1, 256, (64, 1)),
+        (560, 1, 16, (16, 2)),
+    ],
+)
+def test_a_growing_step_is_one_pass_and_shrinks_for_few_pictures(pictures, processes, batch_size, expected):
+    batching = Batching.of(replace(RECIPES["growing"], batch_size=batch_size), pictures, processes)
+    assert (batching.batch_size, batching.passes) == expected

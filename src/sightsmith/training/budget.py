@@ -11,6 +11,7 @@ import torch
 from sightsmith.features.cross_validation import CROSS_VALIDATED, FOLDS
 from sightsmith.features.head import View
 from sightsmith.features.ladder import Limit, Rung, usual_limit
+from sightsmith.model.engines.hardware import DTYPES
 from sightsmith.support.console import clock
 from sightsmith.support.errors import require
 from sightsmith.support.machine import timed
@@ -76,10 +77,10 @@ def closing_seconds(classes: int) -> float:
     return CLOSING_SECONDS + 4 * (min(classes, DENSE_CONFUSION_CLASSES) / 1000) ** 2
 
 
-def matrix_rate(device: torch.device) -> float:
+def matrix_rate(device: torch.device, precision: str = "fp32") -> float:
     """Multiply-adds a second, in a product the size of a transformer's."""
     rows = 1024 if device.type == "cpu" else 32768
-    tokens, weight = torch.ones(rows, 384, device=device), torch.ones(384, 1536, device=device)
+    tokens, weight = (torch.ones(shape, device=device, dtype=DTYPES[precision]) for shape in ((rows, 384), (384, 1536)))
     return rows * weight.numel() / timed(lambda: (tokens @ weight)[0, 0].item(), tries=8)
 
 

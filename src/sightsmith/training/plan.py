@@ -54,7 +54,8 @@ class Batching:
         one_pass = recipe.batch_size * processes
         total = recipe.total_batch or one_pass
         if recipe.min_steps_per_epoch:
-            total = min(total, max(1, pictures // recipe.min_steps_per_epoch // one_pass) * one_pass)
+            least = min(one_pass, (recipe.min_batch or recipe.batch_size) * processes)
+            total = min(total, max(1, pictures // recipe.min_steps_per_epoch // least) * least)
         total = max(processes, min(total, pictures))
         passes = math.ceil(total / one_pass)
         batch_size = max(1, total // (passes * processes))

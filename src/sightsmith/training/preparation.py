@@ -17,6 +17,7 @@ from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.ladder import for_small_files
 from sightsmith.model.card import Card
+from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.networks.network import Network
 from sightsmith.networks.patches import NearestPatches, patch_bank
 from sightsmith.networks.weights import load_weights
@@ -58,7 +59,8 @@ def choose_network(
         backbone = choose_backbone(config, splits["train"], config.max_pixels, for_small_files(limit))
         require(backbone.file, f"--normal needs pretrained weights, and {backbone.name} has none; give --weights.")
     else:
-        work = (lambda: budget.left * matrix_rate(group.device) * group.size) if budget.seconds else None
+        precision = choose_precision(config.precision, group.device)
+        work = (lambda: budget.left * matrix_rate(group.device, precision) * group.size) if budget.seconds else None
         backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side, work)
     tune = "head" if layout.task.normal else choose_tune(config, backbone, group.size)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)

@@ -24,6 +24,7 @@ class Recipe:
     batch_size: int = 64  # pictures in one pass of one process
     total_batch: int | None = None  # pictures in one step, reached by accumulating passes
     min_steps_per_epoch: int = 0  # lowers `total_batch` for data far smaller than the recipe was made for
+    min_batch: int | None = None  # it is lowered to a multiple of this for each process; None is `batch_size`
 
     optimizer: Literal["adamw", "rmsprop", "momentum", "muon"] = "adamw"
     lr: float = 2e-3  # the peak rate
@@ -64,7 +65,7 @@ class Recipe:
         for name, value in vars(self).items():
             if isinstance(value, int | float):
                 require(0 <= value < math.inf, f"'{name}' must be finite and not negative, not {value}.")
-        counts = ("epochs", "steps", "repeats", "patience", "batch_size", "total_batch", "decay_epochs")
+        counts = ("epochs", "steps", "repeats", "patience", "batch_size", "total_batch", "min_batch", "decay_epochs")
         for name in (*counts, "lr", "muon_lr_scale", "muon_iterations", "epsilon", "clip"):
             require(getattr(self, name) != 0, f"'{name}' must be above 0.")
         for name in ("momentum", "square_decay", "label_smoothing", "average_decay", "stochastic_depth"):
@@ -142,7 +143,14 @@ _QUICK = replace(
     label_smoothing=0.2,
     whiten=True,
 )
-_GROWING = replace(_QUICK, freeze_first_layer=True, grow=True, augmentation=Augmentation(alternate_flips=True))
+_GROWING = replace(
+    _QUICK,
+    batch_size=256,  # one pass takes a fifth less time than four of 64
+    min_batch=64,
+    freeze_first_layer=True,
+    grow=True,
+    augmentation=Augmentation(alternate_flips=True),
+)
 RECIPES = {
     "growing": _GROWING,
     "growing-small": replace(_GROWING, augmentation=replace(_GROWING.augmentation, crop="shift")),
