@@ -101,10 +101,8 @@ def ladder(data):
 
 
 def principles(data):
-    changes = HALF + CALM + batches(64, 26)
-    publish(
-        "inception-principles", few(data, 20), 156, changes + '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
-    )
+    deepest = '[[rows]]\nname = "all depth"\nsmall.model.depth = 4.0\n'
+    publish("inception-principles", few(data, 30), 216, HALF + CALM + batches(128, 36) + deepest)
 
 
 def crops(data):
@@ -122,7 +120,7 @@ def layouts(data):
 
 
 def ablations(data):
-    publish("coatnet-ablations", few(data, 30), 54, "small.recipe.lr = 3e-3\n" + batches(128, 9))
+    publish("coatnet-ablations", few(data), 48, "small.recipe.lr = 3e-3\n" + batches(128, 8))
 
 
 def transfer(data):
