@@ -2,7 +2,7 @@
 
     python benchmarks/studies.py DATA WORK [GROUP...]
 
-DATA holds cifar10.tar.xz, and flowers/train. Each group takes one core for 15 to 45 minutes, so run one
+DATA holds cifar10.tar.xz, and flowers/train. Each group takes one core for 25 to 50 minutes, so run one
 to a core, with OMP_NUM_THREADS=1.
 """
 

@@ -103,3 +103,11 @@ def test_each_epoch_mirrors_the_pictures_that_the_last_did_not(colours, tmp_path
     sightsmith.train(colours, tmp_path, model=SMALL, epochs=3, batch_size=48)
     turns = np.array(list(mirrored.values()))
     assert turns.shape == (48, 3) and (np.diff(turns) != 0).all() and 10 < turns[:, 0].sum() < 38
+
+
+def test_faster_steps_in_half_precision_leave_more_of_them_for_the_scoring(colours, tmp_path, monkeypatch):
+    reserved = []
+    monkeypatch.setattr("sightsmith.training.tuning.Length", lambda *given: reserved.append(given[2]) or Length(*given))
+    for precision in ("fp32", "bf16"):
+        sightsmith.train(colours, tmp_path / precision, model=SMALL, epochs=1, precision=precision)
+    assert reserved[1] == 2 * reserved[0] > 0

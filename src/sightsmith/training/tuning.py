@@ -71,5 +71,6 @@ def training_length(plan: Plan, recipe: Recipe, data: TrainingData, budget: Budg
     closing = (data.closing_pictures + REPORT_PICTURES) * batching.processes  # one process makes those passes
     scored = len(data.val) * (2 if recipe.average_decay else 1) + closing
     pace = growth.pace(plan.model.spec.size) if recipe.grow else 1.0
+    pace *= 1 if plan.precision == "fp32" else 2  # steps in half precision are faster, and validation stays in fp32
     closing_steps = pace * SCORING_COST * scored / batching.total_batch
     return Length(batching.steps_of(recipe), budget, closing_steps, data.closing_pictures)
