@@ -75,7 +75,9 @@ def profile(data):
     cpu = torch.device("cpu")
     pictures = len(json.loads(Path("profile/split.json").read_text())["train"])
     work = 3 * pictures * sightsmith.describe_model(model.card.spec, classes=10)["multiply_adds"]
-    share = work / spent["forward and backward"] / budget.matrix_rate(cpu, choose_precision("auto", cpu))
+    # One timing is so short that a moment's other work can halve it.
+    peak = max(budget.matrix_rate(cpu, choose_precision("auto", cpu)) for _ in range(50))
+    share = work / spent["forward and backward"] / peak
     emit(seconds={part: round(seconds, 1) for part, seconds in spent.items()}, of_matrix_rate=round(share, 2))
 
 
