@@ -78,16 +78,16 @@ def test_a_budget_that_no_pass_fits_is_refused_with_the_estimate(run, colours, t
     assert read(out / "recipe.json") == read(run / "recipe.json")
 
 
-@pytest.mark.parametrize(("precision", "scoring"), [("fp32", 4), ("bf16", 8)])
-def test_the_budget_sets_the_length_and_the_schedule(colours, tmp_path, monkeypatch, precision, scoring):
-    """On a clock by which each step takes a second, and nothing else takes any time. `scoring` is in steps."""
+@pytest.mark.parametrize(("precision", "closing"), [("fp32", 6), ("bf16", 10)])
+def test_the_budget_sets_the_length_and_the_schedule(colours, tmp_path, monkeypatch, precision, closing):
+    """On a clock by which each step takes a second, and nothing else takes any time. `closing` is held back."""
     steps, step = [], TrainStep.__call__
     monkeypatch.setattr(TrainStep, "__call__", lambda *given: steps.append(given[3]) or step(*given))
     monkeypatch.setattr(budget.Budget, "spent", property(lambda _: len(steps)))
     for seconds in (40, 80):
         steps.clear()
         sightsmith.train(colours, tmp_path / str(seconds), model=TINY, time=seconds, batch_size=8, precision=precision)
-        assert 0 <= len(steps) - (seconds - budget.CLOSING_SECONDS - scoring) <= 1
+        assert seconds - closing <= len(steps) <= seconds - closing + 1
         assert steps[-1] < 0.1 * max(steps)
 
 
