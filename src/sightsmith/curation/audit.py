@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.curation.auditing.cleaning import write_clean
 from sightsmith.curation.auditing.page import write_audit
 from sightsmith.curation.label_table import check_files
 from sightsmith.datasets.finding import Data, check_table_flags, open_data, read_layout
 from sightsmith.datasets.groups import FindGroups
-from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.model.options import Hardware
@@ -19,7 +18,7 @@ from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import chance, printable, table
 from sightsmith.support.errors import require, some
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.options import ARGUMENT, Only, Option, public
 from sightsmith.support.outputs import output_file, output_path
 
 _MAX_FINDINGS = 20
@@ -35,6 +34,7 @@ def audit(
         Option("Write a new table for train, without unreadable files, copies and surely wrong labels.", "FILE.csv"),
     ] = None,
     find_groups: FindGroups = True,
+    kind: Annotated[TaskOptions, Only("numeric")],
     network: NetworkOptions,
     reading: DataOptions,
     decoding: Decoding,
@@ -44,6 +44,7 @@ def audit(
 
     The network's features judge the labels; without weights, they are not judged. It returns what `--json` prints.
     """
+    from sightsmith.curation.auditing.cleaning import write_clean
     from sightsmith.curation.auditing.findings import examine
 
     opened = open_data(data)
@@ -52,7 +53,7 @@ def audit(
     if write:
         require(not output_path(write, "--write", *inputs).exists(), f"{write} exists; give --write another file.")
     table = output_file(write, "--write", ".csv", *inputs) if write else None
-    layout = read_layout(opened, replace(reading, videos=not table), need_labels=False)
+    layout = read_layout(opened, replace(reading, videos=not table), need_labels=False, task=kind.task)
     check_table_flags(reading, layout)
     layout.announce(notes=layout.from_table)
     splits = layout.splits or {
@@ -63,7 +64,7 @@ def audit(
         check_files((example for pictures in splits.values() for example in pictures.in_order()), "--write")
     found = examine(splits, layout.task, network, hardware, decoding, bool(table), find_groups)
     if table:
-        found.result["written"] = write_clean(table, found.examples, found.homes, found.result, found.copies)
+        found.result["written"] = write_clean(table, found)
     if page:
         name = opened.resolve().name if isinstance(opened, Path) else opened.title
         by_path = {str(example): (example, home) for example, home in zip(found.examples, found.homes, strict=True)}
@@ -83,7 +84,8 @@ def show(result: dict[str, Any]) -> None:
     classes = sorted(
         ([name, *counts.values()] for name, counts in result["classes"].items()), key=lambda row: sum(row[1:])
     )
-    part("Classes", ("class", *(splits if len(splits) > 1 else ["pictures"])), classes, "<" + ">" * len(splits))
+    if classes:
+        part("Classes", ("class", *(splits if len(splits) > 1 else ["pictures"])), classes, "<" + ">" * len(splits))
     part("Unreadable files", ("path", "cause"), list(result["errors"].items()), "<<")
     kinds = {"identical": "exact_duplicates", "across splits": "across_splits", "across classes": "across_classes"}
     firsts = {kind: {family[0] for family in result[key]} for kind, key in kinds.items()}
@@ -102,7 +104,8 @@ def show(result: dict[str, Any]) -> None:
         ]
         part("Labels in doubt", ("path", "label", "suggested", "doubt"), issues, "<<<>")
         wrong = f"About {result['wrong_labels']:,}" if result["wrong_labels"] else "Hardly any"
-        print(f"{wrong} of all the labels seem wrong; `sightsmith review` lets you check them.")
+        way = "`sightsmith review` lets you check them" if classes else "correct them in the table"
+        print(f"{wrong} of all the labels seem wrong; {way}.")
     part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
     if written := result.get("written"):
         reasons = Counter(entry["reason"] for entry in written["left_out"])

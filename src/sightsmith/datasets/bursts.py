@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from PIL import Image
 
-from sightsmith.datasets.copies import Pair
 from sightsmith.datasets.decoding import opened
+from sightsmith.datasets.families import Pair
 from sightsmith.datasets.reader import Example
 
 _LONGEST_GAP = 10  # seconds between frames

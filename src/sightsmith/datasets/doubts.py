@@ -8,8 +8,8 @@ from random import Random
 
 import numpy as np
 
-from sightsmith.datasets.copies import thumbnails_of
 from sightsmith.datasets.decoding import opened
+from sightsmith.datasets.look_alikes import thumbnails_of
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.names import MASK_LETTERS, ending, mask_word, words
 from sightsmith.support.console import warn

@@ -12,6 +12,7 @@ from braceexpand import braceexpand
 
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.matching import check_normal_or_not, label_by_folder, respell
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.relabelling import as_normal_or_not, as_numbers
@@ -37,7 +38,7 @@ from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option
 from sightsmith.support.ownership import is_run
 from sightsmith.tasks import task_for
-from sightsmith.tasks.task import Task
+from sightsmith.tasks.task import ANOMALOUS, Task
 
 Data = PathLike | InMemory | Frame | ListedPictures  # as a caller gives it
 Opened = Path | ListedPictures | Frame
@@ -70,12 +71,16 @@ def read_layout(
     known: Collection[str] = (),
     need_labels: bool = True,
     task: Task = _USUAL,
+    scoring: bool = False,
 ) -> Layout:
     """List the pictures without decoding them. `known` are the classes of a model or of the training pictures.
 
-    `task` is the one that was asked for, or the model's.
+    `task` is the one that was asked for, or the model's. `scoring` says that the pictures are to score or calibrate a
+    model, so that their labels are read against its classes.
     """
-    source, known = data.root if isinstance(data, Pictures) else data, [task.normal] if task.normal else known
+    source = data.root if isinstance(data, Pictures) else data
+    if task.normal:
+        known = [task.normal, ANOMALOUS, *task.to_json()["others"]] if scoring else [task.normal]
     if task.numbers:  # neither a mark nor a separator is to be looked for in them
         options, known = replace(options, label_separator=None if options.label_from else "none"), ()
     if isinstance(data, Pictures):
@@ -95,6 +100,11 @@ def read_layout(
         layout = _read_packed(
             files, Path(os.path.commonpath([file.parent for file in files])), options, Layout(), known
         )
+    if scoring:
+        label_by_folder(layout, data, known)
+        respell(layout, known)
+        if task.normal:
+            check_normal_or_not(layout, task.normal, known, source)
     task = as_normal_or_not(layout, task, source) if task.normal else task
     for name, part in layout.splits.items() if options.videos else ():
         if isinstance(part, ListedPictures):
@@ -115,7 +125,7 @@ def find_splits(
 ) -> dict[str, Pictures]:
     """The pictures by split name. Data without splits is all "train". `labels` are those of a model to be scored."""
     layout = (
-        read_layout(data, options.for_task(labels.task), labels.numbers, task=labels.task)
+        read_layout(data, options.for_task(labels.task), labels.numbers, task=labels.task, scoring=True)
         if labels
         else read_layout(data, options)
     )

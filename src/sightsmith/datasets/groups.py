@@ -9,16 +9,18 @@ from statistics import median
 from typing import Annotated
 
 from sightsmith.datasets.bursts import successive
-from sightsmith.datasets.copies import Pair, copy_pairs, equal_pairs, families, match, thumbnails_of
+from sightsmith.datasets.copies import find_conflicts, find_copies
 from sightsmith.datasets.decoding import upright_size
+from sightsmith.datasets.families import Pair, equal_pairs, families, pairs_within
+from sightsmith.datasets.look_alikes import SMALL_FAMILY
 from sightsmith.datasets.reader import Example, Reader
-from sightsmith.support.console import warn
+from sightsmith.support.console import say, warn
 from sightsmith.support.errors import some
 from sightsmith.support.options import Option
 
 MOST_SEARCHED = 50_000  # pictures, for bursts and repeated shots
 _LEAST_SIDE = 48  # smaller pictures have no fine structure to go by
-_MOST_COPIES = 10  # a family beyond this that is most of its class is a class of look-alikes
+_LEAST_GRADE_ACROSS = 2  # the first grade is too weak to call a new picture one that a model has met
 COPIES, BURST, REPEATS = "copies", "a burst", "repeated shots"
 FindGroups = Annotated[bool, Option("Keep bursts and repeated shots of one object together, as by default.")]
 
@@ -27,47 +29,83 @@ FindGroups = Annotated[bool, Option("Keep bursts and repeated shots of one objec
 class Settled:
     examples: list[Example]  # each with its unit
     doubts: list[str]
-    repeated: list[tuple[Example, Example]]  # each of the other pictures that shows the same as one of these, with it
+    copies: list[list[int]]  # the sets of true copies, as positions
 
 
-def settle(
-    examples: Sequence[Example], reader: Reader | None = None, others: Sequence[Example] = (), quiet: bool = False
-) -> Settled:
-    """Join the given groups and the copies; and, if there is a `reader`, the bursts and the repeated shots.
+def settle(examples: Sequence[Example], reader: Reader, search: bool = True, quiet: bool = False) -> Settled:
+    """Give each checked example its unit, by joining the given groups and the copies.
 
-    The examples must have been checked. `others`, such as test pictures, are set against them but join nothing.
+    With `search`, bursts and repeated shots are joined too. `quiet` leaves out the warnings.
     """
     if not examples:
         return Settled([], [], [])
-    counts, doubts, repeated = Counter(example.label for example in examples), [], []
-    found = {COPIES: _copies(examples, counts, quiet)}
-    reader = reader if reader and can_search() and _are_large(examples, reader.decoding.max_pixels) else None
-    if reader and len(examples) > MOST_SEARCHED:
+    counts, doubts = Counter(example.label for example in examples), []
+    copies = find_copies(examples, reader)
+    crowded = _crowded(examples, counts, copies.look_alikes)
+    if not quiet:
+        _tell_of_crowds(examples, crowded)
+        _warn_of_conflicts(examples, find_conflicts(examples, copies.sets, reader))
+    # A few pictures with one thumbnail are probably shots of one thing, and keeping them together costs little.
+    look_alikes = [family for family in copies.look_alikes if search and family[0] not in crowded]
+    found = {COPIES: pairs_within(copies.sets), BURST: [], REPEATS: pairs_within(look_alikes)}
+    least_grades = [0] * len(examples)
+    search = search and can_search() and _are_large(examples, reader.decoding.max_pixels)
+    if search and len(examples) > MOST_SEARCHED:
         if not any(example.group or example.subject for example in examples):
             doubts.append(f"Over {MOST_SEARCHED:,} pictures are not searched for repeated shots; give them groups.")
-    elif reader:
-        from sightsmith.datasets import repeats, sketches
+    elif search:
+        shots = _find_shots(examples, counts, reader)
+        found[BURST] += shots.bursts
+        found[REPEATS] += shots.repeats
+        doubts, least_grades = shots.doubts, shots.least_grades
+    units, ties = _units(examples, found)
+    settled = [
+        replace(example, unit=units[index], tie=ties[index], crowded=index in crowded, least_grade=least_grades[index])
+        for index, example in enumerate(examples)
+    ]
+    return Settled(settled, doubts, copies.sets)
 
-        others = others if len(others) <= MOST_SEARCHED else ()
-        own = (made := sketches.sketches_of([*examples, *others], reader))[: len(examples)]
-        frames = successive(examples, reader.decoding.max_pixels).items()
-        found[BURST] = [(a, b) for (a, b), seconds in frames if repeats.one_scene(own[a], own[b], seconds)]
-        graded = repeats.believable(repeats.graded_pairs(own, reader.workers), [e.label for e in examples])
-        swallowed = partial(_swallowed, examples, counts, whole=True)
-        found[REPEATS], large = repeats.without_chains(graded, len(examples), swallowed)
-        if alike := sorted({label for family in large for label in swallowed(family)}):
-            doubts.append(
-                f"Most pictures of {some(alike)} look like shots of one thing, which cannot be held out from itself. "
-                "If they are, the score is optimistic; add other objects, or give groups."
-            )
-        crowd, across = (
-            {index for family in large for index in family},
-            repeats.graded_pairs(made, reader.workers, len(own)),
+
+@dataclass(frozen=True)
+class _Shots:
+    bursts: list[Pair]
+    repeats: list[Pair]
+    least_grades: list[int]  # as `Example.least_grade`
+    doubts: list[str]
+
+
+def _find_shots(examples: Sequence[Example], counts: Counter[str], reader: Reader) -> _Shots:
+    """Search the pictures' fine structure for bursts and repeated shots."""
+    from sightsmith.datasets import repeats
+    from sightsmith.datasets.sketches import details_of, sketches_of
+
+    sketches = sketches_of(details_of(examples, reader), reader.workers)
+    frames = successive(examples, reader.decoding.max_pixels).items()
+    bursts = [(a, b) for (a, b), seconds in frames if repeats.one_scene(sketches[a], sketches[b], seconds)]
+
+    proposed = repeats.graded_pairs(sketches, reader.workers)
+    graded = repeats.believable(proposed, [example.label for example in examples])
+    least = 1 + max((grade for pair, grade in proposed.items() if pair not in graded), default=0)
+    swallowed = partial(_swallowed, examples, counts, whole=True)
+    joined, large = repeats.without_chains(graded, len(examples), swallowed)
+    doubts = []
+    if alike := sorted({label for family in large for label in swallowed(family)}):
+        doubts.append(
+            f"Most pictures of {some(alike)} look like shots of one thing, which cannot be held out from itself. "
+            "If they are, the score is optimistic; add other objects, or give groups."
         )
-        least = min(graded.values(), default=2)
-        twins = {b: a for (a, b), grade in across.items() if grade >= max(2, least) and a not in crowd}
-        repeated = [(others[b - len(own)], examples[a]) for b, a in twins.items()]
-    return Settled(_joined(examples, found), doubts, repeated)
+
+    # A picture that is so like a different object takes more than that to be recognised. A few shots that are left
+    # apart only because they are all of a small class are still of one object.
+    few = [family for family in large if len(family) <= min(SMALL_FAMILY, len(examples) / 4)]
+    objects = families(len(examples), joined + pairs_within(few))
+    object_of = {index: family[0] for family in objects for index in family}
+    least_grades = [max(least, _LEAST_GRADE_ACROSS)] * len(examples)
+    for (first, second), grade in graded.items():
+        if object_of[first] != object_of[second]:
+            least_grades[first] = max(least_grades[first], grade + 1)
+            least_grades[second] = max(least_grades[second], grade + 1)
+    return _Shots(bursts, joined, least_grades, doubts)
 
 
 def can_search() -> bool:
@@ -84,7 +122,8 @@ def found_groups(examples: Iterable[Example]) -> list[list[Example]]:
     return sorted((unit for unit in units.values() if len(unit) > 1), key=lambda unit: unit[0].tie == COPIES)
 
 
-def _joined(examples: Sequence[Example], found: dict[str, list[Pair]]) -> list[Example]:
+def _units(examples: Sequence[Example], found: dict[str, list[Pair]]) -> tuple[list[str], list[str]]:
+    """Return the name of each picture's unit, and what was found to join that unit."""
     given = equal_pairs(e.group for e in examples) + equal_pairs(e.subject for e in examples)
     pairs, ties = list(given), [""] * len(examples)
     for tie, own in found.items():
@@ -93,57 +132,53 @@ def _joined(examples: Sequence[Example], found: dict[str, list[Pair]]) -> list[E
             if homes[first] != homes[second]:
                 ties[first] = tie
         pairs += own
-    joined = list(examples)
+    units = [""] * len(examples)
     for family in families(len(examples), pairs):
         names = (examples[index].group or examples[index].subject for index in family)
         unit = next(filter(None, names), str(examples[family[0]]))
         tie = min(filter(None, (ties[index] for index in family)), key=(BURST, REPEATS, COPIES).index, default="")
         for index in family:
-            joined[index] = replace(examples[index], unit=unit, tie=tie)
-    return joined
+            units[index], ties[index] = unit, tie
+    return units, ties
 
 
-def _copies(examples: Sequence[Example], counts: Counter[str], quiet: bool) -> list[Pair]:
-    found, pairs, alike, trusted = copy_pairs(examples), list[Pair](), set[str](), set[int]()
-    for family in (family for family in families(len(examples), found) if len(family) > 1):
-        if crowded := _swallowed(examples, counts, family):
-            alike |= crowded
-            pairs += [(family[a], family[b]) for a, b in equal_pairs(examples[index].digest for index in family)]
-        else:
-            pairs += [(family[0], index) for index in family[1:]]
-            trusted.update(family)
-    if quiet:
-        return pairs
-    if alike:
-        warn(f"Most pictures of {some(sorted(alike))} look alike, so only exact copies of them are kept together.")
-    _warn_of_conflicts(
-        [(examples[a], examples[b]) for a, b in found if a in trusted or examples[a].digest == examples[b].digest]
-    )
-    return pairs
+def _crowded(examples: Sequence[Example], counts: Counter[str], look_alikes: list[list[int]]) -> set[int]:
+    """Return the look-alikes that are so many that they must be things made alike, such as bottles."""
+    crowded = set[int]()
+    for family in look_alikes:
+        is_large = len({examples[index].digest for index in family}) > SMALL_FAMILY
+        if is_large and (len(family) > len(examples) / 2 or _swallowed(examples, counts, family)):
+            crowded.update(family)
+    # Where that is the usual case, the camera is a fixed one, and no matching thumbnail says anything.
+    return set(range(len(examples))) if len(crowded) > len(examples) / 4 else crowded
 
 
 def _swallowed(examples: Sequence[Example], counts: Counter[str], family: list[int], whole: bool = False) -> set[str]:
     """The classes of which a family has most pictures. With `whole`, also the small ones of which it has all."""
     inside = Counter(examples[index].label for index in family)
-    return {c for c, n in inside.items() if n > max(counts[c] / 2, _MOST_COPIES) or (whole and n == counts[c] > 1)}
+    return {c for c, n in inside.items() if n > max(counts[c] / 2, SMALL_FAMILY) or (whole and n == counts[c] > 1)}
 
 
 def _are_large(examples: Sequence[Example], max_pixels: int) -> bool:
     sides = [min(upright_size(example.source, max_pixels)) for example in examples[:: len(examples) // 20 + 1]]
-    return len(examples) > 1 and median(sides) >= _LEAST_SIDE
+    return median(sides) >= _LEAST_SIDE
 
 
-def _warn_of_conflicts(copies: list[tuple[Example, Example]]) -> None:
-    """A mirrored or turned picture may rightly have another class."""
-    pairs = [(a, b) for a, b in copies if a.all_labels != b.all_labels]
-    same = match(thumbnails_of([a for a, _ in pairs]), thumbnails_of([b for _, b in pairs]))
-    named = {
-        " and ".join(sorted(map(str, (a, b))))
-        for (a, b), so in zip(pairs, same, strict=True)
-        if so or a.digest == b.digest
-    }
+def _tell_of_crowds(examples: Sequence[Example], crowded: set[int]) -> None:
+    if crowded:
+        say(
+            f"Many pictures look alike, as parts before a fixed camera do, such as {examples[min(crowded)]}. "
+            "Looking alike does not make them one group."
+        )
+
+
+def _warn_of_conflicts(examples: Sequence[Example], conflicts: list[list[int]]) -> None:
+    named = []
+    for members in conflicts:
+        one_of_each = {examples[index].answer: str(examples[index]) for index in members}
+        named.append(" and ".join(sorted(one_of_each.values())[:2]))
     if named:
         warn(
-            f"The same picture is in two classes ({len(named):,} pairs): {some(sorted(named), 2)}. "
-            "`sightsmith audit` lists them."
+            f"The same picture is in two classes, or has two values ({len(named):,} in all): "
+            f"{some(sorted(named), 2)}. `sightsmith audit` lists them."
         )

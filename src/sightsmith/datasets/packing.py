@@ -63,7 +63,7 @@ def pack(
         require(
             checked[name], f"No picture in {pictures.root} can be read{commonest_cause(reader.skipped)}; give others."
         )
-    checked = _with_groups(checked, reader if find_groups else None)
+    checked = _with_groups(checked, reader, find_groups)
     make_folder(out.parent)
     try:
         # Built beside `out` and renamed, so that an interrupted pack is never taken for the whole data.
@@ -88,9 +88,9 @@ def show(folder: Path) -> None:
     print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
 
 
-def _with_groups(splits: dict[str, ListedPictures], reader: Reader | None) -> dict[str, ListedPictures]:
+def _with_groups(splits: dict[str, ListedPictures], reader: Reader, search: bool) -> dict[str, ListedPictures]:
     """Each picture that belongs with others gets their name as its subject, and any other gets none."""
-    examples = settle([example for part in splits.values() for example in part.examples], reader).examples
+    examples = settle([example for part in splits.values() for example in part.examples], reader, search).examples
     sizes = Counter(example.unit for example in examples)
 
     def name(example: Example) -> str:

@@ -41,12 +41,20 @@ class Example:
     # A file gets these when it is checked.
     unit: str = field(default="", compare=False)  # shared by pictures that are not independent
     tie: str = field(default="", compare=False)  # what was found to join its unit, such as "a burst"
+    crowded: bool = field(default=False, compare=False)  # whether so many look like it that its thumbnail says nothing
+    # The grade of likeness from which another picture is a shot of the same thing; 0 if shots were not looked for.
+    least_grade: int = field(default=0, compare=False)
     digest: bytes = field(default=b"", compare=False, repr=False)
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
 
     @property
     def all_labels(self) -> tuple[str, ...]:
         return self.labels or ((self.label,) if self.label else ())
+
+    @property
+    def answer(self) -> tuple[str, ...]:
+        """The right answer as text: its labels, or its number."""
+        return self.all_labels if self.value is None else (f"{self.value:.15g}",)
 
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else getattr(self.source, "path", None) or self.name

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.matching import is_normal
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.sources.values import is_mark
@@ -47,10 +48,11 @@ def as_normal_or_not(layout: Layout, task: Task, source: object) -> Task:
         layout.splits["train"] = ListedPictures(source, [replace(e, label=task.normal) for e in layout.unlabelled])  # type: ignore[arg-type]
         layout.notes.append(f"Taking every picture in {source} as {task.normal}.")
         layout.unlabelled = []
-    others = sorted({label for part in layout.splits.values() for label in part.class_counts()} - {task.normal})
+    labels = {label for part in layout.splits.values() for label in part.class_counts()}
+    others = {label for label in labels if not is_normal(label, task.normal)}
     for name, part in layout.splits.items():
         require(not part.several, f"{part.root} has several labels to a picture, and --normal takes one.")
         examples = (listed := part.listed()).examples
-        named = [replace(e, label=e.label if e.label == task.normal else ANOMALOUS, labels=()) for e in examples]
+        named = [replace(e, label=ANOMALOUS if e.label in others else task.normal, labels=()) for e in examples]
         layout.splits[name] = replace(listed, examples=named)
-    return task.restored({"normal": task.normal, "others": others})
+    return task.restored({"normal": task.normal, "others": sorted(others)})

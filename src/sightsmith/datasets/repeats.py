@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sightsmith.datasets.copies import Pair, families
+from sightsmith.datasets.families import Pair, families
 from sightsmith.datasets.sketches import Likeness, Sketch, correlation, directions, likeness
 from sightsmith.support.parallel import ordered_map
 

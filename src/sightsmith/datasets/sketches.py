@@ -1,9 +1,10 @@
 """A picture's fine structure, and the evidence that two pictures show the very same thing."""
 
+import hashlib
 import io
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from sightsmith.support import cache
 from sightsmith.support.console import track
 from sightsmith.support.parallel import batched, ordered_map
 
+T = TypeVar("T")
 SIDE = 112  # a sketch has the area of a square of this side
 POINTS = 80
 _DECODED_SIDE = 448  # as the default model decodes, so that its pictures can be used
@@ -36,32 +38,62 @@ class Likeness(NamedTuple):
     least: float = 0.0  # ...and in nearly the worst
 
 
-def sketches_of(examples: Sequence[Example], reader: Reader) -> list[Sketch]:
-    """Of checked examples. They are kept in the cache."""
+def details_of(examples: Sequence[Example], reader: Reader) -> list[np.ndarray]:
+    """Return the fine structure of each checked example. The rest of a sketch follows from that."""
 
-    def made(example: Example) -> bytes:
-        np.savez(stream := io.BytesIO(), *sketch(reader.at_least(example, _DECODED_SIDE)))
+    def made(example: Example) -> list[np.ndarray]:
+        return [detail_of(reader.at_least(example, _DECODED_SIDE))]
+
+    prefix = f"detail 1 {cv2.__version__} {reader.preprocessing.levels}".encode()
+    keyed = [(prefix + example.digest, example) for example in examples]
+    return [detail for [detail] in _cached(keyed, made, reader.workers, "Looking for repeated shots")]
+
+
+def sketches_of(details: Sequence[np.ndarray], workers: int) -> list[Sketch]:
+    """Return the sketches that have these details."""
+    prefix = f"key points 1 {cv2.__version__}".encode()
+    keyed = [(prefix + hashlib.sha256(repr(one.shape).encode() + one.tobytes()).digest(), one) for one in details]
+    found = _cached(keyed, _key_points, workers, "Finding key points")
+    return [Sketch(detail, *key_points) for detail, key_points in zip(details, found, strict=True)]
+
+
+def _cached(
+    keyed: Sequence[tuple[bytes, T]], make: Callable[[T], list[np.ndarray]], workers: int, title: str
+) -> Iterator[list[np.ndarray]]:
+    """Yield the arrays that `make` gives for each item, which are kept in the cache under the item's key."""
+
+    def packed(item: T) -> bytes:
+        stream = io.BytesIO()
+        for array in make(item):
+            np.save(stream, array)
         return stream.getvalue()
 
-    found, version = [], f"sketch 1 {cv2.__version__} {reader.preprocessing.levels}".encode()
-    for chunk in batched(track(examples, "Looking for repeated shots", len(examples)), 256):
-        known = cache.fetch(version + example.digest for example in chunk)
-        new = {version + example.digest: example for example in chunk if version + example.digest not in known}
-        cache.keep(fresh := dict(zip(new, ordered_map(made, new.values(), reader.workers, 8), strict=True)))
-        known |= fresh
-        found += [Sketch(*np.load(io.BytesIO(known[version + example.digest])).values()) for example in chunk]
-    return found
+    for chunk in batched(track(keyed, title, len(keyed)), 256):
+        known = cache.fetch(key for key, _ in chunk)
+        missing = {key: item for key, item in chunk if key not in known}
+        made = dict(zip(missing, ordered_map(packed, missing.values(), workers, 8), strict=True))
+        cache.keep(made)
+        known |= made
+        for key, _ in chunk:
+            stream, arrays = io.BytesIO(known[key]), []
+            while stream.tell() < len(known[key]):
+                arrays.append(np.load(stream))
+            yield arrays
 
 
-def sketch(picture: Image.Image) -> Sketch:
+def detail_of(picture: Image.Image) -> np.ndarray:
+    """Return a picture's fine structure, as `Sketch.detail` holds it."""
     scale = min(1, SIDE / math.sqrt(picture.width * picture.height))
     sides = max(8, round(picture.width * scale)), max(8, round(picture.height * scale))
     grey = np.asarray(picture.convert("L").resize(sides, Image.Resampling.BILINEAR), np.float32)
     band = cv2.GaussianBlur(grey, (0, 0), 0.7) - cv2.GaussianBlur(grey, (0, 0), 2.5)
-    detail = (128 + 45 * band / (np.sqrt(cv2.GaussianBlur(band**2, (0, 0), 4)) + 0.5)).clip(0, 255).astype(np.uint8)
+    return (128 + 45 * band / (np.sqrt(cv2.GaussianBlur(band**2, (0, 0), 4)) + 0.5)).clip(0, 255).astype(np.uint8)
+
+
+def _key_points(detail: np.ndarray) -> list[np.ndarray]:
     points, descriptors = cv2.SIFT.create(POINTS, 3, 0.02).detectAndCompute(detail, None)
     places = np.array([(*point.pt, point.angle) for point in points[:POINTS]], np.float32).reshape(-1, 3)
-    return Sketch(detail, places, np.array(descriptors[:POINTS] if points else [], np.uint8).reshape(-1, 128))
+    return [places, np.array(descriptors[:POINTS] if points else [], np.uint8).reshape(-1, 128)]
 
 
 def directions(descriptors: np.ndarray) -> np.ndarray:

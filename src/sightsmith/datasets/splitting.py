@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 from sightsmith.datasets.groups import settle
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.reader import DecodeOptions, Example
+from sightsmith.datasets.signatures import small_reader
 from sightsmith.support.errors import require
 
 VALIDATION_SHARE = 0.2
@@ -22,7 +23,9 @@ def validation_counts(counts: Mapping[str, int]) -> dict[str, int]:
 
 def units_of(examples: Sequence[Example]) -> list[Unit]:
     units = defaultdict(list)
-    for example in examples if all(example.unit for example in examples) else settle(examples).examples:
+    if not all(example.unit for example in examples):
+        examples = settle(examples, small_reader(DecodeOptions(), examples), search=False).examples
+    for example in examples:
         units[example.unit].append(example)
     return list(units.values())
 

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.datasets.copies import copies, is_crowd
 from sightsmith.datasets.doubts import doubt_masks, doubt_mirroring, doubt_sizes
 from sightsmith.datasets.draws import with_draws
 from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_layout
@@ -16,6 +15,7 @@ from sightsmith.datasets.groups import COPIES, FindGroups, Settled, found_groups
 from sightsmith.datasets.labels import Labels, unknown_classes
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, TaskOptions
+from sightsmith.datasets.overlap import Traces, find_overlap
 from sightsmith.datasets.reader import Example, Reader, commonest_cause
 from sightsmith.datasets.signatures import short_digest
 from sightsmith.datasets.sources.base import Pictures
@@ -176,13 +176,15 @@ def check_training_data(
         fingerprints["val"], val = val.fingerprint(), val.only(classes)
         _check_groups(train, val)
     test = _checked_test(splits["test"], classes, reader) if "test" in splits else None
+    if isinstance(test, ListedPictures):
+        test = replace(test, examples=settle(test.examples, reader, options.find_groups).examples)
     # A run that began on a stream goes on with it, since its split was recorded by position.
-    train, val, settled = _settled(train, val, test, reader, options.find_groups, layout.tables, earlier == frozenset())
+    train, val, settled = _settled(train, val, reader, options.find_groups, layout.tables, earlier == frozenset())
     train = _look_alikes_apart(train.listed(), task.normal, settled.doubts) if task.normal else train
     train, val = _divided(train, val, options, earlier)
     if val and (unscored := sorted(counts.keys() - val.class_counts().keys())):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
-    leaks, mirrors, doubts = _leaks(train, val, test, settled.repeated), False, settled.doubts
+    leaks, mirrors, doubts = _leaks(train, val, test, reader), False, settled.doubts
     if train.random_access and val.random_access:
         doubts += doubt_sizes([*train.in_order(), *val.in_order()], reader.decoding.max_pixels)
         doubt_masks(train.listed().examples, reader.decoding.max_pixels)
@@ -209,7 +211,7 @@ def check_training_data(
 
 def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
     splits, train = layout.splits, layout.splits["train"]
-    own = read_layout(val, reading, train.class_counts(), task=layout.task)
+    own = read_layout(val, reading, train.class_counts(), task=layout.task, scoring=True)
     layout.add_findings(own)
     splits["val"] = given = next(own.splits[name] for name in ("val", "test", "train") if name in own.splits)
     require(
@@ -226,7 +228,6 @@ def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
 def _settled(
     train: Pictures,
     val: Pictures | None,
-    test: Pictures | None,
     reader: Reader,
     search: bool,
     tables: list[Path],
@@ -242,8 +243,7 @@ def _settled(
     examples, doubts = with_draws(examples, tables) if val is None else ([replace(e, hard=False) for e in examples], [])
     if any(getattr(part, "groups", 0) is None and not part.may_repeat for part in given):
         doubts.append("These shards are too large to be searched for copies; `sightsmith pack` finds them as it packs.")
-    others = test.listed().examples if test and test.random_access else []
-    settled = settle(examples, reader if search else None, others)
+    settled = settle(examples, reader, search)
     joined, alone = iter(settled.examples), len({example.unit for example in settled.examples}) == len(examples)
     parts = [
         replace(own, examples=list(islice(joined, len(own)))) if own else part
@@ -261,29 +261,21 @@ def _look_alikes_apart(pictures: ListedPictures, normal: str, doubts: list[str])
         return pictures
     doubts.append(f"Most pictures of {normal} look like shots of one thing. If they are, the score is optimistic.")
     apart = (
-        replace(e, unit=e.group or e.subject or e.digest.hex(), tie="") if e.unit == unit else e
+        replace(e, unit=e.group or e.subject or e.digest.hex(), tie="", crowded=True) if e.unit == unit else e
         for e in pictures.examples
     )
     return replace(pictures, examples=list(apart))
 
 
-def _leaks(
-    train: Pictures, val: Pictures, test: Pictures | None, repeated: list[tuple[Example, Example]]
-) -> dict[str, int]:
+def _leaks(train: Pictures, val: Pictures, test: Pictures | None, reader: Reader) -> dict[str, int]:
     """Warn of pictures that belong with one in an earlier split, which only a given or recorded split can have."""
     learnt, held, tested = (
         part.listed().examples if part and part.random_access else [] for part in (train, val, test)
     )
     units, earlier = {example.unit: example for example in learnt}, learnt + held
-    found = {"val": {example: units[example.unit] for example in held if example.unit in units}, "test": dict(repeated)}
-    if tested:
-        subjects = {example.subject: example for example in earlier if example.subject}
-        found["test"] |= {example: subjects[example.subject] for example in tested if example.subject in subjects}
-        for family in (family for family in copies(earlier + tested) if family[0] < len(earlier)):
-            old = {earlier[index].digest: earlier[index] for index in family if index < len(earlier)}
-            alike = None if is_crowd(len(old), len(earlier)) else earlier[family[0]]
-            new = (tested[index - len(earlier)] for index in family if index >= len(earlier))
-            found["test"] |= {example: twin for example in new if (twin := old.get(example.digest, alike))}
+    found = {"val": {example: units[example.unit] for example in held if example.unit in units}, "test": {}}
+    for link in find_overlap(Traces.of(earlier, reader), tested, reader) if tested else ():
+        found["test"] |= {tested[index]: earlier[link.known[0]] for index in link.new}
     for name, pairs in found.items():
         if pairs:
             warn(

@@ -1,12 +1,10 @@
 """A table of predictions with each class's probability, and what a model's marks do on it."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -15,9 +13,8 @@ from sightsmith.model.decision import marks_of
 from sightsmith.model.options import Shares
 from sightsmith.model.prediction import Row
 from sightsmith.model.predictor import Predictor
-from sightsmith.runs.folder import RunDir
+from sightsmith.runs.tables import Table
 from sightsmith.support.errors import SightsmithError, nearest, require
-from sightsmith.support.files import replacing
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import ANOMALOUS
 
@@ -32,6 +29,11 @@ class Answers:
 
     def __getitem__(self, part: slice) -> "Answers":
         return Answers(self.model, self.rows[part], None if self.chances is None else self.chances[part])
+
+    @property
+    def table(self) -> Table:
+        """The same, as a run stores it."""
+        return Table(self.rows, self.chances)
 
     def numbers(self, cell: str) -> list[int]:
         known = self._numbers
@@ -123,20 +125,3 @@ def by_number(shares: Shares, model: Predictor | Card, flag: str) -> dict[int, f
             require(flag != "--catch" or name != model.task.normal, f"--refuse sets how many of '{name}' are lost.")
             found[numbers[name]] = share
     return found
-
-
-def write_chances(run: RunDir, **tables: np.ndarray | None) -> None:
-    """Always, so that none from an earlier calibration stay. A table without them is stored empty."""
-    arrays: dict[str, Any] = {name: np.empty(0) if own is None else own for name, own in tables.items()}
-    np.savez(content := io.BytesIO(), **arrays)
-    with replacing(run.chances) as stream:
-        stream.write(content.getvalue())
-
-
-def read_chances(run: RunDir, name: str, rows: Sequence[Row], classes: int) -> np.ndarray | None:
-    """None if they were not kept, or do not go with the rows."""
-    try:
-        with np.load(run.chances) as stored:
-            return stored[name] if stored[name].shape == (len(rows), classes) else None
-    except (OSError, KeyError, ValueError, EOFError, BadZipFile):
-        return None

@@ -9,21 +9,14 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.evaluation.promises import promise
 from sightsmith.evaluation.targets import check_targets
-from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, REACHABLE, Hardware, Refuse, Shares, parse_shares
+from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, Hardware, Refuse, Shares, parse_max_error, parse_shares
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, run_folder
 from sightsmith.support.console import printable
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Check, Option, public
-from sightsmith.support.schema import parse_share
+from sightsmith.support.options import ARGUMENT, Option, public
 from sightsmith.tasks import task_for, task_named
-
-_TARGET = Check(lambda target: target == "none" or REACHABLE.holds(target), REACHABLE.words)
-
-
-def _target(target: float | str) -> float | str:
-    return target if target == "none" else parse_share(target)
 
 
 @public
@@ -31,7 +24,7 @@ def calibrate(
     run: Annotated[Model | PathLike, Option("The run to change.", "RUN"), ARGUMENT],
     *,
     max_error: Annotated[
-        float | str | None, Option(f"{MAX_ERROR} none removes it. Default: the run's own.", "SHARE", _TARGET, _target)
+        float | None, Option(f"{MAX_ERROR} none removes it. Default: the run's own.", "SHARE", parse=parse_max_error)
     ] = None,
     catch: Annotated[Shares | None, Option(f"{CATCH} none removes it.", "[CLASS=]SHARE", parse=parse_shares)] = None,
     expect: Annotated[Shares | None, Option(f"{EXPECT} none removes it.", "CLASS=SHARE", parse=parse_shares)] = None,
@@ -48,8 +41,11 @@ def calibrate(
     It returns what `sightsmith calibrate --json` prints.
     """
     from sightsmith.evaluation.recalibration import recalibrate
-    from sightsmith.runs.storage import read_classifier
+    from sightsmith.model.torch_model import Classifier
+    from sightsmith.runs.storage import attach_run, read_classifier
 
+    if isinstance(run, Classifier):
+        run.check_as_stored()
     folder = run.folder if isinstance(run, Model) else run_folder(run)
     if folder is None:
         raise SightsmithError("Only a run can be calibrated; give a folder made by `sightsmith train`, then export it.")
@@ -57,7 +53,7 @@ def calibrate(
     with files.claimed():
         model = read_classifier(folder, hardware.compute())
         own, given = model.card.calibration, dict[str, Any](catch=catch, expect=expect, refuse=refuse)
-        target = own.max_error if max_error is None else None if isinstance(max_error, str) else max_error
+        target = own.max_error if max_error is None else max_error or None
         asked = replace(own, max_error=target, **{name: value for name, value in given.items() if value is not None})
         if model.task.normal and refuse is not None:  # the two set the same limit
             require(not catch, "--catch and --refuse both set this model's limit; give one.")
@@ -65,9 +61,9 @@ def calibrate(
         check_targets(model.card, asked)
         splits = None if opened is None else find_splits(opened, reading, model.labels)
         figures = recalibrate(files, model, splits, decoding, find_groups, asked)
-    if isinstance(run, Model):
-        run.adopt(model.card)
-        run.stored_metrics = files.metrics.read_bytes() if files.metrics.is_file() else b"{}"
+        if isinstance(run, Classifier):
+            run.adopt(model.card)
+            attach_run(run, folder)
     now = model.card.calibration
     unset: dict[str, Any] = {
         "threshold": None,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import group_of
+from sightsmith.datasets.reader import Example, group_of, path_of
 from sightsmith.evaluation.findings import Findings
 from sightsmith.evaluation.targets import steered
 from sightsmith.features.held_out import HeldOut, HeldOutRow
@@ -17,13 +17,14 @@ from sightsmith.model.novelty import fit_lead, novelty
 from sightsmith.model.prediction import Answer
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn
-from sightsmith.support.errors import require
+from sightsmith.support.errors import require, some
 from sightsmith.support.intervals import effective_count
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import Task
 
 _LOG_TEMPERATURES = (-3.0, 3.0)
 FEW_PICTURES = 50
+_NAMED_OUTLIERS = 20
 _USUAL_LOG_TEMPERATURE = 0.4  # the deviation of a normal prior around 0
 CALIBRATION_PICTURES = 5000  # of the validation pictures, for the temperature
 
@@ -65,7 +66,13 @@ class Results:
     validation: Findings
     whole: Findings  # with the cross-validated training pictures too
     uncalibrated: dict[str, float | None]  # the validation loss and ECE without the temperature
+    outliers: list[Example]  # labelled ordinary, but too strange to be learnt or to set the limit
     target: dict[str, Any] = field(default_factory=dict)  # from `set_targets`
+
+    @property
+    def outliers_json(self) -> dict[str, list[str]]:
+        """The outliers' paths, as a held-out score has them if there are any."""
+        return {"outliers": list(map(path_of, self.outliers))} if self.outliers else {}
 
 
 def fit_calibration(model: Model, held_out: HeldOut, asked: Calibration, learnt: np.ndarray) -> Results:
@@ -73,7 +80,10 @@ def fit_calibration(model: Model, held_out: HeldOut, asked: Calibration, learnt:
     stream, task, encode = iter(held_out.validation), model.task, model.labels.encode
     first = list(islice(stream, CALIBRATION_PICTURES))
     lead = model.calibration.novelty_lead if model.calibration.novelty_percentiles else None
-    calibration = calibrate(model.labels, known := [*first, *held_out.crossed], asked.refuse, lead)
+    known = [*first, *held_out.crossed]
+    outliers = _outliers(model.labels, known, held_out.outliers)
+    known = [row for row in known if row.example not in outliers]
+    calibration = calibrate(model.labels, known, asked.refuse, lead)
     odd = compress(known, ~task.ordinary(encode([row.example for row in known])))
     card = replace(model.card, calibration=calibration, references=held_out.references)
     model.adopt(card := steered(card, asked, learnt, [(row.distance, group_of(row.example)) for row in odd]))
@@ -88,7 +98,23 @@ def fit_calibration(model: Model, held_out: HeldOut, asked: Calibration, learnt:
                 findings.add(row.example, Answer(probabilities, np.empty(0), float(strange)), row.weight)
             if not crossed:
                 raw.add(task.probabilities(row.logits[None]), encode([row.example]))
-    return Results(validation, whole, {"loss": raw.loss, "ece": raw.confidences.ece if task.calibrated else None})
+    uncalibrated = {"loss": raw.loss, "ece": raw.confidences.ece if task.calibrated else None}
+    return Results(validation, whole, uncalibrated, list(outliers))
+
+
+def _outliers(labels: Labels, rows: Sequence[HeldOutRow], unlearnt: Sequence[Example]) -> dict[Example, None]:
+    """Name the ordinary pictures that are too strange to set the limit, and return them with the `unlearnt` ones."""
+    ordinary = list(compress(rows, labels.task.ordinary(labels.encode([row.example for row in rows]))))
+    ordinary.sort(key=lambda row: -row.distance)
+    strange = compress(ordinary, labels.task.outliers(np.array([row.distance for row in ordinary])))
+    outliers = dict.fromkeys([*(row.example for row in strange), *unlearnt])
+    if outliers:
+        warn(
+            f"{len(outliers):,} pictures of {labels.task.normal} are far stranger than the rest, so they are taken "
+            "for defects, and the model neither learns them nor sets its limit by them: "
+            f"{some(outliers, _NAMED_OUTLIERS)}. The report shows them."
+        )
+    return outliers
 
 
 def learnt_shares(card: Card, counts: Mapping[str, int], pictures: int, balanced: bool) -> np.ndarray:

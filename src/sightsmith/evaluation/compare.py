@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,14 +17,15 @@ from sightsmith.datasets.reader import DecodeOptions, Decoding
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.evaluation.comparison import compare_rows
 from sightsmith.evaluation.findings import identified, score_pictures
+from sightsmith.evaluation.independence import overlap_with
 from sightsmith.model.options import Hardware, LoadOptions
 from sightsmith.model.prediction import Row
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load_single
-from sightsmith.runs.seen import CHOSE, NEW, Seen
+from sightsmith.runs.seen import CHOSE
 from sightsmith.support.console import amount, printable, say, table, warn
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option, public
 from sightsmith.tasks import task_named
@@ -55,6 +57,8 @@ def compare(
         len({model.task for model in models}) == 1,
         f"These runs give {' or '.join(sorted({m.task.gives for m in models}))}; give runs of one kind.",
     )
+    normal = sorted({model.task.normal for model in models})
+    require(len(normal) == 1, f"These runs take different classes for normal ({some(normal)}); give runs that agree.")
     tables = (
         _held_out_tables(names, models)
         if opened is None
@@ -115,8 +119,8 @@ def _held_out_tables(names: list[str], models: list[Model]) -> list[list[Row]]:
     tables = []
     for name, model in zip(names, models, strict=True):
         rows = model.held_out
-        require(rows, f"{name} has no held-out predictions; give pictures with --data.")
-        assert model.folder
+        if not (rows and model.folder):
+            raise SightsmithError(f"{name} has no held-out predictions in a run; give pictures with --data.")
         run = RunDir(model.folder)
         if run.read_metrics().get("leaks", {}).get("val"):
             warn(f"Some held-out pictures of {name}, or copies of them, have trained it, which flatters it.")
@@ -149,20 +153,26 @@ def _scored_tables(
     shared = set.intersection(*(set(model.labels.numbers) for model in models))
     unknown_classes(pictures, shared, strict=False)
     examples = pictures.only(shared).examples
-    roles = np.full(len(examples), NEW)
+    learnt, chose = np.zeros(len(examples), bool), np.zeros(len(examples), bool)
     for name, model in zip(names, models, strict=True):
-        if seen := model.folder and Seen.read(model.folder):
-            roles = np.maximum(roles, seen.meetings(examples).roles)
-        else:
+        overlap = overlap_with(model, examples, decoding)
+        if overlap is None:
             warn(f"There is no record of which pictures made {name}. If these did, its score is optimistic.")
-    kept = [example for example, role in zip(examples, roles, strict=True) if role <= CHOSE]
+            continue
+        for doubt in overlap.doubts:
+            warn(f"{name}: {doubt}")
+        learnt |= overlap.learnt
+        chose |= (overlap.roles == CHOSE) | overlap.calibrated
+    kept = list(compress(examples, ~learnt))
     require(
-        kept, f"Every picture in {pictures.root} has trained one of these runs; give new ones, or leave --data out."
+        kept,
+        f"Every picture in {pictures.root}, or a copy or another shot of it, has trained one of these runs; "
+        "give new ones, or leave --data out.",
     )
     if len(kept) < len(examples):
-        say(f"Leaving out {len(examples) - len(kept):,} pictures that have trained one of the runs.")
-    if chose := int((roles == CHOSE).sum()):
-        warn(f"{chose:,} of these pictures chose or calibrated one of the runs, which flatters it a little.")
+        say(f"Leaving out {len(examples) - len(kept):,} pictures that have trained one of the runs, or show the same.")
+    if flattering := int((chose & ~learnt).sum()):
+        warn(f"{flattering:,} of these pictures chose or calibrated one of the runs, which flatters it a little.")
     tables = [score_pictures(model, replace(pictures, examples=kept), decoding)[1].rows for model in models]
     require(len({*map(len, tables)}) == 1, "Some pictures could be read for one run only; mend or remove those named.")
     return tables

@@ -1,6 +1,9 @@
 """`sightsmith evaluate`."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +15,7 @@ from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.findings import identified, score_pictures
+from sightsmith.evaluation.independence import Overlap, overlap_with
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.strata import by_stratum, check_strata
@@ -19,10 +23,10 @@ from sightsmith.evaluation.verdict import Subject
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import rows_as_csv
+from sightsmith.model.predictor import Model
 from sightsmith.model.showing import Shown, as_html, score_lines
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import Models, loaded
-from sightsmith.runs.seen import CHOSE, NEW, Seen
 from sightsmith.support.console import say, warn
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option, public
@@ -59,6 +63,7 @@ def evaluate(
     table = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = loaded(model, loading)
+    predictor.task.check_crops(crops)
     pictures = identified(find_held_out(opened, replace(reading, by=by), predictor.labels), decoding, find_groups)
     if by:
         check_strata({example.stratum for example in pictures.in_order()}, by)
@@ -68,11 +73,12 @@ def evaluate(
     metrics, findings = score_pictures(predictor, pictures, decoding, crops, exclusion)
     metrics |= {"by_column": by, "by": by_stratum(predictor.task, findings.rows, findings.strata)} if by else {}
     folders = [member.folder for member in members]
-    met = _meetings(folders, pictures, exclusion, decoding)
-    doubts = (
-        doubt_sizes([e for e in pictures.in_order() if e.unit], decoding.max_pixels) if pictures.random_access else []
-    )
-    role = "unknown" if met is None else "met" if met["train"] + met["val"] else "new"
+    overlap = _overlap(members, pictures, exclusion, decoding)
+    met = overlap.counts() if overlap else None
+    doubts = list(overlap.doubts) if overlap else []
+    if pictures.random_access:
+        doubts += doubt_sizes([example for example in pictures.in_order() if example.unit], decoding.max_pixels)
+    role = "unknown" if met is None else "met" if any(met.values()) else "new"
     score = Score.of(
         metrics | {"models": len(members), "met": met},
         predictor.task,
@@ -115,20 +121,14 @@ def _subject(folders: list[Path | None], data: str, max_pixels: int) -> Subject:
     return subject
 
 
-def _meetings(
-    folders: list[Path | None], pictures: Pictures, exclusion: Exclusion | None, decoding: DecodeOptions
-) -> dict[str, int] | None:
-    """How many of these pictures the runs have met, told by their content. None if a run has no record."""
-    records = [seen for folder in folders if folder and (seen := Seen.read(folder))]
-    if len(records) < len(folders):
+def _overlap(
+    models: Sequence[Model], pictures: Pictures, exclusion: Exclusion | None, decoding: DecodeOptions
+) -> Overlap | None:
+    """Return what the scored pictures have been to any of the models, or None if one has no record."""
+    if not all(model.folder for model in models):
         return None
     examples = identified(pictures.listed(), decoding, search=False).listed().examples
-    examples = [example for example in examples if not (exclusion and exclusion.covers(example))]
-    met = sum(records[1:], records[0]).meetings(examples)
-    counts = {
-        "train": (met.roles > NEW) & ~met.val,
-        "val": met.val,
-        "val_learnt": met.val & (met.roles > CHOSE),
-        "copies": (met.roles > NEW) & ~met.exact,
-    }
-    return {kind: int(marks.sum()) for kind, marks in counts.items()}
+    labels = models[0].labels
+    scored = [e for e in examples if labels.can_score(e) and not (exclusion and exclusion.covers(e))]
+    overlaps = [overlap for model in models if (overlap := overlap_with(model, scored, decoding))]
+    return reduce(operator.or_, overlaps) if len(overlaps) == len(models) else None

@@ -115,7 +115,7 @@ def identified(pictures: Pictures, decoding: DecodeOptions, search: bool = True)
     if not all(example.thumbnail for example in examples):
         examples = [example for example, _ in examined_for_copies(examples, decoding)]
     readable = [example for example in examples if example.thumbnail]
-    joined = iter(settle(readable, small_reader(decoding, examples) if search else None).examples)
+    joined = iter(settle(readable, small_reader(decoding, examples), search).examples)
     return replace(listed, examples=[next(joined) if e.thumbnail else e for e in examples])
 
 

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,10 +15,11 @@ from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
-from sightsmith.evaluation.answers import Answers, read_chances, write_chances
+from sightsmith.evaluation.answers import Answers
 from sightsmith.evaluation.calibration import fit_calibration, learnt_shares
 from sightsmith.evaluation.error_target import unknown_share
 from sightsmith.evaluation.findings import Findings, identified
+from sightsmith.evaluation.independence import Overlap, overlap_with
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import rewrite_target, target_section, write_report
 from sightsmith.evaluation.score import Score
@@ -29,19 +31,22 @@ from sightsmith.features.held_out import HeldOut, held_out_rows, owners_of
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.card import Calibration
 from sightsmith.model.novelty import directions
-from sightsmith.model.prediction import Answer, parse_rows, write_rows
+from sightsmith.model.prediction import Answer
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import CHOSE, Seen
+from sightsmith.runs.tables import Table, read_held_out, read_test, write_tables
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import write_json
 from sightsmith.support.intervals import crossed_interval, wilson_interval
+from sightsmith.support.ownership import check_none
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import ANOMALOUS
 
 MOST_PICTURES = 20_000  # of --data; more would not move the calibration
 _RECALIBRATED = "The model has been calibrated anew since, so its confidence on these pictures is no longer as shown."
+_NO_RECORD = "There is no record of which pictures made this model. If these did, the calibration is too bold."
 
 
 def recalibrate(
@@ -54,13 +59,15 @@ def recalibrate(
 ) -> dict[str, Any]:
     """On those pictures, or else on its held-out predictions. Returns their figures. The caller has claimed the run."""
     metrics = run.read_metrics()
-    rows = parse_rows(run.test_table.read_bytes(), run.test_table) if run.test_table in run.contents() else []
-    tested = Answers(model, rows, read_chances(run, "test", rows, len(model.classes)))
+    if splits is not None:  # before the work, and not after it
+        check_none({run.held_out, run.report} & set(run.in_the_way()), "give it another name")
+    test = read_test(run, model)
+    tested = Answers(model, *test)
     with run.changing() as staged:
         if splits is None:
             figures = _from_table(model, run, staged, metrics, asked, tested, decoding.max_pixels)
         else:
-            figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, asked)
+            figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, asked, test)
             _outdate(metrics, tested)
         write_model(staged.folder, model.card, model.network.state_dict())
         if metrics:
@@ -100,12 +107,12 @@ def _from_table(
     tested: Answers,
     max_pixels: int,
 ) -> dict[str, Any]:
-    rows, before, figures = model.held_out, model.card.offsets, metrics.get("held_out", {})
+    held = Answers(model, *read_held_out(run, model))
+    rows, before, figures = held.rows, model.card.offsets, metrics.get("held_out", {})
     require(
         rows and model.calibration.novelty_percentiles,
         f"{run.folder} was stopped, or made by release 0.1, so it has no held-out predictions; give --data.",
     )
-    held = Answers(model, rows, read_chances(run, "held_out", rows, len(model.classes)))
     odd = [(row["novelty"] or 0, row["group"]) for row in rows if row["label"] == ANOMALOUS]
     model.adopt(steered(model.card, asked, _learnt(model, run, metrics), odd))
     own = "data" not in figures  # whether the validation and test tables are of this temperature
@@ -122,10 +129,7 @@ def _from_table(
             score |= findings[name].to_json(crossed if score.get("role") == "crossed" else wilson_interval)
             scores[name] = score, findings[name].answers
         held, tested = scores["held_out"][1], scores["test"][1] if "test" in scores else tested
-        write_rows(staged.held_out, held.rows)
-        write_chances(staged, held_out=held.chances, test=tested.chances)
-        if "test" in scores:
-            write_rows(staged.test_table, tested.rows)
+        write_tables(run, staged, held.table, tested.table)
     figures = figures | {"count": len(rows)} | set_targets(model, held, figures.get("group_size", 1))
     for score, answers in (pair for name, pair in scores.items() if name != "held_out"):
         score |= {"refused": unknown_share(answers.rows, model.novelty_limit), "review": answers.figures()}
@@ -140,6 +144,7 @@ def _from_table(
         delivered, earlier = metrics | {"review": figures["review"]}, bool(metrics.get("refitted")) and name != "test"
         subject = Subject(name=run.name, data=f"the {name.replace('_', '-')} pictures", history=run.read_history())
         subject = replace(subject, delivered=delivered, answered_earlier=earlier and own, max_pixels=max_pixels)
+        subject = replace(subject, outliers=[Example(Path(p).name, "", p) for p in figures.get("outliers", ())])
         with suppress(UnreadablePicture):
             write_report(staged.report, subject, model, Score(score), findings[name])
             return figures
@@ -183,9 +188,11 @@ def _from_pictures(
     decoding: DecodeOptions,
     search: bool,
     asked: Calibration,
+    test: Table,
 ) -> dict[str, Any]:
-    seen, reader = Seen.read(run.folder), Reader(model.card.preprocessing, decoding)
-    pictures, new, learnt = _unlearnt(model, splits, seen, reader, search)
+    reader = Reader(model.card.preprocessing, decoding)
+    pictures, new, learnt, overlap = _unlearnt(model, splits, reader, search)
+    _check_variety(model, new, pictures)
     extractor, linear = (
         Extractor(model.card, model.network, model.runner.compute, reader, True),
         model.network.head.linear,
@@ -211,28 +218,39 @@ def _from_pictures(
     held_out = HeldOut(references, held_out_rows(table, LinearHead.of(linear), references, owners))
     results = fit_calibration(model, held_out, asked, _learnt(model, run, metrics))
     target = set_targets(model, results.whole.answers)
-    write_chances(staged, held_out=results.whole.answers.chances, test=None)
-    figures = results.whole.to_json() | target | {"data": pictures.title}
-    score = Score.of(figures, model.task, "calibrated" if seen else "unknown", run.held_out.name)
+    # The test pictures' probabilities are of the earlier temperature.
+    write_tables(run, staged, results.whole.answers.table, Table(test.rows))
+    Seen.of([], list(table.examples), reader, CHOSE).write(staged.seen_in_calibration)
+    figures = results.whole.to_json() | target | results.outliers_json | {"data": pictures.title}
+    role, doubts = ("calibrated", overlap.doubts) if overlap else ("unknown", ())
+    score = Score.of(figures, model.task, role, run.held_out.name, doubts=doubts)
     subject = Subject(
         name=run.name,
         data=pictures.title,
         history=run.read_history(),
         delivered=metrics,
+        outliers=results.outliers,
         max_pixels=decoding.max_pixels,
     )
-    write_rows(staged.held_out, results.whole.rows)
     left_out = {"skipped": reader.skipped, "unknown_classes": {}}
     write_report(staged.report, subject, model, Score(score.values | left_out), results.whole)
     return score.values
 
 
+def _check_variety(model: Classifier, examples: list[Example], pictures: Pictures) -> None:
+    """Refuse pictures that all have one answer, since limits that suit only those would be wrong for the rest."""
+    answers = {example.answer for example in examples}
+    require(
+        len(answers) > 1 or model.task.normal,
+        f"Every picture of {pictures.root} that did not train the model has the label '{';'.join(min(answers))}', and "
+        "limits set by those alone would not hold for others; give pictures in the mix that the model will meet.",
+    )
+
+
 def _unlearnt(
-    model: Classifier, splits: dict[str, Pictures], seen: Seen | None, reader: Reader, search: bool
-) -> tuple[Pictures, list[Example], list[Example]]:
-    """The first split with pictures that have not trained the model, those pictures, and some that have."""
-    if seen is None:
-        warn("There is no record of which pictures made this model. If these did, the calibration is too bold.")
+    model: Classifier, splits: dict[str, Pictures], reader: Reader, search: bool
+) -> tuple[Pictures, list[Example], list[Example], Overlap | None]:
+    """Return the first split with pictures that have not trained the model, those, some that have, and its overlap."""
     learnt: list[Example] = []
     for name in (name for name in ("val", "train", "test") if name in splits):
         pictures = splits[name]
@@ -246,16 +264,18 @@ def _unlearnt(
                 identified(pictures.listed().checked(reader), reader.decoding, search).in_order(),
             )
         )
-        roles = seen.meetings(examples).roles.tolist() if seen else [0] * len(examples)
-        learnt += [example for example, role in zip(examples, roles, strict=True) if role > CHOSE]
-        if new := [example for example, role in zip(examples, roles, strict=True) if role <= CHOSE]:
-            left_out = f"; {len(examples) - len(new):,} that trained the model are left out" * (
-                len(new) < len(examples)
-            )
-            say(f"Calibrating on {len(new):,} pictures of {pictures.root}{left_out}.")
-            return pictures, new, learnt
+        overlap = overlap_with(model, examples, reader.decoding)
+        trained = overlap.learnt if overlap else np.zeros(len(examples), bool)
+        learnt += compress(examples, trained)
+        if new := list(compress(examples, ~trained)):
+            for doubt in overlap.doubts if overlap else [_NO_RECORD]:
+                warn(doubt)
+            left_out = f"; {trained.sum():,} that trained the model, or show the same, are left out"
+            say(f"Calibrating on {len(new):,} pictures of {pictures.root}{left_out if trained.any() else ''}.")
+            return pictures, new, learnt, overlap
     raise SightsmithError(
-        "Every one of these pictures has trained the model, so none can calibrate it; give new ones."
+        "Each of these pictures, or a copy or another shot of it, has trained the model, so none can calibrate it; "
+        "give new ones."
         if learnt
         else f"None of these pictures can be read{commonest_cause(reader.skipped)}; give others."
     )

@@ -30,6 +30,7 @@ LISTED_CONFUSIONS = 30
 PICTURES = 300  # in all the cells together, but at least one in each
 NAMES = 10_000  # of the other pictures in all the cells together
 GROUPS, GROUP_PICTURES = 6, 6  # of those that were found
+OUTLIERS = 60
 _SIDE = 256
 
 Cell = tuple[int, int]  # the true class and the predicted
@@ -79,6 +80,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
             (len(unit), unit[0].tie, _shots(unit[:GROUP_PICTURES], limit))
             for unit in subject.groups[:: len(subject.groups) // GROUPS + 1]
         ],
+        outliers=_shots(subject.outliers[:OUTLIERS], limit),
         samples=[(example, inline(_seen(shown, example, limit), _SIDE)) for example in findings.samples.values()],
     )
 

@@ -94,11 +94,24 @@ class Score:
             ]
         if self["role"] != "met":
             return [_ROLES[self["role"]]] * (self["role"] in ("chose", "unknown"))
-        met = self["met"]
-        use = "which it went on to learn" if met["val_learnt"] else "where they chose and calibrated the model"
-        copies = f"; {met['copies']:,} of them as copies or by their group" * bool(met["copies"])
-        counts = f"{met['train']:,} in training, {met['val']:,} in validation" + f", {use}" * bool(met["val"]) + copies
-        return [f"The run has met some of these pictures ({counts}), so the score is optimistic."]
+        met, sentences = self["met"], []
+        if met["train"] or met["val"]:
+            counts = f"{met['train']:,} in training, {met['val']:,} in validation"
+            if met["val"]:
+                counts += (
+                    ", which it went on to learn"
+                    if met["val_learnt"]
+                    else ", where they chose and calibrated the model"
+                )
+            if met["copies"]:
+                counts += f"; {met['copies']:,} of them as copies, as other shots or by their group"
+            sentences.append(f"The run has met some of these pictures ({counts}), so the score is optimistic.")
+        if "calibration" in met:
+            sentences.append(
+                f"{met['calibration']:,} of these pictures set the model's limits and calibrated it, so whatever "
+                "depends on those looks better here than it will elsewhere."
+            )
+        return [" ".join(sentences)]
 
     @property
     def standing(self) -> str:

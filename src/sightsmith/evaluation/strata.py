@@ -60,4 +60,5 @@ def _chances(scores: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: 
         return np.bincount(dealt, sums) / np.bincount(dealt, sizes)
 
     apart = np.stack([means(random.permutation(homes)) for _ in range(rounds)]) - means(homes)
-    return 2 * (np.minimum((apart <= 1e-12).sum(0), (apart >= -1e-12).sum(0)) + 1) / (rounds + 1)
+    rounding = 1e-12 * scores.max()
+    return 2 * (np.minimum((apart <= rounding).sum(0), (apart >= -rounding).sum(0)) + 1) / (rounds + 1)

@@ -22,6 +22,7 @@ class Subject:
     answered_earlier: bool = False  # whether the model has learnt these pictures since it answered them
     folds: dict[str, Any] | None = None
     groups: list[list[Example]] = field(default_factory=list)  # that were found among the pictures
+    outliers: list[Example] = field(default_factory=list)  # labelled normal, but taken for defects
     max_pixels: int = MAX_PIXELS  # under which its pictures were read
 
 

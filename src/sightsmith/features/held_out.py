@@ -34,6 +34,7 @@ class HeldOut:
     validation: Iterable[HeldOutRow]  # shuffled; it may be a stream that can be read only once
     # A frozen network has learnt nothing from the training pictures, so cross-validation predicts those too.
     crossed: Sequence[HeldOutRow] = ()
+    outliers: Sequence[Example] = ()  # that the model has not learnt, for being far stranger than the rest
 
 
 def references_from(network: Network, train: FeatureTable, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.datasets.copies import copy_pairs, families
+from sightsmith.datasets.families import Pair, families, pairs_within
+from sightsmith.datasets.groups import Settled
 from sightsmith.datasets.reader import Example
 
 # Of the distance to the pictures' other neighbours: among the features as they are, and once whitened.
@@ -67,11 +68,12 @@ def _leaves(points: Tensor, members: Tensor, generator: torch.Generator) -> Iter
         yield from _leaves(points, half, generator)
 
 
-def copy_sets(examples: Sequence[Example], rows: np.ndarray | None) -> tuple[list[list[int]], list[list[int]]]:
-    """All the sets, as positions; and those of true copies alone, which need no features."""
-    if not examples:
-        return [], []
-    pairs = copy_pairs(examples)
-    joined = pairs + ([] if rows is None else near_copies(rows))
-    sets, alike = ([family for family in families(len(examples), own) if len(family) > 1] for own in (joined, pairs))
-    return sets, alike
+def near_copies_among(examples: Sequence[Example], rows: np.ndarray) -> list[Pair]:
+    """Return the near-copies among settled examples. In a crowd of look-alikes, near features show nothing."""
+    return [(a, b) for a, b in near_copies(rows) if not (examples[a].crowded and examples[b].crowded)]
+
+
+def copy_sets(settled: Settled, rows: np.ndarray | None) -> list[list[int]]:
+    """Return the sets of true copies, each with the near-copies that the features show, as positions."""
+    pairs = pairs_within(settled.copies) + ([] if rows is None else near_copies_among(settled.examples, rows))
+    return [family for family in families(len(settled.examples), pairs) if len(family) > 1]

@@ -24,6 +24,7 @@ REFUSED_SHARE = 0.05
 _BEYOND_ANY = 3.0  # cosine distances end at 2, and probabilities at 1
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
+PLAN_FILE = "recipe.json"
 HISTORY_FILE = "history.json"
 
 

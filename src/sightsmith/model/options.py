@@ -51,6 +51,24 @@ def parse_shares(given: str | float | Sequence[Any] | Mapping[str, Any]) -> Shar
     return tuple(sorted(found.items()))
 
 
+def parse_max_error(given: float | str) -> float:
+    """Read a share of errors. "none" gives 0, which stands for no target."""
+    if given == "none":
+        return 0.0
+    share = parse_share(given)
+    require(REACHABLE.holds(share), f"{REACHABLE.words}, not {share:g}.")
+    return share
+
+
+def target_words(flag: str, target: float | Shares | None) -> list[str]:
+    """Return the words of a command line that ask for a target."""
+    if isinstance(target, tuple):
+        values = [f"{name}={share:g}" if name else f"{share:g}" for name, share in target] or ["none"]
+    else:
+        values = ["none" if target is None else f"{target:g}"]
+    return [word for value in values for word in (flag, value)]
+
+
 def _device(device: Any) -> str:
     return str(device)
 

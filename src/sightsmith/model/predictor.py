@@ -79,6 +79,7 @@ class Predictor(ABC):
         """
         require(top >= 1, f"--top must be at least 1, not {top}.")
         check_crops(crops)
+        self.task.check_crops(crops)
         outcomes = self._outcomes(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
         return Predictions(self._prediction(source, outcome, top) for source, outcome in outcomes)
 

@@ -10,7 +10,7 @@ from sightsmith.datasets.decoding import MAX_PIXELS, for_display
 from sightsmith.datasets.thumbnails import inline
 from sightsmith.model.heat import drawn, on_whole_picture
 from sightsmith.model.predictor import Model
-from sightsmith.support.console import frame_name
+from sightsmith.support.console import frame_name, interval_texts
 from sightsmith.support.errors import UnreadablePicture, some
 from sightsmith.support.pages import render
 from sightsmith.tasks.task import Task
@@ -64,7 +64,7 @@ def _shown(prediction: "Prediction") -> Shown:
         return Shown("Cannot be read", [prediction.error, *place], {})
     chances = {guess.label: f"{guess.label} {guess.probability:.1%}" for guess in prediction.top}
     if prediction.interval:
-        title = "{:,.4g} ({:,.4g} to {:,.4g})".format(prediction.value or 0, *prediction.interval)
+        title = "{} ({})".format(*interval_texts(prediction.value or 0, prediction.interval))
     else:
         labels = [str(prediction.label)] if prediction.labels is None else prediction.labels
         title = ", ".join(chances.pop(label, label) for label in labels) or "No label"

@@ -3,7 +3,7 @@
 import json
 import shutil
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,17 +16,28 @@ from torch import Tensor
 
 from sightsmith.datasets.decoding import MAX_PIXELS, Source
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.model.card import CARD_FILE, Calibration, Card, card_to_values
+from sightsmith.model.card import CARD_FILE, PLAN_FILE, Calibration, Card, card_to_values
 from sightsmith.model.engines.hardware import to_device
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.prediction import HELD_OUT_FILE, Outcome, Row, parse_rows
 from sightsmith.model.predictor import Model
 from sightsmith.networks.network import Network
-from sightsmith.networks.weights import REFERENCES
+from sightsmith.networks.weights import REFERENCES, read_state
 from sightsmith.support.console import warn
-from sightsmith.support.errors import require
-from sightsmith.support.files import PathLike, make_folder, replacing, write_json
+from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.files import (
+    INCOMING,
+    PARTIAL,
+    PathLike,
+    current,
+    make_folder,
+    read_json,
+    replacing,
+    write_failure,
+    write_json,
+)
 from sightsmith.support.hub import WEIGHTS_FILE
+from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import RUN_FORMS, check_none, is_run, is_taken
 
@@ -47,10 +58,37 @@ class Classifier(Model):
         self.device = compute.device
         self.network = to_device(network, self.device).eval()
         self.runner = Runner(card.program(self.network), compute)
-        self._versions, self._checksum = _versions(self.network), _checksum(self.network)
+        self._versions, self._checksum = _versions(self.network), _checksum(self.network.state_dict().values())
+        self._stored: _StoredModel | None = None
         self.stored_history, self.stored_rows = b"[]", b""  # a run's files, parsed when they are asked for
         self.temporary: TemporaryDirectory[str] | None = None  # holds a run that was given no folder
         super().__init__(card, self.runner, self.runner.batch_size, aliases)
+
+    @property
+    def folder(self) -> Path | None:
+        """The run that it was loaded from, for as long as that folder holds this model."""
+        return self._stored.folder if self._stored and self._stored.is_there(self.network) else None
+
+    @folder.setter
+    def folder(self, folder: Path | None) -> None:
+        self._stored = None if folder is None else _StoredModel(folder, self.classes, self._checksum)
+
+    def check_as_stored(self) -> None:
+        """Refuse to go on if this model and the run that it was loaded from are no longer the same."""
+        if not self._stored:
+            return
+        folder = self._stored.folder
+        require(
+            self.folder,
+            f"{folder} no longer holds this model, as it has been replaced or removed; load the run again, or save "
+            "this model to another folder and calibrate that on new pictures.",
+        )
+        self.follow_weights()
+        require(
+            self._checksum == self._stored.checksum,
+            f"This model's weights have changed since it was loaded from {folder}; save it to another folder, and "
+            "calibrate that on new pictures.",
+        )
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -113,26 +151,35 @@ class Classifier(Model):
         A model that was trained without `out` brings the rest of its run, such as the report.
         """
         folder = output_path(folder, "save")
-        require(not is_run(folder), f"{folder} holds a model already; give another folder.")
+        incoming, partial = folder / INCOMING, folder / PARTIAL
+        require(not (is_run(folder) or is_run(incoming)), f"{folder} holds a model already; give another folder.")
         self.follow_weights()
         whole = self.folder if self.temporary and self.stored_metrics != b"{}" else None
         others = [name for name in RUN_FORMS if whole and (whole / name).is_file() and name not in _MODEL_FILES]
         others = [name for name in others if name != "README.md" or not is_taken(folder / name)]
-        check_none(filter(is_taken, (folder / name for name in (*_MODEL_FILES, *others))), "give another folder")
-        make_folder(folder)
+        names = [*_MODEL_FILES, *others]
+        check_none(filter(is_taken, [incoming, *(folder / name for name in names)]), "give another folder")
         try:
+            shutil.rmtree(partial, ignore_errors=True)  # what a killed attempt has left
+            make_folder(partial)
             for name in others:
-                with Path(whole or "", name).open("rb") as source, replacing(folder / name) as stream:
+                with Path(whole or "", name).open("rb") as source, replacing(partial / name) as stream:
                     shutil.copyfileobj(source, stream)
-            write_model(folder, self.card, self.network.state_dict())
-        except BaseException:
-            for name in (*others, *_MODEL_FILES):  # a part of them would be in the way of the next try
-                (folder / name).unlink(missing_ok=True)
-            raise
+            write_model(partial, self.card, self.network.state_dict())
+            with uninterrupted():
+                partial.replace(incoming)  # from this rename on, the folder opens
+                # The plan goes first, as whenever a run takes its place, so that a later command can finish the move.
+                for name in sorted(names, key=lambda name: name != PLAN_FILE):
+                    (incoming / name).replace(folder / name)
+                incoming.rmdir()
+        except OSError as error:
+            raise write_failure(folder, error) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
     def follow_weights(self) -> None:
         """If the network's weights have been changed, drop the calibration and any engine compiled from them."""
-        self._versions, checksum = _versions(self.network), _checksum(self.network)
+        self._versions, checksum = _versions(self.network), _checksum(self.network.state_dict().values())
         if checksum == self._checksum:
             return
         self._checksum, self.stored_rows, self.stored_metrics = checksum, b"", b"{}"
@@ -144,14 +191,45 @@ class Classifier(Model):
             self.adopt(replace(self.card, calibration=Calibration(), references=None))
 
 
+class _StoredModel:
+    """Knows whether a folder still holds the model that was read from it."""
+
+    def __init__(self, folder: Path, classes: list[str], checksum: int) -> None:
+        self.folder, self.classes, self.checksum = folder, classes, checksum
+        self._last_seen = self._stamp()
+
+    def is_there(self, network: Network) -> bool:
+        """Read the files again only if they have been written since. `calibrate` writes the same weights anew."""
+        stamp = self._stamp()
+        if stamp == self._last_seen:
+            return True
+        try:
+            classes = read_json(current(self.folder / CARD_FILE))["classes"]
+            stored = read_state(current(self.folder / WEIGHTS_FILE))
+            checksum = _checksum(stored[name].to(own.dtype) for name, own in network.state_dict().items())
+        except (SightsmithError, OSError, KeyError):
+            return False
+        if (classes, checksum) != (self.classes, self.checksum):
+            return False
+        self._last_seen = stamp
+        return True
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        try:
+            status = current(self.folder / WEIGHTS_FILE).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def _versions(network: Network) -> list[tuple[int, int]]:
     """PyTorch counts the changes made in place to each tensor."""
     return [(id(weight), 0 if weight.is_inference() else weight._version) for weight in network.parameters()]
 
 
-def _checksum(network: Network) -> int:
+def _checksum(tensors: Iterable[Tensor]) -> int:
     checksum = 0
-    for tensor in network.state_dict().values():
+    for tensor in tensors:
         checksum = zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, checksum)
     return checksum
 

@@ -7,7 +7,7 @@ from functools import partial
 from math import exp, lgamma
 
 from sightsmith.datasets.bursts import successive
-from sightsmith.datasets.copies import equal_pairs, families
+from sightsmith.datasets.families import equal_pairs, families
 from sightsmith.datasets.groups import settle
 from sightsmith.datasets.reader import DecodeOptions, Example
 from sightsmith.datasets.signatures import examined_for_copies, small_reader

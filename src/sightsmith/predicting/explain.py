@@ -18,11 +18,12 @@ from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
 from sightsmith.predicting.picture_folders import check_places
 from sightsmith.runs.loading import OneModel, load_single
-from sightsmith.support.console import table
+from sightsmith.support.console import interval_texts, table
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, nearest
 from sightsmith.support.files import PathLike, make_folder, write_new
 from sightsmith.support.options import ARGUMENT, Only, Option, public
 from sightsmith.support.outputs import output_path
+from sightsmith.tasks.operators import in_numpy
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,15 @@ class Explanation:
     file: Path | None = None
     error: str | None = None
     value: float | None = None  # of a numeric model, whose heat lies on what raises it
+    interval: list[float] | None = None  # that holds 90% of true values
 
     @property
     def cells(self) -> tuple[object, ...]:
         if self.error:
             return self.path, "-", "-", f"error: {self.error}"
-        said = (self.label, f"{self.probability:.1%}") if self.value is None else (f"{self.value:,.4g}", "-")
-        return self.path, *said, self.file
+        if self.value is not None and self.interval is not None:
+            return self.path, *interval_texts(self.value, self.interval), self.file
+        return self.path, self.label, f"{self.probability:.1%}", self.file
 
 
 @public
@@ -80,7 +83,8 @@ def command_line(
 ) -> int:
     results = explain(model, images, out, **flags)
     rows = [result.cells for result in results]
-    table(("path", "label", "probability", "heat map"), rows, "<<><")
+    said = ("value", "90% interval") if any(result.interval for result in results) else ("label", "probability")
+    table(("path", *said, "heat map"), rows, "<<><")
     return sum(result.error is not None for result in results)
 
 
@@ -103,6 +107,7 @@ def _explanations(
             written = write_new(folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue())
         number = float(answer.probabilities[target])
         if model.task.numbers:
-            yield Explanation(path, heat=heat, file=written, value=number)
+            [interval] = model.decide(in_numpy, answer.probabilities[None], None)["interval"].tolist()
+            yield Explanation(path, heat=heat, file=written, value=number, interval=interval)
         else:
             yield Explanation(path, model.classes[target], number, heat, written)

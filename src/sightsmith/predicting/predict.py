@@ -63,6 +63,7 @@ def predict(
     files = input_pictures(inputs)
     predictor = loaded(model, loading)
     predictor.task.check(["sort_into"] * bool(sort_into))
+    predictor.task.check_crops(crops)
     predictor.expect(len(files) * crops)
     require(sort_into or not link, "--link says how to sort; add --sort-into DIR.")
     folders, sorter = named_folders(inputs), None

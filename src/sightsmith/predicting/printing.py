@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from sightsmith.model.prediction import Prediction
-from sightsmith.support.console import frame_name, table
+from sightsmith.support.console import frame_name, interval_texts, table
 from sightsmith.support.files import as_text
 from sightsmith.tasks.task import Task
 
@@ -50,13 +50,14 @@ def _values(results: Iterable[Prediction], output: str, timed: bool) -> None:
                 ]
             )
         return
-    rows = (
-        (_place(r), f"{r.value:,.4g}", "{:,.4g} to {:,.4g}".format(*r.interval) + " (unknown)" * bool(r.unknown))
-        if r.interval
-        else (r.path, "-", f"error: {r.error}")
-        for r in results
-    )
-    table(("path", "value", "90% interval"), rows, "<><")
+    table(("path", "value", "90% interval"), map(_value_row, results), "<><")
+
+
+def _value_row(result: Prediction) -> tuple[object, ...]:
+    if result.value is None or result.interval is None:
+        return result.path, "-", f"error: {result.error}"
+    value, interval = interval_texts(result.value, result.interval)
+    return _place(result), value, f"{interval} (unknown)" if result.unknown else interval
 
 
 def _place(result: Prediction) -> str:

@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from sightsmith.model.card import CARD_FILE, HISTORY_FILE
+from sightsmith.model.card import CARD_FILE, HISTORY_FILE, PLAN_FILE
 from sightsmith.model.prediction import HELD_OUT_FILE
 from sightsmith.runs import migrations
 from sightsmith.support.errors import SightsmithError, WriteFailure, require
@@ -24,21 +24,22 @@ from sightsmith.support.files import (
 )
 from sightsmith.support.hub import WEIGHTS_FILE
 from sightsmith.support.interrupts import uninterrupted
-from sightsmith.support.ownership import RUN_FORMS, check_none, is_ours, is_run, is_taken
+from sightsmith.support.ownership import PROBABILITIES_FILE, RUN_FORMS, check_none, is_ours, is_run, is_taken
 
 
 class RunDir:
     def __init__(self, folder: Path, name: str | None = None) -> None:
         self.folder, self.name = folder, name or folder.resolve().name
         self.model = [folder / CARD_FILE, folder / WEIGHTS_FILE]
-        self.plan = folder / "recipe.json"
+        self.plan = folder / PLAN_FILE
         self.split = folder / "split.json"
         self.history = folder / HISTORY_FILE
         self.metrics = folder / "metrics.json"
         self.held_out = folder / HELD_OUT_FILE
         self.test_table = folder / "test_predictions.csv"
-        self.chances = folder / "probabilities.npz"  # of each class, for the rows of those two
+        self.chances = folder / PROBABILITIES_FILE  # of each class for the rows of those two, and the rows again
         self.seen = folder / "seen.npz"
+        self.seen_in_calibration = folder / "seen_in_calibration.npz"  # the pictures of `calibrate --data`
         self.report = folder / "report.html"
         self.readme = folder / "README.md"
         self.checkpoint = folder / "checkpoint.pt"
@@ -174,7 +175,7 @@ class RunDir:
         _remove_if_empty(incoming.folder)
 
     def _commit(self, finished: "RunDir", foreign: list[Path]) -> None:
-        check_none([*foreign, *filter(is_taken, [self.folder / INCOMING])], "work on a copy of the run")
+        check_none([*foreign, *filter(is_taken, [self.folder / INCOMING])], "give it another name")
         with uninterrupted():
             try:
                 finished.folder.replace(self.folder / INCOMING)  # from this rename on, `load` gives the new model

@@ -6,6 +6,8 @@ for the file's reader to refuse.
 
 from typing import Any
 
+import numpy as np
+
 Values = dict[str, Any]
 LEFT_BY_STOPPED_RUNS = ("held-out.safetensors",)  # 0.1 kept a head's predictions there
 
@@ -74,6 +76,18 @@ def metrics(values: Values, tuned: bool) -> Values:
         crossed = "crossed" if whole["count"] > values["count"] and not tuned else own
         found["held_out"] = marked(whole, "calibrated" if "data" in whole else crossed, "val")
     return found | ({"test": marked(values["test"], "test", "test")} if "test" in values else {})
+
+
+def seen(arrays: Values) -> Values:
+    """seen.npz, in which 0.2 and 0.3 kept nothing to know other shots of the pictures by."""
+    count = len(arrays["digests"])
+    return {
+        "crowded": np.zeros(count, bool),
+        "least_grades": np.zeros(count, np.uint8),
+        "detail_positions": np.empty(0, int),
+        "detail_shapes": np.empty((0, 2), int),
+        "details": np.empty(0, np.uint8),
+    } | arrays
 
 
 def study(values: Any) -> Any:

@@ -1,25 +1,24 @@
 """Which pictures made a run and the runs that it started from, so that they are never called held out."""
 
-import hashlib
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.copies import alike_pairs, equal_pairs, families, is_crowd, thumbnails_of
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.signatures import short_digest
+from sightsmith.datasets.overlap import Traces, find_overlap
+from sightsmith.datasets.reader import Example, Reader
 from sightsmith.datasets.sources.base import Pictures
+from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import SightsmithError
 from sightsmith.support.files import replacing
 
 # What a picture did for a model, in rising order.
 NEW, CHOSE, TAUGHT_HEAD, TAUGHT_NETWORK = range(4)
-MOST_THUMBNAILS = 100_000  # of more pictures, only the digests are kept
-_ARRAYS = ("digests", "groups", "val", "roles", "thumbnails")
+_TRACE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades")
 
 
 @dataclass(frozen=True)
@@ -28,28 +27,21 @@ class Meetings:
 
     roles: np.ndarray
     val: np.ndarray  # whether it was only ever on the validation side
-    exact: np.ndarray  # whether the same file was met, rather than a copy or another of its group
+    exact: np.ndarray  # whether the same file was met, rather than a copy, another shot or another of its group
 
 
 @dataclass(frozen=True)
 class Seen:
-    digests: np.ndarray
-    groups: np.ndarray  # digests of their names; empty where there is no group
+    traces: Traces
     val: np.ndarray
     roles: np.ndarray
-    thumbnails: np.ndarray  # of the first pictures
 
     @classmethod
-    def of(cls, train: Sequence[Example], val: Sequence[Example]) -> "Seen":
-        """The roles are left open, since they depend on how the run ends."""
+    def of(cls, train: Sequence[Example], val: Sequence[Example], reader: Reader | None, role: int = NEW) -> "Seen":
+        """Record these pictures. The role of a run's own is left open, since it depends on how the run ends."""
         examples = [*train, *val]
-        return cls(
-            np.array([short_digest(example) for example in examples], "S16"),
-            np.array([_group_digest(example) for example in examples], "S16"),
-            np.arange(len(examples)) >= len(train),
-            np.full(len(examples), NEW, np.uint8),
-            thumbnails_of(examples[:MOST_THUMBNAILS]),
-        )
+        is_val = np.arange(len(examples)) >= len(train)
+        return cls(Traces.of(examples, reader), is_val, np.full(len(examples), role, np.uint8))
 
     @classmethod
     def read(cls, folder: Path, followers: tuple[Path, ...] = ()) -> "Seen | None":
@@ -59,11 +51,10 @@ class Seen:
             return None
         scores = run.read_metrics()
         if run.seen.exists():
-            seen = cls.stored(run)
+            seen = cls.stored(run.seen)
         else:  # the split has the digests at least
-            seen = cls.of(
-                *([Example("", "", "", digest=bytes.fromhex(d)) for d in digests[p]] for p in ("train", "val"))
-            )
+            train, val = ([Example("", "", "", digest=bytes.fromhex(d)) for d in digests[p]] for p in ("train", "val"))
+            seen = cls.of(train, val, None)
             parent = Path(plan["weights"]).resolve() if plan["from_run"] else None
             earlier = cls.read(parent, (*followers, parent)) if parent and parent not in followers else None
             seen += earlier and earlier.inherited()
@@ -76,17 +67,28 @@ class Seen:
         return replace(seen, roles=np.where(seen.roles == NEW, own, seen.roles).astype(np.uint8))
 
     @classmethod
-    def stored(cls, run: RunDir) -> "Seen":
-        """As it was written when the run began: only the pictures of earlier runs have roles."""
+    def stored(cls, file: Path) -> "Seen":
+        """Read a record as it was written. In a run's own, only the pictures of earlier runs have roles."""
         try:
-            with np.load(run.seen) as arrays:
-                return cls(*(arrays[name] for name in _ARRAYS))
+            with np.load(file) as stored:
+                arrays = migrations.seen(dict(stored))
+            shapes = arrays["detail_shapes"]
+            parts = np.split(arrays["details"], shapes.prod(1).cumsum())
+            details = map(np.reshape, parts, shapes.tolist())
+            by_position = dict(zip(arrays["detail_positions"].tolist(), details, strict=True))
+            traces = Traces(**{name: arrays[name] for name in _TRACE_ARRAYS}, details=by_position)
+            return cls(traces, arrays["val"], arrays["roles"])
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            raise SightsmithError(f"{run.seen} is damaged; restore it from a copy, or delete it.") from None
+            raise SightsmithError(f"{file} is damaged; restore it from a copy, or delete it.") from None
 
-    def write(self, run: RunDir) -> None:
-        with replacing(run.seen) as stream:
-            np.savez(stream, **{name: getattr(self, name) for name in _ARRAYS})
+    def write(self, file: Path) -> None:
+        details = self.traces.details
+        arrays: dict[str, Any] = {name: getattr(self.traces, name) for name in _TRACE_ARRAYS}
+        arrays["detail_positions"] = np.array(list(details), int)
+        arrays["detail_shapes"] = np.array([detail.shape for detail in details.values()], int).reshape(-1, 2)
+        arrays["details"] = np.frombuffer(b"".join(detail.tobytes() for detail in details.values()), np.uint8)
+        with replacing(file) as stream:
+            np.savez(stream, **arrays, val=self.val, roles=self.roles)
 
     def inherited(self) -> "Seen":
         """For a run that starts from this one's weights. A transfer head is not carried over."""
@@ -95,60 +97,26 @@ class Seen:
     def __add__(self, other: "Seen | None") -> "Seen":
         if other is None:
             return self
-        joined = Seen(*(np.concatenate([getattr(self, name), getattr(other, name)]) for name in _ARRAYS))
-        aligned = len(self.thumbnails) == len(self.digests)
-        return replace(joined, thumbnails=joined.thumbnails[:MOST_THUMBNAILS] if aligned else self.thumbnails)
+        val, roles = np.concatenate([self.val, other.val]), np.concatenate([self.roles, other.roles])
+        return Seen(self.traces + other.traces, val, roles)
 
-    def meetings(self, examples: Sequence[Example]) -> Meetings:
-        """A picture has been met if it, a copy of it, its group or its unit has. Unreadable pictures have not."""
-        count, firsts = len(self.digests), dict[bytes, int]()
-        digests = [short_digest(example).encode() if example.digest else b"" for example in examples]
-        groups = [_group_digest(example).encode() for example in examples]
-        pairs = [
-            (firsts.setdefault(key, index), index)
-            for keys in ([*self.digests.tolist(), *digests], [*self.groups.tolist(), *groups])
-            for index, key in enumerate(keys)
-            if key
-        ]
-        known = set(self.digests.tolist())
-        exact = np.array([digest in known for digest in digests], bool)
-        asked = [index for index, example in enumerate(examples) if example.thumbnail and not exact[index]]
-        copied = []
-        if asked and len(self.thumbnails):
-            thumbnails = np.concatenate([self.thumbnails, thumbnails_of([examples[index] for index in asked])])
-            for family in families(len(thumbnails), alike_pairs(thumbnails)):
-                old = [index for index in family if index < len(self.thumbnails)]
-                if old and not is_crowd(len({*self.digests[old].tolist()}), len(self.thumbnails)):
-                    copied += [(asked[index - len(self.thumbnails)], old) for index in family[len(old) :]]
+    def meetings(self, examples: Sequence[Example], reader: Reader) -> Meetings:
+        """Say what each of these pictures, or any that it belongs with, did for the model."""
         roles, val = np.full(len(examples), NEW), np.ones(len(examples), bool)
-        joined = families(count + len(examples), pairs)
-        for family in (family for family in joined if family[0] < count <= family[-1]):
-            old = [index for index in family if index < count]
-            new = np.array(family[len(old) :]) - count
-            roles[new], val[new] = self.roles[old].max(), self.val[old].all()
-        for index, old in copied:
-            roles[index] = max(roles[index], self.roles[old[:100]].max())
-            val[index] &= self.val[old[:100]].all()
-        for family in families(len(examples), equal_pairs(example.unit for example in examples)):
-            if (met := [index for index in family if roles[index] > NEW]) and len(met) < len(family):
-                others = [index for index in family if roles[index] == NEW]
-                roles[others], val[others] = roles[met].max(), val[met].all()
-        return Meetings(roles, val & (roles > NEW), exact)
+        for link in find_overlap(self.traces, examples, reader):
+            roles[link.new] = np.maximum(roles[link.new], self.roles[link.known].max())
+            val[link.new] &= self.val[link.known].all()
+        return Meetings(roles, val & (roles > NEW), self.traces.has_files(examples))
 
-    def sides(self, examples: Sequence[Example]) -> list[str]:
+    def sides(self, examples: Sequence[Example], reader: Reader) -> list[str]:
         """As `Sides` are given to the split."""
-        met = self.meetings(examples)
+        met = self.meetings(examples, reader)
         return [
             "" if role == NEW else "train" if not val else "learnt val" if role == TAUGHT_NETWORK else "val"
             for role, val in zip(met.roles, met.val, strict=True)
         ]
 
-    def learnt_among(self, pictures: Pictures | None) -> int:
+    def learnt_among(self, pictures: Pictures | None, reader: Reader) -> int:
         """How many of these pictures have trained the network itself."""
         listed = pictures.listed().examples if pictures and pictures.random_access else []
-        return int((self.meetings(listed).roles == TAUGHT_NETWORK).sum())
-
-
-def _group_digest(example: Example) -> str:
-    group = example.group or example.subject
-    return group and hashlib.sha256(b"group " + group.encode(errors="replace")).hexdigest()[:16]
+        return int((self.meetings(listed, reader).roles == TAUGHT_NETWORK).sum())

@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sightsmith.model.card import CARD_FILE, HISTORY_FILE, Card, card_from_values
+from sightsmith.model.card import CARD_FILE, Card, card_from_values
 from sightsmith.model.engines.runner import Compute
-from sightsmith.model.prediction import HELD_OUT_FILE
 from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights import REFERENCES, check_fit, read_state
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
+from sightsmith.runs.tables import stored_text
 from sightsmith.support.files import current, read_json
 from sightsmith.support.hub import WEIGHTS_FILE
 
@@ -34,11 +34,17 @@ def read_model(folder: Path) -> tuple[Card, Network]:
 
 def read_classifier(folder: Path, compute: Compute) -> Classifier:
     classifier = Classifier(*read_model(folder), compute)
+    attach_run(classifier, folder)
+    return classifier
+
+
+def attach_run(classifier: Classifier, folder: Path) -> None:
+    """Give a classifier the folder that holds it, with the history, predictions and scores that are there now."""
+    run = RunDir(folder)
     classifier.folder = folder
     with suppress(OSError):  # the two model files may have been copied alone
-        classifier.stored_history = current(folder / HISTORY_FILE).read_bytes()
+        classifier.stored_history = current(run.history).read_bytes()
     with suppress(OSError):
-        classifier.stored_rows = current(folder / HELD_OUT_FILE).read_bytes()
+        classifier.stored_rows = stored_text(run, run.held_out)
     with suppress(OSError):
-        classifier.stored_metrics = current(RunDir(folder).metrics).read_bytes()
-    return classifier
+        classifier.stored_metrics = current(run.metrics).read_bytes()

@@ -24,7 +24,7 @@ class Axis:
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.999)
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
         first -= first == last
-        return cls(title, [round(index * step, 10) for index in range(first, last + 1)], pattern)
+        return cls(title, [float(f"{index * step:.15g}") for index in range(first, last + 1)], pattern)
 
     @classmethod
     def shares(cls, title: str, values: Sequence[float] = (0, 1)) -> "Axis":

@@ -1,6 +1,7 @@
 """The terminal: progress and warnings on standard error, and tables on standard output."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -65,6 +66,22 @@ def amount(number: int | None) -> str:
 def chance(probability: float) -> str:
     """An estimate is never shown as certain."""
     return ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
+def number_text(value: float, scale: float) -> str:
+    """Write a number with four digits, or with as many more as show a tenth of `scale`, such as its error."""
+    if not (value and math.isfinite(value)):
+        return f"{value:g}"
+    magnitude = math.floor(math.log10(abs(value)))
+    needed = magnitude - math.floor(math.log10(scale)) + 2 if scale > 0 else 15
+    return f"{value:,.{min(15, max(4, magnitude + 1, needed))}g}"
+
+
+def interval_texts(value: float, interval: Sequence[float]) -> tuple[str, str]:
+    """Write a value and its interval, with enough digits to tell the three numbers apart."""
+    low, high = interval
+    scale = (high - low) / 2
+    return number_text(value, scale), f"{number_text(low, scale)} to {number_text(high, scale)}"
 
 
 def clock(seconds: float) -> str:

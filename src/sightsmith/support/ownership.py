@@ -1,18 +1,22 @@
 """Which files sightsmith made, judged by their content. Nothing else is ever replaced or removed.
 
 A file that people may edit carries a digest of what was written: a page in its last line, and a table, which has no
-room for one, in a receipt beside it. The other files are known by their form, as every release has written it.
+room for one, in a receipt beside it. A run's tables of predictions are set against the run's own copies. The other
+files are known by their form, as every release has written it.
 """
 
+import csv
 import hashlib
+import io
 import json
+import math
 import re
 import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sightsmith.support.errors import require, some
-from sightsmith.support.files import make_folder, replacing
+from sightsmith.support.files import INCOMING, make_folder, replacing
 
 Form = Callable[[Path], bool]
 _SEAL = "<!-- sightsmith replaces this file only while it is unedited: {} -->\n"
@@ -52,7 +56,55 @@ def _has_footer(file: Path) -> bool:
     return b"<footer>Made by sightsmith " in file.read_bytes()
 
 
-_PREDICTIONS = _has(rb"\Apath,label,predicted,probability,novelty,group\r?\n")
+def own_copy(archive: Path, name: str) -> bytes | None:
+    """Return the table of this name that a run has kept in its archive of probabilities, if it has."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return opened.read(name)
+    except (OSError, KeyError, zipfile.BadZipFile):
+        return None
+
+
+def _is_unedited_table(file: Path) -> bool:
+    """Tell whether a run's table of predictions holds nothing but what the run wrote. Sorting it adds nothing."""
+    content = file.read_bytes()
+    # While a run's files are being replaced, the archive that goes with the table may still be on its way.
+    archives = file.with_name(PROBABILITIES_FILE), file.parent / INCOMING / PROBABILITIES_FILE
+    copies = [own_copy(archive, file.name) for archive in archives]
+    if content in copies:
+        return True
+    header, *rows = _rows(content) or [[]]
+    if header != _PREDICTION_COLUMNS:
+        return False
+    if copies[0] is None:  # the run has kept no copy, so only a note in a cell of its own or in a number shows
+        return all(len(row) == len(header) and all(map(_is_number, filter(None, row[3:5]))) for row in rows)
+    return any(_are_same_rows(rows, _rows(copy)[1:]) for copy in copies if copy)
+
+
+def _rows(content: bytes) -> list[list[str]]:
+    return [row for row in csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")) if any(row)]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))
+
+
+def _are_same_rows(rows: list[list[str]], others: list[list[str]]) -> bool:
+    """Compare two tables in any order of rows. A spreadsheet writes numbers with fewer digits."""
+
+    def same_cell(cell: str, other: str) -> bool:
+        if cell == other or not (_is_number(cell) and _is_number(other)):
+            return cell == other
+        return math.isclose(float(cell), float(other), rel_tol=1e-5, abs_tol=1e-9)
+
+    def same_row(row: list[str], other: list[str]) -> bool:
+        return len(row) == len(other) and all(map(same_cell, row, other))
+
+    return len(rows) == len(others) and all(map(same_row, sorted(rows), sorted(others)))
+
+
+PROBABILITIES_FILE = "probabilities.npz"
+_PREDICTION_COLUMNS = ["path", "label", "predicted", "probability", "novelty", "group"]
 _SHARDS = f"checkpoint-shards/{'[0-9a-f]' * 32}"
 # In the order in which a run's files take their places: what describes a model follows the model.
 RUN_FORMS: dict[str, Form] = {
@@ -62,15 +114,16 @@ RUN_FORMS: dict[str, Form] = {
     "model.safetensors": _has(rb'"head\.linear\.weight"', rb'"trunk\.'),
     "model.json": _keys("format_version network classes preprocessing"),
     "held-out.safetensors": _has(b'"rows"', b'"labels"', b'"weight"'),
-    "held_out.csv": _PREDICTIONS,
-    "test_predictions.csv": _PREDICTIONS,
-    "probabilities.npz": _arrays("held_out test"),
+    "held_out.csv": _is_unedited_table,
+    "test_predictions.csv": _is_unedited_table,
+    PROBABILITIES_FILE: _arrays("held_out test"),
     "metrics.json": _keys("split epoch weights per_class"),
     "history.json": _keys("epoch step skipped_steps val_top1"),
     "tensorboard/events.out.tfevents.*": _has(b"skipped_steps", b"val_top1"),
     "report.html": _has_footer,
     "README.md": _has(b"<!-- sightsmith rewrites this model card when the model changes"),
     "lesson.pt": _has(b"answers", b"summary", b"model_labelled"),
+    "seen_in_calibration.npz": _arrays("digests roles thumbnails"),
     "seen.npz": _arrays("digests roles thumbnails"),
     "split.json": _keys("folders train val"),
     "recipe.json": _keys("format_version model options finished"),
@@ -103,7 +156,7 @@ def is_ours(file: Path, form: Form | None = None) -> bool:
             if seal := re.search(_SEAL.format(r"(\w+)").encode(), content):
                 return _digest(content.replace(seal[0], b"")).encode() == seal[1]
         return bool(form and form(file))
-    except (OSError, ValueError, AttributeError, RecursionError, zipfile.BadZipFile):
+    except (OSError, ValueError, AttributeError, RecursionError, csv.Error, zipfile.BadZipFile):
         return False
 
 

@@ -1,5 +1,6 @@
 """A model of normal pictures alone. Its one feature is a picture's novelty, and a limit on that gives the label."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,12 @@ from sightsmith.tasks.operators import Operate
 from sightsmith.tasks.single_label import SingleLabel
 from sightsmith.tasks.task import ANOMALOUS, Rows, Task
 
+# An outlier's novelty lies so many deviations above the median on a log scale, and is also so many times the median.
+_OUTLIER_DEVIATIONS, _OUTLIER_RATIO = 4.0, 2.0
+_MOST_OUTLIERS = 0.2  # a larger share of the pictures is taken for another kind of normal one
+_FEWEST_TO_JUDGE_BY = 10
+_MAD_TO_DEVIATION = 1.4826
+
 
 @dataclass(frozen=True)
 class NormalOnly(SingleLabel):
@@ -21,6 +28,7 @@ class NormalOnly(SingleLabel):
     gives = "a verdict of normal or anomalous"
     calibrated = False
     lacks = ("max_error", "balance", "teacher", "multi_label", "loss")
+    most_crops = 1  # a part that is cropped or mirrored is unlike the good ones
     others: tuple[str, ...] = field(default=(), compare=False)  # the classes that stood for `anomalous` in training
 
     def suits(self, several: bool, options: Any) -> Task | None:
@@ -34,6 +42,26 @@ class NormalOnly(SingleLabel):
 
     def ordinary(self, labels: np.ndarray) -> np.ndarray:
         return labels == 0
+
+    def outliers(self, novelties: np.ndarray) -> np.ndarray:
+        """Find the defects among pictures that are labelled normal, as those far stranger than all the rest.
+
+        Each of the strangest is set against the pictures below it alone, so that several defects cannot hide one
+        another. The bounds are so wide that clean data seldom loses a picture, and `refuse` keeps its rate there.
+        """
+        logs = np.log(np.maximum(novelties, 1e-6))
+        ranked, count = np.sort(logs), len(logs)
+        first = max(_FEWEST_TO_JUDGE_BY, math.ceil(2 * count / 3))
+        for place in range(first, count):
+            if place == first or not (place - first) % (count // 100 + 1):  # both hardly move from one to the next
+                usual = np.median(ranked[:place])
+                deviation = _MAD_TO_DEVIATION * np.median(np.abs(ranked[:place] - usual))
+            # The deviation of few pictures is itself uncertain.
+            margin = max(_OUTLIER_DEVIATIONS * deviation * math.sqrt(1 + 8 / place), math.log(_OUTLIER_RATIO))
+            if ranked[place] > usual + margin:
+                is_another_kind = count - place > _MOST_OUTLIERS * count
+                return np.zeros(count, bool) if is_another_kind else logs >= ranked[place]
+        return np.zeros(count, bool)
 
     def temperature(self, logits: np.ndarray, labels: np.ndarray) -> float:
         """So that a picture one deviation over the limit gets 88%. That is a scale, and no calibration."""

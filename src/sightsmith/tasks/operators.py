@@ -26,6 +26,7 @@ _OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "Mul": np.multiply,
     "Div": np.divide,
     "Identity": np.asarray,
+    "Double": lambda values: np.asarray(values, np.float64),  # in a graph: a Cast, or a constant in double precision
     "Relu": lambda values: values.clip(0),
     "ReduceMean": lambda values, axes, keepdims: values.mean(tuple(axes), keepdims=bool(keepdims)),
     "Where": np.where,

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from sightsmith.support.charts import Axis, Chart
+from sightsmith.support.console import number_text
 from sightsmith.support.errors import require
 from sightsmith.tasks.metrics import Figure, Metrics
 from sightsmith.tasks.operators import Operate, in_numpy
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 COVERAGE = 0.9  # of the true values, by the interval
 _NOISE = 0.1  # the variance that is taken to be left, as a share of the labels'
+_SINGLE_REACH = 100  # spreads from zero, up to which single precision keeps a value's differences well
+_SINGLE_LEAST_SPREAD = 1e-20
+_ERROR_FREEDOM = 4  # of the t distribution that an honest label's error is taken to follow, since some are large
 _PATTERN = "{:,.4g}"
 
 
@@ -41,6 +44,7 @@ class Regression(Task):
     calibrated = False
     numbers = True
     lacks = ("max_error", "catch", "expect", "balance", "teacher", "multi_label", "sort_into", "label", "loss")
+    most_crops = 2  # more would cut off what is to be counted or measured
     centre: float = field(default=0.0, compare=False)
     spread: float = field(default=1.0, compare=False)
 
@@ -54,20 +58,32 @@ class Regression(Task):
         return replace(self, centre=float(values["centre"]), spread=float(values["spread"]))
 
     def fitted(self, values: Sequence[float]) -> Task:
-        require(min(values) < max(values), f"Every picture has the value {values[0]:g}; give some that differ.")
+        require(min(values) < max(values), f"Every picture has the value {values[0]:.15g}; give some that differ.")
         return replace(self, centre=float(np.mean(values)), spread=float(np.std(values)))
 
+    @property
+    def needs_double(self) -> bool:
+        """Whether single precision would blur the values, as it does timestamps that lie seconds apart."""
+        return abs(self.centre) > _SINGLE_REACH * self.spread or self.spread < _SINGLE_LEAST_SPREAD
+
     def encode(self, numbers: Sequence[Sequence[float]], classes: int) -> np.ndarray:
-        return np.array(numbers, np.float32).reshape(-1, 1)
+        return np.array(numbers, np.float64).reshape(-1, 1)
 
     def activate(self, operate: Operate, logits: Any) -> Any:
-        return operate("Add", operate("Mul", logits, self.spread), self.centre)
+        logits, spread, centre = (self._precise(operate, value) for value in (logits, self.spread, self.centre))
+        return operate("Add", operate("Mul", logits, spread), centre)
+
+    def _precise(self, operate: Operate, value: Any) -> Any:
+        return operate("Double", value) if self.needs_double else value
 
     def as_shares(self, probabilities: np.ndarray) -> np.ndarray:
         return in_numpy("Sigmoid", self.targets(probabilities, 1))
 
     def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        return (labels - self.centre) / self.spread
+        return ((labels - self.centre) / self.spread).astype(np.float32)
+
+    def training_labels(self, labels: np.ndarray) -> np.ndarray:
+        return self.targets(labels, 1)  # not every device has double precision
 
     def frequencies(self, targets: np.ndarray) -> np.ndarray:
         return np.ones(1, np.float32)
@@ -86,7 +102,7 @@ class Regression(Task):
 
     def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
         """Half the interval's width. Without calibration, it is that of a model that ignores the picture."""
-        return np.array(stored or [1.645 * self.spread], np.float32)
+        return np.array(stored or [1.645 * self.spread], np.float64 if self.needs_double else np.float32)
 
     def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
         """Split conformal prediction: a new error is below the k-th of n with a chance of k/(n+1)."""
@@ -97,10 +113,8 @@ class Regression(Task):
 
     def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:
         assert thresholds is not None
-        return {
-            "confidence": None,
-            "interval": operate("Add", probabilities, np.concatenate([-thresholds, thresholds])),
-        }
+        ends = self._precise(operate, np.concatenate([-thresholds, thresholds]))
+        return {"confidence": None, "interval": operate("Add", probabilities, ends)}
 
     def described(
         self, probabilities: np.ndarray, decided: Mapping[str, Any], classes: Sequence[str]
@@ -108,14 +122,15 @@ class Regression(Task):
         return {"value": float(probabilities[0]), "interval": decided["interval"][0].tolist()}
 
     def row(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any, classes: Sequence[str]) -> Cells:
-        return f"{label[0]:.7g}", f"{probabilities[0]:.7g}", None
+        digits = 15 if self.needs_double else 7
+        return f"{label[0]:.15g}", f"{probabilities[0]:.{digits}g}", None
 
     def row_scores(self, rows: Rows) -> np.ndarray:
         return np.array([abs(float(row["label"]) - float(row["predicted"])) for row in rows])
 
     def interval(self, scores: np.ndarray, count: float) -> tuple[float, float]:
         """On a log scale, since errors are skewed."""
-        reach = _reach(scores, count, 1) / max(float(scores.mean()), 1e-30)
+        reach = _reach(scores, count, 1) / (float(scores.mean()) or 1.0)
         return float(scores.mean()) / math.exp(min(reach, 20)), float(scores.mean()) * math.exp(min(reach, 20))
 
     def paired_interval(self, scores: np.ndarray, other: np.ndarray, count: float, pairs: int) -> tuple[float, float]:
@@ -126,17 +141,34 @@ class Regression(Task):
         return float(abs(probabilities[0] - label[0])), 0, False
 
     def caption(self, row: Mapping[str, Any]) -> str:
-        return f"Said {_PATTERN.format(float(row['predicted']))}; labelled {row['label']}"
+        return f"Said {number_text(float(row['predicted']), self.spread)}; labelled {row['label']}"
 
     def charts(self, rows: Rows) -> list[Chart]:
         points = [(float(row["label"]), float(row["predicted"])) for row in rows[:: len(rows) // 600 + 1]]
-        axis = Axis.over("true", [value for point in points for value in point])
+        # Ticks such as 1,700,000,004 have no room, so the digits that they share go to the axes' titles.
+        start, less = 0.0, ""
+        if abs(self.centre) > 1000 * self.spread:
+            step = 10 ** math.ceil(math.log10(10 * self.spread))
+            start = math.floor(self.centre / step) * step
+            less = f", less {number_text(start, self.spread)}"
+        points = [(true - start, said - start) for true, said in points]
+        axis = Axis.over(f"true{less}", [value for point in points for value in point])
         caption = "Each dot is a picture. On the diagonal, the answer is exact."
-        title, said = "Predicted against true", replace(axis, title="predicted")
+        title, said = "Predicted against true", replace(axis, title=f"predicted{less}")
         return [Chart(title, caption, axis, said, {"pictures": points}, diagonal=True, dots=True)]
 
     def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
         return np.exp(-self.losses(self.targets(probabilities, 1), self.targets(labels, 1))[0])[:, None], 1
+
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """A right label lies near the model's value. A mistake, such as a slipped decimal point, can lie anywhere."""
+        from scipy import stats
+
+        targets = self.targets(labels, 1)
+        return stats.t.pdf(targets, _ERROR_FREEDOM, logits, math.sqrt(_NOISE) / scale), stats.cauchy.pdf(targets)
+
+    def suggestion(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [number_text(float(probabilities[0]), self.spread).replace(",", "")]
 
     def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.abs(probabilities - labels)[:, 0] <= self.spread / 2
@@ -145,7 +177,7 @@ class Regression(Task):
         return np.zeros_like(weight[0])
 
     def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
-        return (labels - self.centre) / self.spread
+        return labels
 
     def soft_targets(self, logits: "Tensor") -> "Tensor":
         return logits
@@ -172,10 +204,11 @@ class Regression(Task):
 
 
 def _reach(values: np.ndarray, count: float, pairs: int) -> float:
-    """Half of a mean's interval, with the first terms of Student's correction."""
-    z, freedom = NormalDist().inv_cdf(1 - 0.025 / pairs), max(count - 1, 0.5)
-    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-    return t * float(values.std()) / math.sqrt(freedom)
+    """Return half the width of a mean's interval, by Student's t. The intervals of so many `pairs` hold together."""
+    from scipy.special import stdtrit
+
+    freedom = max(count - 1, 0.5)
+    return float(stdtrit(freedom, 1 - 0.025 / pairs)) * float(values.std()) / math.sqrt(freedom)
 
 
 class RegressionMetrics(Metrics):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from sightsmith.support.charts import Chart
-from sightsmith.support.errors import SightsmithError
+from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.intervals import paired_interval, wilson_interval
 from sightsmith.tasks.metrics import Figure, Metrics
 from sightsmith.tasks.operators import Operate, in_numpy
@@ -54,6 +54,7 @@ class Task(ABC):
     calibrated: ClassVar[bool] = True  # whether its outputs are probabilities that can be held to their word
     numbers: ClassVar[bool] = False  # whether its labels are numbers
     lacks: ClassVar[tuple[str, ...]] = ()  # the options that make no sense for it
+    most_crops: ClassVar[int] = 144  # views of a picture that its answer can be the mean of
     normal: str = field(default="", compare=False)  # the one class that it learns from, if that is how it learns
 
     def suits(self, several: bool, options: Any) -> "Task | None":
@@ -73,6 +74,14 @@ class Task(ABC):
         for name in set(given).intersection(self.lacks):
             flag = "--" + name.replace("_", "-")
             raise SightsmithError(f"{flag} makes no sense where each picture gets {self.gives}; leave it out.")
+
+    def check_crops(self, crops: int) -> None:
+        """Refuse more views of a picture than its answer can be the mean of."""
+        require(
+            crops <= self.most_crops,
+            f"--crops {crops} makes no sense where each picture gets {self.gives}, which is of the whole picture as it "
+            "was taken; leave it out.",
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {"task": self.name, "multi_label": self.several}
@@ -107,6 +116,10 @@ class Task(ABC):
         """Which pictures are those that novelty is measured against."""
         return np.ones(len(labels), bool)
 
+    def outliers(self, novelties: np.ndarray) -> np.ndarray:
+        """Return which of the ordinary pictures are too strange to be learnt from, or to set a limit."""
+        return np.zeros(len(novelties), bool)
+
     @abstractmethod
     def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float: ...
 
@@ -132,6 +145,10 @@ class Task(ABC):
 
     def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """N×K: what a perfect model's probabilities would be."""
+        return labels
+
+    def training_labels(self, labels: np.ndarray) -> np.ndarray:
+        """Return the labels in the form that goes to the device, which `smoothed` then takes."""
         return labels
 
     def frequencies(self, targets: np.ndarray) -> np.ndarray:
@@ -218,6 +235,15 @@ class Task(ABC):
     @abstractmethod
     def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
         """The probability of each label given (a column for each question), and how many other answers there are."""
+
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return how likely each label is if it is right, and if it is a mistake. A larger `scale` is a surer model."""
+        own, others = self.label_chances(self.probabilities(scale * logits.astype(float)), labels)
+        return own, (1 - own) / others
+
+    def suggestion(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[str]:
+        """Return the labels that the model would give one picture, as text."""
+        return [classes[number] for number in sorted(self.answer(probabilities)[0])]
 
     @abstractmethod
     def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import os
 import reprlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions, TaskOptions
@@ -13,7 +13,16 @@ from sightsmith.datasets.reader import CACHE_MB, DecodeOptions
 from sightsmith.datasets.training_data import SplitOptions
 from sightsmith.features.ladder import LEAST_SIDE
 from sightsmith.model.card import REFUSED_SHARE, Calibration
-from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, REACHABLE, REFUSABLE, EngineOptions, Shares, parse_shares
+from sightsmith.model.options import (
+    CATCH,
+    EXPECT,
+    MAX_ERROR,
+    REFUSABLE,
+    EngineOptions,
+    Shares,
+    parse_max_error,
+    parse_shares,
+)
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support import schema
 from sightsmith.support.errors import require, some
@@ -80,7 +89,7 @@ class TrainingOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class CalibrationOptions(Options):
     title = "Calibration"
-    max_error: Annotated[float | None, Option(MAX_ERROR, "SHARE", REACHABLE, parse_share), COMMON, FREE] = None
+    max_error: Annotated[float | None, Option(MAX_ERROR, "SHARE", parse=parse_max_error), COMMON, FREE] = None
     refuse: Annotated[
         float, Option("The share of ordinary pictures to call unknown.", "SHARE", REFUSABLE, parse_share)
     ] = REFUSED_SHARE
@@ -89,7 +98,11 @@ class CalibrationOptions(Options):
 
     @property
     def asked(self) -> Calibration:
-        return Calibration(**{name: getattr(self, name) for name in CalibrationOptions.declared()})
+        return Calibration(max_error=self.max_error or None, refuse=self.refuse, catch=self.catch, expect=self.expect)
+
+    def asking(self, asked: Calibration) -> Self:
+        """Return these options with the targets of `asked`."""
+        return replace(self, max_error=asked.max_error, refuse=asked.refuse, catch=asked.catch, expect=asked.expect)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,6 @@ from sightsmith.datasets.doubts import doubt_sizes
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import SplitOptions, TrainingData
-from sightsmith.evaluation.answers import Answers, write_chances
 from sightsmith.evaluation.calibration import Results, fit_calibration, learnt_shares
 from sightsmith.evaluation.findings import Findings, identified, score_pictures
 from sightsmith.evaluation.model_card import write_model_card
@@ -22,11 +21,12 @@ from sightsmith.evaluation.targets import set_targets
 from sightsmith.evaluation.verdict import Subject
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import predict_validation
-from sightsmith.model.prediction import HELD_OUT_FILE, write_rows
+from sightsmith.model.prediction import HELD_OUT_FILE
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.networks.network import Network
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
+from sightsmith.runs.tables import Table, write_tables
 from sightsmith.support.files import write_json
 from sightsmith.support.intervals import chosen_interval, crossed_interval
 from sightsmith.tasks.task import Task
@@ -96,7 +96,10 @@ def measured(
         "refitted": best.refitted,
         "training_counts": _learnt(best, data),
         "uncalibrated": results.uncalibrated,
-        "held_out": whole.values | results.target | {"confusion": None, "group_size": data.group_size},
+        "held_out": whole.values
+        | results.target
+        | results.outliers_json
+        | {"confusion": None, "group_size": data.group_size},
         "review": results.target["review"],
     }
     if lesson:
@@ -143,7 +146,7 @@ def save(
     record: Record,
     model: Classifier,
     metrics: dict[str, Any],
-    held_out: Answers,
+    results: Results,
     findings: Findings,
     data: TrainingData,
     history: list[dict[str, Any]],
@@ -157,14 +160,12 @@ def save(
         answered_earlier=metrics["refitted"] and not data.test,
         folds=metrics.get("folds"),
         groups=data.found_groups,
+        outliers=results.outliers,
         max_pixels=record.config.max_pixels,
     )
     shown = Score(metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {}))
     with run.changing() as staged:
-        write_rows(staged.held_out, held_out.rows)
-        write_chances(staged, held_out=held_out.chances, test=findings.answers.chances if data.test else None)
-        if data.test:
-            write_rows(staged.test_table, findings.rows)
+        write_tables(run, staged, results.whole.answers.table, findings.answers.table if data.test else Table())
         write_json(staged.metrics, metrics)
         write_json(staged.history, history)
         if record.config.fold is None:
@@ -172,6 +173,7 @@ def save(
             write_model_card(run, staged, model.card, metrics)
         write_model(staged.folder, model.card, model.network.state_dict())
         replace(record, finished=True).write(staged)
+    run.discard(run.seen_in_calibration.name)  # it is of a calibration that the run was given while it was stopped
     for name in (run.lesson.name, *migrations.LEFT_BY_STOPPED_RUNS):  # only a run in progress needs them
         run.discard(name)
 
@@ -187,7 +189,7 @@ def save_unscored(
         if data.test:
             score, findings = _tested(model, data.test, config, data.leaks.get("test", 0))
             subject = Subject(name=run.name, data=data.test.title, max_pixels=config.max_pixels)
-            write_rows(staged.test_table, findings.rows)
+            write_tables(run, staged, Table(), findings.answers.table)
             write_report(staged.report, subject, model, score, findings)
             metrics["test"] = score.values
         write_json(staged.metrics, metrics)

@@ -18,7 +18,7 @@ from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead, views_of
 from sightsmith.features.held_out import HeldOut, held_out_rows, references_from
-from sightsmith.features.near_copies import near_copies
+from sightsmith.features.near_copies import near_copies_among
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
 from sightsmith.model.card import Card
 from sightsmith.model.torch_model import write_model
@@ -157,7 +157,8 @@ def _in_time(
 
 def _near_copies(train: FeatureTable, val: FeatureTable, frozen: Extractor) -> int:
     both = train + val
-    pairs = [both.examples[[a, b]] for a, b in near_copies(frozen.means(both.rows)) if a < len(train) <= b]
+    near = near_copies_among(list(both.examples), frozen.means(both.rows))
+    pairs = [both.examples[[a, b]] for a, b in near if a < len(train) <= b]
     if named := {
         second: f"{second} (as {first})" for first, second in pairs if not first.unit or first.unit != second.unit
     }:

@@ -111,7 +111,7 @@ class Loader:
         return 0 if crowded else self.reader.workers
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
-        return self.labels.encode(examples)
+        return self.labels.task.training_labels(self.labels.encode(examples))
 
     def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
         for batch in batched(prepared, size):

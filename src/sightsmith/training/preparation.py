@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -87,22 +88,21 @@ def split(
     earlier = Seen.read(backbone.file.parent) if backbone.run and backbone.file else None
     earlier = earlier and earlier.inherited()
     met = _joined(earlier, teacher.seen.inherited() if teacher and teacher.seen else None)
-    data = check_training_data(
-        layout, reader, options, flip is not False, met.sides if met and recorded is None else recorded
-    )
+    sides = partial(met.sides, reader=reader) if met and recorded is None else recorded
+    data = check_training_data(layout, reader, options, flip is not False, sides)
     data = with_unlabelled(data, unlabelled, reader)
     if backbone.run and not (earlier and data.val.random_access):
         warn(f"There is no record of whether {backbone.origin} has learnt the validation pictures.")
     if teacher:
-        teacher = vetted(teacher, data)
+        teacher = vetted(teacher, data, reader)
         earlier = _joined(earlier, teacher.passed_on)
-    return with_inherited_leaks(data, earlier), teacher, earlier
+    return with_inherited_leaks(data, earlier, reader), teacher, earlier
 
 
-def with_inherited_leaks(data: TrainingData, earlier: Seen | None) -> TrainingData:
+def with_inherited_leaks(data: TrainingData, earlier: Seen | None, reader: Reader) -> TrainingData:
     leaks = dict(data.leaks)
     for name, pictures in {"val": data.val, "test": data.test}.items():
-        if count := earlier and earlier.learnt_among(pictures):
+        if count := earlier and earlier.learnt_among(pictures, reader):
             warn(
                 f"The starting weights or the teacher have learnt {count:,} {name} pictures, which flatters the score."
             )
@@ -183,10 +183,11 @@ def announce(plan: Plan, options: Options) -> None:
         say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
 
 
-def record_pictures(data: TrainingData, inherited: Seen | None, run: RunDir) -> None:
+def record_pictures(data: TrainingData, inherited: Seen | None, reader: Reader, run: RunDir) -> None:
     write_json(run.split, data.split_record())
     if data.train.random_access and data.val.random_access:
-        (Seen.of(data.taught.listed().examples, data.val.listed().examples) + inherited).write(run)
+        seen = Seen.of(data.taught.listed().examples, data.val.listed().examples, reader) + inherited
+        seen.write(run.seen)
 
 
 def _joined(first: Seen | None, second: Seen | None) -> Seen | None:

@@ -18,7 +18,7 @@ from sightsmith.support.console import say
 from sightsmith.support.errors import require
 from sightsmith.training.budget import Budget
 from sightsmith.training.checkpoint import read_checkpoint
-from sightsmith.training.config import CalibrationOptions, Config, Inputs
+from sightsmith.training.config import Config, Inputs
 from sightsmith.training.distributed import ProcessGroup
 from sightsmith.training.head import fit_head
 from sightsmith.training.lesson import Lesson
@@ -67,8 +67,8 @@ def resume(
     announce(plan, config)
     if config.asked != record.config.asked:  # so that it outlasts another stop
         check_targets(plan.model, config.asked)
-        asked = {name: getattr(config, name) for name in CalibrationOptions.declared()}
-        (record := replace(record, config=replace(record.config, **asked))).write(run)
+        record = replace(record, config=record.config.asking(config.asked))
+        record.write(run)
     lesson = Lesson.read(run.lesson) if config.teacher else None
     return Start(record, data, reader, plan.model.build(), None, lesson, read_checkpoint(run))
 
@@ -126,5 +126,5 @@ def _recorded_data(inputs: Inputs, config: Config, run: RunDir, reader: Reader, 
     layout, unlabelled = list_pictures(inputs, config, plan.model.classes)
     inherits = plan.from_run or bool(config.teacher)
     data = check_training_data(layout, reader, config, config.flip is not False, recorded_val(run))
-    data = with_inherited_leaks(data, Seen.stored(run) if inherits and run.seen.exists() else None)
+    data = with_inherited_leaks(data, Seen.stored(run.seen) if inherits and run.seen.exists() else None, reader)
     return with_unlabelled(data, unlabelled, reader)

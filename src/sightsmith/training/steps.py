@@ -25,6 +25,7 @@ from sightsmith.training.config import Callback, Config, Inputs
 from sightsmith.training.delivery import calibrated, fold_scores, head_row, measured, save, save_unscored
 from sightsmith.training.distributed import ProcessGroup, join_group, launched
 from sightsmith.training.head import fit_head, unscored_head
+from sightsmith.training.inherited_targets import with_inherited_targets
 from sightsmith.training.launcher import launch
 from sightsmith.training.plan import Plan, Tuning, fitted_recipe, make_plan
 from sightsmith.training.preparation import (
@@ -54,6 +55,7 @@ class Planned(NamedTuple):
     frozen: Extractor | None
     teacher: Teacher | None
     inherited: Seen | None
+    config: Config  # with the targets of the run that it starts from
 
 
 def prepare(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Planned:
@@ -73,19 +75,21 @@ def prepare(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, bu
         tune, recipe = "head", None
     recipe = fitted_recipe(recipe, data, backbone, group, config)
     card, network = starting_network(backbone, recipe, data, reader, config.seed)
+    if backbone.run and data.val and not planned and config.fold is None:  # a plan or a fold has them already
+        config = with_inherited_targets(config, backbone.run, card, str(backbone.origin))
     check_targets(card, config.asked)
     plan = make_plan(card, backbone, tune, recipe, data, group, config)
     announce(plan, config)
     frozen = frozen_features(plan, network, reader, config, group.device)
     check_budget(budget, card, network, frozen, data, group, config.shard)
-    return Planned(plan, data, reader, network, frozen, teacher, seen)
+    return Planned(plan, data, reader, network, frozen, teacher, seen, config)
 
 
 def begin(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, budget: Budget) -> Start:
     """The main process does this alone."""
-    plan, data, reader, network, frozen, teacher, seen = prepare(inputs, config, run, group, budget)
+    plan, data, reader, network, frozen, teacher, seen, config = prepare(inputs, config, run, group, budget)
     record, card = start_record(config, plan, data, run), plan.model
-    record_pictures(data, seen, run)
+    record_pictures(data, seen, reader, run)
     lesson = take_lesson(teacher, (card, network), data, config, budget, group.device, run.lesson) if teacher else None
     return Start(record, data, reader, network, frozen, lesson, State())
 
@@ -97,6 +101,7 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
         return
     record, data, reader, network, frozen, lesson, state = start
     plan, best = record.plan, None
+    config = config.asking(record.config.asked)
     budget.started -= state.seconds
     if not data.val:
         assert frozen
@@ -127,7 +132,7 @@ def take_steps(inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup,
             )
             metrics, findings = measured(model, best, results, data, config, lesson, tuning, state.history)
             metrics |= fold_scores(run, config, model.task)
-            save(run, record, model, metrics, results.whole.answers, findings, data, state.history)
+            save(run, record, model, metrics, results, findings, data, state.history)
             for callback in () if state.history else inputs.callbacks:
                 callback(head_row(best.validation, budget.spent))
 

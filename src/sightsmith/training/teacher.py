@@ -78,7 +78,7 @@ def choose_teacher(
     return teacher
 
 
-def vetted(teacher: Teacher, data: TrainingData) -> Teacher:
+def vetted(teacher: Teacher, data: TrainingData, reader: Reader) -> Teacher:
     """A head that has learnt held-out pictures is replaced. A network that has cannot unlearn them."""
     if teacher.needs_head:  # a class may have been lost with its unreadable pictures
         teacher.network.use_transfer_head(teacher.card.taps or (), len(data.classes))
@@ -92,7 +92,7 @@ def vetted(teacher: Teacher, data: TrainingData) -> Teacher:
     if teacher.seen is None:
         warn(f"There is no record of whether the teacher {teacher.name} has learnt the validation pictures.")
         return teacher
-    roles = teacher.seen.meetings(_held_out(data)).roles
+    roles = teacher.seen.meetings(_held_out(data), reader).roles
     learnt = int((roles[: len(data.val)] == TAUGHT_NETWORK).sum())
     require(
         not learnt,
@@ -110,8 +110,8 @@ def with_unlabelled(data: TrainingData, found: list[Example], reader: Reader) ->
         return data
     readable = ListedPictures("--unlabelled", found).checked(reader)
     require(readable, f"No picture in --unlabelled can be read{commonest_cause(reader.skipped)}; give others.")
-    labelled = Seen.of([replace(example, group="", subject="") for example in data.train.in_order()], _held_out(data))
-    met = replace(labelled, roles=np.full_like(labelled.roles, CHOSE)).meetings(readable.examples)
+    ungrouped = [replace(example, group="", subject="") for example in data.train.in_order()]
+    met = Seen.of(ungrouped, _held_out(data), None, CHOSE).meetings(readable.examples, reader)
     kept = [example for example, role in zip(readable.examples, met.roles, strict=True) if role == NEW]
     require(kept, "Every picture in --unlabelled is a copy of a labelled one, or in a held-out group; give others.")
     dropped = len(readable) - len(kept)

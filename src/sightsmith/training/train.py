@@ -14,6 +14,7 @@ from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.training_data import Val
 from sightsmith.evaluation.promises import promise
 from sightsmith.evaluation.score import scores_of
+from sightsmith.model.options import target_words
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load
 from sightsmith.support.console import amount, command, cost_text, is_main_process, printable, size_text, table
@@ -144,11 +145,8 @@ def _resumed(config: Config, run: RunDir) -> Config:
     if record.finished:
         calibration = read_card(earlier.folder).calibration
         for name in named & CalibrationOptions.declared().keys():
-            asked = getattr(config, name)
-            values = (
-                [f"{c}={s:g}".lstrip("=") for c, s in asked] or ["none"] if isinstance(asked, tuple) else [f"{asked:g}"]
-            )
-            words = [word for value in values for word in (flag(name), value)]
+            asked = getattr(config.asked, name)
+            words = target_words(flag(name), asked)
             require(
                 asked == getattr(calibration, name),
                 f"{run.folder} is finished, so --resume cannot give it {' '.join(words)}; "

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects
+from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects, usual_values
 from sightsmith.curation.auditing.oddities import oddities
+from sightsmith.datasets.copies import find_conflicts
 from sightsmith.datasets.groups import COPIES, found_groups, settle
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions, Example, Reader
@@ -29,7 +30,8 @@ class Audit:
     result: dict[str, Any]  # as JSON
     examples: list[Example]  # the readable ones
     homes: list[str]  # the split of each
-    copies: list[list[str]]  # the sets of true copies, without the near ones
+    copies: list[list[int]]  # the sets of true copies, without the near ones, as positions
+    conflicts: list[list[int]]  # the parts of those that give one picture several labels
 
 
 def examine(
@@ -45,22 +47,25 @@ def examine(
     first = next(iter(splits.values()))
     reader = small_reader(decoding, first)
     examples, homes, unreadable = _read(splits, reader)
-    examples = settle(examples, reader if find_groups else None, quiet=True).examples
+    settled = settle(examples, reader, find_groups, quiet=True)
+    examples = settled.examples
     pictures = ListedPictures(first.root, examples, first.several)
     judge, extractor = _judge(pictures, network, hardware, decoding, must_judge)
     rows, views = feature_rows(examples, extractor) if extractor else (None, ())
-    families, alike = copy_sets(examples, extractor.means(rows) if extractor and rows is not None else None)
-    near = sorted(set(map(tuple, families)) - set(map(tuple, alike)))
-    labels, doubted, wrong = Labels(sorted(pictures.class_counts()), task), list[Suspect](), None
-    if rows is None or len(labels.classes) < 2:
-        say("Labels are not judged: that takes two classes and pretrained weights.")
+    families = copy_sets(settled, extractor.means(rows) if extractor and rows is not None else None)
+    near = sorted(set(map(tuple, families)) - set(map(tuple, settled.copies)))
+    doubted, wrong = list[Suspect](), None
+    if rows is None or len({example.answer for example in examples}) < 2:
+        say("Labels are not judged: that takes two classes or values, and pretrained weights.")
     else:
+        labels = Labels(sorted(pictures.class_counts()), task.fitted(usual_values(examples)))
         doubted, wrong = suspects(examples, Blend(labels, views), families, rows)
 
     def paths(chosen: Sequence[Sequence[int]]) -> list[list[str]]:
         return [[str(examples[index]) for index in family] for family in chosen]
 
-    counts = Counter((home, label) for home, e in zip(homes, examples, strict=True) for label in e.all_labels)
+    classed = ((home, example) for home, example in zip(homes, examples, strict=True) if example.value is None)
+    counts = Counter((home, label) for home, example in classed for label in example.all_labels)
     result: dict[str, Any] = {
         "count": len(examples),
         "unreadable": list(unreadable),
@@ -70,7 +75,7 @@ def examine(
         "near_duplicates": paths(near),
         "repeated_shots": [[*map(str, unit)] for unit in found_groups(examples) if unit[0].tie != COPIES],
         "across_splits": paths([f for f in families if len({homes[i] for i in f}) > 1]),
-        "across_classes": paths([f for f in families if len({examples[i].all_labels for i in f}) > 1]),
+        "across_classes": paths([f for f in families if len({examples[i].answer for i in f}) > 1]),
         "label_issues": [suspect.to_json() for suspect in doubted],
         "labels_judged_by": None if wrong is None else judge,
         "wrong_labels": None if wrong is None else round(wrong),
@@ -80,7 +85,7 @@ def examine(
         },
         "oddities": oddities(examples, reader),
     }
-    return Audit(result, examples, homes, paths(alike))
+    return Audit(result, examples, homes, settled.copies, find_conflicts(examples, settled.copies, reader))
 
 
 def _read(splits: dict[str, Pictures], reader: Reader) -> tuple[list[Example], list[str], dict[str, str]]:

@@ -1,7 +1,7 @@
 """Labels that a classifier disputes when it is fitted on the other pictures only, and how likely each is to be wrong.
 
-The model is that a share of all labels has been replaced by another class at random. That share and a scale for the
-held-out logits are fitted together by maximum likelihood, and Bayes' rule then gives each label's doubt.
+The model is that a share of all labels has been replaced at random. That share and a scale for the held-out logits
+are fitted together by maximum likelihood, and Bayes' rule then gives each label's doubt.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.copies import equal_pairs, families
+from sightsmith.datasets.families import equal_pairs, families
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.splitting import dealt
 from sightsmith.features.blend import Blend
@@ -26,6 +26,8 @@ FOLDS = 10
 LEAST_DOUBT = 0.1  # from which a label is listed
 _NOISE_LOGITS = 2_000_000  # that the noise is fitted on
 TAUGHT_PICTURES = 5000  # for each fold's head, or ten to a class if that is more
+_WILD = 3  # times the range of the middle four fifths of the numbers, from their median
+_MOST_DEVIATIONS = 8  # of a number from the mean of the usual ones
 FEATURE_BYTES = 2**29  # beyond this, features are projected to fewer numbers
 
 
@@ -36,7 +38,7 @@ class Suspect:
     doubt: float  # the probability that the label is wrong
 
     def to_json(self) -> dict[str, Any]:
-        label, suggested = ";".join(self.example.all_labels), ";".join(self.suggested)
+        label, suggested = ";".join(self.example.answer), ";".join(self.suggested)
         return {"path": str(self.example), "label": label, "suggested": suggested, "doubt": self.doubt}
 
 
@@ -53,35 +55,70 @@ def suspects(
     features = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
-    trusted, heads = np.ones(len(examples), bool), list[LinearHead]()
+    plausible = np.concatenate([_are_plausible(prior, features[part]) for part in _parts(np.arange(len(examples)))])
+    teaching, agreed = plausible, np.ones(len(examples), bool)
+    heads, taught = list[LinearHead](), list[np.ndarray]()
 
     def held_out(judged: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Positions and logits, a few at a time, so that memory does not grow with pictures times classes."""
         for fold, head in enumerate(heads):
             own = judged[folds[judged] == fold]
-            yield from ((part, head.logits(rows[part])) for part in np.array_split(own, len(own) // 1024 + 1))
+            yield from ((part, head.logits(rows[part])) for part in _parts(own))
 
     for _ in range(2):
-        sample = features[shuffled[trusted[shuffled]][:most]]
-        chosen, heads = cross_validate(prior, sample[: most // 2]), []
+        sample = features[shuffled[teaching[shuffled]][:most]]
+        chosen, heads, taught = cross_validate(prior, sample[: most // 2]), [], []
         for fold in track(range(folds.max() + 1), "Cross-validation", folds.max() + 1):
-            teachers = shuffled[(trusted & (folds != fold))[shuffled]][:most]
-            heads.append(chosen.fit(features[teachers if len(teachers) else folds != fold]))
+            teachers = shuffled[(teaching & (folds != fold))[shuffled]][:most]
+            table = features[teachers if len(teachers) else folds != fold]
+            heads.append(chosen.fit(table))
+            taught.append(task.frequencies(prior.targets(table)) > 0)
         for part, logits in held_out(shuffled):
-            trusted[part] = task.agrees(task.probabilities(logits), features.labels[part])
-        if not trusted.any():
-            break
-    parts, logit_parts = zip(*held_out(shuffled[: _NOISE_LOGITS // len(labels.classes)]), strict=True)
+            agreed[part] = task.agrees(task.probabilities(logits), features.labels[part])
+        teaching = plausible & (agreed | _in_disputed_classes(task.strata(features.labels), agreed))
+
+    # A head cannot judge the label of a class that it has had no picture of.
+    can_judge = np.ones(len(examples), bool)
+    for fold, classes in enumerate(taught):
+        for part in _parts(np.flatnonzero(folds == fold)):
+            can_judge[part] = ~task.targets(features.labels[part], len(classes))[:, ~classes].any(1)
+    judged = shuffled[can_judge[shuffled]]
+    if not len(judged):
+        return [], None
+    parts, logit_parts = zip(*held_out(judged[: _NOISE_LOGITS // len(labels.classes)]), strict=True)
     noise = Noise.fit(task, np.vstack(logit_parts), features.labels[np.concatenate(parts)])
     found, expected = {}, 0.0
-    for part, logits in held_out(shuffled):
+    for part, logits in held_out(judged):
         doubts = noise.doubt(logits, features.labels[part])
         expected += float(doubts.sum())
         for index, chances, doubt in zip(part.tolist(), task.probabilities(logits), doubts.tolist(), strict=True):
-            if doubt >= LEAST_DOUBT and not trusted[index]:
-                suggested = [labels.classes[number] for number in sorted(task.answer(chances)[0])]
-                found[-doubt, index] = Suspect(examples[index], suggested, doubt)
+            if doubt >= LEAST_DOUBT and not agreed[index]:
+                found[-doubt, index] = Suspect(examples[index], task.suggestion(chances, labels.classes), doubt)
     return [found[key] for key in sorted(found)], expected
+
+
+def usual_values(examples: Sequence[Example]) -> list[float]:
+    """Return the examples' numbers without the wild ones, such as typing errors, which would swamp their scale."""
+    values = np.array([example.value for example in examples if example.value is not None])
+    if not len(values):
+        return []
+    low, high = np.quantile(values, [0.1, 0.9])
+    usual = values[np.abs(values - np.median(values)) <= _WILD * (high - low)]
+    return usual.tolist() if len(set(usual)) > 1 else values.tolist()
+
+
+def _parts(positions: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(positions, len(positions) // 1024 + 1)
+
+
+def _are_plausible(prior: Blend, table: FeatureTable) -> np.ndarray:
+    """Tell which labels may teach a head. One wild number would spoil every answer."""
+    return np.abs(prior.targets(table)).max(1) <= _MOST_DEVIATIONS
+
+
+def _in_disputed_classes(strata: np.ndarray, agreed: np.ndarray) -> np.ndarray:
+    """Tell which pictures are of a class that is mostly disputed. Such a class is hard, rather than mislabelled."""
+    return (2 * np.bincount(strata, agreed) < np.bincount(strata))[strata]
 
 
 def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
@@ -142,5 +179,5 @@ class Noise:
 
     def _chances(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of getting each label by its being right, and by a mistake."""
-        own, others = self.task.label_chances(self.task.probabilities(self.scale * logits.astype(float)), labels)
-        return (1 - self.share) * own, self.share * (1 - own) / others + 1e-300
+        if_right, if_wrong = self.task.label_likelihoods(logits, labels, self.scale)
+        return (1 - self.share) * if_right, self.share * if_wrong + 1e-300

@@ -31,7 +31,7 @@ def write_audit(
         shown=SHOWN,
         family_paths=FAMILY_PATHS,
         homes={path: found[path][1] for family in families for path in family},
-        labels={path: ", ".join(found[path][0].all_labels) for family in families for path in family},
+        labels={path: ", ".join(found[path][0].answer) for family in families for path in family},
         family_pictures=FAMILY_PICTURES,
         families=families[:SHOWN],
         harms=harms,
@@ -44,5 +44,5 @@ def write_audit(
 
 def _unlike_first(family: list[str], found: Mapping[str, tuple[Example, str]]) -> list[str]:
     """One of each split and label comes first, so that the copy that does harm is among those shown."""
-    firsts = {(found[path][1], found[path][0].all_labels): path for path in reversed(family)}
-    return sorted(family, key=lambda path: firsts[found[path][1], found[path][0].all_labels] != path)
+    firsts = {(found[path][1], found[path][0].answer): path for path in reversed(family)}
+    return sorted(family, key=lambda path: firsts[found[path][1], found[path][0].answer] != path)

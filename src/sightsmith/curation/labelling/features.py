@@ -85,7 +85,7 @@ class Features:
     def _settle(self) -> None:
         self._settled, present = self.version, {id: e for id, e in self.examples.items() if self.book.has(id)}
         with suppress(SightsmithError):  # a file has been moved; it is computed again, and then this follows
-            found = settle(list(present.values()), self.extractor.reader if self._searches else None, quiet=True)
+            found = settle(list(present.values()), self.extractor.reader, self._searches, quiet=True)
             self.units = {id: example.unit for id, example in zip(present, found.examples, strict=True)}
 
     def _compute(self, items: Sequence[Item]) -> None:

@@ -16,6 +16,7 @@ from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT,
 from sightsmith.curation.labelling.features import Features
 from sightsmith.curation.labelling.rows import Decision
 from sightsmith.datasets.draws import draw_key
+from sightsmith.datasets.groups import settle
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions, Example
 from sightsmith.datasets.sources.listed import ListedPictures
@@ -173,7 +174,8 @@ class Session:
         if self._about[0] != (state := (self.book.order, self.features.version)):
             checked = {id: example for id, example in list(self.features.examples.items()) if self.book.has(id)}
             ids, examples = list(checked), list(checked.values())
-            sets, _ = copy_sets(examples, self.features.extractor.means(self.features.rows(ids)))
+            settled = settle(examples, self.features.extractor.reader, search=False, quiet=True)
+            sets = copy_sets(settled, self.features.extractor.means(self.features.rows(ids)))
             by_path = {str(example): id for id, example in checked.items()}
             odd = {
                 by_path[entry["path"]]: entry["note"] for entry in oddities(examples, self.features.extractor.reader)

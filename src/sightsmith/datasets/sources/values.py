@@ -57,10 +57,15 @@ def marks_note(meant: dict[str, str], source: object) -> list[str]:
     return [f"In {source}, {some(marks)} is read as no label; if it is a class, {LITERAL}."] * bool(marks)
 
 
+def plain_spelling(label: str) -> str:
+    """Return a label without its letter case, its spacing or a full stop at its end."""
+    return re.sub(r"[\s\x00-\x1f]|\.$", "", unicodedata.normalize("NFKC", label).casefold())
+
+
 def twin_notes(labels: Iterable[str], source: object) -> list[str]:
     spellings = defaultdict(list)
     for label in sorted(labels):
-        spellings[re.sub(r"[\s\x00-\x1f]|\.$", "", unicodedata.normalize("NFKC", label).casefold())].append(label)
+        spellings[plain_spelling(label)].append(label)
     twins = [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]
     return [
         f"{source} has labels that differ only in letter case, spacing or a full stop, "
@@ -86,7 +91,8 @@ def measurement_notes(counts: Counter[str], title: str, named: bool, source: obj
         sure = min(counts.values()) < 5
     message = (
         f"The labels in {source} are {len(counts):,} different numbers, such as {some(counts, 3).split(' and ')[0]}. "
-        f"If they are counts or measurements, add --numeric; if each is a class, {LITERAL}."
+        "If they are counts or measurements, add --numeric, which train, data and audit take; "
+        f"if each is a class, {LITERAL}."
     )
     require(not sure, message)
     return [message]

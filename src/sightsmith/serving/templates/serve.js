@@ -1,7 +1,14 @@
 const part = (id) => document.getElementById(id);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
-const sureness = (answer) => answer.interval ? `likely ${answer.interval.map(number).join(" to ")}` : percent(answer.probability);
+// A numeric answer's value or an end of its interval, with enough digits to tell the three apart.
+function number(value, [low, high]) {
+  const magnitude = (size) => Math.floor(Math.log10(Math.abs(size)));
+  const needed = value ? Math.max(magnitude(value) + 1, magnitude(value) - magnitude((high - low) / 2) + 2) : 0;
+  const notation = value && Math.abs(value) < 1e-4 ? "scientific" : "standard";
+  return value.toLocaleString("en", { maximumSignificantDigits: Math.min(15, Math.max(4, needed)), notation });
+}
+const ends = (interval) => interval.map((end) => number(end, interval)).join(" to ");
+const sureness = (answer) => answer.interval ? `likely ${ends(answer.interval)}` : percent(answer.probability);
 const SHOWN = 5, TRIES = 4, MOST_WAIT = 30; // classes; and while the server is busy, with the seconds between them
 const PATIENCE = { predict: 60, explain: 300 }; // seconds
 const FORM_BYTES = 512; // what a form adds to its file
@@ -66,12 +73,12 @@ async function checked({ file, folder }) {
 }
 
 function verdict(answer) {
-  const labels = answer.labels ? answer.labels.join(", ") || "No label" : answer.label ?? number(answer.value);
+  const labels = answer.labels ? answer.labels.join(", ") || "No label" : answer.label ?? number(answer.value, answer.interval);
   return (answer.unknown ? "None of these" : labels) + (answer.needs_review ? " (needs review)" : "");
 }
 
 function inFigures(answer) {
-  if (!answer.labels) return `${answer.label ?? number(answer.value)}, ${sureness(answer)}`;
+  if (!answer.labels) return `${answer.label ?? number(answer.value, answer.interval)}, ${sureness(answer)}`;
   const own = answer.top.filter((guess) => answer.labels.includes(guess.label));
   return own.map((guess) => `${guess.label} ${percent(guess.probability)}`).join(", ") || "no label";
 }
