@@ -48,10 +48,9 @@ docs: .venv/installed
 wheels: .venv/installed
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist . ./runtime
 
-.venv/product: pyproject.toml
+.venv/product: pyproject.toml scripts/set_up.py
 	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install --no-compile --retries 1 --index-url $(TORCH_INDEX) torch torchvision || echo "Taking PyPI's torch.")
-	$(BIN)/pip install --no-compile --editable ".[all]"
+	$(BIN)/python scripts/set_up.py --torch-index "$(TORCH_INDEX)"
 	touch $@
 
 # Compiling every installed file takes minutes, so the import compiles only those that are used.
