@@ -38,6 +38,7 @@ class GuestTrunk(Trunk):
         return tuple(f"{stage}:peak" for stage in list(self.widths)[-2:-1])
 
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
+        self.check_taps(taps)
         if set(taps) == {POOLED}:
             return {POOLED: pooled(self.model, self.model.forward_features(pictures))}
         return self._every_stage(pictures)
@@ -121,7 +122,13 @@ class TokenTrunk(GuestTrunk):
         return tuple(f"s{len(self.model.blocks) - 1}.patches:{how}" for how in ("peak", "trough"))
 
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
-        x, maps = pictures, dict[str, Tensor]()
+        self.check_taps(taps)
+        return self._run_stages(pictures, taps)
+
+    def _run_stages(self, pictures: Tensor, taps: Collection[str]) -> Maps:
+        """Run the stages up to the last that is tapped. Unlike `forward`, this works before `widths` is known."""
+        x = pictures
+        maps: dict[str, Tensor] = {}
         for name, stage in self._sequence.items():
             x = stage(x)
             maps |= self.tapped(name, x, taps)
@@ -153,7 +160,7 @@ class TokenTrunk(GuestTrunk):
 
     def _every_stage(self, pictures: Tensor) -> Maps:
         self._sequence = self._find_sequence(pictures, {})
-        return self(pictures, list(self._sequence))
+        return self._run_stages(pictures, list(self._sequence))
 
     def _find_sequence(self, probe: Tensor, maps: Maps) -> dict[str, nn.Module]:
         model = self.model

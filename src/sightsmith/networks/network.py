@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sightsmith.networks.pooling import POOLINGS
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.errors import SightsmithError, WrongArgument, require
 from sightsmith.support.schema import Size, parse_size
 
 Maps = Mapping[str, Tensor]  # stage name -> N×C×H×W
@@ -36,6 +36,14 @@ class Trunk(nn.Module, ABC):
     @abstractmethod
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
         """The outputs of the stages named in `taps`."""
+
+    def check_taps(self, taps: Collection[str]) -> None:
+        """Refuse the name of a stage that this trunk lacks. It reads no tensor, so it adds nothing to a graph."""
+        if isinstance(taps, str):
+            raise WrongArgument(f"Give the stages as a list, such as ['{taps}'].")
+        for tap in taps:
+            if tap not in self.widths:
+                raise SightsmithError(f"This network has no stage '{tap}'; its stages are {', '.join(self.widths)}.")
 
     @abstractmethod
     def blocks(self) -> list[nn.Module]:
@@ -76,6 +84,7 @@ class StagedTrunk(Trunk):
         self.transfer_taps = tuple(self.widths)[1:][-3:] or (name,)
 
     def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
+        self.check_taps(taps)
         x, maps = pictures, {}
         for name, stage in self.stages.items():
             x = stage(x)
@@ -128,6 +137,8 @@ class Network(nn.Module):
 
     def forward(self, pictures: Tensor, with_auxiliary: bool = False) -> Tensor:
         """N×K logits; `with_auxiliary`, every head's logits stacked, the main head's first."""
+        if with_auxiliary not in (True, False):
+            raise WrongArgument(f"'with_auxiliary' takes True or False, not {with_auxiliary!r}.")
         if not with_auxiliary:
             return self.head(self.trunk(pictures, self.head.taps))
         heads = [self.head, *cast(Collection[Head], self.auxiliary.values())]
