@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from sightsmith.support.errors import Interrupted, SightsmithError, require_full_package
+from sightsmith.support.libraries import explaining_imports
 
 if TYPE_CHECKING:
     from sightsmith.curation.audit import audit
@@ -108,4 +109,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
     if name not in _LIGHT and not find_spec("torch"):  # refused when it is called, so that dir() and help() work
         return lambda *_, **__: require_full_package(f"`{name}`")
-    return getattr(import_module(f"sightsmith.{HOMES[name]}"), name)
+    with explaining_imports():
+        module = import_module(f"sightsmith.{HOMES[name]}")
+    return getattr(module, name)

@@ -4,12 +4,14 @@ import inspect
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.support import schema
-from sightsmith.support.options import Only, Option, Options, between, public
+from sightsmith.support.errors import WrongArgument
+from sightsmith.support.options import Only, Option, Options, between, declarations, public
 from sightsmith.support.schema import parse_share
 from sightsmith.training.config import Config
 
@@ -64,3 +66,40 @@ def test_every_option_of_train_is_a_flag_with_its_help(cli):
     for one in Config.declared().values():
         if one.name not in ("custom_loss", "videos", "val", "fold"):
             assert one.name in keywords and f"{one.flag} " in shown and one.help[:25] in shown
+
+
+@public
+def stir(*, gently: Annotated[bool, Option("Without spilling.")] = False) -> bool:
+    """Stir the tea."""
+    return gently
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [(True, True), (False, False), (np.True_, True), (np.False_, False), (1, True), (0, False), (None, False)],
+)
+def test_a_switch_takes_what_plainly_means_true_or_false(given, meant):
+    assert stir(gently=given) is meant
+
+
+@pytest.mark.parametrize("given", ["false", "true", "", "0", 2, 0.5, [False], np.array([True, False])])
+def test_a_switch_refuses_anything_else(given):
+    with pytest.raises(WrongArgument, match="'gently' takes True or False"):
+        stir(gently=given)
+
+
+def test_no_switch_of_a_public_function_takes_text():
+    functions = [getattr(sightsmith, name) for name in sightsmith.__all__]
+    switches = []
+    for function in filter(inspect.isfunction, functions):
+        for group in declarations(inspect.unwrap(function)).values():
+            switches += [option for option in group if option.kind in (bool, bool | None)]
+    assert {"overwrite", "flip", "int8", "link"} <= {switch.name for switch in switches}
+    for switch in switches:
+        with pytest.raises(WrongArgument):
+            switch.parsed("false", "train")
+
+
+def test_train_refuses_overwrite_as_text(colours, tmp_path):
+    with pytest.raises(WrongArgument, match="'overwrite' takes True or False, not a value of type str"):
+        sightsmith.train(colours, tmp_path, overwrite="false")

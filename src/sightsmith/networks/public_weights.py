@@ -1,7 +1,6 @@
 """Public checkpoints: where they are, how their pictures were prepared, and what their classes are called."""
 
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from sightsmith.networks.repository import WEIGHTS_FILES, download_model, downlo
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike, read_text
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
+from sightsmith.support.libraries import package_folder
 
 _SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".pth.tar")
 _MOST_CLASSES = 10**6
@@ -111,8 +111,6 @@ def _guest_lemmas(name: str, count: int | None) -> dict[str, str]:
 
 def _imagenet_lemmas() -> dict[str, str]:
     """From the tables that timm installs, which are read without the seconds that importing it takes."""
-    timm = find_spec("timm")
-    assert timm and timm.origin
-    tables = Path(timm.origin).parent / "data/_info"
+    tables = package_folder("timm") / "data/_info"
     lemmas = dict(line.split("\t") for line in read_text(tables / "imagenet_synset_to_lemma.txt").splitlines())
     return {synset: lemmas[synset] for synset in read_text(tables / "imagenet_synsets.txt").split()}

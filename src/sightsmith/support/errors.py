@@ -15,6 +15,10 @@ class WrongArgument(SightsmithError, TypeError):
     """A Python call has an unknown keyword, or a value of the wrong type."""
 
 
+class BrokenLibrary(SightsmithError, ImportError):
+    """A library that sightsmith depends on is missing, or fails while it is imported."""
+
+
 class UnreadablePicture(SightsmithError):
     """One picture cannot be decoded."""
 

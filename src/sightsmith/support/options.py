@@ -32,6 +32,7 @@ from typing import (
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, WrongArgument, nearest
 from sightsmith.support.files import PathLike
+from sightsmith.support.libraries import explaining_imports
 
 R = TypeVar("R")
 Part = TypeVar("Part", bound="Options")
@@ -54,7 +55,7 @@ _KINDS: dict[Any, tuple[Any, str]] = {
     str: (str, "text"),
     int: (numbers.Real, "a number"),
     float: (numbers.Real, "a number"),
-    bool: (object, "True or False"),
+    bool: (bool, "True or False"),
     os.PathLike: (os.PathLike, "a path"),
     tuple: (tuple | list, "a pair"),
     list: (list, "a list"),
@@ -151,6 +152,8 @@ class Declared:
         return bool(value is not None or parsed or self.default is inspect.Parameter.empty)
 
     def parsed(self, value: Any, source: str) -> Any:
+        if bool in _members(self.takes):
+            value = _as_bool(value)
         kinds = [_kind(member) for member in _members(self.takes)]
         if not any(isinstance(value, kind) for kind, _ in kinds if (kind, value is None) != (object, True)):
             raise WrongArgument(
@@ -162,8 +165,9 @@ class Declared:
         except SightsmithError as error:
             raise SightsmithError(f"{self.flag} {error}") from None
         first = _members(self.kind)[0]
-        exact = first is bool or (first is int and isinstance(value, float) and value.is_integer())
-        return self.checked(first(value) if exact else value)
+        if first is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return self.checked(value)
 
     def checked(self, value: Any) -> Any:
         if value is not None and self.check and not self.check.holds(value):
@@ -243,6 +247,7 @@ def public(function: Callable[..., R]) -> Callable[..., R]:
     )
 
     @functools.wraps(function)
+    @explaining_imports()
     def checked(*args: Any, **kwargs: Any) -> R:
         more = {name: kwargs.pop(name) for name in list(kwargs) if name not in options}
         for name in () if rest else more:
@@ -261,6 +266,18 @@ def public(function: Callable[..., R]) -> Callable[..., R]:
     checked.__doc__ = "\n".join([inspect.getdoc(function) or "", *["\nArgs:"] * bool(lines), *described])
     checked.__signature__ = signature  # type: ignore[attr-defined]
     return checked
+
+
+def _as_bool(value: Any) -> Any:
+    """Return True or False for NumPy's booleans and for the integers 1 and 0, and any other value as it is.
+
+    Python's own rule of truth will not do, since it makes the text "false" true.
+    """
+    if getattr(value, "shape", None) == ():  # one of NumPy's scalars
+        value = value.item()
+    if isinstance(value, int) and value in (0, 1):
+        return bool(value)
+    return value
 
 
 def _is_options(kind: Any) -> bool:
