@@ -53,8 +53,7 @@ wheels: .venv/installed
 	$(BIN)/python scripts/set_up.py --torch-index "$(TORCH_INDEX)"
 	touch $@
 
-# Compiling every installed file takes minutes, so the import compiles only those that are used.
+# Compiling every installed file takes minutes. Python compiles those that are used when it imports them.
 .venv/installed: .venv/product
 	$(BIN)/pip install --no-compile --editable ".[dev]"
-	$(BIN)/python -c "import timm, torch._dynamo, sklearn.linear_model, sightsmith.studies.study"
 	touch $@
