@@ -169,3 +169,8 @@ def test_every_dependency_of_the_product_is_known():
         requirements += extras[extra]
     names = {re.split("[<>=]", requirement)[0] for requirement in requirements}
     assert names <= set(DISTRIBUTIONS.values())
+
+
+def test_protobuf_is_missed_though_its_shared_folder_is_there(monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.protobuf", None)
+    assert message_for("google.protobuf").startswith("protobuf ")

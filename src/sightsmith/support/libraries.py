@@ -28,6 +28,7 @@ DISTRIBUTIONS = {
     "fastapi_offline": "fastapi-offline",
     "filelock": "filelock",
     "google": "protobuf",
+    "google.protobuf": "protobuf",  # other packages share the folder, which can be there without it
     "httptools": "httptools",
     "huggingface_hub": "huggingface_hub",
     "imagecodecs": "imagecodecs",
