@@ -48,14 +48,12 @@ docs: .venv/installed
 wheels: .venv/installed
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist . ./runtime
 
-.venv/product: pyproject.toml
+.venv/product: pyproject.toml scripts/set_up.py
 	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install --no-compile --retries 1 --index-url $(TORCH_INDEX) torch torchvision || echo "Taking PyPI's torch.")
-	$(BIN)/pip install --no-compile --editable ".[all]"
+	$(BIN)/python scripts/set_up.py --torch-index "$(TORCH_INDEX)"
 	touch $@
 
-# Compiling every installed file takes minutes, so the import compiles only those that are used.
+# Compiling every installed file takes minutes. Python compiles those that are used when it imports them.
 .venv/installed: .venv/product
 	$(BIN)/pip install --no-compile --editable ".[dev]"
-	$(BIN)/python -c "import timm, torch._dynamo, sklearn.linear_model, sightsmith.studies.study"
 	touch $@
