@@ -209,6 +209,23 @@ def shot(picture, seed):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
+def part(seed, marks="", side=64):
+    """One of many parts before a fixed camera: the same but for noise, and a small mark for each of r, g and b."""
+    pixels = (np.asarray(texture(0, side), float) - 128) * 2 + 128
+    for channel, name in enumerate("rgb"):
+        if name in marks:
+            start = side * (channel + 1) // 4
+            pixels[start : start + 3, start : start + 3] = 255 * np.eye(3)[channel]
+    pixels += np.random.default_rng(seed).normal(0, 2, pixels.shape)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def saved_as(picture, file, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(file, **options)
+    return file
+
+
 def pictures_of(side):
     """All that choosing a network asks of the pictures."""
     return SimpleNamespace(typical_size=lambda _: (side, side), levels=lambda _: None)

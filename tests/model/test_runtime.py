@@ -15,7 +15,7 @@ from sightsmith.tasks.multi_label import average_precision
 
 
 def test_the_two_wheels_ask_for_the_same_versions():
-    assert {*LIGHT["dependencies"]} < {*FULL["dependencies"]} and {"torch", "timm", "sklearn", "scipy"} < {*HEAVY}
+    assert {*LIGHT["dependencies"]} < {*FULL["dependencies"]} and {"torch", "timm", "sklearn", "cv2"} < {*HEAVY}
     assert LIGHT["optional-dependencies"].items() < FULL["optional-dependencies"].items()
 
 

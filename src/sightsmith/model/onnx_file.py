@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.libraries import package_folder
 
 
 @cache
 def _messages() -> Any:
     """Importing the whole onnx package can take two seconds, longer than all the rest of a first answer."""
-    package = find_spec("onnx")
-    assert package and package.origin
-    spec = spec_from_file_location("onnx.onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    spec = spec_from_file_location("onnx.onnx_ml_pb2", package_folder("onnx") / "onnx_ml_pb2.py")
     assert spec and spec.loader
     spec.loader.exec_module(module := module_from_spec(spec))
     return module
