@@ -7,11 +7,12 @@ import numpy as np
 import png
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 
 from sightsmith.datasets.crops import views
 from sightsmith.datasets.decoding import decode
 from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import DecodeOptions, Example, PreviewReader, Reader
 from sightsmith.support.errors import UnreadablePicture
 
 
@@ -219,3 +220,51 @@ def test_a_damaged_exif_block_does_not_cost_the_picture(kind):
         block = np.frombuffer(exif.tobytes(), np.uint8).copy()
         block[random.integers(6, len(block), 3)] = random.integers(0, 256, 3)
         assert sorted(decode(encoded(Image.new("RGB", (16, 8)), kind, exif=block.tobytes())).size) == [8, 16]
+
+
+def grain(width, height):
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_jpeg_file_gives_the_pixels_of_its_plain_decode(mode, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(grain(203, 157).convert(mode), "JPEG", exif=exif)
+    plain = ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
+    for source in content, Image.open(io.BytesIO(content)), plain, np.asarray(plain):
+        for least_side, factor in (70, 2), (30, 5), (16, 9):  # each leaves a part of a block on both sides
+            np.testing.assert_array_equal(decode(source, least_side=least_side), plain.reduce(factor))
+
+
+def test_a_tall_picture_is_resized_across_first_in_every_release_of_pillow():
+    picture, method = grain(30, 200), Image.Resampling.BICUBIC
+    expected = picture.resize((16, 200), method).resize((16, 16), method)
+    np.testing.assert_array_equal(Preprocessing(size=(16, 16), fit="squash").pixels(picture), expected)
+
+
+def test_a_long_strip_is_not_widened_row_by_row(monkeypatch):
+    resize, areas = Image.Image.resize, []
+
+    def recorded(picture, size, *rest):
+        areas.append(size[0] * size[1])
+        return resize(picture, size, *rest)
+
+    monkeypatch.setattr(Image.Image, "resize", recorded)
+    Preprocessing(size=(224, 224)).pixels(Image.new("RGB", (1, 100_000)))
+    assert max(areas) == 224 * 224
+
+
+def test_only_previews_are_shrunk_by_the_jpeg_decoder(tmp_path):
+    file = tmp_path / "photo.jpg"
+    grain(200, 160).save(file)
+    with Image.open(file) as plain, Image.open(file) as drafted:
+        whole = plain.reduce(5)
+        drafted.draft(None, (32, 32))
+        drafted.load()
+        example, preprocessing = Example("photo.jpg", "", str(file)), Preprocessing(size=(16, 16))
+        reader = Reader(preprocessing, DecodeOptions(cache_mb=1))
+        np.testing.assert_array_equal(reader.read(example), whole)
+        np.testing.assert_array_equal(reader.at_least(example, 32), drafted)  # although it holds the other pixels
+        np.testing.assert_array_equal(PreviewReader(preprocessing, DecodeOptions()).read(example), drafted)

@@ -1,6 +1,7 @@
 """The one way from a file to upright 8-bit RGB."""
 
 import io
+import math
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -35,6 +36,7 @@ class Deferred(ABC):
 
 Source = PathLike | bytes | Image.Image | np.ndarray | Deferred
 MAX_PIXELS = 100_000_000
+PIXELS_VERSION = 2  # part of the cache's keys; raise it when `decode` gives other pixels for the same file
 BACKGROUND = (255, 255, 255)  # under transparent pixels, and beside padded pictures
 
 _FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "PPM"]
@@ -50,6 +52,9 @@ _TURNS = dict(  # what brings each EXIF orientation upright
         ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
     )
 )
+# The EXIF orientations whose stored columns, and those whose stored rows, run backwards in the upright picture.
+_COLUMNS_REVERSED = (2, 3, 7, 8)
+_ROWS_REVERSED = (3, 4, 6, 7)
 _pillow_limit = threading.Lock()
 _STRIP_PIXELS = 2**22
 
@@ -79,10 +84,36 @@ _decoding = _PixelBudget(MAX_PIXELS)
 def decode(
     source: Source, max_pixels: int = MAX_PIXELS, least_side: int | None = None, levels: Levels | None = None
 ) -> Image.Image:
-    """Read a picture by its content. With `least_side`, it may shrink as long as no side falls below that.
+    """Read a picture by its content. A file gives the same pixels as an array or a PIL image of the whole of it.
 
+    With `least_side`, the picture shrinks by the largest whole factor that leaves no side below that.
     `levels` are the samples that become black and white, if it has more than 8 bits.
     """
+    return _decode(source, max_pixels, least_side, levels, draft=False)
+
+
+def preview(source: Source, max_pixels: int, least_side: int, levels: Levels | None = None) -> Image.Image:
+    """Read a small copy of a picture quickly, to show it or to compare it with others.
+
+    The format's own decoder shrinks it where it can, as JPEG's does. That gives other pixels than `decode`, by enough
+    to change a model's answer, so no network may see a preview.
+    """
+    return _decode(source, max_pixels, least_side, levels, draft=True)
+
+
+def preview_differs(source: Source, max_pixels: int, least_side: int) -> bool:
+    """Tell from the header whether `preview` gives other pixels than `decode`."""
+    with _any_damage():
+        source = source.load() if isinstance(source, Deferred) else source
+        if not isinstance(source, str | bytes | os.PathLike):
+            return False
+        with opened(source, max_pixels) as stored:
+            whole_size = stored.size
+            stored.draft(None, (least_side, least_side))
+            return stored.size != whole_size
+
+
+def _decode(source: Source, max_pixels: int, least_side: int | None, levels: Levels | None, draft: bool) -> Image.Image:
     with _any_damage():
         source = source.load() if isinstance(source, Deferred) else source
         if hasattr(source, "detach"):
@@ -90,10 +121,10 @@ def decode(
         elif isinstance(source, np.ndarray):
             picture = _from_array(source, levels)
         elif isinstance(source, Image.Image):
-            picture = _finished(source, None, levels)
+            return _finished(source, least_side, levels)
         else:
             with opened(source, max_pixels) as stored:
-                if least_side:
+                if draft and least_side:
                     stored.draft(None, (least_side, least_side))
                 with _decoding.taking(stored.width * stored.height), closing(stored):
                     return _finished(stored, least_side, levels)
@@ -114,12 +145,29 @@ def find_levels(sources: Iterable[Source], max_pixels: int) -> Levels | None:
 
 def for_display(source: Source, max_pixels: int, least_side: int) -> Image.Image:
     """For a person to look at: a deep picture is shown in its own range."""
-    return decode(source, max_pixels, least_side, find_levels([source], max_pixels))
+    return preview(source, max_pixels, least_side, find_levels([source], max_pixels))
 
 
-def _reduced(picture: Image.Image, least_side: int | None) -> Image.Image:
+def _reduced(picture: Image.Image, least_side: int | None, orientation: int = 1) -> Image.Image:
+    """Average square blocks of pixels. The blocks start at the corner that is the top left once it is upright.
+
+    So reducing and then turning gives the pixels of turning and then reducing, and far fewer of them are turned.
+    """
     factor = min(picture.size) // least_side if least_side else 1
-    return picture.reduce(factor) if factor > 1 else picture
+    if factor <= 1:
+        return picture
+    # The pixels that fill no whole block lie at the upright picture's end, which may be the stored one's start.
+    spare_columns = picture.width % factor if orientation in _COLUMNS_REVERSED else 0
+    spare_rows = picture.height % factor if orientation in _ROWS_REVERSED else 0
+    if not spare_columns and not spare_rows:
+        return picture.reduce(factor)
+    reduced = Image.new(picture.mode, (math.ceil(picture.width / factor), math.ceil(picture.height / factor)))
+    for left, right in (0, spare_columns), (spare_columns, picture.width):
+        for top, bottom in (0, spare_rows), (spare_rows, picture.height):
+            if left < right and top < bottom:
+                part = picture.reduce(factor, (left, top, right, bottom))
+                reduced.paste(part, (math.ceil(left / factor), math.ceil(top / factor)))
+    return reduced
 
 
 def upright_size(source: Source, max_pixels: int) -> tuple[int, int]:
@@ -198,10 +246,14 @@ def _finished(stored: Image.Image, least_side: int | None = None, levels: Levels
         _scale_colour_key(picture)
     if not hasattr(picture, "samples"):
         picture.load()  # this turns a TIFF, and drops its orientation
-    turn, picture = _TURNS.get(_orientation(picture)), deep or picture
-    picture = picture.transpose(Image.Transpose[turn]) if turn else picture
+    orientation = _orientation(picture)
+    picture = deep or picture
     picture = _on_background(picture) if picture.has_transparency_data else picture
-    picture = _reduced(picture if picture.mode == "RGB" else picture.convert("RGB"), least_side)
+    picture = picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
+    picture = _reduced(picture, least_side, orientation)
+    if orientation in _TURNS:
+        picture = picture.transpose(Image.Transpose[_TURNS[orientation]])
+    picture = picture if picture.mode == "RGB" else picture.convert("RGB")  # grey is cheaper to reduce and turn
     picture = picture.copy() if picture is stored else picture
     picture.info = {}  # the orientation has been applied, and metadata would fill the cache
     return picture

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 TINY_SIDE = 96  # pictures up to this size have little in common with ImageNet's
+_MOST_WIDENED = 2**24  # pixels that a picture may grow to between the two passes of a resize
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Fit = Literal["crop", "squash", "pad"]
@@ -40,9 +41,14 @@ class Preprocessing:
         require(all(0 <= level <= 255 for level in self.fill or ()), "each of 'fill' must be from 0 to 255.")
         require(not self.levels or -math.inf < self.levels[0] < self.levels[1] < math.inf, "'levels' must rise.")
 
+    @property
+    def least_side(self) -> int:
+        """A large picture is reduced to twice the input's resolution: enough for any crop, and far cheaper than all."""
+        return 2 * max(self.size)
+
     def read(self, source: Source, max_pixels: int = MAX_PIXELS) -> Image.Image:
-        """Decode, keeping twice the input's resolution: enough for any crop, and far cheaper than all."""
-        picture = decode(source, max_pixels, 2 * max(self.size), self.levels)
+        """Decode a picture and reduce it, ready for its views to be cut."""
+        picture = decode(source, max_pixels, self.least_side, self.levels)
         return self._padded(picture) if self.fit == "pad" else picture
 
     def _padded(self, picture: Image.Image) -> Image.Image:
@@ -56,14 +62,27 @@ class Preprocessing:
             max(1, min(height, width * picture.height // picture.width)),
         )
         canvas = Image.new("RGB", (width, height), BACKGROUND)
-        resized = picture.resize(inner, Image.Resampling[self.interpolation.upper()])
+        resized = self._resize(picture, inner)
         canvas.paste(resized, ((width - inner[0]) // 2, (height - inner[1]) // 2))
         return canvas
 
     def _framed(self, picture: Image.Image, sides: Size, corner: Size, box: Box | None = None) -> Image.Image:
         canvas = Image.new("RGB", self.size[::-1], self.fill)
-        canvas.paste(picture.resize(sides, Image.Resampling[self.interpolation.upper()], box), corner)
+        canvas.paste(self._resize(picture, sides, box), corner)
         return canvas
+
+    def _resize(self, picture: Image.Image, sides: Size, box: Box | None = None) -> Image.Image:
+        """Resize a box of the picture to a width and a height, first across and then down.
+
+        Each pass rounds to bytes, so their order shows in the pixels. Pillow's own order depends on its release and on
+        the picture's proportions, and an exported file could not follow it.
+        """
+        method = Image.Resampling[self.interpolation.upper()]
+        if sides[0] > picture.width and sides[0] * picture.height > _MOST_WIDENED:
+            return picture.resize(sides, method, box)  # widening every row of a long strip could fill the memory
+        left, top, right, bottom = box or (0, 0, *picture.size)
+        across = picture.resize((sides[0], picture.height), method, (left, 0, right, picture.height))
+        return across.resize(sides, method, (0, top, across.width, bottom))
 
     @property
     def outer_size(self) -> Size:
@@ -98,7 +117,7 @@ class Preprocessing:
             sides = round((inside[2] - inside[0]) * across), round((inside[3] - inside[1]) * down)
             corner = round((inside[0] - box[0]) * across), round((inside[1] - box[1]) * down)
             return self._framed(picture, sides, corner, inside)
-        return picture.resize(self.size[::-1], Image.Resampling[self.interpolation.upper()], inside)
+        return self._resize(picture, self.size[::-1], inside)
 
     def pixels(self, picture: Image.Image) -> np.ndarray:
         return np.asarray(self.resized(picture, self.region(picture)))

@@ -11,7 +11,15 @@ from typing import Annotated
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Deferred, Source, decode, find_levels
+from sightsmith.datasets.decoding import (
+    MAX_PIXELS,
+    PIXELS_VERSION,
+    Deferred,
+    Source,
+    find_levels,
+    preview,
+    preview_differs,
+)
 from sightsmith.datasets.deep import Levels
 from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.support.console import warn
@@ -89,6 +97,10 @@ Decoding = Annotated[DecodeOptions, Only("max_pixels workers")]  # for commands 
 
 
 class Reader:
+    """Reads pictures as a network sees them, and holds them in memory while there is room."""
+
+    pixels_name = f"pixels {PIXELS_VERSION}"  # for the cache's key of anything that is made from its pictures
+
     def __init__(self, preprocessing: Preprocessing, decoding: DecodeOptions) -> None:
         self.preprocessing = preprocessing
         self.decoding = decoding
@@ -100,7 +112,7 @@ class Reader:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker process gets a reader without the cache."""
-        return Reader, (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
+        return type(self), (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
 
     def attempt(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
         """`content` is the file's, where the caller has read it already."""
@@ -108,7 +120,7 @@ class Reader:
         if not isinstance(source, bytes) and source in self._cache:
             return self._cache[source]
         try:
-            picture = self.preprocessing.read(source if content is None else content, self.decoding.max_pixels)
+            picture = self._picture(source if content is None else content)
         except UnreadablePicture as error:
             return error
         needed = 4 * picture.width * picture.height + _IMAGE_OVERHEAD
@@ -129,15 +141,31 @@ class Reader:
         return picture
 
     def at_least(self, example: Example, side: int) -> Image.Image:
-        """Decoded so that no side shrinks below that, whatever this reader's own size."""
-        same = 2 * max(self.preprocessing.size) == side and self.preprocessing.fit != "pad"
-        return self.read(example) if same else self.decoded(example.source, side)
+        """Give a preview in which no side has shrunk below `side`. It does not depend on this reader's own size."""
+        same_size = self.preprocessing.least_side == side and self.preprocessing.fit != "pad"
+        held = same_size and example.source in self._cache
+        if held and not preview_differs(example.source, self.decoding.max_pixels, side):
+            return self.read(example)
+        return self.decoded(example.source, side)
 
     def decoded(self, source: Source, side: int) -> Image.Image:
-        return decode(source, self.decoding.max_pixels, side, self.preprocessing.levels)
+        """Decode a preview, which is for comparing pictures and not for a network."""
+        return preview(source, self.decoding.max_pixels, side, self.preprocessing.levels)
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
         self.decoding.skip(example, error, self.skipped)
+
+    def _picture(self, source: Source) -> Image.Image:
+        return self.preprocessing.read(source, self.decoding.max_pixels)
+
+
+class PreviewReader(Reader):
+    """Reads previews, which is faster, for checking pictures that no network is to see."""
+
+    pixels_name = "preview"
+
+    def _picture(self, source: Source) -> Image.Image:
+        return self.decoded(source, self.preprocessing.least_side)
 
 
 def levels_among(examples: Sequence[Example], max_pixels: int) -> Levels | None:

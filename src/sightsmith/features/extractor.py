@@ -36,7 +36,9 @@ class Extractor:
         self.network, self.reader, self.on_disk = network, reader, on_disk
         self.computed = 0
         self._batch_size = min(runner.batch_size, batch_limit or runner.batch_size)
-        self.prefix = b"features" + runner.program.fingerprint + compute.precision.encode()
+        self.prefix = (
+            f"features of {reader.pixels_name}".encode() + runner.program.fingerprint + compute.precision.encode()
+        )
         self._remembered: dict[bytes, bytes] = {}
         self._ahead = 0
 
