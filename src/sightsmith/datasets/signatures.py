@@ -12,7 +12,7 @@ from PIL import Image
 
 from sightsmith.datasets.decoding import Deferred, check_header, opened
 from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader, levels_among
+from sightsmith.datasets.reader import DecodeOptions, Example, PreviewReader, Reader, levels_among
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.support import cache
 from sightsmith.support.console import track
@@ -44,7 +44,7 @@ def short_digest(example: Example) -> str:
 
 def examined(examples: Iterable[Example], reader: Reader) -> Iterator[Examined]:
     """Each example with its digest and thumbnail, or why it cannot be read. Known content is not decoded again."""
-    prefix = f"thumbnail 3 {reader.preprocessing.size} {reader.preprocessing.levels}".encode()
+    prefix = f"thumbnail 3 {reader.pixels_name} {reader.preprocessing.size} {reader.preprocessing.levels}".encode()
 
     def digested(example: Example) -> tuple[Example, bytes | None]:
         try:
@@ -93,7 +93,7 @@ def small_reader(decoding: DecodeOptions, among: Sequence[Example] | Pictures) -
     """For checking pictures that no network is to see."""
     limit = decoding.max_pixels
     levels = levels_among(among, limit) if isinstance(among, Sequence) else among.levels(limit)
-    return Reader(Preprocessing(size=(48, 48), levels=levels), replace(decoding, cache_mb=0))
+    return PreviewReader(Preprocessing(size=(48, 48), levels=levels), replace(decoding, cache_mb=0))
 
 
 def _is_tiny(content: bytes | None) -> bool:

@@ -1,0 +1,40 @@
+"""What the cache holds for one decoder's pixels is never served for another's."""
+
+import pytest
+import torch
+from PIL import Image
+
+import sightsmith
+from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.datasets.reader import DecodeOptions, Example, PreviewReader, Reader
+from sightsmith.datasets.signatures import examined
+from sightsmith.features.extractor import Extractor
+from sightsmith.model.engines.runner import Compute
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+
+@pytest.fixture
+def photo(tmp_path):
+    Image.effect_noise((200, 160), 60).save(tmp_path / "photo.jpg")
+    return Example("photo.jpg", "", str(tmp_path / "photo.jpg"))
+
+
+def test_features_of_other_pixels_are_computed_again(run, photo):
+    model = sightsmith.load(run)
+
+    def computed(kind):
+        reader = kind(model.card.preprocessing, DecodeOptions())
+        extractor = Extractor(model.card, model.network, Compute(torch.device("cpu")), reader, on_disk=True)
+        list(extractor.rows([photo]))
+        return extractor.computed
+
+    assert [computed(kind) for kind in (PreviewReader, Reader, Reader)] == [1, 1, 0]
+
+
+def test_thumbnails_of_other_pixels_are_made_again(photo):
+    def thumbnail(kind):
+        [(example, _)] = examined([photo], kind(Preprocessing(size=(16, 16)), DecodeOptions()))
+        return example.thumbnail
+
+    assert thumbnail(PreviewReader) != thumbnail(Reader)
