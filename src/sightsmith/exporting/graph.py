@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 import sightsmith
 from sightsmith.datasets.decoding import BACKGROUND
 from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.exporting.resizing import as_double, resized
 from sightsmith.model.card import card_to_values
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT
 from sightsmith.model.heat import enlarging
@@ -36,7 +37,8 @@ class Writer:
     def __call__(self, operator: str, *inputs: object, out: str | None = None, **attributes: object) -> str:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         outputs = [out or self._name(), *([self._name()] if operator == "TopK" else [])]
-        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))  # type: ignore[arg-type]
+        # ONNX Runtime 1.21 names the nodes that it fuses after these, and refuses two of one name.
+        self.nodes.append(helper.make_node(operator, names, outputs, outputs[0], **attributes))  # type: ignore[arg-type]
         return outputs[0]
 
     def branch(self, body: Callable[[], str]) -> onnx.GraphProto:
@@ -84,6 +86,7 @@ def described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, objec
         "input": "uint8, N x height x width x 3, RGB, upright; the graph normalises it",
         "levels": preprocessing.levels,
         "resized_in_graph": not fixed_size,
+        "least_side": preprocessing.least_side,
         "size": preprocessing.size,
         "fit": preprocessing.fit,
         "crop_fraction": preprocessing.crop_fraction,
@@ -94,10 +97,16 @@ def described(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, objec
     }
 
 
+def _quotient(write: Writer, dividend: object, divisor: object) -> str:
+    """Divide whole numbers and round down. OpenVINO's Div of integers does not round down, so doubles are divided."""
+    exact = write("Div", as_double(write, dividend), as_double(write, divisor))
+    return write("Cast", write("Floor", exact), to=TensorProto.INT64)
+
+
 def _reduced(write: Writer, least_side: int) -> str:
     """`decode`'s first step, which only large pictures take."""
     sides = write("Shape", PICTURES, start=1, end=3)
-    factor = write("Div", write("ReduceMin", sides), least_side)
+    factor = _quotient(write, write("ReduceMin", sides), least_side)
     large = write.branch(lambda: _block_means(write, sides, factor))
     small = write.branch(lambda: write("Identity", PICTURES))
     return write("If", write("Greater", factor, 1), then_branch=large, else_branch=small)
@@ -105,7 +114,7 @@ def _reduced(write: Writer, least_side: int) -> str:
 
 def _block_means(write: Writer, sides: str, factor: str) -> str:
     """`Image.reduce`, with its rounding: it adds half the count, and multiplies by the count's 24-bit reciprocal."""
-    blocks = write("Div", write("Add", sides, write("Sub", factor, 1)), factor)
+    blocks = _quotient(write, write("Add", sides, write("Sub", factor, 1)), factor)
     spare = write("Sub", write("Mul", blocks, factor), sides)
     padded = write("Pad", PICTURES, write("Concat", [0] * 5, spare, [0], axis=0))
     strips = write("Reshape", padded, write("Concat", [0], write("Gather", blocks, [0]), factor, [-1], axis=0))
@@ -122,61 +131,85 @@ def _block_means(write: Writer, sides: str, factor: str) -> str:
         return write("Cast", value, to=TensorProto.DOUBLE)
 
     counts = write("Mul", write("Unsqueeze", block_sides(0), [1]), block_sides(1))
-    half, reciprocal = exact(write("Div", counts, 2)), write("Div", exact(write("Div", 2**24, counts)), exact(2**24))
+    half, reciprocal = (
+        exact(_quotient(write, counts, 2)),
+        write("Div", exact(_quotient(write, 2**24, counts)), exact(2**24)),
+    )
     planes = exact(write("Transpose", sums, perm=[0, 3, 1, 2]))
     means = write("Cast", write("Mul", write("Add", planes, half), reciprocal), to=TensorProto.UINT8)
     return write("Transpose", means, perm=[0, 2, 3, 1])
 
 
 def _prepare(write: Writer, preprocessing: Preprocessing) -> None:
-    """`Preprocessing.region` and `resized`, in whole numbers as there."""
-    size = np.array(preprocessing.size)
-    outer = write.constant(preprocessing.outer_size)
-    pictures = _reduced(write, 2 * max(preprocessing.size))
+    """Write the steps of `Preprocessing.read` and `Preprocessing.pixels`, so that they give the very same bytes."""
+    pictures = _reduced(write, preprocessing.least_side)
     sides = write("Shape", pictures, start=1, end=3)
-    # Each side, were the other to fill the outer size at the picture's proportions.
-    other_outer, other_side = (write("Gather", pair, [1, 0]) for pair in (outer, sides))
-    filling = write("Div", write("Mul", other_outer, sides), other_side)
-    if preprocessing.fit == "crop":
-        outer = write("Max", outer, filling)
-    if preprocessing.fill:
-        resized, outer = _framed(write, pictures, sides, outer, preprocessing)
-    elif preprocessing.fit == "pad":
-        inner = write("Max", write("Min", outer, filling), 1)
-        spare = write("Sub", outer, inner)
-        before = write("Div", spare, 2)
-        margins = write("Concat", [0], before, [0, 0], write("Sub", spare, before), [0], axis=0)
-        resized = write("Pad", _resize(write, pictures, inner, preprocessing), margins, np.uint8(BACKGROUND[0]))
-    else:
-        resized = _resize(write, pictures, outer, preprocessing)
-    half_spare = write("Mul", write("Cast", write("Sub", outer, size), to=TensorProto.FLOAT), 0.5)
-    start = write("Cast", write("Round", half_spare), to=TensorProto.INT64)  # halves go to even, as in Python
-    write("Slice", resized, start, write("Add", start, size), [1, 2], out=INPUT)
-
-
-def _framed(write: Writer, pictures: str, sides: str, outer: str, preprocessing: Preprocessing) -> tuple[str, str]:
-    """The pictures resized, and filled out to at least the input's size; and their sides then."""
     if preprocessing.fit == "pad":
-        own, room = (write("Cast", pair, to=TensorProto.DOUBLE) for pair in (sides, outer))
-        fitted = write("Round", write("Div", own, write("ReduceMax", write("Div", own, room))))
-        outer = write("Max", write("Cast", fitted, to=TensorProto.INT64), 1)
-    spare = write("Max", write("Sub", preprocessing.size, outer), 0)
-    before = write("Div", spare, 2)
+        pictures = _padded(write, pictures, sides, preprocessing)
+    else:
+        pictures = _cropped(write, pictures, sides, preprocessing)
+    write("Reshape", pictures, [-1, *preprocessing.size, 3], out=INPUT)  # so that engines know the trunk's sizes
+
+
+def _cropped(write: Writer, pictures: str, sides: str, preprocessing: Preprocessing) -> str:
+    """Resize the part of each picture that `Preprocessing.region` names, for the fits "crop" and "squash"."""
+    outer = write.constant(preprocessing.outer_size)
+    if preprocessing.fit == "crop":
+        outer = write("Max", outer, _filling(write, sides, outer))
+    kept = write("Min", outer, preprocessing.size)
+    start = _centred(write, outer, kept)
+    end = write("Add", start, kept)
+
+    def in_picture(place: str) -> str:
+        return write("Div", as_double(write, write("Mul", place, sides)), as_double(write, outer))
+
+    pictures = resized(write, pictures, in_picture(start), in_picture(end), kept, preprocessing.interpolation)
+    if preprocessing.fill:
+        pictures = _framed(write, pictures, kept, preprocessing.size, preprocessing.fill)
+    return pictures
+
+
+def _padded(write: Writer, pictures: str, sides: str, preprocessing: Preprocessing) -> str:
+    """Resize each whole picture to lie within the outer size, fill it out and cut out the centre, for the fit "pad"."""
+    outer = write.constant(preprocessing.outer_size)
+    exact_sides = as_double(write, sides)
+    if preprocessing.fill:
+        shrink = write("ReduceMax", write("Div", exact_sides, as_double(write, outer)))
+        inner = write("Cast", write("Round", write("Div", exact_sides, shrink)), to=TensorProto.INT64)
+        inner = write("Max", inner, 1)
+        frame = write("Max", inner, preprocessing.size)
+    else:
+        inner = write("Max", write("Min", outer, _filling(write, sides, outer)), 1)
+        frame = outer
+    pictures = resized(write, pictures, as_double(write, [0, 0]), exact_sides, inner, preprocessing.interpolation)
+    pictures = _framed(write, pictures, inner, frame, preprocessing.fill or BACKGROUND)
+    start = _centred(write, frame, preprocessing.size)
+    return write("Slice", pictures, start, write("Add", start, preprocessing.size), [1, 2])
+
+
+def _filling(write: Writer, sides: str, outer: str) -> str:
+    """Give the length of each side if the other filled the outer size, at the picture's proportions."""
+    other_outer = write("Gather", outer, [1, 0])
+    other_side = write("Gather", sides, [1, 0])
+    return _quotient(write, write("Mul", other_outer, sides), other_side)
+
+
+def _centred(write: Writer, sides: str, kept: object) -> str:
+    """Give the place where the central `kept` pixels of each side begin. Halves round to even, as in Python."""
+    half_spare = write("Mul", write("Cast", write("Sub", sides, kept), to=TensorProto.FLOAT), 0.5)
+    return write("Cast", write("Round", half_spare), to=TensorProto.INT64)
+
+
+def _framed(write: Writer, pictures: str, sides: str, frame: object, colour: tuple[int, int, int]) -> str:
+    """Put each picture in the middle of a frame of that size and colour."""
+    spare = write("Sub", frame, sides)
+    before = _quotient(write, spare, 2)
     margins = write("Concat", [0], before, [0, 0], write("Sub", spare, before), [0], axis=0)
     # Pad takes one value for all channels, so the colour is taken off first and added again.
-    fill = np.array(preprocessing.fill, np.float32)
-    levels = write("Cast", _resize(write, pictures, outer, preprocessing), to=TensorProto.FLOAT)
-    filled = write("Add", write("Pad", write("Sub", levels, fill), margins), fill)
-    return write("Cast", filled, to=TensorProto.UINT8), write("Add", outer, spare)
-
-
-def _resize(write: Writer, pictures: str, sides: str, preprocessing: Preprocessing) -> str:
-    shape = write("Concat", write("Shape", PICTURES, end=1), [3], sides, axis=0)
-    mode = "cubic" if preprocessing.interpolation == "bicubic" else "linear"
-    planes = write("Transpose", pictures, perm=[0, 3, 1, 2])
-    # These settings are Pillow's filter.
-    resized = write("Resize", planes, "", "", shape, mode=mode, antialias=1, cubic_coeff_a=-0.5, exclude_outside=1)
-    return write("Transpose", resized, perm=[0, 2, 3, 1])
+    fill = np.array(colour, np.float32)
+    levels = write("Sub", write("Cast", pictures, to=TensorProto.FLOAT), fill)
+    filled = write("Add", write("Pad", levels, margins), fill)
+    return write("Cast", filled, to=TensorProto.UINT8)
 
 
 def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
