@@ -62,11 +62,17 @@ def test_every_family_exports(family, tmp_path):
     assert np.corrcoef(outputs["heat"][1].ravel(), ours.ravel())[0, 1] > 0.9
 
 
-def test_the_export_says_which_engines_agree(cli, run, tmp_path):
-    """OpenVINO does not smooth as it shrinks, which fine detail shows."""
+def test_the_export_says_which_engines_agree(cli, run, tmp_path, monkeypatch):
     data = write_pictures(tmp_path / "data", {"red": 6}, side=60)
-    assert "openvino differs; --fixed-size" in cli("export", run, "--out", tmp_path / "a.onnx", "--data", data)[1]
-    assert "openvino agrees" in cli("export", run, "--out", tmp_path / "b.onnx", "--data", data, "--fixed-size")[1]
+    assert "openvino agrees" in cli("export", run, "--out", tmp_path / "a.onnx", "--data", data)[1]
+
+    def skipping_pixels(engine, content):
+        """Stand in for an engine that does not smooth as it shrinks."""
+        outputs = all_outputs("onnxruntime", content)
+        return outputs if engine == "onnxruntime" else lambda pictures: outputs(pictures[:, ::4, ::4])
+
+    monkeypatch.setattr(checking, "all_outputs", skipping_pixels)
+    assert "openvino differs; --fixed-size" in cli("export", run, "--out", tmp_path / "b.onnx", "--data", data)[1]
 
 
 def test_large_pictures_are_reduced_exactly_as_pillow_does():
@@ -107,7 +113,7 @@ def test_the_graph_prepares_pictures_as_predict_does(run, trunk, fit, interpolat
             picture.resize((200, 3)),
         ):
             [[found]] = front.run(["pixels"], {"pictures": np.asarray(sized)[None]})
-            assert np.abs(found.astype(int) - preprocessing.pixels(preprocessing.read(sized))).mean() < 1
+            np.testing.assert_array_equal(found, preprocessing.pixels(preprocessing.read(sized)))
 
 
 @pytest.mark.parametrize("engine", ["auto", "openvino"])

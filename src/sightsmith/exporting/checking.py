@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from sightsmith.datasets.decoding import Source
 from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.exporting.comparison import TOLERANCE, Outputs, compare
 from sightsmith.model.engines.runtimes import OUTPUT, all_outputs, installed
 from sightsmith.model.prediction import Answer
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import track
-from sightsmith.tasks.task import Task
 
-TIE = 0.01  # labels whose probabilities are this close may change places
-LEAST_AGREEMENT = 0.99
-LARGEST_DIFFERENCE = 0.02  # the mean, over pictures, of the largest change in a probability
+if TYPE_CHECKING:
+    from sightsmith.model.torch_model import Classifier
+
 _FEATURE_ERROR = 0.02  # of what tells the pictures' features apart
 _OTHER_ENGINES_PICTURES = 24
 
@@ -26,66 +27,76 @@ Feed = Callable[[Source], np.ndarray]  # a picture as the file takes it
 
 
 @dataclass(frozen=True)
-class Outputs:
-    probabilities: np.ndarray
-    features: np.ndarray
+class Trial:
+    """What a graph gave for some pictures."""
+
+    outputs: Outputs
     seconds: float  # for a picture, decoding apart
 
 
-def original(model: Model, sources: Sequence[Source], decoding: DecodeOptions) -> dict[int, np.ndarray]:
-    """`predict`'s probabilities, by the position of each readable source."""
-    outcomes = enumerate(model.answers(sources, 1, decoding))
-    return {index: outcome.probabilities for index, outcome in outcomes if isinstance(outcome, Answer)}
+def original(model: "Classifier", sources: Sequence[Source], decoding: DecodeOptions) -> dict[int, Answer]:
+    """Give `predict`'s answers in single precision on the CPU, by the position of each readable source.
+
+    A loaded model may run on a GPU or in half precision, whose rounding is no fault of an exported file.
+    """
+    import torch
+
+    from sightsmith.model.engines.runner import Compute
+    from sightsmith.model.torch_model import Classifier
+
+    network = model.network if model.device.type == "cpu" else deepcopy(model.network)
+    exact = Classifier(model.card, network, Compute(torch.device("cpu"), precision="fp32"))
+    outcomes = enumerate(exact.answers(sources, 1, decoding))
+    return {index: outcome for index, outcome in outcomes if isinstance(outcome, Answer)}
 
 
-def bare(
-    task: Task, graphs: Sequence[bytes], sources: Sequence[Source], feed: Feed, engine: str = "onnxruntime"
-) -> list[Outputs]:
-    """Each picture goes to each graph in turn, so that their times are comparable."""
+def bare(graphs: Sequence[bytes], sources: Sequence[Source], feed: Feed, engine: str = "onnxruntime") -> list[Trial]:
+    """Run each graph on each picture. They take turns, so that their times are comparable."""
     opened = [all_outputs(engine, graph) for graph in graphs]
-    rows: list[list[tuple[np.ndarray, np.ndarray, float]]] = [[] for _ in graphs]
+    batches: list[list[Outputs]] = [[] for _ in graphs]
+    seconds: list[list[float]] = [[] for _ in graphs]
     for source in track(sources, "Checking", len(sources)):
         pictures = np.stack([feed(source)])
-        for run, found in zip(opened, rows, strict=True):
+        for number, run in enumerate(opened):
             began = time.perf_counter()
             outputs = run(pictures)
-            found.append((outputs[task.output][0], outputs[OUTPUT][0], time.perf_counter() - began))
-    columns = (zip(*found, strict=True) for found in rows)
-    return [
-        Outputs(np.stack(chances), np.stack(features), float(np.median(times))) for chances, features, times in columns
-    ]
+            seconds[number].append(time.perf_counter() - began)
+            outputs.pop("heat", None)  # it is large, and no part of the answer
+            batches[number].append(outputs)
+    return [Trial(_joined(found), float(np.median(times))) for found, times in zip(batches, seconds, strict=True)]
 
 
-def compared(task: Task, expected: np.ndarray, found: np.ndarray) -> dict[str, Any]:
-    """The share of pictures given the same label, and how far the probabilities move."""
-    expected, found = map(task.as_shares, (expected, found))
-    chosen = np.take_along_axis(expected, found.argmax(1)[:, None], 1)[:, 0]
-    same = np.isfinite(found).all(1) & (chosen >= expected.max(1) * (1 - TIE))
-    return {"agreement": float(same.mean()), "difference": float(np.abs(np.nan_to_num(found) - expected).max(1).mean())}
-
-
-def agrees(figures: dict[str, Any]) -> bool:
-    return figures["agreement"] >= LEAST_AGREEMENT and figures["difference"] <= LARGEST_DIFFERENCE
+def _joined(batches: Sequence[Outputs]) -> Outputs:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def engines(
-    task: Task, graph: bytes, sources: Sequence[Source], feed: Feed, checked: Outputs, int8: bool
+    model: Model, graph: bytes, sources: Sequence[Source], feed: Feed, checked: Outputs, int8: bool
 ) -> dict[str, Any]:
-    """Whether each installed engine gives the outputs that were `checked` in ONNX Runtime."""
+    """Say whether each installed engine gives the outputs that were `checked` in ONNX Runtime."""
     verdicts: dict[str, Any] = {"onnxruntime": {"agrees": True}}
     some = slice(None, None, -(-len(sources) // _OTHER_ENGINES_PICTURES))
+    expected = {name: values[some] for name, values in checked.items() if name != OUTPUT}
+    features = checked[OUTPUT][some]
     for name in installed()[1:]:
         try:
-            [found] = bare(task, [graph], sources[some], feed, name)
+            [trial] = bare([graph], sources[some], feed, name)
         except Exception as error:  # each runtime has its own exceptions for an operator that it lacks
             verdicts[name] = {"agrees": False, "error": (str(error).strip() or repr(error)).splitlines()[-1]}
             continue
-        figures, features = compared(task, checked.probabilities[some], found.probabilities), checked.features[some]
-        # A sure model hides a wrong resize in its probabilities, but not in its features. INT8 is too coarse for this.
-        allowed = _FEATURE_ERROR * np.linalg.norm(features - features.mean(0)) + 1e-4 * np.linalg.norm(features)
-        close = int8 or np.linalg.norm(found.features - features) <= allowed
-        verdicts[name] = {"agrees": bool(agrees(figures) and close), **figures}
+        comparison = compare(model, expected, trial.outputs)
+        if int8:  # engines round INT8 differently, so one picture's numbers count only if its answer changes
+            agrees = comparison.mean_difference <= TOLERANCE and not (comparison.wrong & ~comparison.same).any()
+        else:
+            agrees = not comparison.wrong.any() and _features_agree(features, trial.outputs[OUTPUT])
+        verdicts[name] = {"agrees": bool(agrees), **comparison.figures()}
     return verdicts
+
+
+def _features_agree(expected: np.ndarray, found: np.ndarray) -> bool:
+    """Compare features, which show a wrong resize where a sure model's probabilities hide it."""
+    allowed = _FEATURE_ERROR * np.linalg.norm(expected - expected.mean(0)) + 1e-4 * np.linalg.norm(expected)
+    return bool(np.linalg.norm(found - expected) <= allowed)
 
 
 def spread(probabilities: np.ndarray) -> float:

@@ -15,6 +15,7 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Example, MaxPixels, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.exporting import checking
+from sightsmith.exporting.comparison import Comparison, Outputs, compare, marks_in, outputs_of
 from sightsmith.exporting.folder import MODEL, checked_folder, names_folder, write_folder
 from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
@@ -77,31 +78,36 @@ def export(
     splits = opened and find_splits(opened, reading, classifier.labels)
     calibration, examples = _examples(splits, classifier, int8) if splits else ([], [])
     sources: list[Source] = [example.source for example in examples] or _validation_files(model)
-    expected = checking.original(classifier, sources, decoding)
-    require(expected or not opened, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
-    kind = "given" if opened else "validation" if expected else "made-up"
-    if not expected:
+    answers = checking.original(classifier, sources, decoding)
+    require(answers or not opened, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
+    kind = "given" if opened else "validation" if answers else "made-up"
+    if not answers:
         sources = list(checking.made_up_pictures(classifier.card.preprocessing.size))
-        expected = checking.original(classifier, sources, decoding)
+        answers = checking.original(classifier, sources, decoding)
 
-    sources, preprocessing = [sources[index] for index in expected], classifier.card.preprocessing
-    labelled, wanted = [examples[index] for index in expected] if examples else [], np.stack(list(expected.values()))
+    task, preprocessing = classifier.task, classifier.card.preprocessing
+    sources = [sources[index] for index in answers]
+    labelled = [examples[index] for index in answers] if examples else []
+    expected = outputs_of(classifier, list(answers.values()))
     pixels = _pixels(calibration, Reader(preprocessing, decoding)) if int8 else None
     if int8:
-        _check_telling(wanted, labelled, classifier)
+        _check_telling(expected[task.output], labelled, classifier)
 
     def feed(source: Source) -> np.ndarray:
-        if fixed_size:
-            return preprocessing.pixels(preprocessing.read(source, max_pixels))
-        return np.asarray(decode(source, max_pixels, None, preprocessing.levels))
+        """Decode the whole picture, as the file's users will, with none of the short cuts that `predict` may take."""
+        whole = decode(source, max_pixels, None, preprocessing.levels)
+        return preprocessing.pixels(preprocessing.read(whole)) if fixed_size else np.asarray(whole)
 
     trunks = [classifier.card.program(classifier.network, positions=True).cached_graph(simplified=True)]
     trunks += [] if pixels is None else [quantised(trunks[0], pixels)]
     graphs = [whole_model(classifier, trunk, fixed_size) for trunk in trunks]
-    outputs = checking.bare(task := classifier.task, graphs, sources, feed)
-    forms = [_measured(*pair, wanted, labelled, classifier) for pair in zip(graphs, outputs, strict=True)]
-    _check(forms, task.as_shares(wanted), task.scored[0], max_loss)
-    engines = checking.engines(task, graphs[-1], sources, feed, outputs[-1], int8)
+    trials = checking.bare(graphs, sources, feed)
+    _check_exact(compare(classifier, expected, trials[0].outputs))
+    forms = [_measured(*pair, expected, labelled, classifier) for pair in zip(graphs, trials, strict=True)]
+    if int8:
+        _check_int8(forms[0], forms[1], task.as_shares(expected[task.output]), task.scored[0], max_loss)
+        _check_int8_marks(expected, trials[1].outputs, max_loss)
+    engines = checking.engines(classifier, graphs[-1], sources, feed, trials[-1].outputs, int8)
     if int8 and classifier.review_limit is not None:
         warn("The error target was set before quantising; check it with `sightsmith evaluate` on the exported file.")
     if folder:
@@ -113,7 +119,7 @@ def export(
     named = dict(zip(("fp32", "int8"), forms, strict=False))
     return {
         "file": str(out),
-        "count": len(expected),
+        "count": len(answers),
         "pictures": kind,
         "fixed_size": fixed_size,
         "engines": engines,
@@ -126,6 +132,7 @@ def show(result: dict[str, Any]) -> None:
         (
             name,
             f"{form['agreement']:.1%}",
+            f"{form['largest_difference']:.3f}",
             "-" if form["top1"] is None else f"{form['top1']:.1%}",
             f"{form['bytes'] / 1e6:.1f} MB",
             f"{1000 * form['seconds']:.1f} ms",
@@ -134,13 +141,13 @@ def show(result: dict[str, Any]) -> None:
         if (form := result.get(name))
     ]
     print(f"Checked in bare ONNX Runtime on {result['count']:,} {result['pictures']} pictures:\n")
-    table(("form", "predict's label", "top-1", "size", "a picture"), rows, "<>>>>")
+    table(("form", "predict's answer", "largest difference", "top-1", "size", "a picture"), rows, "<>>>>>")
     print()
     for engine, found in result["engines"].items():
         verdict = (
             "agrees" if found["agrees"] else f"cannot run it ({found['error']})" if "error" in found else "differs"
         )
-        hint = "" if found["agrees"] or result["fixed_size"] else "; --fixed-size leaves out the resize that it lacks"
+        hint = "" if found["agrees"] or result["fixed_size"] else "; --fixed-size leaves out the resize, a likely cause"
         print(printable(f"{engine} {verdict}{hint}."))
     print(f"\nNext: {printable(command('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
@@ -175,17 +182,17 @@ def _pixels(examples: list[Example], reader: Reader) -> np.ndarray:
 
 
 def _measured(
-    graph: bytes, outputs: checking.Outputs, expected: np.ndarray, examples: list[Example], classifier: Model
+    graph: bytes, trial: checking.Trial, expected: Outputs, examples: list[Example], classifier: Model
 ) -> dict[str, Any]:
     metrics, task = classifier.labels.metrics(), classifier.task
     if examples:
-        metrics.add(outputs.probabilities, classifier.labels.encode(examples))
+        metrics.add(trial.outputs[task.output], classifier.labels.encode(examples))
     return {
-        **checking.compared(task, expected, outputs.probabilities),
+        **compare(classifier, expected, trial.outputs).figures(),
         "top1": metrics.top1 if examples else None,
         **({task.scored[0]: metrics.score(task.scored[0] != "top1")} if examples else {}),
         "bytes": len(graph),
-        "seconds": outputs.seconds,
+        "seconds": trial.seconds,
     }
 
 
@@ -209,23 +216,42 @@ def _check_telling(probabilities: np.ndarray, examples: list[Example], classifie
     )
 
 
-def _check(forms: list[dict[str, Any]], expected: np.ndarray, score: str, max_loss: float) -> None:
-    exact, delivered, count = forms[0], forms[-1], len(expected)
+def _check_exact(comparison: Comparison) -> None:
+    """Refuse a graph in single precision that gives any picture a wrong answer."""
+    wrong = comparison.wrong
+    names = ", ".join(name for name, faults in comparison.faults.items() if faults.any())
     require(
-        checking.agrees(exact),
-        f"The exported graph gives predict's label for {exact['agreement']:.1%} of {count} pictures, with "
-        f"probabilities {exact['difference']:.3f} apart, so nothing was written; use the run folder itself.",
+        not wrong.any(),
+        f"The exported graph differs from predict on {wrong.sum():,} of {len(wrong):,} pictures (in {names}), "
+        "so nothing was written; use the run folder itself.",
     )
-    if delivered is not exact:
-        loss = round(100 * (exact[score] - delivered[score]), 6)
-        require(
-            loss <= max_loss,
-            f"INT8 scores {delivered[score]:.1%} against {exact[score]:.1%} on {count} pictures, a loss of "
-            f"{loss:.1f} points, so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(loss):g}.",
-        )
-        excess = delivered["difference"] - min(INT8_DIFFERENCE, checking.spread(expected) / 4)
+
+
+def _check_int8(exact: dict[str, Any], int8: dict[str, Any], shares: np.ndarray, score: str, max_loss: float) -> None:
+    """Refuse INT8 if it loses too much of the score, or moves the probabilities too far."""
+    loss = round(100 * (exact[score] - int8[score]), 6)
+    require(
+        loss <= max_loss,
+        f"INT8 scores {int8[score]:.1%} against {exact[score]:.1%} on {len(shares)} pictures, a loss of "
+        f"{loss:.1f} points, so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(loss):g}.",
+    )
+    excess = int8["difference"] - min(INT8_DIFFERENCE, checking.spread(shares) / 4)
+    require(
+        100 * excess <= max_loss,
+        f"INT8 moves the probabilities by {int8['difference']:.3f} on average, so nothing was written; "
+        f"drop --int8, or allow it with --max-loss {np.ceil(100 * excess):g}.",
+    )
+
+
+def _check_int8_marks(expected: Outputs, found: Outputs, max_loss: float) -> None:
+    """Refuse INT8 if it changes the share of pictures that get a mark, which no score shows."""
+    for name in marks_in(expected):
+        before, after = expected[name], found[name]
+        # Rounding sends pictures near a limit either way, so two standard errors of that are allowed.
+        luck = 2 * np.sqrt((before != after).sum()) / len(before)
+        excess = abs(after.mean() - before.mean()) - luck
         require(
             100 * excess <= max_loss,
-            f"INT8 moves the probabilities by {delivered['difference']:.3f} on average, so nothing was written; "
-            f"drop --int8, or allow it with --max-loss {np.ceil(100 * excess):g}.",
+            f"INT8 marks {after.mean():.1%} of {len(after)} pictures as {name} against {before.mean():.1%}, "
+            f"so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(100 * excess):g}.",
         )
