@@ -36,14 +36,14 @@ def sightsmith(*words, **environment):
     return python("-m", "sightsmith", *words, **environment)
 
 
-def race(name, rivals, rounds, warm_up=True):
+def race(name, rivals, rounds, warm_up=True, clock=time.perf_counter):
     """The first rival is the peer. Each ratio is its time over another's in one round. Returns the median times."""
     times = {rival: [] for rival in rivals}
     for _ in range(rounds + warm_up):
         for rival, work in rivals.items():
-            began = time.perf_counter()
+            began = clock()
             work()
-            times[rival].append(time.perf_counter() - began)
+            times[rival].append(clock() - began)
     compare(name, {rival: seconds[warm_up:] for rival, seconds in times.items()})
     return {rival: statistics.median(seconds[warm_up:]) for rival, seconds in times.items()}
 

@@ -6,6 +6,7 @@ DATA holds flowers/{train,test}. Inception and CoAtNet run with random weights, 
 """
 
 import shutil
+import time
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +14,12 @@ import numpy as np
 import timm
 import torch
 from harness import compare, emit, main, python, race, sightsmith
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from safetensors.torch import save_file
 from timm.data import create_transform, resolve_model_data_config
 
 import sightsmith as api
+from sightsmith.datasets.decoding import MAX_PIXELS, preview
 from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.datasets.sources.base import Share
 from sightsmith.exporting.quantisation import quantised
@@ -133,19 +135,59 @@ def memory(_):
     emit(name="peak memory at 384", megabytes=peaks)
 
 
+def large_photos(data):
+    """Write 12-megapixel JPEG files: enlarged photos, with the fine texture of others and a camera's grain.
+
+    Every third is stored on its side, as a phone stores an upright photo.
+    """
+    random = np.random.default_rng(0)
+    mosaic = Image.new("RGB", (4000, 3000))
+    for number, photo in enumerate(photos(data, 300)):
+        patch = ImageOps.fit(Image.open(photo).convert("RGB"), (200, 200))
+        mosaic.paste(patch, (number % 20 * 200, number // 20 * 200))
+    texture = np.asarray(mosaic, np.float32) - np.asarray(mosaic.reduce(8).resize(mosaic.size))
+    files = []
+    for number, photo in enumerate(photos(data, 6)):
+        subject = np.asarray(Image.open(photo).convert("RGB").resize(mosaic.size))
+        pixels = subject + texture / 2 + random.normal(0, 4, (3000, 4000, 1))
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6 if number % 3 == 2 else 1
+        files.append(Path(f"large-{number}.jpg"))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(files[-1], quality=92, exif=exif)
+    return files
+
+
 def decoding(data):
-    """Enlarged photos with a camera's grain, at quality 92."""
-    files, random = [Path(f"large-{number}.jpg") for number in range(6)], np.random.default_rng(0)
-    for file, photo in zip(files, photos(data, 6), strict=True):
-        pixels = np.asarray(Image.open(photo).resize((4000, 3000))) + random.normal(0, 4, (3000, 4000, 1))
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, quality=92)
+    """Time the way from a large file to the network's input, and on to its features, in CPU seconds for six photos.
+
+    "preview" lets the JPEG decoder shrink the picture, which is the fastest way but gives other pixels.
+    """
+    files = large_photos(data)
+    megabytes = np.mean([file.stat().st_size for file in files]) / 1e6
     ours = Preprocessing(size=(224, 224), crop_fraction=0.875)
     theirs = create_transform(224, interpolation="bicubic", crop_pct=0.875)
-    rivals = {
-        "pillow": lambda: [theirs(Image.open(file)) for file in files],
-        "ours": lambda: [ours.normalise(np.stack([ours.pixels(ours.read(file))]), CPU) for file in files],
-    }
-    race(f"12-megapixel JPEGs of {np.mean([file.stat().st_size for file in files]) / 1e6:.1f} MB", rivals, 7)
+    network = timm.create_model("vit_small_patch14_dinov2", img_size=224).eval()
+
+    def timms():
+        return torch.stack([theirs(ImageOps.exif_transpose(Image.open(file))) for file in files])
+
+    def whole():
+        return ours.normalise(np.stack([ours.pixels(ours.read(file)) for file in files]), CPU)
+
+    def previewed():
+        pictures = (preview(file, MAX_PIXELS, ours.least_side) for file in files)
+        return ours.normalise(np.stack([ours.pixels(picture) for picture in pictures]), CPU)
+
+    @torch.inference_mode()
+    def features(read):
+        return network(read())
+
+    readers = {"timm": timms, "ours": whole, "preview": previewed}
+    race(f"12-megapixel JPEGs of {megabytes:.1f} MB, from Python", readers, 7, clock=time.process_time)
+    keep_freed_memory()  # this lasts, so this group comes last
+    race("the same with the command line's allocator", readers, 7, clock=time.process_time)
+    with_network = {name: partial(features, read) for name, read in readers.items()}
+    race("and through the default network", with_network, 7, clock=time.process_time)
 
 
 if __name__ == "__main__":
