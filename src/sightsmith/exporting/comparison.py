@@ -70,7 +70,7 @@ def compare(model: Predictor, expected: Outputs, found: Outputs) -> Comparison:
     # A decision may differ where the model itself would decide so from the file's numbers, which are close.
     from_own_numbers = _decided(model, found)
     same = found[main].argmax(1) == expected[main].argmax(1)
-    same &= np.isfinite(found[main]).all(1)
+    same[~np.isfinite(found[main]).all(1)] = False
     for name in decisions:
         changed = found[name] != expected[name]
         faults[name] = _by_picture(changed & (found[name] != from_own_numbers[name])).any(1)
