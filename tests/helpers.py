@@ -210,13 +210,14 @@ def shot(picture, seed):
 
 
 def part(seed, marks="", side=64):
-    """One of many parts before a fixed camera: the same but for noise, and a small mark for each of r, g and b."""
-    pixels = (np.asarray(texture(0, side), float) - 128) * 2 + 128
+    """One of many parts before a fixed camera. Each has its own grain, and a small mark for each of r, g and b."""
+    grain = np.random.default_rng(seed).normal(0, 10, (side, side, 1))
+    pixels = (np.asarray(texture(0, side).convert("L").convert("RGB"), float) - 128) * 3 + 128 + grain
+    checks = 100 * np.kron([[1, -1], [-1, 1]] * 2, np.ones((3, 3)))  # whose mean is 0, so that no thumbnail shows them
     for channel, name in enumerate("rgb"):
         if name in marks:
-            start = side * (channel + 1) // 4
-            pixels[start : start + 3, start : start + 3] = 255 * np.eye(3)[channel]
-    pixels += np.random.default_rng(seed).normal(0, 2, pixels.shape)
+            start = side * (channel + 1) // 5
+            pixels[start : start + 12, start : start + 12, channel] += np.tile(checks, (1, 2))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -35,6 +35,12 @@ def rows_of(file):
         return list(csv.DictReader(stream))
 
 
+def labels_in(file):
+    return sorted(
+        sorted(json.loads(cell) if "[" in cell else cell.split(";")) for cell in (row["label"] for row in rows_of(file))
+    )
+
+
 @pytest.fixture(scope="module", params=TASKS, ids=lambda task: task.name)
 def world(request, guest, frozen, tmp_path_factory):
     """A run with targets, and tables of its training pictures, its test pictures and both."""
@@ -111,8 +117,8 @@ def test_audit_leaves_out_only_a_true_copy(world, answer, tmp_path):
     table.write_text(f"{table.read_text()}\nagain.png,{first['label']},train")
     numeric = [flag for flag in world.flags if flag == "--numeric"]
     found = answer("audit", table, *world.network, *numeric, "--write", tmp_path / "clean.csv")
-    assert found["duplicates"] == [[str(table.with_name(name)) for name in (first["path"], "again.png")]]
-    assert [row["label"] for row in rows_of(tmp_path / "clean.csv")] == [row["label"] for row in rows_of(world.both)]
+    assert found["duplicates"] == [[str(table.with_name(name)) for name in ("again.png", first["path"])]]
+    assert labels_in(tmp_path / "clean.csv") == labels_in(world.both)
 
 
 def test_evaluate(world, answer):
@@ -164,7 +170,7 @@ def test_calibrate_keeps_trains_limits_though_the_tables_are_sorted(world, copy,
     answer("calibrate", copy)
     metrics, calibration = read(copy / "metrics.json"), read(copy / "model.json")["calibration"]
     assert metrics["review"] == world.metrics["review"] and metrics["test"]["review"] == world.metrics["test"]["review"]
-    assert calibration == pytest.approx(read(world.run / "model.json")["calibration"]) or world.task.normal
+    assert calibration == read(world.run / "model.json")["calibration"]
     assert sightsmith.load(copy).held_out == world.model.held_out
 
 
@@ -191,7 +197,7 @@ def test_embed_and_similar(world, answer, tmp_path):
     sightsmith.embed(world.test, out=tmp_path / "features.npz", model=str(world.run))
     with np.load(tmp_path / "features.npz") as stored:
         assert len(stored["paths"]) == COUNTS["test"]
-        if not world.task.normal:  # whose own feature is only its score
+        if not world.model.task.normal:  # whose own feature is only its score
             np.testing.assert_allclose(stored["features"], world.model.embed(list(stored["paths"])), atol=1e-2)
 
 

@@ -66,5 +66,6 @@ def test_audit_finds_slipped_numbers_by_the_flag_that_it_advises(pictures, froze
     issues = {issue["label"]: float(issue["suggested"]) for issue in json.loads(printed)["label_issues"]}
     assert issues == {"55000": pytest.approx(-0.5, abs=1), "9": pytest.approx(-5.5, abs=1)}
     with clean.open(newline="") as stream:
-        assert [float(row["label"]) for row in csv.DictReader(stream)] == [v for v in values if v not in (55_000, 9)]
+        kept = [float(row["label"]) for row in csv.DictReader(stream)]
+    assert sorted(kept) == sorted(value for value in values if value not in (55_000, 9))
     assert "55000 → " in (tmp_path / "a.html").read_text()

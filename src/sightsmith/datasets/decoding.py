@@ -16,8 +16,9 @@ from PIL.PngImagePlugin import PngImageFile
 
 from sightsmith.datasets import unread
 from sightsmith.datasets.deep import Levels, Samples, levels_of
-from sightsmith.support.errors import TooManyPixels, UnreadablePicture, first_line, install_command
+from sightsmith.support.errors import BrokenLibrary, TooManyPixels, UnreadablePicture, first_line, install_command
 from sightsmith.support.files import PathLike
+from sightsmith.support.libraries import explaining_imports
 
 
 class Deferred(ABC):
@@ -185,8 +186,9 @@ def check_header(source: PathLike | bytes, max_pixels: int) -> None:
 @contextmanager
 def _any_damage() -> Iterator[None]:
     try:
-        yield
-    except UnreadablePicture:
+        with explaining_imports():  # some decoders are imported only for the files that need them
+            yield
+    except (UnreadablePicture, BrokenLibrary):
         raise
     except Exception as error:  # Pillow's decoders report damage with many kinds of exception
         raise UnreadablePicture(getattr(error, "strerror", None) or f"damaged: {first_line(error)}") from error

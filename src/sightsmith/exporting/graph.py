@@ -35,6 +35,8 @@ class Writer:
         return self.graph.initializer[-1].name
 
     def __call__(self, operator: str, *inputs: object, out: str | None = None, **attributes: object) -> str:
+        if operator == "Double":
+            return self._double(*inputs)
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         outputs = [out or self._name(), *([self._name()] if operator == "TopK" else [])]
         # ONNX Runtime 1.21 names the nodes that it fuses after these, and refuses two of one name.
@@ -47,6 +49,13 @@ class Writer:
         result = helper.make_tensor_value_info(body(), TensorProto.UINT8, [None, None, None, 3])
         inner, self.nodes = self.nodes, outer
         return helper.make_graph(inner, self._name(), [], [result])
+
+    def _double(self, value: object) -> str:
+        """Return a node's output or a constant in double precision."""
+        if isinstance(value, str):
+            return self("Cast", value, to=TensorProto.DOUBLE)
+        self.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value, np.float64), self._name()))
+        return self.graph.initializer[-1].name
 
     def _name(self) -> str:
         self._count += 1
@@ -218,7 +227,7 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     card = classifier.card
     answer = write("Identity", card.calibrated(write, logits), out=card.task.output)
     # The same rule on no picture at all gives each output's type and shape.
-    examples: dict[str, np.ndarray] = {answer: np.zeros((0, len(bias)), np.float32)}
+    examples: dict[str, np.ndarray] = {answer: card.calibrated(in_numpy, np.zeros((0, len(bias)), np.float32))}
     if card.references is not None:
         distance = _distance(write, card.references, classifier.novelty_limit or 0)
         write("Identity", novelty(write, card.task, distance, logits, card.calibration.novelty_lead), out="novelty")
