@@ -3,8 +3,10 @@
 Usage: groups.py DATA WORK [GROUP...]
 """
 
+import csv
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
 from random import Random
 
@@ -48,6 +50,28 @@ def scores(data):
             held_out(f"{name}, {search}", folder, *flags)
 
 
+def third_shots(data):
+    """Train on two exposures of 40 tiles, and ask evaluate about a third, and about 40 other tiles."""
+    by_tile = defaultdict(list)
+    with (data / "tiles/by-tile.csv").open() as stream:
+        for row in csv.DictReader(stream):
+            by_tile[row["group"]].append(data / "tiles" / row["path"])
+    tiles = Random(0).sample([shots for shots in by_tile.values() if len(shots) >= 3], 80)
+    parts = {
+        "two": [file for shots in tiles[:40] for file in shots[:2]],
+        "third": [shots[2] for shots in tiles[:40]],
+        "others": [shots[2] for shots in tiles[40:]],
+    }
+    for name, files in parts.items():
+        for file in files:
+            Path(name, file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, Path(name, file.parent.name))
+    held_out("two exposures of 40 tiles", "two")
+    for name in ("third", "others"):
+        score = json.loads(sightsmith("evaluate", "run", "--data", name, "--json").printed)
+        emit(name=name, top1=score["top1"], count=score["count"], met=score["met"])
+
+
 def reviewed(data):
     """The data's own labels stand in for a person, who labels six batches that review chooses."""
     pool, table = data / "flowers/train", Path("labels.csv")
@@ -78,4 +102,4 @@ def cost(data):
 
 
 if __name__ == "__main__":
-    main((scores, reviewed, cost), __doc__)
+    main((scores, third_shots, reviewed, cost), __doc__)

@@ -94,6 +94,29 @@ def normal(data):
     )
 
 
+def defects_among_good(data):
+    """Some defective bottles are filed among the good ones, in three draws. Only the other test bottles are scored."""
+    good, tests = sorted(data.glob("bottle/train/good/*")), sorted(data.glob("bottle/test/*/*"))
+    defects = [file for file in tests if file.parent.name != "good"]
+    networks = {"default": {}, "ResNet-18 at 64 px": {"model": "timm:resnet18.a1_in1k", "size": 64}}
+    for name, network in networks.items():
+        for count, seed in [(0, 0), (9, 0), (9, 1), (9, 2), (20, 0)]:
+            planted = Random(seed).sample(defects, count)
+            files = good + planted
+            model = sightsmith.train((files, ["good"] * len(files)), "run", normal="good", overwrite=True, **network)
+            named = set(map(Path, metrics("run")["held_out"].get("outliers", ())))
+            others = [file for file in tests if file not in planted]
+            stopped = np.array([answer.label != "good" for answer in model.predict(others)])
+            is_defect = np.isin(others, defects)
+            emit(
+                name=f"{name}, {count} planted",
+                defects_named=len(named.intersection(planted)),
+                good_named=len(named.intersection(good)),
+                caught=stopped[is_defect].mean(),
+                false_alarms=stopped[~is_defect].mean(),
+            )
+
+
 def numeric(data):
     score = sightsmith.evaluate(
         sightsmith.train(data / "maize/train.csv", "maize", numeric=True, overwrite=True), data / "maize/test.csv"
@@ -102,4 +125,4 @@ def numeric(data):
 
 
 if __name__ == "__main__":
-    main((error_target, normal, numeric), __doc__)
+    main((error_target, normal, defects_among_good, numeric), __doc__)

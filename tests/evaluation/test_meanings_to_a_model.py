@@ -91,7 +91,9 @@ def test_defects_among_the_good_parts_are_named_and_not_learnt(inspector, option
         all(path in said for path in planted)
         and page.split('id="outliers"')[1].split("</section>")[0].count("<img") == 3
     )
-    assert {answer.label for answer in model.predict([part(600, marks) for marks in ("rg", "gb", "rb")])} == {"anomalous"}
+    assert {answer.label for answer in model.predict([part(600, marks) for marks in ("rg", "gb", "rb")])} == {
+        "anomalous"
+    }
     clean = sightsmith.load(inspector).calibration.novelty_limit
     assert model.calibration.novelty_limit == pytest.approx(clean, rel=0.2)
 

@@ -12,8 +12,9 @@ from sightsmith.tasks.operators import Operate
 from sightsmith.tasks.single_label import SingleLabel
 from sightsmith.tasks.task import ANOMALOUS, Rows, Task
 
-# An outlier's novelty lies so many deviations above the median on a log scale, and is also so many times the median.
-_OUTLIER_DEVIATIONS, _OUTLIER_RATIO = 4.0, 2.0
+# On a log scale, an outlier's novelty lies so many deviations above the median, and is so many times the median.
+# Either pair of bounds will do: the less it stands out by one measure, the more it must by the other.
+_OUTLIER_BOUNDS = ((4.0, 2.0), (8.0, 1.3))
 _MOST_OUTLIERS = 0.2  # a larger share of the pictures is taken for another kind of normal one
 _FEWEST_TO_JUDGE_BY = 10
 _MAD_TO_DEVIATION = 1.4826
@@ -56,8 +57,8 @@ class NormalOnly(SingleLabel):
             if place == first or not (place - first) % (count // 100 + 1):  # both hardly move from one to the next
                 usual = np.median(ranked[:place])
                 deviation = _MAD_TO_DEVIATION * np.median(np.abs(ranked[:place] - usual))
-            # The deviation of few pictures is itself uncertain.
-            margin = max(_OUTLIER_DEVIATIONS * deviation * math.sqrt(1 + 8 / place), math.log(_OUTLIER_RATIO))
+            cautious = deviation * math.sqrt(1 + 8 / place)  # the deviation of few pictures is itself uncertain
+            margin = min(max(deviations * cautious, math.log(ratio)) for deviations, ratio in _OUTLIER_BOUNDS)
             if ranked[place] > usual + margin:
                 is_another_kind = count - place > _MOST_OUTLIERS * count
                 return np.zeros(count, bool) if is_another_kind else logs >= ranked[place]
