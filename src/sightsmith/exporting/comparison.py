@@ -73,7 +73,8 @@ def compare(model: Predictor, expected: Outputs, found: Outputs) -> Comparison:
     same[~np.isfinite(found[main]).all(1)] = False
     for name in decisions:
         changed = found[name] != expected[name]
-        faults[name] = _by_picture(changed & (found[name] != from_own_numbers[name])).any(1)
+        unexplained = changed & (found[name] != from_own_numbers[name])
+        faults[name] = np.count_nonzero(_by_picture(unexplained), axis=1) > 0
         same[_by_picture(changed).any(1)] = False
     if "interval" in expected:  # there users act on the numbers themselves
         same &= ~faults[main] & ~faults["interval"]
