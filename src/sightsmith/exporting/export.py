@@ -147,7 +147,12 @@ def show(result: dict[str, Any]) -> None:
         verdict = (
             "agrees" if found["agrees"] else f"cannot run it ({found['error']})" if "error" in found else "differs"
         )
-        hint = "" if found["agrees"] or result["fixed_size"] else "; --fixed-size leaves out the resize, a likely cause"
+        if found["agrees"]:
+            hint = ""
+        elif "int8" in result and "error" not in found:
+            hint = "; engines round INT8 differently, so run this file in ONNX Runtime"
+        else:
+            hint = "" if result["fixed_size"] else "; --fixed-size leaves out the resize, a likely cause"
         print(printable(f"{engine} {verdict}{hint}."))
     print(f"\nNext: {printable(command('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
