@@ -17,6 +17,12 @@ def parts(folder, seeds, marks=""):
     return folder
 
 
+def stained(seed, colour):
+    picture = part(seed)
+    picture.paste(colour, (16, 16, 48, 48))
+    return picture
+
+
 @pytest.fixture(scope="module")
 def options(guest):
     return guest | {"size": 64, "normal": "good", "find_groups": False}
@@ -81,9 +87,8 @@ def test_a_classifier_knows_its_classes_in_any_letter_case(run, tmp_path):
 
 def test_defects_among_the_good_parts_are_named_and_not_learnt(inspector, options, tmp_path, capsys):
     good = parts(tmp_path / "train/good", range(40))
-    for seed, marks in enumerate(["rg", "gb", "rb"], 500):
-        parts(good, [seed], marks)
-    planted = {str(good / f"{seed}.png") for seed in range(500, 503)}
+    stains = ["red", "lime", "blue"]
+    planted = {str(saved_as(stained(500 + n, colour), good / f"{colour}.png")) for n, colour in enumerate(stains)}
     model = sightsmith.train(good.parent, tmp_path / "run", **options)
     said, page = capsys.readouterr().err, (tmp_path / "run/report.html").read_text()
     assert set(read(tmp_path / "run/metrics.json")["held_out"]["outliers"]) == planted
@@ -91,16 +96,15 @@ def test_defects_among_the_good_parts_are_named_and_not_learnt(inspector, option
         all(path in said for path in planted)
         and page.split('id="outliers"')[1].split("</section>")[0].count("<img") == 3
     )
-    assert {answer.label for answer in model.predict([part(600, marks) for marks in ("rg", "gb", "rb")])} == {
-        "anomalous"
-    }
+    assert {answer.label for answer in model.predict([stained(600, colour) for colour in stains])} == {"anomalous"}
     clean = sightsmith.load(inspector).calibration.novelty_limit
     assert model.calibration.novelty_limit == pytest.approx(clean, rel=0.2)
 
-    new = parts(parts(tmp_path / "new/good", range(700, 720)), [720], "rg")
+    new = parts(tmp_path / "new/good", range(660, 720))
+    saved_as(stained(720, "red"), new / "720.png")
     sightsmith.calibrate(model, data=new, refuse="5%")
     assert read(tmp_path / "run/metrics.json")["held_out"]["outliers"] == [str(new / "720.png")]
-    assert model.predict(part(601, "rg"))[0].label == "anomalous"
+    assert model.predict(stained(601, "red"))[0].label == "anomalous"
 
 
 @pytest.mark.parametrize("count", [20, 120, 1000])

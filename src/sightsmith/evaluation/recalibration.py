@@ -45,7 +45,10 @@ from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import ANOMALOUS
 
 MOST_PICTURES = 20_000  # of --data; more would not move the calibration
-_RECALIBRATED = "The model has been calibrated anew since, so its confidence on these pictures is no longer as shown."
+_RECALIBRATED = (
+    "The model has been calibrated anew since, so its confidence on these pictures, and whatever depends on its "
+    "limits, is no longer as shown."
+)
 _NO_RECORD = "There is no record of which pictures made this model. If these did, the calibration is too bold."
 
 
