@@ -80,9 +80,8 @@ def test_a_classifier_knows_its_classes_in_any_letter_case(run, tmp_path):
     expected = sightsmith.evaluate(run, data)["confusion"]
     (data / "red").rename(data / "Red")
     assert sightsmith.evaluate(run, data)["confusion"] == expected
-    assert sightsmith.evaluate(run, data / "Red")["confusion"][2] == expected[2]
     with pytest.raises(SightsmithError, match="has the label 'red', and limits set by those alone"):
-        sightsmith.calibrate(shutil.copytree(run, tmp_path / "run"), data=data / "Red")
+        sightsmith.calibrate(shutil.copytree(run, tmp_path / "run"), data=data, ignore=["blue", "green"])
 
 
 def test_defects_among_the_good_parts_are_named_and_not_learnt(inspector, options, tmp_path, capsys):

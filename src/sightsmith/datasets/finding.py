@@ -100,11 +100,11 @@ def read_layout(
         layout = _read_packed(
             files, Path(os.path.commonpath([file.parent for file in files])), options, Layout(), known
         )
-    if scoring:
+    if scoring and task.normal:
         label_by_folder(layout, data, known)
+        check_normal_or_not(layout, task.normal, known, source)
+    elif scoring:
         respell(layout, known)
-        if task.normal:
-            check_normal_or_not(layout, task.normal, known, source)
     task = as_normal_or_not(layout, task, source) if task.normal else task
     for name, part in layout.splits.items() if options.videos else ():
         if isinstance(part, ListedPictures):

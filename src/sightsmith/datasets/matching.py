@@ -17,7 +17,7 @@ _NEGATIONS = {"no", "non", "not", "un"}
 
 
 def label_by_folder(layout: Layout, data: object, known: Collection[str]) -> None:
-    """Give pictures without labels the class that their folder is named after, as in `--data test/roses`."""
+    """Give pictures without labels the class that their folder is named after, as in `--data test/good`."""
     if layout.splits or layout.tables or not layout.unlabelled or not isinstance(data, Path):
         return
     below = posixpath.commonpath([posixpath.dirname(example.name) for example in layout.unlabelled])
@@ -65,7 +65,8 @@ def check_normal_or_not(layout: Layout, normal: str, known: Collection[str], sou
         f"put them in a folder named {normal} or {ANOMALOUS}.",
     )
     labels = {label for part in layout.splits.values() for label in part.class_counts()}
-    unknown = sorted(label for label in labels if label not in known and not is_normal(label, normal))
+    spelt = set(map(plain_spelling, known))
+    unknown = sorted(label for label in labels if plain_spelling(label) not in spelt)
     if any(is_normal(label, normal) for label in labels):
         unknown = [label for label in unknown if _may_mean(words(label), words(normal))]
     require(
