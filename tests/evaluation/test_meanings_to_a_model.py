@@ -80,8 +80,12 @@ def test_a_classifier_knows_its_classes_in_any_letter_case(run, tmp_path):
     expected = sightsmith.evaluate(run, data)["confusion"]
     (data / "red").rename(data / "Red")
     assert sightsmith.evaluate(run, data)["confusion"] == expected
+
+
+def test_one_class_alone_cannot_calibrate_a_classifier(run, tmp_path):
+    data = write_pictures(tmp_path / "data", {"red": 3}, seed=5)
     with pytest.raises(SightsmithError, match="has the label 'red', and limits set by those alone"):
-        sightsmith.calibrate(shutil.copytree(run, tmp_path / "run"), data=data, ignore=["blue", "green"])
+        sightsmith.calibrate(shutil.copytree(run, tmp_path / "run"), data=data)
 
 
 def test_defects_among_the_good_parts_are_named_and_not_learnt(inspector, options, tmp_path, capsys):

@@ -69,3 +69,9 @@ def test_audit_finds_slipped_numbers_by_the_flag_that_it_advises(pictures, froze
         kept = [float(row["label"]) for row in csv.DictReader(stream)]
     assert sorted(kept) == sorted(value for value in values if value not in (55_000, 9))
     assert "55000 → " in (tmp_path / "a.html").read_text()
+
+
+@pytest.mark.parametrize("skew", [lambda count: round(1.65**count), lambda count: max(0, count - 11) ** 2])
+def test_audit_keeps_the_large_values_of_skewed_labels(pictures, frozen, tmp_path, skew):
+    table = table_of(pictures, list(map(skew, COUNTS)), tmp_path / "t.csv")
+    assert sightsmith.audit(table, numeric=True, **frozen, write=tmp_path / "clean.csv")["written"]["count"] == 72

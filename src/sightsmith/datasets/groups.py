@@ -14,7 +14,7 @@ from sightsmith.datasets.decoding import upright_size
 from sightsmith.datasets.families import Pair, equal_pairs, families, pairs_within
 from sightsmith.datasets.look_alikes import SMALL_FAMILY
 from sightsmith.datasets.reader import Example, Reader
-from sightsmith.support.console import say, warn
+from sightsmith.support.console import warn
 from sightsmith.support.errors import some
 from sightsmith.support.options import Option
 
@@ -43,7 +43,6 @@ def settle(examples: Sequence[Example], reader: Reader, search: bool = True, qui
     copies = find_copies(examples, reader)
     crowded = _crowded(examples, counts, copies.look_alikes)
     if not quiet:
-        _tell_of_crowds(examples, crowded)
         _warn_of_conflicts(examples, find_conflicts(examples, copies.sets, reader))
     # A few pictures with one thumbnail are probably shots of one thing, and keeping them together costs little.
     look_alikes = [family for family in copies.look_alikes if search and family[0] not in crowded]
@@ -162,14 +161,6 @@ def _swallowed(examples: Sequence[Example], counts: Counter[str], family: list[i
 def _are_large(examples: Sequence[Example], max_pixels: int) -> bool:
     sides = [min(upright_size(example.source, max_pixels)) for example in examples[:: len(examples) // 20 + 1]]
     return median(sides) >= _LEAST_SIDE
-
-
-def _tell_of_crowds(examples: Sequence[Example], crowded: set[int]) -> None:
-    if crowded:
-        say(
-            f"Many pictures look alike, as parts before a fixed camera do, such as {examples[min(crowded)]}. "
-            "Looking alike does not make them one group."
-        )
 
 
 def _warn_of_conflicts(examples: Sequence[Example], conflicts: list[list[int]]) -> None:

@@ -190,6 +190,8 @@ def check_training_data(
         doubt_masks(train.listed().examples, reader.decoding.max_pixels)
         mirrors = flip and bool(val) and doubt_mirroring(train.listed().examples, val.listed().examples)
 
+    if any(example.crowded for example in settled.examples):
+        say("Many pictures look alike, as parts before a fixed camera do. That alone does not make them one group.")
     if kinds := Counter(unit[0].tie for unit in found_groups(settled.examples) if unit[0].tie != COPIES):
         words = ", and ".join(f"{count:,} taken for {tie}" for tie, count in kinds.items())
         say(f"Groups found: {words}. Each stays on one side of the split; --no-find-groups turns that off.")

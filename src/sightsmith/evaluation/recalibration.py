@@ -241,13 +241,20 @@ def _from_pictures(
 
 
 def _check_variety(model: Classifier, examples: list[Example], pictures: Pictures) -> None:
-    """Refuse pictures that all have one answer, since limits that suit only those would be wrong for the rest."""
-    answers = {example.answer for example in examples}
-    require(
-        len(answers) > 1 or model.task.normal,
-        f"Every picture of {pictures.root} that did not train the model has the label '{';'.join(min(answers))}', and "
-        "limits set by those alone would not hold for others; give pictures in the mix that the model will meet.",
-    )
+    """Refuse pictures that cannot stand for those that the model will meet."""
+    answers, normal = {example.answer for example in examples}, model.task.normal
+    if normal:
+        require(
+            (normal,) in answers,
+            f"No new picture in {pictures.root} is of the class '{normal}', and the limit is set by pictures of "
+            f"'{normal}'; give some.",
+        )
+    else:
+        require(
+            len(answers) > 1,
+            f"Every new picture in {pictures.root} has the label '{';'.join(min(answers))}', and limits set by those "
+            "alone would not hold for others; give pictures in the mix that the model will meet.",
+        )
 
 
 def _unlearnt(

@@ -12,7 +12,7 @@ from sightsmith.support.console import number_text
 from sightsmith.support.errors import require
 from sightsmith.tasks.metrics import Figure, Metrics
 from sightsmith.tasks.operators import Operate, in_numpy
-from sightsmith.tasks.task import Cells, Compared, Rows, Task
+from sightsmith.tasks.task import Cells, Compared, Likelihoods, Rows, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,6 +22,8 @@ _NOISE = 0.1  # the variance that is taken to be left, as a share of the labels'
 _SINGLE_REACH = 100  # spreads from zero, up to which single precision keeps a value's differences well
 _SINGLE_LEAST_SPREAD = 1e-20
 _ERROR_FREEDOM = 4  # of the t distribution that an honest label's error is taken to follow, since some are large
+_MOST_BANDS, _BAND_PICTURES = 20, 30  # of similar values, within which that error is measured
+_LEAST_DEVIATION = 0.1  # of that error, in spreads
 _PATTERN = "{:,.4g}"
 
 
@@ -160,12 +162,24 @@ class Regression(Task):
     def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
         return np.exp(-self.losses(self.targets(probabilities, 1), self.targets(labels, 1))[0])[:, None], 1
 
-    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-        """A right label lies near the model's value. A mistake, such as a slipped decimal point, can lie anywhere."""
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray) -> Likelihoods:
+        """A right label lies near the model's value. A mistake, such as a slipped decimal point, can lie anywhere.
+
+        How near is taken from the pictures with similar values, since large counts and weights have large errors.
+        """
         from scipy import stats
 
-        targets = self.targets(labels, 1)
-        return stats.t.pdf(targets, _ERROR_FREEDOM, logits, math.sqrt(_NOISE) / scale), stats.cauchy.pdf(targets)
+        said, errors = logits[:, 0], np.abs(self.targets(labels, 1) - logits)[:, 0]
+        bands = np.array_split(np.argsort(said), min(_MOST_BANDS, max(1, len(said) // _BAND_PICTURES)))
+        middles = [np.median(said[band]) for band in bands]
+        deviations = [max(np.quantile(errors[band], COVERAGE) / 1.645, _LEAST_DEVIATION) for band in bands]
+
+        def likelihoods(logits: np.ndarray, labels: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
+            targets = self.targets(labels, 1)
+            if_right = stats.t.pdf(targets, _ERROR_FREEDOM, logits, np.interp(logits, middles, deviations))
+            return if_right, stats.cauchy.pdf(targets)
+
+        return likelihoods
 
     def suggestion(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[str]:
         return [number_text(float(probabilities[0]), self.spread).replace(",", "")]

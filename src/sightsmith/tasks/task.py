@@ -1,7 +1,7 @@
 """What a kind of answer must define: its targets, loss, decision, metrics and words."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _LOG_SCALES = (-8.0, 3.0)
 ANOMALOUS = "anomalous"  # the other class, beside a task's `normal`
 Rows = Sequence[Mapping[str, Any]]  # of a table of predictions
+# From logits, labels and a factor for the logits: how likely each label is if it is right, and if it is a mistake.
+Likelihoods = Callable[[np.ndarray, np.ndarray, float], tuple[np.ndarray, np.ndarray]]
 Cells = tuple[str, str, float | None]
 
 
@@ -236,10 +238,14 @@ class Task(ABC):
     def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
         """The probability of each label given (a column for each question), and how many other answers there are."""
 
-    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return how likely each label is if it is right, and if it is a mistake. A larger `scale` is a surer model."""
-        own, others = self.label_chances(self.probabilities(scale * logits.astype(float)), labels)
-        return own, (1 - own) / others
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray) -> Likelihoods:
+        """Return a function that judges labels, for a model whose held-out answers are like these."""
+
+        def likelihoods(logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+            own, others = self.label_chances(self.probabilities(scale * logits.astype(float)), labels)
+            return own, (1 - own) / others
+
+        return likelihoods
 
     def suggestion(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[str]:
         """Return the labels that the model would give one picture, as text."""

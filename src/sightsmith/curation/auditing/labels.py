@@ -20,7 +20,7 @@ from sightsmith.features.head import LinearHead, View, views_of
 from sightsmith.features.table import FeatureTable
 from sightsmith.support.console import track
 from sightsmith.support.parallel import batched
-from sightsmith.tasks.task import Task
+from sightsmith.tasks.task import Likelihoods, Task
 
 FOLDS = 10
 LEAST_DOUBT = 0.1  # from which a label is listed
@@ -155,7 +155,7 @@ def _projection(sample: np.ndarray, view: View, width: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Noise:
-    task: Task
+    likelihoods: Likelihoods
     scale: float
     share: float
 
@@ -163,14 +163,16 @@ class Noise:
     def fit(cls, task: Task, logits: np.ndarray, labels: np.ndarray) -> "Noise":
         from scipy.optimize import minimize
 
+        likelihoods = task.label_likelihoods(logits, labels)
+
         def loss(logs: np.ndarray) -> float:
-            right, wrong = cls(task, *np.exp(logs))._chances(logits, labels)
+            right, wrong = cls(likelihoods, *np.exp(logs))._chances(logits, labels)
             # As if one more label were wrong, and with a wide prior on the scale, so that neither runs to its bound.
             return float(-np.log(right + wrong).sum() - logs[1] + logs[0] ** 2)
 
         start = np.log([task.best_scale(logits, labels, (-3.9, 2.9)), 0.02])
         found = minimize(loss, start, method="Nelder-Mead", bounds=[(-4, 3), (-12, -1)], tol=1e-2)
-        return cls(task, *np.exp(found.x).tolist())
+        return cls(likelihoods, *np.exp(found.x).tolist())
 
     def doubt(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """For each picture, the probability that its label is wrong."""
@@ -179,5 +181,5 @@ class Noise:
 
     def _chances(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of getting each label by its being right, and by a mistake."""
-        if_right, if_wrong = self.task.label_likelihoods(logits, labels, self.scale)
+        if_right, if_wrong = self.likelihoods(logits, labels, self.scale)
         return (1 - self.share) * if_right, self.share * if_wrong + 1e-300
