@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -27,6 +28,15 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # tests that run side by side take a co
 def _cache_apart(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SIGHTSMITH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quicker():
+    """No test cuts the power, so none need wait for the disk. Nor need the collector visit the libraries' objects."""
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
         yield
 
 

@@ -8,6 +8,7 @@ import ast
 import inspect
 import sys
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -62,6 +63,7 @@ def _root(
 ) -> None: ...
 
 
+@cache
 def _summary(name: str) -> str:
     """The start of its function's docstring, read without an import so that the list of commands comes at once."""
     source = Path(sightsmith.__file__).parent.joinpath(*_HOMES[name].split(".")).with_suffix(".py").read_bytes()

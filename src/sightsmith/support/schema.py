@@ -8,6 +8,7 @@ import reprlib
 import tomllib
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,7 +33,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
     """Build a dataclass, refusing unknown and ill-typed fields. `source` begins any message."""
-    from pydantic import TypeAdapter, ValidationError  # `--help` need not wait for it
+    from pydantic import ValidationError  # `--help` need not wait for it
 
     known = _field_names(kind)
     for name in _dotted(values, known):
@@ -44,9 +45,17 @@ def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
         raise SightsmithError(f"{source}: '{name}' must be finite; give an ordinary number.")
     try:
         # As JSON, strict mode takes a list for a tuple but not "3" for a number.
-        return TypeAdapter(kind).validate_json(json.dumps(values, default=_as_json), strict=True)
+        return _adapter(kind).validate_json(json.dumps(values, default=_as_json), strict=True)
     except ValidationError as error:
         raise SightsmithError(f"{source}: {_explain(error)}") from None
+
+
+@cache
+def _adapter(kind: Any) -> Any:
+    """Return pydantic's validator for a dataclass. Building one takes far longer than using it."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
 def changed(base: T, changes: Mapping[str, Any], source: object) -> T:
