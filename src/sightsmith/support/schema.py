@@ -6,11 +6,11 @@ import math
 import re
 import reprlib
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sightsmith.support.errors import SightsmithError, nearest, require
 from sightsmith.support.files import read_text
@@ -45,7 +45,7 @@ def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
         raise SightsmithError(f"{source}: '{name}' must be finite; give an ordinary number.")
     try:
         # As JSON, strict mode takes a list for a tuple but not "3" for a number.
-        return _adapter(kind).validate_json(json.dumps(values, default=_as_json), strict=True)
+        return _adapter(cast(Hashable, kind)).validate_json(json.dumps(values, default=_as_json), strict=True)
     except ValidationError as error:
         raise SightsmithError(f"{source}: {_explain(error)}") from None
 
