@@ -227,6 +227,10 @@ def saved_as(picture, file, **options):
     return file
 
 
+def flags_of(options):
+    return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
 def pictures_of(side):
     """All that choosing a network asks of the pictures."""
     return SimpleNamespace(typical_size=lambda _: (side, side), levels=lambda _: None)

@@ -7,7 +7,7 @@ import tarfile
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, read, shot, texture, write_pictures
+from helpers import TINY, read, saved_as, shot, texture, write_pictures
 from PIL import Image
 
 import sightsmith
@@ -15,12 +15,10 @@ from sightsmith.datasets.repeats import believable, without_chains
 
 
 def saved(picture, file, second=None, day=1):
-    file.parent.mkdir(parents=True, exist_ok=True)
     exif = Image.Exif()
     if second is not None:
         exif.get_ifd(0x8769)[0x9003] = f"2020:01:{day:02} 06:{second // 60:02}:{second % 60:02}"
-    picture.save(file, exif=exif, quality=90)
-    return file
+    return saved_as(picture, file, exif=exif, quality=90)
 
 
 @pytest.fixture(scope="module")

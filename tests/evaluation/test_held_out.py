@@ -21,7 +21,7 @@ from sightsmith.evaluation.error_target import fit_target
 from sightsmith.features.ladder import DINOV2
 from sightsmith.features.near_copies import near_copies
 from sightsmith.model.engines.runtimes import session
-from sightsmith.model.prediction import parse_rows, write_rows
+from sightsmith.model.prediction import parse_rows, rows_as_csv
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.public_weights import locate
 from sightsmith.serving.app import make_app
@@ -96,7 +96,7 @@ def test_a_frozen_head_holds_every_picture_out(world, cli, tmp_path):
 def test_names_stay_text_and_come_back_unchanged(tmp_path):
     names = ["=1+1", "'=x", "-1", "it's", 'a,"b"\nc', " @a"]
     rows = [rows_of([0.5], [True])[0] | {"path": name, "label": name, "group": name} for name in names]
-    write_rows(tmp_path / "t.csv", rows)
+    (tmp_path / "t.csv").write_bytes(rows_as_csv(rows))
     assert parse_rows((tmp_path / "t.csv").read_bytes(), "") == rows
     with (tmp_path / "t.csv").open(newline="") as stream:
         assert not any(cell.lstrip().startswith(tuple("=-+@")) for row in csv.reader(stream) for cell in row)

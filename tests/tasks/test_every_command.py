@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import part, read, saved_as
+from helpers import flags_of, part, read, saved_as
 
 import sightsmith
 from sightsmith.tasks import TASKS
@@ -24,10 +24,6 @@ DATA = {
     "normal-only": (["", "", "", "rg"], lambda marks: "marked" if marks else "good", ["--normal", "good"]),
 }
 COUNTS = {"train": 48, "test": 24}
-
-
-def flags_of(options):
-    return [word for name, value in options.items() for word in (f"--{name}", value)]
 
 
 def rows_of(file):

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import TINY, read, saved_as
+from helpers import TINY, flags_of, read, saved_as
 from PIL import Image
 
 import sightsmith
@@ -59,7 +59,7 @@ def test_audit_finds_slipped_numbers_by_the_flag_that_it_advises(pictures, froze
     values = [count - 9.5 for count in COUNTS]
     values[5], values[12] = 55_000.0, 9.0
     table, clean = table_of(pictures, values, tmp_path / "t.csv"), tmp_path / "clean.csv"
-    network = [word for name, value in frozen.items() for word in (f"--{name}", value)]
+    network = flags_of(frozen)
     status, _, said = cli("audit", table, *network)
     assert status == 2 and "add --numeric" in said
     printed = cli("audit", table, *network, "--numeric", "--write", clean, "--report", tmp_path / "a.html", "--json")[1]

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from sightsmith.datasets.decoding import opened
-from sightsmith.datasets.families import Pair, equal_pairs, families, pairs_within
+from sightsmith.datasets.families import Pair, connected_sets, equal_pairs, pairs_within
 from sightsmith.datasets.look_alikes import (
     SMALL_FAMILY,
     alike_pairs,
@@ -48,7 +48,7 @@ def find_copies(examples: Sequence[Example], reader: Reader, turned: bool = True
     repeated = {second for _, second in same_bytes}
     distinct = [index for index in range(len(examples)) if index not in repeated]
     thumbnails = thumbnails_of([examples[index] for index in distinct])
-    alike = [[distinct[place] for place in family] for family in _sets(len(distinct), alike_pairs(thumbnails))]
+    alike = [[distinct[place] for place in family] for family in connected_sets(len(distinct), alike_pairs(thumbnails))]
 
     def confirmed(family: list[int]) -> list[Pair]:
         pairs = _copy_pairs([examples[index] for index in family], reader, turned)
@@ -56,7 +56,8 @@ def find_copies(examples: Sequence[Example], reader: Reader, turned: bool = True
 
     same_pixels = [pair for pairs in ordered_map(confirmed, alike, reader.workers) for pair in pairs]
     return Copies(
-        _sets(len(examples), same_bytes + same_pixels), _sets(len(examples), same_bytes + pairs_within(alike))
+        connected_sets(len(examples), same_bytes + same_pixels),
+        connected_sets(len(examples), same_bytes + pairs_within(alike)),
     )
 
 
@@ -74,10 +75,6 @@ def find_conflicts(examples: Sequence[Example], sets: Sequence[Sequence[int]], r
         for unturned in find_copies([examples[index] for index in members], reader, turned=False).sets:
             conflicts.append([members[place] for place in unturned])
     return list(filter(disagree, conflicts))
-
-
-def _sets(count: int, pairs: list[Pair]) -> list[list[int]]:
-    return [family for family in families(count, pairs) if len(family) > 1]
 
 
 def _copy_pairs(family: Sequence[Example], reader: Reader, turned: bool) -> list[Pair]:

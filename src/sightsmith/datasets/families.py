@@ -30,6 +30,11 @@ def families(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
     return list(members.values())
 
 
+def connected_sets(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
+    """Return the families that have more than one member."""
+    return [family for family in families(count, pairs) if len(family) > 1]
+
+
 def pairs_within(sets: Iterable[Sequence[int]]) -> list[Pair]:
     """Return enough pairs to connect the members of each set."""
     return [(members[0], other) for members in sets for other in members[1:]]

@@ -32,6 +32,10 @@ class Layout:
     def unlabelled_count(self) -> int:
         return len(self.unlabelled) + self.unlabelled_in_shards
 
+    def labels(self) -> set[str]:
+        """Return every label that a picture of any split has."""
+        return {label for part in self.splits.values() for label in part.class_counts()}
+
     def leave_out(self, paths: Iterable[object], reason: str) -> None:
         self.left_out |= dict.fromkeys(map(str, paths), reason)
 

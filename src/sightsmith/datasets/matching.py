@@ -31,7 +31,7 @@ def label_by_folder(layout: Layout, data: object, known: Collection[str]) -> Non
 
 def respell(layout: Layout, known: Collection[str]) -> None:
     """Spell each label as the model does, where the two differ only in letter case or spacing."""
-    spellings = spellings_among({label for part in layout.splits.values() for label in part.class_counts()}, known)
+    spellings = spellings_among(layout.labels(), known)
     for split, part in layout.splits.items():
         if any(spellings[label] != label for label in part.class_counts()):
             listed = part.listed()
@@ -64,7 +64,7 @@ def check_normal_or_not(layout: Layout, normal: str, known: Collection[str], sou
         f"{source} has no class folders or labels, so it is unclear whether its pictures are {normal} or {ANOMALOUS}; "
         f"put them in a folder named {normal} or {ANOMALOUS}.",
     )
-    labels = {label for part in layout.splits.values() for label in part.class_counts()}
+    labels = layout.labels()
     spelt = set(map(plain_spelling, known))
     unknown = sorted(label for label in labels if plain_spelling(label) not in spelt)
     if any(is_normal(label, normal) for label in labels):

@@ -48,8 +48,7 @@ def as_normal_or_not(layout: Layout, task: Task, source: object) -> Task:
         layout.splits["train"] = ListedPictures(source, [replace(e, label=task.normal) for e in layout.unlabelled])  # type: ignore[arg-type]
         layout.notes.append(f"Taking every picture in {source} as {task.normal}.")
         layout.unlabelled = []
-    labels = {label for part in layout.splits.values() for label in part.class_counts()}
-    others = {label for label in labels if not is_normal(label, task.normal)}
+    others = {label for label in layout.labels() if not is_normal(label, task.normal)}
     for name, part in layout.splits.items():
         require(not part.several, f"{part.root} has several labels to a picture, and --normal takes one.")
         examples = (listed := part.listed()).examples

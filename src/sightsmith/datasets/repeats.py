@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sightsmith.datasets.families import Pair, families
+from sightsmith.datasets.families import Pair, connected_sets
 from sightsmith.datasets.sketches import Likeness, Sketch, correlation, directions, likeness
 from sightsmith.support.parallel import ordered_map
 
@@ -50,8 +50,8 @@ def without_chains(
     """
     large = [
         family
-        for family in families(count, pairs)
-        if len(family) > 1 and (swallows(family) or (grade == 1 and len(family) > _LONGEST_CHAIN))
+        for family in connected_sets(count, pairs)
+        if swallows(family) or (grade == 1 and len(family) > _LONGEST_CHAIN)
     ]
     doubted = {index for family in large for index in family}
     kept = [pair for pair in pairs if pair[0] not in doubted]

@@ -136,15 +136,10 @@ def _block_means(write: Writer, sides: str, factor: str) -> str:
         starts = write("Range", 0, side := write("Gather", sides, axis), write("Squeeze", factor))
         return write("Min", write("Sub", side, starts), factor)
 
-    def exact(value: object) -> str:
-        return write("Cast", value, to=TensorProto.DOUBLE)
-
     counts = write("Mul", write("Unsqueeze", block_sides(0), [1]), block_sides(1))
-    half, reciprocal = (
-        exact(_quotient(write, counts, 2)),
-        write("Div", exact(_quotient(write, 2**24, counts)), exact(2**24)),
-    )
-    planes = exact(write("Transpose", sums, perm=[0, 3, 1, 2]))
+    half = as_double(write, _quotient(write, counts, 2))
+    reciprocal = write("Div", as_double(write, _quotient(write, 2**24, counts)), as_double(write, 2**24))
+    planes = as_double(write, write("Transpose", sums, perm=[0, 3, 1, 2]))
     means = write("Cast", write("Mul", write("Add", planes, half), reciprocal), to=TensorProto.UINT8)
     return write("Transpose", means, perm=[0, 2, 3, 1])
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.datasets.families import Pair, families, pairs_within
+from sightsmith.datasets.families import Pair, connected_sets, pairs_within
 from sightsmith.datasets.groups import Settled
 from sightsmith.datasets.reader import Example
 
@@ -76,4 +76,4 @@ def near_copies_among(examples: Sequence[Example], rows: np.ndarray) -> list[Pai
 def copy_sets(settled: Settled, rows: np.ndarray | None) -> list[list[int]]:
     """Return the sets of true copies, each with the near-copies that the features show, as positions."""
     pairs = pairs_within(settled.copies) + ([] if rows is None else near_copies_among(settled.examples, rows))
-    return [family for family in families(len(settled.examples), pairs) if len(family) > 1]
+    return connected_sets(len(settled.examples), pairs)

@@ -6,14 +6,13 @@ import os
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from sightsmith.datasets.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, UnreadablePicture
-from sightsmith.support.files import as_text, from_text, replacing
+from sightsmith.support.files import as_text, from_text
 
 HELD_OUT_FILE = "held_out.csv"
 
@@ -32,11 +31,6 @@ def rows_as_csv(rows: Iterable[Row]) -> bytes:
     writer.writeheader()
     writer.writerows({key: as_text(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows)
     return text.getvalue().encode(errors="backslashreplace")
-
-
-def write_rows(file: Path, rows: Iterable[Row]) -> None:
-    with replacing(file) as stream:
-        stream.write(rows_as_csv(rows))
 
 
 def parse_rows(content: bytes, source: object) -> list[Row]:

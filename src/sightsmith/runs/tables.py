@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sightsmith.model.prediction import Row, parse_rows, rows_as_csv, write_rows
+from sightsmith.model.prediction import Row, parse_rows, rows_as_csv
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import require
@@ -52,7 +52,8 @@ def write_tables(run: RunDir, staged: RunDir, held_out: Table, test: Table) -> N
         if table.rows:
             texts[file.name] = rows_as_csv(table.rows)
             if not file.exists() or texts[file.name] != stored_text(run, file):
-                write_rows(staged.folder / file.name, table.rows)
+                with replacing(staged.folder / file.name) as stream:
+                    stream.write(texts[file.name])
     content = io.BytesIO()
     np.savez(content, **arrays)
     with zipfile.ZipFile(content, "a") as archive:

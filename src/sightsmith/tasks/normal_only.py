@@ -54,7 +54,7 @@ class NormalOnly(SingleLabel):
         ranked, count = np.sort(logs), len(logs)
         first = max(_FEWEST_TO_JUDGE_BY, math.ceil(2 * count / 3))
         for place in range(first, count):
-            if place == first or not (place - first) % (count // 100 + 1):  # both hardly move from one to the next
+            if (place - first) % (count // 100 + 1) == 0:  # both hardly move from one to the next
                 usual = np.median(ranked[:place])
                 deviation = _MAD_TO_DEVIATION * np.median(np.abs(ranked[:place] - usual))
             cautious = deviation * math.sqrt(1 + 8 / place)  # the deviation of few pictures is itself uncertain

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.families import equal_pairs, families
+from sightsmith.datasets.families import equal_pairs, families, pairs_within
 from sightsmith.datasets.reader import Example
 from sightsmith.datasets.splitting import dealt
 from sightsmith.features.blend import Blend
@@ -55,7 +55,7 @@ def suspects(
     features = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
     shuffled = np.random.default_rng(0).permutation(len(examples))
     most = max(TAUGHT_PICTURES, 10 * len(labels.classes))
-    plausible = np.concatenate([_are_plausible(prior, features[part]) for part in _parts(np.arange(len(examples)))])
+    plausible = np.concatenate([_are_plausible(task, part, len(labels.classes)) for part in _parts(features.labels)])
     teaching, agreed = plausible, np.ones(len(examples), bool)
     heads, taught = list[LinearHead](), list[np.ndarray]()
 
@@ -107,13 +107,13 @@ def usual_values(examples: Sequence[Example]) -> list[float]:
     return usual.tolist() if len(set(usual)) > 1 else values.tolist()
 
 
-def _parts(positions: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(positions, len(positions) // 1024 + 1)
+def _parts(values: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(values, len(values) // 1024 + 1)
 
 
-def _are_plausible(prior: Blend, table: FeatureTable) -> np.ndarray:
+def _are_plausible(task: Task, labels: np.ndarray, class_count: int) -> np.ndarray:
     """Tell which labels may teach a head. One wild number would spoil every answer."""
-    return np.abs(prior.targets(table)).max(1) <= _MOST_DEVIATIONS
+    return np.abs(task.targets(labels, class_count)).max(1) <= _MOST_DEVIATIONS
 
 
 def _in_disputed_classes(strata: np.ndarray, agreed: np.ndarray) -> np.ndarray:
@@ -123,8 +123,8 @@ def _in_disputed_classes(strata: np.ndarray, agreed: np.ndarray) -> np.ndarray:
 
 def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
     """Copies and groups share a fold, or one picture would confirm another's wrong label."""
-    pairs = [(family[0], index) for family in copied for index in family]
-    joined = families(len(examples), pairs + equal_pairs(example.unit or example.group for example in examples))
+    pairs = pairs_within(copied) + equal_pairs(example.unit or example.group for example in examples)
+    joined = families(len(examples), pairs)
     units = [[examples[index] for index in family] for family in joined]
     fold_of = {e: fold for fold, part in enumerate(dealt(units, min(FOLDS, len(units)), 0)) for e in part}
     return np.array([fold_of[example] for example in examples])
