@@ -4,7 +4,7 @@ DEVICE ?= cuda
 TORCH_INDEX ?= $(if $(filter Linux,$(shell uname)),$(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu))
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
-QUICK := tests/datasets tests/predicting tests/runs tests/training/test_recipes.py
+QUICK := tests/images tests/datasets tests/predicting tests/runs tests/training/test_recipes.py
 
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE

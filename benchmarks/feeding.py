@@ -22,22 +22,22 @@ import sightsmith
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Share
-from sightsmith.model.card import Card
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import autocast, choose_device, choose_precision, to_device
 from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
 from sightsmith.support.parallel import default_workers
 from sightsmith.tasks import task_for
-from sightsmith.training.config import Config
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.loader import Loader
-from sightsmith.training.objective import Objective
+from sightsmith.training.config import TrainConfig
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop.loader import Loader
+from sightsmith.training.loop.objective import Objective
+from sightsmith.training.loop.recipes import RECIPES
+from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.plan import Batching
-from sightsmith.training.recipes import RECIPES
-from sightsmith.training.step import TrainStep
 
 CLASSES, RECIPE = ["a", "b"], RECIPES["scratch"]  # AdamW, random crops and flips, on both sides
 
@@ -105,7 +105,7 @@ class Bench:
     def train(self, name, side):
         network = find_spec(name, side).for_training(None, auxiliary_heads=False).build(2)
         objective = Objective(RECIPE, task_for(several=False), [1, 1], self.device)
-        step = TrainStep(network, objective, Config(), self.precision, ProcessGroup(self.device, Share()))
+        step = TrainStep(network, objective, TrainConfig(), self.precision, ProcessGroup(self.device, Share()))
         peer = self.peer(name, side)
         optimizer = torch.optim.AdamW(peer.parameters(), fused=True)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
@@ -135,8 +135,8 @@ class Bench:
         for name, side in self.models.items():
             spec, peer = find_spec(name, side), self.peer(name, side).eval()
             fraction = resolve_model_data_config(peer)["crop_pct"]
-            card = Card(name, spec, CLASSES, Preprocessing(size=spec.size, crop_fraction=fraction))
-            model = sightsmith.Classifier(card, spec.build(2), Compute(self.device))
+            config = ModelConfig(name, spec, CLASSES, Preprocessing(size=spec.size, crop_fraction=fraction))
+            model = sightsmith.Classifier(config, spec.build(2), Compute(self.device))
             files, seconds = [example.source for example in self.pictures.in_order()], {}
             for _ in range(2):
                 began = time.perf_counter()

@@ -23,7 +23,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 import sightsmith as api
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.features.extractor import Extractor
 
 SETS = os.environ.get("SETS", "birds,flowers,solar,eurosat,tiles").split(",")
@@ -43,8 +44,8 @@ def source(data, name):
 
 def answers(model, pictures):
     """As `predict` gives them, but through the cache, so that several heads share one pass."""
-    reader = Reader(model.card.preprocessing, DecodeOptions())
-    extractor = Extractor(model.card, model.network, model.runner.compute, reader, on_disk=True)
+    reader = Reader(model.config.preprocessing, DecodeOptions())
+    extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
     extractor.expect(len(pictures))
     rows = extractor.rows(Example(file, label, file) for file, label, _ in pictures)
     return model.answers_from(np.stack([row for _, row in rows]))
@@ -62,7 +63,7 @@ def timed(data, name, run, *flags):
     finished, model = sightsmith("train", source(data, name), "--out", run, *flags), api.load(run)
     held_out = json.loads(Path(run, "metrics.json").read_text())["held_out"]["top1"]
     return {
-        "network": f"{model.card.name} at {model.card.preprocessing.size[0]}",
+        "network": f"{model.config.name} at {model.config.preprocessing.size[0]}",
         "seconds": round(finished.seconds, 1),
         "peak_mb": finished.peak_mb,
         "held_out": held_out,

@@ -13,7 +13,7 @@ from pathlib import Path
 from harness import cifar, emit, main, sightsmith
 
 import sightsmith as api
-from sightsmith.features.ladder import LADDER
+from sightsmith.features.backbone_candidates import LADDER
 
 
 def rungs(data):

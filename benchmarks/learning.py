@@ -72,7 +72,7 @@ def latency(data):
         if not Path(f"{name}.onnx").exists():
             sightsmith.export(name, f"{name}.onnx", fixed_size=True)
         model = sightsmith.load(f"{name}.onnx")
-        pixels = np.zeros((1, *model.card.preprocessing.size, 3), np.uint8)
+        pixels = np.zeros((1, *model.config.preprocessing.size, 3), np.uint8)
         return lambda: [model.engine(pixels) for _ in range(20)]
 
     runs = [name for name in ("teacher", *map(folder_of, STUDENTS)) if Path(name, "report.html").exists()]

@@ -44,7 +44,8 @@ def profile(data):
     import sightsmith
     from sightsmith.model.engines.hardware import choose_precision
     from sightsmith.support.machine import keep_freed_memory
-    from sightsmith.training import budget, device_augmentation, loader, muon, step, steps, trainer
+    from sightsmith.training import budget, pipeline
+    from sightsmith.training.loop import device_augmentation, loader, muon, step, trainer
 
     spent = Counter()
 
@@ -60,12 +61,12 @@ def profile(data):
         setattr(owner, name, timed)
 
     parts = {
-        "checking and decoding": [(steps, "prepare")],
+        "checking and decoding": [(pipeline, "prepare")],
         "augmenting": [(loader.ViewMaker, "__call__"), (loader, device_augmentation.finished.__name__)],
         "forward and backward": [(step.TrainStep, "_forward"), (torch.Tensor, "backward")],
         "optimiser": [(muon.Muon, "_update"), (torch.optim.AdamW, "step")],
         "validation": [(trainer.Trainer, "validate")],
-        "closing": [(steps, name) for name in ("calibrated", "measured", "save")],
+        "closing": [(pipeline, name) for name in ("calibrated", "measured", "save")],
     }
     for part, places in parts.items():
         for place in places:
@@ -74,7 +75,7 @@ def profile(data):
     model = sightsmith.train(cifar(data), "profile", weights="none", epochs=1, overwrite=True)
     cpu = torch.device("cpu")
     pictures = len(json.loads(Path("profile/split.json").read_text())["train"])
-    work = 3 * pictures * sightsmith.describe_model(model.card.spec, classes=10)["multiply_adds"]
+    work = 3 * pictures * sightsmith.describe_model(model.config.spec, classes=10)["multiply_adds"]
     # One timing is so short that a moment's other work can halve it.
     peak = max(budget.matrix_rate(cpu, choose_precision("auto", cpu)) for _ in range(50))
     share = work / spent["forward and backward"] / peak

@@ -20,7 +20,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.public_weights import locate
+from sightsmith.networks.weights.public import locate
 from sightsmith.support.machine import keep_freed_memory
 
 CLIENTS, ROUNDS, REQUESTS = 16, 4, 2500

@@ -19,18 +19,18 @@ from safetensors.torch import save_file
 from timm.data import create_transform, resolve_model_data_config
 
 import sightsmith as api
-from sightsmith.datasets.decoding import MAX_PIXELS, preview
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.datasets.sources.base import Share
 from sightsmith.exporting.quantisation import quantised
+from sightsmith.images.decoding import MAX_PIXELS, preview
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, choose_precision
 from sightsmith.model.engines.program import Normalise, traced
 from sightsmith.model.engines.runtimes import OPENVINO_BF16, installed, open_engine
 from sightsmith.support.machine import keep_freed_memory
-from sightsmith.training.config import Config
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.parallel import ParallelNetwork
-from sightsmith.training.recipes import Recipe
+from sightsmith.training.config import TrainConfig
+from sightsmith.training.distributed.parallel_network import ParallelNetwork
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop.recipes import Recipe
 
 HERE = Path(__file__).resolve()
 PEERS = HERE.with_name("peers.py")
@@ -103,7 +103,7 @@ def training_step(name, side, batch_size, size=None, precision="fp32"):
         model = timm.create_model(NETWORKS[name], **({"img_size": size} if size else {})).to(memory_format=LAST)
     else:
         model = api.create_model(name, size=size, **({"auxiliary": "none"} if "inception" in name else {}))
-        ParallelNetwork(model, Config(), ProcessGroup(CPU, Share()))
+        ParallelNetwork(model, TrainConfig(), ProcessGroup(CPU, Share()))
     side_length = size or timm.get_pretrained_cfg(NETWORKS[name]).input_size[1]
     pictures = torch.randn(batch_size, 3, side_length, side_length).to(memory_format=LAST)
     optimizer = torch.optim.AdamW(model.parameters(), Recipe().lr, fused=True)

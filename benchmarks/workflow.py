@@ -16,7 +16,7 @@ from harness import cifar, emit, main, python, race, sightsmith
 from sklearn.model_selection import cross_val_score
 
 import sightsmith as api
-from sightsmith.features.ladder import MOBILENET
+from sightsmith.features.backbone_candidates import MOBILENET
 from sightsmith.sklearn import ImageClassifier
 
 

@@ -11,7 +11,7 @@ from mkdocs.structure.files import File
 
 import sightsmith
 from sightsmith.cli.commands import application
-from sightsmith.datasets.augmentation import Augmentation
+from sightsmith.images.augmentation import Augmentation
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.coatnet import CoAtNetSpec
 from sightsmith.networks.inception import InceptionSpec
@@ -19,7 +19,7 @@ from sightsmith.networks.maxvit import MaxViTSpec
 from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.studies.definition import Claim, Heading, Row, Setting
 from sightsmith.support import schema
-from sightsmith.training.recipes import BY_MODEL, RECIPES, Recipe
+from sightsmith.training.loop.recipes import BY_MODEL, RECIPES, Recipe
 
 ROOT = Path(__file__).parents[1]
 METHODS = ("predict", "embed", "save", "attention_maps", "scores", "history", "held_out")

@@ -81,17 +81,17 @@ def exported(run, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def guest(tmp_path_factory):
+def timm_model(tmp_path_factory):
     torch.manual_seed(0)
-    file = tmp_path_factory.mktemp("guest") / "w.safetensors"
+    file = tmp_path_factory.mktemp("timm_model") / "w.safetensors"
     save_file(timm.create_model("test_resnet").state_dict(), file)
     return {"model": "timm:test_resnet", "weights": file, "size": 32, "precision": "fp32"}
 
 
 @pytest.fixture(scope="session")
-def frozen(guest):
+def frozen(timm_model):
     """For the commands that train nothing."""
-    return {key: value for key, value in guest.items() if key != "precision"}
+    return {key: value for key, value in timm_model.items() if key != "precision"}
 
 
 @pytest.fixture(scope="session")

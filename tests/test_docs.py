@@ -14,7 +14,7 @@ import sightsmith
 from sightsmith.cli.commands import application
 from sightsmith.studies.definition import read_study
 from sightsmith.support.schema import parse_duration
-from sightsmith.training.recipes import find_recipe
+from sightsmith.training.loop.recipes import find_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

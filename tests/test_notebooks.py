@@ -53,10 +53,10 @@ def test_a_save_that_fails_can_be_tried_again(colours, tmp_path, monkeypatch):
     assert (tmp_path / "kept/report.html").exists()
 
 
-def test_what_is_shown_is_true_and_names_stay_text(guest, tmp_path, page):
+def test_what_is_shown_is_true_and_names_stay_text(timm_model, tmp_path, page):
     data = write_pictures(tmp_path / "data", {"red": 6, NAME: 6})
     rows = []
-    model = sightsmith.train(data, callbacks=[rows.append], **guest)
+    model = sightsmith.train(data, callbacks=[rows.append], **timm_model)
     assert [(row["epoch"], row["val_top1"]) for row in rows] == [(0, 1)]
     [prediction] = model.predict(shutil.copy(next((data / NAME).iterdir()), tmp_path))
     page.set_content("".join(one._repr_html_() for one in (model, sightsmith.evaluate(model, data), prediction)))

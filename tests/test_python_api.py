@@ -18,7 +18,7 @@ from torchvision.datasets import ImageFolder
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 QUICK = {"model": TINY, "epochs": 4, "batch_size": 8, "precision": "fp32"}
 FUNCTIONS = [name for name in sightsmith.__all__ if name.islower()]
@@ -42,7 +42,7 @@ def test_every_argument_is_named_typed_and_documented(name):
 
 
 def test_train_names_every_option():
-    options = set(Config.declared()) - {"custom_loss", "videos"}
+    options = set(TrainConfig.declared()) - {"custom_loss", "videos"}
     assert options <= set(inspect.signature(sightsmith.train).parameters)
     assert "Passes over the data" in pydoc.render_doc(sightsmith)
 
@@ -99,9 +99,9 @@ def test_pictures_in_memory_train_as_their_files_do(colours, arrays, run, tmp_pa
         (lambda n: torch.stack([n > 0, n > 1], 1), ["0", "1"], True),
     ],
 )
-def test_the_forms_of_labels(arrays, tmp_path, guest, labels, classes, several):
+def test_the_forms_of_labels(arrays, tmp_path, timm_model, labels, classes, several):
     data = TensorDataset(torch.from_numpy(arrays[0]).permute(0, 3, 1, 2), labels(torch.arange(60) // 20))
-    classifier = sightsmith.train(data, tmp_path, **guest)
+    classifier = sightsmith.train(data, tmp_path, **timm_model)
     assert (classifier.classes, classifier.task.several) == (classes, several)
     assert classifier.predict(arrays[0][25])[0].label == ("0" if several else "1")
 
@@ -115,14 +115,14 @@ def test_explain_takes_pictures_in_memory(run, colours, arrays, tmp_path):
         assert found[0].label == "blue" and np.array_equal(found[0].heat, expected.heat) and found[0].file.exists()
 
 
-def test_a_loss_of_ones_own(colours, tmp_path, guest):
+def test_a_loss_of_ones_own(colours, tmp_path, timm_model):
     sightsmith.train(colours, tmp_path / "ours", **QUICK, recipe={"label_smoothing": 0, "optimizer": "momentum"})
     own = sightsmith.train(colours, tmp_path / "own", **QUICK, recipe={"optimizer": "momentum"}, loss=F.cross_entropy)
     assert own.history == read(tmp_path / "own/history.json")
     assert_same_weights(tmp_path / "ours", tmp_path / "own", 1e-5)
     with pytest.raises(SightsmithError, match="pass it again"):
         sightsmith.train(colours, tmp_path / "own", resume=True)
-    assert sightsmith.train(colours, tmp_path / "tuned", **guest, loss=F.cross_entropy).history
+    assert sightsmith.train(colours, tmp_path / "tuned", **timm_model, loss=F.cross_entropy).history
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -146,9 +146,9 @@ def test_callbacks_see_each_epoch_and_can_stop_the_run(arrays, tmp_path, monkeyp
     ],
     ids=lambda option: next(iter(option)),
 )
-def test_observing_or_speeding_up_does_not_start_fine_tuning(colours, tmp_path, guest, monkeypatch, capfd, option):
+def test_observing_or_speeding_up_does_not_start_fine_tuning(colours, tmp_path, timm_model, monkeypatch, capfd, option):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    assert not sightsmith.train(colours, tmp_path, **guest, **option, device="cpu").history
+    assert not sightsmith.train(colours, tmp_path, **timm_model, **option, device="cpu").history
     assert read(tmp_path / "recipe.json")["tune"] == "head"
     assert ("will do nothing" in capfd.readouterr().err) != ("callbacks" in option)
 
@@ -197,4 +197,4 @@ def test_other_weights_drop_the_calibration(run, colours, tmp_path, capsys):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_loaded_model_does_not_keep_its_file_mapped(run, tmp_path):
     classifier = sightsmith.load(shutil.copytree(run, tmp_path / "run"))
-    assert classifier.card.references is not None and str(tmp_path) not in Path("/proc/self/maps").read_text()
+    assert classifier.config.references is not None and str(tmp_path) not in Path("/proc/self/maps").read_text()

@@ -35,17 +35,17 @@ def test_scikit_learns_own_checks(name):
 
 
 @pytest.mark.parametrize("labels", [[10, 2, -1], [True, False, False], ["1", "1.0", " 1"], ["NA", "a;b", "?"]])
-def test_labels_come_back_as_they_came(guest, pairs, labels):
+def test_labels_come_back_as_they_came(timm_model, pairs, labels):
     X, y = pairs[0], np.repeat(labels, 10)
-    model = ImageClassifier(**guest).fit(pd.Series(X, index=range(30, 0, -1)), y)
+    model = ImageClassifier(**timm_model).fit(pd.Series(X, index=range(30, 0, -1)), y)
     assert model.predict(X).dtype == y.dtype and (model.predict(X) == y).all()
     assert (model.classes_[model.predict_proba(X).argmax(1)] == y).all()
 
 
-def test_pickle_clone_pipeline_and_search(guest, pairs):
+def test_pickle_clone_pipeline_and_search(timm_model, pairs):
     X, y = pairs
     read = FunctionTransformer(lambda paths: np.stack([np.asarray(Image.open(path)) for path in paths]))
-    search = GridSearchCV(make_pipeline(read, ImageClassifier(**guest)), {"imageclassifier__size": [32, 40]}, cv=2)
+    search = GridSearchCV(make_pipeline(read, ImageClassifier(**timm_model)), {"imageclassifier__size": [32, 40]}, cv=2)
     assert search.fit(X, y).best_score_ > 0.9
     model = search.best_estimator_[-1]
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X), atol=1e-5)
@@ -55,19 +55,21 @@ def test_pickle_clone_pipeline_and_search(guest, pairs):
         model.predict(["missing.png"])
 
 
-def test_folds_share_the_frozen_pass(guest, pairs, empty_cache, monkeypatch):
+def test_folds_share_the_frozen_pass(timm_model, pairs, empty_cache, monkeypatch):
     computed, keep = [], Extractor._keep
     monkeypatch.setattr(Extractor, "_keep", lambda self, made: computed.extend(made) or keep(self, made))
     groups = np.arange(30) % 5
-    scores = cross_val_score(ImageClassifier(**guest), *pairs, groups=groups, cv=GroupKFold(3), error_score="raise")
+    scores = cross_val_score(
+        ImageClassifier(**timm_model), *pairs, groups=groups, cv=GroupKFold(3), error_score="raise"
+    )
     assert scores.mean() > 0.9 and len(computed) == 30
 
 
-def test_groups_and_several_labels(guest, pairs):
+def test_groups_and_several_labels(timm_model, pairs):
     X, names = pairs
     y = np.stack([names == "red", names != "blue", names == "none"], 1).astype(int)
-    model = ImageClassifier(**guest).fit(X, y, groups=np.arange(30) // 2)
+    model = ImageClassifier(**timm_model).fit(X, y, groups=np.arange(30) // 2)
     assert (model.predict(X) == y).all() and model.classifier_.scores["held_out_groups"] == 15
     for bad, message in [((np.zeros((30, 4)), names), "rows of features"), ((X, np.linspace(0, 1, 30)), "continuous")]:
         with pytest.raises(SightsmithError, match=message):
-            ImageClassifier(**guest).fit(*bad)
+            ImageClassifier(**timm_model).fit(*bad)

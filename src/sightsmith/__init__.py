@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sightsmith.support.errors import Interrupted, SightsmithError, require_full_package
 from sightsmith.support.libraries import explaining_imports
+from sightsmith.support.version import VERSION
 
 if TYPE_CHECKING:
     from sightsmith.curation.audit import audit
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from sightsmith.training.demo import demo
     from sightsmith.training.train import train
 
-__version__ = "0.3.0"
+__version__ = VERSION
 __all__ = [
     "Classifier",
     "CoAtNetSpec",

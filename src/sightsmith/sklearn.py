@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 import sightsmith
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.sources.frames import as_frame, is_frame
+from sightsmith.datasets.sources.dataframes import as_frame, is_frame
+from sightsmith.datasets.sources.label_values import meanings
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.sources.memory import from_memory
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.datasets.sources.values import meanings
 from sightsmith.features.extractor import Extractor
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.errors import WrongArgument, nearest, require
@@ -84,9 +84,12 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         model, pictures = self.classifier_, _pictures(X)
         decoding = DecodeOptions.parse({"max_pixels": self.max_pixels, "workers": self.workers, "strict": True})
-        reader, unlabelled = Reader(model.card.preprocessing, decoding), from_memory((pictures, [None] * len(pictures)))
+        reader, unlabelled = (
+            Reader(model.config.preprocessing, decoding),
+            from_memory((pictures, [None] * len(pictures))),
+        )
         compute = replace(model.runner.compute, precision=self.precision)
-        extractor = Extractor(model.card, model.network, compute, reader, on_disk=not model.history)
+        extractor = Extractor(model.config, model.network, compute, reader, on_disk=not model.history)
         extractor.expect(len(pictures))
         rows = np.stack([row for _, row in extractor.rows(cast(ListedPictures, unlabelled).checked(reader).examples)])
         chances = np.zeros((len(rows), len(self.classes_)))

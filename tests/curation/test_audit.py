@@ -50,11 +50,11 @@ def test_the_audit_finds_each_flaw_and_changes_nothing(cli, flawed, tmp_path, pa
     assert "<script>alert(1)<.jpg" in page.inner_text("#unreadable") and page.locator("#copies img").count() == 4
 
 
-def test_wrong_labels_come_first_with_a_suggestion(tmp_path, guest):
+def test_wrong_labels_come_first_with_a_suggestion(tmp_path, timm_model):
     data = write_pictures(tmp_path)
     (data / "red/red03.png").rename(data / "blue/red03.png")
     (data / "green/green07.png").rename(data / "red/green07.png")
-    issues = sightsmith.audit(data, model=guest["model"], weights=guest["weights"], size=32)["label_issues"]
+    issues = sightsmith.audit(data, model=timm_model["model"], weights=timm_model["weights"], size=32)["label_issues"]
     assert {(i["path"].rpartition("/")[2], i["label"], i["suggested"]) for i in issues} == {
         ("red03.png", "blue", "red"),
         ("green07.png", "red", "green"),

@@ -24,7 +24,7 @@ from sightsmith.curation.labelling.choosing import Heads, choose
 from sightsmith.curation.labelling.session import open_session
 from sightsmith.datasets.options import DataOptions
 from sightsmith.features.head import View
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 NAME = '=1+1; <img src=x onerror=alert(1)> "b", c'
 
@@ -43,8 +43,8 @@ def loose(folder, count=20):
 
 
 @pytest.fixture
-def network(guest):
-    return {key: guest[key] for key in ("model", "weights", "size")}
+def network(timm_model):
+    return {key: timm_model[key] for key in ("model", "weights", "size")}
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def client(network, tmp_path):
     def opened(data, unlabelled=None):
         table = tmp_path / "labels.csv"
         book = review.Book(table, review._pictures(data, unlabelled, table, DataOptions()))
-        session = open_session(book, *(Config.parse(network),) * 3)
+        session = open_session(book, *(TrainConfig.parse(network),) * 3)
         session.features.compute()
         return TestClient(make_app(session), "http://127.0.0.1:8001")
 
@@ -75,7 +75,7 @@ def decide(client, entry, label, source="person"):
     return client.post("/decide", json=[{"id": entry["id"], "was": entry["decision"], "now": [label, source]}])
 
 
-def test_the_whole_job_in_a_browser(network, guest, tmp_path, page):
+def test_the_whole_job_in_a_browser(network, timm_model, tmp_path, page):
     data, table = loose(tmp_path / "new", 22), tmp_path / "labels.csv"
     before = {file: file.read_bytes() for file in data.iterdir()}
     with served(network, data, "--out", table) as address:
@@ -123,7 +123,7 @@ def test_the_whole_job_in_a_browser(network, guest, tmp_path, page):
     rows = rows_of(table)
     assert name not in rows and {row["source"] for row in rows.values()} == {"person", "confirmed"}
     assert before == {file: file.read_bytes() for file in data.iterdir()}
-    classifier = sightsmith.train(table, tmp_path / "run", **guest)
+    classifier = sightsmith.train(table, tmp_path / "run", **timm_model)
     fresh = sorted(write_pictures(tmp_path / "fresh", 1, seed=1).glob("*/*"))
     assert [answer.label for answer in classifier.predict(fresh)] == ["blue", "lime", NAME]
 
@@ -268,8 +268,10 @@ def test_audit_takes_a_folder_without_labels(cli, tmp_path):
     assert status == 0 and "7 readable pictures" in printed and "Sets of copies: 1" in printed
 
 
-def test_predict_sums_up_a_folder_and_notices_change(cli, guest, tmp_path):
-    sightsmith.train(data := write_pictures(tmp_path / "data", 60), run := tmp_path / "run", **guest, max_error="10%")
+def test_predict_sums_up_a_folder_and_notices_change(cli, timm_model, tmp_path):
+    sightsmith.train(
+        data := write_pictures(tmp_path / "data", 60), run := tmp_path / "run", **timm_model, max_error="10%"
+    )
     new = write_pictures(tmp_path / "new", 20, seed=1)
     answers, said = list(sightsmith.predict(run, new)), cli("predict", run, new)[2]
     unknown, marked = (sum(getattr(answer, key) for answer in answers) for key in ("unknown", "needs_review"))

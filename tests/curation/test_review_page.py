@@ -16,7 +16,7 @@ from sightsmith.curation import review
 from sightsmith.curation.labelling.app import make_app
 from sightsmith.curation.labelling.session import open_session
 from sightsmith.datasets.options import DataOptions
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 
 @pytest.fixture
@@ -25,14 +25,14 @@ def table(tmp_path):
 
 
 @pytest.fixture
-def opened(guest, table, page):
+def opened(timm_model, table, page):
     """Shows the page for some data, from a server in this process."""
     stops = []
 
     def open_page(data, check=False):
         book = review.Book(table, review._pictures(data, None, table, DataOptions()))
         book.decide({})
-        session = open_session(book, *(Config.parse(guest),) * 3)
+        session = open_session(book, *(TrainConfig.parse(timm_model),) * 3)
         session.features.compute()
         listener = socket.create_server(("127.0.0.1", 0))
         server = uvicorn.Server(uvicorn.Config(make_app(session), log_level="error"))

@@ -20,13 +20,13 @@ from PIL import Image
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.curation.labelling import sheet
-from sightsmith.curation.labelling.book import Book
+from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import Item, Listing, id_of
 from sightsmith.curation.labelling.rows import Decision
 from sightsmith.curation.review import _pictures
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import read_layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Example
 
 QUIET = sheet.QUIET
 
@@ -54,7 +54,7 @@ class Desk:
         (self.photos / old).rename(self.photos / new)
 
     def start(self, data=None, **flags):
-        self.book = Book(self.table, _pictures(data or self.photos, None, self.table, DataOptions(**flags)))
+        self.book = LabelStore(self.table, _pictures(data or self.photos, None, self.table, DataOptions(**flags)))
         self.book.decide({})
         return self
 
@@ -579,7 +579,7 @@ def test_every_cell_that_no_decision_touched_is_unchanged(tmp_path, steps, diale
 def test_a_review_that_0_2_0_left_goes_on_unchanged(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/0.2.0/review", tmp_path / "review")
     before = (table := folder / "labels.csv").read_text("utf-8")
-    book = Book(table, _pictures(folder / "photos", None, table, DataOptions()))
+    book = LabelStore(table, _pictures(folder / "photos", None, table, DataOptions()))
     book.decide({})
     found = {name: book[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "green02", "blue02")}
     assert found == {

@@ -15,13 +15,14 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.augmentation import RANDAUGMENT, Augmentation
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import find_splits
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader
-from sightsmith.datasets.sources import shards
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Share
 from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.shards import webdataset as shard_reader
+from sightsmith.images.augmentation import RANDAUGMENT, Augmentation
+from sightsmith.images.preprocessing import Preprocessing
 
 PREPROCESSING = Preprocessing(size=(16, 16))
 
@@ -140,7 +141,7 @@ def test_packed_shards_are_webdataset_and_hold_the_same_bytes(packed, colours):
 
 @pytest.mark.parametrize("world", [1, 2, 7, 70])
 def test_shares_of_a_stream_cover_each_picture_once(packed, world, monkeypatch):
-    monkeypatch.setattr(shards, "SHUFFLE_PICTURES", 4)
+    monkeypatch.setattr(shard_reader, "SHUFFLE_PICTURES", 4)
     whole = find_splits(packed)["train"]
     train, val = whole.split(3)
     assert Counter(example.label for example in val.in_order()) == val.counts() == {"blue": 4, "green": 4, "red": 4}

@@ -11,15 +11,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sightsmith import SightsmithError
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.model.card import Calibration, Card, card_from_values, card_to_values
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import Calibration, ModelConfig, config_from_values, config_to_values
 from sightsmith.networks.catalogue import CATALOGUE
 from sightsmith.runs import migrations
 from sightsmith.support import schema
-from sightsmith.training.recipes import RECIPES, Recipe, find_recipe
+from sightsmith.training.loop.recipes import RECIPES, Recipe, find_recipe
 
 CARD = read(Path(__file__).parents[1] / "fixtures/format-1/run/model.json")
-CARD = card_to_values(card_from_values(migrations.card(CARD), Path()))
+CARD = config_to_values(config_from_values(migrations.model_config(CARD), Path()))
 SCALARS = st.booleans() | st.integers(-5, 10**6) | st.floats() | st.text(max_size=6)
 VALUES = st.recursive(
     st.none() | SCALARS,
@@ -87,8 +87,8 @@ def test_a_recipe_field_is_taken_as_written_or_refused_by_name(file, place, valu
 )
 def test_a_card_reads_back(name, classes, fit, temperature):
     spec, calibration = CATALOGUE[name].spec, Calibration(temperature=temperature)
-    card = Card(name, spec, classes, Preprocessing(size=spec.size, fit=fit), calibration=calibration)
-    assert card_from_values(json.loads(json.dumps(card_to_values(card))), Path()) == card
+    config = ModelConfig(name, spec, classes, Preprocessing(size=spec.size, fit=fit), calibration=calibration)
+    assert config_from_values(json.loads(json.dumps(config_to_values(config))), Path()) == config
 
 
 @settings(max_examples=300)
@@ -101,11 +101,11 @@ def test_a_damaged_card_is_refused_or_is_sound(place, value):
         table = table[key]
     table[place[-1]] = value
     with suppress(SightsmithError):
-        card = card_from_values(damaged, Path())
-        assert card_from_values(json.loads(json.dumps(card_to_values(card), allow_nan=False)), Path()) == card
+        config = config_from_values(damaged, Path())
+        assert config_from_values(json.loads(json.dumps(config_to_values(config), allow_nan=False)), Path()) == config
 
 
 @given(st.integers(2, 10**6))
 def test_a_newer_format_is_refused(version):
     with pytest.raises(SightsmithError, match=f"has format {version}.*upgrade sightsmith"):
-        card_from_values({"format_version": version}, Path())
+        config_from_values({"format_version": version}, Path())

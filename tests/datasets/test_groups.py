@@ -11,7 +11,7 @@ from helpers import TINY, read, saved_as, shot, texture, write_pictures
 from PIL import Image
 
 import sightsmith
-from sightsmith.datasets.repeats import believable, without_chains
+from sightsmith.datasets.grouping.repeated_shots import believable, without_chains
 
 
 def saved(picture, file, second=None, day=1):
@@ -46,8 +46,8 @@ def test_repeated_shots_are_one_group_in_data_audit_and_evaluate(objects, run):
     assert len(sightsmith.audit(objects, weights="none")["repeated_shots"]) == 30
 
 
-def test_the_score_is_that_of_new_objects_and_the_report_shows_the_groups(objects, guest, tmp_path, page):
-    model = sightsmith.train(objects, tmp_path / "run", **guest)
+def test_the_score_is_that_of_new_objects_and_the_report_shows_the_groups(objects, timm_model, tmp_path, page):
+    model = sightsmith.train(objects, tmp_path / "run", **timm_model)
     assert not set.intersection(*sides(tmp_path / "run")) and len({row["group"] for row in model.held_out}) == 30
     low, high = read(tmp_path / "run/metrics.json")["held_out"]["top1_interval"]
     assert low < 0.5 < high and sightsmith.evaluate(model, objects)["groups"] == 30
@@ -67,11 +67,11 @@ def test_a_recorded_split_stays_and_its_leak_is_a_doubt(objects, tmp_path):
     assert metrics["doubts"][0] in (tmp_path / "second/README.md").read_text()
 
 
-def test_other_shots_in_the_test_folder_are_a_leak(objects, guest, tmp_path):
+def test_other_shots_in_the_test_folder_are_a_leak(objects, timm_model, tmp_path):
     shutil.copytree(objects, tmp_path / "data/train")
     for number in range(8):
         saved(shot(texture(26 + number), 500 + number), tmp_path / "data/test" / "ab"[number % 2] / f"{number}.jpg")
-    sightsmith.train(tmp_path / "data", tmp_path / "run", **guest)
+    sightsmith.train(tmp_path / "data", tmp_path / "run", **timm_model)
     assert read(tmp_path / "run/metrics.json")["test"]["leaked"] == 4
 
 
@@ -144,17 +144,17 @@ def test_a_table_beside_class_folders_gives_their_groups(patients, tmp_path, col
     assert sightsmith.data(tmp_path / "data", group_column="none")["groups"] == 36
 
 
-def test_a_subject_in_two_of_the_users_splits_is_a_doubt(patients, tmp_path, guest):
+def test_a_subject_in_two_of_the_users_splits_is_a_doubt(patients, tmp_path, timm_model):
     split = ["val" if number % 6 == 0 else "train" for number in range(36)]
     patients.rename(columns={"who": "patient"}).assign(split=split).to_csv(
         table := tmp_path / "data/t.csv", index=False
     )
-    sightsmith.train(table, tmp_path / "run", **guest)
+    sightsmith.train(table, tmp_path / "run", **timm_model)
     assert read(tmp_path / "run/metrics.json")["leaked"] == 6
 
 
 @pytest.mark.parametrize("indexed", [True, False])
-def test_copies_in_shards_stay_together(guest, tmp_path, indexed):
+def test_copies_in_shards_stay_together(timm_model, tmp_path, indexed):
     for number in range(160):
         saved(texture(number % 40, 32), tmp_path / "data" / "ab"[number % 2] / f"{number}.png")
     shards = sightsmith.pack(tmp_path / "data")
@@ -163,7 +163,7 @@ def test_copies_in_shards_stay_together(guest, tmp_path, indexed):
             for member in (member for member in old if not member.name.endswith(".txt")):
                 new.addfile(member, old.extractfile(member))
         shards = tmp_path / "plain.tar"
-    model = sightsmith.train(shards, tmp_path / "run", **guest)
+    model = sightsmith.train(shards, tmp_path / "run", **timm_model)
     held_out = read(tmp_path / "run/metrics.json")["held_out"]
     assert held_out["groups"] == 40 == sightsmith.evaluate(model, shards)["groups"] and held_out["top1"] < 0.75
     assert sightsmith.train(shards, tmp_path / "run", resume=True).classes == model.classes
@@ -176,10 +176,10 @@ def test_pack_keeps_repeated_shots_and_given_groups(objects, patients, tmp_path)
     assert str(objects).encode() not in (tmp_path / "a/000000.tar").read_bytes()
 
 
-def test_size_that_gives_the_class_away_reaches_the_verdict(guest, tmp_path, cli):
+def test_size_that_gives_the_class_away_reaches_the_verdict(timm_model, tmp_path, cli):
     for number in range(40):
         saved(texture(number, (40, 20)[number % 2]), tmp_path / "data" / "ab"[number % 2] / f"{number}.png")
-    sightsmith.train(tmp_path / "data", run := tmp_path / "run", **guest)
+    sightsmith.train(tmp_path / "data", run := tmp_path / "run", **timm_model)
     [doubt] = read(run / "metrics.json")["held_out"]["doubts"]
     assert "size and file format alone" in doubt and doubt in (run / "README.md").read_text()
     assert "size and file format alone" in (run / "report.html").read_text()

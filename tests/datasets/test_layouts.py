@@ -16,8 +16,8 @@ from recorded_runs import STOPPED
 
 import sightsmith
 from sightsmith.datasets.finding import find_splits
-from sightsmith.datasets.sources import archives
-from sightsmith.datasets.sources.locating import Neighbourhood
+from sightsmith.datasets.sources.folders import archives
+from sightsmith.datasets.sources.tables.locating import Neighbourhood
 
 
 @pytest.mark.parametrize(
@@ -342,7 +342,8 @@ def test_classes_that_mirroring_swaps(desk, tmp_path, capsys):
 def test_long_pictures_are_kept_whole(tmp_path):
     pictures = [picture().resize((240, 100)) for _ in range(8)]
     assert (
-        sightsmith.train((pictures, list("ab") * 4), tmp_path, model=TINY, epochs=1).card.preprocessing.fit == "squash"
+        sightsmith.train((pictures, list("ab") * 4), tmp_path, model=TINY, epochs=1).config.preprocessing.fit
+        == "squash"
     )
 
 

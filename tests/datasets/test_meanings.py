@@ -16,9 +16,9 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.sources.cells import label_cell
-from sightsmith.datasets.sources.number_formats import Unclear, shown
-from sightsmith.datasets.sources.values import meanings
+from sightsmith.datasets.sources.label_values import meanings
+from sightsmith.datasets.sources.tables.cells import label_cell
+from sightsmith.datasets.sources.tables.number_formats import Unclear, shown
 
 
 def csv_of(desk, **columns):
@@ -243,7 +243,7 @@ def test_cocos_categories_are_a_pictures_labels(desk):
         ("pictures and masks", "images/{n}.jpg", {"masks/{n}.png": None}),
     ],
 )
-def test_layouts_for_detection_are_named_and_the_advice_works(desk, name, pictures, others, guest, tmp_path):
+def test_layouts_for_detection_are_named_and_the_advice_works(desk, name, pictures, others, timm_model, tmp_path):
     rows = desk.put(pictures)
     for file, text in ((desk.folder / path.format(n=n, k=k), text) for n, k in rows for path, text in others.items()):
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -254,7 +254,7 @@ def test_layouts_for_detection_are_named_and_the_advice_works(desk, name, pictur
         [pattern] = shlex.split(re.search("--label-from (.*)\\.$", str(refusal.value))[1])
         desk.finds(flags={"label_from": pattern}, labelled=15)
     offered = sightsmith.review(
-        desk.folder, tmp_path / "labels.csv", list=99, model=guest["model"], weights=guest["weights"]
+        desk.folder, tmp_path / "labels.csv", list=99, model=timm_model["model"], weights=timm_model["weights"]
     )
     assert len(offered) == 15 and all(path.endswith(".jpg") for path in offered)
     desk.table("labels.csv", "path,label", pictures + ",{k}", rows)
@@ -273,7 +273,9 @@ def test_a_run_whose_class_would_now_be_read_otherwise_is_scored_and_resumed(tmp
     data = write_pictures(tmp_path / "data", 6)
     (data / "red").rename(data / "red ")
     with monkeypatch.context() as earlier:
-        earlier.setattr("sightsmith.datasets.sources.downloads.meanings", lambda names, *_, **__: {n: n for n in names})
+        earlier.setattr(
+            "sightsmith.datasets.sources.folders.downloads.meanings", lambda names, *_, **__: {n: n for n in names}
+        )
         assert "red " in sightsmith.train(data, tmp_path / "run", model=TINY, epochs=1).classes
     sightsmith.train(data, tmp_path / "run", resume=True)
     assert sightsmith.evaluate(tmp_path / "run", data=data)["per_class"]["red "]["support"] == 6

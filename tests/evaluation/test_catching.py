@@ -13,11 +13,11 @@ from scipy.stats import binom
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.evaluation.answers import Answers
 from sightsmith.evaluation.strata import by_stratum
 from sightsmith.evaluation.targets import set_targets, steered
-from sightsmith.model.card import Calibration, Card
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import Calibration, ModelConfig
 from sightsmith.model.predictor import Model
 from sightsmith.tasks import task_named
 
@@ -33,7 +33,7 @@ def drawn(model, random, groups, share, size=1):
     rare = (random.random(groups) < share).repeat(size)
     evidence = (random.normal(size=groups).repeat(size) + random.normal(0, 0.1, len(rare))) * 2.5 + 6.25 * (rare - 0.5)
     logits = np.stack([0 * evidence - 9 * model.task.several, evidence + np.log(share / (1 - share))], 1)
-    chances = model.task.probabilities(logits + model.card.offsets).astype(np.float32)
+    chances = model.task.probabilities(logits + model.config.offsets).astype(np.float32)
     other, said = "" if model.task.several else "common", chances[:, 1] >= 0.5
     rows = [
         {
@@ -49,8 +49,8 @@ def drawn(model, random, groups, share, size=1):
 
 
 def bare(task=SINGLE_LABEL, share=0.5, **asked):
-    card = Card("", TINY, ["common", "rare"], Preprocessing(size=(8, 8)), task=task)
-    return Bare(steered(card, Calibration(**asked), np.array([1 - share, share]), []), None, 1, None)
+    config = ModelConfig("", TINY, ["common", "rare"], Preprocessing(size=(8, 8)), task=task)
+    return Bare(steered(config, Calibration(**asked), np.array([1 - share, share]), []), None, 1, None)
 
 
 @pytest.mark.parametrize(
@@ -135,9 +135,9 @@ def parts(folder, good, bad, seed):
 
 
 @pytest.fixture(scope="module")
-def line(tmp_path_factory, guest):
+def line(tmp_path_factory, timm_model):
     folder = tmp_path_factory.mktemp("line")
-    sightsmith.train(parts(folder / "data", 320, 80, 0), folder / "run", **guest, catch="bad=90%")
+    sightsmith.train(parts(folder / "data", 320, 80, 0), folder / "run", **timm_model, catch="bad=90%")
     return folder / "run", parts(folder / "new", 150, 150, 1)
 
 

@@ -18,12 +18,12 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.evaluation.calibration import fit_temperature
 from sightsmith.evaluation.error_target import fit_target
-from sightsmith.features.ladder import DINOV2
+from sightsmith.features.backbone_candidates import DINOV2
 from sightsmith.features.near_copies import near_copies
 from sightsmith.model.engines.runtimes import session
 from sightsmith.model.prediction import parse_rows, rows_as_csv
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.public_weights import locate
+from sightsmith.networks.weights.public import locate
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 from sightsmith.support.errors import WeightsUnavailable
@@ -48,9 +48,9 @@ def overlapping(folder, each, seed=0, copies=1):
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory, guest):
+def world(tmp_path_factory, timm_model):
     folder = tmp_path_factory.mktemp("world")
-    sightsmith.train(overlapping(folder / "data", 250), folder / "run", **guest, max_error="8%")
+    sightsmith.train(overlapping(folder / "data", 250), folder / "run", **timm_model, max_error="8%")
     overlapping(folder / "new", 250, seed=1)
     return folder
 
@@ -196,11 +196,11 @@ def test_few_pictures_move_the_temperature_little():
         assert least < fit_temperature(SINGLE_LABEL, 0.3 * np.eye(3)[labels], labels) < most
 
 
-def test_copies_neither_narrow_the_interval_nor_make_pictures_unknown(world, guest, tmp_path):
+def test_copies_neither_narrow_the_interval_nor_make_pictures_unknown(world, timm_model, tmp_path):
     widths = []
     for copies in (1, 6):
         run = tmp_path / f"run{copies}"
-        model = sightsmith.train(overlapping(tmp_path / str(copies), 60, copies=copies), run, **guest)
+        model = sightsmith.train(overlapping(tmp_path / str(copies), 60, copies=copies), run, **timm_model)
         held, fresh = read(run / "metrics.json")["held_out"], sightsmith.evaluate(model, world / "new")
         assert held["groups"] == 120 and fresh["refused"] < 0.12 and held["top1"] < fresh["top1"] + 0.1
         widths.append(np.ptp(held["top1_interval"]))

@@ -19,13 +19,13 @@ def shoot(folder, things, seed):
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory, guest):
+def world(tmp_path_factory, timm_model):
     """Twelve objects shot twice to train on. The test pictures are a third shot of eight of them, and six new ones."""
     folder = tmp_path_factory.mktemp("shots")
     for seed in (1, 2):
         shoot(folder / "data/train", range(12), seed)
     shoot(folder / "data/test", range(4, 18), 3)
-    sightsmith.train(folder / "data", folder / "run", **guest)
+    sightsmith.train(folder / "data", folder / "run", **timm_model)
     assert read(folder / "run/metrics.json")["leaks"] == {"test": 8}
     return folder
 

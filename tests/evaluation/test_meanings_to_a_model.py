@@ -24,8 +24,8 @@ def stained(seed, colour):
 
 
 @pytest.fixture(scope="module")
-def options(guest):
-    return guest | {"size": 64, "normal": "good", "find_groups": False}
+def options(timm_model):
+    return timm_model | {"size": 64, "normal": "good", "find_groups": False}
 
 
 @pytest.fixture(scope="module")

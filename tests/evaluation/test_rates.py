@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import Example
 from sightsmith.datasets.splitting import held_out
 from sightsmith.evaluation.calibration import calibrate
 from sightsmith.evaluation.comparison import compare_rows
@@ -13,7 +13,7 @@ from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import View
 from sightsmith.features.held_out import HeldOutRow
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.card import Calibration
+from sightsmith.model.config import Calibration
 from sightsmith.predicting.change import has_drifted
 from sightsmith.support.intervals import chosen_interval, crossed_interval, effective_count, wilson_interval
 
@@ -50,14 +50,14 @@ def test_a_few_large_groups_that_score_worse(random, whole):
     for seed in range(200):
         sizes = [1] * 200 + [40] * (1 + random.poisson(2))
         units = [
-            [Example(f"{u} {n}", "ab"[u % 2], "", unit=str(u)) for n in range(size)] for u, size in enumerate(sizes)
+            [Example(f"{u} {n}", "ab"[u % 2], "", group_id=str(u)) for n in range(size)] for u, size in enumerate(sizes)
         ]
         everything = [example for unit in units for example in unit]
         scored = everything if whole else sorted(held_out(units, seed), key=str)
         chances = [0.95 if size == 1 else random.beta(3, 2) for size in sizes]
-        share = np.mean([random.random() < chances[int(example.unit)] for example in scored])
-        usual = len(everything) / effective_count(example.unit for example in everything)
-        intervals.append(wilson_interval(share, effective_count((example.unit for example in scored), usual)))
+        share = np.mean([random.random() < chances[int(example.group_id)] for example in scored])
+        usual = len(everything) / effective_count(example.group_id for example in everything)
+        intervals.append(wilson_interval(share, effective_count((example.group_id for example in scored), usual)))
     assert coverage(intervals, (200 * 0.95 + 120 * 0.6) / 320) >= LEAST_COVERAGE
 
 

@@ -53,11 +53,11 @@ def test_a_thousand_classes(tmp_path, page):
     assert page.locator("dialog[open] img").count() == 1
 
 
-def test_mistakes_of_a_refitted_head_are_explained_by_the_head_that_made_them(guest, tmp_path, page, monkeypatch):
+def test_mistakes_of_a_refitted_head_are_explained_by_the_head_that_made_them(timm_model, tmp_path, page, monkeypatch):
     data, drawn, heat_map = write_pictures(tmp_path / "data"), [], model_page.heat_map
     (data / "red/red00.png").rename(wrong := data / "blue/red00.png")
     monkeypatch.setattr(model_page, "heat_map", lambda *given: drawn.append(given) or heat_map(*given))
-    classifier = sightsmith.train(data, tmp_path / "run", **guest)
+    classifier = sightsmith.train(data, tmp_path / "run", **timm_model)
     page.goto((tmp_path / "run/report.html").as_uri())
     assert "before the model was refitted" in page.inner_text("#mistakes") and not page.locator("#learning").count()
     assert f"{read(tmp_path / 'run/metrics.json')['held_out']['top1']:.1%}" in page.inner_text("#verdict")
@@ -66,8 +66,8 @@ def test_mistakes_of_a_refitted_head_are_explained_by_the_head_that_made_them(gu
     assert classifier.classes[target] == row["predicted"] == "red" and not np.allclose(weight, classifier.linear[0])
 
 
-def test_the_report_says_when_the_head_beat_fine_tuning(guest, colours, tmp_path, page):
-    sightsmith.train(colours, tmp_path, **guest, epochs=3, lr=1e-6)
+def test_the_report_says_when_the_head_beat_fine_tuning(timm_model, colours, tmp_path, page):
+    sightsmith.train(colours, tmp_path, **timm_model, epochs=3, lr=1e-6)
     page.goto((tmp_path / "report.html").as_uri())
     assert read(tmp_path / "metrics.json")["weights"] == "head" and "that head is the model" in page.inner_text(
         "#learning"
@@ -75,14 +75,14 @@ def test_the_report_says_when_the_head_beat_fine_tuning(guest, colours, tmp_path
     assert "Train for longer" not in page.inner_text("main") and "one delivered" not in page.inner_text("main")
 
 
-def test_several_labels_are_charted_at_the_models_thresholds(guest, tmp_path, page):
+def test_several_labels_are_charted_at_the_models_thresholds(timm_model, tmp_path, page):
     files = sorted(write_pictures(tmp_path / "data").glob("*/*"))
     rows = [f"{file},{file.parent.name}" for file in files]
     (tmp_path / "all.csv").write_text(
         "\n".join(["path,label", *(row + ";odd" * (n % 7 == 0) for n, row in enumerate(rows))])
     )
     (tmp_path / "plain.csv").write_text("\n".join(["path,label", *rows]))
-    model = sightsmith.train(tmp_path / "all.csv", tmp_path / "run", **guest)
+    model = sightsmith.train(tmp_path / "all.csv", tmp_path / "run", **timm_model)
     model.thresholds[model.classes.index("odd")] = 0.001
     metrics = sightsmith.evaluate(model, tmp_path / "plain.csv", report=tmp_path / "page.html")
     answers = model.predict(files)

@@ -8,17 +8,17 @@ import pytest
 from helpers import read, shot, texture, write_pictures
 
 import sightsmith
-from sightsmith.datasets.draws import memory_file
-from sightsmith.training.state import Validation
+from sightsmith.datasets.random_draws import memory_file
+from sightsmith.training.loop.state import Validation
 
 
 def words(page):
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.read_text())).split())
 
 
-def test_the_users_validation_pictures_are_the_score(colours, guest, tmp_path):
+def test_the_users_validation_pictures_are_the_score(colours, timm_model, tmp_path):
     other = write_pictures(tmp_path / "other", 8, seed=3)
-    model = sightsmith.train(colours, run := tmp_path / "run", **guest, val=other, max_error=0.3)
+    model = sightsmith.train(colours, run := tmp_path / "run", **timm_model, val=other, max_error=0.3)
     metrics = read(run / "metrics.json")
     assert metrics["count"] == metrics["held_out"]["count"] == len(model.held_out) == 24
     assert metrics["review"]["accepted"] == round(24 * metrics["review"]["coverage"])
@@ -28,17 +28,17 @@ def test_the_users_validation_pictures_are_the_score(colours, guest, tmp_path):
     )
 
 
-def test_a_head_that_fine_tuning_did_not_beat_was_chosen_among_no_epochs(colours, guest, tmp_path, monkeypatch):
+def test_a_head_that_fine_tuning_did_not_beat_was_chosen_among_no_epochs(colours, timm_model, tmp_path, monkeypatch):
     monkeypatch.setattr(Validation, "beats", lambda *_: False)
-    sightsmith.train(colours, tmp_path, **guest, epochs=1)
+    sightsmith.train(colours, tmp_path, **timm_model, epochs=1)
     assert read(tmp_path / "metrics.json")["held_out"]["role"] == "crossed"
     assert "among its epochs" not in words(tmp_path / "report.html") + (tmp_path / "README.md").read_text()
 
 
-def test_the_test_score_follows_calibrate(colours, guest, tmp_path, cli):
+def test_the_test_score_follows_calibrate(colours, timm_model, tmp_path, cli):
     shutil.copytree(colours, tmp_path / "data/train")
     test, more = (write_pictures(tmp_path / name, 8, seed=seed) for seed, name in enumerate(("data/test", "more"), 1))
-    sightsmith.train(tmp_path / "data", run := tmp_path / "run", **guest)
+    sightsmith.train(tmp_path / "data", run := tmp_path / "run", **timm_model)
     sightsmith.calibrate(run, refuse="30%", max_error="20%")
     stored, fresh = read(run / "metrics.json")["test"], sightsmith.evaluate(run, test)
     assert stored["refused"] == fresh["refused"] > 0 and stored["review"]["accepted"] == fresh["review"]["accepted"]
@@ -51,26 +51,26 @@ def test_the_test_score_follows_calibrate(colours, guest, tmp_path, cli):
     assert "given to calibrate" in printed and "cross-validation" not in printed and "calibrated anew" in printed
 
 
-def test_only_reviews_random_draws_are_scored(guest, tmp_path):
+def test_only_reviews_random_draws_are_scored(timm_model, tmp_path):
     files = list(write_pictures(tmp_path / "pool", 60).glob("*/*"))
-    network, table = {key: guest[key] for key in ("model", "weights", "size")}, tmp_path / "labels.csv"
+    network, table = {key: timm_model[key] for key in ("model", "weights", "size")}, tmp_path / "labels.csv"
     lines, pool = ["path,label,source"], tmp_path / "pool"
     for _ in range(5):
         listed = sightsmith.review(pool, table, unlabelled=pool, list=24, **network)
         lines += [f"{file.relative_to(tmp_path)},{file.parent.name},person" for file in files if str(file) in listed]
         table.write_text("\n".join(lines))
-    model = sightsmith.train(table, tmp_path / "run", **guest)
+    model = sightsmith.train(table, tmp_path / "run", **timm_model)
     metrics = read(tmp_path / "run/metrics.json")
     assert 20 <= len(model.held_out) < 60 and sum(metrics["training_counts"].values()) == 120 and not metrics["doubts"]
 
     memory_file(table).unlink()
-    sightsmith.train(table, tmp_path / "blind", **guest)
+    sightsmith.train(table, tmp_path / "blind", **timm_model)
     assert "for being hard" in read(tmp_path / "blind/metrics.json")["held_out"]["doubts"][0]
 
 
 @pytest.mark.parametrize(("objects", "alarm"), [(1, False), (16, True)])
-def test_one_strange_object_shot_many_times_is_no_drift(guest, tmp_path, capsys, objects, alarm):
-    sightsmith.train(write_pictures(tmp_path / "data", 60, side=64), tmp_path / "run", **guest)
+def test_one_strange_object_shot_many_times_is_no_drift(timm_model, tmp_path, capsys, objects, alarm):
+    sightsmith.train(write_pictures(tmp_path / "data", 60, side=64), tmp_path / "run", **timm_model)
     batch = write_pictures(tmp_path / "batch", 15, side=64, seed=1)
     for number in range(16):
         shot(texture(number % objects), number).save(batch / f"{number}.png")
@@ -80,4 +80,4 @@ def test_one_strange_object_shot_many_times_is_no_drift(guest, tmp_path, capsys,
 
 
 def test_an_exported_file_knows_how_many_pictures_calibrated_it(exported):
-    assert sightsmith.load(exported).card.calibration.independent == 12
+    assert sightsmith.load(exported).config.calibration.independent == 12

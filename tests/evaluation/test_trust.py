@@ -19,8 +19,8 @@ from sightsmith.model.prediction import Prediction
 from sightsmith.predicting.sorting import Sorter
 from sightsmith.support.intervals import wilson_interval
 from sightsmith.tasks.multi_label import MultiLabelMetrics, best_threshold
-from sightsmith.training.objective import Objective
-from sightsmith.training.recipes import Recipe
+from sightsmith.training.loop.objective import Objective
+from sightsmith.training.loop.recipes import Recipe
 
 QUICK = {"model": TINY, "epochs": 6, "batch_size": 8, "precision": "fp32"}
 
@@ -53,7 +53,7 @@ def test_a_run_is_calibrated_and_its_metrics_are_those_of_its_files(run, colours
     classifier, files = sightsmith.load(run), [colours / name for name in read(run / "split.json")["val"]]
     logits = classifier.logits(classifier.embed(files))
     truth = np.array([classifier.classes.index(file.parent.name) for file in files])
-    temperature = classifier.card.calibration.temperature
+    temperature = classifier.config.calibration.temperature
     assert temperature == pytest.approx(fit_temperature(SINGLE_LABEL, logits, truth), rel=1e-2)
     assert SINGLE_LABEL.log_loss(logits, truth) == pytest.approx(metrics["uncalibrated"]["loss"], abs=1e-4)
     calibrated = -np.mean(np.log([p.probability for p in classifier.predict(files)]))
@@ -125,7 +125,7 @@ def test_a_mark_at_the_far_end_of_a_long_picture(tmp_path, fit, learnt):
 
 
 @pytest.mark.parametrize("transfer", [False, True])
-def test_several_labels_through_prediction_report_and_export(cli, tmp_path, guest, transfer):
+def test_several_labels_through_prediction_report_and_export(cli, tmp_path, timm_model, transfer):
     random, rows = np.random.default_rng(0), ["path,labels"]
     for number in range(96):
         present = [bool(number & bit) for bit in (1, 2, 4)]
@@ -133,7 +133,7 @@ def test_several_labels_through_prediction_report_and_export(cli, tmp_path, gues
         rows.append(f"{number}.png," + ";".join(name for name, there in zip("rgb", present, strict=True) if there))
     (table := tmp_path / "t.csv").write_text("\n".join(rows))
     run = tmp_path / "run"
-    sightsmith.train(table, run, **(guest if transfer else QUICK | {"epochs": 12}))
+    sightsmith.train(table, run, **(timm_model if transfer else QUICK | {"epochs": 12}))
     metrics = sightsmith.evaluate(run, table)
     assert (
         metrics["map"] > 0.99 and metrics["f1"] > 0.95 and "mean average precision" in (run / "report.html").read_text()
@@ -145,7 +145,7 @@ def test_several_labels_through_prediction_report_and_export(cli, tmp_path, gues
 
 
 @pytest.mark.parametrize("transfer", [False, True])
-def test_balance_weighs_each_class_alike(tmp_path, guest, transfer):
+def test_balance_weighs_each_class_alike(tmp_path, timm_model, transfer):
     objective = Objective(Recipe(balance=True), SINGLE_LABEL, [90, 10], torch.device("cpu"))
     assert (objective.weights(torch.tensor([0, 1])) * torch.tensor([90, 10])).tolist() == pytest.approx([50, 50])
     random = np.random.default_rng(0)
@@ -154,15 +154,15 @@ def test_balance_weighs_each_class_alike(tmp_path, guest, transfer):
             save(random.normal(random.normal(brightness, 25), 5, (16, 16, 3)), tmp_path / name / f"{number}.png")
 
     def recall(balance):
-        options = guest if transfer else QUICK | {"epochs": 3, "batch_size": 16}
+        options = timm_model if transfer else QUICK | {"epochs": 3, "batch_size": 16}
         classifier = sightsmith.train(tmp_path / "train", tmp_path / str(balance), **options, balance=balance)
         return sightsmith.evaluate(classifier, tmp_path / "new")["balanced_accuracy"]
 
     assert recall(True) > recall(False) + 0.25
 
 
-def test_folds_score_every_picture_once(colours, tmp_path, guest):
-    sightsmith.train(colours, tmp_path, **guest, folds=3)
+def test_folds_score_every_picture_once(colours, tmp_path, timm_model):
+    sightsmith.train(colours, tmp_path, **timm_model, folds=3)
     held = [name for fold in "123" for name in read(tmp_path / "folds" / fold / "split.json")["val"]]
     assert len(held) == len(set(held)) == 60
     assert read(tmp_path / "metrics.json")["folds"]["top1"]["each"] == [1, 1, 1]

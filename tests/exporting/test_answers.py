@@ -10,12 +10,12 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets import decoding
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.exporting import checking, graph
 from sightsmith.exporting.comparison import compare, outputs_of
 from sightsmith.exporting.export import _check_int8_marks
-from sightsmith.model.card import Calibration
+from sightsmith.images import decoding
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import Calibration
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.prediction import Answer
 from sightsmith.model.torch_model import Classifier
@@ -35,14 +35,14 @@ def labelling(run):
     """A model of one label, with both marks. The next two share its trunk, which is written as ONNX only once."""
     model = sightsmith.load(run, device="cpu")
     calibration = replace(model.calibration, max_error=0.05, review_threshold=0.6)
-    model.adopt(replace(model.card, calibration=calibration))
+    model.adopt(replace(model.config, calibration=calibration))
     return model
 
 
 @pytest.fixture(scope="module")
 def tagging(labelling):
-    card = replace(labelling.card, task=MultiLabel(), calibration=Calibration(), references=None)
-    return Classifier(card, labelling.network, CPU)
+    config = replace(labelling.config, task=MultiLabel(), calibration=Calibration(), references=None)
+    return Classifier(config, labelling.network, CPU)
 
 
 def measuring(labelling, centre, spread):
@@ -51,8 +51,8 @@ def measuring(labelling, centre, spread):
     layer = network.head.linear
     layer.weight.data, layer.bias.data = layer.weight.data[:1].clone(), layer.bias.data[:1].clone()
     task, calibration = Regression(centre=centre, spread=spread), Calibration(thresholds=(spread / 10,))
-    card = replace(labelling.card, classes=["value"], task=task, calibration=calibration, references=None)
-    return Classifier(card, network, CPU)
+    config = replace(labelling.config, classes=["value"], task=task, calibration=calibration, references=None)
+    return Classifier(config, network, CPU)
 
 
 def changed(model, **attributes):
@@ -91,11 +91,11 @@ def test_a_wrong_value_or_interval_fails_the_export(labelling, centre, spread, t
     assert_refused(model, changed(model, thresholds=2 * model.thresholds), "interval", tmp_path)
 
 
-def test_a_wrong_verdict_on_normal_pictures_fails_the_export(colours, guest, tmp_path):
-    model = sightsmith.train(colours, tmp_path / "run", normal="green", **guest)
+def test_a_wrong_verdict_on_normal_pictures_fails_the_export(colours, timm_model, tmp_path):
+    model = sightsmith.train(colours, tmp_path / "run", normal="green", **timm_model)
     assert sightsmith.export(model, tmp_path / "m.onnx", data=colours)["fp32"]["agreement"] == 1
-    lenient = replace(model.card, calibration=replace(model.calibration, score_limit=1e6))
-    assert_refused(model, changed(model, card=lenient), "probabilities", tmp_path)
+    lenient = replace(model.config, calibration=replace(model.calibration, score_limit=1e6))
+    assert_refused(model, changed(model, config=lenient), "probabilities", tmp_path)
 
 
 @pytest.mark.parametrize("fixed_size", [False, True])

@@ -9,10 +9,10 @@ from helpers import FAMILIES, small_network, write_pictures
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.decoding import decode
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.exporting import checking, graph
-from sightsmith.model.card import Card
+from sightsmith.images.decoding import decode
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.engines.runtimes import all_outputs, installed, session
 from sightsmith.model.torch_model import Classifier
@@ -23,7 +23,7 @@ CPU = Compute(torch.device("cpu"))
 @pytest.fixture(scope="module")
 def trunk(run):
     base = sightsmith.load(run)
-    return replace(base.card, preprocessing=Preprocessing(size=(16, 24))).program(base.network).graph()
+    return replace(base.config, preprocessing=Preprocessing(size=(16, 24))).program(base.network).graph()
 
 
 def probabilities(model, pictures, **options):
@@ -40,7 +40,9 @@ def test_every_family_exports(family, tmp_path):
     spec, network = small_network(family)
     if taps := network.trunk.head_taps if spec.timm_name else None:
         network.use_transfer_head(taps, 3)
-    classifier = Classifier(Card(family, spec, ["a", "b", "ç"], Preprocessing(size=spec.size), taps), network, CPU)
+    classifier = Classifier(
+        ModelConfig(family, spec, ["a", "b", "ç"], Preprocessing(size=spec.size), taps), network, CPU
+    )
     result = sightsmith.export(classifier, tmp_path / "m.onnx", fixed_size=True)
     assert result["fp32"]["difference"] < 2e-3
     assert {name: found["agrees"] for name, found in result["engines"].items()} == dict.fromkeys(installed(), True)
@@ -98,7 +100,7 @@ def test_the_graph_prepares_pictures_as_predict_does(run, trunk, fit, interpolat
     base = sightsmith.load(run)
     fraction = 1.0 if fit == "pad" else 0.875
     preprocessing = Preprocessing(size=(16, 24), fit=fit, crop_fraction=fraction, interpolation=interpolation)
-    classifier = Classifier(replace(base.card, preprocessing=preprocessing), base.network, CPU)
+    classifier = Classifier(replace(base.config, preprocessing=preprocessing), base.network, CPU)
     model = onnx.load_model_from_string(graph.whole_model(classifier, trunk))
     whole = session(model.SerializeToString())
     model.graph.output.append(onnx.ValueInfoProto(name="pixels"))

@@ -27,8 +27,8 @@ def test_the_example_gives_predicts_answer_without_sightsmith(run, colours, tmp_
         assert (answer["label"], answer["unknown"]) == (expected.label, expected.unknown)
         assert answer["probability"] == pytest.approx(expected.probability, abs=0.01)
     assert (tmp_path / "model/classes.txt").read_text() == "blue\ngreen\nred\n"
-    card = (tmp_path / "model/README.md").read_text()
-    assert "example.py" in card and "top-1" in card and "model.safetensors" not in card
+    config = (tmp_path / "model/README.md").read_text()
+    assert "example.py" in config and "top-1" in config and "model.safetensors" not in config
 
 
 def test_nothing_of_the_users_is_replaced(run, tmp_path):

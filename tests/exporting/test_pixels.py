@@ -13,9 +13,9 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 import sightsmith
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.exporting import graph
 from sightsmith.exporting.folder import write_folder
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runtimes import INPUT, onnxruntime, session
 
 VIEWS = {
@@ -42,16 +42,16 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def card(run):
-    return sightsmith.load(run).card
+def model_config(run):
+    return sightsmith.load(run).config
 
 
 @pytest.fixture
-def example(card, tmp_path, monkeypatch):
+def example(config, tmp_path, monkeypatch):
     """Write the example program for some preprocessing, and give its function from a file to the graph's input."""
 
     def pixels_function(view, fixed_size):
-        model = SimpleNamespace(card=replace(card, preprocessing=view), folder=None)
+        model = SimpleNamespace(config=replace(config, preprocessing=view), folder=None)
         write_folder(tmp_path, b"", model, graph.described(view, fixed_size), int8=False)
         with monkeypatch.context() as patch:
             patch.setattr(onnxruntime(), "InferenceSession", lambda _: None)

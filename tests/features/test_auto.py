@@ -8,15 +8,15 @@ from safetensors.torch import save_file
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.features import backbone
-from sightsmith.features.ladder import DINOV2, DINOV2_BASE, MOBILENET
+from sightsmith.features.backbone_candidates import DINOV2, DINOV2_BASE, MOBILENET
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model import heat
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.support import console
 from sightsmith.support.errors import WeightsUnavailable
 from sightsmith.training import budget
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def choose(monkeypatch):
         return backbone.Backbone(name, spec, Preprocessing(size=spec.size))
 
     def chosen(pictures, side=300, device="cpu", **options):
-        config = Config.parse(options)
+        config = TrainConfig.parse(options)
         limit = budget.ladder_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
         found = backbone.choose_backbone(config, pictures_of(side), 0, limit, config.tiny_side)
         return found.name, found.spec.size[0]

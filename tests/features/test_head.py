@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import Example
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import View
@@ -24,7 +24,7 @@ VIEWS = View("first", slice(0, 40)), View("last", slice(40, 80), prior=12)
 
 
 def table(rows, labels, units=None):
-    examples = [Example(str(n), "", str(n), unit="" if units is None else f"u{units[n]}") for n in range(len(rows))]
+    examples = [Example(str(n), "", str(n), group_id="" if units is None else f"u{units[n]}") for n in range(len(rows))]
     return FeatureTable(rows.astype(np.float32), labels, np.array(examples, object))
 
 
@@ -84,7 +84,7 @@ def test_the_positions_shares_add_up_to_what_is_pooled():
         torch.testing.assert_close(base + shares(values).mean((2, 3)), pooled(values), atol=1e-4, rtol=0)
 
 
-def test_a_speck_is_found_and_the_heat_points_at_it(tmp_path, guest):
+def test_a_speck_is_found_and_the_heat_points_at_it(tmp_path, timm_model):
     random, places = np.random.default_rng(0), {}
     for number in range(80):
         pixels, kind = random.normal(random.uniform(60, 140), 6, (96, 96, 3)), ("plain", "speck")[number % 2]
@@ -92,21 +92,23 @@ def test_a_speck_is_found_and_the_heat_points_at_it(tmp_path, guest):
         top, left = places[number] = random.integers(10, 80, 2)
         pixels[top : top + 6, left : left + 6] += 100 * (number % 2)
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(tmp_path / f"data/{kind}/{number}.png")
-    model = sightsmith.train(tmp_path / "data", tmp_path / "run", **guest | {"size": 96}, find_groups=False)
+    model = sightsmith.train(tmp_path / "data", tmp_path / "run", **timm_model | {"size": 96}, find_groups=False)
     assert read(tmp_path / "run/metrics.json")["held_out"]["top1"] > 0.9
     heats = {n: sightsmith.explain(model, tmp_path / f"data/speck/{n}.png")[0].heat for n in range(1, 40, 2)}
     misses = [np.abs(np.unravel_index(heat.argmax(), heat.shape) - places[n] - 3).max() for n, heat in heats.items()]
     assert np.median(misses) < 16
 
 
-def test_one_picture_a_class_gives_a_model_without_a_score(tmp_path, guest, cli):
+def test_one_picture_a_class_gives_a_model_without_a_score(tmp_path, timm_model, cli):
     data = write_pictures(tmp_path / "data/train", 1).parent
     with pytest.raises(SightsmithError, match="none can be held out"):
-        sightsmith.train(data, tmp_path / "run", **guest, epochs=1)
-    assert sightsmith.train(data, tmp_path / "run", **guest).predict(data / "train/red/red00.png")[0].label == "red"
+        sightsmith.train(data, tmp_path / "run", **timm_model, epochs=1)
+    assert (
+        sightsmith.train(data, tmp_path / "run", **timm_model).predict(data / "train/red/red00.png")[0].label == "red"
+    )
     assert "has no score" in cli("train", data, "--out", tmp_path / "run", "--resume")[1]
     write_pictures(data / "test", 5, seed=1)
-    sightsmith.train(data, tmp_path / "run", **guest, overwrite=True)
+    sightsmith.train(data, tmp_path / "run", **timm_model, overwrite=True)
     assert read(tmp_path / "run/metrics.json")["test"]["top1"] == 1 and (tmp_path / "run/report.html").exists()
     assert sightsmith.calibrate(tmp_path / "run", data=data / "test")["count"] == 15
 

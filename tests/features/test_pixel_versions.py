@@ -5,10 +5,11 @@ import torch
 from PIL import Image
 
 import sightsmith
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Example, PreviewReader, Reader
-from sightsmith.datasets.signatures import examined
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import examined
+from sightsmith.datasets.reader import DecodeOptions, PreviewReader, Reader
 from sightsmith.features.extractor import Extractor
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runner import Compute
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -24,8 +25,8 @@ def test_features_of_other_pixels_are_computed_again(run, photo):
     model = sightsmith.load(run)
 
     def computed(kind):
-        reader = kind(model.card.preprocessing, DecodeOptions())
-        extractor = Extractor(model.card, model.network, Compute(torch.device("cpu")), reader, on_disk=True)
+        reader = kind(model.config.preprocessing, DecodeOptions())
+        extractor = Extractor(model.config, model.network, Compute(torch.device("cpu")), reader, on_disk=True)
         list(extractor.rows([photo]))
         return extractor.computed
 

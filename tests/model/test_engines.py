@@ -10,7 +10,7 @@ from helpers import TINY, finish, small_network, start
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines import hardware, runner, trial
 from sightsmith.model.engines.program import Features, Program
 from sightsmith.model.engines.runner import Compute, Runner

@@ -16,13 +16,13 @@ from sightsmith import SightsmithError
 from sightsmith.features.backbone import choose_backbone
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.creation import create_model
-from sightsmith.networks.public_weights import checkpoint_name
-from sightsmith.networks.recognition import CANDIDATES, LOOKALIKES
-from sightsmith.training.config import Config
+from sightsmith.networks.weights.public import checkpoint_name
+from sightsmith.networks.weights.recognition import CANDIDATES, LOOKALIKES
+from sightsmith.training.config import TrainConfig
 
 
 def chosen(weights, **options):
-    return choose_backbone(Config.parse({"weights": str(weights), **options}), pictures_of(224), 0, None)
+    return choose_backbone(TrainConfig.parse({"weights": str(weights), **options}), pictures_of(224), 0, None)
 
 
 def edit(folder, **changes):
@@ -57,13 +57,13 @@ def test_a_timm_folder_answers_as_in_timm(folder, colours, inside):
 
 
 def test_a_run_keeps_what_the_config_said(folder, colours, tmp_path):
-    card = sightsmith.train(colours, tmp_path / "run", weights=folder).card
-    assert (card.spec.model_args["act_layer"], card.spec.size, card.preprocessing.mean) == (
+    config = sightsmith.train(colours, tmp_path / "run", weights=folder).config
+    assert (config.spec.model_args["act_layer"], config.spec.size, config.preprocessing.mean) == (
         "silu",
         (48, 48),
         (0.1, 0.2, 0.3),
     )
-    assert chosen(tmp_path / "run", model="timm:test_resnet").spec == card.spec
+    assert chosen(tmp_path / "run", model="timm:test_resnet").spec == config.spec
     assert chosen(folder, model="timm:test_resnet", size=160).spec.size == (160, 160)
     with pytest.raises(SightsmithError, match="made for timm:test_resnet"):
         chosen(tmp_path / "run", model="timm:resnet18")

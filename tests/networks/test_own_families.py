@@ -12,7 +12,7 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.networks.folding import folded
 from sightsmith.networks.mbconv import MBConv, MBConvStyle
-from sightsmith.training.step import TrainStep
+from sightsmith.training.loop.step import TrainStep
 
 EXAMPLE = re.search(r"```python\n(# residual\.py.*?)```", (ROOT / "docs/networks.md").read_text(), re.DOTALL)[1]
 SHORT = {"epochs": 3, "batch_size": 8, "precision": "fp32"}
@@ -33,7 +33,7 @@ def test_it_trains_resumes_and_exports_and_opens_only_with_its_module(module, co
     with monkeypatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 9, die)
         sightsmith.train(colours, run, model=spec, **SHORT)
-    assert sightsmith.train(colours, run, resume=True).card.spec == spec
+    assert sightsmith.train(colours, run, resume=True).config.spec == spec
     assert_same_weights(run, tmp_path / "whole")
     sightsmith.export(run, tmp_path / "own.onnx")
     path = {"PYTHONPATH": str(sys.path[0])}  # it could be imported, and is not

@@ -14,9 +14,9 @@ from sightsmith import SightsmithError
 from sightsmith.features.backbone import choose_backbone
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
 from sightsmith.networks.creation import create_model
-from sightsmith.networks.public_weights import checkpoint_record, locate, public_classes
+from sightsmith.networks.weights.public import checkpoint_record, locate, public_classes
 from sightsmith.support.errors import WeightsUnavailable
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 PUBLIC = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.checkpoint}
 
@@ -48,7 +48,7 @@ def test_real_checkpoints(name, shared_data):
         pytest.skip(f"{error.what}: {error.reason}")
     classifier = sightsmith.load(name, device="cpu")
     theirs = timm.create_model(PUBLIC.get(name, name.removeprefix("timm:")), pretrained=True).eval()
-    assert_same_logits(classifier.network, theirs, classifier.card.spec.size[0])
+    assert_same_logits(classifier.network, theirs, classifier.config.spec.size[0])
     rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text().splitlines()[1:21]]
     predictions = classifier.predict([shared_data / "imagenet-250" / row[0] for row in rows])
     assert sum(p.label == classifier.classes[int(row[-1])] for p, row in zip(predictions, rows, strict=True)) >= 14
@@ -65,7 +65,7 @@ def test_torchvisions_inception_with_its_input_transform_and_auxiliary_head(tmp_
     theirs.training = True  # only so that it returns the auxiliary logits; its layers stay in eval mode
     with torch.no_grad():
         expected = torch.stack(theirs(as_torchvision(pixels.permute(0, 3, 1, 2) / 255)))
-        logits = ours.network(ours.card.preprocessing.normalise(pixels.numpy(), ours.device), with_auxiliary=True)
+        logits = ours.network(ours.config.preprocessing.normalise(pixels.numpy(), ours.device), with_auxiliary=True)
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 
 
@@ -143,7 +143,7 @@ def test_imagenet_names_are_unique():
 
 def test_preprocessing_is_timms(nano, shared_data, tmp_path):
     save_file(nano.state_dict(), tmp_path / "w.safetensors")
-    preprocessing = sightsmith.load("coatnet-nano-rw", weights=tmp_path / "w.safetensors").card.preprocessing
+    preprocessing = sightsmith.load("coatnet-nano-rw", weights=tmp_path / "w.safetensors").config.preprocessing
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(nano))
     for file in sorted((shared_data / "flowers/test").glob("*/*"))[:10]:
         ours = preprocessing.normalise(preprocessing.pixels(preprocessing.read(file))[None].copy(), "cpu")[0]
@@ -165,4 +165,4 @@ def test_a_timm_name_with_weights_never_starts_from_scratch_in_silence():
             assert new not in timm.list_pretrained() and "did you mean" in str(error)
     name = next(n for n in timm.list_pretrained() if not timm.get_pretrained_cfg(n).hf_hub_id)
     with pytest.raises(SightsmithError, match=r"not on the hub; download http.*--weights none"):
-        choose_backbone(Config(model=f"timm:{name}"), pictures_of(224), 0, None)
+        choose_backbone(TrainConfig(model=f"timm:{name}"), pictures_of(224), 0, None)

@@ -8,11 +8,11 @@ from helpers import read
 from recorded_runs import PICTURES
 
 import sightsmith
-from sightsmith.curation.labelling.book import Book
+from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import id_of
 from sightsmith.curation.review import _pictures
-from sightsmith.datasets.draws import remembered
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.random_draws import remembered
 from sightsmith.runs.folder import RunDir
 from sightsmith.training.budget import Length
 
@@ -64,7 +64,7 @@ def test_a_run_that_was_stopped_while_its_pictures_grew_resumes(tmp_path, monkey
 def test_a_review_goes_on_unchanged(tmp_path):
     folder = shutil.copytree(RELEASE / "review", tmp_path / "review")
     table = folder / "labels.csv"
-    book = Book(table, _pictures(folder / "photos", None, table, DataOptions()))
+    book = LabelStore(table, _pictures(folder / "photos", None, table, DataOptions()))
     book.decide({})
     found = {name: book[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "blue02")}
     assert found == {"red00": ("赤", "person"), "green01": ("=green", "person"), "blue02": ("", "left out")}

@@ -16,7 +16,7 @@ from sightsmith import SightsmithError
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory, guest):
+def world(tmp_path_factory, timm_model):
     """Two classes that overlap, so that it matters which probability goes with which label."""
     folder, random = tmp_path_factory.mktemp("whole"), np.random.default_rng(0)
     for number in range(160):
@@ -24,7 +24,7 @@ def world(tmp_path_factory, guest):
         picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
         saved_as(picture, folder / "data" / ("warm", "cool")[number % 2] / f"{number}.png")
     targets = {"max_error": "20%", "catch": "warm=90%", "expect": "warm=30%", "refuse": "2%"}
-    sightsmith.train(folder / "data", folder / "run", **guest, **targets)
+    sightsmith.train(folder / "data", folder / "run", **timm_model, **targets)
     return folder
 
 
@@ -68,7 +68,7 @@ def test_so_does_one_that_a_spreadsheet_has_saved(run, expected, tmp_path):
 @pytest.mark.parametrize(
     ("stored", "note"), [(str, " is dirty"), (str, ",is dirty"), (without_its_own_copies, ",is dirty")]
 )
-def test_a_note_in_the_table_is_never_lost(world, run, guest, expected, stored, note):
+def test_a_note_in_the_table_is_never_lost(world, run, timm_model, expected, stored, note):
     stored(run)
     header, first, *lines = (run / "held_out.csv").read_text().splitlines()
     (run / "held_out.csv").write_text("\n".join([header, first + note, *lines]))
@@ -77,7 +77,7 @@ def test_a_note_in_the_table_is_never_lost(world, run, guest, expected, stored, 
     for replace in (
         lambda: sightsmith.calibrate(run, expect="warm=10%"),
         lambda: sightsmith.calibrate(run, data=world / "data"),
-        lambda: sightsmith.train(world / "data", run, **guest, overwrite=True),
+        lambda: sightsmith.train(world / "data", run, **timm_model, overwrite=True),
     ):
         with pytest.raises(SightsmithError, match=r"held_out\.csv is something else or has been edited; move it away"):
             replace()
@@ -108,16 +108,16 @@ def test_targets_carry_over_unless_others_are_given(world, cli, tmp_path):
 
 def test_they_outlast_a_stop(world, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        on_call(patch, sightsmith.training.steps, "calibrated", 1, die)
+        on_call(patch, sightsmith.training.pipeline, "calibrated", 1, die)
         sightsmith.train(world / "data", tmp_path, weights=world / "run", tune="head", catch="none")
     own = sightsmith.train(world / "data", tmp_path, resume=True).calibration
     assert (own.max_error, own.catch) == (0.2, ())
 
 
-def test_a_model_whose_run_was_replaced_stays_itself(world, run, guest, colours, tmp_path):
+def test_a_model_whose_run_was_replaced_stays_itself(world, run, timm_model, colours, tmp_path):
     model, picture = sightsmith.load(run), world / "data/warm/0.png"
     before = model.predict(picture)
-    sightsmith.train(colours, run, **guest, overwrite=True)
+    sightsmith.train(colours, run, **timm_model, overwrite=True)
     with pytest.raises(SightsmithError, match="no longer holds this model"):
         sightsmith.calibrate(model, max_error="30%")
     assert sightsmith.evaluate(model, world / "data")["role"] == "unknown"  # and not "new", by the other run's record
@@ -143,8 +143,8 @@ def test_a_model_follows_its_calibration(run):
     assert before != model.held_out == again.held_out and model.scores == again.scores
 
 
-def test_a_save_that_is_killed_opens_or_can_be_repeated(world, guest, tmp_path, monkeypatch):
-    model, rename, snapshots = sightsmith.train(world / "data", **guest), Path.replace, []
+def test_a_save_that_is_killed_opens_or_can_be_repeated(world, timm_model, tmp_path, monkeypatch):
+    model, rename, snapshots = sightsmith.train(world / "data", **timm_model), Path.replace, []
 
     def rename_after_a_snapshot(source, target):
         """A kill runs no clean-up, so it leaves the folder as it is at this moment."""

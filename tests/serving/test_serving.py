@@ -21,7 +21,7 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 import sightsmith
-from sightsmith.datasets import decoding
+from sightsmith.images import decoding
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 

@@ -17,7 +17,7 @@ from safetensors.torch import save
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.public_weights import locate, public_classes
+from sightsmith.networks.weights.public import locate, public_classes
 
 COMMIT = "1" * 40
 
@@ -104,14 +104,16 @@ print(json.dumps([answer.label, answer.probability, "timm" in sys.modules]))"""
     assert label == public_classes(find_spec("inception-v3"))[0][expected.argmax()] and not imported
     assert probability == pytest.approx(expected.max().item(), rel=1e-3)
 
-    plan, card = read(tmp_path / "run/recipe.json"), ModelCard.load(tmp_path / "run/README.md")
+    plan, config = read(tmp_path / "run/recipe.json"), ModelCard.load(tmp_path / "run/README.md")
     assert (plan["weights"], plan["tune"]) == ("hf:timm/inception_v3.tv_in1k", "head")
     assert plan["base_weights"] == {
         "repository": "timm/inception_v3.tv_in1k",
         "revision": COMMIT,
         "licence": "apache-2.0",
     }
-    assert card.data.base_model == "timm/inception_v3.tv_in1k" and COMMIT in card.text and "apache-2.0" in card.text
+    assert (
+        config.data.base_model == "timm/inception_v3.tv_in1k" and COMMIT in config.text and "apache-2.0" in config.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -159,8 +161,8 @@ def test_an_uploaded_run_opens_and_can_be_trained_on(hub, cli, run, colours, tmp
     assert sightsmith.load("hf:me/colours").predict(photo) == sightsmith.load(run).predict(photo)
     assert cli("predict", "hf:me/colours@v1", photo) == cli("predict", run, photo)
     assert (
-        sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1).card.spec
-        == sightsmith.load(run).card.spec
+        sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1).config.spec
+        == sightsmith.load(run).config.spec
     )
     with pytest.raises(SightsmithError, match=r"has no model\.json"):
         sightsmith.load("hf:a/b")
@@ -168,10 +170,12 @@ def test_an_uploaded_run_opens_and_can_be_trained_on(hub, cli, run, colours, tmp
 
 def test_the_model_card_follows_the_model_and_holds_no_path(run, colours, tmp_path):
     own = shutil.copytree(run, tmp_path / "run")
-    card, metrics = ModelCard.load(own / "README.md"), read(own / "metrics.json")
-    assert (card.data.library_name, card.data.pipeline_tag) == ("sightsmith", "image-classification")
-    assert "| red | 16 | 4 | 100.0% | 100.0% |" in card.text and f"{metrics['top1_interval'][0]:.1%} to" in card.text
-    assert not any(word in card.content for word in (str(colours.parent), run.name, ".png", "base64"))
+    config, metrics = ModelCard.load(own / "README.md"), read(own / "metrics.json")
+    assert (config.data.library_name, config.data.pipeline_tag) == ("sightsmith", "image-classification")
+    assert (
+        "| red | 16 | 4 | 100.0% | 100.0% |" in config.text and f"{metrics['top1_interval'][0]:.1%} to" in config.text
+    )
+    assert not any(word in config.content for word in (str(colours.parent), run.name, ".png", "base64"))
     sightsmith.calibrate(own, max_error="40%")
     assert "at most 40% errors" in (own / "README.md").read_text().lower()
 
@@ -180,7 +184,7 @@ def test_a_readme_of_the_users_is_never_lost(run, colours, tmp_path):
     own = shutil.copytree(run, tmp_path / "run")
     (own / "README.md").write_text("my notes")
     sightsmith.calibrate(own, refuse=0.1)
-    sightsmith.train(colours, own, model=sightsmith.load(run).card.spec, epochs=1, overwrite=True)
+    sightsmith.train(colours, own, model=sightsmith.load(run).config.spec, epochs=1, overwrite=True)
     assert (own / "README.md").read_text() == "my notes"
 
 
@@ -233,7 +237,7 @@ def test_a_repository_with_only_pytorchs_format_and_its_config(hub, colours, tmp
     for name in ("config.json", "pytorch_model.bin"):
         hub.add("me/pets", name, (tmp_path / "repo" / name).read_bytes())
     trained = sightsmith.train(colours, tmp_path / "run", weights="hf:me/pets", size=32)
-    assert trained.card.spec.name.startswith("tf_mobilenetv3_large_100")
+    assert trained.config.spec.name.startswith("tf_mobilenetv3_large_100")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert sightsmith.load("timm:tf_mobilenetv3_large_100", weights="hf:me/pets").classes == ["cat", "dog"]
     with pytest.raises(SightsmithError, match="made for timm:tf_mobilenetv3_large_100"):
@@ -249,7 +253,7 @@ def test_a_published_run_is_a_run_beside_a_config_too(hub, run, colours, tmp_pat
     publish(hub, run, "recipe.json", "split.json", "metrics.json", "seen.npz")
     hub.add("me/colours", "config.json", b'{"architecture": "resnet18", "pretrained_cfg": {"mean": [0, 0, 0]}}')
     trained = sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1)
-    assert trained.card.preprocessing == sightsmith.load(run).card.preprocessing
+    assert trained.config.preprocessing == sightsmith.load(run).config.preprocessing
     assert read(tmp_path / "on/recipe.json")["from_run"]
     sightsmith.train(colours, tmp_path / "other", weights="hf:me/colours", epochs=1, seed=5)
     assert read(tmp_path / "other/split.json")["val"] == read(run / "split.json")["val"]
@@ -264,8 +268,8 @@ def test_a_cached_run_opens_offline(hub, run, colours, tmp_path, monkeypatch, fi
     else:
         fetch("hf:me/colours")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    card = sightsmith.load("hf:me/colours").card
-    assert sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1).card.spec == card.spec
+    config = sightsmith.load("hf:me/colours").config
+    assert sightsmith.train(colours, tmp_path / "on", weights="hf:me/colours", epochs=1).config.spec == config.spec
 
 
 def test_a_mirrors_plain_404_is_remembered_offline(hub, monkeypatch):

@@ -135,10 +135,10 @@ def test_an_import_error_that_the_caller_is_handling_is_not_the_cause(replace_li
             raise SightsmithError("No such folder") from None
 
 
-def test_train_beside_a_torchvision_that_does_not_fit(cli, replace_library, colours, guest, tmp_path):
+def test_train_beside_a_torchvision_that_does_not_fit(cli, replace_library, colours, timm_model, tmp_path):
     replace_library("torchvision", NMS)
     replace_library("timm", "import torchvision")
-    model = ["--model", guest["model"], "--weights", guest["weights"]]
+    model = ["--model", timm_model["model"], "--weights", timm_model["weights"]]
     status, _, said = cli("train", colours, "--out", tmp_path / "run", *model)
     assert status == 2
     assert said.splitlines()[-1].startswith("Error: torchvision")

@@ -13,7 +13,7 @@ from sightsmith.support import schema
 from sightsmith.support.errors import WrongArgument
 from sightsmith.support.options import Only, Option, Options, between, declarations, public
 from sightsmith.support.schema import parse_share
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def test_a_function_can_offer_some_options_of_a_class():
 
 def test_every_option_of_train_is_a_flag_with_its_help(cli):
     shown, keywords = " ".join(cli("train", "--help")[1].split()), inspect.signature(sightsmith.train).parameters
-    for one in Config.declared().values():
+    for one in TrainConfig.declared().values():
         if one.name not in ("custom_loss", "videos", "val", "fold"):
             assert one.name in keywords and f"{one.flag} " in shown and one.help[:25] in shown
 

@@ -96,10 +96,10 @@ def test_runs_of_both_releases_are_ours(stored, tmp_path):
 
 
 def test_an_edited_report_or_card_is_the_users(colours, own):
-    card = (own / "README.md").read_text().replace("## Limits", "## Limits\n\n- Only by daylight.")
-    (own / "README.md").write_text(card)
+    config = (own / "README.md").read_text().replace("## Limits", "## Limits\n\n- Only by daylight.")
+    (own / "README.md").write_text(config)
     sightsmith.calibrate(own, max_error="40%")
-    assert (own / "README.md").read_text() == card
+    assert (own / "README.md").read_text() == config
     put(own / "report.html", (own / "report.html").read_text().replace("<h2>Verdict", "<h2>Our verdict"))
     before = files_of(own)
     with pytest.raises(SightsmithError, match=NOT_OURS):
@@ -109,13 +109,13 @@ def test_an_edited_report_or_card_is_the_users(colours, own):
     assert files_of(own) == before
 
 
-def test_the_starting_weights_are_never_replaced(colours, guest, tmp_path):
+def test_the_starting_weights_are_never_replaced(colours, timm_model, tmp_path):
     for name in ("model.safetensors", "checkpoint.pt"):
         (out := tmp_path / name.replace(".", "-")).mkdir()
-        weights = shutil.copy(guest["weights"], out / name)
+        weights = shutil.copy(timm_model["weights"], out / name)
         with pytest.raises(SightsmithError, match=NOT_OURS):
-            sightsmith.train(colours, out, **guest | {"weights": weights}, overwrite=True)
-        assert files_of(out) == {name: guest["weights"].read_bytes()}
+            sightsmith.train(colours, out, **timm_model | {"weights": weights}, overwrite=True)
+        assert files_of(out) == {name: timm_model["weights"].read_bytes()}
     sightsmith.train(colours, out := tmp_path / "run", **QUICK, folds=2)
     before = files_of(out)
     for flag, source in [("weights", "checkpoint.pt"), ("weights", "folds/1"), ("teacher", "folds/2"), ("weights", "")]:
@@ -124,9 +124,9 @@ def test_the_starting_weights_are_never_replaced(colours, guest, tmp_path):
     assert files_of(out) == before
 
 
-def test_save_replaces_nothing(run, guest, tmp_path, monkeypatch):
+def test_save_replaces_nothing(run, timm_model, tmp_path, monkeypatch):
     classifier = sightsmith.load(run)
-    shutil.copy(guest["weights"], put(tmp_path / "timm/config.json").with_name("model.safetensors"))
+    shutil.copy(timm_model["weights"], put(tmp_path / "timm/config.json").with_name("model.safetensors"))
     before = files_of(tmp_path)
     with pytest.raises(SightsmithError, match=NOT_OURS):
         classifier.save(tmp_path / "timm")
@@ -313,7 +313,7 @@ def test_a_target_given_on_resuming_outlasts_another_stop(colours, tmp_path):
     assert read(tmp_path / "recipe.json")["options"]["max_error"] == 0.4
 
 
-def test_the_cache_leaves_other_files_in_its_folder(colours, guest, empty_cache, tmp_path):
+def test_the_cache_leaves_other_files_in_its_folder(colours, timm_model, empty_cache, tmp_path):
     mine = put(empty_cache / "cache.sqlite", json.dumps("mine"))
-    sightsmith.train(colours, tmp_path / "run", **guest)
+    sightsmith.train(colours, tmp_path / "run", **timm_model)
     assert mine.exists()

@@ -38,7 +38,7 @@ def labels_in(file):
 
 
 @pytest.fixture(scope="module", params=TASKS, ids=lambda task: task.name)
-def world(request, guest, frozen, tmp_path_factory):
+def world(request, timm_model, frozen, tmp_path_factory):
     """A run with targets, and tables of its training pictures, its test pictures and both."""
     task, folder = request.param, tmp_path_factory.mktemp("line")
     kinds, label, flags = DATA[task.name]
@@ -54,7 +54,7 @@ def world(request, guest, frozen, tmp_path_factory):
 
     targets = {name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.lacks}
     kind = {"numeric": "--numeric" in flags, "normal": "good" if "--normal" in flags else None}
-    model = sightsmith.train(folder / "data/both.csv", folder / "run", **guest | {"size": 64}, **kind, **targets)
+    model = sightsmith.train(folder / "data/both.csv", folder / "run", **timm_model | {"size": 64}, **kind, **targets)
     return SimpleNamespace(
         task=task,
         model=model,

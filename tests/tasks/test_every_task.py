@@ -20,7 +20,7 @@ from sightsmith.model.engines.runtimes import all_outputs
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 from sightsmith.tasks import TASKS
-from sightsmith.training.step import TrainStep
+from sightsmith.training.loop.step import TrainStep
 
 SCRATCH = {"model": TINY, "epochs": 10, "batch_size": 8, "precision": "fp32"}
 MIXED = ["", "r", "g", "b", "rg", "rb", "gb", "rgb"]
@@ -50,9 +50,9 @@ def table(task, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def options(task, guest):
+def options(task, timm_model):
     targets = {name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.lacks}
-    return DATA[task.name][2] | targets | (guest if "normal" in DATA[task.name][2] else SCRATCH)
+    return DATA[task.name][2] | targets | (timm_model if "normal" in DATA[task.name][2] else SCRATCH)
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +90,8 @@ def test_it_learns_and_is_stored_by_name(task, trained, table):
     assert main > 0.95 > 0.6 > baseline if task.compared.higher_is_better else main < baseline / 2
 
 
-def test_a_head_learns_it_with_folds(task, table, guest, tmp_path):
-    sightsmith.train(table, tmp_path, **guest, **DATA[task.name][2], folds=2)
+def test_a_head_learns_it_with_folds(task, table, timm_model, tmp_path):
+    sightsmith.train(table, tmp_path, **timm_model, **DATA[task.name][2], folds=2)
     metrics = read(tmp_path / "metrics.json")
     assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scored[0]]["mean"] > 0.85
     deviation = metrics["folds"][task.scored[0]]["deviation"]
@@ -129,9 +129,9 @@ def test_it_is_calibrated_anew(cli, task, trained, table, tmp_path, on_pictures)
 def test_the_terminal_the_report_and_the_card_show_the_same_score(cli, trained, table):
     *_, score = scores_of(read(trained.folder / "metrics.json")).values()
     printed = cli("train", table, "--out", trained.folder, "--resume")[1]
-    report, card = ((trained.folder / name).read_text() for name in ("report.html", "README.md"))
+    report, config = ((trained.folder / name).read_text() for name in ("report.html", "README.md"))
     assert score["table"] == "held_out.csv" and score["count"] == len(trained.held_out)
-    for text in (printed, html.unescape(report), card):
+    for text in (printed, html.unescape(report), config):
         assert all(words in text for words in (score.pictures, *score["doubts"]))
         assert all(figure.shown in text for figure in score.figures)
 

@@ -22,8 +22,8 @@ def parts(folder, count, seed, marked=False):
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.png")
 
 
-def test_from_good_parts_in_the_makers_layout(tmp_path, guest, cli):
-    data, run, options = tmp_path / "data", tmp_path / "run", guest | {"size": 64, "find_groups": False}
+def test_from_good_parts_in_the_makers_layout(tmp_path, timm_model, cli):
+    data, run, options = tmp_path / "data", tmp_path / "run", timm_model | {"size": 64, "find_groups": False}
     for seed, (name, count) in enumerate({"train/good": 60, "test/good": 60, "test/stain": 60}.items()):
         parts(data / name, count, seed, marked="stain" in name)
     for unasked in (data, data / "train"):
@@ -77,14 +77,14 @@ def test_numbers_as_people_write_them(desk, cells, expected):
         ] == expected and layout.unlabelled_count == 1
 
 
-def test_numbers_from_memory_are_fine_tuned_and_other_flags_are_refused(tmp_path, guest):
+def test_numbers_from_memory_are_fine_tuned_and_other_flags_are_refused(tmp_path, timm_model):
     files = sorted(write_pictures(tmp_path / "data").glob("*/*"))
     data = files, [{"blue": -0.5, "green": 1000.5, "red": 2000.25}[file.parent.name] for file in files]
     with pytest.raises(SightsmithError, match="numeric=True"):
-        sightsmith.train(data, tmp_path / "run", **guest)
+        sightsmith.train(data, tmp_path / "run", **timm_model)
     with pytest.raises(SightsmithError, match="--balance makes no sense where each picture gets a number"):
-        sightsmith.train(data, tmp_path / "run", **guest, numeric=True, balance=True)
-    model = sightsmith.train(data, tmp_path / "run", **guest, numeric=True, epochs=2)
+        sightsmith.train(data, tmp_path / "run", **timm_model, numeric=True, balance=True)
+    model = sightsmith.train(data, tmp_path / "run", **timm_model, numeric=True, epochs=2)
     [answer] = model.predict(files[-1])
     assert abs(answer.value - 2000) < 200 and answer.interval[0] < answer.value < answer.interval[1]
     assert answer.to_json().keys() == {"path", "value", "interval", "unknown", "novelty"}
@@ -93,14 +93,14 @@ def test_numbers_from_memory_are_fine_tuned_and_other_flags_are_refused(tmp_path
 
 
 @pytest.mark.parametrize("count", [8, 20])
-def test_good_parts_that_look_alike_are_neither_one_group_nor_leaks(tmp_path, guest, count):
+def test_good_parts_that_look_alike_are_neither_one_group_nor_leaks(tmp_path, timm_model, count):
     for number in range(count + 4):
         (folder := tmp_path / "data" / ("train" if number < count else "test") / "good").mkdir(
             parents=True, exist_ok=True
         )
         pixels = np.asarray(texture(0, 40)) + np.random.default_rng(number).integers(0, 3, (40, 40, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.png")
-    model = sightsmith.train(tmp_path / "data", tmp_path / "run", normal="good", **guest)
+    model = sightsmith.train(tmp_path / "data", tmp_path / "run", normal="good", **timm_model)
     metrics = read(tmp_path / "run/metrics.json")
     assert metrics["held_out"]["groups"] == count
     if count > 10:

@@ -29,8 +29,8 @@ def table_of(pictures, values, file):
 
 
 @pytest.mark.parametrize("tuned", [False, True])
-def test_the_scale_of_the_labels_changes_nothing_else(pictures, guest, tmp_path, tuned):
-    options, found = {"model": TINY, "epochs": 2, "precision": "fp32"} if tuned else guest, []
+def test_the_scale_of_the_labels_changes_nothing_else(pictures, timm_model, tmp_path, tuned):
+    options, found = {"model": TINY, "epochs": 2, "precision": "fp32"} if tuned else timm_model, []
     for number, (start, unit) in enumerate([(0, 1), (1_700_000_000, 1), (0, 1e-12)]):
         table = table_of(pictures, [start + unit * count for count in COUNTS], tmp_path / f"{number}.csv")
         [answer] = sightsmith.train(table, tmp_path / str(number), numeric=True, **options).predict(pictures[0])

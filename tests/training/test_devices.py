@@ -18,25 +18,26 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sightsmith
-from sightsmith.datasets.augmentation import Augmentation
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Share
 from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.images.augmentation import Augmentation
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import choose_device
 from sightsmith.model.engines.layouts import safe_layouts
 from sightsmith.model.engines.program import Features, Program
 from sightsmith.model.engines.runner import Compute, Runner
-from sightsmith.training import loader
-from sightsmith.training.config import Config
-from sightsmith.training.device_augmentation import finished
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.objective import Objective
-from sightsmith.training.parallel import ParallelNetwork
+from sightsmith.training.config import TrainConfig
+from sightsmith.training.distributed.parallel_network import ParallelNetwork
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop import loader
+from sightsmith.training.loop.device_augmentation import finished
+from sightsmith.training.loop.objective import Objective
+from sightsmith.training.loop.recipes import RECIPES
+from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.plan import Batching
-from sightsmith.training.recipes import RECIPES
-from sightsmith.training.step import TrainStep
 
 CPU, DEVICE = torch.device("cpu"), choose_device(os.environ.get("SIGHTSMITH_DEVICE", "cpu"))
 QUICK = {"model": TINY, "epochs": 4, "batch_size": 8, "device": str(DEVICE)}
@@ -52,7 +53,7 @@ def exact(monkeypatch):
 def step_for(recipe, device=DEVICE):
     torch.manual_seed(0)
     objective = Objective(RECIPES[recipe], SINGLE_LABEL, [1] * 3, device)
-    step = TrainStep(TINY.build(3), objective, Config(), "fp32", ProcessGroup(device, Share()))
+    step = TrainStep(TINY.build(3), objective, TrainConfig(), "fp32", ProcessGroup(device, Share()))
     step.train_mode()
     return step
 
@@ -79,7 +80,7 @@ def test_gradients_equal_those_of_the_plain_network_on_the_cpu(family):
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.train()
     placed, pictures = copy.deepcopy(plain), torch.randn(4, *spec.size, 3).permute(0, 3, 1, 2)
-    forward = ParallelNetwork(placed, Config(checkpoint_activations=True), ProcessGroup(DEVICE, Share())).forward
+    forward = ParallelNetwork(placed, TrainConfig(checkpoint_activations=True), ProcessGroup(DEVICE, Share())).forward
     forward(pictures.to(DEVICE)).square().sum().backward()
     plain.double()(pictures.double().contiguous()).square().sum().backward()
     found, expected = (torch.cat([p.grad.cpu().flatten() for p in n.trunk.parameters()]) for n in (placed, plain))
@@ -203,7 +204,7 @@ def test_a_compiled_network_has_the_same_gradients(monkeypatch):
     plain = TINY.build(3)
     plain.trunk.stages["s0"] = pooled
     compiled = copy.deepcopy(plain)
-    ParallelNetwork(compiled, Config(compile=True), ProcessGroup(DEVICE, Share())).forward(
+    ParallelNetwork(compiled, TrainConfig(compile=True), ProcessGroup(DEVICE, Share())).forward(
         batch(0)[0]
     ).square().sum().backward()
     plain(batch(0, CPU)[0]).square().sum().backward()

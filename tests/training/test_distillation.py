@@ -11,9 +11,9 @@ from PIL import Image
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.features import backbone
-from sightsmith.features.ladder import Rung
-from sightsmith.training import distillation, teacher
-from sightsmith.training.lesson import Lesson
+from sightsmith.features.backbone_candidates import BackboneCandidate
+from sightsmith.training.distillation import objective, teacher
+from sightsmith.training.distillation.targets import DistillationTargets
 
 STUDENT = {"model": replace(TINY, size=(12, 12)), "epochs": 3, "batch_size": 8, "precision": "fp32"}
 
@@ -25,8 +25,8 @@ def more(tmp_path_factory):
 
 @pytest.fixture
 def lessons(monkeypatch):
-    found, write = [], Lesson.write
-    monkeypatch.setattr(Lesson, "write", lambda self, file: (found.append(self), write(self, file)))
+    found, write = [], DistillationTargets.write
+    monkeypatch.setattr(DistillationTargets, "write", lambda self, file: (found.append(self), write(self, file)))
     return found
 
 
@@ -51,8 +51,8 @@ def test_the_student_learns_the_teacher_and_not_only_the_labels(run, colours, mo
     wrong = shutil.copytree(run, tmp_path / "wrong")
     text = (wrong / "model.json").read_text()
     (wrong / "model.json").write_text(text.replace('"blue"', '"x"').replace('"red"', '"blue"').replace('"x"', '"red"'))
-    monkeypatch.setattr(distillation, "LABEL_SHARE", 0.0)
-    monkeypatch.setattr("sightsmith.training.state.Validation.beats", lambda *_: True)
+    monkeypatch.setattr(objective, "LABEL_SHARE", 0.0)
+    monkeypatch.setattr("sightsmith.training.loop.state.Validation.beats", lambda *_: True)
     student = sightsmith.train(colours, tmp_path / "student", teacher=wrong, **STUDENT | {"epochs": 6})
     assert {p.label for p in student.predict(sorted(more.glob("red/*")))} == {"blue"}
 
@@ -62,7 +62,7 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
     prepare, own = teacher.take_lesson, shutil.copytree(run, tmp_path / "teacher")
 
     def prepared(chosen, *arguments):
-        kept = (chosen.card, chosen.network.state_dict()) if same_view else None
+        kept = (chosen.config, chosen.network.state_dict()) if same_view else None
         (lesson := replace(prepare(chosen, *arguments), teacher=kept)).write(arguments[-1])
         return lesson
 
@@ -70,7 +70,7 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
         if row["epoch"] == 2:
             raise RuntimeError
 
-    monkeypatch.setattr("sightsmith.training.steps.take_lesson", prepared)
+    monkeypatch.setattr("sightsmith.training.pipeline.take_lesson", prepared)
     options = STUDENT | {"teacher": own, "unlabelled": more, "recipe": {"mixup": 0.2}, "engine": "eager"}
     sightsmith.train(colours, tmp_path / "whole", **options)
     with pytest.raises(RuntimeError):
@@ -81,24 +81,24 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
 
 
 def test_with_time_to_spare_the_teacher_answers_the_students_view(run, colours, tmp_path, monkeypatch, lessons):
-    made, build = [], distillation.Distillation.__init__
+    made, build = [], objective.Distillation.__init__
     monkeypatch.setattr(
-        distillation.Distillation, "__init__", lambda self, *a: (made.append((self, a)), build(self, *a))[1]
+        objective.Distillation, "__init__", lambda self, *a: (made.append((self, a)), build(self, *a))[1]
     )
     sightsmith.train(colours, tmp_path, teacher=run, time="1h", **STUDENT)
     assert read(tmp_path / "metrics.json")["teacher"]["same_view"]
-    [(objective, (_, lesson, data, student, _))] = made
+    [(distillation, (_, lesson, data, student, _))] = made
     larger = replace(student, size=(16, 16))
     pixels = np.stack([larger.pixels(larger.read(example.source)) for example in data.train.in_order()])
     pictures = larger.normalise(pixels, torch.device("cpu"))
-    torch.testing.assert_close(objective._answer(pictures), lesson.answers.float(), atol=0.02, rtol=0.01)
+    torch.testing.assert_close(distillation._answer(pictures), lesson.answers.float(), atol=0.02, rtol=0.01)
     shown = []
 
     def forward(batch):
         shown.append(batch.shape[2:])
         return torch.zeros(1, 48, 3), lesson.answers[:, 3:].float()
 
-    loss = objective(forward, pictures, torch.arange(48), Random(0))
+    loss = distillation(forward, pictures, torch.arange(48), Random(0))
     assert shown == [(12, 12)] and loss.item() == pytest.approx(np.log(3), abs=1e-3)
 
 
@@ -116,13 +116,13 @@ def test_copies_of_labelled_pictures_are_left_out(run, colours, more, tmp_path, 
 
 @pytest.mark.parametrize("kind", ["auto", "run"])
 def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
-    kind, guest, tmp_path, monkeypatch, empty_cache
+    kind, timm_model, tmp_path, monkeypatch, empty_cache
 ):
     data = write_pictures(tmp_path / "data", 10, side=32)
-    monkeypatch.setattr(backbone, "LADDER", [Rung(guest["model"], 32, 0.0)])
-    monkeypatch.setattr(backbone, "locate", lambda *_: guest["weights"])
+    monkeypatch.setattr(backbone, "LADDER", [BackboneCandidate(timm_model["model"], 32, 0.0)])
+    monkeypatch.setattr(backbone, "locate", lambda *_: timm_model["weights"])
     if kind == "run":
-        sightsmith.train(data, kind := tmp_path / "teacher", **guest)
+        sightsmith.train(data, kind := tmp_path / "teacher", **timm_model)
         assert read(kind / "metrics.json")["refitted"]
     fitted, fit, extractors, extractor = [], teacher.cross_validate, [], teacher.Extractor
     monkeypatch.setattr(teacher, "cross_validate", lambda fitter, table: (fitted.append(table), fit(fitter, table))[1])
@@ -134,13 +134,15 @@ def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
 
 
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_pretrained_student_several_labels_and_two_processes(guest, colours, more, tmp_path, monkeypatch, devices):
+def test_a_pretrained_student_several_labels_and_two_processes(
+    timm_model, colours, more, tmp_path, monkeypatch, devices
+):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     rows = [f"{file},{file.parent.name}{';warm' * (file.parent.name == 'red')}" for file in colours.glob("*/*")]
     (table := tmp_path / "labels.csv").write_text("\n".join(["path,labels", *rows]))
-    sightsmith.train(table, tmp_path / "teacher", **guest)
+    sightsmith.train(table, tmp_path / "teacher", **timm_model)
     options = {"teacher": tmp_path / "teacher", "unlabelled": more, "epochs": 2, "batch_size": 8, "balance": True}
-    student = sightsmith.train(table, tmp_path / "student", **guest | options, devices=devices)
+    student = sightsmith.train(table, tmp_path / "student", **timm_model | options, devices=devices)
     assert len(student.history) == 2 and set(student.predict(more / "red/red00.png")[0].labels) == {"red", "warm"}
 
 

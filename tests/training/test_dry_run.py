@@ -26,8 +26,8 @@ def test_the_estimate_follows_the_steps_and_the_budget(colours, monkeypatch):
     assert sightsmith.train(colours, model=TINY, time="10m", dry_run=True)["seconds"] == 600
 
 
-def test_only_a_dry_run_needs_no_folder_on_the_command_line(cli, colours, guest):
-    words = "train", colours, "--model", guest["model"], "--weights", guest["weights"], "--size", 32
+def test_only_a_dry_run_needs_no_folder_on_the_command_line(cli, colours, timm_model):
+    words = "train", colours, "--model", timm_model["model"], "--weights", timm_model["weights"], "--size", 32
     status, printed, _ = cli(*words, "--dry-run")
     assert status == 0 and "a head on the frozen network" in printed and "GB of memory" in printed
     assert cli(*words)[0] == 2

@@ -10,13 +10,13 @@ from helpers import read
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.augmentation import ViewMaker
+from sightsmith.datasets.augmented_batches import ViewMaker
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network
 from sightsmith.support.errors import Interrupted
-from sightsmith.training import growth
 from sightsmith.training.budget import Budget, Length
-from sightsmith.training.step import TrainStep
+from sightsmith.training.loop import progressive_resizing
+from sightsmith.training.loop.step import TrainStep
 
 SMALL = replace(find_spec("inception-quick"), width=0.25)
 
@@ -36,7 +36,7 @@ def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Length, "total_steps", lambda *_: 20)
     sides = sides_in_training(monkeypatch)
     model = sightsmith.train(colours, tmp_path, model=SMALL, time="1h")
-    assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.card.preprocessing.size == (32, 32)
+    assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.config.preprocessing.size == (32, 32)
     assert "start small and grow" in capsys.readouterr().err
 
 
@@ -73,8 +73,8 @@ def test_they_keep_their_size_where_that_would_only_lose(colours, options):
 
 
 def test_the_pace_counts_the_cheaper_steps():
-    assert growth.pace((32, 32)) == pytest.approx(0.3 * 4 + 0.35 * 16 / 9 + 0.35)
-    assert growth.pace((16, 16)) == pytest.approx(1)
+    assert progressive_resizing.pace((32, 32)) == pytest.approx(0.3 * 4 + 0.35 * 16 / 9 + 0.35)
+    assert progressive_resizing.pace((16, 16)) == pytest.approx(1)
 
 
 def test_a_network_that_cannot_shrink_is_refused_before_training(colours, tmp_path):
@@ -107,7 +107,9 @@ def test_each_epoch_mirrors_the_pictures_that_the_last_did_not(colours, tmp_path
 
 def test_faster_steps_in_half_precision_leave_more_of_them_for_the_scoring(colours, tmp_path, monkeypatch):
     reserved = []
-    monkeypatch.setattr("sightsmith.training.tuning.Length", lambda *given: reserved.append(given[2]) or Length(*given))
+    monkeypatch.setattr(
+        "sightsmith.training.fitters.fine_tuning.Length", lambda *given: reserved.append(given[2]) or Length(*given)
+    )
     for precision in ("fp32", "bf16"):
         sightsmith.train(colours, tmp_path / precision, model=SMALL, epochs=1, precision=precision)
     assert reserved[1] == 2 * reserved[0] > 0

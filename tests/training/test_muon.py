@@ -5,9 +5,9 @@ import torch
 from helpers import TINY, assert_same_weights, read
 
 import sightsmith
-from sightsmith.training.muon import hidden_matrices, orthogonalised
-from sightsmith.training.optimization import make_optimizer
-from sightsmith.training.recipes import RECIPES, Recipe
+from sightsmith.training.loop.muon import hidden_matrices, orthogonalised
+from sightsmith.training.loop.optimizers import make_optimizer
+from sightsmith.training.loop.recipes import RECIPES, Recipe
 
 QUICK = {"model": TINY, "epochs": 2, "batch_size": 8, "precision": "fp32"}
 

@@ -13,12 +13,12 @@ from torch import nn
 
 from sightsmith import SightsmithError
 from sightsmith.support import schema
-from sightsmith.training.averaging import Average
 from sightsmith.training.budget import Budget, Length
-from sightsmith.training.objective import Objective
-from sightsmith.training.optimization import learning_rate, make_optimizer
+from sightsmith.training.loop.averaging import Average
+from sightsmith.training.loop.objective import Objective
+from sightsmith.training.loop.optimizers import learning_rate, make_optimizer
+from sightsmith.training.loop.recipes import RECIPES, Recipe, find_recipe
 from sightsmith.training.plan import Batching
-from sightsmith.training.recipes import RECIPES, Recipe, find_recipe
 
 IMAGENET = 1_281_167
 CPU = torch.device("cpu")

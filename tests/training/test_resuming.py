@@ -14,7 +14,7 @@ import sightsmith
 from sightsmith import Interrupted, SightsmithError
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.files import replacing
-from sightsmith.training.step import TrainStep
+from sightsmith.training.loop.step import TrainStep
 
 # Every source of state and chance at once.
 RECIPE = {

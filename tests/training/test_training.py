@@ -11,10 +11,10 @@ from sightsmith import SightsmithError
 from sightsmith.datasets.sources.base import Share
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.training.config import Config
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.parallel import ParallelNetwork
-from sightsmith.training.recipes import RECIPES
+from sightsmith.training.config import TrainConfig
+from sightsmith.training.distributed.parallel_network import ParallelNetwork
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop.recipes import RECIPES
 
 QUICK = {"model": TINY, "epochs": 1, "batch_size": 8, "precision": "fp32"}
 NO_BATCH_NORM = replace(TINY, mbconv=replace(TINY.mbconv, norm="layer"))
@@ -225,31 +225,31 @@ def test_runs_and_data_are_not_written_over(run, data, out):
 
 
 @pytest.mark.parametrize("counts", [20, {"red": 9, "blue": 9}, {"red": 9, "blue": 9, "green": 1}], ids=str)
-def test_transfer_fits_a_head(tmp_path, out, guest, counts):
+def test_transfer_fits_a_head(tmp_path, out, timm_model, counts):
     data = write_pictures(tmp_path / "data", counts)
-    classifier = sightsmith.train(data, out, **guest)
+    classifier = sightsmith.train(data, out, **timm_model)
     assert len(read(out / "model.json")["taps"]) == 6 and read(out / "recipe.json")["tune"] == "head"
     assert read(out / "metrics.json")["top1"] == 1
     assert sightsmith.evaluate(classifier, data)["top1"] > 0.9
 
 
-def test_the_head_is_scored_on_held_out_pictures_then_refitted_on_all(tmp_path, out, guest, monkeypatch):
+def test_the_head_is_scored_on_held_out_pictures_then_refitted_on_all(tmp_path, out, timm_model, monkeypatch):
     monkeypatch.setattr("sightsmith.features.head.STRENGTHS", (1e-4, 1e-4))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})  # nothing to learn but the pictures themselves
-    classifier = sightsmith.train(noise, out, **guest)
+    classifier = sightsmith.train(noise, out, **timm_model)
     assert read(out / "metrics.json")["top1"] < 0.85
     assert sightsmith.evaluate(classifier, noise)["top1"] == 1
 
 
-def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, guest):
-    sightsmith.train(colours, out, **guest, batch_size=2, flip=False)
+def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, timm_model):
+    sightsmith.train(colours, out, **timm_model, batch_size=2, flip=False)
     assert read(out / "recipe.json")["tune"] == "head"
 
 
-def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, out, guest, monkeypatch):
+def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, out, timm_model, monkeypatch):
     monkeypatch.setattr("sightsmith.features.head.STRENGTHS", (1e-4, 1e-4))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})
-    sightsmith.train(noise, tmp_path / "first", **guest)
+    sightsmith.train(noise, tmp_path / "first", **timm_model)
     sightsmith.train(noise, out, weights=tmp_path / "first", epochs=1, lr=1e-9)
     assert read(out / "metrics.json")["top1"] < 0.85
 
@@ -257,14 +257,14 @@ def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, o
 def test_a_run_that_failed_at_once_can_be_tried_again(colours, out):
     with pytest.raises(SightsmithError, match="larger --batch-size"):
         sightsmith.train(colours, out, model="inception-mini", batch_size=1)
-    assert sightsmith.train(colours, out, **QUICK).card.spec == TINY
+    assert sightsmith.train(colours, out, **QUICK).config.spec == TINY
 
 
-def test_tune_all_goes_on_from_the_head(colours, out, guest):
-    sightsmith.train(colours, out, **guest, tune="all", epochs=1, lr=1e-9)
+def test_tune_all_goes_on_from_the_head(colours, out, timm_model):
+    sightsmith.train(colours, out, **timm_model, tune="all", epochs=1, lr=1e-9)
     assert read(out / "history.json")[0]["val_top1"] == 1
     with pytest.raises(SightsmithError, match="--epochs would do nothing"):
-        sightsmith.train(colours, out, **guest, tune="head", epochs=1, overwrite=True)
+        sightsmith.train(colours, out, **timm_model, tune="head", epochs=1, overwrite=True)
 
 
 def test_fine_tuning_a_run_at_a_larger_size(run, colours, tmp_path, capsys):
@@ -294,7 +294,7 @@ def test_a_script_needs_no_main_guard_or_shared_memory(colours, tmp_path):
 
 def test_a_strided_1x1_on_few_channels_gets_its_true_gradient():
     network = sightsmith.create_model(TINY, 3, stem_widths=[4, 4])
-    ParallelNetwork(network, Config(), ProcessGroup(torch.device("cpu"), Share()))
+    ParallelNetwork(network, TrainConfig(), ProcessGroup(torch.device("cpu"), Share()))
     conv, x = network.trunk.stages["s1"][0].expand, torch.randn(16, 64, 64, 4).permute(0, 3, 1, 2)
     conv(x).backward(gradient := torch.randn(16, 32, 32, 32))
     expected = torch.einsum("nohw,nihw->oi", gradient, x[:, :, ::2, ::2])
@@ -310,7 +310,7 @@ def test_a_run_may_be_named_like_a_keyword(colours, tmp_path, monkeypatch, word)
 
 
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_fine_tuning_does_not_mirror_what_the_head_finds_to_change(guest, tmp_path, monkeypatch, capfd, devices):
+def test_fine_tuning_does_not_mirror_what_the_head_finds_to_change(timm_model, tmp_path, monkeypatch, capfd, devices):
     """Stripes that are too fine for a thumbnail lean one way or the other."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     random, (down, across) = np.random.default_rng(0), np.mgrid[:32, :32]
@@ -322,7 +322,7 @@ def test_fine_tuning_does_not_mirror_what_the_head_finds_to_change(guest, tmp_pa
     data = (np.stack(waves) * 90 + noise).clip(0, 255).astype(np.uint8), labels
     assert sightsmith.data(data) and "Mirroring" not in capfd.readouterr().err
     for flip in (None, False, True):
-        sightsmith.train(data, tmp_path / str(flip), **guest, tune="all", epochs=1, flip=flip, devices=devices)
+        sightsmith.train(data, tmp_path / str(flip), **timm_model, tune="all", epochs=1, flip=flip, devices=devices)
     plans = {flip: read(tmp_path / str(flip) / "recipe.json")["recipe"] for flip in (None, True)}
     assert (plans[None]["augmentation"]["flip"], plans[True]["augmentation"]["flip"]) == (False, True)
     losses = [read(tmp_path / str(flip) / "history.json")[0]["train_loss"] for flip in (None, False, True)]

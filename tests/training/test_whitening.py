@@ -7,7 +7,7 @@ from torch import nn
 
 import sightsmith
 from sightsmith.support.errors import SightsmithError
-from sightsmith.training.whitening import whiten_first_layer
+from sightsmith.training.loop.whitening import whiten_first_layer
 
 
 def smooth_pictures(channels):
@@ -50,7 +50,7 @@ def test_it_is_the_default_from_scratch(colours, tmp_path, model, base, whitened
     assert any(torch.allclose(other, -filters[0], atol=1e-5) for other in filters) == whitened
 
 
-def test_pretrained_filters_are_kept(guest, colours, tmp_path):
-    trained = sightsmith.train(colours, tmp_path, **guest, recipe={"steps": 1, "lr": 1e-9, "whiten": True})
+def test_pretrained_filters_are_kept(timm_model, colours, tmp_path):
+    trained = sightsmith.train(colours, tmp_path, **timm_model, recipe={"steps": 1, "lr": 1e-9, "whiten": True})
     first = next(weight for weight in trained.network.parameters() if weight.ndim == 4)
-    torch.testing.assert_close(first.detach(), load_file(guest["weights"])["conv1.0.weight"], atol=1e-5, rtol=0)
+    torch.testing.assert_close(first.detach(), load_file(timm_model["weights"])["conv1.0.weight"], atol=1e-5, rtol=0)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from sightsmith.curation.auditing.page import write_audit
 from sightsmith.curation.label_table import check_files
 from sightsmith.datasets.finding import Data, check_table_flags, open_data, read_layout
-from sightsmith.datasets.groups import FindGroups
+from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.datasets.sources.listed import ListedPictures

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
 from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, replacing
 

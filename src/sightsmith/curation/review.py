@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from sightsmith.curation.labelling.book import Book
+from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import Listing
 from sightsmith.datasets.finding import Data, open_data
-from sightsmith.datasets.groups import FindGroups
+from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.datasets.sources.listed import ListedPictures
@@ -50,7 +50,7 @@ def review(
     table, more = output_path(out, "--out"), None if unlabelled is None else Path(unlabelled).expanduser()
     pictures = _pictures(data, more, table, replace(reading, videos=False))
     if list is not None:
-        session = open_session(Book(table, pictures), network, hardware, decoding, find_groups)
+        session = open_session(LabelStore(table, pictures), network, hardware, decoding, find_groups)
         session.features.compute()
         return [entry["path"] for entry in session.next_pictures(list)]
     require_extra("serve", "The review page", "fastapi", "uvicorn")
@@ -58,7 +58,7 @@ def review(
 
     taken = f"Another review is writing to {table}; use its page, or stop it."
     with locked(table.with_name(f".{table.name}.lock"), table, taken), listening(HOST, port) as listener:
-        session = open_session(Book(table, pictures), network, hardware, decoding, find_groups)
+        session = open_session(LabelStore(table, pictures), network, hardware, decoding, find_groups)
         with session.lock:
             session.book.decide({})  # the table is there from the start, or the folder cannot be written to
         worker = threading.Thread(target=session.features.compute_beside)

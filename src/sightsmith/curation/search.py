@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, every_picture, open_data
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.frames import is_frame
+from sightsmith.datasets.sources.dataframes import is_frame
 from sightsmith.datasets.sources.memory import from_memory, input_pictures
 from sightsmith.networks.options import NetworkOptions, model_value
 from sightsmith.support.errors import require

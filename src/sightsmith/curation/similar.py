@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from sightsmith.curation.search import Collection, FeatureOptions, Reading, pictures_in
-from sightsmith.datasets.decoding import Source, check_header
 from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.images.decoding import PictureSource, check_header
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import print_json, printable
@@ -20,7 +20,7 @@ _AMONG = Option("The pictures to search, in any form that train takes. They need
 
 @public
 def similar(
-    picture: Annotated[Source | Any, Option("A file, or a picture in memory.")],
+    picture: Annotated[PictureSource | Any, Option("A file, or a picture in memory.")],
     among: Annotated[Collection, _AMONG],
     *,
     top: Annotated[int, Option("The number of pictures to give.", "N", at_least(1))] = 10,

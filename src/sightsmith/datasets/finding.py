@@ -10,27 +10,35 @@ from typing import Annotated, Any
 
 from braceexpand import braceexpand
 
+from sightsmith.datasets.class_matching import check_normal_or_not, label_by_folder, respell
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.matching import check_normal_or_not, label_by_folder, respell
 from sightsmith.datasets.options import DataOptions, captured
-from sightsmith.datasets.reader import Example
 from sightsmith.datasets.relabelling import as_normal_or_not, as_numbers
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.detection import leave_masks_out
-from sightsmith.datasets.sources.downloads import read_download
-from sightsmith.datasets.sources.folders import matched_examples
-from sightsmith.datasets.sources.frames import Frame, as_frame, is_frame
+from sightsmith.datasets.sources.dataframes import Frame, as_frame, is_frame
+from sightsmith.datasets.sources.folders.class_folders import matched_examples
+from sightsmith.datasets.sources.folders.detection import leave_masks_out
+from sightsmith.datasets.sources.folders.downloads import read_download
+from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
+from sightsmith.datasets.sources.label_values import marks_note, meanings, measurement_notes, twin_notes
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.memory import InMemory, from_memory
-from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, is_shard, may_be_picture, nfc, split_of, topic
-from sightsmith.datasets.sources.parquet import parquet_rows
-from sightsmith.datasets.sources.shards import ShardPictures
-from sightsmith.datasets.sources.sheets import is_table
-from sightsmith.datasets.sources.tables import read_frame, read_table
-from sightsmith.datasets.sources.tars import samples
-from sightsmith.datasets.sources.tree import MAX_DEPTH, Tree
-from sightsmith.datasets.sources.values import marks_note, meanings, measurement_notes, twin_notes
+from sightsmith.datasets.sources.names import (
+    PICTURE_EXTENSIONS,
+    extension,
+    is_shard,
+    may_be_picture,
+    nfc,
+    split_of,
+    topic,
+)
+from sightsmith.datasets.sources.shards.parquet import parquet_rows
+from sightsmith.datasets.sources.shards.tars import samples
+from sightsmith.datasets.sources.shards.webdataset import ShardPictures
+from sightsmith.datasets.sources.tables.reading import read_frame, read_table
+from sightsmith.datasets.sources.tables.sheets import is_table
 from sightsmith.datasets.sources.videos import with_frames
 from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require, some
@@ -93,7 +101,7 @@ def read_layout(
         layout = read_frame(data, options, known)
     elif is_table(data):
         layout = read_table(data, options, known)
-    elif data.is_dir() or ending(data.name) == "zip":
+    elif data.is_dir() or extension(data.name) == "zip":
         layout = _read_tree(Tree(data, options), options, known)
     else:
         files = _expanded(data)
@@ -190,14 +198,14 @@ def _expanded(path: Path) -> list[Path]:
 def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layout:
     layout, root = tree.layout, tree.root
     require(  # its held_out.csv would pass for a table of labels, with only some of the pictures
-        not is_run(root.path) or any(ending(name) in PICTURE_ENDINGS for f in root.walk() for name in f.files),
+        not is_run(root.path) or any(extension(name) in PICTURE_EXTENSIONS for f in root.walk() for name in f.files),
         f"{root.path} is a run, not data; give the folder of the pictures.",
     )
-    packed = [f.path / name for f in root.walk() for name in f.files if is_shard(name) or ending(name) == "parquet"]
+    packed = [f.path / name for f in root.walk() for name in f.files if is_shard(name) or extension(name) == "parquet"]
     # An archive left beside the folders that were unpacked from it is not the data.
     # An index beside a shard is no picture.
     homes = {file.parent for file in packed}
-    loose = (n for f in root.walk() for n in f.pictures if f.path not in homes or ending(n) in PICTURE_ENDINGS)
+    loose = (n for f in root.walk() for n in f.pictures if f.path not in homes or extension(n) in PICTURE_EXTENSIONS)
     if packed and not tree.members and len(list(islice(loose, 4))) <= 3:
         return _read_packed(packed, root.path, options, layout, known)
     require(
@@ -212,7 +220,9 @@ def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layo
 
 def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: Layout, known: Collection[str]) -> Layout:
     """Shards or Parquet files. A file's split is in its name, or in that of its folder."""
-    kinds = {"shards" if is_shard(file.name) else "Parquet" if ending(file.name) == "parquet" else "" for file in files}
+    kinds = {
+        "shards" if is_shard(file.name) else "Parquet" if extension(file.name) == "parquet" else "" for file in files
+    }
     require("" not in kinds, f"{files[0]} is no folder, table, zip, shard or Parquet file; give one of those.")
     require(len(kinds) == 1, f"{root} holds both shards and Parquet files; leave one kind out with --ignore.")
     by_split = defaultdict[str, list[Path]](list)

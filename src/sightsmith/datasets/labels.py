@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.support.console import warn
 from sightsmith.support.errors import require, some

@@ -14,14 +14,15 @@ from typing import Annotated, cast
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import Deferred, opened
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, find_splits, open_data
-from sightsmith.datasets.groups import FindGroups, settle
+from sightsmith.datasets.grouping.groups import FindGroups, settle
+from sightsmith.datasets.grouping.signatures import small_reader
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
-from sightsmith.datasets.signatures import small_reader
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
 from sightsmith.datasets.sources.listed import ListedPictures
-from sightsmith.datasets.sources.shards import INDEX_FILE, Shard
+from sightsmith.datasets.sources.shards.webdataset import INDEX_FILE, Shard
+from sightsmith.images.decoding import Deferred, opened
 from sightsmith.support import schema
 from sightsmith.support.console import command, printable, track
 from sightsmith.support.errors import require
@@ -91,14 +92,14 @@ def show(folder: Path) -> None:
 def _with_groups(splits: dict[str, ListedPictures], reader: Reader, search: bool) -> dict[str, ListedPictures]:
     """Each picture that belongs with others gets their name as its subject, and any other gets none."""
     examples = settle([example for part in splits.values() for example in part.examples], reader, search).examples
-    sizes = Counter(example.unit for example in examples)
+    sizes = Counter(example.group_id for example in examples)
 
     def name(example: Example) -> str:
         """A found unit is named after a file, whose whole path is not to be given away."""
-        hidden = "found " + hashlib.sha256(example.unit.encode(errors="replace")).hexdigest()[:12]
-        return example.unit if example.unit in (example.group, example.subject) else hidden
+        hidden = "found " + hashlib.sha256(example.group_id.encode(errors="replace")).hexdigest()[:12]
+        return example.group_id if example.group_id in (example.group, example.subject) else hidden
 
-    named = (replace(example, subject=name(example) if sizes[example.unit] > 1 else "") for example in examples)
+    named = (replace(example, subject=name(example) if sizes[example.group_id] > 1 else "") for example in examples)
     return {split: replace(part, examples=list(islice(named, len(part)))) for split, part in splits.items()}
 
 

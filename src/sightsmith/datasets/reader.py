@@ -5,23 +5,23 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import (
+from sightsmith.datasets.examples import Example
+from sightsmith.images.bit_depth import Levels
+from sightsmith.images.decoding import (
     MAX_PIXELS,
     PIXELS_VERSION,
     Deferred,
-    Source,
+    PictureSource,
     find_levels,
     preview,
     preview_differs,
 )
-from sightsmith.datasets.deep import Levels
-from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.options import FREE, Only, Option, Options, at_least, between
@@ -32,49 +32,6 @@ NAMED_SKIPS = 5
 LEVEL_PICTURES = 200  # that the range of deep pictures is found from
 _IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
 MaxPixels = Annotated[int, Option("Refuse pictures with more pixels than this.", check=at_least(1))]
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    name: str  # its path within the data, with forward slashes
-    label: str  # of several labels, the rarest; splits are stratified by it
-    source: str | bytes | Deferred  # a file's path, its content from a shard, or a way to fetch it
-    labels: tuple[str, ...] = ()  # all of them, from sources that can give several
-    group: str = ""
-    subject: str = field(default="", compare=False)  # a group that the data implies, such as a table's patient_id
-    hard: bool = field(default=False, compare=False)  # whether review chose it, so that it is no fair sample
-    value: float | None = field(default=None, compare=False)  # where the label is a number
-    row: int = field(default=0, compare=False)  # in its table
-    stratum: str = field(default="", compare=False)  # its cell in the column that `evaluate --by` names
-    # A file gets these when it is checked.
-    unit: str = field(default="", compare=False)  # shared by pictures that are not independent
-    tie: str = field(default="", compare=False)  # what was found to join its unit, such as "a burst"
-    crowded: bool = field(default=False, compare=False)  # whether so many look like it that its thumbnail says nothing
-    # The grade of likeness from which another picture is a shot of the same thing; 0 if shots were not looked for.
-    least_grade: int = field(default=0, compare=False)
-    digest: bytes = field(default=b"", compare=False, repr=False)
-    thumbnail: bytes = field(default=b"", compare=False, repr=False)
-
-    @property
-    def all_labels(self) -> tuple[str, ...]:
-        return self.labels or ((self.label,) if self.label else ())
-
-    @property
-    def answer(self) -> tuple[str, ...]:
-        """The right answer as text: its labels, or its number."""
-        return self.all_labels if self.value is None else (f"{self.value:.15g}",)
-
-    def __str__(self) -> str:
-        return self.source if isinstance(self.source, str) else getattr(self.source, "path", None) or self.name
-
-
-def path_of(example: Example) -> str:
-    """A file's path is absolute, so that a table can be used from any folder."""
-    return str(Path(example.source).absolute()) if isinstance(example.source, str) else str(example)
-
-
-def group_of(example: Example) -> str:
-    return example.unit or example.group or example.subject or str(example)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,14 +113,14 @@ class Reader:
             return self.read(example)
         return self.decoded(example.source, side)
 
-    def decoded(self, source: Source, side: int) -> Image.Image:
+    def decoded(self, source: PictureSource, side: int) -> Image.Image:
         """Decode a preview, which is for comparing pictures and not for a network."""
         return preview(source, self.decoding.max_pixels, side, self.preprocessing.levels)
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
         self.decoding.skip(example, error, self.skipped)
 
-    def _picture(self, source: Source) -> Image.Image:
+    def _picture(self, source: PictureSource) -> Image.Image:
         return self.preprocessing.read(source, self.decoding.max_pixels)
 
 
@@ -172,7 +129,7 @@ class PreviewReader(Reader):
 
     pixels_name = "preview"
 
-    def _picture(self, source: Source) -> Image.Image:
+    def _picture(self, source: PictureSource) -> Image.Image:
         return self.decoded(source, self.preprocessing.least_side)
 
 

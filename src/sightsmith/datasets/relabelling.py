@@ -4,11 +4,11 @@ import math
 import re
 from dataclasses import replace
 
+from sightsmith.datasets.class_matching import is_normal
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.matching import is_normal
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.sources.label_values import is_mark
 from sightsmith.datasets.sources.listed import ListedPictures
-from sightsmith.datasets.sources.values import is_mark
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.tasks.task import ANOMALOUS, Task
 

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from sightsmith.datasets.groups import settle
-from sightsmith.datasets.reader import DecodeOptions, Example
-from sightsmith.datasets.signatures import small_reader
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.groups import settle
+from sightsmith.datasets.grouping.signatures import small_reader
+from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.support.errors import require
 
 VALIDATION_SHARE = 0.2
@@ -23,10 +24,10 @@ def validation_counts(counts: Mapping[str, int]) -> dict[str, int]:
 
 def units_of(examples: Sequence[Example]) -> list[Unit]:
     units = defaultdict(list)
-    if not all(example.unit for example in examples):
+    if not all(example.group_id for example in examples):
         examples = settle(examples, small_reader(DecodeOptions(), examples), search=False).examples
     for example in examples:
-        units[example.unit].append(example)
+        units[example.group_id].append(example)
     return list(units.values())
 
 

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from typing import Annotated, Any
 
-from sightsmith.datasets.deep import levels_note
 from sightsmith.datasets.finding import DataArgument, open_data
-from sightsmith.datasets.groups import can_search
+from sightsmith.datasets.grouping.groups import can_search
+from sightsmith.datasets.grouping.signatures import small_reader
 from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.signatures import small_reader
 from sightsmith.datasets.training_data import NONE_HELD_OUT, SplitOptions, Val, check_training_data, find_training_data
+from sightsmith.images.bit_depth import levels_note
 from sightsmith.support.console import printable, size_text, table, warn
 from sightsmith.support.errors import some
 from sightsmith.support.options import Only, public
@@ -57,7 +57,7 @@ def data(
         **{name: len(part or ()) for name, part in parts.items()},
         "unlabelled": layout.unlabelled_count,
         "groups": found.group_count,
-        "found_groups": [{"kind": unit[0].tie, "paths": [*map(str, unit)]} for unit in found.found_groups],
+        "found_groups": [{"kind": unit[0].grouping_reason, "paths": [*map(str, unit)]} for unit in found.found_groups],
         "doubts": found.doubts,
         "counts": {label: {name: counts[name][label] for name in parts} for label in found.classes},
         "sizes": {

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from markupsafe import Markup
 from PIL import Image
 
-from sightsmith.datasets.decoding import Source, for_display
+from sightsmith.images.decoding import PictureSource, for_display
 from sightsmith.support.errors import UnreadablePicture
 from sightsmith.support.parallel import default_workers, ordered_map
 
@@ -23,8 +23,8 @@ def inline(picture: Image.Image, side: int = THUMBNAIL_SIDE) -> Markup:
     return Markup(f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}")
 
 
-def thumbnails(sources: Iterable[Source], max_pixels: int) -> list[Markup]:
-    def one(source: Source) -> Markup:
+def thumbnails(sources: Iterable[PictureSource], max_pixels: int) -> list[Markup]:
+    def one(source: PictureSource) -> Markup:
         try:
             return inline(for_display(source, max_pixels, THUMBNAIL_SIDE))
         except UnreadablePicture:  # it has changed since it was read

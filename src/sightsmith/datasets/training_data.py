@@ -8,16 +8,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.datasets.doubts import doubt_masks, doubt_mirroring, doubt_sizes
-from sightsmith.datasets.draws import with_draws
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_layout
-from sightsmith.datasets.groups import COPIES, FindGroups, Settled, found_groups, settle
+from sightsmith.datasets.grouping.groups import COPIES, FindGroups, Settled, found_groups, settle
+from sightsmith.datasets.grouping.overlap import Traces, find_overlap
+from sightsmith.datasets.grouping.signatures import short_digest
 from sightsmith.datasets.labels import Labels, unknown_classes
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, TaskOptions
-from sightsmith.datasets.overlap import Traces, find_overlap
-from sightsmith.datasets.reader import Example, Reader, commonest_cause
-from sightsmith.datasets.signatures import short_digest
+from sightsmith.datasets.picture_warnings import doubt_masks, doubt_mirroring, doubt_sizes
+from sightsmith.datasets.random_draws import with_draws
+from sightsmith.datasets.reader import Reader, commonest_cause
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.support.console import say, warn
@@ -85,7 +86,7 @@ class TrainingData:
     def group_count(self) -> int:
         """Of the training and validation pictures. Those of a stream are not compared, so each counts as one."""
         parts = [self.train, self.val]
-        units = {example.unit for part in parts if part.random_access for example in part.in_order()}
+        units = {example.group_id for part in parts if part.random_access for example in part.in_order()}
         return len(units) + sum(len(part) for part in parts if not part.random_access)
 
     @property
@@ -95,7 +96,9 @@ class TrainingData:
     @cached_property
     def group_size(self) -> float:
         """Of the group that a picture is in, on average. The split holds large groups out less often."""
-        units = [e.unit for part in (self.train, self.val) if part.random_access for e in part.in_order() if not e.hard]
+        units = [
+            e.group_id for part in (self.train, self.val) if part.random_access for e in part.in_order() if not e.hard
+        ]
         return len(units) / effective_count(units) if units and self.own_split else 1.0
 
     @property
@@ -192,7 +195,9 @@ def check_training_data(
 
     if any(example.crowded for example in settled.examples):
         say("Many pictures look alike, as parts before a fixed camera do. That alone does not make them one group.")
-    if kinds := Counter(unit[0].tie for unit in found_groups(settled.examples) if unit[0].tie != COPIES):
+    if kinds := Counter(
+        unit[0].grouping_reason for unit in found_groups(settled.examples) if unit[0].grouping_reason != COPIES
+    ):
         words = ", and ".join(f"{count:,} taken for {tie}" for tie, count in kinds.items())
         say(f"Groups found: {words}. Each stays on one side of the split; --no-find-groups turns that off.")
     for doubt in doubts:
@@ -246,7 +251,7 @@ def _settled(
     if any(getattr(part, "groups", 0) is None and not part.may_repeat for part in given):
         doubts.append("These shards are too large to be searched for copies; `sightsmith pack` finds them as it packs.")
     settled = settle(examples, reader, search)
-    joined, alone = iter(settled.examples), len({example.unit for example in settled.examples}) == len(examples)
+    joined, alone = iter(settled.examples), len({example.group_id for example in settled.examples}) == len(examples)
     parts = [
         replace(own, examples=list(islice(joined, len(own)))) if own else part
         for part, own in zip(given, listed, strict=True)
@@ -258,12 +263,14 @@ def _settled(
 def _look_alikes_apart(pictures: ListedPictures, normal: str, doubts: list[str]) -> ListedPictures:
     """Good parts are meant to look alike, so a group that was found among most of them is no group."""
     good = [example for example in pictures.examples if example.label == normal]
-    [(unit, count)] = Counter(example.unit for example in good).most_common(1)
-    if 2 * count <= len(good) or not any(example.tie for example in good if example.unit == unit):
+    [(unit, count)] = Counter(example.group_id for example in good).most_common(1)
+    if 2 * count <= len(good) or not any(example.grouping_reason for example in good if example.group_id == unit):
         return pictures
     doubts.append(f"Most pictures of {normal} look like shots of one thing. If they are, the score is optimistic.")
     apart = (
-        replace(e, unit=e.group or e.subject or e.digest.hex(), tie="", crowded=True) if e.unit == unit else e
+        replace(e, group_id=e.group or e.subject or e.digest.hex(), grouping_reason="", crowded=True)
+        if e.group_id == unit
+        else e
         for e in pictures.examples
     )
     return replace(pictures, examples=list(apart))
@@ -274,8 +281,8 @@ def _leaks(train: Pictures, val: Pictures, test: Pictures | None, reader: Reader
     learnt, held, tested = (
         part.listed().examples if part and part.random_access else [] for part in (train, val, test)
     )
-    units, earlier = {example.unit: example for example in learnt}, learnt + held
-    found = {"val": {example: units[example.unit] for example in held if example.unit in units}, "test": {}}
+    units, earlier = {example.group_id: example for example in learnt}, learnt + held
+    found = {"val": {example: units[example.group_id] for example in held if example.group_id in units}, "test": {}}
     for link in find_overlap(Traces.of(earlier, reader), tested, reader) if tested else ():
         found["test"] |= {tested[index]: earlier[link.known[0]] for index in link.new}
     for name, pairs in found.items():

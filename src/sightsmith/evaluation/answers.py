@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.model.card import Card
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.decision import marks_of
 from sightsmith.model.options import Shares
 from sightsmith.model.prediction import Row
@@ -109,7 +109,7 @@ class Answers:
         return members
 
 
-def by_number(shares: Shares, model: Predictor | Card, flag: str) -> dict[int, float]:
+def by_number(shares: Shares, model: Predictor | ModelConfig, flag: str) -> dict[int, float]:
     """The share of each class that is meant. A class of its own goes before the share for each."""
     numbers, found = {name: number for number, name in enumerate(model.classes)}, dict[int, float]()
     others = model.task.to_json().get("others", ())

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from sightsmith.datasets.finding import Data, find_splits, open_data
-from sightsmith.datasets.groups import FindGroups
+from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
 from sightsmith.evaluation.promises import promise
@@ -52,19 +52,19 @@ def calibrate(
     opened, files = None if data is None else open_data(data), RunDir(folder)
     with files.claimed():
         model = read_classifier(folder, hardware.compute())
-        own, given = model.card.calibration, dict[str, Any](catch=catch, expect=expect, refuse=refuse)
+        own, given = model.config.calibration, dict[str, Any](catch=catch, expect=expect, refuse=refuse)
         target = own.max_error if max_error is None else max_error or None
         asked = replace(own, max_error=target, **{name: value for name, value in given.items() if value is not None})
         if model.task.normal and refuse is not None:  # the two set the same limit
             require(not catch, "--catch and --refuse both set this model's limit; give one.")
             asked = replace(asked, catch=())
-        check_targets(model.card, asked)
+        check_targets(model.config, asked)
         splits = None if opened is None else find_splits(opened, reading, model.labels)
         figures = recalibrate(files, model, splits, decoding, find_groups, asked)
         if isinstance(run, Classifier):
-            run.adopt(model.card)
+            run.adopt(model.config)
             attach_run(run, folder)
-    now = model.card.calibration
+    now = model.config.calibration
     unset: dict[str, Any] = {
         "threshold": None,
         "coverage": 1 - (figures["refused"] or 0),

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from sightsmith.datasets.examples import Example, group_of, path_of
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import Example, group_of, path_of
 from sightsmith.evaluation.findings import Findings
 from sightsmith.evaluation.targets import steered
 from sightsmith.features.held_out import HeldOut, HeldOutRow
-from sightsmith.model.card import Calibration, Card
+from sightsmith.model.config import Calibration, ModelConfig
 from sightsmith.model.novelty import fit_lead, novelty
 from sightsmith.model.prediction import Answer
 from sightsmith.model.predictor import Model
@@ -85,14 +85,14 @@ def fit_calibration(model: Model, held_out: HeldOut, asked: Calibration, learnt:
     known = [row for row in known if row.example not in outliers]
     calibration = calibrate(model.labels, known, asked.refuse, lead)
     odd = compress(known, ~task.ordinary(encode([row.example for row in known])))
-    card = replace(model.card, calibration=calibration, references=held_out.references)
-    model.adopt(card := steered(card, asked, learnt, [(row.distance, group_of(row.example)) for row in odd]))
+    config = replace(model.config, calibration=calibration, references=held_out.references)
+    model.adopt(config := steered(config, asked, learnt, [(row.distance, group_of(row.example)) for row in odd]))
 
     validation, raw = Findings(model), model.labels.metrics()
     whole = Findings(model) if held_out.crossed else validation
     for crossed, rows in enumerate((chain(first, stream), held_out.crossed)):
         for row in rows:
-            [probabilities] = card.calibrated(in_numpy, row.logits[None])
+            [probabilities] = config.calibrated(in_numpy, row.logits[None])
             [strange] = novelty(in_numpy, task, np.array([row.distance]), row.logits[None], calibration.novelty_lead)
             for findings in [whole] if crossed else {validation, whole}:
                 findings.add(row.example, Answer(probabilities, np.empty(0), float(strange)), row.weight)
@@ -117,9 +117,9 @@ def _outliers(labels: Labels, rows: Sequence[HeldOutRow], unlearnt: Sequence[Exa
     return outliers
 
 
-def learnt_shares(card: Card, counts: Mapping[str, int], pictures: int, balanced: bool) -> np.ndarray:
+def learnt_shares(config: ModelConfig, counts: Mapping[str, int], pictures: int, balanced: bool) -> np.ndarray:
     """The share of each class that the model's probabilities take for granted."""
-    own = np.array([counts.get(name, 0) for name in card.classes], float).clip(0.5)
-    if card.task.several:
+    own = np.array([counts.get(name, 0) for name in config.classes], float).clip(0.5)
+    if config.task.several:
         return (own / max(pictures, 1)).clip(max=0.999)
     return np.full(len(own), 1 / len(own)) if balanced else own / own.sum()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from sightsmith.datasets.finding import Data, Opened, find_held_out, open_data
-from sightsmith.datasets.groups import FindGroups
+from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Decoding
@@ -52,7 +52,7 @@ def compare(
     opened = None if data is None else open_data(data)
     loading = LoadOptions(**hardware.stored())
     models = [run if isinstance(run, Model) else load_single(run, loading) for run in runs]
-    names = [str(run.folder or run.card.name) if isinstance(run, Model) else str(run) for run in runs]
+    names = [str(run.folder or run.config.name) if isinstance(run, Model) else str(run) for run in runs]
     require(
         len({model.task for model in models}) == 1,
         f"These runs give {' or '.join(sorted({m.task.gives for m in models}))}; give runs of one kind.",
@@ -179,9 +179,9 @@ def _scored_tables(
 
 
 def _settings(model: Model) -> dict[str, Any]:
-    card, plan = model.card, RunDir(model.folder).read_plan() if model.folder else {}
-    settings = {"model": card.name, "size": list(card.preprocessing.size), "fit": card.preprocessing.fit}
-    settings |= {"classes": len(card.classes), "weights": plan.get("weights"), "tune": plan.get("tune")}  # type: ignore[dict-item]
+    config, plan = model.config, RunDir(model.folder).read_plan() if model.folder else {}
+    settings = {"model": config.name, "size": list(config.preprocessing.size), "fit": config.preprocessing.fit}
+    settings |= {"classes": len(config.classes), "weights": plan.get("weights"), "tune": plan.get("tune")}  # type: ignore[dict-item]
     options = {key: value for key, value in plan.get("options", {}).items() if key not in _NOT_SETTINGS}
     data = {"data": plan["data"]["train"][:8]} if plan else {}
     return (

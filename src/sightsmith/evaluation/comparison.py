@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from sightsmith.datasets.families import equal_pairs, families
+from sightsmith.datasets.grouping.components import equal_pairs, families
 from sightsmith.model.prediction import Row
 from sightsmith.support.intervals import effective_count
 from sightsmith.tasks.task import Task

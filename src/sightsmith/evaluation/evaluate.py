@@ -7,10 +7,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.datasets.doubts import doubt_sizes
 from sightsmith.datasets.finding import Data, find_held_out, open_data
-from sightsmith.datasets.groups import FindGroups, found_groups
+from sightsmith.datasets.grouping.groups import FindGroups, found_groups
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.picture_warnings import doubt_sizes
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
@@ -77,7 +77,7 @@ def evaluate(
     met = overlap.counts() if overlap else None
     doubts = list(overlap.doubts) if overlap else []
     if pictures.random_access:
-        doubts += doubt_sizes([example for example in pictures.in_order() if example.unit], decoding.max_pixels)
+        doubts += doubt_sizes([example for example in pictures.in_order() if example.group_id], decoding.max_pixels)
     role = "unknown" if met is None else "met" if any(met.values()) else "new"
     score = Score.of(
         metrics | {"models": len(members), "met": met},

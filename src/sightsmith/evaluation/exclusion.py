@@ -3,7 +3,7 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.support.errors import require
 from sightsmith.support.files import read_text

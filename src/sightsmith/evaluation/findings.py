@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.groups import settle
+from sightsmith.datasets.examples import Example, group_of, path_of
+from sightsmith.datasets.grouping.groups import settle
+from sightsmith.datasets.grouping.signatures import examined_for_copies, small_reader
 from sightsmith.datasets.labels import unknown_classes
-from sightsmith.datasets.reader import DecodeOptions, Example, commonest_cause, group_of, path_of
-from sightsmith.datasets.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.reader import DecodeOptions, commonest_cause
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.evaluation.answers import MOST_CHANCES, Answers
 from sightsmith.evaluation.error_target import unknown_share
@@ -109,7 +110,7 @@ class Findings:
 
 def identified(pictures: Pictures, decoding: DecodeOptions, search: bool = True) -> Pictures:
     """With each readable picture's digest, thumbnail and unit. `search` also finds bursts and repeated shots."""
-    if not pictures.may_repeat or (pictures.random_access and all(example.unit for example in pictures.in_order())):
+    if not pictures.may_repeat or (pictures.random_access and all(example.group_id for example in pictures.in_order())):
         return pictures
     examples = (listed := pictures.listed()).examples
     if not all(example.thumbnail for example in examples):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sightsmith.datasets.reader import DecodeOptions, Example
-from sightsmith.datasets.signatures import small_reader
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import small_reader
+from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.model.predictor import Model
 from sightsmith.runs import retracing
 from sightsmith.runs.folder import RunDir

@@ -5,7 +5,7 @@ from typing import Any
 
 from sightsmith.evaluation.promises import promise
 from sightsmith.evaluation.score import scores_of
-from sightsmith.model.card import Card
+from sightsmith.model.config import ModelConfig
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import warn
 from sightsmith.support.ownership import write_sealed
@@ -14,18 +14,18 @@ from sightsmith.support.pages import markdown_text, render
 _LISTED_CLASSES = 200
 
 
-def write_model_card(run: RunDir, staged: RunDir, card: Card, metrics: dict[str, Any]) -> None:
+def write_model_card(run: RunDir, staged: RunDir, config: ModelConfig, metrics: dict[str, Any]) -> None:
     if run.has_foreign_readme():
         warn(f"{run.readme} is yours or has been edited, so it is kept, and no model card is written.")
         return
-    write_sealed(staged.readme, model_card(card, run.read_plan(), metrics))
+    write_sealed(staged.readme, model_card(config, run.read_plan(), metrics))
 
 
-def model_card(card: Card, plan: dict[str, Any], metrics: dict[str, Any], exported: str = "") -> str:
+def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any], exported: str = "") -> str:
     """A model that is no run has neither plan nor metrics. `exported` is the form of the file that it describes."""
     return render(
         "model_card.md",
-        card=card,
+        config=config,
         exported=exported,
         quoted=json.dumps,
         text=markdown_text,
@@ -35,6 +35,6 @@ def model_card(card: Card, plan: dict[str, Any], metrics: dict[str, Any], export
         scores=scores_of(metrics) if metrics else {},
         held_out=metrics | metrics.get("held_out", {}),
         learnt=metrics.get("training_counts", {}),
-        listed=[] if card.task.numbers or not metrics else card.classes[:_LISTED_CLASSES],
+        listed=[] if config.task.numbers or not metrics else config.classes[:_LISTED_CLASSES],
         promise=promise(metrics["review"]) if metrics.get("review") else None,
     )

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import unknown_classes
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
 from sightsmith.evaluation.answers import Answers
@@ -29,7 +30,7 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.held_out import HeldOut, held_out_rows, owners_of
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.card import Calibration
+from sightsmith.model.config import Calibration
 from sightsmith.model.novelty import directions
 from sightsmith.model.prediction import Answer
 from sightsmith.model.torch_model import Classifier, write_model
@@ -72,11 +73,11 @@ def recalibrate(
         else:
             figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, asked, test)
             _outdate(metrics, tested)
-        write_model(staged.folder, model.card, model.network.state_dict())
+        write_model(staged.folder, model.config, model.network.state_dict())
         if metrics:
             metrics |= {"held_out": figures, "review": figures["review"]}
             write_json(staged.metrics, metrics)
-            write_model_card(run, staged, model.card, metrics)
+            write_model_card(run, staged, model.config, metrics)
     return figures
 
 
@@ -88,7 +89,7 @@ def _learnt(model: Classifier, run: RunDir, metrics: dict[str, Any]) -> np.ndarr
         (own, pictures) if (own := metrics.get("training_counts")) else (supports, metrics.get("count", 0))
     )
     balanced = (plan.get("recipe") or plan.get("options", {})).get("balance", False)
-    return learnt_shares(model.card, counts, pictures, balanced)
+    return learnt_shares(model.config, counts, pictures, balanced)
 
 
 def _outdate(metrics: dict[str, Any], tested: Answers) -> None:
@@ -111,20 +112,20 @@ def _from_table(
     max_pixels: int,
 ) -> dict[str, Any]:
     held = Answers(model, *read_held_out(run, model))
-    rows, before, figures = held.rows, model.card.offsets, metrics.get("held_out", {})
+    rows, before, figures = held.rows, model.config.offsets, metrics.get("held_out", {})
     require(
         rows and model.calibration.novelty_percentiles,
         f"{run.folder} was stopped, or made by release 0.1, so it has no held-out predictions; give --data.",
     )
     odd = [(row["novelty"] or 0, row["group"]) for row in rows if row["label"] == ANOMALOUS]
-    model.adopt(steered(model.card, asked, _learnt(model, run, metrics), odd))
+    model.adopt(steered(model.config, asked, _learnt(model, run, metrics), odd))
     own = "data" not in figures  # whether the validation and test tables are of this temperature
     scores: dict[str, Any] = (
         {"": (metrics, held[: metrics.get("count", 0)]), "test": (metrics.get("test"), tested)} if own else {}
     )
     scores = {name: pair for name, pair in ({"held_out": (figures, held)} | scores).items() if pair[1].rows}
     findings: dict[str, Findings] = {}
-    if (moved := model.card.offsets - before).any():
+    if (moved := model.config.offsets - before).any():
         require(held.chances is not None, f"{run.folder} has not kept each class's probability; give --data too.")
         for name, (score, answers) in scores.items():
             findings[name] = _answered_anew(model, answers, moved)
@@ -161,7 +162,7 @@ def _answered_anew(model: Classifier, answers: Answers, moved: np.ndarray) -> Fi
     task, findings, novelties = model.task, Findings(model), answers.column("novelty")
     assert answers.chances is not None
     if task.normal:
-        chances = model.card.calibrated(in_numpy, model.logits(novelties.astype(np.float32)[:, None]))
+        chances = model.config.calibrated(in_numpy, model.logits(novelties.astype(np.float32)[:, None]))
     else:
         chances = task.probabilities(task.logits_of(answers.chances) + moved)
     paths = [row["path"] for row in answers.rows]
@@ -169,7 +170,7 @@ def _answered_anew(model: Classifier, answers: Answers, moved: np.ndarray) -> Fi
     for row, own in zip(answers.rows, chances, strict=True):
         labels = tuple(model.classes[number] for number in answers.numbers(row["label"]))
         name = row["path"].removeprefix(shared)
-        example = Example(name, "".join(labels[:1]), row["path"], labels, unit=row["group"])
+        example = Example(name, "".join(labels[:1]), row["path"], labels, group_id=row["group"])
         findings.add(example, Answer(own, np.empty(0), row["novelty"]))
         findings.rows[-1]["path"] = row["path"]
     return findings
@@ -193,11 +194,11 @@ def _from_pictures(
     asked: Calibration,
     test: Table,
 ) -> dict[str, Any]:
-    reader = Reader(model.card.preprocessing, decoding)
+    reader = Reader(model.config.preprocessing, decoding)
     pictures, new, learnt, overlap = _unlearnt(model, splits, reader, search)
     _check_variety(model, new, pictures)
     extractor, linear = (
-        Extractor(model.card, model.network, model.runner.compute, reader, True),
+        Extractor(model.config, model.network, model.runner.compute, reader, True),
         model.network.head.linear,
     )
 
@@ -207,7 +208,7 @@ def _from_pictures(
         rows = track(extractor.rows(sample), "Features", len(sample))
         return FeatureTable.collect(rows, len(sample), linear.in_features, model.labels)
 
-    table, references = features(new, MOST_PICTURES), model.card.references
+    table, references = features(new, MOST_PICTURES), model.config.references
     if references is None and not model.task.normal:  # a stopped run has none
         familiar = (
             features(learnt, REFERENCE_PICTURES) if len(learnt) >= min(len(new), 100) else table[:REFERENCE_PICTURES]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.reader import Example, path_of
+from sightsmith.datasets.examples import Example, path_of
 from sightsmith.datasets.thumbnails import inline, thumbnails
 from sightsmith.evaluation import verdict
 from sightsmith.evaluation.answers import Answers
@@ -53,7 +53,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
         file,
         "report.html",
         subject=subject,
-        card=shown.card,
+        config=shown.config,
         ensemble=shown is not model,
         metrics=metrics,
         classes=classes,
@@ -77,7 +77,7 @@ def write_report(file: Path, subject: Subject, model: Predictor, score: Score, f
         ],
         trust=_trust(findings.metrics.confidences, metrics) if model.task.calibrated else [],
         groups=[
-            (len(unit), unit[0].tie, _shots(unit[:GROUP_PICTURES], limit))
+            (len(unit), unit[0].grouping_reason, _shots(unit[:GROUP_PICTURES], limit))
             for unit in subject.groups[:: len(subject.groups) // GROUPS + 1]
         ],
         outliers=_shots(subject.outliers[:OUTLIERS], limit),
@@ -141,7 +141,7 @@ def _shots(unit: list[Example], max_pixels: int) -> list[tuple[Example, str]]:
 
 
 def _seen(model: Model, example: Example, max_pixels: int) -> Image.Image:
-    preprocessing = model.card.preprocessing
+    preprocessing = model.config.preprocessing
     return Image.fromarray(preprocessing.pixels(preprocessing.read(example.source, max_pixels)))
 
 

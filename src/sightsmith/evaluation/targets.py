@@ -10,7 +10,7 @@ import numpy as np
 
 from sightsmith.evaluation.answers import Answers, by_number
 from sightsmith.evaluation.error_target import RISK, ErrorTarget, fit_target, p_values, unknown_share
-from sightsmith.model.card import Calibration, Card
+from sightsmith.model.config import Calibration, ModelConfig
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn
 from sightsmith.support.intervals import effective_count
@@ -22,29 +22,31 @@ _UNWATCHED = 2.0
 _MARGIN = 1e-5  # that a limit lies below the picture that set it, against rounding
 
 
-def check_targets(card: Card, asked: Calibration) -> None:
+def check_targets(config: ModelConfig, asked: Calibration) -> None:
     """Before any work is done."""
-    card.task.check(name for name in ("max_error", "catch", "expect") if getattr(asked, name))
-    by_number(asked.catch, card, "--catch")
+    config.task.check(name for name in ("max_error", "catch", "expect") if getattr(asked, name))
+    by_number(asked.catch, config, "--catch")
     if asked.expect:
-        card.task.expected(by_number(asked.expect, card, "--expect"), np.ones(len(card.classes)))
+        config.task.expected(by_number(asked.expect, config, "--expect"), np.ones(len(config.classes)))
 
 
-def steered(card: Card, asked: Calibration, learnt: np.ndarray, odd: Sequence[tuple[float, str]]) -> Card:
+def steered(
+    config: ModelConfig, asked: Calibration, learnt: np.ndarray, odd: Sequence[tuple[float, str]]
+) -> ModelConfig:
     """With what is asked, and the limits that change its answers; `set_targets` adds those that only mark them.
 
     `learnt` are the classes' shares in training, and `odd` the novelty and group of each picture that is not ordinary.
     """
-    task, offsets, limit = card.task, np.empty(0), None
+    task, offsets, limit = config.task, np.empty(0), None
     if task.normal and asked.catch and odd:
-        [share], (scores, groups) = by_number(asked.catch, card, "--catch").values(), zip(*odd, strict=True)
+        [share], (scores, groups) = by_number(asked.catch, config, "--catch").values(), zip(*odd, strict=True)
         limit = catching(np.array(scores), effective_count(groups), share, RISK)
     elif asked.expect and not task.normal:
-        wanted = task.expected(by_number(asked.expect, card, "--expect"), learnt)
+        wanted = task.expected(by_number(asked.expect, config, "--expect"), learnt)
         offsets = task.logits_of(wanted) - task.logits_of(learnt)
     changes: dict[str, Any] = {name: getattr(asked, name) for name in ("refuse", "max_error", "catch", "expect")}
     changes |= {"offsets": tuple(offsets.tolist()), "score_limit": limit, "review_threshold": None, "watch": ()}
-    return replace(card, calibration=replace(card.calibration, **changes))
+    return replace(config, calibration=replace(config.calibration, **changes))
 
 
 def catching(scores: np.ndarray, independent: float, share: float, risk: float) -> float | None:
@@ -140,5 +142,5 @@ def _limit(model: Model, answers: Answers, watch: np.ndarray, threshold: float |
     floor = 1 - float(watch.min()) + 1e-9 if watched and answers.chances is None else 0.0
     limits = tuple(watch.tolist()) if watched and answers.chances is not None else ()
     least = None if threshold is None else max(threshold, floor)
-    model.adopt(replace(model.card, calibration=replace(model.calibration, watch=limits, review_threshold=least)))
+    model.adopt(replace(model.config, calibration=replace(model.calibration, watch=limits, review_threshold=least)))
     return floor

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sightsmith.datasets.decoding import MAX_PIXELS
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
 from sightsmith.evaluation.score import Score
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.support.errors import some
 
 _FEW = 20  # pictures of a class, below which its score is mostly chance

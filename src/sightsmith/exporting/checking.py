@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.decoding import Source
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.exporting.comparison import TOLERANCE, Outputs, compare
+from sightsmith.images.decoding import PictureSource
 from sightsmith.model.engines.runtimes import OUTPUT, all_outputs, installed
 from sightsmith.model.prediction import Answer
 from sightsmith.model.predictor import Model
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _FEATURE_ERROR = 0.02  # of what tells the pictures' features apart
 _OTHER_ENGINES_PICTURES = 24
 
-Feed = Callable[[Source], np.ndarray]  # a picture as the file takes it
+Feed = Callable[[PictureSource], np.ndarray]  # a picture as the file takes it
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Trial:
     seconds: float  # for a picture, decoding apart
 
 
-def original(model: "Classifier", sources: Sequence[Source], decoding: DecodeOptions) -> dict[int, Answer]:
+def original(model: "Classifier", sources: Sequence[PictureSource], decoding: DecodeOptions) -> dict[int, Answer]:
     """Give `predict`'s answers in single precision on the CPU, by the position of each readable source.
 
     A loaded model may run on a GPU or in half precision, whose rounding is no fault of an exported file.
@@ -45,12 +45,14 @@ def original(model: "Classifier", sources: Sequence[Source], decoding: DecodeOpt
     from sightsmith.model.torch_model import Classifier
 
     network = model.network if model.device.type == "cpu" else deepcopy(model.network)
-    exact = Classifier(model.card, network, Compute(torch.device("cpu"), precision="fp32"))
+    exact = Classifier(model.config, network, Compute(torch.device("cpu"), precision="fp32"))
     outcomes = enumerate(exact.answers(sources, 1, decoding))
     return {index: outcome for index, outcome in outcomes if isinstance(outcome, Answer)}
 
 
-def bare(graphs: Sequence[bytes], sources: Sequence[Source], feed: Feed, engine: str = "onnxruntime") -> list[Trial]:
+def bare(
+    graphs: Sequence[bytes], sources: Sequence[PictureSource], feed: Feed, engine: str = "onnxruntime"
+) -> list[Trial]:
     """Run each graph on each picture. They take turns, so that their times are comparable."""
     opened = [all_outputs(engine, graph) for graph in graphs]
     batches: list[list[Outputs]] = [[] for _ in graphs]
@@ -71,7 +73,7 @@ def _joined(batches: Sequence[Outputs]) -> Outputs:
 
 
 def engines(
-    model: Model, graph: bytes, sources: Sequence[Source], feed: Feed, checked: Outputs, int8: bool
+    model: Model, graph: bytes, sources: Sequence[PictureSource], feed: Feed, checked: Outputs, int8: bool
 ) -> dict[str, Any]:
     """Say whether each installed engine gives the outputs that were `checked` in ONNX Runtime."""
     verdicts: dict[str, Any] = {"onnxruntime": {"agrees": True}}
@@ -104,7 +106,7 @@ def spread(probabilities: np.ndarray) -> float:
     return float(np.abs(probabilities - probabilities.mean(0)).max(1).mean())
 
 
-def made_up_pictures(size: tuple[int, int], count: int = 24) -> Iterator[Source]:
+def made_up_pictures(size: tuple[int, int], count: int = 24) -> Iterator[PictureSource]:
     """Smooth patterns of many proportions, for a model whose own pictures are not at hand."""
     random = np.random.default_rng(0)
     for _ in range(count):

@@ -8,15 +8,16 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Source, decode
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, find_splits, open_data
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions, Example, MaxPixels, Reader
+from sightsmith.datasets.reader import DecodeOptions, MaxPixels, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.exporting import checking
 from sightsmith.exporting.comparison import Comparison, Outputs, compare, marks_in, outputs_of
 from sightsmith.exporting.folder import MODEL, checked_folder, names_folder, write_folder
+from sightsmith.images.decoding import MAX_PIXELS, PictureSource, decode
 from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, run_folder
@@ -77,15 +78,15 @@ def export(
         classifier.refuse(refuse)
     splits = opened and find_splits(opened, reading, classifier.labels)
     calibration, examples = _examples(splits, classifier, int8) if splits else ([], [])
-    sources: list[Source] = [example.source for example in examples] or _validation_files(model)
+    sources: list[PictureSource] = [example.source for example in examples] or _validation_files(model)
     answers = checking.original(classifier, sources, decoding)
     require(answers or not opened, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
     kind = "given" if opened else "validation" if answers else "made-up"
     if not answers:
-        sources = list(checking.made_up_pictures(classifier.card.preprocessing.size))
+        sources = list(checking.made_up_pictures(classifier.config.preprocessing.size))
         answers = checking.original(classifier, sources, decoding)
 
-    task, preprocessing = classifier.task, classifier.card.preprocessing
+    task, preprocessing = classifier.task, classifier.config.preprocessing
     sources = [sources[index] for index in answers]
     labelled = [examples[index] for index in answers] if examples else []
     expected = outputs_of(classifier, list(answers.values()))
@@ -93,12 +94,12 @@ def export(
     if int8:
         _check_telling(expected[task.output], labelled, classifier)
 
-    def feed(source: Source) -> np.ndarray:
+    def feed(source: PictureSource) -> np.ndarray:
         """Decode the whole picture, as the file's users will, with none of the short cuts that `predict` may take."""
         whole = decode(source, max_pixels, None, preprocessing.levels)
         return preprocessing.pixels(preprocessing.read(whole)) if fixed_size else np.asarray(whole)
 
-    trunks = [classifier.card.program(classifier.network, positions=True).cached_graph(simplified=True)]
+    trunks = [classifier.config.program(classifier.network, positions=True).cached_graph(simplified=True)]
     trunks += [] if pixels is None else [quantised(trunks[0], pixels)]
     graphs = [whole_model(classifier, trunk, fixed_size) for trunk in trunks]
     trials = checking.bare(graphs, sources, feed)
@@ -172,7 +173,7 @@ def _examples(splits: dict[str, Pictures], classifier: Model, int8: bool) -> tup
     return calibration, list(islice(stream, CHECKED_PICTURES))
 
 
-def _validation_files(model: Model | PathLike) -> list[Source]:
+def _validation_files(model: Model | PathLike) -> list[PictureSource]:
     folder = None if isinstance(model, Model) else run_folder(model)
     if not (folder and (split := RunDir(folder).read_split())):
         return []

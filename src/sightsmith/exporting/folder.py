@@ -45,18 +45,18 @@ def checked_folder(out: PathLike, overwrite: bool, *inputs: object) -> Path:
 
 def write_folder(folder: Path, graph: bytes, model: Model, preprocessing: dict[str, object], int8: bool) -> None:
     """The files are written apart and then moved, so that those of two models never stand together."""
-    run, card = model.folder and RunDir(model.folder), model.card
+    run, config = model.folder and RunDir(model.folder), model.config
     texts = {
-        CLASSES: "".join(f"{printable(name)}\n" for name in card.classes),
+        CLASSES: "".join(f"{printable(name)}\n" for name in config.classes),
         PREPROCESSING: json.dumps(preprocessing, indent=1) + "\n",
-        EXAMPLE: render("example.txt", card=card, view=preprocessing) + "\n",
+        EXAMPLE: render("example.txt", config=config, view=preprocessing) + "\n",
     }
     stored = (run.read_plan(), run.read_metrics()) if run and model.held_out else ({}, {})
     make_folder(folder)
     try:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
             Path(scratch, MODEL).write_bytes(graph)
-            write_sealed(Path(scratch, CARD), model_card(card, *stored, exported="INT8" if int8 else "fp32"))
+            write_sealed(Path(scratch, CARD), model_card(config, *stored, exported="INT8" if int8 else "fp32"))
             for name, text in texts.items():
                 write_with_receipt(Path(scratch, name), text.encode())
             with uninterrupted():

@@ -7,16 +7,16 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-import sightsmith
-from sightsmith.datasets.decoding import BACKGROUND
-from sightsmith.datasets.preprocessing import Preprocessing
 from sightsmith.exporting.resizing import as_double, resized
-from sightsmith.model.card import card_to_values
+from sightsmith.images.decoding import BACKGROUND
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import config_to_values
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT
 from sightsmith.model.heat import enlarging
 from sightsmith.model.novelty import NEIGHBOUR, novelty
-from sightsmith.model.onnx_model import BIAS, CARD_KEY, PICTURES, REFERENCES, WEIGHT
+from sightsmith.model.onnx_model import BIAS, CONFIG_KEY, PICTURES, REFERENCES, WEIGHT
 from sightsmith.model.torch_model import Classifier
+from sightsmith.support.version import VERSION
 from sightsmith.tasks.operators import in_numpy
 
 
@@ -64,26 +64,26 @@ class Writer:
 
 def whole_model(classifier: Classifier, trunk: bytes, fixed_size: bool = False) -> bytes:
     model = onnx.load_model_from_string(trunk)
-    graph, card = model.graph, classifier.card
+    graph, config = model.graph, classifier.config
     write, middle, (_, *taps) = Writer(graph), list(graph.node), graph.output
     if fixed_size:
         for node in middle:
             node.input[:] = [PICTURES if name == INPUT else name for name in node.input]
     else:
-        _prepare(write, card.preprocessing)
+        _prepare(write, config.preprocessing)
     write.nodes += middle
     outputs = _answer(write, classifier) + _heat(write, classifier, taps)
-    sides = card.preprocessing.size if fixed_size else ("H", "W")
+    sides = config.preprocessing.size if fixed_size else ("H", "W")
     inputs = [helper.make_tensor_value_info(PICTURES, TensorProto.UINT8, ["N", *sides, 3])]
     inner = [*([] if fixed_size else graph.input), *taps]  # where `Exported` cuts the graph
     model.graph.CopyFrom(
         helper.make_graph(write.nodes, "classifier", inputs, outputs, graph.initializer, value_info=inner)
     )
-    model.producer_name, model.producer_version = "sightsmith", sightsmith.__version__
+    model.producer_name, model.producer_version = "sightsmith", VERSION
     stored = {
-        "labels": card.classes,
-        "preprocessing": described(card.preprocessing, fixed_size),
-        CARD_KEY: card_to_values(card),
+        "labels": config.classes,
+        "preprocessing": described(config.preprocessing, fixed_size),
+        CONFIG_KEY: config_to_values(config),
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in stored.items()})
     return model.SerializeToString()
@@ -219,15 +219,15 @@ def _framed(write: Writer, pictures: str, sides: str, frame: object, colour: tup
 def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     weight, bias = classifier.linear
     logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
-    card = classifier.card
-    answer = write("Identity", card.calibrated(write, logits), out=card.task.output)
+    config = classifier.config
+    answer = write("Identity", config.calibrated(write, logits), out=config.task.output)
     # The same rule on no picture at all gives each output's type and shape.
-    examples: dict[str, np.ndarray] = {answer: card.calibrated(in_numpy, np.zeros((0, len(bias)), np.float32))}
-    if card.references is not None:
-        distance = _distance(write, card.references, classifier.novelty_limit or 0)
-        write("Identity", novelty(write, card.task, distance, logits, card.calibration.novelty_lead), out="novelty")
+    examples: dict[str, np.ndarray] = {answer: config.calibrated(in_numpy, np.zeros((0, len(bias)), np.float32))}
+    if config.references is not None:
+        distance = _distance(write, config.references, classifier.novelty_limit or 0)
+        write("Identity", novelty(write, config.task, distance, logits, config.calibration.novelty_lead), out="novelty")
         examples["novelty"] = np.zeros(0, np.float32)
-    elif card.task.normal:
+    elif config.task.normal:
         write("Squeeze", OUTPUT, [1], out="novelty")
         examples["novelty"] = np.zeros(0, np.float32)
     for name, node in classifier.decide(write, answer, "novelty" if "novelty" in examples else None).items():
@@ -247,7 +247,7 @@ def _heat(write: Writer, classifier: Classifier, taps: list[onnx.ValueInfoProto]
     shapes = [[axis.dim_value for axis in tap.type.tensor_type.shape.dim[1:]] for tap in taps]
     if all(shape[:2] == [1, 1] for shape in shapes):
         return []
-    size, maps, start = classifier.card.preprocessing.size, [], 0
+    size, maps, start = classifier.config.preprocessing.size, [], 0
     direction = write("Gather", WEIGHT, write("ArgMax", classifier.task.output, axis=1, keepdims=0))
     direction = write("Sub", direction, classifier.task.neutral(classifier.linear[0]))
     for tap, (rows, columns, width) in zip(taps, shapes, strict=True):

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sightsmith.datasets.deep import levels_note
-from sightsmith.datasets.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.features.ladder import LADDER, Limit
-from sightsmith.model.card import Card
+from sightsmith.features.backbone_candidates import LADDER, Limit
+from sightsmith.images.bit_depth import levels_note
+from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.pretrained import preprocessing_for
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.network import Spec
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.networks.provenance import as_stated, stated_model
-from sightsmith.networks.public_weights import checkpoint_name, checkpoint_record, locate, public_repository
-from sightsmith.networks.recognition import recognised
+from sightsmith.networks.weights.provenance import as_stated, stated_model
+from sightsmith.networks.weights.public import checkpoint_name, checkpoint_record, locate, public_repository
+from sightsmith.networks.weights.recognition import recognised
 from sightsmith.runs.folder import RunDir, run_folder
-from sightsmith.runs.storage import read_card
+from sightsmith.runs.storage import read_config
 from sightsmith.support.console import say
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.support.schema import Size, changed
@@ -37,7 +37,7 @@ class Backbone:
     preprocessing: Preprocessing
     file: Path | None = None  # the weights
     origin: str | None = None  # the weights, as a user would name them
-    run: Card | None = None  # the model, if the weights are a run's
+    run: ModelConfig | None = None  # the model, if the weights are a run's
     passed_over: list[dict[str, str]] = field(default_factory=list)
 
     @property
@@ -141,11 +141,11 @@ def _given(name: str, spec: Spec, asked: NetworkOptions, file: Path) -> Backbone
 
 
 def _from_run(folder: Path, asked: NetworkOptions) -> Backbone:
-    card = read_card(folder)
-    name, spec = (card.name, card.spec) if asked.model == "auto" else _named(asked)
-    spec = find_spec(as_stated(spec, folder / WEIGHTS_FILE), asked.size or card.spec.size)
-    preprocessing = replace(card.preprocessing, size=spec.size)
-    return Backbone(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), card)
+    config = read_config(folder)
+    name, spec = (config.name, config.spec) if asked.model == "auto" else _named(asked)
+    spec = find_spec(as_stated(spec, folder / WEIGHTS_FILE), asked.size or config.spec.size)
+    preprocessing = replace(config.preprocessing, size=spec.size)
+    return Backbone(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), config)
 
 
 def _from_ladder(asked: NetworkOptions, limit: Limit) -> Backbone:

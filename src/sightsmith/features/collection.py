@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader, commonest_cause
-from sightsmith.datasets.signatures import examined
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import examined
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import frozen_network
@@ -32,9 +33,9 @@ def extractor_for(
     require(not named.lower().endswith(".onnx"), f"--model takes a network or a run; give the run that made {named}.")
     if folder := named and run_folder(named):
         require(asked == NetworkOptions(model=named), f"{named} is a run; leave out --weights and --size.")
-        card, network = read_model(folder)
-        if not card.task.normal:  # whose only feature is its score
-            return Extractor(card, network, hardware.compute(), Reader(card.preprocessing, decoding), on_disk=True)
+        config, network = read_model(folder)
+        if not config.task.normal:  # whose only feature is its score
+            return Extractor(config, network, hardware.compute(), Reader(config.preprocessing, decoding), on_disk=True)
         asked = NetworkOptions(weights=str(folder))
     return frozen_network(ListedPictures("", examples), asked, hardware, decoding, any_number=True)[1]
 

@@ -61,7 +61,7 @@ def _folds(labels: Labels, features: FeatureTable, held: int) -> tuple[np.ndarra
     """
     numbers: dict[object, int] = {}
     own, every = features.examples[: len(features) - held], labels.task.strata(features.labels)
-    units = np.array([numbers.setdefault(example.unit or index, len(numbers)) for index, example in enumerate(own)])
+    units = np.array([numbers.setdefault(example.group_id or index, len(numbers)) for index, example in enumerate(own)])
     strata, first = every[np.unique(units, return_index=True)[1]], int(held > 0)
     sizes = np.bincount(strata, minlength=every.max() + 1)
     folds = np.empty(len(strata), int)

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sightsmith.datasets.reader import Example, Reader
-from sightsmith.datasets.signatures import content_digest
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import content_digest
+from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.model.card import Card
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import to_device
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.networks.network import Network
@@ -25,14 +26,14 @@ class Extractor:
 
     def __init__(
         self,
-        card: Card,
+        config: ModelConfig,
         network: Network,
         compute: Compute,
         reader: Reader,
         on_disk: bool,
         batch_limit: int | None = None,
     ) -> None:
-        self.runner = runner = Runner(card.program(to_device(network, compute.device).eval()), compute)
+        self.runner = runner = Runner(config.program(to_device(network, compute.device).eval()), compute)
         self.network, self.reader, self.on_disk = network, reader, on_disk
         self.computed = 0
         self._batch_size = min(runner.batch_size, batch_limit or runner.batch_size)

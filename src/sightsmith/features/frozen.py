@@ -3,14 +3,14 @@
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.features.backbone import Backbone, choose_backbone
+from sightsmith.features.backbone_candidates import usual_limit, usual_rung
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.ladder import usual_limit, usual_rung
-from sightsmith.model.card import Card
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Network
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.networks.weights import load_weights
+from sightsmith.networks.weights.loading import load_weights
 from sightsmith.support.errors import SightsmithError
 
 
@@ -30,15 +30,15 @@ def frozen_network(
     backbone = choose_backbone(asked, pictures, decoding.max_pixels, limit)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
-    card, network = frozen_model(backbone, [""])
-    return backbone.name, Extractor(card, network, compute, Reader(card.preprocessing, decoding), on_disk=True)
+    config, network = frozen_model(backbone, [""])
+    return backbone.name, Extractor(config, network, compute, Reader(config.preprocessing, decoding), on_disk=True)
 
 
-def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[Card, Network]:
+def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelConfig, Network]:
     """A backbone with its weights, under a transfer head that is still to be fitted."""
     assert backbone.file
     spec = backbone.spec.for_training(None, auxiliary_heads=False)
     network = build(spec, 1)
     load_weights(network, spec, backbone.file)
     network.use_transfer_head(taps := network.trunk.head_taps, len(classes))
-    return Card(backbone.name, spec, classes, backbone.preprocessing, taps), network
+    return ModelConfig(backbone.name, spec, classes, backbone.preprocessing, taps), network

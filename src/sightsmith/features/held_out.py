@@ -7,7 +7,7 @@ from itertools import repeat
 
 import numpy as np
 
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
@@ -80,7 +80,7 @@ def predict_validation(extractor: Extractor, data: TrainingData, seed: int) -> H
 
 
 def owners_of(table: FeatureTable) -> np.ndarray:
-    return np.array([hash(example.unit or (example.name, example.digest)) for example in table.examples])
+    return np.array([hash(example.group_id or (example.name, example.digest)) for example in table.examples])
 
 
 def _reference_shape(network: Network, most: int) -> tuple[int, int]:

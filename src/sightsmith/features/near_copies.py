@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.datasets.families import Pair, connected_sets, pairs_within
-from sightsmith.datasets.groups import Settled
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.components import Pair, connected_sets, pairs_within
+from sightsmith.datasets.grouping.groups import Settled
 
 # Of the distance to the pictures' other neighbours: among the features as they are, and once whitened.
 PLAIN_RATIO, WHITENED_RATIO = 0.18, 0.45

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import Example
 
 FEATURE_BYTES = 2 * 2**30  # for one table; fitting a head needs about as much again
 _CONTENT_BYTES = 256 * 2**20  # of pictures from a stream, kept so that a report can show them

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sightsmith.datasets.decoding import Source
 from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.images.decoding import PictureSource
 from sightsmith.model.prediction import Answer, Outcome
 from sightsmith.model.predictor import Model, Predictor
 from sightsmith.support.console import warn
@@ -42,7 +42,7 @@ class Ensemble(Predictor):
         for member in self.members:
             member.expect(views)
 
-    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
         by_member = [member.answers(sources, crops, decoding) for member in self.members]
         return [self._mean(outcomes) for outcomes in zip(*by_member, strict=True)]
 

@@ -88,7 +88,7 @@ def drawn(picture: Image.Image, heat: np.ndarray) -> Image.Image:
 
 def on_whole_picture(model: Model, picture: Image.Image, target: int, turn: Turn = operator.call) -> np.ndarray:
     """The heat in the picture's own pixels; what a crop leaves out gets none."""
-    preprocessing = model.card.preprocessing
+    preprocessing = model.config.preprocessing
     heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), target, turn=turn))
     left, top, right, bottom = map(round, preprocessing.region(picture))
     whole = Image.new("F", picture.size)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.model import onnx_file
-from sightsmith.model.card import card_from_values
+from sightsmith.model.config import config_from_values
 from sightsmith.model.engines.runtimes import (
     INPUT,
     OUTPUT,
@@ -24,7 +24,7 @@ from sightsmith.model.predictor import Model
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.machine import timed
 
-CARD_KEY = "sightsmith"  # in the file's metadata
+CONFIG_KEY = "sightsmith"  # in the file's metadata
 PICTURES = "pictures"  # the file's input
 WEIGHT, BIAS, REFERENCES = "linear_weight", "linear_bias", "novelty_references"
 
@@ -36,13 +36,13 @@ class Exported(Model):
         check_engine(engine, "cpu")
         model = self._whole = onnx_file.read(file)
         metadata = {entry.key: entry.value for entry in model.metadata_props}
-        require(CARD_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
+        require(CONFIG_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
         try:
-            card = card_from_values(migrated(json.loads(metadata[CARD_KEY])), file, lazy=True)
+            config = config_from_values(migrated(json.loads(metadata[CONFIG_KEY])), file, lazy=True)
             stored = {tensor.name: tensor for tensor in model.graph.initializer}
             weight, bias = (onnx_file.floats(stored[name]) for name in (WEIGHT, BIAS))
             if REFERENCES in stored:
-                card = replace(card, references=onnx_file.floats(stored[REFERENCES]))
+                config = replace(config, references=onnx_file.floats(stored[REFERENCES]))
             # ONNX Runtime unless told otherwise: it is what export measured, and engines round INT8 differently.
             opened = open_engine("onnxruntime" if engine == "auto" else engine, self._part([OUTPUT]))
         except SightsmithError:
@@ -53,7 +53,7 @@ class Exported(Model):
         self._taps = [value.name for value in model.graph.value_info if value.name.startswith(f"{POSITIONS}_")]
         if not self._taps:  # no other part will be cut from it
             self._whole = None
-        super().__init__(card, opened, cpu_batch_size(card.preprocessing.size), None)
+        super().__init__(config, opened, cpu_batch_size(config.preprocessing.size), None)
 
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,7 @@ class Exported(Model):
         return {"parameters": None, "bytes": self._bytes}
 
     def seconds(self) -> float:
-        pixels = np.zeros((4, *self.card.preprocessing.size, 3), np.uint8)
+        pixels = np.zeros((4, *self.config.preprocessing.size, 3), np.uint8)
         return timed(lambda: self.engine(pixels)) / len(pixels)
 
     def expect(self, views: int) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from sightsmith.datasets.crops import CROPS
 from sightsmith.datasets.sources.names import nfc
+from sightsmith.images.crops import CROPS
 from sightsmith.support.errors import require
 from sightsmith.support.options import FREE, Check, Only, Option, Options, as_path
 from sightsmith.support.schema import parse_share

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from sightsmith.datasets.decoding import Deferred
+from sightsmith.images.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, UnreadablePicture
 from sightsmith.support.files import as_text, from_text
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.crops import check_crops, views
-from sightsmith.datasets.decoding import MAX_PIXELS, Source
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.sources.frames import as_frame, is_frame
-from sightsmith.model.card import Calibration, Card
+from sightsmith.datasets.sources.dataframes import as_frame, is_frame
+from sightsmith.images.crops import check_crops, views
+from sightsmith.images.decoding import MAX_PIXELS, PictureSource
+from sightsmith.model.config import Calibration, ModelConfig
 from sightsmith.model.decision import Decision, is_watched, marks
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.model.novelty import distances, novelty, products
@@ -28,7 +28,7 @@ from sightsmith.support.parallel import batched, ordered_map
 from sightsmith.tasks.operators import Operate, in_numpy
 from sightsmith.tasks.task import Task
 
-Sources = Source | Iterable[Source]
+Sources = PictureSource | Iterable[PictureSource]
 
 
 class Predictor(ABC):
@@ -52,7 +52,7 @@ class Predictor(ABC):
         return []
 
     @abstractmethod
-    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
         """An answer for each source, or why it cannot be read."""
 
     @abstractmethod
@@ -102,7 +102,7 @@ class Predictor(ABC):
             found["needs_review"] = operate("Or", found["needs_review"], watched)
         return found | decided
 
-    def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[Source, Outcome]]:
+    def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[PictureSource, Outcome]]:
         # One picture stands for a list of one; an array of four dimensions is a batch.
         sources = as_frame(sources).pictures() if is_frame(sources) else sources
         single = isinstance(sources, str | bytes | os.PathLike | Image.Image)
@@ -113,7 +113,7 @@ class Predictor(ABC):
         for chunk in batched(sources, 256):
             yield from zip(chunk, self.answers(chunk, crops, decoding), strict=True)
 
-    def _prediction(self, source: Source, outcome: Outcome, top: int) -> Prediction:
+    def _prediction(self, source: PictureSource, outcome: Outcome, top: int) -> Prediction:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(outcome, UnreadablePicture):
             return Prediction(path, error=str(outcome))
@@ -132,21 +132,21 @@ class Model(Predictor):
 
     stored_metrics = b"{}"  # a run's metrics.json
 
-    def __init__(self, card: Card, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
-        self.classes, self.task, self.aliases = card.classes, card.task, aliases or {}
+    def __init__(self, config: ModelConfig, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
+        self.classes, self.task, self.aliases = config.classes, config.task, aliases or {}
         self.engine, self._batch_size = engine, batch_size
-        self.adopt(card)
+        self.adopt(config)
 
-    def adopt(self, card: Card) -> None:
+    def adopt(self, config: ModelConfig) -> None:
         """Take a card that differs in its calibration."""
-        self.card, calibration = card, card.calibration
+        self.config, calibration = config, config.calibration
         self.calibration = calibration
-        self.thresholds = card.task.thresholds(calibration.thresholds, len(card.classes))
-        self.novelty_limit = None if card.references is None else calibration.novelty_limit
+        self.thresholds = config.task.thresholds(calibration.thresholds, len(config.classes))
+        self.novelty_limit = None if config.references is None else calibration.novelty_limit
         self.review_limit, self.max_error = calibration.review_limit, calibration.max_error
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.card.name}, {some(self.classes)}>"
+        return f"<{type(self).__name__}: {self.config.name}, {some(self.classes)}>"
 
     def _repr_html_(self) -> str:
         from sightsmith.model.showing import model_html  # that module builds on this one
@@ -155,13 +155,13 @@ class Model(Predictor):
 
     def refuse(self, share: float) -> None:
         """Call this share of ordinary pictures unknown."""
-        own, measured = self.calibration, self.card.references is not None or self.task.normal
-        require(measured, f"{self.card.name} has no reference features; drop --refuse.")
+        own, measured = self.calibration, self.config.references is not None or self.task.normal
+        require(measured, f"{self.config.name} has no reference features; drop --refuse.")
         require(own.score_limit is None, "--catch has set this model's limit, so --refuse cannot; leave it out.")
         if self.review_limit is not None and share < own.refuse:
             warn("The error target counts on more pictures being unknown; `sightsmith calibrate --refuse` sets both.")
-        self.adopt(replace(self.card, calibration=replace(own, refuse=share)))
-        if note := self.card.calibration.refusal_note:
+        self.adopt(replace(self.config, calibration=replace(own, refuse=share)))
+        if note := self.config.calibration.refusal_note:
             warn(note)
 
     @property
@@ -181,7 +181,7 @@ class Model(Predictor):
     def seconds(self) -> float:
         """The time for one picture in a batch: in eager PyTorch, or for an exported file in its engine."""
 
-    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
         """Views stream through in small batches, so 144 crops take no more memory than one."""
         unreadable: dict[int, UnreadablePicture] = {}
         sums: dict[int, list[np.ndarray]] = {}
@@ -200,19 +200,23 @@ class Model(Predictor):
         return products(features, weight) + bias
 
     def _outputs(self, features: np.ndarray) -> list[np.ndarray]:
-        card, logits = self.card, self.logits(features)
-        outputs = [card.calibrated(in_numpy, logits), features]
-        if card.references is None:
-            return outputs + [features[:, 0]] * bool(card.task.normal)
-        distance = distances(features, card.references)
-        return [*outputs, novelty(in_numpy, card.task, distance, logits, card.calibration.novelty_lead)]
+        config, logits = self.config, self.logits(features)
+        outputs = [config.calibrated(in_numpy, logits), features]
+        if config.references is None:
+            return outputs + [features[:, 0]] * bool(config.task.normal)
+        distance = distances(features, config.references)
+        return [*outputs, novelty(in_numpy, config.task, distance, logits, config.calibration.novelty_lead)]
 
     def _views(
-        self, sources: Sequence[Source], crops: int, decoding: DecodeOptions, unreadable: dict[int, UnreadablePicture]
+        self,
+        sources: Sequence[PictureSource],
+        crops: int,
+        decoding: DecodeOptions,
+        unreadable: dict[int, UnreadablePicture],
     ) -> Iterator[tuple[int, np.ndarray]]:
-        preprocessing = self.card.preprocessing
+        preprocessing = self.config.preprocessing
 
-        def read(source: Source) -> Iterable[np.ndarray] | UnreadablePicture:
+        def read(source: PictureSource) -> Iterable[np.ndarray] | UnreadablePicture:
             try:
                 made = views(preprocessing.read(source, decoding.max_pixels), preprocessing, crops)
             except UnreadablePicture as error:

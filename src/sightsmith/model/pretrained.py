@@ -3,16 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.model.card import CARD_FILE, Card
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import CONFIG_FILE, ModelConfig
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.torch_model import Classifier
-from sightsmith.networks.catalogue import CATALOGUE, GUEST_PREFIX, find_spec
+from sightsmith.networks.catalogue import CATALOGUE, TIMM_PREFIX, find_spec
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec
-from sightsmith.networks.provenance import as_stated
-from sightsmith.networks.public_weights import checkpoint_name, input_settings, locate, public_classes
-from sightsmith.networks.weights import load_weights, read_state
+from sightsmith.networks.weights.loading import load_weights, read_state
+from sightsmith.networks.weights.provenance import as_stated
+from sightsmith.networks.weights.public import checkpoint_name, input_settings, locate, public_classes
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, WeightsUnavailable, require
 from sightsmith.support.files import PathLike
@@ -29,13 +29,13 @@ def preprocessing_for(spec: Spec, weights: Path | None) -> Preprocessing:
 
 
 def is_model_name(word: str) -> bool:
-    return word.lower() in CATALOGUE or word.startswith(GUEST_PREFIX)
+    return word.lower() in CATALOGUE or word.startswith(TIMM_PREFIX)
 
 
 def load_public(run: str, weights: PathLike | None, compute: Compute) -> Classifier:
     if not is_model_name(run):
         raise SightsmithError(
-            f"{run} holds no {CARD_FILE}; give a folder made by `sightsmith train`, "
+            f"{run} holds no {CONFIG_FILE}; give a folder made by `sightsmith train`, "
             "or a model with public weights from `sightsmith models`."
         )
     spec = find_spec(run)
@@ -47,7 +47,7 @@ def load_public(run: str, weights: PathLike | None, compute: Compute) -> Classif
             f"The weights of {run} cannot be had ({error.reason}); give a local copy with --weights PATH."
         ) from error
     require(
-        not file.with_name(CARD_FILE).is_file() or file.name != WEIGHTS_FILE,
+        not file.with_name(CONFIG_FILE).is_file() or file.name != WEIGHTS_FILE,
         f"{weights} is a run, with its own network and classes; give it in place of {run}.",
     )
     given = None if weights in (None, "auto") else file
@@ -60,4 +60,4 @@ def load_public(run: str, weights: PathLike | None, compute: Compute) -> Classif
         f"{file} has no head for the {len(classes):,} classes that it should have; train on it first, with --weights, "
         "or list its label_names in a config.json beside it.",
     )
-    return Classifier(Card(run, spec, classes, preprocessing_for(spec, given)), network, compute, aliases)
+    return Classifier(ModelConfig(run, spec, classes, preprocessing_for(spec, given)), network, compute, aliases)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from markupsafe import Markup
 
-from sightsmith.datasets.decoding import MAX_PIXELS, for_display
 from sightsmith.datasets.thumbnails import inline
+from sightsmith.images.decoding import MAX_PIXELS, for_display
 from sightsmith.model.heat import drawn, on_whole_picture
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import frame_name, interval_texts
@@ -44,14 +44,16 @@ def score_lines(task: Task, values: dict[str, Any]) -> list[str]:
 
 
 def model_html(model: Model, metrics: dict[str, Any]) -> str:
-    card, score = model.card, metrics.get("test") or metrics | metrics.get("held_out", {})
-    lines = [f"It gives each picture {card.task.gives}" + f": {some(card.classes, 10)}" * (not card.task.numbers) + "."]
+    config, score = model.config, metrics.get("test") or metrics | metrics.get("held_out", {})
+    lines = [
+        f"It gives each picture {config.task.gives}" + f": {some(config.classes, 10)}" * (not config.task.numbers) + "."
+    ]
     if score.get("count"):
         lines += [
             f"On {score['count']:,} {'test' if 'test' in metrics else 'held-out'} pictures:",
-            *score_lines(card.task, score),
+            *score_lines(config.task, score),
         ]
-    return as_html([Shown(card.name, lines, {})])
+    return as_html([Shown(config.name, lines, {})])
 
 
 def predictions_html(predictions: Sequence["Prediction"]) -> str:
@@ -78,7 +80,7 @@ def _pictures(prediction: "Prediction") -> dict[str, Markup]:
     model, source = prediction.origin()
     with suppress(UnreadablePicture):  # it has gone since
         if isinstance(model, Model) and source is not None:
-            picture = model.card.preprocessing.read(source)
+            picture = model.config.preprocessing.read(source)
             heat = on_whole_picture(model, picture, model.classes.index(prediction.label or model.classes[0]))
             return {"The picture": inline(picture, _SIDE), "Heat map": inline(drawn(picture, heat), _SIDE)}
         if source is not None:

@@ -14,15 +14,15 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Source
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.model.card import CARD_FILE, PLAN_FILE, Calibration, Card, card_to_values
+from sightsmith.images.decoding import MAX_PIXELS, PictureSource
+from sightsmith.model.config import CONFIG_FILE, PLAN_FILE, Calibration, ModelConfig, config_to_values
 from sightsmith.model.engines.hardware import to_device
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.prediction import HELD_OUT_FILE, Outcome, Row, parse_rows
 from sightsmith.model.predictor import Model
 from sightsmith.networks.network import Network
-from sightsmith.networks.weights import REFERENCES, read_state
+from sightsmith.networks.weights.loading import REFERENCES, read_state
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import (
@@ -41,7 +41,7 @@ from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import RUN_FORMS, check_none, is_run, is_taken
 
-_MODEL_FILES = CARD_FILE, WEIGHTS_FILE
+_MODEL_FILES = CONFIG_FILE, WEIGHTS_FILE
 
 
 class Classifier(Model):
@@ -53,16 +53,16 @@ class Classifier(Model):
     """
 
     def __init__(
-        self, card: Card, network: Network, compute: Compute, aliases: Mapping[str, str] | None = None
+        self, config: ModelConfig, network: Network, compute: Compute, aliases: Mapping[str, str] | None = None
     ) -> None:
         self.device = compute.device
         self.network = to_device(network, self.device).eval()
-        self.runner = Runner(card.program(self.network), compute)
+        self.runner = Runner(config.program(self.network), compute)
         self._versions, self._checksum = _versions(self.network), _checksum(self.network.state_dict().values())
         self._stored: _StoredModel | None = None
         self.stored_history, self.stored_rows = b"[]", b""  # a run's files, parsed when they are asked for
         self.temporary: TemporaryDirectory[str] | None = None  # holds a run that was given no folder
-        super().__init__(card, self.runner, self.runner.batch_size, aliases)
+        super().__init__(config, self.runner, self.runner.batch_size, aliases)
 
     @property
     def folder(self) -> Path | None:
@@ -115,8 +115,8 @@ class Classifier(Model):
 
     @torch.inference_mode()
     def positions(self, pixels: np.ndarray) -> list[np.ndarray]:
-        program = self.card.program(self.network, positions=True)
-        _, *parts = program.module(self.card.preprocessing.normalise(np.stack([pixels]), self.device))
+        program = self.config.program(self.network, positions=True)
+        _, *parts = program.module(self.config.preprocessing.normalise(np.stack([pixels]), self.device))
         return [part[0].float().numpy(force=True) for part in parts]
 
     def size(self) -> dict[str, int | None]:
@@ -129,18 +129,18 @@ class Classifier(Model):
     def expect(self, views: int) -> None:
         self.runner.expect(views)
 
-    def answers(self, sources: Sequence[Source], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
         if _versions(self.network) != self._versions:  # far cheaper than the checksum
             self.follow_weights()
         return super().answers(sources, crops, decoding)
 
-    def attention_maps(self, picture: Source, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
+    def attention_maps(self, picture: PictureSource, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
         """The attention weights of each block of a CoAtNet or a MaxViT for one picture, by the block's name.
 
         Each is heads×H×W×h×w. For the query at each position of the H×W grid, it holds weights that sum to 1
         over h×w keys: the whole grid in CoAtNet, and the query's own window or grid group in MaxViT.
         """
-        preprocessing = self.card.preprocessing
+        preprocessing = self.config.preprocessing
         pixels = np.stack([preprocessing.pixels(preprocessing.read(picture, max_pixels))])
         maps = self.network.attention_maps(preprocessing.normalise(pixels, self.device))
         return {name: weights[0].cpu().numpy() for name, weights in maps.items()}
@@ -165,7 +165,7 @@ class Classifier(Model):
             for name in others:
                 with Path(whole or "", name).open("rb") as source, replacing(partial / name) as stream:
                     shutil.copyfileobj(source, stream)
-            write_model(partial, self.card, self.network.state_dict())
+            write_model(partial, self.config, self.network.state_dict())
             with uninterrupted():
                 partial.replace(incoming)  # from this rename on, the folder opens
                 # The plan goes first, as whenever a run takes its place, so that a later command can finish the move.
@@ -183,12 +183,12 @@ class Classifier(Model):
         if checksum == self._checksum:
             return
         self._checksum, self.stored_rows, self.stored_metrics = checksum, b"", b"{}"
-        self.engine = self.runner = Runner(self.card.program(self.network), self.runner.compute)
-        if self.card.calibration != Calibration():
+        self.engine = self.runner = Runner(self.config.program(self.network), self.runner.compute)
+        if self.config.calibration != Calibration():
             warn(
                 "The network's weights have changed, so its calibration and its test for unknown pictures are dropped."
             )
-            self.adopt(replace(self.card, calibration=Calibration(), references=None))
+            self.adopt(replace(self.config, calibration=Calibration(), references=None))
 
 
 class _StoredModel:
@@ -204,7 +204,7 @@ class _StoredModel:
         if stamp == self._last_seen:
             return True
         try:
-            classes = read_json(current(self.folder / CARD_FILE))["classes"]
+            classes = read_json(current(self.folder / CONFIG_FILE))["classes"]
             stored = read_state(current(self.folder / WEIGHTS_FILE))
             checksum = _checksum(stored[name].to(own.dtype) for name, own in network.state_dict().items())
         except (SightsmithError, OSError, KeyError):
@@ -234,12 +234,12 @@ def _checksum(tensors: Iterable[Tensor]) -> int:
     return checksum
 
 
-def write_model(folder: Path, card: Card, state: Mapping[str, Tensor]) -> None:
+def write_model(folder: Path, config: ModelConfig, state: Mapping[str, Tensor]) -> None:
     """The weights go first. A run's card changes only to gain its calibration, so the two files always agree."""
     # Copies, because safetensors takes neither channels-last nor shared tensors.
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
-    if card.references is not None:
-        tensors[REFERENCES] = torch.tensor(card.references)
+    if config.references is not None:
+        tensors[REFERENCES] = torch.tensor(config.references)
     with replacing(folder / WEIGHTS_FILE) as stream:
         stream.write(safetensors.torch.save(tensors))
-    write_json(folder / CARD_FILE, card_to_values(card))
+    write_json(folder / CONFIG_FILE, config_to_values(config))

@@ -7,16 +7,16 @@ from typing import Any
 
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.coatnet import CoAtNetSpec
-from sightsmith.networks.guest import GuestSpec
 from sightsmith.networks.inception.spec import InceptionSpec
 from sightsmith.networks.maxvit import MaxViTSpec
 from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.networks.network import Spec
+from sightsmith.networks.timm_models.spec import TimmSpec
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, nearest, require
 from sightsmith.support.files import PathLike
 
-GUEST_PREFIX = "timm:"
+TIMM_PREFIX = "timm:"
 
 
 @dataclass(frozen=True)
@@ -171,8 +171,8 @@ def find_spec(model: PathLike | Spec, size: Any = None) -> Spec:
 
 
 def _named(name: str) -> Spec:
-    if name.startswith(GUEST_PREFIX):
-        return GuestSpec.named(name.removeprefix(GUEST_PREFIX))
+    if name.startswith(TIMM_PREFIX):
+        return TimmSpec.named(name.removeprefix(TIMM_PREFIX))
     name = name.strip().lower()
     if name not in CATALOGUE:
         raise SightsmithError(

@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 from torch import Tensor, nn
 
 from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
-from sightsmith.networks.foreign import coatnet_state
 from sightsmith.networks.layers import (
     ChannelNorm,
     HeadKind,
@@ -21,6 +20,7 @@ from sightsmith.networks.layers import (
 )
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
 from sightsmith.networks.network import Network, Spec, StagedTrunk, State
+from sightsmith.networks.weights.conversion import coatnet_state
 from sightsmith.support.errors import require
 from sightsmith.support.schema import Size
 

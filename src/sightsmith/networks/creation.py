@@ -2,9 +2,9 @@
 
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network, Spec
-from sightsmith.networks.provenance import as_stated
-from sightsmith.networks.public_weights import locate
-from sightsmith.networks.weights import load_weights, read_state
+from sightsmith.networks.weights.loading import load_weights, read_state
+from sightsmith.networks.weights.provenance import as_stated
+from sightsmith.networks.weights.public import locate
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import public

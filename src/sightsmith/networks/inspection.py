@@ -9,7 +9,7 @@ from sightsmith.networks.cost import RememberedShapes, multiply_adds, parameters
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec, StagedTrunk
 from sightsmith.networks.principles import design_notes
-from sightsmith.networks.public_weights import checkpoint_name
+from sightsmith.networks.weights.public import checkpoint_name
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import public
 from sightsmith.support.schema import Size

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
-from sightsmith.networks.foreign import maxvit_state
 from sightsmith.networks.layers import HeadKind, StochasticDepth, check_stages, drop_rates, shrunk, with_head
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
 from sightsmith.networks.network import Network, Spec, StagedTrunk, State
+from sightsmith.networks.weights.conversion import maxvit_state
 from sightsmith.support.errors import require
 from sightsmith.support.schema import Size
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from math import exp, lgamma
 
-from sightsmith.datasets.bursts import successive
-from sightsmith.datasets.families import equal_pairs, families
-from sightsmith.datasets.groups import settle
-from sightsmith.datasets.reader import DecodeOptions, Example
-from sightsmith.datasets.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.bursts import successive
+from sightsmith.datasets.grouping.components import equal_pairs, families
+from sightsmith.datasets.grouping.groups import settle
+from sightsmith.datasets.grouping.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.errors import some
 
@@ -53,7 +54,7 @@ class Summary:
         # Time alone will do here, as joining too much only makes the test more cautious.
         frames = successive([replace(example, label="") for example in examples], decoding.max_pixels)
         settled = settle(examples, small_reader(decoding, examples), quiet=True)
-        units = equal_pairs(example.unit for example in settled.examples)
+        units = equal_pairs(example.group_id for example in settled.examples)
         return sum(len(family) ** 2 for family in families(len(examples), [*frames, *units])) / len(examples)
 
 

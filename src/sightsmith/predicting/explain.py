@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from sightsmith.datasets.decoding import MAX_PIXELS, Source
 from sightsmith.datasets.reader import MaxPixels
 from sightsmith.datasets.sources.memory import Dataset, input_pictures
 from sightsmith.datasets.sources.names import nfc
+from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.heat import drawn, on_whole_picture
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
@@ -50,7 +50,8 @@ class Explanation:
 def explain(
     model: OneModel,
     inputs: Annotated[
-        Source | Iterable[Source] | Dataset, Option("Files and folders, or pictures in memory. Labels are ignored.")
+        PictureSource | Iterable[PictureSource] | Dataset,
+        Option("Files and folders, or pictures in memory. Labels are ignored."),
     ],
     out: Annotated[PathLike | None, Option("A folder to draw the heat maps into.")] = None,
     *,
@@ -89,9 +90,9 @@ def command_line(
 
 
 def _explanations(
-    model: Model, files: Sequence[Source], folder: Path | None, label: str | None, max_pixels: int
+    model: Model, files: Sequence[PictureSource], folder: Path | None, label: str | None, max_pixels: int
 ) -> Iterator[Explanation]:
-    preprocessing = model.card.preprocessing
+    preprocessing = model.config.preprocessing
     for index, file in enumerate(files):
         path = os.fspath(file) if isinstance(file, str | os.PathLike) else None
         try:

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.decoding import Source
 from sightsmith.datasets.reader import DecodeOptions, Decoding
 from sightsmith.datasets.sources.memory import Dataset, input_pictures
-from sightsmith.datasets.video import STEP, frames, is_video
+from sightsmith.images.decoding import PictureSource
+from sightsmith.images.video import STEP, frames, is_video
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import Prediction
@@ -42,7 +42,8 @@ _FRAMES = 8
 def predict(
     model: Annotated[Models, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
     inputs: Annotated[
-        Source | Iterable[Source] | Dataset, Option("Files and folders, a DataFrame, or pictures in memory.")
+        PictureSource | Iterable[PictureSource] | Dataset,
+        Option("Files and folders, a DataFrame, or pictures in memory."),
     ],
     *,
     top: Annotated[int, Option("Classes to list for each picture.", check=at_least(1))] = _TOP,
@@ -130,10 +131,10 @@ def _summed_up(
     summary = Summary()
     yield from map(summary.add, predictions)
     say(summary.sentence(model.novelty_limit is not None, model.review_limit is not None))
-    expected = float(np.mean([member.card.calibration.refuse for member in members_of(model)]))
+    expected = float(np.mean([member.config.calibration.refuse for member in members_of(model)]))
     if summary.unknown <= expected * summary.count or summary.frames:  # frames are not independent
         return
-    stored = min(member.card.calibration.independent or _fewest_pictures(member) for member in members_of(model))
+    stored = min(member.config.calibration.independent or _fewest_pictures(member) for member in members_of(model))
     if summary.has_changed(expected, stored, decoding):
         data = (model.folder and RunDir(model.folder).read_split().get("source")) or "TRAINING_DATA"
         warn(
@@ -147,5 +148,5 @@ def _fewest_pictures(model: Model) -> float:
     """That calibrated a model whose card does not count them. Of few, the last percentiles are all the greatest."""
     if rows := model.held_out:
         return effective_count(row["group"] for row in rows)
-    percentiles = model.card.calibration.novelty_percentiles
+    percentiles = model.config.calibration.novelty_percentiles
     return 100 / percentiles.count(percentiles[-1]) - 1 if percentiles else 100

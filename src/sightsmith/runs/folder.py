@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from sightsmith.model.card import CARD_FILE, HISTORY_FILE, PLAN_FILE
+from sightsmith.model.config import CONFIG_FILE, HISTORY_FILE, PLAN_FILE
 from sightsmith.model.prediction import HELD_OUT_FILE
 from sightsmith.runs import migrations
 from sightsmith.support.errors import SightsmithError, WriteFailure, require
@@ -30,7 +30,7 @@ from sightsmith.support.ownership import PROBABILITIES_FILE, RUN_FORMS, check_no
 class RunDir:
     def __init__(self, folder: Path, name: str | None = None) -> None:
         self.folder, self.name = folder, name or folder.resolve().name
-        self.model = [folder / CARD_FILE, folder / WEIGHTS_FILE]
+        self.model = [folder / CONFIG_FILE, folder / WEIGHTS_FILE]
         self.plan = folder / PLAN_FILE
         self.split = folder / "split.json"
         self.history = folder / HISTORY_FILE
@@ -210,5 +210,5 @@ def _remove_if_empty(folder: Path) -> None:
 def run_folder(path: PathLike) -> Path | None:
     """The run that a path names: its folder, or either of its model files."""
     path = Path(path).expanduser()
-    folder = path.parent if path.name in (CARD_FILE, WEIGHTS_FILE) else path
-    return folder if current(folder / CARD_FILE).is_file() else None
+    folder = path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path
+    return folder if current(folder / CONFIG_FILE).is_file() else None

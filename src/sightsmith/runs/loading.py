@@ -86,10 +86,10 @@ def _load_one(run: str, loading: LoadOptions) -> "Classifier | Exported":
     if _is_exported(run) and not on_hub:
         if device not in (None, "auto", "cpu"):
             warn(f"An exported file runs on the CPU, not on {device}; give the run itself to use another device.")
-        return Exported(Path(run).expanduser(), loading.engine, migrations.card)
+        return Exported(Path(run).expanduser(), loading.engine, migrations.model_config)
     require_full_package(f"{run} is not an exported .onnx file, so opening it")
     from sightsmith.model.pretrained import load_public
-    from sightsmith.networks.repository import download_run
+    from sightsmith.networks.weights.repository import download_run
     from sightsmith.runs.storage import read_classifier
 
     compute = loading.compute()

@@ -12,7 +12,7 @@ Values = dict[str, Any]
 LEFT_BY_STOPPED_RUNS = ("held-out.safetensors",)  # 0.1 kept a head's predictions there
 
 
-def card(values: Any) -> Any:
+def model_config(values: Any) -> Any:
     """model.json, which recipe.json, lesson.pt and an exported file hold too."""
     if not isinstance(values, dict):
         return values
@@ -35,7 +35,7 @@ def plan(values: Any) -> Any:
     if isinstance(values.get("options"), dict):  # 0.1 and 0.2 skipped videos, and a run keeps its pictures
         values["options"] = {"videos": False} | values["options"]
     if "model" in values:
-        values["model"] = card(values["model"])
+        values["model"] = model_config(values["model"])
     if values.get("recipe") and not values.get("finished") and (values.get("tune") == "staged" or values.get("refit")):
         # Under --time, 0.1 and 0.2 tuned the last stages first, and ended each phase after 30 epochs at most.
         values |= {"tune": "all", "recipe": values["recipe"] | {"epochs": values["recipe"]["epochs"] or 30}}

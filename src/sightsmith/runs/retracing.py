@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from sightsmith.datasets.groups import MOST_SEARCHED, settle
-from sightsmith.datasets.overlap import Traces
-from sightsmith.datasets.reader import Example, Reader
-from sightsmith.datasets.signatures import examined, short_digest
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.groups import MOST_SEARCHED, settle
+from sightsmith.datasets.grouping.overlap import Traces
+from sightsmith.datasets.grouping.signatures import examined, short_digest
+from sightsmith.datasets.reader import Reader
 from sightsmith.model.prediction import Row
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import CHOSE, Seen

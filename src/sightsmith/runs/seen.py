@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.overlap import Traces, find_overlap
-from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.overlap import Traces, find_overlap
+from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir

@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sightsmith.model.card import CARD_FILE, Card, card_from_values
+from sightsmith.model.config import CONFIG_FILE, ModelConfig, config_from_values
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.network import Network
-from sightsmith.networks.weights import REFERENCES, check_fit, read_state
+from sightsmith.networks.weights.loading import REFERENCES, check_fit, read_state
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.tables import stored_text
@@ -16,20 +16,20 @@ from sightsmith.support.files import current, read_json
 from sightsmith.support.hub import WEIGHTS_FILE
 
 
-def read_card(folder: Path) -> Card:
-    return card_from_values(migrations.card(read_json(current(folder / CARD_FILE))), folder / CARD_FILE)
+def read_config(folder: Path) -> ModelConfig:
+    return config_from_values(migrations.model_config(read_json(current(folder / CONFIG_FILE))), folder / CONFIG_FILE)
 
 
-def read_model(folder: Path) -> tuple[Card, Network]:
+def read_model(folder: Path) -> tuple[ModelConfig, Network]:
     """Everything is copied out of the mapped file, which may later be overwritten in place."""
-    card, state = read_card(folder), read_state(current(folder / WEIGHTS_FILE))
+    config, state = read_config(folder), read_state(current(folder / WEIGHTS_FILE))
     references = state.pop(REFERENCES, None)
-    if card.calibration.novelty_percentiles and references is not None:
-        card = replace(card, references=references.float().numpy().copy())
-    network = card.build()
+    if config.calibration.novelty_percentiles and references is not None:
+        config = replace(config, references=references.float().numpy().copy())
+    network = config.build()
     check_fit(state, network.state_dict(), folder / WEIGHTS_FILE)
     network.load_state_dict(state)
-    return card, network
+    return config, network
 
 
 def read_classifier(folder: Path, compute: Compute) -> Classifier:

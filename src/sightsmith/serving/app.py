@@ -16,8 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
-import sightsmith
-from sightsmith.datasets.decoding import check_header
+from sightsmith.images.decoding import check_header
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
 from sightsmith.serving import answers
@@ -28,6 +27,7 @@ from sightsmith.serving.limits import Limits
 from sightsmith.serving.monitoring import Monitor, Timing
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture
 from sightsmith.support.pages import render
+from sightsmith.support.version import VERSION
 
 Upload = Annotated[UploadFile, File(description="One picture.")]
 Top = Annotated[int, Query(ge=1, description="Classes to list.")]
@@ -49,7 +49,7 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
     # Every address is relative, so that the pages also work below a proxy's prefix.
     app = FastAPI(
         title="sightsmith",
-        version=sightsmith.__version__,
+        version=VERSION,
         docs_url=None,
         redoc_url=None,
         servers=[{"url": "."}],

@@ -40,7 +40,7 @@ class Explainer:
 
         if left.is_set():
             raise Abandoned
-        preprocessing = self.model.card.preprocessing
+        preprocessing = self.model.config.preprocessing
         picture = preprocessing.read(content, self.max_pixels)
         heat = on_whole_picture(self.model, picture, self.model.classes.index(label), turn)
         crop = [edge / side for edge, side in zip(preprocessing.region(picture), 2 * picture.size, strict=True)]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from sightsmith.datasets.decoding import MAX_PIXELS
 from sightsmith.datasets.reader import MaxPixels
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.support.errors import require
 from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, at_least
 

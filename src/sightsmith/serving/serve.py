@@ -67,8 +67,8 @@ def _checked_log(given: PathLike) -> Path:
 
 def _warm_up(model: Model) -> None:
     """So that no request waits for an engine to be compiled."""
-    pictures = list(made_up_pictures(model.card.preprocessing.size, 8))
+    pictures = list(made_up_pictures(model.config.preprocessing.size, 8))
     model.expect(sys.maxsize)
     for _ in range(_WARM_UP_PASSES):
         model.predict(pictures)
-    model.positions(np.zeros((*model.card.preprocessing.size, 3), np.uint8))
+    model.positions(np.zeros((*model.config.preprocessing.size, 3), np.uint8))

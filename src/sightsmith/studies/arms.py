@@ -12,7 +12,7 @@ from sightsmith.networks.network import Spec
 from sightsmith.studies.definition import Row, Setting, Study, Table
 from sightsmith.support.errors import SightsmithError
 from sightsmith.support.schema import Size
-from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe
+from sightsmith.training.loop.recipes import Recipe, find_recipe, usual_recipe
 
 _WIDTHS = [width / 64 for width in range(4, 321)]
 

@@ -14,10 +14,10 @@ from sightsmith.studies.jobs import Job
 from sightsmith.support.console import track
 from sightsmith.training.budget import SCORING_COST, step_seconds
 from sightsmith.training.config import ProcessOptions
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.objective import Objective
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop.objective import Objective
+from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.plan import Batching
-from sightsmith.training.step import TrainStep
 
 _FEEDING_COST = 1.05  # of a step with its pictures' augmentation, in steps without
 _RUN_SECONDS = 2.0  # to set a run up and write it, beside...

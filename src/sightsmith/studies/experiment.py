@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from sightsmith.datasets.finding import Opened
+from sightsmith.datasets.grouping.signatures import small_reader
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.signatures import small_reader
 from sightsmith.datasets.training_data import TrainingData, check_training_data, find_training_data
 from sightsmith.features.backbone import small_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
@@ -20,7 +20,7 @@ from sightsmith.studies.estimate import Estimator
 from sightsmith.studies.jobs import Jobs, lanes_for, work
 from sightsmith.studies.measuring import is_measured, measure, views_needed
 from sightsmith.studies.page import write_study
-from sightsmith.studies.record import Record
+from sightsmith.studies.record import StudyRecord
 from sightsmith.studies.request import Request
 from sightsmith.studies.results import claim_results, row_result
 from sightsmith.studies.verdicts import least_effect
@@ -29,7 +29,7 @@ from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, read_json, write_json
 from sightsmith.support.machine import peak_bytes, processor_name
 from sightsmith.support.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
-from sightsmith.training.config import Config
+from sightsmith.training.config import TrainConfig
 
 DEFAULT_SECONDS = 3600
 MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
@@ -53,7 +53,7 @@ class Experiment:
         self.data = self.sets[0]
         typical = self.sets[-1].train.typical_size(request.max_pixels)
         usual = small_size(typical) if request.scale == "small" else None
-        self.record = record = Record(folder, common_recipe(definition))
+        self.record = record = StudyRecord(folder, common_recipe(definition))
         self.shown = arms_of(definition, request.size or usual, len(self.data.classes), record.choices)
         self.arms = record.in_order(self.shown)
         self.jobs = Jobs(folder, self.arms, request.seeds)
@@ -122,7 +122,7 @@ class Experiment:
 
     def write(self, steps: int) -> dict[str, Any]:
         make_folder(self.folder / "scores")
-        decoding, scorings = Config(max_pixels=self.request.max_pixels).part(DecodeOptions), self._scorings()
+        decoding, scorings = TrainConfig(max_pixels=self.request.max_pixels).part(DecodeOptions), self._scorings()
         for arm, file, key in track(scorings, "Measuring", len(scorings)):
             if not is_measured(file):
                 compute = Compute(self.device, "eager")  # as the runs were validated
@@ -156,7 +156,7 @@ class Experiment:
         return results
 
     def _read(self, source: Opened) -> TrainingData:
-        options = Config.parse({**self.request.training_options(source), "cache_mb": 0})
+        options = TrainConfig.parse({**self.request.training_options(source), "cache_mb": 0})
         layout = find_training_data(source, None, options.part(DataOptions), options)
         layout.announce()
         splits = layout.splits

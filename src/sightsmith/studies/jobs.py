@@ -18,7 +18,7 @@ from sightsmith.support.console import say
 from sightsmith.support.errors import Interrupted, SightsmithError
 from sightsmith.support.files import make_folder
 from sightsmith.support.interrupts import deferred_signals
-from sightsmith.training.launcher import Workers, explained
+from sightsmith.training.distributed.launcher import Workers, explained
 from sightsmith.training.train import train
 
 FINETUNING_SHARE = 1 / 3  # of the steps, after pretraining: the paper's 30 epochs after 90

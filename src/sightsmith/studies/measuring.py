@@ -18,7 +18,7 @@ from sightsmith.studies.arms import Arm
 from sightsmith.studies.jobs import Job
 from sightsmith.studies.request import SPLIT_SEED
 from sightsmith.support.files import read_json
-from sightsmith.training.checkpoint import read_checkpoint
+from sightsmith.training.loop.checkpoint import read_checkpoint
 
 TRAINING_SAMPLE = 2000  # pictures, for the accuracy on those trained on
 
@@ -44,8 +44,8 @@ def measure(
     run, last = jobs[0].run, members[0]
     history, last_top1 = run.read_history(), run.read_metrics()["top1"]
     if run.checkpoint.exists():
-        (network := last.card.build()).load_state_dict(read_checkpoint(run).saved["network"])
-        last, last_top1 = Classifier(last.card, network, compute), history[-1]["val_top1"]
+        (network := last.config.build()).load_state_dict(read_checkpoint(run).saved["network"])
+        last, last_top1 = Classifier(last.config, network, compute), history[-1]["val_top1"]
     train_top1 = score_pictures(last, sample, decoding)[0]["top1"]
     return {
         "top1": top1,

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 RECORD_FILE = "study.json"
 
 
-class Record:
+class StudyRecord:
     """Each row keeps the number that it first had, which its folders and files are named by."""
 
     def __init__(self, folder: Path, default_recipe: str) -> None:

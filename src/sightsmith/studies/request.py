@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from sightsmith.datasets.decoding import MAX_PIXELS
 from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import MaxPixels
-from sightsmith.datasets.sources.sheets import is_table
+from sightsmith.datasets.sources.tables.sheets import is_table
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import InputSize
 from sightsmith.studies.definition import MOST_SEEDS

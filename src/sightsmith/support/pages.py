@@ -8,15 +8,15 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-import sightsmith
 from sightsmith.support.console import amount, chance, printable
 from sightsmith.support.ownership import write_sealed
+from sightsmith.support.version import VERSION
 
 
 @cache
 def _templates() -> Environment:
     templates = Environment(
-        loader=FileSystemLoader(sorted(Path(sightsmith.__file__).parent.glob("*/templates"))),
+        loader=FileSystemLoader(sorted(Path(__file__).parents[1].glob("*/templates"))),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -28,7 +28,7 @@ def _templates() -> Environment:
 
 
 def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(version=sightsmith.__version__, **values)
+    return _templates().get_template(template).render(version=VERSION, **values)
 
 
 def write_page(file: Path, template: str, **values: Any) -> None:

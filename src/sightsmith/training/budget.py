@@ -8,16 +8,16 @@ from random import Random
 
 import torch
 
+from sightsmith.features.backbone_candidates import BackboneCandidate, Limit, usual_limit
 from sightsmith.features.cross_validation import CROSS_VALIDATED, FOLDS
 from sightsmith.features.head import View
-from sightsmith.features.ladder import Limit, Rung, usual_limit
 from sightsmith.model.engines.hardware import DTYPES
 from sightsmith.support.console import clock
 from sightsmith.support.errors import require
 from sightsmith.support.machine import timed
 from sightsmith.support.schema import Size
 from sightsmith.tasks.metrics import DENSE_CONFUSION_CLASSES
-from sightsmith.training.step import TrainStep
+from sightsmith.training.loop.step import TrainStep
 
 CLOSING_SECONDS = 2.0  # for writing the run and ending, beside the passes over pictures
 REPORT_PICTURES = 24  # about what the report's heat maps cost, in forward passes
@@ -64,7 +64,7 @@ def ladder_limit(
     rate = matrix_rate(device)
     passed = pictures if every_picture else min(pictures, max(_ENOUGH_PICTURES, 20 * classes))
 
-    def reason(rung: Rung) -> str | None:
+    def reason(rung: BackboneCandidate) -> str | None:
         if (needed := passed * rung.seconds_at(rate)) <= budget.pass_seconds() - _SETUP_SECONDS:
             return None
         return f"its pass over the pictures would take about {clock(needed)}, with {clock(max(0, budget.left))} left"

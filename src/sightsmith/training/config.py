@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self
 
 from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions, TaskOptions
-from sightsmith.datasets.preprocessing import TINY_SIDE, Fit
 from sightsmith.datasets.reader import CACHE_MB, DecodeOptions
 from sightsmith.datasets.training_data import SplitOptions
-from sightsmith.features.ladder import LEAST_SIDE
-from sightsmith.model.card import REFUSED_SHARE, Calibration
+from sightsmith.features.backbone_candidates import LEAST_SIDE
+from sightsmith.images.preprocessing import TINY_SIDE, Fit
+from sightsmith.model.config import REFUSED_SHARE, Calibration
 from sightsmith.model.options import (
     CATCH,
     EXPECT,
@@ -130,7 +130,7 @@ class RunOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(
+class TrainConfig(
     RunOptions,
     ProcessOptions,
     DecodeOptions,
@@ -174,13 +174,13 @@ class Config(
         """In seconds. The folds and the delivered model share the time evenly."""
         return self.time and self.time / (1 + (self.folds or 0))
 
-    def resuming(self, first: "Config", named: Collection[str]) -> "Config":
+    def resuming(self, first: "TrainConfig", named: Collection[str]) -> "TrainConfig":
         """For --resume: what is left out is taken from the run's `first` config, and what is `named` must agree."""
         require(self.custom_loss or not first.custom_loss, "This run began with a `loss`; pass it again to resume it.")
         free = {name for name in named if FREE in self.declared()[name].marks}
         for name in set(named) - free:
             was, now = getattr(first, name), getattr(self, name)
-            began = f"no {flag(name)}" if was == getattr(Config, name) else f"{flag(name)} {reprlib.repr(was)}"
+            began = f"no {flag(name)}" if was == getattr(TrainConfig, name) else f"{flag(name)} {reprlib.repr(was)}"
             require(
                 agrees(was, now),
                 f"This run began with {began}, so it cannot resume with {flag(name)} {reprlib.repr(now)}; "
@@ -200,4 +200,4 @@ class Inputs:
 
 
 def flag(name: str) -> str:
-    return "`loss`" if name == "custom_loss" else Config.declared()[name].flag
+    return "`loss`" if name == "custom_loss" else TrainConfig.declared()[name].flag

@@ -16,17 +16,17 @@ from sightsmith.support.errors import require
 from sightsmith.support.machine import peak_bytes
 from sightsmith.support.ownership import check_none
 from sightsmith.training.budget import REPORT_PICTURES, Budget, closing_seconds, head_seconds, step_seconds
-from sightsmith.training.config import Config, Inputs, ProcessOptions
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.objective import Objective
-from sightsmith.training.step import TrainStep
-from sightsmith.training.steps import Planned, prepare
+from sightsmith.training.config import Inputs, ProcessOptions, TrainConfig
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop.objective import Objective
+from sightsmith.training.loop.step import TrainStep
+from sightsmith.training.pipeline import Planned, prepare
 
 _FEATURE_COPIES = 3  # that fitting a head holds at once
 _WEIGHT_COPIES = 3, 5  # while the model is saved; and while it is compiled for a long pass
 
 
-def dry_run(inputs: Inputs, config: Config, run: RunDir, started: float) -> dict[str, Any]:
+def dry_run(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) -> dict[str, Any]:
     """The pictures are read and a few steps are timed, as one of the run's processes would take them."""
     require(not config.resume, f"A run that is resumed has its plan in {run.plan}; leave out --dry-run or --resume.")
     check_none(run.in_the_way(config.folds or 0), "give another --out")
@@ -81,4 +81,4 @@ def _head_cost(planned: Planned, forward: float) -> tuple[float, int]:
 def _teacher_seconds(planned: Planned, device: torch.device) -> float:
     if not (teacher := planned.teacher):
         return 0.0
-    return teacher.card.program(teacher.network).seconds(device) * (len(planned.data.taught) + len(planned.data.val))
+    return teacher.config.program(teacher.network).seconds(device) * (len(planned.data.taught) + len(planned.data.val))

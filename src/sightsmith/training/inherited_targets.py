@@ -4,21 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 from sightsmith.evaluation.targets import check_targets
-from sightsmith.model.card import Calibration, Card
+from sightsmith.model.config import Calibration, ModelConfig
 from sightsmith.model.options import Shares, target_words
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
 from sightsmith.tasks.task import ANOMALOUS
-from sightsmith.training.config import CalibrationOptions, Config, flag
+from sightsmith.training.config import CalibrationOptions, TrainConfig, flag
 
 
-def with_inherited_targets(config: Config, parent: Card, card: Card, origin: str) -> Config:
+def with_inherited_targets(
+    config: TrainConfig, parent: ModelConfig, model_config: ModelConfig, origin: str
+) -> TrainConfig:
     """Give a new run each target of its parent that the user has not set anew, and that suits the new model.
 
     Only the targets carry over. The limits that keep them are set on the new run's own held-out pictures.
     """
     given = set(config.named)
-    if card.task.normal and given & {"catch", "refuse"}:  # the two set the same limit
+    if model_config.task.normal and given & {"catch", "refuse"}:  # the two set the same limit
         given |= {"catch", "refuse"}
     kept: dict[str, Any] = {}
     for name in CalibrationOptions.declared():
@@ -31,7 +33,7 @@ def with_inherited_targets(config: Config, parent: Card, card: Card, origin: str
         for part in [(entry,) for entry in target] if name == "catch" else [target]:
             alone: dict[str, Any] = {name: part}
             try:
-                check_targets(card, Calibration(**alone))
+                check_targets(model_config, Calibration(**alone))
             except SightsmithError:
                 warn(f"{_words(alone)} of {origin} does not suit this model's classes or answers, so it is dropped.")
             else:
@@ -41,7 +43,7 @@ def with_inherited_targets(config: Config, parent: Card, card: Card, origin: str
     return replace(config, **kept)
 
 
-def _by_class(shares: Shares, parent: Card) -> Shares:
+def _by_class(shares: Shares, parent: ModelConfig) -> Shares:
     """Name each share by its class. A model of normal pictures also takes the name of its one kind of defect."""
     others = parent.task.to_json().get("others", ())
     return tuple((ANOMALOUS if name in others else name, share) for name, share in shares)

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from sightsmith.datasets.preprocessing import Fit, Preprocessing
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone
-from sightsmith.model.card import Card
+from sightsmith.images.preprocessing import Fit, Preprocessing
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.options import EngineOptions
 from sightsmith.support.errors import require, some
 from sightsmith.support.schema import Size
 from sightsmith.tasks.task import Task
-from sightsmith.training.config import Config, TrainingOptions
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.recipes import Recipe, find_recipe, usual_recipe, with_changes
+from sightsmith.training.config import TrainConfig, TrainingOptions
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop.recipes import Recipe, find_recipe, usual_recipe, with_changes
 
 # Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
 _SCRATCH_LENGTH = (300_000, 6, 60)
@@ -65,7 +65,7 @@ class Batching:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    model: Card
+    model: ModelConfig
     weights: str | None  # where the starting weights came from
     base_weights: dict[str, str | None] | None  # `Backbone.base`
     from_run: bool  # whether they are a run's, which may have learnt these pictures
@@ -102,7 +102,7 @@ class Tuning:
 
 
 def fitted_recipe(
-    recipe: Recipe | None, data: TrainingData, backbone: Backbone, group: ProcessGroup, config: Config
+    recipe: Recipe | None, data: TrainingData, backbone: Backbone, group: ProcessGroup, config: TrainConfig
 ) -> Recipe | None:
     """With its length for these pictures, and without mirroring if that changes their class."""
     if recipe is None:
@@ -121,16 +121,16 @@ def fitted_recipe(
 
 
 def make_plan(
-    card: Card,
+    model_config: ModelConfig,
     backbone: Backbone,
     tune: str,
     recipe: Recipe | None,
     data: TrainingData,
     group: ProcessGroup,
-    config: Config,
+    config: TrainConfig,
 ) -> Plan:
     return Plan(
-        model=card,
+        model=model_config,
         weights=backbone.origin,
         base_weights=backbone.base,
         from_run=backbone.run is not None,

@@ -8,38 +8,39 @@ from pathlib import Path
 
 import torch
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import unlabelled_pictures
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.preprocessing import Preprocessing
-from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.training_data import SplitOptions, TrainingData, check_training_data, find_training_data
 from sightsmith.features.backbone import Backbone, choose_backbone
+from sightsmith.features.backbone_candidates import for_small_files
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.ladder import for_small_files
-from sightsmith.model.card import Card
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.networks.network import Network
 from sightsmith.networks.patches import NearestPatches, patch_bank
-from sightsmith.networks.weights import load_weights
+from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import Seen
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, some
 from sightsmith.support.files import write_json
 from sightsmith.support.options import Options
-from sightsmith.training import growth, whitening
 from sightsmith.training.budget import Budget, ladder_limit, matrix_rate
-from sightsmith.training.config import SERVES_EPOCHS, Config, Inputs, flag
-from sightsmith.training.distributed import ProcessGroup
+from sightsmith.training.config import SERVES_EPOCHS, Inputs, TrainConfig, flag
+from sightsmith.training.distillation.teacher import Teacher, vetted, with_unlabelled
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.loop import progressive_resizing, whitening
+from sightsmith.training.loop.recipes import Recipe
 from sightsmith.training.plan import Plan, choose_recipe, choose_tune
-from sightsmith.training.recipes import Recipe
-from sightsmith.training.teacher import Teacher, vetted, with_unlabelled
 
 _FEWEST_OF_A_CLASS = 3
 
 
-def list_pictures(inputs: Inputs, config: Config, known: Sequence[str] = ()) -> tuple[Layout, list[Example]]:
+def list_pictures(inputs: Inputs, config: TrainConfig, known: Sequence[str] = ()) -> tuple[Layout, list[Example]]:
     """The labelled and the unlabelled ones, without decoding any. `known` are the classes of a resumed run."""
     reading = config.part(DataOptions)
     layout = find_training_data(inputs.data, inputs.val, reading, config, known, config)
@@ -50,7 +51,7 @@ def list_pictures(inputs: Inputs, config: Config, known: Sequence[str] = ()) -> 
 
 
 def choose_network(
-    layout: Layout, config: Config, group: ProcessGroup, budget: Budget
+    layout: Layout, config: TrainConfig, group: ProcessGroup, budget: Budget
 ) -> tuple[Backbone, str, Recipe | None, Preprocessing]:
     """The backbone, what of it is tuned, the recipe, and how pictures are prepared for it."""
     splits, typical_size = layout.splits, layout.splits["train"].typical_size(config.max_pixels)
@@ -112,39 +113,44 @@ def with_inherited_leaks(data: TrainingData, earlier: Seen | None, reader: Reade
 
 def starting_network(
     backbone: Backbone, recipe: Recipe | None, data: TrainingData, reader: Reader, seed: int
-) -> tuple[Card, Network]:
+) -> tuple[ModelConfig, Network]:
     """With its starting weights. The card has taps if a transfer head is to be fitted."""
     spec = recipe.network(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
-    card, parent = Card(backbone.name, spec, data.classes, reader.preprocessing, task=data.labels.task), backbone.run
+    model_config, parent = (
+        ModelConfig(backbone.name, spec, data.classes, reader.preprocessing, task=data.labels.task),
+        backbone.run,
+    )
     torch.manual_seed(seed)
-    network = card.build()
+    network = model_config.build()
     if recipe and recipe.grow:
-        growth.check_smallest(network, spec.size)
+        progressive_resizing.check_smallest(network, spec.size)
     if backbone.file is None:
         if recipe and recipe.loss == "sigmoid":  # start at the prior, or the first steps go to finding it
-            torch.nn.init.constant_(network.head.linear.bias, -math.log(len(card.classes) - 1))
+            torch.nn.init.constant_(network.head.linear.bias, -math.log(len(model_config.classes) - 1))
         if recipe and recipe.whiten:
             view, (_, sample) = reader.preprocessing, data.train.sample(whitening.PICTURES, seed)
             pixels = (view.pixels(reader.read(example))[None].copy() for example in sample)
             whitening.whiten_first_layer(network, (view.normalise(one, torch.device("cpu")) for one in pixels))
-        return card, network
+        return model_config, network
     # A transfer head is fitted anew, because the delivered one may have seen the validation pictures.
-    same_task = parent and parent.taps is None and (parent.classes, parent.task) == (card.classes, card.task)
-    whole = load_weights(network, card.spec, backbone.file)
-    if normal := card.task.normal:
+    same_task = (
+        parent and parent.taps is None and (parent.classes, parent.task) == (model_config.classes, model_config.task)
+    )
+    whole = load_weights(network, model_config.spec, backbone.file)
+    if normal := model_config.task.normal:
         good = data.train.counts()[normal] + data.val.counts()[normal] * data.own_split
-        tap, count = patch_bank(network, card.spec.size, good)
+        tap, count = patch_bank(network, model_config.spec.size, good)
         network.head = NearestPatches(tap, network.trunk.widths[tap], count)
-        return replace(card, taps=(tap,), patches=count), network
+        return replace(model_config, taps=(tap,), patches=count), network
     if whole and same_task and recipe:
         say(f"The classes are those of {backbone.origin}, so its head carries over.")
-        return card, network
-    network.use_transfer_head(network.trunk.head_taps, len(card.classes))
-    return replace(card, taps=network.trunk.head_taps), network
+        return model_config, network
+    network.use_transfer_head(network.trunk.head_taps, len(model_config.classes))
+    return replace(model_config, taps=network.trunk.head_taps), network
 
 
 def frozen_features(
-    plan: Plan, network: Network, reader: Reader, config: Config, device: torch.device
+    plan: Plan, network: Network, reader: Reader, config: TrainConfig, device: torch.device
 ) -> Extractor | None:
     """What a transfer head is fitted on; None if there is to be none."""
     if not plan.model.taps:
@@ -154,7 +160,7 @@ def frozen_features(
 
 def check_budget(
     budget: Budget,
-    card: Card,
+    model_config: ModelConfig,
     network: Network,
     frozen: Extractor | None,
     data: TrainingData,
@@ -166,8 +172,8 @@ def check_budget(
     pictures = len(data.train) + len(data.val)
     if frozen:  # a head can be fitted on a sample
         pictures = round(min(pictures, _FEWEST_OF_A_CLASS * len(data.classes)) * frozen.new_share(data.train))
-    each = frozen.seconds if frozen else card.program(network).seconds(group.device) / group.size
-    budget.check_pass(each * (pictures + len(data.test or ())), card.name)
+    each = frozen.seconds if frozen else model_config.program(network).seconds(group.device) / group.size
+    budget.check_pass(each * (pictures + len(data.test or ())), model_config.name)
 
 
 def announce(plan: Plan, options: Options) -> None:

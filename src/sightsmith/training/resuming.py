@@ -17,30 +17,30 @@ from sightsmith.runs.storage import read_model
 from sightsmith.support.console import say
 from sightsmith.support.errors import require
 from sightsmith.training.budget import Budget
-from sightsmith.training.checkpoint import read_checkpoint
-from sightsmith.training.config import Config, Inputs
-from sightsmith.training.distributed import ProcessGroup
-from sightsmith.training.head import fit_head
-from sightsmith.training.lesson import Lesson
+from sightsmith.training.config import Inputs, TrainConfig
+from sightsmith.training.distillation.targets import DistillationTargets
+from sightsmith.training.distillation.teacher import with_unlabelled
+from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.fitters.linear_head import fit_head
+from sightsmith.training.loop.checkpoint import read_checkpoint
+from sightsmith.training.loop.state import Candidate, State
 from sightsmith.training.plan import Plan
 from sightsmith.training.preparation import announce, frozen_features, list_pictures, recorded_val, with_inherited_leaks
-from sightsmith.training.record import Record
-from sightsmith.training.state import Candidate, State
-from sightsmith.training.teacher import with_unlabelled
+from sightsmith.training.run_record import RunRecord
 
 
 class Start(NamedTuple):
-    record: Record
+    record: RunRecord
     data: TrainingData
     reader: Reader
     network: Network
     frozen: Extractor | None  # of the main process, while a head is still to be fitted
-    lesson: Lesson | None
+    lesson: DistillationTargets | None
     state: State
 
 
 def resume(
-    inputs: Inputs, config: Config, run: RunDir, group: ProcessGroup, begin: Callable[[], Start]
+    inputs: Inputs, config: TrainConfig, run: RunDir, group: ProcessGroup, begin: Callable[[], Start]
 ) -> Start | None:
     """From the checkpoint, so that nothing is chosen or downloaded a second time. None if the run is finished."""
     run.settle()
@@ -50,7 +50,7 @@ def resume(
             f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
         )
         return begin()
-    plan = (record := Record.read(run)).plan
+    plan = (record := RunRecord.read(run)).plan
     processes = plan.batching.processes if plan.batching and run.checkpoint.exists() else group.size
     require(
         record.finished or processes == group.size,
@@ -69,17 +69,17 @@ def resume(
         check_targets(plan.model, config.asked)
         record = replace(record, config=record.config.asking(config.asked))
         record.write(run)
-    lesson = Lesson.read(run.lesson) if config.teacher else None
+    lesson = DistillationTargets.read(run.lesson) if config.teacher else None
     return Start(record, data, reader, plan.model.build(), None, lesson, read_checkpoint(run))
 
 
-def start_record(config: Config, plan: Plan, data: TrainingData, run: RunDir) -> Record:
+def start_record(config: TrainConfig, plan: Plan, data: TrainingData, run: RunDir) -> RunRecord:
     """Store a new plan. A run that is resumed before its first checkpoint begins again, on the same pictures."""
     if config.resume:
         if run.plan.exists():
-            check_pictures(run, Record.read(run).plan, data)
+            check_pictures(run, RunRecord.read(run).plan, data)
         say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
-    (record := Record(config, plan)).write(run)
+    (record := RunRecord(config, plan)).write(run)
     return record
 
 
@@ -97,9 +97,15 @@ def shared(start: Start | None, options: DecodeOptions, run: RunDir, group: Proc
     if start or not sent:
         return start
     record, data, lesson, resumed = sent
-    card, state = record.plan.model, read_checkpoint(run) if resumed else State()
+    model_config, state = record.plan.model, read_checkpoint(run) if resumed else State()
     return Start(
-        record, data, Reader(card.preprocessing, options.part(DecodeOptions)), card.build(), None, lesson, state
+        record,
+        data,
+        Reader(model_config.preprocessing, options.part(DecodeOptions)),
+        model_config.build(),
+        None,
+        lesson,
+        state,
     )
 
 
@@ -109,7 +115,7 @@ def saved_candidate(
     state: State,
     data: TrainingData,
     reader: Reader,
-    config: Config,
+    config: TrainConfig,
     device: torch.device,
     budget: Budget,
 ) -> Candidate:
@@ -121,7 +127,7 @@ def saved_candidate(
     return Candidate(state.best, network.state_dict())
 
 
-def _recorded_data(inputs: Inputs, config: Config, run: RunDir, reader: Reader, plan: Plan) -> TrainingData:
+def _recorded_data(inputs: Inputs, config: TrainConfig, run: RunDir, reader: Reader, plan: Plan) -> TrainingData:
     """The split is taken from the record, because a later release may find more copies and so split otherwise."""
     layout, unlabelled = list_pictures(inputs, config, plan.model.classes)
     inherits = plan.from_run or bool(config.teacher)

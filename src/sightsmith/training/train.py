@@ -22,7 +22,7 @@ from sightsmith.support.errors import WriteFailure, require, require_extra
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import PYTHON_ONLY, DryRun, Option, public
 from sightsmith.support.outputs import lies_in, output_path
-from sightsmith.training.config import CalibrationOptions, Callback, Config, Inputs, Loss, flag
+from sightsmith.training.config import CalibrationOptions, Callback, Inputs, Loss, TrainConfig, flag
 
 if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
@@ -40,7 +40,7 @@ def train(
     out: Annotated[PathLike | None, Option("The run's folder. Without one, the model lasts until it is saved.")] = None,
     *,
     val: Val = None,
-    config: Config,
+    config: TrainConfig,
     dry_run: DryRun = False,
     loss: Annotated[Loss | None, Option(_LOSS), PYTHON_ONLY] = None,
     callbacks: Annotated[Sequence[Callback], Option(_CALLBACKS), PYTHON_ONLY] = (),
@@ -66,7 +66,7 @@ def train(
     if dry_run:
         return import_module("sightsmith.training.dry_run").dry_run(inputs, config, run, started)
     try:
-        from sightsmith.training.steps import start_processes
+        from sightsmith.training.pipeline import start_processes
 
         start_processes(inputs, config, run, started)
     except WriteFailure as error:
@@ -103,7 +103,7 @@ def _show_plan(plan: dict[str, Any]) -> None:
     table(("the plan", ""), [row for row in rows.items() if row[1]], "<<")
 
 
-def _how_to_continue(run: RunDir, config: Config, out: PathLike | None) -> str:
+def _how_to_continue(run: RunDir, config: TrainConfig, out: PathLike | None) -> str:
     return "A run can be continued only if it has an `out`." if out is None else run.how_to_continue(config.overwrite)
 
 
@@ -134,16 +134,16 @@ def show(classifier: "Classifier") -> None:
     print(f"Next: {printable(command('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
 
 
-def _resumed(config: Config, run: RunDir) -> Config:
+def _resumed(config: TrainConfig, run: RunDir) -> TrainConfig:
     earlier = run.in_progress
     if not (config.resume and {earlier.plan, *filter(Path.exists, earlier.model)} <= set(earlier.contents())):
         return config
-    from sightsmith.runs.storage import read_card
-    from sightsmith.training.record import Record
+    from sightsmith.runs.storage import read_config
+    from sightsmith.training.run_record import RunRecord
 
-    record, named = Record.read(earlier), set(config.named) - ({"weights"} if config.weights == "auto" else set())
+    record, named = RunRecord.read(earlier), set(config.named) - ({"weights"} if config.weights == "auto" else set())
     if record.finished:
-        calibration = read_card(earlier.folder).calibration
+        calibration = read_config(earlier.folder).calibration
         for name in named & CalibrationOptions.declared().keys():
             asked = getattr(config.asked, name)
             words = target_words(flag(name), asked)
@@ -156,7 +156,7 @@ def _resumed(config: Config, run: RunDir) -> Config:
     return config.resuming(record.config, named)
 
 
-def _check(inputs: Inputs, config: Config, run: RunDir) -> None:
+def _check(inputs: Inputs, config: TrainConfig, run: RunDir) -> None:
     output_path(run.folder, "--out", inputs.data, inputs.val, config.unlabelled, config.pictures)
     replaced = [*run.contents(), *run.replacement.contents()]
     for name, source in {"--weights": config.weights, "--teacher": config.teacher, "DATA": inputs.data}.items():

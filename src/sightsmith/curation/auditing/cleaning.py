@@ -6,8 +6,8 @@ from typing import Any
 
 from sightsmith.curation.auditing.findings import Audit
 from sightsmith.curation.label_table import path_cell, write_table
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.cells import label_cell
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.sources.tables.cells import label_cell
 from sightsmith.support.console import warn
 from sightsmith.support.errors import some
 from sightsmith.support.files import as_text

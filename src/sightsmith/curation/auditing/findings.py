@@ -7,11 +7,12 @@ from typing import Any
 
 from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects, usual_values
 from sightsmith.curation.auditing.oddities import oddities
-from sightsmith.datasets.copies import find_conflicts
-from sightsmith.datasets.groups import COPIES, found_groups, settle
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.copies import find_conflicts
+from sightsmith.datasets.grouping.groups import COPIES, found_groups, settle
+from sightsmith.datasets.grouping.signatures import examined, small_reader
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import DecodeOptions, Example, Reader
-from sightsmith.datasets.signatures import examined, small_reader
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.features.blend import Blend
@@ -73,7 +74,7 @@ def examine(
         "duplicates": paths(families),
         "exact_duplicates": paths([f for f in families if len({examples[i].digest for i in f}) == 1]),
         "near_duplicates": paths(near),
-        "repeated_shots": [[*map(str, unit)] for unit in found_groups(examples) if unit[0].tie != COPIES],
+        "repeated_shots": [[*map(str, unit)] for unit in found_groups(examples) if unit[0].grouping_reason != COPIES],
         "across_splits": paths([f for f in families if len({homes[i] for i in f}) > 1]),
         "across_classes": paths([f for f in families if len({examples[i].answer for i in f}) > 1]),
         "label_issues": [suspect.to_json() for suspect in doubted],

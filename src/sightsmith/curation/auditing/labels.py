@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.families import equal_pairs, families, pairs_within
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.components import equal_pairs, families, pairs_within
 from sightsmith.datasets.splitting import dealt
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
@@ -123,7 +123,7 @@ def _in_disputed_classes(strata: np.ndarray, agreed: np.ndarray) -> np.ndarray:
 
 def _folds(examples: Sequence[Example], copied: Sequence[Sequence[int]]) -> np.ndarray:
     """Copies and groups share a fold, or one picture would confirm another's wrong label."""
-    pairs = pairs_within(copied) + equal_pairs(example.unit or example.group for example in examples)
+    pairs = pairs_within(copied) + equal_pairs(example.group_id or example.group for example in examples)
     joined = families(len(examples), pairs)
     units = [[examples[index] for index in family] for family in joined]
     fold_of = {e: fold for fold, part in enumerate(dealt(units, min(FOLDS, len(units)), 0)) for e in part}

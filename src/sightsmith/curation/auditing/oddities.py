@@ -5,8 +5,9 @@ from statistics import median
 
 import numpy as np
 
-from sightsmith.datasets.decoding import decode, opened
-from sightsmith.datasets.reader import Example, Reader
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.reader import Reader
+from sightsmith.images.decoding import decode, opened
 from sightsmith.support.console import track
 
 _DARK = 17  # of 255: where 12 bits of 16 end

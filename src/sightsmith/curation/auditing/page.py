@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sightsmith.datasets.reader import Example
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.thumbnails import thumbnails
 from sightsmith.support.pages import write_page
 

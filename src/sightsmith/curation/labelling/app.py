@@ -13,7 +13,7 @@ from sightsmith.curation.labelling.choosing import BATCH
 from sightsmith.curation.labelling.listing import id_of
 from sightsmith.curation.labelling.rows import Decision
 from sightsmith.curation.labelling.session import Session
-from sightsmith.datasets.decoding import for_display
+from sightsmith.images.decoding import for_display
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.pages import render
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import Example
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import LinearHead, View
@@ -43,7 +43,7 @@ class Heads:
 
     def fit(self, rows: np.ndarray, names: Sequence[str], units: Sequence[str], classes: Sequence[str]) -> LinearHead:
         examples = [
-            Example(str(index), name, "", unit=unit)
+            Example(str(index), name, "", group_id=unit)
             for index, (name, unit) in enumerate(zip(names, units, strict=True))
         ]
         labels, (count, blend) = Labels(classes), self._chosen

@@ -8,12 +8,12 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from sightsmith.curation.labelling.book import Book
+from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import Item
 from sightsmith.curation.labelling.sheet import Stamp, stamp
-from sightsmith.datasets.groups import settle
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.signatures import examined
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.groups import settle
+from sightsmith.datasets.grouping.signatures import examined
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.table import halved
 from sightsmith.support.console import track, warn
@@ -22,7 +22,7 @@ from sightsmith.support.parallel import batched
 
 
 class Features:
-    def __init__(self, book: Book, items: Sequence[Item], extractor: Extractor, find_groups: bool = True) -> None:
+    def __init__(self, book: LabelStore, items: Sequence[Item], extractor: Extractor, find_groups: bool = True) -> None:
         """They are computed in the order of the items."""
         self.book, self.extractor = book, extractor
         self.examples: dict[str, Example] = {}  # checked, by id; a picture is here once it has features
@@ -86,7 +86,7 @@ class Features:
         self._settled, present = self.version, {id: e for id, e in self.examples.items() if self.book.has(id)}
         with suppress(SightsmithError):  # a file has been moved; it is computed again, and then this follows
             found = settle(list(present.values()), self.extractor.reader, self._searches, quiet=True)
-            self.units = {id: example.unit for id, example in zip(present, found.examples, strict=True)}
+            self.units = {id: example.group_id for id, example in zip(present, found.examples, strict=True)}
 
     def _compute(self, items: Sequence[Item]) -> None:
         readable, stamps = [], [stamp(item.path) for item in items]

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from sightsmith.curation.label_table import check_files, path_cell
 from sightsmith.curation.labelling.sheet import stamp
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import check_table_flags, read_layout, unlabelled_pictures
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.frames import Frame
+from sightsmith.datasets.sources.dataframes import Frame
+from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
 from sightsmith.datasets.sources.names import is_clutter, may_be_picture, nfc
-from sightsmith.datasets.sources.tables import pictures_folder
-from sightsmith.datasets.sources.tree import MAX_DEPTH, Tree
+from sightsmith.datasets.sources.tables.reading import pictures_folder
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require, some
 

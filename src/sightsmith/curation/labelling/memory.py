@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sightsmith.datasets.draws import memory_file, remembered
+from sightsmith.datasets.random_draws import memory_file, remembered
 from sightsmith.support.files import make_folder, write_failure
 
 

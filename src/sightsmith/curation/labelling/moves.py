@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from sightsmith.curation.labelling.sheet import stamp
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.signatures import content_digest
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import content_digest
 
 Content = list[Any]  # a digest, then the file's stamp
 

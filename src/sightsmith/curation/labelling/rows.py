@@ -12,16 +12,16 @@ from typing import Literal, NamedTuple, cast, get_args
 from sightsmith.curation.labelling.journal import Cells
 from sightsmith.curation.labelling.listing import Item, Listing, id_of
 from sightsmith.curation.labelling.sheet import Sheet, no_label_table
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.sources.cells import SPREADSHEET_ERRORS, label_cell, read_labels
-from sightsmith.datasets.sources.columns import NO, YES
-from sightsmith.datasets.sources.locating import Locator, Neighbourhood
-from sightsmith.datasets.sources.names import PICTURE_ENDINGS, ending, may_be_picture, nfc, split_of
-from sightsmith.datasets.sources.tables import LEFT_OUT
-from sightsmith.datasets.sources.tree import Tree
-from sightsmith.datasets.sources.values import meanings
+from sightsmith.datasets.sources.folders.tree import Tree
+from sightsmith.datasets.sources.label_values import meanings
+from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, may_be_picture, nfc, split_of
+from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, label_cell, read_labels
+from sightsmith.datasets.sources.tables.columns import NO, YES
+from sightsmith.datasets.sources.tables.locating import Locator, Neighbourhood
+from sightsmith.datasets.sources.tables.reading import LEFT_OUT
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import as_text, from_text
 
@@ -75,7 +75,7 @@ class Rows:
     def check(self) -> None:
         """Refuse a table that is for something else."""
         file, rows = self.sheet.file, self.sheet.rows
-        if rows and not any(cell in self.items or ending(cell) in PICTURE_ENDINGS for cell in self.numbers):
+        if rows and not any(cell in self.items or extension(cell) in PICTURE_EXTENSIONS for cell in self.numbers):
             raise no_label_table(file, "names no picture")
         several = sum(len(self._labels(self.sheet.cell(number, "label"))) > 1 for number in rows)
         require(

@@ -11,14 +11,15 @@ import numpy as np
 
 from sightsmith.curation.auditing.labels import Suspect, suspects
 from sightsmith.curation.auditing.oddities import oddities
-from sightsmith.curation.labelling.book import Book
 from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, Heads, choose
 from sightsmith.curation.labelling.features import Features
+from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.rows import Decision
-from sightsmith.datasets.draws import draw_key
-from sightsmith.datasets.groups import settle
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.groups import settle
 from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.reader import DecodeOptions, Example
+from sightsmith.datasets.random_draws import draw_key
+from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.features.blend import Blend
 from sightsmith.features.frozen import frozen_network
@@ -37,7 +38,7 @@ _SETTLED = 0.02  # of the answers; labels that change fewer no longer help much
 
 
 class Session:
-    def __init__(self, book: Book, features: Features, max_pixels: int) -> None:
+    def __init__(self, book: LabelStore, features: Features, max_pixels: int) -> None:
         self.book, self.features, self.max_pixels = book, features, max_pixels
         self.lock = threading.Lock()  # for the book
         self._heads = Heads(views_of(features.extractor.network))
@@ -190,7 +191,7 @@ class Session:
             classes, places = sorted(set(labelled.values())), {id: n for n, id in enumerate(labelled)}
             found: list[Suspect] = []
             if len(classes) > 1:
-                examples = [Example(id, label, id, unit=self._unit(id)) for id, label in labelled.items()]
+                examples = [Example(id, label, id, group_id=self._unit(id)) for id, label in labelled.items()]
                 copied = [own for ids in sets if (own := [places[id] for id in ids if id in places])]
                 prior = Blend(Labels(classes), self._heads.views)
                 found, _ = suspects(examples, prior, copied, self.features.rows(list(labelled)))
@@ -253,7 +254,11 @@ def _at_most(labelled: dict[str, str], most: int) -> dict[str, str]:
 
 
 def open_session(
-    book: Book, network: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions, find_groups: bool = True
+    book: LabelStore,
+    network: NetworkOptions,
+    hardware: EngineOptions,
+    decoding: DecodeOptions,
+    find_groups: bool = True,
 ) -> Session:
     require(book.items, "There is no picture to review; give a folder of them.")
     # Labelled and other pictures take turns, so that there are soon both a head and something to ask about.

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from sightsmith.curation.label_table import BOM, table_bytes
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.columns import by_header, find_roles
-from sightsmith.datasets.sources.sheets import MAX_BYTES, Row, divided
-from sightsmith.datasets.sources.titles import titled
+from sightsmith.datasets.sources.tables.columns import by_header, find_roles
+from sightsmith.datasets.sources.tables.headers import titled
+from sightsmith.datasets.sources.tables.sheets import MAX_BYTES, Row, divided
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder, replacing
 

@@ -8,9 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
-from sightsmith.datasets.decoding import upright_size
-from sightsmith.datasets.deep import Levels
-from sightsmith.datasets.reader import LEVEL_PICTURES, Example, Reader, levels_among
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.reader import LEVEL_PICTURES, Reader, levels_among
+from sightsmith.images.bit_depth import Levels
+from sightsmith.images.decoding import upright_size
 from sightsmith.support.errors import UnreadablePicture
 
 if TYPE_CHECKING:

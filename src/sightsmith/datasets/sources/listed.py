@@ -8,8 +8,9 @@ from pathlib import Path
 from random import Random
 from typing import Self
 
-from sightsmith.datasets.reader import Example, Reader
-from sightsmith.datasets.signatures import examined
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import examined
+from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.sources.base import EVERYTHING, Pictures, Share
 from sightsmith.datasets.splitting import dealt, held_out, units_of
 from sightsmith.support.console import track

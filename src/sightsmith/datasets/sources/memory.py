@@ -10,14 +10,14 @@ from typing import Any, Protocol, runtime_checkable
 
 from PIL import Image
 
-from sightsmith.datasets.decoding import Deferred, Source, kept
-from sightsmith.datasets.reader import Example
-from sightsmith.datasets.signatures import content_digest
-from sightsmith.datasets.sources.cells import positions_of_ones
-from sightsmith.datasets.sources.frames import as_frame, is_frame
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import content_digest
+from sightsmith.datasets.sources.dataframes import as_frame, is_frame
+from sightsmith.datasets.sources.folders.tree import input_files
 from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.datasets.sources.tree import input_files
+from sightsmith.datasets.sources.tables.cells import positions_of_ones
+from sightsmith.images.decoding import Deferred, PictureSource, kept
 from sightsmith.support.console import track
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 
@@ -66,7 +66,7 @@ def from_memory(data: InMemory) -> ListedPictures:
     return ListedPictures("the data in memory", with_rarest_label(examples), {*map(len, labels)} != {1})
 
 
-def input_pictures(inputs: Any) -> list[Source]:
+def input_pictures(inputs: Any) -> list[PictureSource]:
     """Pictures to predict or explain: files and folders, pictures in memory, or labelled data without its labels."""
     if is_frame(inputs):
         inputs = as_frame(inputs).pictures()
@@ -76,7 +76,7 @@ def input_pictures(inputs: Any) -> list[Source]:
         inputs = inputs[0]
     elif hasattr(inputs, "iloc"):  # a pandas column is indexed by label, not by position
         inputs = list(inputs)
-    pictures: list[Source] = []
+    pictures: list[PictureSource] = []
     for index, item in enumerate(map(inputs.__getitem__, range(len(inputs))) if _is_list(inputs) else inputs):
         if isinstance(item, str | os.PathLike):
             pictures += input_files(item)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-PICTURE_ENDINGS = (
+PICTURE_EXTENSIONS = (
     *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif", "heic", "heif", "avif"),
     *("ppm", "pgm", "pbm", "pnm"),
 )
@@ -38,7 +38,7 @@ def nfc(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def ending(name: str) -> str:
+def extension(name: str) -> str:
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
@@ -49,7 +49,7 @@ def is_clutter(name: str) -> bool:
 
 def may_be_picture(name: str) -> bool:
     """Pictures are known by their content, so any name will do that does not say otherwise."""
-    return ending(name) not in _OTHER_ENDINGS and name.lower() not in _DOCUMENTS
+    return extension(name) not in _OTHER_ENDINGS and name.lower() not in _DOCUMENTS
 
 
 def is_shard(name: str) -> bool:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from sightsmith.datasets.decoding import Deferred
+from sightsmith.images.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, UnreadablePicture
 
 Contents = Callable[[Path, str], Iterable[tuple[int, bytes]]]  # gives a file's pictures, by number

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sightsmith.datasets.decoding import MAX_PIXELS
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.reader import Example
 from sightsmith.datasets.sources.spool import Spooled, spooled
-from sightsmith.datasets.video import STEP, frames, is_video
+from sightsmith.images.decoding import MAX_PIXELS
+from sightsmith.images.video import STEP, frames, is_video
 from sightsmith.support.console import frame_name, track
 
 MOST_FRAMES = 100  # of one file, so that a long one does not outweigh the rest

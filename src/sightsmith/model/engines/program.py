@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import sightsmith
-from sightsmith.datasets.preprocessing import Preprocessing
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, pictures_per_pass, to_device
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT, POSITIONS
 from sightsmith.networks.folding import folded
@@ -23,6 +22,7 @@ from sightsmith.networks.network import Network, Spec
 from sightsmith.support import cache
 from sightsmith.support.errors import SightsmithError, first_line, require
 from sightsmith.support.machine import timed
+from sightsmith.support.version import VERSION
 
 OPSET = 18  # the first whose Resize smooths as Pillow does
 _LARGEST_GRAPH = 2**31 - 2**26  # protobuf's limit, less room for all but the weights
@@ -70,7 +70,7 @@ class Program:
     @cached_property
     def fingerprint(self) -> bytes:
         """Of everything that decides the rows."""
-        described = sightsmith.__version__, self.spec, self.preprocessing, self.module.extra_repr()
+        described = VERSION, self.spec, self.preprocessing, self.module.extra_repr()
         digest = hashlib.sha256(repr(described).encode())
         digest.update(b"" if self.spec.is_built_in() else os.urandom(16))  # a user's code may have changed
         for name, tensor in self.module.state_dict().items():

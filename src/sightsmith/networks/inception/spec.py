@@ -7,10 +7,10 @@ from typing import ClassVar, Literal
 
 from torch import nn
 
-from sightsmith.networks.foreign import inception_state
 from sightsmith.networks.inception.modules import AuxiliaryHead, Branches, ConvUnit, PooledUnit
 from sightsmith.networks.inception.plans import PLANS, Conv, Module, Stage
 from sightsmith.networks.network import Head, Network, Spec, StagedTrunk, State
+from sightsmith.networks.weights.conversion import inception_state
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.schema import Size
 

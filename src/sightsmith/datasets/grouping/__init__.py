@@ -1,0 +1,1 @@
+"""Finding the pictures that are not independent: copies, bursts and repeated shots."""

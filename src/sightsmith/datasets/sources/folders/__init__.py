@@ -1,0 +1,1 @@
+"""Reading class folders, on disk or in a zip archive."""

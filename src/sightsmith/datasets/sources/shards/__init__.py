@@ -1,0 +1,1 @@
+"""Reading files that each hold many pictures: WebDataset tar files and Parquet."""

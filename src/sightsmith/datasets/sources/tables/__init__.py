@@ -1,0 +1,1 @@
+"""Reading tables of paths and labels."""

@@ -1,0 +1,1 @@
+"""timm's models behind our trunk-and-head interface."""

@@ -1,0 +1,3 @@
+"""The version of sightsmith."""
+
+VERSION = "0.3.0"

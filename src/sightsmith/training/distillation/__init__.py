@@ -1,0 +1,1 @@
+"""Training a student network on the outputs of a teacher."""
