@@ -141,7 +141,7 @@ def test_packed_shards_are_webdataset_and_hold_the_same_bytes(packed, colours):
 
 @pytest.mark.parametrize("world", [1, 2, 7, 70])
 def test_shares_of_a_stream_cover_each_picture_once(packed, world, monkeypatch):
-    monkeypatch.setattr(shard_reader, "SHUFFLE_PICTURES", 4)
+    monkeypatch.setattr(shard_reader, "SHUFFLE_BUFFER_PICTURES", 4)
     whole = find_splits(packed)["train"]
     train, val = whole.split(3)
     assert Counter(example.label for example in val.in_order()) == val.counts() == {"blue": 4, "green": 4, "red": 4}

@@ -242,7 +242,7 @@ def test_a_zips_limits(desk, monkeypatch):
         archive.writestr("a/1.bmp", bytes(10**7))
     monkeypatch.setattr(archives, "MAX_MEMBER_BYTES", 10**6)
     desk.refuses("a/1.bmp .* expands to over", "z.zip")
-    monkeypatch.setattr(archives, "_ANY_ARCHIVE_BYTES", 10**6)
+    monkeypatch.setattr(archives, "_ALWAYS_ALLOWED_BYTES", 10**6)
     desk.refuses("over 100 times its size", "z.zip")
     (desk.folder / "cut.zip").write_bytes((desk.folder / "z.zip").read_bytes()[:5000])
     desk.refuses("cut short", "cut.zip")

@@ -1,1 +1,4 @@
-"""Where pictures come from. Every source gives `base.Pictures`, and no code above `data` asks which it has."""
+"""The readers of each form of data: folders, tables, shards and pictures in memory.
+
+Every reader gives its pictures the interface of `base.Pictures`, so that the rest of the project can use any of them.
+"""

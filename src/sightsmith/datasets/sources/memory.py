@@ -21,86 +21,126 @@ from sightsmith.images.decoding import Deferred, PictureSource, kept
 from sightsmith.support.console import track
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 
-_FORMS = "give a path, a DataFrame, (pictures, labels), or a Dataset of (picture, label) pairs"
-_fetching = threading.Lock()  # a Dataset need not be safe to use from several threads
+_ADVICE = "give a path, a DataFrame, (pictures, labels), or a Dataset of (picture, label) pairs"
+_dataset_lock = threading.Lock()  # A user's Dataset may not be safe to use from several threads.
 
 
 @runtime_checkable
 class Dataset(Protocol):
+    """Anything that has a length and can be indexed, as a map-style torch Dataset or a list can."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-InMemory = tuple[Any, Any] | Dataset
+InMemory = tuple[Any, Any] | Dataset  # The tuple is (pictures, labels).
 
 
-@dataclass(frozen=True, eq=False)  # another list has other pictures at the same places
-class Item(Deferred):
+# These are compared by identity, because two datasets have different pictures at the same index.
+@dataclass(frozen=True, eq=False)
+class DatasetPicture(Deferred):
+    """The picture of one `(picture, label)` pair, which is fetched from its dataset whenever it is needed."""
+
     index: int
     pairs: Any = field(repr=False)
 
     def load(self) -> bytes | Image.Image:
-        with _fetching:
+        with _dataset_lock:
             return kept(self.pairs[self.index][0])
 
 
 def from_memory(data: InMemory) -> ListedPictures:
-    """Each picture is named by its position. A Dataset's `classes` name its label numbers."""
-    pairs, sources, values = _pairs(data), list[Any](), []
+    """List the labelled pictures of data in memory.
+
+    A picture is named by its path, or by its index if it has none. If a Dataset has a `classes` attribute, labels that
+    are numbers are looked up in it.
+    """
+    pairs = _as_pairs(data)
+    examples = []
+    targets = []  # each picture's label or labels, as the user wrote them
     for index in track(range(len(pairs)), "Listing", len(pairs)):
-        picture, label = _pair(pairs, index)
-        if isinstance(picture, str | os.PathLike):
-            sources.append(Example(os.fspath(picture), "", os.fspath(picture)))
-        else:
-            digest = content_digest(Example("", "", _decoded(picture, index)))  # type: ignore[arg-type]
-            sources.append(Example(f"picture {index}", "", Item(index, pairs), digest=digest))
-        values.append(label.tolist() if hasattr(label, "tolist") else label)
-    require(sources, "There are no pictures in the data; give at least two of each class.")
-    names = _class_names(data)
-    labels = [{_name(v, names, index) for v in own} for index, own in enumerate(_label_lists(values))]
-    examples = [replace(e, labels=tuple(sorted(own - {""}))) for e, own in zip(sources, labels, strict=True)]
-    for index, value in enumerate(values):
-        if isinstance(value, float) and value % 1 > 0:
-            examples[index] = replace(examples[index], value=value)
-    return ListedPictures("the data in memory", with_rarest_label(examples), {*map(len, labels)} != {1})
+        picture, target = _pair_at(pairs, index)
+        examples.append(_unlabelled_example(picture, pairs, index))
+        targets.append(_to_python(target))
+    require(examples, "There are no pictures in the data; give at least two of each class.")
+
+    class_names = _class_names(data)
+    is_multi_label = False
+    for index, values in enumerate(_as_label_lists(targets)):
+        labels = {_label_text(value, class_names, index) for value in values}
+        is_multi_label |= len(labels) != 1
+        number = targets[index] if _has_fraction(targets[index]) else None
+        examples[index] = replace(examples[index], labels=tuple(sorted(labels - {""})), value=number)
+    return ListedPictures("the data in memory", with_rarest_label(examples), is_multi_label)
 
 
 def input_pictures(inputs: Any) -> list[PictureSource]:
-    """Pictures to predict or explain: files and folders, pictures in memory, or labelled data without its labels."""
-    if is_frame(inputs):
-        inputs = as_frame(inputs).pictures()
-    elif isinstance(inputs, str | bytes | os.PathLike | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3):
-        inputs = [inputs]
-    elif _is_two_columns(inputs) and all(map(_is_list, inputs)) and getattr(inputs[1], "ndim", 1) == 1:
-        inputs = inputs[0]
-    elif hasattr(inputs, "iloc"):  # a pandas column is indexed by label, not by position
-        inputs = list(inputs)
+    """List the pictures to predict or explain.
+
+    `inputs` may be files and folders, pictures in memory, or labelled data, whose labels are ignored.
+    """
+    collection = _as_collection(inputs)
+    items = collection
+    if _is_indexable(collection):
+        # Plain iteration ends only at an IndexError, which a Dataset may never raise.
+        items = (collection[index] for index in range(len(collection)))
+
     pictures: list[PictureSource] = []
-    for index, item in enumerate(map(inputs.__getitem__, range(len(inputs))) if _is_list(inputs) else inputs):
+    for index, item in enumerate(items):
         if isinstance(item, str | os.PathLike):
             pictures += input_files(item)
+        elif isinstance(item, tuple):  # This is a (picture, label) pair.
+            pictures.append(DatasetPicture(index, collection))
         else:
-            pictures.append(Item(index, inputs) if isinstance(item, tuple) else item)
+            pictures.append(item)
     require(pictures, "There are no files to read; give pictures, or folders that hold some.")
     return pictures
 
 
-def _is_list(value: Any) -> bool:
+def _as_collection(inputs: Any) -> Any:
+    """Return any form of input as a collection of paths, pictures or `(picture, label)` pairs."""
+    if is_frame(inputs):
+        return as_frame(inputs).pictures()
+    is_one_array = getattr(inputs, "ndim", 0) in (2, 3)  # An array of four dimensions is a batch.
+    if is_one_array or isinstance(inputs, str | bytes | os.PathLike | Image.Image):
+        return [inputs]
+    if _is_tuple_of_two(inputs) and all(map(_is_indexable, inputs)):
+        pictures, labels = inputs
+        if getattr(labels, "ndim", 1) == 1:  # Otherwise, the tuple is taken for two pictures.
+            return pictures
+    if hasattr(inputs, "iloc"):  # A pandas column is indexed by its row labels, and not by position.
+        return list(inputs)
+    return inputs
+
+
+def _is_indexable(value: Any) -> bool:
+    """Return whether a value is a collection whose items are fetched by their index."""
     return isinstance(value, Dataset) and not isinstance(value, str | bytes | dict)
 
 
-def _is_two_columns(data: Any) -> bool:
+def _is_tuple_of_two(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) == 2
 
 
-def _pairs(data: Any) -> Any:
-    if not _is_two_columns(data):
-        require(_is_list(data), f"The data is a {type(data).__name__}; {_FORMS}.")
+def _has_fraction(value: Any) -> bool:
+    """Return whether a value is a finite number that is not whole."""
+    return isinstance(value, float) and value % 1 > 0
+
+
+def _to_python(value: Any) -> Any:
+    """Return a tensor or a NumPy value as a Python number or list, and anything else as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _as_pairs(data: Any) -> Any:
+    """Return data in memory as a collection of `(picture, label)` pairs. A Dataset is returned as it is."""
+    if not _is_tuple_of_two(data):
+        require(_is_indexable(data), f"The data is a {type(data).__name__}; {_ADVICE}.")
         return data
-    require(
-        all(isinstance(c, Iterable) and not isinstance(c, str) for c in data), f"That is no pair of lists; {_FORMS}."
-    )
+
+    are_lists = all(isinstance(part, Iterable) and not isinstance(part, str) for part in data)
+    require(are_lists, f"That is no pair of lists; {_ADVICE}.")
     pictures, labels = map(list, data)
     require(
         len(pictures) == len(labels), f"There are {len(pictures)} pictures and {len(labels)} labels; give one each."
@@ -108,51 +148,72 @@ def _pairs(data: Any) -> Any:
     return list(zip(pictures, labels, strict=True))
 
 
-def _pair(pairs: Any, index: int) -> Sequence[Any]:
+def _pair_at(pairs: Any, index: int) -> Sequence[Any]:
+    """Return the `(picture, label)` pair at an index, and refuse an item of any other form."""
     pair = pairs[index]
     is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-    require(is_pair, f"Item {index} of the data (of type {type(pair).__name__}) has no label with it; {_FORMS}.")
+    require(is_pair, f"Item {index} of the data (of type {type(pair).__name__}) has no label with it; {_ADVICE}.")
     return pair
 
 
-def _decoded(picture: Any, index: int) -> bytes | Image.Image:
+def _unlabelled_example(picture: Any, pairs: Any, index: int) -> Example:
+    """Return the example for the picture of `pairs[index]`. It holds the picture's digest, but not its pixels."""
+    if isinstance(picture, str | os.PathLike):
+        path = os.fspath(picture)
+        return Example(path, "", path)
+
     try:
-        return kept(picture)
+        content = kept(picture)
     except UnreadablePicture as error:
         raise SightsmithError(
             f"Cannot read picture {index} ({error}); give pictures as they are, without normalising them."
         ) from None
+    digest = content_digest(Example("", "", content))  # type: ignore[arg-type]
+    return Example(f"picture {index}", "", DatasetPicture(index, pairs), digest=digest)
 
 
 def _class_names(data: Any) -> Sequence[str] | None:
-    """Looks through torch's Subset and ConcatDataset."""
+    """Return the names of a Dataset's class numbers, or None. torch's Subset and ConcatDataset are looked into."""
     if hasattr(data, "datasets"):
         first, *others = map(_class_names, data.datasets)
         require(
             all(names == first for names in others), "The joined Datasets differ in their classes; make them agree."
         )
         return first
-    if hasattr(data, "classes"):  # a transform of the labels may have renumbered them
-        return None if getattr(data, "target_transform", None) else list(map(str, data.classes))
-    return _class_names(data.dataset) if hasattr(data, "dataset") else None
+    if hasattr(data, "classes"):
+        if getattr(data, "target_transform", None):  # The transform may have renumbered the classes.
+            return None
+        return list(map(str, data.classes))
+    if hasattr(data, "dataset"):
+        return _class_names(data.dataset)
+    return None
 
 
-def _label_lists(values: list[Any]) -> list[list[Any]]:
-    lists = [list(value) if isinstance(value, list | tuple | set | frozenset) else [value] for value in values]
-    return lists if any(isinstance(value, set) for value in values) else positions_of_ones(lists)
+def _as_label_lists(targets: list[Any]) -> list[list[Any]]:
+    """Return a list of labels for each picture. One-hot and multi-hot vectors become lists of class numbers."""
+    lists = [list(target) if isinstance(target, list | tuple | set | frozenset) else [target] for target in targets]
+    if any(isinstance(target, set) for target in targets):  # A set has no order, so {0, 1} cannot be a vector.
+        return lists
+    return positions_of_ones(lists)
 
 
-def _name(value: Any, names: Sequence[str] | None, index: int) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
+def _label_text(value: Any, class_names: Sequence[str] | None, index: int) -> str:
+    """Return one label of the picture at `index` as text, or "" if the value stands for no label."""
+    value = _to_python(value)
     if isinstance(value, str):
         return nfc(value.strip())
-    if value is None or (isinstance(value, float) and math.isnan(value)) or (names and value == -1):
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if value is None or is_nan or (class_names and value == -1):
         return ""
-    if isinstance(value, float) and value % 1 > 0:
+    if _has_fraction(value):
         return repr(value)
-    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-    require(whole, f"The label of picture {index} is {reprlib.repr(value)}; give a name or a number.")
-    if names is None:
+
+    is_whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    require(is_whole, f"The label of picture {index} is {reprlib.repr(value)}; give a name or a number.")
+    if class_names is None:
         return str(value if isinstance(value, bool) else int(value))
-    require(0 <= value < len(names), f"Picture {index} has class {value}, but the Dataset names {len(names)}; mend it.")
-    return nfc(names[int(value)])
+    require(
+        0 <= value < len(class_names),
+        f"Picture {index} has class {value}, but the Dataset names {len(class_names)}; mend it.",
+    )
+    return nfc(class_names[int(value)])

@@ -8,84 +8,111 @@ PICTURE_EXTENSIONS = (
     *("ppm", "pgm", "pbm", "pnm"),
 )
 TABLE_ENDINGS = ("csv", "tsv", "txt", "xlsx", "jsonl", "ndjson", "json")
-_OTHER_ENDINGS = {
+_NON_PICTURE_EXTENSIONS = {
     *TABLE_ENDINGS,
     *("md", "rst", "pdf", "doc", "docx", "html", "xml", "yaml", "yml", "toml", "ini", "cfg", "log", "names", "xls"),
     *("py", "ipynb", "sh", "m", "mat", "npy", "npz", "pkl", "pt", "h5"),
     *("zip", "tar", "gz", "tgz", "xz", "bz2", "7z", "rar", "parquet"),
 }
-_DOCUMENTS = {"readme", "license", "licence", "copying", "notice", "citation", "makefile"}
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_DOCUMENT_NAMES = {"readme", "license", "licence", "copying", "notice", "citation", "makefile"}
+_CLUTTER_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
+# Each word that names a split, and the split that it names.
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# These say that a folder holds pictures, and nothing about what they show.
-_FILLERS = {
+# These words say that a folder holds pictures, and nothing about what they show. "v" is what remains of "v2".
+_FILLER_WORDS = {
     *("set", "sets", "data", "dataset", "split", "part", "batch", "all", "raw", "original", "resized", "full", "v"),
     *("image", "images", "img", "imgs", "picture", "pictures", "pics", "photo", "photos", "files"),
     *("jpg", "jpeg", "png"),
 }
-_MASKS = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "groundtruth", "trimap", "trimaps"}
-MASK_LETTERS = re.compile("|".join(_MASKS), re.IGNORECASE)  # a quick test, before a name is divided into words
-_GLUED = re.compile(f"^({'|'.join(SPLITS)})({'|'.join(_FILLERS - {'v'})})$")
+_MASK_WORDS = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "groundtruth", "trimap", "trimaps"}
+_GENERIC_WORDS = _FILLER_WORDS | _MASK_WORDS | SPLITS.keys()
+# A name that has only these generic words may still be a class, such as "raw" beside "cooked".
+_POSSIBLE_CLASS_WORDS = {"raw", "full", "original", "mask", "v"}
+_UNLABELLED_TOPICS = (("unlabelled",), ("unlabeled",), ("no", "label"), ("no", "labels"))
+
+# This finds a mask word even inside another word. It is a quick test, before a name is divided into words.
+MASK_LETTERS = re.compile("|".join(_MASK_WORDS), re.IGNORECASE)
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_LETTERS = re.compile(r"[^\W\d_]+")
+# A split word and a filler word that are written as one, such as "trainset".
+_JOINED_SPLIT_AND_FILLER = re.compile(f"^({'|'.join(SPLITS)})({'|'.join(_FILLER_WORDS - {'v'})})$")
 
 
 def nfc(name: str) -> str:
-    """macOS spells accents apart from their letters; other systems join them."""
+    """Return a name in Unicode's composed form, NFC.
+
+    macOS stores accents apart from their letters and other systems join them, so one name can have two spellings.
+    """
     return unicodedata.normalize("NFC", name)
 
 
 def extension(name: str) -> str:
+    """Return a file's extension in lower case and without the dot, or "" if it has none."""
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
 def is_clutter(name: str) -> bool:
-    """What systems leave in a folder unasked."""
-    return name.startswith(".") or name.lower() in _CLUTTER
+    """Return whether a file or folder is hidden, or is one that systems make by themselves, such as Thumbs.db."""
+    return name.startswith(".") or name.lower() in _CLUTTER_NAMES
 
 
 def may_be_picture(name: str) -> bool:
-    """Pictures are known by their content, so any name will do that does not say otherwise."""
-    return extension(name) not in _OTHER_ENDINGS and name.lower() not in _DOCUMENTS
+    """Return whether a file with this name could be a picture.
+
+    Pictures are recognised by their content, so only the names of other known kinds of file are ruled out.
+    """
+    return extension(name) not in _NON_PICTURE_EXTENSIONS and name.lower() not in _DOCUMENT_NAMES
 
 
 def is_shard(name: str) -> bool:
+    """Return whether a file is named as a WebDataset shard is: as a tar file, compressed or not."""
     return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
 def words(name: str) -> list[str]:
-    """Without digits and punctuation: "TrainSet_v2" and "trainset-v2" both give train, set and v."""
-    found = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    return [part for word in found for part in _GLUED.sub(r"\1 \2", word).split()]
+    """Return the words of a name in lower case, without digits and punctuation.
+
+    "TrainSet_v2" and "trainset-v2" both give "train", "set" and "v".
+    """
+    spaced_name = _CAMEL_CASE_BOUNDARY.sub(" ", name).casefold()
+    name_words = []
+    for letters in _LETTERS.findall(spaced_name):
+        name_words += _JOINED_SPLIT_AND_FILLER.sub(r"\1 \2", letters).split()
+    return name_words
 
 
 def split_of(name: str) -> str | None:
-    """The split that a name mentions, if it mentions just one."""
-    found = {SPLITS[word] for word in words(name) if word in SPLITS}
-    return found.pop() if len(found) == 1 else None
+    """Return the split that a name mentions: "train", "val" or "test". Return None unless it mentions exactly one."""
+    splits = {SPLITS[word] for word in words(name) if word in SPLITS}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def topic(name: str) -> tuple[str, ...]:
-    """The words that say what is shown: "bullet" of "bullet train", and none of "train_images"."""
-    return tuple(word for word in words(name) if word not in SPLITS and word not in _FILLERS)
+    """Return the words of a name that say what its pictures show, which are all but the split and filler words.
+
+    "bullet train" gives "bullet", and "train_images" gives none.
+    """
+    return tuple(word for word in words(name) if word not in SPLITS and word not in _FILLER_WORDS)
 
 
 def is_container(name: str) -> bool:
-    """Such as "images_part_1" or "masks", which would make odd classes."""
-    said = set(words(name))
-    return (
-        bool(said)
-        and said <= _FILLERS | _MASKS | SPLITS.keys()
-        and not said <= {"raw", "full", "original", "mask", "v"}
-    )
+    """Return whether a folder's name is too generic for a class, as "images_part_1" and "masks" are."""
+    name_words = set(words(name))
+    if name_words <= _POSSIBLE_CLASS_WORDS:  # This includes a name without any words, such as "3".
+        return False
+    return name_words <= _GENERIC_WORDS
 
 
 def is_unlabelled(name: str) -> bool:
-    return topic(name) in (("unlabelled",), ("unlabeled",), ("no", "label"), ("no", "labels"))
+    """Return whether a name says that its pictures have no labels, as "unlabeled_images" does."""
+    return topic(name) in _UNLABELLED_TOPICS
 
 
 def mask_word(name: str) -> str | None:
-    return next((word for word in words(name) if word in _MASKS), None)
+    """Return the first word of a name that stands for segmentation masks, such as "seg", or None."""
+    return next((word for word in words(name) if word in _MASK_WORDS), None)

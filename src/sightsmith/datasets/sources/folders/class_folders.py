@@ -1,6 +1,10 @@
-"""What folders mean: splits, classes, or only wrapping."""
+"""Deciding which folders are splits, which are classes, and which only wrap another folder.
 
-from collections import Counter
+In `archive/pets/train/cat/1.jpg`, `archive` and `pets` are wrappers, `train` is a split and `cat` is a class. A name
+alone does not settle it, since "train" can be a class too, so a folder's siblings and content are also looked at.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -11,148 +15,267 @@ from sightsmith.datasets.sources.folders.tree import Folder, Tree
 from sightsmith.datasets.sources.names import SPLITS, is_container, is_unlabelled, may_be_picture, nfc, split_of, topic
 from sightsmith.support.errors import require, some
 
+_MAX_WRAPPER_PICTURES = 3  # A wrapper may hold a few pictures itself, such as a preview of the data.
+
 
 @dataclass
 class Part:
-    """A split's folder, or all the data."""
+    """The folders of one split, or of all the data if it has no splits."""
 
-    top: Folder
-    inner: Folder  # below any wrapping
-    classes: list[Folder] = field(default_factory=list)  # none if its pictures lie loose
-
-
-def unwrapped(folder: Folder, known: Collection[str] = ()) -> Folder:
-    """Go down through folders that hold only one other, as unzipping leaves them."""
-    while len(inner := _labelled(folder)) == 1 and inner[0].filled and inner[0].name not in known:
-        if len(folder.pictures) > 3 or (inner[0].name.lower() in SPLITS and folder.name.lower() not in SPLITS):
-            break  # a few loose pictures, such as a preview, do not count
-        folder = inner[0]
-    return folder
+    top: Folder  # the split's own folder
+    inner: Folder  # the folder inside any wrappers, which holds the class folders; often the same as `top`
+    classes: list[Folder] = field(default_factory=list)  # empty if the pictures are not in class folders
 
 
-def split_folders(root: Folder) -> dict[str, Folder]:
-    """The train, val and test folders in `root`; empty if its folders are classes."""
-    folders = _labelled(root)
-    mentions = {folder: split for folder in folders if (split := split_of(folder.name))}
-    # "bullet train" is a class. "seg_train" is a split, because it has a "seg_test" or shares classes with another.
-    named = {
-        folder: split
-        for folder, split in mentions.items()
-        if not topic(folder.name) or any(split != mentions[other] and _alike(folder, other) for other in mentions)
-    }
-    exact = {split for folder, split in named.items() if folder.name.lower() in SPLITS}
-    named = {f: split for f, split in named.items() if f.name.lower() in SPLITS or split not in exact}
-    others, kinds = [folder for folder in folders if folder not in named], set(named.values())
-    # Where it holds pictures rather than classes, "train" may be a class beside "bus".
-    outnumbered = len(others) >= len(named) or (len(kinds) == 1 and (others or not exact))
-    if outnumbered and not any(map(_holds_classes, named)):
-        return {}
-    splits: dict[str, Folder] = {}
-    for folder, split in named.items():
-        twin = splits.setdefault(split, folder)
-        require(
-            twin == folder,
-            f"Both {twin.path} and {folder.path} name the same split; merge them, leave one out with --ignore, "
-            "or say with --label-from where the class stands in a path.",
-        )
-    if len(splits) < 2 or "train" not in splits:
-        doubtful = [other for other in others if not is_container(other.name) and "pred" not in other.name.lower()]
-        if doubtful and not exact:
-            return {}
-        require(
-            not doubtful,
-            f"It is unclear whether {some(f.path for f in named)} is a split or a class beside "
-            f"{some(f.name for f in doubtful)}; if a split, put the training classes in train/ and give that; "
-            "if a class, add --label-from '^([^/]+)/'.",
-        )
-    return splits
+def find_parts(root: Folder, known_classes: Collection[str], layout: Layout) -> dict[str, Part]:
+    """Return the folders of each split, by the split's name. Data without splits is all "train".
 
+    `known_classes` are those that the data is expected to have. They settle whether a lone folder is a class.
+    """
+    data_folder = _skip_wrappers(root, known_classes)
+    split_folders = _find_split_folders(data_folder)
+    top_folders = split_folders or {"train": data_folder}
 
-def find_parts(root: Folder, known: Collection[str], layout: Layout) -> dict[str, Part]:
-    """`known` are classes that the data is expected to have, which settles what a single folder is."""
-    inner, parts = unwrapped(root, known), {}
-    splits = split_folders(inner)
-    for name, top in sorted((splits or {"train": inner}).items(), key=lambda item: item[0] != "train"):
-        below = unwrapped(top, known)
-        classes = _labelled(below)
-        lone = len(classes) == 1 and classes[0].name not in known
-        if lone and (known or is_container(classes[0].name) or split_of(classes[0].name) or below.pictures):
-            classes = []
-        if name == "test" and known and classes and all(f.name not in known and is_container(f.name) for f in classes):
-            classes = []
-        parts[name] = Part(top, below, classes)
-        known = known or {folder.name for folder in classes}
-    for other in (folder for folder in _labelled(inner) if splits and folder not in splits.values()):
-        if len(unwrapped(other).filled) > 1:
-            layout.leave_out([other.path], "it lies beside the splits")
-            layout.warnings.append(
-                f"Ignoring {other.path}, which lies beside the splits; give it to evaluate if need be."
-            )
+    parts = {}
+    # "train" goes first, so that its classes are known when the other splits are read.
+    for split in sorted(top_folders, key=lambda split: split != "train"):
+        inner_folder = _skip_wrappers(top_folders[split], known_classes)
+        class_folders = _find_class_folders(inner_folder, split, known_classes)
+        parts[split] = Part(top_folders[split], inner_folder, class_folders)
+        known_classes = known_classes or {folder.name for folder in class_folders}
+
+    if split_folders:
+        _leave_out_data_beside_splits(data_folder, split_folders.values(), layout)
     return parts
 
 
-def class_examples(part: Part, tree: Tree, meant: Mapping[str, str]) -> Iterator[tuple[Example, str]]:
-    """Each file in a class folder, with its path below DATA. `meant` has the class of each folder's name."""
-    start = len(part.inner.below)
+def class_examples(part: Part, tree: Tree, labels_by_folder: Mapping[str, str]) -> Iterator[tuple[Example, str]]:
+    """Yield an example for each file in a split's class folders, with the file's path from the tree's root."""
     for folder in part.classes:
-        label = meant[folder.name]
-        for file, below in folder.all_files():
-            yield Example(nfc(below[start:]), label, tree.source(file)), below
+        label = labels_by_folder[folder.name]
+        for file in folder.all_files():
+            name = nfc(file.relative_path.removeprefix(part.inner.below))
+            yield Example(name, label, tree.source(file.path)), file.relative_path
 
 
 def matched_examples(tree: Tree, pattern: str) -> Iterator[tuple[Example, str | None]]:
-    """Each picture with the label that --label-from gives it, if any, and the split of the folder that it is in."""
+    """Yield an example for each picture, labelled by the pattern of --label-from, with its split or None.
+
+    The label is "" where the pattern does not match. The split is that of the outermost folder that names one.
+    """
 
     def visit(folder: Folder, split: str | None) -> Iterator[tuple[Example, str | None]]:
         for name in filter(may_be_picture, folder.files):
-            label = captured(pattern, below := folder.below + name)
-            yield Example(nfc(below), label, tree.source(str(folder.path / name))), split
-        topics = Counter(
-            topic for topic, _ in {(topic(f.name), split_of(f.name)) for f in folder.filled if split_of(f.name)}
-        )
-        for inner in folder.filled:
-            own = split_of(inner.name) if not topic(inner.name) or topics[topic(inner.name)] > 1 else None
-            is_class = own and any(captured(pattern, below) == inner.name for _, below in inner.all_files())
-            yield from visit(inner, split or (None if is_class else own))
+            relative_path = folder.below + name
+            label = captured(pattern, relative_path)
+            yield Example(nfc(relative_path), label, tree.source(str(folder.path / name))), split
+
+        subfolder_splits = {} if split else _splits_under_pattern(folder.picture_subfolders, pattern)
+        for subfolder in folder.picture_subfolders:
+            yield from visit(subfolder, subfolder_splits.get(subfolder, split))
 
     return visit(tree.root, None)
 
 
 def doubt_classes(part: Part, layout: Layout) -> None:
-    """Warn where the class folders may be something else."""
-    names = [folder.name for folder in part.classes]
-    if empty := [f.path for f in part.inner.folders if not f.picture_count and not f.files]:
-        layout.warnings.append(f"These folders are empty, so they are left out: {some(empty)}.")
+    """Warn of empty folders, of pictures outside the class folders, and of class folders that may not be classes."""
+    empty_paths = [folder.path for folder in part.inner.folders if not folder.picture_count and not folder.files]
+    if empty_paths:
+        layout.warnings.append(f"These folders are empty, so they are left out: {some(empty_paths)}.")
     if part.inner.pictures:
         layout.warnings.append(
             f"Ignoring files in {part.inner.path} that are in no class folder: {some(part.inner.pictures)}."
         )
-    if len(names) < 2:
+
+    class_names = [folder.name for folder in part.classes]
+    if len(class_names) < 2:
         return
-    divided = [unwrapped(folder) for folder in part.classes]
-    shared = sorted(set.intersection(*({inner.name for inner in folder.filled} for folder in divided)))
-    if len(shared) > 1:
-        deep, shallow = (f"'^(?:[^/]+/){{{f.below.count('/')}}}([^/]+)/'" for f in (divided[0], part.inner))
+    shared_names = _shared_subfolder_names(part.classes)
+    if len(shared_names) > 1:
+        deep_pattern = _subfolder_pattern(_skip_wrappers(part.classes[0]))
+        shallow_pattern = _subfolder_pattern(part.inner)
         layout.warnings.append(
-            f"The classes are read as {some(names, 3)}, but each has the folders {some(shared, 3)}. If those are the "
-            f"classes, add --label-from {deep}; if not, add --label-from {shallow}, "
-            "and leave any that do not belong out with --ignore."
+            f"The classes are read as {some(class_names, 3)}, but each has the folders {some(shared_names, 3)}. "
+            f"If those are the classes, add --label-from '{deep_pattern}'; if not, add --label-from "
+            f"'{shallow_pattern}', and leave any that do not belong out with --ignore."
         )
-    elif all(map(is_container, names)):
+    elif all(map(is_container, class_names)):
         layout.warnings.append(
-            f"The folders {some(names, 3)} are read as the classes. If they only hold the pictures, give a table of "
-            "labels, or --label-from; leave any masks out with --ignore."
+            f"The folders {some(class_names, 3)} are read as the classes. If they only hold the pictures, give a "
+            "table of labels, or --label-from; leave any masks out with --ignore."
         )
 
 
-def _labelled(folder: Folder) -> list[Folder]:
-    return [inner for inner in folder.filled if not is_unlabelled(inner.name)]
+def _skip_wrappers(folder: Folder, known_classes: Collection[str] = ()) -> Folder:
+    """Go down through folders that only wrap another, as unzipping leaves them, and return the first that does not."""
+    while _is_wrapper(folder, known_classes):
+        [folder] = _labelled_subfolders(folder)
+    return folder
 
 
-def _holds_classes(folder: Folder) -> bool:
-    return len(folder.filled) >= max(1, len(folder.pictures))
+def _is_wrapper(folder: Folder, known_classes: Collection[str]) -> bool:
+    """Return whether a folder holds just one other, which has subfolders and is neither a class nor a split."""
+    subfolders = _labelled_subfolders(folder)
+    if len(subfolders) != 1 or len(folder.pictures) > _MAX_WRAPPER_PICTURES:
+        return False
+    [child] = subfolders
+    # In train/train/, the inner folder only repeats the name of the split.
+    is_split = _has_exact_split_name(child) and not _has_exact_split_name(folder)
+    return bool(child.picture_subfolders) and child.name not in known_classes and not is_split
 
 
-def _alike(first: Folder, second: Folder) -> bool:
-    classes = [{inner.name for inner in unwrapped(folder).filled} for folder in (first, second)]
-    return topic(first.name) == topic(second.name) or len(classes[0] & classes[1]) > 1
+def _find_split_folders(parent: Folder) -> dict[str, Folder]:
+    """Return the train, val and test folders in `parent`, by split. Return none if its subfolders are classes."""
+    subfolders = _labelled_subfolders(parent)
+    candidates = _split_candidates(subfolders)
+    other_folders = [folder for folder in subfolders if folder not in candidates]
+    if _look_like_classes(candidates, other_folders):
+        return {}
+
+    split_folders: dict[str, Folder] = {}
+    for folder, split in candidates.items():
+        first_folder = split_folders.setdefault(split, folder)
+        require(
+            first_folder is folder,
+            f"Both {first_folder.path} and {folder.path} name the same split; merge them, leave one out with --ignore, "
+            "or say with --label-from where the class stands in a path.",
+        )
+    if "train" in split_folders and len(split_folders) > 1:
+        return split_folders
+
+    # Without "train" and a second split, the candidates could be classes among their siblings.
+    possible_classes = [folder.name for folder in other_folders if _could_be_class(folder.name)]
+    if possible_classes and not any(map(_has_exact_split_name, candidates)):
+        return {}
+    require(
+        not possible_classes,
+        f"It is unclear whether {some(folder.path for folder in candidates)} is a split or a class beside "
+        f"{some(possible_classes)}; if a split, put the training classes in train/ and give that; "
+        "if a class, add --label-from '^([^/]+)/'.",
+    )
+    return split_folders
+
+
+def _split_candidates(siblings: list[Folder]) -> dict[Folder, str]:
+    """Return the folders whose names suggest that they are splits, each with its split.
+
+    "train_images" says nothing else, so it is one. "bullet train" is a class. "seg_train" is a split only if a folder
+    for another split goes with it, such as "seg_test".
+    """
+    mentions = {}
+    for folder in siblings:
+        if split := split_of(folder.name):
+            mentions[folder] = split
+
+    candidates = {}
+    for folder, split in mentions.items():
+        other_splits = (other for other in mentions if mentions[other] != split)
+        if not topic(folder.name) or any(_are_counterparts(folder, other) for other in other_splits):
+            candidates[folder] = split
+
+    # A folder called just "train" is preferred to one such as "train_images".
+    exact_splits = {split for folder, split in candidates.items() if _has_exact_split_name(folder)}
+    return {
+        folder: split
+        for folder, split in candidates.items()
+        if _has_exact_split_name(folder) or split not in exact_splits
+    }
+
+
+def _are_counterparts(first: Folder, second: Folder) -> bool:
+    """Return whether two folders look like splits of the same data: their names or several of their classes agree."""
+    return topic(first.name) == topic(second.name) or len(_shared_subfolder_names([first, second])) > 1
+
+
+def _look_like_classes(candidates: Mapping[Folder, str], other_folders: list[Folder]) -> bool:
+    """Return whether folders that are named like splits are more likely classes, as "train" is beside "bus"."""
+    if any(map(_holds_class_folders, candidates)):
+        return False
+    if len(other_folders) >= len(candidates):
+        return True
+    if len(set(candidates.values())) > 1:
+        return False
+    # Only one split is named. It counts as a split if it has the exact name and nothing beside it.
+    return bool(other_folders) or not any(map(_has_exact_split_name, candidates))
+
+
+def _holds_class_folders(folder: Folder) -> bool:
+    """Return whether a folder has subfolders of pictures, and at least as many of them as loose pictures."""
+    return len(folder.picture_subfolders) >= max(1, len(folder.pictures))
+
+
+def _could_be_class(name: str) -> bool:
+    """Return whether a folder beside a split could be a class. One such as "seg_pred" holds pictures to predict."""
+    return not is_container(name) and "pred" not in name.lower()
+
+
+def _find_class_folders(parent: Folder, split: str, known_classes: Collection[str]) -> list[Folder]:
+    """Return the class folders in a split's folder. Return none if its subfolders only hold unlabelled pictures."""
+    subfolders = _labelled_subfolders(parent)
+    names = [folder.name for folder in subfolders]
+    if any(name in known_classes for name in names):
+        return subfolders
+
+    # A lone folder, as in test/unknown/, is a class only if nothing speaks against it.
+    if len(names) == 1 and (known_classes or is_container(names[0]) or split_of(names[0]) or parent.pictures):
+        return []
+    if split == "test" and known_classes and all(map(is_container, names)):
+        return []
+    return subfolders
+
+
+def _leave_out_data_beside_splits(parent: Folder, split_folders: Collection[Folder], layout: Layout) -> None:
+    """Warn of each folder beside the splits that seems to have classes of its own, and record it as left out."""
+    for folder in _labelled_subfolders(parent):
+        if folder not in split_folders and len(_skip_wrappers(folder).picture_subfolders) > 1:
+            layout.leave_out([folder.path], "it lies beside the splits")
+            layout.warnings.append(
+                f"Ignoring {folder.path}, which lies beside the splits; give it to evaluate if need be."
+            )
+
+
+def _splits_under_pattern(siblings: list[Folder], pattern: str) -> dict[Folder, str]:
+    """Return the folders that are splits when --label-from gives the labels, each with its split.
+
+    As elsewhere, "seg_train" needs a sibling such as "seg_test". A folder whose name the pattern captures is a class.
+    """
+    mentions = {}
+    splits_by_topic = defaultdict(set)
+    for folder in siblings:
+        if split := split_of(folder.name):
+            mentions[folder] = split
+            splits_by_topic[topic(folder.name)].add(split)
+
+    splits = {}
+    for folder, split in mentions.items():
+        folder_topic = topic(folder.name)
+        if folder_topic and len(splits_by_topic[folder_topic]) == 1:
+            continue
+        is_class = any(captured(pattern, file.relative_path) == folder.name for file in folder.all_files())
+        if not is_class:
+            splits[folder] = split
+    return splits
+
+
+def _shared_subfolder_names(folders: list[Folder]) -> list[str]:
+    """Return the sorted names of the subfolders of pictures that all these folders have, inside any wrappers."""
+    name_sets = []
+    for folder in folders:
+        name_sets.append({subfolder.name for subfolder in _skip_wrappers(folder).picture_subfolders})
+    return sorted(set.intersection(*name_sets))
+
+
+def _subfolder_pattern(folder: Folder) -> str:
+    """Return a pattern for --label-from that captures the names at the depth of a folder's subfolders."""
+    depth = folder.below.count("/")
+    return f"^(?:[^/]+/){{{depth}}}([^/]+)/"
+
+
+def _labelled_subfolders(folder: Folder) -> list[Folder]:
+    """Return the subfolders that have pictures, except those with a name such as "unlabelled"."""
+    return [subfolder for subfolder in folder.picture_subfolders if not is_unlabelled(subfolder.name)]
+
+
+def _has_exact_split_name(folder: Folder) -> bool:
+    """Return whether a folder's whole name is a split word, such as "Validation"."""
+    return folder.name.lower() in SPLITS

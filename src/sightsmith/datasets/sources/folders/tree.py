@@ -1,4 +1,4 @@
-"""The files below DATA, listed once, whether they are on disk or in a zip archive."""
+"""A listing of the data's folders and files, which is the same whether they are on disk or in a zip archive."""
 
 import os
 from collections import deque
@@ -7,22 +7,32 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.folders.archives import zip_members
+from sightsmith.datasets.sources.folders.archives import list_zip_members
 from sightsmith.datasets.sources.names import extension, is_clutter, may_be_picture, nfc
 from sightsmith.images.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
 
-MAX_DEPTH = 100  # of folders
+MAX_DEPTH = 100  # the deepest that folders may be nested
+
+
+class TreeFile(NamedTuple):
+    """The two paths of a file in a `Tree`."""
+
+    path: str
+    relative_path: str  # from the tree's root, with forward slashes
 
 
 @dataclass(eq=False)
 class Folder:
+    """One folder of a `Tree`, with the names of its files and with its subfolders."""
+
     path: Path
-    below: str = ""  # its path below DATA, with a slash at the end
+    below: str = ""  # the path from the tree's root, with a slash after each name; "" for the root
     files: list[str] = field(default_factory=list)
     folders: list["Folder"] = field(default_factory=list)
 
@@ -32,45 +42,55 @@ class Folder:
 
     @cached_property
     def pictures(self) -> list[str]:
+        """The names of the files directly in this folder that may be pictures."""
         return list(filter(may_be_picture, self.files))
 
     @cached_property
     def picture_count(self) -> int:
-        """At any depth."""
-        return len(self.pictures) + sum(folder.picture_count for folder in self.folders)
+        """The number of pictures in this folder, at any depth."""
+        return len(self.pictures) + sum(subfolder.picture_count for subfolder in self.folders)
 
     @property
-    def filled(self) -> list["Folder"]:
-        """Its folders that have pictures at some depth."""
-        return [folder for folder in self.folders if folder.picture_count]
+    def picture_subfolders(self) -> list["Folder"]:
+        """The subfolders that have pictures, at any depth."""
+        return [subfolder for subfolder in self.folders if subfolder.picture_count]
 
-    def add(self, name: str) -> "Folder":
+    def add_subfolder(self, name: str) -> "Folder":
+        """Add an empty subfolder to the listing, and return it."""
         require(
             self.below.count("/") < MAX_DEPTH,
             f"The folders in {self.below.partition('/')[0]} are nested more than {MAX_DEPTH} deep; flatten them, "
             "or leave them out with --ignore.",
         )
-        self.folders.append(Folder(self.path / name, f"{self.below}{name}/"))
-        return self.folders[-1]
+        subfolder = Folder(self.path / name, f"{self.below}{name}/")
+        self.folders.append(subfolder)
+        return subfolder
 
     def walk(self) -> Iterator["Folder"]:
+        """Yield this folder, and then every folder in it at any depth."""
         yield self
-        for folder in self.folders:
-            yield from folder.walk()
+        for subfolder in self.folders:
+            yield from subfolder.walk()
 
-    def all_files(self) -> Iterator[tuple[str, str]]:
-        """The path of each file at any depth, and its path below DATA, in sorted order."""
-        entries: dict[str, Folder | None] = dict.fromkeys(self.files) | {f.path.name: f for f in self.folders}
-        prefix = str(self.path / "_")[:-1]
-        for name in sorted(entries, key=nfc):
-            if folder := entries[name]:
-                yield from folder.all_files()
+    def all_files(self) -> Iterator[TreeFile]:
+        """Yield every file in this folder at any depth. Files and subfolders are sorted together, by name."""
+        subfolders = {subfolder.path.name: subfolder for subfolder in self.folders}
+        names = dict.fromkeys([*self.files, *subfolders])
+        # Adding a name to this prefix gives the same text as `self.path / name`, and is much faster.
+        prefix = str(self.path / "_").removesuffix("_")
+        for name in sorted(names, key=nfc):
+            if name in subfolders:
+                yield from subfolders[name].all_files()
             else:
-                yield prefix + name, self.below + name
+                yield TreeFile(prefix + name, self.below + name)
 
 
 class Tree:
-    """What is ignored or cannot be listed is recorded in `layout`. Folders below `depth` are not looked into."""
+    """The folders and files under a path, listed once when the tree is made.
+
+    Hidden files and system clutter are not listed. What --ignore leaves out, and what cannot be listed, is recorded in
+    `layout`. A zip archive is listed as if it were a folder.
+    """
 
     def __init__(
         self,
@@ -80,60 +100,88 @@ class Tree:
         depth: int | None = None,
         held: Mapping[str, Deferred] | None = None,
     ) -> None:
-        """`held` are pictures in memory, by their names, in place of any on disk."""
-        self.root, self.options, self.layout = Folder(path), options, layout or Layout()
-        self.members: dict[str, Deferred] = {}  # by the path that they would have if their archive were a folder
+        """List a folder or a zip archive.
+
+        With a `depth`, folders that are nested more deeply are not looked into, and neither are archives in a folder.
+        With `held`, which has pictures in memory by name, those are the tree's only files, and the disk is not read.
+        """
+        self.root = Folder(path)
+        self.options = options
+        self.layout = layout or Layout()
+        self.members: dict[str, Deferred] = {}  # the files that are in an archive or in memory, by their path
+
         if held is not None:
-            self.members, self.root.files = dict(held), list(held)
+            self.members = dict(held)
+            self.root.files = list(held)
         elif path.is_dir():
-            self._list(depth)
-            if depth is None and not any(may_be_picture(name) for f in self.root.walk() for name in f.files):
-                for folder in list(self.root.walk()):
-                    for name in [name for name in folder.files if extension(name) == "zip"]:
-                        folder.files.remove(name)
-                        self._list_archive(folder.add(name))
+            self._list_disk(depth)
+            if depth is None and not self._has_pictures():
+                self._replace_archives_with_folders()
         else:
             self._list_archive(self.root)
+
         self.folders = {folder.path: folder for folder in self.root.walk()}
         for folder in self.folders.values():
             folder.files.sort(key=nfc)
-            folder.folders.sort(key=lambda folder: folder.name)
+            folder.folders.sort(key=lambda subfolder: subfolder.name)
 
     def source(self, path: str) -> str | Deferred:
+        """Return what to read a file from: its path if it is on disk, and otherwise an object that loads it."""
         return self.members.get(path, path)
 
-    def forget_counts(self) -> None:
-        """After files have been taken from its folders."""
+    def clear_cached_pictures(self) -> None:
+        """Make the folders find and count their pictures again. Call this after removing anything from the tree."""
         for folder in self.root.walk():
             vars(folder).pop("pictures", None)
             vars(folder).pop("picture_count", None)
 
     def within(self, path: Path) -> "Tree":
-        part = copy(self)
-        part.root = self.folders[path]
-        return part
+        """Return a view of this tree whose root is one of its folders. Relative paths still start at the old root."""
+        view = copy(self)
+        view.root = self.folders[path]
+        return view
 
-    def _list(self, depth: int | None) -> None:
-        """Each real folder is listed once. Links wait until last, so a folder is read where it really is."""
-        real, linked = deque([self.root]), deque[tuple[Folder, str]]()
-        seen: dict[Path, Path] = {above: above for above in self.root.path.resolve().parents}
-        while real or linked:
-            if not real:
-                parent, name = linked.popleft()
-                real.append(parent.add(name))
-            folder = real.popleft()
-            if (first := seen.setdefault(folder.path.resolve(), folder.path)) is not folder.path:
-                self.layout.leave_out([folder.path], f"it is another way to {first}")
-            elif depth is None or folder.below.count("/") <= depth:
-                for entry in self._entries(folder):
-                    if not _is_folder(entry):
-                        folder.files.append(entry.name)
-                    elif entry.is_symlink():
-                        linked.append((folder, entry.name))
-                    else:
-                        real.append(folder.add(entry.name))
+    def _has_pictures(self) -> bool:
+        """Return whether any picture is listed yet. `picture_count` is not used, as it would cache too low a count."""
+        return any(may_be_picture(name) for folder in self.root.walk() for name in folder.files)
 
-    def _entries(self, folder: Folder) -> list[os.DirEntry[str]]:
+    def _list_disk(self, depth: int | None) -> None:
+        """List the folders on disk, breadth first, and each only once even if links lead to it.
+
+        Links are followed last, so that a folder is listed where it really is, if that is in the tree.
+        """
+        queue = deque([self.root])
+        links: deque[tuple[Folder, str]] = deque()  # the parent and the name of each link to a folder
+        # The root's ancestors count as visited, so that a link to one of them is not followed.
+        first_paths = {ancestor: ancestor for ancestor in self.root.path.resolve().parents}  # by the real path
+        while queue or links:
+            if queue:
+                folder = queue.popleft()
+            else:
+                parent, name = links.popleft()
+                folder = parent.add_subfolder(name)
+
+            real_path = folder.path.resolve()
+            if real_path in first_paths:
+                self.layout.leave_out([folder.path], f"it is another way to {first_paths[real_path]}")
+                continue
+            first_paths[real_path] = folder.path
+            if depth is not None and folder.below.count("/") > depth:
+                continue
+
+            for entry in self._scan(folder):
+                if not _is_folder(entry):
+                    folder.files.append(entry.name)
+                elif entry.is_symlink():
+                    links.append((folder, entry.name))
+                else:
+                    queue.append(folder.add_subfolder(entry.name))
+
+    def _scan(self, folder: Folder) -> list[os.DirEntry[str]]:
+        """Return the entries of a folder on disk that belong in the tree, sorted by name.
+
+        A folder that cannot be listed is left out with a warning, unless it is the root, which is an error.
+        """
         try:
             with os.scandir(folder.path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
@@ -144,39 +192,62 @@ class Tree:
             self.layout.leave_out([folder.path], str(error.strerror))
             self.layout.warnings.append(f"{problem}, so it is left out.")
             return []
-        return [entry for entry in entries if self._wanted(folder, entry.name)]
+        return [entry for entry in entries if self._admit(folder, entry.name)]
 
-    def _wanted(self, folder: Folder, name: str) -> bool:
+    def _admit(self, parent: Folder, name: str) -> bool:
+        """Return whether a file or folder belongs in the tree. If --ignore leaves it out, record that in `layout`."""
         if is_clutter(name):
             return False
-        if self.options.ignore and (glob := self.options.ignoring(folder.below + name)):
-            self.layout.leave_out([folder.path / name], f"--ignore {glob}")
+        if not self.options.ignore:
+            return True
+        if glob := self.options.ignoring(parent.below + name):
+            self.layout.leave_out([parent.path / name], f"--ignore {glob}")
             return False
         return True
 
-    def _list_archive(self, top: Folder) -> None:
-        folders: dict[tuple[str, ...], Folder | None] = {(): top}  # None is one that is left out
-        for parts, member in zip_members(top.path):
-            for end in range(1, len(parts)):
-                if parts[:end] not in folders:
-                    above, name = folders[parts[: end - 1]], parts[end - 1]
-                    folders[parts[:end]] = above.add(name) if above and self._wanted(above, name) else None
-            if (folder := folders[parts[:-1]]) and self._wanted(folder, parts[-1]):
-                folder.files.append(parts[-1])
-                self.members[str(folder.path / parts[-1])] = member
+    def _replace_archives_with_folders(self) -> None:
+        """Replace each zip file in the tree with a folder of the same name, which lists its content."""
+        for folder in list(self.root.walk()):
+            archive_names = [name for name in folder.files if extension(name) == "zip"]
+            for name in archive_names:
+                folder.files.remove(name)
+                self._list_archive(folder.add_subfolder(name))
+
+    def _list_archive(self, archive: Folder) -> None:
+        """Fill a folder with the content of the zip archive at its path."""
+        folders: dict[tuple[str, ...], Folder | None] = {(): archive}  # by the parts of the path; None if left out
+        for parts, member in list_zip_members(archive.path).items():
+            for length in range(1, len(parts)):
+                folder_parts = parts[:length]
+                if folder_parts not in folders:
+                    parent = folders[folder_parts[:-1]]
+                    folders[folder_parts] = self._add_if_admitted(parent, folder_parts[-1])
+
+            folder = folders[parts[:-1]]
+            name = parts[-1]
+            if folder and self._admit(folder, name):
+                folder.files.append(name)
+                self.members[str(folder.path / name)] = member
+
+    def _add_if_admitted(self, parent: Folder | None, name: str) -> Folder | None:
+        """Add a subfolder and return it. Return None if it is left out, or if its parent was."""
+        if parent and self._admit(parent, name):
+            return parent.add_subfolder(name)
+        return None
 
 
 def input_files(path: PathLike) -> list[PathLike]:
-    """A file as it is given, or every file in a folder."""
+    """Return every file in a folder, at any depth. A path that is not a folder is returned alone, as it was written."""
     if not Path(path).is_dir():
         return [path]
     tree = Tree(Path(path), depth=MAX_DEPTH)
     tree.layout.announce()
-    return [Path(file) for file, _ in tree.root.all_files()]
+    return [Path(file.path) for file in tree.root.all_files()]
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Return whether an entry is a folder, or a link to one."""
     try:
         return entry.is_dir()
-    except OSError:  # a link to itself; reading it will say so
+    except OSError:  # A link to itself is listed as a file, and the error is reported when that is read.
         return False
