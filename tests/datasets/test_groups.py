@@ -11,7 +11,7 @@ from helpers import TINY, read, saved_as, shot, texture, write_pictures
 from PIL import Image
 
 import sightsmith
-from sightsmith.datasets.grouping.repeated_shots import believable, without_chains
+from sightsmith.datasets.grouping.repeated_shots import drop_unreliable_grades, prune_oversized_clusters
 
 
 def saved(picture, file, second=None, day=1):
@@ -91,9 +91,9 @@ def test_a_class_of_one_object_is_not_swallowed_but_doubted(tmp_path):
 
 def test_weak_evidence_makes_no_chain_and_must_agree_with_the_labels():
     chain = {(n, n + 1): 3 if n % 2 else 1 for n in range(40)}
-    assert without_chains(chain, 41, lambda _: False) == ([pair for pair in chain if chain[pair] == 3], [])
-    assert believable(chain, ["a"] * 20 + ["b"] * 21) == chain
-    assert set(believable(chain, ["ab"[(n + 1) // 2 % 2] for n in range(41)]).values()) == {3}
+    assert prune_oversized_clusters(chain, 41, lambda _: set()) == ([pair for pair in chain if chain[pair] == 3], [])
+    assert drop_unreliable_grades(chain, ["a"] * 20 + ["b"] * 21) == chain
+    assert set(drop_unreliable_grades(chain, ["ab"[(n + 1) // 2 % 2] for n in range(41)]).values()) == {3}
 
 
 def test_bursts_are_one_group_though_the_animal_moves(tmp_path):

@@ -1,4 +1,4 @@
-"""One labelled picture of a data set."""
+"""`Example`, the record of one labelled picture of a data set."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,42 +8,75 @@ from sightsmith.images.decoding import Deferred
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    name: str  # its path within the data, with forward slashes
-    label: str  # of several labels, the rarest; splits are stratified by it
-    source: str | bytes | Deferred  # a file's path, its content from a shard, or a way to fetch it
-    labels: tuple[str, ...] = ()  # all of them, from sources that can give several
+    """One picture with its labels. It says where the pixels are, and does not hold them decoded.
+
+    Only the first five fields count for equality, so an example stays equal to itself as later steps fill in the rest.
+    """
+
+    # The picture's path within the data, with forward slashes.
+    name: str
+    # The class by which splits are stratified. Of several labels, it is the rarest.
+    label: str
+    # A file's path, a file's content from a shard, or a way to fetch the picture.
+    source: str | bytes | Deferred
+    # All of the picture's labels, if it comes from a source that can give several.
+    labels: tuple[str, ...] = ()
+    # The group that the user gave it, by a table's group column or --group-from.
     group: str = ""
-    subject: str = field(default="", compare=False)  # a group that the data implies, such as a table's patient_id
-    hard: bool = field(default=False, compare=False)  # whether review chose it, so that it is no fair sample
-    value: float | None = field(default=None, compare=False)  # where the label is a number
-    row: int = field(default=0, compare=False)  # in its table
-    stratum: str = field(default="", compare=False)  # its cell in the column that `evaluate --by` names
-    # A file gets these when it is checked.
-    group_id: str = field(default="", compare=False)  # shared by pictures that are not independent
-    grouping_reason: str = field(default="", compare=False)  # what was found to join its unit, such as "a burst"
-    crowded: bool = field(default=False, compare=False)  # whether so many look like it that its thumbnail says nothing
-    # The grade of likeness from which another picture is a shot of the same thing; 0 if shots were not looked for.
+    # A group that the data only implies, such as a table's patient_id or the video that a frame is from.
+    subject: str = field(default="", compare=False)
+    # Whether `review` chose it for being hard to classify, so that it is no fair sample to score on.
+    hard: bool = field(default=False, compare=False)
+    # The target, where labels are numbers.
+    value: float | None = field(default=None, compare=False)
+    # The number of its row, if it comes from a table.
+    row: int = field(default=0, compare=False)
+    # Its cell in the column that `evaluate --by` names.
+    stratum: str = field(default="", compare=False)
+
+    # The next four fields are filled in by `assign_groups`.
+    # The final group, which it shares with all pictures that are not independent of it.
+    group_id: str = field(default="", compare=False)
+    # What joined that group, such as "a burst". It is empty if nothing did but the data's own groups.
+    grouping_reason: str = field(default="", compare=False)
+    # Whether so many pictures look like it that a matching thumbnail is no evidence (see `grouping.crowds`).
+    crowded: bool = field(default=False, compare=False)
+    # The lowest grade of match (see `grouping.shot_matching`) at which a new picture counts as another shot of the same
+    # object. It is 0 if repeated shots were not looked for.
     least_grade: int = field(default=0, compare=False)
+
+    # The last two are filled in when the picture is checked (see `grouping.signatures`).
+    # The SHA-256 of its content.
     digest: bytes = field(default=b"", compare=False, repr=False)
+    # The RGB bytes of a 12×12 copy of the picture.
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
 
     @property
     def all_labels(self) -> tuple[str, ...]:
-        return self.labels or ((self.label,) if self.label else ())
+        """The picture's labels, whether it has none, one or several."""
+        if self.labels:
+            return self.labels
+        return (self.label,) if self.label else ()
 
     @property
     def answer(self) -> tuple[str, ...]:
-        """The right answer as text: its labels, or its number."""
+        """The right answer as text: the picture's labels, or its number."""
         return self.all_labels if self.value is None else (f"{self.value:.15g}",)
 
     def __str__(self) -> str:
-        return self.source if isinstance(self.source, str) else getattr(self.source, "path", None) or self.name
+        """Return where the picture is, as messages show it."""
+        if isinstance(self.source, str):
+            return self.source
+        return getattr(self.source, "path", None) or self.name
 
 
 def path_of(example: Example) -> str:
-    """A file's path is absolute, so that a table can be used from any folder."""
-    return str(Path(example.source).absolute()) if isinstance(example.source, str) else str(example)
+    """Return a picture's path for a table. That of a file is absolute, so that the table works from any folder."""
+    if isinstance(example.source, str):
+        return str(Path(example.source).absolute())
+    return str(example)
 
 
 def group_of(example: Example) -> str:
+    """Return an example's `group_id`, or if none has been assigned, the data's own group or else the picture's path."""
     return example.group_id or example.group or example.subject or str(example)

@@ -1,4 +1,8 @@
-"""Warnings about pictures that can be trained on, but perhaps not as the user means."""
+"""Checks for pictures that can be trained on, but perhaps not as the user means.
+
+They look for segmentation masks among the pictures, for sizes and file formats that give the class away, and for
+classes that change when a picture is mirrored. The last two try a nearest-neighbour classifier on a sample.
+"""
 
 import zlib
 from collections import Counter
@@ -14,26 +18,32 @@ from sightsmith.datasets.sources.names import MASK_LETTERS, extension, mask_word
 from sightsmith.images.decoding import opened
 from sightsmith.support.console import warn
 
-_LOOKED_AT = 40  # pictures, for the colours of a mask
-_MASK_COLOURS = 8
-_SIZED = 400  # pictures, for whether their sizes give the class away
-_COMPARED = 1000  # pictures on each side, for the effect of mirroring
-_LEAST_DROP = 0.2  # of the right answers, that mirroring must spoil
+_MASK_SAMPLE = 40  # The colours of this many pictures are counted.
+_MAX_MASK_COLOURS = 8
+# Pictures with so few colours are taken for masks only if their share of the sample lies between these.
+_MIN_MASK_SHARE = 0.15
+_MAX_MASK_SHARE = 0.85
+
+_SIZE_SAMPLE = 400  # The headers of this many pictures are read.
+_MIN_SIZE_SAMPLE = 20
+_SIZE_LEAK_LEVEL = 0.8  # Sizes give the class away if their accuracy is this share of the way from chance to 100%.
+
+_MIRRORING_SAMPLE = 1000  # This many training pictures and this many validation pictures are compared.
+_MIN_MIRRORING_LOSS = 0.2  # Mirroring matters if it spoils this share of the right answers.
+_MIN_Z_SCORE = 2.6  # The loss must also be this many standard errors from none.
 
 
 def doubt_masks(examples: Sequence[Example], max_pixels: int) -> None:
-    """Some of a class's pictures are named as masks, or have only a few colours where the others have many."""
-    named = [e for e in examples if MASK_LETTERS.search(e.name) and mask_word(_own_name(e))]
-    totals, counts = Counter(e.label for e in examples), Counter(e.label for e in named)
-    masks = named if sum(count < totals[label] for label, count in counts.items()) > len(totals) / 2 else []
-    word = masks and mask_word(_own_name(masks[0]))
-    if not masks:
-        sample = Random(0).sample(examples, min(len(examples), _LOOKED_AT))
-        masks = [e for e in sample if extension(e.name) not in ("jpg", "jpeg") and _is_flat(e, max_pixels)]
-        if not max(2, 0.15 * len(sample)) <= len(masks) <= 0.85 * len(sample):
+    """Warn if some pictures seem to be masks: they are named so, or have a few colours where the others have many."""
+    if masks := _find_masks_by_name(examples):
+        word = mask_word(_name_without_label(masks[0]))
+    else:
+        sample = _sample(examples, _MASK_SAMPLE)
+        masks = [example for example in sample if _has_few_colours(example, max_pixels)]
+        if len(masks) < 2 or not _MIN_MASK_SHARE * len(sample) <= len(masks) <= _MAX_MASK_SHARE * len(sample):
             return
-        others = {word for example in sample if example not in masks for word in words(example.name)}
-        word = min(set.intersection(*(set(words(mask.name)) for mask in masks)) - others, default="GLOB")
+        others = [example for example in sample if example not in masks]
+        word = _distinguishing_word(masks, others)
     warn(
         f"Some pictures look like masks, such as {masks[0]}, and are trained on like the others; "
         f"to leave them out, add --ignore '*{word}*'."
@@ -41,52 +51,118 @@ def doubt_masks(examples: Sequence[Example], max_pixels: int) -> None:
 
 
 def doubt_sizes(examples: Sequence[Example], max_pixels: int) -> list[str]:
-    """Judge each picture by those of the nearest size in its format. One picture stands for each unit."""
-    units = list({example.group_id: example for example in examples}.values())
-    headers, sample = [], Random(0).sample(units, min(len(units), _SIZED))
-    for example in sample:
-        with opened(example.source, max_pixels) as picture:
-            headers.append((*np.log(picture.size), 100 * zlib.crc32(str(picture.format).encode())))
+    """Return a caveat if a picture's size and file format alone predict its class, and otherwise an empty list."""
+    # Pictures of one group would predict each other, so one picture stands for each group.
+    representatives = list({example.group_id: example for example in examples}.values())
+    sample = _sample(representatives, _SIZE_SAMPLE)
     classes, labels = np.unique([example.label for example in sample], return_inverse=True)
-    if len(sample) < 20 or len(classes) < 2:
+    if len(sample) < _MIN_SIZE_SAMPLE or len(classes) < 2:
         return []
-    distances = np.abs(np.array(headers)[:, None] - headers).sum(2) + np.diag(np.full(len(sample), np.inf))
-    nearest = distances == distances.min(1, keepdims=True)
-    right = (nearest & (labels[:, None] == labels)).sum(1) / nearest.sum(1)
-    share, chance = float((np.bincount(labels, right) / np.bincount(labels)).mean()), 1 / len(classes)
+
+    features = np.array([_header_features(example, max_pixels) for example in sample])
+    accuracy = _leave_one_out_accuracy(features, labels)
+    chance = 1 / len(classes)
+    if accuracy < chance + _SIZE_LEAK_LEVEL * (1 - chance):
+        return []
     return [
-        f"A picture's size and file format alone tell its class {share:.0%} of the time, so the score may rest on "
+        f"A picture's size and file format alone tell its class {accuracy:.0%} of the time, so the score may rest on "
         "them; check it on pictures that are alike in both."
-    ] * (share >= chance + 0.8 * (1 - chance))
+    ]
 
 
 def doubt_mirroring(train: Sequence[Example], val: Sequence[Example]) -> bool:
-    """Judge by each validation picture's nearest thumbnail among the training ones, as it is and mirrored."""
-    train, val = (Random(0).sample(part, min(len(part), _COMPARED)) for part in (train, val))
-    known, asked = (thumbnails_of(part).astype(np.float32) for part in (train, val))
-    known = known.reshape(len(known), -1)
-    labels, truth = (np.array([example.label for example in part]) for part in (train, val))
-    scores = (2 * way.reshape(len(way), -1) @ known.T - np.square(known).sum(1) for way in (asked, asked[:, :, ::-1]))
-    plain, mirrored = (labels[score.argmax(1)] == truth for score in scores)
-    return warn_of_mirroring(plain, mirrored)
+    """Return whether mirroring changes the class of these pictures, going by their thumbnails, and warn if it does.
+
+    Each validation picture is classified by the nearest training thumbnail, once as it is and once mirrored.
+    """
+    train = _sample(train, _MIRRORING_SAMPLE)
+    val = _sample(val, _MIRRORING_SAMPLE)
+    references = thumbnails_of(train).astype(np.float32).reshape(len(train), -1)
+    train_labels = np.array([example.label for example in train])
+    val_labels = np.array([example.label for example in val])
+
+    def is_right(thumbnails: np.ndarray) -> np.ndarray:
+        queries = thumbnails.reshape(len(thumbnails), -1)
+        # Since |q - r|² = |q|² - (2 q·r - |r|²), the nearest reference has the highest of these scores.
+        scores = 2 * queries @ references.T - np.square(references).sum(1)
+        return train_labels[scores.argmax(1)] == val_labels
+
+    val_thumbnails = thumbnails_of(val).astype(np.float32)
+    return warn_of_mirroring(is_right(val_thumbnails), is_right(val_thumbnails[:, :, ::-1]))
 
 
-def warn_of_mirroring(plain: np.ndarray, mirrored: np.ndarray) -> bool:
-    """From which pictures are answered rightly each way. The loss must be large, and beyond chance."""
-    lost, won = int((plain & ~mirrored).sum()), int((mirrored & ~plain).sum())
-    if matters := lost - won >= max(_LEAST_DROP * plain.sum(), 2.6 * (lost + won) ** 0.5, 1):
-        warn(
-            f"Mirroring changes the class of these pictures ({lost} of {plain.sum()} right answers turn wrong), so "
-            "training mirrors none of them unless --flip is given, and prediction should use one crop."
-        )
-    return matters
+def warn_of_mirroring(right_unmirrored: np.ndarray, right_mirrored: np.ndarray) -> bool:
+    """Return whether mirroring matters, and warn if it does, given which pictures are classified rightly each way.
+
+    It matters if the loss of accuracy is large, and also beyond chance by McNemar's test.
+    """
+    right_count = int(right_unmirrored.sum())
+    losses = int((right_unmirrored & ~right_mirrored).sum())
+    gains = int((right_mirrored & ~right_unmirrored).sum())
+    net_loss = losses - gains
+    is_large = net_loss > 0 and net_loss >= _MIN_MIRRORING_LOSS * right_count
+    is_significant = net_loss >= _MIN_Z_SCORE * (losses + gains) ** 0.5
+    if not (is_large and is_significant):
+        return False
+    warn(
+        f"Mirroring changes the class of these pictures ({losses} of {right_count} right answers turn wrong), so "
+        "training mirrors none of them unless --flip is given, and prediction should use one crop."
+    )
+    return True
 
 
-def _own_name(example: Example) -> str:
+def _sample(examples: Sequence[Example], size: int) -> list[Example]:
+    """Return a random sample of at most `size` examples, which is the same on every call."""
+    return Random(0).sample(examples, min(len(examples), size))
+
+
+def _find_masks_by_name(examples: Sequence[Example]) -> list[Example]:
+    """Return the examples that are named like masks, provided that most classes have both such pictures and others."""
+    masks = [
+        example for example in examples if MASK_LETTERS.search(example.name) and mask_word(_name_without_label(example))
+    ]
+    class_sizes = Counter(example.label for example in examples)
+    mask_counts = Counter(example.label for example in masks)
+    mixed_classes = [label for label, count in mask_counts.items() if count < class_sizes[label]]
+    return masks if len(mixed_classes) > len(class_sizes) / 2 else []
+
+
+def _name_without_label(example: Example) -> str:
+    """Return an example's path without its class's name, since a class may well be called "mask"."""
     return example.name.replace(example.label, "", 1)
 
 
-def _is_flat(example: Example, max_pixels: int) -> bool:
+def _has_few_colours(example: Example, max_pixels: int) -> bool:
+    """Return whether a picture has as few colours as a mask. A JPEG or an unreadable file never counts."""
+    if extension(example.name) in ("jpg", "jpeg"):
+        return False
     with suppress(Exception), opened(example.source, max_pixels) as picture:
-        return picture.format != "JPEG" and picture.getcolors(_MASK_COLOURS) is not None
+        return picture.format != "JPEG" and picture.getcolors(_MAX_MASK_COLOURS) is not None
     return False
+
+
+def _distinguishing_word(masks: Sequence[Example], others: Sequence[Example]) -> str:
+    """Return a word that is in every mask's path and in no other picture's, or else the placeholder "GLOB"."""
+    words_of_all_masks = set.intersection(*(set(words(mask.name)) for mask in masks))
+    words_of_others = {word for example in others for word in words(example.name)}
+    return min(words_of_all_masks - words_of_others, default="GLOB")
+
+
+def _header_features(example: Example, max_pixels: int) -> list[float]:
+    """Return the logarithms of a picture's width and height, and a number that stands for its format."""
+    with opened(example.source, max_pixels) as picture:
+        log_width, log_height = np.log(picture.size)
+        # The factor puts two formats further apart than any two sizes.
+        format_code = 100 * zlib.crc32(str(picture.format).encode())
+    return [log_width, log_height, format_code]
+
+
+def _leave_one_out_accuracy(features: np.ndarray, labels: np.ndarray) -> float:
+    """Return the balanced accuracy of labelling each row by its nearest other row. Equally near rows share the vote."""
+    distances = np.abs(features[:, None] - features).sum(2)
+    np.fill_diagonal(distances, np.inf)
+    is_nearest = distances == distances.min(1, keepdims=True)
+    has_same_label = labels[:, None] == labels
+    right_shares = (is_nearest & has_same_label).sum(1) / is_nearest.sum(1)
+    recalls = np.bincount(labels, weights=right_shares) / np.bincount(labels)
+    return float(recalls.mean())

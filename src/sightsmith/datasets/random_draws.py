@@ -1,4 +1,8 @@
-"""Which labelled pictures are a fair sample. Review picks most for being hard, and records those drawn at random."""
+"""Which of the pictures that were labelled in `review` are a fair sample to score on.
+
+`review` picks most pictures for being hard to classify, and a score on those would be too low. It also draws some at
+random, and records which in a hidden file beside its table. Only those are held out.
+"""
 
 import json
 from collections import defaultdict
@@ -6,46 +10,75 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import content_digest
 from sightsmith.support.console import say
 
-_FEWEST_FAIR = 10
+_MIN_FAIR_PICTURES = 10  # With fewer fair pictures than this, the hard ones must be scored too.
+
+
+class MarkedExamples(NamedTuple):
+    """Examples of which only those that must not be scored are `hard`, and any caveat on the score."""
+
+    examples: list[Example]
+    caveats: list[str]
 
 
 def memory_file(table: Path) -> Path:
+    """Return the path of the hidden file in which `review` keeps the facts that have no cell in its table."""
     return table.with_name(f".{table.name}.memory")
 
 
 def remembered(table: Path) -> defaultdict[str, dict[str, Any]]:
-    """What review knows beside a table, by kind. Under "drawn", by digest: whether a picture was drawn at random."""
-    file, facts = memory_file(table), defaultdict[str, dict[str, Any]](dict)
-    for line in file.read_bytes().splitlines() if file.is_file() else ():
-        with suppress(ValueError, AttributeError, TypeError):  # a line that a kill cut short
-            for kind, own in json.loads(line).items():
-                facts[kind].update(own)
+    """Read the facts that `review` keeps beside a table, by kind.
+
+    Each line of the file is a JSON object that adds to the lines before it. The kind "drawn" maps a picture's
+    `draw_key` to whether it was drawn at random.
+    """
+    facts = defaultdict[str, dict[str, Any]](dict)
+    file = memory_file(table)
+    if not file.is_file():
+        return facts
+    for line in file.read_bytes().splitlines():
+        # A line may have been cut short when the process was killed.
+        with suppress(ValueError, AttributeError, TypeError):
+            for kind, new_facts in json.loads(line).items():
+                facts[kind].update(new_facts)
     return facts
 
 
 def draw_key(example: Example) -> str:
+    """Return the key under which a picture's draw is recorded. It depends on the content, and not on the path."""
     return content_digest(example)[:12].hex()
 
 
-def with_draws(examples: list[Example], tables: Iterable[Path]) -> tuple[list[Example], list[str]]:
-    """The examples, of which only those that must not be scored stay `hard`; and a doubt if some must be after all."""
-    drawn = {key: fair for table in tables for key, fair in remembered(table)["drawn"].items()}
-    if not drawn and not any(example.hard for example in examples):
-        return examples, []
-    marked = [replace(example, hard=not drawn.get(draw_key(example), not example.hard)) for example in examples]
-    hard = sum(example.hard for example in marked)
-    if hard and len(marked) - hard < _FEWEST_FAIR:
-        doubt = (
-            f"Review chose {hard:,} of these pictures for being hard, and too few are known to have been drawn at "
-            "random, so the score is lower than it will be in use; label more batches, or score a random sample."
+def with_draws(examples: list[Example], tables: Iterable[Path]) -> MarkedExamples:
+    """Mark the examples that must not be scored as `hard`, by the draws that are recorded beside these tables.
+
+    If that would leave too few to score on, none is marked, and the result has a caveat instead.
+    """
+    was_random_by_key: dict[str, bool] = {}
+    for table in tables:
+        was_random_by_key |= remembered(table)["drawn"]
+    if not was_random_by_key and not any(example.hard for example in examples):
+        return MarkedExamples(examples, [])
+
+    marked_examples = []
+    for example in examples:
+        # A picture whose draw is not recorded keeps the mark that its table gave it.
+        is_fair = was_random_by_key.get(draw_key(example), not example.hard)
+        marked_examples.append(replace(example, hard=not is_fair))
+    hard_count = sum(example.hard for example in marked_examples)
+    if hard_count == 0:
+        return MarkedExamples(marked_examples, [])
+
+    if len(examples) - hard_count < _MIN_FAIR_PICTURES:
+        caveat = (
+            f"Review chose {hard_count:,} of these pictures for being hard, and too few are known to have been drawn "
+            "at random, so the score is lower than it will be in use; label more batches, or score a random sample."
         )
-        return [replace(example, hard=False) for example in examples], [doubt]
-    if hard:
-        say(f"Review chose {hard:,} pictures for being hard, so they train the model and only the others are scored.")
-    return marked, []
+        return MarkedExamples([replace(example, hard=False) for example in examples], [caveat])
+    say(f"Review chose {hard_count:,} pictures for being hard, so they train the model and only the others are scored.")
+    return MarkedExamples(marked_examples, [])

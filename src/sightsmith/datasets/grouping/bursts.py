@@ -1,10 +1,15 @@
-"""Frames that one camera took in quick succession."""
+"""Finding the frames that one camera took in quick succession, from their EXIF data.
+
+The frames of each camera are sorted by time and cut into sequences at every long pause. Time alone does not make a
+burst, so `repeated_shots` goes on to check that successive frames show the same scene.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -12,27 +17,71 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.components import Pair
 from sightsmith.images.decoding import opened
 
-_LONGEST_GAP = 10  # seconds between frames
-_MOST_FRAMES = 60  # without a pause; more are a session, as in a studio
-_EXIF, _TAKEN, _CAMERA, _SERIAL = 0x8769, 0x9003, (0x010F, 0x0110), 0xA431
+_MAX_GAP_SECONDS = 10  # A longer pause between two frames ends a sequence.
+_MAX_BURST_FRAMES = 60  # A longer sequence is no burst but a session, as in a studio.
+
+# The numbers of EXIF tags.
+_MAKE = 0x010F
+_MODEL = 0x0110
+_EXIF_DIRECTORY = 0x8769
+_DATE_TIME_ORIGINAL = 0x9003
+_BODY_SERIAL_NUMBER = 0xA431
+
+
+class _TimedFrame(NamedTuple):
+    """When a picture was taken, and its index among the examples."""
+
+    time: datetime
+    example_index: int
 
 
 def successive(examples: Sequence[Example], max_pixels: int) -> dict[Pair, float]:
-    """Each frame of a short run with the next one of its class, and the seconds between them, by EXIF."""
-    by_camera, pairs = defaultdict(list), {}
-    for index, example in enumerate(examples):
-        with suppress(Exception), opened(example.source, max_pixels) as picture:  # the block may be damaged
-            # Asked for EXIF that its header lacks, a PNG would be decoded whole.
-            tags = picture.getexif() if picture.format != "PNG" or "exif" in picture.info else Image.Exif()
-            more = tags.get_ifd(_EXIF)
-            taken = datetime.strptime(more[_TAKEN].strip("\0 "), "%Y:%m:%d %H:%M:%S")
-            by_camera[(*map(tags.get, _CAMERA), more.get(_SERIAL), picture.size)].append((taken, index))
-    for frames in map(sorted, by_camera.values()):
-        gaps = [(later - earlier).total_seconds() for (earlier, _), (later, _) in pairwise(frames)]
-        starts = [0, *(place for place, gap in enumerate(gaps, 1) if gap > _LONGEST_GAP), len(frames)]
-        for start, end in pairwise(starts):
-            for place in range(start, end - 1) if end - start <= _MOST_FRAMES else ():
-                first, second = frames[place][1], frames[place + 1][1]
+    """Return the pairs of successive frames that may be part of a burst, with the seconds between the two.
+
+    Both frames of a pair come from the same camera and have the same labels.
+    """
+    gaps = {}
+    for frames in _frames_by_camera(examples, max_pixels):
+        for sequence in _split_at_pauses(sorted(frames)):
+            if len(sequence) > _MAX_BURST_FRAMES:
+                continue
+            for earlier, later in pairwise(sequence):
+                first, second = earlier.example_index, later.example_index
                 if examples[first].all_labels == examples[second].all_labels:
-                    pairs[first, second] = gaps[place]
-    return pairs
+                    gaps[first, second] = _seconds_between(earlier, later)
+    return gaps
+
+
+def _frames_by_camera(examples: Sequence[Example], max_pixels: int) -> list[list[_TimedFrame]]:
+    """Return the frames of each camera. A camera is known by its make, model, serial number and picture size."""
+    frames = defaultdict[Hashable, list[_TimedFrame]](list)
+    for index, example in enumerate(examples):
+        # A picture whose EXIF data is damaged, or has no time, is simply in no burst.
+        with suppress(Exception), opened(example.source, max_pixels) as picture:
+            tags = _read_exif(picture)
+            photo_tags = tags.get_ifd(_EXIF_DIRECTORY)
+            time = datetime.strptime(photo_tags[_DATE_TIME_ORIGINAL].strip("\0 "), "%Y:%m:%d %H:%M:%S")
+            camera = (tags.get(_MAKE), tags.get(_MODEL), photo_tags.get(_BODY_SERIAL_NUMBER), picture.size)
+            frames[camera].append(_TimedFrame(time, index))
+    return list(frames.values())
+
+
+def _read_exif(picture: Image.Image) -> Image.Exif:
+    """Return the EXIF data in a picture's header."""
+    if picture.format == "PNG" and "exif" not in picture.info:
+        return Image.Exif()  # Pillow would decode the whole file to look for it.
+    return picture.getexif()
+
+
+def _split_at_pauses(frames: Sequence[_TimedFrame]) -> list[list[_TimedFrame]]:
+    """Cut frames that are sorted by time into sequences that have no long pause."""
+    sequences = [[frames[0]]]
+    for earlier, later in pairwise(frames):
+        if _seconds_between(earlier, later) > _MAX_GAP_SECONDS:
+            sequences.append([])
+        sequences[-1].append(later)
+    return sequences
+
+
+def _seconds_between(earlier: _TimedFrame, later: _TimedFrame) -> float:
+    return (later.time - earlier.time).total_seconds()

@@ -1,4 +1,7 @@
-"""Gathering positions into families, by the pairs that connect them."""
+"""Connected components of a graph whose nodes are the indices of pictures, and whose edges are pairs of indices.
+
+A component with two or more members is called a cluster.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -6,35 +9,52 @@ from collections.abc import Hashable, Iterable, Sequence
 Pair = tuple[int, int]
 
 
-def equal_pairs(keys: Iterable[Hashable]) -> list[Pair]:
-    """Each position with the first that has its key. Empty keys match nothing."""
-    first: dict[Hashable, int] = {}
-    return [(first[key], index) for index, key in enumerate(keys) if key and first.setdefault(key, index) != index]
-
-
 def families(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
-    """The positions up to `count`, gathered as the pairs connect them."""
+    """Return the connected components of the indices below `count`, found by union-find.
+
+    Each component is in rising order, and the components are in the order of their first members.
+    """
     parents = list(range(count))
 
-    def root(position: int) -> int:
-        while parents[position] != position:
-            parents[position] = parents[parents[position]]
-            position = parents[position]
-        return position
+    def find_root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]  # Halving the path keeps later searches short.
+            index = parents[index]
+        return index
 
     for first, second in pairs:
-        parents[root(first)] = root(second)
-    members = defaultdict(list)
-    for position in range(count):
-        members[root(position)].append(position)
-    return list(members.values())
+        parents[find_root(first)] = find_root(second)
+
+    members_by_root = defaultdict(list)
+    for index in range(count):
+        members_by_root[find_root(index)].append(index)
+    return list(members_by_root.values())
 
 
 def connected_sets(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
-    """Return the families that have more than one member."""
-    return [family for family in families(count, pairs) if len(family) > 1]
+    """Return the clusters: the connected components that have more than one member."""
+    return [component for component in families(count, pairs) if len(component) > 1]
 
 
-def pairs_within(sets: Iterable[Sequence[int]]) -> list[Pair]:
-    """Return enough pairs to connect the members of each set."""
-    return [(members[0], other) for members in sets for other in members[1:]]
+def component_ids(count: int, pairs: Iterable[Pair]) -> dict[int, int]:
+    """Return the ID of each index's component, which is that component's first member."""
+    return {index: component[0] for component in families(count, pairs) for index in component}
+
+
+def equal_pairs(keys: Iterable[Hashable]) -> list[Pair]:
+    """Pair the index of each repeated key with the index at which that key first appears. Empty keys match nothing."""
+    first_indices: dict[Hashable, int] = {}
+    pairs = []
+    for index, key in enumerate(keys):
+        if not key:
+            continue
+        if key in first_indices:
+            pairs.append((first_indices[key], index))
+        else:
+            first_indices[key] = index
+    return pairs
+
+
+def pairs_within(clusters: Iterable[Sequence[int]]) -> list[Pair]:
+    """Return enough pairs to connect each cluster: its first member with each of the others."""
+    return [(cluster[0], other) for cluster in clusters for other in cluster[1:]]

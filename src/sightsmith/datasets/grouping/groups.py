@@ -1,184 +1,162 @@
-"""Which pictures are not independent. It is settled here, once, and every split, fold and interval reads `unit`."""
+"""Assigning each picture to its group: the pictures that are not independent of it.
 
-from collections import Counter, defaultdict
+Groups are decided here, once, and every split, fold and confidence interval then reads `Example.group_id`. A group is a
+connected component of four kinds of pair: pictures to which the data gives the same group or subject, copies, frames of
+a burst, and repeated shots of one object.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib.util import find_spec
 from statistics import median
 from typing import Annotated
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.bursts import successive
-from sightsmith.datasets.grouping.components import Pair, equal_pairs, families, pairs_within
+from sightsmith.datasets.grouping.components import Pair, component_ids, equal_pairs, families, pairs_within
 from sightsmith.datasets.grouping.copies import find_conflicts, find_copies
-from sightsmith.datasets.grouping.look_alikes import SMALL_FAMILY
+from sightsmith.datasets.grouping.crowds import find_crowded
 from sightsmith.datasets.reader import Reader
 from sightsmith.images.decoding import upright_size
 from sightsmith.support.console import warn
 from sightsmith.support.errors import some
 from sightsmith.support.options import Option
 
-MOST_SEARCHED = 50_000  # pictures, for bursts and repeated shots
-_LEAST_SIDE = 48  # smaller pictures have no fine structure to go by
-_LEAST_GRADE_ACROSS = 2  # the first grade is too weak to call a new picture one that a model has met
-COPIES, BURST, REPEATS = "copies", "a burst", "repeated shots"
+MOST_SEARCHED = 50_000  # A data set with more pictures is not searched for bursts and repeated shots.
+_MIN_SEARCHED_SIDE = 48  # Smaller pictures have too little fine structure for that search.
+_SIZE_SAMPLE = 20  # Whether the pictures are that small is judged from at most this many.
+
+# The values of `Example.grouping_reason`, which users see in messages and reports.
+COPIES = "copies"
+BURST = "a burst"
+REPEATED_SHOTS = "repeated shots"
+_REASON_PRIORITY = (BURST, REPEATED_SHOTS, COPIES)  # A group that was joined for several reasons reports the first.
+
 FindGroups = Annotated[bool, Option("Keep bursts and repeated shots of one object together, as by default.")]
 
 
 @dataclass(frozen=True)
 class Settled:
-    examples: list[Example]  # each with its unit
-    doubts: list[str]
-    copies: list[list[int]]  # the sets of true copies, as positions
+    """Examples that have been assigned their groups, and what else was learnt on the way."""
+
+    examples: list[Example]
+    doubts: list[str]  # Sentences that say why a score on these pictures may mislead.
+    copies: list[list[int]]  # The clusters of true copies, as indices into `examples`.
 
 
 def settle(examples: Sequence[Example], reader: Reader, search: bool = True, quiet: bool = False) -> Settled:
-    """Give each checked example its unit, by joining the given groups and the copies.
+    """Assign each checked example its group, by joining the data's own groups and the copies.
 
-    With `search`, bursts and repeated shots are joined too. `quiet` leaves out the warnings.
+    With `search`, bursts and repeated shots are joined too. `quiet` leaves out the warning about copies whose labels
+    differ.
     """
     if not examples:
         return Settled([], [], [])
-    counts, doubts = Counter(example.label for example in examples), []
-    copies = find_copies(examples, reader)
-    crowded = _crowded(examples, counts, copies.look_alikes)
+    clusters = find_copies(examples, reader)
+    crowded = find_crowded(examples, clusters.look_alikes)
     if not quiet:
-        _warn_of_conflicts(examples, find_conflicts(examples, copies.sets, reader))
-    # A few pictures with one thumbnail are probably shots of one thing, and keeping them together costs little.
-    look_alikes = [family for family in copies.look_alikes if search and family[0] not in crowded]
-    found = {COPIES: pairs_within(copies.sets), BURST: [], REPEATS: pairs_within(look_alikes)}
+        _warn_of_conflicts(examples, find_conflicts(examples, clusters.copies, reader))
+
+    pairs_by_reason = {COPIES: pairs_within(clusters.copies), BURST: [], REPEATED_SHOTS: []}
+    if search:
+        # A few pictures with matching thumbnails are probably shots of one object, and joining them costs little.
+        uncrowded_clusters = [cluster for cluster in clusters.look_alikes if cluster[0] not in crowded]
+        pairs_by_reason[REPEATED_SHOTS] += pairs_within(uncrowded_clusters)
+
+    caveats = []
     least_grades = [0] * len(examples)
-    search = search and can_search() and _are_large(examples, reader.decoding.max_pixels)
-    if search and len(examples) > MOST_SEARCHED:
-        if not any(example.group or example.subject for example in examples):
-            doubts.append(f"Over {MOST_SEARCHED:,} pictures are not searched for repeated shots; give them groups.")
-    elif search:
-        shots = _find_shots(examples, counts, reader)
-        found[BURST] += shots.bursts
-        found[REPEATS] += shots.repeats
-        doubts, least_grades = shots.doubts, shots.least_grades
-    units, ties = _units(examples, found)
-    settled = [
+    if search and can_search() and _are_large_enough(examples, reader.decoding.max_pixels):
+        if len(examples) <= MOST_SEARCHED:
+            # This is imported late because it needs OpenCV, which the light runtime lacks.
+            from sightsmith.datasets.grouping.repeated_shots import find_shots
+
+            shots = find_shots(examples, reader)
+            pairs_by_reason[BURST] += shots.burst_pairs
+            pairs_by_reason[REPEATED_SHOTS] += shots.repeated_shot_pairs
+            caveats = shots.caveats
+            least_grades = shots.least_grades
+        elif not any(example.group or example.subject for example in examples):
+            caveats = [f"Over {MOST_SEARCHED:,} pictures are not searched for repeated shots; give them groups."]
+
+    group_ids, reasons = _join_groups(examples, pairs_by_reason)
+    grouped_examples = [
         replace(
             example,
-            group_id=units[index],
-            grouping_reason=ties[index],
+            group_id=group_ids[index],
+            grouping_reason=reasons[index],
             crowded=index in crowded,
             least_grade=least_grades[index],
         )
         for index, example in enumerate(examples)
     ]
-    return Settled(settled, doubts, copies.sets)
-
-
-@dataclass(frozen=True)
-class _Shots:
-    bursts: list[Pair]
-    repeats: list[Pair]
-    least_grades: list[int]  # as `Example.least_grade`
-    doubts: list[str]
-
-
-def _find_shots(examples: Sequence[Example], counts: Counter[str], reader: Reader) -> _Shots:
-    """Search the pictures' fine structure for bursts and repeated shots."""
-    from sightsmith.datasets.grouping import repeated_shots
-    from sightsmith.datasets.grouping.sketches import details_of, sketches_of
-
-    sketches = sketches_of(details_of(examples, reader), reader.workers)
-    frames = successive(examples, reader.decoding.max_pixels).items()
-    bursts = [(a, b) for (a, b), seconds in frames if repeated_shots.one_scene(sketches[a], sketches[b], seconds)]
-
-    proposed = repeated_shots.graded_pairs(sketches, reader.workers)
-    graded = repeated_shots.believable(proposed, [example.label for example in examples])
-    least = 1 + max((grade for pair, grade in proposed.items() if pair not in graded), default=0)
-    swallowed = partial(_swallowed, examples, counts, whole=True)
-    joined, large = repeated_shots.without_chains(graded, len(examples), swallowed)
-    doubts = []
-    if alike := sorted({label for family in large for label in swallowed(family)}):
-        doubts.append(
-            f"Most pictures of {some(alike)} look like shots of one thing, which cannot be held out from itself. "
-            "If they are, the score is optimistic; add other objects, or give groups."
-        )
-
-    # A picture that is so like a different object takes more than that to be recognised. A few shots that are left
-    # apart only because they are all of a small class are still of one object.
-    few = [family for family in large if len(family) <= min(SMALL_FAMILY, len(examples) / 4)]
-    objects = families(len(examples), joined + pairs_within(few))
-    object_of = {index: family[0] for family in objects for index in family}
-    least_grades = [max(least, _LEAST_GRADE_ACROSS)] * len(examples)
-    for (first, second), grade in graded.items():
-        if object_of[first] != object_of[second]:
-            least_grades[first] = max(least_grades[first], grade + 1)
-            least_grades[second] = max(least_grades[second], grade + 1)
-    return _Shots(bursts, joined, least_grades, doubts)
+    return Settled(grouped_examples, caveats, clusters.copies)
 
 
 def can_search() -> bool:
-    """The light runtime has no OpenCV."""
+    """Return whether OpenCV is installed, which the search for bursts and repeated shots needs."""
     return find_spec("cv2") is not None
 
 
 def found_groups(examples: Iterable[Example]) -> list[list[Example]]:
-    """The units that no given group accounts for, those of bursts and repeated shots first."""
-    units = defaultdict(list)
+    """Return the groups that the data's own groups do not account for, with those of mere copies last."""
+    members_by_id = defaultdict(list)
     for example in examples:
         if example.grouping_reason:
-            units[example.group_id].append(example)
-    return sorted(
-        (unit for unit in units.values() if len(unit) > 1), key=lambda unit: unit[0].grouping_reason == COPIES
-    )
+            members_by_id[example.group_id].append(example)
+    groups = [group for group in members_by_id.values() if len(group) > 1]
+    return sorted(groups, key=lambda group: group[0].grouping_reason == COPIES)
 
 
-def _units(examples: Sequence[Example], found: dict[str, list[Pair]]) -> tuple[list[str], list[str]]:
-    """Return the name of each picture's unit, and what was found to join that unit."""
-    given = equal_pairs(e.group for e in examples) + equal_pairs(e.subject for e in examples)
-    pairs, ties = list(given), [""] * len(examples)
-    for tie, own in found.items():
-        homes = {index: family[0] for family in families(len(examples), pairs) for index in family} if own else {}
-        for first, second in own:
-            if homes[first] != homes[second]:
-                ties[first] = tie
-        pairs += own
-    units = [""] * len(examples)
-    for family in families(len(examples), pairs):
-        names = (examples[index].group or examples[index].subject for index in family)
-        unit = next(filter(None, names), str(examples[family[0]]))
-        tie = min(filter(None, (ties[index] for index in family)), key=(BURST, REPEATS, COPIES).index, default="")
-        for index in family:
-            units[index], ties[index] = unit, tie
-    return units, ties
+def _join_groups(examples: Sequence[Example], pairs_by_reason: dict[str, list[Pair]]) -> tuple[list[str], list[str]]:
+    """Join the data's own groups and these pairs, and return each example's `group_id` and `grouping_reason`."""
+    pairs = equal_pairs(example.group for example in examples) + equal_pairs(example.subject for example in examples)
+
+    # A reason counts only where it joins pictures that the data and the earlier reasons have left apart.
+    reason_by_index = {}
+    for reason, new_pairs in pairs_by_reason.items():
+        if not new_pairs:
+            continue
+        ids_so_far = component_ids(len(examples), pairs)
+        for first, second in new_pairs:
+            if ids_so_far[first] != ids_so_far[second]:
+                reason_by_index[first] = reason
+        pairs += new_pairs
+
+    group_ids = [""] * len(examples)
+    reasons = [""] * len(examples)
+    for group in families(len(examples), pairs):
+        group_id = _name_group([examples[index] for index in group])
+        group_reasons = [reason_by_index[index] for index in group if index in reason_by_index]
+        main_reason = min(group_reasons, key=_REASON_PRIORITY.index, default="")
+        for index in group:
+            group_ids[index] = group_id
+            reasons[index] = main_reason
+    return group_ids, reasons
 
 
-def _crowded(examples: Sequence[Example], counts: Counter[str], look_alikes: list[list[int]]) -> set[int]:
-    """Return the look-alikes that are so many that they must be things made alike, such as bottles."""
-    crowded = set[int]()
-    for family in look_alikes:
-        is_large = len({examples[index].digest for index in family}) > SMALL_FAMILY
-        if is_large and (len(family) > len(examples) / 2 or _swallowed(examples, counts, family)):
-            crowded.update(family)
-    # Where that is the usual case, the camera is a fixed one, and no matching thumbnail says anything.
-    return set(range(len(examples))) if len(crowded) > len(examples) / 4 else crowded
+def _name_group(members: Sequence[Example]) -> str:
+    """Return a group's ID: the first group or subject that the data gives a member, or else the first member's path."""
+    for example in members:
+        if name := example.group or example.subject:
+            return name
+    return str(members[0])
 
 
-def _swallowed(examples: Sequence[Example], counts: Counter[str], family: list[int], whole: bool = False) -> set[str]:
-    """The classes of which a family has most pictures. With `whole`, also the small ones of which it has all."""
-    inside = Counter(examples[index].label for index in family)
-    return {c for c, n in inside.items() if n > max(counts[c] / 2, SMALL_FAMILY) or (whole and n == counts[c] > 1)}
-
-
-def _are_large(examples: Sequence[Example], max_pixels: int) -> bool:
-    sides = [min(upright_size(example.source, max_pixels)) for example in examples[:: len(examples) // 20 + 1]]
-    return median(sides) >= _LEAST_SIDE
+def _are_large_enough(examples: Sequence[Example], max_pixels: int) -> bool:
+    """Return whether a typical picture is large enough to be searched for bursts and repeated shots."""
+    step = len(examples) // _SIZE_SAMPLE + 1
+    shorter_sides = [min(upright_size(example.source, max_pixels)) for example in examples[::step]]
+    return median(shorter_sides) >= _MIN_SEARCHED_SIDE
 
 
 def _warn_of_conflicts(examples: Sequence[Example], conflicts: list[list[int]]) -> None:
-    named = []
-    for members in conflicts:
-        one_of_each = {examples[index].answer: str(examples[index]) for index in members}
-        named.append(" and ".join(sorted(one_of_each.values())[:2]))
-    if named:
+    """Warn of copies whose labels differ, naming two files of each conflict."""
+    descriptions = []
+    for conflict in conflicts:
+        path_by_label = {examples[index].answer: str(examples[index]) for index in conflict}
+        descriptions.append(" and ".join(sorted(path_by_label.values())[:2]))
+    if descriptions:
         warn(
-            f"The same picture is in two classes, or has two values ({len(named):,} in all): "
-            f"{some(sorted(named), 2)}. `sightsmith audit` lists them."
+            f"The same picture is in two classes, or has two values ({len(descriptions):,} in all): "
+            f"{some(sorted(descriptions), 2)}. `sightsmith audit` lists them."
         )

@@ -1,6 +1,11 @@
-"""Finding pictures whose thumbnails match, also mirrored or turned.
+"""Finding look-alikes: pictures whose thumbnails match, also when one is mirrored or turned.
 
-Such look-alikes may be copies, or frames of one scene, or different parts before a fixed camera.
+Look-alikes may be copies, or frames of one scene, or different parts before a fixed camera.
+
+Two thumbnails match if their root-mean-square difference is small beside their contrast. To avoid comparing every pair,
+each thumbnail is reduced to a 4×4 grid of mean brightness, and the grid to a descriptor that is the same in all eight
+orientations. An approximate nearest-neighbour search in a k-d tree of those descriptors proposes a few candidates for
+each picture, and only those are compared in full, in each orientation.
 """
 
 from collections.abc import Sequence
@@ -9,87 +14,135 @@ import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.components import Pair, families
-from sightsmith.datasets.grouping.signatures import SIDE
+from sightsmith.datasets.grouping.signatures import THUMBNAIL_SIDE
 
-LIKENESS = 0.1  # thumbnails of copies differ by less than this share of their contrast
-_LARGEST_STEP = 24  # and at no one place by more levels than this
-_NEIGHBOURS = 8  # looked at for each picture; larger families are joined through their members
-_ROUGHNESS = 3.0  # a neighbour may be passed over for one up to four times as far
-_CHUNK = 4096
-SMALL_FAMILY = 10  # so many look-alikes may well show one thing
+SMALL_CLUSTER = 10  # Up to this many look-alikes may well show one object.
 
-
-def alike_pairs(thumbnails: np.ndarray) -> list[Pair]:
-    """Return enough pairs of positions to connect each family of look-alikes."""
-    pairs, searched = list[Pair](), list(range(len(thumbnails)))
-    # A large family fills its members' neighbourhoods, so the search is repeated among one member of each.
-    while len(searched) > 1:
-        found = _search(thumbnails[searched] if pairs else thumbnails)
-        pairs += [(searched[first], searched[second]) for first, second in found]
-        joined = families(len(searched), found) if found else []
-        searched = [searched[family[0]] for family in joined] if any(len(f) > _NEIGHBOURS for f in joined) else []
-    return pairs
+_MAX_RMS_DIFFERENCE = 0.1  # Matching thumbnails differ by less than this share of their contrast.
+_MAX_PIXEL_DIFFERENCE = 24  # No pixel of matching thumbnails differs by more levels than this, out of 255.
+_NEIGHBOURS = 8  # Each picture has this many candidates. A larger cluster is connected through its members.
+_SEARCH_TOLERANCE = 3.0  # The search may miss a neighbour in favour of one that is up to 1 + this times as far.
+_GRID_SIDE = 4
+_CHUNK_SIZE = 4096  # To bound the memory, at most this many thumbnails are converted to floats at a time.
 
 
 def thumbnails_of(examples: Sequence[Example]) -> np.ndarray:
-    return np.frombuffer(b"".join(example.thumbnail for example in examples), np.uint8).reshape(-1, SIDE, SIDE, 3)
+    """Return the thumbnails of checked examples as one array of bytes, of shape (count, side, side, 3)."""
+    pixels = np.frombuffer(b"".join(example.thumbnail for example in examples), np.uint8)
+    return pixels.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3)
 
 
-def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return which of these pairs of thumbnails are alike, as they stand."""
-    steps = np.abs(first.astype(np.float32) - second).reshape(len(first), SIDE * SIDE * 3)
-    close = np.sqrt(np.square(steps).mean(1)) < LIKENESS * np.minimum(_contrast(first), _contrast(second))
-    return close & (steps.max(1, initial=0) <= _LARGEST_STEP)
+def all_orientations(pictures: np.ndarray) -> list[np.ndarray]:
+    """Return a stack of pictures in each of its eight orientations (four turns, mirrored or not), unchanged first."""
+    mirrored = pictures[:, :, ::-1]
+    return [np.rot90(stack, turns, (1, 2)) for stack in (pictures, mirrored) for turns in range(4)]
 
 
-def _contrast(thumbnails: np.ndarray) -> np.ndarray:
-    planes = thumbnails.reshape(len(thumbnails), SIDE * SIDE, 3).transpose(0, 2, 1)
-    return planes.astype(np.float32, order="C").std(2).mean(1)
+def thumbnails_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return whether each thumbnail of `first` matches the one at the same index of `second`, without turning it."""
+    differences = np.abs(first.astype(np.float32) - second).reshape(len(first), THUMBNAIL_SIDE**2 * 3)
+    rms_difference = np.sqrt(np.square(differences).mean(1))
+    contrast = np.minimum(_contrast(first), _contrast(second))
+    is_close_on_average = rms_difference < _MAX_RMS_DIFFERENCE * contrast
+    is_close_everywhere = differences.max(1, initial=0) <= _MAX_PIXEL_DIFFERENCE
+    return is_close_on_average & is_close_everywhere
 
 
-def orientations(grids: np.ndarray) -> list[np.ndarray]:
-    """Return a stack of pictures in each of its eight orientations, the unchanged one first."""
-    return [np.rot90(side, turns, (1, 2)) for side in (grids, grids[:, :, ::-1]) for turns in range(4)]
+def find_look_alike_pairs(thumbnails: np.ndarray) -> list[Pair]:
+    """Return enough pairs of indices to connect each cluster of look-alikes."""
+    if len(thumbnails) < 2:
+        return []
+    pairs = _match_neighbours(thumbnails)
+    if not pairs:
+        return []
 
-
-def _search(thumbnails: np.ndarray) -> list[Pair]:
-    from pykdtree.kdtree import KDTree
-
-    parts = np.array_split(thumbnails, len(thumbnails) // _CHUNK + 1)
-    reach = LIKENESS * np.concatenate(list(map(_contrast, parts))) * np.sqrt(16)
-    coarse = _block_means(thumbnails)
-    keys = _search_keys(coarse)
-    # A copy is far nearer than any other picture, so a rough search finds it, in time that grows linearly.
-    distances, nearest = KDTree(keys).query(keys, min(len(keys), _NEIGHBOURS + 1), _ROUGHNESS)
-    firsts, ranks = np.nonzero((distances <= reach[:, None]) & (nearest != np.arange(len(keys))[:, None]))
-    grids, pairs = coarse.reshape(-1, 4, 4), list[Pair]()
-    for chunk in np.array_split(np.stack([firsts, nearest[firsts, ranks]], 1), len(firsts) // _CHUNK + 1):
-        for way, turned in enumerate(orientations(grids[chunk[:, 1]])):
-            near = chunk[np.square(grids[chunk[:, 0]] - turned).sum((1, 2)) <= np.square(reach[chunk[:, 0]])]
-            close = match(thumbnails[near[:, 0]], orientations(thumbnails[near[:, 1]])[way])
-            pairs += zip(*near[close].T.tolist(), strict=True)
+    # The members of a large component are all of each other's nearest neighbours, which hides any match outside it.
+    # So while there is a large one, the search is repeated among one representative of each component.
+    representatives = list(range(len(thumbnails)))
+    components = families(len(thumbnails), pairs)
+    while len(components) > 1 and any(len(component) > _NEIGHBOURS for component in components):
+        representatives = [representatives[component[0]] for component in components]
+        new_pairs = _match_neighbours(thumbnails[representatives])
+        pairs += [(representatives[first], representatives[second]) for first, second in new_pairs]
+        components = families(len(representatives), new_pairs)
     return pairs
 
 
-def nearest_pairs(thumbnails: np.ndarray) -> list[Pair]:
-    """Pair each of two or more thumbnails with the one that is nearest to it in any orientation."""
-    from pykdtree.kdtree import KDTree
-
-    keys = _search_keys(_block_means(thumbnails))
-    _, nearest = KDTree(keys).query(keys, 2, 1.0)
-    pairs = {(min(one, other), max(one, other)) for one, two in enumerate(nearest.tolist()) for other in two}
-    return sorted((first, second) for first, second in pairs if first != second)
-
-
-def _block_means(thumbnails: np.ndarray) -> np.ndarray:
-    """Return each thumbnail's brightness on a 4×4 grid. These differ no more than the thumbnails do."""
-    blocks = np.kron(np.eye(4), np.full(SIDE // 4, 4 / SIDE))
-    averaging = (np.kron(blocks, blocks).repeat(3, 1).T / 3).astype(np.float32)
-    parts = np.array_split(thumbnails, len(thumbnails) // _CHUNK + 1)
-    return np.concatenate([part.reshape(len(part), -1) @ averaging for part in parts])
+def nearest_neighbour_pairs(thumbnails: np.ndarray) -> list[Pair]:
+    """Pair each of two or more thumbnails with its approximate nearest neighbour, in any orientation."""
+    _, neighbours = _find_neighbours(_brightness_grids(thumbnails), count=1, tolerance=1.0)
+    pairs: set[Pair] = set()
+    for index, nearest in enumerate(neighbours.tolist()):
+        pairs.update((min(index, other), max(index, other)) for other in nearest if other != index)
+    return sorted(pairs)
 
 
-def _search_keys(block_means: np.ndarray) -> np.ndarray:
-    """Sort the means within the corners, the edges and the middle, which makes them the same in every orientation."""
-    rings = np.add.outer([0, 1, 1, 0], [0, 1, 1, 0]).ravel()
-    return np.ascontiguousarray(np.hstack([np.sort(block_means[:, rings == ring]) for ring in range(3)]))
+def _match_neighbours(thumbnails: np.ndarray) -> list[Pair]:
+    """Return the pairs of a thumbnail and one of its nearest neighbours that match in some orientation."""
+    grids = _brightness_grids(thumbnails)
+    # Grids differ no more than their thumbnails do, so a match lies within this Euclidean distance of each grid.
+    contrast = np.concatenate([_contrast(chunk) for chunk in _split_into_chunks(thumbnails)])
+    radii = _MAX_RMS_DIFFERENCE * contrast * np.sqrt(_GRID_SIDE**2)
+
+    # A copy is far nearer than any other picture, so an approximate search finds it, in time that grows linearly.
+    distances, neighbours = _find_neighbours(grids, _NEIGHBOURS, _SEARCH_TOLERANCE)
+    is_itself = neighbours == np.arange(len(thumbnails))[:, None]
+    indices, ranks = np.nonzero((distances <= radii[:, None]) & ~is_itself)
+    candidates = np.stack([indices, neighbours[indices, ranks]], 1)
+
+    pairs: list[Pair] = []
+    for chunk in _split_into_chunks(candidates):
+        firsts, seconds = chunk.T
+        for orientation, turned_grids in enumerate(all_orientations(grids[seconds])):
+            # The grids are cheaper to compare than the thumbnails, and rule out most orientations.
+            squared_distances = np.square(grids[firsts] - turned_grids).sum((1, 2))
+            near = chunk[squared_distances <= np.square(radii[firsts])]
+            turned_thumbnails = all_orientations(thumbnails[near[:, 1]])[orientation]
+            is_match = thumbnails_match(thumbnails[near[:, 0]], turned_thumbnails)
+            pairs += [(first, second) for first, second in near[is_match].tolist()]
+    return pairs
+
+
+def _find_neighbours(grids: np.ndarray, count: int, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distances and indices of each grid's approximate nearest neighbours, in any orientation.
+
+    Each row has one entry more than `count`, since a grid is usually found among its own neighbours.
+    """
+    from pykdtree.kdtree import KDTree  # Imported late, so that only a search loads this compiled library.
+
+    descriptors = _orientation_free_descriptors(grids)
+    return KDTree(descriptors).query(descriptors, k=min(len(grids), count + 1), eps=tolerance)
+
+
+def _orientation_free_descriptors(grids: np.ndarray) -> np.ndarray:
+    """Return each grid's cells in an order that does not depend on how the picture is turned or mirrored.
+
+    Turning and mirroring only permute the cells within the corners, within the edges and within the middle, so each of
+    those three zones is sorted by value.
+    """
+    is_inner = [0, 1, 1, 0]
+    zones = np.add.outer(is_inner, is_inner).ravel()  # A corner is 0, an edge 1 and the middle 2.
+    cells = grids.reshape(len(grids), -1)
+    return np.ascontiguousarray(np.hstack([np.sort(cells[:, zones == zone]) for zone in range(3)]))
+
+
+def _brightness_grids(thumbnails: np.ndarray) -> np.ndarray:
+    """Return each thumbnail's mean brightness in the cells of a 4×4 grid, in an array of shape (count, 4, 4)."""
+    # The average pooling is written as one matrix, which takes a flattened thumbnail to a flattened grid.
+    cell_side = THUMBNAIL_SIDE // _GRID_SIDE
+    pool_one_axis = np.kron(np.eye(_GRID_SIDE), np.full(cell_side, 1 / cell_side))
+    pool_both_axes = np.kron(pool_one_axis, pool_one_axis)
+    pool_axes_and_channels = (pool_both_axes.repeat(3, 1).T / 3).astype(np.float32)
+
+    grids = [chunk.reshape(len(chunk), -1) @ pool_axes_and_channels for chunk in _split_into_chunks(thumbnails)]
+    return np.concatenate(grids).reshape(-1, _GRID_SIDE, _GRID_SIDE)
+
+
+def _contrast(thumbnails: np.ndarray) -> np.ndarray:
+    """Return each thumbnail's contrast: the standard deviation of its pixels, averaged over the three channels."""
+    channels = thumbnails.reshape(len(thumbnails), THUMBNAIL_SIDE**2, 3).transpose(0, 2, 1)
+    return channels.astype(np.float32, order="C").std(2).mean(1)
+
+
+def _split_into_chunks(array: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(array, len(array) // _CHUNK_SIZE + 1)

@@ -1,7 +1,8 @@
-"""Which new pictures belong with known ones: as the same file, a copy, the same group, or another shot.
+"""Finding which new pictures belong with known ones: as the same file, the same group, a copy, or another shot.
 
 `train` asks this of its test pictures, and `evaluate`, `calibrate` and `compare` ask it of theirs. The known pictures
-may be gone by then, so the answer rests only on the traces that a run stores of them.
+may be gone by then, so the answer rests only on the signatures that a run stores of them. Files and groups are matched
+by their digests, copies by their thumbnails, and other shots by their local features.
 """
 
 import hashlib
@@ -12,162 +13,213 @@ from dataclasses import dataclass
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import equal_pairs, families
+from sightsmith.datasets.grouping.components import Pair, equal_pairs, families
 from sightsmith.datasets.grouping.groups import MOST_SEARCHED, can_search
-from sightsmith.datasets.grouping.look_alikes import SMALL_FAMILY, alike_pairs, thumbnails_of
+from sightsmith.datasets.grouping.look_alikes import SMALL_CLUSTER, find_look_alike_pairs, thumbnails_of
 from sightsmith.datasets.grouping.signatures import short_digest
 from sightsmith.datasets.reader import Reader
 
-MOST_THUMBNAILS = 100_000  # of more pictures, only the digests are kept
+_MAX_THUMBNAILS = 100_000  # No thumbnails are stored of the pictures beyond this number.
+_DIGEST_DTYPE = "S16"  # A stored digest is 16 hexadecimal digits.
 
 
 @dataclass(frozen=True)
 class Traces:
-    """What is kept of some pictures, to know them again."""
+    """What is stored of some pictures in order to recognise them later. The arrays have one entry for each picture."""
 
     digests: np.ndarray
-    groups: np.ndarray  # digests of their names; empty where there is no group
-    thumbnails: np.ndarray  # of the first pictures
-    crowded: np.ndarray  # this and the next are as in `Example`
-    least_grades: np.ndarray
-    details: dict[int, np.ndarray]  # the fine structure of those that were searched for repeated shots, by position
+    groups: np.ndarray  # The digest of the group or subject that the data gave the picture, or empty if it gave none.
+    thumbnails: np.ndarray  # This array stops after the first `_MAX_THUMBNAILS` pictures.
+    crowded: np.ndarray  # See `Example.crowded`.
+    least_grades: np.ndarray  # See `Example.least_grade`.
+    details: dict[int, np.ndarray]  # The detail maps of the pictures that were searched for repeated shots, by index.
 
     @classmethod
     def of(cls, examples: Sequence[Example], reader: Reader | None) -> "Traces":
-        """Take the traces of checked examples. Without a `reader`, other shots of them will not be recognised."""
+        """Take the signatures of checked examples. Without a `reader`, other shots of them will not be recognised."""
         return cls(
-            np.array([short_digest(example) for example in examples], "S16"),
-            np.array([_group_digest(example) for example in examples], "S16"),
-            thumbnails_of(examples[:MOST_THUMBNAILS]),
-            np.array([example.crowded for example in examples], bool),
-            np.array([example.least_grade for example in examples], np.uint8),
-            _details(dict(enumerate(examples)), reader) if reader else {},
+            digests=np.array([short_digest(example) for example in examples], _DIGEST_DTYPE),
+            groups=np.array([_group_digest(example) for example in examples], _DIGEST_DTYPE),
+            thumbnails=thumbnails_of(examples[:_MAX_THUMBNAILS]),
+            crowded=np.array([example.crowded for example in examples], bool),
+            least_grades=np.array([example.least_grade for example in examples], np.uint8),
+            details=_detail_maps(dict(enumerate(examples)), reader) if reader else {},
         )
 
     def __len__(self) -> int:
         return len(self.digests)
 
     def __add__(self, other: "Traces") -> "Traces":
+        """Return these signatures followed by the others, within the limits on thumbnails and detail maps."""
         thumbnails = self.thumbnails
-        if len(thumbnails) == len(self):  # otherwise the others' would stand at the wrong positions
-            thumbnails = np.concatenate([thumbnails, other.thumbnails])[:MOST_THUMBNAILS]
-        # Runs that start from one another have mostly the same pictures, and one sketch of each is enough.
-        sketched = {self.digests[position] for position in self.details}
-        more = [position for position in other.details if other.digests[position] not in sketched]
-        more = more[: MOST_SEARCHED - len(self.details)]
+        if len(thumbnails) == len(self):  # Otherwise the other thumbnails would land at the wrong indices.
+            thumbnails = np.concatenate([thumbnails, other.thumbnails])[:_MAX_THUMBNAILS]
+
+        # Runs that start from one another have mostly the same pictures, and one detail map of each file is enough.
+        digests_with_maps = {self.digests[index] for index in self.details}
+        new_indices = [index for index in other.details if other.digests[index] not in digests_with_maps]
+        room = MOST_SEARCHED - len(self.details)
+        new_maps = {len(self) + index: other.details[index] for index in new_indices[:room]}
+
         return Traces(
-            np.concatenate([self.digests, other.digests]),
-            np.concatenate([self.groups, other.groups]),
-            thumbnails,
-            np.concatenate([self.crowded, other.crowded]),
-            np.concatenate([self.least_grades, other.least_grades]),
-            self.details | {len(self) + position: other.details[position] for position in more},
+            digests=np.concatenate([self.digests, other.digests]),
+            groups=np.concatenate([self.groups, other.groups]),
+            thumbnails=thumbnails,
+            crowded=np.concatenate([self.crowded, other.crowded]),
+            least_grades=np.concatenate([self.least_grades, other.least_grades]),
+            details=self.details | new_maps,
         )
 
     def has_files(self, examples: Sequence[Example]) -> np.ndarray:
-        """Return which of the examples are the very files that these are the traces of."""
-        known = set(self.digests.tolist())
-        return np.array([_file_digest(example) in known for example in examples], bool)
+        """Return, for each example, whether one of these pictures has exactly its content."""
+        digests = set(self.digests.tolist())
+        return np.array([_file_digest(example) in digests for example in examples], bool)
 
 
 @dataclass(frozen=True)
-class Link:
-    """Some new pictures and the known ones that they belong with, each as positions among their own."""
+class OverlapLink:
+    """Some new pictures, and the known pictures that they belong with."""
 
-    new: list[int]
-    known: list[int]
+    new: list[int]  # Indices into the new examples.
+    known: list[int]  # Indices into the stored signatures.
 
 
-def find_overlap(known: Traces, examples: Sequence[Example], reader: Reader) -> list[Link]:
-    """Link the examples to the known pictures that they belong with. Unreadable ones belong with none.
+def find_overlap(known: Traces, examples: Sequence[Example], reader: Reader) -> list[OverlapLink]:
+    """Link new examples to the known pictures that they belong with. Unreadable ones are not compared by their looks.
 
-    Other shots are looked for among the examples that `settle` has searched. A picture that is linked takes the rest
-    of its unit along.
+    Other shots are looked for only among the examples that `assign_groups` has searched for repeated shots. A linked
+    picture takes the rest of its group along.
     """
-    same_file = known.has_files(examples)
-    others = {index: example for index, example in enumerate(examples) if example.thumbnail and not same_file[index]}
-    links = [*_same_files_and_groups(known, examples), *_look_alikes(known, others), *_shots(known, others, reader)]
-
-    # A link to one record of a file holds for its other records too, which may have had another part in training.
-    records = defaultdict(list)
-    for position, digest in enumerate(known.digests.tolist()):
-        records[digest].append(position)
-    linked = {index for link in links for index in link.new}
-    unlinked = defaultdict(list)
-    for index, example in enumerate(examples):
-        if example.group_id and index not in linked:
-            unlinked[example.group_id].append(index)
-    direct, by_unit = [], defaultdict[str, set[int]](set)
-    for link in links:
-        positions = sorted({position for digest in set(known.digests[link.known]) for position in records[digest]})
-        direct.append(Link(link.new, positions))
-        for unit in unlinked.keys() & {examples[index].group_id for index in link.new}:
-            by_unit[unit].update(positions)
-    return direct + [Link(unlinked[unit], sorted(positions)) for unit, positions in by_unit.items()]
+    is_known_file = known.has_files(examples)
+    new_files = {
+        index: example for index, example in enumerate(examples) if example.thumbnail and not is_known_file[index]
+    }
+    links = [
+        *_link_by_digests(known, examples),
+        *_link_by_thumbnails(known, new_files),
+        *_link_by_local_features(known, new_files, reader),
+    ]
+    links = _include_identical_files(links, known)
+    return links + _link_rest_of_groups(links, examples)
 
 
-def _same_files_and_groups(known: Traces, examples: Sequence[Example]) -> Iterator[Link]:
-    pairs = equal_pairs([*known.digests.tolist(), *map(_file_digest, examples)])
-    pairs += equal_pairs([*known.groups.tolist(), *(_group_digest(example).encode() for example in examples)])
-    return _links(families(len(known) + len(examples), pairs), len(known), range(len(examples)))
+def _link_by_digests(known: Traces, examples: Sequence[Example]) -> Iterator[OverlapLink]:
+    """Link the pictures that have the same content, or to which the data gave the same group or subject."""
+    file_digests = known.digests.tolist() + [_file_digest(example) for example in examples]
+    group_digests = known.groups.tolist() + [_group_digest(example) for example in examples]
+    pairs = equal_pairs(file_digests) + equal_pairs(group_digests)
+    return _links_from_pairs(pairs, len(known), range(len(examples)))
 
 
-def _look_alikes(known: Traces, examples: dict[int, Example]) -> Iterator[Link]:
-    """Link pictures by their thumbnails, except among things that are made alike."""
+def _link_by_thumbnails(known: Traces, examples: dict[int, Example]) -> Iterator[OverlapLink]:
+    """Link the pictures whose thumbnails match, except within a crowd of objects that are made alike."""
     if not examples or not len(known.thumbnails):
         return
     thumbnails = np.concatenate([known.thumbnails, thumbnails_of(list(examples.values()))])
-    for link in _links(families(len(thumbnails), alike_pairs(thumbnails)), len(known.thumbnails), list(examples)):
-        # A few parts before a fixed camera show themselves to be a crowd only once the new ones have joined them.
-        distinct = len(set(known.digests[link.known]))
-        has_grown = distinct > 2 and distinct + len(link.new) > max(SMALL_FAMILY, len(thumbnails) / 10)
-        if not (has_grown or known.crowded[link.known].any()):
+    crowd_size = max(SMALL_CLUSTER, len(thumbnails) / 10)
+
+    for link in _links_from_pairs(find_look_alike_pairs(thumbnails), len(known.thumbnails), list(examples)):
+        was_crowd = known.crowded[link.known].any()
+        # A few parts before a fixed camera turn out to be a crowd only once the new pictures have joined them.
+        known_file_count = len(set(known.digests[link.known]))
+        becomes_crowd = known_file_count > 2 and known_file_count + len(link.new) > crowd_size
+        if not was_crowd and not becomes_crowd:
             yield link
 
 
-def _shots(known: Traces, examples: dict[int, Example], reader: Reader) -> Iterator[Link]:
-    """Link pictures that show the same object as a known one, by their fine structure."""
-    details = _details(examples, reader) if known.details and can_search() else {}
-    if not details:
+def _link_by_local_features(known: Traces, examples: dict[int, Example], reader: Reader) -> Iterator[OverlapLink]:
+    """Link each picture that is another shot of a known picture's object."""
+    if not known.details or not can_search():
         return
-    from sightsmith.datasets.grouping.repeated_shots import graded_pairs
-    from sightsmith.datasets.grouping.sketches import sketches_of
+    new_maps = _detail_maps(examples, reader)
+    if not new_maps:
+        return
+    # These are imported late because they need OpenCV, which the light runtime lacks.
+    from sightsmith.datasets.grouping.local_features import compute_local_features
+    from sightsmith.datasets.grouping.shot_matching import find_graded_pairs
 
-    positions = [*known.details, *details]
-    sketches = sketches_of([*known.details.values(), *details.values()], reader.workers)
-    partners = defaultdict[int, dict[int, int]](dict)
-    for (first, second), grade in graded_pairs(sketches, reader.workers, len(known.details)).items():
-        partners[positions[second]][positions[first]] = grade
-    for index, grades in partners.items():
-        # If it is as like any picture of a crowd, it is one more of that crowd.
-        best = max(grades.values())
-        needed = max(known.least_grades[position] for position, grade in grades.items() if grade == best)
-        if best >= needed:
-            yield Link([index], [position for position, grade in grades.items() if grade >= needed])
+    # The known and the new pictures are searched as one list, and `indices` leads back to each one's own index.
+    indices = [*known.details, *new_maps]
+    features = compute_local_features([*known.details.values(), *new_maps.values()], reader.workers)
+    graded_pairs = find_graded_pairs(features, reader.workers, known_count=len(known.details))
+    grades_by_new_index = defaultdict[int, dict[int, int]](dict)
+    for (known_member, new_member), grade in graded_pairs.items():
+        grades_by_new_index[indices[new_member]][indices[known_member]] = grade
+
+    for new_index, grades in grades_by_new_index.items():
+        # The strictest of the best matches sets the bar: a picture that matches one of a crowd as well as it matches
+        # anything is just one more of that crowd.
+        best_grade = max(grades.values())
+        required_grade = max(known.least_grades[index] for index, grade in grades.items() if grade == best_grade)
+        if best_grade >= required_grade:
+            yield OverlapLink([new_index], [index for index, grade in grades.items() if grade >= required_grade])
 
 
-def _links(joined: list[list[int]], known_count: int, new_positions: Sequence[int]) -> Iterator[Link]:
-    """Yield the families that have both kinds. Their members count the known pictures first, and then the new."""
-    for family in joined:
-        if family[0] < known_count <= family[-1]:
-            known = [member for member in family if member < known_count]
-            yield Link([new_positions[member - known_count] for member in family[len(known) :]], known)
+def _include_identical_files(links: Sequence[OverlapLink], known: Traces) -> list[OverlapLink]:
+    """Extend each link to all known pictures that have the same content as one that it has already.
+
+    One file can be stored several times, and each entry may have had a different role in training.
+    """
+    indices_by_digest = defaultdict(list)
+    for index, digest in enumerate(known.digests.tolist()):
+        indices_by_digest[digest].append(index)
+
+    extended_links = []
+    for link in links:
+        digests = set(known.digests[link.known])
+        known_indices = [index for digest in digests for index in indices_by_digest[digest]]
+        extended_links.append(OverlapLink(link.new, sorted(known_indices)))
+    return extended_links
 
 
-def _details(examples: dict[int, Example], reader: Reader) -> dict[int, np.ndarray]:
-    """Return the fine structure of those examples that `settle` has searched, by position."""
-    searched = {position: example for position, example in examples.items() if example.least_grade}
-    if not searched:
+def _link_rest_of_groups(links: Sequence[OverlapLink], examples: Sequence[Example]) -> list[OverlapLink]:
+    """Link the examples that have no link yet to all that the other members of their group are linked to."""
+    linked_indices = {index for link in links for index in link.new}
+    unlinked_by_group = defaultdict(list)
+    for index, example in enumerate(examples):
+        if example.group_id and index not in linked_indices:
+            unlinked_by_group[example.group_id].append(index)
+
+    known_by_group = defaultdict[str, set[int]](set)
+    for link in links:
+        group_ids = {examples[index].group_id for index in link.new}
+        for group_id in unlinked_by_group.keys() & group_ids:
+            known_by_group[group_id].update(link.known)
+    return [OverlapLink(unlinked_by_group[group_id], sorted(known)) for group_id, known in known_by_group.items()]
+
+
+def _links_from_pairs(pairs: list[Pair], known_count: int, new_indices: Sequence[int]) -> Iterator[OverlapLink]:
+    """Yield a link for each connected component that has both known and new pictures.
+
+    The pairs number the known pictures first, and then the new ones in the order of `new_indices`.
+    """
+    for component in families(known_count + len(new_indices), pairs):
+        if component[0] < known_count <= component[-1]:  # A component is sorted, so its ends show whether it has both.
+            known = [member for member in component if member < known_count]
+            new = [new_indices[member - known_count] for member in component if member >= known_count]
+            yield OverlapLink(new, known)
+
+
+def _detail_maps(examples: dict[int, Example], reader: Reader) -> dict[int, np.ndarray]:
+    """Return the detail maps of those examples that have been searched for repeated shots, by index."""
+    searched_examples = {index: example for index, example in examples.items() if example.least_grade}
+    if not searched_examples:
         return {}
-    from sightsmith.datasets.grouping.sketches import details_of
+    # This is imported late because it needs OpenCV, which the light runtime lacks.
+    from sightsmith.datasets.grouping.local_features import compute_detail_maps
 
-    return dict(zip(searched, details_of(list(searched.values()), reader), strict=True))
+    detail_maps = compute_detail_maps(list(searched_examples.values()), reader)
+    return dict(zip(searched_examples, detail_maps, strict=True))
 
 
 def _file_digest(example: Example) -> bytes:
+    """Return an example's digest in its stored form, or an empty one, which matches nothing, if it has none."""
     return short_digest(example).encode() if example.digest else b""
 
 
-def _group_digest(example: Example) -> str:
-    group = example.group or example.subject
-    return group and hashlib.sha256(b"group " + group.encode(errors="replace")).hexdigest()[:16]
+def _group_digest(example: Example) -> bytes:
+    """Return a digest of the group or subject that the data gives an example, or an empty one if it gives none."""
+    name = example.group or example.subject
+    if not name:
+        return b""
+    return hashlib.sha256(b"group " + name.encode(errors="replace")).hexdigest()[:16].encode()

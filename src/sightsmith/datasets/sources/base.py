@@ -1,124 +1,260 @@
-"""The one interface to a set of labelled pictures."""
+"""`Pictures`, the one interface to a set of labelled pictures, and `ListedPictures`, its usual implementation.
 
+Folders, tables and pictures in memory all become a `ListedPictures`, which holds a list of examples. Shards may be too
+large to list, so they implement the interface as a stream. The two classes here refer to each other, because any set of
+pictures can be converted to a list.
+"""
+
+import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from random import Random
+from typing import ClassVar, NamedTuple, Self
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.signatures import examined
 from sightsmith.datasets.reader import LEVEL_PICTURES, Reader, levels_among
+from sightsmith.datasets.splitting import collect_groups, dealt, held_out
 from sightsmith.images.bit_depth import Levels
 from sightsmith.images.decoding import upright_size
+from sightsmith.support.console import track
 from sightsmith.support.errors import UnreadablePicture
 
-if TYPE_CHECKING:
-    from sightsmith.datasets.sources.listed import ListedPictures
+_TYPICAL_SIZE_SAMPLE = 101  # The typical size is the median of this many pictures.
 
 
 class Share(NamedTuple):
-    """Which process of how many is reading."""
+    """The part of the pictures that one process reads, given by its rank and the number of processes."""
 
     rank: int = 0
     world: int = 1
 
 
-EVERYTHING = Share()
+EVERYTHING = Share()  # A single process reads all of the pictures.
 
 
 class Pictures(ABC):
-    root: Path | str  # the folder or file that they came from, or else words for them
-    several: bool = False  # whether a picture can have any number of labels
-    random_access: ClassVar[bool]  # whether `listed` costs nothing; other sources are read as a stream
+    """A set of labelled pictures. The methods that filter or divide it return new sets, and leave it as it is."""
 
-    @property
-    def may_repeat(self) -> bool:
-        """Whether some of these pictures may belong together, and they are few enough to be listed to find out."""
-        return True
+    # The folder or file that the pictures came from, or a description of pictures that have neither.
+    root: Path | str
+    # Whether a picture can have any number of labels.
+    several: bool = False
+    # Whether the pictures are a list already, so that converting them costs nothing. Others are read as a stream.
+    random_access: ClassVar[bool]
 
     def __len__(self) -> int:
         return self.counts().total()
 
-    @abstractmethod
-    def counts(self) -> Counter[str]:
-        """The number of pictures in each class; a picture with several labels counts once."""
-
-    def class_counts(self) -> Counter[str]:
-        """The number of pictures with each label."""
-        return self.counts()
-
     @property
     def title(self) -> str:
+        """A short name for the data, for messages and reports."""
         return self.root.name if isinstance(self.root, Path) else self.root
 
     @property
     def folder(self) -> Path | None:
-        """The folder that the examples' names are relative to."""
+        """The folder that the examples' names are relative to, or None if the pictures did not come from one."""
         if not isinstance(self.root, Path):
             return None
-        return (self.root.parent if self.root.is_file() else self.root).resolve()
+        folder = self.root.parent if self.root.is_file() else self.root
+        return folder.resolve()
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether some pictures may belong together, and the set is small enough to be listed to find out."""
+        return True
+
+    @abstractmethod
+    def counts(self) -> Counter[str]:
+        """Count the pictures by `Example.label`, so that a picture with several labels counts once."""
+
+    def class_counts(self) -> Counter[str]:
+        """Count the pictures that have each label, so that a picture with several labels counts for each."""
+        return self.counts()
 
     @abstractmethod
     def listed(self) -> "ListedPictures":
-        """The same pictures as a list that can be read at random, divided into folds and searched for copies."""
+        """Return the same pictures as a list, which can be indexed, divided into folds and searched for copies."""
 
     @abstractmethod
     def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
-        """The shares together give every picture exactly once."""
+        """Iterate over one process's examples in a fixed order. Together, the processes get each exactly once."""
 
     @abstractmethod
     def shuffled(self, seed: str, share: Share = EVERYTHING) -> Iterator[Example]:
-        """Each share gets at least `len // world` pictures, and no picture goes to two."""
+        """Iterate over one process's examples in random order.
+
+        Each process gets at least an equal share, rounded down, and no example goes to two.
+        """
 
     @abstractmethod
     def checked(self, reader: Reader) -> Self:
-        """The pictures that can be read; the others are reported to `reader`."""
+        """Return the pictures that can be read, and report the others to `reader`."""
 
     @abstractmethod
     def split(self, seed: int) -> tuple[Self, Self]:
-        """Training and validation parts, stratified by class."""
+        """Return a training and a validation set, stratified by class."""
 
     @abstractmethod
-    def only(self, classes: Collection[str]) -> Self: ...
+    def only(self, classes: Collection[str]) -> Self:
+        """Return the pictures of these classes."""
 
     @abstractmethod
     def record(self) -> object:
-        """What the run saves to say which pictures these were."""
+        """Return what a run saves in split.json to say which pictures these were."""
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A digest of the checked pictures and their labels. Moving the data does not change it."""
+        """Return a digest of the checked pictures and their labels. Moving the data does not change it."""
 
-    def sample(self, most: int, seed: int) -> tuple[int, Iterator[Example]]:
-        """A shuffled sample of about `most` pictures with every class in it, and its exact size."""
+    def sample(self, max_count: int, seed: int) -> tuple[int, Iterator[Example]]:
+        """Return the size of a stratified random sample, and an iterator over it.
+
+        Every class is in the sample, even where that takes it beyond `max_count`.
+        """
         counts = self.counts()
-        share = min(1.0, most / counts.total())
-        quota = Counter({label: max(1, int(count * share)) for label, count in counts.items()})
+        fraction = min(1.0, max_count / counts.total())
+        quotas = Counter({label: max(1, int(count * fraction)) for label, count in counts.items()})
+        size = quotas.total()
+        examples = _take_quotas(self.shuffled(f"{seed} features"), quotas)
+        # Stopping at the known size spares reading the rest of a stream.
+        return size, islice(examples, size)
 
-        def within_quota(example: Example) -> bool:
-            quota[example.label] -= 1
-            return quota[example.label] >= 0
+    def sizes(self, max_count: int, max_pixels: int) -> list[tuple[int, int]]:
+        """Return the heights and widths of a random sample, from their headers, sorted by the longer side.
 
-        total = quota.total()
-        return total, islice(filter(within_quota, self.shuffled(f"{seed} features")), total)
-
-    def sizes(self, most: int, max_pixels: int) -> list[tuple[int, int]]:
-        """The height and width of a sample, from the headers; the smallest first."""
+        If no picture can be read, the one size is (1, 1).
+        """
         sizes = []
         for example in self.shuffled("size"):
-            with suppress(UnreadablePicture):  # the check that follows names such files
+            with suppress(UnreadablePicture):  # Such files are reported when the pictures are checked.
                 sizes.append(upright_size(example.source, max_pixels))
-            if len(sizes) == most:
+            if len(sizes) == max_count:
                 break
         return sorted(sizes, key=max) or [(1, 1)]
 
+    def typical_size(self, max_pixels: int) -> tuple[int, int]:
+        """Return the height and width of the median picture of a sample."""
+        sizes = self.sizes(_TYPICAL_SIZE_SAMPLE, max_pixels)
+        return sizes[len(sizes) // 2]
+
     def levels(self, max_pixels: int) -> Levels | None:
-        """The range that these use, if they have more than 8 bits."""
-        sample = self.listed().examples if self.random_access else [*islice(self.shuffled("size"), LEVEL_PICTURES)]
+        """Return the range of values that the pictures use if they have more than 8 bits, and otherwise None."""
+        if self.random_access:
+            return levels_among(self.listed().examples, max_pixels)
+        sample = list(islice(self.shuffled("size"), LEVEL_PICTURES))
         return levels_among(sample, max_pixels)
 
-    def typical_size(self, max_pixels: int) -> tuple[int, int]:
-        sizes = self.sizes(101, max_pixels)
-        return sizes[len(sizes) // 2]
+
+@dataclass(frozen=True)
+class ListedPictures(Pictures):
+    """Pictures that are held as a list of examples: files in folders or tables, and pictures in memory."""
+
+    root: Path | str
+    examples: list[Example]
+    several: bool = False
+    digest: str = ""  # The fingerprint, which is set when the pictures are checked.
+    random_access = True
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def counts(self) -> Counter[str]:
+        return Counter(example.label for example in self.examples)
+
+    def class_counts(self) -> Counter[str]:
+        return Counter(label for example in self.examples for label in example.all_labels)
+
+    def listed(self) -> Self:
+        return self
+
+    def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
+        return iter(self.examples[share.rank :: share.world])
+
+    def shuffled(self, seed: str, share: Share = EVERYTHING) -> Iterator[Example]:
+        """Iterate over one process's examples in random order.
+
+        The processes take examples in turn, so a training step sees the same pictures however many processes share it.
+        """
+        examples = Random(seed).sample(self.examples, len(self.examples))
+        return iter(examples[share.rank :: share.world])
+
+    def checked(self, reader: Reader) -> Self:
+        """Return the pictures that can be read, with their digests and thumbnails. Report the others to `reader`."""
+        readable_examples = []
+        digest = hashlib.sha256()
+        for example, error in track(examined(self.examples, reader), "Reading", len(self.examples)):
+            if error:
+                reader.skip(example, error)
+            else:
+                readable_examples.append(example)
+                digest.update(_fingerprint_bytes(example))
+        return replace(self, examples=readable_examples, digest=digest.hexdigest())
+
+    def split(self, seed: int, earlier_sides: Mapping[Example, str] | None = None) -> tuple[Self, Self]:
+        """Return a training and a validation set, stratified by class and made of whole groups.
+
+        `earlier_sides` gives "train" or "val" for pictures that are to stay on the side that an earlier run gave them.
+        """
+        return self.parted(held_out(collect_groups(self.examples), seed, earlier_sides))
+
+    def fold(self, number: int, fold_count: int, seed: int) -> tuple[Self, Self]:
+        """Return the training and the validation set for one fold of a cross-validation, counted from 0."""
+        folds = dealt(collect_groups(self.examples), fold_count, seed)
+        return self.parted(set(folds[number]))
+
+    def part(self, fraction: float, seed: int) -> Self:
+        """Return a random fraction of each class, and at least one picture. A smaller fraction lies within a larger."""
+        quotas = Counter({label: max(1, round(fraction * count)) for label, count in self.counts().items()})
+        selection = set(_take_quotas(self.shuffled(f"{seed} part"), quotas))
+        _, subset = self.parted(selection)
+        return subset
+
+    def parted(self, selection: set[Example]) -> tuple[Self, Self]:
+        """Return the pictures that are outside `selection` and those that are in it, both in their present order."""
+        outside = [example for example in self.examples if example not in selection]
+        inside = [example for example in self.examples if example in selection]
+        return replace(self, examples=outside), replace(self, examples=inside)
+
+    def only(self, classes: Collection[str]) -> Self:
+        """Return the pictures of these classes. Where pictures can have several labels, all of them stay."""
+        examples = [example for example in self.examples if self.several or example.label in classes]
+        return replace(self, examples=examples)
+
+    def record(self) -> object:
+        return [example.name for example in self.examples]
+
+    def fingerprint(self) -> str:
+        return self.digest
+
+
+def with_rarest_label(examples: list[Example]) -> list[Example]:
+    """Return the examples with each one's `label` set to the rarest of its `labels`, by which it is stratified."""
+    counts = Counter(label for example in examples for label in example.labels)
+    return [
+        replace(example, label=min(example.labels, key=lambda label: counts[label], default="")) for example in examples
+    ]
+
+
+def _take_quotas(examples: Iterator[Example], quotas: Counter[str]) -> Iterator[Example]:
+    """Yield the first examples of each class, up to that class's quota."""
+    counts = Counter[str]()
+    for example in examples:
+        if counts[example.label] < quotas[example.label]:
+            counts[example.label] += 1
+            yield example
+
+
+def _fingerprint_bytes(example: Example) -> bytes:
+    """Return what a checked example adds to the fingerprint of its data set."""
+    data = ascii(example.name).encode() + example.digest
+    if example.labels:
+        data += ascii((example.labels, example.group)).encode()
+    if example.value is not None:
+        data += ascii((example.value, example.group)).encode()
+    return data
