@@ -161,7 +161,7 @@ def test_heic_comes_upright(least_side):
 
 
 def test_heic_without_its_extra_names_the_extra(monkeypatch):
-    monkeypatch.setattr("sightsmith.images.decoding._FORMATS", ["JPEG"])
+    monkeypatch.setattr("sightsmith.images.headers._FORMATS", ["JPEG"])
     with pytest.raises(UnreadablePicture, match=r"\[heic\]"):
         decode(HEIC)
 

@@ -64,7 +64,7 @@ def test_a_small_job_stays_eager_and_a_large_one_is_tried_once(tiny, empty_cache
         for _ in range(3):
             np.testing.assert_allclose(running(pixels), tiny.eager(pixels, CPU), atol=1e-4)
         assert len(exports) == total_exports
-    seconds = trial.Trial(tiny).seconds
+    seconds = trial.EngineTrial(tiny).timings
     assert seconds.keys() == {"eager", "onnxruntime", "openvino"}
 
 
@@ -93,12 +93,12 @@ def test_timings_are_repeated_ties_go_to_the_steadier_engine_and_a_verdict_expir
         return lambda batch: now.__setitem__(0, now[0] + next(times[name])) or tiny.eager(batch, CPU)
 
     monkeypatch.setattr(trial, "open_engine", lambda name, _: engine(name))
-    monkeypatch.setattr(trial.Trial, "_eager", staticmethod(engine("eager")))
+    monkeypatch.setattr(trial.EngineTrial, "_run_eager", staticmethod(engine("eager")))
     monkeypatch.setattr(trial.time, "perf_counter", lambda: now[0])
-    assert trial.Trial(tiny).fastest(names, pixels)[0] == "openvino" and trial.Trial(tiny).has_tried(names)
-    later = trial.time.time() + trial.VALID_SECONDS + 1
+    assert trial.EngineTrial(tiny).fastest(names, pixels)[0] == "openvino" and trial.EngineTrial(tiny).has_timed(names)
+    later = trial.time.time() + trial.CACHE_SECONDS + 1
     monkeypatch.setattr("time.time", lambda: later)
-    assert not trial.Trial(tiny).has_tried(names)
+    assert not trial.EngineTrial(tiny).has_timed(names)
 
 
 def test_an_engine_that_disagrees_is_not_used(tiny, empty_cache, monkeypatch):
@@ -109,6 +109,26 @@ def test_an_engine_that_disagrees_is_not_used(tiny, empty_cache, monkeypatch):
     running = Runner(tiny, Compute(CPU))
     running.expect(10**9)
     assert [running(pixels_for(TINY)) is not None and running.name for _ in range(3)] == ["eager"] * 3
+
+
+def test_a_network_that_cannot_be_exported_stays_eager_unless_an_engine_is_named(
+    tiny, empty_cache, monkeypatch, capsys
+):
+    def fail(*_, **__):
+        raise RuntimeError("no such operator; sorry")
+
+    monkeypatch.setattr(torch.onnx, "export", fail)
+    problem = "This network cannot be written as ONNX (no such operator; sorry)"
+    with pytest.raises(SightsmithError) as raised:
+        Runner(tiny, Compute(CPU, "onnxruntime"))(pixels_for(TINY))
+    assert str(raised.value) == f"{problem}; use the run with --engine eager."
+
+    running = Runner(tiny, Compute(CPU))
+    running.expect(10**9)
+    for _ in range(4):
+        running(pixels_for(TINY))
+    assert running.name == "eager"
+    assert " ".join(capsys.readouterr().err.split()).count(f"Staying with eager PyTorch. {problem}.") == 1
 
 
 def test_the_fingerprint_follows_weights_and_preprocessing_but_not_the_last_layer(tiny):
@@ -142,7 +162,7 @@ def test_signals_arrive_after_engines_are_closed_oldest_first(tiny, tmp_path):
 
 def test_no_telemetry_is_loaded():
     code = (
-        "import os, sys; from sightsmith.model.engines.runtimes import *; onnxruntime(); openvino();"
+        "import os, sys; from sightsmith.model.engines.runtimes import *; onnxruntime(); import_openvino();"
         "print(os.environ['ORT_DISABLE_TELEMETRY'], [m for m in sys.modules if 'openvino_telemetry' in m])"
     )
     assert finish(start("-c", code, ORT_DISABLE_TELEMETRY="0"))[0].strip() == "1 []"

@@ -1,4 +1,4 @@
-"""Decoding a data set's pictures, with a cache and one rule for files that cannot be read."""
+"""Decoding a data set's pictures, with a cache in memory and one rule for files that cannot be read."""
 
 import heapq
 import threading
@@ -27,76 +27,83 @@ from sightsmith.support.errors import SightsmithError, UnreadablePicture, requir
 from sightsmith.support.options import FREE, Only, Option, Options, at_least, between
 from sightsmith.support.parallel import default_workers
 
-CACHE_MB = 2048
-NAMED_SKIPS = 5
-LEVEL_PICTURES = 200  # that the range of deep pictures is found from
-_IMAGE_OVERHEAD = 1024  # bytes of bookkeeping for each cached picture
+CACHE_MB = 2048  # the memory that training gives to decoded pictures by default
+LEVEL_PICTURES = 200  # how many pictures a data set's black and white levels are found from
+_MAX_SKIP_WARNINGS = 5  # how many unreadable files are each named in a warning
+_BYTES_PER_PIXEL = 4  # Pillow pads an RGB pixel to four bytes.
+_OVERHEAD_BYTES = 1024  # the bookkeeping for each cached picture
+
 MaxPixels = Annotated[int, Option("Refuse pictures with more pixels than this.", check=at_least(1))]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeOptions(Options):
+    """The options for decoding pictures, and for dealing with those that cannot be read."""
+
     title = "Decoding"
     strict: Annotated[bool, Option("Stop at an unreadable file or an unknown class."), FREE] = False
     max_pixels: MaxPixels = MAX_PIXELS
     workers: Annotated[
         int | None, Option("Threads or processes that decode pictures.", check=between(0, 256)), FREE
     ] = None
-    cache_mb: int = 0
+    cache_mb: int = 0  # the memory in which a `Reader` may hold decoded pictures
 
     @property
     def threads(self) -> int:
+        """The number of workers, which is this machine's default unless the user has chosen one."""
         return default_workers() if self.workers is None else self.workers
 
     def skip(self, example: Example, error: UnreadablePicture, skipped: list[dict[str, str]]) -> None:
-        """Add a picture that cannot be read to `skipped`. Only the first few get a warning."""
+        """Add an unreadable picture to `skipped`, or raise under `--strict`. Only the first few get a warning."""
         require(not self.strict, f"Cannot read {example} ({error}); mend or remove it, or drop --strict.")
-        if len(skipped) < NAMED_SKIPS:
+        if len(skipped) < _MAX_SKIP_WARNINGS:
             warn(f"Skipping {example}: {error}.")
-        elif len(skipped) == NAMED_SKIPS:
+        elif len(skipped) == _MAX_SKIP_WARNINGS:
             warn("More files cannot be read; `sightsmith data --json` lists them all.")
         skipped.append({"path": str(example), "error": str(error)})
 
 
-Decoding = Annotated[DecodeOptions, Only("max_pixels workers")]  # for commands that never stop at a bad file
+# The same options without `--strict`, for commands that never stop at a bad file.
+Decoding = Annotated[DecodeOptions, Only("max_pixels workers")]
 
 
 class Reader:
-    """Reads pictures as a network sees them, and holds them in memory while there is room."""
+    """Reads examples' pictures for a network, and holds them in memory until its cache is full."""
 
-    pixels_name = f"pixels {PIXELS_VERSION}"  # for the cache's key of anything that is made from its pictures
+    # Anything that is made from this reader's pictures and cached on disk has this tag in its key.
+    pixels_name = f"pixels {PIXELS_VERSION}"
 
     def __init__(self, preprocessing: Preprocessing, decoding: DecodeOptions) -> None:
         self.preprocessing = preprocessing
         self.decoding = decoding
         self.workers = decoding.threads
-        self.skipped: list[dict[str, str]] = []
+        self.skipped: list[dict[str, str]] = []  # the path and the error of each picture that was skipped
         self._cache: dict[str | Deferred, Image.Image] = {}
-        self._room = decoding.cache_mb * 2**20
+        self._free_cache_bytes = decoding.cache_mb * 2**20
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A worker process gets a reader without the cache."""
+        """Pickle the reader for a worker process, which gets no cache and no workers of its own."""
         return type(self), (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
 
     def attempt(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
-        """`content` is the file's, where the caller has read it already."""
+        """Return an example's picture, or the error that says why it cannot be read.
+
+        A caller that has already read the file can pass its `content`, so that it is not read again.
+        """
         source = example.source
         if not isinstance(source, bytes) and source in self._cache:
             return self._cache[source]
         try:
-            picture = self._picture(source if content is None else content)
+            picture = self._decode(source if content is None else content)
         except UnreadablePicture as error:
             return error
-        needed = 4 * picture.width * picture.height + _IMAGE_OVERHEAD
-        with self._lock:
-            if not isinstance(source, bytes) and needed <= self._room:
-                self._cache[source] = picture
-                self._room -= needed
+        if not isinstance(source, bytes):
+            self._cache_if_room(source, picture)
         return picture
 
     def read(self, example: Example) -> Image.Image:
-        """For an example that has passed the check."""
+        """Return the picture of an example that was readable when the data was checked. Raise if it no longer is."""
         picture = self.attempt(example)
         if isinstance(picture, UnreadablePicture):
             raise SightsmithError(
@@ -105,43 +112,58 @@ class Reader:
             )
         return picture
 
-    def at_least(self, example: Example, side: int) -> Image.Image:
-        """Give a preview in which no side has shrunk below `side`. It does not depend on this reader's own size."""
-        same_size = self.preprocessing.least_side == side and self.preprocessing.fit != "pad"
-        held = same_size and example.source in self._cache
-        if held and not preview_differs(example.source, self.decoding.max_pixels, side):
-            return self.read(example)
-        return self.decoded(example.source, side)
+    def decoded(self, source: PictureSource, least_side: int) -> Image.Image:
+        """Decode a preview in which no side has shrunk below `least_side`. It is for comparing, not for a network."""
+        return preview(source, self.decoding.max_pixels, least_side, self.preprocessing.levels)
 
-    def decoded(self, source: PictureSource, side: int) -> Image.Image:
-        """Decode a preview, which is for comparing pictures and not for a network."""
-        return preview(source, self.decoding.max_pixels, side, self.preprocessing.levels)
+    def at_least(self, example: Example, least_side: int) -> Image.Image:
+        """Return an example's preview, taking the cached picture instead where that has the very same pixels.
+
+        The result is the same whatever this reader's input size, and whatever its cache holds.
+        """
+        has_same_size = self.preprocessing.least_side == least_side and self.preprocessing.fit != "pad"
+        is_cached = has_same_size and example.source in self._cache
+        if is_cached and not preview_differs(example.source, self.decoding.max_pixels, least_side):
+            return self.read(example)
+        return self.decoded(example.source, least_side)
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
+        """Record an unreadable picture in `skipped`, or raise under `--strict`."""
         self.decoding.skip(example, error, self.skipped)
 
-    def _picture(self, source: PictureSource) -> Image.Image:
+    def _decode(self, source: PictureSource) -> Image.Image:
         return self.preprocessing.read(source, self.decoding.max_pixels)
+
+    def _cache_if_room(self, source: str | Deferred, picture: Image.Image) -> None:
+        """Hold a picture in memory if it fits. No picture is ever dropped to make room for another."""
+        needed_bytes = _BYTES_PER_PIXEL * picture.width * picture.height + _OVERHEAD_BYTES
+        with self._lock:
+            if needed_bytes <= self._free_cache_bytes:
+                self._cache[source] = picture
+                self._free_cache_bytes -= needed_bytes
 
 
 class PreviewReader(Reader):
-    """Reads previews, which is faster, for checking pictures that no network is to see."""
+    """A faster reader that gives previews, for checking pictures that no network will see."""
 
     pixels_name = "preview"
 
-    def _picture(self, source: PictureSource) -> Image.Image:
+    def _decode(self, source: PictureSource) -> Image.Image:
         return self.decoded(source, self.preprocessing.least_side)
 
 
 def levels_among(examples: Sequence[Example], max_pixels: int) -> Levels | None:
-    """Of a sample, which does not depend on their order."""
-    sample = heapq.nsmallest(LEVEL_PICTURES, examples, key=lambda e: zlib.crc32(ascii(e.name).encode()))
+    """Return the values to read as black and white in a data set of high bit depth, or None if it needs no scaling.
+
+    They are found from a sample that is chosen by a hash of each name, so the examples' order plays no part.
+    """
+    sample = heapq.nsmallest(LEVEL_PICTURES, examples, key=lambda example: zlib.crc32(ascii(example.name).encode()))
     return find_levels((example.source for example in sample), max_pixels)
 
 
 def commonest_cause(skipped: list[dict[str, str]]) -> str:
-    """For a message that says why there is no picture."""
+    """Return the commonest error among skipped files, in brackets to end a message, or "" if there are none."""
     if not skipped:
         return ""
-    [(cause, count)] = Counter(entry["error"] for entry in skipped).most_common(1)
-    return f" ({count:,} of the {len(skipped):,} skipped files: {cause})"
+    [(error, count)] = Counter(entry["error"] for entry in skipped).most_common(1)
+    return f" ({count:,} of the {len(skipped):,} skipped files: {error})"

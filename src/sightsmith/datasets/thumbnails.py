@@ -1,4 +1,4 @@
-"""Pictures carried inside a page."""
+"""Small pictures as data URLs, so that an HTML page can carry them inside itself."""
 
 import base64
 import io
@@ -12,22 +12,32 @@ from sightsmith.support.errors import UnreadablePicture
 from sightsmith.support.parallel import default_workers, ordered_map
 
 THUMBNAIL_SIDE = 144
+_MAX_LOSSLESS_SIDE = 48  # A picture up to this size is kept exact as a PNG, because the browser will enlarge it.
+_JPEG_QUALITY = 75
+_PICTURES_PER_CHUNK = 8  # how many pictures a thread takes at a time
 
 
-def inline(picture: Image.Image, side: int = THUMBNAIL_SIDE) -> Markup:
-    """A data URL. Small pictures stay exact, for the browser to enlarge."""
-    stream, kind = io.BytesIO(), "png" if max(picture.size) <= 48 else "jpeg"
-    if max(picture.size) > side:
-        picture = picture.resize([max(1, length * side // max(picture.size)) for length in picture.size])
-    picture.save(stream, kind, quality=75)
-    return Markup(f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}")
+def inline(picture: Image.Image, max_side: int = THUMBNAIL_SIDE) -> Markup:
+    """Return a picture as a data URL, shrunk if need be so that no side is longer than `max_side`."""
+    longest_side = max(picture.size)
+    file_format = "png" if longest_side <= _MAX_LOSSLESS_SIDE else "jpeg"
+    if longest_side > max_side:
+        picture = picture.resize([max(1, side * max_side // longest_side) for side in picture.size])
+
+    stream = io.BytesIO()
+    picture.save(stream, file_format, quality=_JPEG_QUALITY)
+    content = base64.b64encode(stream.getvalue()).decode()
+    return Markup(f"data:image/{file_format};base64,{content}")
 
 
 def thumbnails(sources: Iterable[PictureSource], max_pixels: int) -> list[Markup]:
-    def one(source: PictureSource) -> Markup:
-        try:
-            return inline(for_display(source, max_pixels, THUMBNAIL_SIDE))
-        except UnreadablePicture:  # it has changed since it was read
-            return inline(Image.new("RGB", (1, 1), "grey"))
+    """Return a thumbnail of each picture as a data URL. One that can no longer be read is shown as plain grey."""
 
-    return list(ordered_map(one, sources, default_workers(), 8))
+    def make_thumbnail(source: PictureSource) -> Markup:
+        try:
+            picture = for_display(source, max_pixels, THUMBNAIL_SIDE)
+        except UnreadablePicture:  # The file has changed since it was checked.
+            picture = Image.new("RGB", (1, 1), "grey")
+        return inline(picture)
+
+    return list(ordered_map(make_thumbnail, sources, default_workers(), _PICTURES_PER_CHUNK))

@@ -1,4 +1,10 @@
-"""GoogLeNet's multi-crop evaluation, in proportion to any input size."""
+"""GoogLeNet's multi-crop evaluation, scaled to any input size.
+
+A prediction is averaged over several views of a picture. One crop is the usual central view, and two add its mirror
+image. For 144, three squares are taken along the picture's long side. At each of four scales a square gives six boxes
+(its corners, its centre and the whole of it), and each box is also mirrored. For 12, only the middle square and the
+first scale are used. Where the input is not square, a "square" has the input's proportions.
+"""
 
 from collections.abc import Iterator
 
@@ -9,7 +15,8 @@ from sightsmith.images.preprocessing import Box, Preprocessing
 from sightsmith.support.errors import require
 
 CROPS = (1, 2, 12, 144)
-_SCALES = (256 / 224, 288 / 224, 320 / 224, 352 / 224)
+_SCALES = (256 / 224, 288 / 224, 320 / 224, 352 / 224)  # the side of a square, divided by the side of a crop
+_CORNERS_AND_CENTRE = ((0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5))  # as (x, y), from the top left to the bottom right
 
 
 def check_crops(crops: int) -> None:
@@ -17,36 +24,49 @@ def check_crops(crops: int) -> None:
 
 
 def views(picture: Image.Image, preprocessing: Preprocessing, crops: int) -> Iterator[np.ndarray]:
-    """The views of a picture, one at a time."""
-    if crops <= 2:
-        boxes = [preprocessing.region(picture)]
-    else:
-        scales, places = (_SCALES, (0, 0.5, 1)) if crops == 144 else (_SCALES[:1], (0.5,))
-        squares = [_square(picture, preprocessing, place) for place in places]
-        boxes = [box for scale in scales for square in squares for box in _six_views(square, scale)]
-    for box in boxes:
-        pixels = np.asarray(preprocessing.resized(picture, box))
+    """Yield `crops` views of a picture, one at a time, each as H×W×3 bytes at the network's input size."""
+    for box in _crop_boxes(picture, preprocessing, crops):
+        pixels = np.asarray(preprocessing.resize_box(picture, box))
         yield pixels
         if crops > 1:
             yield pixels[:, ::-1]
 
 
-def _square(picture: Image.Image, preprocessing: Preprocessing, place: float) -> Box:
-    """The largest box of the input's proportions, at the start (0), middle or end (1) of the long side."""
+def _crop_boxes(picture: Image.Image, preprocessing: Preprocessing, crops: int) -> list[Box]:
+    """Return the boxes that the views are cut from. A view and its mirror image share one."""
+    if crops <= 2:
+        return [preprocessing.region(picture)]
+
+    scales = _SCALES if crops == 144 else _SCALES[:1]
+    positions = (0, 0.5, 1) if crops == 144 else (0.5,)
+    squares = [_square(picture, preprocessing, position) for position in positions]
+    boxes = []
+    for scale in scales:
+        for square in squares:
+            boxes.extend(_six_boxes(square, scale))
+    return boxes
+
+
+def _square(picture: Image.Image, preprocessing: Preprocessing, position: float) -> Box:
+    """Return the largest box of the input's proportions, at the start (0), middle (0.5) or end (1) of the long side."""
     if preprocessing.fit == "squash":
-        return 0, 0, *picture.size
-    aspect = preprocessing.size[1] / preprocessing.size[0]
-    width, height = min(picture.width, picture.height * aspect), min(picture.height, picture.width / aspect)
-    left, top = (picture.width - width) * place, (picture.height - height) * place
+        return 0, 0, picture.width, picture.height
+    input_height, input_width = preprocessing.size
+    aspect = input_width / input_height
+    width = min(picture.width, picture.height * aspect)
+    height = min(picture.height, picture.width / aspect)
+    left = (picture.width - width) * position
+    top = (picture.height - height) * position
     return left, top, left + width, top + height
 
 
-def _six_views(square: Box, scale: float) -> list[Box]:
-    """Four corners, the centre, and the whole square."""
+def _six_boxes(square: Box, scale: float) -> list[Box]:
+    """Return five boxes that are `scale` times smaller than a square, at its corners and centre, and then itself."""
     left, top, right, bottom = square
-    spare_x, spare_y = (right - left) * (1 - 1 / scale), (bottom - top) * (1 - 1 / scale)
-    parts = [
-        (left + x * spare_x, top + y * spare_y, right - (1 - x) * spare_x, bottom - (1 - y) * spare_y)
-        for x, y in ((0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5))
+    spare_width = (right - left) * (1 - 1 / scale)
+    spare_height = (bottom - top) * (1 - 1 / scale)
+    boxes = [
+        (left + x * spare_width, top + y * spare_height, right - (1 - x) * spare_width, bottom - (1 - y) * spare_height)
+        for x, y in _CORNERS_AND_CENTRE
     ]
-    return [*parts, square]
+    return [*boxes, square]

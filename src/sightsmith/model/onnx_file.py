@@ -1,4 +1,7 @@
-"""Reading an ONNX file and cutting a part out of it, with only the format's protobuf classes."""
+"""Reading an ONNX file and cutting a subgraph out of it, with only the format's protobuf classes.
+
+Importing the whole onnx package can take two seconds, which is longer than all the rest of a first prediction.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -12,20 +15,12 @@ from sightsmith.support.errors import SightsmithError
 from sightsmith.support.libraries import package_folder
 
 
-@cache
-def _messages() -> Any:
-    """Importing the whole onnx package can take two seconds, longer than all the rest of a first answer."""
-    spec = spec_from_file_location("onnx.onnx_ml_pb2", package_folder("onnx") / "onnx_ml_pb2.py")
-    assert spec and spec.loader
-    spec.loader.exec_module(module := module_from_spec(spec))
-    return module
-
-
 def read(file: Path) -> Any:
-    from google.protobuf.message import DecodeError
+    """Read an ONNX file as a `ModelProto`."""
+    from google.protobuf.message import DecodeError  # Only a model that is an ONNX file needs protobuf.
 
     try:
-        return _messages().ModelProto.FromString(file.read_bytes())
+        return _protobuf_classes().ModelProto.FromString(file.read_bytes())
     except OSError as error:
         raise SightsmithError(f"Cannot read {file} ({error.strerror}); check the path.") from None
     except DecodeError:
@@ -33,31 +28,52 @@ def read(file: Path) -> Any:
 
 
 def floats(tensor: Any) -> np.ndarray:
-    """A stored tensor of single or half precision."""
-    kind = {tensor.FLOAT: "<f4", tensor.FLOAT16: "<f2"}[tensor.data_type]
-    return np.frombuffer(tensor.raw_data, kind).reshape(tensor.dims).astype(np.float32)
+    """Return the values of a `TensorProto` of single or half precision, as a float32 array."""
+    dtypes = {tensor.FLOAT: "<f4", tensor.FLOAT16: "<f2"}
+    values = np.frombuffer(tensor.raw_data, dtypes[tensor.data_type])
+    return values.reshape(tensor.dims).astype(np.float32)
 
 
-def part(model: Any, source: str, outputs: Sequence[str]) -> bytes:
-    """A model of the nodes that lead from one value to some others."""
-    graph, needed, nodes = model.graph, set(outputs), []
+def part(model: Any, input_name: str, output_names: Sequence[str]) -> bytes:
+    """Return a serialised model with only the nodes that compute the named outputs from the named input.
+
+    The input and the outputs may be intermediate values of `model`.
+    """
+    graph = model.graph
+
+    # ONNX lists its nodes in topological order, so one pass from the end finds all that the outputs depend on.
+    needed_names = set(output_names)
+    nodes = []
     for node in reversed(graph.node):
-        if source not in node.output and needed.intersection(node.output):
+        if input_name not in node.output and needed_names.intersection(node.output):
             nodes.append(node)
-            needed.update(_inputs(node))
-    values = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
-    cut = type(model)(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
-    cut.graph.name = graph.name
-    cut.graph.node.extend(reversed(nodes))
-    cut.graph.input.append(values[source])
-    cut.graph.output.extend(values[name] for name in outputs)
-    cut.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in needed)
-    return cut.SerializeToString()
+            needed_names.update(_input_names(node))
+
+    value_infos = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
+    result = type(model)(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    result.graph.name = graph.name
+    result.graph.node.extend(reversed(nodes))
+    result.graph.input.append(value_infos[input_name])
+    result.graph.output.extend(value_infos[name] for name in output_names)
+    result.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in needed_names)
+    return result.SerializeToString()
 
 
-def _inputs(node: Any) -> Iterator[str]:
-    """The body of an If or a Loop also reads values from around it."""
-    yield from filter(None, node.input)
+def _input_names(node: Any) -> Iterator[str]:
+    """Yield the names of the values that a node reads, including those read in the body of an If or a Loop."""
+    for name in node.input:
+        if name:  # An optional input that is left out has an empty name.
+            yield name
     for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _inputs(inner)
+        for inner_node in attribute.g.node:
+            yield from _input_names(inner_node)
+
+
+@cache
+def _protobuf_classes() -> Any:
+    """Load the one module of onnx that defines its protobuf classes, without importing the package."""
+    spec = spec_from_file_location("onnx.onnx_ml_pb2", package_folder("onnx") / "onnx_ml_pb2.py")
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,6 +1,6 @@
-"""What an engine runs: prepared pictures as bytes in, features out.
+"""The program that an engine runs: it takes preprocessed pictures as bytes, and gives a row of features for each.
 
-The last linear layer stays outside, so one compiled trunk serves transfer and every head that is fitted on it.
+The last linear layer stays outside, so that one compiled trunk serves transfer learning and every head fitted on it.
 """
 
 import hashlib
@@ -20,59 +20,91 @@ from sightsmith.model.engines.runtimes import INPUT, OUTPUT, POSITIONS
 from sightsmith.networks.folding import folded
 from sightsmith.networks.network import Network, Spec
 from sightsmith.support import cache
-from sightsmith.support.errors import SightsmithError, first_line, require
+from sightsmith.support.errors import SightsmithError, first_line
 from sightsmith.support.machine import timed
 from sightsmith.support.version import VERSION
 
-OPSET = 18  # the first whose Resize smooths as Pillow does
-_LARGEST_GRAPH = 2**31 - 2**26  # protobuf's limit, less room for all but the weights
+OPSET = 18  # the first version of ONNX's operators whose Resize antialiases as Pillow does
+_MAX_WEIGHT_BYTES = 2**31 - 2**26  # protobuf's limit on a message, less some room for the rest of the graph
+
+
+class NotExportable(SightsmithError):
+    """A network cannot be written as ONNX. The problem is a field, for a caller that goes on without the advice."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(problem, advice)
+        self.problem = problem
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.advice}."
 
 
 class Features(nn.Module):
+    """A network up to the input of its last linear layer. It shares its weights with the network.
+
+    The head reads, or "taps", some of the trunk's stages and pools each into features.
+    """
+
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.trunk, self.head = network.trunk, network.head
+        self.trunk = network.trunk
+        self.head = network.head
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.head.features(self.trunk(pictures, self.head.taps))
 
     def extra_repr(self) -> str:
+        """Describe how the features are taken. This text is part of a program's fingerprint."""
         return f"{type(self.head).__name__} on {self.head.taps} by {self.head.poolings}"
 
 
 class WithPositions(Features):
-    """For heat maps: the features, and then the same position by position for each tap that has positions."""
+    """A module for heat maps. After the pooled features, it returns those at each position of each tapped stage.
+
+    It returns only the pooled features if a tapped stage has no positions.
+    """
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        maps, positions = self.trunk.with_positions(pictures, self.head.taps)
-        return self.head.features(maps), *(self.head.by_position(positions) if positions else ())
+        maps, position_maps = self.trunk.with_positions(pictures, self.head.taps)
+        features = self.head.features(maps)
+        if not position_maps:
+            return (features,)
+        return features, *self.head.by_position(position_maps)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()} with positions"
 
 
 class Normalise(nn.Module):
+    """The first step of an exported graph, which turns N×H×W×3 bytes into normalised N×3×H×W floats."""
+
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.mean, self.std = torch.tensor([preprocessing.mean, preprocessing.std]).view(2, 3, 1, 1) * 255
 
     def forward(self, pixels: Tensor) -> Tensor:
-        # TensorRT takes bytes only into a cast. From channels-last, the exporter would write pooling as a loop.
+        # The cast comes first, because TensorRT accepts bytes only as the input of a cast. The result is made
+        # contiguous, because the exporter would write the pooling of a channels-last tensor as a loop.
         return (pixels.float().permute(0, 3, 1, 2).contiguous() - self.mean) / self.std
 
 
 @dataclass(frozen=True)
 class Program:
-    module: nn.Module  # from normalised pictures to rows, in evaluation mode
-    spec: Spec  # of the network that it is part of
+    """A module that computes features, together with all that is needed to run it eagerly or to export it."""
+
+    module: nn.Module  # from normalised pictures to features, in evaluation mode
+    spec: Spec  # the description of the network that the module is part of
     preprocessing: Preprocessing
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Of everything that decides the rows."""
-        described = VERSION, self.spec, self.preprocessing, self.module.extra_repr()
-        digest = hashlib.sha256(repr(described).encode())
-        digest.update(b"" if self.spec.is_built_in() else os.urandom(16))  # a user's code may have changed
+        """A hash of everything that decides the features, for the keys of the cache."""
+        description = (VERSION, self.spec, self.preprocessing, self.module.extra_repr())
+        digest = hashlib.sha256(repr(description).encode())
+        if not self.spec.is_built_in():
+            # The code of a user's own network may have changed, so it must never match an earlier entry.
+            digest.update(os.urandom(16))
         for name, tensor in self.module.state_dict().items():
             if not name.startswith("head.linear."):
                 digest.update(tensor.cpu().contiguous().numpy().data)
@@ -80,42 +112,54 @@ class Program:
 
     @torch.inference_mode()
     def eager(self, pixels: np.ndarray, device: torch.device, precision: str = "fp32") -> np.ndarray:
+        """Return the features of N×H×W×3 bytes, computed by eager PyTorch. The module must be on `device`."""
         with autocast(precision, device):
-            return self.module(self.preprocessing.normalise(pixels, device)).float().cpu().numpy()
+            features = self.module(self.preprocessing.normalise(pixels, device))
+            return features.float().cpu().numpy()
 
     def seconds(self, device: torch.device) -> float:
-        """The time of an eager forward pass, for one picture."""
+        """Measure the seconds that an eager forward pass takes for each picture. This moves the module to `device`."""
         size = self.preprocessing.size
-        pixels = np.zeros((max(2, pictures_per_pass(size, device) // 2), *size, 3), np.uint8)
+        count = max(2, pictures_per_pass(size, device) // 2)
+        pixels = np.zeros((count, *size, 3), np.uint8)
         to_device(self.module, device).eval()
-        return timed(lambda: self.eager(pixels, device)) / len(pixels)
+        return timed(lambda: self.eager(pixels, device)) / count
 
     def cached_graph(self, simplified: bool = False) -> bytes:
+        """Return `graph` from the cache on disk, exporting it only if it is not there."""
         key = b"graph" + self.fingerprint + bytes([simplified])
-        if (graph := cache.fetch([key]).get(key)) is None:
-            cache.keep({key: (graph := self.graph(simplified))})
+        graph = cache.fetch([key]).get(key)
+        if graph is None:
+            graph = self.graph(simplified)
+            cache.keep({key: graph})
         return graph
 
     def graph(self, simplified: bool = False) -> bytes:
-        """As ONNX, for any number of pictures. Simplifying takes seconds, and an engine does it again anyway."""
-        weights = sum(tensor.nbytes for tensor in self.module.state_dict().values())
-        require(weights < _LARGEST_GRAPH, "One ONNX file holds under 2 GB of weights; use the run folder itself.")
-        whole = nn.Sequential(Normalise(self.preprocessing), folded(self.module, self.preprocessing.size)).eval()
+        """Export the program as a serialised ONNX model, which takes any number of pictures.
+
+        Simplifying the graph takes seconds, and an engine does it again anyway, so it is off by default.
+        """
+        weight_bytes = sum(tensor.nbytes for tensor in self.module.state_dict().values())
+        if weight_bytes >= _MAX_WEIGHT_BYTES:
+            raise NotExportable("One ONNX file holds under 2 GB of weights", "use the run folder itself")
+
+        size = self.preprocessing.size
+        module = nn.Sequential(Normalise(self.preprocessing), folded(self.module, size)).eval()
         try:
-            return traced(whole, torch.zeros(2, *self.preprocessing.size, 3, dtype=torch.uint8), simplified)
-        except Exception as error:  # a guest may use anything
-            raise SightsmithError(
-                f"This network cannot be written as ONNX ({first_line(error)}); use the run with --engine eager."
-            ) from error
+            return traced(module, torch.zeros(2, *size, 3, dtype=torch.uint8), simplified)
+        except Exception as error:  # A timm model may use any operator, so the exporter can fail in any way.
+            problem = f"This network cannot be written as ONNX ({first_line(error)})"
+            raise NotExportable(problem, "use the run with --engine eager") from error
 
 
-def traced(module: nn.Module, example: Tensor, simplified: bool = True) -> bytes:
-    logging.disable(logging.WARNING)  # the exporter's remarks are for those who call it
+def traced(module: nn.Module, example_input: Tensor, simplified: bool = True) -> bytes:
+    """Export a module as a serialised ONNX model with a variable batch size."""
+    logging.disable(logging.WARNING)  # The exporter's remarks are meant for developers, not for our users.
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(
+            onnx_program = torch.onnx.export(
                 module,
-                (example,),
+                (example_input,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_shapes=({0: "N"},),
@@ -126,11 +170,15 @@ def traced(module: nn.Module, example: Tensor, simplified: bool = True) -> bytes
             )
     finally:
         logging.disable(logging.NOTSET)
-    assert program
-    for number, output in enumerate(program.model.graph.outputs[1:]):
-        output.name = f"{POSITIONS}_{number}"
-    model = program.model_proto
+    assert onnx_program
+
+    # Any outputs after the first are the features at each position, for heat maps.
+    for index, output in enumerate(onnx_program.model.graph.outputs[1:]):
+        output.name = f"{POSITIONS}_{index}"
+
+    # The metadata is removed, because it holds stack traces with this machine's paths.
+    model = onnx_program.model_proto
     graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        del part.metadata_props[:]  # they hold stack traces, with this machine's paths
+    for element in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del element.metadata_props[:]
     return model.SerializeToString()

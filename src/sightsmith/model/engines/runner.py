@@ -1,5 +1,11 @@
-"""Running a program on whichever engine repays its cost."""
+"""Running a program on the fastest engine that is worth its start-up cost.
 
+Exporting a network and timing the engines takes a while, so a runner starts with eager PyTorch and measures it. On the
+CPU it changes engine once the job proves long enough to repay that. On a GPU it stays eager, and changes to half
+precision if that gives nearly the same features.
+"""
+
+import math
 import threading
 import time
 from dataclasses import dataclass
@@ -9,107 +15,159 @@ import numpy as np
 import torch
 
 from sightsmith.model.engines.hardware import choose_precision, pictures_per_pass
-from sightsmith.model.engines.program import Program
+from sightsmith.model.engines.program import NotExportable, Program
 from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, check_engine, installed
-from sightsmith.model.engines.trial import Trial, agrees
+from sightsmith.model.engines.trial import EngineTrial, features_agree
 from sightsmith.support.console import say, warn
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.errors import SightsmithError
 
-COMPILE_SECONDS = 60.0  # of eager work, from which exporting and trying the engines pays...
-COMPILE_PASSES = 60  # ...if it is this many batches too, since a trial takes about ten
-REOPEN_SECONDS = 2.0  # the same, where that has been done before
-HALF_PICTURES = 8  # to judge half precision on
+# Exporting a network and trying the engines pays if the job would take eager PyTorch longer than this many seconds,
+# and longer than this many batches, since a trial itself takes about ten.
+COMPILE_SECONDS = 60.0
+COMPILE_BATCHES = 60
+# Where the timings of an earlier trial are in the cache, a job of this many seconds is enough.
+REOPEN_SECONDS = 2.0
+_HALF_PRECISION_PICTURES = 8  # how many pictures half precision is judged on, on a GPU
 
 
 @dataclass(frozen=True)
 class Compute:
+    """Where and how the user wants a network to run."""
+
     device: torch.device
     engine: str = "auto"
-    precision: str = "auto"  # of "auto", OpenVINO or a GPU takes half precision where it agrees with fp32
+    precision: str = "auto"  # With "auto", OpenVINO or a GPU uses half precision where it agrees with fp32.
 
     def __post_init__(self) -> None:
         check_engine(self.engine, self.device.type)
 
-    def candidates(self) -> list[str]:
+    def candidate_engines(self) -> list[str]:
+        """Return the names of the engines to choose among, or an empty list if only eager PyTorch can be used."""
         if self.device.type != "cpu" or self.engine == "eager":
             return []
         names = ["eager", *installed()] if self.engine == "auto" else [self.engine]
-        half = "openvino" in names and choose_precision(self.precision, self.device) == "bf16"
-        return names + [OPENVINO_BF16] * half
+        if "openvino" in names and choose_precision(self.precision, self.device) == "bf16":
+            names.append(OPENVINO_BF16)
+        return names
+
+    def candidate_half_precision(self) -> str | None:
+        """Return the half precision that a GPU is fast in, or None if there is none or the user has left no choice."""
+        if self.device.type == "cpu" or self.engine != "auto" or self.precision != "auto":
+            return None
+        precision = choose_precision("auto", self.device)
+        return None if precision == "fp32" else precision
 
 
 class Runner:
-    """Starts eager, and changes engine once the work done and the work expected make that worthwhile."""
+    """Computes the features of batches of pictures, and changes engine when that pays. Threads may share it."""
 
     def __init__(self, program: Program, compute: Compute) -> None:
-        self.program, self.compute = program, compute
+        self.program = program
+        self.compute = compute
         self.batch_size = pictures_per_pass(program.preprocessing.size, compute.device)
-        self.name = "eager"
-        precision = "fp32" if compute.precision == "auto" else compute.precision
-        self._engine: Engine = partial(program.eager, device=compute.device, precision=precision)
-        self._candidates = compute.candidates()  # emptied once the choice is made
-        self._trial: Trial | None = None
-        free = (compute.engine, compute.precision) == ("auto", "auto") and compute.device.type != "cpu"
-        self._half = choose_precision("auto", compute.device) if free else "fp32"  # until it has been tried
-        self._expected = 0
-        self._spent = 0.0
-        self.pace = float("inf")  # the least seconds for a picture; the first pass is slow
-        self._passes = 0
+        self.name = "eager"  # the name of the engine in use
+        self._engine = self._eager_engine("fp32" if compute.precision == "auto" else compute.precision)
         self._lock = threading.Lock()
 
+        # These choices are still to be made. Each is cleared once it has been.
+        self._engines_to_try = compute.candidate_engines()
+        self._half = compute.candidate_half_precision()
+        self._trial: EngineTrial | None = None
+
+        # These measure the size of the job.
+        self._pictures_expected = 0
+        self._batches_done = 0
+        self._seconds_spent = 0.0
+        self._seconds_per_picture = math.inf  # It is the least so far, because the first batch is slow.
+
     def expect(self, pictures: int) -> None:
-        self._expected = max(self._expected, pictures)
+        """Announce that at least this many more pictures will come, so that a long job changes engine early."""
+        self._pictures_expected = max(self._pictures_expected, pictures)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """Return a row of features for each picture in N×H×W×3 bytes."""
         with self._lock:
-            if self._candidates and self._repays():
-                self._choose(pixels)
-            if self._half != "fp32" and len(pixels) >= HALF_PICTURES:
-                self._try_half(pixels[:HALF_PICTURES])
-            began = time.perf_counter()
-            rows = self._engine(pixels)
-            seconds = time.perf_counter() - began
-            self._spent, self.pace = self._spent + seconds, min(self.pace, seconds / len(pixels))
-            self._expected, self._passes = max(0, self._expected - len(pixels)), self._passes + 1
-            return rows
+            if self._engines_to_try and self._should_choose_engine():
+                self._choose_engine(pixels)
+            if self._half is not None and len(pixels) >= _HALF_PRECISION_PICTURES:
+                self._try_half_precision(pixels[:_HALF_PRECISION_PICTURES])
 
-    def _try_half(self, pixels: np.ndarray) -> None:
-        """On a GPU, half precision is taken if it agrees. fp16 is the finer, so it goes first; bf16 cannot overflow."""
-        exact, names, self._half = self._engine, dict.fromkeys(["fp16", self._half]), "fp32"
-        expected = exact(pixels)
-        for name in names:
-            half = partial(self.program.eager, device=self.compute.device, precision=name)
-            if agrees(half(pixels), expected, half=True):
-                self.name, self._engine = f"eager-{name}", partial(_finite, half, exact)
-                return
+            start = time.perf_counter()
+            features = self._engine(pixels)
+            self._record_batch(len(pixels), time.perf_counter() - start)
+            return features
 
-    def _repays(self) -> bool:
+    def _record_batch(self, pictures: int, seconds: float) -> None:
+        """Add a finished batch to the measures of the job."""
+        self._pictures_expected = max(0, self._pictures_expected - pictures)
+        self._batches_done += 1
+        self._seconds_spent += seconds
+        self._seconds_per_picture = min(self._seconds_per_picture, seconds / pictures)
+
+    def _should_choose_engine(self) -> bool:
+        """Tell whether to choose an engine now: the user has named one, or the job is long enough to repay it."""
         if self.compute.engine != "auto":
             return True
-        work = self._spent + self.pace * self._expected if self._passes else 0
-        if work < REOPEN_SECONDS:
-            return False
-        self._trial = self._trial or Trial(self.program)
-        passes = COMPILE_PASSES * self.pace * self.batch_size
-        return self._trial.has_tried(self._candidates) or (self._passes > 1 and work > max(COMPILE_SECONDS, passes))
 
-    def _choose(self, pixels: np.ndarray) -> None:
-        trial, forced = self._trial or Trial(self.program), self.compute.engine != "auto"
+        job_seconds = self._seconds_spent
+        if self._batches_done > 0:
+            job_seconds += self._seconds_per_picture * self._pictures_expected
+        if job_seconds < REOPEN_SECONDS:
+            return False
+
+        self._trial = self._trial or EngineTrial(self.program)
+        if self._trial.has_timed(self._engines_to_try):
+            return True
+        if self._batches_done < 2:  # The first batch is slow, so it alone would overstate the job.
+            return False
+        seconds_for_batches = COMPILE_BATCHES * self._seconds_per_picture * self.batch_size
+        return job_seconds > max(COMPILE_SECONDS, seconds_for_batches)
+
+    def _choose_engine(self, pixels: np.ndarray) -> None:
+        """Change to the fastest engine that works. It is an error if the user has named one that does not."""
+        trial = self._trial or EngineTrial(self.program)
+        is_required = self.compute.engine != "auto"
         try:
-            chosen = trial.fastest(self._candidates, pixels)
-            require(chosen, f"{self.compute.engine} cannot run this network, or gives other answers; drop --engine.")
-        except SightsmithError as error:
-            if forced:
+            choice = trial.fastest(self._engines_to_try, pixels)
+        except NotExportable as error:
+            if is_required:
                 raise
-            chosen = None
-            warn(f"Staying with eager PyTorch. {str(error).split(';')[0]}.")
-        self._candidates, self._trial = [], None
-        if chosen and chosen[0] != "eager":
-            self.name, self._engine = chosen
+            warn(f"Staying with eager PyTorch. {error.problem}.")
+            choice = None
+        if choice is None and is_required:
+            raise SightsmithError(
+                f"{self.compute.engine} cannot run this network, or gives other answers; drop --engine."
+            )
+
+        self._engines_to_try = []
+        self._trial = None
+        if choice is not None and choice.name != "eager":
+            self.name = choice.name
+            self._engine = choice.engine
             say(f"Running on {self.name}.")
 
+    def _try_half_precision(self, pixels: np.ndarray) -> None:
+        """Change to half precision on a GPU, if it agrees with fp32 on these pictures."""
+        # fp16 is tried first because it is the more precise. bf16 is the fallback because it does not overflow.
+        precisions = ["fp16", "bf16"] if self._half == "bf16" else ["fp16"]
+        self._half = None
 
-def _finite(half: Engine, exact: Engine, pixels: np.ndarray) -> np.ndarray:
-    """A later picture may overflow where those that were tried did not."""
-    rows = half(pixels)
-    return rows if np.isfinite(rows).all() else exact(pixels)
+        fp32_engine = self._engine
+        expected = fp32_engine(pixels)
+        for precision in precisions:
+            half_engine = self._eager_engine(precision)
+            if features_agree(half_engine(pixels), expected, is_half_precision=True):
+                self.name = f"eager-{precision}"
+                self._engine = partial(_run_with_fallback, half_engine, fp32_engine)
+                return
+
+    def _eager_engine(self, precision: str) -> Engine:
+        return partial(self.program.eager, device=self.compute.device, precision=precision)
+
+
+def _run_with_fallback(half_engine: Engine, fp32_engine: Engine, pixels: np.ndarray) -> np.ndarray:
+    """Run a batch in half precision, and again in fp32 if it overflows, as it may where the trial pictures did not."""
+    features = half_engine(pixels)
+    if np.isfinite(features).all():
+        return features
+    return fp32_engine(pixels)

@@ -1,5 +1,9 @@
-"""ONNX Runtime and OpenVINO behind one call: N×H×W×3 bytes in, a row for each picture out."""
+"""ONNX Runtime and OpenVINO behind one interface, `Engine`, with their telemetry turned off.
 
+The light runtime package uses this module, so it must not import torch. A `graph` is a serialised ONNX model.
+"""
+
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -12,109 +16,171 @@ import numpy as np
 from sightsmith.support.errors import require, require_extra
 from sightsmith.support.machine import threads
 
-Engine = Callable[[np.ndarray], np.ndarray]
-OPENVINO_BF16 = "openvino-bf16"
-INPUT, OUTPUT = "pixels", "features"  # of a trunk's graph
-POSITIONS = "positions"  # each tap's features, position by position: positions_0, positions_1 and so on
+Engine = Callable[[np.ndarray], np.ndarray]  # It takes N×H×W×3 bytes, and gives a row of features for each picture.
+OPENVINO_BF16 = "openvino-bf16"  # the name of the engine that is OpenVINO in half precision
 
+# The names of the input and the outputs in the graph of a trunk.
+INPUT = "pixels"
+OUTPUT = "features"
+POSITIONS = "positions"  # For heat maps, positions_0, positions_1 and so on hold each tapped stage's unpooled features.
 
-def cpu_batch_size(size: tuple[int, int]) -> int:
-    """Small batches keep the activations in cache. Each core gets as many pictures, unless they are huge."""
-    fitting = min(128, 8 * 224 * 224 // (size[0] * size[1]))
-    return fitting + -fitting % threads() if fitting else 1
-
-
-def onnxruntime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as it loads
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
-
-
-def openvino() -> Any:
-    # Its converter reports each import, unless it finds no telemetry package.
-    hidden = sys.modules.get("openvino_telemetry")
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    try:
-        import openvino
-    finally:
-        del sys.modules["openvino_telemetry"]
-        if hidden:
-            sys.modules["openvino_telemetry"] = hidden
-    return openvino
-
-
-@cache
-def _openvino_core() -> Any:
-    """Only one: each sets a signal stack, and if two close out of order, Ctrl-C crashes on a freed one."""
-    return openvino().Core()
+_CPU_BATCH_PIXELS = 8 * 224 * 224
+_MAX_CPU_BATCH_SIZE = 128
+_OPENVINO_REQUEST_PIXELS = 224 * 224
+_MAX_OPENVINO_REQUEST_SIZE = 16
+_LOG_ONLY_FATAL_ERRORS = 4  # a severity level of ONNX Runtime
 
 
 def installed() -> list[str]:
-    return ["onnxruntime", *(["openvino"] if find_spec("openvino") else [])]
+    """Return the names of the runtimes that are installed. ONNX Runtime always is, and OpenVINO is an extra."""
+    names = ["onnxruntime"]
+    if find_spec("openvino"):
+        names.append("openvino")
+    return names
 
 
-def check_engine(name: str, device: str) -> None:
+def check_engine(name: str, device_type: str) -> None:
+    """Raise if the user has named a runtime that is not installed, or that cannot run on this type of device."""
     if name not in ("auto", "eager"):
-        require(device == "cpu", f"--engine {name} runs on the CPU; add --device cpu.")
+        require(device_type == "cpu", f"--engine {name} runs on the CPU; add --device cpu.")
         require_extra(name, f"--engine {name}", name)
 
 
-def session(graph: bytes) -> Any:
-    runtime = onnxruntime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads()
-    options.log_severity_level = 4  # its failures arrive as exceptions
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, the cores decode
-    return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+def cpu_batch_size(size: tuple[int, int]) -> int:
+    """Return the batch size for inference on the CPU. It is small, so that the activations stay in the CPU's cache.
 
-
-def all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-    """Run any graph of one input as a program of the user's would, and give its outputs by name."""
-    if name == "openvino":
-        core = _openvino_core()
-        compiled = core.compile_model(core.read_model(graph), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-        return lambda pixels: {key: value for port, value in compiled(pixels).items() for key in port.names}
-    opened = session(graph)
-    source, names = opened.get_inputs()[0].name, [output.name for output in opened.get_outputs()]
-    return lambda pixels: dict(zip(names, opened.run(None, {source: pixels}), strict=True))
+    It is rounded up so that each core gets equally many pictures. Huge pictures go one at a time.
+    """
+    height, width = size
+    batch_size = min(_MAX_CPU_BATCH_SIZE, _CPU_BATCH_PIXELS // (height * width))
+    if batch_size == 0:
+        return 1
+    return _round_up(batch_size, threads())
 
 
 def open_engine(name: str, graph: bytes) -> Engine:
+    """Compile a graph for the named runtime, and return a function that gives its first output."""
     if name != "onnxruntime":
-        return OpenVino(graph, "bf16" if name == OPENVINO_BF16 else "f32")
-    opened = session(graph)
-    [source] = opened.get_inputs()
-    return lambda pixels: opened.run(None, {source.name: pixels})[0]
+        return OpenVinoEngine(graph, "bf16" if name == OPENVINO_BF16 else "f32")
+    inference_session = session(graph)
+    [graph_input] = inference_session.get_inputs()
+    return lambda pixels: inference_session.run(None, {graph_input.name: pixels})[0]
 
 
-class OpenVino:
-    """Each core takes its own few pictures through the whole network, so none waits for another."""
+def all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """Compile any graph of one input, and return a function that gives all its outputs by name.
+
+    The graph is run plainly, as a user's own program would run it.
+    """
+    if name == "openvino":
+        core = _openvino_core()
+        compiled_model = core.compile_model(core.read_model(graph), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+        def run_on_openvino(pixels: np.ndarray) -> dict[str, np.ndarray]:
+            outputs = {}
+            for port, value in compiled_model(pixels).items():
+                for output_name in port.names:  # One output can have several names.
+                    outputs[output_name] = value
+            return outputs
+
+        return run_on_openvino
+
+    inference_session = session(graph)
+    input_name = inference_session.get_inputs()[0].name
+    output_names = [output.name for output in inference_session.get_outputs()]
+
+    def run_on_onnxruntime(pixels: np.ndarray) -> dict[str, np.ndarray]:
+        values = inference_session.run(None, {input_name: pixels})
+        return dict(zip(output_names, values, strict=True))
+
+    return run_on_onnxruntime
+
+
+def session(graph: bytes) -> Any:
+    """Return an ONNX Runtime session that runs a graph on the CPU."""
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads()
+    options.log_severity_level = _LOG_ONLY_FATAL_ERRORS  # Other failures arrive as exceptions anyway.
+    # Its threads must not spin between runs, because the cores are then needed to decode pictures.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class OpenVinoEngine:
+    """An engine that splits a batch into small requests, which OpenVINO runs side by side.
+
+    Each core takes its own few pictures through the whole network, so that no core waits for another.
+    """
 
     def __init__(self, graph: bytes, precision: str) -> None:
-        runtime, core = openvino(), _openvino_core()
+        runtime = import_openvino()
+        core = _openvino_core()
         model = core.read_model(graph)
-        height, width, _ = (side.get_length() for side in list(model.input().partial_shape)[1:])
-        self.group = max(1, min(16, 224 * 224 // (height * width)))
-        model.reshape([self.group, height, width, 3])
+        input_shape = model.input().partial_shape  # N×H×W×3, where N is not fixed
+        height = input_shape[1].get_length()
+        width = input_shape[2].get_length()
+        self.request_size = max(1, min(_MAX_OPENVINO_REQUEST_SIZE, _OPENVINO_REQUEST_PIXELS // (height * width)))
+        model.reshape([self.request_size, height, width, 3])
+
         settings = {
             "INFERENCE_PRECISION_HINT": precision,
             "PERFORMANCE_HINT": "THROUGHPUT",
             "INFERENCE_NUM_THREADS": threads(),
         }
         self.queue = runtime.AsyncInferQueue(core.compile_model(model, "CPU", settings))
-        self.queue.set_callback(_collect)
+        self.queue.set_callback(_store_output)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        filled = np.resize(pixels, (len(pixels) + -len(pixels) % self.group, *pixels.shape[1:]))
-        groups = np.split(filled, len(filled) // self.group)
-        results: list[list[np.ndarray]] = [[] for _ in groups]
-        for group, result in zip(groups, results, strict=True):
-            self.queue.start_async(group, result)
+        # The model's batch size is fixed, so the last request is filled up with repeated pictures.
+        padded_count = _round_up(len(pixels), self.request_size)
+        padded_pixels = np.resize(pixels, (padded_count, *pixels.shape[1:]))
+        requests = np.split(padded_pixels, padded_count // self.request_size)
+
+        # Requests may finish in any order, so each has its own list to receive its output.
+        outputs: list[list[np.ndarray]] = [[] for _ in requests]
+        for request_pixels, output in zip(requests, outputs, strict=True):
+            self.queue.start_async(request_pixels, output)
         self.queue.wait_all()
-        return np.vstack([rows for [rows] in results])[: len(pixels)]
+        return np.vstack([features for [features] in outputs])[: len(pixels)]
 
 
-def _collect(request: Any, result: list[np.ndarray]) -> None:
-    result.append(request.get_output_tensor().data.copy())
+def _store_output(request: Any, output: list[np.ndarray]) -> None:
+    """Append a finished request's features to a list. They are copied, since the next request reuses the buffer."""
+    output.append(request.get_output_tensor().data.copy())
+
+
+def onnxruntime() -> Any:
+    """Import ONNX Runtime with its telemetry turned off, and return the module."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it loads.
+    import onnxruntime as runtime
+
+    runtime.disable_telemetry_events()
+    return runtime
+
+
+def import_openvino() -> Any:
+    """Import OpenVINO with its telemetry turned off, and return the module."""
+    # Its converter reports each import, unless it finds no telemetry package. A None in `sys.modules` hides that.
+    telemetry_module = sys.modules.get("openvino_telemetry")
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    finally:
+        del sys.modules["openvino_telemetry"]
+        if telemetry_module:
+            sys.modules["openvino_telemetry"] = telemetry_module
+    return openvino
+
+
+@cache
+def _openvino_core() -> Any:
+    """Return the process's only OpenVINO core.
+
+    Each core sets a signal stack. If two were closed out of order, Ctrl-C would crash on a stack that has been freed.
+    """
+    return import_openvino().Core()
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple

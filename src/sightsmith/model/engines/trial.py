@@ -1,10 +1,15 @@
-"""Finding the fastest engine that agrees with eager fp32. The timings are kept for a week."""
+"""Finding the fastest CPU engine whose features agree with those of eager PyTorch in fp32.
+
+Each engine is checked and timed on a few of the job's own pictures. The timings are cached for a week, for that
+program on that machine.
+"""
 
 import hashlib
 import json
 import math
 import time
 from importlib.metadata import version
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,70 +19,116 @@ from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, installed, 
 from sightsmith.support import cache
 from sightsmith.support.machine import processor
 
-TOLERANCE = 1e-3  # of an fp32 engine, as a share of the features' length
-HALF_TOLERANCE = 0.03  # of bf16, as a share of what tells the pictures apart
-VALID_SECONDS = 7 * 24 * 3600
-ROUNDS = 3  # of timing, taken in turn so that a busy moment falls on every engine alike
-# An engine must be this much faster to be chosen. bf16 has its error to make up for. The threads of eager PyTorch,
-# and less so of ONNX Runtime, wait for each other at every layer, which is very slow beside another busy process.
+TOLERANCE = 1e-3  # the largest error of an fp32 engine, relative to the norm of the features
+HALF_TOLERANCE = 0.03  # the largest error in half precision, relative to how much the features vary between pictures
+CACHE_SECONDS = 7 * 24 * 3600
+_TIMING_ROUNDS = 3
+_MIN_PICTURES = 4  # Fewer pictures are too few to judge an engine's speed, or half precision.
+# An engine's time is multiplied by its handicap before the engines are compared. bf16 has its error to make up for. The
+# threads of eager PyTorch, and less so of ONNX Runtime, wait for each other at every layer, which is very slow beside
+# another busy process.
 _HANDICAPS = {"eager": 1.15, "onnxruntime": 1.05, "openvino": 1.0, OPENVINO_BF16: 1.15}
-_FEWEST_PICTURES = 4  # to judge speed, or bf16
 
 
-class Trial:
+class EngineChoice(NamedTuple):
+    """The winner of a trial, ready to run."""
+
+    name: str
+    engine: Engine
+
+
+class EngineTrial:
+    """A comparison of the engines on one program. It starts from the cached timings, if there are any."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
-        machine = processor(), torch.get_num_threads(), [version(name) for name in installed()]
-        self._key = b"trial" + program.fingerprint + hashlib.sha256(repr(machine).encode()).digest()[:16]
-        # Seconds for a picture, by engine; infinite where it fails or disagrees.
-        self.seconds: dict[str, float] = json.loads(cache.fetch([self._key]).get(self._key, b"{}"))
+        machine = (processor(), torch.get_num_threads(), [version(name) for name in installed()])
+        machine_digest = hashlib.sha256(repr(machine).encode()).digest()[:16]
+        self._cache_key = b"trial" + program.fingerprint + machine_digest
+        cached_timings = cache.fetch([self._cache_key]).get(self._cache_key, b"{}")
+        # The seconds that each engine takes for a picture. They are infinite for one that fails or disagrees.
+        self.timings: dict[str, float] = json.loads(cached_timings)
         self._graph: bytes | None = None
 
-    def has_tried(self, names: list[str]) -> bool:
-        return self.seconds.keys() >= set(names)
+    def has_timed(self, names: list[str]) -> bool:
+        """Tell whether the timings of all these engines are known."""
+        return all(name in self.timings for name in names)
 
-    def fastest(self, names: list[str], pixels: np.ndarray) -> tuple[str, Engine] | None:
-        """The best of `names`, tried on these pictures unless their timings are known. None if none of them works."""
-        engines: dict[str, Engine] = {}
-        if not self.has_tried(names):
-            pixels = pixels[: max(_FEWEST_PICTURES, len(pixels) // 2)]
-            expected = self._eager(pixels)
-            engines = {name: engine for name in names if (engine := self._checked(name, pixels, expected))}
-            self.seconds |= dict.fromkeys(names, math.inf)
-            for _ in range(ROUNDS):
-                for name, engine in engines.items():
-                    began = time.perf_counter()
-                    engine(pixels)
-                    self.seconds[name] = min(self.seconds[name], (time.perf_counter() - began) / len(pixels))
-            if len(pixels) >= _FEWEST_PICTURES:
-                cache.keep({self._key: json.dumps(self.seconds).encode()}, VALID_SECONDS)
-        name = min(names, key=lambda name: self.seconds[name] * _HANDICAPS[name])
-        return None if math.isinf(self.seconds[name]) else (name, engines.get(name) or self._open(name))
+    def fastest(self, names: list[str], pixels: np.ndarray) -> EngineChoice | None:
+        """Return the fastest of these engines, or None if none works. Unknown timings are measured on `pixels`."""
+        open_engines: dict[str, Engine] = {}
+        if not self.has_timed(names):
+            half_batch = pixels[: max(_MIN_PICTURES, len(pixels) // 2)]
+            open_engines = self._open_working_engines(names, half_batch)
+            self._measure(names, open_engines, half_batch)
 
-    def _checked(self, name: str, pixels: np.ndarray, expected: np.ndarray) -> Engine | None:
-        """The engine, if it runs this network and agrees with eager fp32."""
+        best = min(names, key=lambda name: self.timings[name] * _HANDICAPS[name])
+        if math.isinf(self.timings[best]):
+            return None
+        return EngineChoice(best, open_engines.get(best) or self._open(best))
+
+    def _open_working_engines(self, names: list[str], pixels: np.ndarray) -> dict[str, Engine]:
+        """Open these engines, and return those that run the network and agree with eager fp32."""
+        expected = self._run_eager(pixels)
+        engines = {}
+        for name in names:
+            engine = self._open_if_correct(name, pixels, expected)
+            if engine is not None:
+                engines[name] = engine
+        return engines
+
+    def _open_if_correct(self, name: str, pixels: np.ndarray, expected: np.ndarray) -> Engine | None:
+        """Return an engine if it gives the expected features, or None if it gives others or fails."""
         if name == "eager":
-            return self._eager
-        self._load_graph()  # a network that cannot be written at all is the caller's to report
+            return self._run_eager
+        # This is outside the `try`, because a network that cannot be exported at all is for the caller to report.
+        self._load_graph()
         try:
             engine = self._open(name)
-            return engine if agrees(engine(pixels), expected, name == OPENVINO_BF16) else None
-        except Exception:  # each runtime has its own exceptions for an operator that it lacks
+            is_correct = features_agree(engine(pixels), expected, is_half_precision=name == OPENVINO_BF16)
+        except Exception:  # Each runtime has its own exceptions for an operator that it lacks.
             return None
+        return engine if is_correct else None
+
+    def _measure(self, names: list[str], working_engines: dict[str, Engine], pixels: np.ndarray) -> None:
+        """Record each working engine's best time and infinity for the other names, and cache reliable timings."""
+        for name in names:
+            self.timings[name] = math.inf
+        # The engines take turns, so that a busy moment falls on all of them alike.
+        for _ in range(_TIMING_ROUNDS):
+            for name, engine in working_engines.items():
+                start = time.perf_counter()
+                engine(pixels)
+                seconds_per_picture = (time.perf_counter() - start) / len(pixels)
+                self.timings[name] = min(self.timings[name], seconds_per_picture)
+
+        if len(pixels) >= _MIN_PICTURES:
+            cache.keep({self._cache_key: json.dumps(self.timings).encode()}, CACHE_SECONDS)
 
     def _open(self, name: str) -> Engine:
-        return self._eager if name == "eager" else open_engine(name, self._load_graph())
+        return self._run_eager if name == "eager" else open_engine(name, self._load_graph())
 
-    def _eager(self, pixels: np.ndarray) -> np.ndarray:
+    def _run_eager(self, pixels: np.ndarray) -> np.ndarray:
         return self.program.eager(pixels, torch.device("cpu"))
 
     def _load_graph(self) -> bytes:
-        self._graph = self._graph or self.program.cached_graph()
+        """Return the program as ONNX. It is exported, or fetched from the cache, only once."""
+        if self._graph is None:
+            self._graph = self.program.cached_graph()
         return self._graph
 
 
-def agrees(rows: np.ndarray, expected: np.ndarray, half: bool) -> bool:
-    if rows.shape != expected.shape or (half and len(rows) < _FEWEST_PICTURES):
+def features_agree(features: np.ndarray, expected: np.ndarray, is_half_precision: bool) -> bool:
+    """Tell whether an engine's features are close enough to the expected ones.
+
+    The error of half precision is compared with the differences between the pictures, so it takes several of them.
+    """
+    if features.shape != expected.shape:
         return False
-    scale, tolerance = (expected - expected.mean(0), HALF_TOLERANCE) if half else (expected, TOLERANCE)
-    return bool(np.linalg.norm(rows - expected) <= tolerance * np.linalg.norm(scale))
+    if is_half_precision:
+        if len(features) < _MIN_PICTURES:
+            return False
+        max_error = HALF_TOLERANCE * np.linalg.norm(expected - expected.mean(0))
+    else:
+        max_error = TOLERANCE * np.linalg.norm(expected)
+    return bool(np.linalg.norm(features - expected) <= max_error)
