@@ -1,4 +1,4 @@
-"""The choice that `auto` makes, and transformers as guests."""
+"""The choice that `auto` makes, and timm's transformers."""
 
 import pytest
 import timm
@@ -21,7 +21,7 @@ from sightsmith.training.config import TrainConfig
 
 @pytest.fixture
 def choose(monkeypatch):
-    def without_download(name, spec, _):
+    def without_download(name, spec):
         return backbone.Backbone(name, spec, Preprocessing(size=spec.size))
 
     def chosen(pictures, side=300, device="cpu", **options):
@@ -30,7 +30,7 @@ def choose(monkeypatch):
         found = backbone.choose_backbone(config, pictures_of(side), 0, limit, config.tiny_side)
         return found.name, found.spec.size[0]
 
-    monkeypatch.setattr(backbone, "_pretrained", without_download)
+    monkeypatch.setattr(backbone, "_from_public_weights", without_download)
     monkeypatch.setattr(budget.Budget, "spent", 0)
     return chosen
 
@@ -45,7 +45,7 @@ def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose
     assert choose(1000, side=8) == choose(1000, side=32, epochs=3) == ("inception-quick", 32)
 
 
-def test_a_budget_takes_the_best_rung_that_fits(choose, monkeypatch):
+def test_a_budget_takes_the_best_backbone_that_fits(choose, monkeypatch):
     monkeypatch.setattr(budget, "matrix_rate", lambda _: 58e9)
     assert [choose(1000, time=t)[1] for t in (10, 20, 50, 100, 200)] == [96, 160, 112, 168, 224]
     assert choose(1000, time="10m") == (DINOV2_BASE, 224)
@@ -92,7 +92,7 @@ def test_a_transformers_default_size_and_its_last_pixels():
 @pytest.mark.parametrize(
     "name", ["test_vit", "test_convnext", "test_efficientnet", "mobilenetv3_small_050", "regnety_002", "test_byobnet"]
 )
-def test_each_stage_of_a_guest_can_have_its_own_rate(name):
+def test_each_stage_of_a_timm_model_can_have_its_own_rate(name):
     network, pictures = randomised(find_spec(f"timm:{name}", 64).build(3)), torch.randn(2, 3, 64, 64)
     network.use_transfer_head(network.trunk.transfer_taps, 3)
     stages, depths = list(network.trunk.sequence()), network.trunk.depths()

@@ -13,7 +13,7 @@ from sightsmith import SightsmithError
 from sightsmith.features import backbone
 from sightsmith.features.backbone_candidates import BackboneCandidate
 from sightsmith.training.distillation import objective, teacher
-from sightsmith.training.distillation.targets import DistillationTargets
+from sightsmith.training.distillation.targets import TeacherSnapshot
 
 STUDENT = {"model": replace(TINY, size=(12, 12)), "epochs": 3, "batch_size": 8, "precision": "fp32"}
 
@@ -21,13 +21,6 @@ STUDENT = {"model": replace(TINY, size=(12, 12)), "epochs": 3, "batch_size": 8, 
 @pytest.fixture(scope="module")
 def more(tmp_path_factory):
     return write_pictures(tmp_path_factory.mktemp("more"), 10, seed=7)
-
-
-@pytest.fixture
-def lessons(monkeypatch):
-    found, write = [], DistillationTargets.write
-    monkeypatch.setattr(DistillationTargets, "write", lambda self, file: (found.append(self), write(self, file)))
-    return found
 
 
 def test_a_student_is_an_ordinary_run_with_its_teacher_beside_it(cli, run, colours, more, tmp_path, page):
@@ -58,13 +51,14 @@ def test_the_student_learns_the_teacher_and_not_only_the_labels(run, colours, mo
 
 
 @pytest.mark.parametrize("same_view", [False, True])
-def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, monkeypatch, same_view, lessons):
+def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, monkeypatch, same_view):
     prepare, own = teacher.take_lesson, shutil.copytree(run, tmp_path / "teacher")
 
     def prepared(chosen, *arguments):
-        kept = (chosen.config, chosen.network.state_dict()) if same_view else None
-        (lesson := replace(prepare(chosen, *arguments), teacher=kept)).write(arguments[-1])
-        return lesson
+        kept = TeacherSnapshot(chosen.config, chosen.network.state_dict()) if same_view else None
+        targets = replace(prepare(chosen, *arguments), teacher=kept)
+        targets.write(arguments[-1])
+        return targets
 
     def fail(row):
         if row["epoch"] == 2:
@@ -80,23 +74,23 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
     assert_same_weights(tmp_path / "whole", tmp_path / "parts")
 
 
-def test_with_time_to_spare_the_teacher_answers_the_students_view(run, colours, tmp_path, monkeypatch, lessons):
+def test_with_time_to_spare_the_teacher_answers_the_students_view(run, colours, tmp_path, monkeypatch):
     made, build = [], objective.Distillation.__init__
     monkeypatch.setattr(
         objective.Distillation, "__init__", lambda self, *a: (made.append((self, a)), build(self, *a))[1]
     )
     sightsmith.train(colours, tmp_path, teacher=run, time="1h", **STUDENT)
     assert read(tmp_path / "metrics.json")["teacher"]["same_view"]
-    [(distillation, (_, lesson, data, student, _))] = made
+    [(distillation, (_, targets, data, student, _))] = made
     larger = replace(student, size=(16, 16))
     pixels = np.stack([larger.pixels(larger.read(example.source)) for example in data.train.in_order()])
     pictures = larger.normalise(pixels, torch.device("cpu"))
-    torch.testing.assert_close(distillation._answer(pictures), lesson.answers.float(), atol=0.02, rtol=0.01)
+    torch.testing.assert_close(distillation._run_teacher(pictures), targets.outputs.float(), atol=0.02, rtol=0.01)
     shown = []
 
     def forward(batch):
         shown.append(batch.shape[2:])
-        return torch.zeros(1, 48, 3), lesson.answers[:, 3:].float()
+        return torch.zeros(1, 48, 3), targets.outputs[:, 3:].float()
 
     loss = distillation(forward, pictures, torch.arange(48), Random(0))
     assert shown == [(12, 12)] and loss.item() == pytest.approx(np.log(3), abs=1e-3)
@@ -119,14 +113,16 @@ def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
     kind, timm_model, tmp_path, monkeypatch, empty_cache
 ):
     data = write_pictures(tmp_path / "data", 10, side=32)
-    monkeypatch.setattr(backbone, "LADDER", [BackboneCandidate(timm_model["model"], 32, 0.0)])
+    monkeypatch.setattr("sightsmith.features.backbone.LADDER", [BackboneCandidate(timm_model["model"], 32, 0.0)])
     monkeypatch.setattr(backbone, "locate", lambda *_: timm_model["weights"])
     if kind == "run":
         sightsmith.train(data, kind := tmp_path / "teacher", **timm_model)
         assert read(kind / "metrics.json")["refitted"]
     fitted, fit, extractors, extractor = [], teacher.cross_validate, [], teacher.Extractor
     monkeypatch.setattr(teacher, "cross_validate", lambda fitter, table: (fitted.append(table), fit(fitter, table))[1])
-    monkeypatch.setattr(teacher, "Extractor", lambda *a: (extractors.append(extractor(*a)), extractors[-1])[1])
+    monkeypatch.setattr(
+        teacher, "Extractor", lambda *a, **k: (extractors.append(extractor(*a, **k)), extractors[-1])[1]
+    )
     for name in "ab":
         sightsmith.train(data, tmp_path / name, teacher=kind, **STUDENT | {"epochs": 1})
     assert {example.name for example in fitted[0].examples} == set(read(tmp_path / "a/split.json")["train"])

@@ -5,7 +5,7 @@ import torch
 from helpers import TINY, assert_same_weights, read
 
 import sightsmith
-from sightsmith.training.loop.muon import hidden_matrices, orthogonalised
+from sightsmith.training.loop.muon import hidden_weight_ids, orthogonalise
 from sightsmith.training.loop.optimizers import make_optimizer
 from sightsmith.training.loop.recipes import RECIPES, Recipe
 
@@ -17,7 +17,7 @@ def test_an_update_keeps_its_singular_vectors_and_loses_its_singular_values(shap
     torch.manual_seed(0)
     matrices = torch.randn(3, *shape) * torch.tensor([1e-3, 1, 1e3])[:, None, None]
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    core = left.mT @ orthogonalised(matrices) @ right.mT
+    core = left.mT @ orthogonalise(matrices) @ right.mT
     values = core.diagonal(dim1=1, dim2=2)
     assert values.min() > 0.65 and values.max() < 1.25
     torch.testing.assert_close(core, torch.diag_embed(values), atol=1e-4, rtol=0)
@@ -26,14 +26,14 @@ def test_an_update_keeps_its_singular_vectors_and_loses_its_singular_values(shap
 def test_a_gradient_of_one_direction_gains_no_others():
     """Rounding makes a few eigenvalues of X·Xᵀ negative, and the iteration on it magnifies them."""
     torch.manual_seed(0)
-    values = torch.linalg.svdvals(orthogonalised(torch.randn(1, 128, 1) @ torch.randn(1, 1, 512)))[0]
+    values = torch.linalg.svdvals(orthogonalise(torch.randn(1, 128, 1) @ torch.randn(1, 1, 512)))[0]
     assert 0.65 < values[0] < 1.25 and values[1] < 1e-3
 
 
 def test_steps_equal_torchs_muon_on_the_matrices_and_adamw_on_the_rest():
     torch.manual_seed(0)
     ours, recipe = TINY.build(3), RECIPES["fast"]
-    theirs, start, hidden = copy.deepcopy(ours), copy.deepcopy(ours), hidden_matrices(ours)
+    theirs, start, hidden = copy.deepcopy(ours), copy.deepcopy(ours), hidden_weight_ids(ours)
     names = {name for name, weight in ours.named_parameters() if id(weight) in hidden}
     assert not any(word in name for name in names for word in ("depthwise", "head.linear", "s0.0.conv1", "norm"))
     flat = {name: torch.nn.Parameter(w.detach().flatten(1)) for name, w in theirs.named_parameters() if name in names}

@@ -1,4 +1,13 @@
-"""Which network a run starts from, and with which weights."""
+"""Choosing the network that a run starts from, with its weights and its preprocessing.
+
+The first of these that applies decides:
+
+1. `--weights` names an earlier run, on disk or on the hub: take that run's weights and, by default, its network.
+2. `--model` names a network: take it, with the weights of `--weights`, or its public ones, or none.
+3. `--weights` names a checkpoint: take the network that it was made for.
+4. `--weights` is none, or the pictures are tiny: train a small Inception from scratch.
+5. Otherwise, take the most accurate pretrained backbone that there is time for.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,8 +15,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.features.backbone_candidates import LADDER, Limit
-from sightsmith.images.bit_depth import levels_note
+from sightsmith.features.backbone_candidates import LADDER, BackboneCandidate, BackboneLimit
+from sightsmith.images.bit_depth import Levels, levels_note
 from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.pretrained import preprocessing_for
@@ -23,143 +32,233 @@ from sightsmith.support.console import say
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.support.schema import Size, changed
 
-SMALL_MODEL = "inception-quick"
-_SMALL_MODELS = SMALL_MODEL, "inception-mini", "coatnet-mini"  # which take the pictures' size
-_USUAL_WORK = 7e13  # multiply-adds at the cores' matrix rate, for which a width of 1 is right: 13 minutes of two
-_SMALL_MODEL_SIDES = (32, 64)  # the least for tiny pictures, and the one for photos
-Work = Callable[[], float] | None
+_SCRATCH_MODEL = "inception-quick"  # the network that `--model auto` trains from scratch
+_SMALL_MODELS = _SCRATCH_MODEL, "inception-mini", "coatnet-mini"  # Their input size follows the pictures' size.
+_SMALL_MODEL_MIN_SIDE = 32  # Those networks' input is at least this large for tiny pictures.
+_SMALL_MODEL_PHOTO_SIDE = 64  # For all larger pictures, their input has this size.
+_MAX_UNSTRIDED_SIDE = 48  # On a larger input, the first layer of the network from scratch has a stride of 2.
+_IMAGENET_CROP_FRACTION = 0.875
+
+# A width of 1 is right for this many multiply-adds, which take two cores 13 minutes at their rate in matrix products.
+_WORK_AT_WIDTH_ONE = 7e13
+_MIN_WIDTH, _MAX_WIDTH = 0.75, 3.0
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """The network that a run starts from, and where its weights are."""
+
     name: str
     spec: Spec
     preprocessing: Preprocessing
-    file: Path | None = None  # the weights
-    origin: str | None = None  # the weights, as a user would name them
-    run: ModelConfig | None = None  # the model, if the weights are a run's
-    passed_over: list[dict[str, str]] = field(default_factory=list)
+    file: Path | None = None  # the file of the weights; None for training from scratch
+    origin: str | None = None  # the weights, as a user would name them in --weights
+    run: ModelConfig | None = None  # the config of the earlier run that the weights come from, if they do
+    passed_over: list[dict[str, str]] = field(default_factory=list)  # better candidates, and why each was not taken
 
     @property
     def base(self) -> dict[str, str | None] | None:
         """The pretrained weights that the model descends from: their repository, revision and licence, if known."""
         if self.file is None:
             return None
-        if self.run and (plan := RunDir(self.file.parent).read_plan()):
-            return plan["base_weights"]
-        origin, record = str(self.origin), checkpoint_record(self.spec)
-        repository = origin.removeprefix(HUB_PREFIX).partition("@")[0] if origin.startswith(HUB_PREFIX) else None
+        if self.run:
+            earlier_plan = RunDir(self.file.parent).read_plan()
+            if earlier_plan:
+                return earlier_plan["base_weights"]
+
+        repository = None
+        if self.origin and self.origin.startswith(HUB_PREFIX):
+            repository = self.origin.removeprefix(HUB_PREFIX).partition("@")[0]
+        # The licence on record is that of the network's public weights, and says nothing about any others.
+        record = checkpoint_record(self.spec)
         licence = record.get("license") if repository and repository == record.get("hf_hub_id") else None
         return {"repository": repository, "revision": revision_of(self.file), "licence": licence}
 
 
 def choose_backbone(
-    asked: NetworkOptions, pictures: Pictures, max_pixels: int, limit: Limit, tiny_side: int = 0, work: Work = None
+    options: NetworkOptions,
+    pictures: Pictures,
+    max_pixels: int,
+    limit: BackboneLimit,
+    tiny_side: int = 0,
+    work: Callable[[], float] | None = None,
 ) -> Backbone:
-    """For these pictures. `limit` gives the reason if a rung of the ladder takes too long.
+    """Choose the backbone for these pictures. A model that the user names is never swapped for another.
 
-    Pictures up to `tiny_side` are learnt from scratch. A model that the user names is never swapped for another.
-    `work` gives the multiply-adds that a budget allows.
+    The last three arguments serve `--model auto`. `limit` rules out the pretrained candidates that take too long.
+    Pictures with no side above `tiny_side` are learnt from scratch. `work` returns how many multiply-adds the time
+    budget allows, which sets the width of a network from scratch.
     """
-    backbone = _chosen(asked, pictures.typical_size(max_pixels), limit, tiny_side, work)
-    levels, learnt = pictures.levels(max_pixels), backbone.preprocessing.levels
-    if levels and learnt:  # a run's range is kept if it suits these pictures
-        shared = min(levels[1], learnt[1]) - max(levels[0], learnt[0])
-        levels = learnt if shared >= max(0.8 * (levels[1] - levels[0]), 0.25 * (learnt[1] - learnt[0])) else levels
+    typical_size = pictures.typical_size(max_pixels)
+    backbone = _from_options(options, typical_size)
+    if backbone is None:
+        is_tiny = max(typical_size) <= tiny_side
+        if options.weights == "none" or is_tiny:
+            backbone = _default_from_scratch(options, typical_size, is_tiny, work)
+        else:
+            backbone = _best_candidate(options, limit)
+
+    levels = _choose_levels(pictures.levels(max_pixels), backbone.preprocessing.levels)
     if levels:
         say(levels_note(levels))
     return replace(backbone, preprocessing=replace(backbone.preprocessing, levels=levels))
 
 
-def _chosen(asked: NetworkOptions, typical: Size, limit: Limit, tiny_side: int, work: Work) -> Backbone:
-    if folder := asked.weights not in ("auto", "none") and run_folder(asked.weights):
-        return _from_run(folder, asked)
-    file = None if asked.weights in ("auto", "none") else locate(asked.weights, find_spec(SMALL_MODEL))
-    if file and asked.weights.startswith(HUB_PREFIX) and (folder := run_folder(file)):
-        return replace(_from_run(folder, asked), origin=asked.weights)
-    if asked.model != "auto":
-        name, spec = _named(asked)
-        if asked.weights == "none":
-            return _from_scratch(name, spec, asked, typical)
-        if asked.weights == "auto" and checkpoint_name(spec) is None:
-            say(f"{name} has no public weights, so it starts from scratch.")
-            return _from_scratch(name, spec, asked, typical)
-        return _given(name, spec, asked, file) if file else _pretrained(name, spec, "auto")
-    if file:
-        name = stated_model(file) or recognised(file)
-        say(f"Taking {name}, which {asked.weights} was made for.")
-        return _given(name, find_spec(name), asked, file)
-    tiny = max(typical) <= tiny_side
-    if asked.weights == "none" or tiny:
-        reason = f"the pictures are tiny ({typical[0]}x{typical[1]})" if tiny else "it learns soonest from scratch"
-        backbone = _from_scratch(SMALL_MODEL, find_spec(SMALL_MODEL, asked.size), asked, typical)
-        width = work and width_for(work())
-        say(f"Taking {SMALL_MODEL}{f' at a width of {width:g}' if width else ''}: {reason}.")
-        return replace(backbone, spec=backbone.spec.with_width(width)) if width else backbone
-    return _from_ladder(asked, limit)
-
-
 def width_for(work: float) -> float:
-    """More work goes half to the network, whose cost is the square of its width, and half to more steps."""
-    quarters = round(4 * (max(work, 0) / _USUAL_WORK) ** 0.25)  # so that every width is a multiple of 8
-    return min(3.0, max(0.75, quarters / 4))
+    """Return the width factor of a network from scratch, for a budget of this many multiply-adds.
+
+    More work is divided evenly between a costlier network and more steps. So the network's cost follows the square
+    root of the work and, since that cost is the square of the width, the width follows the fourth root.
+    """
+    width = (max(work, 0) / _WORK_AT_WIDTH_ONE) ** 0.25
+    width = round(4 * width) / 4  # In steps of a quarter, every layer's number of channels is a multiple of 8.
+    return min(_MAX_WIDTH, max(_MIN_WIDTH, width))
 
 
-def small_size(typical: Size) -> Size:
-    """The input of a mini network for pictures of this size."""
-    least, for_photos = _SMALL_MODEL_SIDES
-    height, width = (max(least, side) if max(typical) <= TINY_SIDE else for_photos for side in typical)
-    return height, width
+def small_size(typical_size: Size) -> Size:
+    """Return the input size of one of our small networks, for pictures that are typically of this size."""
+    if max(typical_size) > TINY_SIDE:
+        return _SMALL_MODEL_PHOTO_SIDE, _SMALL_MODEL_PHOTO_SIDE
+    height, width = typical_size
+    return max(_SMALL_MODEL_MIN_SIDE, height), max(_SMALL_MODEL_MIN_SIDE, width)
 
 
-def _named(asked: NetworkOptions) -> tuple[str, Spec]:
-    if isinstance(asked.model, dict):
-        spec = spec_from_table(asked.model, "model")
-        return spec.family, find_spec(spec, asked.size)
-    name = asked.model.strip().lower()
-    return name if name in CATALOGUE else Path(asked.model).name, find_spec(asked.model, asked.size)
+def _from_options(options: NetworkOptions, typical_size: Size) -> Backbone | None:
+    """Return the backbone that `--model` or `--weights` names, or None if they leave the network open."""
+    if options.weights not in ("auto", "none"):
+        return _from_named_weights(options)
+    if options.model == "auto":
+        return None
+
+    name, spec = _resolve_model(options)
+    if options.weights == "none":
+        return _from_scratch(name, spec, options, typical_size)
+    if checkpoint_name(spec) is None:
+        say(f"{name} has no public weights, so it starts from scratch.")
+        return _from_scratch(name, spec, options, typical_size)
+    return _from_public_weights(name, spec)
 
 
-def _from_scratch(name: str, spec: Spec, asked: NetworkOptions, typical: Size) -> Backbone:
-    if asked.size is None and name in _SMALL_MODELS:
-        spec = find_spec(spec, small_size(typical))
-    if name == SMALL_MODEL:  # the paper's way to keep the cost as the input grows (§9)
-        spec = changed(spec, {"first_stride": 2 if min(spec.size) > 48 else 1}, name)
-    # Small pictures have no margin to spare; large ones get ImageNet's usual centre crop.
-    fraction = 1.0 if max(spec.size) <= TINY_SIDE else 0.875
-    return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=fraction))
+def _resolve_model(options: NetworkOptions) -> tuple[str, Spec]:
+    """Return the name and the spec of the network that `--model` gives, at any `--size`."""
+    if isinstance(options.model, dict):
+        spec = spec_from_table(options.model, "model")
+        return spec.family, find_spec(spec, options.size)
+
+    name = options.model.strip().lower()
+    if name not in CATALOGUE:
+        name = Path(options.model).name
+    return name, find_spec(options.model, options.size)
 
 
-def _pretrained(name: str, spec: Spec, weights: str) -> Backbone:
-    file = locate(weights, spec)
+def _from_named_weights(options: NetworkOptions) -> Backbone:
+    """Return the backbone for `--weights` that name an earlier run or a checkpoint, on disk or on the hub."""
+    if folder := run_folder(options.weights):
+        return _from_run(folder, options)
+
+    file = locate(options.weights, find_spec(_SCRATCH_MODEL))  # The spec would matter only for "auto".
+    downloaded_run = run_folder(file) if options.weights.startswith(HUB_PREFIX) else None
+    if downloaded_run:
+        return replace(_from_run(downloaded_run, options), origin=options.weights)
+
+    if options.model == "auto":
+        name = stated_model(file) or recognised(file)
+        say(f"Taking {name}, which {options.weights} was made for.")
+        spec = find_spec(name)
+    else:
+        name, spec = _resolve_model(options)
+    spec = find_spec(as_stated(spec, file), options.size)
+    return Backbone(name, spec, preprocessing_for(spec, file), file, options.weights)
+
+
+def _from_run(folder: Path, options: NetworkOptions) -> Backbone:
+    """Return a backbone with an earlier run's weights and preprocessing. `--model` and `--size` still apply."""
+    config = read_config(folder)
+    file = folder / WEIGHTS_FILE
+    name, spec = (config.name, config.spec) if options.model == "auto" else _resolve_model(options)
+    spec = find_spec(as_stated(spec, file), options.size or config.spec.size)
+    preprocessing = replace(config.preprocessing, size=spec.size)
+    return Backbone(name, spec, preprocessing, file, str(folder), config)
+
+
+def _from_public_weights(name: str, spec: Spec) -> Backbone:
+    """Return the network with its public weights, which are downloaded if need be."""
+    file = locate("auto", spec)
     return Backbone(name, spec, preprocessing_for(spec, None), file, HUB_PREFIX + public_repository(spec))
 
 
-def _given(name: str, spec: Spec, asked: NetworkOptions, file: Path) -> Backbone:
-    spec = find_spec(as_stated(spec, file), asked.size)
-    return Backbone(name, spec, preprocessing_for(spec, file), file, asked.weights)
+def _from_scratch(name: str, spec: Spec, options: NetworkOptions, typical_size: Size) -> Backbone:
+    """Return the network without weights. A small one is first adapted to the pictures' size."""
+    if options.size is None and name in _SMALL_MODELS:
+        spec = find_spec(spec, small_size(typical_size))
+    if name == _SCRATCH_MODEL:  # The stride is the Inception paper's way to keep the cost as the input grows (§9).
+        first_stride = 2 if min(spec.size) > _MAX_UNSTRIDED_SIDE else 1
+        spec = changed(spec, {"first_stride": first_stride}, name)
+
+    # Tiny pictures have no margin to spare for a centre crop.
+    crop_fraction = 1.0 if max(spec.size) <= TINY_SIDE else _IMAGENET_CROP_FRACTION
+    return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=crop_fraction))
 
 
-def _from_run(folder: Path, asked: NetworkOptions) -> Backbone:
-    config = read_config(folder)
-    name, spec = (config.name, config.spec) if asked.model == "auto" else _named(asked)
-    spec = find_spec(as_stated(spec, folder / WEIGHTS_FILE), asked.size or config.spec.size)
-    preprocessing = replace(config.preprocessing, size=spec.size)
-    return Backbone(name, spec, preprocessing, folder / WEIGHTS_FILE, str(folder), config)
+def _default_from_scratch(
+    options: NetworkOptions, typical_size: Size, is_tiny: bool, work: Callable[[], float] | None
+) -> Backbone:
+    """Return the network that `--model auto` trains from scratch. Under a time budget, that sets its width."""
+    backbone = _from_scratch(_SCRATCH_MODEL, find_spec(_SCRATCH_MODEL, options.size), options, typical_size)
+    reason = "it learns soonest from scratch"
+    if is_tiny:
+        reason = f"the pictures are tiny ({typical_size[0]}x{typical_size[1]})"
+
+    if work is None:
+        say(f"Taking {_SCRATCH_MODEL}: {reason}.")
+        return backbone
+    width = width_for(work())
+    say(f"Taking {_SCRATCH_MODEL} at a width of {width:g}: {reason}.")
+    return replace(backbone, spec=backbone.spec.with_width(width))
 
 
-def _from_ladder(asked: NetworkOptions, limit: Limit) -> Backbone:
-    """The best rung within the limit. If its weights cannot be had, that is an error, not a reason to take another."""
-    rungs, passed_over = list(LADDER), []
-    if asked.size:  # the best rung of each network, at that size
-        best = {rung.model: rung for rung in reversed(LADDER)}.values()
-        scaled = (replace(r, side=max(asked.size), seconds=r.seconds * math.prod(asked.size) / r.side**2) for r in best)
-        rungs = list(scaled)[::-1]
-    while len(rungs) > 1 and (reason := limit(rungs[0])):
-        passed_over.append({"model": str(rungs.pop(0)), "reason": reason})
+def _best_candidate(options: NetworkOptions, limit: BackboneLimit) -> Backbone:
+    """Return the most accurate pretrained candidate that the limit allows, or the cheapest if it allows none.
+
+    If that candidate's weights cannot be fetched, that is an error, and not a reason to take another.
+    """
+    candidates = _candidates_at_size(options.size) if options.size else LADDER
+    passed_over = []
+    for candidate in candidates[:-1]:
+        reason = limit(candidate)
+        if reason is None:
+            break
+        passed_over.append({"model": str(candidate), "reason": reason})
+    choice = candidates[len(passed_over)]
+
     if passed_over:
         say(f"Passing over {passed_over[-1]['model']}, which is more accurate: {passed_over[-1]['reason']}.")
-    say(f"Taking {rungs[0]}.")
-    backbone = _pretrained(rungs[0].model, find_spec(rungs[0].model, asked.size or rungs[0].side), "auto")
-    whole = replace(backbone.preprocessing, fit="squash", crop_fraction=1.0)
-    return replace(backbone, preprocessing=whole, passed_over=passed_over)
+    say(f"Taking {choice}.")
+    backbone = _from_public_weights(choice.model, find_spec(choice.model, options.size or choice.side))
+    uncropped = replace(backbone.preprocessing, fit="squash", crop_fraction=1.0)
+    return replace(backbone, preprocessing=uncropped, passed_over=passed_over)
+
+
+def _candidates_at_size(size: Size) -> tuple[BackboneCandidate, ...]:
+    """Return one candidate of each network, for the user's `--size`. Its time is scaled by the number of pixels."""
+    candidates: dict[str, BackboneCandidate] = {}
+    for candidate in LADDER:
+        if candidate.model not in candidates:
+            seconds = candidate.seconds * math.prod(size) / candidate.side**2
+            candidates[candidate.model] = replace(candidate, side=max(size), seconds=seconds)
+    return tuple(candidates.values())
+
+
+def _choose_levels(picture_levels: Levels | None, run_levels: Levels | None) -> Levels | None:
+    """Return the range of values that pictures of high bit depth are scaled from, or None for 8-bit pictures.
+
+    That is the pictures' range, unless the weights come from a run whose range suits these pictures too.
+    """
+    if not (picture_levels and run_levels):
+        return picture_levels
+    picture_low, picture_high = picture_levels
+    run_low, run_high = run_levels
+    overlap = min(picture_high, run_high) - max(picture_low, run_low)
+    covers_the_pictures = overlap >= 0.8 * (picture_high - picture_low)
+    keeps_their_contrast = overlap >= 0.25 * (run_high - run_low)
+    return run_levels if covers_the_pictures and keeps_their_contrast else picture_levels

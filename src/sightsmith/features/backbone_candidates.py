@@ -1,4 +1,7 @@
-"""The pretrained networks that `--model auto` chooses among. `benchmarks/ladder.py` measures them."""
+"""The pretrained backbones that `--model auto` chooses among, and the limits that rule some of them out.
+
+`benchmarks/ladder.py` measures the candidates.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,29 +12,33 @@ from sightsmith.support.console import clock
 DINOV2 = "timm:vit_small_patch14_dinov2.lvd142m"
 DINOV2_BASE = "timm:vit_base_patch14_dinov2.lvd142m"
 MOBILENET = "timm:mobilenetv3_large_100.ra_in1k"
-CPU_SECONDS = 15 * 60  # without --time, the feature pass is kept to about this on two cores
-LEAST_SIDE = 32  # pictures smaller than this are learnt better from scratch
-_REFERENCE_RATE = 58e9  # multiply-adds a second in a matrix product, on the two cores that `seconds` is for
+
+LEAST_SIDE = 32  # Pictures smaller than this are learnt better from scratch.
+_REFERENCE_RATE = 58e9  # the multiply-adds a second, in a matrix product, of the two cores that timed the candidates
+_DEFAULT_CPU_SECONDS = 15 * 60  # Without --time, the feature pass is kept to about this on those two cores.
+_TIME_MARGIN = 1.3  # A --time that we suggest is this multiple of the feature pass.
 
 
 @dataclass(frozen=True)
 class BackboneCandidate:
+    """A pretrained network at one input size."""
+
     model: str
-    side: int
-    seconds: float  # for a picture
-    usual: bool = True  # whether it is taken without a budget or a GPU
+    side: int  # the height and width of its input
+    seconds: float  # the time for one picture's features, on the two reference cores
+    is_large: bool = False  # A large backbone is taken only if --time allows it, or on a CUDA GPU.
 
     def __str__(self) -> str:
         return f"{self.model} at {self.side} px"
 
     def seconds_at(self, rate: float) -> float:
-        """For a picture, on a machine whose matrix products run at this many multiply-adds a second."""
+        """Estimate the time for one picture on a machine that does `rate` multiply-adds a second."""
         return self.seconds * _REFERENCE_RATE / rate
 
 
-# The most accurate first.
+# The most accurate candidate comes first.
 LADDER = (
-    BackboneCandidate(DINOV2_BASE, 224, 0.400, usual=False),
+    BackboneCandidate(DINOV2_BASE, 224, 0.400, is_large=True),
     BackboneCandidate(DINOV2, 224, 0.120),
     BackboneCandidate(DINOV2, 168, 0.068),
     BackboneCandidate(DINOV2, 112, 0.030),
@@ -39,27 +46,35 @@ LADDER = (
     BackboneCandidate(MOBILENET, 96, 0.003),
 )
 
-
-Limit = Callable[[BackboneCandidate], str | None]  # gives the reason if a rung takes too long
-
-
-def usual_limit(pictures: int, device: str) -> Limit:
-    """Without a budget nothing is timed, so that a command repeats."""
-
-    def reason(rung: BackboneCandidate) -> str | None:
-        needed = pictures * rung.seconds
-        if not rung.usual and device != "cuda":
-            return f"--time {math.ceil(1.3 * needed / 60) + 1}m allows it"
-        if device != "cpu" or needed <= CPU_SECONDS:
-            return None
-        return f"it would take about {clock(needed)} on two cores; --time {math.ceil(1.3 * needed / 60)}m allows it"
-
-    return reason
+# A limit returns None if it allows a candidate. Otherwise it returns what the user is told about passing it over:
+# the reason, or how to get that backbone all the same.
+BackboneLimit = Callable[[BackboneCandidate], str | None]
 
 
-def for_small_files(limit: Limit) -> Limit:
-    return lambda rung: limit(rung) if rung.usual else "its file would be too large"
+def usual_limit(pictures: int, device_type: str) -> BackboneLimit:
+    """Return the limit for a run without `--time`. It times nothing, so a command always makes the same choice."""
+
+    def reason_against(candidate: BackboneCandidate) -> str | None:
+        seconds = pictures * candidate.seconds
+        suggested_minutes = math.ceil(_TIME_MARGIN * seconds / 60)
+        if candidate.is_large and device_type != "cuda":
+            return f"--time {suggested_minutes + 1}m allows it"
+        if device_type == "cpu" and seconds > _DEFAULT_CPU_SECONDS:
+            return f"it would take about {clock(seconds)} on two cores; --time {suggested_minutes}m allows it"
+        return None
+
+    return reason_against
 
 
-def usual_rung(rung: BackboneCandidate) -> str | None:
-    return None if rung.usual else "--model names it"
+def for_small_files(limit: BackboneLimit) -> BackboneLimit:
+    """Return a stricter limit, which also rules out the large backbones in order to keep the model's file small."""
+
+    def reason_against(candidate: BackboneCandidate) -> str | None:
+        return "its file would be too large" if candidate.is_large else limit(candidate)
+
+    return reason_against
+
+
+def usual_rung(candidate: BackboneCandidate) -> str | None:
+    """Rule out the large backbones and no others. This limit depends neither on the pictures nor on the device."""
+    return "--model names it" if candidate.is_large else None

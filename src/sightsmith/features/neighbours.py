@@ -1,4 +1,4 @@
-"""Which pictures are most like a given one, by their features."""
+"""Finding the pictures that are most like a given one, by their features."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,25 +7,46 @@ import numpy as np
 from sightsmith.features.head import View
 from sightsmith.model.novelty import unit
 
-_SAMPLE = 2000  # pictures that say what is usual
-_CHUNK = 4096
-_USUAL_FROM = 20  # pictures; the mean of fewer counts for less, since it is partly each of them
+_MEAN_SAMPLE = 2000  # The mean of the features is taken over at most this many pictures.
+_MEAN_SHRINKAGE = 20  # The mean of this many pictures is halved, and that of many more is left nearly whole.
+_CHUNK_ROWS = 4096  # This many pictures' features are in memory at a time.
 
 
 def nearest(
     query: np.ndarray, rows_at: Callable[[slice], np.ndarray], count: int, views: Sequence[View], top: int
 ) -> list[tuple[int, float]]:
-    """The positions of the `top` nearest among `count` rows, each with its likeness from -1 to 1.
+    """Return the index and the similarity of the `top` pictures whose features are most like `query`, the best first.
 
-    That is the mean over the views of the cosine, once what all the pictures share has been taken off.
+    `rows_at` returns the features of a slice of the `count` pictures. Similarity runs from -1 to 1. It is the cosine
+    between the features once their mean is taken off, averaged over the `views`, which are ranges of their columns.
     """
     if not count:
         return []
-    usual = rows_at(slice(0, count, count // _SAMPLE + 1)).mean(0, np.float32) * (count / (count + _USUAL_FROM))
-    views = [view for view in views if not view.standardised]  # the earlier stages match mostly colour and grain
-    own, parts = (query - usual)[None], []
-    for start in range(0, count, _CHUNK):
-        rows = rows_at(slice(start, start + _CHUNK)) - usual
-        parts.append(np.mean([unit(rows[:, v.columns]) @ unit(own[:, v.columns])[0] for v in views], 0))
-    likeness = np.concatenate(parts).clip(-1, 1)
-    return [(int(place), float(likeness[place])) for place in np.argsort(-likeness, kind="stable")[:top]]
+    # The standardised view is that of the network's earlier stages, which match mostly colour and grain.
+    column_ranges = [view.columns for view in views if not view.standardised]
+    mean = _shrunken_mean(rows_at, count)
+    centred_query = query - mean
+
+    chunks = []
+    for start in range(0, count, _CHUNK_ROWS):
+        rows = rows_at(slice(start, start + _CHUNK_ROWS)) - mean
+        cosines = [_cosines(rows[:, columns], centred_query[columns]) for columns in column_ranges]
+        chunks.append(np.mean(cosines, 0))
+    similarities = np.concatenate(chunks).clip(-1, 1)
+
+    best_first = np.argsort(-similarities, kind="stable")
+    return [(int(index), float(similarities[index])) for index in best_first[:top]]
+
+
+def _shrunken_mean(rows_at: Callable[[slice], np.ndarray], count: int) -> np.ndarray:
+    """Estimate what the features of all pictures share.
+
+    The mean of a few pictures is shrunk towards zero, because much of it is particular to each of them.
+    """
+    sample = rows_at(slice(0, count, count // _MEAN_SAMPLE + 1))
+    return sample.mean(0, np.float32) * (count / (count + _MEAN_SHRINKAGE))
+
+
+def _cosines(rows: np.ndarray, query: np.ndarray) -> np.ndarray:
+    """Return the cosine between each row and the query."""
+    return unit(rows) @ unit(query[None])[0]

@@ -1,4 +1,8 @@
-"""Every estimate of time: what fits a `--time` budget, and what a study will take."""
+"""The `--time` budget of a run, and the estimates of time that decide what fits in it.
+
+The budget chooses the backbone, limits the pass that computes features, and sets the number of training steps.
+Dry runs and studies use the same estimates. "Closing" is the work after training: the final scores and the report.
+"""
 
 import math
 import time
@@ -8,7 +12,7 @@ from random import Random
 
 import torch
 
-from sightsmith.features.backbone_candidates import BackboneCandidate, Limit, usual_limit
+from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneLimit, usual_limit
 from sightsmith.features.cross_validation import CROSS_VALIDATED, FOLDS
 from sightsmith.features.head import View
 from sightsmith.model.engines.hardware import DTYPES
@@ -19,20 +23,27 @@ from sightsmith.support.schema import Size
 from sightsmith.tasks.metrics import DENSE_CONFUSION_CLASSES
 from sightsmith.training.loop.step import TrainStep
 
-CLOSING_SECONDS = 2.0  # for writing the run and ending, beside the passes over pictures
-REPORT_PICTURES = 24  # about what the report's heat maps cost, in forward passes
-STEP_COST = 3.3  # of training on a picture, in forward passes
-READING_SECONDS = 4e-4  # to decode a picture and record its answer, which shows beside a small network
-SCORING_COST = 0.3  # of scoring a picture, as a share of training on one
-_FEATURE_SHARE = 0.85  # of the time left that the feature pass may take; the head needs the rest
-_SETUP_SECONDS = 4.0  # to build a network, load its weights and fit a head on a few pictures
-_ENOUGH_PICTURES = 10_000  # or 20 to a class: a better network on that many beats a worse one on all
+CLOSING_SECONDS = 2.0  # the time to write the run and end, not counting passes over pictures
+REPORT_PICTURES = 24  # The report's heat maps cost about as much as a forward pass over this many pictures.
+STEP_COST = 3.3  # Training on a picture costs this many forward passes.
+SCORING_COST = 0.3  # Scoring a picture costs this share of training on one.
+_READING_SECONDS = 4e-4  # the time to decode a picture and record its prediction, which counts with a small network
+_SETUP_SECONDS = 4.0  # the time to build a network, load its weights and fit a head on a few pictures
+_FEATURE_PASS_SHARE = 0.85  # The feature pass may take this share of the time left. The head needs the rest.
+_TOLERATED_OVERRUN = 1.1  # A budget is refused only if the estimate is more than this multiple of it.
+_UNTIMED_STEPS = 1000  # Until steps have been timed, this many are taken to be left.
+
+# A better backbone on a sample of this size beats a worse one on all the pictures. The larger of the two counts.
+_ENOUGH_PICTURES = 10_000
+_ENOUGH_PER_CLASS = 20
 
 
 @dataclass
 class Budget:
-    seconds: float | None  # None is no limit
-    started: float  # on the monotonic clock
+    """The time that a run may take, and when it began."""
+
+    seconds: float | None  # None if there is no limit
+    started: float  # a reading of `time.monotonic`
 
     @property
     def spent(self) -> float:
@@ -40,100 +51,148 @@ class Budget:
 
     @property
     def left(self) -> float:
+        """The seconds that remain, which are infinite without a limit."""
         return (self.seconds or math.inf) - self.spent
 
     def pass_seconds(self) -> float:
-        """What the feature pass may take."""
-        return _FEATURE_SHARE * (self.left - CLOSING_SECONDS)
+        """Return how long the pass that computes the pictures' features may take."""
+        return _FEATURE_PASS_SHARE * (self.left - CLOSING_SECONDS)
 
-    def check_pass(self, needed: float, name: str) -> None:
-        """Refuse a budget in which not even the least pass over the pictures fits."""
-        total = self.spent + needed
+    def check_pass(self, needed_seconds: float, model_name: str) -> None:
+        """Refuse the budget if even the shortest useful pass of the model, which takes this long, does not fit."""
+        total = self.spent + needed_seconds
+        suggested = 1.25 * total + 3  # The margin keeps a second try from being refused too.
         require(
-            total <= 1.1 * (self.seconds or math.inf),
-            f"Reading the pictures and a pass of {name} over them take about {clock(total)}, more than --time "
-            f"{clock(self.seconds or 0)}; give --time {1.25 * total + 3:.0f}s or more, or a smaller --model or --size.",
+            total <= _TOLERATED_OVERRUN * (self.seconds or math.inf),
+            f"Reading the pictures and a pass of {model_name} over them take about {clock(total)}, more than --time "
+            f"{clock(self.seconds or 0)}; give --time {suggested:.0f}s or more, or a smaller --model or --size.",
         )
+
+
+class Length:
+    """The number of training steps, as set by the recipe, by the time budget, or by whichever ends first.
+
+    Under a budget, the number is estimated again after each step from the pace so far. The learning-rate schedule
+    stretches or shrinks to follow it.
+    """
+
+    def __init__(self, steps: int | None, budget: Budget, closing_steps: float, closing_pictures: int = 0) -> None:
+        """Leave time to score `closing_pictures` at the end, which takes the network as long as `closing_steps`."""
+        self.steps = steps  # None if only the budget ends the run
+        self.budget = budget
+        self.closing_steps = closing_steps
+
+        # Training ends when this much of the budget is spent. At most half is reserved for closing.
+        self.deadline: float | None = None
+        if budget.seconds is not None:
+            reserved_seconds = CLOSING_SECONDS + _READING_SECONDS * closing_pictures
+            self.deadline = max(budget.seconds - reserved_seconds, budget.seconds / 2)
+
+        # Steps are timed from the end of the first one, which pays for compilation and warm-up.
+        self._start_step: int | None = None
+        self._start_seconds = 0.0
+
+    def share_done(self, step: int) -> float:
+        """Return how far training has got, from 0 to 1, by its steps or by the clock, whichever is further."""
+        share_of_steps = step / (self.steps or math.inf)
+        share_of_time = self.budget.spent / (self.deadline or math.inf)
+        return min(1.0, max(share_of_steps, share_of_time))
+
+    def opening_guess(self, step: int) -> int:
+        """Return the total number of steps to assume before any is timed.
+
+        Under a budget it is large, so that the first steps fall in the learning rate's warm-up.
+        """
+        if self.deadline is None:
+            return self.steps or 0
+        return step + _UNTIMED_STEPS
+
+    def total_steps(self, step: int) -> int:
+        """Return the total number of steps, as estimated when `step` are done. The first call starts the timing."""
+        if self.deadline is None:
+            return self.steps or 0
+
+        now = self.budget.spent
+        if self._start_step is None:
+            self._start_step = step
+            self._start_seconds = now
+
+        if step == self._start_step:
+            affordable = self.opening_guess(step) if now < self.deadline else step
+        else:
+            steps_per_second = (step - self._start_step) / (now - self._start_seconds)
+            affordable = step + int((self.deadline - now) * steps_per_second - self.closing_steps)
+        return max(step, min(affordable, self.steps or affordable))
+
+    def timed(self) -> tuple[int, float] | None:
+        """Return the step at which the timing started and the seconds since, for a checkpoint to store."""
+        if self._start_step is None:
+            return None
+        return self._start_step, self.budget.spent - self._start_seconds
+
+    def resume(self, step: int, seconds: float) -> None:
+        """Continue a checkpoint's timing, which started at `step` and has run for `seconds`.
+
+        Timing only the later steps would give another pace if the pictures have grown.
+        """
+        self._start_step = step
+        self._start_seconds = self.budget.spent - seconds
 
 
 def ladder_limit(
     budget: Budget, device: torch.device, pictures: int, classes: int, every_picture: bool = False
-) -> Limit:
+) -> BackboneLimit:
+    """Return the limit that rules out the backbones whose feature pass would not fit in the budget.
+
+    The pass need cover only a large enough sample of the pictures, unless `every_picture` is set.
+    """
     if not budget.seconds:
         return usual_limit(pictures, device.type)
+
     rate = matrix_rate(device)
-    passed = pictures if every_picture else min(pictures, max(_ENOUGH_PICTURES, 20 * classes))
+    if not every_picture:
+        pictures = min(pictures, max(_ENOUGH_PICTURES, _ENOUGH_PER_CLASS * classes))
 
-    def reason(rung: BackboneCandidate) -> str | None:
-        if (needed := passed * rung.seconds_at(rate)) <= budget.pass_seconds() - _SETUP_SECONDS:
+    def reason_against(candidate: BackboneCandidate) -> str | None:
+        seconds = pictures * candidate.seconds_at(rate)
+        if seconds <= budget.pass_seconds() - _SETUP_SECONDS:
             return None
-        return f"its pass over the pictures would take about {clock(needed)}, with {clock(max(0, budget.left))} left"
+        return f"its pass over the pictures would take about {clock(seconds)}, with {clock(max(0, budget.left))} left"
 
-    return reason
+    return reason_against
 
 
 def closing_seconds(classes: int) -> float:
-    """The metrics and the report grow with the confusion matrix."""
-    return CLOSING_SECONDS + 4 * (min(classes, DENSE_CONFUSION_CLASSES) / 1000) ** 2
-
-
-def matrix_rate(device: torch.device, precision: str = "fp32") -> float:
-    """Multiply-adds a second, in a product the size of a transformer's."""
-    rows = 1024 if device.type == "cpu" else 32768
-    tokens, weight = (torch.ones(shape, device=device, dtype=DTYPES[precision]) for shape in ((rows, 384), (384, 1536)))
-    return rows * weight.numel() / timed(lambda: (tokens @ weight)[0, 0].item(), tries=8)
+    """Estimate the time to write the metrics and the report, which grows with the confusion matrix."""
+    thousands_of_classes = min(classes, DENSE_CONFUSION_CLASSES) / 1000
+    return CLOSING_SECONDS + 4 * thousands_of_classes**2
 
 
 def head_seconds(views: Sequence[View], pictures: int, classes: int) -> float:
-    """Roughly what cross-validating a head and fitting it take on the CPU."""
-    widths = [view.columns.stop - view.columns.start for view in views]
-    one = sum((pictures + min(pictures, width)) * width * (min(pictures, width) + 4 * classes) for width in widths)
-    return 1.0 + (FOLDS + 1 if pictures <= CROSS_VALIDATED else 3) * one / matrix_rate(torch.device("cpu"))
+    """Estimate roughly the time to cross-validate a linear head and fit it, on the CPU."""
+    multiply_adds_per_fit = 0
+    for view in views:
+        width = view.columns.stop - view.columns.start
+        rank = min(pictures, width)
+        multiply_adds_per_fit += (pictures + rank) * width * (rank + 4 * classes)
+
+    fits = FOLDS + 1 if pictures <= CROSS_VALIDATED else 3
+    return 1.0 + fits * multiply_adds_per_fit / matrix_rate(torch.device("cpu"))
 
 
-class Length:
-    """The number of steps of training: by its epochs, by the time budget, or by whichever ends first."""
-
-    def __init__(self, steps: int | None, budget: Budget, closing_steps: float, scored: int = 0) -> None:
-        """`closing_steps` is what the network takes for the final scoring of `scored` pictures, in steps."""
-        self.steps, self.budget, self.closing_steps = steps, budget, closing_steps
-        closing = CLOSING_SECONDS + READING_SECONDS * scored
-        self.deadline = budget.seconds and max(budget.seconds - closing, budget.seconds / 2)
-        self._first: tuple[int, float] | None = None
-
-    def share_done(self, step: int) -> float:
-        return min(1.0, max(step / (self.steps or math.inf), self.budget.spent / (self.deadline or math.inf)))
-
-    def total_steps(self, step: int) -> int:
-        """The length as it looks after `step`. Under a budget, the learning-rate schedule stretches to follow it."""
-        if self.deadline is None:
-            return self.steps or 0
-        now = self.budget.spent
-        # Timed from the end of the first step, which pays for compilation and warm-up.
-        first_step, first_time = self._first = self._first or (step, now)
-        if step == first_step:
-            affordable = self.opening_guess(step) if now < self.deadline else step
-        else:
-            rate = (step - first_step) / (now - first_time)
-            affordable = step + int((self.deadline - now) * rate - self.closing_steps)
-        return max(step, min(affordable, self.steps or affordable))
-
-    def timed(self) -> tuple[int, float] | None:
-        """The step from which steps are timed, and the seconds since."""
-        return self._first and (self._first[0], self.budget.spent - self._first[1])
-
-    def resume(self, step: int, seconds: float) -> None:
-        """Go on from what `timed` gave. The later steps alone, on pictures that have grown, would give another rate."""
-        self._first = step, self.budget.spent - seconds
-
-    def opening_guess(self, step: int) -> int:
-        """Before anything is timed: long enough that the first steps fall in the warm-up."""
-        return step + 1000 if self.deadline is not None else self.steps or 0
+def matrix_rate(device: torch.device, precision: str = "fp32") -> float:
+    """Measure the device's multiply-adds a second, in a matrix product of the size that a transformer makes."""
+    rows = 1024 if device.type == "cpu" else 32768
+    tokens = torch.ones(rows, 384, device=device, dtype=DTYPES[precision])
+    weight = torch.ones(384, 1536, device=device, dtype=DTYPES[precision])
+    seconds = timed(lambda: (tokens @ weight)[0, 0].item(), tries=8)  # Reading a value waits for the device.
+    return rows * weight.numel() / seconds
 
 
-def step_seconds(step: TrainStep, size: Size, count: int) -> float:
-    """The time of training, for one picture in a batch of `count`."""
-    pictures = torch.randn(count, *size, 3, device=step.group.device).permute(0, 3, 1, 2)
-    labels = torch.arange(count, device=step.group.device) % len(step.objective.prior)
+def step_seconds(step: TrainStep, size: Size, batch_size: int) -> float:
+    """Measure the time that training takes for each picture, by taking a few steps on random pixels."""
+    pictures = torch.randn(batch_size, *size, 3, device=step.group.device).permute(0, 3, 1, 2)
+    classes = len(step.objective.prior)
+    labels = torch.arange(batch_size, device=step.group.device) % classes
     step.train_mode()
-    return timed(lambda: step([(pictures, labels)], 1, 0.0, Random(0)).item(), tries=3) / count
+    return timed(lambda: step([(pictures, labels)], 1, 0.0, Random(0)).item(), tries=3) / batch_size

@@ -1,4 +1,12 @@
-"""Learning a teacher's probabilities and features. It is an objective of the one training loop."""
+"""The network, loader and objective with which the ordinary training loop distils a teacher into a student.
+
+The loss has two terms. One is the recipe's loss against the teacher's softened probabilities, blended with the label
+where a picture has one. The other is the mean square error with which the student predicts the principal components
+of the teacher's features.
+
+The teacher's outputs are either looked up, as they were computed once for each picture without augmentation, or
+computed in each step on the same augmented view that the student sees.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,88 +24,147 @@ from sightsmith.datasets.training_data import TrainingData
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, resized, to_device
 from sightsmith.networks.network import Network
+from sightsmith.support.schema import Size
 from sightsmith.training.distillation.targets import DistillationTargets
 from sightsmith.training.loop.loader import Loader
 from sightsmith.training.loop.objective import Objective
 
-TEMPERATURE = 2.0  # softens the teacher's probabilities; calibration undoes it in the student
-LABEL_SHARE = 0.5  # of a labelled picture's target that is its label
-FEATURE_WEIGHT = 2.0
+TEMPERATURE = 2.0  # This softens the teacher's probabilities. Calibration undoes it in the student.
+LABEL_SHARE = 0.5  # A labelled picture's target takes this share from its label, and the rest from the teacher.
+FEATURE_WEIGHT = 2.0  # the weight of the features' term in the loss
 
 
 class Student(Network):
-    """A network with one more layer, which predicts the teacher's features and is left out of the delivered model."""
+    """A network with one more layer, which predicts the teacher's features and is left out of the final model."""
 
     def __init__(self, network: Network, components: int) -> None:
         super().__init__(network.trunk, network.head, dict(network.auxiliary))  # type: ignore[arg-type]
         self.projection = nn.Linear(network.head.linear.in_features, components)
-        for tensor in self.projection.parameters():  # random values would at first damage pretrained features
-            nn.init.zeros_(tensor)
+        for parameter in self.projection.parameters():  # Random values would at first damage pretrained features.
+            nn.init.zeros_(parameter)
 
     def forward(self, pictures: Tensor, with_auxiliary: bool = False) -> Any:
+        """Return the logits. With `with_auxiliary`, return those of every head, and the predicted components."""
         if not with_auxiliary:
             return super().forward(pictures)
-        heads: list[Any] = list(self.auxiliary.values())
-        maps = self.trunk(pictures, [tap for head in (self.head, *heads) for tap in head.taps])
+
+        auxiliary_heads: list[Any] = list(self.auxiliary.values())
+        taps = [tap for head in (self.head, *auxiliary_heads) for tap in head.taps]
+        maps = self.trunk(pictures, taps)
+
         features = self.head.features(maps)
-        logits = [self.head.linear(self.head.dropout(features)), *(head(maps) for head in heads)]
-        return torch.stack(logits), self.projection(features)
+        logits = self.head.linear(self.head.dropout(features))
+        auxiliary_logits = [head(maps) for head in auxiliary_heads]
+        return torch.stack([logits, *auxiliary_logits]), self.projection(features)
 
     def lasting(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return the state dict without the extra layer."""
         return {key: value for key, value in state.items() if not key.startswith("projection.")}
 
 
 @dataclass(frozen=True, kw_only=True)
 class LessonLoader(Loader):
-    """Gives each training picture's place in the lesson, where other loaders give its label."""
+    """A loader that gives each training picture's row in the distillation targets, in place of its label."""
 
-    places: dict[Example, int]
+    row_by_example: dict[Example, int]
 
     @classmethod
-    def of(cls, loader: Loader, lesson: DistillationTargets, data: TrainingData) -> "LessonLoader":
-        if lesson.teacher:  # one view is made, large enough for both
-            own, theirs = loader.reader.preprocessing, lesson.teacher[0].spec.size
-            factor = max(1, *(their / side for their, side in zip(theirs, own.size, strict=True)))
-            larger = replace(own, size=(round(own.size[0] * factor), round(own.size[1] * factor)))
-            loader = replace(loader, view_reader=Reader(larger, loader.reader.decoding))
-        return cls(**vars(loader), places={example: place for place, example in enumerate(data.taught.in_order())})
+    def of(cls, loader: Loader, targets: DistillationTargets, data: TrainingData) -> "LessonLoader":
+        """Make it from the ordinary loader of the same run."""
+        if targets.teacher is not None:  # One view of each picture serves both networks, so it must suit the larger.
+            preprocessing = loader.reader.preprocessing
+            size = _enlarge_to_cover(preprocessing.size, targets.teacher.config.spec.size)
+            view_reader = Reader(replace(preprocessing, size=size), loader.reader.decoding)
+            loader = replace(loader, view_reader=view_reader)
+        row_by_example = {example: row for row, example in enumerate(data.taught.in_order())}
+        return cls(**vars(loader), row_by_example=row_by_example)
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
-        return np.array([self.places[example] for example in examples])
+        return np.array([self.row_by_example[example] for example in examples])
+
+
+def _enlarge_to_cover(size: Size, other: Size) -> Size:
+    """Return `size`, enlarged in proportion where needed, so that neither side is shorter than that of `other`."""
+    height, width = size
+    other_height, other_width = other
+    factor = max(1, other_height / height, other_width / width)
+    return round(height * factor), round(width * factor)
 
 
 class Distillation(Objective):
+    """The loss of a `Student` against its teacher and the labels."""
+
     def __init__(
-        self, plain: Objective, lesson: DistillationTargets, data: TrainingData, student: Preprocessing, precision: str
+        self,
+        base: Objective,
+        targets: DistillationTargets,
+        data: TrainingData,
+        student_preprocessing: Preprocessing,
+        precision: str,
     ) -> None:
-        vars(self).update(vars(plain))  # its recipe, task and class weights
-        device, self.student, self.precision = self.prior.device, student, precision
-        self.answers, self.weight, self.bias = (t.to(device) for t in (lesson.answers, lesson.weight, lesson.bias))
+        vars(self).update(vars(base))  # This takes over the ordinary objective's recipe, task and class weights.
+        device = self.prior.device
+        self.student_preprocessing = student_preprocessing
+        self.precision = precision
         self.labels = torch.from_numpy(data.labels.encode(list(data.train.in_order()))).to(device)
-        self.teacher = lesson.teacher and (lesson.teacher[0].preprocessing, to_device(lesson.network(), device))
 
-    def __call__(self, forward: Callable[[Tensor], Any], pictures: Tensor, places: Tensor, random: Random) -> Tensor:
-        labelled = (places < len(self.labels))[:, None]  # the unlabelled pictures come last
-        labels = self.task.smoothed(self.labels[places.clamp(max=len(self.labels) - 1)], self.prior, 0.0)
-        parts = [labels * labelled, labelled.float(), *([] if self.teacher else self._targets(self.answers[places]))]
-        pictures, mixed = self.mixed(pictures, torch.cat(parts, 1), random)
-        labels, labelled, *stored = mixed.split([part.shape[1] for part in parts], 1)
-        probabilities, components = stored or self._targets(self._answer(pictures))
-        targets = LABEL_SHARE * labels + (1 - LABEL_SHARE * labelled) * probabilities
+        self.stored_outputs = targets.outputs.to(device)
+        self.output_weight = targets.weight.to(device)
+        self.output_bias = targets.bias.to(device)
+        self.teacher: Network | None = None  # None if the stored outputs are used
+        if targets.teacher is not None:
+            self.teacher = to_device(targets.teacher.build(), device)
+            self.teacher_preprocessing = targets.teacher.config.preprocessing
+
+    def __call__(self, forward: Callable[[Tensor], Any], pictures: Tensor, rows: Tensor, random: Random) -> Tensor:
+        """Return the loss of a batch. `rows` gives each picture's row in the distillation targets."""
+        labels, has_label = self._look_up_labels(rows)
+        if self.teacher is None:
+            probabilities, components = self._split_outputs(self.stored_outputs[rows])
+            pictures, labels, has_label, probabilities, components = self._mix_up(
+                pictures, [labels, has_label, probabilities, components], random
+            )
+        else:
+            pictures, labels, has_label = self._mix_up(pictures, [labels, has_label], random)
+            probabilities, components = self._split_outputs(self._run_teacher(pictures))
+
+        targets = LABEL_SHARE * labels + (1 - LABEL_SHARE * has_label) * probabilities
         weights = targets @ self.class_weights / targets.sum(1) if self.recipe.balance else None
-        logits, predicted = forward(resized(pictures, self.student.size))
-        return self.loss(logits, targets, weights) + FEATURE_WEIGHT * F.mse_loss(predicted.float(), components)
 
-    def _targets(self, answers: Tensor) -> list[Tensor]:
-        logits, components = answers.float().tensor_split([len(self.prior)], 1)
-        return [self.task.soft_targets(logits / TEMPERATURE), components]
+        logits, predicted_components = forward(resized(pictures, self.student_preprocessing.size))
+        class_loss = self.loss(logits, targets, weights)
+        feature_loss = F.mse_loss(predicted_components.float(), components)
+        return class_loss + FEATURE_WEIGHT * feature_loss
+
+    def _look_up_labels(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the labels as N×K targets, all zero for an unlabelled picture, and an N×1 mask of the labelled."""
+        has_label = (rows < len(self.labels))[:, None]  # The unlabelled pictures come last.
+        labels = self.labels[rows.clamp(max=len(self.labels) - 1)]
+        targets = self.task.smoothed(labels, self.prior, 0.0)
+        return targets * has_label, has_label.float()
+
+    def _mix_up(self, pictures: Tensor, targets: list[Tensor], random: Random) -> list[Tensor]:
+        """Apply the recipe's Mixup alike to the pictures and to several targets. Return the pictures, then those."""
+        pictures, joined_targets = self.mixed(pictures, torch.cat(targets, 1), random)
+        widths = [target.shape[1] for target in targets]
+        return [pictures, *joined_targets.split(widths, 1)]
+
+    def _split_outputs(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn the teacher's outputs into its softened probabilities and the components of its features."""
+        classes = len(self.prior)
+        logits, components = outputs.float().tensor_split([classes], 1)
+        return self.task.soft_targets(logits / TEMPERATURE), components
 
     @torch.no_grad()
-    def _answer(self, pictures: Tensor) -> Tensor:
-        assert self.teacher
-        preprocessing, network = self.teacher
-        (mean, std), (their_mean, their_std) = (p.statistics(pictures.device) for p in (self.student, preprocessing))
-        pixels = resized(pictures, preprocessing.size).permute(0, 2, 3, 1) * std + mean
+    def _run_teacher(self, pictures: Tensor) -> Tensor:
+        """Return the teacher's outputs for pictures that were normalised for the student."""
+        assert self.teacher is not None
+        student_mean, student_std = self.student_preprocessing.statistics(pictures.device)
+        teacher_mean, teacher_std = self.teacher_preprocessing.statistics(pictures.device)
+
+        pictures = resized(pictures, self.teacher_preprocessing.size)
+        pixels = pictures.permute(0, 2, 3, 1) * student_std + student_mean  # N×H×W×3, from 0 to 255
+        pictures = ((pixels - teacher_mean) / teacher_std).permute(0, 3, 1, 2)
         with autocast(self.precision, pictures.device):
-            features = network.features(((pixels - their_mean) / their_std).permute(0, 3, 1, 2))
-        return F.linear(features.float(), self.weight, self.bias)
+            features = self.teacher.features(pictures)
+        return F.linear(features.float(), self.output_weight, self.output_bias)

@@ -1,5 +1,10 @@
-"""Running work in other processes: those of `--devices N`, and a study's runs side by side."""
+"""Running work in other processes: those of `--devices N`, and a study's runs side by side.
 
+The launcher asks its workers to stop by creating a file, for which a thread in each worker watches. That thread also
+watches a pipe from the launcher, and ends the worker when the pipe closes, so that no worker outlives its launcher.
+"""
+
+import math
 import os
 import pickle
 import signal
@@ -12,7 +17,6 @@ from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, suppress
 from dataclasses import MISSING, fields
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,27 +27,39 @@ from sightsmith.support.errors import Interrupted, PeerLost, SightsmithError
 from sightsmith.support.interrupts import deferred_signals
 from sightsmith.support.machine import keep_freed_memory
 
-STORE_VARIABLE = "SIGHTSMITH_STORE"  # where the processes find each other, in place of torchrun's address and port
+# This environment variable names the file in which the processes find each other. torchrun uses an address and a port.
+STORE_VARIABLE = "SIGHTSMITH_STORE"
 _POLL_SECONDS = 0.05
-_GRACE_SECONDS = 5  # for the other processes to end by themselves once one has failed
+_GRACE_SECONDS = 5  # Once a process has failed, the others get this long to end by themselves.
 
 
 class Workers(AbstractContextManager["Workers"]):
-    """Processes that share this one's threads. loky starts them, so a script needs no `__main__` guard."""
+    """A pool of `count` processes, among which `threads` compute threads are divided.
+
+    loky starts them, so a user's script needs no `__main__` guard.
+    """
 
     def __init__(self, count: int, threads: int) -> None:
         self._temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self._temporary.name)
-        environment = {"OMP_NUM_THREADS": str(max(1, threads // count))}
-        # Nothing is ever sent down this pipe: it closes when this process ends, however that happens.
-        self._lifeline = loky.backend.get_context().Pipe(duplex=False)
-        arguments = self.folder / "stop", self._lifeline[0], _own_families()
-        self._pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=arguments, env=environment)
-        self.submit: Callable[..., Future[None]] = self._pool.submit
+        self._stop_file = self.folder / "stop"
+        # Nothing is ever sent down this pipe. It closes when this process ends, however that happens.
+        self._lifeline_reader, self._lifeline_writer = loky.backend.get_context().Pipe(duplex=False)
+
+        self._pool = loky.ProcessPoolExecutor(
+            count,
+            initializer=_start_worker,
+            initargs=(self._stop_file, self._lifeline_reader, _pickle_user_families()),
+            env={"OMP_NUM_THREADS": str(max(1, threads // count))},
+        )
+
+    def submit(self, function: Callable[..., None], *arguments: Any) -> Future[None]:
+        """Call the function in the next free worker."""
+        return self._pool.submit(function, *arguments)
 
     def interrupt(self) -> None:
-        """Send each worker SIGTERM, on which a run saves itself and stops."""
-        (self.folder / "stop").touch()
+        """Make each worker receive SIGTERM, on which a run saves itself and stops."""
+        self._stop_file.touch()
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(kill_workers=True)
@@ -51,76 +67,117 @@ class Workers(AbstractContextManager["Workers"]):
 
 
 def launch(work: Callable[..., None], count: int, threads: int, callbacks: Sequence[Callable[[Any], Any]]) -> None:
-    """Run `work(callbacks)` in `count` processes, as torchrun would. The callbacks themselves run in this process."""
-    ours, theirs = loky.backend.get_context().Pipe()
-    relayed = [partial(_relay, theirs, number) for number in range(len(callbacks))]
+    """Run `work(callbacks)` in `count` processes, as torchrun would, and raise the error of any that fails.
+
+    The callbacks themselves run in this process. The workers get proxies, which call them through a pipe.
+    """
+    launcher_end, worker_end = loky.backend.get_context().Pipe()
+    proxies = [partial(_call_in_launcher, worker_end, index) for index in range(len(callbacks))]
+
     with Workers(count, threads) as workers, deferred_signals() as signals:
-        shared = {
-            "WORLD_SIZE": str(count),
-            "LOCAL_WORLD_SIZE": str(count),
-            STORE_VARIABLE: str(workers.folder / "store"),
-        }
-        ranks = [{**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
-        futures, deadline = [workers.submit(_as_rank, own, work, relayed) for own in ranks], float("inf")
+        environments = [_rank_environment(rank, count, workers.folder / "store") for rank in range(count)]
+        futures = [workers.submit(_run_as_rank, environment, work, proxies) for environment in environments]
+
+        deadline = math.inf
         while wait(futures, _POLL_SECONDS).not_done and time.monotonic() < deadline:
-            if ours.poll():
-                number, row = ours.recv()
-                ours.send(callbacks[number](row))
+            if launcher_end.poll():
+                index, row = launcher_end.recv()
+                launcher_end.send(callbacks[index](row))
             if signals:
                 workers.interrupt()
-            if any(future.done() and future.exception() for future in futures):
+            if _errors_so_far(futures):
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-        errors = [error for future in futures if future.done() and (error := future.exception())]
+        errors = _errors_so_far(futures)
+
     if signals:
         raise Interrupted(signals[0])
-    for error in sorted(errors, key=lambda error: isinstance(error, PeerLost)):  # the cause before its effects
-        raise explained(error)
+    if errors:
+        # When one process fails, the others lose their peer. The user needs the cause and not that effect.
+        causes = [error for error in errors if not isinstance(error, PeerLost)]
+        raise explained(causes[0] if causes else errors[0])
 
 
 def explained(error: BaseException) -> BaseException:
-    """A worker's exception as the caller should see it."""
+    """Return a worker's exception as the user should see it: with a plain message if the worker was killed."""
     if isinstance(error, loky.BrokenProcessPool):
         return SightsmithError("A training process was killed, perhaps for memory; continue the run with --resume.")
     return error
 
 
-def _own_families() -> list[bytes]:
-    """The user's subclasses of `Spec`, each by itself, so that one which cannot be sent stops no run of another."""
-    pickled = []
-    for kind in (kind for kind in Spec.descendants() if not kind.is_built_in()):
-        with suppress(Exception):
-            pickled.append(bytes(loky.backend.reduction.dumps(kind)))
-    return pickled
+def _rank_environment(rank: int, count: int, store_file: Path) -> dict[str, str]:
+    """Return the environment variables that tell a process its place in the group."""
+    return {
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        STORE_VARIABLE: str(store_file),
+    }
 
 
-def _start(stop: Path, lifeline: Any, families: list[bytes]) -> None:
-    for pickled in families:
-        with suppress(Exception):  # if the run needs it, it says what to import
-            kind = pickle.loads(pickled)
-            setattr(sys.modules["__main__"], kind.__name__, kind)  # where pickle looks for a script's class
-            for field, name in product(fields(kind), ("default", "default_factory")):
-                if isinstance(getattr(field, name), type(MISSING)):  # it was copied, and is known by identity
-                    setattr(field, name, MISSING)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # until training begins, Ctrl-C is the launcher's to handle
+def _errors_so_far(futures: Sequence[Future[None]]) -> list[BaseException]:
+    """Return the exceptions of the futures that have ended, without waiting for the others."""
+    outcomes = [future.exception() for future in futures if future.done()]
+    return [error for error in outcomes if error is not None]
+
+
+def _pickle_user_families() -> list[bytes]:
+    """Pickle the user's own subclasses of `Spec`, so that the workers know those families of networks.
+
+    Each is pickled by itself, so that one which cannot be sent does not stop a run that uses another.
+    """
+    pickled_families = []
+    for family in Spec.descendants():
+        if not family.is_built_in():
+            with suppress(Exception):
+                pickled_families.append(bytes(loky.backend.reduction.dumps(family)))
+    return pickled_families
+
+
+# The functions below run in the workers.
+
+
+def _start_worker(stop_file: Path, lifeline: Any, pickled_families: list[bytes]) -> None:
+    """Set up a new worker process, before it gets any work."""
+    for pickled_family in pickled_families:
+        with suppress(Exception):  # If the run turns out to need this family, it says then what to import.
+            _load_family(pickled_family)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until training begins, Ctrl-C is for the launcher to handle.
     keep_freed_memory()
-    threading.Thread(target=_watch, args=(stop, lifeline), daemon=True).start()
+    threading.Thread(target=_watch_launcher, args=(stop_file, lifeline), daemon=True).start()
 
 
-def _watch(stop: Path, lifeline: Any) -> None:
-    """Pass on the launcher's request to stop, and never outlive the launcher."""
-    stopped = False
-    with suppress(OSError):  # how Windows reports the closed pipe
+def _load_family(pickled_family: bytes) -> None:
+    """Define one of the user's subclasses of `Spec` in this process."""
+    family = pickle.loads(pickled_family)
+    setattr(sys.modules["__main__"], family.__name__, family)  # That is where pickle looks for a script's class.
+
+    # Pickling has copied the sentinel MISSING, but dataclasses recognise it by identity.
+    for field in fields(family):
+        for attribute in ("default", "default_factory"):
+            if isinstance(getattr(field, attribute), type(MISSING)):
+                setattr(field, attribute, MISSING)
+
+
+def _watch_launcher(stop_file: Path, lifeline: Any) -> None:
+    """Pass on the launcher's request to stop as one SIGTERM, and end this process when the launcher has ended."""
+    has_signalled = False
+    with suppress(OSError):  # Windows reports the closed pipe by raising this.
         while not lifeline.poll(_POLL_SECONDS):
-            if not stopped and (stopped := stop.exists()):
-                signal.raise_signal(signal.SIGTERM)  # from within, since on Windows another process can only kill
+            if not has_signalled and stop_file.exists():
+                has_signalled = True
+                # The worker signals itself because, on Windows, another process could only kill it.
+                signal.raise_signal(signal.SIGTERM)
     os._exit(1)
 
 
-def _as_rank(environment: dict[str, str], work: Callable[..., None], callbacks: list[Any]) -> None:
+def _run_as_rank(environment: dict[str, str], work: Callable[..., None], callbacks: list[Any]) -> None:
     os.environ.update(environment)
     work(callbacks)
 
 
-def _relay(connection: Any, number: int, row: Any) -> Any:
-    connection.send((number, row))
+def _call_in_launcher(connection: Any, index: int, row: Any) -> Any:
+    """Have the launcher call its callback number `index` with an epoch's row of figures, and return the result."""
+    connection.send((index, row))
     return connection.recv()

@@ -1,4 +1,8 @@
-"""What `Augmentation.apply` does after the crop, for a whole batch on its device."""
+"""Colour changes, mirroring and shifts for a whole batch, on the device that it is on.
+
+This is what `Augmentation.apply` does to one picture after the crop, apart from RandAugment. The colour changes clamp
+and round at each stage, to follow Pillow's arithmetic on bytes.
+"""
 
 import torch
 from torch import Tensor
@@ -7,23 +11,41 @@ from sightsmith.images.augmentation import Augmentation
 
 
 def finished(pixels: Tensor, draws: Tensor, augmentation: Augmentation) -> Tensor:
-    """N×H×W×3 bytes in, and levels from 0 to 255 out. `draws` is that of `Views`."""
-    count, height, width, _ = pixels.shape
-    mirrored, brightness, contrast, saturation, down, across = draws.T[:, :, None]
-    rows = (torch.arange(height, device=pixels.device) + down.long()).clamp(0, height - 1)
-    columns = (torch.arange(width, device=pixels.device) + across.long()).clamp(0, width - 1)
-    columns = torch.where(mirrored > 0, width - 1 - columns, columns)
+    """Augment N×H×W×3 cropped pictures, given as bytes, and return their values from 0 to 255.
+
+    `draws` has a row of random draws for each picture: whether to mirror it, its factors of brightness, contrast and
+    saturation, and its shifts in rows and in columns.
+    """
+    mirrored, brightness, contrast, saturation, row_shift, column_shift = draws.T[:, :, None]  # each N×1
     if augmentation.colour:
-        pixels = (pixels * brightness[:, None, None]).clamp(0, 255).floor()
-        pixels = _blended(_grey(pixels).mean((1, 2), keepdim=True).round(), pixels, contrast)
-        pixels = _blended(_grey(pixels), pixels, saturation)
-    return pixels[torch.arange(count, device=pixels.device)[:, None, None], rows[:, :, None], columns[:, None]]
+        pixels = _change_colours(pixels, brightness, contrast, saturation)
+    return _mirror_and_shift(pixels, mirrored, row_shift, column_shift)
 
 
-def _grey(pixels: Tensor) -> Tensor:
+def _change_colours(pixels: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
+    """Scale each picture's brightness, contrast and saturation, in that order."""
+    pixels = (pixels * brightness[:, None, None]).clamp(0, 255).floor()
+    mean_grey = _to_grey(pixels).mean((1, 2), keepdim=True).round()
+    pixels = _blend(mean_grey, pixels, contrast)
+    return _blend(_to_grey(pixels), pixels, saturation)
+
+
+def _mirror_and_shift(pixels: Tensor, mirrored: Tensor, row_shift: Tensor, column_shift: Tensor) -> Tensor:
+    """Mirror and shift each picture in one look-up. The edge repeats into the gap that a shift leaves."""
+    count, height, width, _ = pixels.shape
+    pictures = torch.arange(count, device=pixels.device)
+    rows = (torch.arange(height, device=pixels.device) + row_shift.long()).clamp(0, height - 1)  # N×H
+    columns = (torch.arange(width, device=pixels.device) + column_shift.long()).clamp(0, width - 1)  # N×W
+    columns = torch.where(mirrored > 0, width - 1 - columns, columns)
+    return pixels[pictures[:, None, None], rows[:, :, None], columns[:, None]]
+
+
+def _to_grey(pixels: Tensor) -> Tensor:
+    """Return N×H×W×1 grey values, with the channels weighted as Pillow weights them."""
     red, green, blue = pixels.split(1, 3)
     return (0.299 * red + 0.587 * green + 0.114 * blue).round()
 
 
-def _blended(base: Tensor, pixels: Tensor, factor: Tensor) -> Tensor:
+def _blend(base: Tensor, pixels: Tensor, factor: Tensor) -> Tensor:
+    """Scale each picture's difference from `base` by its factor: 0 gives `base`, and 1 changes nothing."""
     return (base + factor[:, None, None] * (pixels - base)).clamp(0, 255).floor()

@@ -1,8 +1,16 @@
-"""Batches for one process. What a step sees depends only on the seed and the step's number."""
+"""Loading one process's batches for training and for validation.
+
+A training batch goes through three stages, which overlap. Workers decode and crop its pictures. Threads turn the
+result into tensors. Then the batch is copied to the device, where any augmentation that is left is done.
+
+Each picture's augmentation is seeded by its position in the epoch. So what a step sees depends only on the seed and
+the step's number, and a run can resume in the middle of an epoch.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,19 +28,32 @@ from sightsmith.support.parallel import batched, ordered_map, process_map
 from sightsmith.training.loop.device_augmentation import finished
 from sightsmith.training.plan import Batching
 
-FEWEST_PROCESSES = 4  # with fewer workers, threads keep up
-PROCESS_PICTURES = 5000
+FEWEST_PROCESSES = 4  # With fewer decoding workers than this, threads are as fast as processes.
+PROCESS_PICTURES = 5000  # Fewer pictures than this are served from the reader's cache, and need no processes.
+_FEW_CORES = 4  # On this many cores or fewer, decoding threads would only compete with the network.
+_STAGING_THREADS = 2  # These make tensors ahead of an accelerator's steps.
+
 Batch = tuple[Tensor, Tensor]  # normalised pictures and their encoded labels
+
+
+class _StagedBatch(NamedTuple):
+    """A training batch on the CPU, ready to be copied to the device."""
+
+    pixels: Tensor
+    targets: Tensor
+    draws: Tensor | None  # the random draws for the augmentation that is left to the device, if any is
 
 
 @dataclass(frozen=True)
 class Loader:
+    """Makes batches from this process's share of the pictures."""
+
     reader: Reader
     labels: Labels
     device: torch.device
     share: Share
-    batch_limit: int | None = None  # for plain batches, where the user has set --batch-size
-    view_reader: Reader | None = None  # for training views, where they have another size than the input
+    batch_limit: int | None = None  # the user's --batch-size, which also caps the validation batches
+    view_reader: Reader | None = None  # reads the training pictures, if they need another size than the network's
 
     def training(
         self,
@@ -43,82 +64,107 @@ class Loader:
         first_step: int,
         epoch: int = 0,
     ) -> Iterator[Batch]:
-        """One epoch, from a step within it."""
+        """Yield the augmented batches of one epoch, from its step `first_step` on. There is a batch for each pass."""
+        seeded_batches = batched(self._seeded_examples(pictures, batching, seed, first_step), batching.batch_size)
 
-        per_step, (rank, world) = batching.batch_size * batching.passes, self.share
-        stream = enumerate(self.epoch(pictures, batching, seed))
-        wanted = islice(stream, first_step * per_step, batching.steps_per_epoch * per_step)
-        seeded = batched(((e, f"{seed} picture {place * world + rank}") for place, e in wanted), batching.batch_size)
-        # RandAugment's operations are Pillow's, and the mirroring and the colours come before them.
-        # On a CPU, only shifting and mirroring small pictures is faster by the batch.
-        small = max(self.reader.preprocessing.size) <= TINY_SIDE and not augmentation.colour
-        by_batch = (self.accelerated or small) and not augmentation.randaugment_layers
-        make = ViewMaker(self.view_reader or self.reader, augmentation, by_batch, epoch)
-        made = (process_map if self._needs_processes(pictures) else ordered_map)(make, seeded, self._workers)
-        for pixels, targets, draws in ordered_map(self._staged, made, 2 * self.accelerated):
-            pixels = pixels.to(self.device, non_blocking=self._pins)
-            if draws is not None:
-                pixels = finished(pixels, draws.to(self.device, non_blocking=self._pins), augmentation)
-            yield (
-                self.reader.preprocessing.normalise(pixels, self.device),
-                targets.to(self.device, non_blocking=self._pins),
-            )
+        crop_only = self._augments_on_device(augmentation)
+        make_views = ViewMaker(self.view_reader or self.reader, augmentation, crop_only, epoch)
+        parallel_map = process_map if self._needs_processes(pictures) else ordered_map
+        views = parallel_map(make_views, seeded_batches, self._workers)
 
-    @property
-    def accelerated(self) -> bool:
-        return self.device.type != "cpu"
+        staging_threads = _STAGING_THREADS if self.accelerated else 0
+        for batch in ordered_map(self._stage, views, staging_threads):
+            pixels = self._to_device(batch.pixels)
+            if batch.draws is not None:
+                pixels = finished(pixels, self._to_device(batch.draws), augmentation)
+            yield self.reader.preprocessing.normalise(pixels, self.device), self._to_device(batch.targets)
 
-    @property
-    def _pins(self) -> bool:
-        return self.device.type == "cuda"
-
-    def _needs_processes(self, pictures: Pictures) -> bool:
-        """Only files and bytes can be handed to another process cheaply, and few pictures are served from the cache."""
-        many = self.accelerated and self._workers >= FEWEST_PROCESSES and len(pictures) >= PROCESS_PICTURES
-        return many and (not pictures.random_access or isinstance(next(pictures.in_order()).source, str | bytes))
-
-    def _staged(self, views: Views) -> tuple[Tensor, Tensor, Tensor | None]:
-        """In pinned memory, from which a copy to a GPU need not wait. This runs on a thread, ahead of the step."""
-
-        def staged(array: np.ndarray) -> Tensor:
-            if not self._pins:
-                return torch.from_numpy(array)
-            with torch.cuda.device(self.device):  # a new thread would otherwise take memory on the first GPU
-                return torch.from_numpy(array).pin_memory()
-
-        draws = None if views.draws is None else staged(views.draws)
-        return staged(views.pixels), staged(self.training_targets(views.examples)), draws
-
-    def epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
-        for repeat in range(batching.repeats):
-            yield from pictures.shuffled(f"{seed} repeat {repeat}" if repeat else seed, self.share)
+    def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
+        """Return what the objective gets beside these pictures: their encoded labels."""
+        return self.labels.task.training_labels(self.labels.encode(examples))
 
     def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
-        """As prediction sees them."""
+        """Yield batches without augmentation, as prediction sees them. The labels stay on the CPU."""
+        preprocessing = self.reader.preprocessing
 
-        def prepare(example: Example) -> tuple[np.ndarray, Example]:
-            return self.reader.preprocessing.pixels(self.reader.read(example)), example
+        def decode(example: Example) -> tuple[np.ndarray, Example]:
+            return preprocessing.pixels(self.reader.read(example)), example
 
-        return self._batches(ordered_map(prepare, examples, self._workers, self.plain_size), self.plain_size)
+        decoded = ordered_map(decode, examples, self._workers, self.plain_size)
+        for batch in batched(decoded, self.plain_size):
+            pixels, batch_examples = zip(*batch, strict=True)
+            pictures = preprocessing.normalise(np.stack(pixels), self.device)
+            yield pictures, torch.from_numpy(self.labels.encode(batch_examples))
 
     @property
     def plain_size(self) -> int:
-        usual = pictures_per_pass(self.reader.preprocessing.size, self.device)
-        return min(usual, self.batch_limit or usual)
+        """The number of pictures in a batch without augmentation."""
+        default = pictures_per_pass(self.reader.preprocessing.size, self.device)
+        return min(default, self.batch_limit or default)
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether the device is a GPU of any kind."""
+        return self.device.type != "cpu"
+
+    @property
+    def _pins_memory(self) -> bool:
+        return self.device.type == "cuda"
 
     @property
     def _workers(self) -> int:
-        """With only a few cores, decoding threads would just compete with the network for them."""
-        crowded = self.device.type == "cpu" and self.reader.decoding.workers is None and self.reader.workers <= 4
-        return 0 if crowded else self.reader.workers
+        """The number of decoding workers. With none, the caller's thread decodes."""
+        chosen_by_user = self.reader.decoding.workers is not None
+        if self.device.type == "cpu" and not chosen_by_user and self.reader.workers <= _FEW_CORES:
+            return 0
+        return self.reader.workers
 
-    def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
-        return self.labels.task.training_labels(self.labels.encode(examples))
+    def _seeded_examples(
+        self, pictures: Pictures, batching: Batching, seed: str, first_step: int
+    ) -> Iterator[tuple[Example, str]]:
+        """Yield this process's examples of the epoch from `first_step` on, each with its augmentation's seed."""
+        per_step = batching.batch_size * batching.passes
+        examples = enumerate(self._shuffled_epoch(pictures, batching, seed))
+        for index, example in islice(examples, first_step * per_step, batching.steps_per_epoch * per_step):
+            index_over_all_processes = index * self.share.world + self.share.rank
+            yield example, f"{seed} picture {index_over_all_processes}"
 
-    def _batches(self, prepared: Iterable[tuple[np.ndarray, Example]], size: int) -> Iterator[Batch]:
-        for batch in batched(prepared, size):
-            pixels, examples = zip(*batch, strict=True)
-            yield (
-                self.reader.preprocessing.normalise(np.stack(pixels), self.device),
-                torch.from_numpy(self.labels.encode(examples)),
-            )
+    def _shuffled_epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
+        """Yield this process's share of an epoch, shuffled anew for each repeat of the pictures."""
+        for repeat in range(batching.repeats):
+            yield from pictures.shuffled(f"{seed} repeat {repeat}" if repeat else seed, self.share)
+
+    def _augments_on_device(self, augmentation: Augmentation) -> bool:
+        """Say whether the workers should only crop, and leave the other changes to be made on the whole batch."""
+        # RandAugment's operations are Pillow's, and the mirroring and the colour changes must come before them.
+        if augmentation.randaugment_layers:
+            return False
+        if self.accelerated:
+            return True
+        # On a CPU, a batch at a time is faster only for shifting and mirroring tiny pictures.
+        return max(self.reader.preprocessing.size) <= TINY_SIDE and not augmentation.colour
+
+    def _needs_processes(self, pictures: Pictures) -> bool:
+        """Say whether the decoding workers should be processes rather than threads."""
+        if not self.accelerated or self._workers < FEWEST_PROCESSES or len(pictures) < PROCESS_PICTURES:
+            return False
+        # Only paths and bytes can be sent to another process cheaply. A stream's pictures come as bytes.
+        return not pictures.random_access or isinstance(next(pictures.in_order()).source, str | bytes)
+
+    def _stage(self, views: Views) -> _StagedBatch:
+        """Turn the workers' arrays into tensors. For an accelerator this runs on a thread, ahead of the step."""
+        pixels = self._to_tensor(views.pixels)
+        targets = self._to_tensor(self.training_targets(views.examples))
+        draws = None if views.draws is None else self._to_tensor(views.draws)
+        return _StagedBatch(pixels, targets, draws)
+
+    def _to_tensor(self, array: np.ndarray) -> Tensor:
+        """Return the array as a tensor. For CUDA it is in pinned memory, so that the copy to the GPU need not wait."""
+        tensor = torch.from_numpy(array)
+        if not self._pins_memory:
+            return tensor
+        with torch.cuda.device(self.device):  # A new thread would otherwise take memory on the first GPU.
+            return tensor.pin_memory()
+
+    def _to_device(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=self._pins_memory)

@@ -1,5 +1,8 @@
 """Muon (Jordan and others, 2024): momentum whose update is made orthogonal, so that every direction learns alike.
 
+Each weight is taken as a matrix with a row for each output. Its update U·S·Vᵀ is replaced by nearly U·Vᵀ, which a few
+Newton–Schulz iterations find with matrix products alone. Weights that this does not suit are left to AdamW.
+
 torch's own Muon takes only 2-D weights, so no convolution, and always computes in bfloat16, which most CPUs emulate.
 """
 
@@ -13,37 +16,42 @@ from torch import Tensor, nn
 from sightsmith.model.engines.hardware import DTYPES, choose_precision
 from sightsmith.networks.network import Head
 
-_COEFFICIENTS = 3.4445, -4.7750, 2.0315  # of the quintic that pushes every singular value towards 1
+# An iteration takes each singular value s to a·s + b·s³ + c·s⁵. These a, b and c push it towards 1.
+_COEFFICIENTS = 3.4445, -4.7750, 2.0315
+_PICTURE_CHANNELS = 3
 
 
-def hidden_matrices(network: nn.Module) -> set[int]:
-    """The ids of the weights that Muon suits: not those of the first layer, a head's last, or a depthwise one."""
-    last = {head.linear for head in network.modules() if isinstance(head, Head)}
-    return {
-        id(layer.weight)
-        for layer in network.modules()
-        if (isinstance(layer, nn.Linear) and layer not in last)
-        or (isinstance(layer, nn.Conv2d) and layer.weight.shape[1] > 3)
-    }
+def hidden_weight_ids(network: nn.Module) -> set[int]:
+    """Return the ids of the weights that Muon suits: those of the hidden linear layers and convolutions."""
+    output_layers = {head.linear for head in network.modules() if isinstance(head, Head)}
+
+    def is_hidden(layer: nn.Module) -> bool:
+        if isinstance(layer, nn.Conv2d):
+            # This leaves out the first convolution, and depthwise ones, whose filters each take one channel.
+            return layer.weight.shape[1] > _PICTURE_CHANNELS
+        return isinstance(layer, nn.Linear) and layer not in output_layers
+
+    return {id(layer.weight) for layer in network.modules() if is_hidden(layer)}
 
 
-def orthogonalised(matrices: Tensor, iterations: int = 5) -> Tensor:
-    """Nearly U·Vᵀ for each U·S·Vᵀ of a stack, by Newton–Schulz iteration."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+def orthogonalise(matrices: Tensor, iterations: int = 5) -> Tensor:
+    """Return nearly U·Vᵀ for each matrix U·S·Vᵀ of a stack, by Newton–Schulz iteration."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if is_tall else matrices  # A wide X has the smaller X·Xᵀ.
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)  # Now no singular value is above 1.
     if x.is_cuda and choose_precision("auto", x.device) == "bf16":
         x = x.to(DTYPES["bf16"])
+
     if x.is_cpu and x.shape[2] >= 2 * x.shape[1]:
         x = _product_of_factors(x @ x.mT, iterations) @ x
     else:
         for _ in range(iterations):
-            x = _factor(x @ x.mT) @ x
-    return (x.mT if tall else x).to(matrices.dtype)
+            x = _iteration_factor(x @ x.mT) @ x
+    return (x.mT if is_tall else x).to(matrices.dtype)
 
 
-def _factor(gram: Tensor) -> Tensor:
-    """What one iteration multiplies X by: aI + bG + cG², where G is X·Xᵀ."""
+def _iteration_factor(gram: Tensor) -> Tensor:
+    """Return what one iteration multiplies X by: aI + bG + cG², where G is the Gram matrix X·Xᵀ."""
     a, b, c = _COEFFICIENTS
     factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
     factor.diagonal(dim1=1, dim2=2).add_(a)
@@ -51,76 +59,110 @@ def _factor(gram: Tensor) -> Tensor:
 
 
 def _product_of_factors(gram: Tensor, iterations: int) -> Tensor:
-    """All iterations on G alone, which halves the work for a wide X. It is unstable with less than fp32's digits."""
-    product = factor = _factor(gram)
+    """Return what all the iterations together multiply X by, computed from the Gram matrix alone.
+
+    This halves the work for a wide X, but is unstable in less precision than fp32.
+    """
+    product = factor = _iteration_factor(gram)
     for _ in range(iterations - 1):
         gram = factor @ gram @ factor
-        factor = _factor(gram)
+        factor = _iteration_factor(gram)
         product = factor @ product
     return product
 
 
 class Muon(torch.optim.AdamW):
-    """Muon for the groups that are marked `orthogonal`, and AdamW for the others."""
+    """An optimiser that applies Muon to the parameter groups marked `orthogonal`, and AdamW to the others."""
 
-    iterations, rescale = 5, False  # as in `Recipe`
-    found_inf: Tensor | None = None  # 1 leaves the step out, as in torch's fused optimisers
+    iterations = 5  # the number of Newton–Schulz iterations
+    rescale = False  # whether each step also brings a weight's filters to a mean square norm of 1
+    found_inf: Tensor | None = None  # Set to 1, this skips the step, as in torch's fused optimisers.
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        groups = self.param_groups
-        for group in groups:
+        """Update every weight that has a gradient."""
+        all_groups = self.param_groups
+        for group in all_groups:
             if group["orthogonal"]:
-                for weights in _by_shape(weight for weight in group["params"] if weight.grad is not None):
+                trained = [weight for weight in group["params"] if weight.grad is not None]
+                for weights in _group_by_shape(trained):
                     self._update(weights, group)
-        self.param_groups = [group for group in groups if not group["orthogonal"]]
+
+        # AdamW steps whatever is in `param_groups`, so Muon's groups are hidden from it meanwhile.
+        self.param_groups = [group for group in all_groups if not group["orthogonal"]]
         try:
             super().step()
         finally:
-            self.param_groups = groups
+            self.param_groups = all_groups
 
     def _update(self, weights: list[Any], group: dict[str, Any]) -> None:
-        """Weights of one shape are taken together, which saves most of the calls."""
-        for weight in weights:
-            if not self.state[weight]:  # AdamW looks for `step` in every state that it loads
-                self.state[weight].update(step=torch.zeros(()), velocity=torch.zeros_like(weight))
-        velocities, momentum = [self.state[weight]["velocity"] for weight in weights], group["betas"][0]
-        gradient, before = _stacked(weight.grad for weight in weights), _stacked(velocities)
-        velocity = before.lerp(gradient, 1 - momentum)
-        update = orthogonalised(gradient.lerp(velocity, momentum), self.iterations)  # Nesterov's look ahead
-        update *= max(1, update.shape[1] / update.shape[2]) ** 0.5
-        update.add_(now := _stacked(weights), alpha=group["weight_decay"])
+        """Take a Muon step for weights of one shape. Working on them as one stack saves most of the calls."""
+        momentum = group["betas"][0]
+        velocities = [self._velocity(weight) for weight in weights]
+        gradient = _stack_matrices(weight.grad for weight in weights)
+        old_velocity = _stack_matrices(velocities)
+        new_velocity = old_velocity.lerp(gradient, 1 - momentum)
+        nesterov_update = gradient.lerp(new_velocity, momentum)
+
+        update = orthogonalise(nesterov_update, self.iterations)
+        _, rows, columns = update.shape
+        update *= max(1, rows / columns) ** 0.5  # The rows of a tall matrix, too, then have a mean square norm of 1.
+
+        matrices = _stack_matrices(weights)
+        update.add_(matrices, alpha=group["weight_decay"])
         if self.rescale and group["lr"]:
-            excess = 1 - now.shape[1] ** 0.5 / now.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-            update.addcmul_(now, excess, value=1 / group["lr"])
-        if self.found_inf is not None:
-            update, velocity = update.masked_fill(self.found_inf > 0, 0), before.where(self.found_inf > 0, velocity)
-        torch._foreach_copy_(_local(velocities), _unstacked(velocity, weights))
-        torch._foreach_add_(_local(weights), _unstacked(update, weights), alpha=-group["lr"])
+            # Taking this share off a matrix leaves it with a norm of √rows. The learning rate must not apply to that.
+            excess = 1 - rows**0.5 / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+            update.addcmul_(matrices, excess, value=1 / group["lr"])
+
+        if self.found_inf is not None:  # A mask skips the step without waiting for the device, as an `if` would.
+            skipped = self.found_inf > 0
+            update = update.masked_fill(skipped, 0)
+            new_velocity = old_velocity.where(skipped, new_velocity)
+
+        torch._foreach_copy_(_local_parts(velocities), _unstack_matrices(new_velocity, weights))
+        torch._foreach_add_(_local_parts(weights), _unstack_matrices(update, weights), alpha=-group["lr"])
+
+    def _velocity(self, weight: Tensor) -> Tensor:
+        """Return the weight's momentum buffer, which starts as zeros."""
+        state = self.state[weight]
+        if not state:
+            # Muon does not count steps, but AdamW looks for `step` in every state that it loads.
+            state.update(step=torch.zeros(()), velocity=torch.zeros_like(weight))
+        return state["velocity"]
 
 
-def _by_shape(weights: Iterable[Tensor]) -> Iterable[list[Tensor]]:
-    found = defaultdict(list)
+def _group_by_shape(weights: Iterable[Tensor]) -> Iterable[list[Tensor]]:
+    """Return lists of the weights that have the same shape."""
+    weights_by_shape = defaultdict(list)
     for weight in weights:
-        found[weight.shape].append(weight)
-    return found.values()
+        weights_by_shape[weight.shape].append(weight)
+    return weights_by_shape.values()
 
 
-def _stacked(tensors: Iterable[Any]) -> Tensor:
-    """As whole matrices, with a row for each output. Every process gathers a sharded weight."""
-    return torch.stack([(t.full_tensor() if hasattr(t, "full_tensor") else t).flatten(1) for t in tensors])
+def _stack_matrices(tensors: Iterable[Any]) -> Tensor:
+    """Stack the tensors as matrices with a row for each output. Every process gathers the whole of a sharded one."""
+    whole_tensors = (tensor.full_tensor() if _is_sharded(tensor) else tensor for tensor in tensors)
+    return torch.stack([tensor.flatten(1) for tensor in whole_tensors])
 
 
-def _unstacked(matrices: Tensor, weights: list[Any]) -> list[Tensor]:
-    whole = list(matrices.reshape(-1, *weights[0].shape))
-    if not hasattr(weights[0], "full_tensor"):
-        return whole
-    from torch.distributed.tensor import distribute_tensor
+def _unstack_matrices(matrices: Tensor, weights: list[Any]) -> list[Tensor]:
+    """Return each matrix of a stack in the shape of the weights. If they are sharded, return this process's parts."""
+    tensors = list(matrices.reshape(-1, *weights[0].shape))
+    if not _is_sharded(weights[0]):
+        return tensors
+
+    from torch.distributed.tensor import distribute_tensor  # It is slow to import, and only sharded runs need it.
 
     mesh, placements = weights[0].device_mesh, weights[0].placements
-    return _local([distribute_tensor(tensor, mesh, placements, src_data_rank=None) for tensor in whole])
+    return _local_parts([distribute_tensor(tensor, mesh, placements, src_data_rank=None) for tensor in tensors])
 
 
-def _local(tensors: list[Any]) -> list[Tensor]:
-    """This process's part of each."""
-    return [tensor.to_local() if hasattr(tensor, "to_local") else tensor for tensor in tensors]
+def _local_parts(tensors: list[Any]) -> list[Tensor]:
+    """Return this process's part of each tensor, which is all of one that is not sharded."""
+    return [tensor.to_local() if _is_sharded(tensor) else tensor for tensor in tensors]
+
+
+def _is_sharded(tensor: Tensor) -> bool:
+    """Say whether this is a `DTensor`, without importing that class."""
+    return hasattr(tensor, "full_tensor")

@@ -1,6 +1,10 @@
-"""Pictures that grow as training goes on. The early steps learn coarse shapes, which small pictures show for less."""
+"""Progressive resizing: training on pictures that start small and grow, for a recipe that sets `grow`.
+
+The early steps learn coarse shapes, which small pictures show at less cost.
+"""
 
 import math
+from typing import NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,35 +13,53 @@ from sightsmith.networks.network import Network
 from sightsmith.support.errors import require
 from sightsmith.support.schema import Size
 
-_PHASES = ((0.3, 0.5), (0.35, 0.75), (0.35, 1.0))  # each one's share of the time, and its scale
-_LEAST_SIDE = 16
+
+class _Phase(NamedTuple):
+    """A part of the run in which the pictures have one size."""
+
+    time_share: float  # the share of the run that it takes
+    scale: float  # the factor on the pictures' sides
 
 
-def scale_at(done: float) -> float:
-    """The scale of the pictures' sides once this share of the run is over."""
-    for share, scale in _PHASES:
-        if (done := done - share) < 0:
-            return scale
+_PHASES = (_Phase(0.3, 0.5), _Phase(0.35, 0.75), _Phase(0.35, 1.0))
+_MIN_SIDE = 16  # No side is shrunk to fewer pixels than this.
+
+
+def scale_at(progress: float) -> float:
+    """Return the factor on the pictures' sides at this point of the run, which goes from 0 to 1."""
+    for phase in _PHASES:
+        if progress < phase.time_share:
+            return phase.scale
+        progress -= phase.time_share
     return 1.0
 
 
 def pace(size: Size) -> float:
-    """About how many steps a growing run takes in the time of one at the full size."""
-    return sum(share * math.prod(size) / math.prod(_scaled(size, scale)) for share, scale in _PHASES)
+    """Return about how many steps a growing run takes, on average, in the time of one step at the full size."""
+    full_area = math.prod(size)
+    return sum(phase.time_share * full_area / math.prod(_scaled_size(size, phase.scale)) for phase in _PHASES)
 
 
-def shrunk(pictures: Tensor, scale: float) -> Tensor:
+def shrink(pictures: Tensor, scale: float) -> Tensor:
+    """Resize an N×3×H×W batch by this factor on its sides."""
     if scale == 1:
         return pictures
-    return F.interpolate(pictures, _scaled((pictures.shape[2], pictures.shape[3]), scale), mode="bilinear")
+    _, _, height, width = pictures.shape
+    return F.interpolate(pictures, _scaled_size((height, width), scale), mode="bilinear")
 
 
 def check_smallest(network: Network, size: Size) -> None:
-    """Refuse a network that does not run on the first pictures."""
-    smallest = _scaled(size, scale_at(0))
+    """Refuse a network that cannot run on the small pictures of the first phase."""
+    smallest = _scaled_size(size, scale_at(0))
     require(network.runs_at(smallest), "This network does not run at half its size; set grow = false in the recipe.")
 
 
-def _scaled(size: Size, scale: float) -> Size:
-    height, width = (max(min(side, _LEAST_SIDE), round(side * scale)) for side in size)
-    return height, width
+def _scaled_size(size: Size, scale: float) -> Size:
+    height, width = size
+    return _scaled_side(height, scale), _scaled_side(width, scale)
+
+
+def _scaled_side(side: int, scale: float) -> int:
+    """Return the length of a scaled side. One that is below the minimum already stays as it is."""
+    shortest = min(side, _MIN_SIDE)
+    return max(shortest, round(side * scale))

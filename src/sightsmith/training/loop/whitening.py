@@ -1,6 +1,7 @@
-"""Starting the first convolution as a whitening of the pictures' patches, after airbench (Jordan, 2024).
+"""Initialising the first convolution so that it whitens the pictures' patches, after airbench (Jordan, 2024).
 
-Neighbouring pixels are so alike that random filters all give nearly the same output. These give uncorrelated ones.
+Neighbouring pixels are so alike that random filters all give nearly the same output. The principal directions of the
+patches, each divided by its standard deviation, are filters whose outputs are uncorrelated.
 """
 
 from collections.abc import Iterable
@@ -11,31 +12,47 @@ from torch import Tensor, nn
 
 from sightsmith.support.errors import SightsmithError
 
-PICTURES = 256  # enough for the covariance of a few dozen numbers
-_LEAST_VARIANCE = 5e-4  # of a direction worth a filter; below it, whitening would only magnify noise
+PICTURES = 256  # A sample of this many pictures is enough for the covariance of a patch's few dozen values.
+_MIN_VARIANCE = 5e-4  # A direction with less variance gets no filter, since whitening it would only magnify noise.
 
 
-def first_convolution(network: nn.Module, field: str) -> nn.Conv2d:
-    """The one that takes the pictures. `field` is that of the recipe which needs it."""
-    layer = next((m for m in network.modules() if isinstance(m, nn.Conv2d)), None)
+def first_convolution(network: nn.Module, recipe_field: str) -> nn.Conv2d:
+    """Return the convolution that takes the pictures. If there is none, tell the user to turn off `recipe_field`."""
+    layer = next((module for module in network.modules() if isinstance(module, nn.Conv2d)), None)
     if layer is None or layer.weight.shape[1] != 3:
-        raise SightsmithError(f"This network does not begin with a convolution; set {field} = false in the recipe.")
+        raise SightsmithError(
+            f"This network does not begin with a convolution; set {recipe_field} = false in the recipe."
+        )
     return layer
 
 
 @torch.no_grad()
 def whiten_first_layer(network: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Each principal direction gets two filters of opposite sign, so that a ReLU loses nothing.
+    """Set the first convolution's filters so that they whiten the patches of these normalised pictures.
 
+    Each principal direction gets two filters of opposite sign, so that a ReLU loses nothing.
     Filters that are left over, as with grey pictures, keep their random values.
     """
     layer = first_convolution(network, "whiten")
-    size = layer.weight[0].numel()
-    moments, count = torch.zeros(size, size, dtype=torch.float64), 0
+    variances, directions = torch.linalg.eigh(_patch_covariance(layer, batches))
+    filters = directions.T / (variances[:, None] + _MIN_VARIANCE).sqrt()
+
+    # eigh puts the least variance first, but the directions that vary most are the ones to keep.
+    filters = filters[variances > _MIN_VARIANCE].flip(0)
+    filters = filters[: layer.out_channels // 2]
+
+    paired_filters = torch.cat([filters, -filters])
+    layer.weight[: len(paired_filters)] = paired_filters.reshape(-1, *layer.weight.shape[1:])
+
+
+def _patch_covariance(layer: nn.Conv2d, batches: Iterable[Tensor]) -> Tensor:
+    """Return the covariance of the patches that the layer sees, taking their mean to be zero."""
+    patch_length = layer.weight[0].numel()
+    product_sums = torch.zeros(patch_length, patch_length, dtype=torch.float64)
+    count = 0
     for batch in batches:
-        patches = F.unfold(batch, layer.kernel_size, stride=layer.stride).transpose(1, 2).flatten(0, 1).double()
-        moments, count = moments.addmm_(patches.T, patches), count + len(patches)
-    variances, directions = torch.linalg.eigh(moments / count)  # the least variance comes first
-    usable = variances > _LEAST_VARIANCE
-    filters = (directions.T / (variances[:, None] + _LEAST_VARIANCE).sqrt())[usable].flip(0)[: layer.out_channels // 2]
-    layer.weight[: 2 * len(filters)] = torch.cat([filters, -filters]).reshape(-1, *layer.weight.shape[1:])
+        patches = F.unfold(batch, layer.kernel_size, stride=layer.stride)  # pictures × values × positions
+        patches = patches.transpose(1, 2).flatten(0, 1).double()  # a row for each patch
+        product_sums.addmm_(patches.T, patches)
+        count += len(patches)
+    return product_sums / count
