@@ -1,3 +1,5 @@
+"""Our networks against their papers: costs, switches and formulas, and the errors for a wrong description."""
+
 import itertools
 from dataclasses import replace
 
@@ -9,7 +11,7 @@ from torch import nn
 from sightsmith import SightsmithError
 from sightsmith.networks.attention import AttentionStyle, RelativeAttention, resize_bias_table
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.cost import multiply_adds, parameters, recording
+from sightsmith.networks.cost import count_multiply_adds, parameters, record_calls
 from sightsmith.networks.creation import create_model
 from sightsmith.networks.inception.plans import Conv
 from sightsmith.networks.inception.spec import Builder, InceptionSpec
@@ -87,10 +89,10 @@ def test_the_three_inputs_cost_nearly_the_same():
 )
 def test_factorisation_savings(kernel, switch, saving):
     def cost(spec):
-        module = nn.Sequential(*Builder(spec).convolution(4, Conv(4, kernel))[0])
-        with recording(module) as calls:
+        module = nn.Sequential(*Builder(spec).convolution(4, Conv(4, kernel)).layers)
+        with record_calls(module) as calls:
             assert module(torch.zeros(1, 4, 400, 400)).shape == (1, 4, 400, 400)
-        return multiply_adds(calls, module)
+        return count_multiply_adds(calls, module)
 
     assert 1 - cost(InceptionSpec(**switch)) / cost(InceptionSpec()) == pytest.approx(saving, abs=0.003)
 
@@ -115,6 +117,7 @@ INCEPTION_SWITCHES = {
 
 
 def assert_every_parameter_learns(network, size):
+    """Check that a backward pass gives every parameter a gradient, those of auxiliary heads too."""
     network(torch.randn(2, 3, *size), with_auxiliary=True).square().sum().backward()
     assert [name for name, parameter in network.named_parameters() if parameter.grad is None] == []
 
@@ -124,17 +127,18 @@ def assert_every_parameter_learns(network, size):
 )
 def test_every_inception_switch_changes_the_network_and_trains(name, size):
     base = replace(find_spec(name, size), width=0.1)
-    plain = repr(base.build(3))
+    base_layers = repr(base.build(3))
     for field, values in INCEPTION_SWITCHES.items():
         for value in set(values) - {getattr(base, field)}:
             network = replace(base, **{field: value}).build(3)
             no_such_layer = name == "googlenet" and field in ("n_by_n", "widened_banks", "factor_activation")
-            assert (repr(network) == plain) == no_such_layer, field
+            assert (repr(network) == base_layers) == no_such_layer, field
             assert_every_parameter_learns(network, size)
 
 
 def test_half_the_depth_keeps_each_stages_output():
-    whole, half = (describe_model(InceptionSpec(depth=depth))["stages"] for depth in (1.0, 0.5))
+    whole = describe_model(InceptionSpec(depth=1.0))["stages"]
+    half = describe_model(InceptionSpec(depth=0.5))["stages"]
     assert [stage["width"] for stage in half] == [stage["width"] for stage in whole]
     assert all(a["parameters"] < 0.8 * b["parameters"] for a, b in zip(half[1:4], whole[1:4], strict=True))
 
@@ -184,13 +188,14 @@ def test_too_small_a_size_names_the_smallest():
     ids=str,
 )
 def test_every_coatnet_switch_changes_the_network_and_trains_on_an_odd_grid(changes):
-    def built(**changes):
+    def build_and_run(**changes):
         torch.manual_seed(0)
         network = create_model(TINY, 3, size="37x51", **changes)
         return network, network(torch.randn(8, 3, 37, 51))
 
-    network, logits = built(**changes)
-    assert not torch.equal(logits, built()[1])
+    network, logits = build_and_run(**changes)
+    _, unchanged_logits = build_and_run()
+    assert not torch.equal(logits, unchanged_logits)
     assert_every_parameter_learns(network, (37, 51))
 
 
@@ -201,14 +206,16 @@ def test_relative_attention_is_the_papers_formula(built_for):
     x = torch.randn(1, height, width, 6).double()
     table = resize_bias_table(attention.bias.table, (2 * height - 1, 2 * width - 1))
     query, key, value = attention.qkv(x)[0].unflatten(2, (3, heads, size)).unbind(2)
-    places = list(itertools.product(range(height), range(width)))
+
+    # This is equation 3, for one head and one query position i at a time.
+    positions = list(itertools.product(range(height), range(width)))
     expected = torch.zeros(height, width, heads, size).double()
-    for head, i in itertools.product(range(heads), places):
+    for head, i in itertools.product(range(heads), positions):
         weights = {}
-        for j in places:
+        for j in positions:
             w = table[head, i[0] - j[0] + height - 1, i[1] - j[1] + width - 1]
             weights[j] = torch.exp(query[i][head] @ key[j][head] / size**0.5 + w)
-        expected[i][head] = sum(weights[j] * value[j][head] for j in places) / sum(weights.values())
+        expected[i][head] = sum(weights[j] * value[j][head] for j in positions) / sum(weights.values())
     torch.testing.assert_close(attention(x)[0], attention.project(expected.flatten(2)))
 
 
@@ -235,16 +242,16 @@ def test_maxvit_trains_at_any_size():
 
 def test_stochastic_depth_drops_whole_pictures_and_keeps_the_mean():
     torch.manual_seed(0)
-    kept = StochasticDepth(0.25)(torch.ones(4000, 2, 1, 1))
-    assert torch.equal(kept[:, 0], kept[:, 1])
-    assert (kept == 0).float().mean() == pytest.approx(0.25, abs=0.03)
-    assert kept.mean() == pytest.approx(1, abs=0.04)
+    output = StochasticDepth(0.25)(torch.ones(4000, 2, 1, 1))
+    assert torch.equal(output[:, 0], output[:, 1])
+    assert (output == 0).float().mean() == pytest.approx(0.25, abs=0.03)
+    assert output.mean() == pytest.approx(1, abs=0.04)
 
 
 @pytest.mark.parametrize(
     "name", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "densenet121", "levit_128s"]
 )
-def test_guests_offer_taps_and_logits(name):
+def test_timm_models_offer_taps_and_logits(name):
     network = create_model(f"timm:{name}", 3).eval()
     pictures = torch.randn(2, 3, *find_spec(f"timm:{name}").size)
     assert network(pictures).shape == (2, 3)

@@ -1,4 +1,4 @@
-"""A researcher's own block or family, from a file of their own."""
+"""A user's own block or family of networks, defined in a file of their own."""
 
 import re
 import sys
@@ -14,34 +14,44 @@ from sightsmith.networks.folding import folded
 from sightsmith.networks.mbconv import MBConv, MBConvStyle
 from sightsmith.training.loop.step import TrainStep
 
+# This is the example of the manual, without the line that trains it.
 EXAMPLE = re.search(r"```python\n(# residual\.py.*?)```", (ROOT / "docs/networks.md").read_text(), re.DOTALL)[1]
-SHORT = {"epochs": 3, "batch_size": 8, "precision": "fp32"}
+EXAMPLE = EXAMPLE.partition("\nsightsmith.train")[0]
+SHORT_RUN = {"epochs": 3, "batch_size": 8, "precision": "fp32"}
 
 
 @pytest.fixture(scope="module")
 def module(tmp_path_factory):
+    """The manual's example, imported as the module `residual`."""
     folder = tmp_path_factory.mktemp("researcher")
-    (folder / "residual.py").write_text(EXAMPLE.partition("\nsightsmith.train")[0])
+    (folder / "residual.py").write_text(EXAMPLE)
     sys.path.insert(0, str(folder))
     yield __import__("residual")
     sys.path.remove(str(folder))
 
 
-def test_it_trains_resumes_and_exports_and_opens_only_with_its_module(module, colours, tmp_path, monkeypatch):
-    spec, run, red = module.ResidualSpec(size=(16, 16), widths=(8, 16)), tmp_path / "run", colours / "red/red00.png"
-    assert sightsmith.train(colours, tmp_path / "whole", model=spec, **SHORT).predict(red)[0].label == "red"
+def test_a_users_family_trains_resumes_and_exports_and_opens_only_with_its_module(
+    module, colours, tmp_path, monkeypatch
+):
+    spec = module.ResidualSpec(size=(16, 16), widths=(8, 16))
+    run = tmp_path / "run"
+    red = colours / "red/red00.png"
+    assert sightsmith.train(colours, tmp_path / "whole", model=spec, **SHORT_RUN).predict(red)[0].label == "red"
+
     with monkeypatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 9, die)
-        sightsmith.train(colours, run, model=spec, **SHORT)
+        sightsmith.train(colours, run, model=spec, **SHORT_RUN)
     assert sightsmith.train(colours, run, resume=True).config.spec == spec
     assert_same_weights(run, tmp_path / "whole")
+
     sightsmith.export(run, tmp_path / "own.onnx")
-    path = {"PYTHONPATH": str(sys.path[0])}  # it could be imported, and is not
-    assert "`import residual`" in finish(start("-m", "sightsmith", "predict", run, red, **path), 2)[1]
+    # The module is on the path of the other process, which still must not import it.
+    environment = {"PYTHONPATH": str(sys.path[0])}
+    assert "`import residual`" in finish(start("-m", "sightsmith", "predict", run, red, **environment), 2)[1]
     assert "red " in finish(start("-m", "sightsmith", "predict", tmp_path / "own.onnx", red))[0]
 
 
-def test_it_joins_a_study(module, colours, tmp_path):
+def test_a_users_family_joins_a_study(module, colours, tmp_path):
     rows = "".join(f'[[rows]]\nname = "{n}"\nmodel.widths = [{n}]\n' for n in (4, 8))
     (tmp_path / "own.toml").write_text(f'model.family = "ResidualSpec"\n{rows}')
     narrow, wide = sightsmith.study(tmp_path / "own.toml", colours, tmp_path / "out", seeds=1, epochs=1)["rows"]
@@ -51,7 +61,7 @@ def test_it_joins_a_study(module, colours, tmp_path):
 @pytest.mark.slow
 def test_a_scripts_own_class_reaches_other_processes(colours, tmp_path):
     call = f"sightsmith.train({str(colours)!r}, {str(tmp_path / 'run')!r}, model=ResidualSpec(), epochs=1, devices=2)"
-    (tmp_path / "script.py").write_text(EXAMPLE.partition("\nsightsmith.train")[0] + call)
+    (tmp_path / "script.py").write_text(EXAMPLE + call)
     finish(start(tmp_path / "script.py"))
     assert read(tmp_path / "run/model.json")["network"]["module"] == "script"
 

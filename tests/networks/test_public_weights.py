@@ -18,37 +18,39 @@ from sightsmith.networks.weights.public import checkpoint_record, locate, public
 from sightsmith.support.errors import WeightsUnavailable
 from sightsmith.training.config import TrainConfig
 
-PUBLIC = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.checkpoint}
-
-
-LARGER = ("coatnet-1-rw", "coatnet-2-rw")
+CHECKPOINTS = {name: entry.checkpoint for name, entry in CATALOGUE.items() if entry.checkpoint}
+SLOW_MODELS = ("coatnet-1-rw", "coatnet-2-rw")
 
 
 @torch.no_grad()
-def assert_same_logits(ours, theirs, side):
+def assert_same_logits(ours, reference, side):
+    """Check that two networks give the same logits for two random pictures."""
     pictures = torch.randn(2, 3, side, side) + torch.randn(2, 3, 1, 1)
-    expected = theirs(pictures)
-    assert (expected[0] - expected[1]).abs().max() > 0.01  # or the comparison would show nothing
+    expected = reference(pictures)
+    assert (expected[0] - expected[1]).abs().max() > 0.01  # Otherwise the comparison would show nothing.
     torch.testing.assert_close(ours.eval()(pictures), expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow if n in LARGER else []) for n in PUBLIC])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if name in SLOW_MODELS else []) for name in CHECKPOINTS]
+)
 def test_logits_equal_timms(name, tmp_path):
-    theirs = randomised(timm.create_model(PUBLIC[name]))
-    save_file(theirs.state_dict(), tmp_path / "w.safetensors")
-    assert_same_logits(create_model(name, weights=tmp_path / "w.safetensors"), theirs, find_spec(name).size[0])
+    reference = randomised(timm.create_model(CHECKPOINTS[name]))
+    save_file(reference.state_dict(), tmp_path / "w.safetensors")
+    assert_same_logits(create_model(name, weights=tmp_path / "w.safetensors"), reference, find_spec(name).size[0])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*PUBLIC, "timm:resnet18.a1_in1k"])
+@pytest.mark.parametrize("name", [*CHECKPOINTS, "timm:resnet18.a1_in1k"])
 def test_real_checkpoints(name, shared_data):
     try:
         locate("auto", find_spec(name))
     except WeightsUnavailable as error:
         pytest.skip(f"{error.what}: {error.reason}")
     classifier = sightsmith.load(name, device="cpu")
-    theirs = timm.create_model(PUBLIC.get(name, name.removeprefix("timm:")), pretrained=True).eval()
-    assert_same_logits(classifier.network, theirs, classifier.config.spec.size[0])
+    reference = timm.create_model(CHECKPOINTS.get(name, name.removeprefix("timm:")), pretrained=True).eval()
+    assert_same_logits(classifier.network, reference, classifier.config.spec.size[0])
+
     rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text().splitlines()[1:21]]
     predictions = classifier.predict([shared_data / "imagenet-250" / row[0] for row in rows])
     assert sum(p.label == classifier.classes[int(row[-1])] for p, row in zip(predictions, rows, strict=True)) >= 14
@@ -57,21 +59,23 @@ def test_real_checkpoints(name, shared_data):
 def test_torchvisions_inception_with_its_input_transform_and_auxiliary_head(tmp_path):
     import torchvision
 
-    theirs = randomised(torchvision.models.inception_v3(transform_input=True, init_weights=False))
-    torch.save(theirs.state_dict(), tmp_path / "tv.pth")
+    reference = randomised(torchvision.models.inception_v3(transform_input=True, init_weights=False))
+    torch.save(reference.state_dict(), tmp_path / "tv.pth")
     ours = sightsmith.load("inception-v3", weights=tmp_path / "tv.pth", device="cpu")
     pixels = torch.randint(256, (2, 299, 299, 3), dtype=torch.uint8)
     as_torchvision = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    theirs.training = True  # only so that it returns the auxiliary logits; its layers stay in eval mode
+    # This only makes it return the auxiliary logits. Its layers stay in evaluation mode.
+    reference.training = True
     with torch.no_grad():
-        expected = torch.stack(theirs(as_torchvision(pixels.permute(0, 3, 1, 2) / 255)))
+        expected = torch.stack(reference(as_torchvision(pixels.permute(0, 3, 1, 2) / 255)))
         logits = ours.network(ours.config.preprocessing.normalise(pixels.numpy(), ours.device), with_auxiliary=True)
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 
 
 @pytest.fixture(scope="module")
 def nano():
-    return randomised(timm.create_model(PUBLIC["coatnet-nano-rw"]))
+    """timm's own version of coatnet-nano-rw, with random weights."""
+    return randomised(timm.create_model(CHECKPOINTS["coatnet-nano-rw"]))
 
 
 def test_older_forms_of_a_checkpoint(nano, tmp_path):
@@ -102,11 +106,11 @@ def test_a_wrong_checkpoint_is_refused_by_name(nano, tmp_path, change, message, 
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "inception_v3"])
-def test_a_guest_loads_its_own_checkpoint_and_refuses_a_partial_one(name, tmp_path):
-    theirs = randomised(timm.create_model(name))
-    state = theirs.state_dict()
+def test_a_timm_model_loads_its_own_checkpoint_and_refuses_a_partial_one(name, tmp_path):
+    reference = randomised(timm.create_model(name))
+    state = reference.state_dict()
     save_file(state, tmp_path / "w.safetensors")
-    assert_same_logits(create_model(f"timm:{name}", weights=tmp_path / "w.safetensors"), theirs, 160)
+    assert_same_logits(create_model(f"timm:{name}", weights=tmp_path / "w.safetensors"), reference, 160)
     missing = next(iter(state))
     save_file({key: value for key, value in state.items() if key != missing}, tmp_path / "part.safetensors")
     with pytest.raises(SightsmithError, match=missing):
@@ -120,13 +124,16 @@ def test_a_checkpoint_that_holds_code_is_not_run(tmp_path):
 
 
 def test_weights_load_at_another_size(tmp_path):
-    made = randomised(create_model(TINY, 3, size="32x48"))
-    save_file(made.state_dict(), tmp_path / "w.safetensors")
-    own, larger = torch.randn(2, 3, 32, 48), torch.randn(2, 3, 80, 48)
-    assert torch.equal(create_model(TINY, 3, tmp_path / "w.safetensors", "32x48").eval()(own), made(own))
+    original = randomised(create_model(TINY, 3, size="32x48"))
+    save_file(original.state_dict(), tmp_path / "w.safetensors")
+    same_size = torch.randn(2, 3, 32, 48)
+    larger = torch.randn(2, 3, 80, 48)
+    assert torch.equal(
+        create_model(TINY, 3, tmp_path / "w.safetensors", "32x48").eval()(same_size), original(same_size)
+    )
     resized = create_model(TINY, 3, tmp_path / "w.safetensors", "80x48").eval()
     assert resized.trunk.stages["s2"][0].attention.bias.table.shape == (2, 19, 11)
-    torch.testing.assert_close(resized(larger), made(larger))
+    torch.testing.assert_close(resized(larger), original(larger))
 
 
 def test_a_changed_network_has_no_public_weights():
@@ -148,20 +155,21 @@ def test_preprocessing_is_timms(nano, shared_data, tmp_path):
     for file in sorted((shared_data / "flowers/test").glob("*/*"))[:10]:
         ours = preprocessing.normalise(preprocessing.pixels(preprocessing.read(file))[None].copy(), "cpu")[0]
         levels = (ours - transform(Image.open(file).convert("RGB"))).abs() * 127.5
-        assert levels.mean() < 0.3  # we resize only the part that is kept, which rounds differently
+        assert levels.mean() < 0.3  # We resize only the part that is kept, which rounds differently.
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", CHECKPOINTS)
 def test_our_record_of_a_checkpoint_is_timms(name):
-    ours, theirs = checkpoint_record(find_spec(name)), timm.get_pretrained_cfg(PUBLIC[name]).to_dict()
-    assert ours == {key: theirs.get(key, "apache-2.0") for key in ours} and len(ours) == 6
+    ours = checkpoint_record(find_spec(name))
+    reference = timm.get_pretrained_cfg(CHECKPOINTS[name]).to_dict()
+    assert ours == {key: reference.get(key, "apache-2.0") for key in ours} and len(ours) == 6
 
 
 def test_a_timm_name_with_weights_never_starts_from_scratch_in_silence():
     for old, new in timm.models.get_deprecated_models().items():
         try:
             assert find_spec(f"timm:{old}").timm_name == new
-        except SightsmithError as error:  # a few of timm's old names lead nowhere
+        except SightsmithError as error:  # A few of timm's old names lead nowhere.
             assert new not in timm.list_pretrained() and "did you mean" in str(error)
     name = next(n for n in timm.list_pretrained() if not timm.get_pretrained_cfg(n).hf_hub_id)
     with pytest.raises(SightsmithError, match=r"not on the hub; download http.*--weights none"):

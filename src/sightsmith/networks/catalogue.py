@@ -1,4 +1,4 @@
-"""The named networks, and descriptions from names, TOML files and stored values."""
+"""The catalogue of named networks, and the ways to get a `Spec`: from a name, a TOML file or stored values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,49 +20,67 @@ TIMM_PREFIX = "timm:"
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
+    """A named network, with its paper's accuracy and its public weights, if it has them."""
+
     spec: Spec
-    paper_top1: float | None = None  # percent, on ImageNet at the entry's size unless the note says otherwise
+    paper_top1: float | None = None  # in percent, on ImageNet at the network's size unless the note says otherwise
     paper_note: str = ""
     checkpoint: str | None = None  # timm's name for the public weights
-    crop_fraction: float = 0.95  # these three are the preprocessing that they were trained with
+    # The remaining fields are the preprocessing that the public weights need.
+    crop_fraction: float = 0.95
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
     std: tuple[float, float, float] = (0.5, 0.5, 0.5)
 
 
-def _coatnet(stem: int, depths: tuple[int, ...], widths: tuple[int, ...], heads: int = 32, **more: Any) -> Spec:
-    attention = AttentionStyle(head_size=heads)
-    return CoAtNetSpec(stem_widths=(stem, stem), depths=depths, widths=widths, attention=attention, **more)
-
-
-def _doubling(first: int) -> tuple[int, ...]:
+def _doubling_widths(first: int) -> tuple[int, ...]:
+    """Return the widths of four stages, each twice as wide as the one before."""
     return first, 2 * first, 4 * first, 8 * first
 
 
-def _rw(stem: int, depths: tuple[int, ...], width: int, early: bool, **mbconv: Any) -> Spec:
-    """timm's reading, which the public weights were trained in. `early` marks its first generation."""
-    style = MBConvStyle(
+def _coatnet(
+    stem_width: int, depths: tuple[int, ...], widths: tuple[int, ...], head_size: int = 32, **other_fields: Any
+) -> Spec:
+    """Describe a CoAtNet of the paper."""
+    return CoAtNetSpec(
+        stem_widths=(stem_width, stem_width),
+        depths=depths,
+        widths=widths,
+        attention=AttentionStyle(head_size=head_size),
+        **other_fields,
+    )
+
+
+def _timm_coatnet(
+    stem_width: int, depths: tuple[int, ...], first_width: int, first_generation: bool, **mbconv_changes: Any
+) -> Spec:
+    """Describe one of timm's "rw" CoAtNets, which depart from the paper but have public weights.
+
+    Those of timm's first generation differ from the later ones in their squeeze-excitation and in a shortcut's bias.
+    """
+    mbconv = MBConvStyle(
         expand_from="input",
         activation="silu",
         activate_pre_norm=True,
         squeeze_from="expanded",
-        squeeze_early=early,
-        squeeze_activation="relu" if early else "silu",
+        squeeze_early=first_generation,
+        squeeze_activation="relu" if first_generation else "silu",
         bias=False,
         pool="average",
     )
     return CoAtNetSpec(
-        stem_widths=(stem // 2, stem),
+        stem_widths=(stem_width // 2, stem_width),
         depths=depths,
-        widths=_doubling(width),
-        mbconv=replace(style, **mbconv),
-        attention=AttentionStyle(width_from="input", pool="average", shortcut_bias=not early, eps=1e-6),
+        widths=_doubling_widths(first_width),
+        mbconv=replace(mbconv, **mbconv_changes),
+        attention=AttentionStyle(width_from="input", pool="average", shortcut_bias=not first_generation, eps=1e-6),
         head="norm-first",
     )
 
 
-def _maxvit(stem: int, width: int, depths: tuple[int, ...]) -> Spec:
-    return MaxViTSpec(stem_width=stem, widths=_doubling(width), depths=depths)
+def _maxvit(stem_width: int, first_width: int, depths: tuple[int, ...]) -> Spec:
+    """Describe a MaxViT of the paper."""
+    return MaxViTSpec(stem_width=stem_width, widths=_doubling_widths(first_width), depths=depths)
 
 
 _GOOGLENET = InceptionSpec(
@@ -96,83 +114,105 @@ _COATNET_MINI = CoAtNetSpec(
     mbconv=MBConvStyle(stride_in="pool"),
     head="norm-first",
 )
-_TUTORIAL = CoAtNetSpec(
+_COATNET_TUTORIAL = CoAtNetSpec(
     stem="conv-activated",
     mbconv=MBConvStyle(final_norm=True, squeeze_from="expanded", squeeze_activation="gelu"),
     attention=AttentionStyle(pool_before_norm=True),
     head="plain",
 )
 _VIT_REL = CoAtNetSpec(stem="patch", stem_widths=(384, 384), layout="T", depths=(14,), widths=(384,), strides=(1,))
-_DEPTHWISE = MBConvStyle(stride_in="depthwise")  # the paper's JFT models
+_DEPTHWISE = MBConvStyle(stride_in="depthwise")  # as in the models that the paper trained on JFT
 
 CATALOGUE = {
-    "googlenet": Entry(_GOOGLENET, 71.0),
-    "inception-v2": Entry(InceptionSpec(plan="v2", five_by_five="two-3x3", auxiliary="plain"), 78.4),
-    "inception-v3": Entry(InceptionSpec(), 78.8, checkpoint="inception_v3.tv_in1k", crop_fraction=0.875),
-    "inception-v3-151": Entry(InceptionSpec(size=(151, 151), first_stride=1), 76.4, "76.6 at 299"),
-    "inception-v3-79": Entry(InceptionSpec(size=(79, 79), first_stride=1, first_pool=False), 75.2, "76.6 at 299"),
-    "inception-mini": Entry(_INCEPTION_MINI),
-    "inception-quick": Entry(_INCEPTION_QUICK),
-    "coatnet-0": Entry(CoAtNetSpec(), 81.6),
-    "coatnet-1": Entry(_coatnet(64, (2, 6, 14, 2), _doubling(96)), 83.3),
-    "coatnet-2": Entry(_coatnet(128, (2, 6, 14, 2), _doubling(128)), 84.1),
-    "coatnet-3": Entry(_coatnet(192, (2, 6, 14, 2), _doubling(192)), 84.5),
-    "coatnet-4": Entry(_coatnet(192, (2, 12, 28, 2), _doubling(192)), 87.9, "21K, at 384"),
-    "coatnet-5": Entry(
-        _coatnet(192, (2, 12, 28, 2), (256, 512, 1280, 2048), 64, mbconv=_DEPTHWISE), 89.77, "JFT, at 512"
+    "googlenet": CatalogueEntry(_GOOGLENET, paper_top1=71.0),
+    "inception-v2": CatalogueEntry(
+        InceptionSpec(plan="v2", five_by_five="two-3x3", auxiliary="plain"), paper_top1=78.4
     ),
-    "coatnet-6": Entry(
-        _coatnet(192, (2, 4, 42, 2), (192, 384, 1536, 2048), 128, mixed_s3=(8, 768), mbconv=_DEPTHWISE),
-        90.45,
-        "JFT-3B, at 512",
+    "inception-v3": CatalogueEntry(
+        InceptionSpec(), paper_top1=78.8, checkpoint="inception_v3.tv_in1k", crop_fraction=0.875
     ),
-    "coatnet-7": Entry(
-        _coatnet(192, (2, 4, 42, 2), (256, 512, 2048, 3072), 128, mixed_s3=(8, 1024), mbconv=_DEPTHWISE),
-        90.88,
-        "JFT-3B, at 512",
+    "inception-v3-151": CatalogueEntry(
+        InceptionSpec(size=(151, 151), first_stride=1), paper_top1=76.4, paper_note="76.6 at 299"
     ),
-    "coatnet-0-tutorial": Entry(_TUTORIAL),
-    "coatnet-mini": Entry(_COATNET_MINI),
-    "vit-rel": Entry(_VIT_REL),
-    "coatnet-nano-rw": Entry(
-        _rw(64, (3, 4, 6, 3), 64, early=False, stride_in="pool", activate_pre_norm=False, bias=True),
+    "inception-v3-79": CatalogueEntry(
+        InceptionSpec(size=(79, 79), first_stride=1, first_pool=False), paper_top1=75.2, paper_note="76.6 at 299"
+    ),
+    "inception-mini": CatalogueEntry(_INCEPTION_MINI),
+    "inception-quick": CatalogueEntry(_INCEPTION_QUICK),
+    "coatnet-0": CatalogueEntry(CoAtNetSpec(), paper_top1=81.6),
+    "coatnet-1": CatalogueEntry(_coatnet(64, (2, 6, 14, 2), _doubling_widths(96)), paper_top1=83.3),
+    "coatnet-2": CatalogueEntry(_coatnet(128, (2, 6, 14, 2), _doubling_widths(128)), paper_top1=84.1),
+    "coatnet-3": CatalogueEntry(_coatnet(192, (2, 6, 14, 2), _doubling_widths(192)), paper_top1=84.5),
+    "coatnet-4": CatalogueEntry(
+        _coatnet(192, (2, 12, 28, 2), _doubling_widths(192)), paper_top1=87.9, paper_note="21K, at 384"
+    ),
+    "coatnet-5": CatalogueEntry(
+        _coatnet(192, (2, 12, 28, 2), (256, 512, 1280, 2048), head_size=64, mbconv=_DEPTHWISE),
+        paper_top1=89.77,
+        paper_note="JFT, at 512",
+    ),
+    "coatnet-6": CatalogueEntry(
+        _coatnet(192, (2, 4, 42, 2), (192, 384, 1536, 2048), head_size=128, mixed_s3=(8, 768), mbconv=_DEPTHWISE),
+        paper_top1=90.45,
+        paper_note="JFT-3B, at 512",
+    ),
+    "coatnet-7": CatalogueEntry(
+        _coatnet(192, (2, 4, 42, 2), (256, 512, 2048, 3072), head_size=128, mixed_s3=(8, 1024), mbconv=_DEPTHWISE),
+        paper_top1=90.88,
+        paper_note="JFT-3B, at 512",
+    ),
+    "coatnet-0-tutorial": CatalogueEntry(_COATNET_TUTORIAL),
+    "coatnet-mini": CatalogueEntry(_COATNET_MINI),
+    "vit-rel": CatalogueEntry(_VIT_REL),
+    "coatnet-nano-rw": CatalogueEntry(
+        _timm_coatnet(
+            64, (3, 4, 6, 3), 64, first_generation=False, stride_in="pool", activate_pre_norm=False, bias=True
+        ),
         checkpoint="coatnet_nano_rw_224.sw_in1k",
         crop_fraction=0.9,
     ),
-    "coatnet-0-rw": Entry(
-        _rw(64, (2, 3, 7, 2), 96, early=True, stride_in="pool"), checkpoint="coatnet_0_rw_224.sw_in1k"
+    "coatnet-0-rw": CatalogueEntry(
+        _timm_coatnet(64, (2, 3, 7, 2), 96, first_generation=True, stride_in="pool"),
+        checkpoint="coatnet_0_rw_224.sw_in1k",
     ),
-    "coatnet-1-rw": Entry(
-        _rw(64, (2, 6, 14, 2), 96, early=True, stride_in="depthwise"), checkpoint="coatnet_1_rw_224.sw_in1k"
+    "coatnet-1-rw": CatalogueEntry(
+        _timm_coatnet(64, (2, 6, 14, 2), 96, first_generation=True, stride_in="depthwise"),
+        checkpoint="coatnet_1_rw_224.sw_in1k",
     ),
-    "coatnet-2-rw": Entry(
-        _rw(128, (2, 6, 14, 2), 128, early=False, stride_in="depthwise"),
+    "coatnet-2-rw": CatalogueEntry(
+        _timm_coatnet(128, (2, 6, 14, 2), 128, first_generation=False, stride_in="depthwise"),
         checkpoint="coatnet_2_rw_224.sw_in12k_ft_in1k",
     ),
-    "maxvit-t": Entry(
-        MaxViTSpec(), 83.62, checkpoint="maxvit_tiny_tf_224.in1k", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)
+    "maxvit-t": CatalogueEntry(
+        MaxViTSpec(),
+        paper_top1=83.62,
+        checkpoint="maxvit_tiny_tf_224.in1k",
+        mean=(0.485, 0.456, 0.406),
+        std=(0.229, 0.224, 0.225),
     ),
-    "maxvit-s": Entry(_maxvit(64, 96, (2, 2, 5, 2)), 84.45),
-    "maxvit-b": Entry(_maxvit(64, 96, (2, 6, 14, 2)), 84.95),
-    "maxvit-l": Entry(_maxvit(128, 128, (2, 6, 14, 2)), 85.17),
-    "maxvit-xl": Entry(_maxvit(192, 192, (2, 6, 14, 2)), 88.51, "21K, at 384"),
+    "maxvit-s": CatalogueEntry(_maxvit(64, 96, (2, 2, 5, 2)), paper_top1=84.45),
+    "maxvit-b": CatalogueEntry(_maxvit(64, 96, (2, 6, 14, 2)), paper_top1=84.95),
+    "maxvit-l": CatalogueEntry(_maxvit(128, 128, (2, 6, 14, 2)), paper_top1=85.17),
+    "maxvit-xl": CatalogueEntry(_maxvit(192, 192, (2, 6, 14, 2)), paper_top1=88.51, paper_note="21K, at 384"),
 }
 
 
 def find_spec(model: PathLike | Spec, size: Any = None) -> Spec:
-    """The description behind a catalogue name, `timm:NAME` or a TOML file, optionally at another size."""
+    """Return the description behind a catalogue name, `timm:NAME` or a TOML file, optionally at another size."""
     if isinstance(model, Spec):
         spec = model
     elif str(model).lower().endswith(".toml"):
         spec = spec_from_table(schema.read_toml(Path(model)), model)
     else:
-        spec = _named(str(model))
+        spec = _spec_from_name(str(model))
     return spec if size is None else replace(spec, size=schema.parse_size(size))
 
 
-def _named(name: str) -> Spec:
+def _spec_from_name(name: str) -> Spec:
+    """Return the description behind a catalogue name or `timm:NAME`."""
     if name.startswith(TIMM_PREFIX):
-        return TimmSpec.named(name.removeprefix(TIMM_PREFIX))
+        return TimmSpec.from_name(name.removeprefix(TIMM_PREFIX))
+
     name = name.strip().lower()
     if name not in CATALOGUE:
         raise SightsmithError(
@@ -183,39 +223,58 @@ def _named(name: str) -> Spec:
 
 
 def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
-    """What a user writes: a whole description, or changes to the named `base`."""
+    """Parse a user's TOML table: a whole description, or changes to the network that its `base` names.
+
+    `source` says where the table comes from, and begins any error message.
+    """
     values = dict(table)
     if "base" in values:
-        return schema.changed(_named(str(values.pop("base"))), values, source)
+        base = _spec_from_name(str(values.pop("base")))
+        return schema.changed(base, values, source)
     return spec_from_values(values, source)
 
 
 def spec_to_values(spec: Spec) -> dict[str, Any]:
-    """A user's own family is stored with the name of its module, which is only ever shown."""
-    kind, module = type(spec), spec.home
-    values = {"family": spec.family} | ({} if spec.is_built_in() else {"module": module})
+    """Return a description as the plain values that are stored.
+
+    A user's own family is stored with the name of its module. That name is shown in a message, but never imported.
+    """
     require(
-        _family(spec.family, module) is kind,
+        _find_family(spec.family, spec.defining_module) is type(spec),
         f"Another class has the family '{spec.family}'; set another `family`, or make the description anew.",
     )
+    values = {"family": spec.family}
+    if not spec.is_built_in():
+        values["module"] = spec.defining_module
     return values | schema.plain(spec)
 
 
 def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
+    """Parse what `spec_to_values` gives. A user's own family must have been imported already."""
     fields = dict(values)
-    family, module = str(fields.pop("family", None)), fields.pop("module", None)
-    if kind := _family(family, module):
-        return schema.parse(kind, fields, source)
-    require(
-        module is None,
-        f"{source} holds a network of the family '{family}', whose code is not stored; in Python, `import {module}` "
-        "(or define the class) before you open it, or use a file exported from it.",
+    family = str(fields.pop("family", None))
+    module = fields.pop("module", None)
+    if spec_class := _find_family(family, module):
+        return schema.parse(spec_class, fields, source)
+
+    if module is not None:
+        raise SightsmithError(
+            f"{source} holds a network of the family '{family}', whose code is not stored; in Python, "
+            f"`import {module}` (or define the class) before you open it, or use a file exported from it."
+        )
+    families = ", ".join(dict.fromkeys(subclass.family for subclass in Spec.descendants()))
+    raise SightsmithError(f'{source}: name a network to start from (base = "coatnet-0") or a family ({families}).')
+
+
+def _find_family(family: str, module: object) -> type[Spec] | None:
+    """Return the subclass of `Spec` that has this family name, or None.
+
+    If several have it, a built-in one comes first, and then one that `module` defines. Among equals the latest
+    definition counts, because a notebook's cell may have been run again.
+    """
+    candidates = [subclass for subclass in Spec.descendants() if subclass.family == family]
+    return max(
+        reversed(candidates),
+        key=lambda subclass: (subclass.is_built_in(), subclass.defining_module == module),
+        default=None,
     )
-    known = ", ".join(dict.fromkeys(kind.family for kind in Spec.descendants()))
-    raise SightsmithError(f'{source}: name a network to start from (base = "coatnet-0") or a family ({known}).')
-
-
-def _family(name: str, module: object) -> type[Spec] | None:
-    """Ours first, then that module's. The latest definition counts, as when a notebook's cell is run again."""
-    named = [kind for kind in Spec.descendants() if kind.family == name]
-    return max(reversed(named), key=lambda kind: (kind.is_built_in(), kind.home == module), default=None)

@@ -2,25 +2,25 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeAttention
+from sightsmith.networks.heads import HeadKind, finish_network
 from sightsmith.networks.layers import (
     ChannelNorm,
-    HeadKind,
     Shortcut,
     StochasticDepth,
     check_stages,
     drop_rates,
-    pooling,
-    shrunk,
-    with_head,
+    grid_after_stride,
+    make_pool,
 )
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
 from sightsmith.networks.network import Network, Spec, StagedTrunk, State
-from sightsmith.networks.weights.conversion import coatnet_state
+from sightsmith.networks.weights.conversion import convert_coatnet
 from sightsmith.support.errors import require
 from sightsmith.support.schema import Size
 
@@ -36,22 +36,33 @@ class TransformerBlock(nn.Module):
         self.pool_before_norm = style.pool_before_norm
         self.shortcut = Shortcut(in_width, width, stride, style.pool, style.shortcut_bias)
         self.norm = ChannelNorm(in_width, style.eps)
-        self.pool = pooling(style.pool, stride)
+        self.pool = make_pool(style.pool, stride)
         self.attention = RelativeAttention(in_width, width, grid, style)
         self.feed_forward = FeedForward(width, style)
         self.drop = StochasticDepth(drop_rate)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norm(self.pool(x)) if self.pool_before_norm else self.pool(self.norm(x))
-        # In channels-last memory these permutations copy nothing.
-        x = self.shortcut(x).permute(0, 2, 3, 1) + self.drop(self.attention(y.permute(0, 2, 3, 1)))
+        # Attention works on N×H×W×C. In channels-last memory these permutations copy nothing.
+        x = self.shortcut(x).permute(0, 2, 3, 1)
+        x = x + self.drop(self.attention(y.permute(0, 2, 3, 1)))
         x = x + self.drop(self.feed_forward(x))
         return x.permute(0, 3, 1, 2)
 
 
+class _BlockPlan(NamedTuple):
+    """One block of a stage, before it is built."""
+
+    letter: str  # as in `CoAtNetSpec.layout`
+    width: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class CoAtNetSpec(Spec):
-    """The defaults are CoAtNet-0. `layout`, `depths`, `widths` and `strides` describe S1 onwards."""
+    """The description of a CoAtNet. The defaults are CoAtNet-0.
+
+    The stem is stage S0, and `layout`, `depths`, `widths` and `strides` describe S1 onwards.
+    """
 
     family: ClassVar[str] = "coatnet"
     stem: Literal["conv", "conv-activated", "patch"] = "conv"
@@ -84,53 +95,64 @@ class CoAtNetSpec(Spec):
 
     @property
     def scratch_recipe(self) -> str:
+        """The default recipe from scratch, which whitens the first layer unless that is a patch stem."""
         return "fast" if self.stem == "patch" else "fast-whitened"
 
     def build(self, num_classes: int) -> Network:
+        """Return the network with random weights."""
         trunk = StagedTrunk()
         width = self.stem_widths[1]
-        trunk.add_stage("s0", [self._stem()], width)
-        grid = shrunk(self.size, self.patch if self.stem == "patch" else self.stem_stride)
+        trunk.add_stage("s0", [self._make_stem()], width)
+        grid = grid_after_stride(self.size, self.patch if self.stem == "patch" else self.stem_stride)
 
-        stages = self._stages()
-        rates = iter(drop_rates(self.stochastic_depth, sum(map(len, stages))))
+        stages = self._plan_stages()
+        num_blocks = sum(len(stage) for stage in stages)
+        rates = iter(drop_rates(self.stochastic_depth, num_blocks))
         for index, stage in enumerate(stages):
             stride: int = self.strides[index] if self.strides else 2
-            grid = shrunk(grid, stride)
+            grid = grid_after_stride(grid, stride)
             blocks: list[nn.Module] = []
             for letter, out_width in stage:
                 blocks.append(self.block(letter, (width, out_width), stride, grid, next(rates)))
-                width, stride = out_width, 1
+                width = out_width
+                stride = 1  # Only a stage's first block shrinks the grid.
             trunk.add_stage(f"s{index + 1}", blocks, width)
-        return with_head(trunk, self.head, num_classes, self.attention.eps)
+        return finish_network(trunk, self.head, num_classes, self.attention.eps)
 
     def block(self, letter: str, widths: tuple[int, int], stride: int, grid: Size, drop_rate: float) -> nn.Module:
-        """From one width to another, and to `grid` by `stride`. A subclass can put a block of its own here."""
+        """Return one block, for a letter of the layout. A subclass can put a block of its own here.
+
+        `widths` are those of the block's input and output, and `grid` is the size of its output.
+        """
         if letter == "C":
             return MBConv(*widths, stride, self.mbconv, drop_rate)
         return TransformerBlock(widths, stride, grid, self.attention, drop_rate)
 
-    def translate(self, state: State, path: Path) -> State:
-        return coatnet_state(state, self.attention.head_size)
+    def convert_checkpoint(self, state: State, path: Path) -> State:
+        """Convert the state dict of one of timm's CoAtNets."""
+        return convert_coatnet(state, self.attention.head_size)
 
-    def _stem(self) -> nn.Module:
+    def _make_stem(self) -> nn.Module:
+        """Return the one block of stage S0."""
         if self.stem == "patch":
             return PatchStem(3, self.stem_widths[1], self.patch, self.patch)
         activated = self.stem == "conv-activated"
         return Stem(self.stem_widths, self.stem_stride, self.mbconv, bias=False, activated=activated)
 
-    def _stages(self) -> list[list[tuple[str, int]]]:
-        """The letter and width of every block, stage by stage."""
+    def _plan_stages(self) -> list[list[_BlockPlan]]:
+        """Return the letter and width of every block, stage by stage from S1."""
         rows = zip(self.layout, self.widths, self.depths, strict=True)
-        stages = [[(letter, width)] * depth for letter, width, depth in rows]
+        stages = [[_BlockPlan(letter, width)] * depth for letter, width, depth in rows]
         if self.mixed_s3:
             depth, width = self.mixed_s3
-            stages[2] = [("C", width)] * depth + stages[2]
+            stages[2] = [_BlockPlan("C", width)] * depth + stages[2]
         return stages
 
 
 class PatchStem(nn.Conv2d):
-    """ViT-rel's stem. Pads to whole patches, so that no edge of the picture is lost."""
+    """ViT-rel's stem: one convolution over separate patches. It pads to whole patches, so that no edge is lost."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(nn.functional.pad(x, (0, -x.shape[3] % self.stride[1], 0, -x.shape[2] % self.stride[0])))
+        bottom = -x.shape[2] % self.stride[0]
+        right = -x.shape[3] % self.stride[1]
+        return super().forward(F.pad(x, (0, right, 0, bottom)))

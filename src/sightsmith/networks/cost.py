@@ -1,4 +1,8 @@
-"""Parameters, multiply-adds and shapes, counted from the real modules as they run."""
+"""Count a network's parameters and multiply-adds.
+
+There is no formula for each architecture. The network runs once with a hook on every module, and the multiply-adds
+follow from the shapes that the hooks record.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,37 +19,40 @@ from sightsmith.support.schema import Size
 
 
 @dataclass(frozen=True)
-class Call:
-    """One module's run on one picture."""
+class ModuleCall:
+    """One forward call of one module, on one picture."""
 
     module: nn.Module
-    shape_in: torch.Size
-    shape_out: torch.Size
+    input_shape: torch.Size
+    output_shape: torch.Size
 
     @property
     def grid(self) -> Size:
-        return self.shape_out[2], self.shape_out[3]
+        """The height and width of the output, if that is an N×C×H×W map."""
+        return self.output_shape[2], self.output_shape[3]
 
     @property
     def multiply_adds(self) -> int:
-        """Of the module's own products. As in the papers, norms, pools and activations count nothing."""
+        """The cost of the module without its children. As in the papers, norms, pools and activations cost nothing."""
         module = self.module
         if isinstance(module, nn.Conv2d | nn.Linear):
-            return self.shape_out.numel() * module.weight.shape[1:].numel()
-        if isinstance(module, RelativeAttention):  # queries by keys, then weights by values
-            groups, height, width, _ = self.shape_in
+            inputs_per_output = module.weight.shape[1:].numel()
+            return self.output_shape.numel() * inputs_per_output
+        if isinstance(module, RelativeAttention):
+            # There are two products of the same cost: queries by keys, and then weights by values.
+            groups, height, width, _ = self.input_shape
             return 2 * groups * (height * width) ** 2 * module.project.in_features
         return 0
 
 
 @contextmanager
-def recording(root: nn.Module) -> Iterator[list[Call]]:
-    """Collects the calls of every module under `root`, in the order that they finish."""
-    calls: list[Call] = []
+def record_calls(root: nn.Module) -> Iterator[list[ModuleCall]]:
+    """Yield a list that receives the calls of every module under `root`, as they finish. Gradients are off."""
+    calls: list[ModuleCall] = []
 
     def record(module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
         if inputs and isinstance(inputs[0], Tensor) and isinstance(output, Tensor):
-            calls.append(Call(module, inputs[0].shape, output.shape))
+            calls.append(ModuleCall(module, inputs[0].shape, output.shape))
 
     hooks = [module.register_forward_hook(record) for module in root.modules()]
     try:
@@ -56,28 +63,39 @@ def recording(root: nn.Module) -> Iterator[list[Call]]:
             hook.remove()
 
 
-class RememberedShapes(TorchDispatchMode):
-    """For meta tensors, whose shapes PyTorch works out slowly, in Python. Networks repeat a few calls often."""
+def count_multiply_adds(calls: list[ModuleCall], within: nn.Module) -> int:
+    """Return the multiply-adds of the calls of `within` and of the modules under it."""
+    members = set(within.modules())
+    return sum(call.multiply_adds for call in calls if call.module in members)
+
+
+def parameters(*modules: nn.Module) -> int:
+    """Return the number of values in these modules' parameters."""
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())
+
+
+class MetaResultCache(TorchDispatchMode):
+    """A context that speeds up networks on the meta device, by caching each operator's result by its input shapes.
+
+    PyTorch works out the shapes of meta tensors slowly, in Python, and networks repeat a few calls often.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._results: dict[str, Any] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.__name__.startswith(("normal_.", "uniform_.", "relu_.")):  # there are no values to change
+        kwargs = kwargs or {}
+        # These change only values, and a meta tensor has none.
+        if func.__name__.startswith(("normal_.", "uniform_.", "relu_.")):
             return args[0]
-        if func.is_view or func._schema.is_mutable or not (args and isinstance(args[0], Tensor)):
-            return func(*args, **(kwargs or {}))
-        call = repr((func, kwargs, tree_map_only(Tensor, lambda x: (x.shape, x.stride(), x.dtype), args)))
-        if call not in self._results:
-            self._results[call] = func(*args, **(kwargs or {}))
-        return self._results[call]
 
+        takes_tensor = bool(args) and isinstance(args[0], Tensor)
+        if func.is_view or func._schema.is_mutable or not takes_tensor:
+            return func(*args, **kwargs)
 
-def multiply_adds(calls: list[Call], within: nn.Module) -> int:
-    members = set(within.modules())
-    return sum(call.multiply_adds for call in calls if call.module in members)
-
-
-def parameters(*modules: nn.Module) -> int:
-    return sum(parameter.numel() for module in modules for parameter in module.parameters())
+        layouts = tree_map_only(Tensor, lambda x: (x.shape, x.stride(), x.dtype), args)
+        key = repr((func, kwargs, layouts))
+        if key not in self._results:
+            self._results[key] = func(*args, **kwargs)
+        return self._results[key]

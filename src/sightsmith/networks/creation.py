@@ -1,4 +1,4 @@
-"""From a name to a network that is known to run."""
+"""Build a network from its name or description, and load its weights."""
 
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network, Spec
@@ -19,7 +19,7 @@ def create_model(
     size: int | str | Size | None = None,
     **changes: object,
 ) -> Network:
-    """A plain `nn.Module` from a catalogue name, `timm:NAME`, a TOML file or a description.
+    """Build a plain `nn.Module` from a catalogue name, `timm:NAME`, a TOML file or a description.
 
     Args:
         name: The network.
@@ -35,14 +35,20 @@ def create_model(
         spec = changed(spec, changes, "create_model")
     if weights in (None, "none"):
         return build(spec, num_classes)
+
     file = locate(str(weights), spec)
-    spec = spec if weights == "auto" else find_spec(as_stated(spec, file), size)
+    if weights != "auto":
+        # The checkpoint's config may set model arguments and a size, but the caller's size comes first.
+        spec = find_spec(as_stated(spec, file), size)
     spec = spec.keeping_head(read_state(file), file, num_classes)
-    load_weights(network := build(spec, num_classes), spec, file)
+
+    network = build(spec, num_classes)
+    load_weights(network, spec, file)
     return network
 
 
 def build(spec: Spec, num_classes: int) -> Network:
+    """Return a network with random weights, after checking that it runs at its input size."""
     network = spec.build(num_classes)
     spec.check_size(network)
     return network

@@ -1,11 +1,13 @@
-"""What `sightsmith models` shows. Our networks are built on the meta device, so they take no memory."""
+"""Describe networks and their cost, for `sightsmith models` and for studies."""
 
 from typing import Any, cast
 
 import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_to_values
-from sightsmith.networks.cost import RememberedShapes, multiply_adds, parameters, recording
+from sightsmith.networks.cost import MetaResultCache, count_multiply_adds, parameters, record_calls
 from sightsmith.networks.creation import build
 from sightsmith.networks.network import Spec, StagedTrunk
 from sightsmith.networks.principles import design_notes
@@ -14,12 +16,12 @@ from sightsmith.support.files import PathLike
 from sightsmith.support.options import public
 from sightsmith.support.schema import Size
 
-_SHAPES = RememberedShapes()
+_META_RESULTS = MetaResultCache()  # One cache serves every network, since they have many calls in common.
 
 
 @public
 def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, classes: int = 1000) -> dict[str, Any]:
-    """A network's cost, stage by stage, without auxiliary heads, as `sightsmith models NAME --json` prints it.
+    """Return a network's cost, stage by stage, without auxiliary heads, as `sightsmith models NAME --json` prints it.
 
     Args:
         name: A catalogue name, `timm:NAME`, a TOML file or a description.
@@ -27,13 +29,16 @@ def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, 
         classes: The number of outputs to count.
     """
     spec = find_spec(name, size)
+    is_our_network = spec.is_built_in() and not spec.timm_name
+    cost = _cost_by_stage(spec, classes) if is_our_network else _total_cost(spec, classes)
+
     entry = CATALOGUE.get(str(name).lower())
-    cost = (_own_cost if spec.is_built_in() and not spec.timm_name else _guest_cost)(spec, classes)
+    height, width = spec.size
     return {
         "name": spec.family if isinstance(name, Spec) else str(name),
-        "size": spec.size[0] if spec.size[0] == spec.size[1] else list(spec.size),
+        "size": height if height == width else [height, width],
         **cost,
-        "paper_top1": entry and entry.paper_top1,
+        "paper_top1": entry.paper_top1 if entry else None,
         "paper_note": entry.paper_note if entry else "",
         "public_weights": checkpoint_name(spec),
         "description": spec_to_values(spec),
@@ -42,46 +47,61 @@ def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, 
 
 @public
 def list_models(size: int | str | Size | None = None) -> list[dict[str, Any]]:
-    """`describe_model` for every network of the catalogue, at its own input size or at `size`."""
+    """Return `describe_model` for every network of the catalogue, at its own input size or at `size`."""
     return [describe_model(name, size) for name in CATALOGUE]
 
 
-def _own_cost(spec: Spec, classes: int) -> dict[str, Any]:
-    with torch.device("meta"), _SHAPES:
+def _cost_by_stage(spec: Spec, classes: int) -> dict[str, Any]:
+    """Count the cost of one of our own networks. It is built on the meta device, so it takes no memory."""
+    with torch.device("meta"), _META_RESULTS:
         network = build(spec, classes).eval()
-        with recording(network) as calls:
+        with record_calls(network) as calls:
             network(torch.zeros(1, 3, *spec.size))
-    trunk = cast(StagedTrunk, network.trunk)
-    grids = {call.module: call for call in calls}
-    total = multiply_adds(calls, network)
-    parts = [(name, stage, grids[stage].grid, trunk.widths[name]) for name, stage in trunk.stages.items()]
-    stages = [
-        {
+    total = count_multiply_adds(calls, network)
+
+    def describe_stage(name: str, module: nn.Module, grid: Size, width: int) -> dict[str, Any]:
+        multiply_adds = count_multiply_adds(calls, module)
+        return {
             "name": name,
             "grid": list(grid),
             "width": width,
             "parameters": parameters(module),
-            "multiply_adds": (cost := multiply_adds(calls, module)),
-            "share": cost / total,
+            "multiply_adds": multiply_adds,
+            "share": multiply_adds / total,
         }
-        for name, module, grid, width in [*parts, ("head", network.head, (1, 1), classes)]
+
+    trunk = cast(StagedTrunk, network.trunk)
+    call_of = {call.module: call for call in calls}
+    stages = [
+        describe_stage(name, stage, call_of[stage].grid, trunk.widths[name]) for name, stage in trunk.stages.items()
     ]
-    notes = design_notes(trunk, calls)
-    return {"parameters": parameters(trunk, network.head), "multiply_adds": total, "stages": stages, "notes": notes}
+    stages.append(describe_stage("head", network.head, (1, 1), classes))
+    return {
+        "parameters": parameters(trunk, network.head),
+        "multiply_adds": total,
+        "stages": stages,
+        "notes": design_notes(trunk, calls),
+    }
 
 
-def _guest_cost(spec: Spec, classes: int) -> dict[str, Any]:
-    """A guest or a user's family may use any module, so its cost is counted by operator and only in total."""
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.flop_counter import FlopCounterMode
+def _total_cost(spec: Spec, classes: int) -> dict[str, Any]:
+    """Count the cost of a timm model or a user's family by operator, and only in total, as it may use any module."""
+    from torch.utils.flop_counter import FlopCounterMode  # It imports Triton, which is slow.
 
-    # Really built, because some timm models read their own tensors' values as they run.
-    network, picture = build(spec, classes).eval(), torch.zeros(1, 3, *spec.size)
+    # The meta device will not do here, because some timm models read their own tensors' values as they run.
+    network = build(spec, classes).eval()
+    picture = torch.zeros(1, 3, *spec.size)
+
+    # A name with a dot, such as "s3.class", is another view of a vision transformer's stage.
+    stage_names = [name for name in network.trunk.widths if "." not in name]
     with torch.no_grad():
-        maps = network.trunk(picture, [name for name in network.trunk.widths if "." not in name])
+        maps = network.trunk(picture, stage_names)
+    unknown_cost = {"parameters": None, "multiply_adds": None, "share": None}
+    stages = [
+        {"name": name, "grid": list(x.shape[2:]), "width": x.shape[1], **unknown_cost} for name, x in maps.items()
+    ]
+
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         network(picture)
-    unknown = dict.fromkeys(("parameters", "multiply_adds", "share"))
-    stages = [{"name": name, "grid": list(x.shape[2:]), "width": x.shape[1], **unknown} for name, x in maps.items()]
-    total = counter.get_total_flops() // 2
-    return {"parameters": parameters(network), "multiply_adds": total, "stages": stages, "notes": []}
+    multiply_adds = counter.get_total_flops() // 2  # PyTorch counts the multiplication and the addition apart.
+    return {"parameters": parameters(network), "multiply_adds": multiply_adds, "stages": stages, "notes": []}

@@ -1,4 +1,4 @@
-"""Small parts that CoAtNet and MaxViT share."""
+"""Small layers and helpers that CoAtNet and MaxViT share."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,13 +7,11 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sightsmith.networks.network import Head, Maps, Network, StagedTrunk
 from sightsmith.support.errors import require
 from sightsmith.support.schema import Size
 
 Activation = Literal["gelu", "gelu-tanh", "silu", "relu"]
 Pool = Literal["max", "average"]
-HeadKind = Literal["hidden", "plain", "norm-first"]
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -23,23 +21,26 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
-def shrunk(grid: Size, stride: int) -> Size:
-    return -(-grid[0] // stride), -(-grid[1] // stride)
+def grid_after_stride(grid: Size, stride: int) -> Size:
+    """Return the height and width of a grid after a layer with this stride, rounded up."""
+    height, width = grid
+    return (height + stride - 1) // stride, (width + stride - 1) // stride
 
 
-def pooling(kind: Pool, stride: int) -> nn.Module:
-    """Rounds odd grids up, as the strided convolution beside it does."""
+def make_pool(kind: Pool, stride: int) -> nn.Module:
+    """Return a pooling layer with this stride. It rounds odd grids up, as the strided convolution beside it does."""
     if stride == 1:
         return nn.Identity()
-    return (nn.MaxPool2d if kind == "max" else nn.AvgPool2d)(stride, ceil_mode=True)
+    pool_class = nn.MaxPool2d if kind == "max" else nn.AvgPool2d
+    return pool_class(stride, ceil_mode=True)
 
 
 class Shortcut(nn.Module):
-    """Proj(Pool(x)), each part only where the grid or the width changes."""
+    """A block's residual path, Proj(Pool(x)). It pools only if the grid changes, and projects if the width does."""
 
     def __init__(self, in_width: int, width: int, stride: int, pool: Pool, bias: bool) -> None:
         super().__init__()
-        self.pool = pooling(pool, stride)
+        self.pool = make_pool(pool, stride)
         self.project = nn.Conv2d(in_width, width, 1, bias=bias) if in_width != width else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,17 +48,20 @@ class Shortcut(nn.Module):
 
 
 class SamePaddedConv(nn.Conv2d):
-    """A stride-2 convolution padded as in TensorFlow: an even side gets one less before it."""
+    """A stride-2 convolution padded as in TensorFlow: an even side gets one pixel less before it than after."""
 
     def forward(self, x: Tensor) -> Tensor:
         half = self.kernel_size[0] // 2
-        return super().forward(F.pad(x, (half - 1 + x.shape[3] % 2, half, half - 1 + x.shape[2] % 2, half)))
+        top = half - 1 + x.shape[2] % 2
+        left = half - 1 + x.shape[3] % 2
+        return super().forward(F.pad(x, (left, half, top, half)))
 
 
-def padded_conv(
-    widths: tuple[int, int], kernel: int, stride: int, same: bool, groups: int = 1, bias: bool = False
+def make_padded_conv(
+    widths: tuple[int, int], kernel: int, stride: int, same_padding: bool, groups: int = 1, bias: bool = False
 ) -> nn.Conv2d:
-    if same and stride == 2:
+    """Return a convolution from one width to the other, padded evenly or, with `same_padding`, as in TensorFlow."""
+    if same_padding and stride == 2:
         return SamePaddedConv(*widths, kernel, stride, groups=groups, bias=bias)
     return nn.Conv2d(*widths, kernel, stride, padding=kernel // 2, groups=groups, bias=bias)
 
@@ -70,7 +74,7 @@ class ChannelNorm(nn.LayerNorm):
 
 
 class StochasticDepth(nn.Module):
-    """Drops a residual branch for a random share of the pictures while training."""
+    """A layer that drops a residual branch for a random share of the pictures while training."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -82,51 +86,13 @@ class StochasticDepth(nn.Module):
         return x * F.dropout(x.new_ones(x.shape[0], 1, 1, 1), self.rate)
 
 
-def drop_rates(last: float, blocks: int) -> list[float]:
-    """Stochastic depth grows linearly from nothing at the first block."""
-    return [last * index / max(blocks - 1, 1) for index in range(blocks)]
-
-
-class HiddenHead(Head):
-    """Pool, LayerNorm, a tanh layer of the same width, linear."""
-
-    def __init__(self, tap: str, width: int, num_classes: int, eps: float) -> None:
-        super().__init__([tap], width, num_classes)
-        self.norm = nn.LayerNorm(width, eps)
-        self.hidden = nn.Linear(width, width)
-
-    def features(self, maps: Maps) -> Tensor:
-        return self.hidden(self.norm(super().features(maps))).tanh()
-
-
-class NormFirstHead(Head):
-    """LayerNorm at each position, pool, linear."""
-
-    def __init__(self, tap: str, width: int, num_classes: int, eps: float) -> None:
-        super().__init__([tap], width, num_classes)
-        self.norm = ChannelNorm(width, eps)
-
-    def features(self, maps: Maps) -> Tensor:
-        return self.norm(maps[self.taps[0]]).mean((2, 3))
-
-
-def with_head(trunk: StagedTrunk, kind: HeadKind, num_classes: int, eps: float) -> Network:
-    """Put a head on the last stage, and give every layer its starting weights."""
-    tap, width = list(trunk.widths.items())[-1]
-    if kind == "plain":
-        head = Head([tap], width, num_classes)
-    else:
-        head = (HiddenHead if kind == "hidden" else NormFirstHead)(tap, width, num_classes, eps)
-    network = Network(trunk, head)
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear):
-            nn.init.normal_(layer.weight, std=0.02)
-        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
-            nn.init.zeros_(layer.bias)
-    return network
+def drop_rates(last_rate: float, num_blocks: int) -> list[float]:
+    """Return each block's stochastic depth, which grows linearly from 0 at the first block."""
+    return [last_rate * index / max(num_blocks - 1, 1) for index in range(num_blocks)]
 
 
 def check_stages(depths: Sequence[int], widths: Sequence[int], stochastic_depth: float) -> None:
+    """Refuse values of these fields of a CoAtNet or a MaxViT that are out of range."""
     require(len(depths) == len(widths) > 0, "'depths' and 'widths' need one entry for each stage.")
     require(1 <= min(depths) <= max(depths) <= 200, "each of 'depths' must be from 1 to 200.")
     require(1 <= min(widths) <= max(widths) <= 16384, "each of 'widths' must be from 1 to 16384.")

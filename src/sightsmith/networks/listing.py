@@ -1,4 +1,4 @@
-"""`sightsmith models`."""
+"""The command `sightsmith models`, which prints the catalogue or one network as a table."""
 
 from typing import Annotated, Any
 
@@ -14,11 +14,18 @@ def command_line(
     json: Json = False,
 ) -> None:
     """List the networks, or show one stage by stage."""
-    found: Any = sightsmith.describe_model(name, size) if name else sightsmith.list_models(size)
-    (print_json if json else _show_model if name else _show_catalogue)(found)
+    # The package imports these two functions, and so torch, only on first use. That keeps `--help` quick.
+    description: Any = sightsmith.describe_model(name, size) if name else sightsmith.list_models(size)
+    if json:
+        print_json(description)
+    elif name:
+        _show_model(description)
+    else:
+        _show_catalogue(description)
 
 
 def _show_catalogue(models: list[dict[str, Any]]) -> None:
+    """Print one row for each network."""
     rows = [
         (
             model["name"],
@@ -26,7 +33,7 @@ def _show_catalogue(models: list[dict[str, Any]]) -> None:
             amount(model["multiply_adds"]),
             size_text(model["size"]),
             "yes" if model["public_weights"] else "no",
-            _paper(model),
+            _paper_accuracy(model),
         )
         for model in models
     ]
@@ -39,9 +46,10 @@ def _show_catalogue(models: list[dict[str, Any]]) -> None:
 
 
 def _show_model(model: dict[str, Any]) -> None:
+    """Print one network's totals, a row for each of its stages, and any notes on its design."""
     cost = f"{amount(model['parameters'])} parameters, {amount(model['multiply_adds'])} multiply-adds"
     print(f"{printable(model['name'])}: {cost} at {size_text(model['size'])}")
-    print(f"The paper's top-1: {_paper(model)}. Public weights: {model['public_weights'] or 'none'}.\n")
+    print(f"The paper's top-1: {_paper_accuracy(model)}. Public weights: {model['public_weights'] or 'none'}.\n")
     rows = [
         (
             stage["name"],
@@ -57,6 +65,9 @@ def _show_model(model: dict[str, Any]) -> None:
         print(f"\nNote: {note}")
 
 
-def _paper(model: dict[str, Any]) -> str:
+def _paper_accuracy(model: dict[str, Any]) -> str:
+    """Return the paper's top-1 accuracy with its note, or a dash if there is none."""
+    if not model["paper_top1"]:
+        return "-"
     note = f" ({model['paper_note']})" if model["paper_note"] else ""
-    return f"{model['paper_top1']}%{note}" if model["paper_top1"] else "-"
+    return f"{model['paper_top1']}%{note}"

@@ -1,41 +1,60 @@
-"""A network is a trunk of named stages and a head that taps some of them."""
+"""The interface that every network shares, and `Spec`, the description that a network is built from.
+
+A network is a trunk and a head. The trunk runs named stages, and each stage gives a feature map. The head "taps" some
+of the stages: it pools their maps, and gives the result to one linear layer. A network starts with the head that its
+paper describes. For transfer learning, that is replaced by a "transfer head", which taps several stages.
+"""
 
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from sightsmith.networks.pooling import POOLINGS
+from sightsmith.networks.attention import record_attention_maps
+from sightsmith.networks.pooling import POOLINGS, parse_tap
 from sightsmith.support.errors import SightsmithError, WrongArgument, require
 from sightsmith.support.schema import Size, parse_size
 
-Maps = Mapping[str, Tensor]  # stage name -> N×C×H×W
-State = dict[str, Tensor]
+FeatureMaps = Mapping[str, Tensor]  # an N×C×H×W map for each stage, by its name
+State = dict[str, Tensor]  # a state dict
+
+
+class HeatMapInputs(NamedTuple):
+    """The outputs of a trunk that a heat map is made from."""
+
+    maps: FeatureMaps  # as `forward` gives them
+    # The same, with a map of positions in place of any stage that is already pooled. None if there is no such map.
+    unpooled_maps: FeatureMaps | None
 
 
 class Trunk(nn.Module, ABC):
-    widths: dict[str, int]  # each stage's output channels, in running order
+    """The part of a network that turns pictures into the feature maps of named stages."""
+
+    widths: dict[str, int]  # the number of output channels of each stage, in running order
     transfer_taps: tuple[str, ...]  # the later stages, which a transfer head pools
 
     @property
     def peak_taps(self) -> tuple[str, ...]:
-        """Those in which evidence of a few pixels does not drown."""
+        """The taps that pool by the extreme value, so that evidence of a few pixels is not averaged away."""
         return (f"{self.transfer_taps[-1]}:peak",)
 
     @property
     def head_taps(self) -> tuple[str, ...]:
-        """Of a new transfer head: the earlier stages with their spread, the peaks, and the last stage."""
-        *earlier, last = self.transfer_taps
-        return *(tap for stage in earlier for tap in (stage, f"{stage}:spread")), *self.peak_taps, last
+        """The taps of a new transfer head: the earlier stages' mean and spread, the peaks, and the last stage."""
+        *earlier_stages, last_stage = self.transfer_taps
+        taps = []
+        for stage in earlier_stages:
+            taps += [stage, f"{stage}:spread"]
+        return *taps, *self.peak_taps, last_stage
 
     @abstractmethod
-    def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
-        """The outputs of the stages named in `taps`."""
+    def forward(self, pictures: Tensor, taps: Collection[str]) -> FeatureMaps:
+        """Return the outputs of the stages named in `taps`."""
 
     def check_taps(self, taps: Collection[str]) -> None:
         """Refuse the name of a stage that this trunk lacks. It reads no tensor, so it adds nothing to a graph."""
@@ -47,29 +66,36 @@ class Trunk(nn.Module, ABC):
 
     @abstractmethod
     def blocks(self) -> list[nn.Module]:
-        """The units that are sharded, or recomputed to save memory."""
+        """Return the modules that are sharded across devices, or recomputed to save memory, one at a time."""
 
     def sequence(self) -> dict[str, nn.Module]:
-        """Each stage as a module that takes the one before it; empty if the trunk only runs whole."""
+        """Return each stage as a module that takes the previous stage's output, or {} if the trunk cannot be split."""
         return {}
 
     def depths(self) -> dict[int, int]:
-        """For layer-wise learning rates: by each parameter's id, how many later stages have parameters."""
-        stages = [stage for stage in self.sequence().values() if any(True for _ in stage.parameters())]
-        return {id(weight): depth for depth, stage in enumerate(reversed(stages)) for weight in stage.parameters()}
+        """Map the `id` of each parameter to the number of later stages that have parameters.
 
-    def adapted(self, key: str, value: Tensor) -> Tensor:
-        """A checkpoint's tensor of another shape, fitted to this trunk's input size if that is possible."""
+        Layer-wise learning rates decay with that number.
+        """
+        stages = [stage for stage in self.sequence().values() if list(stage.parameters())]
+        depths = {}
+        for depth, stage in enumerate(reversed(stages)):
+            for parameter in stage.parameters():
+                depths[id(parameter)] = depth
+        return depths
+
+    def resize_weight(self, key: str, value: Tensor) -> Tensor:
+        """Fit a checkpoint's tensor of another shape to this trunk's input size, or else return it unchanged."""
         return value
 
-    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> tuple[Maps, Maps | None]:
-        """The taps' outputs, and for heat maps each as a map of positions; None if a tap has no positions."""
+    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> HeatMapInputs:
+        """Run the trunk, and return both the maps that the head pools and those that a heat map is drawn from."""
         maps = self(pictures, taps)
-        return maps, maps
+        return HeatMapInputs(maps, maps)
 
 
 class StagedTrunk(Trunk):
-    """Stages run one after another; each is a sequence of blocks."""
+    """A trunk whose stages run one after another. Each stage is a sequence of blocks."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -78,14 +104,18 @@ class StagedTrunk(Trunk):
         self.transfer_taps = ()
 
     def add_stage(self, name: str, blocks: Sequence[nn.Module], width: int) -> None:
-        """Append blocks whose last gives a map of `width` channels."""
+        """Append a stage of these blocks, the last of which gives a map of `width` channels."""
         self.stages[name] = nn.Sequential(*blocks)
         self.widths[name] = width
-        self.transfer_taps = tuple(self.widths)[1:][-3:] or (name,)
 
-    def forward(self, pictures: Tensor, taps: Collection[str]) -> Maps:
+        # A transfer head pools the last three stages, and the stem only if there is no other stage.
+        after_stem = tuple(self.widths)[1:]
+        self.transfer_taps = after_stem[-3:] or (name,)
+
+    def forward(self, pictures: Tensor, taps: Collection[str]) -> FeatureMaps:
         self.check_taps(taps)
-        x, maps = pictures, {}
+        x = pictures
+        maps = {}
         for name, stage in self.stages.items():
             x = stage(x)
             if name in taps:
@@ -93,36 +123,44 @@ class StagedTrunk(Trunk):
         return maps
 
     def blocks(self) -> list[nn.Module]:
+        """Return the blocks of all the stages."""
         return [block for stage in self.stages.values() for block in stage.children()]
 
     def sequence(self) -> dict[str, nn.Module]:
+        """Return the stages by name."""
         return dict(self.stages)
 
 
 class Head(nn.Module):
-    """Global pooling of the tapped stages, then one linear layer."""
+    """A classifier that pools the maps of the tapped stages, and applies one linear layer."""
 
     def __init__(self, taps: Sequence[str], width: int, num_classes: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.taps, _, self.poolings = zip(*(tap.partition(":") for tap in taps), strict=True)
+        parsed_taps = [parse_tap(tap) for tap in taps]
+        self.taps = tuple(tap.stage for tap in parsed_taps)  # only the stages' names, as a trunk takes them
+        self.poolings = tuple(tap.pooling for tap in parsed_taps)
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(width, num_classes)
 
-    def features(self, maps: Maps) -> Tensor:
-        return torch.cat(
-            [POOLINGS[how].pooled(maps[tap]) for tap, how in zip(self.taps, self.poolings, strict=True)], 1
-        )
+    def features(self, maps: FeatureMaps) -> Tensor:
+        """Return the input of the linear layer: the pooled maps, concatenated."""
+        taps = zip(self.taps, self.poolings, strict=True)
+        return torch.cat([POOLINGS[pooling].pool(maps[stage]) for stage, pooling in taps], 1)
 
-    def by_position(self, maps: Maps) -> list[Tensor]:
-        """N×H×W×C for each tap: the features that each position of its map would give alone."""
-        pairs = zip(self.taps, self.poolings, strict=True)
-        parts = [POOLINGS[how].shares(maps[tap]).permute(0, 2, 3, 1) for tap, how in pairs]
+    def by_position(self, maps: FeatureMaps) -> list[Tensor]:
+        """Return, for each tap, the N×H×W×C features that each position of its map would give alone."""
+        taps = zip(self.taps, self.poolings, strict=True)
+        contributions = [POOLINGS[pooling].contributions(maps[stage]).permute(0, 2, 3, 1) for stage, pooling in taps]
         if type(self) is Head:
-            return parts
-        [cells] = parts
-        return [self.features({self.taps[0]: cells.flatten(0, 2)[:, :, None, None]}).reshape(*cells.shape[:3], -1)]
+            return contributions
 
-    def forward(self, maps: Maps) -> Tensor:
+        # A subclass has layers of its own before the linear one, so each position goes through them as a 1×1 map.
+        [positions] = contributions
+        single_positions = positions.flatten(0, 2)[:, :, None, None]
+        features = self.features({self.taps[0]: single_positions})
+        return [features.reshape(*positions.shape[:3], -1)]
+
+    def forward(self, maps: FeatureMaps) -> Tensor:
         return self.linear(self.dropout(self.features(maps)))
 
 
@@ -136,50 +174,57 @@ class Network(nn.Module):
         self.auxiliary = nn.ModuleDict(auxiliary)
 
     def forward(self, pictures: Tensor, with_auxiliary: bool = False) -> Tensor:
-        """N×K logits; `with_auxiliary`, every head's logits stacked, the main head's first."""
+        """Return N×K logits, or with `with_auxiliary` every head's logits stacked, the main head's first."""
         if with_auxiliary not in (True, False):
             raise WrongArgument(f"'with_auxiliary' takes True or False, not {with_auxiliary!r}.")
         if not with_auxiliary:
             return self.head(self.trunk(pictures, self.head.taps))
+
         heads = [self.head, *cast(Collection[Head], self.auxiliary.values())]
         maps = self.trunk(pictures, [tap for head in heads for tap in head.taps])
         return torch.stack([head(maps) for head in heads])
 
     def features(self, pictures: Tensor) -> Tensor:
-        """What the head's linear layer sees."""
+        """Return the input of the head's linear layer."""
         return self.head.features(self.trunk(pictures, self.head.taps))
 
     def attention_maps(self, pictures: Tensor) -> dict[str, Tensor]:
-        """The attention weights of each block of a CoAtNet or a MaxViT, by the block's name.
+        """Return the attention weights of each block of a CoAtNet or a MaxViT, by the block's name.
 
         Each is N×heads×H×W×h×w. For the query at each position of the H×W grid, it holds weights that sum to 1
         over h×w keys: the whole grid in CoAtNet, and the query's own window or grid group in MaxViT.
         """
-        from sightsmith.networks.attention import attention_maps  # that module builds on this one
-
-        return attention_maps(self.trunk, lambda: self.trunk(pictures, ()))
+        with torch.no_grad(), record_attention_maps(self.trunk) as maps:
+            self.trunk(pictures, ())
+        require(maps, "This network has no relative attention; use a CoAtNet or a MaxViT of ours.")
+        return maps
 
     @torch.no_grad()
     def runs_at(self, size: Size) -> bool:
-        """Whether it takes pictures of this size."""
-        training = self.training
+        """Return whether the network takes pictures of this size."""
+        was_training = self.training
+        self.eval()
         try:
-            self.eval()(torch.zeros(1, 3, *size))
-        except (RuntimeError, AssertionError):  # timm asserts the size of a transformer's input
+            self(torch.zeros(1, 3, *size))
+        except (RuntimeError, AssertionError):  # timm asserts the size of a transformer's input.
             return False
         finally:
-            self.train(training)
+            self.train(was_training)
         return True
 
     def lasting(self, state: State) -> State:
-        """The tensors of a state dict that belong to the delivered model."""
+        """Return the tensors of a state dict that the final model keeps. A subclass may have some only for training."""
         return state
 
     def use_transfer_head(self, taps: Sequence[str], num_classes: int) -> None:
-        parts, widths = [tap.partition(":") for tap in taps], self.trunk.widths
-        known = parts and all(stage in widths and how in POOLINGS for stage, _, how in parts)
-        require(known, "The head taps stages that the network lacks; restore model.json, or upgrade sightsmith.")
-        self.head = Head(taps, sum(widths[stage] for stage, _, _ in parts), num_classes)
+        """Replace the head by a new linear one over these taps."""
+        parsed_taps = [parse_tap(tap) for tap in taps]
+        widths = self.trunk.widths
+        require(
+            parsed_taps and all(tap.stage in widths and tap.pooling in POOLINGS for tap in parsed_taps),
+            "The head taps stages that the network lacks; restore model.json, or upgrade sightsmith.",
+        )
+        self.head = Head(taps, sum(widths[tap.stage] for tap in parsed_taps), num_classes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,70 +236,82 @@ class Spec(ABC):
     """
 
     family: ClassVar[str]
-    home: ClassVar[str]  # the module that another program would import, also if it now runs as a script
-    size: Size = (224, 224)  # the input it is built for; it runs at others too
+    # The module that another program would import to get the subclass, also if that module now runs as a script.
+    defining_module: ClassVar[str]
+    size: Size = (224, 224)  # the input size that the network is built for; it runs at others too
 
     def __init_subclass__(cls) -> None:
-        cls.family = vars(cls).get("family", cls.__name__)  # an inherited one would load as the parent's network
-        script = cls.__module__ == "__main__" and getattr(sys.modules["__main__"], "__file__", None)
-        cls.home = Path(script).stem if script else cls.__module__
+        # A family is never inherited, or the stored network would load as its parent class.
+        cls.family = vars(cls).get("family", cls.__name__)
+        cls.defining_module = _importable_name(cls.__module__)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", parse_size(self.size))
 
     @classmethod
     def is_built_in(cls) -> bool:
+        """Return whether this family is sightsmith's own rather than a user's."""
         return cls.__module__.startswith("sightsmith.")
 
     @classmethod
     def descendants(cls) -> Iterator[type["Spec"]]:
-        """Every family that has been imported."""
-        for kind in cls.__subclasses__():
-            yield kind
-            yield from kind.descendants()
+        """Yield every subclass that has been imported, however indirect."""
+        for subclass in cls.__subclasses__():
+            yield subclass
+            yield from subclass.descendants()
 
     @abstractmethod
     def build(self, num_classes: int) -> Network:
-        """A network with fresh weights."""
+        """Return a network with random weights."""
 
     def for_training(self, stochastic_depth: float | None, auxiliary_heads: bool) -> "Spec":
-        """This network as a recipe wants it. None keeps the network's own stochastic depth."""
-        drops = hasattr(self, "stochastic_depth")
-        require(drops or not stochastic_depth, f"{self.family} has no 'stochastic_depth'; take it out of the recipe.")
-        changes: dict[str, Any] = (
-            {"stochastic_depth": stochastic_depth} if drops and stochastic_depth is not None else {}
-        )
+        """Return this description with a recipe's settings. None keeps the network's own stochastic depth."""
+        changes: dict[str, Any] = {}
+        if not hasattr(self, "stochastic_depth"):
+            require(not stochastic_depth, f"{self.family} has no 'stochastic_depth'; take it out of the recipe.")
+        elif stochastic_depth is not None:
+            changes["stochastic_depth"] = stochastic_depth
         return replace(self, **changes)
 
     @property
     def takes_stochastic_depth(self) -> bool:
-        """Whether it has residual blocks, and leaves their drop rate to the recipe."""
+        """Whether the network has residual blocks, and leaves their drop rate to the recipe."""
         return getattr(self, "stochastic_depth", None) == 0
 
     @property
     def timm_name(self) -> str | None:
-        """The name of a guest in timm."""
+        """The model's name in timm, or None if it is not a timm model."""
         return None
 
     @property
     def scratch_recipe(self) -> str:
+        """The name of the default recipe for training from random weights."""
         return "fast"
 
     @property
     def finetuning_recipe(self) -> str:
+        """The name of the default recipe for training from pretrained weights."""
         return "finetune"
 
     def with_width(self, factor: float) -> "Spec":
-        """This network with every width multiplied."""
+        """Return this description with every width multiplied by `factor`."""
         raise SightsmithError("'equal_cost' sets 'width', which only Inception has; take it out.")
 
     def check_size(self, network: Network) -> None:  # noqa: B027 (most families run at any size)
         """Refuse an input size that the built network cannot run at."""
 
     def keeping_head(self, state: State, path: Path, num_classes: int) -> "Spec":
-        """This network as it must be built to keep a checkpoint's whole head, if that has `num_classes` outputs."""
+        """Return the description that can hold the checkpoint's whole head, if that has `num_classes` outputs."""
         return self
 
-    def translate(self, state: State, path: Path) -> State:
-        """A checkpoint from timm or torchvision, in this network's own names and layouts."""
+    def convert_checkpoint(self, state: State, path: Path) -> State:
+        """Convert a state dict from timm or torchvision to this network's names and tensor layouts."""
         return state
+
+
+def _importable_name(module_name: str) -> str:
+    """Return a module's name, with the name of the running script in place of "__main__"."""
+    if module_name != "__main__":
+        return module_name
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    return Path(script).stem if script else module_name

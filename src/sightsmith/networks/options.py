@@ -13,8 +13,11 @@ InputSize = Annotated[Size | None, Option("The network's input: one side, or HEI
 
 
 def model_value(model: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
+    """Return the `model` option in a form that can be stored: a name or a path as text, and a `Spec` as a dict."""
     if isinstance(model, Description):
-        from sightsmith.networks.catalogue import Spec, spec_to_values
+        # These import torch, which `--help` must not wait for.
+        from sightsmith.networks.catalogue import spec_to_values
+        from sightsmith.networks.network import Spec
 
         if not isinstance(model, Spec):
             raise SightsmithError(f"takes an instance of a Spec subclass, such as MySpec(), not {model!r}.")
@@ -22,15 +25,20 @@ def model_value(model: PathLike | dict[str, Any] | Description) -> str | dict[st
     return model if isinstance(model, dict) else os.fspath(model)
 
 
-def _weights(weights: PathLike | None) -> str:
-    return "none" if weights is None else os.fspath(weights)  # as in create_model
+def _parse_weights(weights: PathLike | None) -> str:
+    """Return the `weights` option as text. None means no pretrained weights, as it does in `create_model`."""
+    return "none" if weights is None else os.fspath(weights)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkOptions(Options):
+    """The options `--model`, `--weights` and `--size`, which several commands share."""
+
     title = "The network"
     model: Annotated[
         str | dict[str, Any], Option("The network: a name, timm:NAME or FILE.toml.", parse=model_value), COMMON
     ] = "auto"
-    weights: Annotated[str, Option("Its pretrained weights: none, a file, a run or hf:REPO.", parse=_weights)] = "auto"
+    weights: Annotated[str, Option("Its pretrained weights: none, a file, a run or hf:REPO.", parse=_parse_weights)] = (
+        "auto"
+    )
     size: InputSize = None

@@ -1,41 +1,66 @@
-"""How a head sums up a map. A tap is a stage's name, then a colon and one of these unless it is the mean."""
+"""The ways in which a head pools a feature map into one number for each channel.
+
+A tap names a stage and a pooling, as in "s3:peak". A stage's name alone stands for its mean.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
 
-_POSITIONS = (2, 3)
+_POSITIONS = (2, 3)  # the height and width dimensions of an N×C×H×W map
+_EPSILON = 1e-6
+
+
+class Tap(NamedTuple):
+    """The two parts of a tap's name."""
+
+    stage: str
+    pooling: str  # a key of POOLINGS
+
+
+def parse_tap(tap: str) -> Tap:
+    """Split "STAGE" or "STAGE:POOLING" into its parts."""
+    stage, _, pooling = tap.partition(":")
+    return Tap(stage, pooling)
 
 
 class Pooling(NamedTuple):
-    pooled: Callable[[Tensor], Tensor]  # from N×C×H×W to N×C
-    shares: Callable[[Tensor], Tensor]  # a map of what each position adds to that, for heat maps
+    """One way to pool a map, and to tell how much each position adds to the result, which heat maps show."""
+
+    pool: Callable[[Tensor], Tensor]  # from N×C×H×W to N×C
+    contributions: Callable[[Tensor], Tensor]  # from N×C×H×W to N×C×H×W
 
 
 def _deviations(values: Tensor) -> Tensor:
+    """Return each position's difference from the mean of its channel."""
     return values - values.mean(_POSITIONS, keepdim=True)
 
 
 def _spread(values: Tensor) -> Tensor:
+    """Return each channel's standard deviation over the positions."""
     deviations = _deviations(values)
-    return ((deviations * deviations).mean(_POSITIONS) + 1e-6).sqrt()
+    variance = (deviations * deviations).mean(_POSITIONS)
+    return (variance + _EPSILON).sqrt()
 
 
-def _spread_shares(values: Tensor) -> Tensor:
+def _spread_contributions(values: Tensor) -> Tensor:
+    """Return a map whose mean is the standard deviation, divided among the positions by their squared deviations."""
     deviations = _deviations(values)
     return deviations * deviations / _spread(values)[:, :, None, None]
 
 
-def _peak_shares(values: Tensor) -> Tensor:
-    """The peak's height over the mean, dealt among the positions that lie above the mean."""
-    above = _deviations(values).relu()
-    return above * (above.amax(_POSITIONS, keepdim=True) / (above.mean(_POSITIONS, keepdim=True) + 1e-6))
+def _peak_contributions(values: Tensor) -> Tensor:
+    """Return a map whose mean is the peak's height above the mean, divided among the positions above the mean."""
+    excess = _deviations(values).relu()
+    peak_height = excess.amax(_POSITIONS, keepdim=True)
+    mean_excess = excess.mean(_POSITIONS, keepdim=True)
+    return excess * (peak_height / (mean_excess + _EPSILON))
 
 
 POOLINGS = {
     "": Pooling(lambda values: values.mean(_POSITIONS), lambda values: values),
-    "spread": Pooling(_spread, _spread_shares),
-    "peak": Pooling(lambda values: values.amax(_POSITIONS), _peak_shares),
-    "trough": Pooling(lambda values: values.amin(_POSITIONS), lambda values: -_peak_shares(-values)),
+    "spread": Pooling(_spread, _spread_contributions),
+    "peak": Pooling(lambda values: values.amax(_POSITIONS), _peak_contributions),
+    "trough": Pooling(lambda values: values.amin(_POSITIONS), lambda values: -_peak_contributions(-values)),
 }

@@ -1,65 +1,111 @@
-"""timm's and torchvision's checkpoints in our own networks' names and layouts."""
+"""Convert timm's and torchvision's state dicts to the names and tensor layouts of our own networks.
+
+Each key is renamed by a list of regular expressions, applied in order. A key that no rule knows passes through
+unchanged, so that the loader refuses it by name.
+"""
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor
 
 from sightsmith.networks.network import State
 
-Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
+RenamingRules = list[tuple[str, str | Callable[[re.Match[str]], str]]]  # pairs of a pattern and its replacement
 
-_INCEPTION_STEM = {"1a_3x3": 0, "2a_3x3": 1, "2b_3x3": 2, "3b_1x1": 4, "4a_3x3": 5}
-# For each group of modules: where they go, and each of their convolutions as "branch.position".
-_INCEPTION_MODULES = {
-    "fine": (
+
+class _MixedModules(NamedTuple):
+    """Inception-v3 modules of one design, which timm and torchvision call Mixed_5b and so on, with our names."""
+
+    stage: str
+    index_by_module: dict[str, int]  # each module's index in our stage
+    place_by_conv: dict[str, str]  # each convolution's place in our module, as "BRANCH.INDEX"
+
+
+_INCEPTION_STEM_INDICES = {"1a_3x3": 0, "2a_3x3": 1, "2b_3x3": 2, "3b_1x1": 4, "4a_3x3": 5}
+_INCEPTION_MODULES = [
+    _MixedModules(
+        "fine",
         {"5b": 0, "5c": 1, "5d": 2},
-        {"1x1": "0.0", "5x5_1": "1.0", "5x5_2": "1.1", "_pool": "3.1"}
-        | {f"3x3dbl_{n + 1}": f"2.{n}" for n in range(3)},
+        {
+            "1x1": "0.0",
+            "5x5_1": "1.0",
+            "5x5_2": "1.1",
+            "3x3dbl_1": "2.0",
+            "3x3dbl_2": "2.1",
+            "3x3dbl_3": "2.2",
+            "_pool": "3.1",
+        },
     ),
-    "middle reduction": ({"6a": 0}, {"3x3": "0.0"} | {f"3x3dbl_{n + 1}": f"1.{n}" for n in range(3)}),
-    "middle": (
+    _MixedModules("middle", {"6a": 0}, {"3x3": "0.0", "3x3dbl_1": "1.0", "3x3dbl_2": "1.1", "3x3dbl_3": "1.2"}),
+    _MixedModules(
+        "middle",
         {"6b": 1, "6c": 2, "6d": 3, "6e": 4},
-        {"1x1": "0.0", "_pool": "3.1"}
-        | {f"7x7_{n + 1}": f"1.{n}" for n in range(3)}
-        | {f"7x7dbl_{n + 1}": f"2.{n}" for n in range(5)},
+        {
+            "1x1": "0.0",
+            "7x7_1": "1.0",
+            "7x7_2": "1.1",
+            "7x7_3": "1.2",
+            "7x7dbl_1": "2.0",
+            "7x7dbl_2": "2.1",
+            "7x7dbl_3": "2.2",
+            "7x7dbl_4": "2.3",
+            "7x7dbl_5": "2.4",
+            "_pool": "3.1",
+        },
     ),
-    "coarse reduction": (
+    _MixedModules(
+        "coarse",
         {"7a": 0},
-        {"3x3_1": "0.0", "3x3_2": "0.1"} | {f"7x7x3_{n + 1}": f"1.{n}" for n in range(4)},
+        {"3x3_1": "0.0", "3x3_2": "0.1", "7x7x3_1": "1.0", "7x7x3_2": "1.1", "7x7x3_3": "1.2", "7x7x3_4": "1.3"},
     ),
-    "coarse": (
+    _MixedModules(
+        "coarse",
         {"7b": 1, "7c": 2},
-        {"1x1": "0.0", "3x3_1": "1.0", "3x3_2a": "1.1.branches.0", "3x3_2b": "1.1.branches.1", "_pool": "3.1"}
-        | {
+        {
+            "1x1": "0.0",
+            "3x3_1": "1.0",
+            "3x3_2a": "1.1.branches.0",
+            "3x3_2b": "1.1.branches.1",
             "3x3dbl_1": "2.0",
             "3x3dbl_2": "2.1",
             "3x3dbl_3a": "2.2.branches.0",
             "3x3dbl_3b": "2.2.branches.1",
+            "_pool": "3.1",
         },
     ),
-}
-_INCEPTION_UNITS = {
-    "fc": "head.linear",
-    "AuxLogits.conv0": "auxiliary.upper.reduce",
-    "AuxLogits.conv1": "auxiliary.upper.hidden",
-    "AuxLogits.fc": "auxiliary.upper.linear",
-    **{f"Conv2d_{name}": f"trunk.stages.stem.{index}" for name, index in _INCEPTION_STEM.items()},
-    **{
-        f"Mixed_{module}.branch{conv}": f"trunk.stages.{group.split()[0]}.{index}.branches.{place}"
-        for group, (modules, convs) in _INCEPTION_MODULES.items()
-        for module, index in modules.items()
-        for conv, place in convs.items()
-    },
-}
-_INCEPTION: Rules = [
-    (r"^.+?(?=\.(conv|bn)\.|\.weight|\.bias)", lambda found: _INCEPTION_UNITS.get(found[0], found[0])),
+]
+
+
+def _inception_layer_names() -> dict[str, str]:
+    """Return our name for each layer of timm's and torchvision's Inception-v3."""
+    names = {
+        "fc": "head.linear",
+        "AuxLogits.conv0": "auxiliary.upper.reduce",
+        "AuxLogits.conv1": "auxiliary.upper.hidden",
+        "AuxLogits.fc": "auxiliary.upper.linear",
+    }
+    for conv, index in _INCEPTION_STEM_INDICES.items():
+        names[f"Conv2d_{conv}"] = f"trunk.stages.stem.{index}"
+    for modules in _INCEPTION_MODULES:
+        for module, index in modules.index_by_module.items():
+            for conv, place in modules.place_by_conv.items():
+                names[f"Mixed_{module}.branch{conv}"] = f"trunk.stages.{modules.stage}.{index}.branches.{place}"
+    return names
+
+
+_INCEPTION_LAYER_NAMES = _inception_layer_names()
+_INCEPTION_RULES: RenamingRules = [
+    # The layer's name is all that comes before ".conv.", ".bn.", ".weight" or ".bias".
+    (r"^.+?(?=\.(conv|bn)\.|\.weight|\.bias)", lambda match: _INCEPTION_LAYER_NAMES.get(match[0], match[0])),
     (r"\.bn\.", ".norm."),
 ]
 
-_HYBRID: Rules = [
+# timm builds CoAtNet and MaxViT from the same code, so these two hybrid networks share their rules.
+_HYBRID_RULES: RenamingRules = [
     (r"^stem\.", "trunk.stages.s0.0."),
-    (r"^stages\.(\d+)\.blocks\.", lambda found: f"trunk.stages.s{int(found[1]) + 1}."),
+    (r"^stages\.(\d+)\.blocks\.", lambda match: f"trunk.stages.s{int(match[1]) + 1}."),
     (r"^norm\.", "head.norm."),
     (r"^head\.pre_logits\.fc\.", "head.hidden."),
     (r"^head\.fc\.", "head.linear."),
@@ -68,7 +114,7 @@ _HYBRID: Rules = [
     (r"\.attn_block\.", ".window."),
     (r"\.attn_grid\.", ".grid."),
 ]
-_MBCONV: Rules = [
+_MBCONV_RULES: RenamingRules = [
     (r"\.conv1_1x1\.", ".expand."),
     (r"\.norm1\.", ".expand_norm."),
     (r"\.conv2_kxk\.", ".depthwise."),
@@ -77,7 +123,7 @@ _MBCONV: Rules = [
     (r"\.se(_early)?\.fc2\.", ".gate.excite."),
     (r"\.conv3_1x1\.", ".project."),
 ]
-_TRANSFORMER: Rules = [
+_TRANSFORMER_RULES: RenamingRules = [
     (r"\.norm1\.(norm\.)?", ".norm."),
     (r"\.attn\.qkv\.", ".attention.qkv."),
     (r"\.attn\.proj\.", ".attention.project."),
@@ -88,48 +134,58 @@ _TRANSFORMER: Rules = [
 ]
 
 
-def inception_state(state: State) -> State:
-    """Names that no rule knows pass through, here and below, for the loader to refuse."""
-    return {_renamed(key, _INCEPTION): value for key, value in state.items()}
+def convert_inception(state: State) -> State:
+    """Convert timm's or torchvision's Inception-v3. Only the names differ."""
+    return {_rename(key, _INCEPTION_RULES): value for key, value in state.items()}
 
 
-def coatnet_state(state: State, head_size: int) -> State:
-    return _hybrid_state(state, lambda name, value: _coatnet_layout(name, value, head_size))
+def convert_coatnet(state: State, head_size: int) -> State:
+    """Convert one of timm's CoAtNets, whose attention has heads of this size."""
+    return {key: _coatnet_layout(key, value, head_size) for key, value in _rename_hybrid(state).items()}
 
 
-def maxvit_state(state: State) -> State:
-    return _hybrid_state(state, _maxvit_layout)
+def convert_maxvit(state: State) -> State:
+    """Convert one of timm's ports of the TensorFlow MaxViT."""
+    return {key: _maxvit_layout(key, value) for key, value in _rename_hybrid(state).items()}
 
 
-def _hybrid_state(state: State, relayout: Callable[[str, Tensor], Tensor]) -> State:
-    with_attention = {key.split(".attn.")[0] for key in state if ".attn." in key}
-    translated = {}
+def _rename_hybrid(state: State) -> State:
+    """Give the tensors of a CoAtNet or a MaxViT our names."""
+    # "norm1" and "norm2" mean one thing in a block with attention, and another in an MBConv block.
+    attention_blocks = tuple({key.split(".attn.")[0] + "." for key in state if ".attn." in key})
+
+    renamed = {}
     for key, value in state.items():
-        name = _renamed(key, _HYBRID)
+        if key.endswith("relative_position_index"):  # Older files store this index, which we compute.
+            continue
+        new_key = _rename(key, _HYBRID_RULES)
         if key.startswith("stages."):
-            attends = any(key.startswith(f"{block}.") for block in with_attention)
-            name = _renamed(name, _TRANSFORMER if attends else _MBCONV)
-        if not key.endswith("relative_position_index"):  # older files store this derived index
-            translated[name] = relayout(name, value)
-    return translated
+            new_key = _rename(new_key, _TRANSFORMER_RULES if key.startswith(attention_blocks) else _MBCONV_RULES)
+        renamed[new_key] = value
+    return renamed
 
 
-def _renamed(key: str, rules: Rules) -> str:
+def _rename(key: str, rules: RenamingRules) -> str:
+    """Apply every rule to a key, in order."""
     for pattern, replacement in rules:
         key = re.sub(pattern, replacement, key)
     return key
 
 
-def _coatnet_layout(name: str, value: Tensor, head_size: int) -> Tensor:
-    if ".qkv." in name and len(value) % (3 * head_size) == 0:
-        # (head, q/k/v, channel) to (q/k/v, head, channel)
+def _coatnet_layout(key: str, value: Tensor, head_size: int) -> Tensor:
+    """Rearrange a CoAtNet's tensor, which already has our key. One of an unexpected shape is left as it is."""
+    if ".qkv." in key and len(value) % (3 * head_size) == 0:
+        # timm orders the outputs by (head, q/k/v, channel), and we order them by (q/k/v, head, channel).
         return value.unflatten(0, (-1, 3, head_size)).transpose(0, 1).flatten(0, 2)
-    if name.endswith(".table") and value.ndim == 2:
-        side = round(len(value) ** 0.5)  # the flat table does not say its shape; the public ones are square
-        return value.T.unflatten(1, (side, side)) if side * side == len(value) else value
+
+    if key.endswith(".table") and value.ndim == 2:
+        # timm's table is offsets×heads, which does not tell the grid's shape. The public ones are square.
+        side = round(len(value) ** 0.5)
+        if side * side == len(value):
+            return value.T.unflatten(1, (side, side))
     return value
 
 
-def _maxvit_layout(name: str, value: Tensor) -> Tensor:
-    # Key minus query to query minus key.
-    return value.flip(1, 2) if name.endswith(".table") and value.ndim == 3 else value
+def _maxvit_layout(key: str, value: Tensor) -> Tensor:
+    """Flip a MaxViT's bias table, which timm indexes by key minus query, and we by query minus key."""
+    return value.flip(1, 2) if key.endswith(".table") and value.ndim == 3 else value

@@ -1,116 +1,180 @@
-"""Public checkpoints: where they are, how their pictures were prepared, and what their classes are called."""
+"""Find a network's pretrained weights, the preprocessing that they need, and the names of their classes.
+
+Public weights are those that timm publishes on the hub, for its own models and for some networks of our catalogue.
+timm takes seconds to import, so for our own networks it is never imported.
+"""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sightsmith.networks.catalogue import CATALOGUE
 from sightsmith.networks.network import Spec
-from sightsmith.networks.timm_models.spec import guest_config
-from sightsmith.networks.weights.provenance import catalogue_checkpoint, stated
-from sightsmith.networks.weights.repository import WEIGHTS_FILES, download_model, download_weights, is_whole
+from sightsmith.networks.timm_models.spec import timm_pretrained_config
+from sightsmith.networks.weights.checkpoint_config import CheckpointConfig, read_checkpoint_config
+from sightsmith.networks.weights.provenance import catalogue_checkpoint
+from sightsmith.networks.weights.repository import (
+    PYTORCH_WEIGHTS_FILE,
+    download_model,
+    download_weights,
+    matches_digest,
+)
 from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike, read_text
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.support.libraries import package_folder
 
-_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".pth.tar")
-_MOST_CLASSES = 10**6
+_CHECKPOINT_EXTENSIONS = (".safetensors", ".bin", ".pth", ".pt", ".pth.tar")
+_MAX_CLASSES = 10**6
+# These two give the words of our `Preprocessing` for those of timm's `pretrained_cfg`.
+_FIELD_BY_TIMM_KEY = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
+_FIT_BY_CROP_MODE = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
 def checkpoint_name(spec: Spec) -> str | None:
-    """timm's name for the public weights of this description, if there are any."""
+    """Return timm's name for the public weights of this description, or None if it has none."""
     if spec.timm_name:
-        config = guest_config(spec.timm_name)
+        config = timm_pretrained_config(spec.timm_name)
         return spec.timm_name if config.hf_hub_id or config.url else None
     return catalogue_checkpoint(spec)
 
 
-def public_repository(spec: Spec) -> str:
-    record = checkpoint_record(spec)
-    require(
-        record.get("hf_hub_id") or not record.get("url"),
-        f"The weights of timm:{spec.timm_name} are not on the hub; download {record.get('url')} and give it with "
-        "--weights FILE, or start from scratch with --weights none.",
-    )
-    require(record.get("hf_hub_id"), "This network has no public weights; give --weights PATH, or --weights none.")
-    return record["hf_hub_id"]
-
-
 def checkpoint_record(spec: Spec) -> dict[str, Any]:
-    """What is known of the public weights, under timm's keys. For our own networks, timm is not imported."""
+    """Return what is known of the public weights, under the keys of timm's `pretrained_cfg`. It may be empty."""
     if spec.timm_name:
-        return guest_config(spec.timm_name).to_dict()
-    name = checkpoint_name(spec)
-    entry = next((entry for entry in CATALOGUE.values() if name and entry.checkpoint == name), None)
-    if entry is None:
+        return timm_pretrained_config(spec.timm_name).to_dict()
+
+    name = catalogue_checkpoint(spec)
+    if name is None:
         return {}
-    settings = {"mean": entry.mean, "std": entry.std, "crop_pct": entry.crop_fraction, "interpolation": "bicubic"}
-    return {"hf_hub_id": f"timm/{name}", "license": "apache-2.0", **settings}
+    entry = next(entry for entry in CATALOGUE.values() if entry.checkpoint == name)
+    return {
+        "hf_hub_id": f"timm/{name}",
+        "license": "apache-2.0",
+        "mean": entry.mean,
+        "std": entry.std,
+        "crop_pct": entry.crop_fraction,
+        "interpolation": "bicubic",
+    }
+
+
+def public_repository(spec: Spec) -> str:
+    """Return the hub repository that holds the public weights, or raise if there is none."""
+    pretrained_cfg = checkpoint_record(spec)
+    if repository := pretrained_cfg.get("hf_hub_id"):
+        return repository
+    if url := pretrained_cfg.get("url"):
+        raise SightsmithError(
+            f"The weights of timm:{spec.timm_name} are not on the hub; download {url} and give it with "
+            "--weights FILE, or start from scratch with --weights none."
+        )
+    raise SightsmithError("This network has no public weights; give --weights PATH, or --weights none.")
 
 
 def locate(weights: PathLike, spec: Spec) -> Path:
-    """The file behind `auto`, `hf:REPO`, a folder or a path."""
+    """Return the checkpoint file behind `auto`, `hf:REPO`, a folder or a path, and download it if need be."""
     if weights == "auto":
         return download_weights(public_repository(spec))
     if str(weights).startswith(HUB_PREFIX):
         return download_model(str(weights).removeprefix(HUB_PREFIX))
+
     path = Path(weights).expanduser()
-    file = _checkpoint_in(path) if path.is_dir() else path
-    if revision_of(file) and file.is_file():
-        require(is_whole(file), f"{file} differs from the hub's digest; give hf:OWNER/NAME to download it again.")
+    file = _checkpoint_in_folder(path) if path.is_dir() else path
+    is_in_hub_cache = revision_of(file) and file.is_file()
+    if is_in_hub_cache and not matches_digest(file):
+        raise SightsmithError(f"{file} differs from the hub's digest; give hf:OWNER/NAME to download it again.")
     return file
 
 
-def _checkpoint_in(folder: Path) -> Path:
-    usual = [folder / name for name in WEIGHTS_FILES if (folder / name).exists()]
-    found = usual[:1] or sorted(file for file in folder.iterdir() if file.name.lower().endswith(_SUFFIXES))
-    require(len(found) < 2, f"{folder} holds several checkpoints ({some(f.name for f in found)}); give one of them.")
-    return found[0] if found else folder / WEIGHTS_FILE
+def _checkpoint_in_folder(folder: Path) -> Path:
+    """Return the folder's checkpoint: one with a standard name, or else its only one."""
+    for name in (WEIGHTS_FILE, PYTORCH_WEIGHTS_FILE):
+        if (folder / name).exists():
+            return folder / name
+
+    checkpoints = sorted(file for file in folder.iterdir() if file.name.lower().endswith(_CHECKPOINT_EXTENSIONS))
+    names = some(file.name for file in checkpoints)
+    require(len(checkpoints) < 2, f"{folder} holds several checkpoints ({names}); give one of them.")
+    # If there is none, the standard name is reported as missing when it is read.
+    return checkpoints[0] if checkpoints else folder / WEIGHTS_FILE
 
 
 def input_settings(spec: Spec, file: Path | None) -> dict[str, Any]:
-    """Preprocessing for a checkpoint: as it states it, or else as the public one has it."""
-    config = checkpoint_record(spec) | {key: value for key, value in stated(file).settings.items() if value is not None}
-    names = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction", "interpolation": "interpolation"}
-    settings = {ours: config[theirs] for theirs, ours in names.items() if theirs in config}
-    fit = {"center": "crop", "squash": "squash", "border": "pad"}.get(str(config.get("crop_mode", "center")))
-    require(fit, f"{file} has the crop_mode '{config.get('crop_mode')}'; set center, squash or border in its config.")
-    return {**settings, "fit": fit}
+    """Return fields of `Preprocessing` for a checkpoint: as its config gives them, or else as the public weights'."""
+    pretrained_cfg = checkpoint_record(spec)
+    for key, value in read_checkpoint_config(file).pretrained_cfg.items():
+        if value is not None:
+            pretrained_cfg[key] = value
+
+    crop_mode = str(pretrained_cfg.get("crop_mode", "center"))
+    require(
+        crop_mode in _FIT_BY_CROP_MODE,
+        f"{file} has the crop_mode '{crop_mode}'; set center, squash or border in its config.",
+    )
+    settings = {field: pretrained_cfg[key] for key, field in _FIELD_BY_TIMM_KEY.items() if key in pretrained_cfg}
+    return settings | {"fit": _FIT_BY_CROP_MODE[crop_mode]}
 
 
-def public_classes(spec: Spec, file: Path | None = None) -> tuple[list[str], dict[str, str]]:
-    """The class names of a checkpoint: those that it states, or else ImageNet's with the name for each WordNet id."""
-    said = stated(file)
-    if labels := said.label_names:
-        by_index = labels if isinstance(labels, dict) else dict(enumerate(labels))
-        count = max(max(by_index) + 1, (said.num_classes or 0) if isinstance(labels, dict) else 0)
-        require(count <= _MOST_CLASSES, f"{file} is said to have {count:,} classes; correct its config.json.")
-        given = [by_index.get(index, str(index)) for index in range(count)]
-        uses = Counter(given)
-        return [name if uses[name] == 1 else f"{name} ({index})" for index, name in enumerate(given)], {}
-    lemmas = _guest_lemmas(spec.timm_name, said.num_classes) if spec.timm_name else _imagenet_lemmas()
-    ids, short = list(lemmas), [lemma.split(",")[0] for lemma in lemmas.values()]
-    uses = Counter(short)
-    names = [name if uses[name] == 1 else f"{name} ({synset})" for name, synset in zip(short, ids, strict=True)]
-    return names, dict(zip(ids, names, strict=True))
+class CheckpointClasses(NamedTuple):
+    """The classes of a checkpoint."""
+
+    names: list[str]  # one for each output, and all different
+    name_by_wordnet_id: dict[str, str]  # empty unless the classes are ImageNet's
 
 
-def _guest_lemmas(name: str, count: int | None) -> dict[str, str]:
-    from timm.data import ImageNetInfo, infer_imagenet_subset
+def public_classes(spec: Spec, file: Path | None = None) -> CheckpointClasses:
+    """Return a checkpoint's classes: those that its config lists, or else ImageNet's."""
+    config = read_checkpoint_config(file)
+    if config.label_names:
+        labels = _labels_in_order(config, file)
+        return CheckpointClasses(_make_unique(labels, range(len(labels))), {})
 
-    subset = infer_imagenet_subset({"num_classes": guest_config(name).num_classes if count is None else count})
+    lemmas = _timm_lemmas(spec.timm_name, config.num_classes) if spec.timm_name else _imagenet_lemmas()
+    wordnet_ids = list(lemmas)
+    first_words = [lemma.split(",")[0] for lemma in lemmas.values()]
+    names = _make_unique(first_words, wordnet_ids)
+    return CheckpointClasses(names, dict(zip(wordnet_ids, names, strict=True)))
+
+
+def _labels_in_order(config: CheckpointConfig, file: Path | None) -> list[str]:
+    """Return the config's label for each output. Where labels are given by index, a missing one is its index."""
+    if isinstance(config.label_names, dict):
+        label_by_index = config.label_names
+        count = max(max(label_by_index) + 1, config.num_classes or 0)
+    else:
+        label_by_index = dict(enumerate(config.label_names or []))
+        count = len(label_by_index)
+    require(count <= _MAX_CLASSES, f"{file} is said to have {count:,} classes; correct its config.json.")
+    return [label_by_index.get(index, str(index)) for index in range(count)]
+
+
+def _make_unique(names: list[str], identifiers: Iterable[object]) -> list[str]:
+    """Add its identifier, in brackets, to each name that occurs more than once."""
+    counts = Counter(names)
+    pairs = zip(names, identifiers, strict=True)
+    return [name if counts[name] == 1 else f"{name} ({identifier})" for name, identifier in pairs]
+
+
+def _timm_lemmas(timm_name: str, num_classes: int | None) -> dict[str, str]:
+    """Return each class's synonyms by WordNet id, for the version of ImageNet that has this number of classes."""
+    from timm.data import ImageNetInfo, infer_imagenet_subset  # Only timm's own models wait for this import.
+
+    if num_classes is None:
+        num_classes = timm_pretrained_config(timm_name).num_classes
+    subset = infer_imagenet_subset({"num_classes": num_classes})
     if subset is None:
         raise SightsmithError(
             "These weights have no known classes; train a classifier on them first, "
             "or list their label_names in a config.json beside them."
         )
     info = ImageNetInfo(subset)
-    return {synset: info.label_name_to_description(synset) for synset in info.label_names()}
+    return {wordnet_id: info.label_name_to_description(wordnet_id) for wordnet_id in info.label_names()}
 
 
 def _imagenet_lemmas() -> dict[str, str]:
-    """From the tables that timm installs, which are read without the seconds that importing it takes."""
-    tables = package_folder("timm") / "data/_info"
-    lemmas = dict(line.split("\t") for line in read_text(tables / "imagenet_synset_to_lemma.txt").splitlines())
-    return {synset: lemmas[synset] for synset in read_text(tables / "imagenet_synsets.txt").split()}
+    """Return each ImageNet-1K class's synonyms by WordNet id. They are read from timm's files, without importing it."""
+    folder = package_folder("timm") / "data/_info"
+    lemmas = dict(line.split("\t") for line in read_text(folder / "imagenet_synset_to_lemma.txt").splitlines())
+    wordnet_ids = read_text(folder / "imagenet_synsets.txt").split()
+    return {wordnet_id: lemmas[wordnet_id] for wordnet_id in wordnet_ids}
