@@ -6,8 +6,8 @@ from helpers import TINY_TOML, assert_same_weights, read, write_pictures
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.studies import jobs
-from sightsmith.studies.arms import Choices, arms_of, common_recipe
+from sightsmith.studies import scheduling
+from sightsmith.studies.arms import FixedChoices, build_arms, common_recipe
 from sightsmith.studies.definition import Claim, read_study
 from sightsmith.studies.page import write_study
 from sightsmith.studies.verdicts import (
@@ -15,10 +15,10 @@ from sightsmith.studies.verdicts import (
     DISAGREES,
     UNDER_TRAINED,
     UNRESOLVED,
-    judge,
-    least_effect,
-    reach,
-    still_falling,
+    interval_half_width,
+    is_loss_still_falling,
+    judge_claim,
+    smallest_resolvable_effect,
 )
 from sightsmith.training.plan import Batching
 
@@ -59,7 +59,7 @@ def own(tmp_path):
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in OWN_PATHS else pytest.mark.slow) for n in NAMES])
 def test_every_study_runs(few, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("sightsmith.studies.estimate.Estimator._picture_seconds", lambda *_: 0.01)
+    monkeypatch.setattr("sightsmith.studies.estimate.TimeEstimator._picture_seconds", lambda *_: 0.01)
     options = {"pretrain_data": few} if name == "coatnet-transfer" else {}
     results = sightsmith.study(name, few, tmp_path, seeds=1, epochs=1, **options)
     assert results == read(tmp_path / "results.json")
@@ -79,9 +79,9 @@ def test_every_study_runs(few, tmp_path, name, monkeypatch):
 def test_rows_differ_and_keep_the_papers_conditions(scale):
     assert len(NAMES) == 12
     size = (32, 32) if scale == "small" else None
-    arms = {name: arms_of(read_study(name, scale), size, 10, Choices("fast")) for name in NAMES}
+    arms = {name: build_arms(read_study(name, scale), size, 10, FixedChoices("fast")) for name in NAMES}
     for rows in arms.values():
-        facts = [(arm.training, arm.setting.crops, arm.setting.ensemble) for arm in rows]
+        facts = [(arm.training, arm.settings.crops, arm.settings.ensemble) for arm in rows]
         assert all(first != second for first, second in combinations(facts, 2))
         assert len({Batching.of(arm.training.recipe, 1_281_167, 1).total_batch for arm in rows}) == 1
 
@@ -109,7 +109,7 @@ def test_rows_differ_and_keep_the_papers_conditions(scale):
 )
 def test_verdicts(relation, ours, verdict):
     claim = Claim(text="", row="a", than="b", relation=relation)
-    assert judge(claim, ours, [0.700, 0.701, 0.702], 1e-4)["verdict"] == verdict
+    assert judge_claim(claim, ours, [0.700, 0.701, 0.702], 1e-4)["verdict"] == verdict
 
 
 def test_rows_take_their_own_recipe_only_if_they_all_have_the_same():
@@ -126,36 +126,39 @@ def test_repeats_space_the_validations_and_leave_the_epochs_as_passes(own, colou
 
 
 def test_intervals():
-    assert reach([1, 2, 3]) == pytest.approx(4.3027 / 3**0.5, abs=1e-4)
-    one_picture = judge(Claim(text="", row="a", than="b"), [1.0] * 3, [0.95] * 3, 0.05)
+    assert interval_half_width([1, 2, 3]) == pytest.approx(4.3027 / 3**0.5, abs=1e-4)
+    one_picture = judge_claim(Claim(text="", row="a", than="b"), [1.0] * 3, [0.95] * 3, 0.05)
     assert one_picture["verdict"] == UNRESOLVED
 
 
 def test_pairs_resolve_what_the_seeds_own_spread_would_hide():
     claim = Claim(text="", row="a", than="b")
-    assert judge(claim, [0.62, 0.721, 0.819], [0.60, 0.70, 0.80], 1e-4)["verdict"] == AGREES
-    assert reach([0.7] * 3, 0.005) == pytest.approx(4.3027 * 0.005 / 3**0.5, rel=1e-3)
-    assert least_effect(2000, 3) == pytest.approx(0.0248, abs=1e-4) and least_effect(2000, 1) is None
+    assert judge_claim(claim, [0.62, 0.721, 0.819], [0.60, 0.70, 0.80], 1e-4)["verdict"] == AGREES
+    assert interval_half_width([0.7] * 3, 0.005) == pytest.approx(4.3027 * 0.005 / 3**0.5, rel=1e-3)
+    assert (
+        smallest_resolvable_effect(2000, 3) == pytest.approx(0.0248, abs=1e-4)
+        and smallest_resolvable_effect(2000, 1) is None
+    )
 
 
 def test_capacity_is_not_judged_while_the_loss_falls_fast():
     falling, settled = ([[n, 0, loss] for n, loss in enumerate(c, 1)] for c in ([2, 1.5, 1], [1, 0.2, 0.15]))
-    assert still_falling(falling, 10) and not still_falling(settled, 10)
-    assert not still_falling([[1, 0, 4.0], [2, 0, 2.1], [3, 0, 2.0]], 10)  # with auxiliary heads' losses in it
+    assert is_loss_still_falling(falling, 10) and not is_loss_still_falling(settled, 10)
+    assert not is_loss_still_falling([[1, 0, 4.0], [2, 0, 2.1], [3, 0, 2.0]], 10)  # with auxiliary heads' losses in it
     for measure, verdict in {"train_loss": UNDER_TRAINED, "gap": UNDER_TRAINED, "top1": AGREES}.items():
         claim = Claim(text="", row="a", than="b", measure=measure)
-        assert judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, falling=True)["verdict"] == verdict
+        assert judge_claim(claim, [0.9] * 3, [0.5] * 3, 1e-3, still_falling=True)["verdict"] == verdict
 
 
 def test_capacity_is_not_judged_on_pictures_that_both_rows_know_by_heart(own, colours, tmp_path, monkeypatch):
     own.write_text(OWN + 'measure = "train_loss"')
-    monkeypatch.setattr("sightsmith.studies.results.still_falling", lambda *_: False)
+    monkeypatch.setattr("sightsmith.studies.results.is_loss_still_falling", lambda *_: False)
     results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=12)
     assert [row["train_top1"] for row in results["rows"]] == [[1], [1]]
     assert "more pictures than the rows can learn by heart would" in (tmp_path / "out/results.md").read_text()
     for measure, verdict in {"train_loss": UNRESOLVED, "gap": AGREES, "top1": AGREES}.items():
         claim = Claim(text="", row="a", than="b", measure=measure)
-        found = judge(claim, [0.9] * 3, [0.5] * 3, 1e-3, by_heart=True)
+        found = judge_claim(claim, [0.9] * 3, [0.5] * 3, 1e-3, memorised=True)
         assert (found["verdict"], found["seeds_needed"]) == (verdict, None)
 
 
@@ -173,7 +176,7 @@ def test_ten_rows_differ_in_the_legend_and_read_on_a_phone(own, colours, tmp_pat
 
 
 def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colours, tmp_path, monkeypatch, page):
-    out, train, begun = tmp_path / "study", jobs.train, []
+    out, train, begun = tmp_path / "study", scheduling.train, []
 
     def stopping(**call):
         begun.append(call["out"])
@@ -181,7 +184,7 @@ def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colour
             raise KeyboardInterrupt
         train(**call)
 
-    monkeypatch.setattr(jobs, "train", stopping)
+    monkeypatch.setattr(scheduling, "train", stopping)
     words = ("study", own, "--data", colours, "--out", out, "--seeds", 2, "--epochs", 1.5)
     status, _, said = cli(*words)
     assert status == 130 and said.index("smallest effect") < said.index("Run 1 of 4")
@@ -212,14 +215,14 @@ def test_runs_side_by_side_are_the_same_runs(own, colours, tmp_path):
     assert_same_weights(*(tmp_path / count / "runs/2-a-quarter/seed-0" for count in "12"), 2e-2)
 
 
-def test_a_lane_for_each_gpu(monkeypatch):
+def test_a_slot_for_each_gpu(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    assert jobs.lanes_for(jobs.torch.device("cuda"), None) == ["cuda:0", "cuda:1"]
-    assert jobs.lanes_for(jobs.torch.device("cuda:1"), 2) == ["cuda:1", "cuda:1"]
+    assert scheduling.slot_devices(scheduling.torch.device("cuda"), None) == ["cuda:0", "cuda:1"]
+    assert scheduling.slot_devices(scheduling.torch.device("cuda:1"), 2) == ["cuda:1", "cuda:1"]
 
 
 def test_the_budget_fixes_the_steps(own, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("sightsmith.studies.estimate.Estimator._picture_seconds", lambda *_: 10.0)
+    monkeypatch.setattr("sightsmith.studies.estimate.TimeEstimator._picture_seconds", lambda *_: 10.0)
     # A step of each of the two rows is 2 × (8.4 + 0.6) pictures, 180 s; scoring and setting up take 688 s.
     assert sightsmith.study(own, colours, tmp_path / "a", seeds=1, time=1500)["steps"] == 4
     with pytest.raises(SightsmithError, match="give more time"):
@@ -278,7 +281,7 @@ def test_the_gap_is_of_the_last_epoch(own, colours, tmp_path, monkeypatch):
 
 
 def test_the_resolutions_cost_the_same():
-    arms = arms_of(read_study("inception-resolution"), (128, 128), 10, Choices("fast"))
+    arms = build_arms(read_study("inception-resolution"), (128, 128), 10, FixedChoices("fast"))
     costs = [arm.cost["multiply_adds"] for arm in arms]
     assert max(costs) / min(costs) < 1.05
 
@@ -286,8 +289,8 @@ def test_the_resolutions_cost_the_same():
 def test_an_unresolved_claim_says_how_many_seeds_would_do():
     claim = Claim(text="", row="a", than="b")
     # The differences have a mean and a deviation of 0.01, and t(n - 1) / √n first falls below 1 at seven.
-    assert judge(claim, [0.70, 0.71, 0.72], [0.70] * 3, 1e-4)["seeds_needed"] == 7
-    assert judge(claim, [0.69, 0.70, 0.71], [0.70] * 3, 1e-4)["seeds_needed"] is None
+    assert judge_claim(claim, [0.70, 0.71, 0.72], [0.70] * 3, 1e-4)["seeds_needed"] == 7
+    assert judge_claim(claim, [0.69, 0.70, 0.71], [0.70] * 3, 1e-4)["seeds_needed"] is None
 
 
 def test_long_names_stay_within_the_plots(own, colours, tmp_path, page):

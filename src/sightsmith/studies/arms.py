@@ -1,4 +1,7 @@
-"""A study's rows as networks and recipes, for one set of pictures."""
+"""Turning the rows of a study into the arms of an experiment: concrete networks and recipes.
+
+A row is what the TOML file says. Its arm also depends on the pictures, which set the input size and the classes.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
@@ -9,96 +12,118 @@ from typing import Any, cast
 from sightsmith.networks.catalogue import find_spec, spec_from_table
 from sightsmith.networks.inspection import describe_model
 from sightsmith.networks.network import Spec
-from sightsmith.studies.definition import Row, Setting, Study, Table
+from sightsmith.studies.definition import Row, Setting, Study, TomlTable
 from sightsmith.support.errors import SightsmithError
 from sightsmith.support.schema import Size
 from sightsmith.training.loop.recipes import Recipe, find_recipe, usual_recipe
 
-_WIDTHS = [width / 64 for width in range(4, 321)]
+# The width multipliers among which `equal_cost` chooses: from 1/16 to 5, in steps of 1/64.
+_CANDIDATE_WIDTHS = [sixty_fourths / 64 for sixty_fourths in range(4, 321)]
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingSetup:
+    """A network, and the recipe that trains it."""
+
     spec: Spec
     recipe: Recipe
 
 
 @dataclass(frozen=True)
 class Arm:
+    """One row of a study, ready to be trained."""
+
     row: Row
-    setting: Setting
-    training: Training
-    pretraining: Training | None
-    cost: dict[str, Any]  # of one model on one crop
+    settings: Setting
+    training: TrainingSetup
+    pretraining: TrainingSetup | None  # for a first run on --pretrain-data, if the row has one
+    cost: dict[str, Any]  # what `describe_model` says of one model on one crop, such as "multiply_adds"
 
 
 @dataclass(frozen=True)
-class Choices:
-    """What a study has settled when it began, and keeps when it is continued."""
+class FixedChoices:
+    """The choices that sightsmith made when a study began, which must not change when it is continued."""
 
-    default_recipe: str  # of rows that name none
-    widths: Mapping[str, float] = field(default_factory=dict)  # that `equal_cost` has given some rows already
-    own_repeats: bool = True  # whether a recipe's `repeats` counts
+    default_recipe: str  # the recipe for rows that name none
+    widths: Mapping[str, float] = field(default_factory=dict)  # the widths that rows have already, by the row's name
+    use_recipe_repeats: bool = True  # False for a study begun by release 0.1 or 0.2, which ignored a recipe's `repeats`
 
 
-def arms_of(study: Study, size: Size | None, classes: int, choices: Choices) -> list[Arm]:
-    """Without `size`, each network takes its own."""
+def build_arms(study: Study, size: Size | None, class_count: int, choices: FixedChoices) -> list[Arm]:
+    """Return an arm for each row. If `size` is None, each network keeps its default input size."""
     arms: list[Arm] = []
-    for row, setting in zip(study.rows, study.settings, strict=True):
-        with _naming(study, row):
-            usual = find_spec(spec_from_table(cast(Table, setting.model), "model"), size)
-            spec = find_spec(usual, [max(1, round(side * setting.size_factor)) for side in usual.size])
-            if arms and study.heading.equal_cost:
-                kept = choices.widths.get(row.name)
-                spec = spec.with_width(kept) if kept else _at_cost(spec, arms[0].cost["multiply_adds"], classes)
-            arms.append(_arm(row, setting, spec, usual.size, classes, choices))
+    for row, settings in zip(study.rows, study.settings, strict=True):
+        with _naming_row_in_errors(study, row):
+            usual_spec = find_spec(_row_spec(settings), size)
+            scaled_size = [max(1, round(side * settings.size_factor)) for side in usual_spec.size]
+            spec = find_spec(usual_spec, scaled_size)
+
+            if study.heading.equal_cost and arms:
+                width = choices.widths.get(row.name) or _width_at_cost(spec, arms[0].cost["multiply_adds"], class_count)
+                spec = spec.with_width(width)
+
+            training, pretraining = _training_setups(settings, spec, usual_spec.size, choices)
+            arms.append(Arm(row, settings, training, pretraining, describe_model(spec, classes=class_count)))
     return arms
 
 
 def common_recipe(study: Study) -> str:
-    """The recipe that `train` would give every row, or else one that suits any network."""
+    """Return the recipe that `train` would choose for every row, or "fast", which suits any network, if they differ."""
     recipes = set()
-    for row, setting in zip(study.rows, study.settings, strict=True):
-        with _naming(study, row):
-            recipes.add(spec_from_table(cast(Table, setting.model), "model").scratch_recipe)
+    for row, settings in zip(study.rows, study.settings, strict=True):
+        with _naming_row_in_errors(study, row):
+            recipes.add(_row_spec(settings).scratch_recipe)
     return recipes.pop() if len(recipes) == 1 else "fast"
 
 
-def rounds(share: float) -> int:
-    """A share of the pictures is gone through so many times, so that its epochs are as long as the others'."""
+def passes_per_epoch(share: float) -> int:
+    """Return how often a row repeats its share of the pictures, so that its epochs are as long as other rows'."""
     return round(1 / share)
 
 
 @contextmanager
-def _naming(study: Study, row: Row) -> Iterator[None]:
+def _naming_row_in_errors(study: Study, row: Row) -> Iterator[None]:
+    """Put the names of the study and the row before the message of any `SightsmithError`."""
     try:
         yield
     except SightsmithError as error:
         raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
 
 
-def _arm(row: Row, setting: Setting, spec: Spec, usual_size: Size, classes: int, choices: Choices) -> Arm:
-    default = choices.default_recipe
-    first = (
-        None
-        if setting.pretrain is None
-        else _training(replace(spec, size=usual_size), setting.pretrain, False, default)
-    )
-    training = _training(spec, setting.recipe, first is not None, default)
-    repeats = training.recipe.repeats if choices.own_repeats else 1
-    recipe = replace(training.recipe, repeats=repeats * rounds(setting.share))
-    return Arm(row, setting, replace(training, recipe=recipe), first, describe_model(spec, classes=classes))
+def _row_spec(settings: Setting) -> Spec:
+    """Return the network that a row names. `read_study` has already turned a bare name into a table."""
+    return spec_from_table(cast(TomlTable, settings.model), "model")
 
 
-def _training(spec: Spec, changes: str | Table, pretrained: bool, default: str) -> Training:
-    takes_depth = spec.takes_stochastic_depth
-    recipe = find_recipe(changes, usual_recipe(spec, pretrained, default), spec.family if takes_depth else None)
-    return Training(recipe.network(spec), recipe)
+def _training_setups(
+    settings: Setting, spec: Spec, pretraining_size: Size, choices: FixedChoices
+) -> tuple[TrainingSetup, TrainingSetup | None]:
+    """Return how a row is trained, and how it is pretrained if it is."""
+    pretraining = None
+    if settings.pretrain is not None:
+        pretraining = _with_recipe(replace(spec, size=pretraining_size), settings.pretrain, choices, pretrained=False)
+    training = _with_recipe(spec, settings.recipe, choices, pretrained=pretraining is not None)
+
+    repeats = training.recipe.repeats if choices.use_recipe_repeats else 1
+    recipe = replace(training.recipe, repeats=repeats * passes_per_epoch(settings.share))
+    return replace(training, recipe=recipe), pretraining
 
 
-def _at_cost(spec: Spec, multiply_adds: int, classes: int) -> Spec:
-    def excess(width: float) -> int:
-        return describe_model(spec.with_width(width), classes=classes)["multiply_adds"] - multiply_adds
+def _with_recipe(spec: Spec, row_recipe: str | TomlTable, choices: FixedChoices, pretrained: bool) -> TrainingSetup:
+    """Pair a network with a row's recipe. A recipe that names no `base` changes the usual one for that network."""
+    default_name = usual_recipe(spec, pretrained, choices.default_recipe)
+    family = spec.family if spec.takes_stochastic_depth else None
+    recipe = find_recipe(row_recipe, default_name, family)
+    return TrainingSetup(recipe.network(spec), recipe)
 
-    above = bisect_left(_WIDTHS, 0, 1, len(_WIDTHS) - 1, key=excess)
-    return spec.with_width(min(_WIDTHS[above - 1 : above + 1], key=lambda width: abs(excess(width))))
+
+def _width_at_cost(spec: Spec, multiply_adds: int, class_count: int) -> float:
+    """Return the width multiplier that brings a network closest to this number of multiply-adds."""
+
+    def excess_cost(width: float) -> int:
+        return describe_model(spec.with_width(width), classes=class_count)["multiply_adds"] - multiply_adds
+
+    # The cost grows with the width, so bisection finds the two widths on either side of the target.
+    upper = bisect_left(_CANDIDATE_WIDTHS, 0, lo=1, hi=len(_CANDIDATE_WIDTHS) - 1, key=excess_cost)
+    neighbours = (_CANDIDATE_WIDTHS[upper - 1], _CANDIDATE_WIDTHS[upper])
+    return min(neighbours, key=lambda width: abs(excess_cost(width)))

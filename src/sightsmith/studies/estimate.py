@@ -1,4 +1,9 @@
-"""How long a study takes, by timing a few steps of each of its networks."""
+"""Estimating how long a study will take, by timing a few training steps of each of its networks.
+
+That timing gives the seconds to train on one picture. The rest of the work is counted in pictures too, where scoring
+one costs the share `SCORING_COST` of training on it. The total is a fixed time plus a time for each step, so it can be
+solved for the number of steps that fit a budget.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +14,9 @@ import torch
 from sightsmith.datasets.sources.base import Share
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.networks.creation import build
-from sightsmith.studies.arms import Arm, Training
+from sightsmith.studies.arms import Arm, TrainingSetup
 from sightsmith.studies.jobs import Job
+from sightsmith.studies.results import count_scored_views
 from sightsmith.support.console import track
 from sightsmith.training.budget import SCORING_COST, step_seconds
 from sightsmith.training.config import ProcessOptions
@@ -19,62 +25,104 @@ from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.plan import Batching
 
-_FEEDING_COST = 1.05  # of a step with its pictures' augmentation, in steps without
-_RUN_SECONDS = 2.0  # to set a run up and write it, beside...
-_READING_SECONDS = 3e-4  # ...this for each picture
-_PROCESS_SECONDS = 5.0  # to start one
+_AUGMENTATION_FACTOR = 1.05  # A real step, with augmentation, takes this many times as long as a timed one.
+_RUN_OVERHEAD_SECONDS = 2.0  # the time to set up one run and to write its files
+_READING_SECONDS_PER_PICTURE = 3e-4  # the time that each picture adds to setting up a run
+_PROCESS_START_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Estimate:
-    fixed: float
-    per_step: float
+class TimeEstimate:
+    """An estimated time, as a linear function of the study's number of steps."""
+
+    fixed_seconds: float
+    seconds_per_step: float
 
     def seconds(self, steps: int) -> float:
-        return self.fixed + steps * self.per_step
+        """Return the time that this number of steps takes."""
+        return self.fixed_seconds + steps * self.seconds_per_step
 
     def steps_within(self, seconds: float) -> int:
-        return int((seconds - self.fixed) / self.per_step)
+        """Return the number of steps that fit into this time. It is below 1 if none does."""
+        return int((seconds - self.fixed_seconds) / self.seconds_per_step)
 
 
 @dataclass(frozen=True)
-class Estimator:
+class TimeEstimator:
+    """Estimates the time of a study's jobs, for its pictures and on this machine."""
+
     data: TrainingData
     pretraining_data: TrainingData | None
-    lanes: list[str]
+    devices: list[str]  # one for each run that can go on at the same time
     precision: str
 
     def batching(self, job: Job) -> Batching:
-        return Batching.of(job.training.recipe, max(1, round(job.share * len(self._data(job).train))), 1)
+        """Return how a job's epochs divide into steps."""
+        picture_count = max(1, round(job.share * len(self._data_of(job).train)))
+        return Batching.of(job.training.recipe, picture_count, 1)  # Each run has one process.
 
-    def estimate(self, jobs: Sequence[Job], scorings: Sequence[tuple[Arm, int]]) -> Estimate:
-        """`scorings` are arms, and how many views each must score once the runs are over."""
-        pace, lanes = cache(self._picture_seconds), min(len(self.lanes), max(1, len(jobs)))
-        fixed = per_step = 0.0
+    def parallel_runs(self, job_count: int) -> int:
+        """Return how many of this many jobs run at the same time, which is at least one."""
+        return min(len(self.devices), max(1, job_count))
+
+    def estimate(self, jobs: Sequence[Job], measured_arms: Sequence[Arm]) -> TimeEstimate:
+        """Estimate the time to run the jobs, and then to measure the arms. An arm is listed once for each seed."""
+        picture_seconds = cache(self._picture_seconds)  # Each network and recipe is timed only once.
+
+        fixed_seconds = 0.0
+        seconds_per_step = 0.0
         for job in track(jobs, "Timing", len(jobs)):
-            data, batching, picture = self._data(job), self.batching(job), pace(job.training)
-            validated = len(data.val) * (2 if job.training.recipe.average_decay else 1)
-            in_step = _FEEDING_COST * batching.total_batch + SCORING_COST * validated / batching.steps_per_epoch
-            per_step += job.length * picture * in_step
-            passed = validated / 2 + data.closing_pictures + (len(data.train) + len(data.val)) * bool(job.after)
-            fixed += SCORING_COST * picture * passed + _READING_SECONDS * (len(data.train) + len(data.val))
-            fixed += _RUN_SECONDS + _PROCESS_SECONDS * (len(self.lanes) > 1)
-        scoring = sum(SCORING_COST * pace(arm.training) * views for arm, views in scorings)
-        return Estimate((fixed + scoring) / lanes, per_step / lanes)
+            job_estimate = self._estimate_job(job, picture_seconds(job.training))
+            fixed_seconds += job_estimate.fixed_seconds
+            seconds_per_step += job_estimate.seconds_per_step
+        for arm in measured_arms:
+            fixed_seconds += SCORING_COST * picture_seconds(arm.training) * count_scored_views(arm, self.data)
 
-    def _data(self, job: Job) -> TrainingData:
-        return self.pretraining_data if job.pretrains and self.pretraining_data else self.data
+        parallel_runs = self.parallel_runs(len(jobs))
+        return TimeEstimate(fixed_seconds / parallel_runs, seconds_per_step / parallel_runs)
 
-    def _picture_seconds(self, training: Training) -> float:
-        """The time to train on one picture, with the cores that one lane gets."""
-        device, classes, threads = torch.device(self.lanes[0]), len(self.data.classes), torch.get_num_threads()
-        count = max(2, min(training.recipe.batch_size, len(self.data.train)))
-        objective = Objective(training.recipe, self.data.labels.task, [1] * classes, device)
-        step = TrainStep(
-            build(training.spec, classes), objective, ProcessOptions(), self.precision, ProcessGroup(device, Share())
-        )
-        torch.set_num_threads(max(1, threads // len(self.lanes)))
+    def _estimate_job(self, job: Job, picture_seconds: float) -> TimeEstimate:
+        """Estimate the time of one job, whose network takes `picture_seconds` to train on one picture."""
+        data = self._data_of(job)
+        batching = self.batching(job)
+        picture_count = len(data.train) + len(data.val)
+        # If the recipe keeps averaged weights, each validation scores those too.
+        validation_count = len(data.val) * (2 if job.training.recipe.average_decay else 1)
+
+        # A step trains on one batch, and bears its share of the validation that ends each epoch.
+        training_cost = _AUGMENTATION_FACTOR * batching.total_batch
+        validation_cost = SCORING_COST * validation_count / batching.steps_per_epoch
+        seconds_per_step = job.relative_length * picture_seconds * (training_cost + validation_cost)
+
+        # The last epoch is validated even if it is cut short, which on average adds half a validation.
+        scored_count = validation_count / 2 + data.closing_pictures
+        if job.starts_from:  # Fine-tuning usually begins with a pass over the pictures, to fit a new head.
+            scored_count += picture_count
+        fixed_seconds = SCORING_COST * picture_seconds * scored_count
+        fixed_seconds += _RUN_OVERHEAD_SECONDS + _READING_SECONDS_PER_PICTURE * picture_count
+        if len(self.devices) > 1:
+            fixed_seconds += _PROCESS_START_SECONDS
+        return TimeEstimate(fixed_seconds, seconds_per_step)
+
+    def _data_of(self, job: Job) -> TrainingData:
+        """Return the pictures that a job trains on."""
+        if job.is_pretraining and self.pretraining_data:
+            return self.pretraining_data
+        return self.data
+
+    def _picture_seconds(self, training: TrainingSetup) -> float:
+        """Measure the time to train on one picture, with only the threads that one of the parallel runs will get."""
+        device = torch.device(self.devices[0])
+        class_count = len(self.data.classes)
+        batch_size = max(2, min(training.recipe.batch_size, len(self.data.train)))
+
+        objective = Objective(training.recipe, self.data.labels.task, [1] * class_count, device)
+        network = build(training.spec, class_count)
+        step = TrainStep(network, objective, ProcessOptions(), self.precision, ProcessGroup(device, Share()))
+
+        thread_count = torch.get_num_threads()
+        torch.set_num_threads(max(1, thread_count // len(self.devices)))
         try:
-            return step_seconds(step, training.spec.size, count)
+            return step_seconds(step, training.spec.size, batch_size)
         finally:
-            torch.set_num_threads(threads)
+            torch.set_num_threads(thread_count)

@@ -1,4 +1,4 @@
-"""A study laid out on its pictures and its machine: fixing its steps, training its runs and writing its results."""
+"""Carrying out a study on given pictures: fixing its number of steps, training its runs, and writing its results."""
 
 from pathlib import Path
 from time import monotonic
@@ -14,155 +14,237 @@ from sightsmith.datasets.training_data import TrainingData, check_training_data,
 from sightsmith.features.backbone import small_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
 from sightsmith.model.engines.runner import Compute
-from sightsmith.studies.arms import Arm, arms_of, common_recipe, rounds
+from sightsmith.studies.arms import Arm, build_arms, common_recipe, passes_per_epoch
 from sightsmith.studies.definition import Study
-from sightsmith.studies.estimate import Estimator
-from sightsmith.studies.jobs import Jobs, lanes_for, work
-from sightsmith.studies.measuring import is_measured, measure, views_needed
+from sightsmith.studies.estimate import TimeEstimate, TimeEstimator
+from sightsmith.studies.jobs import StudyJobs
+from sightsmith.studies.options import StudyOptions
 from sightsmith.studies.page import write_study
 from sightsmith.studies.record import StudyRecord
-from sightsmith.studies.request import Request
-from sightsmith.studies.results import claim_results, row_result
-from sightsmith.studies.verdicts import least_effect
+from sightsmith.studies.results import is_measured, measure, summarise_claim, summarise_row
+from sightsmith.studies.scheduling import run_jobs, slot_devices
+from sightsmith.studies.verdicts import smallest_resolvable_effect
 from sightsmith.support.console import clock, say, track
 from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, read_json, write_json
 from sightsmith.support.machine import peak_bytes, processor_name
 from sightsmith.support.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
+from sightsmith.support.schema import Size
 from sightsmith.training.config import TrainConfig
 
-DEFAULT_SECONDS = 3600
-MOST_EPOCHS = 100  # that a budget is spent on, unless the recipe asks for more
-FEWEST_STEPS = 2
-_RESULTS = "results.json"
+DEFAULT_BUDGET_SECONDS = 3600
+MAX_EPOCHS = 100  # A time budget is spent on no more epochs than this, unless the recipe asks for more.
+MIN_STEPS = 2  # A time budget that allows fewer steps is refused.
+RESULTS_FILE = "results.json"
 
 
 def check_folder(folder: Path) -> None:
-    begun = is_study(folder)
-    foreign = [name for name, form in STUDY_FORMS.items() if not (begun and is_ours(folder / name, form))]
-    foreign += [] if begun else ["runs", "scores"]
-    check_none(filter(is_taken, (folder / name for name in foreign)), "give another --out")
+    """Refuse a folder in which a study would replace files that sightsmith did not write, or that have been edited."""
+    if is_study(folder):
+        foreign_names = [name for name, form in STUDY_FORMS.items() if not is_ours(folder / name, form)]
+    else:
+        foreign_names = [*STUDY_FORMS, "runs", "scores"]
+    check_none([folder / name for name in foreign_names if is_taken(folder / name)], "give another --out")
 
 
 class Experiment:
-    def __init__(self, definition: Study, request: Request, sources: list[Opened], folder: Path) -> None:
-        self.definition, self.request, self.sources, self.folder = definition, request, sources, folder
-        self.device = choose_device(request.device)
-        self.precision = choose_precision(request.precision, self.device)
-        self.sets = [self._read(source) for source in sources]
-        self.data = self.sets[0]
-        typical = self.sets[-1].train.typical_size(request.max_pixels)
-        usual = small_size(typical) if request.scale == "small" else None
-        self.record = record = StudyRecord(folder, common_recipe(definition))
-        self.shown = arms_of(definition, request.size or usual, len(self.data.classes), record.choices)
-        self.arms = record.in_order(self.shown)
-        self.jobs = Jobs(folder, self.arms, request.seeds)
-        self.estimator = Estimator(self.data, self.sets[-1], lanes_for(self.device, request.jobs), self.precision)
-        batching = self.estimator.batching(first := self.jobs.all[0])
-        self.epoch_steps = batching.steps_per_epoch * rounds(first.share) / batching.repeats  # of one pass over all
+    """One study, on its pictures and on this machine. Call `plan`, `train` and `write_results`, in that order."""
 
-    def plan(self, started: float) -> dict[str, Any]:
-        """What is left to do. The steps are fixed once, for all rows and every later continuation."""
-        request = self.request
-        epochs = request.epochs
-        if request.scale == "paper" and request.time is None:
-            epochs = epochs or self.jobs.all[0].training.recipe.epochs
-        steps = max(1, round(epochs * self.epoch_steps)) if epochs else None
-        if earlier := self.record.earlier_steps(steps, self.sets):
+    def __init__(
+        self, study: Study, options: StudyOptions, source: Opened, pretraining_source: Opened | None, folder: Path
+    ) -> None:
+        """Read and check the pictures, and list the runs. Nothing is written to `folder` yet."""
+        self.study = study
+        self.options = options
+        self.folder = folder
+        self.device = choose_device(options.device)
+        self.precision = choose_precision(options.precision, self.device)
+
+        self.source = source
+        self.pretraining_source = pretraining_source
+        self.data = self._read_data(source)
+        self.pretraining_data = None if pretraining_source is None else self._read_data(pretraining_source)
+        input_size = self._input_size()
+
+        self.record = StudyRecord(folder, common_recipe(study))
+        # The results show the rows in the order of the study's file. The runs are numbered in the stored order.
+        self.arms = build_arms(study, input_size, len(self.data.classes), self.record.choices)
+        self.stored_arms = self.record.in_stored_order(self.arms)
+        self.jobs = StudyJobs(folder, self.stored_arms, options.seeds)
+
+        self.devices = slot_devices(self.device, options.jobs)
+        self.estimator = TimeEstimator(self.data, self.pretraining_data, self.devices, self.precision)
+        self.steps_per_epoch = self._steps_per_epoch()
+
+    def plan(self, start_time: float) -> dict[str, Any]:
+        """Choose the number of steps, say what is left to do and how long it will take, and return that plan.
+
+        The steps are fixed once, for all rows and for every later continuation. `start_time` is the `monotonic()` time
+        from which the budget counts.
+        """
+        steps = self._steps_from_epochs()
+        if stored_steps := self.record.stored_steps(steps, self._data_sets()):
             say("Continuing, with the steps that were fixed at the start.")
-            steps = earlier
-        left = [job for job in self.jobs.all if not job.finished]
-        scorings = [(arm, views_needed(arm, self.data)) for arm, file, _ in self._scorings() if not is_measured(file)]
-        estimate, spent = self.estimator.estimate(left, scorings), monotonic() - started
-        if not steps:
-            budget = DEFAULT_SECONDS if request.time is None else request.time
-            most = round(max(MOST_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0) * self.epoch_steps)
-            steps, least = min(most, estimate.steps_within(budget - spent)), spent + estimate.seconds(FEWEST_STEPS)
-            require(
-                steps >= FEWEST_STEPS,
-                f"{len(left)} runs take about {clock(least)} with hardly any training, more than --time "
-                f"{clock(budget)}; give more time, fewer --seeds or a smaller --size.",
-            )
-        say(
-            f"{len(left)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({steps / self.epoch_steps:.1f} "
-            f"epochs) each. Estimated time: {clock(estimate.seconds(steps))}."
-        )
-        say(self._resolving_power())
-        rows = [
-            {"name": arm.row.name, **{key: arm.cost[key] for key in ("size", "parameters", "multiply_adds")}}
-            for arm in self.shown
-        ]
-        return {
-            "name": self.definition.name,
-            "steps": steps,
-            "epochs": steps / self.epoch_steps,
-            "runs": len(left),
-            "seconds": estimate.seconds(steps),
-            "bytes": peak_bytes() * min(len(self.estimator.lanes), max(1, len(left))),
-            "rows": rows,
-        }
+            steps = stored_steps
 
-    def _resolving_power(self) -> str:
-        seeds, validated = self.request.seeds, len(self.data.val)
-        effect, with_more = least_effect(validated, seeds), least_effect(validated, seeds + 2)
-        if not (effect and with_more):
-            return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
-        return (
-            f"The smallest effect that {seeds} seeds and {validated:,} validation pictures can resolve is about "
-            f"{100 * effect:.1f} points; {seeds + 2} seeds would resolve {100 * with_more:.1f}."
+        jobs = self.jobs.unfinished()
+        unmeasured_arms = [seeded.arm for seeded in self.jobs.seeded_arms if not is_measured(seeded.score_file)]
+        estimate = self.estimator.estimate(jobs, unmeasured_arms)
+        if steps is None:
+            steps = self._steps_from_budget(estimate, monotonic() - start_time, len(jobs))
+
+        epochs = steps / self.steps_per_epoch
+        say(
+            f"{len(jobs)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({epochs:.1f} epochs) each. "
+            f"Estimated time: {clock(estimate.seconds(steps))}."
         )
+        say(_describe_resolvable_effect(len(self.data.val), self.options.seeds))
+        return {
+            "name": self.study.name,
+            "steps": steps,
+            "epochs": epochs,
+            "runs": len(jobs),
+            "seconds": estimate.seconds(steps),
+            "bytes": peak_bytes() * self.estimator.parallel_runs(len(jobs)),
+            "rows": [_planned_row(arm) for arm in self.arms],
+        }
 
     def train(self, steps: int) -> None:
-        self.record.write(steps, self.arms, self.sets)
-        calls = {}
-        for job in (job for job in self.jobs.all if not job.finished):
-            source = self.sources[-1 if job.pretrains else 0]
-            calls[job] = {"data": source, **self.request.training_options(source), **job.options(steps)}
-        work(calls, self.estimator.lanes)
+        """Write study.json, and train every run that is not finished."""
+        self.record.write(steps, self.stored_arms, self._data_sets())
+        arguments_by_job = {}
+        for job in self.jobs.unfinished():
+            source = self.source
+            if job.is_pretraining and self.pretraining_source is not None:
+                source = self.pretraining_source
+            shared_arguments = self.options.training_options(source)
+            arguments_by_job[job] = {"data": source, **shared_arguments, **job.train_arguments(steps)}
+        run_jobs(arguments_by_job, self.devices)
 
-    def write(self, steps: int) -> dict[str, Any]:
-        make_folder(self.folder / "scores")
-        decoding, scorings = TrainConfig(max_pixels=self.request.max_pixels).part(DecodeOptions), self._scorings()
-        for arm, file, key in track(scorings, "Measuring", len(scorings)):
-            if not is_measured(file):
-                compute = Compute(self.device, "eager")  # as the runs were validated
-                write_json(file, measure(arm, self.jobs.members[key], self.data, compute, decoding))
-        counts = len(self.data.val), len(self.data.classes)
-        rows = [
-            row_result(arm, [read_json(file) for its, file, _ in scorings if its is arm], *counts) for arm in self.shown
-        ]
-        tuned = next((job for job in self.jobs.all if job.after), None)
-        heading, gpu = self.definition.heading, self.device.type == "cuda"
+    def write_results(self, steps: int) -> dict[str, Any]:
+        """Measure the finished runs, write results.json and the report, and return the results."""
+        self._measure_runs()
+        rows = [summarise_row(arm, self._read_measurements(arm), self.data) for arm in self.arms]
         results = {
-            "name": self.definition.name,
-            "title": heading.title or self.definition.name,
-            "question": heading.question,
-            "source": heading.source,
-            "scale": self.request.scale,
-            "data": self.sources[0].name if isinstance(self.sources[0], Path) else self.sources[0].title,
+            "name": self.study.name,
+            "title": self.study.heading.title or self.study.name,
+            "question": self.study.heading.question,
+            "source": self.study.heading.source,
+            "scale": self.options.scale,
+            "data": self.source.name if isinstance(self.source, Path) else self.source.title,
             "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
-            "seeds": self.request.seeds,
-            "least_effect": least_effect(len(self.data.val), self.request.seeds),
+            "seeds": self.options.seeds,
+            "least_effect": smallest_resolvable_effect(len(self.data.val), self.options.seeds),
             "steps": steps,
-            "epochs": steps / self.epoch_steps,
-            "pretraining": tuned and {"pictures": len(self.sets[-1].train), "tuning_steps": tuned.steps(steps)},
-            "hardware": f"{torch.cuda.get_device_name(self.device) if gpu else processor_name()}, {self.precision}",
+            "epochs": steps / self.steps_per_epoch,
+            "pretraining": self._describe_pretraining(steps),
+            "hardware": self._describe_hardware(),
             "rows": rows,
-            "claims": claim_results(self.definition, rows, len(self.data.val)),
+            "claims": [summarise_claim(claim, rows, self.data) for claim in self.study.claims],
         }
-        check_folder(self.folder)
-        write_json(self.folder / _RESULTS, results)
+
+        check_folder(self.folder)  # The user may have added or edited a file while the runs were training.
+        write_json(self.folder / RESULTS_FILE, results)
         write_study(self.folder, results)
         return results
 
-    def _read(self, source: Opened) -> TrainingData:
-        options = TrainConfig.parse({**self.request.training_options(source), "cache_mb": 0})
-        layout = find_training_data(source, None, options.part(DataOptions), options)
+    def _read_data(self, source: Opened) -> TrainingData:
+        """List, check and split the pictures of a source, just as each run will."""
+        config = TrainConfig.parse({**self.options.training_options(source), "cache_mb": 0})
+        layout = find_training_data(source, None, config.part(DataOptions), config)
         layout.announce()
-        splits = layout.splits
-        require(not splits["train"].several, f"{source} has several labels to a picture; a study takes one.")
-        return check_training_data(layout, small_reader(options.part(DecodeOptions), splits["train"]), options)
+        training_pictures = layout.splits["train"]
+        require(not training_pictures.several, f"{source} has several labels to a picture; a study takes one.")
+        reader = small_reader(config.part(DecodeOptions), training_pictures)
+        return check_training_data(layout, reader, config)
 
-    def _scorings(self) -> list[tuple[Arm, Path, tuple[int, int]]]:
-        scores = self.folder / "scores"
-        return [(self.arms[row], scores / f"{row + 1}-{seed}.json", (row, seed)) for row, seed in self.jobs.members]
+    def _data_sets(self) -> list[TrainingData]:
+        """Return the study's data, followed by its pretraining data if it has any."""
+        return [self.data, self.pretraining_data] if self.pretraining_data else [self.data]
+
+    def _input_size(self) -> Size | None:
+        """Return the input size for all rows, or None if each network keeps its own, as at the papers' scale."""
+        if self.options.size:
+            return self.options.size
+        if self.options.scale == "paper":
+            return None
+        first_data = self.pretraining_data or self.data
+        return small_size(first_data.train.typical_size(self.options.max_pixels))
+
+    def _steps_per_epoch(self) -> float:
+        """Return the steps that the first job takes for one pass over all its data, which a study calls an epoch.
+
+        An epoch of the run itself can differ, since a run may train on a share of the pictures and repeat them.
+        """
+        first_job = self.jobs.all[0]
+        batching = self.estimator.batching(first_job)
+        return batching.steps_per_epoch * passes_per_epoch(first_job.share) / batching.repeats
+
+    def _steps_from_epochs(self) -> int | None:
+        """Return the steps that --epochs or the paper's own recipe asks for, or None if the time budget decides."""
+        epochs = self.options.epochs
+        if epochs is None and self.options.scale == "paper" and self.options.time is None:
+            epochs = self.jobs.all[0].training.recipe.epochs
+        return max(1, round(epochs * self.steps_per_epoch)) if epochs else None
+
+    def _steps_from_budget(self, estimate: TimeEstimate, spent_seconds: float, run_count: int) -> int:
+        """Return the most steps that fit into what is left of the time budget. Refuse a budget that is too small."""
+        budget_seconds = DEFAULT_BUDGET_SECONDS if self.options.time is None else self.options.time
+        max_epochs = max(MAX_EPOCHS, self.jobs.all[0].training.recipe.epochs or 0)
+        max_steps = round(max_epochs * self.steps_per_epoch)
+        steps = min(max_steps, estimate.steps_within(budget_seconds - spent_seconds))
+
+        min_seconds = spent_seconds + estimate.seconds(MIN_STEPS)
+        require(
+            steps >= MIN_STEPS,
+            f"{run_count} runs take about {clock(min_seconds)} with hardly any training, more than --time "
+            f"{clock(budget_seconds)}; give more time, fewer --seeds or a smaller --size.",
+        )
+        return steps
+
+    def _measure_runs(self) -> None:
+        """Measure each arm under each seed and store the numbers, unless they are stored already."""
+        make_folder(self.folder / "scores")
+        decoding = TrainConfig(max_pixels=self.options.max_pixels).part(DecodeOptions)
+        for seeded in track(self.jobs.seeded_arms, "Measuring", len(self.jobs.seeded_arms)):
+            if not is_measured(seeded.score_file):
+                compute = Compute(self.device, "eager")  # This is the engine that validated the runs.
+                write_json(seeded.score_file, measure(seeded.arm, seeded.jobs, self.data, compute, decoding))
+
+    def _read_measurements(self, arm: Arm) -> list[dict[str, Any]]:
+        """Return an arm's stored measurement under each seed."""
+        return [read_json(seeded.score_file) for seeded in self.jobs.seeded_arms if seeded.arm is arm]
+
+    def _describe_pretraining(self, steps: int) -> dict[str, int] | None:
+        """Return the number of pretraining pictures and of fine-tuning steps, or None if no row pretrains."""
+        fine_tuning_jobs = [job for job in self.jobs.all if job.starts_from]
+        if not fine_tuning_jobs or not self.pretraining_data:
+            return None
+        return {"pictures": len(self.pretraining_data.train), "tuning_steps": fine_tuning_jobs[0].steps(steps)}
+
+    def _describe_hardware(self) -> str:
+        """Return the name of the GPU or the processor, with the precision."""
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else processor_name()
+        return f"{name}, {self.precision}"
+
+
+def _planned_row(arm: Arm) -> dict[str, Any]:
+    """Return what the plan says of an arm: its name, its input size and the cost of one model."""
+    return {
+        "name": arm.row.name,
+        "size": arm.cost["size"],
+        "parameters": arm.cost["parameters"],
+        "multiply_adds": arm.cost["multiply_adds"],
+    }
+
+
+def _describe_resolvable_effect(validation_count: int, seed_count: int) -> str:
+    """Return a sentence that says how small an effect the study can resolve, and what two more seeds would gain."""
+    effect = smallest_resolvable_effect(validation_count, seed_count)
+    effect_with_more_seeds = smallest_resolvable_effect(validation_count, seed_count + 2)
+    if effect is None or effect_with_more_seeds is None:
+        return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
+    return (
+        f"The smallest effect that {seed_count} seeds and {validation_count:,} validation pictures can resolve is "
+        f"about {100 * effect:.1f} points; {seed_count + 2} seeds would resolve {100 * effect_with_more_seeds:.1f}."
+    )

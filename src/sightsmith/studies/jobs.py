@@ -1,139 +1,121 @@
-"""The runs that a study needs, and doing them: here, or several at a time in processes of their own."""
+"""Listing the training runs that a study needs. A job is one such run: one call of `train`."""
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.runs.folder import RunDir
-from sightsmith.studies.arms import Arm, Training
+from sightsmith.studies.arms import Arm, TrainingSetup
 from sightsmith.support import schema
-from sightsmith.support.console import say
-from sightsmith.support.errors import Interrupted, SightsmithError
-from sightsmith.support.files import make_folder
-from sightsmith.support.interrupts import deferred_signals
-from sightsmith.training.distributed.launcher import Workers, explained
-from sightsmith.training.train import train
 
-FINETUNING_SHARE = 1 / 3  # of the steps, after pretraining: the paper's 30 epochs after 90
-_MEMBER_SEEDS = 1000  # between an ensemble's members
+# Fine-tuning takes this share of the study's steps. The CoAtNet paper fine-tunes for 30 epochs after 90 of pretraining.
+FINETUNING_SHARE = 1 / 3
+_MEMBER_SEED_STRIDE = 1000  # the difference between the seeds of an ensemble's members
+_MAX_FOLDER_NAME_LENGTH = 50
 
 
 @dataclass(frozen=True)
 class Job:
-    title: str
+    """One training run of a study."""
+
+    name: str  # for messages, such as "CCTT, seed 0"
     folder: Path
-    training: Training
+    training: TrainingSetup
     seed: int
-    share: float = 1.0
-    pretrains: bool = False
-    after: "Job | None" = None  # whose weights it starts from
+    share: float = 1.0  # the share of the training pictures to train on
+    is_pretraining: bool = False
+    starts_from: "Job | None" = None  # the pretraining job whose weights this one fine-tunes
 
     @property
     def run(self) -> RunDir:
         return RunDir(self.folder)
 
     @property
-    def length(self) -> float:
-        """As a share of the study's steps."""
-        return FINETUNING_SHARE if self.after else 1.0
+    def relative_length(self) -> float:
+        """This run's length, as a share of the study's steps."""
+        return FINETUNING_SHARE if self.starts_from else 1.0
 
     @property
-    def finished(self) -> bool:
+    def is_finished(self) -> bool:
         return bool(self.run.read_plan().get("finished"))
 
     def steps(self, study_steps: int) -> int:
-        return max(1, round(study_steps * self.length))
+        """Return the number of steps that this run trains for."""
+        return max(1, round(study_steps * self.relative_length))
 
-    def options(self, steps: int) -> dict[str, Any]:
-        recipe = replace(self.training.recipe, steps=self.steps(steps), patience=None)
+    def train_arguments(self, study_steps: int) -> dict[str, Any]:
+        """Return the keyword arguments of `train` that are particular to this run. A run that has begun is resumed."""
+        recipe = replace(self.training.recipe, steps=self.steps(study_steps), patience=None)
+        has_begun = self.run.plan.exists()
         return {
             "out": str(self.run.folder),
             "model": spec_to_values(self.training.spec),
             "size": self.training.spec.size,
             "recipe": schema.plain(recipe),
-            "weights": str(self.after.run.folder) if self.after else "none",
+            "weights": str(self.starts_from.run.folder) if self.starts_from else "none",
             "seed": self.seed,
             "share": self.share,
-            "resume": (begun := self.run.plan.exists()),
-            "flip": None if begun else recipe.augmentation.flip,  # every row trains as it is defined
+            "resume": has_begun,
+            # Unless it is told, `train` may turn mirroring off by itself, but every row must train as it is defined.
+            "flip": None if has_begun else recipe.augmentation.flip,
         }
 
 
-class Jobs:
-    """Rows that differ only in how they are scored share their runs."""
+@dataclass(frozen=True)
+class SeededArm:
+    """One arm under one seed, which gives one measurement."""
 
-    def __init__(self, folder: Path, arms: Sequence[Arm], seeds: int) -> None:
+    arm: Arm
+    jobs: list[Job]  # one for each member of the arm's ensemble, so usually just one
+    score_file: Path  # where the measurement is stored
+
+
+class StudyJobs:
+    """All the jobs of a study, and the measurements that they are for.
+
+    Identical runs are made only once. Rows that differ only in how they are scored therefore share their jobs, as do
+    rows with the same pretraining.
+    """
+
+    def __init__(self, folder: Path, arms: Sequence[Arm], seed_count: int) -> None:
         self._folder = folder
-        self._made: dict[object, Job] = {}
-        # Seed by seed, so that a study stopped halfway has covered every row alike.
-        self.members = {
-            (number, seed): [self._job(number, arm, seed + _MEMBER_SEEDS * n) for n in range(arm.setting.ensemble)]
-            for seed in range(seeds)
-            for number, arm in enumerate(arms)
-        }
-        self.all = list(self._made.values())
+        self._jobs_by_key: dict[object, Job] = {}  # The key is everything that affects a run's result.
 
-    def _job(self, number: int, arm: Arm, seed: int) -> Job:
-        name = re.sub(r"[^a-z0-9]+", "-", f"{number + 1} {arm.row.name}".lower())[:50].strip("-")
-        folder, title, first = self._folder / "runs" / name, f"{arm.row.name}, seed {seed}", None
+        # The jobs are listed seed by seed, so that a study that is stopped halfway has covered every row alike.
+        self.seeded_arms: list[SeededArm] = []
+        for seed in range(seed_count):
+            for row_number, arm in enumerate(arms, 1):
+                member_seeds = [seed + _MEMBER_SEED_STRIDE * member for member in range(arm.settings.ensemble)]
+                jobs = [self._find_or_add_job(row_number, arm, member_seed) for member_seed in member_seeds]
+                score_file = folder / "scores" / f"{row_number}-{seed}.json"
+                self.seeded_arms.append(SeededArm(arm, jobs, score_file))
+        self.all = list(self._jobs_by_key.values())
+
+    def unfinished(self) -> list[Job]:
+        """Return the jobs that are still to be done. A pretraining job comes before those that start from it."""
+        return [job for job in self.all if not job.is_finished]
+
+    def _find_or_add_job(self, row_number: int, arm: Arm, seed: int) -> Job:
+        """Return the job that trains an arm with a seed. Add it and its pretraining, unless they are listed."""
+        row_folder = self._folder / "runs" / _folder_name(row_number, arm.row.name)
+        name = f"{arm.row.name}, seed {seed}"
+
+        pretraining_job = None
         if arm.pretraining:
-            job = Job(f"{title}, pretraining", folder / f"pretrained-{seed}", arm.pretraining, seed, pretrains=True)
-            first = self._made.setdefault((arm.pretraining, seed), job)
-        job = Job(title, folder / f"seed-{seed}", arm.training, seed, arm.setting.share, after=first)
-        return self._made.setdefault((arm.training, seed, job.share, first), job)
+            folder = row_folder / f"pretrained-{seed}"
+            job = Job(f"{name}, pretraining", folder, arm.pretraining, seed, is_pretraining=True)
+            pretraining_job = self._jobs_by_key.setdefault((arm.pretraining, seed), job)
+
+        job = Job(
+            name, row_folder / f"seed-{seed}", arm.training, seed, arm.settings.share, starts_from=pretraining_job
+        )
+        return self._jobs_by_key.setdefault((arm.training, seed, job.share, pretraining_job), job)
 
 
-def lanes_for(device: torch.device, jobs: int | None) -> list[str]:
-    """The device of each run that goes on at one time."""
-    every_gpu = device.type == "cuda" and device.index is None
-    devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if every_gpu else [str(device)]
-    return [devices[lane % len(devices)] for lane in range(jobs or len(devices))]
-
-
-def work(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
-    """`calls` holds each job's arguments of `train`."""
-    if len(lanes) > 1:
-        _side_by_side(calls, lanes)
-        return
-    for number, (job, call) in enumerate(calls.items(), 1):
-        say(f"Run {number} of {len(calls)}: {job.title}")
-        try:
-            train(**call, device=lanes[0])
-        except SightsmithError as error:
-            raise SightsmithError(f"{job.title}: {error}") from None
-
-
-def _side_by_side(calls: dict[Job, dict[str, Any]], lanes: list[str]) -> None:
-    waiting, running = list(calls), dict[Future[None], tuple[int, Job]]()
-    with Workers(len(lanes), torch.get_num_threads()) as workers, deferred_signals() as signals:
-        try:
-            while (waiting or running) and not signals:
-                unfinished = {*waiting, *(job for _, job in running.values())}
-                free = sorted(set(range(len(lanes))) - {lane for lane, _ in running.values()})
-                for lane, job in zip(free, [job for job in waiting if job.after not in unfinished], strict=False):
-                    waiting.remove(job)
-                    say(f"Run {len(calls) - len(waiting)} of {len(calls)}, on {lanes[lane]}: {job.title}")
-                    running[workers.submit(_train_with_log, job.folder, calls[job], lanes[lane])] = lane, job
-                for future in wait(running, 0.2, FIRST_COMPLETED).done:
-                    _, job = running.pop(future)
-                    if (error := future.exception()) and not signals:
-                        cause = explained(error)
-                        raise SightsmithError(f"{job.title}: {cause}") if isinstance(cause, SightsmithError) else cause
-        finally:
-            workers.interrupt()
-            wait(running)  # each saves its run first
-    if signals:
-        raise Interrupted(signals[0])
-
-
-def _train_with_log(folder: Path, call: dict[str, Any], device: str) -> None:
-    make_folder(folder)
-    with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stderr(log):
-        train(**call, device=device)
+def _folder_name(row_number: int, row_name: str) -> str:
+    """Return the name of a row's folder, such as "2-cctt-a-tenth" for row 2, "CCTT, a tenth"."""
+    hyphenated_name = re.sub(r"[^a-z0-9]+", "-", f"{row_number} {row_name}".lower())
+    return hyphenated_name[:_MAX_FOLDER_NAME_LENGTH].strip("-")

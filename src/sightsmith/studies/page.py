@@ -1,81 +1,108 @@
-"""A study's results as a page, a Markdown table and a plot that stands alone."""
+"""Writing a study's results for people to read: as an HTML page, as Markdown, and as a plot in a file of its own.
+
+Everything here is made from the content of results.json, in which "reach" is the half-width of a 95% interval.
+"""
 
 import base64
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
-from sightsmith.studies.definition import MOST_SEEDS
+from sightsmith.studies.definition import MAX_SEEDS
 from sightsmith.studies.verdicts import UNRESOLVED
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.console import amount
 from sightsmith.support.ownership import write_sealed
 from sightsmith.support.pages import markdown_text, render, write_page
 
-PAGE, TABLE, PLOT = "report.html", "results.md", "top1.svg"
+PAGE_FILE = "report.html"
+MARKDOWN_FILE = "results.md"
+PLOT_FILE = "top1.svg"
 
-_NAME_CELLS = 28  # of ordinary letters in a line of the plot
-_SCORE_COLUMNS = ("top-1 here", "training top-1", "training loss", "gap")
-_COLUMNS = ("row", "parameters", "multiply-adds", *_SCORE_COLUMNS, "latency", "the paper's top-1")
-_CLAIM_COLUMNS = ("the claim", "difference here", "in the paper", "verdict")
-_MEASURES = {"top1": "points", "early_top1": "points early on", "gap": "points of gap", "train_loss": "in loss"}
+_LABEL_WIDTH = 28  # the number of ordinary letters that fit in one line of a row's label in the plot
+_MIN_LABEL_CHARACTERS = 8
+_ROW_HEADERS = (
+    "row",
+    "parameters",
+    "multiply-adds",
+    "top-1 here",
+    "training top-1",
+    "training loss",
+    "gap",
+    "latency",
+    "the paper's top-1",
+)
+_CLAIM_HEADERS = ("the claim", "difference here", "in the paper", "verdict")
+# The words that follow a claim's difference, by the claim's measure.
+_DIFFERENCE_UNITS = {"top1": "points", "early_top1": "points early on", "gap": "points of gap", "train_loss": "in loss"}
+
+
+class _ClaimCells(NamedTuple):
+    """The texts in one claim's line of the table of claims."""
+
+    text: str
+    difference: str
+    paper_difference: str
+    verdict: str
 
 
 def write_study(folder: Path, results: dict[str, Any]) -> None:
+    """Write report.html, results.md and top1.svg into a study's folder."""
     rows = results["rows"]
-    ends = [row["mean"] + side * (row["reach"] or 0) for row in rows for side in (-1, 1)]
-    axis = Axis.shares("top-1", [min(1, max(0, x)) for x in ends + [x for row in rows for x in row["top1"]]])
-    names = [_wrapped(row["name"]) for row in rows]
-    plot, narrow = (
-        render("intervals.svg", rows=rows, names=names, axis=axis, narrow=narrow) for narrow in (False, True)
-    )
-    tables = {_COLUMNS: list(map(_row_cells, rows)), _CLAIM_COLUMNS: list(map(_claim_cells, results["claims"]))}
-    for name, text in {PLOT: plot, TABLE: _markdown(results, tables)}.items():
-        write_sealed(folder / name, text)
+    row_cells = [_row_cells(row) for row in rows]
+    claim_cells = [_claim_cells(claim) for claim in results["claims"]]
+    plot = _top1_plot(rows, narrow=False)
+    narrow_plot = _top1_plot(rows, narrow=True)
+
+    write_sealed(folder / PLOT_FILE, plot)
+    write_sealed(folder / MARKDOWN_FILE, _markdown(results, row_cells, claim_cells))
     write_page(
-        folder / PAGE,
+        folder / PAGE_FILE,
         "study.html",
         results=results,
-        method=_method(results),
-        tables=list(tables.items()),
-        plot=base64.b64encode(plot.encode()).decode(),
-        narrow_plot=base64.b64encode(narrow.encode()).decode(),
-        curves=_curves(rows),
-        costs=_costs(rows),
+        method=_describe_method(results),
+        row_headers=_ROW_HEADERS,
+        row_cells=row_cells,
+        claims=claim_cells,
+        plot_base64=base64.b64encode(plot.encode()).decode(),
+        narrow_plot_base64=base64.b64encode(narrow_plot.encode()).decode(),
+        learning_curves=_learning_curves(rows),
+        cost_charts=_cost_charts(rows),
     )
 
 
-def _wrapped(name: str) -> list[str]:
-    """In one or two lines. A longer one loses its middle, since rows often differ only at the end."""
-    width = _NAME_CELLS * len(name) // max(1, cell_len(name), len(name) + sum(map(str.isupper, name)) // 2)
-    lines = textwrap.wrap(name, max(8, width)) or [""]
-    return lines if len(lines) <= 2 else [lines[0], f"…{name[1 - width :]}"]
-
-
-def _method(results: dict[str, Any]) -> str:
-    pictures, falling = results["pictures"], [row["name"] for row in results["rows"] if row["still_falling"]]
+def _describe_method(results: dict[str, Any]) -> str:
+    """Return a paragraph on the pictures, the length of the runs and the hardware, which names any unsettled row."""
     length = f"{results['steps']:,} steps ({results['epochs']:.1f} epochs)"
-    if first := results["pretraining"]:
-        length += f" of pretraining on {first['pictures']:,} pictures, then {first['tuning_steps']:,} of fine-tuning"
-    return (
+    if pretraining := results["pretraining"]:
+        length += f" of pretraining on {pretraining['pictures']:,} pictures"
+        length += f", then {pretraining['tuning_steps']:,} of fine-tuning"
+
+    pictures = results["pictures"]
+    method = (
         f"{results['data']}: {pictures['train']:,} pictures to train on and {pictures['val']:,} to validate. "
         f"Scale {results['scale']}; {length}; seeds: {results['seeds']}. {results['hardware']}."
-    ) + f" The training loss was still falling fast in: {'; '.join(falling)}." * bool(falling)
-
-
-def _with_reach(text: str, reach: float | None, pattern: str, factor: float) -> str:
-    return text if reach is None else f"{text} ± {factor * reach:{pattern}}"
+    )
+    unsettled_names = [row["name"] for row in results["rows"] if row["still_falling"]]
+    if unsettled_names:
+        method += f" The training loss was still falling fast in: {'; '.join(unsettled_names)}."
+    return method
 
 
 def _row_cells(row: dict[str, Any]) -> list[str]:
+    """Return the texts in a row's line of the table, in the order of `_ROW_HEADERS`."""
+    top1 = f"{row['mean']:.1%}"
+    if row["reach"] is not None:
+        top1 += f" ± {100 * row['reach']:.1f}"
     return [
         row["name"],
         amount(row["parameters"]),
         amount(row["multiply_adds"]),
-        _with_reach(f"{row['mean']:.1%}", row["reach"], ".1f", 100),
+        top1,
         f"{mean(row['train_top1']):.1%}",
         f"{mean(row['train_loss']):.3f}",
         f"{100 * mean(row['gap']):.1f}",
@@ -84,46 +111,103 @@ def _row_cells(row: dict[str, Any]) -> list[str]:
     ]
 
 
-def _claim_cells(claim: dict[str, Any]) -> list[str]:
-    pattern, factor = (".3f", 1) if claim["measure"] == "train_loss" else (".1f", 100)
-    here = _with_reach(f"{factor * claim['difference']:+{pattern}}", claim["reach"], pattern, factor)
-    papers = "–" if claim["paper_points"] is None else f"{claim['paper_points']:+g}"
-    needed = f"; {budget} would resolve it" if (budget := _budget_needed(claim)) else ""
-    return [claim["text"], f"{here} {_MEASURES[claim['measure']]}{needed}", papers, claim["verdict"]]
+def _claim_cells(claim: dict[str, Any]) -> _ClaimCells:
+    """Return the texts in a claim's line of the table. A loss is shown as it is, and an accuracy in points."""
+    is_loss = claim["measure"] == "train_loss"
+    factor = 1 if is_loss else 100
+    decimals = 3 if is_loss else 1
+
+    difference = f"{factor * claim['difference']:+.{decimals}f}"
+    if claim["reach"] is not None:
+        difference += f" ± {factor * claim['reach']:.{decimals}f}"
+    difference += f" {_DIFFERENCE_UNITS[claim['measure']]}"
+    if remedy := _what_would_resolve(claim):
+        difference += f"; {remedy} would resolve it"
+
+    paper_difference = "–" if claim["paper_points"] is None else f"{claim['paper_points']:+g}"
+    return _ClaimCells(claim["text"], difference, paper_difference, claim["verdict"])
 
 
-def _budget_needed(claim: dict[str, Any]) -> str | None:
-    """What would give the claim a verdict, if it has none and that is known."""
+def _what_would_resolve(claim: dict[str, Any]) -> str | None:
+    """Return what an unresolved claim needs, such as "about 6 seeds". Return None if it needs nothing that is known."""
     if claim["needs_pictures"]:
         return "more pictures than the rows can learn by heart"
     if claim["verdict"] != UNRESOLVED or claim["reach"] is None:
         return None
-    return f"about {claim['seeds_needed']} seeds" if claim["seeds_needed"] else f"over {MOST_SEEDS} seeds"
+    return f"about {claim['seeds_needed']} seeds" if claim["seeds_needed"] else f"over {MAX_SEEDS} seeds"
 
 
-def _markdown(results: dict[str, Any], tables: dict[Any, list[list[str]]]) -> str:
-    text = markdown_text
-    parts = [f"# {text(results['title'])}", text(_method(results))]
-    for header, rows in tables.items():
-        lines = [" | ".join(["", *map(text, cells), ""]).strip() for cells in (header, ["---"] * len(header), *rows)]
-        parts += ["\n".join(lines)] if rows else []
-    parts += [f"The paper's figures: {text(results['source'])}"] if results["source"] else []
-    return "\n\n".join([*parts, f"![Top-1 by row]({PLOT})"]) + "\n"
+def _markdown(results: dict[str, Any], row_cells: list[list[str]], claim_cells: list[_ClaimCells]) -> str:
+    """Return the text of results.md."""
+    blocks = [f"# {markdown_text(results['title'])}", markdown_text(_describe_method(results))]
+    blocks.append(_markdown_table(_ROW_HEADERS, row_cells))
+    if claim_cells:
+        blocks.append(_markdown_table(_CLAIM_HEADERS, claim_cells))
+    if results["source"]:
+        blocks.append(f"The paper's figures: {markdown_text(results['source'])}")
+    blocks.append(f"![Top-1 by row]({PLOT_FILE})")
+    return "\n\n".join(blocks) + "\n"
 
 
-def _curves(rows: list[dict[str, Any]]) -> list[Chart]:
-    scores, losses = ({row["name"]: [(p[0], p[index]) for p in row["curve"]] for row in rows} for index in (1, 2))
-    steps = Axis.over("step", [0, *(x for line in scores.values() for x, _ in line)], "{:,.0f}", 1)
-    score_axis = Axis.shares("top-1", [y for line in scores.values() for _, y in line])
-    loss_axis = Axis.over("loss", [y for line in losses.values() for _, y in line])
-    return [Chart("Validation", "", steps, score_axis, scores), Chart("Training loss", "", steps, loss_axis, losses)]
+def _markdown_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Return a table in Markdown, with every cell escaped."""
+    rule = ["---"] * len(headers)
+    lines = [f"| {' | '.join(map(markdown_text, cells))} |" for cells in (headers, rule, *rows)]
+    return "\n".join(lines)
 
 
-def _costs(rows: list[dict[str, Any]]) -> list[Chart]:
-    kinds = {"parameters": ("millions", 1e-6), "multiply_adds": ("millions", 1e-6), "latency": ("ms a picture", 1e3)}
-    score_axis, charts = Axis.shares("top-1", [row["mean"] for row in rows]), []
-    for key, (unit, factor) in kinds.items():
-        points = {row["name"]: [(factor * row[key], row["mean"])] for row in rows}
-        axis = Axis.over(unit, [0, *(factor * row[key] for row in rows)])
-        charts.append(Chart(f"Against {key.replace('_', '-')}", "", axis, score_axis, points, dots=True))
-    return charts
+def _top1_plot(rows: list[dict[str, Any]], narrow: bool) -> str:
+    """Return an SVG plot of each row's top-1: every seed, the mean and its interval. `narrow` is for a phone."""
+    plotted_values = []
+    for row in rows:
+        half_width = row["reach"] or 0
+        plotted_values += [row["mean"] - half_width, row["mean"] + half_width, *row["top1"]]
+    axis = Axis.shares("top-1", [min(1, max(0, value)) for value in plotted_values])
+    labels = [_wrap_label(row["name"]) for row in rows]
+    return render("intervals.svg", rows=rows, labels=labels, axis=axis, narrow=narrow)
+
+
+def _wrap_label(name: str) -> list[str]:
+    """Return a row's name in one or two lines. A longer name loses its middle, as rows often differ only at the end."""
+    # The width is counted in ordinary letters. A capital takes one and a half, and an East Asian character two.
+    capital_count = sum(character.isupper() for character in name)
+    name_width = max(1, cell_len(name), len(name) + capital_count // 2)
+    characters_per_line = _LABEL_WIDTH * len(name) // name_width
+
+    lines = textwrap.wrap(name, max(_MIN_LABEL_CHARACTERS, characters_per_line)) or [""]
+    if len(lines) <= 2:
+        return lines
+    return [lines[0], "…" + name[-(characters_per_line - 1) :]]
+
+
+def _learning_curves(rows: list[dict[str, Any]]) -> list[Chart]:
+    """Return charts of the validation top-1 and of the training loss against the step, with a line for each row."""
+    top1_lines = {}
+    loss_lines = {}
+    for row in rows:
+        top1_lines[row["name"]] = [(step, top1) for step, top1, _ in row["curve"]]
+        loss_lines[row["name"]] = [(step, loss) for step, _, loss in row["curve"]]
+
+    points = [point for row in rows for point in row["curve"]]
+    steps, top1_values, losses = zip(*points, strict=True)
+    step_axis = Axis.over("step", [0, *steps], "{:,.0f}", 1)
+    return [
+        Chart("Validation", "", step_axis, Axis.shares("top-1", top1_values), top1_lines),
+        Chart("Training loss", "", step_axis, Axis.over("loss", losses), loss_lines),
+    ]
+
+
+def _cost_charts(rows: list[dict[str, Any]]) -> list[Chart]:
+    """Return charts of the rows' top-1 against their parameters, their multiply-adds and their latency."""
+    top1_axis = Axis.shares("top-1", [row["mean"] for row in rows])
+
+    def cost_chart(title: str, key: str, unit: str, factor: float) -> Chart:
+        costs = [factor * row[key] for row in rows]
+        points = {row["name"]: [(cost, row["mean"])] for row, cost in zip(rows, costs, strict=True)}
+        return Chart(title, "", Axis.over(unit, [0, *costs]), top1_axis, points, dots=True)
+
+    return [
+        cost_chart("Against parameters", "parameters", "millions", 1e-6),
+        cost_chart("Against multiply-adds", "multiply_adds", "millions", 1e-6),
+        cost_chart("Against latency", "latency", "ms a picture", 1e3),
+    ]

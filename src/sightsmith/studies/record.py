@@ -1,4 +1,8 @@
-"""study.json: what must stay the same when a study is continued, so that its runs can be compared."""
+"""The file study.json, which holds what must stay the same when a study is continued, so that its runs compare fairly.
+
+It has the number of steps, a digest of the pictures, and the rows. A row is stored as the list
+`[name, share, crops, ensemble, [network, recipe]]`, followed by a second `[network, recipe]` if the row pretrains.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,71 +11,104 @@ from typing import Any
 
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.runs import migrations
-from sightsmith.studies.arms import Arm, Choices
+from sightsmith.studies.arms import Arm, FixedChoices
 from sightsmith.support import schema
 from sightsmith.support.errors import require, some
 from sightsmith.support.files import read_json, write_json
-from sightsmith.support.schema import agrees
 
 FORMAT_VERSION = 1
 RECORD_FILE = "study.json"
 
 
 class StudyRecord:
-    """Each row keeps the number that it first had, which its folders and files are named by."""
+    """The study.json of one folder, which does not exist yet if the study is new."""
 
     def __init__(self, folder: Path, default_recipe: str) -> None:
-        self.file = folder / RECORD_FILE
-        self.earlier = migrations.study(read_json(self.file)) if self.file.exists() else {}
-        known = isinstance(self.earlier, dict) and self.earlier.get("format_version") == FORMAT_VERSION
-        require(
-            known or not self.file.exists(),
-            f"{self.file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.",
-        )
-        self.rows = {row[0]: row for row in self.earlier.get("rows", [])}
-        self.choices = Choices(
-            self.earlier.get("default_recipe", default_recipe),
-            {name: row[4][0]["width"] for name, row in self.rows.items() if "width" in row[4][0]},
-            self.earlier.get("own_repeats", True),
+        """Read the file if there is one. `default_recipe` is used only for a new study."""
+        self._folder = folder
+        self._stored = _read_record(folder / RECORD_FILE)
+        self._stored_rows = {row[0]: row for row in self._stored.get("rows", [])}  # by name
+
+        widths = {}
+        for name, _share, _crops, _ensemble, (network, _recipe), *_pretraining in self._stored_rows.values():
+            if "width" in network:
+                widths[name] = network["width"]
+        self.choices = FixedChoices(
+            default_recipe=self._stored.get("default_recipe", default_recipe),
+            widths=widths,
+            use_recipe_repeats=self._stored.get("own_repeats", True),
         )
 
-    def in_order(self, arms: Sequence[Arm]) -> list[Arm]:
-        """The rows that the study had, and then the new ones."""
-        named, folder = {arm.row.name: arm for arm in arms}, self.file.parent
-        changed = [name for name, row in self.rows.items() if name not in named or not agrees(row, _row(named[name]))]
-        require(
-            not changed,
-            f"{folder} holds another study, or this one at another --scale or --size (the rows {some(changed, 3)} "
-            "differ, and rows can only be added); give another --out.",
-        )
-        return [named[name] for name in self.rows | named]
+    def in_stored_order(self, arms: Sequence[Arm]) -> list[Arm]:
+        """Return the arms with the stored rows first, and then any new ones. Refuse a changed or missing row.
 
-    def earlier_steps(self, asked: int | None, sets: Sequence[TrainingData]) -> int | None:
-        """Those of the study that is here already."""
-        if not self.earlier:
+        A row's folders and files are named by its position, so it must keep the position that it first had.
+        """
+        arms_by_name = {arm.row.name: arm for arm in arms}
+        changed_names = []
+        for name, stored_row in self._stored_rows.items():
+            if name not in arms_by_name or not schema.agrees(stored_row, _stored_form(arms_by_name[name])):
+                changed_names.append(name)
+        require(
+            not changed_names,
+            f"{self._folder} holds another study, or this one at another --scale or --size (the rows "
+            f"{some(changed_names, 3)} differ, and rows can only be added); give another --out.",
+        )
+
+        new_names = [name for name in arms_by_name if name not in self._stored_rows]
+        return [arms_by_name[name] for name in (*self._stored_rows, *new_names)]
+
+    def stored_steps(self, requested_steps: int | None, data_sets: Sequence[TrainingData]) -> int | None:
+        """Return the steps of each run, or None for a new study. Refuse other pictures or other steps."""
+        if not self._stored:
             return None
-        folder, steps = self.file.parent, self.earlier["steps"]
         require(
-            self.earlier["pictures"] == _digest(sets),
-            f"The pictures have changed since the study in {folder} began; restore them, or give another --out.",
+            self._stored["pictures"] == _pictures_digest(data_sets),
+            f"The pictures have changed since the study in {self._folder} began; restore them, or give another --out.",
         )
+        steps = self._stored["steps"]
         require(
-            asked in (None, steps),
-            f"The study in {folder} has runs of {steps:,} steps; drop --epochs, or give another --out.",
+            requested_steps in (None, steps),
+            f"The study in {self._folder} has runs of {steps:,} steps; drop --epochs, or give another --out.",
         )
         return steps
 
-    def write(self, steps: int, arms: Sequence[Arm], sets: Sequence[TrainingData]) -> None:
-        values = {"format_version": FORMAT_VERSION, "steps": steps, "pictures": _digest(sets)}
-        chosen = {"default_recipe": self.choices.default_recipe, "own_repeats": self.choices.own_repeats}
-        write_json(self.file, values | {"rows": list(map(_row, arms))} | chosen)
+    def write(self, steps: int, arms: Sequence[Arm], data_sets: Sequence[TrainingData]) -> None:
+        """Write study.json. The arms must be in the order that `in_stored_order` gave."""
+        values = {
+            "format_version": FORMAT_VERSION,
+            "steps": steps,
+            "pictures": _pictures_digest(data_sets),
+            "rows": [_stored_form(arm) for arm in arms],
+            "default_recipe": self.choices.default_recipe,
+            "own_repeats": self.choices.use_recipe_repeats,
+        }
+        write_json(self._folder / RECORD_FILE, values)
 
 
-def _row(arm: Arm) -> list[Any]:
-    trainings = [[schema.plain(t.spec), schema.plain(t.recipe)] for t in (arm.training, arm.pretraining) if t]
-    trainings[0][0]["family"] = arm.training.spec.family
-    return [arm.row.name, arm.setting.share, arm.setting.crops, arm.setting.ensemble, *trainings]
+def _read_record(file: Path) -> dict[str, Any]:
+    """Return the values in study.json, brought up to date, or none if the file does not exist."""
+    if not file.exists():
+        return {}
+    values = migrations.study(read_json(file))
+    require(
+        isinstance(values, dict) and values.get("format_version") == FORMAT_VERSION,
+        f"{file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.",
+    )
+    return values
 
 
-def _digest(sets: Sequence[TrainingData]) -> str:
-    return hashlib.sha256(repr([data.fingerprints for data in sets]).encode()).hexdigest()
+def _stored_form(arm: Arm) -> list[Any]:
+    """Return an arm as a row of study.json."""
+    network = schema.plain(arm.training.spec) | {"family": arm.training.spec.family}
+    training = [network, schema.plain(arm.training.recipe)]
+    row = [arm.row.name, arm.settings.share, arm.settings.crops, arm.settings.ensemble, training]
+    if arm.pretraining:
+        row.append([schema.plain(arm.pretraining.spec), schema.plain(arm.pretraining.recipe)])
+    return row
+
+
+def _pictures_digest(data_sets: Sequence[TrainingData]) -> str:
+    """Return one digest of all the study's pictures, including any that it pretrains on."""
+    fingerprints = [data.fingerprints for data in data_sets]
+    return hashlib.sha256(repr(fingerprints).encode()).hexdigest()

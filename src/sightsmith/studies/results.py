@@ -1,51 +1,154 @@
-"""results.json, from the rows' measurements."""
+"""Measuring each row of a study under each seed, and summarising that as the rows and claims of results.json."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.training_data import TrainingData
+from sightsmith.evaluation.findings import score_pictures
+from sightsmith.model.engines.runner import Compute
+from sightsmith.model.ensemble import Ensemble
+from sightsmith.model.predictor import Predictor
+from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.catalogue import spec_to_values
+from sightsmith.runs.storage import read_classifier
 from sightsmith.studies.arms import Arm
-from sightsmith.studies.definition import Study
-from sightsmith.studies.verdicts import BY_HEART, judge, reach, still_falling
+from sightsmith.studies.definition import Claim
+from sightsmith.studies.jobs import Job
+from sightsmith.studies.options import SPLIT_SEED
+from sightsmith.studies.verdicts import MEMORISED_ACCURACY, interval_half_width, is_loss_still_falling, judge_claim
 from sightsmith.support import schema
+from sightsmith.support.files import read_json
+from sightsmith.training.loop.checkpoint import read_checkpoint
 
-_BY_SEED = ("top1", "last_top1", "train_top1", "gap", "train_loss", "early_top1")
+TRAINING_SAMPLE_SIZE = 2000  # The training accuracy is measured on at most this many pictures.
+_SHOWN_PRECISION = 0.001  # The tables show accuracies to a tenth of a point.
+# For these measures, a row of results.json lists the value of every seed.
+_PER_SEED_MEASURES = ("top1", "last_top1", "train_top1", "gap", "train_loss", "early_top1")
 
 
-def row_result(arm: Arm, seeds: Sequence[dict[str, Any]], validated: int, classes: int) -> dict[str, Any]:
-    setting, top1 = arm.setting, [seed["top1"] for seed in seeds]
-    by_epoch = zip(*(seed["curve"] for seed in seeds), strict=True)
-    curve = [[mean(column) for column in zip(*points, strict=True)] for points in by_epoch]
+def is_measured(score_file: Path) -> bool:
+    """Return whether a measurement is stored already. An old one that lacks "last_top1" must be made again."""
+    return score_file.exists() and "last_top1" in read_json(score_file)
+
+
+def count_scored_views(arm: Arm, data: TrainingData) -> int:
+    """Return how many views of pictures `measure` passes through a network for an arm."""
+    view_count = min(TRAINING_SAMPLE_SIZE, len(data.train))
+    if _needs_rescoring(arm):
+        view_count += arm.settings.ensemble * arm.settings.crops * len(data.val)
+    return view_count
+
+
+def measure(
+    arm: Arm, jobs: Sequence[Job], data: TrainingData, compute: Compute, decoding: DecodeOptions
+) -> dict[str, Any]:
+    """Return the numbers of one arm under one seed. `jobs` are its finished runs, one for each member of its ensemble.
+
+    "top1" and "latency" are those of the whole ensemble with all its crops. The others are of the first member alone.
+    """
+    members = [read_classifier(job.run.folder, compute) for job in jobs]
+    run = jobs[0].run
+    history = run.read_history()
+    best_epoch_top1 = run.read_metrics()["top1"]
+
+    if _needs_rescoring(arm):
+        model: Predictor = members[0] if len(members) == 1 else Ensemble(members)
+        top1 = score_pictures(model, data.val, decoding, arm.settings.crops)[0]["top1"]
+    else:
+        top1 = best_epoch_top1
+
+    # The gap between training and validation accuracy is taken at the last epoch, because the best epoch is often an
+    # early one, whose gap is still small. Without a checkpoint, only the best epoch's weights are left.
+    if run.checkpoint.exists():
+        network = members[0].config.build()
+        network.load_state_dict(read_checkpoint(run).saved["network"])
+        last_model = Classifier(members[0].config, network, compute)
+        last_top1 = history[-1]["val_top1"]
+    else:
+        last_model = members[0]
+        last_top1 = best_epoch_top1
+    train_top1 = score_pictures(last_model, _training_sample(arm, data), decoding)[0]["top1"]
+
+    early_epoch = history[(len(history) - 1) // 3]  # a third of the way through the run
+    return {
+        "top1": top1,
+        "last_top1": last_top1,
+        "train_top1": train_top1,
+        "gap": train_top1 - last_top1,
+        "train_loss": history[-1]["train_loss"],
+        "early_top1": early_epoch["val_top1"],
+        "latency": members[0].seconds() * arm.settings.crops * len(members),
+        "curve": [[epoch["step"], epoch["val_top1"], epoch["train_loss"]] for epoch in history],
+    }
+
+
+def summarise_row(arm: Arm, measurements: Sequence[dict[str, Any]], data: TrainingData) -> dict[str, Any]:
+    """Return an arm's row of results.json, from its measurement under each seed."""
+    values_by_measure = {key: [measurement[key] for measurement in measurements] for key in _PER_SEED_MEASURES}
+    curve = _mean_curve([measurement["curve"] for measurement in measurements])
     return {
         "name": arm.row.name,
-        "parameters": arm.cost["parameters"] * setting.ensemble,
-        "multiply_adds": arm.cost["multiply_adds"] * setting.ensemble * setting.crops,
-        **{key: [seed[key] for seed in seeds] for key in _BY_SEED},
-        "mean": mean(top1),
-        "reach": reach(top1, _grain(validated)),
+        "parameters": arm.cost["parameters"] * arm.settings.ensemble,
+        "multiply_adds": arm.cost["multiply_adds"] * arm.settings.ensemble * arm.settings.crops,
+        **values_by_measure,
+        "mean": mean(values_by_measure["top1"]),
+        "reach": interval_half_width(values_by_measure["top1"], _min_deviation(data)),
         "paper_top1": arm.row.paper_top1,
-        "latency": median(seed["latency"] for seed in seeds),
+        "latency": median(measurement["latency"] for measurement in measurements),
         "curve": curve,
-        "still_falling": still_falling(curve, classes),
+        "still_falling": is_loss_still_falling(curve, len(data.classes)),
         "network": spec_to_values(arm.training.spec),
         "recipe": schema.plain(arm.training.recipe),
     }
 
 
-def claim_results(study: Study, rows: Sequence[dict[str, Any]], validated: int) -> list[dict[str, Any]]:
-    named, judged = {row["name"]: row for row in rows}, []
-    for claim in study.claims:
-        ours, theirs = named[claim.row], named[claim.than]
-        known = claim.measure == "top1" and None not in (ours["paper_top1"], theirs["paper_top1"])
-        papers = round(ours["paper_top1"] - theirs["paper_top1"], 2) if known else None
-        falling = ours["still_falling"] or theirs["still_falling"]
-        by_heart = min(mean(ours["train_top1"]), mean(theirs["train_top1"])) >= BY_HEART
-        found = judge(claim, ours[claim.measure], theirs[claim.measure], _grain(validated), falling, by_heart)
-        judged.append(found | {"paper_points": papers})
-    return judged
+def summarise_claim(claim: Claim, rows: Sequence[dict[str, Any]], data: TrainingData) -> dict[str, Any]:
+    """Return a claim's entry in results.json: its verdict, and the paper's difference in points where that is known."""
+    rows_by_name = {row["name"]: row for row in rows}
+    row = rows_by_name[claim.row]
+    baseline = rows_by_name[claim.than]
+
+    judgement = judge_claim(
+        claim,
+        row[claim.measure],
+        baseline[claim.measure],
+        _min_deviation(data),
+        still_falling=row["still_falling"] or baseline["still_falling"],
+        memorised=min(mean(row["train_top1"]), mean(baseline["train_top1"])) >= MEMORISED_ACCURACY,
+    )
+
+    paper_points = None
+    if claim.measure == "top1" and row["paper_top1"] is not None and baseline["paper_top1"] is not None:
+        paper_points = round(row["paper_top1"] - baseline["paper_top1"], 2)
+    return judgement | {"paper_points": paper_points}
 
 
-def _grain(validated: int) -> float:
-    """One picture, but no less than the tables show."""
-    return max(1 / validated, 1e-3)
+def _needs_rescoring(arm: Arm) -> bool:
+    """Return whether an arm is scored otherwise than its run was validated, which is with one model and one crop."""
+    return arm.settings.crops > 1 or arm.settings.ensemble > 1
+
+
+def _training_sample(arm: Arm, data: TrainingData) -> Pictures:
+    """Return a fixed random sample of the pictures that an arm was trained on."""
+    trained_on = data.train.listed().part(arm.settings.share, SPLIT_SEED)
+    sample = islice(trained_on.shuffled("sample"), TRAINING_SAMPLE_SIZE)
+    return replace(trained_on, examples=list(sample))
+
+
+def _mean_curve(curves: Sequence[list[list[float]]]) -> list[list[float]]:
+    """Return the mean of the seeds' curves. A curve has the point [step, top-1, training loss] for each epoch."""
+    mean_points = []
+    for epoch_points in zip(*curves, strict=True):
+        mean_points.append([mean(values) for values in zip(*epoch_points, strict=True)])
+    return mean_points
+
+
+def _min_deviation(data: TrainingData) -> float:
+    """Return the least standard deviation to assume between seeds: one validation picture, or what the tables show."""
+    return max(1 / len(data.val), _SHOWN_PRECISION)

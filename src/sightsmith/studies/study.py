@@ -1,16 +1,15 @@
-"""`sightsmith study`, from start to finish."""
+"""The public function `study`, and what the `sightsmith study` command prints."""
 
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
 
-import sightsmith
-from sightsmith.datasets.finding import Data, open_data
+from sightsmith.datasets.finding import Data, Opened, open_data
 from sightsmith.runs.folder import RunDir
-from sightsmith.studies.definition import read_study
-from sightsmith.studies.request import Request
+from sightsmith.studies.definition import Study, list_studies, read_study
+from sightsmith.studies.options import StudyOptions
 from sightsmith.support.console import amount, command, cost_text, printable, size_text, table
-from sightsmith.support.errors import require
+from sightsmith.support.errors import require, require_full_package
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option, public
 from sightsmith.support.outputs import output_path
@@ -22,30 +21,44 @@ def study(
     data: Annotated[Data, Option("Labelled pictures, in any form that train takes.")],
     out: Annotated[PathLike, Option("The study's folder.")],
     *,
-    request: Request,
+    options: StudyOptions,
 ) -> dict[str, Any]:
     """Repeat one of the papers' experiments on your pictures.
 
     A study that was stopped is continued. It returns the content of its results.json, or with `dry_run` its plan.
     """
-    started = monotonic()
+    start_time = monotonic()
+    # This imports torch, which `--help` must not wait for.
     from sightsmith.studies.experiment import Experiment, check_folder
 
-    definition = read_study(name, request.scale)
-    folder = output_path(out, "--out", data, request.pretrain_data, request.pictures).resolve()
-    pretrains = any(setting.pretrain is not None for setting in definition.settings)
-    require(request.pretrain_data or not pretrains, f"{definition.name} pretrains; give pictures with --pretrain-data.")
-    require(pretrains or not request.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
-    opened = [open_data(source) for source in (data, request.pretrain_data) if source is not None]
-    sources = [source.resolve() if isinstance(source, Path) else source for source in opened]
+    definition = read_study(name, options.scale)
+    folder = output_path(out, "--out", data, options.pretrain_data, options.pictures).resolve()
+    _check_pretraining_data(definition, options)
+    source = _open_source(data)
+    pretraining_source = None if options.pretrain_data is None else _open_source(options.pretrain_data)
     check_folder(folder)
-    experiment = Experiment(definition, request, sources, folder)
-    if request.dry_run:
-        return experiment.plan(started)
+
+    experiment = Experiment(definition, options, source, pretraining_source, folder)
+    if options.dry_run:
+        return experiment.plan(start_time)
     with RunDir(folder).claimed():
-        steps = experiment.plan(started)["steps"]
+        steps = experiment.plan(start_time)["steps"]
         experiment.train(steps)
-        return experiment.write(steps)
+        return experiment.write_results(steps)
+
+
+def _check_pretraining_data(definition: Study, options: StudyOptions) -> None:
+    """Require --pretrain-data for a study that pretrains, and refuse it for any other."""
+    if any(settings.pretrain is not None for settings in definition.settings):
+        require(options.pretrain_data, f"{definition.name} pretrains; give pictures with --pretrain-data.")
+    else:
+        require(not options.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
+
+
+def _open_source(data: Data) -> Opened:
+    """Open the data. If it is a path, make that absolute."""
+    source = open_data(data)
+    return source.resolve() if isinstance(source, Path) else source
 
 
 def command_line(
@@ -54,42 +67,54 @@ def command_line(
     out: Annotated[str, Option("The study's folder. Give it again to continue.", "DIR")] = "",
     **flags: Any,
 ) -> None:
+    """Run `sightsmith study`: list the built-in studies, or carry one out and print its plan or its results."""
+    require_full_package("`study`")
     if name is None:
-        return _show_studies(sightsmith.list_studies())
+        _show_studies(list_studies())
+        return
+
     require(data and out, "A study needs pictures and a folder: sightsmith study NAME --data DATA --out DIR")
     try:
-        results = sightsmith.study(name, data, out, **flags)
-    except KeyboardInterrupt as stop:
-        stop.add_note("The same command continues the study.")
+        results = study(name, data, out, **flags)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("The same command continues the study.")
         raise
-    return _show_plan(results) if flags.get("dry_run") else _show_results(results, Path(out))
+
+    if flags.get("dry_run"):
+        _show_plan(results)
+    else:
+        _show_results(results, Path(out))
 
 
-def _show_plan(plan: dict[str, Any]) -> None:
-    rows = [
-        (r["name"], size_text(r["size"]), amount(r["parameters"]), amount(r["multiply_adds"])) for r in plan["rows"]
-    ]
-    table(("row", "size", "parameters", "multiply-adds"), rows, "<>>>")
-    print(f"\n{plan['runs']} runs of {plan['steps']:,} steps: {cost_text(plan['seconds'], plan['bytes'])}.")
-
-
-def _show_studies(listed: list[dict[str, Any]]) -> None:
-    table(("study", "rows", "question"), [(s["name"], len(s["rows"]), s["question"]) for s in listed], "<><")
+def _show_studies(studies: list[dict[str, Any]]) -> None:
+    """Print a table of the built-in studies, and the command that runs one."""
+    lines = [(entry["name"], len(entry["rows"]), entry["question"]) for entry in studies]
+    table(("study", "rows", "question"), lines, "<><")
     print(f"\nNext: {command('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
 
 
-def _show_results(results: dict[str, Any], folder: Path) -> None:
-    rows = [
-        (
-            row["name"],
-            amount(row["parameters"]),
-            amount(row["multiply_adds"]),
-            f"{row['mean']:.1%}" + (f" ± {100 * row['reach']:.1f}" if row["reach"] is not None else ""),
-            "-" if row["paper_top1"] is None else f"{row['paper_top1']}%",
-        )
-        for row in results["rows"]
+def _show_plan(plan: dict[str, Any]) -> None:
+    """Print the result of --dry-run: the size and cost of each row's network, and the estimated time and memory."""
+    lines = [
+        (row["name"], size_text(row["size"]), amount(row["parameters"]), amount(row["multiply_adds"]))
+        for row in plan["rows"]
     ]
-    table(("row", "parameters", "multiply-adds", "top-1 here", "the paper's"), rows, "<>>>>")
+    table(("row", "size", "parameters", "multiply-adds"), lines, "<>>>")
+    print(f"\n{plan['runs']} runs of {plan['steps']:,} steps: {cost_text(plan['seconds'], plan['bytes'])}.")
+
+
+def _show_results(results: dict[str, Any], folder: Path) -> None:
+    """Print each row's accuracy beside the paper's, each claim's verdict, and the path of the report."""
+    lines = []
+    for row in results["rows"]:
+        top1 = f"{row['mean']:.1%}"
+        half_width = row["reach"]
+        if half_width is not None:
+            top1 += f" ± {100 * half_width:.1f}"
+        paper_top1 = "-" if row["paper_top1"] is None else f"{row['paper_top1']}%"
+        lines.append((row["name"], amount(row["parameters"]), amount(row["multiply_adds"]), top1, paper_top1))
+    table(("row", "parameters", "multiply-adds", "top-1 here", "the paper's"), lines, "<>>>>")
+
     if results["claims"]:
         print()
         table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")

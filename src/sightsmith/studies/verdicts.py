@@ -1,4 +1,9 @@
-"""What the seeds can and cannot say of a claim."""
+"""The statistics that give a study's claim its verdict.
+
+Two rows are compared seed by seed, since one seed gives both the same pictures in the same order. The mean of those
+differences has a 95% interval, by Student's t. A claim agrees if the whole interval lies in the range that it predicts,
+and disagrees if none of it does. Otherwise it is not resolved.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,81 +12,131 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.studies.definition import MOST_SEEDS, Claim
+from sightsmith.studies.definition import MAX_SEEDS, Claim
 
-AGREES, DISAGREES, UNRESOLVED, UNDER_TRAINED = "agrees", "disagrees", "not resolved at this scale", "under-trained"
-FAST_FALL = 0.1  # of the whole fall in training loss, where it comes in the last third of the run
-BY_HEART = 0.995  # the accuracy on the training pictures from which a network has room to spare for them
-_DISAGREEMENT = 0.2  # the usual share of pictures that only one of two small networks gets right
+AGREES = "agrees"
+DISAGREES = "disagrees"
+UNRESOLVED = "not resolved at this scale"
+UNDER_TRAINED = "under-trained"
+
+LATE_FALL_SHARE = 0.1  # The loss is still falling fast if more than this share of its fall is in the run's last third.
+MEMORISED_ACCURACY = 0.995  # From this training accuracy on, a network has more capacity than its pictures need.
+_USUAL_DISAGREEMENT = 0.2  # the usual share of pictures that only one of two small networks gets right
 
 
-def reach(values: Sequence[float], grain: float = 0.0) -> float | None:
-    """Half the width of the mean's 95% interval, by Student's t. Seeds that tie are still unsure by `grain`."""
+def interval_half_width(values: Sequence[float], min_deviation: float = 0.0) -> float | None:
+    """Return half the width of the 95% interval of the values' mean, or None for a single value.
+
+    The standard deviation is taken to be at least `min_deviation`, since seeds that happen to tie are not certain.
+    """
     if len(values) < 2:
         return None
-    return _t(len(values) - 1) * math.sqrt(max(variance(values), grain**2) / len(values))
+    assumed_variance = max(variance(values), min_deviation**2)
+    return _t_quantile(len(values) - 1) * math.sqrt(assumed_variance / len(values))
 
 
-def least_effect(validated: int, seeds: int) -> float | None:
-    """About the smallest difference in accuracy that a study can resolve, before anything is measured."""
-    return min(1.0, _t(seeds - 1) * math.sqrt(_DISAGREEMENT / validated / seeds)) if seeds > 1 else None
+def smallest_resolvable_effect(validation_count: int, seed_count: int) -> float | None:
+    """Estimate the smallest difference in accuracy that a study can resolve, before anything is measured.
+
+    Return None for a single seed, which resolves nothing.
+    """
+    if seed_count < 2:
+        return None
+    # Each picture on which two networks disagree moves their difference in accuracy up or down by chance.
+    variance_of_difference = _USUAL_DISAGREEMENT / validation_count
+    return min(1.0, _t_quantile(seed_count - 1) * math.sqrt(variance_of_difference / seed_count))
 
 
-def still_falling(curve: Sequence[Sequence[float]], classes: int) -> bool:
-    """Whether the training loss falls fast at the end. A curve of under three epochs cannot show that it does not."""
+def is_loss_still_falling(curve: Sequence[Sequence[float]], class_count: int) -> bool:
+    """Return whether the training loss is still falling fast at the end of a run.
+
+    `curve` has the point [step, top-1, training loss] for each epoch. Fewer than three cannot show that it has settled.
+    """
     if len(curve) < 3:
         return True
     steps, _, losses = np.array(curve, float).T
-    late = np.interp(steps[-1] * 2 / 3, steps, losses) - losses[-1]
-    start = max(math.log(classes), losses[0])  # auxiliary heads add to the loss of a guess
-    return bool(late > FAST_FALL * (start - losses[-1]))
+    # Training starts at the loss of a guess, log(classes), or higher where auxiliary heads add their losses to it.
+    initial_loss = max(math.log(class_count), losses[0])
+    whole_fall = initial_loss - losses[-1]
+    late_fall = np.interp(steps[-1] * 2 / 3, steps, losses) - losses[-1]
+    return bool(late_fall > LATE_FALL_SHARE * whole_fall)
 
 
-def judge(
+def judge_claim(
     claim: Claim,
-    ours: Sequence[float],
-    theirs: Sequence[float],
-    grain: float,
-    falling: bool = False,
-    by_heart: bool = False,
+    row_values: Sequence[float],
+    baseline_values: Sequence[float],
+    min_deviation: float,
+    still_falling: bool = False,
+    memorised: bool = False,
 ) -> dict[str, Any]:
-    """Rows are compared seed by seed, since one seed gives both the same pictures in the same order.
+    """Return the claim's fields with its verdict, as results.json holds them. "reach" is the interval's half-width.
 
-    `falling` says that either row's loss is still falling fast, and `by_heart` that both know their training pictures.
+    The values are those of the claim's measure under each seed. `still_falling` says that either row's loss is still
+    falling fast, and `memorised` that both rows have learnt their training pictures by heart.
     """
-    differences = [our - their for our, their in zip(ours, theirs, strict=False)]
-    difference, half = mean(differences), reach(differences, grain)
-    early = falling and claim.measure in ("train_loss", "gap")
-    too_few = by_heart and claim.measure == "train_loss" and not early  # what is left of the loss is no capacity
-    verdict = UNDER_TRAINED if early else UNRESOLVED if too_few else _verdict(claim, difference, half)
-    needed = seeds_needed(claim, difference, half, len(differences)) if verdict == UNRESOLVED and not too_few else None
-    found = {"difference": difference, "reach": half, "verdict": verdict}
-    return vars(claim) | found | {"seeds_needed": needed, "needs_pictures": too_few}
+    differences = [value - baseline for value, baseline in zip(row_values, baseline_values, strict=False)]
+    difference = mean(differences)
+    half_width = interval_half_width(differences, min_deviation)
+
+    needs_pictures = False
+    seeds_needed = None
+    if still_falling and claim.measure in ("train_loss", "gap"):
+        verdict = UNDER_TRAINED
+    elif memorised and claim.measure == "train_loss":
+        # Both networks fit their pictures, so the loss that remains says nothing about their capacity.
+        verdict = UNRESOLVED
+        needs_pictures = True
+    elif half_width is None:
+        verdict = UNRESOLVED
+    else:
+        verdict = _verdict(claim, difference, half_width)
+        if verdict == UNRESOLVED:
+            seeds_needed = _seeds_needed(claim, difference, half_width, len(differences))
+
+    return vars(claim) | {
+        "difference": difference,
+        "reach": half_width,
+        "verdict": verdict,
+        "seeds_needed": seeds_needed,
+        "needs_pictures": needs_pictures,
+    }
 
 
-def seeds_needed(claim: Claim, difference: float, half: float | None, seeds: int) -> int | None:
-    """To resolve the claim, if the difference and its spread stay as they are. None if `MOST_SEEDS` would not."""
-    if half is None:
-        return None
-    deviation = half * math.sqrt(seeds) / _t(seeds - 1)
-    more = range(seeds + 1, MOST_SEEDS + 1)
-    return next((n for n in more if _verdict(claim, difference, _t(n - 1) * deviation / n**0.5) != UNRESOLVED), None)
-
-
-def _verdict(claim: Claim, difference: float, half: float | None) -> str:
-    if half is None:
-        return UNRESOLVED
-    least, most = {
+def _verdict(claim: Claim, difference: float, half_width: float) -> str:
+    """Return the verdict on a claim whose rows differ by `difference` ± `half_width`."""
+    claimed_ranges = {
         "above": (0, math.inf),
         "below": (-math.inf, 0),
         "level": (-claim.margin, claim.margin),
         "not-below": (-claim.margin, math.inf),
-    }[claim.relation]
-    low, high = difference - half, difference + half
-    return AGREES if least < low and high < most else DISAGREES if high < least or most < low else UNRESOLVED
+    }
+    claimed_low, claimed_high = claimed_ranges[claim.relation]
+    low = difference - half_width
+    high = difference + half_width
+
+    if claimed_low < low and high < claimed_high:
+        return AGREES
+    if high < claimed_low or claimed_high < low:
+        return DISAGREES
+    return UNRESOLVED
 
 
-def _t(degrees: float) -> float:
-    from scipy.stats import t
+def _seeds_needed(claim: Claim, difference: float, half_width: float, seed_count: int) -> int | None:
+    """Return how many seeds would resolve a claim, if the difference and its spread stay as they are.
 
-    return float(t.ppf(0.975, degrees))
+    Return None if even `MAX_SEEDS` would not.
+    """
+    deviation = half_width * math.sqrt(seed_count) / _t_quantile(seed_count - 1)
+    for count in range(seed_count + 1, MAX_SEEDS + 1):
+        narrower_half_width = _t_quantile(count - 1) * deviation / count**0.5
+        if _verdict(claim, difference, narrower_half_width) != UNRESOLVED:
+            return count
+    return None
+
+
+def _t_quantile(degrees_of_freedom: int) -> float:
+    """Return the number of standard errors in half of a 95% interval, by Student's t."""
+    from scipy.stats import t  # This is slow to import.
+
+    return float(t.ppf(0.975, degrees_of_freedom))

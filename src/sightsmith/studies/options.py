@@ -1,4 +1,4 @@
-"""What a user can ask of `study`."""
+"""The options of the `study` command."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +11,20 @@ from sightsmith.datasets.sources.tables.sheets import is_table
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import InputSize
-from sightsmith.studies.definition import MOST_SEEDS
+from sightsmith.studies.definition import MAX_SEEDS
 from sightsmith.support.errors import require
 from sightsmith.support.options import DryRun, Option, above, as_path, between
 from sightsmith.support.schema import parse_duration
 
-SPLIT_SEED = 0
+SPLIT_SEED = 0  # Every run of a study splits the pictures with this seed, whatever seed it trains with.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(EngineOptions, DataOptions):
-    title = ""
-    seeds: Annotated[int, Option("Runs of each row.", check=between(1, MOST_SEEDS))] = 3
+class StudyOptions(EngineOptions, DataOptions):
+    """The keyword arguments of `study`, including those for the device and for reading the data."""
+
+    title = ""  # The flags below have no section of their own in --help.
+    seeds: Annotated[int, Option("Runs of each row.", check=between(1, MAX_SEEDS))] = 3
     time: Annotated[
         float | None,
         Option("The budget, which fixes the steps for all rows. Default: 1h.", "TIME", parse=parse_duration),
@@ -33,23 +35,28 @@ class Request(EngineOptions, DataOptions):
     pretrain_data: Annotated[
         str | None, Option("Pictures to pretrain on, for rows that do.", "DATA", parse=as_path)
     ] = None
-    jobs: Annotated[int | None, Option("Runs at a time. Default: one for each GPU, or one.", check=between(1, 64))] = (
-        None
-    )
+    jobs: Annotated[
+        int | None,
+        Option("Runs at a time. Default: one for each GPU, or one.", check=between(1, 64)),
+    ] = None
     dry_run: DryRun = False
     max_pixels: MaxPixels = MAX_PIXELS
-    engine: Literal["auto"] = "auto"  # no network of a study is frozen
+    # This hides --engine, which chooses how a frozen network runs. No network of a study is frozen.
+    engine: Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.epochs is None or self.time is None, "--time and --epochs both set the length; give one.")
 
     def training_options(self, data: Opened) -> dict[str, Any]:
-        """What every run on `data` is given. The test pictures take no part in a study."""
-        reading = (
-            self.part(DataOptions)
-            if not isinstance(data, Path) or is_table(data) or not self.pretrain_data
-            else self.for_paths
-        )
-        shared = {"split_seed": SPLIT_SEED, "test": False, "precision": self.precision, "max_pixels": self.max_pixels}
-        return reading.stored() | shared
+        """Return the keyword arguments of `train` that are the same for every run on `data`."""
+        data_options = self.part(DataOptions)
+        if self.pretrain_data and isinstance(data, Path) and not is_table(data):
+            # The flags for columns may be meant for the other data set, and `train` would refuse them for this one.
+            data_options = self.for_paths
+        return data_options.stored() | {
+            "split_seed": SPLIT_SEED,
+            "test": False,  # The test pictures take no part in a study.
+            "precision": self.precision,
+            "max_pixels": self.max_pixels,
+        }
