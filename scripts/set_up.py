@@ -13,11 +13,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[1]
-PROJECT = ["--editable", ".[all]"]
-PAIR = ["torch", "torchvision"]
+PROJECT = ["--editable", ".[all]"]  # the arguments with which pip installs sightsmith
+PAIR = ["torch", "torchvision"]  # the two packages that must be of the same build
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 INDEX_SECONDS = 15  # how long an index may take to list a package
 
+# Code that fails unless the packages work together. `nms` is one of torchvision's compiled operators.
 PAIR_CHECK = "import torch, torchvision; torchvision.ops.nms(torch.zeros(1, 4), torch.zeros(1), 0.5)"
 FULL_CHECK = f"{PAIR_CHECK}; import timm"
 
@@ -55,7 +56,7 @@ def install_pair_from(index: str) -> None:
         only_this_index = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": index, "PIP_FIND_LINKS": empty_folder}
         environment = os.environ | only_this_index
         if lists_torchvision(environment):
-            # Their dependencies come with the project's. An older pip rejects the copies in PyTorch's index.
+            # Their dependencies are left to the project's install, as an older pip rejects those in PyTorch's index.
             command = [*PIP, "install", "--no-compile", "--force-reinstall", "--no-deps", *PAIR]
             if subprocess.run(command, env=environment).returncode == 0:
                 return
@@ -105,7 +106,9 @@ def failure_of(check: str) -> str | None:
 def main() -> None:
     """Read the command line and set up the environment."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torch-index", default="", metavar="URL", help="an index to try first for the two")
+    parser.add_argument(
+        "--torch-index", default="", metavar="URL", help="an index to try first for torch and torchvision"
+    )
     arguments = parser.parse_args()
     try:
         set_up(arguments.torch_index)

@@ -1,3 +1,5 @@
+"""`ImageClassifier` behaves as scikit-learn expects of an estimator."""
+
 import pickle
 
 import numpy as np
@@ -15,7 +17,7 @@ from sightsmith import SightsmithError
 from sightsmith.features.extractor import Extractor
 from sightsmith.sklearn import ImageClassifier
 
-# The others fit on rows of numbers.
+# scikit-learn's own checks that suit this estimator. The others fit on rows of numbers.
 CHECKS = """estimator_cloneable estimator_repr no_attributes_set_in_init parameters_default_constructible
 get_params_invariance set_params do_not_raise_errors_in_init_or_set_params valid_tag_types mixin_order
 estimators_unfitted requires_y_none"""
@@ -23,20 +25,23 @@ estimators_unfitted requires_y_none"""
 
 @pytest.fixture(scope="module")
 def pairs(colours):
+    """Give X and y for 30 pictures, with ten of each colour."""
     files = sorted(colours.glob("*/*"))[::2]
     return np.array(list(map(str, files))), np.array([file.parent.name for file in files])
 
 
 @pytest.mark.parametrize("name", CHECKS.split())
 def test_scikit_learns_own_checks(name):
-    if not (check := getattr(estimator_checks, f"check_{name}", None)):
+    check = getattr(estimator_checks, f"check_{name}", None)
+    if check is None:
         pytest.skip("this scikit-learn lacks the check")
     check("ImageClassifier", ImageClassifier())
 
 
 @pytest.mark.parametrize("labels", [[10, 2, -1], [True, False, False], ["1", "1.0", " 1"], ["NA", "a;b", "?"]])
 def test_labels_come_back_as_they_came(timm_model, pairs, labels):
-    X, y = pairs[0], np.repeat(labels, 10)
+    X, _ = pairs
+    y = np.repeat(labels, 10)
     model = ImageClassifier(**timm_model).fit(pd.Series(X, index=range(30, 0, -1)), y)
     assert model.predict(X).dtype == y.dtype and (model.predict(X) == y).all()
     assert (model.classes_[model.predict_proba(X).argmax(1)] == y).all()

@@ -1,13 +1,13 @@
 """Turn a folder of labelled pictures into a classifier."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from sightsmith.support.errors import Interrupted, SightsmithError, require_full_package
 from sightsmith.support.libraries import explaining_imports
-from sightsmith.support.version import VERSION
+from sightsmith.support.version import VERSION, has_full_package
 
+# These imports are for type checkers and editors. At run time, `__getattr__` below supplies the names.
 if TYPE_CHECKING:
     from sightsmith.curation.audit import audit
     from sightsmith.curation.embed import embed
@@ -68,12 +68,15 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `--help` does not wait for torch.
-HOMES = {
+# The module that defines each public name. It is imported on first use, so that `--help` does not wait for torch.
+DEFINING_MODULES = {
     "Classifier": "model.torch_model",
     "CoAtNetSpec": "networks.coatnet",
-    "Prediction": "model.predictor",
-    **dict.fromkeys(("Head", "Network", "Spec", "StagedTrunk"), "networks.network"),
+    "Head": "networks.network",
+    "Network": "networks.network",
+    "Prediction": "model.prediction",
+    "Spec": "networks.network",
+    "StagedTrunk": "networks.network",
     "audit": "curation.audit",
     "calibrate": "evaluation.calibrate",
     "compare": "evaluation.compare",
@@ -97,8 +100,8 @@ HOMES = {
     "train": "training.train",
 }
 
-
-_LIGHT = ("Prediction", "data", "evaluate", "explain", "load", "pack", "predict", "serve")  # work in sightsmith-runtime
+# The names that work without torch, and so in sightsmith-runtime.
+_RUNTIME_NAMES = ("Prediction", "data", "evaluate", "explain", "load", "pack", "predict", "serve")
 
 
 def __dir__() -> list[str]:
@@ -106,10 +109,12 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in HOMES:
+    """Import a public name from its module when it is first used."""
+    if name not in DEFINING_MODULES:
         raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
-    if name not in _LIGHT and not find_spec("torch"):  # refused when it is called, so that dir() and help() work
+    if name not in _RUNTIME_NAMES and not has_full_package():
+        # The error waits until the name is called, so that dir() and help() still work.
         return lambda *_, **__: require_full_package(f"`{name}`")
     with explaining_imports():
-        module = import_module(f"sightsmith.{HOMES[name]}")
+        module = import_module(f"sightsmith.{DEFINING_MODULES[name]}")
     return getattr(module, name)

@@ -1,4 +1,4 @@
-"""`ImageClassifier`: `sightsmith.train` as an estimator of scikit-learn."""
+"""`ImageClassifier`, which wraps `sightsmith.train` as a scikit-learn estimator."""
 
 import inspect
 import os
@@ -23,20 +23,23 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.errors import WrongArgument, nearest, require
 
-# X and y are the data, and each fit is a new run in a folder of its own.
-_NOT_TAKEN = ("data", "out", "val", "resume", "overwrite", "dry_run", "started", "numeric", "normal")
-_RENAMED = {"fit": "picture_fit"}  # which is a method here
-_OPTIONS = {
-    _RENAMED.get(name, name): parameter.default
+# The arguments of `train` that the estimator lacks. Its data is X and y, its labels are classes, and each fit is a new
+# run in a temporary folder.
+_OMITTED_ARGUMENTS = ("data", "out", "val", "resume", "overwrite", "dry_run", "started", "numeric", "normal")
+
+# The estimator's parameters and their defaults. The option `fit` of `train` is renamed, since `fit` is a method here.
+_DEFAULTS = {
+    "picture_fit" if name == "fit" else name: parameter.default
     for name, parameter in inspect.signature(sightsmith.train).parameters.items()
-    if name not in _NOT_TAKEN
+    if name not in _OMITTED_ARGUMENTS
 }
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):
-    """Takes the options of `train`, with `picture_fit` for its `fit`.
+    """A classifier of pictures, for scikit-learn's pipelines and searches.
 
-    X is paths or pictures, and y is a label for each, or rows of 0 and 1.
+    It takes the options of `train`, with `picture_fit` for its `fit`. X is paths or pictures, and y is a label for
+    each, or rows of 0 and 1.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
@@ -44,66 +47,97 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(self, **options: Any) -> None:
-        for name in options.keys() - _OPTIONS.keys():
-            raise WrongArgument(f"ImageClassifier has no option '{name}'; did you mean '{nearest(name, _OPTIONS)}'?")
-        for name, value in (_OPTIONS | options).items():
+        for name in options:
+            if name not in _DEFAULTS:
+                suggestion = nearest(name, _DEFAULTS)
+                raise WrongArgument(f"ImageClassifier has no option '{name}'; did you mean '{suggestion}'?")
+        for name, value in (_DEFAULTS | options).items():
             setattr(self, name, value)
 
-    # scikit-learn reads an estimator's parameters from here.
+    # scikit-learn learns an estimator's parameters from the signature of `__init__`, so they are listed there.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
-        + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in _OPTIONS.items()]
+        + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in _DEFAULTS.items()]
     )
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train. Pictures with one value in `groups` stay together in the split that calibrates the model."""
-        require(y is not None, "ImageClassifier requires y to be passed, but the target y is None.")
-        y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
-        kind = type_of_target(y := y.ravel() if y.shape[1:] == (1,) else y)
-        several = kind == "multilabel-indicator"
+        """Train a model. Pictures with the same value in `groups` stay together in the split that calibrates it."""
+        y = _target_array(y)
+        target_type = type_of_target(y)
+        is_multi_label = target_type == "multilabel-indicator"
         require(
-            several or kind in ("binary", "multiclass"), f"Unknown label type: {kind}; give a class for each picture."
+            is_multi_label or target_type in ("binary", "multiclass"),
+            f"Unknown label type: {target_type}; give a class for each picture.",
         )
-        classes, places = (np.arange(y.shape[1]), y) if several else np.unique(y, return_inverse=True)
-        names = _names(classes)
-        labels = [{names[n] for n in np.flatnonzero(row)} if several else names[row] for row in places]
-        data = replace(from_memory((_pictures(X), labels)), several=several)
+
+        # sightsmith knows classes by name, while y may hold labels of any type.
+        labels: list[Any]
+        if is_multi_label:
+            classes = np.arange(y.shape[1])
+            class_names = _class_names(classes)
+            labels = [{class_names[column] for column in np.flatnonzero(row)} for row in y]
+        else:
+            classes, class_indices = np.unique(y, return_inverse=True)
+            class_names = _class_names(classes)
+            labels = [class_names[index] for index in class_indices]
+
+        data = replace(from_memory((_picture_list(X), labels)), several=is_multi_label)
         if groups is not None:
             require(len(groups) == len(y), f"There are {len(y)} labels and {len(groups)} groups; give one each.")
-            data = replace(
-                data, examples=[replace(e, subject=f"group {g}") for e, g in zip(data.examples, groups, strict=True)]
-            )
-        options = {name: value for name, value in self.get_params(deep=False).items() if value is not _OPTIONS[name]}
-        options |= {name: options.pop(own) for name, own in _RENAMED.items() if own in options}
-        self.classifier_ = sightsmith.train(data, **{"label_separator": "none"} | options)
-        self.classes_, self._several, self._places = classes, several, list(map(names.index, self.classifier_.classes))
+            data = _with_groups(data, groups)
+
+        self.classifier_ = sightsmith.train(data, **self._train_options())
+        self.classes_ = classes
+        # Pickles store the next two attributes by name, so they cannot be renamed.
+        self._several = is_multi_label
+        # For each of the classifier's classes, this is its column in `predict_proba`. A label that no training picture
+        # has is not among the classifier's classes.
+        self._places = [class_names.index(name) for name in self.classifier_.classes]
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A calibrated probability for each picture and class. A frozen network's features are cached."""
+        """Return a calibrated probability for each picture and class. A frozen network's features are cached."""
         check_is_fitted(self)
-        model, pictures = self.classifier_, _pictures(X)
+        features = self._extract_features(_picture_list(X))
+        answers = self.classifier_.answers_from(features)
+
+        probabilities = np.zeros((len(features), len(self.classes_)))
+        probabilities[:, self._places] = [answer.probabilities for answer in answers]
+        if self._several:
+            return probabilities
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the label of each picture, in the form that y had."""
+        probabilities = self.predict_proba(X)
+        if not self._several:
+            return self.classes_[probabilities.argmax(axis=1)]
+        thresholds = np.ones(len(self.classes_))
+        thresholds[self._places] = self.classifier_.thresholds
+        return (probabilities >= thresholds).astype(int)
+
+    def _train_options(self) -> dict[str, Any]:
+        """Return the keywords for `train`: the parameters that the user has set."""
+        options = {"label_separator": "none"}  # a label such as "a;b" is one class, as it is to scikit-learn
+        for name, value in self.get_params(deep=False).items():
+            if value is not _DEFAULTS[name]:
+                options["fit" if name == "picture_fit" else name] = value
+        return options
+
+    def _extract_features(self, pictures: list[Any]) -> np.ndarray:
+        """Return the network's features, with a row for each picture. An unreadable picture is an error."""
+        model = self.classifier_
         decoding = DecodeOptions.parse({"max_pixels": self.max_pixels, "workers": self.workers, "strict": True})
-        reader, unlabelled = (
-            Reader(model.config.preprocessing, decoding),
-            from_memory((pictures, [None] * len(pictures))),
-        )
+        reader = Reader(model.config.preprocessing, decoding)
+        unlabelled = cast(ListedPictures, from_memory((pictures, [None] * len(pictures))))
+
+        # A model with no history of epochs has only had its head fitted. Its frozen network is then the same in every
+        # fold of a search, so the folds can share its features through the cache.
         compute = replace(model.runner.compute, precision=self.precision)
         extractor = Extractor(model.config, model.network, compute, reader, on_disk=not model.history)
         extractor.expect(len(pictures))
-        rows = np.stack([row for _, row in extractor.rows(cast(ListedPictures, unlabelled).checked(reader).examples)])
-        chances = np.zeros((len(rows), len(self.classes_)))
-        chances[:, self._places] = [answer.probabilities for answer in model.answers_from(rows)]
-        return chances if self._several else chances / chances.sum(1, keepdims=True)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The labels, in the type that y had."""
-        chances = self.predict_proba(X)
-        if not self._several:
-            return self.classes_[chances.argmax(1)]
-        thresholds = np.ones(len(self.classes_))
-        thresholds[self._places] = self.classifier_.thresholds
-        return (chances >= thresholds).astype(int)
+        examples = unlabelled.checked(reader).examples
+        return np.stack([row for _, row in extractor.rows(examples)])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,39 +146,60 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """The model goes as the files of its run, which every later release opens."""
+        """Return the state to pickle. It holds the model as the files of its run, which every later release opens."""
         state = dict(super().__getstate__())
         if "classifier_" in state:
             with TemporaryDirectory() as folder:
                 self.classifier_.save(folder)
-                kept = (file for file in Path(folder).iterdir() if file.name != "checkpoint.pt")
-                state["classifier_"] = {file.name: file.read_bytes() for file in kept}
+                files = [file for file in Path(folder).iterdir() if file.name != "checkpoint.pt"]
+                state["classifier_"] = {file.name: file.read_bytes() for file in files}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(_OPTIONS | state)
+        """Restore a pickled estimator. A parameter that has been added since it was pickled gets its default."""
+        super().__setstate__(_DEFAULTS | state)
         if "classifier_" in state:
             temporary = TemporaryDirectory(prefix="sightsmith-")
             for name, content in state["classifier_"].items():
                 Path(temporary.name, Path(name).name).write_bytes(content)
             self.classifier_ = cast(Classifier, sightsmith.load(temporary.name, engine=state["engine"]))
-            self.classifier_.temporary = temporary
+            self.classifier_.temporary = temporary  # the folder lasts as long as the classifier does
 
 
-def _pictures(X: Any) -> list[Any]:
+def _target_array(y: Any) -> np.ndarray:
+    """Return y as a dense array, in which a single column has become a vector."""
+    require(y is not None, "ImageClassifier requires y to be passed, but the target y is None.")
+    y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    return y.ravel() if y.shape[1:] == (1,) else y
+
+
+def _picture_list(X: Any) -> list[Any]:
+    """Return X as a list, with a path or a picture for each sample."""
     require(
         not isinstance(X, str | os.PathLike), "X is one path; give a list, with a path or a picture for each label."
     )
     if is_frame(X):
         return as_frame(X).pictures()
     if isinstance(X, np.ndarray) and X.ndim == 2:
-        require(X.shape[1] == 1 and X.dtype.kind in "OU", "X has rows of features; give paths, or N×H×W×3 pictures.")
+        is_column_of_objects_or_text = X.shape[1] == 1 and X.dtype.kind in "OU"
+        require(is_column_of_objects_or_text, "X has rows of features; give paths, or N×H×W×3 pictures.")
         X = X[:, 0]
     return list(X)
 
 
-def _names(classes: np.ndarray) -> list[str]:
-    """The labels as text, unless two of them would be read as one."""
+def _class_names(classes: np.ndarray) -> list[str]:
+    """Return a name for each class: its label as text, or "class 0", "class 1" and so on if the texts will not do.
+
+    They will not do if one is empty, or if sightsmith would respell one or take two for the same, like "1" and "1.0".
+    """
     names = [nfc(str(label).strip()) for label in classes]
-    kept = all(names) and len(set(names)) == len(names) and list(meanings(names, marks=False).values()) == names
-    return names if kept else [f"class {number}" for number in range(len(classes))]
+    are_distinct = all(names) and len(set(names)) == len(names)
+    if are_distinct and list(meanings(names, marks=False).values()) == names:
+        return names
+    return [f"class {index}" for index in range(len(classes))]
+
+
+def _with_groups(data: ListedPictures, groups: Any) -> ListedPictures:
+    """Return the data with each picture's group as its subject, since the split keeps a subject's pictures together."""
+    pairs = zip(data.examples, groups, strict=True)
+    return replace(data, examples=[replace(example, subject=f"group {group}") for example, group in pairs])

@@ -1,3 +1,5 @@
+"""The command line: its help, what it prints, and its exit statuses."""
+
 import io
 import json
 import re
@@ -9,28 +11,28 @@ from helpers import TINY_TOML, finish, read, start
 
 from sightsmith.cli import main
 from sightsmith.cli.commands import application
-from sightsmith.support.console import command
+from sightsmith.support.formatting import command
 
 
 @pytest.mark.parametrize(("words", "shown"), [(["train", "--help"], "--resume"), (["--help"], "calibrate")])
 def test_help_does_not_import_torch(words, shown):
-    printed, imports = finish(start("-X", "importtime", "-m", "sightsmith", *words))
-    assert shown in printed and "typer" in imports and not re.search(r"\| +torch$", imports, re.MULTILINE)
+    stdout, imports = finish(start("-X", "importtime", "-m", "sightsmith", *words))
+    assert shown in stdout and "typer" in imports and not re.search(r"\| +torch$", imports, re.MULTILINE)
 
 
 @pytest.mark.slow
 def test_the_demo_offline(tmp_path):
-    printed, _ = finish(start("-m", "sightsmith", "demo", "--out", tmp_path, HF_HUB_OFFLINE="1"))
-    assert float(printed.split("top-1 ")[1].split("%")[0]) >= 97
+    stdout, _ = finish(start("-m", "sightsmith", "demo", "--out", tmp_path, HF_HUB_OFFLINE="1"))
+    assert float(stdout.split("top-1 ")[1].split("%")[0]) >= 97
     assert read(tmp_path / "model.json")["name"] == "coatnet-mini"
 
 
 def test_train_ends_with_the_score_the_table_and_the_next_command(cli, colours, tmp_path):
     (tmp_path / "net.toml").write_text(TINY_TOML)
     out = tmp_path / "my run"
-    status, printed, said = cli("train", colours, "--out", out, "--model", tmp_path / "net.toml", "--epochs", 2)
-    assert status == 0 and "Epoch 2/2" in said
-    assert "top-1" in printed and "precision" in printed and f"sightsmith predict '{out}'" in printed
+    status, stdout, stderr = cli("train", colours, "--out", out, "--model", tmp_path / "net.toml", "--epochs", 2)
+    assert status == 0 and "Epoch 2/2" in stderr
+    assert "top-1" in stdout and "precision" in stdout and f"sightsmith predict '{out}'" in stdout
 
 
 def test_evaluate_json_has_every_class(cli, run, data):
@@ -64,21 +66,22 @@ def test_models(cli):
     ],
 )
 def test_mistakes_exit_2_with_one_line(cli, run, colours, words, message):
-    status, printed, said = cli(*(word.format(run=run, data=colours) for word in words.split()))
-    assert (status, printed) == (2, "")
-    assert message in said and said.count("\n") == 1
+    status, stdout, stderr = cli(*(word.format(run=run, data=colours) for word in words.split()))
+    assert (status, stdout) == (2, "")
+    assert message in stderr and stderr.count("\n") == 1
 
 
 def test_trains_help_begins_with_the_common_flags_and_loses_none(cli):
-    printed = cli("train", "--help")[1]
-    assert printed.index("Common options") < printed.index("--time") < printed.index("--lr") < printed.index("--shard")
+    stdout = cli("train", "--help")[1]
+    assert stdout.index("Common options") < stdout.index("--time") < stdout.index("--lr") < stdout.index("--shard")
     options = typer.main.get_command(application()).commands["train"].params
-    assert all(printed.count(f"\n  {option.opts[0]} ") == 1 for option in options if option.opts[0].startswith("--"))
+    assert all(stdout.count(f"\n  {option.opts[0]} ") == 1 for option in options if option.opts[0].startswith("--"))
 
 
 def test_windows_gets_its_own_quoting_and_utf_8(monkeypatch, run, colours, tmp_path):
     shutil.copy(colours / "red/red00.png", tmp_path / "花.png")
-    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(raw := io.BytesIO(), "cp1252", write_through=True))
+    raw = io.BytesIO()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(raw, "cp1252", write_through=True))
     monkeypatch.setattr("sys.argv", ["sightsmith", "predict", str(run), str(tmp_path), "--format", "csv"])
     with pytest.raises(SystemExit):
         main()

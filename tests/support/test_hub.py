@@ -1,4 +1,4 @@
-"""The hub's own client, against a stand-in on loopback."""
+"""Downloads from the hub, made by its real client from a stand-in server on this machine."""
 
 import hashlib
 import json
@@ -23,10 +23,14 @@ COMMIT = "1" * 40
 
 
 class Hub(ThreadingHTTPServer):
+    """A stand-in for the hub, which serves the files that a test adds and fails where the test tells it to."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.faults, self.waits = {}, {}, []  # a fault is a status and headers, by the end of a path
-        self.digests = {}  # by content, in place of its SHA-256
+        self.files = {}  # the content at each path
+        self.faults = {}  # the status and headers to answer with, for any path that contains the key
+        self.digests = {}  # the digest to announce for some content, in place of its SHA-256
+        self.waits = []  # the seconds for which sightsmith would have slept
 
     def add(self, repository, name, content):
         for revision in ("main", "v1", COMMIT):
@@ -34,15 +38,18 @@ class Hub(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers requests for files with the headers that the hub's client expects."""
+
     def do_HEAD(self):
         self.body = self.server.files.get(self.path, b"")
         digest = self.server.digests.get(self.body) or hashlib.sha256(self.body).hexdigest()
         status, headers = 200, {"ETag": digest, "X-Repo-Commit": COMMIT}
         if not self.body:
             status, headers["X-Error-Code"] = 404, "EntryNotFound"
-        for ending, fault in self.server.faults.items():
-            if ending in self.path:
-                (status, headers), self.body = fault, b""
+        for path_part, fault in self.server.faults.items():
+            if path_part in self.path:
+                status, headers = fault
+                self.body = b""
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(self.body)}).items():
             self.send_header(name, str(value))
@@ -58,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
+    """Give a running stand-in that holds the repository a/b, with the client pointed at it and at an empty cache."""
     with Hub() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
@@ -87,9 +95,9 @@ def test_public_weights_train_and_predict_without_timm_and_with_their_own_prepro
     assert status == 2 and "dinov2.lvd142m cannot be had (the repository has no model.safetensors)" in message
     assert "--weights PATH" in message and "--weights none" in message
 
-    theirs = randomised(timm.create_model("inception_v3"))
+    timm_network = randomised(timm.create_model("inception_v3"))
     for tag in ("tv_in1k", "gluon_in1k"):
-        hub.add(f"timm/inception_v3.{tag}", "model.safetensors", save(theirs.state_dict()))
+        hub.add(f"timm/inception_v3.{tag}", "model.safetensors", save(timm_network.state_dict()))
     config = {"pretrained_cfg": {"mean": [0.1, 0.2, 0.3], "std": [0.2, 0.2, 0.2], "crop_pct": 1.0}}
     hub.add("timm/inception_v3.gluon_in1k", "config.json", json.dumps(config).encode())
     code = """import json, sys, sightsmith
@@ -100,24 +108,23 @@ print(json.dumps([answer.label, answer.probability, "timm" in sys.modules]))"""
         finish(start("-c", code, data, tmp_path / "run", data / "red/red00.png"))[0]
     )
     transform = timm.data.create_transform(299, interpolation="bicubic", **config["pretrained_cfg"])
-    expected = theirs(transform(Image.open(data / "red/red00.png"))[None]).softmax(1)[0]
+    expected = timm_network(transform(Image.open(data / "red/red00.png"))[None]).softmax(1)[0]
     assert label == public_classes(find_spec("inception-v3"))[0][expected.argmax()] and not imported
     assert probability == pytest.approx(expected.max().item(), rel=1e-3)
 
-    plan, config = read(tmp_path / "run/recipe.json"), ModelCard.load(tmp_path / "run/README.md")
+    plan = read(tmp_path / "run/recipe.json")
+    card = ModelCard.load(tmp_path / "run/README.md")
     assert (plan["weights"], plan["tune"]) == ("hf:timm/inception_v3.tv_in1k", "head")
     assert plan["base_weights"] == {
         "repository": "timm/inception_v3.tv_in1k",
         "revision": COMMIT,
         "licence": "apache-2.0",
     }
-    assert (
-        config.data.base_model == "timm/inception_v3.tv_in1k" and COMMIT in config.text and "apache-2.0" in config.text
-    )
+    assert card.data.base_model == "timm/inception_v3.tv_in1k" and COMMIT in card.text and "apache-2.0" in card.text
 
 
 @pytest.mark.parametrize(
-    ("ending", "status", "headers", "message"),
+    ("path_part", "status", "headers", "message"),
     [
         ("config.json", 503, {}, "the hub answered 503"),
         ("config.json", 403, {}, "the hub answered 403"),
@@ -128,12 +135,17 @@ print(json.dumps([answer.label, answer.probability, "timm" in sys.modules]))"""
         ("safetensors", 401, {"X-Error-Code": "RepoNotFound"}, "no such repository"),
     ],
 )
-def test_a_fault_is_named_and_its_waiting_is_told_and_bounded(hub, capsys, ending, status, headers, message):
-    hub.faults[ending] = status, headers
+def test_a_fault_is_named_and_its_waiting_is_told_and_bounded(hub, capsys, path_part, status, headers, message):
+    hub.faults[path_part] = status, headers
     with pytest.raises(SightsmithError, match=message):
         fetch("hf:a/b@v1")
     assert sum(hub.waits) <= 60 and capsys.readouterr().err.count("trying again") == len(hub.waits)
-    assert hub.waits == ([1, 2, 4] if status == 503 else [25, 25] if "RateLimit" in headers else [])
+    if status == 503:
+        assert hub.waits == [1, 2, 4]
+    elif "RateLimit" in headers:
+        assert hub.waits == [25, 25]
+    else:
+        assert hub.waits == []
 
 
 def test_a_plain_404_is_a_missing_file_too(hub):
@@ -169,27 +181,26 @@ def test_an_uploaded_run_opens_and_can_be_trained_on(hub, cli, run, colours, tmp
 
 
 def test_the_model_card_follows_the_model_and_holds_no_path(run, colours, tmp_path):
-    own = shutil.copytree(run, tmp_path / "run")
-    config, metrics = ModelCard.load(own / "README.md"), read(own / "metrics.json")
-    assert (config.data.library_name, config.data.pipeline_tag) == ("sightsmith", "image-classification")
-    assert (
-        "| red | 16 | 4 | 100.0% | 100.0% |" in config.text and f"{metrics['top1_interval'][0]:.1%} to" in config.text
-    )
-    assert not any(word in config.content for word in (str(colours.parent), run.name, ".png", "base64"))
-    sightsmith.calibrate(own, max_error="40%")
-    assert "at most 40% errors" in (own / "README.md").read_text().lower()
+    run_copy = shutil.copytree(run, tmp_path / "run")
+    card = ModelCard.load(run_copy / "README.md")
+    metrics = read(run_copy / "metrics.json")
+    assert (card.data.library_name, card.data.pipeline_tag) == ("sightsmith", "image-classification")
+    assert "| red | 16 | 4 | 100.0% | 100.0% |" in card.text and f"{metrics['top1_interval'][0]:.1%} to" in card.text
+    assert not any(word in card.content for word in (str(colours.parent), run.name, ".png", "base64"))
+    sightsmith.calibrate(run_copy, max_error="40%")
+    assert "at most 40% errors" in (run_copy / "README.md").read_text().lower()
 
 
 def test_a_readme_of_the_users_is_never_lost(run, colours, tmp_path):
-    own = shutil.copytree(run, tmp_path / "run")
-    (own / "README.md").write_text("my notes")
-    sightsmith.calibrate(own, refuse=0.1)
-    sightsmith.train(colours, own, model=sightsmith.load(run).config.spec, epochs=1, overwrite=True)
-    assert (own / "README.md").read_text() == "my notes"
+    run_copy = shutil.copytree(run, tmp_path / "run")
+    (run_copy / "README.md").write_text("my notes")
+    sightsmith.calibrate(run_copy, refuse=0.1)
+    sightsmith.train(colours, run_copy, model=sightsmith.load(run).config.spec, epochs=1, overwrite=True)
+    assert (run_copy / "README.md").read_text() == "my notes"
 
 
 def zero_part_of(file):
-    """In place, leaving its size and its time as they were."""
+    """Damage a file in place, leaving its size and its time as they were."""
     before = file.stat()
     with file.open("r+b") as stream:
         stream.seek(before.st_size // 2)
@@ -224,16 +235,17 @@ def test_a_file_that_always_arrives_damaged_is_refused(hub):
 def test_a_small_file_is_checked_by_gits_digest_and_an_untouched_one_is_hashed_once(hub, monkeypatch):
     hub.add("a/b", "config.json", b"{  }")
     hub.digests[b"{  }"] = hashlib.sha1(b"blob 4\0{  }").hexdigest()
-    zero_part_of(config := fetch().with_name("config.json"))
+    config = fetch().with_name("config.json")
+    zero_part_of(config)
     assert fetch() and config.read_bytes() == b"{  }"
     monkeypatch.setattr(hashlib, "file_digest", None)
     assert fetch().read_bytes() == b"weights"
 
 
 def test_a_repository_with_only_pytorchs_format_and_its_config(hub, colours, tmp_path, monkeypatch):
-    theirs = randomised(timm.create_model("tf_mobilenetv3_large_100", num_classes=2))
+    timm_network = randomised(timm.create_model("tf_mobilenetv3_large_100", num_classes=2))
     labels = {"label_names": ["cat", "dog"]}
-    timm.models._hub.save_for_hf(theirs, tmp_path / "repo", labels, safe_serialization=False)
+    timm.models._hub.save_for_hf(timm_network, tmp_path / "repo", labels, safe_serialization=False)
     for name in ("config.json", "pytorch_model.bin"):
         hub.add("me/pets", name, (tmp_path / "repo" / name).read_bytes())
     trained = sightsmith.train(colours, tmp_path / "run", weights="hf:me/pets", size=32)

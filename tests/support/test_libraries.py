@@ -139,16 +139,16 @@ def test_train_beside_a_torchvision_that_does_not_fit(cli, replace_library, colo
     replace_library("torchvision", NMS)
     replace_library("timm", "import torchvision")
     model = ["--model", timm_model["model"], "--weights", timm_model["weights"]]
-    status, _, said = cli("train", colours, "--out", tmp_path / "run", *model)
+    status, _, stderr = cli("train", colours, "--out", tmp_path / "run", *model)
     assert status == 2
-    assert said.splitlines()[-1].startswith("Error: torchvision")
+    assert stderr.splitlines()[-1].startswith("Error: torchvision")
 
 
 def test_a_broken_runtime_is_not_reported_as_a_damaged_file(cli, exported, colours, replace_library):
     replace_library("onnxruntime", LIBGL)
-    status, _, said = cli("predict", exported, colours)
+    status, _, stderr = cli("predict", exported, colours)
     assert status == 2
-    assert said.startswith("Error: onnxruntime")
+    assert stderr.startswith("Error: onnxruntime")
 
 
 @pytest.mark.parametrize("library", ["rich", "numpy"])
@@ -157,9 +157,9 @@ def test_the_libraries_that_every_command_needs_are_explained_too(tmp_path, libr
     folder.mkdir(parents=True)
     (folder / "__init__.py").write_text(LIBGL)
     program = f"import sys; sys.path.insert(0, {str(folder.parent)!r}); from sightsmith.cli import main; main()"
-    _, said = finish(start("-c", program, "data", tmp_path), status=2)
-    assert said.startswith(f"Error: {library} ")
-    assert said.count("\n") == 1
+    _, stderr = finish(start("-c", program, "data", tmp_path), status=2)
+    assert stderr.startswith(f"Error: {library} ")
+    assert stderr.count("\n") == 1
 
 
 def test_every_dependency_of_the_product_is_known():

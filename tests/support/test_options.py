@@ -11,13 +11,15 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.support import schema
 from sightsmith.support.errors import WrongArgument
-from sightsmith.support.options import Only, Option, Options, between, declarations, public
-from sightsmith.support.schema import parse_share
+from sightsmith.support.options import Only, Option, Options, between, options_by_parameter, public
+from sightsmith.support.quantities import parse_share
 from sightsmith.training.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class Brewing(Options):
+    """A class of options with a check, a parser and a choice."""
+
     cups: Annotated[int, Option("Cups to make.", check=between(1, 4))] = 2
     milk: Annotated[float | None, Option("Its share.", parse=parse_share)] = None
     leaf: Annotated[Literal["black", "green"], Option("The tea.")] = "black"
@@ -62,10 +64,13 @@ def test_a_function_can_offer_some_options_of_a_class():
 
 
 def test_every_option_of_train_is_a_flag_with_its_help(cli):
-    shown, keywords = " ".join(cli("train", "--help")[1].split()), inspect.signature(sightsmith.train).parameters
-    for one in TrainConfig.declared().values():
-        if one.name not in ("custom_loss", "videos", "val", "fold"):
-            assert one.name in keywords and f"{one.flag} " in shown and one.help[:25] in shown
+    help_text = " ".join(cli("train", "--help")[1].split())
+    keywords = inspect.signature(sightsmith.train).parameters
+    for option in TrainConfig.declared().values():
+        if option.name not in ("custom_loss", "videos", "val", "fold"):
+            assert option.name in keywords
+            assert f"{option.flag} " in help_text
+            assert option.help[:25] in help_text
 
 
 @public
@@ -92,12 +97,12 @@ def test_no_switch_of_a_public_function_takes_text():
     functions = [getattr(sightsmith, name) for name in sightsmith.__all__]
     switches = []
     for function in filter(inspect.isfunction, functions):
-        for group in declarations(inspect.unwrap(function)).values():
-            switches += [option for option in group if option.kind in (bool, bool | None)]
+        for group in options_by_parameter(inspect.unwrap(function)).values():
+            switches += [option for option in group if option.value_type in (bool, bool | None)]
     assert {"overwrite", "flip", "int8", "link"} <= {switch.name for switch in switches}
     for switch in switches:
         with pytest.raises(WrongArgument):
-            switch.parsed("false", "train")
+            switch.parse("false", "train")
 
 
 def test_train_refuses_overwrite_as_text(colours, tmp_path):

@@ -1,4 +1,4 @@
-"""The command line: parse, call one public function, print."""
+"""The command line. Each command parses its flags, calls one public function and prints the result."""
 
 import io
 import os
@@ -8,32 +8,44 @@ import warnings
 from sightsmith.support.errors import BrokenLibrary, SightsmithError
 from sightsmith.support.libraries import explaining_imports
 
+_USER_ERROR_STATUS = 2
+
 
 def main() -> None:
     """Run the command that the program's arguments name. A failure that the user can mend ends with status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Windows would write redirected output in its local code page. A file's name may be in no encoding at all.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
-    # Our own messages name the picture; Pillow's remarks on metadata and size do not.
+        # Windows would write redirected output in its local code page, so UTF-8 is asked for. A file's name may be
+        # valid in no encoding at all, so what cannot be encoded is escaped.
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+
+    # Pillow's warnings about metadata and size do not say which picture they mean. Our own messages do.
     warnings.filterwarnings("ignore", module=r"PIL\.")
+
     try:
         with explaining_imports():
             _run_command()
-    except BrokenLibrary as error:  # printed without the console's module, whose library may be the broken one
+    except BrokenLibrary as error:
+        # This is printed without `support.console`, since the broken library may be the one that it uses.
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(_USER_ERROR_STATUS)
     except SightsmithError as error:
         from sightsmith.support.console import printable
 
         print(f"Error: {printable(error)}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(_USER_ERROR_STATUS)
 
 
 def _run_command() -> None:
+    """Build the Typer application, and run it on the program's arguments."""
     # These are imported here so that the command line's own libraries, if broken, are explained like any other.
     from sightsmith.cli.commands import COMMANDS, application
     from sightsmith.support.machine import keep_freed_memory
 
     keep_freed_memory()
-    wanted = COMMANDS if "_SIGHTSMITH_COMPLETE" in os.environ else sys.argv[1:2]
-    application(wanted)(prog_name="sightsmith")
+
+    # Only the command that is being run has to be loaded. But when a shell asks for completions, which it does by
+    # setting this variable, the command's name is not among the arguments.
+    is_completing = "_SIGHTSMITH_COMPLETE" in os.environ
+    app = application(COMMANDS if is_completing else sys.argv[1:2])
+    app(prog_name="sightsmith")

@@ -1,7 +1,12 @@
-"""The commands, made from the declarations of the public functions.
+"""Building the Typer commands from the options that the public functions declare (see `support/options.py`).
 
-A function's module has `show`, which prints its result. Where the words on a command line are not simply its
-arguments, the module has `command_line` instead, whose parameters stand for the function's positional ones.
+The command `sightsmith NAME` belongs to the module that defines the function `sightsmith.NAME`, which has one of:
+
+- `show(result)`. The command calls the public function, and `show` prints what it returns. If the result is a
+  dictionary, the command also gets a --json flag.
+- `command_line(...)`, where the command's arguments are not simply the function's. Its own parameters replace the
+  function's positional ones, and the function's keyword options reach it as `**flags`. It does the calling and the
+  printing itself, and may return the number of inputs that could not be read.
 """
 
 import ast
@@ -11,6 +16,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -18,108 +24,218 @@ from typer.core import TyperCommand
 
 import sightsmith
 from sightsmith.support.console import print_json, say
-from sightsmith.support.options import ARGUMENT, COMMON, PYTHON_ONLY, Declared, Json, declarations, public
-
-COMMANDS = (
-    *("demo", "data", "train", "evaluate", "compare", "calibrate", "predict", "explain", "audit", "review"),
-    *("embed", "similar", "export", "serve", "study", "models", "pack"),
+from sightsmith.support.options import (
+    ARGUMENT,
+    COMMON,
+    NO_DEFAULT,
+    PYTHON_ONLY,
+    Declaration,
+    Json,
+    options_by_parameter,
+    public,
 )
-_KEYWORD, _EMPTY = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
-_HOMES = sightsmith.HOMES | {"models": "networks.listing"}
+
+# The commands, in the order in which `sightsmith --help` lists them.
+COMMANDS = (
+    "demo",
+    "data",
+    "train",
+    "evaluate",
+    "compare",
+    "calibrate",
+    "predict",
+    "explain",
+    "audit",
+    "review",
+    "embed",
+    "similar",
+    "export",
+    "serve",
+    "study",
+    "models",
+    "pack",
+)
+# `models` is the one command that has no public function of its name.
+_COMMAND_MODULES = sightsmith.DEFINING_MODULES | {"models": "networks.listing"}
+
+_ARGUMENTS_SECTION = "Arguments"
+_COMMON_SECTION = "Common options"
+
+_UNREADABLE_INPUTS_STATUS = 1
+_CTRL_C_STATUS = 130
 
 
-class _Sectioned(TyperCommand):
-    """Its help has the flags in sections, the common ones first."""
+class _CommandWithSections(TyperCommand):
+    """A command whose help lists the flags in sections, with the common ones first.
+
+    Typer does this only in its rich layout, which is turned off, but `rich_help_panel` still carries the heading.
+    """
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[Any]] = {"Arguments": [], "Common options": []}
+        """Write the arguments and flags into the help."""
+        sections: dict[str, list[Any]] = {_ARGUMENTS_SECTION: [], _COMMON_SECTION: []}
         for parameter in self.get_params(ctx):
-            title = getattr(parameter, "rich_help_panel", None) or "Common options"
-            sections.setdefault(title, []).append(parameter.get_help_record(ctx))
-        for title in filter(sections.get, sections):
-            with formatter.section(title):
-                formatter.write_dl(sections[title])
+            heading = getattr(parameter, "rich_help_panel", None) or _COMMON_SECTION
+            sections.setdefault(heading, []).append(parameter.get_help_record(ctx))
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
-def application(wanted: Collection[str] = COMMANDS) -> typer.Typer:
-    """Only the `wanted` commands' modules are imported, and none of those imports torch until it is run."""
+def application(commands_to_load: Collection[str] = COMMANDS) -> typer.Typer:
+    """Return the Typer application. It lists every command, but only those in `commands_to_load` can be run.
+
+    Loading a command imports its module, which takes time, though no such module imports torch until it is run.
+    """
     app = typer.Typer(
         help=sightsmith.__doc__, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
     )
-    app.callback()(_root)
+    app.callback()(_global_options)
     for name in COMMANDS:
-        app.command(name, cls=_Sectioned, help=_summary(name))(_command(name) if name in wanted else lambda: None)
+        command = _build_command(name) if name in commands_to_load else _placeholder
+        app.command(name, cls=_CommandWithSections, help=_read_summary(name))(command)
     return app
 
 
-def _version(asked: bool) -> None:
-    if asked:
+def _placeholder() -> None:
+    """Stand in for a command that is listed but not loaded."""
+
+
+def _print_version(is_requested: bool) -> None:
+    """Print the version and exit, if --version was given."""
+    if is_requested:
         print(f"sightsmith {sightsmith.__version__}")
         raise typer.Exit
 
 
-def _root(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_version)] = False,
-) -> None: ...
+def _global_options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """Declare the flags that come before a command's name."""
 
 
 @cache
-def _summary(name: str) -> str:
-    """The start of its function's docstring, read without an import so that the list of commands comes at once."""
-    source = Path(sightsmith.__file__).parent.joinpath(*_HOMES[name].split(".")).with_suffix(".py").read_bytes()
-    functions = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
-    return str(ast.get_docstring(functions.get(name) or functions["command_line"])).partition("\n\n")[0]
+def _read_summary(name: str) -> str:
+    """Return the first paragraph of the docstring of a command's function.
+
+    The source is parsed rather than imported, so that the list of commands appears at once.
+    """
+    package_folder = Path(sightsmith.__file__).parent
+    source_file = package_folder.joinpath(*_COMMAND_MODULES[name].split(".")).with_suffix(".py")
+    statements = ast.parse(source_file.read_bytes()).body
+    functions = {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
+    docstring = ast.get_docstring(functions.get(name) or functions["command_line"])
+    summary, _, _ = str(docstring).partition("\n\n")
+    return summary
 
 
-def _command(name: str) -> Callable[..., None]:
-    module = import_module(f"sightsmith.{_HOMES[name]}")
-    function, own = (
-        inspect.unwrap(getattr(module, name, None) or module.command_line),
-        getattr(module, "command_line", None),
-    )
-    groups = declarations(function)
-    if own:
-        parameters = inspect.signature(function).parameters
-        groups = declarations(own) | {key: g for key, g in groups.items() if parameters[key].kind is _KEYWORD}
-    elif get_origin(inspect.signature(function).return_annotation) is dict:
-        groups["json"] = [Declared.of("json", Json, False)]
-    options = [one for group in groups.values() for one in group if PYTHON_ONLY not in one.marks]
-
-    def call(json: bool = False, **flags: Any) -> Any:
-        result = getattr(sightsmith, name)(**flags)
-        return print_json(result) if json else result is not None and module.show(result)
+def _build_command(name: str) -> Callable[..., None]:
+    """Return the function that Typer runs for a command, with a signature from which Typer makes the flags."""
+    module = import_module(f"sightsmith.{_COMMAND_MODULES[name]}")
 
     def command(**flags: Any) -> None:
-        # What was left out is not named, so that the defaults apply, or with --resume the run's own values.
-        given = {key: value for key, value in flags.items() if value not in (None, [])}
+        # A flag that was left out is not passed on, so that its default applies, or with --resume the run's own value.
+        arguments = {key: value for key, value in flags.items() if value not in (None, [])}
         try:
-            failed = (public(own) if own else call)(**given)
-        except KeyboardInterrupt as stop:
-            say(" ".join(["Stopped.", *getattr(stop, "__notes__", [])[-1:]]))
-            raise typer.Exit(getattr(stop, "exit_code", 130)) from None
-        if failed:
+            unreadable_count = _call_and_print(name, module, arguments)
+        except KeyboardInterrupt as interrupt:
+            notes = getattr(interrupt, "__notes__", [])  # training adds a note that says how to continue
+            say(f"Stopped. {notes[-1]}" if notes else "Stopped.")
+            raise typer.Exit(getattr(interrupt, "exit_code", _CTRL_C_STATUS)) from None
+        if unreadable_count:
             sys.stdout.flush()
-            say(f"{failed} of the inputs could not be read.")
-            raise typer.Exit(1)
+            say(f"{unreadable_count} of the inputs could not be read.")
+            raise typer.Exit(_UNREADABLE_INPUTS_STATUS)
 
-    command.__signature__ = inspect.Signature(list(map(_parameter, options)))  # type: ignore[attr-defined]
+    parameters = [_typer_parameter(option) for option in _command_options(name, module)]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command
 
 
-def _parameter(one: Declared) -> inspect.Parameter:
-    members = get_args(one.takes) if get_origin(one.takes) is not Literal else ()
-    origins = {get_origin(member) or member for member in (one.takes, *members)}
-    kind = next((kind for kind in (str, bool, float, int) if kind in origins), str)
-    repeated = origins & {list, Sequence}
-    choices = [word for member in (one.takes, *members) if get_origin(member) is Literal for word in get_args(member)]
-    shown: Any = {"help": one.help, "metavar": one.option.metavar or "|".join(choices) or None, "show_default": False}
-    if ARGUMENT in one.marks:
-        declared = typer.Argument(**shown, rich_help_panel="Arguments")
+def _call_and_print(name: str, module: ModuleType, arguments: dict[str, Any]) -> int | None:
+    """Do a command's work and print the result. Return the number of unreadable inputs, if the command counts them."""
+    if hasattr(module, "command_line"):
+        return public(module.command_line)(**arguments)
+
+    as_json = arguments.pop("json", False)
+    result = getattr(sightsmith, name)(**arguments)
+    if as_json:
+        print_json(result)
+    elif result is not None:
+        module.show(result)
+    return None
+
+
+def _command_options(name: str, module: ModuleType) -> list[Declaration]:
+    """Return the options that become a command's arguments and flags."""
+    function = inspect.unwrap(getattr(module, name, None) or module.command_line)
+    signature = inspect.signature(function)
+    parameter_options = options_by_parameter(function)
+
+    if hasattr(module, "command_line"):
+        keyword_options = {
+            key: offered
+            for key, offered in parameter_options.items()
+            if signature.parameters[key].kind is inspect.Parameter.KEYWORD_ONLY
+        }
+        parameter_options = options_by_parameter(module.command_line) | keyword_options
+    elif get_origin(signature.return_annotation) is dict:
+        parameter_options["json"] = [Declaration.from_annotation("json", Json, default=False)]
+
+    options = [option for offered in parameter_options.values() for option in offered]
+    return [option for option in options if PYTHON_ONLY not in option.marks]
+
+
+def _typer_parameter(option: Declaration) -> inspect.Parameter:
+    """Return a parameter that declares an option to Typer.
+
+    Typer is not told the option's default. It gives None for a flag that is left out, which can then be told from a
+    flag that is set to its default.
+    """
+    flag_type = _command_line_type(option.input_type)
+    metavar = option.option.metavar or "|".join(_choices(option.input_type)) or None
+    help_settings: dict[str, Any] = {"help": option.help, "metavar": metavar, "show_default": False}
+
+    if ARGUMENT in option.marks:
+        typer_info = typer.Argument(**help_settings, rich_help_panel=_ARGUMENTS_SECTION)
     else:
-        negated = f"/--no-{one.flag[2:]}" * (kind is bool and one.default is not False)
-        section = None if COMMON in one.marks else one.section
-        declared = typer.Option(one.flag + negated, **shown, rich_help_panel=section)
-    annotation = Annotated[(list[str] if repeated else kind) | None, declared]  # type: ignore[valid-type]
+        flags = option.flag
+        if flag_type is bool and option.default is not False:
+            flags += f"/--no-{option.flag.removeprefix('--')}"
+        section = None if COMMON in option.marks else option.section
+        typer_info = typer.Option(flags, **help_settings, rich_help_panel=section)
+
     return inspect.Parameter(
-        one.name, _KEYWORD, default=one.default if one.default is _EMPTY else None, annotation=annotation
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=NO_DEFAULT if option.default is NO_DEFAULT else None,
+        annotation=Annotated[flag_type | None, typer_info],
     )
+
+
+def _command_line_type(annotation: Any) -> Any:
+    """Return the one type that Typer converts an option's text to, of all those that Python callers may give.
+
+    An option that takes a list can be repeated. One that takes text gets the text as it is, for its own parser to read.
+    """
+    outer_types = {get_origin(part) or part for part in _annotation_parts(annotation)}
+    if list in outer_types or Sequence in outer_types:
+        return list[str]
+    for candidate in (str, bool, float, int):
+        if candidate in outer_types:
+            return candidate
+    return str
+
+
+def _choices(annotation: Any) -> list[str]:
+    """Return the words that a `Literal` in an annotation allows. There are none if it has no `Literal`."""
+    literals = [part for part in _annotation_parts(annotation) if get_origin(part) is Literal]
+    return [word for literal in literals for word in get_args(literal)]
+
+
+def _annotation_parts(annotation: Any) -> tuple[Any, ...]:
+    """Return an annotation and the types directly within it, such as the alternatives of a union."""
+    if get_origin(annotation) is Literal:
+        return (annotation,)
+    return (annotation, *get_args(annotation))

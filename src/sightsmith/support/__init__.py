@@ -1,1 +1,1 @@
-"""What every package uses: errors, options, files, the cache, the hub, the terminal and pages."""
+"""The helpers that every package uses: errors, options, files, the cache, the hub, the terminal and pages."""

@@ -1,16 +1,13 @@
-"""The terminal: progress and warnings on standard error, and tables on standard output."""
+"""Printing to the terminal: messages and progress go to standard error, and results to standard output."""
 
+import html
 import json
-import math
 import os
-import re
-import shlex
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 from itertools import pairwise
 from statistics import median
 from typing import TypeVar
@@ -19,143 +16,181 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from sightsmith.support.notebook import is_notebook, notebook_bar
+from sightsmith.support.formatting import (  # noqa: F401
+    amount,
+    chance,
+    clock,
+    command,
+    cost_text,
+    frame_name,
+    interval_texts,
+    number_text,
+    size_text,
+)
 
 T = TypeVar("T")
-_LOG_SECONDS = 30  # between progress lines where there is no terminal for a bar
+ShowProgress = Callable[[float, str], None]  # takes the share that is done, and the time left as text
 
-_SAMPLE_SECONDS, _FEWEST_SAMPLES, _SAMPLES = 0.5, 3, 60  # of progress, for the estimate of the time left
+_LOG_SECONDS = 30  # the time between lines of progress in a log
+_REDRAW_SECONDS = 0.5  # the least time between redrawings of a notebook's bar
+
+# The time left is estimated from recent samples of the progress.
+_SAMPLE_SECONDS = 0.5  # the least time between samples
+_MAX_SAMPLES = 60
+_MIN_RATES = 3  # there is no estimate until the rate has been measured this many times
+
 _console = Console(stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def is_main_process() -> bool:
-    """Of the processes of a distributed run, only the first prints."""
+    """Return whether this is the only process, or the first of a distributed run. The others print nothing."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that a file name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
-
-
-def command(*words: object) -> str:
-    """Quoted for this system's shell."""
-    parts = ["sightsmith", *map(str, words)]
-    if sys.platform == "win32":
-        return " ".join(part if re.fullmatch(r"[\w.:\\/=-]+", part) else f'"{part}"' for part in parts)
-    return shlex.join(parts)
+    """Return text with its control characters escaped, so that a file's name cannot send commands to the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(text))
 
 
 def say(message: str) -> None:
+    """Print one line to standard error."""
     if is_main_process():
         _console.print(printable(message))
 
 
 def warn(message: str) -> None:
+    """Print a warning to standard error."""
     if is_main_process():
         _console.print(printable(f"Warning: {message}"), style="yellow")
 
 
-def amount(number: int | None) -> str:
-    if number is None:
-        return "-"
-    scale, suffix = next(((s, x) for s, x in ((1e9, "G"), (1e6, "M")) if number >= s), (1e3, "K"))
-    return f"{number / scale:.2f}{suffix}"
+def print_json(result: object) -> None:
+    """Print a result to standard output as one line of JSON."""
+    print(json.dumps(result))
 
 
-def chance(probability: float) -> str:
-    """An estimate is never shown as certain."""
-    return ">99%" if probability > 0.99 else f"{probability:.0%}"
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
+    """Print a table to standard output. `align` has a character for each column: < for left, or > for right.
+
+    Cells are never wrapped or cut, so that names can be copied from them.
+    """
+    lines = [[printable(cell) for cell in row] for row in [header, *rows]]
+    # `cell_len` is the width on the screen, where a Chinese or Japanese character takes two columns.
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = []
+        for cell, width, side in zip(line, widths, align, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(cell + padding if side == "<" else padding + cell)
+        print("  ".join(cells).rstrip())
 
 
-def number_text(value: float, scale: float) -> str:
-    """Write a number with four digits, or with as many more as show a tenth of `scale`, such as its error."""
-    if not (value and math.isfinite(value)):
-        return f"{value:g}"
-    magnitude = math.floor(math.log10(abs(value)))
-    needed = magnitude - math.floor(math.log10(scale)) + 2 if scale > 0 else 15
-    return f"{value:,.{min(15, max(4, magnitude + 1, needed))}g}"
-
-
-def interval_texts(value: float, interval: Sequence[float]) -> tuple[str, str]:
-    """Write a value and its interval, with enough digits to tell the three numbers apart."""
-    low, high = interval
-    scale = (high - low) / 2
-    return number_text(value, scale), f"{number_text(low, scale)} to {number_text(high, scale)}"
-
-
-def clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
-
-
-def frame_name(video: object, seconds: float | None) -> str:
-    """Without `seconds` it is a picture, and keeps its name."""
-    return str(video) if seconds is None else f"{video} at {seconds:.10g} s"
-
-
-def cost_text(seconds: float, size: int) -> str:
-    return f"about {clock(seconds)}" + f" and {size / 1e9:.1f} GB of memory" * bool(size)
+def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    """Yield the items while showing the progress through them. There may prove to be more than `total`."""
+    with progress(title) as update:
+        for count, item in enumerate(items, 1):
+            yield item
+            update(count / max(total, count))
 
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float], None]]:
-    """A bar with the time left. Call the result with the share done."""
-    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    logged, recent, left = time.monotonic(), deque[tuple[float, float]](), ""
-    notebook = is_notebook()
-    live = _console.is_terminal and is_main_process() and not notebook
-    with (
-        Progress(*columns, console=_console, transient=True, disable=not live, redirect_stdout=False) as bar,
-        notebook_bar(title) as draw,
-    ):
-        task = bar.add_task("", total=1.0)
+    """Show progress and the time left. Yield a function to call with the share that is done, from 0 to 1."""
+    if _is_notebook():
+        display = _notebook_bar(title)
+    elif _console.is_terminal and is_main_process():
+        display = _terminal_bar(title)
+    else:
+        display = _log_lines(title)
+
+    samples: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
+    estimate = ""
+    with display as show:
 
         def update(share: float) -> None:
-            nonlocal logged, left
+            nonlocal estimate
             now = time.monotonic()
-            if not recent or now - recent[-1][0] > _SAMPLE_SECONDS:
-                recent.append((now, share))
-                if len(recent) > _SAMPLES:
-                    recent.popleft()
-                left = time_left(recent)
-            if live:
-                bar.update(task, completed=share, description=left)
-            if notebook:
-                draw(share, left)
-            elif not live and now - logged > _LOG_SECONDS:
-                logged = now
-                say(f"{title}: {share:.0%}, {left}".removesuffix(", "))
+            if not samples or now - samples[-1][0] > _SAMPLE_SECONDS:
+                samples.append((now, share))
+                estimate = time_left(samples)
+            show(share, estimate)
 
         yield update
 
 
 def time_left(samples: Sequence[tuple[float, float]]) -> str:
-    """From (time, share) samples. The median rate ignores warm-up and pauses, such as for compiling an engine."""
-    rates = [(b - a) / (later - earlier) for (earlier, a), (later, b) in pairwise(samples)]
-    rate = median(rates) if len(rates) >= _FEWEST_SAMPLES else 0
-    return f"{clock(max(0, 1 - samples[-1][1]) / rate)} left" if rate > 0 else ""
+    """Return an estimate such as "01:37 left" from samples of (time, share done), or "" if there is none yet.
+
+    It uses the median rate, which ignores warm-up and pauses, such as for compiling an engine.
+    """
+    rates = []
+    for (start_time, start_share), (end_time, end_share) in pairwise(samples):
+        rates.append((end_share - start_share) / (end_time - start_time))
+    rate = median(rates) if len(rates) >= _MIN_RATES else 0
+    if rate > 0:
+        _, share_done = samples[-1]
+        return f"{clock(max(0, 1 - share_done) / rate)} left"
+    return ""
 
 
-def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
-    with progress(title) as update:
-        for done, item in enumerate(items, 1):
-            yield item
-            update(done / max(total, done))
+@contextmanager
+def _terminal_bar(title: str) -> Iterator[ShowProgress]:
+    """Show progress as a bar in the terminal, which disappears at the end."""
+    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+    with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=1.0)
+
+        def show(share: float, estimate: str) -> None:
+            bar.update(task, completed=share, description=estimate)
+
+        yield show
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
-    """Aligned by `align`'s < and >. Never wrapped or cut, so that names can be copied."""
-    lines = [[printable(cell) for cell in row] for row in [header, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = (cell + gap if side == "<" else gap + cell for cell, gap, side in zip(line, gaps, align, strict=True))
-        print("  ".join(cells).rstrip())
+@contextmanager
+def _log_lines(title: str) -> Iterator[ShowProgress]:
+    """Show progress as an occasional line of text, for when standard error is a file or a pipe."""
+    last_line_time = time.monotonic()
+
+    def show(share: float, estimate: str) -> None:
+        nonlocal last_line_time
+        now = time.monotonic()
+        if now - last_line_time > _LOG_SECONDS:
+            last_line_time = now
+            line = f"{title}: {share:.0%}"
+            say(f"{line}, {estimate}" if estimate else line)
+
+    yield show
 
 
-def size_text(size: int | list[int]) -> str:
-    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
+@contextmanager
+def _notebook_bar(title: str) -> Iterator[ShowProgress]:
+    """Show progress in Jupyter as one HTML output, which is redrawn, and emptied at the end. Quick work shows none.
+
+    A terminal's bar would leave a line in the notebook for each time that it is drawn.
+    """
+    output = None
+    last_draw_time = time.monotonic()
+
+    def show(share: float, estimate: str) -> None:
+        nonlocal output, last_draw_time
+        now = time.monotonic()
+        if now - last_draw_time < _REDRAW_SECONDS:
+            return
+        last_draw_time = now
+        bar = f'<progress value="{share:.3f}"></progress>'
+        content = {"text/html": f"{html.escape(title)} {bar} {share:.0%} {estimate}"}
+        if output:
+            output.update(content, raw=True)
+        else:
+            output = sys.modules["IPython.display"].display(content, raw=True, display_id=True)
+
+    try:
+        yield show
+    finally:
+        if output:
+            output.update({"text/html": ""}, raw=True)
 
 
-def print_json(result: object) -> None:
-    print(json.dumps(result))
+def _is_notebook() -> bool:
+    """Return whether this process is a Jupyter kernel, without importing IPython."""
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")

@@ -1,10 +1,11 @@
-"""The failures that a user can act on."""
+"""The errors that a user can act on, and helpers for raising and wording them."""
 
 import difflib
 import signal
 from collections.abc import Iterable
-from importlib import util
 from importlib.util import find_spec
+
+from sightsmith.support.version import has_full_package
 
 
 class SightsmithError(ValueError):
@@ -24,29 +25,30 @@ class UnreadablePicture(SightsmithError):
 
 
 class TooManyPixels(UnreadablePicture):
-    """A picture is past the limit, by its header."""
+    """A picture's header gives it more pixels than the limit allows."""
 
 
 class WeightsUnavailable(SightsmithError):
-    """The hub cannot supply a checkpoint."""
+    """The Hugging Face hub cannot supply a model's weights."""
 
-    def __init__(self, what: str, reason: str) -> None:
-        super().__init__(what, reason)
-        self.what, self.reason = what, reason
+    def __init__(self, model: str, reason: str) -> None:
+        super().__init__(model, reason)
+        self.model = model
+        self.reason = reason
 
     def __str__(self) -> str:
         return (
-            f"The weights of {self.what} cannot be had ({self.reason}); to train, give a local file with "
+            f"The weights of {self.model} cannot be had ({self.reason}); to train, give a local file with "
             "--weights PATH, name another --model, or start from scratch with --weights none."
         )
 
 
 class WriteFailure(SightsmithError):
-    """The system has refused a write."""
+    """The operating system has refused a write, as when the disk is full."""
 
 
 class PeerLost(SightsmithError):
-    """Another process of the run has ended; that process reports the cause."""
+    """Another process of a distributed run has ended. That process reports the cause."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -54,40 +56,51 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, signal_number: int = signal.SIGINT) -> None:
         super().__init__(signal_number)
-        self.exit_code = 128 + signal_number
+        self.exit_code = 128 + signal_number  # the status that a shell reports for a process killed by this signal
 
 
 def require(condition: object, message: str) -> None:
+    """Raise a `SightsmithError` with this message unless the condition is true."""
     if not condition:
         raise SightsmithError(message)
 
 
-def install_command(extra: str) -> str:
-    return f'pip install "sightsmith{"" if util.find_spec("torch") else "-runtime"}[{extra}]"'
-
-
 def require_full_package(action: str) -> None:
+    """Refuse an action that needs torch, if only sightsmith-runtime is installed."""
     require(
-        util.find_spec("torch"),
+        has_full_package(),
         f"{action} needs the full sightsmith package, and only sightsmith-runtime is installed; "
         "run `pip install` on the sightsmith wheel, or on a clone of the repository.",
     )
 
 
 def require_extra(extra: str, feature: str, *modules: str) -> None:
-    require(all(map(find_spec, modules)), f"{feature} needs an extra; install it with: {install_command(extra)}")
+    """Refuse a feature whose `modules` are missing, and name the optional extra that installs them."""
+    is_installed = all(find_spec(module) for module in modules)
+    require(is_installed, f"{feature} needs an extra; install it with: {install_command(extra)}")
+
+
+def install_command(extra: str) -> str:
+    """Return the pip command that adds an optional extra to whichever wheel is installed."""
+    package = "sightsmith" if has_full_package() else "sightsmith-runtime"
+    return f'pip install "{package}[{extra}]"'
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
+    """Return the choice that is spelt most like the word, however little, for a "did you mean" message."""
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names for a message, and how many more there are."""
-    listed = [str(name) for name in names]
-    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+    """Return the first few names and a count of the rest, as in "a, b, c and 4 more"."""
+    texts = [str(name) for name in names]
+    first_few = ", ".join(texts[:limit])
+    if len(texts) <= limit:
+        return first_few
+    return f"{first_few} and {len(texts) - limit} more"
 
 
 def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    """Return the first line of an error's message without its full stop, or the error's type if it has no message."""
+    message = str(error).strip() or type(error).__name__
+    return message.splitlines()[0].rstrip(".")

@@ -1,4 +1,4 @@
-"""Atomic writes, and reading small text files."""
+"""Reading and writing files safely: atomic writes, locks, small text files, and CSV cells that are safe to open."""
 
 import json
 import os
@@ -12,30 +12,36 @@ from sightsmith.support.errors import SightsmithError, WriteFailure, first_line,
 
 PathLike = str | os.PathLike[str]
 
-REPLACEMENT = ".replacement"  # the folder within a run in which --overwrite trains the new one
-INCOMING = ".incoming"  # a folder of finished files, while they are moved over those of the folder above it
-PARTIAL = ".sightsmith-partial"  # ends the name of what is still being written
+# The names of temporary files and folders. `runs/folder.py` uses them to change a run wholly or not at all.
+REPLACEMENT = ".replacement"  # the folder within a run in which --overwrite trains the new run
+INCOMING = ".incoming"  # holds finished files while they are moved over the old ones in the folder above
+PARTIAL = ".sightsmith-partial"  # ends the name of a file or folder that is still being written
+
+_FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet runs a cell that begins with one of these
 
 
 def current(path: Path) -> Path:
-    """The newest version of a run's file, also if the run's replacement was interrupted half-way."""
+    """Return the path of the newest version of a run's file.
+
+    If an update of the run was interrupted half-way, that version is still waiting in the folder of incoming files.
+    """
     incoming = path.parent / INCOMING / path.name
     return incoming if incoming.exists() else path
 
 
 def write_failure(path: Path, error: BaseException) -> WriteFailure:
-    """The error to raise when the system refuses a write."""
+    """Return the error to raise when the system refuses a write. It names the file by its final path."""
     reason = getattr(error, "strerror", None) or first_line(error)
-    named = Path(*(part for part in path.parts if part != PARTIAL))
+    final_path = Path(*(part for part in path.parts if part != PARTIAL))
     return WriteFailure(
-        f"Cannot write {named} ({reason}); what was saved before is whole, so free some disk space "
+        f"Cannot write {final_path} ({reason}); what was saved before is whole, so free some disk space "
         "or check the folder's permissions, then try again."
     )
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose content takes the place of `path` whole, or not at all."""
+    """Yield a stream whose content replaces the file when the block ends. After an error, the file is as it was."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with partial.open("wb") as stream:
@@ -55,29 +61,41 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_json(path: Path, value: object) -> None:
+    """Write a value as indented JSON, atomically."""
+    with replacing(path) as stream:
+        stream.write(json.dumps(value, indent=1).encode() + b"\n")
+
+
 def numbered(path: Path) -> Iterator[Path]:
-    """The names to try in turn: its own, and then with -2, -3 and so on."""
-    return (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+    """Yield paths to try until one is free, without end: photo.png, photo-2.png, photo-3.png and so on."""
+    yield path
+    for number in count(2):
+        yield path.with_stem(f"{path.stem}-{number}")
 
 
 def write_new(path: Path, content: bytes) -> Path:
-    """Write without replacing a file: a name that is taken by other content gets a number."""
-    for free in numbered(path):
+    """Write a file without replacing any, and return its path.
+
+    If other content has the name already, a number is added to it. If the same content has, nothing is written.
+    """
+    for candidate in numbered(path):
         try:
-            with free.open("xb") as stream:
+            with candidate.open("xb") as stream:
                 stream.write(content)
-            return free
+            return candidate
         except FileExistsError:
-            if free.is_file() and free.stat().st_size == len(content) and free.read_bytes() == content:
-                return free
+            if candidate.is_file() and candidate.stat().st_size == len(content) and candidate.read_bytes() == content:
+                return candidate
         except OSError as error:
             with suppress(OSError):
-                free.unlink()
-            raise write_failure(free, error) from error
-    raise AssertionError("the names have no end")
+                candidate.unlink()
+            raise write_failure(candidate, error) from error
+    raise AssertionError("the numbered paths never run out")
 
 
 def make_folder(path: Path) -> None:
+    """Make a folder and its parents, unless it exists."""
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -86,13 +104,18 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def locked(lock_file: Path, guarded: Path, if_taken: str) -> Iterator[None]:
-    """The sole right to write `guarded`. The system drops it when its holder dies, so a kill blocks nothing."""
-    from filelock import FileLock, Timeout  # loads asyncio, which `--help` need not wait for
+    """Hold the lock on the file or folder `guarded`, or raise the message `if_taken` if someone else holds it.
 
+    The system releases the lock when its holder dies, so a killed process blocks nothing.
+    """
+    from filelock import FileLock, Timeout  # imported late, as it loads asyncio, which `--help` need not wait for
+
+    has_content = lock_file.exists() and lock_file.stat().st_size > 0
     require(
-        not lock_file.is_symlink() and not (lock_file.exists() and lock_file.stat().st_size),
+        not lock_file.is_symlink() and not has_content,
         f"{lock_file} is not sightsmith's lock, which is an empty file; move it away, or give another --out.",
     )
+
     make_folder(lock_file.parent)
     lock = FileLock(lock_file)
     try:
@@ -107,12 +130,8 @@ def locked(lock_file: Path, guarded: Path, if_taken: str) -> Iterator[None]:
         lock.release()
 
 
-def write_json(path: Path, value: object) -> None:
-    with replacing(path) as stream:
-        stream.write(json.dumps(value, indent=1).encode() + b"\n")
-
-
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -122,6 +141,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file, and report one that cannot be parsed as damaged."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -129,10 +149,15 @@ def read_json(path: Path) -> Any:
 
 
 def as_text(cell: str) -> str:
-    """For a CSV file: a spreadsheet would run a cell that begins like a formula, unless an apostrophe leads it."""
-    return f"'{cell}" if cell.lstrip("'").lstrip().startswith(("=", "+", "-", "@")) else cell
+    """Put an apostrophe before a CSV cell that begins like a formula, so that a spreadsheet will not run it.
+
+    A formula that follows apostrophes already gets one more, so that `from_text` can restore every cell exactly.
+    """
+    looks_like_formula = cell.lstrip("'").lstrip().startswith(_FORMULA_STARTS)
+    return f"'{cell}" if looks_like_formula else cell
 
 
 def from_text(cell: str) -> str:
-    """The reverse of `as_text`."""
-    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+    """Remove the apostrophe that `as_text` added to a CSV cell, if it added one."""
+    was_escaped = cell.startswith("'") and as_text(cell[1:]) == cell
+    return cell[1:] if was_escaped else cell

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, deferred so that work can stop at a safe point."""
+"""Deferring Ctrl-C and SIGTERM, so that work can stop at a safe point."""
 
 import signal
 import threading
@@ -8,26 +8,32 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collects the signals received. A second Ctrl-C raises at once, which is safe because writes are atomic."""
-    received: list[int] = []
+    """Record Ctrl-C and SIGTERM instead of acting on them, and yield the list to which their numbers are added.
 
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in received:
+    A second Ctrl-C raises `KeyboardInterrupt` at once, which is safe because writes are atomic.
+    """
+    signals: list[int] = []
+
+    def record(signal_number: int, _frame: object) -> None:
+        if signal_number == signal.SIGINT and signal.SIGINT in signals:
             raise KeyboardInterrupt
-        received.append(number)
+        signals.append(signal_number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
+    previous_handlers = {}
+    # Python lets only the main thread set handlers. On any other, the list stays empty.
+    if threading.current_thread() is threading.main_thread():
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[signal_number] = signal.signal(signal_number, record)
     try:
-        yield received
+        yield signals
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for signal_number, handler in previous_handlers.items():
+            signal.signal(signal_number, handler)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal takes effect once the block is over."""
+    """Let a block finish before a Ctrl-C or SIGTERM that arrives during it takes effect."""
     with deferred_signals() as signals:
         yield
     if signals:

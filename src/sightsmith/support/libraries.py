@@ -28,7 +28,7 @@ DISTRIBUTIONS = {
     "fastapi_offline": "fastapi-offline",
     "filelock": "filelock",
     "google": "protobuf",
-    "google.protobuf": "protobuf",  # other packages share the folder, which can be there without it
+    "google.protobuf": "protobuf",  # other packages share the `google` folder, so it can exist without protobuf
     "httptools": "httptools",
     "huggingface_hub": "huggingface_hub",
     "imagecodecs": "imagecodecs",
@@ -91,7 +91,7 @@ def package_folder(library: str) -> Path:
 def _causes(error: BaseException) -> Iterator[BaseException]:
     """Yield an error, and then those that sightsmith caught and reported as this one.
 
-    Code that reads a file takes any exception for damage to the file, though it may be the reader that is broken.
+    Code that reads a file reports any exception as damage to the file, though the library that reads it may be broken.
     """
     yield error
     caught = error.__context__
@@ -104,6 +104,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _failed_library(error: BaseException) -> str | None:
     """Return the library whose import raised this error, or None if the error arose elsewhere."""
+    # A library that is not there at all is named by the error.
     if isinstance(error, ImportError) and error.name in DISTRIBUTIONS and not sys.modules.get(error.name):
         return error.name
 
@@ -158,13 +159,15 @@ def _explanation(library: str, error: BaseException) -> str:
         return f"{fault}; install it anew with: {_pip_install('--force-reinstall', name)}"
 
     # Installed anew with its dependencies, timm would also replace the build of torch that the user chose.
-    if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] != library:
+    lacks_dependency = isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] != library
+    if lacks_dependency:
         return f"{fault}; install what it lacks with: {_pip_install(name)}"
     return f"{fault}; install it anew with: {_pip_install('--force-reinstall', '--no-deps', name)}"
 
 
 def _installed_version(distribution: str) -> str | None:
-    from importlib import metadata  # `--help` need not wait for it
+    """Return the version of a package that pip has installed, or None if it is not installed."""
+    from importlib import metadata  # imported late, so that `--help` need not wait for it
 
     try:
         return metadata.version(distribution)

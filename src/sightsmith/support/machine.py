@@ -1,4 +1,4 @@
-"""What this machine is, and the setting of its allocator."""
+"""Facts about this machine and this process (processor, threads, speed, memory), and tuning of the memory allocator."""
 
 import ctypes
 import os
@@ -10,61 +10,80 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for mallopt
+# The numbers by which glibc's `mallopt` knows its settings, from malloc.h.
+_M_TRIM_THRESHOLD = -1  # how much free memory the heap may hold before it is given back to the system
+_M_MMAP_THRESHOLD = -3  # the size from which a block is mapped by itself, and given back as soon as it is freed
+
+# The lines of /proc/cpuinfo that tell processors apart. The instruction sets are "flags" on x86 and "Features" on ARM.
+_CPUINFO_KEYS = ("vendor_id", "model name", "flags", "Features")
 
 
 @cache
 def processor() -> str:
-    """The maker, model and instruction sets, as far as the system tells them."""
-    info = Path("/proc/cpuinfo")
-    if not info.is_file():
+    """Return the processor's maker, model and instruction sets in one line, as far as the system tells them."""
+    cpuinfo = Path("/proc/cpuinfo")
+    if not cpuinfo.is_file():
         return f"{platform.machine()} {platform.processor()}"
-    first = info.read_text().split("\n\n")[0].splitlines()
-    return " ".join(line for line in first if line.startswith(("vendor_id", "model name", "flags", "Features")))
+    first_core, _, _ = cpuinfo.read_text().partition("\n\n")
+    return " ".join(line for line in first_core.splitlines() if line.startswith(_CPUINFO_KEYS))
 
 
 def processor_name() -> str:
-    named = re.search(r"model name\s*: (.*?)(?: flags|$)", processor())
-    return named[1] if named else platform.processor() or platform.machine()
+    """Return the name of the processor's model, for people to read."""
+    if match := re.search(r"model name\s*: (.*?)(?: flags|$)", processor()):
+        return match[1]
+    return platform.processor() or platform.machine()
 
 
 def threads() -> int:
-    """How many an engine may use. Where torch is loaded, its setting counts."""
+    """Return how many threads an engine may compute on.
+
+    This is torch's setting if torch is loaded, or else OMP_NUM_THREADS, or else the number of physical cores.
+    """
     if torch := sys.modules.get("torch"):
         return torch.get_num_threads()
-    import loky
 
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() and int(asked) else loky.cpu_count(only_physical_cores=True)
+    import loky  # imported late, so that `--help` need not wait for it
+
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting)
+    return loky.cpu_count(only_physical_cores=True)
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from returning freed memory to the system, which makes each step fault its pages in again.
+    """Stop glibc from giving freed memory back to the system, which makes each step fault its pages in again.
 
-    Only the command line and its workers call this; a library must not change the allocator.
+    Only the command line and its workers call this, since a library must not change its host program's allocator.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
-        libc.mallopt(_TRIM_THRESHOLD, 2**30)
-        # Blocks above that threshold are returned, so each thread does not keep the memory of its largest picture.
-        os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
+    libc_name, _ = platform.libc_ver()
+    if libc_name != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that glibc accepts
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+    # Pillow's blocks are made larger than the mmap threshold, so that they are still given back. Otherwise each thread
+    # would keep the memory of the largest picture that it has decoded.
+    os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
 
 
 def timed(work: Callable[[], object], tries: int = 2) -> float:
-    """The least time of several tries, as the first sets things up."""
-    times = []
+    """Call a function several times, and return the seconds that the fastest call took. The first includes warm-up."""
+    durations = []
     for _ in range(tries):
-        began = time.perf_counter()
+        start = time.perf_counter()
         work()
-        times.append(time.perf_counter() - began)
-    return min(times)
+        durations.append(time.perf_counter() - start)
+    return min(durations)
 
 
 def peak_bytes() -> int:
-    """The most memory that this process has held; 0 on Windows, which has no `resource`."""
+    """Return the most memory that this process has held, or 0 on Windows, which has no `resource` module."""
     if sys.platform == "win32":
         return 0
+
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024  # macOS counts in bytes, and Linux in kilobytes

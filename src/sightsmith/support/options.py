@@ -1,299 +1,353 @@
-"""An option is declared once, as `name: Annotated[TYPE, Option(HELP), MARKS...] = DEFAULT`.
+"""Declaring an option once, as `name: Annotated[TYPE, Option(HELP), MARKS...] = DEFAULT`.
 
-It stands among a public function's parameters, or in a class of `Options` that such a parameter has for its type.
-The Python argument, its check, the flag, the help, the reference page and the stored form all come from that.
+The Python argument, its check, the flag, the help, the reference page and the stored form all come from that line. It
+is either a parameter of a public function, or a field in a class of `Options`, which several functions can share:
+
+    @dataclass(frozen=True, kw_only=True)
+    class ReadOptions(Options):
+        workers: Annotated[int, Option("Threads that decode.", check=at_least(0))] = 4
+        strict: Annotated[bool, Option("Stop at a bad file.")] = False
+
+    @public_function
+    def count(data: Annotated[str, Option("A folder."), POSITIONAL], *, reading: ReadOptions) -> int: ...
+
+Callers never see `reading`. They write `count("photos", workers=2)`, and the decorator checks each value and passes
+`reading=ReadOptions(workers=2)` to the function. From the same declarations, `cli/commands.py` would make the command
+`sightsmith count photos --workers 2`.
 """
 
 import functools
 import inspect
 import math
-import numbers
 import os
 import textwrap
-import types
-from collections import abc
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import (
-    Annotated,
-    Any,
-    ClassVar,
-    Literal,
-    NamedTuple,
-    Protocol,
-    Self,
-    TypeVar,
-    Union,
-    get_args,
-    get_origin,
-    runtime_checkable,
-)
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from sightsmith.support import schema
+from sightsmith.support.argument_types import (  # noqa: F401
+    Description,
+    coerce_bool,
+    describe_type,
+    fits_type,
+    join_with_or,
+    union_members,
+)
 from sightsmith.support.errors import SightsmithError, WrongArgument, nearest
 from sightsmith.support.files import PathLike
 from sightsmith.support.libraries import explaining_imports
 
 R = TypeVar("R")
-Part = TypeVar("Part", bound="Options")
+OptionsT = TypeVar("OptionsT", bound="Options")
 
-ARGUMENT = "it is given by position on the command line"
-PYTHON_ONLY = "it has no flag"
-COMMON = "it comes first in the help"
-FREE = "it can change when a run is resumed"
+NO_DEFAULT = inspect.Parameter.empty
+_DOCSTRING_WIDTH = 116
 
-
-@runtime_checkable
-class Description(Protocol):
-    """A `Spec` or a `Recipe`, whose own modules load torch."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-
-# For each annotated type: what passes for it, and what messages call it.
-_KINDS: dict[Any, tuple[Any, str]] = {
-    str: (str, "text"),
-    int: (numbers.Real, "a number"),
-    float: (numbers.Real, "a number"),
-    bool: (bool, "True or False"),
-    os.PathLike: (os.PathLike, "a path"),
-    tuple: (tuple | list, "a pair"),
-    list: (list, "a list"),
-    abc.Sequence: (abc.Iterable, "a list"),
-    abc.Iterable: (abc.Iterable, "a list"),
-    abc.Callable: (abc.Callable, "a function"),
-    Description: (Description, "a description"),
-    Any: (object, "anything"),
-    type(None): (type(None), ""),
-}
+# A mark is a tag that follows the `Option` in an annotation. Its text only says what it means. Other packages define
+# further marks for their own use.
+ARGUMENT = "the option is a positional argument on the command line"
+PYTHON_ONLY = "the option has no flag"
+COMMON = "the option is listed in the first section of the help"
+FREE = "the option may have another value when a run is resumed"
 
 
 class Check(NamedTuple):
+    """A condition on an option's value."""
+
     holds: Callable[[Any], object]
-    words: str  # to follow the flag
+    words: str  # the condition as it follows the flag in a message, such as "must be at least 1"
 
 
 def at_least(least: float) -> Check:
+    """Return the check `value >= least`."""
     return Check(lambda value: value >= least, f"must be at least {least}")
 
 
 def between(least: int, most: int) -> Check:
+    """Return the check `least <= value <= most`."""
     return Check(lambda value: least <= value <= most, f"must be from {least:,} to {most:,}")
 
 
 def above(least: float, most: float = math.inf) -> Check:
-    words = f"must be above {least}" + f", up to {most}" * (most < math.inf)
-    return Check(lambda value: least < value <= most and value < math.inf, words)
+    """Return the check `least < value <= most`, which also refuses infinity."""
+    requirement = f"must be above {least}"
+    if most < math.inf:
+        requirement += f", up to {most}"
+    return Check(lambda value: least < value <= most and value < math.inf, requirement)
 
 
 def as_path(path: PathLike) -> str:
+    """Return a path as text. As an option's `parse`, this lets callers give a `Path` for a value stored as text."""
     return os.fspath(path)
 
 
 @dataclass(frozen=True)
 class Option:
-    help: str  # a default other than None or False is added, unless this speaks of one
-    metavar: str | None = None
+    """What an option's annotation says beyond its type: the help, and how a value is parsed and checked."""
+
+    help: str  # the default is added to this, unless it has the word "default" already
+    metavar: str | None = None  # what stands for the value in the help, such as FILE
     check: Check | None = None
-    parse: Callable[[Any], Any] | None = None  # gives the declared type; its own annotation says what can be given
+    # Converts a caller's value to the declared type. The annotation of its parameter says what callers may give.
+    parse: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True)
 class Only:
-    """Marks a parameter that offers only some options of its class."""
+    """A mark for a parameter whose type is a class of `Options`, to offer callers only some of that class's options."""
 
-    names: str
+    names: str  # separated by spaces, as in "device engine"
 
 
 @dataclass(frozen=True)
-class Declared:
-    """All that is known of one option."""
+class Declaration:
+    """Everything that is declared about one option, gathered from its annotation and its default."""
 
     name: str
-    kind: Any
-    default: Any
+    value_type: Any  # the type of the value once it has been parsed
+    default: Any  # `NO_DEFAULT` if the option is required
     option: Option
     marks: tuple[Any, ...]
-    section: str = ""
+    section: str = ""  # the heading under which `--help` lists it
 
     @classmethod
-    def of(cls, name: str, annotation: Any, default: Any, section: str = "") -> "Declared":
-        kind, *marks = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
-        option = next((mark for mark in marks if isinstance(mark, Option)), Option(""))
-        return cls(name, kind, default, option, tuple(marks), section)
+    def from_annotation(cls, name: str, annotation: Any, default: Any, section: str = "") -> "Declaration":
+        """Read the declaration of a parameter or a field. One whose annotation has no `Option` gets no help."""
+        if get_origin(annotation) is Annotated:
+            value_type, *marks = get_args(annotation)
+        else:
+            value_type, marks = annotation, []
+        option = next((mark for mark in marks if isinstance(mark, Option)), Option(help=""))
+        return cls(name, value_type, default, option, tuple(marks), section)
 
     @property
     def flag(self) -> str:
+        """The option's name on the command line, such as --batch-size."""
         return "--" + self.name.replace("_", "-")
 
     @property
     def help(self) -> str:
-        text, default = self.option.help, self.default
-        if "default" in text.lower() or isinstance(default, bool) or default in (None, (), "", inspect.Parameter.empty):
+        """The option's help, followed by its default where that tells the reader something."""
+        text = self.option.help
+        default = self.default
+        if "default" in text.lower() or isinstance(default, bool) or default in (None, (), "", NO_DEFAULT):
             return text
-        return f"{text} Default: {default:{',' * (isinstance(default, int) and default > 9999)}}."
+        if isinstance(default, int) and default >= 10_000:
+            return f"{text} Default: {default:,}."
+        return f"{text} Default: {default}."
 
     @functools.cached_property
-    def takes(self) -> Any:
-        """The annotation of what a caller can give."""
-        parse = self.option.parse
-        return next(iter(inspect.signature(parse).parameters.values())).annotation if parse else self.kind
+    def input_type(self) -> Any:
+        """The type that callers may give: the one that the option's parser takes, or else `value_type`."""
+        if self.option.parse is None:
+            return self.value_type
+        first_parameter, *_ = inspect.signature(self.option.parse).parameters.values()
+        return first_parameter.annotation
 
     @functools.cached_property
     def check(self) -> Check | None:
-        first, *others = _members(self.kind)
-        if get_origin(first) is Literal and others in ([], [type(None)]):
-            return Check(get_args(first).__contains__, f"takes {_either(get_args(first))}")
+        """The condition on the option's value. For a `Literal` type, it is to be one of the choices."""
+        main_type, *other_types = union_members(self.value_type)
+        if get_origin(main_type) is Literal and other_types in ([], [NoneType]):
+            choices = get_args(main_type)
+            return Check(lambda value: value in choices, f"takes {join_with_or(choices)}")
         return self.option.check
 
     def is_given(self, value: Any) -> bool:
-        """None means that an option was left out, unless its parser has a meaning for it."""
-        parsed = self.option.parse and type(None) in _members(self.takes)
-        return bool(value is not None or parsed or self.default is inspect.Parameter.empty)
+        """Return whether an argument sets the option. None usually means that the option was left out."""
+        if value is not None or self.default is NO_DEFAULT:
+            return True
+        # A parser that takes None has a meaning of its own for it.
+        return self.option.parse is not None and NoneType in union_members(self.input_type)
 
-    def parsed(self, value: Any, source: str) -> Any:
-        if bool in _members(self.takes):
-            value = _as_bool(value)
-        kinds = [_kind(member) for member in _members(self.takes)]
-        if not any(isinstance(value, kind) for kind, _ in kinds if (kind, value is None) != (object, True)):
+    def parse(self, value: Any, function_name: str) -> Any:
+        """Return a caller's argument as the option's value, after checking its type, converting it and checking it."""
+        if bool in union_members(self.input_type):
+            value = coerce_bool(value)
+        if not fits_type(value, self.input_type):
             raise WrongArgument(
-                f"{source}: '{self.name}' takes {_either(words for _, words in kinds if words)}, not a value of type "
-                f"{type(value).__name__}; see help(sightsmith.{source})."
+                f"{function_name}: '{self.name}' takes {describe_type(self.input_type)}, not a value of type "
+                f"{type(value).__name__}; see help(sightsmith.{function_name})."
             )
-        try:
-            value = self.option.parse(value) if self.option.parse else value
-        except SightsmithError as error:
-            raise SightsmithError(f"{self.flag} {error}") from None
-        first = _members(self.kind)[0]
-        if first is int and isinstance(value, float) and value.is_integer():
-            value = int(value)
-        return self.checked(value)
 
-    def checked(self, value: Any) -> Any:
+        if self.option.parse:
+            try:
+                value = self.option.parse(value)
+            except SightsmithError as error:
+                raise SightsmithError(f"{self.flag} {error}") from None
+        main_type = union_members(self.value_type)[0]
+        if main_type is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+
+        self.validate(value)
+        return value
+
+    def validate(self, value: Any) -> None:
+        """Raise an error if a parsed value fails the option's check. None is never checked."""
         if value is not None and self.check and not self.check.holds(value):
             raise SightsmithError(f"{self.flag} {self.check.words}, not {value!r}.")
-        return value
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Options that go together. A subclass has those of all its bases, and checks combinations in `__post_init__`."""
+    """The base class for a set of options that go together, each of which is a field.
 
-    title: ClassVar[str] = ""  # of its section in the help
-    named: tuple[str, ...] = field(default=(), compare=False, repr=False)  # those that the caller gave
+    A subclass has the options of all its bases, and checks their combinations in its own `__post_init__`.
+    """
+
+    title: ClassVar[str] = ""  # the heading under which `--help` lists the options that this class declares
+    # The names of the options that the caller set, even if to their defaults. This field is not itself an option.
+    named: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        for declared in self.declared().values():
-            if declared.check:
-                declared.checked(getattr(self, declared.name))
+        for name, declaration in self.declared().items():
+            if declaration.check:
+                declaration.validate(getattr(self, name))
 
     @classmethod
     @functools.cache
-    def declared(cls) -> dict[str, Declared]:
-        titles = {name: base.title for base in cls.__mro__[-2::-1] for name in inspect.get_annotations(base)}  # type: ignore[attr-defined]
-        return {f.name: Declared.of(f.name, f.type, f.default, titles[f.name]) for f in fields(cls) if f.compare}
+    def declared(cls) -> dict[str, Declaration]:
+        """Return the declaration of each of the class's options, by name."""
+        # An option is listed under the heading of the most derived class that declares it.
+        sections: dict[str, str] = {}
+        for base in reversed(cls.__mro__):
+            if issubclass(base, Options):
+                sections |= dict.fromkeys(inspect.get_annotations(base), base.title)
 
-    def changed(self, mark: str) -> list[str]:
-        """The names of the options with that mark whose values are not the defaults."""
-        marked = (one for one in self.declared().values() if mark in one.marks)
-        return [one.name for one in marked if getattr(self, one.name) != one.default]
+        option_fields = [item for item in fields(cls) if item.compare]
+        return {
+            item.name: Declaration.from_annotation(item.name, item.type, item.default, sections[item.name])
+            for item in option_fields
+        }
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], source: str = "train") -> Self:
-        """From the arguments of the function `source`."""
-        declared = cls.declared()
-        values = {name: declared[name].parsed(v, source) for name, v in given.items() if declared[name].is_given(v)}
-        return schema.parse(cls, values | {"named": list(values)}, source) if values else cls()
+    def parse(cls, arguments: Mapping[str, Any], source: str = "train") -> Self:
+        """Build the options from a caller's arguments. `source` is the name of the function that was called."""
+        values = {}
+        for name, argument in arguments.items():
+            declaration = cls.declared()[name]
+            if declaration.is_given(argument):
+                values[name] = declaration.parse(argument, source)
+        if not values:
+            return cls()
+        return schema.parse(cls, values | {"named": list(values)}, source)
+
+    def changed(self, mark: str) -> list[str]:
+        """Return the names of the options that have this mark and are not at their defaults."""
+        return [
+            name
+            for name, declaration in self.declared().items()
+            if mark in declaration.marks and getattr(self, name) != declaration.default
+        ]
 
     def stored(self) -> dict[str, Any]:
-        """The values that are not the defaults, which `schema.parse` reads back."""
+        """Return the options that are not at their defaults, as plain values that `schema.parse` can read back."""
         values = schema.plain(self)
-        return {name: values[name] for name, one in self.declared().items() if getattr(self, name) != one.default}
+        return {
+            name: values[name]
+            for name, declaration in self.declared().items()
+            if getattr(self, name) != declaration.default
+        }
 
-    def part(self, kind: type[Part]) -> Part:
-        """The options of one base alone."""
-        return kind(**{name: getattr(self, name) for name in kind.declared()})
+    def part(self, base: type[OptionsT]) -> OptionsT:
+        """Return an instance of one of the class's bases, with this object's values for that base's options."""
+        return base(**{name: getattr(self, name) for name in base.declared()})
 
 
+# Options that several commands have.
 DryRun = Annotated[bool, Option("Give the plan, with its estimated time and memory, and write nothing.")]
 Json = Annotated[bool, Option("Print JSON.")]
 
 
-def declarations(function: Callable[..., Any]) -> dict[str, list[Declared]]:
-    """The options that each parameter stands for: itself, or those of its class of `Options`."""
-    found = {}
+def options_by_parameter(function: Callable[..., Any]) -> dict[str, list[Declaration]]:
+    """Return the options that each of a function's parameters offers to callers. `**kwargs` is left out.
+
+    An ordinary parameter is one option. A parameter whose type is a class of `Options` offers that class's fields.
+    """
+    options = {}
     for name, parameter in inspect.signature(function).parameters.items():
-        own = Declared.of(name, parameter.annotation, parameter.default)
-        if _is_options(own.kind):
-            only = next((mark.names.split() for mark in own.marks if isinstance(mark, Only)), own.kind.declared())
-            found[name] = [one for one in own.kind.declared().values() if one.option.help and one.name in only]
+        declaration = Declaration.from_annotation(name, parameter.annotation, parameter.default)
+        if _options_class(parameter):
+            options[name] = _offered_fields(declaration)
         elif parameter.kind is not parameter.VAR_KEYWORD:
-            found[name] = [own]
-    return found
+            options[name] = [declaration]
+    return options
 
 
 def public(function: Callable[..., R]) -> Callable[..., R]:
-    """Give a function its options as keywords, with their help. Each call's are parsed, checked and gathered."""
-    own, groups, source = inspect.signature(function), declarations(function), function.__name__
-    options = {one.name: one for group in groups.values() for one in group}
-    rest = [parameter for name, parameter in own.parameters.items() if name not in groups]
-    signature = own.replace(
-        parameters=[
-            inspect.Parameter(one.name, own.parameters[name].kind, default=one.default, annotation=one.takes)
-            for name, group in groups.items()
-            for one in group
-        ]
-        + rest
-    )
+    """Decorate a function of the public API, so that callers give its options one by one, as in the module's example.
+
+    The signature and the docstring list every option. At each call the arguments are parsed and checked, and those of
+    a class of `Options` are gathered into an instance of it. A library that fails to import gets a plain message.
+    """
+    function_name = function.__name__
+    signature = inspect.signature(function)
+    parameter_options = options_by_parameter(function)
+    options = {option.name: option for offered in parameter_options.values() for option in offered}
+    public_signature = _flatten_signature(signature, parameter_options)
+    takes_any_keyword = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
 
     @functools.wraps(function)
     @explaining_imports()
-    def checked(*args: Any, **kwargs: Any) -> R:
-        more = {name: kwargs.pop(name) for name in list(kwargs) if name not in options}
-        for name in () if rest else more:
-            raise WrongArgument(f"{source}: there is no argument '{name}'; did you mean '{nearest(name, options)}'?")
-        given = signature.bind(*args, **kwargs).arguments
-        for name, group in groups.items():
-            values = {one.name: given[one.name] for one in group if one.name in given}
-            if _is_options(kind := Declared.of(name, own.parameters[name].annotation, None).kind):
-                more[name] = kind.parse(values, source)
-            elif values and group[0].is_given(values[name]):
-                more[name] = group[0].parsed(values[name], source)
-        return function(**more)
+    def wrapper(*args: Any, **kwargs: Any) -> R:
+        option_keywords = {name: value for name, value in kwargs.items() if name in options}
+        other_keywords = {name: value for name, value in kwargs.items() if name not in options}
+        if other_keywords and not takes_any_keyword:
+            name = next(iter(other_keywords))
+            suggestion = nearest(name, options)
+            raise WrongArgument(f"{function_name}: there is no argument '{name}'; did you mean '{suggestion}'?")
 
-    lines = [f"{one.name}: {one.help}" for one in options.values() if one.option.help]
-    described = [textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines]
-    checked.__doc__ = "\n".join([inspect.getdoc(function) or "", *["\nArgs:"] * bool(lines), *described])
-    checked.__signature__ = signature  # type: ignore[attr-defined]
-    return checked
+        arguments = public_signature.bind(*args, **option_keywords).arguments
+        values = {}
+        for name, offered in parameter_options.items():
+            if options_class := _options_class(signature.parameters[name]):
+                fields_given = {option.name: arguments[option.name] for option in offered if option.name in arguments}
+                values[name] = options_class.parse(fields_given, function_name)
+            elif name in arguments and offered[0].is_given(arguments[name]):
+                values[name] = offered[0].parse(arguments[name], function_name)
+        return function(**other_keywords | values)
 
-
-def _as_bool(value: Any) -> Any:
-    """Return True or False for NumPy's booleans and for the integers 1 and 0, and any other value as it is.
-
-    Python's own rule of truth will not do, since it makes the text "false" true.
-    """
-    if getattr(value, "shape", None) == ():  # one of NumPy's scalars
-        value = value.item()
-    if isinstance(value, int) and value in (0, 1):
-        return bool(value)
-    return value
+    wrapper.__doc__ = _docstring_with_options(function, options.values())
+    wrapper.__signature__ = public_signature  # type: ignore[attr-defined]
+    return wrapper
 
 
-def _is_options(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Options)
+def _options_class(parameter: inspect.Parameter) -> type[Options] | None:
+    """Return a parameter's type if that is a class of `Options`, and otherwise None."""
+    value_type = parameter.annotation
+    if get_origin(value_type) is Annotated:
+        value_type = get_args(value_type)[0]
+    return value_type if isinstance(value_type, type) and issubclass(value_type, Options) else None
 
 
-def _members(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
+def _offered_fields(parameter: Declaration) -> list[Declaration]:
+    """Return the options that a parameter offers from its class. A field with no help is internal, and is left out."""
+    options = [declaration for declaration in parameter.value_type.declared().values() if declaration.option.help]
+    for mark in parameter.marks:
+        if isinstance(mark, Only):
+            return [option for option in options if option.name in mark.names.split()]
+    return options
 
 
-def _kind(annotation: Any) -> tuple[Any, str]:
-    origin = get_origin(annotation) or annotation
-    origin = str if origin is Literal else origin
-    return _KINDS.get(origin) or (origin, f"a {origin.__name__}")
+def _flatten_signature(signature: inspect.Signature, options: dict[str, list[Declaration]]) -> inspect.Signature:
+    """Return the signature that callers see, in which each parameter is replaced by the options that it offers."""
+    parameters = []
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            parameters.append(parameter)
+            continue
+        for option in options[name]:
+            parameters.append(parameter.replace(name=option.name, default=option.default, annotation=option.input_type))
+    return signature.replace(parameters=parameters)
 
 
-def _either(words: Iterable[str]) -> str:
-    *others, last = dict.fromkeys(words)
-    return f"{', '.join(others)} or {last}" if others else last
+def _docstring_with_options(function: Callable[..., Any], options: Iterable[Declaration]) -> str:
+    """Return a function's docstring, followed by an "Args:" section with the help of each option."""
+    docstring = inspect.getdoc(function) or ""
+    wrap = textwrap.TextWrapper(_DOCSTRING_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8).fill
+    entries = [wrap(f"{option.name}: {option.help}") for option in options if option.option.help]
+    if not entries:
+        return docstring
+    return "\n".join([docstring, "", "Args:", *entries])

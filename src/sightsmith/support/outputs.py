@@ -1,4 +1,8 @@
-"""Where a command may write: on this machine, apart from its inputs, and over nothing of the user's."""
+"""Checks on the paths that a command is asked to write to.
+
+An output must be on this machine, lie outside the command's inputs, and replace no file of the user's. Each function
+takes the `flag` that gave the path, such as "--out", to name it in its messages.
+"""
 
 import os
 import re
@@ -6,45 +10,66 @@ from pathlib import Path
 
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
-from sightsmith.support.ownership import RUN_FORMS, STUDY_FORMS, Form, check_none, is_ours, is_run, is_study, is_taken
+from sightsmith.support.ownership import RUN_FORMS, STUDY_FORMS, check_none, is_ours, is_run, is_study, is_taken
+from sightsmith.support.recognisers import Recogniser
+
+# The start of hf:OWNER/NAME or of a URL. A scheme has two letters or more, so a Windows drive such as C: is not one.
+_REMOTE_ADDRESS = re.compile(r"hf:|[a-z][a-z\d+.-]+:(/|$)", re.IGNORECASE)
 
 
-def output_path(given: PathLike, flag: str, *inputs: object) -> Path:
-    """The path that `flag` gives, unless it is an address, or lies in or on one of the `inputs` that are paths."""
-    path = Path(given).expanduser()
+def output_path(output: PathLike, flag: str, *inputs: object) -> Path:
+    """Return the path of an output, after checking that it is local, and is neither an input nor inside one.
+
+    Inputs that are not paths, such as pictures in memory, are ignored.
+    """
+    path = Path(output).expanduser()
     require(
-        not re.match(r"hf:|[a-z][a-z\d+.-]+:(/|$)", path.as_posix(), re.IGNORECASE),
-        f"{flag} takes a path on this machine, and {given} is an address; write it here, then upload it.",
+        not _REMOTE_ADDRESS.match(path.as_posix()),
+        f"{flag} takes a path on this machine, and {output} is an address; write it here, then upload it.",
     )
-    for source in (Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)):
-        where = f"is inside the data folder {source}" if source.is_dir() else "is an input"
-        require(not lies_in(path, source), f"{path} {where}, which is never written to; put {flag} outside it.")
+    for source in inputs:
+        if not isinstance(source, str | os.PathLike):
+            continue
+        input_path = Path(source).expanduser()
+        problem = f"is inside the data folder {input_path}" if input_path.is_dir() else "is an input"
+        require(not lies_in(path, input_path), f"{path} {problem}, which is never written to; put {flag} outside it.")
     return path
 
 
-def output_file(given: PathLike, flag: str, endings: str, *inputs: object, form: Form | None = None) -> Path:
-    """The same for one file, whose name must end in one of the `endings`. It may replace an unedited one of ours."""
-    file = output_path(given, flag, *inputs)
-    check_file(file, flag, endings)
-    check_none([file] * (is_taken(file) and not is_ours(file, form)), f"give {flag} another file")
+def output_file(output: PathLike, flag: str, extensions: str, *inputs: object, form: Recogniser | None = None) -> Path:
+    """Return the path of an output file, after the checks of `output_path` and `check_file`.
+
+    A file that is there already must be one that sightsmith wrote and nobody has edited. For a kind of file that
+    carries no digest, `form` is how that is judged.
+    """
+    file = output_path(output, flag, *inputs)
+    check_file(file, flag, extensions)
+    if is_taken(file) and not is_ours(file, form):
+        check_none([file], f"give {flag} another file")
     return file
 
 
-def check_file(file: Path, flag: str, endings: str) -> None:
-    """Refuse another ending, and the place of a run's or a study's own file."""
+def check_file(file: Path, flag: str, extensions: str) -> None:
+    """Refuse an output file with the wrong extension, or in the place of one of a run's or a study's own files.
+
+    `extensions` lists those that are allowed, with spaces between them, as in ".html .htm".
+    """
+    allowed_extensions = extensions.split()
     require(
-        file.suffix.lower() in endings.split() and not file.is_dir(),
-        f"{flag} takes FILE{endings.split()[0]}, not {file}.",
+        file.suffix.lower() in allowed_extensions and not file.is_dir(),
+        f"{flag} takes FILE{allowed_extensions[0]}, not {file}.",
     )
-    real = file.resolve()
-    for kind, names, holds in (("run", RUN_FORMS, is_run), ("study", STUDY_FORMS, is_study)):
-        require(
-            real.name.casefold() not in map(str.casefold, names) or not holds(real.parent),
-            f"{file} is the {kind}'s own file; give {flag} another.",
-        )
+
+    real_path = file.resolve()
+    for owner, file_names, is_owner in (("run", RUN_FORMS, is_run), ("study", STUDY_FORMS, is_study)):
+        # Case is ignored, as it is by the usual file systems of Windows and macOS.
+        if real_path.name.casefold() in map(str.casefold, file_names):
+            require(not is_owner(real_path.parent), f"{file} is the {owner}'s own file; give {flag} another.")
 
 
 def lies_in(path: Path, other: Path) -> bool:
-    """Whether the path is the other or below it, however either is spelled or linked."""
-    real = path.resolve()
-    return other.exists() and any(one.exists() and one.samefile(other) for one in (real, *real.parents))
+    """Return whether `path` is `other` or lies below it, however either is spelt or linked."""
+    real_path = path.resolve()
+    if not other.exists():
+        return False
+    return any(ancestor.exists() and ancestor.samefile(other) for ancestor in (real_path, *real_path.parents))

@@ -1,4 +1,7 @@
-"""Pages from the templates of each package, in which every value is text."""
+"""Rendering pages from the Jinja templates in each package's `templates` folder.
+
+Values such as file and class names come from the user's data, so they are always escaped and never run as HTML.
+"""
 
 import re
 from functools import cache
@@ -8,32 +11,47 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from sightsmith.support.console import amount, chance, printable
+from sightsmith.support.console import printable
+from sightsmith.support.formatting import amount, chance
 from sightsmith.support.ownership import write_sealed
 from sightsmith.support.version import VERSION
 
 
+def render(template: str, **values: Any) -> str:
+    """Return the text of a template, given its file's name and its values. Every template also gets `version`."""
+    return _environment().get_template(template).render(version=VERSION, **values)
+
+
+def write_page(file: Path, template: str, **values: Any) -> None:
+    """Render a template into a file, with a seal that later shows whether the user has edited it."""
+    write_sealed(file, render(template, **values))
+
+
+def markdown_text(text: str) -> str:
+    """Escape text so that Markdown shows it as it is."""
+    return re.sub(r"([\\`*_\[\]<>|&#!])", r"\\\1", printable(text))
+
+
 @cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=FileSystemLoader(sorted(Path(__file__).parents[1].glob("*/templates"))),
+def _environment() -> Environment:
+    """Return the Jinja environment, in which the templates of all packages share one namespace."""
+    sightsmith_folder = Path(__file__).parents[1]
+    environment = Environment(
+        loader=FileSystemLoader(sorted(sightsmith_folder.glob("*/templates"))),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
+        finalize=_escape_control_characters,
     )
-    templates.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format, "amount": amount, "chance": chance}
-    return templates
+    environment.filters["percent"] = "{:.1%}".format
+    environment.filters["thousands"] = "{:,}".format
+    environment.filters["amount"] = amount
+    environment.filters["chance"] = chance
+    return environment
 
 
-def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(version=VERSION, **values)
-
-
-def write_page(file: Path, template: str, **values: Any) -> None:
-    write_sealed(file, render(template, **values))
-
-
-def markdown_text(words: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#!])", r"\\\1", printable(words))
+def _escape_control_characters(value: Any) -> Any:
+    """Make a value printable if it is plain text. Markup, such as a macro's output, keeps its line breaks."""
+    is_plain_text = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(value) if is_plain_text else value

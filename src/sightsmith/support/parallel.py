@@ -1,7 +1,7 @@
-"""Work spread over threads, or over processes.
+"""Forms of `map` that spread work over threads or processes, keep the order, and read only a little ahead.
 
-Pillow releases the interpreter lock while it decodes and resizes, so a few threads do the job of worker processes.
-The Python between those calls limits them to some thousands of pictures a second, which is less than a GPU can take.
+Pillow releases the interpreter lock while it decodes and resizes, so a few threads can do the job of worker processes.
+But the Python between those calls limits threads to some thousands of pictures a second, and a GPU can take more.
 """
 
 import os
@@ -21,36 +21,75 @@ from sightsmith.support.machine import threads
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MAX_DEFAULT_WORKERS = 16
+_IDLE_SECONDS = 120  # a worker process ends after this long without work
+
 
 def default_workers() -> int:
-    """torchrun gives each process one thread to compute on, which is too few to feed a GPU."""
-    if processes := int(os.environ.get("LOCAL_WORLD_SIZE", 0)):
-        return max(1, min(16, loky.cpu_count() // processes))
-    return min(16, threads() if "torch" in sys.modules else loky.cpu_count())
+    """Return how many workers decode pictures when the user gives no number."""
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 0))
+    if local_processes:
+        # torchrun gives each process one thread to compute on, which is too few to feed a GPU, so share the cores out.
+        workers = max(1, loky.cpu_count() // local_processes)
+    elif "torch" in sys.modules:
+        workers = threads()
+    else:
+        workers = loky.cpu_count()
+    return min(_MAX_DEFAULT_WORKERS, workers)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yield the items in lists of this size. The last may be shorter."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int, chunk: int = 1) -> Iterator[R]:
-    """Like `map`, reading only a chunk for each worker ahead. With no workers, on the caller's thread."""
+    """Return the function's result for each item, in order, computed on `workers` threads or with 0 on the caller's.
+
+    A thread takes `chunk` items at a time, and only one chunk for each thread is read ahead.
+    """
     if workers == 0:
         return map(function, items)
-    return chain.from_iterable(_chunks(function, batched(items, chunk), workers))
+    return chain.from_iterable(_map_chunks(function, batched(items, chunk), workers))
 
 
-def _chunks(function: Callable[[T], R], chunks: Iterable[list[T]], workers: int) -> Iterator[list[R]]:
+def process_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+    """Yield the function's result for each item, in order, computed in `workers` processes.
+
+    Two items for each process are read ahead. The processes are reused from one call to the next.
+    """
+    pool = loky.get_reusable_executor(
+        workers, timeout=_IDLE_SECONDS, initializer=_ignore_ctrl_c, env={"OMP_NUM_THREADS": "1"}
+    )
+    futures = (pool.submit(function, item) for item in items)
+    try:
+        yield from _results_in_order(futures, ahead=2 * workers)
+    except loky.BrokenProcessPool:
+        raise SightsmithError(
+            "A decoding process was killed, perhaps for memory; add --resume and fewer --workers."
+        ) from None
+
+
+def _map_chunks(function: Callable[[T], R], chunks: Iterable[list[T]], workers: int) -> Iterator[list[R]]:
+    """Yield the list of results for each chunk, computed on a pool of threads."""
+
+    def map_chunk(chunk: list[T]) -> list[R]:
+        return list(map(function, chunk))
+
     with ThreadPoolExecutor(workers) as pool:
-        yield from _in_order((pool.submit(list, map(function, chunk)) for chunk in chunks), workers)
+        futures = (pool.submit(map_chunk, chunk) for chunk in chunks)
+        yield from _results_in_order(futures, ahead=workers)
 
 
-def _in_order(submitted: Iterable[Future[R]], ahead: int) -> Iterator[R]:
-    """The results, with no more than `ahead` others under way."""
+def _results_in_order(futures: Iterable[Future[R]], ahead: int) -> Iterator[R]:
+    """Yield the futures' results in order, with at most `ahead` later ones under way.
+
+    `futures` must be a generator that submits each job only when its future is asked for.
+    """
     pending: deque[Future[R]] = deque()
-    for future in submitted:
+    for future in futures:
         pending.append(future)
         if len(pending) > ahead:
             yield pending.popleft().result()
@@ -58,17 +97,6 @@ def _in_order(submitted: Iterable[Future[R]], ahead: int) -> Iterator[R]:
         yield pending.popleft().result()
 
 
-def process_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
-    """Like `map`, in processes that are kept from call to call, with two items ahead for each."""
-    pool = loky.get_reusable_executor(workers, timeout=120, initializer=_leave_signals, env={"OMP_NUM_THREADS": "1"})
-    try:
-        yield from _in_order((pool.submit(function, item) for item in items), 2 * workers)
-    except loky.BrokenProcessPool:
-        raise SightsmithError(
-            "A decoding process was killed, perhaps for memory; add --resume and fewer --workers."
-        ) from None
-
-
-def _leave_signals() -> None:
-    """Ctrl-C reaches every process of the terminal, and training still needs these until it has saved."""
+def _ignore_ctrl_c() -> None:
+    """Make a worker process ignore Ctrl-C, which reaches it too. Training needs its workers until it has saved."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

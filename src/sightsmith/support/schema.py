@@ -1,73 +1,73 @@
-"""Frozen dataclasses to and from the plain values of TOML and JSON files."""
+"""Converting frozen dataclasses to and from the plain values of JSON and TOML files.
+
+A dataclass's field names are the keys of the stored file, so a field of a stored dataclass cannot be renamed.
+"""
 
 import dataclasses
 import json
 import math
-import re
 import reprlib
 import tomllib
 from collections.abc import Hashable, Iterator, Mapping
-from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from sightsmith.support.errors import SightsmithError, nearest, require
 from sightsmith.support.files import read_text
+from sightsmith.support.quantities import Size, parse_duration, parse_share, parse_size  # noqa: F401
 
 T = TypeVar("T")
-Size = tuple[int, int]  # height, width
-MAX_SIDE = 4096
 
 
 def plain(value: Any) -> dict[str, Any]:
-    """A dataclass as it is stored. Its fields' names are the file's keys, so a field cannot be renamed."""
-    return json.loads(json.dumps(value, default=_fields))
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    if isinstance(value, type) or not dataclasses.is_dataclass(value):
-        raise SightsmithError(f"has a field that cannot be stored ({value!r}); use numbers, text and tuples of them.")
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    """Return a dataclass as it is stored: a dictionary of JSON's types, in which tuples have become lists."""
+    return json.loads(json.dumps(value, default=_field_values))
 
 
 def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
-    """Build a dataclass, refusing unknown and ill-typed fields. `source` begins any message."""
-    from pydantic import ValidationError  # `--help` need not wait for it
+    """Build a dataclass of type `kind` from plain values, refusing unknown fields and values of the wrong type.
 
-    known = _field_names(kind)
-    for name in _dotted(values, known):
-        if name not in known:
-            same_ending = [field for field in known if field.endswith(f".{name}")]
-            suggestion = same_ending[0] if same_ending else nearest(name, known)
-            raise SightsmithError(f"{source}: there is no field '{name}'; did you mean '{suggestion}'?")
-    for name in _not_finite(values):
-        raise SightsmithError(f"{source}: '{name}' must be finite; give an ordinary number.")
+    `source` is where the values came from, such as a file's path. Each error message begins with it.
+    """
+    from pydantic import ValidationError  # imported late, so that `--help` need not wait for it
+
+    _check_field_names(kind, values, source)
+    if non_finite := list(_non_finite_fields(values)):
+        raise SightsmithError(f"{source}: '{non_finite[0]}' must be finite; give an ordinary number.")
     try:
-        # As JSON, strict mode takes a list for a tuple but not "3" for a number.
-        return _adapter(cast(Hashable, kind)).validate_json(json.dumps(values, default=_as_json), strict=True)
+        # The values go through JSON, since there pydantic's strict mode takes a list for a tuple, but not "3" for 3.
+        as_json = json.dumps(values, default=_to_json_type)
+        return _validator(cast(Hashable, kind)).validate_json(as_json, strict=True)
     except ValidationError as error:
         raise SightsmithError(f"{source}: {_explain(error)}") from None
 
 
-@cache
-def _adapter(kind: Any) -> Any:
-    """Return pydantic's validator for a dataclass. Building one takes far longer than using it."""
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)
-
-
 def changed(base: T, changes: Mapping[str, Any], source: object) -> T:
-    """A copy of `base` with some fields changed; a nested table changes only the fields that it names."""
+    """Return a copy of a dataclass with some fields changed, and checked as `parse` checks them.
+
+    The change to a nested dataclass is a dictionary, and leaves the fields that it does not name as they were.
+    """
     values = plain(base)
-    for name, value in changes.items():
-        nested = isinstance(value, Mapping) and isinstance(values.get(name), dict)
-        values[name] = {**values[name], **value} if nested else value
+    for name, change in changes.items():
+        if isinstance(change, Mapping) and isinstance(values.get(name), dict):
+            values[name] = {**values[name], **change}
+        else:
+            values[name] = change
     return parse(type(base), values, source)
 
 
+def agrees(stored: Any, current: Any) -> bool:
+    """Return whether two plain values are equal, ignoring keys that have been added since `stored` was written."""
+    if isinstance(stored, dict) and isinstance(current, dict):
+        return all(key in current and agrees(value, current[key]) for key, value in stored.items())
+    if isinstance(stored, list) and isinstance(current, list):
+        return len(stored) == len(current) and all(map(agrees, stored, current))
+    return bool(stored == current)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file, and refuse one that sets nothing."""
     try:
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -76,81 +76,72 @@ def read_toml(path: Path) -> dict[str, Any]:
     return values
 
 
-def parse_size(size: int | str | Size) -> Size:
-    """224, "224", "224x320" or (224, 320), as (height, width)."""
-    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9}))?\s*", text)
-    if not match:
-        raise SightsmithError(f"'{text}' is not a size; give one side (224) or HEIGHTxWIDTH (224x320).")
-    sides = int(match[1]), int(match[2] or match[1])
-    require(
-        1 <= min(sides) <= max(sides) <= MAX_SIDE, f"'{text}' is out of range; keep each side from 1 to {MAX_SIDE}."
-    )
-    return sides
+def _field_values(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields by name. `json` calls this for each value that it cannot write itself."""
+    if isinstance(value, type) or not dataclasses.is_dataclass(value):
+        raise SightsmithError(f"has a field that cannot be stored ({value!r}); use numbers, text and tuples of them.")
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def _as_json(value: Any) -> Any:
-    """NumPy's numbers become Python's; anything else becomes text, for the parser to refuse."""
+def _to_json_type(value: Any) -> Any:
+    """Turn NumPy's numbers into Python's, and anything else that JSON lacks into text, for the validator to refuse."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+@cache
+def _validator(kind: Any) -> Any:
+    """Return pydantic's validator for a dataclass. Building one takes far longer than using it."""
+    from pydantic import TypeAdapter  # imported late, so that `--help` need not wait for it
+
+    return TypeAdapter(kind)
+
+
+def _check_field_names(kind: Any, values: Mapping[str, Any], source: object) -> None:
+    """Refuse a key that is no field of the dataclass or of one nested in it, and suggest the field that was meant."""
+    field_names = _field_names(kind)
+    nested_dataclasses = {name.partition(".")[0] for name in field_names if "." in name}
+    keys = list(values)
+    for key, value in values.items():
+        if key in nested_dataclasses and isinstance(value, Mapping):
+            keys += [f"{key}.{inner_key}" for inner_key in value]
+
+    for key in keys:
+        if key not in field_names:
+            # A nested field may have been written at the top, such as "flip" for "augmentation.flip".
+            nested_matches = [name for name in field_names if name.endswith(f".{key}")]
+            suggestion = nested_matches[0] if nested_matches else nearest(key, field_names)
+            raise SightsmithError(f"{source}: there is no field '{key}'; did you mean '{suggestion}'?")
+
+
 def _field_names(kind: Any) -> list[str]:
+    """Return the names of a dataclass's fields, with those of nested dataclasses written as "outer.inner"."""
     names = []
     for field in dataclasses.fields(kind):
         names.append(field.name)
         if dataclasses.is_dataclass(field.type):
-            names += [f"{field.name}.{inner}" for inner in _field_names(field.type)]
+            names += [f"{field.name}.{inner_name}" for inner_name in _field_names(field.type)]
     return names
 
 
-def _dotted(values: Mapping[str, Any], known: list[str]) -> list[str]:
-    tables = {name.split(".")[0] for name in known if "." in name}
-    nested = {name: value for name, value in values.items() if name in tables and isinstance(value, Mapping)}
-    return [*values, *(f"{name}.{key}" for name, table in nested.items() for key in table)]
-
-
-def _not_finite(value: Any, name: str = "") -> Iterator[str]:
+def _non_finite_fields(value: Any, name: str = "") -> Iterator[str]:
+    """Yield the dotted name of each field that holds NaN or an infinity, at any depth."""
     if isinstance(value, float) and not math.isfinite(value):
         yield name
     elif isinstance(value, Mapping):
-        yield from (found for key, inner in value.items() for found in _not_finite(inner, f"{name}.{key}".lstrip(".")))
+        for key, item in value.items():
+            yield from _non_finite_fields(item, f"{name}.{key}".lstrip("."))
     elif isinstance(value, list | tuple):
-        yield from (found for inner in value for found in _not_finite(inner, name))
+        for item in value:
+            yield from _non_finite_fields(item, name)
 
 
 def _explain(error: Any) -> str:
-    first = error.errors()[0]
-    if first["type"] == "value_error":
-        return str(first["ctx"]["error"])
-    name = ".".join(part for part in first["loc"] if isinstance(part, str))
-    if first["type"] == "missing":
+    """Return the first problem in a pydantic `ValidationError` as one sentence."""
+    problem = error.errors()[0]
+    if problem["type"] == "value_error":  # the dataclass's own check raised it, so it is worded for the user already
+        return str(problem["ctx"]["error"])
+    name = ".".join(part for part in problem["loc"] if isinstance(part, str))  # numbers are positions within a tuple
+    if problem["type"] == "missing":
         return f"'{name}' is missing or too short; complete it."
-    return f"'{name}' {first['msg'].removeprefix('Input ')}, not {reprlib.repr(first['input'])}."
-
-
-def agrees(stored: Any, now: Any) -> bool:
-    """Whether plain values are equal, apart from keys that have been added since `stored` was written."""
-    if isinstance(stored, dict) and isinstance(now, dict):
-        return all(key in now and agrees(value, now[key]) for key, value in stored.items())
-    if isinstance(stored, list) and isinstance(now, list):
-        return len(stored) == len(now) and all(map(agrees, stored, now))
-    return bool(stored == now)
-
-
-def parse_share(share: float | str) -> float:
-    """0.05 or "5%"."""
-    match = re.fullmatch(r"\s*([-+.\de]+)\s*(%?)\s*", str(share))
-    try:
-        return float(Decimal(match[1] if match else "") / (100 if match and match[2] else 1))
-    except ArithmeticError:
-        raise SightsmithError(f"takes a share, such as 0.05 or 5%, not '{share}'.") from None
-
-
-def parse_duration(duration: float | str) -> float:
-    """90, "90s", "10m", "1.5h" or "1h30m"."""
-    text = str(duration).lower().replace(" ", "")
-    number = r"(\d+(?:\.\d+)?)"
-    match = re.fullmatch(rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?|{number}|{number}ms", text)
-    if not (text and match):
-        raise SightsmithError(f"'{duration}' is not a duration; write it as 90s, 10m or 1h30m.")
-    return sum(float(value or 0) * unit for value, unit in zip(match.groups(), (3600, 60, 1, 1, 0.001), strict=True))
+    requirement = problem["msg"].removeprefix("Input ")
+    return f"'{name}' {requirement}, not {reprlib.repr(problem['input'])}."

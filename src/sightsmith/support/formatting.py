@@ -1,0 +1,84 @@
+"""Numbers, times, sizes and commands as text, written the same way in the terminal and on pages."""
+
+import math
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from datetime import timedelta
+
+# The fewest and the most significant digits that a number is written with.
+_MIN_DIGITS = 4
+_MAX_DIGITS = 15
+
+
+def amount(number: int | None) -> str:
+    """Return a large count, such as of parameters, in the form 23.83M or 1.81G. None gives a dash."""
+    if number is None:
+        return "-"
+    if number >= 1e9:
+        return f"{number / 1e9:.2f}G"
+    if number >= 1e6:
+        return f"{number / 1e6:.2f}M"
+    return f"{number / 1e3:.2f}K"
+
+
+def chance(probability: float) -> str:
+    """Return a probability as a whole percentage. It is only an estimate, so it is never shown as 100%."""
+    return ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
+def number_text(value: float, scale: float) -> str:
+    """Write a number with four digits, or with as many more as show a tenth of `scale`, such as its error."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    whole_digits = math.floor(math.log10(abs(value))) + 1  # 3 for 123.4, and -1 for 0.01234
+    if scale > 0:
+        decimals = 1 - math.floor(math.log10(scale))
+        digits = max(_MIN_DIGITS, whole_digits, whole_digits + decimals)
+    else:
+        digits = _MAX_DIGITS
+    return f"{value:,.{min(digits, _MAX_DIGITS)}g}"
+
+
+def interval_texts(value: float, interval: Sequence[float]) -> tuple[str, str]:
+    """Write a value and its interval, with enough digits to tell the three numbers apart."""
+    low, high = interval
+    half_width = (high - low) / 2
+    return number_text(value, half_width), f"{number_text(low, half_width)} to {number_text(high, half_width)}"
+
+
+def clock(seconds: float) -> str:
+    """Return a duration as 01:37, or from an hour upwards as 2:01:37."""
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+
+
+def cost_text(seconds: float, memory_bytes: int) -> str:
+    """Return an estimate such as "about 01:37 and 2.5 GB of memory". A memory of 0 is unknown, and is left out."""
+    text = f"about {clock(seconds)}"
+    if memory_bytes:
+        text += f" and {memory_bytes / 1e9:.1f} GB of memory"
+    return text
+
+
+def size_text(size: int | list[int]) -> str:
+    """Return one side as "224", or a height and a width as "224x320"."""
+    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
+
+
+def frame_name(video: object, seconds: float | None) -> str:
+    """Return the name of a video's frame, such as "clip.mp4 at 1.5 s". A still picture has no time to add."""
+    return str(video) if seconds is None else f"{video} at {seconds:.10g} s"
+
+
+def command(*words: object) -> str:
+    """Return the sightsmith command with these arguments, quoted so that it can be pasted into this system's shell."""
+    parts = ["sightsmith", *map(str, words)]
+    if sys.platform == "win32":
+        return " ".join(map(_quote_for_windows, parts))
+    return shlex.join(parts)
+
+
+def _quote_for_windows(word: str) -> str:
+    """Put a word in double quotes, unless it has only the characters of a simple path or flag."""
+    return word if re.fullmatch(r"[\w.:\\/=-]+", word) else f'"{word}"'
