@@ -20,6 +20,7 @@ from PIL import Image
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.curation.labelling import sheet
+from sightsmith.curation.labelling.file_stamps import stamp
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import Item, Listing, id_of
 from sightsmith.curation.labelling.rows import Decision
@@ -28,12 +29,12 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import read_layout
 from sightsmith.datasets.options import DataOptions
 
-QUIET = sheet.QUIET
+QUIET = sheet.QUIET_SECONDS
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(sheet, "QUIET", 0)
+    monkeypatch.setattr(sheet, "QUIET_SECONDS", 0)
 
 
 class Desk:
@@ -77,7 +78,7 @@ class Desk:
 
     @text.setter
     def text(self, text):
-        before = sheet.stamp(self.table)
+        before = stamp(self.table)
         self.table.write_bytes(text.encode())
         if before:  # the clock of a file system is coarse
             os.utime(self.table, ns=(before[1] + 1, before[1] + 1))
@@ -172,6 +173,60 @@ def test_a_table_stays_as_people_save_it(desk, before, after):
     desk.give(2, "c")
     assert desk.text == after.format(folder=desk.folder) and not desk.book.problems
     assert desk.trained() == desk.labels()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffSurvey;;\r\n\r\n Class ;File Name;Set\r\n007;photos\\0.PNG;Training\r\n;;\r\nb;./photos/1;Valid\r\n",
+        'path,label,note\nphotos/0.png,a,"two\nlines"\npath,label,note\n,,a remark\n"photos/1.png", "b"',
+        "sep=\t\rimage\ttarget\tis_valid\rC:\\me\\photos\\0.png\t1.0\t\rphotos/1.png\t0\tTRUE\rphotos/2.png\t-1\t0",
+        "path|label|group\nphotos/0.png|-1|Cafe\u0301\nphotos/1.png|1|CAF\u00c9\nphotos/2.png|NaN|x\nphotos/3.png|1|'=p",
+        "path,label,split\nphotos/0.png,cafe\u0301,myTrain\nphotos/1.png,caf\u00e9,heldTest\nphotos/2.png,,",
+        "path,label,fold\nphotos/0.png,'=a,train\nphotos/1.png,['NA'],test\nphotos/2.png,#N/A,test",
+        "path,label,Source\nphotos/0.png,a,person\nphotos/1.png,,left out\nphotos/2.png,b,left out\n"
+        "photos/3.png,b,confirmed\nphotos/4.png,a,Ann\nphotos/5.png,a,checked",
+        "path,label\nphotos/0.png,\nphotos/0.png,a\n/data/local-files/?d=photos/1.png,b\nphotos/1.png,b",
+    ],
+)
+def test_train_and_review_read_awkward_tables_alike(desk, text):
+    desk.text = text
+    layout = read_layout(desk.table)
+    for_training = {
+        example.name: (example.label, split, example.group, example.hard)
+        for split, part in layout.splits.items()
+        for example in part.examples
+    }
+
+    store = desk.start(desk.table).book
+    for_review, left_out = {}, set()
+    for id, (label, source) in store.decisions.items():
+        item = store.items[id]
+        if label:
+            for_review[item.cell] = (label, item.split, item.example.group, source in ("person", "confirmed"))
+        elif source == "left out":
+            left_out.add(item.path)
+
+    assert len(for_training) >= 2 and for_review == for_training
+    assert left_out == {path for path, reason in layout.left_out.items() if reason == "it was left out in review"}
+    assert desk.text == text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"path,label\npath;label\nphotos/0.png,a\n", "has a header divided by ',' and divided by ';'"),
+        (b"file,photo,label\nphotos/0.png,photos/1.png,a\n", "several columns that could hold the path"),
+        (b"path,label\nphotos/0.png,caf\xe9\n", "is not UTF-8 text"),
+    ],
+)
+def test_train_and_review_refuse_tables_alike(desk, content, message):
+    desk.table.write_bytes(content)
+    with pytest.raises(SightsmithError, match=message) as from_train:
+        desk.trained()
+    with pytest.raises(SightsmithError) as from_review:
+        desk.start()
+    assert str(from_review.value) == str(from_train.value)
 
 
 def test_a_table_that_is_its_own_data_is_read_with_the_flags(desk):
@@ -307,7 +362,7 @@ def test_class_folders_that_become_weeks_give_no_label(tmp_path):
         ("photos/4.png,#N/A,", "row 5: #N/A is a spreadsheet's error"),
         ("photos/4.png,c;d,", "row 5: the cell holds several labels"),
         ("photos,c,", "row 5: no picture is at that path"),
-        ("photos/4.png,,,remark", "row 5: a cell has no title"),
+        ("photos/4.png,,,remark", "row 5: a cell has no header"),
     ],
 )
 @restarting
@@ -379,7 +434,7 @@ def test_a_half_saved_table_is_not_written_to(begun, kept):
 
 
 def test_a_save_that_is_under_way_is_waited_for(begun, monkeypatch):
-    monkeypatch.setattr(sheet, "QUIET", 4 * QUIET)
+    monkeypatch.setattr(sheet, "QUIET_SECONDS", 4 * QUIET)
     header, rest = begun.text.replace("source", "source,notes").split("\n", 1)
     stream = begun.table.open("w", buffering=1)
     stream.write(header + "\n")

@@ -18,7 +18,7 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.datasets.sources.label_values import meanings
 from sightsmith.datasets.sources.tables.cells import label_cell
-from sightsmith.datasets.sources.tables.number_formats import Unclear, shown
+from sightsmith.datasets.sources.tables.number_formats import UnclearCell, displayed_text
 
 
 def csv_of(desk, **columns):
@@ -164,7 +164,7 @@ def test_parquets_label_goes_before_a_typed_column_and_may_be_zeros_and_ones(des
 def test_a_cell_is_read_as_shown_or_is_unclear(value, pattern, text):
     cell = openpyxl.Workbook().active["A1"]
     cell.value, cell.number_format = value, pattern
-    assert shown(cell) == text if text else isinstance(shown(cell), Unclear)
+    assert displayed_text(cell) == text if text else isinstance(displayed_text(cell), UnclearCell)
 
 
 def test_a_date_is_no_label_but_may_be_a_group(desk):
@@ -279,3 +279,23 @@ def test_a_run_whose_class_would_now_be_read_otherwise_is_scored_and_resumed(tmp
         assert "red " in sightsmith.train(data, tmp_path / "run", model=TINY, epochs=1).classes
     sightsmith.train(data, tmp_path / "run", resume=True)
     assert sightsmith.evaluate(tmp_path / "run", data=data)["per_class"]["red "]["support"] == 6
+
+
+def test_a_subject_in_the_first_column_is_named_as_the_groups(desk):
+    desk.table("t.csv", "patient_id,file,cat,dog,fox", "{c},{n}.png,{hot}", desk.put("{n}.png"))
+    assert any("Taking 'patient_id'" in note for note in sightsmith.data(desk.folder / "t.csv")["layout"])
+
+
+def test_the_note_names_the_subject_that_gives_the_groups(desk):
+    rows = [f"{kind}/{n}.png,{n},{n // 3}" for n, kind in desk.put("{k}/{n}.png")]
+    (desk.folder / "t.csv").write_text("\n".join(["path,patient_id,slide_id", *rows]))
+    assert any("Taking 'slide_id'" in note for note in sightsmith.data(desk.folder)["layout"])
+
+
+def test_the_words_in_a_tables_name_do_not_change_how_its_error_is_handled(desk):
+    desk.put("images/{n}.png")
+    (desk.folder / "clearly; no labels.txt").write_text("About these pictures")
+    desk.refuses("has no class folders and no table of labels")
+    desk.table("labels.csv", "path,label", "images/{n}.png,{k}", desk.put("images/{n}.png"))
+    [left_out] = desk.finds()["left_out"]
+    assert left_out["reason"].endswith("no column that names pictures near it")

@@ -1,233 +1,277 @@
-"""The rows of the table by picture: what they say, and how a decision changes them."""
+"""The review table arranged by picture: the decision that each picture's rows record, and how a new one is written.
+
+A picture is known here by its canonical path, which is the path that review itself would write in the table. The
+user's rows may spell that path in another way, and one picture may have several rows.
+"""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple, cast, get_args
+from typing import NamedTuple, cast, get_args
 
 from sightsmith.curation.labelling.journal import Cells
 from sightsmith.curation.labelling.listing import Item, Listing, id_of
-from sightsmith.curation.labelling.sheet import Sheet, no_label_table
+from sightsmith.curation.labelling.sheet import Sheet, not_a_label_table
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.folders.tree import Tree
-from sightsmith.datasets.sources.label_values import meanings
-from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, may_be_picture, nfc, split_of
-from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, label_cell, read_labels
-from sightsmith.datasets.sources.tables.columns import NO, YES
-from sightsmith.datasets.sources.tables.locating import Locator, Neighbourhood
-from sightsmith.datasets.sources.tables.reading import LEFT_OUT
-from sightsmith.support.errors import SightsmithError, require, some
-from sightsmith.support.files import as_text, from_text
+from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, may_be_picture, nfc
+from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, LabelCodec
+from sightsmith.datasets.sources.tables.locating import BaseFolder, Neighbourhood, PictureLocator
+from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
+from sightsmith.support.errors import require, some
+from sightsmith.support.files import as_text
 
-MAX_LABEL = 200  # characters
-# Where a label is from: the data; a person's choice; a suggestion that a person confirmed; a finding that one checked.
-Source = Literal["", "data", "person", "confirmed", "checked", "left out"]
-LABEL_SOURCES, NOTED = ("data", "person", "confirmed", "checked"), ("checked", LEFT_OUT)
-_SOURCES = frozenset(get_args(Source))
+# The sources that a decision can have without a label. Where no row can hold one, the file of notes does.
+NOTED = ("checked", LEFT_OUT)
+_SOURCES_WITH_LABEL = ("data", "person", "confirmed", "checked")
+# Anything else in the column "source" was typed by the user, and is never overwritten.
+_REVIEW_SOURCES = frozenset(get_args(LabelSource))
+
+_MAX_LABEL_LENGTH = 200
+_CONTROL_OR_SURROGATE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_TOLERATED_MULTI_LABEL_ROWS = 3  # or a tenth of the rows, if that is more; these are taken for slips of the hand
 
 
 class Decision(NamedTuple):
+    """A picture's label and where that is from. Both are empty for a picture that is still undecided."""
+
     label: str = ""
-    source: Source = ""
+    source: LabelSource = ""
 
     def check(self) -> None:
-        label, source = self
+        """Refuse a label that a table could not give back, and a source that does not go with the label."""
+        is_tidy = self.label == nfc(self.label).strip() and not _CONTROL_OR_SURROGATE.search(self.label)
         require(
-            label == nfc(label).strip()
-            and not re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", label)
-            and len(label) <= MAX_LABEL,
-            f"A class's name is one line of up to {MAX_LABEL} characters, without spaces at its ends.",
+            is_tidy and len(self.label) <= _MAX_LABEL_LENGTH,
+            f"A class's name is one line of up to {_MAX_LABEL_LENGTH} characters, without spaces at its ends.",
         )
-        fits = source in LABEL_SOURCES if label else source in ("", *NOTED)
-        require(fits, "That label does not go with that source; reload the page.")
+        allowed_sources = _SOURCES_WITH_LABEL if self.label else ("", *NOTED)
+        require(self.source in allowed_sources, "That label does not go with that source; reload the page.")
 
 
 class Rows:
-    """One reading of the table. Pictures are known by `Item.cell`, however their rows spell the path."""
+    """One reading of the review table, with its rows grouped by picture. Every `path` argument is a canonical path."""
 
-    def __init__(self, sheet: Sheet, listing: Listing, located: dict[str, tuple[str, Item | None]]) -> None:
-        """`located` keeps what each path was found to mean, from one reading to the next."""
-        self.sheet, self.listing = sheet, listing
-        self.numbers: dict[str, list[int]] = {}
-        self.items = {item.cell: item for item in listing.items.values()}  # those whose files are there
-        self._faults: dict[int, str] = {}  # by row
-        self._labels = cache(self._read_label)
-        self._whole = listing.table_options.literal
-        # What a label means can depend on the others.
-        written = {from_text(sheet.cell(number, "label")) for number in sheet.rows}
-        self._classes = {*meanings(written, marks=not self._whole).values()} - {""}
-        locator = Locator(listing.base, Neighbourhood(lambda: Tree(listing.base)))
-        for number in sheet.rows:
-            if not (cell := sheet.cell(number, "path")):
+    def __init__(self, table: Sheet, listing: Listing, located: dict[str, tuple[str, Item | None]]) -> None:
+        """`located` caches the canonical path and the picture of each path cell, from one reading to the next."""
+        self.sheet = table
+        self.items = {item.cell: item for item in listing.items.values()}  # the pictures whose files exist, by path
+        self.numbers: dict[str, list[int]] = {}  # the numbers of each path's rows, even if its file is missing
+        self._problem_by_row: dict[int, str] = {}
+        label_cells = (table.cell(number, "label") for number in table.rows)
+        self._codec = LabelCodec(label_cells, listing.table_options.literal)
+
+        locator = PictureLocator(BaseFolder(Neighbourhood(lambda: Tree(listing.base)), listing.base))
+        for number in table.rows:
+            path = table.raw_cell(number, "path")
+            if not path:
                 continue
-            if cell not in self.items:
-                cell, item = located.get(cell) or located.setdefault(cell, self._locate(cell, locator))
+            if path not in self.items:
+                if path not in located:
+                    located[path] = _locate_picture(path, locator, listing)
+                path, item = located[path]
                 if item:
-                    self.items.setdefault(cell, item)
-            self.numbers.setdefault(cell, []).append(number)
+                    self.items.setdefault(path, item)
+            self.numbers.setdefault(path, []).append(number)
 
     def check(self) -> None:
-        """Refuse a table that is for something else."""
-        file, rows = self.sheet.file, self.sheet.rows
-        if rows and not any(cell in self.items or extension(cell) in PICTURE_EXTENSIONS for cell in self.numbers):
-            raise no_label_table(file, "names no picture")
-        several = sum(len(self._labels(self.sheet.cell(number, "label"))) > 1 for number in rows)
+        """Refuse a table that is about something other than pictures, or that gives them several labels each."""
+        table = self.sheet
+        names_a_picture = any(path in self.items or extension(path) in PICTURE_EXTENSIONS for path in self.numbers)
+        if table.rows and not names_a_picture:
+            raise not_a_label_table(table.file, "names no picture")
+
+        multi_label_rows = sum(len(self._row_labels(number)) > 1 for number in table.rows)
         require(
-            several <= max(3, len(rows) // 10), f"{file} has several labels to a picture; review takes one, audit any."
+            multi_label_rows <= max(_TOLERATED_MULTI_LABEL_ROWS, len(table.rows) // 10),
+            f"{table.file} has several labels to a picture; review takes one, audit any.",
         )
 
-    def cells(self, cell: str) -> Cells:
-        return tuple((self.sheet.cell(n, "label"), self.sheet.cell(n, "source")) for n in self.numbers.get(cell, ()))
+    def cells(self, path: str) -> Cells:
+        """Return the label cell and the source cell of each of a picture's rows, as they are written."""
+        raw_cell = self.sheet.raw_cell
+        return tuple((raw_cell(number, "label"), raw_cell(number, "source")) for number in self.numbers.get(path, ()))
 
-    def decision(self, cell: str, note: str = "") -> Decision:
-        """What a picture's rows say. Its note speaks only where no cell can."""
-        cells = self.cells(cell)
-        labels = {label for written, _ in cells for label in self._labels(written)}
-        source = next((source for _, source in cells if source in _SOURCES), note)
+    def decision(self, path: str, note: str = "") -> Decision:
+        """Return the label and the source in a picture's rows. Rows that give different labels give none.
+
+        `note` is the source that was saved in the file of notes. It is used if the picture has no row, or if the user
+        has typed something else into each of its source cells.
+        """
+        cells = self.cells(path)
+        labels = {label for label_cell, _ in cells for label in self._codec.read(label_cell)}
+        source = cast(LabelSource, next((source for _, source in cells if source in _REVIEW_SOURCES), note))
         if len(labels) == 1:
-            return Decision(labels.pop(), cast(Source, source if source in LABEL_SOURCES else "data"))
-        return Decision("", cast(Source, source if source in NOTED and not labels else ""))
+            return Decision(labels.pop(), source if source in _SOURCES_WITH_LABEL else "data")
+        if not labels and source in NOTED:
+            return Decision("", source)
+        return Decision()
 
-    def item(self, cell: str) -> Item:
-        """With the split and the group that its row gives."""
-        item, places = self.items[cell], self.sheet.places
-        if cell not in self.numbers or not ("split" in places or "group" in places):
+    def item(self, path: str) -> Item:
+        """Return a picture with the split and the group that its first row gives it, where that row has them."""
+        item = self.items[path]
+        if path not in self.numbers or not ("split" in self.sheet.columns or "group" in self.sheet.columns):
             return item
-        number = self.numbers[cell][0]
-        split = self._split(number) or item.split
-        group = from_text(self.sheet.cell(number, "group")).casefold() or item.example.group
-        if (split, group) == (item.split, item.example.group):
+        number = self.numbers[path][0]
+        split = self.sheet.split(number) or item.split
+        group = self.sheet.group(number) or item.example.group
+        if split == item.split and group == item.example.group:
             return item
-        return Item(item.id, cell, replace(item.example, group=group), split)
+        return Item(item.id, path, replace(item.example, group=group), split)
 
-    def put(self, cell: str, decision: Decision, spelling: Cells = ()) -> None:
-        """Change the label and the source, where they differ. A source that the user typed stays."""
-        sheet, (label, source) = self.sheet, decision
-        written = as_text(label) if self._whole or not label else label_cell([label])
-        if label and cell not in self.numbers:
-            item = self.items[cell]
-            own = {"split": self._split_cell(item.split), "group": as_text(item.example.group)}
-            row = {"path": cell, "label": written} | {role: own[role] for role in own if role in sheet.places}
-            self.numbers[cell] = [sheet.append(row | {"source": source})]
+    def put(self, path: str, decision: Decision, spelling: Cells = ()) -> None:
+        """Write a decision into a picture's rows, or into a new row if it has none and the decision has a label.
+
+        `spelling` has the cells with which these rows once recorded the same decision, so that Undo can restore them
+        as they were typed.
+        """
+        if path not in self.numbers:
+            if decision.label:
+                self._append_row(path, decision)
             return
-        numbers = self.numbers.get(cell, [])
-        keeps = source == "checked" and label == self.decision(cell).label  # also a cell that cannot be used
-        for place, number in enumerate(numbers):
-            old_label, old_source = sheet.cell(number, "label"), sheet.cell(number, "source")
-            new_label = old_label if keeps or self._labels(old_label) == (label,) else written
-            new_source: str = old_source if (old_source, source) == ("", "data") else source
-            if len(spelling) == len(numbers):
-                new_label, new_source = spelling[place]
-            sheet.put(number, "label", new_label)
-            if old_source in _SOURCES:
-                sheet.put(number, "source", new_source)
 
-    def other_cells(self, cell: str) -> list[str]:
-        """What a picture's rows hold beside its path and its decision."""
-        sheet, found = self.sheet, list[str]()
-        for number in self.numbers[cell]:
-            own = ("path", "label", *["source"] * (sheet.cell(number, "source") in _SOURCES))
-            places = [sheet.places.get(role) for role in own]
-            found += [text for place, text in enumerate(sheet.rows[number]) if text and place not in places]
-        return found
+        numbers = self.numbers[path]
+        new_cells = spelling if len(spelling) == len(numbers) else self._cells_for(path, decision)
+        for number, (label_cell, source_cell) in zip(numbers, new_cells, strict=True):
+            self.sheet.put(number, "label", label_cell)
+            if self.sheet.raw_cell(number, "source") in _REVIEW_SOURCES:
+                self.sheet.put(number, "source", source_cell)
 
-    def remove(self, cell: str) -> None:
-        for number in self.numbers.pop(cell):
-            self.sheet.remove(number)
+    def other_cells(self, path: str) -> list[str]:
+        """Return the filled cells of a picture's rows, other than its path, its label and review's own source."""
+        table = self.sheet
+        texts = []
+        for number in self.numbers[path]:
+            roles = ["path", "label"]
+            if table.raw_cell(number, "source") in _REVIEW_SOURCES:
+                roles.append("source")
+            skipped_indices = {table.columns.get(role) for role in roles}
+            texts += [text for index, text in enumerate(table.rows[number]) if text and index not in skipped_indices]
+        return texts
+
+    def remove(self, path: str) -> None:
+        """Remove all of a picture's rows."""
+        for number in self.numbers.pop(path):
+            self.sheet.remove_row(number)
 
     def move(self, moves: dict[str, str]) -> None:
-        moved = {new: self.numbers.pop(old) for old, new in moves.items() if old in self.numbers}
-        for cell, numbers in moved.items():
+        """Write the new paths into the rows of pictures that have moved. `moves` maps old paths to new ones."""
+        # All the old paths are taken out first, because two pictures may have swapped their names.
+        numbers_by_new_path = {new: self.numbers.pop(old) for old, new in moves.items() if old in self.numbers}
+        for path, numbers in numbers_by_new_path.items():
             for number in numbers:
-                self.sheet.put(number, "path", cell)
-        self.numbers |= moved
+                self.sheet.put(number, "path", path)
+        self.numbers |= numbers_by_new_path
 
     def add_columns(self, items: list[Item]) -> None:
-        """Those that these pictures need for their splits and groups."""
-        sheet = self.sheet
-        if "split" not in sheet.places and any(item.split != "train" for item in items):
-            sheet.column("split")
-            for cell, numbers in self.numbers.items():
+        """Add a split column and a group column, if these pictures need them. The existing rows get their splits."""
+        table = self.sheet
+        if "split" not in table.columns and any(item.split != "train" for item in items):
+            table.column("split")
+            for path, numbers in self.numbers.items():
+                split = self.items[path].split if path in self.items else "train"
                 for number in numbers:
-                    sheet.put(number, "split", self.items[cell].split if cell in self.items else "train")
+                    table.put(number, "split", split)
         if any(item.example.group for item in items):
-            sheet.column("group")
+            table.column("group")
 
     def problems(self, changed: Iterable[str] | None = None) -> list[str]:
-        """The rows that are kept as typed but cannot be used, a sentence for each kind.
+        """Return a sentence for each kind of row that cannot be used. Such rows stay in the table as they were typed.
 
-        Given the pictures that have `changed` since the last call, it looks only at theirs.
+        If `changed` lists the pictures that have changed since the last call, only their rows are checked again.
         """
-        sheet = self.sheet
         if changed is None:
-            pathless = (n for n in sheet.rows if sheet.cell(n, "label") and not sheet.cell(n, "path"))
-            self._faults = dict.fromkeys(pathless, "the label has no path; fill it in, or delete the row")
-        for cell in self.numbers if changed is None else changed:
-            for number in self.numbers.get(cell, ()):
-                self._faults.pop(number, None)
-                if fault := self._fault(cell, number):
-                    self._faults[number] = fault
-        found = defaultdict(list)
-        for number in sorted(number for number in self._faults if number in sheet.rows):
-            found[self._faults[number]].append(number)
-        return [f"{sheet.file.name}, row{'s' * (len(n) > 1)} {some(n)}: {what}." for what, n in found.items()]
+            self._problem_by_row = {
+                number: "the label has no path; fill it in, or delete the row"
+                for number in self.sheet.rows
+                if self.sheet.raw_cell(number, "label") and not self.sheet.raw_cell(number, "path")
+            }
+            changed = self.numbers
+        for path in changed:
+            for number in self.numbers.get(path, ()):
+                self._problem_by_row.pop(number, None)
+                if problem := self._find_problem(path, number):
+                    self._problem_by_row[number] = problem
 
-    def _fault(self, cell: str, number: int) -> str | None:
-        sheet, label = self.sheet, self.sheet.cell(number, "label")
-        if cell not in self.items:
-            wanted = label or sheet.cell(number, "source") != LEFT_OUT
-            return "no picture is at that path, so the row does not count" if wanted else None
-        if label in SPREADSHEET_ERRORS:
-            return f"{label} is a spreadsheet's error, and counts as no label"
-        if len(self._labels(label)) > 1:
+        numbers_by_problem = defaultdict(list)
+        for number, problem in sorted(self._problem_by_row.items()):
+            if number in self.sheet.rows:
+                numbers_by_problem[problem].append(number)
+        sentences = []
+        for problem, numbers in numbers_by_problem.items():
+            noun = "rows" if len(numbers) > 1 else "row"
+            sentences.append(f"{self.sheet.file.name}, {noun} {some(numbers)}: {problem}.")
+        return sentences
+
+    def _find_problem(self, path: str, number: int) -> str | None:
+        """Return why one of a picture's rows cannot be used, or None if it can."""
+        table = self.sheet
+        if path not in self.items:
+            # The user may well delete a picture after leaving it out.
+            return None if table.is_left_out(number) else "no picture is at that path, so the row does not count"
+
+        label_cell = table.raw_cell(number, "label")
+        if label_cell in SPREADSHEET_ERRORS:
+            return f"{label_cell} is a spreadsheet's error, and counts as no label"
+        if len(self._codec.read(label_cell)) > 1:
             return "the cell holds several labels, and review takes one"
-        if len(self.numbers[cell]) > 1 and len({self._labels(label) for label, _ in self.cells(cell)} - {()}) > 1:
+        if self._rows_disagree(path):
             return "one picture has two labels; keep one, or label it on the page"
-        if label and "split" in sheet.places and not self._split(number):
+        if label_cell and "split" in table.columns and not table.split(number):
             return "the split must be train, val or test"
-        return (
-            "a cell has no title above it; give its column one"
-            if any(sheet.rows[number][len(sheet.header) :])
-            else None
-        )
+        if table.has_cells_beyond_header(number):
+            return "a cell has no header above it; give its column one"
+        return None
 
-    def _read_label(self, written: str) -> tuple[str, ...]:
-        if written in SPREADSHEET_ERRORS:
-            return ()
-        try:
-            options = DataOptions(label_separator="none" * self._whole)
-            meant, _ = read_labels([written], "", options, Layout(), self._classes)
-        except SightsmithError:  # several, in a form that is unclear
-            return written, ""
-        return tuple(sorted(meant[written]))
+    def _rows_disagree(self, path: str) -> bool:
+        """Return whether two of a picture's rows give it different labels. A row without a label does not count."""
+        numbers = self.numbers[path]
+        return len(numbers) > 1 and len({self._row_labels(number) for number in numbers} - {()}) > 1
 
-    def _marked_split(self) -> str | None:
-        """The split that a column of yes and no, such as is_valid, is about."""
-        return _split_of(self.sheet.header[self.sheet.places["split"]]) if "split" in self.sheet.places else None
+    def _row_labels(self, number: int) -> tuple[str, ...]:
+        return self._codec.read(self.sheet.raw_cell(number, "label"))
 
-    def _split(self, number: int) -> str | None:
-        word, marked = self.sheet.cell(number, "split").casefold(), self._marked_split()
-        if marked and (word in YES or word in NO):
-            return marked if word in YES else "val" if marked == "train" else "train"
-        return _split_of(word)
+    def _append_row(self, path: str, decision: Decision) -> None:
+        """Add a picture's first row, with its split and its group if the table has columns for them."""
+        item = self.items[path]
+        cell_by_role = {"path": path, "label": self._codec.write(decision.label), "source": decision.source}
+        if "split" in self.sheet.columns:
+            cell_by_role["split"] = self.sheet.split_cell(item.split)
+        if "group" in self.sheet.columns:
+            cell_by_role["group"] = as_text(item.example.group)
+        self.numbers[path] = [self.sheet.append_row(cell_by_role)]
 
-    def _split_cell(self, split: str) -> str:
-        return str(int(split == marked)) if (marked := self._marked_split()) else split
-
-    def _locate(self, written: str, locator: Locator) -> tuple[str, Item | None]:
-        path = os.path.normpath(os.path.join(locator.folder, written.replace("\\", "/")))  # noqa: PTH118
-        if not (there := os.path.isfile(path)) and (there := len(found := locator.here(written)) == 1):  # noqa: PTH113
-            path = str(found[0])
-        if "\0" in path or (cell := self.listing.cell(path)) is None:
-            return written, None
-        is_picture = there and may_be_picture(Path(path).name)
-        return cell, Item(id_of(cell), cell, Example(written, "", path), "train") if is_picture else None
+    def _cells_for(self, path: str, decision: Decision) -> Cells:
+        """Return the cells with which a picture's rows would record a decision. A cell that already does so is kept."""
+        # Marking a picture as checked keeps its label cells, even those that cannot be used.
+        is_only_checked = decision.source == "checked" and decision.label == self.decision(path).label
+        new_cells = []
+        for label_cell, source_cell in self.cells(path):
+            if not is_only_checked and self._codec.read(label_cell) != (decision.label,):
+                label_cell = self._codec.write(decision.label)
+            # An empty source is read as "data" already.
+            if source_cell or decision.source != "data":
+                source_cell = decision.source
+            new_cells.append((label_cell, source_cell))
+        return tuple(new_cells)
 
 
-_split_of = cache(split_of)
+def _locate_picture(path_cell: str, locator: PictureLocator, listing: Listing) -> tuple[str, Item | None]:
+    """Return the canonical path for a row's path cell, and the picture there, or None if there is no picture."""
+    file = locator.literal_path(path_cell)
+    exists = os.path.isfile(file)  # noqa: PTH113
+    if not exists:
+        matches = locator.follow(path_cell)
+        if len(matches) == 1:
+            file = str(matches[0])
+            exists = True
+
+    path = None if "\0" in file else listing.cell(file)  # Resolving a path with a null character raises an error.
+    if path is None:
+        return path_cell, None
+    if not (exists and may_be_picture(Path(file).name)):
+        return path, None
+    return path, Item(id_of(path), path, Example(path_cell, "", file), "train")

@@ -1,189 +1,227 @@
-"""A CSV file that is changed a cell at a time. Every other character of it stays as it was."""
+"""A CSV table of labels that is edited one cell at a time, while every other character of it stays as it was.
+
+The file belongs to the user, who may have it open in a spreadsheet. It is parsed by the same code as for `train`, and
+the original text of each row is kept beside its cells. An edit replaces one field in that text, so the quoting, the
+spacing and the line breaks of the rest survive.
+"""
 
 import io
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 
-from sightsmith.curation.label_table import BOM, table_bytes
+from sightsmith.curation.label_table import encode_table
+from sightsmith.curation.labelling.file_stamps import Stamp, stamp
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.tables.columns import by_header, find_roles
-from sightsmith.datasets.sources.tables.headers import titled
-from sightsmith.datasets.sources.tables.sheets import MAX_BYTES, Row, divided
+from sightsmith.datasets.sources.tables.columns import assign_roles, find_table_by_header
+from sightsmith.datasets.sources.tables.table import MAX_TABLE_BYTES, LabelTable
+from sightsmith.datasets.sources.tables.text import (
+    BYTE_ORDER_MARK,
+    SEPARATORS,
+    decode_text,
+    delimited_parses,
+    split_at_separator,
+)
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder, replacing
 
-QUIET = 0.25  # seconds without a change, after which another program is taken to have finished saving
-_QUOTED = r' *"(?:[^"]|"")*+"'
-Stamp = tuple[int, int, int]
-
-
-def stamp(path: Path | str) -> Stamp | None:
-    """What changes when a file does. None if it is not there."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (Path would double the time)
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ino
+QUIET_SECONDS = 0.25  # after this long without a change, another program is taken to have finished saving
+_READ_ATTEMPTS = 20
+_NEW_TABLE = "path,label\n"
+_QUOTED_FIELD = r' *"(?:[^"]|"")*+"'
+# Every usual separator is quoted, since a spreadsheet may split at several of them at once.
+_NEEDS_QUOTES = re.compile(f'["\r\n{SEPARATORS}]')
 
 
 class Overtaken(SightsmithError):
-    """Another program wrote to the file after it was read."""
+    """Another program wrote to the table after it was read, so saving would lose that program's changes."""
 
 
-class Sheet:
-    """Its rows are numbered, and its columns found, as `train` does it. A missing or empty file is a new table."""
+class Sheet(LabelTable):
+    """A label table that can be edited and saved. A missing or empty file gives a new table."""
 
     def __init__(self, file: Path, options: DataOptions) -> None:
-        self.file = file
-        self.stamp, text = _read(file)
-        self.new = self.changed = not text.removeprefix(BOM).strip()
-        self._mark = BOM * text.startswith(BOM)
-        text = "path,label\n" if self.new else text.removeprefix(BOM)
-        # A row's text is at its number. Where it has several lines, the places before that are empty.
-        self.lines = ["", *io.StringIO(text, newline="")]
-        plain = io.StringIO(text, newline=None).read()
-        for self._separator in ",;\t|":
-            self._starts, self._filled = dict[int, int](), list[Row]()
-            if table := by_header(file, {"": partial(self._divided, plain)}, options):
-                find_roles(table, options)
-                break
-        else:
-            raise no_label_table(file, "has no header with the columns path and label")
-        self.header, self.rows, self.places = table.header, dict(table.rows), table.places
-        if found := titled("", self.header, "source"):
-            self.places["source"] = found[0]
-        self._headers = [number for number, cells in self._filled if cells == self.header]
-        for number, start in self._starts.items():
-            self.lines[start : number + 1] = [""] * (number - start) + ["".join(self.lines[start : number + 1])]
-        self._ending = _parted(self.lines[self._headers[0]])[1] or "\n"
-        last = len(self.lines) - 1
-        require(
-            all(re.match(_QUOTED, f) for f in self._fields(self.lines[last]) if f.lstrip(" ").startswith('"')),
-            f"{file}, row {self._starts.get(last, last)} has an unclosed quote; close it, or save the file again.",
-        )
+        self.stamp, text = _read_when_quiet(file)  # The stamp is that of the file as last read or saved.
+        self._byte_order_mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
+        text = text.removeprefix(BYTE_ORDER_MARK)
+        self.new = not text.strip()  # true until the table is first saved
+        self._has_unsaved_changes = self.new
+        if self.new:
+            text = _NEW_TABLE
 
-    def cell(self, number: int, role: str) -> str:
-        cells, place = self.rows[number], self.places.get(role)
-        return cells[place] if place is not None and place < len(cells) else ""
+        table = find_table_by_header(file, delimited_parses(file, text), options)
+        if table is None:
+            raise not_a_label_table(file, "has no header with the columns path and label")
+        assign_roles(table, options)
+        super().__init__(file, table.header, table.rows, table.columns, table.separator)
+
+        # The text of each row, with its line break, is at the index of its number. The other places hold "".
+        self._row_texts = ["", *io.StringIO(text, newline="")]
+        self._header_numbers: list[int] = []  # Tables that were joined together have several headers.
+        self._index_rows(text)
+        self._line_break = _split_line_break(self._row_texts[self._header_numbers[0]])[1] or "\n"
 
     def put(self, number: int, role: str, text: str) -> None:
-        """Change one cell. Its column is added if there is none."""
-        if self.cell(number, role) != text:
-            self._put(number, self.rows[number], self.column(role), text)
+        """Set one cell. If no column has that role yet, one is added."""
+        if self.raw_cell(number, role) != text:
+            self._set_field(number, self.rows[number], self.column(role), text)
 
     def column(self, role: str) -> int:
-        """The place of a column. A new one goes after every cell, with a title or without."""
-        if role not in self.places:
-            self.places[role] = max(map(len, [self.header, *self.rows.values()]))
-            for number in self._headers:
-                self._put(number, self.header, self.places[role], role)
-        return self.places[role]
+        """Return the index of a role's column, which is added if there is none."""
+        if role not in self.columns:
+            # A row may have cells beyond the header, and the new column must not take those over.
+            self.columns[role] = max(map(len, [self.header, *self.rows.values()]))
+            for number in self._header_numbers:
+                self._set_field(number, self.header, self.columns[role], role)
+        return self.columns[role]
 
-    def append(self, cells: Mapping[str, str]) -> int:
-        """Add a row with these cells, by role, and return its number."""
-        placed = {self.column(role): text for role, text in cells.items()}
-        row = [placed.get(place, "") for place in range(len(self.header))]
-        last = next(number for number in range(len(self.lines) - 1, 0, -1) if self.lines[number])
-        if not _parted(self.lines[last])[1]:
-            self.lines[last] += self._ending
-        self.lines.append(self._separator.join(map(_quoted, row)) + self._ending)
-        self.rows[len(self.lines) - 1], self.changed = row, True
-        return len(self.lines) - 1
+    def append_row(self, cell_by_role: Mapping[str, str]) -> int:
+        """Add a row at the end, and return its number."""
+        cell_by_index = {self.column(role): text for role, text in cell_by_role.items()}
+        cells = [cell_by_index.get(index, "") for index in range(len(self.header))]
 
-    def remove(self, number: int) -> None:
+        if not self._row_texts[-1].endswith(("\r", "\n")):
+            self._row_texts[-1] += self._line_break
+        number = len(self._row_texts)
+        self._row_texts.append(self.separator.join(map(_quote, cells)) + self._line_break)
+        self.rows[number] = cells
+        self._has_unsaved_changes = True
+        return number
+
+    def remove_row(self, number: int) -> None:
+        """Remove a row. The other rows keep their numbers."""
         del self.rows[number]
-        self.lines[number], self.changed = "", True
-        while not self.lines[-1]:
-            self.lines.pop()
+        self._row_texts[number] = ""
+        while not self._row_texts[-1]:
+            self._row_texts.pop()
+        self._has_unsaved_changes = True
 
     def is_cut_from(self, earlier: "Sheet") -> bool:
-        """Whether it ends in the middle of a row that was whole, as a file does while it is being saved."""
-        last, ending = _parted(self.lines[-1])
-        if ending or (len(self.rows) >= len(earlier.rows) and len(self._fields(last)) > 1):
+        """Return whether this table ends in the middle of a row of an earlier version, as a half-saved file does."""
+        last_row, line_break = _split_line_break(self._row_texts[-1])
+        if line_break:
             return False
-        return any(line.startswith(last) and _parted(line)[0] != last for line in earlier.lines)
+        # With no row lost, a last row that is shorter than before is more likely the user's edit.
+        if len(self.rows) >= len(earlier.rows) and len(self._raw_fields(last_row)) > 1:
+            return False
+        earlier_rows = (_split_line_break(text)[0] for text in earlier._row_texts)
+        return any(row.startswith(last_row) and row != last_row for row in earlier_rows)
 
     def save(self) -> None:
-        """Replace the file whole, unless another program has changed it meanwhile."""
-        if not self.changed:
+        """Write any changes by replacing the whole file. Raise `Overtaken` if another program has changed it."""
+        if not self._has_unsaved_changes:
             return
-        target = self.file.resolve()  # a link stays a link
-        locked = f"{self.file} is locked or read-only; close it in your spreadsheet, or allow writing, and try again."
-        require(not self.stamp or os.access(target, os.W_OK), locked)
+        target = self.file.resolve()  # This keeps a link a link.
+        existed = self.stamp is not None
+        locked_message = (
+            f"{self.file} is locked or read-only; close it in your spreadsheet, or allow writing, and try again."
+        )
+        require(not existed or os.access(target, os.W_OK), locked_message)
+
         make_folder(target.parent)
         try:
-            with replacing(target) as stream:
-                stream.write(table_bytes(self._mark + "".join(self.lines)))
-                if self.stamp and target.exists():
-                    shutil.copymode(target, stream.name)
-                stream.flush()
-                os.fsync(stream.fileno())  # the slow step, so it goes before the last look
-                if stamp(target) != self.stamp:
-                    raise Overtaken(f"Another program keeps writing to {self.file}; try again when it has finished.")
-                written = stamp(stream.name)
+            self.stamp = self._replace_file(target)
         except SightsmithError as error:
-            require(not (self.stamp and isinstance(error.__cause__, PermissionError)), locked)
+            require(not (existed and isinstance(error.__cause__, PermissionError)), locked_message)
             raise
-        self.stamp, self.changed, self.new = written, False, False
+        self.new = False
+        self._has_unsaved_changes = False
 
-    def _divided(self, text: str) -> Iterator[Row]:
-        start = 1
-        for number, cells in divided(self.file, text, self._separator):
-            if number > start:
-                self._starts[number] = start
-            start = number + 1
-            if any(cells):
-                self._filled.append((number, cells))
-                yield number, cells
+    def _replace_file(self, target: Path) -> Stamp | None:
+        """Write the table to a temporary file, move that over the target, and return the new file's stamp."""
+        with replacing(target) as stream:
+            stream.write(encode_table(self._byte_order_mark + "".join(self._row_texts)))
+            if self.stamp and target.exists():
+                shutil.copymode(target, stream.name)
+            # Syncing is the slow step, so it comes before the last check for another program's changes.
+            stream.flush()
+            os.fsync(stream.fileno())
+            if stamp(target) != self.stamp:
+                raise Overtaken(f"Another program keeps writing to {self.file}; try again when it has finished.")
+            return stamp(stream.name)
 
-    def _fields(self, line: str) -> list[str]:
-        """A row's cells as they are spelt."""
-        mark = re.escape(self._separator)
-        return re.findall(f"((?:{_QUOTED})?[^{mark}]*){mark}", _parted(line)[0] + self._separator)
+    def _index_rows(self, text: str) -> None:
+        """Join the lines of each row that has several, note where the headers are, and refuse an unclosed quote."""
+        first_line = next_line = 1
+        for number, cells in split_at_separator(self.file, text, self.separator):
+            first_line = next_line
+            next_line = number + 1
+            if first_line < number:
+                row_text = "".join(self._row_texts[first_line:next_line])
+                self._row_texts[first_line:number] = [""] * (number - first_line)
+                self._row_texts[number] = row_text
+            if cells == self.header:
+                self._header_numbers.append(number)
 
-    def _put(self, number: int, cells: list[str], place: int, text: str) -> None:
-        fields = self._fields(self.lines[number])
-        for row, value in ((fields, _quoted(text)), (cells, text)):
-            row += [""] * (place + 1 - len(row))
-            row[place] = value
-        self.lines[number], self.changed = self._separator.join(fields) + _parted(self.lines[number])[1], True
+        # An unclosed quote takes in the rest of the file, so it can only be in the last row.
+        for field in self._raw_fields(self._row_texts[-1]):
+            if field.lstrip(" ").startswith('"') and not re.match(_QUOTED_FIELD, field):
+                raise SightsmithError(
+                    f"{self.file}, row {first_line} has an unclosed quote; close it, or save the file again."
+                )
+
+    def _raw_fields(self, row_text: str) -> list[str]:
+        """Return a row's fields as they are written, with their quotes and spaces."""
+        separator = re.escape(self.separator)
+        field_pattern = f"((?:{_QUOTED_FIELD})?[^{separator}]*){separator}"
+        return re.findall(field_pattern, _split_line_break(row_text)[0] + self.separator)
+
+    def _set_field(self, number: int, cells: list[str], index: int, text: str) -> None:
+        """Set one field of a row, both in its text and in its `cells`."""
+        row_text, line_break = _split_line_break(self._row_texts[number])
+        fields = self._raw_fields(row_text)
+        _set_with_padding(fields, index, _quote(text))
+        _set_with_padding(cells, index, text)
+        self._row_texts[number] = self.separator.join(fields) + line_break
+        self._has_unsaved_changes = True
 
 
-def no_label_table(file: Path, why: str) -> SightsmithError:
+def not_a_label_table(file: Path, problem: str) -> SightsmithError:
+    """Return the error for an existing file that review must not take for its table."""
     return SightsmithError(
-        f"{file} {why}, so review will not write over it; correct that if it is your table of labels, "
+        f"{file} {problem}, so review will not write over it; correct that if it is your table of labels, "
         "or give another --out."
     )
 
 
-def _read(file: Path) -> tuple[Stamp | None, str]:
-    for _ in range(20):
-        if not (before := stamp(file)):
+def _read_when_quiet(file: Path) -> tuple[Stamp | None, str]:
+    """Return a file's stamp and text, once no other program is saving it. A missing file gives None and ""."""
+    for _ in range(_READ_ATTEMPTS):
+        stamp_before = stamp(file)
+        if stamp_before is None:
             return None, ""
-        require(before[0] <= MAX_BYTES, f"{file} holds over {MAX_BYTES // 2**20} MB; divide it.")
-        time.sleep(min(QUIET, max(0, QUIET - time.time() + before[1] / 1e9)))
+        require(stamp_before.size <= MAX_TABLE_BYTES, f"{file} holds over {MAX_TABLE_BYTES // 2**20} MB; divide it.")
+
+        # The age is negative if the file system's clock is ahead of ours.
+        age = max(0, time.time() - stamp_before.modified_ns / 1e9)
+        if age < QUIET_SECONDS:
+            time.sleep(QUIET_SECONDS - age)
         try:
             content = file.read_bytes()
-            if stamp(file) == before:
-                return before, content.decode()
         except OSError as error:
             raise SightsmithError(f"Cannot read {file} ({error.strerror}); close it, and try again.") from None
-        except UnicodeDecodeError:
-            raise SightsmithError(f"{file} is not UTF-8 text; save it as UTF-8 ('CSV UTF-8' in Excel).") from None
+        if stamp(file) == stamp_before:
+            return stamp_before, decode_text(file, content)
     raise SightsmithError(f"Another program keeps writing to {file}; try again when it has finished.")
 
 
-def _parted(line: str) -> tuple[str, str]:
-    """A row's text, and its line ending."""
-    text = line.rstrip("\r\n")
-    return text, line[len(text) :]
+def _split_line_break(row_text: str) -> tuple[str, str]:
+    """Return a row's text without its line break, and that line break."""
+    content = row_text.rstrip("\r\n")
+    return content, row_text[len(content) :]
 
 
-def _quoted(text: str) -> str:
-    """Any usual separator is quoted, since a spreadsheet may divide by several at once."""
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t|\r\n]', text) else text
+def _set_with_padding(cells: list[str], index: int, text: str) -> None:
+    """Set a cell, first adding empty ones if the row is too short."""
+    cells.extend([""] * (index + 1 - len(cells)))
+    cells[index] = text
+
+
+def _quote(text: str) -> str:
+    """Return a cell as a CSV field, in quotes if it needs them."""
+    if not _NEEDS_QUOTES.search(text):
+        return text
+    return '"' + text.replace('"', '""') + '"'

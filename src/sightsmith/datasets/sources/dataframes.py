@@ -1,4 +1,8 @@
-"""Tables in memory: pandas and Polars DataFrames, and Hugging Face Datasets. None of those packages is imported."""
+"""Tables in memory: pandas and Polars DataFrames, and Hugging Face Datasets.
+
+Each is converted to the cells of text that a CSV file would have, so that it is read by the same rules as a file.
+None of those packages is imported: their objects are recognised by their attributes.
+"""
 
 import json
 import os
@@ -11,135 +15,199 @@ from PIL import Image
 
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.names import split_of
-from sightsmith.datasets.sources.tables.headers import titled
-from sightsmith.datasets.sources.tables.sheets import Row
+from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, titled
+from sightsmith.datasets.sources.tables.table import TableRow
 from sightsmith.images.decoding import Deferred, PictureSource, kept
 from sightsmith.support.errors import require, some
 
+# The attributes by which each kind of table is recognised. The kinds that cannot be read are recognised too, so that
+# the user is told what to do about them.
+_TABLE_ATTRIBUTES = (
+    ("columns", "to_numpy"),  # a pandas or Polars DataFrame
+    ("columns", "collect"),  # a Polars LazyFrame
+    ("column_names", "features"),  # a Hugging Face Dataset, which may be streamed
+)
+
 
 @dataclass(frozen=True, eq=False)
-class Cell(Deferred):
-    """A picture that a table holds itself."""
+class EmbeddedPicture(Deferred):
+    """A picture that is itself a value in a table. It is fetched only when it is needed."""
 
-    rows: Any = field(repr=False)
-    number: int
-    column: str | None = None  # where `rows` gives whole rows
+    container: Any = field(repr=False)  # a column's values, or a Dataset
+    index: int
+    column: str | None = None  # for a Dataset, whose items are whole rows
 
     def load(self) -> bytes | Image.Image:
-        value = self.rows[self.number] if self.column is None else self.rows[self.number][self.column]
-        if isinstance(value, dict):  # as Hugging Face stores a picture
+        """Return the picture, as a file's bytes or decoded."""
+        value = self.container[self.index]
+        if self.column is not None:
+            value = value[self.column]
+        if isinstance(value, dict):  # Hugging Face stores either a file's bytes or its path.
             return value["bytes"] or Path(value["path"]).read_bytes()
         return value if isinstance(value, bytes) else kept(value)
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Each column's cells as a file would have them. A column of pictures has made-up names, which `held` knows."""
+    """A table in memory, as cells of text. An embedded picture's cell has a made-up file name, such as "image 3"."""
 
-    title: str
-    columns: dict[str, list[str]] = field(repr=False)
-    held: dict[str, Cell] = field(repr=False)
+    title: str  # what messages call it: "the DataFrame" or "the Dataset"
+    columns: dict[str, list[str]] = field(repr=False)  # the cells, by their header
+    embedded_pictures: dict[str, EmbeddedPicture] = field(repr=False)  # by their made-up names
 
     def __str__(self) -> str:
         return self.title
 
-    def rows(self) -> list[Row]:
-        """The header is row 0."""
-        return list(enumerate(map(list, [self.columns, *zip(*self.columns.values(), strict=True)])))
+    def rows(self) -> list[TableRow]:
+        """Return the header as row 0, and the other rows numbered from 1."""
+        header = TableRow(0, list(self.columns))
+        body = zip(*self.columns.values(), strict=True)
+        return [header, *(TableRow(number, list(cells)) for number, cells in enumerate(body, start=1))]
 
-    def with_own_pictures(self, options: DataOptions) -> DataOptions:
-        """A column that holds pictures goes before one that only names them."""
-        own = [title for title, cells in self.columns.items() if any(cell in self.held for cell in cells)]
-        return replace(options, path_column=own[0]) if len(own) == 1 and not options.path_column else options
+    def prefer_embedded_pictures(self, options: DataOptions) -> DataOptions:
+        """Return the options with the one column of embedded pictures as the path column, unless they name another."""
+        headers = [header for header, cells in self.columns.items() if self.embedded_pictures.keys() & cells]
+        if options.path_column or len(headers) != 1:
+            return options
+        return replace(options, path_column=headers[0])
 
     def pictures(self) -> list[PictureSource]:
-        """In the order of the rows, for a command that needs no labels."""
-        titles = list(self.columns)
-        places = [0] if len(titles) == 1 else titled("path", titles, self.with_own_pictures(DataOptions()).path_column)
-        require(len(places) == 1, f"It is unclear which column of {self} has the pictures; give that column alone.")
-        cells = self.columns[titles[places[0]]]
-        missing = [number for number, cell in enumerate(cells, 1) if not cell]
-        require(not missing, f"{self} has no picture in the rows {some(missing)}; fill them in, or drop them.")
-        return [self.held.get(cell, cell) for cell in cells]
+        """Return each row's picture or path, in order, for a command that needs no labels."""
+        cells = self.columns[self._picture_header()]
+        empty_rows = [number for number, cell in enumerate(cells, start=1) if not cell]
+        require(not empty_rows, f"{self} has no picture in the rows {some(empty_rows)}; fill them in, or drop them.")
+        return [self.embedded_pictures.get(cell, cell) for cell in cells]
+
+    def _picture_header(self) -> str:
+        """Return the header of the only column, of the embedded pictures, or of the paths."""
+        headers = list(self.columns)
+        if len(headers) == 1:
+            return headers[0]
+        indices = titled("path", headers, self.prefer_embedded_pictures(DataOptions()).path_column)
+        require(len(indices) == 1, f"It is unclear which column of {self} has the pictures; give that column alone.")
+        return headers[indices[0]]
 
 
 def is_frame(data: object) -> bool:
-    if isinstance(data, Mapping):  # a DatasetDict
+    """Return whether the data is a table in memory, or a mapping of such tables by split, as a DatasetDict is."""
+    if isinstance(data, Frame):
+        return True
+    if isinstance(data, Mapping):
         return bool(data) and all(map(is_frame, data.values()))
-    traits = ("columns", "to_numpy"), ("columns", "collect"), ("column_names", "features")
-    return isinstance(data, Frame) or any(all(hasattr(type(data), name) for name in names) for names in traits)
+    return any(all(hasattr(type(data), name) for name in names) for names in _TABLE_ATTRIBUTES)
 
 
 def as_frame(data: Any) -> Frame:
+    """Convert a DataFrame or a Dataset. A mapping of them by split becomes one table, with a column "split"."""
     if isinstance(data, Frame):
         return data
     require(
         hasattr(data, "__len__"), f"A {type(data).__name__} cannot be read row by row; collect it, or do not stream it."
     )
+    table = Frame("the DataFrame" if hasattr(type(data), "to_numpy") else "the Dataset", {}, {})
+
     parts = data if isinstance(data, Mapping) else {"": data}
-    title = "the DataFrame" if hasattr(type(data), "to_numpy") else "the Dataset"
-    frame = Frame(title, {}, {})
     for split, part in parts.items():
-        require(not split or split_of(split), f"{title} has the split '{split}'; name them train, validation and test.")
-        own = _dataset_columns(part) if hasattr(type(part), "features") else _frame_columns(part)
-        own |= {"split": [split] * len(part)} if split else {}
+        require(not split or split_of(split), f"{table} has the split '{split}'; name them train, validation and test.")
+        columns = _dataset_columns(part) if hasattr(type(part), "features") else _dataframe_columns(part)
+        if split:
+            columns["split"] = [split] * len(part)
         require(
-            list(own) == list(frame.columns or own), f"The splits of {title} have different columns; make them agree."
+            not table.columns or list(columns) == list(table.columns),
+            f"The splits of {table} have different columns; make them agree.",
         )
-        for name, values in own.items():
-            cells = frame.columns.setdefault(name, [])
-            for value in values:
-                if isinstance(value, Cell):
-                    frame.held[key := f"{name} {len(cells) + 1}"] = value
-                cells.append(key if isinstance(value, Cell) else _text(value))
-    require(any(frame.columns.values()), f"{title} has no rows; give it one for each picture.")
-    return frame
+        for header, values in columns.items():
+            _extend_column(table, header, values)
+
+    require(any(table.columns.values()), f"{table} has no rows; give it one for each picture.")
+    return table
 
 
-def _frame_columns(frame: Any) -> dict[str, Sequence[Any]]:
-    if pandas := hasattr(frame, "iloc"):  # whose index may be the paths
-        frame = frame.reset_index() if any(n and n not in frame.columns for n in frame.index.names) else frame
-    titles = list(map(str, frame.columns))
-    require(len(set(titles)) == len(titles), f"The DataFrame repeats a column among {some(titles, 12)}; rename one.")
-    columns: dict[str, Sequence[Any]] = {}
-    for title, name in zip(titles, frame.columns, strict=True):
-        values, missing = frame[name].to_list(), (frame[name].isna() if pandas else frame[name].is_null()).to_list()
-        columns[title] = [
-            None if empty else Cell(values, number) if _is_picture(value) else value
-            for number, (value, empty) in enumerate(zip(values, missing, strict=True))
-        ]
-    return columns
+def _extend_column(table: Frame, header: str, values: Sequence[Any]) -> None:
+    """Append values to a column as text, making up a name for each embedded picture."""
+    cells = table.columns.setdefault(header, [])
+    for value in values:
+        if isinstance(value, EmbeddedPicture):
+            name = f"{header} {len(cells) + 1}"
+            table.embedded_pictures[name] = value
+            cells.append(name)
+        else:
+            cells.append(_cell_text(value))
+
+
+def _dataframe_columns(dataframe: Any) -> dict[str, Sequence[Any]]:
+    """Return the values of a pandas or Polars DataFrame by column, with None for those that are missing."""
+    is_pandas = hasattr(dataframe, "iloc")
+    # A named index may hold the paths, so it becomes a column.
+    if is_pandas and any(name and name not in dataframe.columns for name in dataframe.index.names):
+        dataframe = dataframe.reset_index()
+
+    headers = [str(name) for name in dataframe.columns]
+    require(
+        len(set(headers)) == len(headers),
+        f"The DataFrame repeats a column among {some(headers, MAX_COLUMNS_SHOWN)}; rename one.",
+    )
+    return {str(name): _series_values(dataframe[name], is_pandas) for name in dataframe.columns}
+
+
+def _series_values(series: Any, is_pandas: bool) -> list[Any]:
+    """Return one column's values, with None for a missing one and an `EmbeddedPicture` for a picture."""
+    raw_values = series.to_list()
+    missing_mask = series.isna() if is_pandas else series.is_null()
+    values: list[Any] = []
+    for index, (value, is_missing) in enumerate(zip(raw_values, missing_mask.to_list(), strict=True)):
+        if is_missing:
+            values.append(None)
+        elif _is_picture(value):
+            values.append(EmbeddedPicture(raw_values, index))
+        else:
+            values.append(value)
+    return values
 
 
 def _dataset_columns(dataset: Any) -> dict[str, Sequence[Any]]:
-    """Pictures stay in the Dataset, as their files' bytes. Class numbers become their names."""
-    dataset, columns = dataset.with_format(None), dict[str, Sequence[Any]]()
+    """Return a Dataset's values by column. Pictures stay in it undecoded, and class numbers become names."""
+    dataset = dataset.with_format(None)
+    columns: dict[str, Sequence[Any]] = {}
     for name, feature in dataset.features.items():
-        alone = dataset.select_columns([name])
+        one_column = dataset.select_columns([name])
         if type(feature).__name__ == "Image":
-            stored = alone.cast_column(name, type(feature)(decode=False))
-            columns[name] = [Cell(stored, number, name) for number in range(len(dataset))]
-        else:
-            classes = getattr(getattr(feature, "feature", feature), "names", None)
-            columns[name] = [_named(value, classes) if classes else value for value in alone[:][name]]
+            undecoded = one_column.cast_column(name, type(feature)(decode=False))
+            columns[name] = [EmbeddedPicture(undecoded, index, name) for index in range(len(dataset))]
+            continue
+
+        # A ClassLabel has the names itself, and a list of them has that ClassLabel as its `feature`.
+        element_feature = getattr(feature, "feature", feature)
+        classes = getattr(element_feature, "names", None)
+        values = one_column[:][name]
+        columns[name] = [_class_names(value, classes) for value in values] if classes else values
     return columns
 
 
-def _named(value: Any, classes: list[str]) -> Any:
-    """As a list, in which no name is taken for a mark or divided."""
+def _class_names(value: Any, classes: list[str]) -> list[str]:
+    """Return the names of a class number, or of a list of them. None and negative numbers mean no label.
+
+    Even one name comes as a list, because a name in a list is never split at a separator, or read as missing.
+    """
     numbers = value if isinstance(value, list) else [value]
     return [classes[number] for number in numbers if number is not None and number >= 0]
 
 
 def _is_picture(value: Any) -> bool:
-    stored = isinstance(value, dict) and value.keys() == {"bytes", "path"}
-    return stored or isinstance(value, bytes | Image.Image) or getattr(value, "ndim", 0) in (2, 3)
+    """Return whether a value is a picture: in Hugging Face's stored form, as bytes, as a PIL image, or as an array."""
+    if isinstance(value, dict):
+        return value.keys() == {"bytes", "path"}
+    return isinstance(value, bytes | Image.Image) or getattr(value, "ndim", 0) in (2, 3)
 
 
-def _text(value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple | set | frozenset):
-        return json.dumps(sorted(value, key=str) if isinstance(value, set | frozenset) else value, default=str)
-    if value is None or value != value:
+def _cell_text(value: Any) -> str:
+    """Return a value as a file's cell would have it. A collection becomes a JSON list."""
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars become Python's.
+        value = value.tolist()
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        return json.dumps(value, default=str)
+    if value is None or value != value:  # Only NaN differs from itself.
         return ""
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value).strip()

@@ -1,60 +1,64 @@
-"""What a label's value means. Every source goes by these rules."""
+"""The rules for what a label's text means, which every source of data follows.
+
+"1.0" is the class "1". A missing marker, such as "NaN", "?" or "-1", means that a picture has no label. Both rules
+give way where the other labels suggest that the text is a class as it stands.
+"""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from sightsmith.datasets.sources.names import is_unlabelled, words
 from sightsmith.support.errors import require, some
 
-_NO_LABEL = re.compile(r"(?i:nan|null|n/a|n\.a\.|<na>|#na)|NA|na|NaT|\\N|[?–—-]+|\.|-1")
-_WHOLE = re.compile(r"(-?\d+)\.0+")
+_MISSING_MARKER = re.compile(r"(?i:nan|null|n/a|n\.a\.|<na>|#na)|NA|na|NaT|\\N|[?–—-]+|\.|-1")
+_INTEGER_AS_FLOAT = re.compile(r"(?P<integer>-?\d+)\.0+")
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
+
+# One of these words in the header says that a column of integers holds classes.
 _CLASS_WORDS = {"class", "classes", "category", "id", "idx", "index", "code", "species", "tag", "breed", "type"}
-_FEW_VALUES = 10  # so many numbers may well be grades
-LITERAL = "add --label-separator none"
+# These are the usual headers for classes, but are used for measurements too.
+_LABEL_WORDS = {"label", "labels", "target", "y"}
+
+_MAX_GRADES = 10  # up to this many different numbers may well be grades, and draw no warning
+_RARE_INTEGER_COUNT = 2  # an integer label is rare if it has no more pictures than this
+_MIN_DECIMAL_CLASS_COUNT = 5  # decimal labels may be classes only if each has at least this many pictures
+
+_LITERAL_ADVICE = "add --label-separator none"
 
 
 def meanings(labels: Iterable[str], known: Collection[str] = (), marks: bool = True) -> dict[str, str]:
-    """The class that each of a data set's labels stands for, or "" for none.
+    """Return the class that each of a data set's labels stands for, or "" for one that means no label.
 
-    A `known` class keeps its own spelling. Without `marks`, none is taken to say that there is no label.
+    The `known` classes, such as a model's, keep their own spelling. If `marks` is false, no label is taken for a
+    missing marker.
     """
-    plain = {label: label.strip() or label for label in labels}
-    wholes = {name: match[1] for name in plain.values() if (match := _WHOLE.fullmatch(name))}
-    names = {*plain.values()}
-    # Beside 1.1 and 1.2, the name 1.0 is one of a series.
-    series = any(re.fullmatch(r"-?\d+\.\d+", name) for name in names - wholes.keys())
-    wholes = {name: whole for name, whole in wholes.items() if whole in names or not series}
-    found = {label: wholes.get(name, name) for label, name in plain.items()}
-    empty = {name for name in found.values() if marks and is_mark(name)}
-    others = {*found.values()} - empty - {""}
-    empty = {mark for mark in empty if not _is_of_a_kind(mark, others)}
-    spelt = {_WHOLE.sub(r"\1", name) if _WHOLE.fullmatch(name) else name.strip(): name for name in known}
-    return {
-        label: label if label in known else spelt.get(name) or ("" if name in empty else name)
-        for label, name in found.items()
-    }
+    stripped_names = {label: label.strip() or label for label in labels}
+    integers = _integers_written_as_floats(set(stripped_names.values()))
+    names = {label: integers.get(name, name) for label, name in stripped_names.items()}
+    markers = _missing_markers(set(names.values())) if marks else set()
+    known_by_name = {_as_integer(known_class) or known_class.strip(): known_class for known_class in known}
+
+    classes = {}
+    for label, name in names.items():
+        if label in known:
+            classes[label] = label
+        elif known_class := known_by_name.get(name):
+            classes[label] = known_class
+        else:
+            classes[label] = "" if name in markers else name
+    return classes
 
 
 def is_mark(label: str) -> bool:
-    """Whether it is a usual way to write that there is no label. "none" and "unknown" are often classes."""
-    return bool(_NO_LABEL.fullmatch(label)) or (label[:2].lower() in ("un", "no") and is_unlabelled(label))
-
-
-def _is_of_a_kind(mark: str, others: set[str]) -> bool:
-    """Such as -1 beside 1 alone, NA among EU and AS, or - beside +."""
-    if mark == "-1":
-        return others in ({"1"}, {"+1"}) or any(re.fullmatch(r"-\d+", other) for other in others)
-    if len(mark) == 1:
-        return any(len(other) == 1 and not other.isalnum() for other in others)
-    return mark == "NA" and len(others) > 2 and all(re.fullmatch("[A-Z]{2}", other) for other in others)
-
-
-def marks_note(meant: dict[str, str], source: object) -> list[str]:
-    marks = sorted(f"'{label}'" for label, name in meant.items() if label and not name)
-    return [f"In {source}, {some(marks)} is read as no label; if it is a class, {LITERAL}."] * bool(marks)
+    """Return whether a label is a usual way to write that there is none. "none" and "unknown" are often classes."""
+    if _MISSING_MARKER.fullmatch(label):
+        return True
+    # The first two letters rule most labels out before they are split into words.
+    return label[:2].lower() in ("un", "no") and is_unlabelled(label)
 
 
 def plain_spelling(label: str) -> str:
@@ -62,37 +66,94 @@ def plain_spelling(label: str) -> str:
     return re.sub(r"[\s\x00-\x1f]|\.$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
+def marks_note(class_by_label: dict[str, str], source: object) -> list[str]:
+    """Return a warning that names the labels which were read as missing markers, or no warning if none was."""
+    markers = sorted(f"'{label}'" for label, name in class_by_label.items() if label and not name)
+    if not markers:
+        return []
+    return [f"In {source}, {some(markers)} is read as no label; if it is a class, {_LITERAL_ADVICE}."]
+
+
 def twin_notes(labels: Iterable[str], source: object) -> list[str]:
-    spellings = defaultdict(list)
+    """Return a warning that names the labels which are nearly the same, such as Rose and rose, if there are any."""
+    labels_by_spelling = defaultdict(list)
     for label in sorted(labels):
-        spellings[plain_spelling(label)].append(label)
-    twins = [" and ".join(alike) for alike in spellings.values() if len(alike) > 1]
+        labels_by_spelling[plain_spelling(label)].append(label)
+    near_duplicates = [" and ".join(variants) for variants in labels_by_spelling.values() if len(variants) > 1]
+    if not near_duplicates:
+        return []
     return [
         f"{source} has labels that differ only in letter case, spacing or a full stop, "
-        f"and so are different classes: {some(twins)}."
-    ] * bool(twins)
+        f"and so are different classes: {some(near_duplicates)}."
+    ]
 
 
-def measurement_notes(counts: Counter[str], title: str, named: bool, source: object) -> list[str]:
-    """Refuse labels that are plainly measurements, and warn of those that may be. `title` is their column's."""
-    if len(counts) <= _FEW_VALUES or not all(map(_NUMBER.fullmatch, counts)):
+def measurement_notes(counts: Counter[str], header: str, column_is_named: bool, source: object) -> list[str]:
+    """Refuse labels that are plainly measurements rather than classes, and return a warning for those that may be.
+
+    `counts` has the number of pictures with each label, and `header` is that of the label column. `column_is_named`
+    says that the user chose that column with a flag.
+    """
+    if len(counts) <= _MAX_GRADES or not all(map(_NUMBER.fullmatch, counts)):
         return []
+
     if all(label.lstrip("-").isdecimal() for label in counts):
-        if not title or _CLASS_WORDS & {*words(title)}:
+        header_words = set(words(header))
+        if not header or header_words & _CLASS_WORDS:
             return []
-        numbers = sorted(map(int, counts))
-        numbered = numbers[0] in (0, 1) and numbers[-1] - numbers[0] < len(numbers)  # as classes are
-        sparse = 2 * sum(count <= 2 for count in counts.values()) > len(counts)
-        usual = bool({"label", "labels", "target", "y"} & {*words(title)})
-        if usual and (numbered or not sparse):
+        is_numbering = _count_up_like_class_numbers(counts)
+        are_mostly_rare = sum(count <= _RARE_INTEGER_COUNT for count in counts.values()) > len(counts) / 2
+        if header_words & _LABEL_WORDS and (is_numbering or not are_mostly_rare):
             return []
-        sure = not numbered and (sparse or not named)
+        are_surely_measurements = not is_numbering and (are_mostly_rare or not column_is_named)
     else:
-        sure = min(counts.values()) < 5
+        are_surely_measurements = min(counts.values()) < _MIN_DECIMAL_CLASS_COUNT
+
     message = (
-        f"The labels in {source} are {len(counts):,} different numbers, such as {some(counts, 3).split(' and ')[0]}. "
+        f"The labels in {source} are {len(counts):,} different numbers, such as {', '.join(islice(counts, 3))}. "
         "If they are counts or measurements, add --numeric, which train, data and audit take; "
-        f"if each is a class, {LITERAL}."
+        f"if each is a class, {_LITERAL_ADVICE}."
     )
-    require(not sure, message)
+    require(not are_surely_measurements, message)
     return [message]
+
+
+def _count_up_like_class_numbers(labels: Iterable[str]) -> bool:
+    """Return whether integers start at 0 or 1, and have no gap."""
+    numbers = sorted(map(int, labels))
+    return numbers[0] in (0, 1) and numbers[-1] - numbers[0] < len(numbers)
+
+
+def _as_integer(name: str) -> str | None:
+    """Return "1" for a name such as "1.0", and None for any other kind of name."""
+    match = _INTEGER_AS_FLOAT.fullmatch(name)
+    return match["integer"] if match else None
+
+
+def _integers_written_as_floats(names: set[str]) -> dict[str, str]:
+    """Return the integer for each name such as "1.0" that should be read as one."""
+    integers = {}
+    for name in names:
+        if integer := _as_integer(name):
+            integers[name] = integer
+
+    # Beside 1.1 and 1.2, the name 1.0 is one of a series. It then stays as it is, unless 1 occurs too.
+    if any(map(_DECIMAL.fullmatch, names - integers.keys())):
+        return {name: integer for name, integer in integers.items() if integer in names}
+    return integers
+
+
+def _missing_markers(names: set[str]) -> set[str]:
+    """Return those of a data set's names that mean no label."""
+    candidates = {name for name in names if is_mark(name)}
+    classes = names - candidates - {""}
+    return {marker for marker in candidates if not _fits_among_classes(marker, classes)}
+
+
+def _fits_among_classes(marker: str, classes: set[str]) -> bool:
+    """Return whether a marker is really a class, as -1 is beside 1, - beside +, and NA among EU, AS and AF."""
+    if marker == "-1":
+        return classes in ({"1"}, {"+1"}) or any(re.fullmatch(r"-\d+", name) for name in classes)
+    if len(marker) == 1:
+        return any(len(name) == 1 and not name.isalnum() for name in classes)
+    return marker == "NA" and len(classes) > 2 and all(re.fullmatch("[A-Z]{2}", name) for name in classes)

@@ -1,105 +1,228 @@
-"""The labels in a table's cells."""
+"""Reading the labels in a table's cells, and writing a cell that is read back exactly.
+
+A cell holds one label ("cat"), several with a separator between them ("cat;dog"), or a list as JSON, pandas or
+Label Studio writes it. What a cell means can depend on the rest of its column, so the cells are read together.
+"""
 
 import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.label_values import marks_note, meanings
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.datasets.sources.tables.json_exports import studio_labels
-from sightsmith.support.errors import require
+from sightsmith.datasets.sources.tables.json_exports import label_studio_labels
+from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import as_text, from_text
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
+# A label with a separator in it, or one that begins like a list or a spreadsheet's error, could be misread.
+_NEEDS_QUOTING = re.compile(r"[;|,]|^[\[{#]")
+_MAX_CHARACTERS_SHOWN = 60  # of a cell in a message
+
+
+class ColumnLabels(NamedTuple):
+    """The labels in a column of cells."""
+
+    by_cell: dict[str, set[str]]
+    has_separator: bool  # whether the cells were split into several labels at some character
+
 
 def read_labels(
-    cells: Collection[str], source: str, options: DataOptions, layout: Layout, known: Collection[str] = ()
-) -> tuple[dict[str, set[str]], bool]:
-    """The labels that each of these distinct cells means, and whether a separator divides them."""
-    whole = options.literal
-    lists = {cell: found for cell in cells if not whole and (found := _listed(cell, source)) is not None}
-    plain = sorted(set(cells) - lists.keys())
-    separator = None if whole else options.label_separator or _separator(plain, source, options.multi_label, layout)
-    lists = dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
-    parts = {cell: from_text(cell).split(separator) if separator else [from_text(cell)] for cell in plain}
-    names = {cell: {nfc(str(part).strip()) for part in own} for cell, own in (lists | parts).items()}
-    meant = meanings({name for cell in plain for name in names[cell]}, known, marks=not whole)
-    layout.warnings += marks_note(meant, source)
-    # What is quoted in a list is meant as it stands.
-    labels = {cell: {name if cell in lists else meant[name] for name in own} - {""} for cell, own in names.items()}
-    return labels, bool(separator)
+    cells: Collection[str], table_name: str, options: DataOptions, layout: Layout, known_classes: Collection[str] = ()
+) -> ColumnLabels:
+    """Return the labels that each of a column's distinct cells means. Notes and warnings are added to `layout`."""
+    lists = {} if options.literal else _parse_lists(cells, table_name)
+    plain_cells = sorted(set(cells) - lists.keys())
+    separator = _choose_separator(plain_cells, table_name, options, layout)
+
+    names_by_cell = {}
+    for cell in plain_cells:
+        text = from_text(cell)
+        names_by_cell[cell] = _clean_names(text.split(separator) if separator else [text])
+    all_names = {name for names in names_by_cell.values() for name in names}
+    class_by_name = meanings(all_names, known_classes, marks=not options.literal)
+    layout.warnings += marks_note(class_by_name, table_name)
+
+    # A name in a list is meant as it stands, even if it is "NA" or "1.0".
+    labels_by_cell = {cell: _clean_names(entries) - {""} for cell, entries in lists.items()}
+    for cell, names in names_by_cell.items():
+        labels_by_cell[cell] = {class_by_name[name] for name in names} - {""}
+    return ColumnLabels(labels_by_cell, has_separator=bool(separator))
 
 
 def label_cell(labels: Sequence[str]) -> str:
-    """The cell that `read_labels` reads as exactly these, and that a spreadsheet shows as text."""
-    if len(labels) == 1 and not re.search(r"[;|,]|^[\[{#]", labels[0]) and meanings(labels)[labels[0]]:
-        return as_text(labels[0])
-    return json.dumps(list(labels), ensure_ascii=False) if labels else ""
+    """Return the cell that `read_labels` reads as exactly these labels, and that a spreadsheet shows as text."""
+    if not labels:
+        return ""
+    if len(labels) == 1:
+        label = labels[0]
+        is_read_as_missing = not meanings([label])[label]
+        if not is_read_as_missing and not _NEEDS_QUOTING.search(label):
+            return as_text(label)
+    return json.dumps(list(labels), ensure_ascii=False)
+
+
+class LabelCodec:
+    """Reads and writes the cells of a column one at a time, for `review`, where one bad cell must not stop the rest.
+
+    It applies `read_labels` to a single cell. The column's classes are worked out first and passed to it as known, so
+    that a value such as -1 means what it does when the whole column is read.
+    """
+
+    def __init__(self, column: Iterable[str], literal: bool) -> None:
+        """With `literal`, each cell is the name of one class, whatever it looks like."""
+        self._options = DataOptions(label_separator="none" if literal else None)
+        names = {from_text(cell) for cell in column}
+        self._classes = set(meanings(names, marks=not literal).values()) - {""}
+        self._labels_by_cell: dict[str, tuple[str, ...]] = {}
+
+    def read(self, cell: str) -> tuple[str, ...]:
+        """Return a cell's labels, in sorted order."""
+        if cell not in self._labels_by_cell:
+            self._labels_by_cell[cell] = self._parse(cell)
+        return self._labels_by_cell[cell]
+
+    def write(self, label: str) -> str:
+        """Return the cell that is read as this one label. The label "" gives an empty cell."""
+        if not label:
+            return ""
+        return as_text(label) if self._options.literal else label_cell([label])
+
+    def _parse(self, cell: str) -> tuple[str, ...]:
+        """Return a cell's labels, without looking in the cache."""
+        if cell in SPREADSHEET_ERRORS:
+            return ()
+        try:
+            labels = read_labels([cell], "", self._options, Layout(), self._classes).by_cell[cell]
+        except SightsmithError:
+            # A cell such as "a;b|c" holds several labels, though it is unclear which. Any two entries say so.
+            return cell, ""
+        return tuple(sorted(labels))
 
 
 def positions_of_ones(lists: list[list[Any]]) -> list[list[Any]]:
-    """Lists of zeros and ones, all of one length, have a place for each class. Other lists are left as they are."""
-    if len({*map(len, lists)}) == 1 < len(lists[0]) and all(entry in (0, 1) for row in lists for entry in row):
-        return [[place for place, entry in enumerate(row) if entry] for row in lists]
-    return lists
+    """Turn multi-hot vectors such as [0, 1, 1] into class numbers such as [1, 2]. Other lists are returned unchanged.
+
+    The lists are taken for such vectors if they hold only zeros and ones, and all have one length of two or more.
+    """
+    lengths = {len(entries) for entries in lists}
+    if len(lengths) != 1 or min(lengths) < 2:
+        return lists
+    if not all(entry in (0, 1) for entries in lists for entry in entries):
+        return lists
+    return [[position for position, entry in enumerate(entries) if entry] for entries in lists]
 
 
-def _listed(cell: str, source: str) -> list[Any] | None:
-    """A list as JSON or pandas writes it, or Label Studio's {"choices": [...]}."""
-    value = None
-    for parse in (json.loads, ast.literal_eval) if cell.startswith(("[", "{")) else ():
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = parse(cell) if value is None else value
-    if value is None:
-        return None
-    if isinstance(value, dict) and len(value) == 1 and not {"choices", "taxonomy"} & value.keys():
-        value = next(iter(value.values()))
-    entries = list(value) if isinstance(value, list | set | tuple) else [value]
-    labels = [label for entry in entries for label in _of_entry(entry)]
-    require(
-        all(isinstance(label, str | int | float) for label in labels),
-        f"The cell {cell[:60]} in {source} is no list of labels; choose another column with --label-column.",
-    )
-    return labels
+def _clean_names(names: Iterable[object]) -> set[str]:
+    return {nfc(str(name).strip()) for name in names}
 
 
-def _of_entry(entry: Any) -> list[Any]:
-    """Label Studio writes an object for a choice, and for each region."""
-    with suppress(TypeError, AttributeError):
-        return list(studio_labels(entry)) or [entry]
-    return [int(entry) if isinstance(entry, float) and entry.is_integer() else entry]
-
-
-def _separator(cells: list[str], source: str, multi_label: bool, layout: Layout) -> str | None:
-    used = [mark for mark in ";|" if any(mark in cell for cell in cells)]
-    require(len(used) <= 1, f"{source} has both ; and | in its labels; say which divides them with --label-separator.")
-    if used:
-        layout.notes.append(
-            f"Reading '{used[0]}' as dividing several labels (--label-separator none keeps cells whole)."
+def _parse_lists(cells: Iterable[str], table_name: str) -> dict[str, list[Any]]:
+    """Return the entries of each cell that holds a list. The other cells are left out."""
+    lists = {}
+    for cell in cells:
+        value = _parse_literal(cell)
+        if value is None:
+            continue
+        lists[cell] = _labels_in_literal(value)
+        require(
+            all(isinstance(label, str | int | float) for label in lists[cell]),
+            f"The cell {cell[:_MAX_CHARACTERS_SHOWN]} in {table_name} is no list of labels; "
+            "choose another column with --label-column.",
         )
-        return used[0]
-    if multi_label and any("," in cell for cell in cells):
-        return ","
-    # "crane, wading bird" is one name. "cat, dog" beside "cat" may well be two.
-    parts = Counter(part for cell in cells for part in {part.strip() for part in cell.split(",")})
-    doubtful = next((c for c in cells if "," in c and any(parts[p.strip()] > 1 for p in c.split(","))), None)
+    return dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
+
+
+def _parse_literal(cell: str) -> Any:
+    """Return the collection that a cell spells in JSON or in Python, as pandas writes it. Return None for any other."""
+    if cell.startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(cell)
+    return None
+
+
+def _labels_in_literal(value: Any) -> list[Any]:
+    """Return the labels in a parsed cell: a list, Label Studio's {"choices": [...]}, or a list under one other key."""
+    if isinstance(value, dict) and len(value) == 1 and not {"choices", "taxonomy"} & value.keys():
+        [value] = value.values()
+    entries = value if isinstance(value, list | set | tuple) else [value]
+    return [label for entry in entries for label in _labels_in_entry(entry)]
+
+
+def _labels_in_entry(entry: Any) -> list[Any]:
+    """Return the labels in one entry of a list. Label Studio writes an object for a choice, and for each region."""
+    if isinstance(entry, dict):
+        # An object of another form is returned as it is, for the caller to refuse.
+        with suppress(TypeError, AttributeError):
+            return list(label_studio_labels(entry)) or [entry]
+    if isinstance(entry, float) and entry.is_integer():
+        return [int(entry)]
+    return [entry]
+
+
+def _choose_separator(cells: list[str], table_name: str, options: DataOptions, layout: Layout) -> str | None:
+    """Return what divides several labels within a cell, or None if each cell is one label."""
+    if options.literal:
+        return None
+    if options.label_separator:
+        return options.label_separator
+
+    separators = [separator for separator in ";|" if any(separator in cell for cell in cells)]
     require(
-        doubtful is None,
-        f"'{doubtful}' in {source} may be one label or several; add --label-separator none, or --label-separator ,",
+        len(separators) <= 1,
+        f"{table_name} has both ; and | in its labels; say which divides them with --label-separator.",
     )
-    # Likewise "golden retriever" is one name, but few words in many combinations may be tags.
-    uses = Counter(word for cell in cells for word in set(cell.split()))
-    combined = [cell for cell in cells if " " in cell and all(uses[word] > 1 for word in cell.split())]
-    if combined and (len(uses) < len(cells) or any(word in cells for word in combined[0].split())):
+    if separators:
+        layout.notes.append(
+            f"Reading '{separators[0]}' as dividing several labels (--label-separator none keeps cells whole)."
+        )
+        return separators[0]
+    if options.multi_label and any("," in cell for cell in cells):
+        return ","
+
+    if ambiguous_cell := _find_comma_list(cells):
+        raise SightsmithError(
+            f"'{ambiguous_cell}' in {table_name} may be one label or several; "
+            "add --label-separator none, or --label-separator ,"
+        )
+    if ambiguous_cell := _find_word_list(cells):
         layout.warnings.append(
-            f"Each cell of {source}, such as '{combined[0]}', is read as one class, though its words recur in others; "
-            "add --label-separator ' ' if they are several labels, or --label-separator none if not."
+            f"Each cell of {table_name}, such as '{ambiguous_cell}', is read as one class, though its words recur in "
+            "others; add --label-separator ' ' if they are several labels, or --label-separator none if not."
         )
     return None
+
+
+def _find_comma_list(cells: list[str]) -> str | None:
+    """Return a cell whose commas may divide labels, because one of its parts also occurs in another cell.
+
+    "crane, wading bird" is one name, but "cat, dog" beside "cat" may well be two.
+    """
+    parts_by_cell = {cell: {part.strip() for part in cell.split(",")} for cell in cells}
+    cell_counts = Counter(part for parts in parts_by_cell.values() for part in parts)
+    for cell, parts in parts_by_cell.items():
+        if "," in cell and any(cell_counts[part] > 1 for part in parts):
+            return cell
+    return None
+
+
+def _find_word_list(cells: list[str]) -> str | None:
+    """Return a cell whose spaces may divide labels, because all of its words also occur in other cells.
+
+    "golden retriever" is one name, but a few words in many combinations may be tags.
+    """
+    cell_counts = Counter(word for cell in cells for word in set(cell.split()))
+    combinations = [cell for cell in cells if " " in cell and all(cell_counts[word] > 1 for word in cell.split())]
+    if not combinations:
+        return None
+    has_fewer_words_than_cells = len(cell_counts) < len(cells)
+    a_word_stands_alone = any(word in cells for word in combinations[0].split())
+    return combinations[0] if has_fewer_words_than_cells or a_word_stands_alone else None

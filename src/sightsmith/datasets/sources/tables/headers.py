@@ -1,105 +1,169 @@
-"""What the titles of columns say, in a table or in a Parquet file."""
+"""Recognising columns by their headers, and the messages about them. Tables and Parquet files share these rules.
+
+Headers are compared without letter case, spaces or punctuation, so "File Name" is "filename".
+
+A subject is the thing that was photographed, such as a patient. Pictures of one subject are not independent, so a
+column such as patient_id gives the groups where the user names no others.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.support.errors import some
 from sightsmith.support.files import from_text
 
-# Headers, without case, spaces or punctuation. Each string goes before those that follow it.
-HEADERS = {
-    "path": ("path", "filepath file filename fname image imagepath imagename picture photo", "imageid img imgid"),
-    "label": (
-        "label",
-        "labels class classes classname category tags tag target",
-        "labelname categoryname classid categoryid labelid choice diagnosis species breed",
-    ),
-    "split": ("split", "set subset"),
-    "group": ("group",),
+# The usual headers for each role, in tiers. A header in an earlier tier is preferred to one in a later tier.
+USUAL_HEADERS = {
+    "path": [
+        {"path"},
+        {"filepath", "file", "filename", "fname", "image", "imagepath", "imagename", "picture", "photo"},
+        {"imageid", "img", "imgid"},
+    ],
+    "label": [
+        {"label"},
+        {"labels", "class", "classes", "classname", "category", "tags", "tag", "target"},
+        {"labelname", "categoryname", "classid", "categoryid", "labelid", "choice", "diagnosis", "species", "breed"},
+    ],
+    "split": [{"split"}, {"set", "subset"}],
+    "group": [{"group"}],
 }
 
+# The kinds of subject, from the widest to the narrowest: a patient may have several lesions.
+_SUBJECT_KINDS = (
+    *("patient", "participant", "donor", "person", "subject", "individual", "animal", "plant", "specimen", "case"),
+    *("lesion", "slide", "study", "exam", "series", "video", "sequence", "seq", "burst"),
+    *("object", "item", "part", "wafer", "tile", "serial"),
+)
+_SUBJECT_HEADER = re.compile(rf"(?:id)?(?P<kind>{'|'.join(_SUBJECT_KINDS)})(?:u?id|uuid|no|nr|num|number|code)?")
+# These name a subject even without "id" or the like. A column headed only "plant" may well hold the classes.
+_SUBJECTS_WITHOUT_ID = {"patient", "participant", "donor", "individual", "specimen", "serial"}
+_UNKNOWN_SUBJECT_CELLS = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
 
-# What pictures are taken of, the widest first. With "id" or the like, such a title names a group.
-_SUBJECTS = """patient participant donor person subject individual animal plant specimen case lesion slide study exam
-series video sequence seq burst object item part wafer tile"""
+_PRESENCE_HEADERS = {"confidence", "present", "ispresent", "presence", "exists", "applies"}
+_ABSENT_CELL = re.compile(r"0(\.0*)?|-1(\.0*)?|false|no|n|absent")
 
-_SUBJECTS_ALONE = ("patient", "participant", "donor", "individual", "specimen", "serial")
+_BOX_HEADER = re.compile(
+    r"(b?box|roi)?([xy](min|max|[012]|c|cent\w+)?|(min|max|c)[xy]|w|h|width|height|left|top|right|bottom)"
+)
 
-_PRESENCE = {"confidence", "present", "ispresent", "presence", "exists", "applies"}
-_NOBODY = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
+# How much of a table a message shows.
+MAX_COLUMNS_SHOWN = 12
+_MAX_VALUES_SHOWN = 3
+_MAX_CHARACTERS_SHOWN = 20
 
 
-def titled(role: str, header: list[str], named: str | None) -> list[int]:
-    """The places of the columns that have the name that was given, or else a usual one."""
-    for names in [[_bare(named)]] if named else map(str.split, HEADERS[role]):
-        if places := [place for place, title in enumerate(header) if _bare(title) in names]:
-            return places
+def titled(role: str, header: list[str], name: str | None) -> list[int]:
+    """Return the indices of the columns with the name that the user gave, or else with a usual header for the role."""
+    if name:
+        return columns_named(header, name)
+    for tier in USUAL_HEADERS[role]:
+        if indices := _columns_among(header, tier):
+            return indices
     return []
 
 
-def subject_columns(header: list[str]) -> list[int]:
-    """The places of the titles that plainly name what was photographed, such as patient_id; the widest first."""
-    kinds = [*_SUBJECTS.split(), "serial"]
-    found = (re.fullmatch(rf"(?:id)?({'|'.join(kinds)})(u?id|uuid|no|nr|num|number|code)?", _bare(t)) for t in header)
-    named = {p: m[1] for p, m in enumerate(found) if m and (m[0] != m[1] or m[1] in _SUBJECTS_ALONE)}
-    return sorted(named, key=lambda place: kinds.index(named[place]))
-
-
-def subjects_in(title: str, cells: Iterable[str]) -> list[str]:
-    """As groups. Empty if they are no groups: if none repeats, or all are one."""
-    names = ["" if (name := from_text(cell).casefold()) in _NOBODY else name for cell in cells]
-    known = list(filter(None, names))
-    return [name and f"{_bare(title)} {name}" for name in names] if 1 < len(set(known)) < len(known) else []
-
-
-def subject_note(title: str, file: object) -> str:
-    return f"Taking '{title}' in {file} as the groups, which no split parts; --group-column none undoes that."
-
-
-def _bare(title: str) -> str:
-    return re.sub(r"[\s_.\-#]", "", nfc(title).casefold())
+def columns_named(header: list[str], name: str) -> list[int]:
+    """Return the indices of the columns that have this name."""
+    return _columns_among(header, {_normalise(name)})
 
 
 def label_titles(header: list[str]) -> list[int]:
-    """The places of the columns whose titles say that they could hold the labels. "label" goes before all others."""
-    sure, *others = map(str.split, HEADERS["label"])
-    found = [[place for place, title in enumerate(header) if _bare(title) in names] for names in (sure, *others)]
-    return found[0] or [place for places in found for place in places]
+    """Return the indices of the columns headed "label", or if there is none, of all with a usual header for labels."""
+    first_tier, *later_tiers = USUAL_HEADERS["label"]
+    if indices := _columns_among(header, first_tier):
+        return indices
+    return [index for tier in later_tiers for index in _columns_among(header, tier)]
 
 
-def say_the_same(columns: Sequence[Sequence[str]]) -> bool:
-    """Such as a class's number and its name."""
-    return all(len({*column}) == len({*zip(*columns, strict=True)}) for column in columns)
+def say_the_same(columns: Sequence[Sequence[object]]) -> bool:
+    """Return whether the columns' values correspond one to one, as a class's number and its name do."""
+    combinations = set(zip(*columns, strict=True))
+    return all(len(set(column)) == len(combinations) for column in columns)
 
 
-def with_values(columns: Mapping[str, Iterable[str]]) -> str:
-    """For a message that asks for one of them to be chosen."""
-    samples = {title: [value[:20] for value in dict.fromkeys(cells) if value] for title, cells in columns.items()}
-    return some((f"'{title}' ({', '.join(own[:3] + ['…'] * (len(own) > 3))})" for title, own in samples.items()), 12)
+def subject_columns(header: list[str]) -> list[int]:
+    """Return the indices of the columns whose headers name a subject, such as patient_id. The widest kind is first."""
+    ranks = {}
+    for index, name in enumerate(map(_normalise, header)):
+        match = _SUBJECT_HEADER.fullmatch(name)
+        if not match:
+            continue
+        has_id_word = name != match["kind"]
+        if has_id_word or name in _SUBJECTS_WITHOUT_ID:
+            ranks[index] = _SUBJECT_KINDS.index(match["kind"])
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def subjects_in(column_name: str, cells: Iterable[str]) -> list[str]:
+    """Return the group for each cell of a subject's column, such as "patientid 17", or "" for an unknown subject.
+
+    The list is empty if the column is of no use as groups: if no subject repeats, or there is only one.
+    """
+    subjects = [from_text(cell).casefold() for cell in cells]
+    known_subjects = [subject for subject in subjects if subject not in _UNKNOWN_SUBJECT_CELLS]
+    if not 1 < len(set(known_subjects)) < len(known_subjects):
+        return []
+    prefix = _normalise(column_name)
+    return ["" if subject in _UNKNOWN_SUBJECT_CELLS else f"{prefix} {subject}" for subject in subjects]
 
 
 def presence_column(header: list[str]) -> int | None:
-    """The place of a column that says whether a row's label applies, as Open Images' Confidence does."""
-    return next((p for p, title in enumerate(header) if _bare(title) in _PRESENCE), None)
+    """Return the index of a column that says whether a row's label applies, as Open Images' Confidence does."""
+    indices = _columns_among(header, _PRESENCE_HEADERS)
+    return indices[0] if indices else None
 
 
 def is_absent(cell: str) -> bool:
-    return bool(re.fullmatch(r"0(\.0*)?|-1(\.0*)?|false|no|n|absent", cell.casefold()))
+    """Return whether a cell of the presence column says that the row's label does not apply."""
+    return bool(_ABSENT_CELL.fullmatch(cell.casefold()))
 
 
-def absence_note(title: str, count: int, file: object) -> str:
-    return f"{count:,} rows of {file} say by '{title}' that their label is absent, so they give none."
+def is_box_header(column_name: str) -> bool:
+    """Return whether a header names a coordinate or a size of a bounding box, such as xmin or width."""
+    return bool(_BOX_HEADER.fullmatch(_normalise(column_name)))
 
 
-def is_box(title: str) -> bool:
-    sides = r"[xy](min|max|[012]|c|cent\w+)?|(min|max|c)[xy]|w|h|width|height|left|top|right|bottom"
-    return bool(re.fullmatch(rf"(b?box|roi)?({sides})", _bare(title)))
+def subject_note(column_name: str, file: object) -> str:
+    """Return the note that tells the user which column gives the groups."""
+    return f"Taking '{column_name}' in {file} as the groups, which no split parts; --group-column none undoes that."
 
 
-def no_values(column: str, role: str) -> str:
-    otherwise = "fill it in" + ", or add --group-column none" * (role == "group")
+def absence_note(column_name: str, count: int, file: object) -> str:
+    """Return the warning that the presence column takes the labels from some rows."""
+    return f"{count:,} rows of {file} say by '{column_name}' that their label is absent, so they give none."
+
+
+def no_values(column_description: str, role: str) -> str:
+    """Return the whole error message for a column that has only empty cells."""
+    return f"{column_description} has no values; {empty_column_remedy(role)}"
+
+
+def empty_column_remedy(role: str) -> str:
+    """Return the advice for a column that has only empty cells."""
+    alternative = ", or add --group-column none" if role == "group" else ""
     return (
-        f"{column} has no values. If it holds formulas, they were never calculated, so open it in a spreadsheet and "
-        f"save it; if not, {otherwise}."
+        "if it holds formulas, they were never calculated, so open it in a spreadsheet and save it. "
+        f"If not, fill it in{alternative}."
     )
+
+
+def with_values(columns: Mapping[str, Iterable[str]]) -> str:
+    """Return the columns' names, each with its first few values, for a message that asks the user to choose one."""
+    descriptions = []
+    for name, cells in columns.items():
+        values = [cell for cell in dict.fromkeys(cells) if cell]
+        sample = [value[:_MAX_CHARACTERS_SHOWN] for value in values[:_MAX_VALUES_SHOWN]]
+        if len(values) > _MAX_VALUES_SHOWN:
+            sample.append("…")
+        descriptions.append(f"'{name}' ({', '.join(sample)})")
+    return some(descriptions, MAX_COLUMNS_SHOWN)
+
+
+def _columns_among(header: list[str], normalised_names: Collection[str]) -> list[int]:
+    return [index for index, name in enumerate(header) if _normalise(name) in normalised_names]
+
+
+def _normalise(name: str) -> str:
+    """Return a header without letter case, spaces or punctuation."""
+    return re.sub(r"[\s_.\-#]", "", nfc(name).casefold())

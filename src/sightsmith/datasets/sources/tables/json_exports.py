@@ -1,91 +1,117 @@
-"""The JSON that labelling tools export, as a row for each picture."""
+"""Flattening the nested JSON that labelling tools export (COCO and Label Studio) into an object for each picture."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.datasets.sources.tables.errors import UnreadableTable
+from sightsmith.datasets.sources.tables.headers import subject_columns, titled
+from sightsmith.datasets.sources.tables.urls import path_in_url
 
-Objects = list[dict[str, Any]]
-STUDIO_COLUMNS = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"}  # its own records
 
-
-def exported_rows(path: Path, content: Any) -> Objects | None:
-    """None if it is neither COCO's form nor Label Studio's. Other facts of a picture are under `about`."""
+def flatten_export(file: Path, content: Any) -> list[dict[str, Any]] | None:
+    """Return a flat object for each picture of an export, or None if the JSON is neither COCO's nor Label Studio's."""
     try:
-        if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys():
-            return _coco(content)
-        first = content[0] if isinstance(content, list) and content else None
-        if isinstance(first, dict) and isinstance(first.get("data"), dict) and _annotations(first) is not None:
-            return _label_studio(path, content)
+        if _is_coco(content):
+            return _flatten_coco(content)
+        if _is_label_studio(content):
+            return _flatten_label_studio(file, content)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise SightsmithError(f"{path} is an export that is not whole (at {error}); export it again.") from None
+        raise UnreadableTable(f"{file} is an export that is not whole (at {error})", "export it again.") from None
     return None
 
 
-def _coco(content: dict[str, Any]) -> Objects:
-    names, labels = {str(kind["id"]): kind["name"] for kind in content["categories"]}, defaultdict(set)
+def label_studio_labels(value: dict[str, Any]) -> Iterator[str]:
+    """Yield the labels in one of Label Studio's answers: a choice, a taxonomy, or a region of any shape."""
+    for key, entries in value.items():
+        # A region's key is named after its shape, as "rectanglelabels" is.
+        if key in ("choices", "taxonomy") or key.endswith("labels"):
+            for entry in entries:
+                # A taxonomy's entry is the list of names from its root downwards.
+                yield "/".join(entry) if isinstance(entry, list) else str(entry)
+
+
+def _is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys()
+
+
+def _flatten_coco(content: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return an object for each picture, whose labels are the categories of its annotations."""
+    category_names = {str(category["id"]): category["name"] for category in content["categories"]}
+    labels_by_image = defaultdict(set)
     for annotation in content["annotations"]:
-        for part in annotation.get("segments_info", [annotation]):
-            labels[str(annotation["image_id"])].add(str(names[str(part["category_id"])]))
-    return [
-        {"path": image["file_name"], "label": sorted(labels[str(image["id"])]), "about": image}
-        for image in content["images"]
-    ]
+        # A panoptic annotation lists several segments, each with a category.
+        for segment in annotation.get("segments_info", [annotation]):
+            labels_by_image[str(annotation["image_id"])].add(str(category_names[str(segment["category_id"])]))
+
+    objects = []
+    for image in content["images"]:
+        fields = {"path": image["file_name"], "label": sorted(labels_by_image[str(image["id"])])}
+        objects.append(_group_and_split_fields(image) | fields)
+    return objects
+
+
+def _is_label_studio(content: Any) -> bool:
+    """Return whether the JSON is a list of tasks, which is Label Studio's word for the things to be labelled."""
+    if not (isinstance(content, list) and content):
+        return False
+    task = content[0]
+    return isinstance(task, dict) and isinstance(task.get("data"), dict) and _annotations(task) is not None
+
+
+def _flatten_label_studio(file: Path, tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return an object for each annotation, with a field for each control of the labelling form that gives labels.
+
+    A task that nobody has answered gives no object.
+    """
+    pictures, answers = [], []
+    for task in tasks:
+        picture = _group_and_split_fields(task["data"]) | {"path": _picture_url(file, task)}
+        for annotation in _valid_annotations(task):
+            pictures.append(picture)
+            answers.append(_labels_by_control(annotation))
+
+    # If the form has only one such control, it gives the labels, whatever its name.
+    controls = {control for answer in answers for control in answer}
+    if len(controls) == 1:
+        [control] = controls
+        answers = [{"label": answer[control]} if answer else {} for answer in answers]
+    return [picture | answer for picture, answer in zip(pictures, answers, strict=True)]
+
+
+def _picture_url(file: Path, task: dict[str, Any]) -> Any:
+    """Return the URL of a task's one picture: the value with a picture's extension, or else the field "image"."""
+    texts = (value for value in task["data"].values() if isinstance(value, str))
+    urls = {text for text in texts if extension(path_in_url(text)) in PICTURE_EXTENSIONS} or {task["data"]["image"]}
+    if len(urls) > 1:
+        raise UnreadableTable(f"A task in {file} has several pictures", "make a table with a row for each.")
+    return urls.pop()
 
 
 def _annotations(task: dict[str, Any]) -> Any:
+    """Return a task's annotations, which some exports call completions, or None if it has neither field."""
     return task.get("annotations", task.get("completions"))
 
 
-def _label_studio(path: Path, tasks: Objects) -> Objects:
-    """A column for each control that gives labels. A task that nobody has answered gives no row."""
-    rows, controls = [], set[str]()
-    for task in tasks:
-        files = [
-            v for v in task["data"].values() if isinstance(v, str) and extension(from_address(v)) in PICTURE_EXTENSIONS
-        ]
-        files = files or [task["data"]["image"]]
-        require(len(set(files)) == 1, f"A task in {path} has several pictures; make a table with a row for each.")
-        done = [annotation for annotation in _annotations(task) or () if not annotation.get("was_cancelled")]
-        for annotation in [annotation for annotation in done if annotation.get("ground_truth")] or done:
-            answers = defaultdict(set)
-            for result in annotation["result"]:
-                for label in studio_labels(result.get("value", {})):
-                    answers[result.get("from_name", "label")].add(label)
-            controls.update(answers)
-            rows.append(
-                {"path": files[0], **{name: sorted(own) for name, own in answers.items()}, "about": task["data"]}
-            )
-    # A lone control gives the labels, whatever its name.
-    return [{"label" if {key} == controls else key: value for key, value in row.items()} for row in rows]
+def _valid_annotations(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the annotations that were not cancelled. If some are marked as the ground truth, return only those."""
+    finished = [annotation for annotation in _annotations(task) or () if not annotation.get("was_cancelled")]
+    return [annotation for annotation in finished if annotation.get("ground_truth")] or finished
 
 
-def studio_labels(value: dict[str, Any]) -> Iterator[str]:
-    """Of a choice, a taxonomy or a region of any shape."""
-    for key, entries in value.items():
-        if key in ("choices", "taxonomy") or key.endswith("labels"):
-            yield from ("/".join(entry) if isinstance(entry, list) else str(entry) for entry in entries)
+def _labels_by_control(annotation: dict[str, Any]) -> dict[str, list[str]]:
+    """Return an annotation's labels, by the name of the control that gave them."""
+    labels_by_control = defaultdict(set)
+    for result in annotation["result"]:
+        for label in label_studio_labels(result.get("value", {})):
+            labels_by_control[result.get("from_name", "label")].add(label)
+    return {control: sorted(labels) for control, labels in labels_by_control.items()}
 
 
-def from_address(written: str) -> str:
-    """The path in an address such as /data/local-files/?d=leaf%201.jpg or s3://bucket/leaf.jpg."""
-    if "://" not in written and "?d=" not in written:
-        return unquote(written)
-    address = urlsplit(written.replace("[", "%5B").replace("]", "%5D").replace("+", "%2B"))
-    return parse_qs(address.query).get("d", [unquote(address.path)])[0]
-
-
-def uploaded_name(written: str) -> str | None:
-    """Label Studio puts eight hexadecimal digits before the name of a file that is uploaded."""
-    found = re.search(r"(?:^|/)[0-9a-f]{8}-([^/]+)$", from_address(written))
-    return found and as_uploaded(found[1])
-
-
-def as_uploaded(name: str) -> str:
-    """It also turns spaces into underscores, and drops other punctuation."""
-    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_")).casefold()
+def _group_and_split_fields(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of a picture's metadata that give its subject, group or split. No others are needed."""
+    keys = list(metadata)
+    indices = subject_columns(keys) + titled("group", keys, None) + titled("split", keys, None)
+    return {keys[index]: metadata[keys[index]] for index in indices}

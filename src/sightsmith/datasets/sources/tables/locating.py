@@ -1,146 +1,262 @@
-"""The file that a table's path means, whichever system the table was written on."""
+"""Finding the file that a table's path means, whichever system the table was written on.
+
+Paths are first followed from a base folder, which is the table's own or the one that --pictures names. They may have
+either slash, any letter case and no extension, and may be URLs or absolute paths from another machine. If no picture
+is found that way, the folders nearby are searched for pictures whose paths have the same tail (the same last parts).
+"""
 
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
+from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, nfc, split_of
-from sightsmith.datasets.sources.tables.json_exports import as_uploaded, from_address, uploaded_name
-from sightsmith.support.errors import require, some
+from sightsmith.datasets.sources.tables.errors import UnreadableTable
+from sightsmith.datasets.sources.tables.urls import path_in_url, upload_name, upload_name_in_url
+from sightsmith.support.errors import SightsmithError, some
 
-_SAMPLE = 200  # paths that are tried, to see where the pictures are
-_LONGEST_ENDING = 32  # parts of a path; a cell that is no path may have thousands, and each ending costs its length
+_SAMPLE_SIZE = 200  # the number of paths that are tried, to see whether they lead from the base folder
+# A cell that is no path may have thousands of parts, and trying a tail takes time in proportion to its length.
+_MAX_TAIL_PARTS = 32
+
+
+class NearbyMatch(NamedTuple):
+    """A picture whose path has the tail that was looked for."""
+
+    file: Path
+    leading_folders: tuple[str, ...]  # the names before that tail, from the top of the search, in lower case
 
 
 class Neighbourhood:
-    """The pictures near some tables, by the end of their paths. They are listed only if a table needs that."""
+    """The pictures near a table, indexed by the tails of their paths. They are listed only when first searched."""
 
-    def __init__(self, make_tree: Callable[[], Tree], known: Tree | None = None) -> None:
-        self._make_tree, self._known = make_tree, known
-        self.names = cache(self._names)
+    def __init__(self, list_tree: Callable[[], Tree], listed_tree: Tree | None = None) -> None:
+        """`listed_tree` is one that has been listed already. Its files need not be on disk, as in a zip archive."""
+        self._list_tree = list_tree
+        self._listed_tree = listed_tree
+        self.entries_by_spelling = cache(self._list_entries_by_spelling)
 
     def is_file(self, path: Path) -> bool:
-        # os.path's test is false for a name that no file could have.
-        return bool(self._known and str(path) in self._known.members) or os.path.isfile(path)  # noqa: PTH113
+        """Return whether a file is at that path, in the listed tree or on disk."""
+        if self._listed_tree and str(path) in self._listed_tree.members:
+            return True
+        # For a name that no file could have, os.path returns False where pathlib raises an error.
+        return os.path.isfile(path)  # noqa: PTH113
 
-    def _names(self, folder: Path) -> dict[str, list[str]]:
-        """A folder's entries, by each way to write them."""
-        if listed := self._known and self._known.folders.get(folder):
-            entries = [*listed.files, *(inner.path.name for inner in listed.folders)]
-        else:
-            entries = sorted(entry.name for entry in folder.iterdir()) if os.path.isdir(folder) else []  # noqa: PTH112
-        names = defaultdict(list)
-        for entry in entries:
-            for spelling in _spellings(entry):
-                names[spelling].append(entry)
-        return names
+    def ending_in(self, tail: Sequence[str]) -> list[NearbyMatch]:
+        """Return the pictures whose paths end with these parts, in any letter case and with or without an extension."""
+        *folders, name = (_fold(part) for part in tail)
+        if not folders:
+            return self._pictures_by_tail.get((name,), [])
+        depth = len(folders)
+        return [
+            NearbyMatch(file, parents[:-depth])
+            for file, parents in self._pictures_by_tail.get((folders[-1], name), [])
+            if parents[-depth:] == tuple(folders)
+        ]
 
     @cached_property
-    def _index(self) -> dict[tuple[str, ...], list[tuple[Path, list[str]]]]:
-        index = defaultdict(list)
-        for folder in self._make_tree().root.walk():
-            above = nfc(folder.below).casefold().split("/")[:-1]
+    def pictures_by_upload_name(self) -> dict[str, list[NearbyMatch]]:
+        """The pictures, by the names that they would have after an upload to Label Studio."""
+        all_pictures = dict.fromkeys(match for matches in self._pictures_by_tail.values() for match in matches)
+        pictures = defaultdict(list)
+        for match in all_pictures:
+            pictures[upload_name(nfc(match.file.name))].append(match)
+        return dict(pictures)
+
+    @cached_property
+    def _pictures_by_tail(self) -> dict[tuple[str, ...], list[NearbyMatch]]:
+        """The pictures, by `(name,)` and by `(folder, name)`. Each has the names of all the folders that it is in."""
+        pictures: dict[tuple[str, ...], list[NearbyMatch]] = defaultdict(list)
+        for folder in self._list_tree().root.walk():
+            parents = tuple(_fold(folder.below).split("/")[:-1])
             for name in folder.pictures:
-                entry = folder.path / name, above
-                for key in {(*parent, last) for last in _spellings(name) for parent in ((), above[-1:])}:
-                    index[key].append(entry)
-        return index
+                match = NearbyMatch(folder.path / name, parents)
+                for spelling in _spellings(name):
+                    pictures[(spelling,)].append(match)
+                    if parents:
+                        pictures[(parents[-1], spelling)].append(match)
+        return pictures
 
-    @cached_property
-    def uploads(self) -> dict[str, list[tuple[Path, list[str]]]]:
-        """The pictures by the names that Label Studio would give them."""
-        found = defaultdict(list)
-        for path, above in {path: above for entries in self._index.values() for path, above in entries}.items():
-            found[as_uploaded(nfc(path.name))].append((path, above))
-        return dict(found)
-
-    def ending_in(self, parts: Sequence[str]) -> list[tuple[Path, list[str]]]:
-        """The pictures whose paths end so, each with the folders above those parts."""
-        *folders, name = (nfc(part).casefold() for part in parts)
-        found = self._index.get((*folders[-1:], name), [])
-        start = -len(folders) if folders else None
-        return [(path, above[:start]) for path, above in found if not folders or above[start:] == folders]
-
-
-class Locator:
-    """Looks from `folder` first, and among the neighbours only if none of a table's pictures is there."""
-
-    def __init__(self, folder: Path, near: Neighbourhood) -> None:
-        self.folder, self.near = folder, near
-        self.notes: dict[str, None] = {}
-
-    def finds(self, cells: Iterable[str], anywhere: bool) -> int:
-        """How many different pictures those cells name."""
-        return sum(bool(self._elsewhere(cell) if anywhere else self.here(cell)) for cell in set(cells) - {""})
-
-    def locate(self, paths: Sequence[str], split: str | None, table: Path) -> list[Path]:
-        """Where nothing fits, the path as written, for reading to report."""
-        if self.finds(paths[:: len(paths) // _SAMPLE + 1], anywhere=False):
-            options = [self.here(path) for path in paths]
+    def _list_entries_by_spelling(self, folder: Path) -> dict[str, list[str]]:
+        """Return the names of a folder's files and folders, by each way in which a table may spell them."""
+        if self._listed_tree and folder in self._listed_tree.folders:
+            listed_folder = self._listed_tree.folders[folder]
+            names = [*listed_folder.files, *(child.path.name for child in listed_folder.folders)]
+        elif os.path.isdir(folder):  # noqa: PTH112
+            names = sorted(entry.name for entry in folder.iterdir())
         else:
-            found = [self._elsewhere(path) for path in paths]
-            homes = {tuple(above) for entries in found for _, above in entries}
-            # train/1.jpg and test/1.jpg are told apart by the split that the rows are of.
-            homes = {home for home in homes if _split_of(home) in (split, None)} or homes
-            options = [[file for file, above in entries if tuple(above) in homes] for entries in found]
-            if places := sorted({str(files[0].parent) for files in options if files}):
-                self.notes[f"The pictures of {table.name} are in {some(places, 3)}."] = None
-        for path, files in zip(paths, options, strict=True):
-            require(
-                len(files) <= 1,
-                f"'{path}' in {table} fits {some(files, 3)}; name the folder with --pictures, or write it in full.",
-            )
-        return [files[0] if files else self._as_written(path) for path, files in zip(paths, options, strict=True)]
+            names = []
 
-    def _as_written(self, written: str) -> Path:
-        return Path(os.path.normpath(self.folder / written.replace("\\", "/")))
+        entries = defaultdict(list)
+        for name in names:
+            for spelling in _spellings(name):
+                entries[spelling].append(name)
+        return entries
 
-    def here(self, written: str) -> list[Path]:
-        """The files that a path or an address may mean, from `folder`."""
-        return self._here(written) or (self._here(path) if (path := from_address(written)) != written else [])
 
-    def _here(self, written: str) -> list[Path]:
-        if self.near.is_file(plain := self._as_written(written)):
-            return [plain]
-        windows = PureWindowsPath(written)
-        if not windows.anchor:
-            return self._loosely(windows.parts)
-        for start in range(1, len(windows.parts))[-_LONGEST_ENDING:]:  # from another machine: the longest ending here
-            if found := self._loosely(windows.parts[start:]):
-                self.notes[f"Reading {PureWindowsPath(*windows.parts[:start]).as_posix()} as {self.folder}."] = None
-                return found
+class BaseFolder(NamedTuple):
+    """The folder that a table's paths are relative to, and the pictures to search if they lead nowhere."""
+
+    nearby: Neighbourhood
+    path: Path
+
+
+def pictures_folder(options: DataOptions, data_folder: Path, tree: Tree | None) -> BaseFolder | None:
+    """Return the folder that --pictures names, or None without that flag.
+
+    The name is relative to the working folder, or else to `data_folder`. It may be a folder of `tree`.
+    """
+    if options.pictures is None:
+        return None
+    for folder in (Path(options.pictures).expanduser(), data_folder / options.pictures):
+        if tree:
+            for listed_path in tree.folders:
+                if listed_path.resolve() == folder.resolve():
+                    return BaseFolder(Neighbourhood(partial(tree.within, listed_path), tree), listed_path)
+        if folder.is_dir():
+            return BaseFolder(Neighbourhood(partial(Tree, folder, options)), folder)
+    raise SightsmithError(f"There is no folder {options.pictures}; check the path given to --pictures.")
+
+
+class PictureLocator:
+    """Finds the files of one table's paths, and keeps notes for the user on where they were."""
+
+    def __init__(self, base: BaseFolder) -> None:
+        self.folder = base.path
+        self.nearby = base.nearby
+        self.notes: dict[str, None] = {}  # an ordered set
+
+    def locate(self, cells: Sequence[str], split: str, table_file: Path) -> list[Path]:
+        """Return the file of each path in the rows of one split.
+
+        A path that fits no file is returned as it is written, so that it is reported with the unreadable pictures.
+        """
+        step = len(cells) // _SAMPLE_SIZE + 1
+        if self.count_pictures(cells[::step], search_nearby=False):
+            candidates = [self.follow(cell) for cell in cells]
+        else:
+            candidates = self._search_in_split(cells, split, table_file)
+
+        files = []
+        for cell, matches in zip(cells, candidates, strict=True):
+            if len(matches) > 1:
+                raise UnreadableTable(
+                    f"'{cell}' in {table_file} fits {some(matches, 3)}",
+                    "name the folder with --pictures, or write it in full.",
+                )
+            files.append(matches[0] if matches else Path(self.literal_path(cell)))
+        return files
+
+    def count_pictures(self, cells: Iterable[str], search_nearby: bool) -> int:
+        """Return how many of the distinct cells name a file: from the base folder, or else among the nearby ones."""
+        find = self._search if search_nearby else self.follow
+        return sum(bool(find(cell)) for cell in set(cells) - {""})
+
+    def literal_path(self, cell: str) -> str:
+        """Return a cell's path as it is written, joined to the base folder. No file need be there."""
+        # os.path is quicker than pathlib, and this runs for every row.
+        return os.path.normpath(os.path.join(self.folder, cell.replace("\\", "/")))  # noqa: PTH118
+
+    def follow(self, cell: str) -> list[Path]:
+        """Return the files that a path or a URL may mean, starting from the base folder."""
+        if files := self._follow_path(cell):
+            return files
+        path = path_in_url(cell)
+        return self._follow_path(path) if path != cell else []
+
+    def _follow_path(self, path: str) -> list[Path]:
+        """Return the files that a path may mean, starting from the base folder."""
+        exact_file = Path(self.literal_path(path))
+        if self.nearby.is_file(exact_file):
+            return [exact_file]
+
+        # A Windows path takes both slashes and knows drive letters, so it can parse the paths of any system.
+        parsed = PureWindowsPath(path)
+        if not parsed.anchor:
+            return self._follow_loosely(parsed.parts)
+
+        # This is an absolute path from another machine, so take its longest tail that exists here.
+        first_start = max(1, len(parsed.parts) - _MAX_TAIL_PARTS)
+        for start in range(first_start, len(parsed.parts)):
+            if files := self._follow_loosely(parsed.parts[start:]):
+                foreign_folder = PureWindowsPath(*parsed.parts[:start]).as_posix()
+                self.notes[f"Reading {foreign_folder} as {self.folder}."] = None
+                return files
         return []
 
-    def _elsewhere(self, written: str) -> list[tuple[Path, list[str]]]:
-        found = self._by_ending(written) or self._by_ending(from_address(written))
-        return found or (self.near.uploads.get(name, []) if (name := uploaded_name(nfc(written))) else [])
-
-    def _by_ending(self, written: str) -> list[tuple[Path, list[str]]]:
-        windows = PureWindowsPath(written)
-        parts = [part for part in windows.parts[bool(windows.anchor) :] if part != ".."][-_LONGEST_ENDING:]
-        # A path may begin with folders that were not handed on, such as ../input/ on Kaggle.
-        endings = (self.near.ending_in(parts[start:]) for start in range(len(parts)))
-        return next(filter(None, endings), [])
-
-    def _loosely(self, parts: tuple[str, ...]) -> list[Path]:
-        """As Windows and macOS would find it, in any letter case and Unicode form, or without its ending."""
+    def _follow_loosely(self, parts: tuple[str, ...]) -> list[Path]:
+        """Return the files at a relative path, in any letter case and Unicode form, with or without an extension."""
         paths = [self.folder]
-        for part in parts:
+        for position, part in enumerate(parts, start=1):
             if len(paths) != 1:
                 return []
-            names = [part] if part == ".." else self.near.names(paths[0]).get(nfc(part).casefold(), [])
-            exact = part in names and (part is not parts[-1] or self.near.is_file(paths[0] / part))
-            paths = [paths[0] / name for name in ([part] if exact else names)]
-        return [Path(os.path.normpath(path)) for path in paths if self.near.is_file(path)]
+            folder = paths[0]
+            names = [part] if part == ".." else self.nearby.entries_by_spelling(folder).get(_fold(part), [])
+
+            # An exact name is preferred. But as the last part, "12" means 12.jpg rather than a folder named 12.
+            is_last = position == len(parts)
+            if part in names and (not is_last or self.nearby.is_file(folder / part)):
+                names = [part]
+            paths = [folder / name for name in names]
+        return [Path(os.path.normpath(path)) for path in paths if self.nearby.is_file(path)]
+
+    def _search_in_split(self, cells: Sequence[str], split: str, table_file: Path) -> list[list[Path]]:
+        """Return the nearby pictures that each cell may mean, and note where they are."""
+        matches_by_cell = [self._search(cell) for cell in cells]
+
+        # train/1.jpg and test/1.jpg are told apart by the split that the rows belong to.
+        locations = {match.leading_folders for matches in matches_by_cell for match in matches}
+        locations = {folders for folders in locations if _innermost_split(folders) in (split, None)} or locations
+        candidates = []
+        for matches in matches_by_cell:
+            candidates.append([match.file for match in matches if match.leading_folders in locations])
+
+        if folders := sorted({str(files[0].parent) for files in candidates if files}):
+            self.notes[f"The pictures of {table_file.name} are in {some(folders, 3)}."] = None
+        return candidates
+
+    def _search(self, cell: str) -> list[NearbyMatch]:
+        """Return the nearby pictures that a cell may mean: as a path, as a URL, or as an upload to Label Studio."""
+        if matches := self._search_by_tail(cell) or self._search_by_tail(path_in_url(cell)):
+            return matches
+        name = upload_name_in_url(nfc(cell))
+        return self.nearby.pictures_by_upload_name.get(name, []) if name else []
+
+    def _search_by_tail(self, path: str) -> list[NearbyMatch]:
+        """Return the nearby pictures that have the longest tail in common with a path.
+
+        A path may begin with folders that were not handed on with the table, such as ../input/ on Kaggle.
+        """
+        parsed = PureWindowsPath(path)
+        parts = parsed.parts[1:] if parsed.anchor else parsed.parts
+        tail = [part for part in parts if part != ".."][-_MAX_TAIL_PARTS:]
+        for start in range(len(tail)):
+            if matches := self.nearby.ending_in(tail[start:]):
+                return matches
+        return []
+
+
+def _fold(name: str) -> str:
+    """Return a name in the form in which names are compared: composed, and without letter case."""
+    return nfc(name).casefold()
 
 
 def _spellings(name: str) -> set[str]:
-    folded = nfc(name).casefold()
-    return {folded, folded.rpartition(".")[0]} if extension(name) in PICTURE_EXTENSIONS else {folded}
+    """Return the folded forms in which a table may write a name. A picture's name may lack its extension."""
+    folded_name = _fold(name)
+    if extension(name) in PICTURE_EXTENSIONS:
+        return {folded_name, folded_name.rpartition(".")[0]}
+    return {folded_name}
 
 
-def _split_of(folders: Sequence[str]) -> str | None:
-    return next(filter(None, map(split_of, reversed(folders))), None)
+def _innermost_split(folders: Sequence[str]) -> str | None:
+    """Return the split that the innermost of these nested folders names, of those that name one."""
+    for folder in reversed(folders):
+        if split := split_of(folder):
+            return split
+    return None

@@ -1,52 +1,118 @@
-"""An xlsx cell as it is shown."""
+"""The text that a spreadsheet displays for an xlsx cell.
+
+A cell stores a value and a number format. The user sees the two combined, so 7 in the format 000 is the label "007".
+A format has sections that semicolons divide: for positive numbers, negative numbers, zero and text. Only simple
+sections are applied here. A cell with any other, such as a date or a fraction, becomes an `UnclearCell`.
+"""
 
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
-_LITERAL = r"""(?:"[^"]*"|\\.|_.|\[[A-Za-z]{3,}\]|[-+$€£() :%])*"""
-_PLAIN = re.compile(rf"({_LITERAL})(?:(General|@)|([#,]*)(0*)(?:\.(0*)(#*))?)({_LITERAL})")
+# What may surround the value: "quoted" or \escaped text, _ for padding, a [Colour], signs and currency symbols.
+_DECORATION = r"""(?:"[^"]*"|\\.|_.|\[[A-Za-z]{3,}\]|[-+$€£() :%])*"""
+
+# In a pattern of digits, 0 is a digit that is always shown, and # one that is shown only if it is needed.
+_SIMPLE_SECTION = re.compile(
+    rf"""
+    (?P<prefix>{_DECORATION})
+    (?:
+        (?P<general>General|@)
+        | (?P<grouping>[\#,]*) (?P<zeros>0*) (?: \. (?P<fixed_decimals>0*) (?P<optional_decimals>\#*) )?
+    )
+    (?P<suffix>{_DECORATION})
+    """,
+    re.VERBOSE,
+)
+
+_SIGNIFICANT_DIGITS = 15  # as many as a spreadsheet shows, so that 0.1 + 0.2 is 0.3
+_WIDE_PRECISION = 400  # enough digits for the largest float, which has 309 before its point
 
 
-class Unclear(str):
-    """The stored value of a cell whose shown form depends on the reader's language, or is not worked out here."""
+class UnclearCell(str):
+    """The stored value of a cell whose displayed text depends on the reader's language, or is not worked out here."""
 
-    reason: str
+    description: str  # what the cell holds, for a message
 
 
-def shown(cell: Any) -> str:
-    """As the spreadsheet would save it as CSV: 7 formatted 000 is 007, and never 7.0."""
-    value, pattern = cell.value, cell.number_format or "General"
-    if value is None or isinstance(value, bool):
-        return "" if value is None else str(value).upper()
+def displayed_text(cell: Any) -> str:
+    """Return an openpyxl cell as the spreadsheet would save it in a CSV file: 7 may be "007", but is never "7.0"."""
+    value = cell.value
+    number_format = cell.number_format or "General"
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
     if isinstance(value, str):
-        parts = _PLAIN.fullmatch(pattern.split(";")[-1]) if "@" in pattern else None
-        return (_text(parts[1]) + value + _text(parts[7]) if parts and value[:1] != "#" else value).strip()
-    if not isinstance(value, int | float):
-        return _unclear(value, "a date or a time, which a spreadsheet also makes of text such as 3-1")
-    sections = pattern.split(";")
-    own = 1 if value < 0 and len(sections) > 1 else 2 if value == 0 and len(sections) > 2 else 0
-    parts = _PLAIN.fullmatch(sections[own])
-    if not parts or not any(parts.group(2, 3, 4)) or (parts[3] or "").endswith(",") > bool(parts[4]):
-        return _unclear(value, f"a number in the format {pattern}")
-    before, general, grouping, zeros, places, optional, after = parts.groups("")
-    percents = re.sub(r'"[^"]*"|[\\_].', "", before + after).count("%")
-    number = abs(Decimal(str(value) if isinstance(value, int) else f"{value:.15g}")) * 100**percents
-    digits = f"{number:f}"
-    if not general:
-        rounded = number.quantize(Decimal(10) ** -len(places + optional), ROUND_HALF_UP, Context(400))
-        whole, _, fraction = f"{rounded:{',' * (',' in grouping)}f}".partition(".")
-        digits = whole.lstrip("0").zfill(len(zeros)) + "." * bool(places + optional)
-        digits += fraction.rstrip("0").ljust(len(places), "0")
-    return ("-" * (value < 0 and own == 0) + _text(before) + digits + _text(after)).strip()
+        return _format_text(value, number_format)
+    if isinstance(value, int | float):
+        return _format_number(value, number_format)
+    return _unclear_cell(value, "a date or a time, which a spreadsheet also makes of text such as 3-1")
 
 
-def _text(literal: str) -> str:
-    """Without the quotes, the escapes, the colours and the marks for alignment."""
-    return re.sub(r'"([^"]*)"|\\(.)|_.|\[\w+\]', lambda found: found[1] or found[2] or "", literal)
+def _format_text(text: str, number_format: str) -> str:
+    """Return text with whatever the format's last section puts around its @ sign."""
+    is_error_value = text.startswith("#")  # such as #N/A
+    if "@" in number_format and not is_error_value:
+        last_section = number_format.split(";")[-1]
+        if parts := _SIMPLE_SECTION.fullmatch(last_section):
+            text = _visible_text(parts["prefix"]) + text + _visible_text(parts["suffix"])
+    return text.strip()
 
 
-def _unclear(value: object, reason: str) -> Unclear:
-    text = Unclear(value)
-    text.reason = reason
-    return text
+def _format_number(value: int | float, number_format: str) -> str:
+    """Return a number as the format shows it, or an `UnclearCell` if the format is not a simple one."""
+    sections = number_format.split(";")
+    if value < 0 and len(sections) > 1:
+        section, sign = sections[1], ""  # A section for negative numbers shows the sign in its own way.
+    elif value == 0 and len(sections) > 2:
+        section, sign = sections[2], ""
+    else:
+        section = sections[0]
+        sign = "-" if value < 0 else ""
+
+    match = _SIMPLE_SECTION.fullmatch(section)
+    parts = match.groupdict("") if match else None
+    if not parts or not _shows_number_unscaled(parts):
+        return _unclear_cell(value, f"a number in the format {number_format}")
+
+    stored_digits = str(value) if isinstance(value, int) else f"{value:.{_SIGNIFICANT_DIGITS}g}"
+    magnitude = abs(Decimal(stored_digits)) * 100 ** _count_percent_signs(parts["prefix"] + parts["suffix"])
+    digits = f"{magnitude:f}" if parts["general"] else _format_digits(magnitude, parts)
+    return (sign + _visible_text(parts["prefix"]) + digits + _visible_text(parts["suffix"])).strip()
+
+
+def _shows_number_unscaled(parts: dict[str, str]) -> bool:
+    """Return whether a section has a place for the whole number, and no final comma, which divides it by 1,000."""
+    if parts["general"] or parts["zeros"]:
+        return True
+    return bool(parts["grouping"]) and not parts["grouping"].endswith(",")
+
+
+def _count_percent_signs(decoration: str) -> int:
+    """Return the number of percent signs that multiply the value by 100, which quoted and escaped ones do not."""
+    return re.sub(r'"[^"]*"|[\\_].', "", decoration).count("%")
+
+
+def _format_digits(magnitude: Decimal, parts: dict[str, str]) -> str:
+    """Round and pad a number by a pattern of digits such as #,##0.0#."""
+    min_decimals = len(parts["fixed_decimals"])
+    max_decimals = min_decimals + len(parts["optional_decimals"])
+    rounded = magnitude.quantize(Decimal(10) ** -max_decimals, ROUND_HALF_UP, Context(prec=_WIDE_PRECISION))
+
+    text = f"{rounded:,f}" if "," in parts["grouping"] else f"{rounded:f}"
+    whole, _, fraction = text.partition(".")
+    whole = whole.lstrip("0").zfill(len(parts["zeros"]))
+    fraction = fraction.rstrip("0").ljust(min_decimals, "0")
+    return f"{whole}.{fraction}" if max_decimals else whole
+
+
+def _visible_text(decoration: str) -> str:
+    """Return a format's decoration without its quotes, escapes, colours and padding."""
+    return re.sub(r'"([^"]*)"|\\(.)|_.|\[\w+\]', lambda match: match[1] or match[2] or "", decoration)
+
+
+def _unclear_cell(value: object, description: str) -> UnclearCell:
+    cell = UnclearCell(value)
+    cell.description = description
+    return cell

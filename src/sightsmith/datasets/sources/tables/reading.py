@@ -1,333 +1,305 @@
-"""Tables of paths and labels, as examples by split."""
+"""Reading a table of labels, from a file or from memory: checking its rows, and finding the file of each."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import DataOptions, captured
+from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.dataframes import Frame
 from sightsmith.datasets.sources.folders.tree import Tree
-from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
-from sightsmith.datasets.sources.names import extension, is_unlabelled, nfc, split_of, topic
-from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, read_labels
-from sightsmith.datasets.sources.tables.columns import (
-    NO,
-    YES,
-    NoLabels,
-    Table,
-    find_columns,
-    place_of,
-)
+from sightsmith.datasets.sources.names import extension, nfc, split_of, topic
+from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS
+from sightsmith.datasets.sources.tables.columns import column_index, find_table
+from sightsmith.datasets.sources.tables.entries import TableEntry, add_entries
+from sightsmith.datasets.sources.tables.errors import NoLabels, UnreadableTable
 from sightsmith.datasets.sources.tables.headers import (
-    absence_note,
+    empty_column_remedy,
     is_absent,
-    no_values,
     presence_column,
     subject_columns,
     subject_note,
     subjects_in,
-    titled,
 )
-from sightsmith.datasets.sources.tables.locating import Locator, Neighbourhood
-from sightsmith.datasets.sources.tables.number_formats import Unclear
-from sightsmith.datasets.sources.tables.sheets import Rows, readings
-from sightsmith.support.errors import SightsmithError, require, some
-from sightsmith.support.files import from_text
+from sightsmith.datasets.sources.tables.locating import BaseFolder, Neighbourhood, PictureLocator, pictures_folder
+from sightsmith.datasets.sources.tables.number_formats import UnclearCell
+from sightsmith.datasets.sources.tables.sheets import parse_file
+from sightsmith.datasets.sources.tables.table import (
+    LEFT_OUT,  # noqa: F401 (label_store imports it from here)
+    YES_CELLS,
+    YES_OR_NO_CELLS,
+    LabelTable,
+    TableParse,
+)
 
-LEFT_OUT = "left out"  # what review writes as the source of a row whose label it took away
-_NEAR = 3  # levels of folders in which a table's pictures are looked for
-
-
-@dataclass(slots=True)
-class TableEntry:
-    """One row."""
-
-    table: Path
-    number: int
-    file: Path
-    label: str | frozenset[str]  # a cell, or the labels from a column for each class
-    split: str | None  # empty where the row has neither a split nor a label
-    group: str
-    left_out: bool = False
-    subject: str = ""
-    reviewed: bool = False  # whether a person labelled it in review
-    title: str = ""  # of the column of labels
-    denied_by: str = ""  # the title of a column that says that the row's label is absent
-    stratum: str = ""
-
-    @property
-    def where(self) -> str:
-        return f"{self.table}, row {self.number}"
+_SEARCH_DEPTH = 3  # the number of levels of folders in which a table's pictures are searched for
 
 
-def read_table(file: Path, options: DataOptions, known: Collection[str] = ()) -> Layout:
-    """For a table that is given as DATA."""
+class TableContents(NamedTuple):
+    """The result of reading one table."""
 
-    def neighbours() -> Tree:
-        tree = Tree(file.parent, options, depth=_NEAR)
-        return tree if tree.root.picture_count else Tree(file.absolute().parent.parent, options, depth=_NEAR - 1)
+    table: LabelTable
+    entries: list[TableEntry]
+    notes: list[str]  # for the user, on how the table was read
+    subject_header: str  # that of the column which implies the groups, such as patient_id, or ""
 
-    layout = Layout(from_table=True)
-    near, base = pictures_folder(options, file.parent, None) or (Neighbourhood(neighbours), file.parent)
-    table, records, layout.notes = read_records(file, None, Locator(base, near), options, known)
-    folders = {record.file.parent for record in records if record.file.is_relative_to(file.parent)}
-    parts = {part for folder in folders for part in folder.relative_to(file.parent).parts}
-    if "split" not in table.places and len({split_of(part) for part in parts if not topic(part)} - {None}) > 1:
+
+def read_table(file: Path, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
+    """Read a table file that the user gave as DATA."""
+    base = pictures_folder(options, file.parent, None)
+    if base is None:
+        base = BaseFolder(Neighbourhood(partial(_list_folders_near, file, options)), file.parent)
+    contents = read_entries(file, parse_file(file, str(file)), PictureLocator(base), options, known_classes)
+
+    layout = Layout(from_table=True, notes=contents.notes)
+    if "split" not in contents.table.columns and _lie_in_several_splits(contents.entries, file.parent):
         layout.warnings.append(
             f"The pictures of {file} lie in folders of several splits, but it has no split column, so all are one "
             f"set; to keep those splits, give the folder {file.parent}, or add a column and --split-column."
         )
-    add_records(layout, records, file.parent, None, options, known)
-    layout.why_no_train = (
-        "" if layout.splits else f"{file} has no labelled rows below its header; check that it was saved."
-    )
+    add_entries(layout, contents.entries, file.parent, None, options, known_classes)
+    if not layout.splits:
+        layout.why_no_train = f"{file} has no labelled rows below its header; check that it was saved."
     return layout
 
 
-def read_frame(frame: Frame, options: DataOptions, known: Collection[str] = ()) -> Layout:
-    """Its paths are relative to the working folder."""
-    here, layout, options = Path(), Layout(from_table=True), frame.with_own_pictures(options)
-    tree = Tree(here, options, held=frame.held) if frame.held else None
-    usual = Neighbourhood(lambda: tree or Tree(here, options, depth=_NEAR), tree), here
-    near, base = pictures_folder(options, here, None) or usual
-    ways: dict[str, Rows] = {"in memory": partial(iter, frame.rows())}
-    _, records, layout.notes = read_records(Path(frame.title), tree, Locator(base, near), options, known, ways)
-    add_records(layout, records, here, tree, options, known)
-    layout.splits = {name: replace(part.listed(), root=frame.title) for name, part in layout.splits.items()}
-    layout.why_no_train = "" if layout.splits else f"{frame} has no labelled rows; fill in its column of labels."
+def read_frame(frame: Frame, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
+    """Read a table that is in memory, such as a DataFrame. Its paths are relative to the working folder."""
+    options = frame.prefer_embedded_pictures(options)
+    working_folder = Path()
+    # Pictures that the table holds itself are found as if they were files in the working folder.
+    tree = Tree(working_folder, options, held=frame.embedded_pictures) if frame.embedded_pictures else None
+    base = pictures_folder(options, working_folder, None)
+    if base is None:
+        nearby = Neighbourhood(lambda: tree or Tree(working_folder, options, depth=_SEARCH_DEPTH), tree)
+        base = BaseFolder(nearby, working_folder)
+    parse = TableParse("in memory", partial(iter, frame.rows()))
+    contents = read_entries(Path(frame.title), [parse], PictureLocator(base), options, known_classes)
+
+    layout = Layout(from_table=True, notes=contents.notes)
+    add_entries(layout, contents.entries, working_folder, tree, options, known_classes)
+    layout.splits = {split: replace(part.listed(), root=frame.title) for split, part in layout.splits.items()}
+    if not layout.splits:
+        layout.why_no_train = f"{frame} has no labelled rows; fill in its column of labels."
     return layout
 
 
-def pictures_folder(options: DataOptions, data: Path, tree: Tree | None) -> tuple[Neighbourhood, Path] | None:
-    """The folder that --pictures names, from the working folder or from DATA."""
-    if options.pictures is None:
-        return None
-    for folder in (Path(options.pictures).expanduser(), data / options.pictures):
-        if tree and (inside := [path for path in tree.folders if path.resolve() == folder.resolve()]):
-            return Neighbourhood(lambda: tree.within(inside[0]), tree), inside[0]
-        if folder.is_dir():
-            return Neighbourhood(lambda: Tree(folder, options)), folder  # noqa: B023
-    raise SightsmithError(f"There is no folder {options.pictures}; check the path given to --pictures.")
+def read_entries(
+    file: Path, parses: list[TableParse], locator: PictureLocator, options: DataOptions, known_classes: Collection[str]
+) -> TableContents:
+    """Find the table in a file's parses, check it, and return an entry for each row that names a picture."""
+    table = find_table(file, parses, options, locator, known_classes)
+    _check_stored_values(table)
+    subject_header, subjects = _find_subjects(table, options)
+    entries = _make_entries(table, subjects, locator, options)
 
-
-def read_records(
-    file: Path,
-    tree: Tree | None,
-    locator: Locator,
-    options: DataOptions,
-    known: Collection[str],
-    ways: dict[str, Rows] | None = None,
-) -> tuple[Table, list[TableEntry], list[str]]:
-    """The table, its rows with their files, and notes on how it was read."""
-    ways = ways or readings(file, tree.source(str(file)) if tree else str(file))
-    table = find_columns(file, ways, options, locator, known)
-    _check_cells(table)
-    empty = [""] * len(table.rows)
-    columns = [
-        table.cells(table.places[r]) if r in table.places else empty for r in ("path", "label", "split", "group")
-    ]
-    ticked = _ticked(table) if table.classes else None
-    sources = next((table.cells(place) for place in titled("", table.header, "source")), empty)
-    subject, subjects = _subjects(table, options)
-    title = table.title(table.places["label"]) if table.header and "label" in table.places else ""
-    presence = presence_column(table.header) if title else None
-    denials = empty if presence is None or presence in table.places.values() else table.cells(presence)
-    strata = table.cells(place_of(table, options.by)) if options.by else empty
-    records, written = [], defaultdict(list)
-    for index, ((number, cells), path, label, split, group) in enumerate(zip(table.rows, *columns, strict=True)):
-        where = f"{file}, row {number}"
-        require(not any(cells[len(table.header or cells) :]), f"{where} has more cells than the header; quote them.")
-        require("\n" not in path + label + split + group, f"{where} has a line break or an unclosed quote.")
-        labelled = bool(ticked or label or options.label_from)
-        if not (path or labelled):  # a remark
-            continue
-        require(path, f"{where} has no path; fill it in, or delete the row.")
-        require(group not in SPREADSHEET_ERRORS, f"{where} has {group} for its group; fill it in.")
-        denied = is_absent(denials[index])
-        record = TableEntry(
-            file,
-            number,
-            file,
-            ticked[index] if ticked else "" if denied else label,
-            _split(table, split, where, labelled),
-            from_text(group).casefold(),
-            not labelled and sources[index] == LEFT_OUT,
-            subjects[index] if subjects else "",
-            sources[index] in ("person", "confirmed"),
-            title,
-            table.title(presence or 0) * denied,
-            strata[index],
-        )
-        records.append(record)
-        written[record.split].append((record, path))
-    for split_name, pairs in written.items():
-        own = split_name or split_of(file.name) or split_of(file.parent.name) or "train"
-        for (record, _), found in zip(pairs, locator.locate([path for _, path in pairs], own, file), strict=True):
-            record.file = found
-    if not records:
-        raise NoLabels(f"{file} has no labelled rows below its header; check that it was saved.")
-    if not any(locator.near.is_file(record.file) for record in records):
+    if not entries:
+        raise NoLabels(f"{file} has no labelled rows below its header", "check that it was saved.")
+    if not any(locator.nearby.is_file(entry.file) for entry in entries):
         raise NoLabels(
-            f"No file in {file} is there (the first is {records[0].file}); write the paths relative to the table, "
-            "or name their folder with --pictures."
+            f"No file in {file} is there (the first is {entries[0].file})",
+            "write the paths relative to the table, or name their folder with --pictures.",
         )
-    notes = [table.describe(), *locator.notes]
-    return (
-        table,
-        records,
-        notes + [subject_note(subject, file)] * (subject not in ("", table.title(table.places.get("label", 0)))),
-    )
+
+    notes = [_describe_columns(table), *locator.notes]
+    if subject_header and subject_header != _label_header(table):
+        notes.append(subject_note(subject_header, file))
+    return TableContents(table, entries, notes, subject_header)
 
 
-def _check_cells(table: Table) -> None:
-    """Refuse what a spreadsheet has not stored as it shows it."""
-    for role, place in table.places.items():
-        column = f"The column '{table.title(place)}' of {table.file}"
-        if table.rows and not any(table.cells(place)) and (role == "group" or extension(table.file.name) == "xlsx"):
-            raise (SightsmithError if role == "group" else NoLabels)(no_values(column, role))
-        for number, cells in table.rows if role in ("path", "label") else ():
-            if isinstance(cell := cells[place] if place < len(cells) else "", Unclear):
-                raise SightsmithError(
-                    f"{column} has {cell.reason} in row {number} ({cell}); format the column as text and type it "
-                    "again, or save the sheet as CSV, which keeps what is shown."
+def _list_folders_near(file: Path, options: DataOptions) -> Tree:
+    """List the table's folder, or if that has no pictures, as annotations/ has none, the folder above it."""
+    tree = Tree(file.parent, options, depth=_SEARCH_DEPTH)
+    if tree.root.picture_count:
+        return tree
+    return Tree(file.absolute().parent.parent, options, depth=_SEARCH_DEPTH - 1)
+
+
+def _lie_in_several_splits(entries: list[TableEntry], top_folder: Path) -> bool:
+    """Return whether the pictures below a folder are in folders of different splits, such as train/ and test/."""
+    folders = {entry.file.parent for entry in entries if entry.file.is_relative_to(top_folder)}
+    names = {name for folder in folders for name in folder.relative_to(top_folder).parts}
+    splits = {split_of(name) for name in names if not topic(name)}  # "bullet train" is a class, not a split.
+    return len(splits - {None}) > 1
+
+
+def _check_stored_values(table: LabelTable) -> None:
+    """Refuse cells that a spreadsheet has not stored as it shows them: uncalculated formulas, dates and the like."""
+    is_xlsx = extension(table.file.name) == "xlsx"
+    for role, index in table.main_columns.items():
+        column = f"The column '{table.column_name(index)}' of {table.file}"
+        if (role == "group" or is_xlsx) and table.rows and not any(table.column_cells(index)):
+            error_class = UnreadableTable if role == "group" else NoLabels
+            raise error_class(f"{column} has no values", empty_column_remedy(role))
+
+        # The other roles need no exact text: a date, for one, can serve as a group.
+        if role not in ("path", "label"):
+            continue
+        for number in table.rows:
+            cell = table.raw_cell(number, role)
+            if isinstance(cell, UnclearCell):
+                raise UnreadableTable(
+                    f"{column} has {cell.description} in row {number} ({cell})",
+                    "format the column as text and type it again, or save the sheet as CSV, which keeps what is shown.",
                 )
 
 
-def _subjects(table: Table, options: DataOptions) -> tuple[str, list[str]]:
-    """The title and the values of a column that implies groups, where none are given."""
-    if options.group_column or options.group_from or "group" in table.places:
-        return "", []
-    for place in subject_columns(table.header):
-        guessed = table.guessed and place == table.places["label"]  # folders may yet give the labels
-        labels = table.cells(table.places["label"]) if "label" in table.places and not guessed else []
-        names = subjects_in(table.title(place), table.cells(place))
-        # A column that only repeats the classes would leave nothing to hold out.
-        if names and (not labels or len({*zip(names, labels, strict=True)}) > len({*labels})):
-            return table.title(place), names
-    return "", []
+def _find_subjects(table: LabelTable, options: DataOptions) -> tuple[str, dict[int, str]]:
+    """Return the header of a column that implies groups, such as patient_id, and its subjects by row number.
 
-
-def add_records(
-    layout: Layout,
-    records: Sequence[TableEntry],
-    data: Path,
-    tree: Tree | None,
-    options: DataOptions,
-    known: Collection[str],
-) -> None:
-    """Make splits of the rows. Several tables are read as one, so that their cells mean the same in all."""
-    source = some(dict.fromkeys(record.table for record in records), 3)
-    records = _wanted(layout, records, data, options)
-    cells = {record.label for record in records if isinstance(record.label, str)}
-    meanings, separated = read_labels(cells, source, options, layout, known)
-    labels_of = [meanings[r.label] if isinstance(r.label, str) else set(r.label) for r in records]
-    layout.label_title = records[0].title if records else ""
-    if denied := Counter((record.denied_by, record.table) for record in records if record.denied_by):
-        layout.warnings += [absence_note(title, count, file) for (title, file), count in denied.items()]
-    multi = options.multi_label or separated or any(len(labels) > 1 for labels in labels_of)
-    subjects = {(record.subject, record.label) for record in records}
-    layout.tables += dict.fromkeys(record.table for record in records)
-    examples, firsts, unlabelled = dict[Path, Example](), dict[Path, TableEntry](), dict[Path, TableEntry]()
-    for record, labels in zip(records, labels_of, strict=True):
-        file, first = record.file, firsts.get(record.file)
-        if not labels and (not multi or _is_marked(record)):
-            unlabelled[file] = record
+    Both are empty if there is no such column, or if the groups are given in another way.
+    """
+    if options.group_column or options.group_from or "group" in table.columns:
+        return "", {}
+    label_index = table.columns.get("label")
+    for index in subject_columns(table.header):
+        subjects = subjects_in(table.header[index], table.column_cells(index))
+        if not subjects:
             continue
-        require(
-            record.split != "", f"{record.where} has no split; write train, val or test, or add --split-column none."
+        # Subjects that only repeat the classes would leave nothing to hold out. But a column that was only guessed to
+        # be the labels is not compared with itself, since class folders may yet give the labels.
+        is_guessed_label_column = table.label_column_is_guessed and index == label_index
+        if label_index is not None and not is_guessed_label_column:
+            labels = table.column_cells(label_index)
+            if len(set(zip(subjects, labels, strict=True))) == len(set(labels)):
+                continue
+        return table.header[index], dict(zip(table.rows, subjects, strict=True))
+    return "", {}
+
+
+def _make_entries(
+    table: LabelTable, subjects: dict[int, str], locator: PictureLocator, options: DataOptions
+) -> list[TableEntry]:
+    """Return an entry for each row that names a picture."""
+    class_labels = _read_class_columns(table)
+    absences = _find_absent_labels(table)
+    strata = _cells_by_row(table, column_index(table, options.by)) if options.by else {}
+    label_header = _label_header(table)
+
+    # In these two cases a row has its labels even without a label cell.
+    labels_are_elsewhere = bool(table.class_columns or options.label_from)
+    splits = _check_rows(table, labels_are_elsewhere)
+    files = _locate_files(table, splits, locator)
+
+    entries = []
+    for number, split in splits.items():
+        label_cell = "" if number in absences else table.cell(number, "label")
+        source = table.cell(number, "source")
+        entry = TableEntry(
+            table_file=table.file,
+            number=number,
+            file=files[number],
+            label=class_labels.get(number, label_cell),
+            split=split,
+            group=table.group(number),
+            subject=subjects.get(number, ""),
+            stratum=strata.get(number, ""),
+            is_left_out=table.is_left_out(number) and not labels_are_elsewhere,
+            is_labelled_in_review=source in ("person", "confirmed"),
+            label_header=label_header,
+            absence_header=absences.get(number, ""),
         )
-        if first:
-            given = f"{record.where} gives {file.name} a second"
-            after = f" after {first.where}" if first.table != record.table else ""
-            require(
-                (first.split, first.group) == (record.split, record.group), f"{given} split or group{after}; keep one."
-            )
-            require(
-                multi or set(examples[file].labels) == labels,
-                f"{given} label{after}; correct it, or add --multi-label if both are meant.",
-            )
-            labels = labels | set(examples[file].labels)
-        name = nfc(_below(file, firsts.setdefault(file, record).table.parent))
-        subject = record.subject * (len(subjects) > len(meanings) or not meanings)
-        source_of = tree.source(str(file)) if tree else str(file)
-        example = Example(name, "", source_of, tuple(sorted(labels)), record.group, subject, record.reviewed)
-        examples[file] = replace(example, row=record.number, stratum=record.stratum)
-    if missed := [record for file, record in unlabelled.items() if file not in examples]:
-        layout.unlabelled += [
-            Example(
-                nfc(_below(r.file, data)),
-                "",
-                tree.source(str(r.file)) if tree else str(r.file),
-                group=r.group,
-                subject=r.subject,
-            )
-            for r in missed
-        ]
-        layout.warnings.append(
-            f"{missed[0].table} has no label in the rows {some(r.number for r in missed)}, so they are left out."
-        )
-    files, by_split = sorted(examples), defaultdict(list)  # sorted, so that the order of the rows changes nothing
-    roots = {record.split or "train": record.table for record in reversed(firsts.values())}
-    for file, example in zip(files, with_rarest_label([examples[file] for file in files]), strict=True):
-        by_split[firsts[file].split or "train"].append(example)
-    layout.splits |= {name: ListedPictures(roots[name], part, multi) for name, part in by_split.items()}
+        entries.append(entry)
+    return entries
 
 
-def _is_marked(record: TableEntry) -> bool:
-    """Where a picture has any number of labels, an empty cell means that it has none, and "?" that nobody knows."""
-    return isinstance(record.label, str) and (record.label == "?" or is_unlabelled(record.label))
+def _check_rows(table: LabelTable, labels_are_elsewhere: bool) -> dict[int, str | None]:
+    """Refuse any malformed row, and return the `TableEntry.split` of each row that names a picture, by its number."""
+    splits = {}
+    for number in table.rows:
+        where = f"{table.file}, row {number}"
+        if table.has_cells_beyond_header(number):
+            raise UnreadableTable(f"{where} has more cells than the header", "quote them.")
+        if any("\n" in table.raw_cell(number, role) for role in ("path", "label", "split", "group")):
+            raise UnreadableTable(f"{where} has a line break or an unclosed quote", "correct it.")
+
+        is_labelled = labels_are_elsewhere or bool(table.raw_cell(number, "label"))
+        if not table.raw_cell(number, "path"):
+            if not is_labelled:
+                continue  # A row with neither a path nor a label is a remark.
+            raise UnreadableTable(f"{where} has no path", "fill it in, or delete the row.")
+
+        group_cell = table.raw_cell(number, "group")
+        if group_cell in SPREADSHEET_ERRORS:
+            raise UnreadableTable(f"{where} has {group_cell} for its group", "fill it in.")
+        splits[number] = _checked_split(table, number, is_labelled)
+    return splits
 
 
-def _wanted(layout: Layout, records: Sequence[TableEntry], data: Path, options: DataOptions) -> list[TableEntry]:
-    """The rows that count, with what the flags take from their paths."""
-    wanted, errors = [], []
-    for record in records:
-        path = _below(record.file, data) if options.for_paths != DataOptions() else ""
-        if options.label_from:
-            record = replace(record, label=frozenset({captured(options.label_from, path)} - {""}))
-        if options.group_from:
-            record = replace(record, group=options.group_of(path, record.group))
-        if glob := options.ignoring(path):
-            layout.leave_out([record.file], f"--ignore {glob}")
-        elif record.left_out:
-            layout.leave_out([record.file], "it was left out in review")
-        elif record.label in SPREADSHEET_ERRORS:
-            layout.leave_out([record.file], f"its label is the spreadsheet error {record.label}")
-            errors.append(record)
-        else:
-            wanted.append(record)
-    if errors:
-        rows = some(record.number for record in errors)
-        layout.warnings.append(
-            f"{errors[0].table} has {errors[0].label} for a label, so these rows are left out: {rows}."
-        )
-    return wanted
-
-
-def _below(file: Path, folder: Path) -> str:
-    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
-
-
-def _ticked(table: Table) -> list[frozenset[str]]:
-    """Each row's labels, where each class has a column."""
-    names, rows = [nfc(table.title(place)) for place in table.classes], []
-    for (number, _), *cells in zip(table.rows, *map(table.cells, table.classes), strict=True):
-        odd = [cell for cell in cells if cell.casefold() not in YES and cell.casefold() not in NO]
-        require(not odd, f"{table.file}, row {number} has '{some(odd, 1)}' in a column for a class; write 0 or 1.")
-        rows.append(frozenset(name for name, cell in zip(names, cells, strict=True) if cell.casefold() in YES))
-    return rows
-
-
-def _split(table: Table, cell: str, where: str, labelled: bool) -> str | None:
-    if "split" not in table.places:
+def _checked_split(table: LabelTable, number: int, is_labelled: bool) -> str | None:
+    """Return a row's `TableEntry.split`. Only a row without a label may leave a split column empty."""
+    if "split" not in table.columns:
         return None
-    marked, word = split_of(table.title(table.places["split"])), cell.casefold()
-    if marked and (word in YES or word in NO):  # such as is_valid
-        return marked if word in YES else "val" if marked == "train" else "train"
-    split = split_of(cell) if cell or labelled else ""
-    require(split is not None, f"{where} has the split '{word}'; write train, val or test, or add --split-column none.")
-    return split
+    if split := table.split(number):
+        return split
+    cell = table.cell(number, "split")
+    if not cell and not is_labelled:
+        return ""
+    raise UnreadableTable(
+        f"{table.file}, row {number} has the split '{cell.casefold()}'",
+        "write train, val or test, or add --split-column none.",
+    )
+
+
+def _locate_files(table: LabelTable, splits: dict[int, str | None], locator: PictureLocator) -> dict[int, Path]:
+    """Return the file of each of these rows, by its number. The pictures of each split may be in a different place."""
+    numbers_by_split = defaultdict(list)
+    for number, split in splits.items():
+        numbers_by_split[split].append(number)
+
+    default_split = split_of(table.file.name) or split_of(table.file.parent.name) or "train"
+    files: dict[int, Path] = {}
+    for split, numbers in numbers_by_split.items():
+        paths = [table.cell(number, "path") for number in numbers]
+        files.update(zip(numbers, locator.locate(paths, split or default_split, table.file), strict=True))
+    return files
+
+
+def _read_class_columns(table: LabelTable) -> dict[int, frozenset[str]]:
+    """Return each row's labels by its number, if each class has a column of yes and no. Otherwise return nothing."""
+    if not table.class_columns:
+        return {}
+    classes = [nfc(table.column_name(index)) for index in table.class_columns]
+    rows = zip(*map(table.column_cells, table.class_columns), strict=True)
+
+    labels = {}
+    for number, cells in zip(table.rows, rows, strict=True):
+        for cell in cells:
+            if cell.casefold() not in YES_OR_NO_CELLS:
+                raise UnreadableTable(
+                    f"{table.file}, row {number} has '{cell}' in a column for a class", "write 0 or 1."
+                )
+        answers = zip(classes, cells, strict=True)
+        labels[number] = frozenset(name for name, cell in answers if cell.casefold() in YES_CELLS)
+    return labels
+
+
+def _find_absent_labels(table: LabelTable) -> dict[int, str]:
+    """Return the numbers of the rows whose label a column such as Confidence denies, each with that column's header."""
+    index = presence_column(table.header)
+    if index is None or index in table.columns.values() or not _label_header(table):
+        return {}
+    return {number: table.header[index] for number, cell in _cells_by_row(table, index).items() if is_absent(cell)}
+
+
+def _cells_by_row(table: LabelTable, index: int) -> dict[int, str]:
+    return dict(zip(table.rows, table.column_cells(index), strict=True))
+
+
+def _label_header(table: LabelTable) -> str:
+    """Return the header of the label column, or "" if there is no header or no such column."""
+    return table.header[table.columns["label"]] if table.header and "label" in table.columns else ""
+
+
+def _describe_columns(table: LabelTable) -> str:
+    """Return the note that tells the user which column was read as what."""
+    uses = []
+    for role, index in table.main_columns.items():
+        name = table.column_name(index)
+        uses.append(f"{role}s from '{name}'" if table.header else f"{role}s from {name}")
+    if table.class_columns:
+        uses.append("a column for each class")
+    return f"Reading {table.file}: {', '.join(uses)}."

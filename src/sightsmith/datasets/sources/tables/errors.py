@@ -1,0 +1,23 @@
+"""The ways in which reading a table can fail."""
+
+from sightsmith.support.errors import SightsmithError
+
+
+class UnreadableTable(SightsmithError):
+    """A table cannot be read. The two halves of the message are kept apart, for callers that only list the problem."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}"
+
+
+class NoLabels(UnreadableTable):
+    """A file gives no labels to pictures. If it lies in a folder of data, it may be there for another purpose."""
+
+
+class UnclearLabelColumn(NoLabels):
+    """A table lists pictures, but none of its columns is clearly the labels."""
