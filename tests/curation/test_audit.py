@@ -1,3 +1,5 @@
+"""`audit`: its findings, its page and its cleaned table."""
+
 import json
 import shutil
 
@@ -10,8 +12,8 @@ import sightsmith
 from sightsmith.support.errors import WeightsUnavailable
 
 
-def scenes(folder, count, seed=0):
-    """Smooth patterns, which survive resizing as photos do."""
+def write_scenes(folder, count, seed=0):
+    """Write pictures of smooth random patterns, which survive resizing as photos do."""
     random = np.random.default_rng(seed)
     folder.mkdir(parents=True)
     for number in range(count):
@@ -21,9 +23,10 @@ def scenes(folder, count, seed=0):
 
 @pytest.fixture
 def flawed(tmp_path):
+    """Data with a copy in another class, a copy in another split, an unreadable file and a 12-bit picture."""
     root = tmp_path / "data"
     for seed, name in enumerate(["train/a", "train/b", "test/a"]):
-        scenes(root / name, 8, seed)
+        write_scenes(root / name, 8, seed)
     shutil.copy(root / "train/a/0.png", root / "train/b/same.png")
     Image.open(root / "train/a/1.png").resize((60, 45)).save(root / "test/a/small.jpg", quality=70)
     (root / "train/a/<script>alert(1)<.jpg").write_text("no picture")
@@ -36,7 +39,7 @@ def test_the_audit_finds_each_flaw_and_changes_nothing(cli, flawed, tmp_path, pa
     result = json.loads(cli("audit", flawed, "--weights", "none", "--json", "--report", tmp_path / "audit.html")[1])
 
     def names(key):
-        return sorted(sorted(path.removeprefix(f"{flawed}/") for path in family) for family in result[key])
+        return sorted(sorted(path.removeprefix(f"{flawed}/") for path in paths) for paths in result[key])
 
     leak, twins = ["test/a/small.jpg", "train/a/1.png"], ["train/a/0.png", "train/b/same.png"]
     assert names("duplicates") == [leak, twins] and names("across_splits") == [leak]
@@ -70,7 +73,7 @@ def test_train_warns_of_a_leak_in_the_users_split(flawed, tmp_path, capsys):
 
 def test_trains_own_split_keeps_copies_together(tmp_path):
     for seed, name in enumerate("ab"):
-        scenes(tmp_path / "data" / name, 15, seed)
+        write_scenes(tmp_path / "data" / name, 15, seed)
     for file in list(tmp_path.glob("data/*/*")):
         Image.open(file).resize((80, 60)).save(file.with_suffix(".jpg"))
     sightsmith.train(tmp_path / "data", tmp_path / "run", model=TINY, epochs=1)
@@ -83,9 +86,10 @@ def test_no_clean_table_is_written_when_the_weights_cannot_be_had(cli, tmp_path,
         raise WeightsUnavailable("the default", "the hub is out of reach")
 
     monkeypatch.setattr("sightsmith.curation.auditing.findings.frozen_network", unavailable)
-    data, table = write_pictures(tmp_path / "data", 3), tmp_path / "clean.csv"
-    status, _, said = cli("audit", data, "--write", table)
-    assert status == 2 and "--write needs weights" in said and not table.exists()
+    data = write_pictures(tmp_path / "data", 3)
+    table = tmp_path / "clean.csv"
+    status, _, stderr = cli("audit", data, "--write", table)
+    assert status == 2 and "--write needs weights" in stderr and not table.exists()
     assert cli("audit", data)[0] == 0
     assert "whose labels were not judged" in cli("audit", data, "--write", table, "--weights", "none")[1]
 

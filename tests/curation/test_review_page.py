@@ -3,6 +3,7 @@
 import shutil
 import socket
 import threading
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -10,13 +11,9 @@ import uvicorn
 from helpers import write_pictures
 from PIL import Image
 from playwright.sync_api import expect
-from test_review import loose, rows_of
+from test_review import rows_of, session_with_features, write_unlabelled
 
-from sightsmith.curation import review
 from sightsmith.curation.labelling.app import make_app
-from sightsmith.curation.labelling.session import open_session
-from sightsmith.datasets.options import DataOptions
-from sightsmith.training.config import TrainConfig
 
 
 @pytest.fixture
@@ -24,37 +21,38 @@ def table(tmp_path):
     return tmp_path / "labels.csv"
 
 
-@pytest.fixture
-def opened(timm_model, table, page):
-    """Shows the page for some data, from a server in this process."""
-    stops = []
-
-    def open_page(data, check=False):
-        book = review.Book(table, review._pictures(data, None, table, DataOptions()))
-        book.decide({})
-        session = open_session(book, *(TrainConfig.parse(timm_model),) * 3)
-        session.features.compute()
-        listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(make_app(session), log_level="error"))
-        threads = [threading.Thread(target=lambda: server.run([listener]))]
-        threads.append(threading.Thread(target=session.features.compute_beside))
-        stops.append((server, session, threads))
-        for thread in threads:
-            thread.start()
-        page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        press(page, "c" * check)
-
-    yield open_page
-    page.goto("about:blank")
-    for server, session, threads in stops:
+@contextmanager
+def serving(session):
+    """Serve a session's page from a thread of this process, and yield its address."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(make_app(session), log_level="error"))
+    thread = threading.Thread(target=server.run, args=([listener],))
+    thread.start()
+    try:
+        with session.features.running_in_background():
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
         server.should_exit = True
-        session.features.stopping.set()
-        for thread in threads:
-            thread.join()
+        thread.join()
+
+
+@pytest.fixture
+def open_page(timm_model, table, page):
+    """A function that starts a review of some data, and shows its page in the browser."""
+    with ExitStack() as servers:
+
+        def start_review(data, check=False):
+            session = session_with_features(data, table, timm_model)
+            session.store.decide({})
+            page.goto(servers.enter_context(serving(session)))
+            press(page, "c" if check else "")
+
+        yield start_review
+        page.goto("about:blank")
 
 
 def press(page, *texts):
-    """Each text is typed at once, and then the page is given time."""
+    """Type each text without a pause, and then wait until the page has finished its queued tasks."""
     for text in texts:
         page.keyboard.type(text)
         page.evaluate("() => queue")
@@ -64,16 +62,16 @@ def labels(table):
     return {name: row["label"] for name, row in rows_of(table).items() if row["label"]}
 
 
-def focused(page):
+def focused_name(page):
     return Path(page.get_attribute(".tile.current", "title")).name
 
 
-def digits(page):
+def digit_buttons(page):
     return page.locator("#classes button").all_text_contents()
 
 
-def test_enter_takes_the_name_as_it_was_typed(opened, page, table, tmp_path):
-    opened(loose(tmp_path / "new", 3))
+def test_enter_takes_the_name_as_it_was_typed(open_page, page, table, tmp_path):
+    open_page(write_unlabelled(tmp_path / "new", 3))
     press(page, "/primrose\n", "/rose\n", "/tulip\n", "/daisy\n", "/prim")
     expect(page.locator("#matches .current")).to_have_text("New class: prim")
     page.keyboard.press("ArrowDown")
@@ -87,31 +85,32 @@ def test_enter_takes_the_name_as_it_was_typed(opened, page, table, tmp_path):
     assert list(labels(table).values()) == ["primrose", "primrose", "prim", "Daisy", "primrose"]
 
 
-def test_the_digits_keep_their_classes(opened, page, table, tmp_path):
-    opened(data := loose(tmp_path / "new", 3))
+def test_the_digits_keep_their_classes(open_page, page, table, tmp_path):
+    data = write_unlabelled(tmp_path / "new", 3)
+    open_page(data)
     press(page, "/tulip\n", "/rose\n", "/daisy\n")
     shown = ["1 tulip", "2 rose", "3 daisy"]
     page.reload()
     press(page, "")
-    assert digits(page) == shown
+    assert digit_buttons(page) == shown
     press(page, "rtulip\ndaisy\n")
-    assert digits(page) == shown[1:]
+    assert digit_buttons(page) == shown[1:]
     press(page, "u", "rrose\naster\n")
-    assert digits(page) == ["1 tulip", "2 aster", "3 daisy"]
+    assert digit_buttons(page) == ["1 tulip", "2 aster", "3 daisy"]
     press(page, "u")
-    assert digits(page) == shown
-    opened(data)  # another run of the command
-    name = focused(page)
+    assert digit_buttons(page) == shown
+    open_page(data)  # another run of the command
+    name = focused_name(page)
     press(page, "1")
-    assert digits(page) == shown and labels(table)[name] == "tulip"
+    assert digit_buttons(page) == shown and labels(table)[name] == "tulip"
 
 
-def test_a_key_acts_on_the_enlarged_picture(opened, page, table, tmp_path):
-    opened(loose(tmp_path / "new", 3))
+def test_a_key_acts_on_the_enlarged_picture(open_page, page, table, tmp_path):
+    open_page(write_unlabelled(tmp_path / "new", 3))
     press(page, " ")
-    selected = focused(page)
+    selected = focused_name(page)
     page.keyboard.press("ArrowRight")
-    large = focused(page)
+    large = focused_name(page)
     press(page, "v", "/b\n")
     assert labels(table) == {large: "b"}
     press(page, "v", "/a\n")
@@ -119,10 +118,11 @@ def test_a_key_acts_on_the_enlarged_picture(opened, page, table, tmp_path):
 
 
 @pytest.fixture
-def copies(data, opened, page):
+def copies(data, open_page, page):
+    """The section of the Check tab that shows three copies of one picture."""
     for name in ("twin", "triplet"):
         shutil.copy(data / "green/green00.png", data / f"green/{name}.png")
-    opened(data, check=True)
+    open_page(data, check=True)
     return page.locator("section", has_text="twin.png")
 
 
@@ -138,16 +138,16 @@ def test_keep_gives_the_label_back_to_a_picture_that_was_left_out(copies, page, 
 @pytest.mark.parametrize("keys", ["", "k"])
 def test_keep_only_the_first_keeps_one(copies, page, table, keys):
     copies.locator(".tile").first.click()
-    first = focused(page)
+    first = focused_name(page)
     press(page, keys)
     copies.get_by_text("Keep only the first").click()
     press(page, "")
     assert labels(table).keys() & {"green00.png", "twin.png", "triplet.png"} == {first}
 
 
-def test_a_large_merge_is_undone_after_a_reload(opened, page, table, tmp_path):
+def test_a_large_merge_is_undone_after_a_reload(open_page, page, table, tmp_path):
     write_pictures(tmp_path / "data", {"red": 210, "blue": 3, "unlabelled": 2})
-    opened(tmp_path / "data")
+    open_page(tmp_path / "data")
     press(page, "1")
     before = table.read_text()
     press(page, "rred\nblue\n")
@@ -157,8 +157,8 @@ def test_a_large_merge_is_undone_after_a_reload(opened, page, table, tmp_path):
     assert table.read_text() == before
 
 
-def test_keys_typed_past_the_end_of_a_batch_change_nothing(opened, page, table, tmp_path):
-    opened(loose(tmp_path / "new", 10))
+def test_keys_typed_past_the_end_of_a_batch_change_nothing(open_page, page, table, tmp_path):
+    open_page(write_unlabelled(tmp_path / "new", 10))
     press(page, "/a\n", "/b\n")
     page.evaluate("() => void (queue = new Promise((go) => (window.go = go)))")  # a slow server
     page.keyboard.type("1" * 22 + "22x/tulip\n")
@@ -175,9 +175,9 @@ def test_nor_do_those_typed_past_the_last_finding(copies, page, table):
     assert table.read_text() == before
 
 
-def test_a_conflict_with_a_spreadsheet_is_called_that(opened, page, table, tmp_path):
-    opened(loose(tmp_path / "new", 3))
-    name = focused(page)
+def test_a_conflict_with_a_spreadsheet_is_called_that(open_page, page, table, tmp_path):
+    open_page(write_unlabelled(tmp_path / "new", 3))
+    name = focused_name(page)
     table.write_text(f"path,label\nnew/{name},theirs\nnew/gone.png,x\n")
     press(page, "/mine\n")
     expect(page.locator("#message")).to_contain_text("spreadsheet")
@@ -185,8 +185,8 @@ def test_a_conflict_with_a_spreadsheet_is_called_that(opened, page, table, tmp_p
     assert "tab," not in page.inner_text("#message") and labels(table)[name] == "theirs"
 
 
-def test_the_page_says_what_it_wrote_back_and_can_reverse_that(opened, page, table, tmp_path):
-    opened(loose(tmp_path / "new", 3))
+def test_the_page_says_what_it_wrote_back_and_can_reverse_that(open_page, page, table, tmp_path):
+    open_page(write_unlabelled(tmp_path / "new", 3))
     press(page, "/a\n")
     old = table.read_text()
     press(page, "11111")
@@ -198,19 +198,21 @@ def test_the_page_says_what_it_wrote_back_and_can_reverse_that(opened, page, tab
     assert table.read_text() == old
 
 
-def test_a_key_for_a_picture_that_has_moved_brings_the_pictures_as_they_are_now(opened, page, table, tmp_path):
-    opened(data := loose(tmp_path / "new", 1))
+def test_a_key_for_a_picture_that_has_moved_brings_the_pictures_as_they_are_now(open_page, page, table, tmp_path):
+    data = write_unlabelled(tmp_path / "new", 1)
+    open_page(data)
     for file in list(data.iterdir()):
         file.rename(data / f"moved-{file.name}")
-    page.evaluate("() => showCounts()")
+    page.evaluate("() => refreshStatus()")
     press(page, "/a\n")
     expect(page.locator("#message")).to_contain_text("moved or deleted")
     press(page, "/a\n")
     assert [name[:6] for name in labels(table)] == ["moved-"]
 
 
-def test_pictures_that_are_added_are_offered(opened, page, table, tmp_path):
-    opened(data := loose(tmp_path / "new", 1))
+def test_pictures_that_are_added_are_offered(open_page, page, table, tmp_path):
+    data = write_unlabelled(tmp_path / "new", 1)
+    open_page(data)
     press(page, "/a\n", "/b\n", "1")
     expect(page.locator("#groups")).to_have_text("Every picture is decided.")
     (data / "later").mkdir()
@@ -223,10 +225,10 @@ def test_pictures_that_are_added_are_offered(opened, page, table, tmp_path):
     expect(page.locator("#groups")).not_to_contain_text("The check starts", timeout=15_000)
 
 
-def test_more_like_this(opened, page, table, tmp_path):
-    opened(loose(tmp_path / "new", 6))
+def test_more_like_this(open_page, page, table, tmp_path):
+    open_page(write_unlabelled(tmp_path / "new", 6))
     press(page, "")
-    name = focused(page)
+    name = focused_name(page)
     press(page, "m")
     expect(page.locator("section h2")).to_have_text(f"Most like {name}")
     shown = page.locator(".tile small").all_inner_texts()

@@ -1,1 +1,5 @@
-"""`audit` and `review`: finding what is wrong with the data, and labelling it."""
+"""The commands that work on the data rather than on a model.
+
+`audit` finds what is wrong with the data, `review` labels it, `embed` writes its features, and `similar` searches it.
+Each has a module of that name. The work behind `audit` is in `auditing/`, and that behind `review` in `labelling/`.
+"""

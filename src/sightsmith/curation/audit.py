@@ -1,17 +1,19 @@
-"""`sightsmith audit`: what is wrong with the data, before any training. It changes no picture."""
+"""`sightsmith audit`: find what is wrong with the data, before any training. It changes no picture."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.curation.auditing.page import write_audit
+from sightsmith.curation.auditing.page import write_audit_page
 from sightsmith.curation.label_table import check_files
 from sightsmith.datasets.finding import Data, check_table_flags, open_data, read_layout
 from sightsmith.datasets.grouping.groups import FindGroups
+from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import Decoding
+from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
@@ -21,7 +23,8 @@ from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Only, Option, public
 from sightsmith.support.outputs import output_file, output_path
 
-_MAX_FINDINGS = 20
+_MAX_PRINTED_ROWS = 20  # for each kind of finding
+_MAX_PRINTED_PATHS = 3  # in one row
 
 
 @public
@@ -44,73 +47,126 @@ def audit(
 
     The network's features judge the labels; without weights, they are not judged. It returns what `--json` prints.
     """
-    from sightsmith.curation.auditing.cleaning import write_clean
-    from sightsmith.curation.auditing.findings import examine
+    # These import torch, which `--help` does without.
+    from sightsmith.curation.auditing.cleaning import write_clean_table
+    from sightsmith.curation.auditing.findings import run_audit
 
-    opened = open_data(data)
-    inputs = opened, reading.pictures
-    page = output_file(report, "--report", ".html .htm", *inputs) if report else None
+    source = open_data(data)
+    inputs = source, reading.pictures
+    page_file = output_file(report, "--report", ".html .htm", *inputs) if report else None
+    table_file = None
     if write:
         require(not output_path(write, "--write", *inputs).exists(), f"{write} exists; give --write another file.")
-    table = output_file(write, "--write", ".csv", *inputs) if write else None
-    layout = read_layout(opened, replace(reading, videos=not table), need_labels=False, task=kind.task)
+        table_file = output_file(write, "--write", ".csv", *inputs)
+
+    # A table holds paths of files, so it cannot name the frames of a video.
+    layout = read_layout(source, replace(reading, videos=not table_file), need_labels=False, task=kind.task)
     check_table_flags(reading, layout)
     layout.announce(notes=layout.from_table)
-    splits = layout.splits or {
-        "unlabelled": ListedPictures(opened if isinstance(opened, Path) else "", layout.unlabelled)
-    }
-    splits = {name: pictures.listed() for name, pictures in splits.items()}
-    if table:
+    splits = _list_splits(layout, root=source if isinstance(source, Path) else "")
+    if table_file:
         check_files((example for pictures in splits.values() for example in pictures.in_order()), "--write")
-    found = examine(splits, layout.task, network, hardware, decoding, bool(table), find_groups)
-    if table:
-        found.result["written"] = write_clean(table, found)
-    if page:
-        name = opened.resolve().name if isinstance(opened, Path) else opened.title
-        by_path = {str(example): (example, home) for example, home in zip(found.examples, found.homes, strict=True)}
-        write_audit(page, name, found.result, by_path, decoding.max_pixels)
-    return found.result
+
+    findings = run_audit(
+        splits, layout.task, network, hardware, decoding, needs_weights=bool(table_file), find_groups=find_groups
+    )
+    if table_file:
+        findings.result["written"] = write_clean_table(table_file, findings)
+    if page_file:
+        data_name = source.resolve().name if isinstance(source, Path) else source.title
+        write_audit_page(
+            page_file, data_name, findings.result, findings.examples, findings.split_names, decoding.max_pixels
+        )
+    return findings.result
+
+
+def _list_splits(layout: Layout, root: Path | str) -> dict[str, Pictures]:
+    """Return the pictures of each split as a list. Data without labels is one split, called "unlabelled"."""
+    splits = layout.splits or {"unlabelled": ListedPictures(root, layout.unlabelled)}
+    return {name: pictures.listed() for name, pictures in splits.items()}
 
 
 def show(result: dict[str, Any]) -> None:
-    def part(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -> None:
-        more = f" (the first {_MAX_FINDINGS}; --json lists all)" if len(rows) > _MAX_FINDINGS else ""
-        print(f"\n{title}: {len(rows):,}{more}")
-        if rows:
-            table(header, rows[:_MAX_FINDINGS], align)
-
+    """Print the audit's result for the command line."""
     print(f"{result['count']:,} readable pictures")
-    splits = list(next(iter(result["classes"].values()), {}))
-    classes = sorted(
-        ([name, *counts.values()] for name, counts in result["classes"].items()), key=lambda row: sum(row[1:])
-    )
-    if classes:
-        part("Classes", ("class", *(splits if len(splits) > 1 else ["pictures"])), classes, "<" + ">" * len(splits))
-    part("Unreadable files", ("path", "cause"), list(result["errors"].items()), "<<")
-    kinds = {"identical": "exact_duplicates", "across splits": "across_splits", "across classes": "across_classes"}
-    firsts = {kind: {family[0] for family in result[key]} for kind, key in kinds.items()}
-    families = [(", ".join(k for k in kinds if f[0] in firsts[k]) or "alike", some(f, 3)) for f in result["duplicates"]]
-    part("Sets of copies", ("kind", "paths"), sorted(families, key=lambda row: "across" not in row[0]), "<<")
-    part(
-        "Bursts and repeated shots",
-        ("pictures", "paths"),
-        [(len(s), some(s, 3)) for s in result["repeated_shots"]],
-        "><",
-    )
+    if result["classes"]:
+        _print_classes(result["classes"])
+    _print_section("Unreadable files", ("path", "cause"), list(result["errors"].items()), "<<")
+    _print_copies(result)
+
+    shots = [(len(paths), some(paths, _MAX_PRINTED_PATHS)) for paths in result["repeated_shots"]]
+    _print_section("Bursts and repeated shots", ("pictures", "paths"), shots, "><")
     if result["labels_judged_by"]:
-        issues = [
-            (i["path"], i["label"] or "(none)", i["suggested"] or "(none)", chance(i["doubt"]))
-            for i in result["label_issues"]
-        ]
-        part("Labels in doubt", ("path", "label", "suggested", "doubt"), issues, "<<<>")
-        wrong = f"About {result['wrong_labels']:,}" if result["wrong_labels"] else "Hardly any"
-        way = "`sightsmith review` lets you check them" if classes else "correct them in the table"
-        print(f"{wrong} of all the labels seem wrong; {way}.")
-    part("Oddities", ("path", "note"), [(oddity["path"], oddity["note"]) for oddity in result["oddities"]], "<<")
-    if written := result.get("written"):
-        reasons = Counter(entry["reason"] for entry in written["left_out"])
-        kept = f"{written['count']:,} pictures" + ", whose labels were not judged" * (not result["labels_judged_by"])
-        print(f"\n{printable(written['file'])} has {kept}." + " Left out:" * bool(reasons))
-        for reason, count in reasons.items():
-            paths = some((entry["path"] for entry in written["left_out"] if entry["reason"] == reason), 3)
-            print(printable(f"  {count:,}, {reason}: {paths}"))
+        _print_label_issues(result)
+
+    oddities = [(oddity["path"], oddity["note"]) for oddity in result["oddities"]]
+    _print_section("Oddities", ("path", "note"), oddities, "<<")
+    if "written" in result:
+        _print_clean_table(result["written"], were_labels_judged=bool(result["labels_judged_by"]))
+
+
+def _print_section(heading: str, header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -> None:
+    """Print a heading with the number of rows, and then the first of the rows as a table."""
+    line = f"\n{heading}: {len(rows):,}"
+    if len(rows) > _MAX_PRINTED_ROWS:
+        line += f" (the first {_MAX_PRINTED_ROWS}; --json lists all)"
+    print(line)
+    if rows:
+        table(header, rows[:_MAX_PRINTED_ROWS], align)
+
+
+def _print_classes(counts: dict[str, dict[str, int]]) -> None:
+    """Print the number of pictures of each class in each split, the smallest class first."""
+    split_names = list(next(iter(counts.values())))
+    count_headers = split_names if len(split_names) > 1 else ["pictures"]
+    labels = sorted(counts, key=lambda label: sum(counts[label].values()))
+    rows = [[label, *counts[label].values()] for label in labels]
+    _print_section("Classes", ["class", *count_headers], rows, "<" + ">" * len(split_names))
+
+
+def _print_copies(result: dict[str, Any]) -> None:
+    """Print the sets of copies, first those that span splits or classes."""
+    # A set is recognised in the result's other lists by its first path.
+    first_paths_by_kind = {
+        "identical": {paths[0] for paths in result["exact_duplicates"]},
+        "across splits": {paths[0] for paths in result["across_splits"]},
+        "across classes": {paths[0] for paths in result["across_classes"]},
+    }
+    harmful_rows, harmless_rows = [], []
+    for paths in result["duplicates"]:
+        kinds = [kind for kind, first_paths in first_paths_by_kind.items() if paths[0] in first_paths]
+        row = ", ".join(kinds) or "alike", some(paths, _MAX_PRINTED_PATHS)
+        if "across splits" in kinds or "across classes" in kinds:
+            harmful_rows.append(row)
+        else:
+            harmless_rows.append(row)
+    _print_section("Sets of copies", ("kind", "paths"), harmful_rows + harmless_rows, "<<")
+
+
+def _print_label_issues(result: dict[str, Any]) -> None:
+    """Print the labels that may be wrong, and an estimate of how many are."""
+    rows = [
+        (issue["path"], issue["label"] or "(none)", issue["suggested"] or "(none)", chance(issue["doubt"]))
+        for issue in result["label_issues"]
+    ]
+    _print_section("Labels in doubt", ("path", "label", "suggested", "doubt"), rows, "<<<>")
+
+    how_many = f"About {result['wrong_labels']:,}" if result["wrong_labels"] else "Hardly any"
+    # `review` handles classes, but not numbers.
+    advice = "`sightsmith review` lets you check them" if result["classes"] else "correct them in the table"
+    print(f"{how_many} of all the labels seem wrong; {advice}.")
+
+
+def _print_clean_table(written: dict[str, Any], were_labels_judged: bool) -> None:
+    """Print how many pictures the table of `--write` has, and why the others were left out."""
+    paths_by_reason = defaultdict(list)
+    for entry in written["left_out"]:
+        paths_by_reason[entry["reason"]].append(entry["path"])
+
+    line = f"\n{printable(written['file'])} has {written['count']:,} pictures"
+    line += "." if were_labels_judged else ", whose labels were not judged."
+    if paths_by_reason:
+        line += " Left out:"
+    print(line)
+    for reason, paths in paths_by_reason.items():
+        print(printable(f"  {len(paths):,}, {reason}: {some(paths, _MAX_PRINTED_PATHS)}"))

@@ -1,11 +1,11 @@
-"""`sightsmith embed`."""
+"""`sightsmith embed`: compute the features of pictures, and write them to a NumPy file."""
 
 import io
 from typing import Annotated, Any
 
 import numpy as np
 
-from sightsmith.curation.search import Collection, FeatureOptions, Reading, pictures_in
+from sightsmith.curation.feature_inputs import CollectionOptions, FeatureOptions, PictureCollection, list_examples
 from sightsmith.datasets.reader import DecodeOptions, commonest_cause
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
@@ -21,11 +21,11 @@ _DATA = Option("Pictures in any form that train takes. They need no labels.")
 
 @public
 def embed(
-    data: Annotated[Collection, _DATA],
+    data: Annotated[PictureCollection, _DATA],
     out: Annotated[PathLike | None, Option("A .npz file for the arrays `paths` and `features`.")] = None,
     *,
     network: FeatureOptions,
-    reading: Reading,
+    reading: CollectionOptions,
     decoding: DecodeOptions,
     hardware: Hardware,
 ) -> dict[str, Any]:
@@ -33,23 +33,30 @@ def embed(
 
     It returns `paths`, `features` with a row for each of them, and the files that were `skipped`.
     """
+    # This imports torch, which `--help` does without.
     from sightsmith.features.collection import extractor_for, features_of
 
     file = None if out is None else output_file(out, "--out", ".npz", data, reading.pictures)
-    examples = pictures_in(data, reading)
+    examples = list_examples(data, reading)
     extractor = extractor_for(examples, network.part(NetworkOptions), hardware, decoding)
-    places, features = features_of(examples, extractor)
-    require(places, f"No picture can be read{commonest_cause(extractor.reader.skipped)}; give others.")
-    paths = np.array([str(examples[place]) for place in places])
+
+    readable_indices, features = features_of(examples, extractor)
+    skipped = extractor.reader.skipped
+    require(readable_indices, f"No picture can be read{commonest_cause(skipped)}; give others.")
+    paths = np.array([str(examples[index]) for index in readable_indices])
+
     if file:
-        np.savez(stream := io.BytesIO(), paths=paths, features=features)
+        stream = io.BytesIO()
+        np.savez(stream, paths=paths, features=features)
         write_with_receipt(file, stream.getvalue())
-    return {"paths": paths, "features": features, "skipped": extractor.reader.skipped}
+    return {"paths": paths, "features": features, "skipped": skipped}
 
 
 def command_line(
     data: Annotated[str, _DATA, ARGUMENT], out: Annotated[str, Option("The file to write.", "FILE.npz")], **flags: Any
 ) -> int:
+    """Run `embed` as a command, for which `--out` is required. Return the number of files that could not be read."""
     result = embed(data, out, **flags)
-    print("{} has {:,} pictures, with {:,} features each.".format(printable(out), *result["features"].shape))
+    picture_count, feature_count = result["features"].shape
+    print(f"{printable(out)} has {picture_count:,} pictures, with {feature_count:,} features each.")
     return len(result["skipped"])

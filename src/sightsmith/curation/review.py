@@ -1,7 +1,6 @@
 """`sightsmith review`: label pictures and check labels, on a local page."""
 
 import builtins
-import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +21,7 @@ from sightsmith.support.listening import Port, listening, run
 from sightsmith.support.options import ARGUMENT, Option, between, public
 from sightsmith.support.outputs import check_file, output_path
 
-HOST = "127.0.0.1"
+_HOST = "127.0.0.1"
 
 
 @public
@@ -45,41 +44,50 @@ def review(
 
     The network's features make the suggestions. It returns at Ctrl-C or SIGTERM, or at once with the paths of `list`.
     """
+    # This imports torch, which `--help` does without.
     from sightsmith.curation.labelling.session import open_session
 
-    table, more = output_path(out, "--out"), None if unlabelled is None else Path(unlabelled).expanduser()
-    pictures = _pictures(data, more, table, replace(reading, videos=False))
+    table = output_path(out, "--out")
+    unlabelled_folder = None if unlabelled is None else Path(unlabelled).expanduser()
+    listing = _pictures(data, unlabelled_folder, table, replace(reading, videos=False))
+
     if list is not None:
-        session = open_session(LabelStore(table, pictures), network, hardware, decoding, find_groups)
-        session.features.compute()
-        return [entry["path"] for entry in session.next_pictures(list)]
+        session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
+        session.features.compute_queued()
+        return [entry["path"] for entry in session.next_pictures(count=list)]
+
+    # Only the page needs FastAPI, so `--list` works without the extra.
     require_extra("serve", "The review page", "fastapi", "uvicorn")
     from sightsmith.curation.labelling.app import make_app
 
-    taken = f"Another review is writing to {table}; use its page, or stop it."
-    with locked(table.with_name(f".{table.name}.lock"), table, taken), listening(HOST, port) as listener:
-        session = open_session(LabelStore(table, pictures), network, hardware, decoding, find_groups)
+    lock_file = table.with_name(f".{table.name}.lock")
+    message_if_locked = f"Another review is writing to {table}; use its page, or stop it."
+    with locked(lock_file, table, message_if_locked), listening(_HOST, port) as listener:
+        session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
         with session.lock:
-            session.book.decide({})  # the table is there from the start, or the folder cannot be written to
-        worker = threading.Thread(target=session.features.compute_beside)
-        worker.start()
-        try:
-            run(make_app(session), listener, HOST)
-        finally:
-            session.features.stopping.set()
-            worker.join()
+            # Deciding nothing writes the table, so a folder that cannot be written to is reported at the start.
+            session.store.decide({})
+        with session.features.running_in_background():
+            run(make_app(session), listener, _HOST)
+
     say(f"{table} has {session.counts()['labelled']:,} labels. Next: {command('train', table, '--out', 'RUN')}")
     return None
 
 
 def show(paths: list[str] | None) -> None:
+    """Print the paths that `--list` gives, one on each line."""
     for path in paths or ():
         print(path)
 
 
-def _pictures(data: Data, more: Path | None, table: Path, options: DataOptions) -> Listing:
-    if isinstance(opened := open_data(data), ListedPictures):
+def _pictures(data: Data, unlabelled_folder: Path | None, table: Path, options: DataOptions) -> Listing:
+    """Check that the data can be reviewed and the table written, and return a listing of the pictures."""
+    source = open_data(data)
+    if isinstance(source, ListedPictures):
         raise SightsmithError("review writes a table of paths; give a folder, a table or a DataFrame.")
-    continues = isinstance(opened, Path) and opened.resolve() == table.resolve()
-    check_file(output_path(table, "--out", None if continues else opened, more), "--out", ".csv")
-    return Listing(opened, more, table, options)
+
+    # An output must not overwrite an input, but a review may go on from its own table.
+    is_table_the_data = isinstance(source, Path) and source.resolve() == table.resolve()
+    protected_data = None if is_table_the_data else source
+    check_file(output_path(table, "--out", protected_data, unlabelled_folder), "--out", ".csv")
+    return Listing(source, unlabelled_folder, table, options)

@@ -1,4 +1,4 @@
-"""`sightsmith similar`."""
+"""`sightsmith similar`: find the pictures whose features are nearest to those of a given picture."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from sightsmith.curation.search import Collection, FeatureOptions, Reading, pictures_in
+from sightsmith.curation.feature_inputs import CollectionOptions, FeatureOptions, PictureCollection, list_examples
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.images.decoding import PictureSource, check_header
 from sightsmith.model.options import Hardware
@@ -21,11 +21,11 @@ _AMONG = Option("The pictures to search, in any form that train takes. They need
 @public
 def similar(
     picture: Annotated[PictureSource | Any, Option("A file, or a picture in memory.")],
-    among: Annotated[Collection, _AMONG],
+    among: Annotated[PictureCollection, _AMONG],
     *,
     top: Annotated[int, Option("The number of pictures to give.", "N", at_least(1))] = 10,
     network: FeatureOptions,
-    reading: Reading,
+    reading: CollectionOptions,
     decoding: DecodeOptions,
     hardware: Hardware,
 ) -> list[dict[str, Any]]:
@@ -33,26 +33,41 @@ def similar(
 
     It returns the `path` and the `similarity`, from -1 to 1, of each, nearest first. The file itself is left out.
     """
+    # These import torch, which `--help` does without.
     from sightsmith.features.collection import extractor_for, indexed_features
     from sightsmith.features.head import views_of
     from sightsmith.features.neighbours import nearest
 
-    file = Path(picture).expanduser() if isinstance(picture, str | os.PathLike) else None
+    query_file = Path(picture).expanduser() if isinstance(picture, str | os.PathLike) else None
     try:
-        if file:  # before any long pass
-            check_header(file, decoding.max_pixels)
-        examples = pictures_in(among, reading)
+        if query_file:
+            # A wrong path should fail at once, before the collection is listed and the network loaded.
+            check_header(query_file, decoding.max_pixels)
+        examples = list_examples(among, reading)
         extractor = extractor_for(examples, network.part(NetworkOptions), hardware, decoding)
-        view = extractor.reader.preprocessing
-        [query] = extractor.runner(np.stack([view.pixels(view.read(file or picture, decoding.max_pixels))]))
+        preprocessing = extractor.reader.preprocessing
+        query_picture = preprocessing.read(query_file or picture, decoding.max_pixels)
+        [query_features] = extractor.runner(np.stack([preprocessing.pixels(query_picture)]))
     except UnreadablePicture as error:
-        raise SightsmithError(f"Cannot read {file or 'the picture'} ({error}); give another.") from None
-    name = str(Path(among).expanduser().resolve()) if isinstance(among, str | os.PathLike) else "the data in memory"
-    places, rows = indexed_features(examples, extractor, name)
-    found = nearest(query, rows.__getitem__, len(rows), views_of(extractor.network), top + 1)
-    pairs = [(examples[places[place]], likeness) for place, likeness in found]
-    others = [(e, value) for e, value in pairs if not (file and isinstance(e.source, str) and file.samefile(e.source))]
-    return [{"path": str(example), "similarity": value} for example, value in others[:top]]
+        raise SightsmithError(f"Cannot read {query_file or 'the picture'} ({error}); give another.") from None
+
+    readable_indices, features = indexed_features(examples, extractor, _collection_name(among))
+    # One more is asked for, since the query's own file may be in the collection.
+    neighbours = nearest(query_features, features.__getitem__, len(features), views_of(extractor.network), top + 1)
+    matches = []
+    for row, similarity in neighbours:
+        example = examples[readable_indices[row]]
+        is_query = query_file and isinstance(example.source, str) and query_file.samefile(example.source)
+        if not is_query:
+            matches.append({"path": str(example), "similarity": similarity})
+    return matches[:top]
+
+
+def _collection_name(collection: PictureCollection) -> str:
+    """Return the name by which the collection's features are cached, and by which messages call it."""
+    if isinstance(collection, str | os.PathLike):
+        return str(Path(collection).expanduser().resolve())
+    return "the data in memory"
 
 
 def command_line(
@@ -61,8 +76,10 @@ def command_line(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    found = similar(picture, among, **flags)
+    """Run `similar` as a command, and print a line for each picture, or JSON."""
+    matches = similar(picture, among, **flags)
     if json:
-        return print_json(found)
-    for one in found:
-        print(f"{printable(one['path'])}\t{one['similarity']:.3f}")
+        print_json(matches)
+        return
+    for match in matches:
+        print(f"{printable(match['path'])}\t{match['similarity']:.3f}")

@@ -1,1 +1,6 @@
-"""Finding what is wrong with labelled pictures."""
+"""The checks behind `sightsmith audit`.
+
+`findings.py` runs them all. It uses `feature_matrix.py` for the pictures' features, `label_issues.py` and
+`noise_model.py` for labels that are probably wrong, and `oddities.py` for unusual pictures. From the findings,
+`page.py` writes the report and `cleaning.py` the cleaned table.
+"""

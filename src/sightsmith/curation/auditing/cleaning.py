@@ -1,88 +1,139 @@
-"""`audit --write`: the data as a table, without what the audit is sure is wrong with it."""
+"""`audit --write`: write the data as a table, without the pictures that are surely flawed."""
 
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from sightsmith.curation.auditing.findings import Audit
+from sightsmith.curation.auditing.findings import AuditFindings
 from sightsmith.curation.label_table import path_cell, write_table
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.copies import find_conflicts
 from sightsmith.datasets.sources.tables.cells import label_cell
 from sightsmith.support.console import warn
 from sightsmith.support.errors import some
 from sightsmith.support.files import as_text
 
-SURE_DOUBT = 0.9
-_KEPT_FIRST = ("test", "val")  # so that the pictures to score on stay the same
-_WRONG, _DISAGREEING, _COPY = "a label that is almost surely wrong", "copies whose labels disagree", "a copy"
-Reasons = dict[int, str]  # for leaving pictures out, by their positions
+_SURELY_WRONG = 0.9  # A picture is left out if its label is at least this likely to be wrong.
+_HELD_OUT_SPLITS = ("test", "val")
+
+# Why each picture is left out, by its index among the audit's examples.
+_RemovalReasons = dict[int, str]
 
 
-def write_clean(file: Path, audit: Audit) -> dict[str, Any]:
-    """Write the table, and return what was written and what was left out."""
-    examples, homes = audit.examples, audit.homes
-    cells = [path_cell(str(example), file) for example in examples]
-    unnamable = {index: "a name that no table can hold" for index, cell in enumerate(cells) if cell is None}
-    reasons = _sparing_classes(audit, _flaws(audit, unnamable), unnamable)
+def write_clean_table(file: Path, findings: AuditFindings) -> dict[str, Any]:
+    """Write the table. Return its file, its number of rows, and the pictures that were left out, with the reasons."""
+    examples = findings.examples
+    path_cells = [path_cell(str(example), file) for example in examples]
+    unwritable = {index: "a name that no table can hold" for index, cell in enumerate(path_cells) if cell is None}
+    reasons = _choose_removals(findings, unwritable)
+    for index in _pictures_that_classes_need(findings, reasons, unwritable):
+        del reasons[index]
 
-    has_splits, has_groups = len(set(homes)) > 1, any(example.group or example.subject for example in examples)
-    columns = {"path": [cell or "" for cell in cells], "label": list(map(_label_cell, examples))}
-    if has_splits:
-        columns["split"] = homes
-    if has_groups:
+    columns = {
+        "path": [cell or "" for cell in path_cells],
+        "label": [_label_text(example) for example in examples],
+    }
+    if len(set(findings.split_names)) > 1:
+        columns["split"] = findings.split_names
+    if any(example.group or example.subject for example in examples):
         columns["group"] = [as_text(example.group or example.subject) for example in examples]
-    rows = [row for index, row in enumerate(zip(*columns.values(), strict=True)) if index not in reasons]
+    all_rows = zip(*columns.values(), strict=True)
+    rows = [row for index, row in enumerate(all_rows) if index not in reasons]
     write_table(file, list(columns), rows)
 
-    left_out = [{"path": path, "reason": "unreadable"} for path in audit.result["unreadable"]]
+    left_out = [{"path": path, "reason": "unreadable"} for path in findings.result["unreadable"]]
     left_out += [{"path": str(examples[index]), "reason": reason} for index, reason in reasons.items()]
     return {"file": str(file), "count": len(rows), "left_out": left_out}
 
 
-def _flaws(audit: Audit, unnamable: Reasons) -> Reasons:
-    """Add the surely wrong labels, the copies whose labels disagree, and all but one of each other set of copies."""
-    examples = audit.examples
-    positions = {str(example): index for index, example in enumerate(examples)}
-    doubts = {positions[issue["path"]]: issue["doubt"] for issue in audit.result["label_issues"]}
-    reasons = {index: _WRONG for index, doubt in doubts.items() if doubt >= SURE_DOUBT} | unnamable
+def _choose_removals(findings: AuditFindings, unwritable: _RemovalReasons) -> _RemovalReasons:
+    """Return the `unwritable` pictures, the surely wrong labels, the copies that disagree, and the surplus copies."""
+    examples = findings.examples
+    index_of = {str(example): index for index, example in enumerate(examples)}
 
-    for conflict in audit.conflicts:
-        members = [index for index in conflict if index not in reasons]
-        trusted = {examples[index].answer for index in members if index not in doubts}
-        if len({examples[index].answer for index in members}) > 1:
-            losers = members if len(trusted) != 1 else [i for i in members if examples[i].answer not in trusted]
-            reasons |= dict.fromkeys(losers, _DISAGREEING)
+    reasons: _RemovalReasons = {}
+    suspects = set[int]()
+    for issue in findings.result["label_issues"]:
+        index = index_of[issue["path"]]
+        suspects.add(index)
+        if issue["doubt"] >= _SURELY_WRONG:
+            reasons[index] = "a label that is almost surely wrong"
+    reasons |= unwritable
 
-    # Near-copies may be different pictures, so they go only if they leak. Another label makes another picture.
-    leaks = [[positions[path] for path in family] for family in audit.result["across_splits"]]
-    for family in audit.copies + leaks:
-        by_answer = defaultdict(list)
-        for index in family:
-            if index not in reasons:
-                by_answer[examples[index].answer].append(index)
-        for members in by_answer.values():
-            kept = min(members, key=lambda index: (index in doubts, audit.homes[index] not in _KEPT_FIRST))
-            reasons |= {index: _COPY for index in members if index != kept}
+    for conflict in find_conflicts(examples, findings.true_copy_sets, findings.reader):
+        remaining = [index for index in conflict if index not in reasons]
+        reasons |= dict.fromkeys(_disagreeing_copies(examples, remaining, suspects), "copies whose labels disagree")
+
+    # Near-copies may be different pictures, so they are left out only where they leak from one split into another.
+    leaking_sets = [[index_of[path] for path in paths] for paths in findings.result["across_splits"]]
+    for copy_set in findings.true_copy_sets + leaking_sets:
+        remaining = [index for index in copy_set if index not in reasons]
+        reasons |= dict.fromkeys(_surplus_copies(findings, remaining, suspects), "a copy")
     return reasons
 
 
-def _sparing_classes(audit: Audit, reasons: Reasons, unnamable: Reasons) -> Reasons:
-    """Take back the reasons that would leave a class without training pictures, or without any."""
-    by_class = defaultdict(list)
-    for index, example in enumerate(audit.examples):
-        for label in example.all_labels if index not in unnamable else ():
-            by_class[label].append(index)
-    spared, classes = set[int](), []
-    for label, members in by_class.items():
-        needed = [index for index in members if audit.homes[index] == "train"] or members
-        if all(index in reasons for index in needed):
-            spared.update({audit.examples[index].digest: index for index in needed}.values())
-            classes.append(label)
-    if classes:
-        warn(f"Cleaning would leave no picture of {some(classes)} to train on, so those are kept; look at them.")
-    return {index: reason for index, reason in reasons.items() if index not in spared}
+def _disagreeing_copies(examples: list[Example], copies: list[int], suspects: set[int]) -> list[int]:
+    """Return the copies of one picture that must go because their labels disagree.
+
+    If exactly one of the labels is free of suspicion, the copies with that label stay. Otherwise they all go.
+    """
+    if len({examples[index].answer for index in copies}) <= 1:
+        return []
+    trusted_labels = {examples[index].answer for index in copies if index not in suspects}
+    if len(trusted_labels) != 1:
+        return copies
+    return [index for index in copies if examples[index].answer not in trusted_labels]
 
 
-def _label_cell(example: Example) -> str:
-    """A number is written plainly, as it cannot be a formula."""
-    return label_cell(example.all_labels) if example.value is None else example.answer[0]
+def _surplus_copies(findings: AuditFindings, copies: list[int], suspects: set[int]) -> list[int]:
+    """Return all the copies but one for each label. A mirrored or turned copy may rightly have another label."""
+
+    def rank(index: int) -> tuple[bool, bool]:
+        # A trusted label is kept first. A held-out picture comes next, so that scores stay on the same pictures.
+        return index in suspects, findings.split_names[index] not in _HELD_OUT_SPLITS
+
+    copies_by_label = defaultdict(list)
+    for index in copies:
+        copies_by_label[findings.examples[index].answer].append(index)
+
+    surplus = []
+    for members in copies_by_label.values():
+        best = min(members, key=rank)
+        surplus += [index for index in members if index != best]
+    return surplus
+
+
+def _pictures_that_classes_need(
+    findings: AuditFindings, reasons: _RemovalReasons, unwritable: _RemovalReasons
+) -> set[int]:
+    """Return the pictures that must stay after all, or a class would have no training picture left, and warn of them.
+
+    A class that never had a training picture must not lose all its others. Of identical files, only one stays.
+    """
+    members_by_class = defaultdict(list)
+    for index, example in enumerate(findings.examples):
+        if index not in unwritable:
+            for label in example.all_labels:
+                members_by_class[label].append(index)
+
+    rescued_pictures = set[int]()
+    rescued_classes = []
+    for label, members in members_by_class.items():
+        training_members = [index for index in members if findings.split_names[index] == "train"]
+        essential_members = training_members or members
+        if all(index in reasons for index in essential_members):
+            index_by_digest = {findings.examples[index].digest: index for index in essential_members}
+            rescued_pictures.update(index_by_digest.values())
+            rescued_classes.append(label)
+
+    if rescued_classes:
+        names = some(rescued_classes)
+        warn(f"Cleaning would leave no picture of {names} to train on, so those are kept; look at them.")
+    return rescued_pictures
+
+
+def _label_text(example: Example) -> str:
+    """Return the text of an example's label cell. A number cannot be a formula, so it needs no escaping."""
+    if example.value is None:
+        return label_cell(example.all_labels)
+    return example.answer[0]

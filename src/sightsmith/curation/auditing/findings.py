@@ -1,14 +1,14 @@
-"""Everything that the audit finds."""
+"""Running every check of the audit, and gathering what they find into one result."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sightsmith.curation.auditing.labels import Suspect, feature_rows, suspects, usual_values
-from sightsmith.curation.auditing.oddities import oddities
+from sightsmith.curation.auditing.feature_matrix import FeatureMatrix, compute_feature_matrix
+from sightsmith.curation.auditing.label_issues import LabelCheck, check_labels, values_without_outliers
+from sightsmith.curation.auditing.oddities import find_oddities
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.copies import find_conflicts
 from sightsmith.datasets.grouping.groups import COPIES, found_groups, settle
 from sightsmith.datasets.grouping.signatures import examined, small_reader
 from sightsmith.datasets.labels import Labels
@@ -27,96 +27,155 @@ from sightsmith.tasks.task import Task
 
 
 @dataclass(frozen=True)
-class Audit:
-    result: dict[str, Any]  # as JSON
-    examples: list[Example]  # the readable ones
-    homes: list[str]  # the split of each
-    copies: list[list[int]]  # the sets of true copies, without the near ones, as positions
-    conflicts: list[list[int]]  # the parts of those that give one picture several labels
+class AuditFindings:
+    """The result of an audit, with what is needed to write its page and its cleaned table."""
+
+    result: dict[str, Any]  # what `--json` prints
+    examples: list[Example]  # the readable pictures
+    split_names: list[str]  # the split of each example
+    true_copy_sets: list[list[int]]  # indices into `examples`; near-copies are not included
+    reader: Reader  # for comparing the pictures' pixels
 
 
-def examine(
+class _CheckedFiles(NamedTuple):
+    """The outcome of trying to read every picture."""
+
+    examples: list[Example]  # the readable pictures
+    split_names: list[str]  # the split of each example
+    errors: dict[str, str]  # why each other picture cannot be read, by path
+
+
+def run_audit(
     splits: dict[str, Pictures],
     task: Task,
     network: NetworkOptions,
     hardware: EngineOptions,
     decoding: DecodeOptions,
-    must_judge: bool,
+    *,
+    needs_weights: bool,
     find_groups: bool,
-) -> Audit:
-    """`must_judge` makes it an error if the default weights cannot be had."""
-    first = next(iter(splits.values()))
-    reader = small_reader(decoding, first)
-    examples, homes, unreadable = _read(splits, reader)
-    settled = settle(examples, reader, find_groups, quiet=True)
-    examples = settled.examples
-    pictures = ListedPictures(first.root, examples, first.several)
-    judge, extractor = _judge(pictures, network, hardware, decoding, must_judge)
-    rows, views = feature_rows(examples, extractor) if extractor else (None, ())
-    families = copy_sets(settled, extractor.means(rows) if extractor and rows is not None else None)
-    near = sorted(set(map(tuple, families)) - set(map(tuple, settled.copies)))
-    doubted, wrong = list[Suspect](), None
-    if rows is None or len({example.answer for example in examples}) < 2:
-        say("Labels are not judged: that takes two classes or values, and pretrained weights.")
+) -> AuditFindings:
+    """Run every check on the pictures of all splits.
+
+    If the default weights cannot be fetched, the checks that use features are skipped, unless `needs_weights` makes
+    that an error.
+    """
+    first_split = next(iter(splits.values()))
+    reader = small_reader(decoding, first_split)
+    files = _check_files(splits, reader)
+    grouping = settle(files.examples, reader, find_groups, quiet=True)
+    examples = grouping.examples
+    pictures = ListedPictures(first_split.root, examples, first_split.several)
+
+    network_name, extractor = _load_network(pictures, network, hardware, decoding, needs_weights)
+    if extractor:
+        features = compute_feature_matrix(examples, extractor)
+        all_copy_sets = copy_sets(grouping, extractor.means(features.rows))
     else:
-        labels = Labels(sorted(pictures.class_counts()), task.fitted(usual_values(examples)))
-        doubted, wrong = suspects(examples, Blend(labels, views), families, rows)
+        features = None
+        all_copy_sets = copy_sets(grouping, None)
+    label_check = _check_labels_if_possible(pictures, task, all_copy_sets, features)
 
-    def paths(chosen: Sequence[Sequence[int]]) -> list[list[str]]:
-        return [[str(examples[index]) for index in family] for family in chosen]
-
-    classed = ((home, example) for home, example in zip(homes, examples, strict=True) if example.value is None)
-    counts = Counter((home, label) for home, example in classed for label in example.all_labels)
     result: dict[str, Any] = {
         "count": len(examples),
-        "unreadable": list(unreadable),
-        "errors": unreadable,
-        "duplicates": paths(families),
-        "exact_duplicates": paths([f for f in families if len({examples[i].digest for i in f}) == 1]),
-        "near_duplicates": paths(near),
-        "repeated_shots": [[*map(str, unit)] for unit in found_groups(examples) if unit[0].grouping_reason != COPIES],
-        "across_splits": paths([f for f in families if len({homes[i] for i in f}) > 1]),
-        "across_classes": paths([f for f in families if len({examples[i].answer for i in f}) > 1]),
-        "label_issues": [suspect.to_json() for suspect in doubted],
-        "labels_judged_by": None if wrong is None else judge,
-        "wrong_labels": None if wrong is None else round(wrong),
-        "classes": {
-            label: {home: counts[home, label] for home in dict.fromkeys(homes)}
-            for label in sorted({label for _, label in counts})
-        },
-        "oddities": oddities(examples, reader),
+        "unreadable": list(files.errors),
+        "errors": files.errors,
+        **_describe_copies(examples, files.split_names, all_copy_sets, grouping.copies),
+        "label_issues": [issue.to_json() for issue in label_check.issues] if label_check else [],
+        "labels_judged_by": network_name if label_check else None,
+        "wrong_labels": round(label_check.expected_error_count) if label_check else None,
+        "classes": _count_classes(examples, files.split_names),
+        "oddities": find_oddities(examples, reader),
     }
-    return Audit(result, examples, homes, settled.copies, find_conflicts(examples, settled.copies, reader))
+    return AuditFindings(result, examples, files.split_names, grouping.copies, reader)
 
 
-def _read(splits: dict[str, Pictures], reader: Reader) -> tuple[list[Example], list[str], dict[str, str]]:
-    """The readable examples, the split of each, and why the others cannot be read."""
-    examples, homes, unreadable = [], [], {}
-    for name, pictures in splits.items():
+def _check_files(splits: dict[str, Pictures], reader: Reader) -> _CheckedFiles:
+    """Read every picture, which gives each readable example its digest and its thumbnail."""
+    files = _CheckedFiles(examples=[], split_names=[], errors={})
+    for split_name, pictures in splits.items():
         for example, error in track(examined(pictures.listed().examples, reader), "Reading", len(pictures)):
             if error:
-                unreadable[str(example)] = str(error)
+                files.errors[str(example)] = str(error)
             else:
-                examples.append(example)
-                homes.append(name)
-    return examples, homes, unreadable
+                files.examples.append(example)
+                files.split_names.append(split_name)
+    return files
 
 
-def _judge(
-    pictures: ListedPictures, network: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions, needed: bool
-) -> tuple[str | None, Extractor | None]:
-    """The network whose features judge labels and near-copies, with its name."""
+def _load_network(
+    pictures: ListedPictures,
+    network: NetworkOptions,
+    hardware: EngineOptions,
+    decoding: DecodeOptions,
+    needs_weights: bool,
+) -> tuple[str, Extractor] | tuple[None, None]:
+    """Return the name and the feature extractor of the pretrained network, or two Nones if there is none to use."""
     if network.weights == "none" or len(pictures) < 2:
         return None, None
     try:
         return frozen_network(pictures, network, hardware, decoding)
     except WeightsUnavailable as error:
-        if (network.model, network.weights) != ("auto", "auto"):
+        is_default_network = network.model == "auto" and network.weights == "auto"
+        if not is_default_network:
             raise
         require(
-            not needed,
+            not needs_weights,
             f"--write needs weights to judge the labels, and none can be had ({error.reason}); give a local file "
             "with --weights PATH, or add --weights none to leave out only copies and unreadable files.",
         )
         warn(f"No weights can be had ({error.reason}); give a local file with --weights PATH.")
         return None, None
+
+
+def _check_labels_if_possible(
+    pictures: ListedPictures, task: Task, all_copy_sets: list[list[int]], features: FeatureMatrix | None
+) -> LabelCheck | None:
+    """Find the labels that are probably wrong. Return None if the labels cannot be judged."""
+    examples = pictures.examples
+    if features is None or len({example.answer for example in examples}) < 2:
+        say("Labels are not judged: that takes two classes or values, and pretrained weights.")
+        return None
+    labels = Labels(sorted(pictures.class_counts()), task.fitted(values_without_outliers(examples)))
+    return check_labels(examples, Blend(labels, features.views), all_copy_sets, features.rows)
+
+
+def _describe_copies(
+    examples: list[Example], split_names: list[str], all_copy_sets: list[list[int]], true_copy_sets: list[list[int]]
+) -> dict[str, list[list[str]]]:
+    """Return the result's lists of copies and of repeated shots, in which each set is a list of paths."""
+
+    def as_paths(index_sets: Iterable[Sequence[int]]) -> list[list[str]]:
+        return [[str(examples[index]) for index in members] for members in index_sets]
+
+    identical, across_splits, across_classes = [], [], []
+    for members in all_copy_sets:
+        if len({examples[index].digest for index in members}) == 1:
+            identical.append(members)
+        if len({split_names[index] for index in members}) > 1:
+            across_splits.append(members)
+        if len({examples[index].answer for index in members}) > 1:
+            across_classes.append(members)
+
+    with_near_copies = set(map(tuple, all_copy_sets)) - set(map(tuple, true_copy_sets))
+    shot_groups = [group for group in found_groups(examples) if group[0].grouping_reason != COPIES]
+    return {
+        "duplicates": as_paths(all_copy_sets),
+        "exact_duplicates": as_paths(identical),
+        "near_duplicates": as_paths(sorted(with_near_copies)),
+        "repeated_shots": [[str(example) for example in group] for group in shot_groups],
+        "across_splits": as_paths(across_splits),
+        "across_classes": as_paths(across_classes),
+    }
+
+
+def _count_classes(examples: list[Example], split_names: list[str]) -> dict[str, dict[str, int]]:
+    """Return the number of pictures by class, and then by split. Labels that are numbers make no classes."""
+    counts = Counter[tuple[str, str]]()
+    for example, split_name in zip(examples, split_names, strict=True):
+        if example.value is None:
+            counts.update((label, split_name) for label in example.all_labels)
+
+    classes = sorted({label for label, _ in counts})
+    distinct_splits = dict.fromkeys(split_names)
+    return {label: {split_name: counts[label, split_name] for split_name in distinct_splits} for label in classes}

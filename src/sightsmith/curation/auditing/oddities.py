@@ -1,7 +1,8 @@
-"""Pictures that can be read, but perhaps not as they were meant."""
+"""Finding pictures that can be read, but are unusual: dark, blank, small, long or animated."""
 
 from collections.abc import Sequence
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,42 +11,82 @@ from sightsmith.datasets.reader import Reader
 from sightsmith.images.decoding import decode, opened
 from sightsmith.support.console import track
 
-_DARK = 17  # of 255: where 12 bits of 16 end
-_LONG = 3  # times as long, for its width, as the usual picture
-_SMALL = 4  # times smaller than the usual picture
+# A picture is dark if no value is above this, out of 255. That just covers 12-bit values read on a 16-bit scale.
+_MAX_DARK_VALUE = 17
+_LONG_FACTOR = 3  # A picture is long if its aspect ratio is this many times the median.
+_SMALL_FACTOR = 4  # A picture is small if the median short side is this many times its own.
 
 
-def oddities(examples: Sequence[Example], reader: Reader) -> list[dict[str, str]]:
-    headers = []
-    for example in track(examples, "Headers", len(examples)):
-        with opened(example.source, reader.decoding.max_pixels) as picture:
-            layout = str(picture.tile[0].args) if getattr(picture, "tile", None) else ""  # type: ignore[attr-defined]
-            deep = picture.mode[0] in "IF" or ";16" in layout
-            frames = getattr(picture, "is_animated", False) and picture.format != "MPO"
-            headers.append((min(picture.size), max(picture.size), deep, frames))
+class _PictureHeader(NamedTuple):
+    """What a file's header says about its picture."""
+
+    short_side: int
+    long_side: int
+    has_high_bit_depth: bool
+    is_animated: bool
+
+
+def find_oddities(examples: Sequence[Example], reader: Reader) -> list[dict[str, str]]:
+    """Return the `path`, the `kind` and a `note` for each oddity. One picture may have several."""
+    headers = [_read_header(example, reader) for example in track(examples, "Headers", len(examples))]
     if not headers:
         return []
-    usual_side, usual_shape = median(short for short, *_ in headers), median(b / a for a, b, *_ in headers)
-    found = []
-    for example, (short, long, deep, frames) in zip(examples, headers, strict=True):
-        notes = {
-            **_tone(example, deep, reader),
-            "small": short * _SMALL <= usual_side and f"its short side is {short} px; the usual is {usual_side:.0f}",
-            "long": long / short >= _LONG * usual_shape and f"it is {long}×{short}, so a centre crop sees little of it",
-            "frames": frames and "it has several frames; only the first is read",
-        }
-        found += [{"path": str(example), "kind": kind, "note": note} for kind, note in notes.items() if note]
-    return found
+    median_short_side = median(header.short_side for header in headers)
+    median_aspect_ratio = median(header.long_side / header.short_side for header in headers)
+
+    oddities = []
+    for example, header in zip(examples, headers, strict=True):
+        notes = _notes_on_pixels(example, header.has_high_bit_depth, reader)
+        if header.short_side * _SMALL_FACTOR <= median_short_side:
+            notes["small"] = f"its short side is {header.short_side} px; the usual is {median_short_side:.0f}"
+        if header.long_side / header.short_side >= _LONG_FACTOR * median_aspect_ratio:
+            notes["long"] = f"it is {header.long_side}×{header.short_side}, so a centre crop sees little of it"
+        if header.is_animated:
+            notes["frames"] = "it has several frames; only the first is read"
+        oddities += [{"path": str(example), "kind": kind, "note": note} for kind, note in notes.items()]
+    return oddities
 
 
-def _tone(example: Example, deep: bool, reader: Reader) -> dict[str, str]:
-    """The thumbnail raises the suspicion; the whole picture, where a small mark still shows, settles it."""
-    small = np.frombuffer(example.thumbnail, np.uint8).reshape(-1, 3)
-    if small.max() > _DARK and np.ptp(small, axis=0).max() > 1:
+def _read_header(example: Example, reader: Reader) -> _PictureHeader:
+    """Read a picture's header, without decoding its pixels."""
+    with opened(example.source, reader.decoding.max_pixels) as picture:
+        # Pillow gives 16-bit colour the mode "RGB", so only its decoder's arguments, such as "RGB;16B", show the depth.
+        tiles = getattr(picture, "tile", None)
+        decoder_arguments = str(tiles[0].args) if tiles else ""
+        return _PictureHeader(
+            short_side=min(picture.size),
+            long_side=max(picture.size),
+            has_high_bit_depth=picture.mode.startswith(("I", "F")) or ";16" in decoder_arguments,
+            # An MPO file is a camera's JPEG with further pictures embedded, such as a preview.
+            is_animated=getattr(picture, "is_animated", False) and picture.format != "MPO",
+        )
+
+
+def _notes_on_pixels(example: Example, has_high_bit_depth: bool, reader: Reader) -> dict[str, str]:
+    """Return a note, by its kind, if the picture is dark or blank.
+
+    The thumbnail clears most pictures cheaply. The others are decoded in full, where a small mark still shows.
+    """
+    thumbnail = np.frombuffer(example.thumbnail, np.uint8).reshape(-1, 3)
+    if not _is_dark(thumbnail) and not _is_flat(thumbnail):
         return {}
-    whole = np.asarray(decode(example.source, reader.decoding.max_pixels, None, reader.preprocessing.levels))
-    if whole.max() <= _DARK and deep:
-        return {"low-bits": "it reads nearly black in the range of the other deep pictures; save it on their scale"}
-    if np.ptp(whole, axis=(0, 1)).max() <= 1:
+
+    picture = decode(example.source, reader.decoding.max_pixels, None, reader.preprocessing.levels)
+    pixels = np.asarray(picture).reshape(-1, 3)
+    if _is_dark(pixels) and has_high_bit_depth:
+        note = "it reads nearly black in the range of the other pictures of high bit depth; save it on their scale"
+        return {"low-bits": note}
+    if _is_flat(pixels):
         return {"blank": "it is one flat colour"}
-    return {"dark": "it is nearly black"} if whole.max() <= _DARK else {}
+    if _is_dark(pixels):
+        return {"dark": "it is nearly black"}
+    return {}
+
+
+def _is_dark(pixels: np.ndarray) -> bool:
+    return bool(pixels.max() <= _MAX_DARK_VALUE)
+
+
+def _is_flat(pixels: np.ndarray) -> bool:
+    """Return whether no channel of these N×3 pixels varies by more than one level."""
+    return bool(np.ptp(pixels, axis=0).max() <= 1)

@@ -1,4 +1,4 @@
-"""The routes of the review page. It has no password, so it answers only its own page, at a loopback address."""
+"""The HTTP routes of the review page. It has no password, so it answers only its own page, at a loopback address."""
 
 import io
 import re
@@ -9,46 +9,59 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel
 
+from sightsmith.curation.labelling.checking import ReviewChecker
 from sightsmith.curation.labelling.choosing import BATCH
 from sightsmith.curation.labelling.listing import id_of
+from sightsmith.curation.labelling.progress import measure_progress
 from sightsmith.curation.labelling.rows import Decision
-from sightsmith.curation.labelling.session import Session
+from sightsmith.curation.labelling.session import ReviewSession
 from sightsmith.images.decoding import for_display
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.pages import render
 
-SMALL_SIDE, LARGE_SIDE = 256, 1600
-MAX_BYTES = 2**25  # of a request
-_HEADERS = {
+_TILE_SIDE = 256  # pixels
+_LARGE_VIEW_SIDE = 1600
+_JPEG_QUALITY = 88
+_MAX_REQUEST_MB = 32
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_SECURITY_HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
 
 
-class Change(BaseModel):
+class DecisionChange(BaseModel):
+    """A change of one picture's decision, from the one that the page last saw to a new one."""
+
     id: str
     was: Decision
     now: Decision
 
 
-class Renaming(BaseModel):
+class ClassRenaming(BaseModel):
+    """A request to rename a class. If the new name is that of another class, the two are merged."""
+
     old: str
     new: str
 
 
-def make_app(session: Session) -> FastAPI:
-    app, book = FastAPI(openapi_url=None), session.book
-    page = render("label.html", table=book.file.name, key=id_of(str(book.file.resolve())))
-    app.add_exception_handler(SightsmithError, lambda _, error: JSONResponse({"error": str(error)}, 400))
+def make_app(session: ReviewSession) -> FastAPI:
+    """Return the web application that serves a session's page."""
+    app = FastAPI(openapi_url=None)
+    app.add_exception_handler(SightsmithError, lambda _, error: _error_response(400, str(error)))
+    app.middleware("http")(_guard)
+    _add_reading_routes(app, session)
+    _add_writing_routes(app, session)
+    return app
 
-    @app.middleware("http")
-    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        refusal = _refusal(request)
-        response = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else await answer(request)
-        response.headers.update(_HEADERS)
-        response.headers.setdefault("Cache-Control", "no-store")
-        return response
+
+def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
+    """Add the routes that give the page, its pictures, and the state of the review."""
+    table = session.store.file
+    # The browser keeps each table's Undo history under a key of its own.
+    page = render("label.html", table_name=table.name, storage_key=id_of(str(table.resolve())))
+    checker = ReviewChecker(session)
 
     @app.get("/")
     def home() -> HTMLResponse:
@@ -56,71 +69,113 @@ def make_app(session: Session) -> FastAPI:
 
     @app.get("/pictures/{id}")
     def picture(id: str, large: bool = False) -> Response:
-        if not book.has(id):
-            return JSONResponse({"error": "That picture is not under review."}, 404)
-        side = LARGE_SIDE if large else SMALL_SIDE
-        try:
-            decoded = for_display(book.items[id].example.source, session.max_pixels, side)
-        except UnreadablePicture as error:
-            return JSONResponse({"error": str(error)}, 422)
-        decoded.thumbnail((side, side))
-        decoded.save(stream := io.BytesIO(), "JPEG", quality=88)
-        return Response(stream.getvalue(), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
+        return _picture_response(session, id, _LARGE_VIEW_SIDE if large else _TILE_SIDE)
 
     @app.get("/next")
     def next_pictures() -> list[dict[str, Any]]:
         return session.next_pictures(BATCH)
 
     @app.get("/like/{id}")
-    def like(id: str) -> list[dict[str, Any]]:
-        return session.like(id, BATCH)
+    def similar_pictures(id: str) -> list[dict[str, Any]]:
+        return session.similar_pictures(id, BATCH)
 
-    for path, route in {
-        "/counts": session.counts,
-        "/progress": session.progress,
-        "/findings": session.findings,
-    }.items():
-        app.get(path)(route)
+    @app.get("/counts")
+    def counts() -> dict[str, Any]:
+        return session.counts()
+
+    @app.get("/progress")
+    def progress() -> dict[str, Any]:
+        return measure_progress(session)
+
+    @app.get("/findings")
+    def findings() -> dict[str, Any]:
+        return checker.findings()
+
+
+def _add_writing_routes(app: FastAPI, session: ReviewSession) -> None:
+    """Add the routes that change the table."""
+    store = session.store
 
     @app.post("/decide")
-    def decide(changes: list[Change]) -> JSONResponse:
-        """A change is not made where another tab, or another program, has decided otherwise since this tab looked."""
+    def decide(changes: list[DecisionChange]) -> JSONResponse:
+        """Save the changes, and answer with the current decisions of the pictures whose changes were "stale".
+
+        Those that another program has "edited" or that have "gone" are listed too. Another tab decided the rest.
+        """
         with session.lock:
-            if any(change.id not in book.items for change in changes):
+            if any(change.id not in store.items for change in changes):
                 return JSONResponse({"error": "That picture is not under review; reload the page.", "gone": True}, 400)
-            stale = book.decide({change.id: (change.was, change.now) for change in changes})
-            causes = {
-                "edited": [id for id in stale if id in book.edited and book.has(id)],
-                "gone": [id for id in stale if not book.has(id)],
-            }
-            return JSONResponse(
-                {"stale": {id: book[id] for id in stale}} | {k: ids for k, ids in causes.items() if ids}
-            )
+            stale_ids = store.decide({change.id: (change.was, change.now) for change in changes})
+
+            answer: dict[str, Any] = {"stale": {id: store[id] for id in stale_ids}}
+            if edited_ids := [id for id in stale_ids if id in store.externally_edited and store.has(id)]:
+                answer["edited"] = edited_ids
+            if gone_ids := [id for id in stale_ids if not store.has(id)]:
+                answer["gone"] = gone_ids
+            return JSONResponse(answer)
 
     @app.post("/rename")
-    def rename(names: Renaming) -> list[Change]:
+    def rename(names: ClassRenaming) -> list[DecisionChange]:
+        """Relabel every picture of a class, and answer with the changes, so that the page can undo them."""
         require(names.old and names.new, "A class needs a name.")
         with session.lock:
-            book.refresh()
-            changes = {id: (d, d._replace(label=names.new)) for id, d in book.decisions.items() if d.label == names.old}
-            stale = set(book.decide(changes))
-        return [Change(id=id, was=was, now=now) for id, (was, now) in changes.items() if id not in stale]
+            store.refresh()
+            changes = {
+                id: (decision, decision._replace(label=names.new))
+                for id, decision in store.decisions.items()
+                if decision.label == names.old
+            }
+            stale_ids = set(store.decide(changes))
+        return [DecisionChange(id=id, was=was, now=now) for id, (was, now) in changes.items() if id not in stale_ids]
 
-    return app
+
+def _picture_response(session: ReviewSession, id: str, max_side: int) -> Response:
+    """Return a picture as a JPEG whose longer side is at most `max_side`. No file outside the review is served."""
+    if not session.store.has(id):
+        return _error_response(404, "That picture is not under review.")
+    try:
+        picture = for_display(session.store.items[id].example.source, session.max_pixels, max_side)
+    except UnreadablePicture as error:
+        return _error_response(422, str(error))
+
+    picture.thumbnail((max_side, max_side))
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=_JPEG_QUALITY)
+    return Response(stream.getvalue(), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
 
 
-def _refusal(request: Request) -> tuple[int, str] | None:
-    headers, host = request.headers, request.headers.get("host", "")
-    # Any port will do, so that a tunnel works. Another name would be a site that has pointed its own at loopback.
-    if not re.fullmatch(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", host):
-        return 403, "This page answers only at 127.0.0.1 or localhost."
-    followed_link = request.method == "GET" and request.url.path == "/" and headers.get("sec-fetch-mode") == "navigate"
-    foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and not followed_link
-    if foreign or headers.get("origin", f"http://{host}") != f"http://{host}":
-        return 403, "This page answers no other site."
+async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Refuse a request that does not come from the page, and add the security headers to every response."""
+    response = _refusal(request) or await call_next(request)
+    response.headers.update(_SECURITY_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _refusal(request: Request) -> Response | None:
+    """Return the response that refuses a request, or None if the request may go on."""
+    headers = request.headers
+    host = headers.get("host", "")
+    # Any port will do, so that a tunnel works. Any other name is a site that has pointed its own name at loopback.
+    if not _LOOPBACK_HOST.fullmatch(host):
+        return _error_response(403, "This page answers only at 127.0.0.1 or localhost.")
+
+    # Another site may link to the page, but may request nothing else.
+    is_link_to_page = (
+        request.method == "GET" and request.url.path == "/" and headers.get("sec-fetch-mode") == "navigate"
+    )
+    is_from_other_site = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    has_other_origin = "origin" in headers and headers["origin"] != f"http://{host}"
+    if has_other_origin or (is_from_other_site and not is_link_to_page):
+        return _error_response(403, "This page answers no other site.")
+
     if request.method == "POST":
         if not headers.get("content-type", "").startswith("application/json"):
-            return 415, "Send JSON."
-        if int(headers.get("content-length", MAX_BYTES + 1)) > MAX_BYTES:
-            return 413, f"Send at most {MAX_BYTES // 2**20} MB, with its length."
+            return _error_response(415, "Send JSON.")
+        if "content-length" not in headers or int(headers["content-length"]) > _MAX_REQUEST_MB * 2**20:
+            return _error_response(413, f"Send at most {_MAX_REQUEST_MB} MB, with its length.")
     return None
+
+
+def _error_response(status: int, message: str) -> JSONResponse:
+    return JSONResponse({"error": message}, status)

@@ -1,4 +1,10 @@
-"""Which pictures are worth labelling next."""
+"""Active learning: choosing which pictures are worth labelling next.
+
+A batch has three parts. Random pictures give a fair score, which pictures chosen for being hard cannot. Varied pictures
+cover the regions of the feature space that have no label yet, and so bring up new classes. The rest are those that the
+head is least sure of, by the margin between its two best logits. Until there are enough labels to trust a head, varied
+pictures take that last part too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,107 +23,187 @@ from sightsmith.features.head import LinearHead, View
 from sightsmith.features.table import FeatureTable
 
 BATCH = 24
-RANDOM_SHARE = 1 / 6  # of a batch; these give a fair score, which pictures chosen for being hard cannot
-VARIETY_SHARE = 1 / 6  # once there are enough labels to doubt with
-MOST_TAUGHT, MOST_CANDIDATES = 2000, 4000
-_COMPARED = 1500  # pictures among which variety is judged
-_FIRST_LABELS = 20  # or two to a class; until then, the choice is by variety
-_CHOOSING = 600  # labelled pictures that the blend is chosen on
-_WIDTH = 384
+RANDOM_SHARE = 1 / 6  # of a batch
+_VARIETY_SHARE = 1 / 6  # of a batch, once the head is trusted
+_SUGGESTED_CLASSES = 3
+_TOPK_FROM_CLASSES = 8  # With fewer classes than this, the logits are simply sorted.
 
-Reason = Literal["random", "variety", "unlike", "doubt"]
+# The head is trusted once there are this many labels, both in all and on average for each class.
+_MIN_LABELS = 20
+_MIN_LABELS_PER_CLASS = 2
+
+# These bound the time that choosing a batch takes.
+MOST_TAUGHT = 2000  # labelled pictures that the head is fitted on
+MOST_CANDIDATES = 4000  # unlabelled pictures that a batch is chosen from
+_MAX_VARIETY_CANDIDATES = 1500  # candidates that are all compared with each other
+_MAX_TUNING_PICTURES = 600  # labelled pictures that the head's settings are cross-validated on
+_RETUNING_GROWTH = 1.5  # The settings are tuned again once the number of labels has grown by this factor.
+_SAMPLE_PICTURES = 500  # pictures from which a mean, a deviation or a usual distance is estimated
+_EMBEDDING_WIDTH = 384  # columns that the features are projected to before pictures are compared
+
+_USUAL_DISTANCE_QUANTILE = 0.75
+_MAX_COSINE_DISTANCE = 2.0
+_REDUNDANT_SIMILARITY = 0.8  # An uncertain picture is passed over if its cosine with a chosen one is above this.
+_REDUNDANCY_SEARCH_FACTOR = 10  # At most this many uncertain pictures are looked at for each one that is wanted.
+
+# Why a picture was chosen, as the page is told. An "unlike" picture is a varied one that is unusually far from every
+# labelled picture, and "doubt" says that the head is unsure of it.
+ChoiceReason = Literal["random", "variety", "unlike", "doubt"]
 
 
 @dataclass(frozen=True)
-class Choice:
-    position: int  # among the candidates
-    reason: Reason
-    suggested: list[str]  # the likeliest classes; none until two classes have labels
+class ChosenPicture:
+    """One picture of a batch."""
+
+    position: int  # its row among the candidates
+    reason: ChoiceReason
+    suggested_classes: list[str]  # the likeliest first; empty until two classes have labels
 
 
 class Heads:
-    """Fits `train`'s head again and again. Its blend is chosen anew only once the labels have changed much."""
+    """Fits the same linear head as `train`, again and again as labels come in.
+
+    Tuning the head's settings by cross-validation is the slow part, so it is repeated only when the classes have
+    changed or the labels have grown by half.
+    """
 
     def __init__(self, views: tuple[View, ...]) -> None:
-        self.views, self._chosen = views, (0, Blend(Labels([]), views))
+        self.views = views
+        # The tuned settings, and the number of labels when they were tuned. Threads share them, so they are one value.
+        self._tuning = Blend(Labels([]), views), 0
 
-    def fit(self, rows: np.ndarray, names: Sequence[str], units: Sequence[str], classes: Sequence[str]) -> LinearHead:
+    def fit(
+        self, rows: np.ndarray, row_labels: Sequence[str], group_ids: Sequence[str], classes: Sequence[str]
+    ) -> LinearHead:
+        """Return a head for these classes, given the features, the label and the group of each labelled picture."""
         examples = [
-            Example(str(index), name, "", group_id=unit)
-            for index, (name, unit) in enumerate(zip(names, units, strict=True))
+            Example(name=str(index), label=label, source="", group_id=group_id)
+            for index, (label, group_id) in enumerate(zip(row_labels, group_ids, strict=True))
         ]
-        labels, (count, blend) = Labels(classes), self._chosen
+        labels = Labels(classes)
         table = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
-        if blend.labels.classes != labels.classes or len(table) > 1.5 * count:
-            blend = cross_validate(Blend(labels, self.views), table[:: len(table) // _CHOOSING + 1]).blend
-            self._chosen = len(table), blend
+
+        blend, tuned_label_count = self._tuning
+        if blend.labels.classes != labels.classes or len(table) > _RETUNING_GROWTH * tuned_label_count:
+            stride = len(table) // _MAX_TUNING_PICTURES + 1
+            blend = cross_validate(Blend(labels, self.views), table[::stride]).blend
+            self._tuning = blend, len(table)
         return blend.fit(table)
 
 
 def choose(
-    heads: Heads,
-    known: np.ndarray,
-    names: Sequence[str],
-    units: Sequence[str],
-    candidates: np.ndarray,
+    head_fitter: Heads,
+    labelled_rows: np.ndarray,
+    labels: Sequence[str],
+    group_ids: Sequence[str],
+    candidate_rows: np.ndarray,
     count: int,
-    drawn: int,
-) -> list[Choice]:
-    """`known` are the features of the pictures labelled `names`. The first `drawn` candidates are taken as they are."""
-    classes, count = sorted(set(names)), min(count, len(candidates))
-    head = heads.fit(known, names, units, classes) if len(classes) > 1 else None
-    scores = head.logits(candidates) if head else np.zeros((len(candidates), 0))
-    ranked = np.argsort(-scores, 1)[:, :3] if len(classes) < 8 else torch.from_numpy(scores).topk(3).indices.numpy()
-    chosen: dict[int, Reason] = dict.fromkeys(range(min(drawn, count)), "random")
-    doubts = len(classes) > 1 and len(names) >= max(_FIRST_LABELS, 2 * len(classes))
-    varied = min(count - len(chosen), round(VARIETY_SHARE * count) if doubts else count)
-    points, labelled = _directions(candidates, known)
-    usual = _usual_distance(labelled)
-    for position in _covering(points[: max(_COMPARED, count)], labelled, list(chosen), varied):
-        unlike = doubts and 1 - float((labelled @ points[position]).max()) > usual
-        chosen[position] = "unlike" if unlike else "variety"
-    if doubts:
-        best, second = np.take_along_axis(scores, ranked[:, :2], 1).T
-        order = [position for position in np.argsort(best - second).tolist() if position not in chosen]
-        chosen |= dict.fromkeys(_spread(points, order, count - len(chosen)), "doubt")
-    return [Choice(position, reason, [classes[n] for n in ranked[position]]) for position, reason in chosen.items()]
+    random_count: int,
+) -> list[ChosenPicture]:
+    """Choose `count` of the candidates to label next, given the features, labels and groups of the labelled pictures.
 
-
-def _directions(candidates: np.ndarray, known: np.ndarray) -> list[Tensor]:
-    """Standardised, projected and scaled to length 1."""
-    parts = [torch.from_numpy(rows) for rows in (candidates, known)]
-    deviation, mean = torch.std_mean(torch.cat([part[:500] for part in parts]), 0, correction=0)
-    projection = torch.randn(len(mean), _WIDTH, generator=torch.Generator().manual_seed(0))
-    projection /= deviation.clamp(min=0.1 * float(deviation.mean()) + 1e-12)[:, None]
-    return [F.normalize(part @ projection - mean @ projection) for part in parts]
-
-
-def _usual_distance(labelled: Tensor) -> float:
-    """Most labelled pictures have another nearer than this."""
-    if len(labelled) < 2:
-        return 2.0
-    return float((1 - (labelled[:500] @ labelled.T).fill_diagonal_(-1).amax(1)).quantile(0.75))
-
-
-def _covering(points: Tensor, labelled: Tensor, taken: list[int], count: int) -> list[int]:
-    """Each next picture is the one that brings the most others nearer to a labelled one.
-
-    So a whole class without a label is found early, and a lone odd picture is not.
+    The candidates must be in random order, since the first `random_count` of them are the batch's random part.
     """
-    likeness, chosen = points @ points.T, list[int]()
-    covered = torch.cat([points @ labelled.T, likeness[:, taken], points.new_zeros(len(points), 1)], 1).amax(1)
+    count = min(count, len(candidate_rows))
+    classes = sorted(set(labels))
+    if len(classes) > 1:
+        logits = head_fitter.fit(labelled_rows, labels, group_ids, classes).logits(candidate_rows)
+    else:
+        logits = np.zeros((len(candidate_rows), 0))
+    best_classes = _best_classes(logits)
+    is_head_trusted = len(classes) > 1 and len(labels) >= max(_MIN_LABELS, _MIN_LABELS_PER_CLASS * len(classes))
+
+    reasons: dict[int, ChoiceReason] = dict.fromkeys(range(min(random_count, count)), "random")
+
+    variety_count = count - len(reasons)
+    if is_head_trusted:
+        variety_count = min(variety_count, round(_VARIETY_SHARE * count))
+    candidates, labelled = _embed(candidate_rows, labelled_rows)
+    usual_distance = _usual_neighbour_distance(labelled)
+    variety_candidates = candidates[: max(_MAX_VARIETY_CANDIDATES, count)]
+    for position in _pick_varied(variety_candidates, labelled, list(reasons), variety_count):
+        is_unlike = is_head_trusted and _distance_to_nearest(candidates[position], labelled) > usual_distance
+        reasons[position] = "unlike" if is_unlike else "variety"
+
+    if is_head_trusted:
+        best_logits, second_logits = np.take_along_axis(logits, best_classes[:, :2], 1).T
+        by_margin = np.argsort(best_logits - second_logits).tolist()
+        remaining = [position for position in by_margin if position not in reasons]
+        reasons |= dict.fromkeys(_pick_without_redundancy(candidates, remaining, count - len(reasons)), "doubt")
+
+    return [
+        ChosenPicture(position, reason, [classes[index] for index in best_classes[position]])
+        for position, reason in reasons.items()
+    ]
+
+
+def _best_classes(logits: np.ndarray) -> np.ndarray:
+    """Return the indices of each picture's likeliest classes, the best first."""
+    if logits.shape[1] < _TOPK_FROM_CLASSES:
+        return np.argsort(-logits, 1)[:, :_SUGGESTED_CLASSES]
+    return torch.from_numpy(logits).topk(_SUGGESTED_CLASSES).indices.numpy()
+
+
+def _embed(candidate_rows: np.ndarray, labelled_rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Return both sets of features standardised, randomly projected and of length 1, so that a product is a cosine."""
+    candidates = torch.from_numpy(candidate_rows)
+    labelled = torch.from_numpy(labelled_rows)
+    sample = torch.cat([candidates[:_SAMPLE_PICTURES], labelled[:_SAMPLE_PICTURES]])
+    deviations, means = torch.std_mean(sample, 0, correction=0)
+    # The floor keeps a column that is almost constant from being magnified.
+    floor = 0.1 * float(deviations.mean()) + 1e-12
+
+    projection = torch.randn(len(means), _EMBEDDING_WIDTH, generator=torch.Generator().manual_seed(0))
+    projection /= deviations.clamp(min=floor)[:, None]
+    centre = means @ projection
+    return F.normalize(candidates @ projection - centre), F.normalize(labelled @ projection - centre)
+
+
+def _distance_to_nearest(embedding: Tensor, others: Tensor) -> float:
+    return 1 - float((others @ embedding).max())
+
+
+def _usual_neighbour_distance(labelled: Tensor) -> float:
+    """Return a cosine distance within which most labelled pictures have another labelled picture."""
+    if len(labelled) < 2:
+        return _MAX_COSINE_DISTANCE
+    similarities = labelled[:_SAMPLE_PICTURES] @ labelled.T
+    similarities.fill_diagonal_(-1)  # A picture is not its own neighbour.
+    nearest_distances = 1 - similarities.amax(1)
+    return float(nearest_distances.quantile(_USUAL_DISTANCE_QUANTILE))
+
+
+def _pick_varied(candidates: Tensor, labelled: Tensor, already_chosen: list[int], count: int) -> list[int]:
+    """Return `count` candidates, each the one that brings the other candidates nearest to a labelled or chosen picture.
+
+    This is greedy facility location. It finds a whole class without a label early, and passes over a lone outlier.
+    """
+    similarities = candidates @ candidates.T
+    # A candidate's coverage is its similarity to the nearest labelled or chosen picture, and at least 0.
+    zeros = candidates.new_zeros(len(candidates), 1)
+    coverage = torch.cat([candidates @ labelled.T, similarities[:, already_chosen], zeros], 1).amax(1)
+
+    picks: list[int] = []
     for _ in range(count):
-        gains = (likeness - covered).clamp_(min=0).sum(1)
-        gains[taken + chosen] = -1
-        chosen.append(int(gains.argmax()))
-        covered = torch.maximum(covered, likeness[chosen[-1]])
-    return chosen
+        gains = (similarities - coverage).clamp_(min=0).sum(1)
+        gains[already_chosen + picks] = -1
+        best = int(gains.argmax())
+        picks.append(best)
+        coverage = torch.maximum(coverage, similarities[best])
+    return picks
 
 
-def _spread(points: Tensor, order: list[int], count: int) -> list[int]:
-    """The first in `order`, passing over any that is much like one already taken."""
-    chosen: list[int] = []
-    for position in order[: 10 * count]:
-        if len(chosen) < count and not (points[chosen] @ points[position] > 0.8).any():
-            chosen.append(position)
-    return list(dict.fromkeys(chosen + order))[:count]
+def _pick_without_redundancy(candidates: Tensor, ranking: list[int], count: int) -> list[int]:
+    """Return the first `count` of a ranking, passing over any that is much like an earlier pick.
+
+    If that leaves too few, the best of the others fill the batch.
+    """
+    picks: list[int] = []
+    for position in ranking[: _REDUNDANCY_SEARCH_FACTOR * count]:
+        if len(picks) == count:
+            break
+        is_redundant = (candidates[picks] @ candidates[position] > _REDUNDANT_SIMILARITY).any()
+        if not is_redundant:
+            picks.append(position)
+    others = [position for position in ranking if position not in picks]
+    return (picks + others)[:count]

@@ -1,4 +1,4 @@
-"""The pictures that DATA and --unlabelled hold, listed again whenever their folders change."""
+"""Listing the pictures in DATA and in the folder of `--unlabelled`, and noticing when those folders change."""
 
 import hashlib
 import os
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sightsmith.curation.label_table import check_files, path_cell
-from sightsmith.curation.labelling.sheet import stamp
+from sightsmith.curation.labelling.file_stamps import stamp
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import check_table_flags, read_layout, unlabelled_pictures
 from sightsmith.datasets.layout import Layout
@@ -15,108 +15,171 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.dataframes import Frame
 from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
 from sightsmith.datasets.sources.names import is_clutter, may_be_picture, nfc
-from sightsmith.datasets.sources.tables.reading import pictures_folder
+from sightsmith.datasets.sources.tables.locating import pictures_folder
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require, some
 
-MOST_PICTURES = 200_000
+_MAX_PICTURES = 200_000
+_ID_LENGTH = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    id: str  # the same whenever the command is run, and in no order that follows the names
-    cell: str  # its path in the table
-    example: Example  # with the label that DATA gives it
+    """One picture under review."""
+
+    id: str
+    cell: str  # its path as the table writes it
+    example: Example  # with the label that DATA gives it, if any
     split: str
 
     @property
     def path(self) -> str:
+        """The picture's file on disk."""
         return str(self.example)
 
 
-def id_of(cell: str) -> str:
-    return hashlib.sha256(nfc(cell).encode()).hexdigest()[:16]
+def id_of(path: str) -> str:
+    """Return the id for a picture's path. It is the same in every run, and sorting by it shuffles the pictures."""
+    return hashlib.sha256(nfc(path).encode()).hexdigest()[:_ID_LENGTH]
 
 
-def check_count(count: int) -> None:
-    require(count <= MOST_PICTURES, f"Review takes up to {MOST_PICTURES:,} pictures; give a part of these.")
+def check_picture_count(count: int) -> None:
+    require(count <= _MAX_PICTURES, f"Review takes up to {_MAX_PICTURES:,} pictures; give a part of these.")
 
 
 class Listing:
-    """The pictures in `more` have no label, even if they lie within the data."""
+    """The pictures in DATA and in the unlabelled folder, as they were at the last call of `read`.
 
-    def __init__(self, data: Path | Frame, more: Path | None, table: Path, options: DataOptions) -> None:
-        place = data.resolve() if isinstance(data, Path) else None
-        continues = place == table.resolve()
-        self.data = None if continues or (more and more.resolve() == place) else data
-        self.more, self.table, self.options = more, table, options
-        self.table_options = options if continues else DataOptions()
-        named = pictures_folder(self.table_options, table.parent, None)
-        self.base = named[1] if named else table.parent  # what the table's paths are relative to
-        self._anchor = self.base / table.name
-        self.home = str(
-            self.cell(str(self.data / "_")) if isinstance(self.data, Path) else self.data
-        )  # stands for DATA
-        self.items: dict[str, Item] = {}
+    The pictures in the unlabelled folder have no label, even if that folder lies within DATA.
+    """
+
+    def __init__(self, data: Path | Frame, unlabelled_folder: Path | None, table: Path, options: DataOptions) -> None:
+        data_path = data.resolve() if isinstance(data, Path) else None
+        is_data_the_table = data_path == table.resolve()
+        is_data_unlabelled = unlabelled_folder is not None and unlabelled_folder.resolve() == data_path
+        # In both those cases DATA adds nothing: the label store reads the table, and the folder is listed anyway.
+        self._data = None if is_data_the_table or is_data_unlabelled else data
+        self._unlabelled_folder = unlabelled_folder
+        self._table = table
+        self._options = options
+
+        # Flags such as --path-column describe DATA, so they apply to the table only if it is DATA.
+        self.table_options = options if is_data_the_table else DataOptions()
+        self.base = table.parent  # the folder that the table's paths are relative to
+        if folder_from_flag := pictures_folder(self.table_options, table.parent, None):
+            self.base = folder_from_flag.path
+        self._table_in_base = self.base / table.name
+
+        # This names DATA in the memory file. It is relative to the table, so that the two can be moved together.
+        self.data_key = str(self._data)
+        if isinstance(self._data, Path):
+            self.data_key = str(self.cell(str(self._data / "_")))
+
+        self.items: dict[str, Item] = {}  # by id
         self.by_folders = False  # whether DATA's labels, if it has any, are only the names of its folders
-        self._watched: dict[str, object] = {}
+        self._watched_states: dict[str, object] = {}  # by file or folder
 
     def cell(self, file: str) -> str | None:
-        return path_cell(file, self._anchor)
+        """Return a file's path as the table writes it, or None if no table can hold its name."""
+        return path_cell(file, self._table_in_base)
 
-    def read(self, began_loose: bool, announce: bool) -> None:
-        """Where DATA `began_loose`, all its pictures count, however they have been sorted since."""
-        self._watched = {}
-        for root in (root for root in (self.data, self.more) if isinstance(root, Path)):
-            self.watch(map(str, Tree(root, self.options, depth=MAX_DEPTH).folders if root.is_dir() else [root]))
-        unlabelled = unlabelled_pictures(self.more, self.options) if self.more else []
-        layout = self._layout(self.data, began_loose) if self.data else Layout()
+    def read(self, ignore_folder_names: bool, announce: bool) -> None:
+        """List the pictures anew.
+
+        With `ignore_folder_names`, every picture in DATA's folders is listed without a label, however they are sorted.
+        `announce` prints the notes and warnings about how DATA was read.
+        """
+        self._watch_roots()
+        unlabelled = unlabelled_pictures(self._unlabelled_folder, self._options) if self._unlabelled_folder else []
+        layout = self._read_layout(self._data, ignore_folder_names) if self._data else Layout()
         if announce:
             layout.announce(notes=bool(layout.splits))
-        pictures = []
-        for split, part in layout.splits.items():
-            several = f"{self.data} has several labels to a picture; review takes one, audit any."
-            require(not part.several, several)
-            pictures += [(replace(e, group=e.group or e.subject), split) for e in part.listed().examples]
-        for example in layout.unlabelled + unlabelled:
-            group = self.options.group_of(example.name, example.group or example.subject)
-            pictures.append((replace(example, group=group) if group else example, "train"))
+
+        pictures = self._examples_with_splits(layout, unlabelled)
         check_files((example for example, _ in pictures), "review")
-        check_count(max(len(unlabelled), len(pictures) - len(unlabelled)))
-        items, unfit = {}, []
+        # The two may overlap, so each is checked alone here. The label store checks the total.
+        check_picture_count(max(len(unlabelled), len(pictures) - len(unlabelled)))
+
+        items = {}
+        unwritable_examples = []
         for example, split in pictures:
-            if (cell := self.cell(str(example))) is None:
-                unfit.append(example)
-            elif self.by_folders or os.path.exists(str(example)):  # noqa: PTH110 (a table may name a missing file)
-                item = Item(id_of(cell), cell, example, split)
+            path = self.cell(str(example))
+            if path is None:
+                unwritable_examples.append(example)
+            # Files found in folders exist, but a table may name missing ones.
+            elif self.by_folders or os.path.exists(str(example)):  # noqa: PTH110
+                item = Item(id_of(path), path, example, split)
                 items[item.id] = item
-        if unfit and announce:
-            warn(f"No table can hold the names {some(unfit, 3)}, so they are left out; rename them.")
+        if unwritable_examples and announce:
+            warn(f"No table can hold the names {some(unwritable_examples, 3)}, so they are left out; rename them.")
+
         self.watch({os.path.dirname(item.path) for item in items.values()})  # noqa: PTH120
         self.items = items
 
-    def watch(self, paths: Iterable[str]) -> None:
-        self._watched = self._watched | {path: self._state(path) for path in paths if path not in self._watched}
+    def watch(self, locations: Iterable[str]) -> None:
+        """Note the present state of these files or folders, unless they are watched already."""
+        states = {location: self._state_of(location) for location in locations if location not in self._watched_states}
+        self._watched_states = self._watched_states | states
 
     def has_changed(self) -> bool:
-        return any(self._state(path) != state for path, state in self._watched.items())
+        """Return whether any watched file or folder has changed since the last `read`."""
+        return any(self._state_of(location) != state for location, state in self._watched_states.items())
 
-    def _state(self, path: str) -> object:
-        if (found := stamp(path or ".")) and found == stamp(self.table.parent):  # which every decision changes
-            return {name for name in os.listdir(path or ".") if may_be_picture(name) and not is_clutter(name)}  # noqa: PTH208
-        return found
+    def _watch_roots(self) -> None:
+        """Start watching afresh, with DATA, the unlabelled folder, and every folder below them."""
+        self._watched_states = {}
+        for root in (self._data, self._unlabelled_folder):
+            if not isinstance(root, Path):
+                continue
+            if root.is_dir():
+                self.watch(map(str, Tree(root, self._options, depth=MAX_DEPTH).folders))
+            else:
+                self.watch([str(root)])
 
-    def _layout(self, data: Path | Frame, began_loose: bool) -> Layout:
+    def _state_of(self, location: str) -> object:
+        """Return a value that changes when a file does, or when a folder gains or loses a picture."""
+        location = location or "."
+        location_stamp = stamp(location)
+        if location_stamp and location_stamp == stamp(self._table.parent):
+            # Every decision changes the stamp of the table's own folder, so there the pictures' names are compared.
+            names = os.listdir(location)  # noqa: PTH208
+            return {name for name in names if may_be_picture(name) and not is_clutter(name)}
+        return location_stamp
+
+    def _read_layout(self, data: Path | Frame, ignore_folder_names: bool) -> Layout:
+        """Read DATA as `train` would. With `ignore_folder_names`, labels that come only from folders are dropped."""
         try:
-            layout = read_layout(data, self.options, need_labels=False)
+            layout = read_layout(data, self._options, need_labels=False)
         except SightsmithError:
-            if not (began_loose and isinstance(data, Path) and data.is_dir()):
+            # Folders that are not classes need not be arranged in any way that `train` understands.
+            if not (ignore_folder_names and isinstance(data, Path) and data.is_dir()):
                 raise
             layout = Layout()
-        check_table_flags(self.options, layout)
-        self.by_folders = not (layout.from_table or self.options.label_from)
-        if not (began_loose and self.by_folders and isinstance(data, Path)):
+        check_table_flags(self._options, layout)
+        self.by_folders = not (layout.from_table or self._options.label_from)
+        if not (ignore_folder_names and self.by_folders and isinstance(data, Path)):
             return layout
-        aside = tuple(f"{path}{os.sep}" for path in layout.left_out)
-        found = (e for e in unlabelled_pictures(data, self.options) if not f"{e}{os.sep}".startswith(aside))
-        return Layout(unlabelled=list(found))
+
+        # What the layout left out, such as masks, stays out. The separator lets one test match files and folders.
+        left_out_prefixes = tuple(f"{path}{os.sep}" for path in layout.left_out)
+        examples = unlabelled_pictures(data, self._options)
+        return Layout(
+            unlabelled=[example for example in examples if not f"{example}{os.sep}".startswith(left_out_prefixes)]
+        )
+
+    def _examples_with_splits(self, layout: Layout, unlabelled: list[Example]) -> list[tuple[Example, str]]:
+        """Return each picture's example, with its group filled in, and its split. The unlabelled ones come last."""
+        pictures = []
+        for split, split_pictures in layout.splits.items():
+            require(
+                not split_pictures.several,
+                f"{self._data} has several labels to a picture; review takes one, audit any.",
+            )
+            for example in split_pictures.listed().examples:
+                pictures.append((replace(example, group=example.group or example.subject), split))
+
+        for example in layout.unlabelled + unlabelled:
+            if group := self._options.group_of(example.name, example.group or example.subject):
+                example = replace(example, group=group)
+            pictures.append((example, "train"))
+        return pictures

@@ -1,4 +1,9 @@
-"""What review knows that has no cell in the table. It holds no decision, and losing it loses none."""
+"""The hidden file `.TABLE.csv.memory`, for what review knows that has no cell in the table.
+
+It holds no decision, so losing it loses none. Each line is JSON of the form {kind: {key: value}}, and a later line
+overrides an earlier one. Lines are only ever appended, so saving a decision costs the same however large the file is.
+`train` reads the file too, through `datasets.random_draws`.
+"""
 
 import json
 import threading
@@ -7,38 +12,94 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sightsmith.curation.labelling.fingerprints import FileFingerprint
 from sightsmith.datasets.random_draws import memory_file, remembered
 from sightsmith.support.files import make_folder, write_failure
 
+# The kinds of fact, as the file names them.
+_FINGERPRINTS = "contents"
+_IMPORTED_LABELS = "taken"
+_CLASS_FOLDERS = "folders"
+_PAGE_SETTINGS = "page"
+_RANDOM_DRAWS = "drawn"
 
-class Memory:
-    """A hidden file beside the table, which is only added to, so that a key costs the same at any size."""
 
-    def __init__(self, table: Path, afresh: bool) -> None:
-        self.file, self._afresh, self._lock = memory_file(table), afresh, threading.Lock()
-        self._facts = remembered(table)
-        if afresh:  # `--list` draws pictures before there is a table
-            self._facts = defaultdict(dict, drawn=self._facts["drawn"])
-        self.contents = self._facts["contents"]  # by path: the digest, and the stamp at which it held
-        self.taken = self._facts["taken"]  # by path: DATA's label, which goes into the table only once
-        self.folders = self._facts["folders"]  # by DATA: those of its folders that are classes
-        self.page = self._facts["page"]
-        self._unsaved = ["\n" + json.dumps({"drawn": self._facts["drawn"]})] * (afresh and bool(self._facts["drawn"]))
+class ReviewMemory:
+    """The facts in the memory file. Additions take effect at once, and reach the disk at `save`. It is thread-safe."""
 
-    def add(self, **kinds: Mapping[str, Any]) -> None:
-        with self._lock:
-            for kind, facts in kinds.items():
-                if new := {key: value for key, value in facts.items() if self._facts[kind].get(key) != value}:
-                    self._facts[kind].update(new)
-                    self._unsaved.append("\n" + json.dumps({kind: new}, separators=(",", ":")))
+    def __init__(self, table: Path, is_table_new: bool) -> None:
+        """Read the facts about a table. If the table is new, those about an earlier table of its name are dropped."""
+        self.file = memory_file(table)
+        self._lock = threading.Lock()
+        self._unsaved_lines: list[str] = []
+        self._must_overwrite = is_table_new
+
+        stored_facts = remembered(table)
+        self._facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        if is_table_new:
+            # The draws stay, because `--list` draws pictures before there is a table.
+            self.add_random_draws(stored_facts[_RANDOM_DRAWS])
+        else:
+            self._facts.update(stored_facts)
+            self._facts[_FINGERPRINTS] = {
+                path: FileFingerprint(*fields) for path, fields in stored_facts[_FINGERPRINTS].items()
+            }
+
+    @property
+    def fingerprints(self) -> Mapping[str, FileFingerprint]:
+        """The latest fingerprint of each picture's file, by path."""
+        return self._facts[_FINGERPRINTS]
+
+    @property
+    def imported_labels(self) -> Mapping[str, str]:
+        """The labels of DATA that have already been offered to the table, by path. An empty one stands for none."""
+        return self._facts[_IMPORTED_LABELS]
+
+    @property
+    def class_folders(self) -> Mapping[str, list[str]]:
+        """The names of DATA's folders that count as classes, by `Listing.data_key`."""
+        return self._facts[_CLASS_FOLDERS]
+
+    @property
+    def digit_classes(self) -> list[str]:
+        """The class that each digit key gives, from key 1 on. It may be one that has no picture at present."""
+        return list(self._facts[_PAGE_SETTINGS].get("digits", []))
+
+    def add_fingerprints(self, fingerprints: Mapping[str, FileFingerprint]) -> None:
+        self._add(_FINGERPRINTS, fingerprints)
+
+    def add_imported_labels(self, labels: Mapping[str, str]) -> None:
+        self._add(_IMPORTED_LABELS, labels)
+
+    def add_class_folders(self, class_folders: Mapping[str, list[str]]) -> None:
+        self._add(_CLASS_FOLDERS, class_folders)
+
+    def set_digit_classes(self, classes: list[str]) -> None:
+        self._add(_PAGE_SETTINGS, {"digits": classes})
+
+    def add_random_draws(self, is_random: Mapping[str, bool]) -> None:
+        """Record for `train` whether each picture, by its `draw_key`, belongs to the random sample."""
+        self._add(_RANDOM_DRAWS, is_random)
 
     def save(self) -> None:
+        """Append the facts that have been added since the last save."""
         with self._lock:
-            if self._unsaved or self._afresh:
-                make_folder(self.file.parent)
-                try:
-                    with self.file.open("w" if self._afresh else "a", encoding="ascii") as stream:
-                        stream.writelines(self._unsaved)
-                except OSError as error:
-                    raise write_failure(self.file, error) from error
-                self._unsaved, self._afresh = [], False
+            if not self._unsaved_lines and not self._must_overwrite:
+                return
+            make_folder(self.file.parent)
+            try:
+                with self.file.open("w" if self._must_overwrite else "a", encoding="ascii") as stream:
+                    # The line break comes first, so a line that a killed process cut short does not spoil the next.
+                    stream.writelines(f"\n{line}" for line in self._unsaved_lines)
+            except OSError as error:
+                raise write_failure(self.file, error) from error
+            self._unsaved_lines = []
+            self._must_overwrite = False
+
+    def _add(self, kind: str, facts: Mapping[str, Any]) -> None:
+        """Take in the facts that differ from what is known, and queue one line for them."""
+        with self._lock:
+            new_facts = {key: value for key, value in facts.items() if self._facts[kind].get(key) != value}
+            if new_facts:
+                self._facts[kind].update(new_facts)
+                self._unsaved_lines.append(json.dumps({kind: new_facts}, separators=(",", ":")))

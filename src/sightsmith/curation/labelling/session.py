@@ -1,270 +1,229 @@
-"""What the page asks for: the next pictures, how far the labels have come, and what to check."""
+"""One run of `review`: it joins the label store and the features, and gives the page its pictures and counts."""
 
 import threading
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice, zip_longest
+from itertools import zip_longest
 from random import Random
 from typing import Any
 
-import numpy as np
-
-from sightsmith.curation.auditing.labels import Suspect, suspects
-from sightsmith.curation.auditing.oddities import oddities
 from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, Heads, choose
-from sightsmith.curation.labelling.features import Features
+from sightsmith.curation.labelling.feature_worker import FeatureWorker
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.rows import Decision
-from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import settle
-from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.random_draws import draw_key
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.listed import ListedPictures
-from sightsmith.features.blend import Blend
+from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.features.frozen import frozen_network
 from sightsmith.features.head import views_of
-from sightsmith.features.near_copies import copy_sets
 from sightsmith.features.neighbours import nearest
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.support.console import chance
 from sightsmith.support.errors import WriteFailure, require
-from sightsmith.support.intervals import effective_count, wilson_interval
 
-FINDINGS = 100  # of each kind, at a time
-_FEWEST_SCORED = 10
-_SETTLED = 0.02  # of the answers; labels that change fewer no longer help much
+_RESERVED_LABELS_PER_CLASS = 5
 
 
-class Session:
-    def __init__(self, book: LabelStore, features: Features, max_pixels: int) -> None:
-        self.book, self.features, self.max_pixels = book, features, max_pixels
-        self.lock = threading.Lock()  # for the book
-        self._heads = Heads(views_of(features.extractor.network))
-        self._about: tuple[object, list[list[str]], list[dict[str, Any]]] = None, [], []
-        self._checking, self._fair_up_to = threading.Lock(), ""
-        self._doubted: tuple[dict[str, str], list[dict[str, Any]]] | None = None
+class ReviewSession:
+    """The state that the page's requests share. They may come from several threads at once.
+
+    A request first calls `refresh`, and then works without the lock on the decisions that it returned.
+    """
+
+    def __init__(self, store: LabelStore, features: FeatureWorker, max_pixels: int) -> None:
+        self.store = store
+        self.features = features
+        self.max_pixels = max_pixels
+        self.lock = threading.Lock()  # It must be held to refresh the store or to write to it.
+        self.head_fitter = Heads(views_of(features.extractor.network))
+        self._last_random_id = ""  # the greatest id that has been offered as a random draw
+
+    def refresh(self) -> dict[str, Decision]:
+        """Take in any changes to the table and the folders, and return the decisions by id. They will not change."""
+        with self.lock:
+            self.store.refresh(folders=True)
+            self.features.queue_changed_pictures()
+            return self.store.decisions
 
     def next_pictures(self, count: int) -> list[dict[str, Any]]:
-        decisions, ready = self._decisions(), self.features.examples
-        waiting = [
-            id for id in self.book.order if not _is_settled(decisions.get(id)) and id not in self.features.unreadable
+        """Return the entries of the next pictures to label, each with its reason and its suggested classes."""
+        decisions = self.refresh()
+        undecided_ids = [
+            id for id in self.store.order if not is_decided(decisions.get(id)) and id not in self.features.unreadable
         ]
-        candidates = [id for id in waiting if id in ready]
-        if len(candidates) < min(count, len(waiting)):  # the features have only begun
-            return self._offered([self.entry(id, reason="random", suggested=[]) for id in waiting[:count]])
-        # Counted on from the labels so far, so that small batches draw their share too.
-        drawn = round(RANDOM_SHARE * (len(decisions) + count)) - round(RANDOM_SHARE * len(decisions))
-        if len(candidates) > max(MOST_CANDIDATES, 2 * count):
-            candidates[drawn:] = Random(len(decisions)).sample(
-                candidates[drawn:], max(MOST_CANDIDATES, 2 * count) - drawn
-            )
-        taught = _at_most(self._labelled(decisions), MOST_TAUGHT)
-        known, names = self.features.rows(list(taught)), list(taught.values())
-        units, asked = list(map(self._unit, taught)), self.features.rows(candidates)
-        choices = choose(self._heads, known, names, units, asked, count, drawn) if candidates else []
-        return self._offered(
-            [self.entry(candidates[c.position], reason=c.reason, suggested=c.suggested) for c in choices]
-        )
-
-    def like(self, id: str, count: int) -> list[dict[str, Any]]:
-        """The undecided pictures that are nearest to one."""
-        decisions, features = self._decisions(), self.features
-        require(id in features.examples, "That picture has no features yet; try again in a moment.")
-        open_ = [o for o in self.book.order if o != id and o in features.examples and not _is_settled(decisions.get(o))]
-        found = nearest(
-            features.rows([id])[0], lambda part: features.rows(open_[part]), len(open_), self._heads.views, count
-        )
-        suggested = list(filter(None, [decisions.get(id, Decision()).label]))
-        return self._offered([self.entry(open_[place], reason="like", suggested=suggested) for place, _ in found])
-
-    def _offered(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Record for `train` which are a fair sample: all up to the last random one, whoever labelled them."""
-        last, drawn = max((entry["id"] for entry in entries if entry["reason"] == "random"), default=""), {}
-        for id in [
-            *(entry["id"] for entry in entries),
-            *(id for id in self.book.decisions if self._fair_up_to < id <= last),
-        ]:
-            with suppress(OSError):
-                example = self.features.examples.get(id, self.book.items[id].example)
-                drawn[draw_key(example)] = id <= max(last, self._fair_up_to)
-        self._fair_up_to = max(last, self._fair_up_to)
-        self.book.memory.add(drawn=drawn)
-        with suppress(WriteFailure):  # `train` says so if the record is missing
-            self.book.memory.save()
+        candidate_ids = [id for id in undecided_ids if id in self.features.examples]
+        if len(candidate_ids) < min(count, len(undecided_ids)):
+            # Too few pictures have features yet, so the whole batch is random.
+            entries = [self.entry(id, reason="random", suggested=[]) for id in undecided_ids[:count]]
+        else:
+            entries = self._choose_entries(candidate_ids, decisions, count)
+        self._record_random_draws(entries)
         return entries
 
-    def entry(self, id: str, **more: Any) -> dict[str, Any]:
-        return {"id": id, "path": self.book.items[id].path, "decision": self.book[id], **more}
+    def similar_pictures(self, query_id: str, count: int) -> list[dict[str, Any]]:
+        """Return the entries of the undecided pictures that are nearest to one picture. They suggest its label."""
+        decisions = self.refresh()
+        features = self.features
+        require(query_id in features.examples, "That picture has no features yet; try again in a moment.")
+        candidate_ids = [
+            id
+            for id in self.store.order
+            if id != query_id and id in features.examples and not is_decided(decisions.get(id))
+        ]
+        [query_row] = features.rows([query_id])
+        neighbours = nearest(
+            query_row,
+            lambda span: features.rows(candidate_ids[span]),
+            len(candidate_ids),
+            self.head_fitter.views,
+            count,
+        )
+
+        label = decisions.get(query_id, Decision()).label
+        suggested = [label] if label else []
+        entries = [self.entry(candidate_ids[index], reason="like", suggested=suggested) for index, _ in neighbours]
+        self._record_random_draws(entries)
+        return entries
 
     def counts(self) -> dict[str, Any]:
-        decisions, features = self._decisions(), self.features
-        classes = Counter(decision.label for decision in decisions.values() if decision.label)
+        """Return the state of the review, which the page polls for: counts, classes, digit keys and messages."""
+        decisions = self.refresh()
+        total = len(self.store.order)
+        class_counts = Counter(decision.label for decision in decisions.values() if decision.label)
         return {
-            "total": len(self.book.order),
-            "classes": sorted(classes.items()),
-            "labelled": classes.total(),
-            "left_out": sum(decision.source == "left out" for decision in decisions.values()),
-            "unreadable": len(self._unreadable()),
-            "computed": max(0, 1 - features.waiting / max(1, len(self.book.order))),
-            "failure": features.failure,
-            "digits": [name if name in classes else None for name in self.book.digits],
-            "problems": self.book.problems,
-            "notice": self.book.notice,
+            "total": total,
+            "classes": sorted(class_counts.items()),
+            "labelled": class_counts.total(),
+            "left_out": sum(decision.source == LEFT_OUT for decision in decisions.values()),
+            "unreadable": len(self.unreadable_pictures()),
+            "computed": max(0, 1 - self.features.queued_count / max(1, total)),
+            "failure": self.features.failure,
+            "digits": [name if name in class_counts else None for name in self.store.memory.digit_classes],
+            "problems": self.store.problems,
+            "notice": self.store.notice,
         }
 
-    def progress(self) -> dict[str, Any]:
-        """The accuracy on a fair sample, and how much the latest labels changed."""
-        decisions = self._decisions()
-        labelled = self._labelled(decisions)
-        classes = sorted(set(labelled.values()))
-        if len(classes) < 2:
-            return {"accuracy": None, "change": None}
+    def entry(self, id: str, **details: Any) -> dict[str, Any]:
+        """Return a picture as the page is told of it, with any further details."""
+        return {"id": id, "path": self.store.items[id].path, "decision": self.store[id], **details}
 
-        def answers(taught: dict[str, str], asked: list[str]) -> np.ndarray:
-            taught = _at_most(taught, MOST_TAUGHT)
-            units = list(map(self._unit, taught))
-            head = self._heads.fit(self.features.rows(list(taught)), list(taught.values()), units, classes)
-            return np.array(classes, object)[head.logits(self.features.rows(asked)).argmax(1)]
+    def unreadable_pictures(self) -> dict[str, str]:
+        """Return by id why each picture that is still there cannot be read."""
+        return {id: reason for id, reason in list(self.features.unreadable.items()) if self.store.has(id)}
 
-        accuracy, change = None, None
-        scored = [id for id in self._fair_sample(decisions) if id in labelled][: min(1000, len(labelled) // 4)]
-        units = {self._unit(id) for id in scored}
-        rest = {id: label for id, label in labelled.items() if self._unit(id) not in units}
-        if len(scored) >= _FEWEST_SCORED and rest:
-            top1 = float(np.mean(answers(rest, scored) == np.array([labelled[id] for id in scored], object)))
-            interval = wilson_interval(top1, effective_count(map(self._unit, scored)))
-            accuracy = {"top1": top1, "interval": interval, "count": len(scored)}
-        unlabelled = list(
-            islice((id for id in self.book.order if id in self.features.examples and id not in labelled), 1000)
+    def usable_labels(self, decisions: Mapping[str, Decision], with_test_split: bool = False) -> dict[str, str]:
+        """Return by id the labels of the pictures that have features: first DATA's, then the user's, the latest last.
+
+        By default the test split is left out, so that it has no influence on which pictures are chosen.
+        """
+        data_labels, user_labels = {}, {}
+        for id, decision in decisions.items():
+            if not decision.label or id not in self.features.examples:
+                continue
+            if self.store.items[id].split == "test" and not with_test_split:
+                continue
+            if decision.source == "data":
+                data_labels[id] = decision.label
+            else:
+                user_labels[id] = decision.label
+        # DATA's labels come class by class. Sorting them by id shuffles them.
+        return dict(sorted(data_labels.items())) | user_labels
+
+    def group_id(self, id: str) -> str:
+        """Return the group of a picture that has features. Until groups are found, only identical files share one."""
+        group_from_data = self.store.items[id].example.group
+        return group_from_data or self.features.group_ids.get(id) or self.features.examples[id].digest.hex()
+
+    def _choose_entries(
+        self, candidate_ids: list[str], decisions: Mapping[str, Decision], count: int
+    ) -> list[dict[str, Any]]:
+        """Choose a batch by active learning, from candidates that are in the store's random order."""
+        if not candidate_ids:
+            return []
+        # The share is counted on from the decisions so far, so that even batches of one picture get their part of it.
+        random_count = round(RANDOM_SHARE * (len(decisions) + count)) - round(RANDOM_SHARE * len(decisions))
+        max_candidates = max(MOST_CANDIDATES, 2 * count)
+        if len(candidate_ids) > max_candidates:
+            sample = Random(len(decisions)).sample(candidate_ids[random_count:], max_candidates - random_count)
+            candidate_ids = candidate_ids[:random_count] + sample
+
+        labels = limit_training_labels(self.usable_labels(decisions))
+        choices = choose(
+            self.head_fitter,
+            labelled_rows=self.features.rows(list(labels)),
+            labels=list(labels.values()),
+            group_ids=[self.group_id(id) for id in labels],
+            candidate_rows=self.features.rows(candidate_ids),
+            count=count,
+            random_count=random_count,
         )
-        if unlabelled and len(labelled) >= 2 * _FEWEST_SCORED:
-            earlier = dict(islice(labelled.items(), 3 * len(labelled) // 4))
-            share = float(np.mean(answers(earlier, unlabelled) != answers(labelled, unlabelled)))
-            change = {"share": share, "labels": len(labelled) - len(earlier), "helps": share >= _SETTLED}
-        return {"accuracy": accuracy, "change": change}
-
-    def findings(self) -> dict[str, Any]:
-        """The audit's, less what has been checked. They need every picture's features."""
-        decisions = self._decisions()
-        if self.features.waiting:
-            return {"ready": False, "groups": []}
-        with self._checking:
-            sets, odd = self._about_pictures()
-            doubted = self._doubted_labels(decisions, sets)
-
-        def source(id: str) -> str:
-            return decisions.get(id, Decision()).source
-
-        def group(title: str, notes: list[dict[str, Any]]) -> dict[str, Any]:
-            open_ = [note for note in notes if source(note["id"]) not in ("checked", "left out")]
-            return {"title": title, "count": len(open_), "pictures": [self.entry(**note) for note in open_[:FINDINGS]]}
-
-        kept = ([id for id in ids if source(id) != "left out"] for ids in sets)
-        copies = [ids for ids in kept if len(ids) > 1 and any(source(id) != "checked" for id in ids)]
-        unreadable = [{"id": id, "note": why} for id, why in self._unreadable().items()]
-        groups = [group("Labels in doubt", doubted), group("Oddities", odd), group("Unreadable files", unreadable)]
-        for ids in copies[:FINDINGS]:
-            pictures = [self.entry(id, note=self._split_note(id)) for id in ids[:FINDINGS]]
-            groups.append({"title": "Copies", "count": len(ids), "pictures": pictures, "copies": True})
-        return {"ready": True, "groups": [group for group in groups if group["pictures"]]}
-
-    def _about_pictures(self) -> tuple[list[list[str]], list[dict[str, Any]]]:
-        """The sets of copies and the oddities, which no label changes."""
-        if self._about[0] != (state := (self.book.order, self.features.version)):
-            checked = {id: example for id, example in list(self.features.examples.items()) if self.book.has(id)}
-            ids, examples = list(checked), list(checked.values())
-            settled = settle(examples, self.features.extractor.reader, search=False, quiet=True)
-            sets = copy_sets(settled, self.features.extractor.means(self.features.rows(ids)))
-            by_path = {str(example): id for id, example in checked.items()}
-            odd = {
-                by_path[entry["path"]]: entry["note"] for entry in oddities(examples, self.features.extractor.reader)
-            }
-            families = [[ids[index] for index in family] for family in sets]
-            self._about = state, families, [{"id": id, "note": note} for id, note in odd.items()]
-        return self._about[1:]
-
-    def _doubted_labels(self, decisions: dict[str, Decision], sets: list[list[str]]) -> list[dict[str, Any]]:
-        labelled = self._labelled(decisions, test=True)
-        if self._doubted is None or labelled != self._doubted[0]:
-            classes, places = sorted(set(labelled.values())), {id: n for n, id in enumerate(labelled)}
-            found: list[Suspect] = []
-            if len(classes) > 1:
-                examples = [Example(id, label, id, group_id=self._unit(id)) for id, label in labelled.items()]
-                copied = [own for ids in sets if (own := [places[id] for id in ids if id in places])]
-                prior = Blend(Labels(classes), self._heads.views)
-                found, _ = suspects(examples, prior, copied, self.features.rows(list(labelled)))
-            notes = [
-                {"id": s.example.name, "suggested": s.suggested, "note": f"{chance(s.doubt)} wrong"} for s in found
-            ]
-            self._doubted = labelled, notes
-        return self._doubted[1]
-
-    def _decisions(self) -> dict[str, Decision]:
-        with self.lock:
-            self.book.refresh(folders=True)
-            self.features.follow_book()
-            return self.book.decisions  # it is replaced, never changed
-
-    def _unreadable(self) -> dict[str, str]:
-        return {id: why for id, why in list(self.features.unreadable.items()) if self.book.has(id)}
-
-    def _labelled(self, decisions: dict[str, Decision], test: bool = False) -> dict[str, str]:
-        """Those with features, in the order of their labelling. Test pictures teach no head that chooses."""
-        ready, items = self.features.examples, self.book.items
-        pairs = [
-            (id, d) for id, d in decisions.items() if d.label and id in ready and (test or items[id].split != "test")
+        return [
+            self.entry(candidate_ids[choice.position], reason=choice.reason, suggested=choice.suggested_classes)
+            for choice in choices
         ]
-        # The data's own labels come class by class, so they are shuffled.
-        return {id: d.label for id, d in sorted(pairs, key=lambda pair: pair[0] if pair[1].source == "data" else "g")}
 
-    def _fair_sample(self, decisions: dict[str, Decision]) -> list[str]:
-        """The start of the random order, as far as it is decided; and the data's own labels, which were not chosen."""
-        sample, gaps = [], 0
-        for id in self.book.order:
-            if not (_is_settled(decisions.get(id)) or id in self.features.unreadable):
-                gaps += 1
-            elif gaps <= 2 or self.book.items[id].example.label:  # a picture or two may have been passed over
-                sample.append(id)
-        return sample
+    def _record_random_draws(self, entries: Sequence[dict[str, Any]]) -> None:
+        """Record for `train` which of the offered pictures belong to the random sample, and so may be scored.
 
-    def _unit(self, id: str) -> str:
-        return (
-            self.book.items[id].example.group or self.features.units.get(id) or self.features.examples[id].digest.hex()
-        )
+        Random draws are taken from the start of the store's order. So the sample is every picture up to the last one
+        drawn, including those that were labelled for another reason before the draws reached them.
+        """
+        earlier_last_id = self._last_random_id
+        random_ids = [entry["id"] for entry in entries if entry["reason"] == "random"]
+        last_id = max([earlier_last_id, *random_ids])
+        offered_ids = [entry["id"] for entry in entries]
+        newly_reached_ids = [id for id in self.store.decisions if earlier_last_id < id <= last_id]
 
-    def _split_note(self, id: str) -> str:
-        return "" if (split := self.book.items[id].split) == "train" else f"in {split}"
+        is_random = {}
+        for id in offered_ids + newly_reached_ids:
+            example = self.features.examples.get(id, self.store.items[id].example)
+            # The key of a picture without features is read from its file, which may have gone.
+            with suppress(OSError):
+                is_random[draw_key(example)] = id <= last_id
+        self._last_random_id = max(last_id, self._last_random_id)
 
-
-def _is_settled(decision: Decision | None) -> bool:
-    return decision is not None and bool(decision.label or decision.source == "left out")
-
-
-def _at_most(labelled: dict[str, str], most: int) -> dict[str, str]:
-    """A few of every class, and then the latest."""
-    if len(labelled) <= most:
-        return labelled
-    seen, ranks = Counter[str](), {}
-    for id, label in reversed(labelled.items()):
-        seen[label] += 1
-        ranks[id] = seen[label] > 5
-    return {id: labelled[id] for id in sorted(ranks, key=ranks.__getitem__)[:most]}
+        self.store.memory.add_random_draws(is_random)
+        # Labelling can go on without the record, and `train` says so if it is missing.
+        with suppress(WriteFailure):
+            self.store.memory.save()
 
 
 def open_session(
-    book: LabelStore,
+    store: LabelStore,
     network: NetworkOptions,
     hardware: EngineOptions,
     decoding: DecodeOptions,
     find_groups: bool = True,
-) -> Session:
-    require(book.items, "There is no picture to review; give a folder of them.")
-    # Labelled and other pictures take turns, so that there are soon both a head and something to ask about.
-    kinds = [[book.items[id] for id in book.order if bool(book[id].label) == labelled] for labelled in (False, True)]
-    items = [item for item in chain.from_iterable(zip_longest(*kinds)) if item]
-    _, extractor = frozen_network(
-        ListedPictures(book.file, [item.example for item in items]), network, hardware, decoding
-    )
-    return Session(book, Features(book, items, extractor, find_groups), decoding.max_pixels)
+) -> ReviewSession:
+    """Load the network, and return a session in which every picture is queued for its features."""
+    require(store.items, "There is no picture to review; give a folder of them.")
+    unlabelled = [store.items[id] for id in store.order if not store[id].label]
+    labelled = [store.items[id] for id in store.order if store[id].label]
+    # The two kinds take turns, so that there is soon both a head and something to ask about.
+    items = [item for pair in zip_longest(unlabelled, labelled) for item in pair if item]
+
+    pictures = ListedPictures(store.file, [item.example for item in items])
+    _, extractor = frozen_network(pictures, network, hardware, decoding)
+    return ReviewSession(store, FeatureWorker(store, items, extractor, find_groups), decoding.max_pixels)
+
+
+def is_decided(decision: Decision | None) -> bool:
+    """Return whether a picture needs no more labelling, because it has a label or is left out."""
+    return decision is not None and (bool(decision.label) or decision.source == LEFT_OUT)
+
+
+def limit_training_labels(labels: dict[str, str]) -> dict[str, str]:
+    """Return no more labels than a head is fitted on: the latest few of every class, and then the latest of any."""
+    if len(labels) <= MOST_TAUGHT:
+        return labels
+    reserved_ids, other_ids = [], []
+    class_counts = Counter[str]()
+    for id, label in reversed(labels.items()):
+        class_counts[label] += 1
+        if class_counts[label] <= _RESERVED_LABELS_PER_CLASS:
+            reserved_ids.append(id)
+        else:
+            other_ids.append(id)
+    return {id: labels[id] for id in (reserved_ids + other_ids)[:MOST_TAUGHT]}

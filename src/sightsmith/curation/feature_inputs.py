@@ -1,4 +1,4 @@
-"""What `embed` and `similar` share: their pictures, whatever labels those have or lack."""
+"""The arguments that `embed` and `similar` share: the pictures, which need no labels, and the network."""
 
 import os
 from collections.abc import Iterable
@@ -14,12 +14,16 @@ from sightsmith.networks.options import NetworkOptions, model_value
 from sightsmith.support.errors import require
 from sightsmith.support.options import COMMON, Only, Option
 
-Collection = Data | Iterable[Any]
-Reading = Annotated[DataOptions, Only("ignore pictures path_column")]
+# Anything that `train` reads, or a plain sequence of pictures.
+PictureCollection = Data | Iterable[Any]
+# The data options that say where the pictures are. Those about labels and splits do not apply.
+CollectionOptions = Annotated[DataOptions, Only("ignore pictures path_column")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions(NetworkOptions):
+    """The options that choose the network whose features are used. Here `model` may also name a run."""
+
     model: Annotated[
         str | dict[str, Any],
         Option("A run, or a pretrained network. Default: DINOv2-S.", "NAME|RUN", parse=model_value),
@@ -27,11 +31,13 @@ class FeatureOptions(NetworkOptions):
     ] = "auto"
 
 
-def pictures_in(data: Collection, reading: DataOptions) -> list[Example]:
+def list_examples(data: PictureCollection, options: DataOptions) -> list[Example]:
+    """Return an example for every picture in the data, whether or not it has a label."""
     if isinstance(data, str | os.PathLike) or is_frame(data):
-        found = every_picture(open_data(data), reading)  # type: ignore[arg-type]
+        examples = every_picture(open_data(data), options)  # type: ignore[arg-type]
     else:
         pictures = input_pictures(data)
-        found = from_memory((pictures, [None] * len(pictures))).examples
-    require(found, f"There is no picture in {data}; give a folder or a table of them.")
-    return found
+        no_labels = [None] * len(pictures)
+        examples = from_memory((pictures, no_labels)).examples
+    require(examples, f"There is no picture in {data}; give a folder or a table of them.")
+    return examples

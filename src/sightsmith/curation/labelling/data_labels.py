@@ -1,0 +1,90 @@
+"""Importing into the table the labels that came with DATA.
+
+Each label is imported only once, so one that the user has taken away stays away. Folder names need care, because people
+also sort pictures into folders that are not classes, such as weeks. So the memory file lists the folders that count as
+classes. If there were none when the review began, no folder ever becomes one.
+"""
+
+from collections.abc import Mapping
+
+from sightsmith.curation.labelling.editor import TableEditor
+from sightsmith.curation.labelling.journal import CellsChange
+from sightsmith.curation.labelling.listing import Item, Listing
+from sightsmith.curation.labelling.rows import Decision, Rows
+
+
+def find_initial_classes(rows: Rows, listing: Listing) -> list[str]:
+    """Return DATA's classes, or none if the table shows that its pictures were labelled without regard to them.
+
+    That is so if the table has labels to compare with DATA's, and not one of them agrees.
+    """
+    data_classes = {item.example.label for item in listing.items.values()} - {""}
+    has_disagreement = False
+    for path in rows.numbers:
+        item = rows.items.get(path)
+        if item and not item.example.label:
+            continue
+        decision = rows.decision(path)
+        if not decision.label:
+            continue
+        # A label whose source is "data" agrees even if the user has renamed its class.
+        if decision.label in data_classes or (item and decision.source == "data"):
+            return sorted(data_classes)
+        has_disagreement = True
+    return [] if has_disagreement else sorted(data_classes)
+
+
+def import_data_labels(editor: TableEditor, listing: Listing) -> dict[str, CellsChange]:
+    """Write DATA's new and changed labels into the table, and return the changes by path."""
+    rows = editor.rows
+    imported_labels = {**editor.memory.imported_labels, **editor.pending.imported_labels}
+    items = [
+        item
+        for item in listing.items.values()
+        if item.example.label and item.example.label != imported_labels.get(item.cell)
+    ]
+    if items and listing.by_folders:
+        classes = _extend_class_folders(editor, listing, items, imported_labels)
+        items = [item for item in items if item.example.label in classes]
+
+    new_items = [item for item in items if not editor.is_recorded(item.cell) and not imported_labels.get(item.cell)]
+    if rows.sheet.new:
+        rows.add_columns(list(listing.items.values()))
+        rows.sheet.column("source")
+    else:
+        rows.add_columns(new_items)
+
+    # Where DATA has changed its own label, a row that still repeats the old one follows.
+    corrected_items = [
+        item
+        for item in items
+        if item.cell in rows.numbers and rows.decision(item.cell) == (imported_labels.get(item.cell), "data")
+    ]
+    editor.pending.imported_labels |= {item.cell: item.example.label for item in items}
+
+    changes = {}
+    for item in new_items + corrected_items:
+        changes[item.cell] = editor.set_decision(item.cell, Decision(item.example.label, "data"))
+    return changes
+
+
+def _extend_class_folders(
+    editor: TableEditor, listing: Listing, items: list[Item], imported_labels: Mapping[str, str]
+) -> set[str]:
+    """Decide which of these pictures' folders become classes, and return all the folders that are classes.
+
+    A folder that came later is a class if the table already has that class, or if it holds only new pictures.
+    """
+    classes = set(editor.memory.class_folders[listing.data_key])
+    if not classes:
+        return classes
+
+    rows = editor.rows
+    folders = {item.example.label for item in items}
+    folders_with_known_pictures = {
+        item.example.label for item in items if item.cell in rows.numbers or imported_labels.get(item.cell)
+    }
+    table_classes = {rows.decision(path).label for path in rows.numbers}
+    classes |= (folders & table_classes) | (folders - folders_with_known_pictures)
+    editor.pending.class_folders[listing.data_key] = sorted(classes)
+    return classes

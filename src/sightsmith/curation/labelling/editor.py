@@ -1,0 +1,135 @@
+"""Applying decisions to one reading of the table, and saving it together with its side files.
+
+Beside the table lie the notes, `TABLE.review.json`, and the memory file. The notes say by path which pictures were left
+out, and which were checked where no cell can say so: the picture may have no row, or a source cell that the user typed.
+"""
+
+import time
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sightsmith.curation.labelling.fingerprints import FileFingerprint, take_fingerprint
+from sightsmith.curation.labelling.journal import Cells, CellsChange, Journal
+from sightsmith.curation.labelling.memory import ReviewMemory
+from sightsmith.curation.labelling.rows import NOTED, Decision, Rows
+from sightsmith.datasets.sources.tables.table import LEFT_OUT
+from sightsmith.support.errors import require
+from sightsmith.support.files import read_json, write_json
+
+_FINGERPRINT_SECONDS = 0.5
+
+
+@dataclass
+class PendingRecords:
+    """What the journal and the memory file are to record, but only once the table has been saved."""
+
+    changes: dict[str, CellsChange] = field(default_factory=dict)
+    fingerprints: dict[str, FileFingerprint] = field(default_factory=dict)
+    imported_labels: dict[str, str] = field(default_factory=dict)
+    class_folders: dict[str, list[str]] = field(default_factory=dict)
+
+
+class TableEditor:
+    """One reading of the table and its notes, with the changes that have not been saved yet.
+
+    The label store makes a new editor each time it reads the table, which discards whatever the last one had not saved.
+    """
+
+    def __init__(
+        self, rows: Rows, notes_file: Path, memory: ReviewMemory, journal: Journal, added_rows: dict[str, list[str]]
+    ) -> None:
+        self.rows = rows
+        self.memory = memory
+        self.journal = journal
+        self.pending = PendingRecords()
+        # The rows that review has added since the command began. By path, it holds their cells other than the path,
+        # the label and the source, as review wrote them. It is handed on from one editor to the next.
+        self.added_rows = added_rows
+
+        stored_notes = read_json(notes_file) if notes_file.exists() else {}
+        require(isinstance(stored_notes, dict), f"{notes_file} is damaged; restore it, or delete it.")
+        self.notes: dict[str, str] = dict(stored_notes)
+        self._saved_notes = stored_notes
+        self._notes_file = notes_file
+
+    def recorded_paths(self) -> list[str]:
+        """Return the paths that have a note or a row, whether or not their files are there."""
+        return list(dict.fromkeys([*self.notes, *self.rows.numbers]))
+
+    def is_recorded(self, path: str) -> bool:
+        return path in self.rows.numbers or path in self.notes
+
+    def decision(self, path: str) -> Decision:
+        """Return what a picture's rows and its note say."""
+        note = self.notes.get(path, "")
+        return self.rows.decision(path, note if note in NOTED else "")
+
+    def drop_overruled_notes(self) -> None:
+        """Delete the notes that the table contradicts, as when the user has typed a label for a left-out picture."""
+        for path, note in list(self.notes.items()):
+            if note in NOTED and self.decision(path).source != note:
+                del self.notes[path]
+
+    def set_decision(self, path: str, decision: Decision, spelling: Cells = ()) -> CellsChange:
+        """Write a decision into a picture's rows and its note, and return the change of its cells.
+
+        `spelling` is the exact text for the cells, where an earlier decision is being restored.
+        """
+        rows = self.rows
+        before = rows.cells(path)
+        # A row that review added goes when its label does, unless the user has written in it.
+        if not decision.label and len(before) == 1 and self.added_rows.get(path) == rows.other_cells(path):
+            rows.remove(path)
+        else:
+            rows.put(path, decision, spelling)
+        if decision.label and not before:
+            self.added_rows[path] = rows.other_cells(path)
+
+        needs_note = decision.source == LEFT_OUT or (decision.source in NOTED and rows.decision(path) != decision)
+        if needs_note:
+            self.notes[path] = decision.source
+        else:
+            self.notes.pop(path, None)
+        return CellsChange(before, rows.cells(path))
+
+    def update_added_rows(self, earlier_rows: Rows, moves: Mapping[str, str], imported_paths: Container[str]) -> None:
+        """Carry `added_rows` over from the earlier reading to this one, under the pictures' new paths.
+
+        A row still counts as review's only if it is in both readings, or has just been imported.
+        """
+        added_rows = {}
+        for old_path, cells in self.added_rows.items():
+            path = moves.get(old_path, old_path)
+            if path in self.rows.numbers and (old_path in earlier_rows.numbers or old_path in imported_paths):
+                added_rows[path] = cells
+        self.added_rows = added_rows
+
+    def fingerprint_files(self, paths: Iterable[str]) -> None:
+        """Take the missing fingerprints of these pictures, for as long as a key press may be kept waiting.
+
+        The feature worker supplies the rest later, as it reads every file anyway.
+        """
+        deadline = time.monotonic() + _FINGERPRINT_SECONDS
+        for path in paths:
+            if path in self.memory.fingerprints:
+                continue
+            if time.monotonic() > deadline:
+                break
+            if fingerprint := take_fingerprint(self.rows.items[path].path):
+                self.pending.fingerprints[path] = fingerprint
+
+    def save(self) -> None:
+        """Write whatever has changed. The table goes first, since the other records describe what it already holds."""
+        self.rows.sheet.save()
+        if self.pending.changes:
+            self.journal.record(self.pending.changes)
+        if self.notes != self._saved_notes:
+            write_json(self._notes_file, self.notes)
+            self._saved_notes = dict(self.notes)
+
+        self.memory.add_fingerprints(self.pending.fingerprints)
+        self.memory.add_imported_labels(self.pending.imported_labels)
+        self.memory.add_class_folders(self.pending.class_folders)
+        self.pending = PendingRecords()
+        self.memory.save()

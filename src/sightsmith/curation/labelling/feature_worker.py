@@ -1,0 +1,178 @@
+"""Computing the features of the pictures under review in a background thread, so that labelling can start at once."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from sightsmith.curation.labelling.file_stamps import Stamp, stamp
+from sightsmith.curation.labelling.label_store import LabelStore
+from sightsmith.curation.labelling.listing import Item
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.groups import Settled, settle
+from sightsmith.datasets.grouping.signatures import examined
+from sightsmith.features.extractor import Extractor
+from sightsmith.features.table import halved
+from sightsmith.support.console import track, warn
+from sightsmith.support.errors import SightsmithError, first_line
+from sightsmith.support.parallel import batched
+
+_CHUNK_PICTURES = 64
+_IDLE_SECONDS = 0.1  # The thread looks for new work this often.
+
+
+class _GroupingSnapshot(NamedTuple):
+    """The copies and groups among the pictures, as they were at one version of the features."""
+
+    version: int
+    ids: list[str]  # in the order of the grouping's examples
+    grouping: Settled
+
+
+class FeatureWorker:
+    """A queue of pictures, and the features of those that have passed through it. Its dictionaries are by id.
+
+    Whenever the queue is empty, it also finds the groups of dependent pictures, such as copies and bursts. Other
+    threads read the dictionaries while they grow, so they must copy one before they iterate over it.
+    """
+
+    def __init__(self, store: LabelStore, items: Sequence[Item], extractor: Extractor, find_groups: bool) -> None:
+        """Queue the items in order. With `find_groups`, bursts and repeated shots are grouped, as copies always are."""
+        self.extractor = extractor
+        self.examples: dict[str, Example] = {}  # the pictures that have features, with their digests and thumbnails
+        self.group_ids: dict[str, str] = {}  # as they were when the queue was last empty
+        self.unreadable: dict[str, str] = {}  # the reason for each
+        self.failure: str | None = None  # the error that has stopped the thread
+        self.version = 0  # It goes up whenever features have been added.
+
+        self._store = store
+        self._find_groups = find_groups
+        self._stopping = threading.Event()
+        self._queue = deque(items)
+        self._known_ids = {item.id for item in items}
+        self._known_order = store.order
+        self._unreadable_stamps: dict[str, Stamp | None] = {}  # so that a file is tried again once it has changed
+        self._rows: dict[str, np.ndarray] = {}  # in half precision
+        self._row_width = 0
+        self._grouped_version = 0
+        self._snapshot: _GroupingSnapshot | None = None
+
+    @property
+    def queued_count(self) -> int:
+        return len(self._queue)
+
+    def rows(self, ids: Sequence[str]) -> np.ndarray:
+        """Return the features of these pictures in float32, with a row for each."""
+        if not ids:
+            return np.zeros((0, self._row_width), np.float32)
+        return torch.from_numpy(np.stack([self._rows[id] for id in ids])).float().numpy()
+
+    def present_examples(self) -> dict[str, Example]:
+        """Return the pictures that have features and are still there."""
+        return {id: example for id, example in list(self.examples.items()) if self._store.has(id)}
+
+    def current_grouping(self, ids: list[str]) -> Settled | None:
+        """Return the copies and groups among exactly these pictures, if the thread has found them already."""
+        snapshot = self._snapshot
+        if snapshot and snapshot.version == self.version and snapshot.ids == ids:
+            return snapshot.grouping
+        return None
+
+    def queue_changed_pictures(self) -> None:
+        """Queue the pictures that are new, or whose files have changed. The caller must hold the store's lock."""
+        store = self._store
+        changed_ids = set(store.replaced)
+        for id, earlier_stamp in list(self._unreadable_stamps.items()):
+            if stamp(store.items[id].path) != earlier_stamp:
+                changed_ids.add(id)
+        for id in changed_ids:
+            self._unreadable_stamps.pop(id, None)
+            self.unreadable.pop(id, None)
+
+        new_ids = []
+        if store.order is not self._known_order:
+            new_ids = [id for id in store.order if id not in self._known_ids]
+        self._queue += [store.items[id] for id in dict.fromkeys([*new_ids, *changed_ids]) if id in store.items]
+
+        self._known_ids.update(new_ids)
+        self._known_order = store.order
+        store.replaced = set()
+
+    def compute_queued(self) -> None:
+        """Compute the features of the pictures that are in the queue now, in the calling thread."""
+        items = list(self._queue)
+        self.extractor.expect(len(items))
+        for chunk in batched(track(items, "Features", len(items)), _CHUNK_PICTURES):
+            try:
+                self._compute_chunk(chunk)
+            except SightsmithError:
+                # A file may have been moved between its check and its use. A second check marks it as unreadable.
+                self._compute_chunk(chunk)
+            if self._stopping.is_set():
+                return
+            self.version += 1
+            for _ in chunk:
+                self._queue.popleft()
+
+    @contextmanager
+    def running_in_background(self) -> Iterator[None]:
+        """Work through the queue in a thread of its own, until the `with` block ends."""
+        thread = threading.Thread(target=self._run)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            thread.join()
+
+    def _run(self) -> None:
+        """Work until told to stop. Labelling can go on without suggestions, so a failure is only reported."""
+        try:
+            while not self._stopping.is_set():
+                if self._queue:
+                    self.compute_queued()
+                elif self._grouped_version < self.version:
+                    self.update_groups()
+                else:
+                    self._stopping.wait(_IDLE_SECONDS)
+        except Exception as error:
+            self.failure = first_line(error)
+            warn(f"No more features can be computed: {self.failure}.")
+
+    def update_groups(self) -> None:
+        """Find the copies and groups among the pictures that have features."""
+        self._grouped_version = self.version
+        examples = self.present_examples()
+        try:
+            grouping = settle(list(examples.values()), self.extractor.reader, self._find_groups, quiet=True)
+        except SightsmithError:
+            # A file has been moved. It will be queued under its new path, and after that this runs again.
+            return
+        self.group_ids = {id: example.group_id for id, example in zip(examples, grouping.examples, strict=True)}
+        self._snapshot = _GroupingSnapshot(self._grouped_version, list(examples), grouping)
+
+    def _compute_chunk(self, items: Sequence[Item]) -> None:
+        """Check that these pictures can be read, and compute the features of those that can."""
+        stamps = [stamp(item.path) for item in items]
+        outcomes = examined([item.example for item in items], self.extractor.reader)
+        readable = []
+        for item, file_stamp, (example, error) in zip(items, stamps, outcomes, strict=True):
+            if error:
+                self.unreadable[item.id] = str(error)
+                self._unreadable_stamps[item.id] = file_stamp
+            else:
+                readable.append((item, example))
+        self._store.learn(readable)
+
+        examples_with_rows = self.extractor.rows(example for _, example in readable)
+        for (example, row), (item, _) in zip(examples_with_rows, readable, strict=True):
+            self._rows[item.id] = halved(row)
+            self._row_width = len(row)
+            # This comes last, since other threads take it to mean that the row is there.
+            self.examples[item.id] = example
+            if self._stopping.is_set():
+                return
