@@ -30,7 +30,7 @@ from sightsmith.model.engines.hardware import autocast, choose_device, choose_pr
 from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
 from sightsmith.support.parallel import default_workers
-from sightsmith.tasks import task_for
+from sightsmith.tasks import DEFAULT_TASK
 from sightsmith.training.config import TrainConfig
 from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.loop.loader import Loader
@@ -104,7 +104,7 @@ class Bench:
 
     def train(self, name, side):
         network = find_spec(name, side).for_training(None, auxiliary_heads=False).build(2)
-        objective = Objective(RECIPE, task_for(several=False), [1, 1], self.device)
+        objective = Objective(RECIPE, DEFAULT_TASK, [1, 1], self.device)
         step = TrainStep(network, objective, TrainConfig(), self.precision, ProcessGroup(self.device, Share()))
         peer = self.peer(name, side)
         optimizer = torch.optim.AdamW(peer.parameters(), fused=True)

@@ -48,11 +48,11 @@ def answers(model, pictures):
     extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
     extractor.expect(len(pictures))
     rows = extractor.rows(Example(file, label, file) for file, label, _ in pictures)
-    return model.answers_from(np.stack([row for _, row in rows]))
+    return model.infer_from_features(np.stack([row for _, row in rows]))
 
 
 def top1(model, pictures):
-    said = [model.classes[answer.probabilities.argmax()] for answer in answers(model, pictures)]
+    said = [model.classes[answer.outputs.argmax()] for answer in answers(model, pictures)]
     return float(np.mean([own == label for own, (_, label, _) in zip(said, pictures, strict=True)]))
 
 

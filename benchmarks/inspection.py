@@ -22,7 +22,7 @@ def metrics(run):
 def marked(model, pictures):
     """Each picture's true label, the one given, and whether it needs review."""
     found = answers(model, pictures)
-    chances, novelty = np.stack([own.probabilities for own in found]), np.array([own.novelty for own in found])
+    chances, novelty = np.stack([own.outputs for own in found]), np.array([own.novelty for own in found])
     given = np.array(model.classes)[chances.argmax(1)]
     return (
         np.array([label for _, label, _ in pictures]),

@@ -12,11 +12,13 @@ import safetensors.torch
 import torch
 from PIL import Image
 
+from sightsmith.datasets.labels import Labels
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.coatnet import CoAtNetSpec
 from sightsmith.support.schema import changed
-from sightsmith.tasks import task_for
+from sightsmith.tasks import task_named
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 TINY = CoAtNetSpec(
@@ -152,7 +154,7 @@ def small_network(family, classes=3, size=(80, 112)):
     return spec, randomised(spec.build(classes))
 
 
-SINGLE_LABEL, MULTI_LABEL = task_for(several=False), task_for(several=True)
+SINGLE_LABEL, MULTI_LABEL = task_named("single-label"), task_named("multi-label")
 
 
 ROOT = Path(__file__).parents[1]
@@ -256,3 +258,17 @@ def faint_texts(page):
             return Math.max(a / b, b / a) < 4.5;
         }).map((part) => part.textContent);
     }""")
+
+
+def prediction_table(right, confidences=None, groups=None):
+    """Return a table of pictures of the class "a", which are taken for "b" where they are not right."""
+    count = len(right)
+    return PredictionTable(
+        Labels("ab"),
+        paths=np.full(count, "", object),
+        true=np.full(count, "a", object),
+        predicted=np.where(right, "a", "b").astype(object),
+        confidences=None if confidences is None else np.asarray(confidences, float),
+        novelties=None,
+        groups=np.arange(count) if groups is None else np.asarray(groups),
+    )

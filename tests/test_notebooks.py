@@ -61,6 +61,10 @@ def test_what_is_shown_is_true_and_names_stay_text(timm_model, tmp_path, page):
     [prediction] = model.predict(shutil.copy(next((data / NAME).iterdir()), tmp_path))
     page.set_content("".join(one._repr_html_() for one in (model, sightsmith.evaluate(model, data), prediction)))
     text = page.inner_text("body")
-    assert f"{NAME} {prediction.probability:.1%}" in text and "accuracy: 100.0%" in text and "has met some" in text
+    assert (
+        f"{NAME} {prediction.probability:.1%}" in text
+        and "accuracy: 100.0%" in text
+        and "has already seen some" in text
+    )
     assert page.locator("img").count() == 2 and pickle.loads(pickle.dumps(prediction)) == prediction
     page.goto("about:blank")

@@ -102,7 +102,7 @@ def test_pictures_in_memory_train_as_their_files_do(colours, arrays, run, tmp_pa
 def test_the_forms_of_labels(arrays, tmp_path, timm_model, labels, classes, several):
     data = TensorDataset(torch.from_numpy(arrays[0]).permute(0, 3, 1, 2), labels(torch.arange(60) // 20))
     classifier = sightsmith.train(data, tmp_path, **timm_model)
-    assert (classifier.classes, classifier.task.several) == (classes, several)
+    assert (classifier.classes, classifier.task.reading.multi_label) == (classes, several)
     assert classifier.predict(arrays[0][25])[0].label == ("0" if several else "1")
 
 

@@ -99,10 +99,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         """Return a calibrated probability for each picture and class. A frozen network's features are cached."""
         check_is_fitted(self)
         features = self._extract_features(_picture_list(X))
-        answers = self.classifier_.answers_from(features)
+        answers = self.classifier_.infer_from_features(features)
 
         probabilities = np.zeros((len(features), len(self.classes_)))
-        probabilities[:, self._places] = [answer.probabilities for answer in answers]
+        probabilities[:, self._places] = [answer.outputs for answer in answers]
         if self._several:
             return probabilities
         return probabilities / probabilities.sum(axis=1, keepdims=True)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from sightsmith import SightsmithError
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.config import Calibration, ModelConfig, config_from_values, config_to_values
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import ModelConfig, config_from_values, config_to_values
 from sightsmith.networks.catalogue import CATALOGUE
 from sightsmith.runs import migrations
 from sightsmith.support import schema

@@ -7,17 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import MULTI_LABEL, SINGLE_LABEL, TINY, read
+from helpers import MULTI_LABEL, SINGLE_LABEL, TINY, prediction_table, read
 from PIL import Image
 from scipy.stats import binom
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.evaluation.answers import Answers
-from sightsmith.evaluation.strata import by_stratum
-from sightsmith.evaluation.targets import set_targets, steered
+from sightsmith.datasets.examples import Example
+from sightsmith.evaluation.review_figures import needs_review, picture_weights
+from sightsmith.evaluation.strata import score_strata
+from sightsmith.evaluation.targets import set_review_limits, with_targets
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.config import Calibration, ModelConfig
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.tasks import task_named
 
@@ -25,32 +28,31 @@ from sightsmith.tasks import task_named
 class Bare(Model):
     """It only decides."""
 
-    linear = positions = size = seconds = expect = None
+    linear = feature_maps = size = seconds = expect = None
 
 
 def drawn(model, random, groups, share, size=1):
     """Calibrated answers for a share of "rare" pictures, in groups whose pictures are all but the same."""
     rare = (random.random(groups) < share).repeat(size)
     evidence = (random.normal(size=groups).repeat(size) + random.normal(0, 0.1, len(rare))) * 2.5 + 6.25 * (rare - 0.5)
-    logits = np.stack([0 * evidence - 9 * model.task.several, evidence + np.log(share / (1 - share))], 1)
-    chances = model.task.probabilities(logits + model.config.offsets).astype(np.float32)
-    other, said = "" if model.task.several else "common", chances[:, 1] >= 0.5
-    rows = [
-        {
-            "label": (other, "rare")[r],
-            "predicted": (other, "rare")[s],
-            "probability": max(p, 1 - p),
-            "novelty": 0,
-            "group": n // size,
-        }
-        for n, (r, s, p) in enumerate(zip(rare.tolist(), said.tolist(), chances[:, 1].tolist(), strict=True))
-    ]
-    return Answers(model, rows, chances)
+    logits = np.stack([0 * evidence - 9 * model.task.reading.multi_label, evidence + np.log(share / (1 - share))], 1)
+    probabilities = model.task.deciding.outputs(logits + model.config.offsets).astype(np.float32)
+    names = np.array(["" if model.task.reading.multi_label else "common", "rare"], object)
+    return PredictionTable(
+        model.encoder,
+        paths=np.full(len(rare), "", object),
+        true=names[rare.astype(int)],
+        predicted=names[(probabilities[:, 1] >= 0.5).astype(int)],
+        confidences=np.maximum(probabilities[:, 1], 1 - probabilities[:, 1]).astype(float),
+        novelties=np.zeros(len(rare)),
+        groups=np.arange(len(rare)) // size,
+        outputs=probabilities,
+    )
 
 
 def bare(task=SINGLE_LABEL, share=0.5, **asked):
     config = ModelConfig("", TINY, ["common", "rare"], Preprocessing(size=(8, 8)), task=task)
-    return Bare(steered(config, Calibration(**asked), np.array([1 - share, share]), []), None, 1, None)
+    return Bare(with_targets(config, Calibration(**asked), np.array([1 - share, share]), []), None, 1, None)
 
 
 @pytest.mark.parametrize(
@@ -60,11 +62,11 @@ def bare(task=SINGLE_LABEL, share=0.5, **asked):
 def test_a_class_is_caught_as_promised(task, size, kept):
     random, broken, automated = np.random.default_rng(0), 0, []
     fresh = drawn(model := bare(task, catch=(("rare", 0.9),)), random, 30_000, 0.2)
-    having, given = fresh.having(1), fresh.given(1)
+    having, given = fresh.rows_of_class(1), fresh.is_predicted_as(1)
     for _ in range(200):
         answers = drawn(model, random, 400, 0.2, size)
-        set_targets(model, answers if kept else replace(answers, chances=None))
-        marked = fresh.needs_review()
+        set_review_limits(model, answers if kept else replace(answers, outputs=None))
+        marked = needs_review(model, fresh)
         broken += (marked | given)[having].mean() < 0.9
         automated.append(1 - marked.mean())
     assert broken <= binom.ppf(0.99, 200, 0.05) and np.mean(automated) > (0.75 if kept else 0.6)
@@ -74,30 +76,33 @@ def test_a_class_is_caught_as_promised(task, size, kept):
 def test_an_error_target_does_not_sacrifice_a_rare_class(pictures):
     random, slipped = np.random.default_rng(0), []
     fresh = drawn(model := bare(max_error=0.05), random, 40_000, 0.03)
-    assert fresh.given(1)[fresh.having(1)].mean() < 0.55  # the labels alone let half of it pass
+    assert fresh.is_predicted_as(1)[fresh.rows_of_class(1)].mean() < 0.55  # the labels alone let half of it pass
     for _ in range(60):
-        review = set_targets(model, drawn(model, random, pictures, 0.03))["review"]
-        slipped.append(1 - (fresh.needs_review() | fresh.given(1))[fresh.having(1)].mean())
+        review = set_review_limits(model, drawn(model, random, pictures, 0.03))["review"]
+        slipped.append(1 - (needs_review(model, fresh) | fresh.is_predicted_as(1))[fresh.rows_of_class(1)].mean())
     assert np.mean(slipped) < 0.12 and np.mean(np.array(slipped) > 0.15) < 0.25
     assert review["coverage"] > 0.4 and review["catch"][0]["more_pictures"] > 0
 
 
 def test_too_few_pictures_of_a_class_are_told_how_many_would_do():
     model = bare(catch=(("rare", 0.95),))
-    [entry] = set_targets(model, answers := drawn(model, np.random.default_rng(0), 200, 0.1))["review"]["catch"]
-    assert entry["count"] + entry["more_pictures"] == 59 and (answers.needs_review() | answers.given(1)).all()
+    [entry] = set_review_limits(model, answers := drawn(model, np.random.default_rng(0), 200, 0.1))["review"]["catch"]
+    assert (
+        entry["count"] + entry["more_pictures"] == 59
+        and (needs_review(model, answers) | answers.is_predicted_as(1)).all()
+    )
 
 
 def test_probabilities_and_promises_follow_the_share_in_use():
     random, broken = np.random.default_rng(0), 0
     model = bare(expect=(("rare", 0.05),), max_error=0.02)
     in_use = drawn(bare(), random, 60_000, 0.05)  # as calibrated as the model should now be
-    wrong, in_use = in_use.column("label") != in_use.column("predicted"), replace(in_use, model=model)
+    wrong = in_use.is_wrong
     for _ in range(100):
-        review = set_targets(model, answers := drawn(model, random, 1500, 0.5))["review"]
-        accepted = ~in_use.needs_review()
+        review = set_review_limits(model, answers := drawn(model, random, 1500, 0.5))["review"]
+        accepted = ~needs_review(model, in_use)
         broken += accepted.any() and wrong[accepted].mean() > 0.02
-    assert np.average(answers.chances[:, 1], weights=answers.weights) == pytest.approx(0.05, abs=0.01)
+    assert np.average(answers.outputs[:, 1], weights=picture_weights(model, answers)) == pytest.approx(0.05, abs=0.01)
     assert broken <= binom.ppf(0.99, 100, 0.05) and review["coverage"] == pytest.approx(accepted.mean(), abs=0.04)
 
 
@@ -105,8 +110,10 @@ def test_strata_differ_by_chance_no_more_often_than_it_says():
     def marked(random, worse):
         groups, sites = np.arange(360) // 3, (np.arange(360) // 3) ** 2 // 3600
         right = (random.random(120)[groups] > 0.1 + worse * (sites == 1)).tolist()
-        rows = [{"label": "a", "predicted": "ba"[hit], "group": g} for hit, g in zip(right, groups, strict=True)]
-        return [own["differs"] for own in by_stratum(SINGLE_LABEL, rows, list(map(str, sites)))]
+        examples = np.array([Example("", "a", "", stratum=str(site)) for site in sites])
+        return [
+            own["differs"] for own in score_strata(replace(prediction_table(right, groups=groups), examples=examples))
+        ]
 
     random = np.random.default_rng(0)
     assert sum(any(marked(random, 0)) for _ in range(100)) <= 9 and marked(random, 0.5)[1] == "worse"
@@ -118,7 +125,7 @@ def test_an_interval_holds_nine_values_in_ten(size):
     fresh = np.abs(random.standard_t(4, 20_000))
     for _ in range(500):
         errors = random.standard_t(4, 40).repeat(size)[:, None]
-        held.append((fresh <= task.fit_thresholds(errors, 0 * errors, 40)[0]).mean())
+        held.append((fresh <= task.calibrating.fit_thresholds(errors, 0 * errors, 40)[0]).mean())
     assert 0.895 < np.mean(held) < 0.93
 
 
@@ -172,8 +179,8 @@ def test_expect_changes_the_answers_and_every_record_of_them_and_can_be_undone(l
     before, odds = read(run / "metrics.json"), []
     for share in ("bad=1%", "none"):
         result = json.loads(cli("calibrate", run, "--expect", share, "--json")[1])
-        chances = {guess.label: guess.probability for guess in sightsmith.load(run).predict(photo)[0].top}
-        odds.append(chances["bad"] / chances["good"])
+        probabilities = {guess.label: guess.probability for guess in sightsmith.load(run).predict(photo)[0].top}
+        odds.append(probabilities["bad"] / probabilities["good"])
         rows, score = list(csv.DictReader((run / "held_out.csv").open())), read(run / "metrics.json")["held_out"]
         assert score["top1"] == np.mean([row["label"] == row["predicted"] for row in rows])
         assert f"{score['top1']:.1%}" in (run / "report.html").read_text() and result["catch"][0]["caught"] >= 0.9

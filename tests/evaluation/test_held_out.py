@@ -9,19 +9,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
-from helpers import SINGLE_LABEL, TINY, read, write_pictures
+from helpers import SINGLE_LABEL, TINY, prediction_table, read, write_pictures
 from PIL import Image
 from recorded_runs import PICTURES, STOPPED
 from scipy.stats import binom
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.datasets.labels import Labels
 from sightsmith.evaluation.calibration import fit_temperature
-from sightsmith.evaluation.error_target import fit_target
+from sightsmith.evaluation.error_target import fit_error_threshold
 from sightsmith.features.backbone_candidates import DINOV2
 from sightsmith.features.near_copies import near_copies
 from sightsmith.model.engines.runtimes import session
-from sightsmith.model.prediction import parse_rows, rows_as_csv
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.weights.public import locate
 from sightsmith.serving.app import make_app
@@ -60,21 +61,6 @@ def targeted(world, tmp_path):
     return shutil.copytree(world / "run", tmp_path / "run")
 
 
-def rows_of(confidence, right, groups=None):
-    groups = range(len(right)) if groups is None else groups
-    return [
-        {
-            "path": "",
-            "label": "a",
-            "predicted": "ba"[int(hit)],
-            "probability": sure,
-            "novelty": None,
-            "group": str(group),
-        }
-        for sure, hit, group in zip(confidence, right, groups, strict=True)
-    ]
-
-
 def test_a_frozen_head_holds_every_picture_out(world, cli, tmp_path):
     table, metrics = pd.DataFrame(sightsmith.load(world / "run").held_out), read(world / "run/metrics.json")
     pd.testing.assert_frame_equal(table, pd.read_csv(world / "run/held_out.csv"))
@@ -95,9 +81,9 @@ def test_a_frozen_head_holds_every_picture_out(world, cli, tmp_path):
 
 def test_names_stay_text_and_come_back_unchanged(tmp_path):
     names = ["=1+1", "'=x", "-1", "it's", 'a,"b"\nc', " @a"]
-    rows = [rows_of([0.5], [True])[0] | {"path": name, "label": name, "group": name} for name in names]
-    (tmp_path / "t.csv").write_bytes(rows_as_csv(rows))
-    assert parse_rows((tmp_path / "t.csv").read_bytes(), "") == rows
+    rows = [prediction_table([True], [0.5]).rows()[0] | {"path": name, "label": name, "group": name} for name in names]
+    (tmp_path / "t.csv").write_bytes(PredictionTable.from_rows(Labels("ab"), rows).to_csv())
+    assert PredictionTable.from_csv(Labels("ab"), (tmp_path / "t.csv").read_bytes(), "").rows() == rows
     with (tmp_path / "t.csv").open(newline="") as stream:
         assert not any(cell.lstrip().startswith(tuple("=-+@")) for row in csv.reader(stream) for cell in row)
 
@@ -109,8 +95,10 @@ def test_the_promise_holds_over_many_draws(overconfidence, copies):
     claimed, risk = 1 - (1 - population) / overconfidence, np.cumsum(1 - population) / np.arange(1, 100_001)
     for _ in range(400):
         drawn = random.integers(100_000, size=600)
-        columns = claimed[drawn], random.random(600) < population[drawn], np.arange(600)
-        threshold = fit_target(rows_of(*(column.repeat(copies) for column in columns)), 0.05, None).threshold
+        columns = random.random(600) < population[drawn], claimed[drawn], np.arange(600)
+        threshold = fit_error_threshold(
+            prediction_table(*(column.repeat(copies) for column in columns)), 0.05
+        ).confidence
         accepted = 0 if threshold is None else (claimed >= threshold).sum()
         broken += accepted and risk[accepted - 1] > 0.05
         coverages.append(accepted / 100_000)
@@ -120,9 +108,9 @@ def test_the_promise_holds_over_many_draws(overconfidence, copies):
 
 def test_too_few_pictures_are_told_how_many_more():
     def target(count, right=True):
-        return fit_target(rows_of([0.99] * count, [right] * count), 0.05, None)
+        return fit_error_threshold(prediction_table([right] * count, [0.99] * count), 0.05)
 
-    assert (target(58).threshold, target(59).threshold) == (None, 0.99)  # 0.95^59 is the first power below 0.05
+    assert (target(58).confidence, target(59).confidence) == (None, 0.99)  # 0.95^59 is the first power below 0.05
     assert 39 <= target(20).more_pictures <= 55 and target(500, right=False).more_pictures is None
 
 

@@ -119,4 +119,4 @@ def test_clean_pictures_are_hardly_ever_taken_for_defects(kind, count):
         "gamma": lambda: random.gamma(4, 0.05, count),
         "two kinds": lambda: random.lognormal(-2, 0.1, count) * np.where(np.arange(count) < 0.3 * count, 4, 1),
     }[kind]
-    assert np.mean([task.outliers(draw()).mean() for _ in range(40)]) < 0.005
+    assert np.mean([task.calibrating.find_outliers(draw()).mean() for _ in range(40)]) < 0.005

@@ -2,18 +2,19 @@
 
 import numpy as np
 import pytest
+from helpers import prediction_table
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.splitting import held_out
-from sightsmith.evaluation.calibration import calibrate
-from sightsmith.evaluation.comparison import compare_rows
+from sightsmith.evaluation.calibration import fit_calibration
+from sightsmith.evaluation.comparison import compare_tables
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import View
-from sightsmith.features.held_out import HeldOutRow
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.config import Calibration
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.predicting.change import has_drifted
 from sightsmith.support.intervals import chosen_interval, crossed_interval, effective_count, wilson_interval
 
@@ -90,8 +91,9 @@ def test_cross_validation_on_few_pictures_against_the_delivered_head(random, cla
 
 
 def calibrated(novelties, refuse):
-    rows = [HeldOutRow(Example(str(n), "ab"[n % 2], str(n)), np.eye(2)[n % 2], v) for n, v in enumerate(novelties)]
-    return calibrate(Labels("ab"), rows, refuse)
+    examples = [Example(str(n), "ab"[n % 2], str(n)) for n in range(len(novelties))]
+    logits = np.eye(2)[np.arange(len(novelties)) % 2]
+    return fit_calibration(PredictionTable.from_logits(Labels("ab"), examples, logits, novelties), refuse)
 
 
 @pytest.mark.parametrize(("count", "refuse", "trials"), [(36, 0.01, 400), (36, 0.05, 400), (5000, 0.005, 25)])
@@ -100,9 +102,9 @@ def test_the_share_that_is_refused(random, count, refuse, trials, skew):
     fresh = random.lognormal(-1, skew, 200_000)
     found = [calibrated(random.lognormal(-1, skew, count), refuse) for _ in range(trials)]
     print(rate := np.mean([(fresh > one.novelty_limit).mean() for one in found]))
-    shown = not found[0].refusal_note
+    shown = not found[0].refusal_caveat
     assert shown == (refuse > 1 / count) and (0.85 if shown else 0.4) * refuse < rate < 1.15 * refuse
-    assert shown or "99 would show it" in found[0].refusal_note
+    assert shown or "99 would show it" in found[0].refusal_caveat
 
 
 def test_a_stored_limit_stays_as_it_was():
@@ -120,10 +122,8 @@ def test_drift_seldom_raises_a_false_alarm(random, calibrated_on, burst):
 
 def test_five_equal_runs_are_seldom_told_apart(random):
     def table(right):
-        return [{"label": "a", "predicted": "ab"[not one], "group": str(n)} for n, one in enumerate(right)]
+        return prediction_table(right)
 
-    trials = (
-        compare_rows("abcde", list(map(table, random.random((5, 200)) < 0.85)), Labels("").task) for _ in range(400)
-    )
+    trials = (compare_tables("abcde", list(map(table, random.random((5, 200)) < 0.85))) for _ in range(400))
     print(rate := np.mean([any(pair["resolved"] for pair in trial["differences"]) for trial in trials]))
     assert rate <= 0.07

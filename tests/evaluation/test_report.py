@@ -8,7 +8,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith.evaluation import report as model_page
-from sightsmith.model.heat import overlaid
+from sightsmith.model.heat import overlay_heat
 
 NAME = "<script>alert(1)<\\script><img src=x onerror=alert(2)>"
 
@@ -72,7 +72,7 @@ def test_the_report_says_when_the_head_beat_fine_tuning(timm_model, colours, tmp
     assert read(tmp_path / "metrics.json")["weights"] == "head" and "that head is the model" in page.inner_text(
         "#learning"
     )
-    assert "Train for longer" not in page.inner_text("main") and "one delivered" not in page.inner_text("main")
+    assert "Train for longer" not in page.inner_text("main") and "is the final model" not in page.inner_text("main")
 
 
 def test_several_labels_are_charted_at_the_models_thresholds(timm_model, tmp_path, page):
@@ -124,7 +124,7 @@ def test_the_matrix_keeps_its_names_readable_and_lists_every_picture(tmp_path, p
 def test_heat_shows_on_a_yellow_picture():
     heat = np.zeros((32, 32), np.float32)
     heat[:16] = 1
-    pixels = np.asarray(overlaid(Image.new("RGB", (32, 32), "yellow"), heat), int)
+    pixels = np.asarray(overlay_heat(Image.new("RGB", (32, 32), "yellow"), heat), int)
     assert np.ptp(pixels[-1, 0]) == 0 and np.abs(pixels[0, 0] - pixels[-1, 0]).sum() > 150
 
 

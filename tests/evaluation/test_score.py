@@ -9,7 +9,7 @@ from helpers import read, shot, texture, write_pictures
 
 import sightsmith
 from sightsmith.datasets.random_draws import memory_file
-from sightsmith.training.loop.state import Validation
+from sightsmith.training.candidate import Validation
 
 
 def words(page):

@@ -18,7 +18,8 @@ from sightsmith.model.engines.runtimes import session
 from sightsmith.model.prediction import Prediction
 from sightsmith.predicting.sorting import Sorter
 from sightsmith.support.intervals import wilson_interval
-from sightsmith.tasks.multi_label import MultiLabelMetrics, best_threshold
+from sightsmith.tasks.metrics.multi_label import MultiLabelMetrics
+from sightsmith.tasks.multi_label import best_threshold
 from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.recipes import Recipe
 
@@ -55,7 +56,7 @@ def test_a_run_is_calibrated_and_its_metrics_are_those_of_its_files(run, colours
     truth = np.array([classifier.classes.index(file.parent.name) for file in files])
     temperature = classifier.config.calibration.temperature
     assert temperature == pytest.approx(fit_temperature(SINGLE_LABEL, logits, truth), rel=1e-2)
-    assert SINGLE_LABEL.log_loss(logits, truth) == pytest.approx(metrics["uncalibrated"]["loss"], abs=1e-4)
+    assert SINGLE_LABEL.training.log_loss(logits, truth) == pytest.approx(metrics["uncalibrated"]["loss"], abs=1e-4)
     calibrated = -np.mean(np.log([p.probability for p in classifier.predict(files)]))
     assert calibrated == pytest.approx(metrics["loss"], abs=1e-4) != metrics["uncalibrated"]["loss"]
 

@@ -15,12 +15,12 @@ from sightsmith.exporting.comparison import compare, outputs_of
 from sightsmith.exporting.export import _check_int8_marks
 from sightsmith.images import decoding
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.config import Calibration
+from sightsmith.model.calibration import Calibration
 from sightsmith.model.engines.runner import Compute
-from sightsmith.model.prediction import Answer
+from sightsmith.model.predictor import Inference
 from sightsmith.model.torch_model import Classifier
 from sightsmith.tasks.multi_label import MultiLabel
-from sightsmith.tasks.regression import Regression
+from sightsmith.tasks.regression import LabelScale, Regression
 
 CPU = Compute(torch.device("cpu"))
 
@@ -35,7 +35,7 @@ def labelling(run):
     """A model of one label, with both marks. The next two share its trunk, which is written as ONNX only once."""
     model = sightsmith.load(run, device="cpu")
     calibration = replace(model.calibration, max_error=0.05, review_threshold=0.6)
-    model.adopt(replace(model.config, calibration=calibration))
+    model.set_config(replace(model.config, calibration=calibration))
     return model
 
 
@@ -50,7 +50,7 @@ def measuring(labelling, centre, spread):
     network = deepcopy(labelling.network)
     layer = network.head.linear
     layer.weight.data, layer.bias.data = layer.weight.data[:1].clone(), layer.bias.data[:1].clone()
-    task, calibration = Regression(centre=centre, spread=spread), Calibration(thresholds=(spread / 10,))
+    task, calibration = Regression(LabelScale(centre, spread)), Calibration(thresholds=(spread / 10,))
     config = replace(labelling.config, classes=["value"], task=task, calibration=calibration, references=None)
     return Classifier(config, network, CPU)
 
@@ -121,7 +121,7 @@ def test_a_model_loaded_in_half_precision_is_checked_in_single(run, tmp_path):
 
 def outputs(model, *pictures):
     """Give the outputs for pictures that each have some probabilities and a novelty."""
-    return outputs_of(model, [Answer(np.array(row, np.float32), np.zeros(1), novelty) for row, novelty in pictures])
+    return outputs_of(model, [Inference(np.array(row, np.float32), np.zeros(1), novelty) for row, novelty in pictures])
 
 
 def test_pictures_on_a_threshold_are_no_fault_but_lower_the_agreement(labelling):

@@ -42,7 +42,7 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model_config(run):
+def config(run):
     return sightsmith.load(run).config
 
 

@@ -103,7 +103,7 @@ def test_each_stage_of_a_timm_model_can_have_its_own_rate(name):
 
 def test_a_transformer_from_training_to_int8_and_on_to_another_size(colours, tmp_path, monkeypatch):
     save_file(small_network("timm:test_vit", size=(64, 64))[1].state_dict(), file := tmp_path / "w.safetensors")
-    monkeypatch.setattr(heat, "_by_covering", None)  # heat maps take one pass
+    monkeypatch.setattr(heat, "_occlusion_map", None)  # heat maps take one pass
     classifier = sightsmith.train(colours, tmp_path / "run", model="timm:test_vit", weights=file, size=64)
     [explanation] = sightsmith.explain(classifier, colours / "red/red00.png")
     assert explanation.label == "red" and explanation.heat.max() > 0.5

@@ -15,7 +15,7 @@ from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import View
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.novelty import fit_lead, novelty
+from sightsmith.model.novelty import fit_margin_penalty, novelty
 from sightsmith.networks.pooling import POOLINGS
 from sightsmith.support.intervals import is_clear_gain
 from sightsmith.tasks.operators import in_numpy
@@ -65,15 +65,15 @@ def test_a_thousand_classes_come_near_the_best_possible():
     head = cross_validate(Blend(labels, (View("all", slice(0, 48)),)), train).fit(train)
     metrics = labels.metrics(head.logits(fresh.rows), fresh.labels)
     best = ((fresh.rows @ centres.T - (centres**2).sum(1) / 2).argmax(1) == fresh.labels).mean()
-    assert best - 0.08 < metrics.top1 < 0.95 and metrics.confidences.ece < 0.05
+    assert best - 0.08 < metrics.top1 < 0.95 and metrics.confidence_bins.ece < 0.05
 
 
 @pytest.mark.parametrize("task", [SINGLE_LABEL, MULTI_LABEL])
 def test_either_task_is_learnt_and_an_absent_class_is_never_named(task):
     own = drawn(75, 1)
-    features = table(own.rows, task.encode(own.labels[:, None], 5))
+    features = table(own.rows, task.reading.encode(own.labels[:, None], 5))
     head = cross_validate(Blend(Labels("abcde", task), VIEWS), features).fit(features)
-    chances = task.probabilities(head.logits(features.rows))
+    chances = task.deciding.outputs(head.logits(features.rows))
     assert (chances.argmax(1) == own.labels).mean() > 0.98 and chances[:, 4].max() < 0.01 < 0.9 < chances.max(1).mean()
 
 
@@ -117,9 +117,13 @@ def test_a_stranger_as_near_as_any_picture_is_known_by_its_logits():
     random, strange = np.random.default_rng(0), np.arange(400) >= 300
     logits = random.normal(size=(400, 5)) + 6 * np.eye(5)[np.arange(400) % 5] * ~strange[:, None]
     distance = random.normal(0.3, 0.05, 400)
-    lead = fit_lead(SINGLE_LABEL, distance[:300], logits[:300])
+    lead = fit_margin_penalty(SINGLE_LABEL, distance[:300], logits[:300])
     assert roc_auc_score(strange, novelty(in_numpy, SINGLE_LABEL, distance, logits, lead)) > 0.95
-    assert fit_lead(SINGLE_LABEL, distance, logits[:, :2])[0] == 0 == fit_lead(MULTI_LABEL, distance, logits)[0]
+    assert (
+        fit_margin_penalty(SINGLE_LABEL, distance, logits[:, :2])[0]
+        == 0
+        == fit_margin_penalty(MULTI_LABEL, distance, logits)[0]
+    )
 
 
 def test_a_gain_by_chance_is_seldom_called_clear():

@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score
 
 import sightsmith
 from sightsmith.predicting.change import chance_of_at_least
-from sightsmith.tasks.multi_label import average_precision
+from sightsmith.tasks.metrics.multi_label import average_precision
 
 
 def test_the_two_wheels_ask_for_the_same_versions():

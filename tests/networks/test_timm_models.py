@@ -17,7 +17,7 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.images.augmentation import Augmentation
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.heat import on_whole_picture
+from sightsmith.model.heat import picture_heat_map
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.creation import create_model
 from sightsmith.networks.timm_models import token_trunk
@@ -130,7 +130,7 @@ def test_a_whole_head_is_saved_exported_explained_and_trained_on(colours, tmp_pa
     model.save(tmp_path / "saved")
     assert sightsmith.load(tmp_path / "saved").predict(picture) == model.predict(picture)
     assert sightsmith.export(tmp_path / "saved", tmp_path / "m.onnx")["fp32"]["agreement"] == 1
-    assert on_whole_picture(model, picture, 0).shape == (70, 90)
+    assert picture_heat_map(model, picture, 0).shape == (70, 90)
     for weights in ("saved", "timm"):
         out = tmp_path / f"from-{weights}"
         sightsmith.train(colours, out, model="timm:shvit_s1", weights=tmp_path / weights, epochs=1)
@@ -163,7 +163,7 @@ def test_borders_are_timms_in_prediction_training_export_and_heat(mode, fraction
             session.run(["pixels"], {"pictures": np.asarray(picture)[None]})[0][0],
         ):
             assert np.abs(pixels - expected).mean() < 0.5
-        heat = on_whole_picture(model, decoded, 0)
+        heat = picture_heat_map(model, decoded, 0)
         assert heat.shape == decoded.size[::-1] and heat.max() > 0
 
     assert sightsmith.load(tmp_path / "m.onnx").config.preprocessing == preprocessing

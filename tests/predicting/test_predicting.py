@@ -12,7 +12,7 @@ from sklearn import metrics as oracle
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.tasks.single_label import SingleLabelMetrics
+from sightsmith.tasks.metrics.single_label import SingleLabelMetrics
 
 
 def edited(run, folder, **changes):

@@ -201,7 +201,7 @@ def test_the_schema_covers_every_answer_and_error(model, red):
 
 def test_a_slow_heat_map_lets_predictions_pass_and_stops_when_its_client_leaves(model, red):
     engine, passes = model.engine, []
-    model.positions = lambda _: []  # so it is drawn by covering, in 49 passes
+    model.feature_maps = lambda _: []  # so it is drawn by covering, in 49 passes
     model.engine = lambda pixels: passes.append(len(pixels)) or time.sleep(0.1) or engine(pixels)
     with serving(model) as client, ThreadPoolExecutor(1) as pool:
         assert post(client, red).status_code == 200
@@ -210,7 +210,7 @@ def test_a_slow_heat_map_lets_predictions_pass_and_stops_when_its_client_leaves(
             time.sleep(0.02)
         assert post(client, red).status_code == 200 and passes.count(2) < 20
         assert isinstance(slow.exception(), httpx.ReadTimeout)
-        model.positions = lambda _: [np.ones((2, 2, 16))]
+        model.feature_maps = lambda _: [np.ones((2, 2, 16))]
         assert client.post("/explain", files={"file": ("a", red)}).status_code == 200
         assert passes.count(2) < 40
 

@@ -273,7 +273,7 @@ def test_a_study_starts_from_a_built_in_one(tmp_path):
 
 
 def test_the_gap_is_of_the_last_epoch(own, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("sightsmith.training.loop.state.Validation.beats", lambda _, other: other is None)
+    monkeypatch.setattr("sightsmith.training.candidate.Validation.beats", lambda _, other: other is None)
     row = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=12)["rows"][0]
     history = read(next(tmp_path.glob("runs/1-*/*/history.json")))
     assert (row["top1"], row["last_top1"]) == ([history[0]["val_top1"]], [history[-1]["val_top1"]])

@@ -52,7 +52,9 @@ def world(request, timm_model, frozen, tmp_path_factory):
     both = [f"{line},{split}" for split in lines for line in lines[split]]
     (folder / "data/both.csv").write_text("\n".join(["path,label,split", *both]))
 
-    targets = {name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.lacks}
+    targets = {
+        name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.unsupported_options
+    }
     kind = {"numeric": "--numeric" in flags, "normal": "good" if "--normal" in flags else None}
     model = sightsmith.train(folder / "data/both.csv", folder / "run", **timm_model | {"size": 64}, **kind, **targets)
     return SimpleNamespace(
@@ -90,14 +92,14 @@ def refusal(cli, *words):
 
 
 def assert_same_score(task, found, expected):
-    for key in (*task.scored, "count", "groups"):
+    for key in (*task.scoring.summary_metrics, "count", "groups"):
         assert found[key] == pytest.approx(expected[key], abs=1e-3), key
 
 
 def test_train_learns_the_marks_and_takes_no_part_for_another(world):
     held_out, test = world.metrics["held_out"], world.metrics["test"]
     assert (held_out["groups"], test["groups"], world.metrics["leaks"]) == (*COUNTS.values(), {})
-    assert test[world.task.scored[0]] > 0.8
+    assert test[world.task.scoring.summary_metrics[0]] > 0.8
 
 
 def test_data(world, answer):
@@ -172,8 +174,11 @@ def test_calibrate_keeps_trains_limits_though_the_tables_are_sorted(world, copy,
 
 def test_export_and_compare(world, answer, tmp_path):
     assert answer("export", world.run, "--out", tmp_path / "m.onnx", "--data", world.test)["fp32"]["agreement"] == 1
-    found, key = answer("compare", world.run, tmp_path / "m.onnx", "--data", world.test), world.task.compared.key
-    expected = world.metrics["test"]["exact_match" if world.task.several else key]
+    found, key = (
+        answer("compare", world.run, tmp_path / "m.onnx", "--data", world.test),
+        world.task.scoring.compared.key,
+    )
+    expected = world.metrics["test"]["exact_match" if world.task.reading.multi_label else key]
     assert [run[key] for run in found["runs"]] == pytest.approx([expected] * 2, abs=1e-3)
 
 
@@ -193,12 +198,12 @@ def test_embed_and_similar(world, answer, tmp_path):
     sightsmith.embed(world.test, out=tmp_path / "features.npz", model=str(world.run))
     with np.load(tmp_path / "features.npz") as stored:
         assert len(stored["paths"]) == COUNTS["test"]
-        if not world.model.task.normal:  # whose own feature is only its score
+        if not world.model.config.feature_is_novelty:  # whose own feature is only its score
             np.testing.assert_allclose(stored["features"], world.model.embed(list(stored["paths"])), atol=1e-2)
 
 
 def test_pack(world, cli, answer, tmp_path):
-    if world.task.several:
+    if world.task.reading.multi_label:
         assert refusal(cli, "pack", world.both, "--out", tmp_path / "shards").endswith("to train as it is.")
         return
     assert cli("pack", world.both, "--out", tmp_path / "shards")[0] == 0
@@ -209,7 +214,7 @@ def test_pack(world, cli, answer, tmp_path):
 def test_review(world, cli, tmp_path):
     saved_as(part(5000), tmp_path / "new/new.png")
     words = "review", world.train, "--unlabelled", tmp_path / "new", "--out", tmp_path / "labels.csv", "--list", 1
-    if world.task.several:
+    if world.task.reading.multi_label:
         assert "several labels" in refusal(cli, *words, *world.network)
     else:
         assert cli(*words, *world.network)[1].splitlines() == [str(tmp_path / "new/new.png")]

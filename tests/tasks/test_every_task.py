@@ -1,6 +1,5 @@
 """One battery of checks, which every registered task must pass."""
 
-import ast
 import html
 import json
 import re
@@ -14,12 +13,13 @@ from helpers import TINY, Killed, assert_same_weights, die, on_call, read, witho
 from PIL import Image
 
 import sightsmith
-from sightsmith.evaluation.findings import Findings
 from sightsmith.evaluation.score import scores_of
+from sightsmith.evaluation.scorer import Scorer
 from sightsmith.model.engines.runtimes import all_outputs
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 from sightsmith.tasks import TASKS
+from sightsmith.tasks.task import Task
 from sightsmith.training.loop.step import TrainStep
 
 SCRATCH = {"model": TINY, "epochs": 10, "batch_size": 8, "precision": "fp32"}
@@ -51,7 +51,9 @@ def table(task, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def options(task, timm_model):
-    targets = {name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.lacks}
+    targets = {
+        name: share for name, share in {"max_error": 0.3, "catch": 0.5}.items() if name not in task.unsupported_options
+    }
     return DATA[task.name][2] | targets | (timm_model if "normal" in DATA[task.name][2] else SCRATCH)
 
 
@@ -85,24 +87,24 @@ def assert_same_answers(found, expected):
 def test_it_learns_and_is_stored_by_name(task, trained, table):
     assert read(trained.folder / "model.json")["task"] == task.name == sightsmith.load(trained.folder).task.name
     metrics = sightsmith.evaluate(trained, table)
-    main, baseline = task.figures(metrics)[0].value, task.baseline(metrics).value
-    assert metrics[task.scored[0]] > 0.7
-    assert main > 0.95 > 0.6 > baseline if task.compared.higher_is_better else main < baseline / 2
+    main, baseline = task.telling.figures(metrics)[0].value, task.telling.baseline(metrics).value
+    assert metrics[task.scoring.summary_metrics[0]] > 0.7
+    assert main > 0.95 > 0.6 > baseline if task.scoring.compared.higher_is_better else main < baseline / 2
 
 
 def test_a_head_learns_it_with_folds(task, table, timm_model, tmp_path):
     sightsmith.train(table, tmp_path, **timm_model, **DATA[task.name][2], folds=2)
     metrics = read(tmp_path / "metrics.json")
-    assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scored[0]]["mean"] > 0.85
-    deviation = metrics["folds"][task.scored[0]]["deviation"]
-    shown = f"{deviation:.3f}" if task.numbers else f"{deviation:.1%}"
+    assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scoring.summary_metrics[0]]["mean"] > 0.85
+    deviation = metrics["folds"][task.scoring.summary_metrics[0]]["deviation"]
+    shown = f"{deviation:.3f}" if task.name == "regression" else f"{deviation:.1%}"
     assert f"standard deviation of {shown}." in (tmp_path / "report.html").read_text()
 
 
 def test_it_resumes_exactly(options, trained, table, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 25, die)
-        on_call(patch, Findings, "add", 1, die)  # where there are no steps
+        on_call(patch, Scorer, "add", 1, die)  # where there are no steps
         sightsmith.train(table, tmp_path, **options)
     sightsmith.train(table, tmp_path, resume=True)
     assert_same_weights(trained.folder, tmp_path)
@@ -119,7 +121,7 @@ def test_it_is_calibrated_anew(cli, task, trained, table, tmp_path, on_pictures)
     assert cli("calibrate", run, "--refuse", "20%", *["--data", data] * on_pictures)[0] == 0
     assert sightsmith.load(run).calibration.novelty_limit != trained.calibration.novelty_limit
     assert read(run / "metrics.json")["held_out"]["count"] == (96 if on_pictures else len(trained.held_out))
-    if "max_error" in task.lacks:
+    if "max_error" in task.unsupported_options:
         assert "makes no sense" in cli("calibrate", run, "--max-error", "40%")[2]
     else:
         assert sightsmith.calibrate(run, max_error="40%")["coverage"] > 0.5
@@ -133,7 +135,7 @@ def test_the_terminal_the_report_and_the_card_show_the_same_score(cli, trained, 
     assert score["table"] == "held_out.csv" and score["count"] == len(trained.held_out)
     for text in (printed, html.unescape(report), config):
         assert all(words in text for words in (score.pictures, *score["doubts"]))
-        assert all(figure.shown in text for figure in score.figures)
+        assert all(figure.text in text for figure in score.figures)
 
 
 def test_it_is_compared(task, trained, file, table):
@@ -147,7 +149,7 @@ def test_the_exported_graph_decides_as_the_model_does(trained, file, pictures):
     for mark in ("unknown", "needs_review"):
         marks = [getattr(one, mark) for one in expected]
         assert list(outputs.get(mark, [None] * len(marks))) == marks and (
-            len({*marks}) == 2 or not trained.task.calibrated
+            len({*marks}) == 2 or not trained.task.supports("max_error")
         )
     for key in outputs.keys() & {"interval", "novelty"}:
         np.testing.assert_allclose(outputs[key], [getattr(one, key) for one in expected], atol=2e-3)
@@ -176,14 +178,42 @@ def test_the_light_runtime_predicts_and_scores(task, trained, file, table, pictu
     )
     assert_same_answers(map(json.loads, lines.splitlines()), trained.predict(pictures))
     expected = sightsmith.evaluate(trained, table)
-    assert all(json.loads(scores)[key] == pytest.approx(expected[key], abs=1e-3) for key in task.scored)
+    assert all(
+        json.loads(scores)[key] == pytest.approx(expected[key], abs=1e-3) for key in task.scoring.summary_metrics
+    )
 
 
-def test_only_its_own_package_and_the_migrations_know_it(task):
-    source = Path(sightsmith.__file__).parent
+def test_callbacks_get_the_validation_score_of_a_head(task, table, timm_model):
+    rows = []
+    model = sightsmith.train(table, **timm_model, **DATA[task.name][2], callbacks=[rows.append])
+    [row] = rows
+    main_score = read(model.folder / "metrics.json")[task.scoring.summary_metrics[0]]
+    assert row["val_score"] == pytest.approx(main_score, abs=0.02) and main_score > 0.5
+
+
+SOURCE = Path(sightsmith.__file__).parent
+OUTSIDE = [
+    file
+    for file in SOURCE.rglob("*.*")
+    if file.suffix in (".py", ".html", ".js", ".md", ".txt") and file.relative_to(SOURCE).parts[0] != "tasks"
+]
+
+
+def test_only_its_own_package_and_the_migrations_name_it(task):
     naming = set()
-    for module in set(source.rglob("*.py")) - set(source.glob("tasks/*.py")):
-        texts = {node.value for node in ast.walk(ast.parse(module.read_text())) if isinstance(node, ast.Constant)}
-        if task.name in texts or re.search(rf"\b{type(task).__name__}\b", module.read_text()):
-            naming.add(module.name)
+    for file in OUTSIDE:
+        if re.search(rf"""["']{task.name}["']|\b{type(task).__name__}\b|{type(task).__module__}\b""", file.read_text()):
+            naming.add(file.name)
     assert naming <= {"migrations.py"}
+
+
+def test_nothing_outside_its_package_asks_which_task_it_has():
+    """Other code may use what every task has. It may not read one task's settings, or test a task's name or kind."""
+    interface = {name for name in (*dir(Task), *Task.__annotations__) if not name.startswith("_")}
+    questions = (
+        r"task\.name *(==|!=|in |not in )|isinstance\([\w.]*task,|reading\.multi_label|task\.to_json\(\)(\[|\.get)"
+    )
+    for file in OUTSIDE:
+        text = file.read_text().replace("sightsmith.tasks.task", "")
+        assert set(re.findall(r"\btask\.([a-z_]+)", text)) <= interface, file
+        assert not re.search(questions, text), file

@@ -51,7 +51,7 @@ def test_values_are_shown_with_the_digits_that_differ():
 
 
 def test_the_interval_is_students():
-    low, high = task_named("regression").paired_interval(np.array([0.0, 1.0]), np.zeros(2), 2, 1)
+    low, high = task_named("regression").scoring.paired_interval(np.array([0.0, 1.0]), np.zeros(2), 2, 1)
     assert (high - low) / 2 == pytest.approx(6.353, abs=1e-3)
 
 

@@ -14,10 +14,10 @@ from sightsmith import SightsmithError
 from sightsmith.features.extractor import Extractor
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runner import Runner
-from sightsmith.tasks.task import Task
+from sightsmith.tasks.parts.training import Training
 from sightsmith.training import budget
+from sightsmith.training.candidate import Validation
 from sightsmith.training.fitters import fine_tuning, linear_head
-from sightsmith.training.loop.state import Validation
 from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.loop.trainer import Trainer
 
@@ -102,8 +102,8 @@ def test_fine_tuning_that_does_harm_is_not_kept(colours, tmp_path, timm_model, m
         return validate(trainer, *arguments)
 
     monkeypatch.setattr(Trainer, "validate", ruin_then_validate)
-    monkeypatch.setattr(fine_tuning, "MOST_EPOCHS", 1)
-    monkeypatch.setattr(fine_tuning, "FEWEST_JUDGES", 0)
+    monkeypatch.setattr(fine_tuning, "MAX_EPOCHS", 1)
+    monkeypatch.setattr(fine_tuning, "MIN_VALIDATION_GROUPS", 0)
     sightsmith.train(colours, tmp_path / "out", **timm_model, time=600)
     assert read(tmp_path / "out/metrics.json")["weights"] == "head" and read(tmp_path / "out/history.json")
     assert weights_of(tmp_path / "out")["trunk.model.layer4.0.conv1.weight"].equal(
@@ -116,10 +116,10 @@ def test_time_to_spare_tunes_a_model_that_must_beat_the_heads_loss_also_after_a_
     colours, tmp_path, timm_model, monkeypatch, helps
 ):
     losses, noise = iter([1.0, *[0.5 if helps else 0.98] * 3]), np.random.default_rng(0)
-    monkeypatch.setattr(fine_tuning, "MOST_EPOCHS", 3)
-    monkeypatch.setattr(fine_tuning, "FEWEST_JUDGES", 0)
+    monkeypatch.setattr(fine_tuning, "MAX_EPOCHS", 3)
+    monkeypatch.setattr(fine_tuning, "MIN_VALIDATION_GROUPS", 0)
     monkeypatch.setattr(Validation, "beats", lambda *_: True)
-    monkeypatch.setattr(Task, "calibrated_losses", lambda *_: next(losses, 1.0) + noise.normal(0, 0.1, 12))
+    monkeypatch.setattr(Training, "calibrated_losses", lambda *_: next(losses, 1.0) + noise.normal(0, 0.1, 12))
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 8, die)
         sightsmith.train(colours, tmp_path, **timm_model, time=600, batch_size=8)
@@ -132,7 +132,7 @@ def test_time_to_spare_tunes_a_model_that_must_beat_the_heads_loss_also_after_a_
 def test_the_head_is_the_model_where_no_epoch_fits(colours, tmp_path, timm_model, monkeypatch, capsys):
     assert not sightsmith.train(colours, tmp_path / "few", **timm_model, time=600).history
     assert "too few pictures are held out" in capsys.readouterr().err
-    monkeypatch.setattr(fine_tuning, "FEWEST_JUDGES", 0)
+    monkeypatch.setattr(fine_tuning, "MIN_VALIDATION_GROUPS", 0)
     monkeypatch.setattr(Extractor, "seconds", 4.0)
     assert not sightsmith.train(colours, tmp_path, **timm_model, time=600).history
     assert "too little to train further" in capsys.readouterr().err and read(tmp_path / "recipe.json")["tune"] == "head"

@@ -45,7 +45,7 @@ def test_the_student_learns_the_teacher_and_not_only_the_labels(run, colours, mo
     text = (wrong / "model.json").read_text()
     (wrong / "model.json").write_text(text.replace('"blue"', '"x"').replace('"red"', '"blue"').replace('"x"', '"red"'))
     monkeypatch.setattr(objective, "LABEL_SHARE", 0.0)
-    monkeypatch.setattr("sightsmith.training.loop.state.Validation.beats", lambda *_: True)
+    monkeypatch.setattr("sightsmith.training.candidate.Validation.beats", lambda *_: True)
     student = sightsmith.train(colours, tmp_path / "student", teacher=wrong, **STUDENT | {"epochs": 6})
     assert {p.label for p in student.predict(sorted(more.glob("red/*")))} == {"blue"}
 
@@ -64,7 +64,7 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
         if row["epoch"] == 2:
             raise RuntimeError
 
-    monkeypatch.setattr("sightsmith.training.pipeline.take_lesson", prepared)
+    monkeypatch.setattr("sightsmith.training.resuming.take_lesson", prepared)
     options = STUDENT | {"teacher": own, "unlabelled": more, "recipe": {"mixup": 0.2}, "engine": "eager"}
     sightsmith.train(colours, tmp_path / "whole", **options)
     with pytest.raises(RuntimeError):

@@ -10,12 +10,11 @@ from typing import Annotated, Any
 
 from braceexpand import braceexpand
 
-from sightsmith.datasets.class_matching import check_normal_or_not, label_by_folder, respell
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
-from sightsmith.datasets.relabelling import as_normal_or_not, as_numbers
+from sightsmith.datasets.relabelling import apply_implied_label, parse_values, rename_classes
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.sources.dataframes import Frame, as_frame, is_frame
 from sightsmith.datasets.sources.folders.class_folders import matched_examples
@@ -45,8 +44,9 @@ from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option
 from sightsmith.support.ownership import is_run
-from sightsmith.tasks import task_for
-from sightsmith.tasks.task import ANOMALOUS, Task
+from sightsmith.tasks import DEFAULT_TASK, task_for_data
+from sightsmith.tasks.parts.reading import Reading
+from sightsmith.tasks.task import Task
 
 Data = PathLike | InMemory | Frame | ListedPictures  # as a caller gives it
 Opened = Path | ListedPictures | Frame
@@ -58,7 +58,6 @@ DataArgument = Annotated[
     ARGUMENT,
 ]
 MAX_PATTERN_FILES = 100_000
-_USUAL = task_for(several=False)
 
 
 def open_data(data: Data) -> Opened:
@@ -78,7 +77,7 @@ def read_layout(
     options: DataOptions = DataOptions(),
     known: Collection[str] = (),
     need_labels: bool = True,
-    task: Task = _USUAL,
+    task: Task = DEFAULT_TASK,
     scoring: bool = False,
 ) -> Layout:
     """List the pictures without decoding them. `known` are the classes of a model or of the training pictures.
@@ -86,46 +85,50 @@ def read_layout(
     `task` is the one that was asked for, or the model's. `scoring` says that the pictures are to score or calibrate a
     model, so that their labels are read against its classes.
     """
-    source = data.root if isinstance(data, Pictures) else data
-    if task.normal:
-        known = [task.normal, ANOMALOUS, *task.to_json()["others"]] if scoring else [task.normal]
-    if task.numbers:  # neither a mark nor a separator is to be looked for in them
-        options, known = replace(options, label_separator=None if options.label_from else "none"), ()
-    if isinstance(data, Pictures):
-        for example in (example for example in data.examples if example.value is not None and not task.numbers):
-            raise SightsmithError(f"{example} has the label {example.value}; give names, or pass numeric=True.")
-        layout = Layout()
-        rows = ((example, None) for example in data.examples)
-        layout.splits = _divided(rows, data.root, replace(options, multi_label=data.several), layout, known)
-    elif isinstance(data, Frame):
-        layout = read_frame(data, options, known)
-    elif is_table(data):
-        layout = read_table(data, options, known)
-    elif data.is_dir() or extension(data.name) == "zip":
-        layout = _read_tree(Tree(data, options), options, known)
-    else:
-        files = _expanded(data)
-        layout = _read_packed(
-            files, Path(os.path.commonpath([file.parent for file in files])), options, Layout(), known
-        )
-    if scoring and task.normal:
-        label_by_folder(layout, data, known)
-        check_normal_or_not(layout, task.normal, known, source)
-    elif scoring:
-        respell(layout, known)
-    task = as_normal_or_not(layout, task, source) if task.normal else task
-    for name, part in layout.splits.items() if options.videos else ():
-        if isinstance(part, ListedPictures):
-            layout.splits[name] = replace(part, examples=with_frames(part.examples, layout))
-    if task.numbers:
-        as_numbers(layout, source)
+    source: Any = data.root if isinstance(data, Pictures) else data
+    reading = task.reading
+    known = reading.known_labels(known, scoring)
+    options = replace(options, **reading.option_changes(labels_in_paths=bool(options.label_from)))
+    layout = _list_source(data, options, known, reading)
+
+    apply_implied_label(layout, reading, scoring, source)
+    multi_label_splits = [pictures for pictures in layout.splits.values() if pictures.several]
+    layout.task = task_for_data(task, multi_label=bool(multi_label_splits)).with_labels(layout.labels())
+    for pictures in multi_label_splits:
+        layout.task.reading.check_multi_label_data(pictures.root)
+    rename_classes(layout, reading, known, scoring, source)
+    if options.videos:
+        for name, pictures in layout.splits.items():
+            if isinstance(pictures, ListedPictures):
+                layout.splits[name] = replace(pictures, examples=with_frames(pictures.examples, layout))
+    parse_values(layout, reading, source)
+
     if not (layout.splits or (layout.unlabelled and not need_labels)):
         raise SightsmithError(layout.why_no_train or f"{data} has no labelled picture; give a table or class folders.")
     _check_flags(layout, options)
     _check_labels(layout, options, known, source)
-    several = any(part.several for part in layout.splits.values())
-    layout.task = task if task.numbers or task.normal else task_for(several)
     return layout
+
+
+def _list_source(data: Opened, options: DataOptions, known: Collection[str], reading: Reading) -> Layout:
+    """List the pictures with their labels as the data spells them, by the reader for its kind of source."""
+    if isinstance(data, Pictures):
+        for example in data.examples:
+            if example.value is not None:
+                reading.check_value(example.value, example)
+        layout = Layout()
+        rows = ((example, None) for example in data.examples)
+        layout.splits = _divided(rows, data.root, replace(options, multi_label=data.several), layout, known)
+        return layout
+    if isinstance(data, Frame):
+        return read_frame(data, options, known)
+    if is_table(data):
+        return read_table(data, options, known)
+    if data.is_dir() or extension(data.name) == "zip":
+        return _read_tree(Tree(data, options), options, known)
+    files = _expanded(data)
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    return _read_packed(files, root, options, Layout(), known)
 
 
 def find_splits(
@@ -133,7 +136,7 @@ def find_splits(
 ) -> dict[str, Pictures]:
     """The pictures by split name. Data without splits is all "train". `labels` are those of a model to be scored."""
     layout = (
-        read_layout(data, options.for_task(labels.task), labels.numbers, task=labels.task, scoring=True)
+        read_layout(data, options, labels.numbers, task=labels.task, scoring=True)
         if labels
         else read_layout(data, options)
     )
@@ -158,7 +161,7 @@ def every_picture(data: Opened, options: DataOptions) -> list[Example]:
     table = isinstance(data, Frame) or is_table(data)
     unread = replace(options, label_from="()", split_column="none" if table else None)
     layout = read_layout(data, unread, need_labels=False)
-    layout.warnings = [warning for warning in layout.warnings if warning.startswith(("Cannot list", "--ignore"))]
+    layout.warnings = []  # These are about labels, which are not needed here.
     examples = with_frames(layout.unlabelled, layout)
     layout.announce(notes=False)
     return examples
@@ -317,7 +320,7 @@ def _check_flags(layout: Layout, options: DataOptions) -> None:
     reasons = set(layout.left_out.values())
     listed = {name: part.listed().examples for name, part in layout.splits.items() if part.random_access}
     if listed and (idle := [glob for glob in options.ignore if f"--ignore {glob}" not in reasons]):
-        layout.warnings.append(f"--ignore {some(idle)} matches no file or folder.")
+        layout.file_warnings.append(f"--ignore {some(idle)} matches no file or folder.")
     if options.group_from and (alone := [e.name for part in listed.values() for e in part if not e.group]):
         problem = f"--group-from finds no group in {len(alone):,} paths, such as {alone[0]}"
         require(len(alone) < sum(map(len, listed.values())), f"{problem}; correct the pattern.")

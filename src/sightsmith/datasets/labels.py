@@ -1,4 +1,4 @@
-"""From the names of labels to what a loss or a metric takes."""
+"""Encoding the labels of pictures as the arrays that a loss or a metric takes."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,43 +8,49 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.support.console import warn
 from sightsmith.support.errors import require, some
-from sightsmith.tasks import task_for
-from sightsmith.tasks.metrics import Metrics
+from sightsmith.tasks import DEFAULT_TASK
+from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.task import Task
-
-_USUAL = task_for(several=False)
 
 
 class Labels:
-    """A model's classes, with any other names for them, and its task."""
+    """A model's classes and its task, which together say how a picture's labels are encoded.
 
-    def __init__(self, classes: Sequence[str], task: Task = _USUAL, aliases: Mapping[str, str] | None = None):
-        self.classes, self.task = list(classes), task
+    `numbers` gives the position of each class among the model's outputs, under its name and under any alias.
+    """
+
+    def __init__(self, classes: Sequence[str], task: Task = DEFAULT_TASK, aliases: Mapping[str, str] | None = None):
+        self.classes = list(classes)
+        self.task = task
         self.numbers = {name: number for number, name in enumerate(classes)}
-        self.numbers |= {alias: self.numbers[name] for alias, name in (aliases or {}).items()}
-
-    def can_score(self, example: Example) -> bool:
-        """Where a picture has one label, it must be a known one."""
-        return self.task.several or bool(self._known(example))
-
-    def metrics(self, logits: np.ndarray | None = None, labels: np.ndarray | None = None) -> Metrics:
-        """Of these answers, or else empty."""
-        metrics = self.task.metrics(self.classes)
-        if logits is not None and labels is not None:
-            metrics.add(self.task.probabilities(logits), labels)
-        return metrics
+        for alias, name in (aliases or {}).items():
+            self.numbers[alias] = self.numbers[name]
 
     def encode(self, examples: Sequence[Example]) -> np.ndarray:
-        return self.task.encode([self._known(example) for example in examples], len(self.classes))
+        """Return the examples' labels as one array, in the task's form."""
+        return self.task.reading.encode(list(map(self._answer_numbers, examples)), len(self.classes))
 
-    def _known(self, example: Example) -> list[float]:
-        if self.task.numbers:
-            return [example.value] if example.value is not None else []
-        return [self.numbers[label] for label in example.all_labels if label in self.numbers]
+    def can_score(self, example: Example) -> bool:
+        """Tell whether the model can be scored on a picture. It cannot if the picture's one label is unknown to it."""
+        return self.task.reading.can_score(self._answer_numbers(example))
+
+    def metrics(self, logits: np.ndarray | None = None, labels: np.ndarray | None = None) -> Metrics:
+        """Return the metrics of uncalibrated logits. Without arguments, they are empty and can be added to."""
+        metrics = self.task.scoring.new_metrics(self.classes)
+        if logits is not None and labels is not None:
+            metrics.add(self.task.deciding.outputs(logits), labels)
+        return metrics
+
+    def _answer_numbers(self, example: Example) -> Sequence[float]:
+        class_numbers = [self.numbers[label] for label in example.all_labels if label in self.numbers]
+        return self.task.reading.answer_numbers(class_numbers, example.value)
 
 
 def unknown_classes(pictures: Pictures, known: Collection[str], strict: bool) -> dict[str, int]:
-    """Report the classes that a model cannot be scored on, and give their numbers of pictures."""
+    """Warn of the classes that a model cannot be scored on, and return their numbers of pictures.
+
+    They are refused if no other class is left, or under `strict`.
+    """
     counts = pictures.class_counts()
     unknown = {label: count for label, count in counts.items() if label not in known}
     require(
@@ -53,8 +59,8 @@ def unknown_classes(pictures: Pictures, known: Collection[str], strict: bool) ->
         "name them as the model's are named.",
     )
     if unknown:
-        found = f"{pictures.root} has classes that the model is not trained on: {some(unknown, 10)}"
-        require(not strict, f"{found}; rename or remove them, or drop --strict.")
+        problem = f"{pictures.root} has classes that the model is not trained on: {some(unknown, 10)}"
+        require(not strict, f"{problem}; rename or remove them, or drop --strict.")
         left_out = "Those labels" if pictures.several else f"Their {sum(unknown.values())} pictures"
-        warn(f"{found}. {left_out} are left out of the score.")
+        warn(f"{problem}. {left_out} are left out of the score.")
     return unknown

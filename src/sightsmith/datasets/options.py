@@ -3,15 +3,15 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated
 
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.options import Option, Options, as_path
-from sightsmith.tasks import task_for
-from sightsmith.tasks.task import ANOMALOUS, Task
+from sightsmith.tasks import task_for_options
+from sightsmith.tasks.task import Task
 
 
 def _pattern(pattern: str) -> str:
@@ -72,10 +72,6 @@ class DataOptions(Options):
         """Whether each cell is the name of one class, whatever it looks like."""
         return (self.label_separator or "").lower() == "none"
 
-    def for_task(self, task: Task) -> "DataOptions":
-        """For reading pictures that a model of this task is to be scored on."""
-        return replace(self, multi_label=self.multi_label or task.several)
-
     def column(self, role: str) -> str | None:
         return getattr(self, f"{role}_column")
 
@@ -99,12 +95,12 @@ class TaskOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not (self.normal and self.numeric), "--normal and --numeric ask for different answers; give one.")
-        require(self.normal not in ("", ANOMALOUS), "--normal takes the name of the class of good pictures.")
+        task_for_options(self)  # The task refuses a value of its option that makes no sense.
 
     @property
     def task(self) -> Task:
         """As far as it is known before the data is read."""
-        return task_for(False, self)
+        return task_for_options(self)
 
 
 def captured(pattern: str, path: str) -> str:

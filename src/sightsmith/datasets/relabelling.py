@@ -1,57 +1,87 @@
-"""Labels as the tasks take them that do not take them for classes: as numbers, or as normal and anomalous."""
+"""Giving the labels that were found in the data the meaning that they have for a task.
 
-import math
-import re
+The task's `Reading` says what each label means, and the functions here apply that to a layout's pictures.
+"""
+
+import posixpath
+from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
-from sightsmith.datasets.class_matching import is_normal
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.sources.label_values import is_mark
 from sightsmith.datasets.sources.listed import ListedPictures
-from sightsmith.support.errors import SightsmithError, require, some
-from sightsmith.tasks.task import ANOMALOUS, Task
+from sightsmith.datasets.sources.names import nfc
+from sightsmith.support.errors import SightsmithError, some
+from sightsmith.tasks.parts.reading import NumberParser, Reading
 
-VALUE = "value"  # the one class of pictures that have numbers
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
-_LARGEST = 1e15
+VALUE = "value"  # Pictures whose labels are numbers all have this one class.
 
 
-def as_numbers(layout: Layout, source: object) -> None:
-    parts = {name: part.listed() for name, part in layout.splits.items()}
-    texts = {label for part in parts.values() for label in part.class_counts()}
-    # 1,5 has a decimal comma, and then so has 1,234; alone, that could be over a thousand.
-    commas = any(re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", text) for text in texts)
-    commas &= not any("." in text for text in texts)
+def apply_implied_label(layout: Layout, reading: Reading, scoring: bool, source: Path | str) -> None:
+    """Label data in which no picture has a label, if the task takes such data to be all of one class."""
+    if layout.splits or not layout.unlabelled or (layout.tables and not scoring):
+        return
+    # An empty cell in a table is no label, whatever the table's folder is called.
+    folders = _shared_folders(layout.unlabelled, source) if isinstance(source, Path) and not layout.tables else []
+    label = reading.implied_label(folders, scoring, source)
+    if label is None:
+        return
+    layout.splits["train"] = ListedPictures(source, [replace(example, label=label) for example in layout.unlabelled])
+    layout.unlabelled = []
+    if not scoring:
+        layout.notes.append(f"Taking every picture in {source} as {label}.")
 
-    def value(example: Example, root: object) -> float | None:
-        text = ";".join(example.all_labels)
-        number = (text.replace(",", ".") if commas else text).replace("−", "-")
-        if _NUMBER.fullmatch(number) and math.fabs(float(number)) < _LARGEST:
-            return float(number)
-        if not text or is_mark(text):
-            return None
+
+def _shared_folders(examples: list[Example], root: Path) -> list[str]:
+    """Return the names of the folders that hold all the pictures, from the data's own folder downwards."""
+    below_root = posixpath.commonpath([posixpath.dirname(example.name) for example in examples])
+    return [nfc(root.resolve().name), *below_root.split("/")]
+
+
+def rename_classes(layout: Layout, reading: Reading, known: Collection[str], scoring: bool, source: object) -> None:
+    """Replace each label by the class that it stands for. A stream stays a stream unless it has to be changed."""
+    classes = reading.classes_by_label(layout.labels(), known, scoring, source)
+    for split, pictures in layout.splits.items():
+        is_unchanged = all(classes[label] == label for label in pictures.class_counts())
+        if is_unchanged and not reading.has_fixed_classes:
+            continue
+        listed = pictures.listed()
+        examples = []
+        for example in listed.examples:
+            labels = () if reading.has_fixed_classes else tuple(classes[label] for label in example.labels)
+            examples.append(replace(example, label=classes.get(example.label, ""), labels=labels))
+        layout.splits[split] = replace(listed, examples=examples)
+
+
+def parse_values(layout: Layout, reading: Reading, source: object) -> None:
+    """Give each picture the number in its label, if the task's labels are numbers. Those without one are set aside."""
+    parse = reading.number_parser(layout.labels())
+    if parse is None:
+        return
+    for split, pictures in layout.splits.items():
+        listed = pictures.listed()
+        with_value = []
+        without_value = []
+        for example in listed.examples:
+            value = _value_of(example, parse, listed.root)
+            if value is None:
+                without_value.append(replace(example, label="", labels=(), value=None))
+            else:
+                with_value.append(replace(example, label=VALUE, labels=(), value=value))
+
+        layout.splits[split] = replace(listed, examples=with_value, several=False)
+        if without_value:
+            layout.unlabelled += without_value
+            layout.warnings.append(f"{source} has no number for {some(without_value, 3)}, so those are left out.")
+
+
+def _value_of(example: Example, parse: NumberParser, root: object) -> float | None:
+    """Return a picture's number, or None if its label is empty or a placeholder such as "n/a". Refuse other text."""
+    text = ";".join(example.all_labels)
+    value = parse(text)
+    if value is None and text and not is_mark(text):
         where = f"{root}, row {example.row}," if example.row else str(example)
         raise SightsmithError(f"{where} has the label '{text}', which is no plain number; write it as 12 or 0.5.")
-
-    for name, part in parts.items():
-        valued = [replace(e, label=VALUE, labels=(), value=value(e, part.root)) for e in part.examples]
-        layout.splits[name] = replace(part, examples=[e for e in valued if e.value is not None], several=False)
-        if missed := [replace(example, label="") for example in valued if example.value is None]:
-            layout.unlabelled += missed
-            layout.warnings.append(f"{source} has no number for {some(missed, 3)}, so those are left out.")
-
-
-def as_normal_or_not(layout: Layout, task: Task, source: object) -> Task:
-    """Gives the task with the names of the other classes. Pictures without any label at all are the normal ones."""
-    if not layout.splits and layout.unlabelled and not layout.tables:
-        layout.splits["train"] = ListedPictures(source, [replace(e, label=task.normal) for e in layout.unlabelled])  # type: ignore[arg-type]
-        layout.notes.append(f"Taking every picture in {source} as {task.normal}.")
-        layout.unlabelled = []
-    others = {label for label in layout.labels() if not is_normal(label, task.normal)}
-    for name, part in layout.splits.items():
-        require(not part.several, f"{part.root} has several labels to a picture, and --normal takes one.")
-        examples = (listed := part.listed()).examples
-        named = [replace(e, label=ANOMALOUS if e.label in others else task.normal, labels=()) for e in examples]
-        layout.splits[name] = replace(listed, examples=named)
-    return task.restored({"normal": task.normal, "others": sorted(others)})
+    return value

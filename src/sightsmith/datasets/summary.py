@@ -79,11 +79,10 @@ def show(result: dict[str, Any]) -> None:
     total = ["(all pictures)", *(f"{result[split]:,}" for split in splits)]
     print()
     table(("class", *splits), [*rows[:_MAX_CLASS_ROWS], *more, total], "<" + ">" * len(splits))
-    print(
-        f"\n{len(classes):,} classes, and each picture has {task.gives}."
-        if task.calibrated
-        else f"\nEach picture gets {task.gives}."
-    )
+    if class_count := task.telling.count_classes(len(classes)):
+        print(f"\n{class_count}, and each picture has {task.telling.answer_kind}.")
+    else:
+        print(f"\nEach picture gets {task.telling.answer_kind}.")
     print(f"Independent groups among the training and validation pictures: {result['groups']:,}")
     for group in result["found_groups"][:3]:
         print(printable(f"  Found as {group['kind']}: {some(group['paths'], 2)}"))

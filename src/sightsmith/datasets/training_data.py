@@ -26,7 +26,7 @@ from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.intervals import effective_count
 from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, between
 from sightsmith.support.schema import parse_share
-from sightsmith.tasks.task import ANOMALOUS, Task
+from sightsmith.tasks.task import Task
 
 _FEWEST_HELD_OUT = 20
 NONE_HELD_OUT = (
@@ -132,17 +132,12 @@ def find_training_data(
     """List the pictures without decoding them, so that a wrong folder is refused before anything is downloaded."""
     layout = read_layout(data, reading, known, task=asked.task)
     splits = layout.splits
-    if asked.normal and "train" not in splits:
-        raise SightsmithError(
-            f"{data} has no training pictures of '{asked.normal}'; give --normal their folder's name."
-        )
-    require(
-        "train" in splits,
-        layout.why_no_train or f"{data} has no train/ folder or rows; add them, or give the folder of the classes.",
-    )
+    if "train" not in splits:
+        no_train = f"{data} has no train/ folder or rows; add them, or give the folder of the classes."
+        raise SightsmithError(layout.task.reading.no_training_pictures(data) or layout.why_no_train or no_train)
     train = splits["train"]
     if val:
-        _add_validation(layout, val, reading.for_task(layout.task))
+        _add_validation(layout, val, reading)
     check_table_flags(reading, layout)
     if options.folds or options.share < 1:
         splits["train"] = train.listed()
@@ -168,7 +163,7 @@ def check_training_data(
     train = splits["train"].checked(reader)
     _need_classes(train, task := layout.task, reader.skipped)
     counts = train.class_counts()
-    classes = [task.normal, ANOMALOUS] if task.normal else sorted(counts)
+    classes = task.reading.classes(counts)
     if lost := sorted(splits["train"].class_counts().keys() - counts.keys()):
         warn(f"The class '{some(lost)}' has no readable picture, so it is left out.")
     fingerprints, unknown, val = {"train": train.fingerprint()}, {}, None
@@ -183,7 +178,8 @@ def check_training_data(
         test = replace(test, examples=settle(test.examples, reader, options.find_groups).examples)
     # A run that began on a stream goes on with it, since its split was recorded by position.
     train, val, settled = _settled(train, val, reader, options.find_groups, layout.tables, earlier == frozenset())
-    train = _look_alikes_apart(train.listed(), task.normal, settled.doubts) if task.normal else train
+    for label in task.reading.look_alike_classes:
+        train = _look_alikes_apart(train.listed(), label, settled.doubts)
     train, val = _divided(train, val, options, earlier)
     if val and (unscored := sorted(counts.keys() - val.class_counts().keys())):
         warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
@@ -208,11 +204,12 @@ def check_training_data(
         "left out (`sightsmith data` says why)": len(layout.left_out),
     }
     rest = "".join(f"; {count:,} {kind}" for kind, count in aside.items() if count)
-    kinds_of = "" if task.numbers or task.normal else f"{len(counts)} classes; "
+    class_count = task.telling.count_classes(len(counts))
+    kinds_of = f"{class_count}; " if class_count else ""
     say(f"{kinds_of}{len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
     left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
-    values = [example.value or 0.0 for example in train.in_order()] if task.numbers else []
-    own_split, labels = "val" not in splits, Labels(classes, task.fitted(values))
+    values = [example.value for example in train.in_order() if example.value is not None] if train.random_access else []
+    own_split, labels = "val" not in splits, Labels(classes, task.with_values(values))
     return TrainingData(train, val, test, own_split, labels, fingerprints, left_out, leaks, mirrors, doubts)
 
 
@@ -350,15 +347,4 @@ def _check_groups(train: Pictures, val: Pictures) -> None:
 def _need_classes(pictures: Pictures, task: Task, skipped: list[dict[str, str]]) -> None:
     counts = pictures.class_counts()
     require(counts, f"{pictures.root} has no readable picture{commonest_cause(skipped)}.")
-    if task.normal:
-        others = f"; its other classes are {some(names)}" if (names := task.to_json()["others"]) else ""
-        require(counts[task.normal] > 1, f"{pictures.root} needs two or more pictures of '{task.normal}'{others}.")
-        return
-    fix = (
-        f", add --label-from if the classes are in the names, or --normal {some(counts)} to learn from good ones alone"
-    )
-    require(
-        len(counts) >= 2 or task.numbers,
-        f"{pictures.root} has only one class with pictures ({some(counts)}){commonest_cause(skipped)}; "
-        f"give data with two or more classes{fix * (not skipped)}.",
-    )
+    task.reading.check_class_counts(counts, pictures.root, commonest_cause(skipped))

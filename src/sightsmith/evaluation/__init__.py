@@ -1,1 +1,6 @@
-"""`evaluate`, `compare` and `calibrate`, with the report and the model card."""
+"""`evaluate`, `compare` and `calibrate`, with the report and the model card.
+
+A `Scorer` gathers a model's predictions into one table and its metrics. From that table `calibration` fits the
+temperature and the limit for novelty, and `targets` sets the limits for review. A `Score` is the result together with
+its caveats, and it is what the terminal, `report` and `model_card` show.
+"""

@@ -1,4 +1,4 @@
-"""`sightsmith calibrate`: set a run's error target, or calibrate it on other pictures. Its weights stay as they are."""
+"""`sightsmith calibrate`: set a run's targets, or calibrate it on other pictures. Its weights stay as they are."""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -7,8 +7,9 @@ from sightsmith.datasets.finding import Data, find_splits, open_data
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Decoding
-from sightsmith.evaluation.promises import promise
+from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.targets import check_targets
+from sightsmith.model.calibration import Calibration
 from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, Hardware, Refuse, Shares, parse_max_error, parse_shares
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, run_folder
@@ -16,7 +17,7 @@ from sightsmith.support.console import printable
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option, public
-from sightsmith.tasks import task_for, task_named
+from sightsmith.tasks import DEFAULT_TASK, task_named
 
 
 @public
@@ -40,7 +41,8 @@ def calibrate(
     Pictures that trained the model are left out. The run may be given as the classifier that was loaded from it.
     It returns what `sightsmith calibrate --json` prints.
     """
-    from sightsmith.evaluation.recalibration import recalibrate
+    # These import torch, which `--help` must not wait for.
+    from sightsmith.evaluation.recalibration import calibrate_on_pictures, retarget
     from sightsmith.model.torch_model import Classifier
     from sightsmith.runs.storage import attach_run, read_classifier
 
@@ -49,51 +51,59 @@ def calibrate(
     folder = run.folder if isinstance(run, Model) else run_folder(run)
     if folder is None:
         raise SightsmithError("Only a run can be calibrated; give a folder made by `sightsmith train`, then export it.")
-    opened, files = None if data is None else open_data(data), RunDir(folder)
-    with files.claimed():
+    opened = None if data is None else open_data(data)
+
+    run_dir = RunDir(folder)
+    with run_dir.claimed():
         model = read_classifier(folder, hardware.compute())
-        own, given = model.config.calibration, dict[str, Any](catch=catch, expect=expect, refuse=refuse)
-        target = own.max_error if max_error is None else max_error or None
-        asked = replace(own, max_error=target, **{name: value for name, value in given.items() if value is not None})
-        if model.task.normal and refuse is not None:  # the two set the same limit
-            require(not catch, "--catch and --refuse both set this model's limit; give one.")
-            asked = replace(asked, catch=())
-        check_targets(model.config, asked)
-        splits = None if opened is None else find_splits(opened, reading, model.labels)
-        figures = recalibrate(files, model, splits, decoding, find_groups, asked)
+        targets = _changed_targets(model, max_error=max_error, catch=catch, expect=expect, refuse=refuse)
+        check_targets(model.config, targets)
+        if opened is None:
+            score = retarget(run_dir, model, targets, decoding.max_pixels)
+        else:
+            splits = find_splits(opened, reading, model.encoder)
+            score = calibrate_on_pictures(run_dir, model, targets, splits, decoding, find_groups)
         if isinstance(run, Classifier):
-            run.adopt(model.config)
+            run.set_config(model.config)
             attach_run(run, folder)
-    now = model.config.calibration
-    unset: dict[str, Any] = {
-        "threshold": None,
-        "coverage": 1 - (figures["refused"] or 0),
-        "max_error": None,
-    }
-    return (
-        unset
-        | (figures["review"] or {})
-        | {
-            "count": figures["count"],
-            "refuse": now.refuse,
-            "refuse_shown": not now.refusal_note and now.score_limit is None,
-            "temperature": now.temperature,
-        }
-        | ({"expect": dict(now.expect)} if now.expect else {})
-        | ({} if model.task.calibrated else {"task": model.task.name, "novelty_limit": now.novelty_limit})
-    )
+    return _result(model, score)
 
 
 def show(result: dict[str, Any]) -> None:
-    task = task_named(result["task"]) if "task" in result else task_for(several=False)
-    found = [f"the temperature is {result['temperature']:.2f}"] * task.calibrated
-    found = found or [f"the limit for novelty is {result['novelty_limit']:.3f}"]
-    called = "unknown" if task.calibrated or task.numbers else "anomalous"
-    found += [f"{result['refuse']:.1%} of ordinary pictures are called {called}"] * result["refuse_shown"]
-    print(printable(f"From {result['count']:,} held-out pictures: {', and '.join(found)}."))
+    """Print what `calibrate` has returned."""
+    task = task_named(result["task"]) if "task" in result else DEFAULT_TASK
+    phrases = ", and ".join(task.telling.calibration_phrases(result))
+    print(printable(f"From {result['count']:,} held-out pictures: {phrases}."))
     for name, share in result.get("expect", {}).items():
         print(printable(f"{name} is expected in {100 * share:g}% of the pictures."))
     if result["max_error"] or "catch" in result:
-        print(printable(promise(result)))
-    elif "max_error" not in task.lacks:
+        print(printable(promise_text(result)))
+    elif task.supports("max_error"):
         print("No error target is set; --max-error 5% sets one.")
+
+
+def _changed_targets(model: Model, **arguments: Any) -> Calibration:
+    """Return the model's calibration with the targets that the user has given. One that is None stays as it is."""
+    changes = {name: value for name, value in arguments.items() if value is not None}
+    if "max_error" in changes:
+        changes["max_error"] = changes["max_error"] or None  # `--max-error none` is parsed as 0.
+    if "refuse" in changes and "refuse" in model.task.calibrating.exclusive_targets:
+        require(not changes.get("catch"), "--catch and --refuse both set this model's limit; give one.")
+        changes["catch"] = ()
+    return replace(model.calibration, **changes)
+
+
+def _result(model: Model, score: dict[str, Any]) -> dict[str, Any]:
+    """Return what `calibrate --json` prints, from the calibrated model and its held-out score."""
+    calibration = model.calibration
+    result: dict[str, Any] = {"threshold": None, "coverage": 1 - (score["refused"] or 0), "max_error": None}
+    result |= score["review"] or {}
+    result |= {
+        "count": score["count"],
+        "refuse": calibration.refuse,
+        "refuse_shown": not calibration.refusal_caveat and calibration.score_limit is None,
+        "temperature": calibration.temperature,
+    }
+    if calibration.expect:
+        result["expect"] = dict(calibration.expect)
+    return result | model.task.telling.calibration_keys(model.task.name, calibration.novelty_limit)

@@ -1,125 +1,185 @@
-"""From held-out predictions to a model's temperature, thresholds and error target."""
+"""Fitting a model's temperature, thresholds and limit for novelty to its held-out predictions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, compress, islice
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.examples import Example, group_of, path_of
-from sightsmith.datasets.labels import Labels
-from sightsmith.evaluation.findings import Findings
-from sightsmith.evaluation.targets import steered
-from sightsmith.features.held_out import HeldOut, HeldOutRow
-from sightsmith.model.config import Calibration, ModelConfig
-from sightsmith.model.novelty import fit_lead, novelty
-from sightsmith.model.prediction import Answer
+from sightsmith.datasets.examples import Example, path_of
+from sightsmith.evaluation.scorer import Scorer
+from sightsmith.evaluation.targets import set_review_limits, with_targets
+from sightsmith.features.held_out import HeldOut
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.novelty import fit_margin_penalty, novelty
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import some
 from sightsmith.support.intervals import effective_count
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import Task
 
-_LOG_TEMPERATURES = (-3.0, 3.0)
+CALIBRATION_PICTURES = 5000  # No more of the validation pictures than this are used to fit the calibration.
 FEW_PICTURES = 50
+_LOG_TEMPERATURE_BOUNDS = (-3.0, 3.0)
+_LOG_TEMPERATURE_DEVIATION = 0.4  # The log of the temperature has a normal prior around 0, with this deviation.
+_ROUNDING = 1e-5  # A limit lies this much above the picture that set it, so that rounding cannot refuse that picture.
 _NAMED_OUTLIERS = 20
-_USUAL_LOG_TEMPERATURE = 0.4  # the deviation of a normal prior around 0
-CALIBRATION_PICTURES = 5000  # of the validation pictures, for the temperature
 
 
-def calibrate(
-    labels: Labels, rows: Sequence[HeldOutRow], refuse: float, lead: tuple[float, float] | None = None
+@dataclass(frozen=True)
+class HeldOutScores:
+    """How a model that has just been calibrated does on its held-out pictures."""
+
+    validation: Scorer
+    all_held_out: Scorer  # It has the out-of-fold training pictures too. Without any, it is the same object.
+    uncalibrated: dict[str, float | None]  # The validation loss and calibration error without the temperature.
+    outliers: list[Example]  # These are labelled ordinary, but are too unusual to be learnt or to set the limit.
+    review_keys: dict[str, Any]  # The keys of a score that `set_review_limits` returned.
+
+    @property
+    def extra_keys(self) -> dict[str, Any]:
+        """The keys that a held-out score has beside its metrics."""
+        if not self.outliers:
+            return self.review_keys
+        return self.review_keys | {"outliers": list(map(path_of, self.outliers))}
+
+
+def calibrate_model(
+    model: Model, held_out: HeldOut, targets: Calibration, training_shares: np.ndarray, group_size: float = 1.0
+) -> HeldOutScores:
+    """Give a model its whole calibration, with the limits for its targets, and score it on the held-out pictures.
+
+    `training_shares` are the class priors that the model has learnt. `group_size` is the usual size of a group in the
+    data that the held-out pictures stand for.
+    """
+    stream = iter(held_out.validation)
+    first_batches = _take_rows(stream, CALIBRATION_PICTURES)
+    sample = PredictionTable.concatenate(first_batches)[:CALIBRATION_PICTURES]
+    sample = PredictionTable.concatenate([sample, *held_out.out_of_fold])
+    sample, outliers = _without_outliers(sample, held_out.outliers)
+
+    # A model that is calibrated again keeps its margin penalty, so that the novelties in its tables stay true.
+    earlier = model.calibration
+    margin_penalty = earlier.novelty_lead if earlier.novelty_percentiles else None
+    calibration = fit_calibration(sample, targets.refuse, margin_penalty)
+    config = replace(model.config, calibration=calibration, references=held_out.references)
+    anomalies = sample[model.task.calibrating.anomalous_rows(sample.true)]
+    model.set_config(with_targets(config, targets, training_shares, anomalies))
+
+    validation = Scorer(model)
+    all_held_out = Scorer(model) if held_out.out_of_fold else validation
+    raw_metrics = model.encoder.metrics()
+    for batch in chain(first_batches, stream):
+        assert batch.logits is not None
+        raw_metrics.add(model.task.deciding.outputs(batch.logits), batch.labels)
+        calibrated = _calibrated(model, batch)
+        validation.add(calibrated)
+        if all_held_out is not validation:
+            all_held_out.add(calibrated)
+    for batch in held_out.out_of_fold:
+        all_held_out.add(_calibrated(model, batch))
+
+    uncalibrated = {"loss": raw_metrics.loss, "ece": model.task.scoring.calibration_error(raw_metrics.to_json())}
+    review_keys = set_review_limits(model, all_held_out.table, group_size)
+    return HeldOutScores(validation, all_held_out, uncalibrated, outliers, review_keys)
+
+
+def fit_calibration(
+    table: PredictionTable, refuse: float, margin_penalty: tuple[float, float] | None = None
 ) -> Calibration:
-    """A model that has a `lead` keeps it, so that the novelties in its tables stay true."""
-    task, count = labels.task, effective_count(group_of(row.example) for row in rows)
-    logits, truth = np.stack([row.logits for row in rows]), labels.encode([row.example for row in rows])
+    """Return the temperature, the thresholds and the distribution of novelty for uncalibrated predictions."""
+    assert table.logits is not None and table.novelties is not None
+    task = table.encoder.task
+    logits = table.logits
+    distances = table.novelties
+    count = effective_count(table.groups)
     if count < FEW_PICTURES:
         warn(f"{count:.0f} independent held-out pictures are too few to calibrate on, so probabilities are rough.")
-    ordinary, apart = task.ordinary(truth), np.array([row.distance for row in rows])
-    require(ordinary.any(), f"The limit is set by pictures of '{task.normal}'; give some.")
-    temperature = task.temperature(logits, truth) or fit_temperature(task, logits, truth, count)
-    novelties = novelty(in_numpy, task, apart, logits, lead := lead or fit_lead(task, apart, logits))[ordinary]
+
+    temperature = task.calibrating.fixed_temperature(logits, table.labels)
+    if temperature is None:
+        temperature = fit_temperature(task, logits, table.labels, count)
+    outputs = task.deciding.outputs(logits / temperature)
+
+    if margin_penalty is None:
+        margin_penalty = fit_margin_penalty(task, distances, logits)
+    is_ordinary = task.calibrating.is_ordinary(table.labels)
+    novelties = novelty(in_numpy, task, distances, logits, margin_penalty)[is_ordinary]
     # Weibull's positions give the share that a new picture will exceed, also in a small sample.
-    percentiles = np.percentile(novelties, range(101), method="weibull") + 1e-5
+    percentiles = np.percentile(novelties, range(101), method="weibull") + _ROUNDING
+    tail = np.sort(novelties)[::-1][: max(10, len(novelties) // 20)] + _ROUNDING
     return Calibration(
         temperature=temperature,
-        thresholds=task.fit_thresholds(task.probabilities(logits / temperature), truth, count),
+        thresholds=task.calibrating.fit_thresholds(outputs, table.labels, count),
         novelty_percentiles=tuple(percentiles.tolist()),
-        novelty_tail=tuple(float(v) + 1e-5 for v in sorted(novelties, reverse=True)[: max(10, len(novelties) // 20)]),
-        novelty_lead=lead,
+        novelty_tail=tuple(tail.tolist()),
+        novelty_lead=margin_penalty,
         pictures=len(novelties),
-        independent=effective_count(group_of(row.example) for row in compress(rows, ordinary)),
+        independent=effective_count(table.groups[is_ordinary]),
         refuse=refuse,
     )
 
 
 def fit_temperature(task: Task, logits: np.ndarray, labels: np.ndarray, count: float | None = None) -> float:
-    """Drawn towards 1, the more so the fewer independent pictures (`count`) there are."""
-    pull = 1 / (2 * _USUAL_LOG_TEMPERATURE**2 * (count or len(labels)))
-    return 1 / task.best_scale(logits, labels, _LOG_TEMPERATURES, pull)
+    """Return the temperature with the least log loss.
+
+    It is drawn towards 1, the more so the smaller the `count` of independent pictures is.
+    """
+    penalty = 1 / (2 * _LOG_TEMPERATURE_DEVIATION**2 * (count or len(labels)))
+    return 1 / task.training.fit_logit_scale(logits, labels, _LOG_TEMPERATURE_BOUNDS, penalty)
 
 
-@dataclass(frozen=True)
-class Results:
-    validation: Findings
-    whole: Findings  # with the cross-validated training pictures too
-    uncalibrated: dict[str, float | None]  # the validation loss and ECE without the temperature
-    outliers: list[Example]  # labelled ordinary, but too strange to be learnt or to set the limit
-    target: dict[str, Any] = field(default_factory=dict)  # from `set_targets`
-
-    @property
-    def outliers_json(self) -> dict[str, list[str]]:
-        """The outliers' paths, as a held-out score has them if there are any."""
-        return {"outliers": list(map(path_of, self.outliers))} if self.outliers else {}
+def learnt_priors(
+    config: ModelConfig, class_counts: Mapping[str, int], picture_count: int, balanced: bool
+) -> np.ndarray:
+    """Return the share of each class that a model's probabilities take for granted, from its training pictures."""
+    counts = np.array([class_counts.get(name, 0) for name in config.classes], float).clip(0.5)
+    return config.task.calibrating.training_shares(counts, picture_count, balanced)
 
 
-def fit_calibration(model: Model, held_out: HeldOut, asked: Calibration, learnt: np.ndarray) -> Results:
-    """Give the model all that its answers depend on. `learnt` are the classes' shares in training."""
-    stream, task, encode = iter(held_out.validation), model.task, model.labels.encode
-    first = list(islice(stream, CALIBRATION_PICTURES))
-    lead = model.calibration.novelty_lead if model.calibration.novelty_percentiles else None
-    known = [*first, *held_out.crossed]
-    outliers = _outliers(model.labels, known, held_out.outliers)
-    known = [row for row in known if row.example not in outliers]
-    calibration = calibrate(model.labels, known, asked.refuse, lead)
-    odd = compress(known, ~task.ordinary(encode([row.example for row in known])))
-    config = replace(model.config, calibration=calibration, references=held_out.references)
-    model.adopt(config := steered(config, asked, learnt, [(row.distance, group_of(row.example)) for row in odd]))
-
-    validation, raw = Findings(model), model.labels.metrics()
-    whole = Findings(model) if held_out.crossed else validation
-    for crossed, rows in enumerate((chain(first, stream), held_out.crossed)):
-        for row in rows:
-            [probabilities] = config.calibrated(in_numpy, row.logits[None])
-            [strange] = novelty(in_numpy, task, np.array([row.distance]), row.logits[None], calibration.novelty_lead)
-            for findings in [whole] if crossed else {validation, whole}:
-                findings.add(row.example, Answer(probabilities, np.empty(0), float(strange)), row.weight)
-            if not crossed:
-                raw.add(task.probabilities(row.logits[None]), encode([row.example]))
-    uncalibrated = {"loss": raw.loss, "ece": raw.confidences.ece if task.calibrated else None}
-    return Results(validation, whole, uncalibrated, list(outliers))
+def _take_rows(batches: Iterator[PredictionTable], row_count: int) -> list[PredictionTable]:
+    """Take batches from a stream until they hold this many rows, or until the stream ends."""
+    taken = []
+    for batch in batches:
+        taken.append(batch)
+        row_count -= len(batch)
+        if row_count <= 0:
+            break
+    return taken
 
 
-def _outliers(labels: Labels, rows: Sequence[HeldOutRow], unlearnt: Sequence[Example]) -> dict[Example, None]:
-    """Name the ordinary pictures that are too strange to set the limit, and return them with the `unlearnt` ones."""
-    ordinary = list(compress(rows, labels.task.ordinary(labels.encode([row.example for row in rows]))))
-    ordinary.sort(key=lambda row: -row.distance)
-    strange = compress(ordinary, labels.task.outliers(np.array([row.distance for row in ordinary])))
-    outliers = dict.fromkeys([*(row.example for row in strange), *unlearnt])
-    if outliers:
-        warn(
-            f"{len(outliers):,} pictures of {labels.task.normal} are far stranger than the rest, so they are taken "
-            "for defects, and the model neither learns them nor sets its limit by them: "
-            f"{some(outliers, _NAMED_OUTLIERS)}. The report shows them."
-        )
-    return outliers
+def _without_outliers(table: PredictionTable, unlearnt: Sequence[Example]) -> tuple[PredictionTable, list[Example]]:
+    """Find the ordinary pictures that are too unusual to set the limit, and warn of them.
+
+    Return the table without them, and those outliers together with the ones that training has left `unlearnt`.
+    """
+    assert table.examples is not None and table.novelties is not None
+    calibrating = table.encoder.task.calibrating
+    ordinary = np.flatnonzero(calibrating.is_ordinary(table.labels))
+    most_novel_first = ordinary[np.argsort(-table.novelties[ordinary], kind="stable")]
+    outlier_rows = most_novel_first[calibrating.find_outliers(table.novelties[most_novel_first])]
+    outliers = dict.fromkeys([*table.examples[outlier_rows], *unlearnt])
+    if not outliers:
+        return table, []
+
+    label = next(iter(outliers)).label
+    warn(
+        f"{len(outliers):,} pictures of {label} are far stranger than the rest, so they are taken "
+        "for defects, and the model neither learns them nor sets its limit by them: "
+        f"{some(outliers, _NAMED_OUTLIERS)}. The report shows them."
+    )
+    is_kept = np.array([example not in outliers for example in table.examples])
+    return table[is_kept], list(outliers)
 
 
-def learnt_shares(config: ModelConfig, counts: Mapping[str, int], pictures: int, balanced: bool) -> np.ndarray:
-    """The share of each class that the model's probabilities take for granted."""
-    own = np.array([counts.get(name, 0) for name in config.classes], float).clip(0.5)
-    if config.task.several:
-        return (own / max(pictures, 1)).clip(max=0.999)
-    return np.full(len(own), 1 / len(own)) if balanced else own / own.sum()
+def _calibrated(model: Model, batch: PredictionTable) -> PredictionTable:
+    """Return a batch of uncalibrated predictions as the calibrated model answers them."""
+    assert batch.examples is not None
+    outputs = model.config.calibrated_outputs(in_numpy, batch.logits)
+    novelties = novelty(in_numpy, model.task, batch.novelties, batch.logits, model.calibration.novelty_lead)
+    calibrated = PredictionTable.from_outputs(batch.encoder, batch.examples, outputs, novelties, model.thresholds)
+    return replace(calibrated, head_weights=batch.head_weights)

@@ -9,17 +9,18 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, Opened, find_held_out, open_data
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Decoding
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.evaluation.comparison import compare_rows
-from sightsmith.evaluation.findings import identified, score_pictures
-from sightsmith.evaluation.independence import overlap_with
+from sightsmith.evaluation.comparison import compare_tables
+from sightsmith.evaluation.exposure import find_exposure
+from sightsmith.evaluation.scorer import score_pictures, with_groups
 from sightsmith.model.options import Hardware, LoadOptions
-from sightsmith.model.prediction import Row
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load_single
@@ -29,8 +30,11 @@ from sightsmith.support.errors import SightsmithError, require, some
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import ARGUMENT, Option, public
 from sightsmith.tasks import task_named
+from sightsmith.tasks.parts.scoring import ComparedMetric
 
-_NOT_SETTINGS = {"overwrite", "resume", "workers", "cache_mb", "model", "weights", "size", "fit", "recipe", "tune"}
+# These options do not change the model, or else what they led to is listed in their place.
+_UNLISTED_OPTIONS = {"overwrite", "resume", "workers", "cache_mb", "model", "weights", "size", "fit", "recipe", "tune"}
+_TIMING_ROUNDS = 2
 
 
 @public
@@ -53,148 +57,215 @@ def compare(
     loading = LoadOptions(**hardware.stored())
     models = [run if isinstance(run, Model) else load_single(run, loading) for run in runs]
     names = [str(run.folder or run.config.name) if isinstance(run, Model) else str(run) for run in runs]
-    require(
-        len({model.task for model in models}) == 1,
-        f"These runs give {' or '.join(sorted({m.task.gives for m in models}))}; give runs of one kind.",
-    )
-    normal = sorted({model.task.normal for model in models})
-    require(len(normal) == 1, f"These runs take different classes for normal ({some(normal)}); give runs that agree.")
-    tables = (
-        _held_out_tables(names, models)
-        if opened is None
-        else _scored_tables(names, models, opened, reading, decoding, find_groups)
-    )
-    result = compare_rows(names, tables, models[0].task)
-    seconds = np.min([[model.seconds() for model in models] for _ in range(2)], 0)  # in turn
-    for entry, model, each in zip(result["runs"], models, seconds.tolist(), strict=True):
-        entry |= {**model.size(), "seconds": each}
-    settings = list(map(_settings, models))
-    # The details of a recipe or a network are set side by side only where every run has them.
-    keys = [key for own in settings for key in own if "." not in key or all(key in other for other in settings)]
-    values = {key: [own.get(key) for own in settings] for key in keys}
-    differing = {key: each for key, each in values.items() if any(value != each[0] for value in each)}
-    kinds = {"pictures": "held out" if opened is None else "given", **models[0].task.to_json()}
-    return result | kinds | {"settings": differing}
+    task = models[0].task
+    for model in models[1:]:
+        task.check_comparable(model.task)
+
+    if opened is None:
+        tables = _shared_held_out_tables(names, models)
+    else:
+        tables = _predict_new_pictures(names, models, opened, reading, decoding, find_groups)
+    result = compare_tables(names, tables)
+
+    # The models are timed in turn, so that a busy moment does not fall on one of them alone.
+    timings = [[model.seconds() for model in models] for _ in range(_TIMING_ROUNDS)]
+    for entry, model, seconds in zip(result["runs"], models, np.min(timings, 0).tolist(), strict=True):
+        entry |= {**model.size(), "seconds": seconds}
+    pictures = "held out" if opened is None else "given"
+    return {**result, "pictures": pictures, **task.to_json(), "settings": _differing_settings(models)}
 
 
 def show(result: dict[str, Any]) -> None:
-    runs, groups = result["runs"], f" in {result['groups']:,} groups" * (result["groups"] < result["count"])
-    source = (
-        "each answered by a model that had not seen it" if result["pictures"] == "held out" else "that trained no run"
-    )
-    print(f"On {result['count']:,} pictures{groups}, {source}:\n".replace(", that", " that"))
-    shown = task_named(result["task"]).compared
-    rows = [
-        (
-            run["run"],
-            shown.pattern.format(run[shown.key]),
-            " to ".join(map(shown.pattern.format, run[f"{shown.key}_interval"])),
-            amount(run["parameters"]),
-            f"{run['bytes'] / 1e6:.1f} MB" if run["bytes"] else "-",
-            f"{1000 * run['seconds']:.1f} ms",
-        )
-        for run in runs
-    ]
-    score = task_named(result["task"]).right
-    table(("run", score, "95% interval", "parameters", "size", "a picture"), rows, "<>>>>>")
-    for pair in result["differences"]:
-        points, low, high = (shown.change.format(shown.factor * v) for v in (pair["difference"], *pair["interval"]))
-        low, high = low.split()[0], high.split()[0]
-        verdict = (
-            ("better" if (pair["difference"] > 0) == shown.higher_is_better else "worse")
-            if pair["resolved"]
-            else "not resolved"
-        )
-        print("\n" + printable(f"{pair['run']} against {pair['than']}: {points} ({low} to {high}), {verdict}."))
-        for kind in ("gained", "lost"):
-            if changes := [f"{c['class']} {c['change']:+} of {c['count']:,}" for c in pair[kind]]:
-                print(printable(f"  {kind.capitalize()}: {some(changes)}"))
+    """Print what `compare` has returned."""
+    task = task_named(result["task"])
+    metric = task.scoring.compared
+    pictures = f"{result['count']:,} pictures"
+    if result["groups"] < result["count"]:
+        pictures += f" in {result['groups']:,} groups"
+    if result["pictures"] == "held out":
+        print(f"On {pictures}, each answered by a model that had not seen it:\n")
+    else:
+        print(f"On {pictures} that trained no run:\n")
+
+    header = "run", task.telling.words.compared_name, "95% interval", "parameters", "size", "a picture"
+    table(header, [_run_cells(run, metric) for run in result["runs"]], "<>>>>>")
+    for difference in result["differences"]:
+        _show_difference(difference, metric)
+
     if result["settings"]:
+        names = [run["run"] for run in result["runs"]]
+        rows = []
+        for key, values in result["settings"].items():
+            rows.append([key, *("-" if value is None else value for value in values)])
         print()
-        settings = [(key, *("-" if v is None else v for v in values)) for key, values in result["settings"].items()]
-        table(("setting", *(run["run"] for run in runs)), settings, "<" * (len(runs) + 1))
+        table(["setting", *names], rows, "<" * (len(names) + 1))
 
 
-def _held_out_tables(names: list[str], models: list[Model]) -> list[list[Row]]:
+def _run_cells(run: dict[str, Any], metric: ComparedMetric) -> tuple[str, ...]:
+    """Return one run's row in the printed table."""
+    return (
+        run["run"],
+        metric.pattern.format(run[metric.key]),
+        " to ".join(map(metric.pattern.format, run[f"{metric.key}_interval"])),
+        amount(run["parameters"]),
+        f"{run['bytes'] / 1e6:.1f} MB" if run["bytes"] else "-",
+        f"{1000 * run['seconds']:.1f} ms",
+    )
+
+
+def _show_difference(pair: dict[str, Any], metric: ComparedMetric) -> None:
+    """Print how one run differs from an earlier one, and in which classes."""
+    difference = metric.format_difference(pair["difference"])
+    low, high = map(metric.format_difference, pair["interval"])
+    if not pair["resolved"]:
+        verdict = "not resolved"
+    elif (pair["difference"] > 0) == metric.higher_is_better:
+        verdict = "better"
+    else:
+        verdict = "worse"
+    summary = f"{difference}{metric.difference_unit} ({low} to {high}), {verdict}"
+    print("\n" + printable(f"{pair['run']} against {pair['than']}: {summary}."))
+
+    for kind in ("gained", "lost"):
+        changes = [f"{entry['class']} {entry['change']:+} of {entry['count']:,}" for entry in pair[kind]]
+        if changes:
+            print(printable(f"  {kind.capitalize()}: {some(changes)}"))
+
+
+def _shared_held_out_tables(names: list[str], models: list[Model]) -> list[PredictionTable]:
+    """Return each run's stored predictions for the pictures that all the runs have held out with the same label."""
     tables = []
+    indices = []
     for name, model in zip(names, models, strict=True):
-        rows = model.held_out
-        if not (rows and model.folder):
+        held_out = model.held_out_table()
+        if not (held_out and model.folder):
             raise SightsmithError(f"{name} has no held-out predictions in a run; give pictures with --data.")
         run = RunDir(model.folder)
         if run.read_metrics().get("leaks", {}).get("val"):
             warn(f"Some held-out pictures of {name}, or copies of them, have trained it, which flatters it.")
-        tables.append(_by_content(rows, run))
-    common = [
-        key for key, row in tables[0].items() if all(key in t and t[key]["label"] == row["label"] for t in tables)
-    ]
-    require(common, "No picture was held out from all of these runs; give new pictures with --data.")
-    return [[table[key] for key in common] for table in tables]
+        tables.append(held_out)
+        indices.append(_rows_by_picture(held_out, run))
+
+    shared = [picture for picture in indices[0] if all(picture in index for index in indices)]
+    require(shared, "No picture was held out from all of these runs; give new pictures with --data.")
+    return [held_out[[index[picture] for picture in shared]] for held_out, index in zip(tables, indices, strict=True)]
 
 
-def _by_content(rows: list[Row], run: RunDir) -> dict[tuple[str, int], Row]:
-    """Rows by their picture's digest where the run has recorded it, since the data may have moved between runs."""
-    split, digests = run.read_split(), {}
-    for side, own in (split.get("digests") or {}).items():
-        for name, digest in zip(split[side], own, strict=True):
-            digests[name if split["folders"][side] is None else nfc(str(Path(split["folders"][side], name)))] = digest
-    keyed, repeats = {}, Counter[str]()
-    for row in sorted(rows, key=lambda row: row["path"]):
-        key = digests.get(nfc(row["path"])) or digests.get(nfc(str(Path(row["path"]).resolve()))) or row["path"]
-        keyed[key, repeats[key]] = row
-        repeats[key] += 1
-    return keyed
+def _rows_by_picture(held_out: PredictionTable, run: RunDir) -> dict[tuple[str, int, str], int]:
+    """Return each row's number by a key that is the same in another run: its content, which copy it is, and its label.
+
+    The content is the picture's digest if the run has recorded that, since the data may have moved between runs.
+    """
+    split = run.read_split()
+    digests = {}
+    for side, side_digests in (split.get("digests") or {}).items():
+        folder = split["folders"][side]
+        for name, digest in zip(split[side], side_digests, strict=True):
+            path = name if folder is None else nfc(str(Path(folder, name)))
+            digests[path] = digest
+
+    rows = {}
+    copies = Counter[str]()
+    for row in np.argsort(held_out.paths, kind="stable").tolist():
+        path = held_out.paths[row]
+        content = digests.get(nfc(path)) or digests.get(nfc(str(Path(path).resolve()))) or path
+        rows[content, copies[content], held_out.true[row]] = row
+        copies[content] += 1
+    return rows
 
 
-def _scored_tables(
-    names: list[str], models: list[Model], data: Opened, reading: DataOptions, decoding: DecodeOptions, search: bool
-) -> list[list[Row]]:
-    pictures = identified(find_held_out(data, reading, models[0].labels).listed(), decoding, search).listed()
-    shared = set.intersection(*(set(model.labels.numbers) for model in models))
-    unknown_classes(pictures, shared, strict=False)
-    examples = pictures.only(shared).examples
-    learnt, chose = np.zeros(len(examples), bool), np.zeros(len(examples), bool)
-    for name, model in zip(names, models, strict=True):
-        overlap = overlap_with(model, examples, decoding)
-        if overlap is None:
-            warn(f"There is no record of which pictures made {name}. If these did, its score is optimistic.")
-            continue
-        for doubt in overlap.doubts:
-            warn(f"{name}: {doubt}")
-        learnt |= overlap.learnt
-        chose |= (overlap.roles == CHOSE) | overlap.calibrated
-    kept = list(compress(examples, ~learnt))
-    require(
-        kept,
-        f"Every picture in {pictures.root}, or a copy or another shot of it, has trained one of these runs; "
-        "give new ones, or leave --data out.",
-    )
-    if len(kept) < len(examples):
-        say(f"Leaving out {len(examples) - len(kept):,} pictures that have trained one of the runs, or show the same.")
-    if flattering := int((chose & ~learnt).sum()):
-        warn(f"{flattering:,} of these pictures chose or calibrated one of the runs, which flatters it a little.")
-    tables = [score_pictures(model, replace(pictures, examples=kept), decoding)[1].rows for model in models]
+def _predict_new_pictures(
+    names: list[str],
+    models: list[Model],
+    data: Opened,
+    reading: DataOptions,
+    decoding: DecodeOptions,
+    find_groups: bool,
+) -> list[PredictionTable]:
+    """Return each model's predictions for the pictures that have trained none, in the classes that all of them know."""
+    held_out = find_held_out(data, reading, models[0].encoder).listed()
+    pictures = with_groups(held_out, decoding, find_groups).listed()
+    shared_classes = set.intersection(*(set(model.encoder.numbers) for model in models))
+    unknown_classes(pictures, shared_classes, strict=False)
+
+    unlearnt = _unlearnt_examples(names, models, pictures.only(shared_classes).examples, decoding, pictures.root)
+    tables = []
+    for model in models:
+        _, scorer = score_pictures(model, replace(pictures, examples=unlearnt), decoding)
+        tables.append(scorer.table)
     require(len({*map(len, tables)}) == 1, "Some pictures could be read for one run only; mend or remove those named.")
     return tables
 
 
-def _settings(model: Model) -> dict[str, Any]:
-    config, plan = model.config, RunDir(model.folder).read_plan() if model.folder else {}
-    settings = {"model": config.name, "size": list(config.preprocessing.size), "fit": config.preprocessing.fit}
-    settings |= {"classes": len(config.classes), "weights": plan.get("weights"), "tune": plan.get("tune")}  # type: ignore[dict-item]
-    options = {key: value for key, value in plan.get("options", {}).items() if key not in _NOT_SETTINGS}
-    data = {"data": plan["data"]["train"][:8]} if plan else {}
-    return (
-        settings
-        | data
-        | options
-        | _flat(plan.get("recipe") or {}, "recipe.")
-        | _flat(plan.get("model", {}).get("network", {}), "network.")
+def _unlearnt_examples(
+    names: list[str], models: list[Model], examples: list[Example], decoding: DecodeOptions, source: object
+) -> list[Example]:
+    """Return the examples that have trained none of the models, and warn of those that flatter one all the same."""
+    is_learnt = np.zeros(len(examples), bool)
+    has_chosen = np.zeros(len(examples), bool)
+    for name, model in zip(names, models, strict=True):
+        exposure = find_exposure(model, examples, decoding)
+        if exposure is None:
+            warn(f"There is no record of which pictures made {name}. If these did, its score is optimistic.")
+            continue
+        for caveat in exposure.caveats:
+            warn(f"{name}: {caveat}")
+        is_learnt |= exposure.training.is_learnt
+        has_chosen |= (exposure.training.roles == CHOSE) | exposure.set_limits
+
+    require(
+        not is_learnt.all(),
+        f"Every picture in {source}, or a copy or another shot of it, has trained one of these runs; "
+        "give new ones, or leave --data out.",
     )
+    if is_learnt.any():
+        say(f"Leaving out {is_learnt.sum():,} pictures that have trained one of the runs, or show the same.")
+    if flattering := int((has_chosen & ~is_learnt).sum()):
+        warn(f"{flattering:,} of these pictures chose or calibrated one of the runs, which flatters it a little.")
+    return list(compress(examples, ~is_learnt))
 
 
-def _flat(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+def _differing_settings(models: list[Model]) -> dict[str, list[Any]]:
+    """Return each model's value for every setting in which the models differ."""
+    all_settings = list(map(_settings, models))
+    differing = {}
+    for key in dict.fromkeys(key for settings in all_settings for key in settings):
+        # The details of a recipe or a network are set side by side only if every run has them.
+        is_detail = "." in key
+        if is_detail and not all(key in settings for settings in all_settings):
+            continue
+        values = [settings.get(key) for settings in all_settings]
+        if any(value != values[0] for value in values):
+            differing[key] = values
+    return differing
+
+
+def _settings(model: Model) -> dict[str, Any]:
+    """Return what a model was trained with, as one flat dictionary."""
+    config = model.config
+    plan = RunDir(model.folder).read_plan() if model.folder else {}
+    settings = {
+        "model": config.name,
+        "size": list(config.preprocessing.size),
+        "fit": config.preprocessing.fit,
+        "classes": len(config.classes),
+        "weights": plan.get("weights"),
+        "tune": plan.get("tune"),
+    }
+    if plan:
+        settings["data"] = plan["data"]["train"][:8]
+        settings |= {key: value for key, value in plan["options"].items() if key not in _UNLISTED_OPTIONS}
+        settings |= _flatten(plan["recipe"] or {}, "recipe.")
+        settings |= _flatten(plan["model"]["network"], "network.")
+    return settings
+
+
+def _flatten(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return nested dictionaries as one, with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat

@@ -1,49 +1,61 @@
-"""Several models' answers on the same pictures, set against each other."""
+"""The statistics of `compare`: paired differences between several models' answers on the same pictures."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from sightsmith.datasets.grouping.components import equal_pairs, families
-from sightsmith.model.prediction import Row
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.support.intervals import effective_count
-from sightsmith.tasks.task import Task
 
 
-def compare_rows(names: Sequence[str], tables: Sequence[Sequence[Row]], task: Task) -> dict[str, Any]:
-    """Each table has the same pictures in the same order. Every run is set against each one before it."""
-    rights = [task.row_scores(table) for table in tables]
-    pairs = [pair for table in tables for pair in equal_pairs(row["group"] for row in table)]
-    groups = families(len(tables[0]), pairs)  # pictures go together if they do for any of the runs
-    count = effective_count(str(family[0]) for family in groups for _ in family)
-    by_class = defaultdict(list)
-    for index, row in enumerate(() if task.numbers else tables[0]):
-        by_class[row["label"]].append(index)
+def compare_tables(names: Sequence[str], tables: Sequence[PredictionTable]) -> dict[str, Any]:
+    """Return each run's score, and its difference from each run before it.
+
+    Every table has the same pictures in the same order.
+    """
+    scoring = tables[0].encoder.task.scoring
+    scores = [table.picture_scores for table in tables]
+
+    # Two pictures belong together if they do for any of the runs.
+    links = [pair for table in tables for pair in equal_pairs(table.groups)]
+    groups = families(len(tables[0]), links)
+    count = effective_count(str(number) for number, group in enumerate(groups) for _ in group)
+
+    key = scoring.compared.key
+    runs = [
+        {"run": name, key: float(run_scores.mean()), f"{key}_interval": list(scoring.interval(run_scores, count))}
+        for name, run_scores in zip(names, scores, strict=True)
+    ]
+
     differences = []
-    for than, run in combinations(range(len(names)), 2):
-        gain, (low, high) = (
-            rights[run].astype(float) - rights[than],
-            task.paired_interval(rights[run], rights[than], count, math.comb(len(names), 2)),
-        )
-        classes: list[dict[str, Any]] = [
-            {"class": c, "change": int(gain[rows].sum()), "count": len(rows)} for c, rows in sorted(by_class.items())
-        ]
+    rows_by_class = scoring.rows_by_class(tables[0].true)
+    for earlier, later in combinations(range(len(names)), 2):
+        gains = scores[later].astype(float) - scores[earlier]
+        low, high = scoring.paired_interval(scores[later], scores[earlier], count, math.comb(len(names), 2))
         differences.append(
             {
-                "run": names[run],
-                "than": names[than],
-                "difference": float(gain.mean()),
+                "run": names[later],
+                "than": names[earlier],
+                "difference": float(gains.mean()),
                 "interval": [low, high],
                 "resolved": low > 0 or high < 0,
-                "gained": sorted((c for c in classes if c["change"] > 0), key=lambda c: -c["change"]),
-                "lost": sorted((c for c in classes if c["change"] < 0), key=lambda c: c["change"]),
+                **_changes_by_class(gains, rows_by_class),
             }
         )
-    key = task.compared.key
-    runs = [
-        {"run": name, key: float(right.mean()), f"{key}_interval": list(task.interval(right, count))}
-        for name, right in zip(names, rights, strict=True)
-    ]
     return {"count": len(tables[0]), "groups": len(groups), "runs": runs, "differences": differences}
+
+
+def _changes_by_class(gains: np.ndarray, rows_by_class: dict[str, list[int]]) -> dict[str, list[dict[str, Any]]]:
+    """Return the classes that have `gained` right answers and those that have `lost` some, the largest change first."""
+    changes: list[dict[str, Any]] = [
+        {"class": name, "change": int(gains[rows].sum()), "count": len(rows)} for name, rows in rows_by_class.items()
+    ]
+    changes.sort(key=lambda entry: -abs(entry["change"]))
+    return {
+        "gained": [entry for entry in changes if entry["change"] > 0],
+        "lost": [entry for entry in changes if entry["change"] < 0],
+    }

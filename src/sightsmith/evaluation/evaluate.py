@@ -1,4 +1,4 @@
-"""`sightsmith evaluate`."""
+"""`sightsmith evaluate`: score a model on labelled pictures, and say whether it has seen them before."""
 
 import operator
 from collections.abc import Sequence
@@ -10,21 +10,19 @@ from typing import Annotated, Any
 from sightsmith.datasets.finding import Data, find_held_out, open_data
 from sightsmith.datasets.grouping.groups import FindGroups, found_groups
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.picture_warnings import doubt_sizes
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
-from sightsmith.evaluation.findings import identified, score_pictures
-from sightsmith.evaluation.independence import Overlap, overlap_with
+from sightsmith.evaluation.exposure import Exposure, find_exposure
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.strata import by_stratum, check_strata
-from sightsmith.evaluation.verdict import Subject
+from sightsmith.evaluation.scorer import score_pictures, size_caveats, with_groups
+from sightsmith.evaluation.strata import check_strata, score_strata
+from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.model.ensemble import members_of
+from sightsmith.model.notebook import Panel, panels_html, score_lines
 from sightsmith.model.options import Crops, LoadOptions
-from sightsmith.model.prediction import rows_as_csv
 from sightsmith.model.predictor import Model
-from sightsmith.model.showing import Shown, as_html, score_lines
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import Models, loaded
 from sightsmith.support.console import say, warn
@@ -59,76 +57,86 @@ def evaluate(
     """
     opened = open_data(data)
     inputs = opened, exclude, reading.pictures
-    page = output_file(report, "--report", ".html .htm", *inputs) if report else None
-    table = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
+    report_file = output_file(report, "--report", ".html .htm", *inputs) if report else None
+    table_file = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = loaded(model, loading)
     predictor.task.check_crops(crops)
-    pictures = identified(find_held_out(opened, replace(reading, by=by), predictor.labels), decoding, find_groups)
+    members = members_of(predictor)
+
+    pictures = find_held_out(opened, replace(reading, by=by), predictor.encoder)
+    pictures = with_groups(pictures, decoding, find_groups)
     if by:
         check_strata({example.stratum for example in pictures.in_order()}, by)
-    members = members_of(predictor)
     if len(members) > 1:
         say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
-    metrics, findings = score_pictures(predictor, pictures, decoding, crops, exclusion)
-    metrics |= {"by_column": by, "by": by_stratum(predictor.task, findings.rows, findings.strata)} if by else {}
-    folders = [member.folder for member in members]
-    overlap = _overlap(members, pictures, exclusion, decoding)
-    met = overlap.counts() if overlap else None
-    doubts = list(overlap.doubts) if overlap else []
-    if pictures.random_access:
-        doubts += doubt_sizes([example for example in pictures.in_order() if example.group_id], decoding.max_pixels)
-    role = "unknown" if met is None else "met" if any(met.values()) else "new"
-    score = Score.of(
-        metrics | {"models": len(members), "met": met},
-        predictor.task,
-        role,
-        table.name if table else None,
-        doubts=doubts,
-    )
-    if role == "met":
-        warn(score.doubts[0])
-    if table:
-        write_with_receipt(table, rows_as_csv(findings.rows))
-    if page:
-        groups = found_groups(pictures.in_order()) if pictures.random_access else []
-        write_report(
-            page,
-            replace(_subject(folders, pictures.title, decoding.max_pixels), groups=groups),
-            predictor,
-            score,
-            findings,
-        )
+    metrics, scorer = score_pictures(predictor, pictures, decoding, crops, exclusion)
+    if by:
+        metrics |= {"by_column": by, "by": score_strata(scorer.table)}
+
+    exposure = _exposure_of_any(members, pictures, exclusion, decoding)
+    caveats = list(exposure.caveats) if exposure else []
+    caveats += size_caveats(pictures, decoding.max_pixels)
+    metrics |= {"models": len(members), "met": exposure.counts() if exposure else None}
+    table_name = table_file.name if table_file else None
+    score = Score.of(metrics, predictor.task, _role(metrics["met"]), table_name, caveats=caveats)
+    if score["role"] == "met":
+        warn(score.caveats[0])
+
+    if table_file:
+        write_with_receipt(table_file, scorer.table.to_csv())
+    if report_file:
+        write_report(report_file, _report_context(members, pictures, decoding.max_pixels), predictor, score, scorer)
     return Evaluation(score.values)
 
 
 class Evaluation(dict[str, Any]):
+    """The metrics that `evaluate` returns, as a dictionary that shows itself in a notebook."""
+
     def _repr_html_(self) -> str:
         score = Score(self)
-        lines = score_lines(score.task, self | {"doubts": [score.standing]})
-        return as_html([Shown(f"The score on {score.pictures}", lines, {})])
+        lines = [*score_lines(score.task, self), score.trust_note]
+        return panels_html([Panel(f"The score on {score.pictures}", lines, {})])
 
 
 def show(metrics: dict[str, Any]) -> None:
-    Score(metrics).show("Score" if metrics["models"] == 1 else f"Score of the ensemble of {metrics['models']}")
+    """Print what `evaluate` has returned."""
+    heading = "Score" if metrics["models"] == 1 else f"Score of the ensemble of {metrics['models']}"
+    Score(metrics).show(heading)
 
 
-def _subject(folders: list[Path | None], data: str, max_pixels: int) -> Subject:
-    name = " + ".join(folder.resolve().name for folder in folders if folder) or "Classifier"
-    subject = Subject(name=name, data=data, max_pixels=max_pixels)
-    if len(folders) == 1 and folders[0] and (run := RunDir(folders[0])).history.exists() and run.metrics.exists():
-        return replace(subject, history=run.read_history(), delivered=run.read_metrics())
-    return subject
-
-
-def _overlap(
+def _exposure_of_any(
     models: Sequence[Model], pictures: Pictures, exclusion: Exclusion | None, decoding: DecodeOptions
-) -> Overlap | None:
-    """Return what the scored pictures have been to any of the models, or None if one has no record."""
+) -> Exposure | None:
+    """Return what the scored pictures have done for any of the models, or None if one has no record of its pictures."""
     if not all(model.folder for model in models):
         return None
-    examples = identified(pictures.listed(), decoding, search=False).listed().examples
-    labels = models[0].labels
-    scored = [e for e in examples if labels.can_score(e) and not (exclusion and exclusion.covers(e))]
-    overlaps = [overlap for model in models if (overlap := overlap_with(model, scored, decoding))]
-    return reduce(operator.or_, overlaps) if len(overlaps) == len(models) else None
+    examples = with_groups(pictures.listed(), decoding, search=False).listed().examples
+    examples = list(filter(models[0].encoder.can_score, examples))
+    if exclusion:
+        examples = [example for example in examples if not exclusion.covers(example)]
+    exposures = [find_exposure(model, examples, decoding) for model in models]
+    return reduce(operator.or_, exposures) if all(exposures) else None
+
+
+def _role(seen_counts: dict[str, int] | None) -> str:
+    """Return the score's `role`, from the numbers of its pictures that the model has seen."""
+    if seen_counts is None:
+        return "unknown"
+    return "met" if any(seen_counts.values()) else "new"
+
+
+def _report_context(models: Sequence[Model], pictures: Pictures, max_pixels: int) -> ReportContext:
+    """Return what the report says beside the score. For a single run, that includes how it was trained."""
+    folders = [model.folder for model in models if model.folder]
+    context = ReportContext(
+        name=" + ".join(folder.resolve().name for folder in folders) or "Classifier",
+        data=pictures.title,
+        groups=found_groups(pictures.in_order()) if pictures.random_access else [],
+        max_pixels=max_pixels,
+    )
+    if len(models) == 1 and folders:
+        run = RunDir(folders[0])
+        if run.history.exists() and run.metrics.exists():
+            return replace(context, history=run.read_history(), run_metrics=run.read_metrics())
+    return context

@@ -1,9 +1,12 @@
-"""A run's README.md, in the hub's format. It holds no picture and no path, so that it can be published."""
+"""A run's README.md, which is a model card in the hub's format.
+
+It holds no picture and no path, so that it can be published.
+"""
 
 import json
 from typing import Any
 
-from sightsmith.evaluation.promises import promise
+from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import scores_of
 from sightsmith.model.config import ModelConfig
 from sightsmith.runs.folder import RunDir
@@ -15,6 +18,7 @@ _LISTED_CLASSES = 200
 
 
 def write_model_card(run: RunDir, staged: RunDir, config: ModelConfig, metrics: dict[str, Any]) -> None:
+    """Write the model card among a run's staged files, unless the run's README.md is the user's own."""
     if run.has_foreign_readme():
         warn(f"{run.readme} is yours or has been edited, so it is kept, and no model card is written.")
         return
@@ -22,10 +26,16 @@ def write_model_card(run: RunDir, staged: RunDir, config: ModelConfig, metrics: 
 
 
 def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any], exported: str = "") -> str:
-    """A model that is no run has neither plan nor metrics. `exported` is the form of the file that it describes."""
+    """Return the text of a model card.
+
+    For a model that is no run, the plan and the metrics are empty. If the card goes with an exported file, `exported`
+    is that file's precision, such as "INT8".
+    """
+    held_out = metrics | metrics.get("held_out", {})
     return render(
         "model_card.md",
         config=config,
+        telling=config.task.telling,
         exported=exported,
         quoted=json.dumps,
         text=markdown_text,
@@ -33,8 +43,25 @@ def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any
         base=plan.get("base_weights"),
         metrics=metrics,
         scores=scores_of(metrics) if metrics else {},
-        held_out=metrics | metrics.get("held_out", {}),
-        learnt=metrics.get("training_counts", {}),
-        listed=[] if config.task.numbers or not metrics else config.classes[:_LISTED_CLASSES],
-        promise=promise(metrics["review"]) if metrics.get("review") else None,
+        held_out=held_out,
+        training_counts=metrics.get("training_counts", {}),
+        listed_classes=list(held_out.get("per_class", ()))[:_LISTED_CLASSES],
+        threshold_sentences=_threshold_sentences(config, metrics, len(held_out.get("outliers", ()))),
     )
+
+
+def _threshold_sentences(config: ModelConfig, metrics: dict[str, Any], outlier_count: int) -> list[str]:
+    """Return the sentences on the model's calibration and its limits, in Markdown."""
+    calibration = config.calibration
+    telling = config.task.telling
+    sentences = telling.calibration_sentences(calibration.temperature, calibration.thresholds)
+    for name, share in calibration.expect:
+        sentences.append(f"{markdown_text(name)} is expected in {share:.1%} of the pictures.")
+    sentences += telling.novelty_sentences(
+        calibration.novelty_limit, calibration.refuse, calibration.refusal_caveat, outlier_count, markdown_text
+    )
+    if metrics.get("review"):
+        sentences.append(markdown_text(promise_text(metrics["review"])))
+    elif config.task.supports("max_error"):
+        sentences.append("No error target is set, so no answer is marked for review.")
+    return sentences

@@ -1,42 +1,42 @@
-"""What a model's targets promise and cost, in words and charts. `review` is that key of a score."""
+"""What a model's targets promise and what they cost, in sentences and charts.
+
+`review` is always that key of a score, as `review_figures` makes it.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from sightsmith.evaluation.answers import Answers
+from sightsmith.evaluation.review_figures import picture_weights
+from sightsmith.model.prediction_table import PredictionTable
+from sightsmith.model.predictor import Predictor
 from sightsmith.support.charts import Axis, Chart
 
-_NAMED = 5  # classes
+_NAMED_CLASSES = 5
+_CURVE_POINTS = 100
 
 
-def promise(review: Mapping[str, Any]) -> str:
-    """For the held-out pictures that set the limits."""
+def has_set_limits(review: Mapping[str, Any]) -> bool:
+    """Tell whether these figures are of the very pictures that set the limits."""
+    return "more_pictures" in review
+
+
+def promise_text(review: Mapping[str, Any]) -> str:
+    """Return what the targets promise, from the figures of the held-out pictures that set the limits."""
     sentences = [_error_promise(review)] if review["max_error"] else []
+    # The classes that the user has named come first, and then the rarest.
     classes = sorted(review.get("catch", ()), key=lambda entry: (not entry["target"], entry["count"]))
-    for entry in classes[:_NAMED]:
-        name, more = f"“{entry['class']}”", entry.get("more_pictures")
-        if not entry["target"]:
-            sentences.append(f"So that {name} does not slip through, answers that could be it go to a person.")
-            sentences += [f"About {more:,} more independent pictures of it would automate more."] if more else []
-        elif more:
-            sentences.append(
-                f"The held-out pictures cannot show that {100 * entry['target']:g}% of {name} is caught, so every "
-                f"other answer needs review; {more:,} more independent pictures of it would do."
-            )
-        else:
-            sentences.append(
-                f"At least {100 * entry['target']:g}% of {name} gets that label or goes to a person, with 95% "
-                f"confidence, for {entry['false_alarms']:.0f} false alarms in 1,000 pictures."
-            )
-    sentences += [f"The JSON lists {len(classes) - _NAMED:,} more classes."] * (len(classes) > _NAMED)
+    sentences += map(_class_promise, classes[:_NAMED_CLASSES])
+    if len(classes) > _NAMED_CLASSES:
+        sentences.append(f"The JSON lists {len(classes) - _NAMED_CLASSES:,} more classes.")
     if review["threshold"] is not None or not review["max_error"]:
-        sentences.append(f"That automates {review['coverage']:.1%} of the pictures{_in_use(review)}.")
+        sentences.append(f"That automates {review['coverage']:.1%} of the pictures{_expected_shares_phrase(review)}.")
     return " ".join(sentences)
 
 
 def _error_promise(review: Mapping[str, Any]) -> str:
+    """Return the sentence on `--max-error`."""
     target = f"{100 * review['max_error']:g}%"
     if review["threshold"] is not None:
         return (
@@ -44,48 +44,97 @@ def _error_promise(review: Mapping[str, Any]) -> str:
             "accepted, unless the picture is unknown."
         )
     more = review.get("more_pictures")
-    way = f"label about {more:,} more independent pictures" if more else "the model must improve first"
-    return f"At most {target} errors cannot be promised, so every answer needs review; {way}, or raise --max-error."
+    fix = f"label about {more:,} more independent pictures" if more else "the model must improve first"
+    return f"At most {target} errors cannot be promised, so every answer needs review; {fix}, or raise --max-error."
 
 
-def outcome(review: Mapping[str, Any]) -> str:
-    """For pictures that were scored under the limits."""
-    errors = "" if review["error"] is None else f", and {review['error']:.1%} of those are wrong"
-    under = f"the target of {100 * review['max_error']:g}% errors" if review["max_error"] else "--catch"
-    caught = [
-        f" Of “{entry['class']}”, {entry['caught']:.1%} is caught, "
-        f"for {entry['false_alarms']:.0f} false alarms in 1,000 pictures."
-        for entry in review.get("catch", ())
-        if entry["count"]
-    ]
-    accepted = f"{review['coverage']:.1%} of these pictures are accepted{_in_use(review)}{errors}"
-    return f"Under {under}, {accepted}; the rest need review.{''.join(caught[:_NAMED])}"
+def _class_promise(entry: Mapping[str, Any]) -> str:
+    """Return what is promised for one watched class."""
+    name = f"“{entry['class']}”"
+    more = entry.get("more_pictures")
+    if not entry["target"]:
+        text = f"So that {name} does not slip through, answers that could be it go to a person."
+        if more:
+            text += f" About {more:,} more independent pictures of it would automate more."
+        return text
+    target = f"{100 * entry['target']:g}%"
+    if more:
+        return (
+            f"The held-out pictures cannot show that {target} of {name} is caught, so every "
+            f"other answer needs review; {more:,} more independent pictures of it would do."
+        )
+    return (
+        f"At least {target} of {name} gets that label or goes to a person, with 95% "
+        f"confidence, for {entry['false_alarms']:.0f} false alarms in 1,000 pictures."
+    )
 
 
-def _in_use(review: Mapping[str, Any]) -> str:
+def outcome_text(review: Mapping[str, Any]) -> str:
+    """Return what the limits have done on pictures that did not set them."""
+    target = f"the target of {100 * review['max_error']:g}% errors" if review["max_error"] else "--catch"
+    accepted = f"{review['coverage']:.1%} of these pictures are accepted{_expected_shares_phrase(review)}"
+    if review["error"] is not None:
+        accepted += f", and {review['error']:.1%} of those are wrong"
+    sentences = [f"Under {target}, {accepted}; the rest need review."]
+    for entry in _scored_classes(review):
+        sentences.append(
+            f"Of “{entry['class']}”, {entry['caught']:.1%} is caught, "
+            f"for {entry['false_alarms']:.0f} false alarms in 1,000 pictures."
+        )
+    return " ".join(sentences)
+
+
+def _expected_shares_phrase(review: Mapping[str, Any]) -> str:
+    """Return a phrase such as " where 1% are “cracked”", or nothing without `--expect`."""
     shares = ", ".join(f"{100 * share:g}% are “{name}”" for name, share in review.get("expect", {}).items())
-    return f" where {shares}" * bool(shares)
+    return f" where {shares}" if shares else ""
 
 
-def trade_charts(answers: Answers, review: Mapping[str, Any] | None) -> list[Chart]:
-    """What catching more of each watched class would cost."""
-    costs, precisions, weights = {}, {}, answers.weights
-    for entry in [entry for entry in (review or {}).get("catch", ()) if entry["count"]][:_NAMED]:
-        if answers.chances is not None:
-            order = np.argsort(
-                -answers.chances[:, number := answers.model.classes.index(entry["class"])], kind="stable"
-            )
-            hits = np.isin(order, answers.having(number))
-            steps = np.flatnonzero(hits)[np.linspace(0, hits.sum() - 1, min(100, hits.sum())).round().astype(int)]
-            right, flagged = np.cumsum(hits * weights[order])[steps], weights[order].cumsum()[steps]
-            recalls = (right / right[-1]).tolist()
-            costs[entry["class"]] = list(zip(recalls, (1000 * (flagged - right) / len(order)).tolist(), strict=True))
-            precisions[entry["class"]] = list(zip(recalls, (right / flagged).tolist(), strict=True))
-    if not costs:
+def _scored_classes(review: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the entries of the first few watched classes that have pictures."""
+    return [entry for entry in review.get("catch", ()) if entry["count"]][:_NAMED_CLASSES]
+
+
+def trade_off_charts(model: Predictor, table: PredictionTable, review: Mapping[str, Any] | None) -> list[Chart]:
+    """Return the charts that show what catching more of each watched class would cost."""
+    names = [entry["class"] for entry in _scored_classes(review or {})]
+    if not names or table.outputs is None:
         return []
-    alarms = Axis.over("false alarms in 1,000 pictures", [0, 10, *(y for line in costs.values() for _, y in line)])
-    named, caught = ", ".join(f"“{name}”" for name in costs), Axis.shares("share of the class that is caught")
+    weights = picture_weights(model, table)
+    alarm_curves = {}
+    precision_curves = {}
+    for name in names:
+        number = model.classes.index(name)
+        likeliest_first = np.argsort(-table.outputs[:, number], kind="stable")
+        has_class = np.isin(likeliest_first, table.rows_of_class(number))
+
+        # Each point lowers the limit to one of the class's pictures.
+        ranks = np.flatnonzero(has_class)
+        cuts = ranks[np.linspace(0, len(ranks) - 1, min(_CURVE_POINTS, len(ranks))).round().astype(int)]
+        caught = np.cumsum(has_class * weights[likeliest_first])[cuts]
+        flagged = np.cumsum(weights[likeliest_first])[cuts]
+        recalls = (caught / caught[-1]).tolist()
+        false_alarms = (1000 * (flagged - caught) / len(table)).tolist()
+        alarm_curves[name] = list(zip(recalls, false_alarms, strict=True))
+        precision_curves[name] = list(zip(recalls, (caught / flagged).tolist(), strict=True))
+
+    all_alarms = [alarms for curve in alarm_curves.values() for _, alarms in curve]
+    alarm_axis = Axis.over("false alarms in 1,000 pictures", [0, 10, *all_alarms])
+    caught_axis = Axis.shares("share of the class that is caught")
+    quoted = ", ".join(f"“{name}”" for name in names)
     return [
-        Chart("What catching costs", f"As the limit on the probability of {named} falls.", caught, alarms, costs),
-        Chart("Precision against recall", f"Of {named}.", Axis.shares("recall"), Axis.shares("precision"), precisions),
+        Chart(
+            "What catching costs",
+            f"As the limit on the probability of {quoted} falls.",
+            caught_axis,
+            alarm_axis,
+            alarm_curves,
+        ),
+        Chart(
+            "Precision against recall",
+            f"Of {quoted}.",
+            Axis.shares("recall"),
+            Axis.shares("precision"),
+            precision_curves,
+        ),
     ]

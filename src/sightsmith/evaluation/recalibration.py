@@ -1,13 +1,16 @@
-"""Giving a finished or stopped run another calibration."""
+"""Giving a finished or stopped run another calibration.
+
+`retarget` sets new targets from the run's stored predictions, and `calibrate_on_pictures` fits everything anew. Each
+changes the run's files together or not at all, and returns the new held-out score. The caller has claimed the run.
+"""
 
 import os
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,277 +19,317 @@ from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
-from sightsmith.evaluation.answers import Answers
-from sightsmith.evaluation.calibration import fit_calibration, learnt_shares
-from sightsmith.evaluation.error_target import unknown_share
-from sightsmith.evaluation.findings import Findings, identified
-from sightsmith.evaluation.independence import Overlap, overlap_with
+from sightsmith.evaluation.calibration import CALIBRATION_PICTURES, calibrate_model, learnt_priors
+from sightsmith.evaluation.exposure import Exposure, find_exposure
 from sightsmith.evaluation.model_card import write_model_card
-from sightsmith.evaluation.report import rewrite_target, target_section, write_report
+from sightsmith.evaluation.report import review_section, rewrite_review_section, write_report
+from sightsmith.evaluation.review_figures import review_figures
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.targets import set_targets, steered
-from sightsmith.evaluation.verdict import Subject
+from sightsmith.evaluation.scorer import Scorer, with_groups
+from sightsmith.evaluation.targets import set_review_limits, with_targets
+from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
-from sightsmith.features.held_out import HeldOut, held_out_rows, owners_of
+from sightsmith.features.held_out import HeldOut, References, predict_features, references_of
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.config import Calibration
-from sightsmith.model.novelty import directions
-from sightsmith.model.prediction import Answer
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import CHOSE, Seen
-from sightsmith.runs.tables import Table, read_held_out, read_test, write_tables
+from sightsmith.runs.tables import read_held_out, read_test, write_tables
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import write_json
 from sightsmith.support.intervals import crossed_interval, wilson_interval
 from sightsmith.support.ownership import check_none
 from sightsmith.tasks.operators import in_numpy
-from sightsmith.tasks.task import ANOMALOUS
 
-MOST_PICTURES = 20_000  # of --data; more would not move the calibration
-_RECALIBRATED = (
+MAX_PICTURES = 20_000  # More pictures of --data would not move the calibration.
+_ENOUGH_REFERENCES = 100
+_OUTDATED = (
     "The model has been calibrated anew since, so its confidence on these pictures, and whatever depends on its "
     "limits, is no longer as shown."
 )
 _NO_RECORD = "There is no record of which pictures made this model. If these did, the calibration is too bold."
+_PICTURES_GONE = "The pictures are no longer at hand, so the rest of this page is from before."
 
 
-def recalibrate(
-    run: RunDir,
-    model: Classifier,
-    splits: dict[str, Pictures] | None,
-    decoding: DecodeOptions,
-    search: bool,
-    asked: Calibration,
-) -> dict[str, Any]:
-    """On those pictures, or else on its held-out predictions. Returns their figures. The caller has claimed the run."""
+@dataclass
+class _StoredScore:
+    """One of the scores in a run's metrics.json, with the predictions that it is computed from."""
+
+    values: dict[str, Any]  # This dictionary is a part of the run's metrics, so changing it changes those.
+    table: PredictionTable
+    scorer: Scorer | None = None  # It is set once the pictures have been answered anew.
+
+
+def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: int) -> dict[str, Any]:
+    """Give a run new targets, from the held-out predictions that it has stored."""
     metrics = run.read_metrics()
-    if splits is not None:  # before the work, and not after it
-        check_none({run.held_out, run.report} & set(run.in_the_way()), "give it another name")
-    test = read_test(run, model)
-    tested = Answers(model, *test)
-    with run.changing() as staged:
-        if splits is None:
-            figures = _from_table(model, run, staged, metrics, asked, tested, decoding.max_pixels)
-        else:
-            figures = _from_pictures(model, run, staged, metrics, splits, decoding, search, asked, test)
-            _outdate(metrics, tested)
-        write_model(staged.folder, model.config, model.network.state_dict())
-        if metrics:
-            metrics |= {"held_out": figures, "review": figures["review"]}
-            write_json(staged.metrics, metrics)
-            write_model_card(run, staged, model.config, metrics)
-    return figures
-
-
-def _learnt(model: Classifier, run: RunDir, metrics: dict[str, Any]) -> np.ndarray:
-    split, plan = run.read_split(), run.read_plan()
-    pictures = len(split.get("train", ())) + len(split.get("val", ())) * bool(metrics.get("refitted"))
-    supports = {name: row["support"] for name, row in metrics.get("per_class", {}).items()}
-    counts, pictures = (
-        (own, pictures) if (own := metrics.get("training_counts")) else (supports, metrics.get("count", 0))
-    )
-    balanced = (plan.get("recipe") or plan.get("options", {})).get("balance", False)
-    return learnt_shares(model.config, counts, pictures, balanced)
-
-
-def _outdate(metrics: dict[str, Any], tested: Answers) -> None:
-    """The validation and test scores are of another temperature, so what depends on that is left out."""
-    for score, rows in ((metrics, []), (metrics.get("test", {}), tested.rows)):
-        if "held_out" in metrics and score:
-            score["refused"], score["review"] = unknown_share(rows, tested.model.novelty_limit) if rows else None, None
-            score["doubts"] = list(dict.fromkeys([*score.get("doubts", ()), _RECALIBRATED]))
-    if metrics:
-        metrics["table"] = None
-
-
-def _from_table(
-    model: Classifier,
-    run: RunDir,
-    staged: RunDir,
-    metrics: dict[str, Any],
-    asked: Calibration,
-    tested: Answers,
-    max_pixels: int,
-) -> dict[str, Any]:
-    held = Answers(model, *read_held_out(run, model))
-    rows, before, figures = held.rows, model.config.offsets, metrics.get("held_out", {})
+    held_out = _StoredScore(metrics.get("held_out", {}), read_held_out(run, model))
     require(
-        rows and model.calibration.novelty_percentiles,
+        held_out.table and model.calibration.novelty_percentiles,
         f"{run.folder} was stopped, or made by release 0.1, so it has no held-out predictions; give --data.",
     )
-    odd = [(row["novelty"] or 0, row["group"]) for row in rows if row["label"] == ANOMALOUS]
-    model.adopt(steered(model.config, asked, _learnt(model, run, metrics), odd))
-    own = "data" not in figures  # whether the validation and test tables are of this temperature
-    scores: dict[str, Any] = (
-        {"": (metrics, held[: metrics.get("count", 0)]), "test": (metrics.get("test"), tested)} if own else {}
+    # After `calibrate --data`, the validation and test tables are of an earlier temperature, and cannot be updated.
+    is_first_calibration = "data" not in held_out.values
+    validation = _StoredScore(metrics, held_out.table[: metrics.get("count", 0)])
+    test = _StoredScore(metrics.get("test", {}), read_test(run, model))
+    others = [score for score in (validation, test) if score.table and is_first_calibration]
+
+    old_offsets = model.config.offsets
+    anomalies = held_out.table[model.task.calibrating.anomalous_rows(held_out.table.true)]
+    model.set_config(with_targets(model.config, targets, _learnt_priors(model, run, metrics), anomalies))
+
+    with run.changing() as staged:
+        if (model.config.offsets != old_offsets).any():
+            has_outputs = held_out.table.outputs is not None
+            require(has_outputs, f"{run.folder} has not kept each class's probability; give --data too.")
+            for score in (held_out, *others):
+                _answer_anew(model, score, old_offsets)
+            write_tables(run, staged, held_out.table, test.table)
+
+        held_out.values["count"] = len(held_out.table)
+        held_out.values |= set_review_limits(model, held_out.table, held_out.values.get("group_size", 1))
+        for score in others:
+            score.values["refused"] = score.table.unknown_share(model.novelty_limit)
+            score.values["review"] = review_figures(model, score.table)
+        if not is_first_calibration:
+            _mark_outdated(metrics, test.table, model)
+        elif model.review_limit is not None:
+            _warn_of_leaks(metrics)
+
+        shown_test = test if test.table and is_first_calibration else None
+        _update_report(run, staged, model, metrics, held_out, shown_test, max_pixels)
+        _write_calibration(run, staged, model, metrics, held_out.values)
+    return held_out.values
+
+
+def _answer_anew(model: Classifier, score: _StoredScore, old_offsets: np.ndarray) -> None:
+    """Bring a stored score and its table up to date, now that the model's offsets have changed its answers."""
+    table = score.table
+    assert table.outputs is not None and table.novelties is not None
+    temperature = model.calibration.temperature
+    logits = model.task.calibrating.recover_logits(table.outputs, table.novelties, temperature, old_offsets)
+    outputs = model.config.calibrated_outputs(in_numpy, logits)
+    answers = PredictionTable.from_outputs(
+        table.encoder, _examples_of(table), outputs, table.novelties, model.thresholds
     )
-    scores = {name: pair for name, pair in ({"held_out": (figures, held)} | scores).items() if pair[1].rows}
-    findings: dict[str, Findings] = {}
-    if (moved := model.config.offsets - before).any():
-        require(held.chances is not None, f"{run.folder} has not kept each class's probability; give --data too.")
-        for name, (score, answers) in scores.items():
-            findings[name] = _answered_anew(model, answers, moved)
-            crossed = partial(crossed_interval, classes=len(model.classes))
-            score |= findings[name].to_json(crossed if score.get("role") == "crossed" else wilson_interval)
-            scores[name] = score, findings[name].answers
-        held, tested = scores["held_out"][1], scores["test"][1] if "test" in scores else tested
-        write_tables(run, staged, held.table, tested.table)
-    figures = figures | {"count": len(rows)} | set_targets(model, held, figures.get("group_size", 1))
-    for score, answers in (pair for name, pair in scores.items() if name != "held_out"):
-        score |= {"refused": unknown_share(answers.rows, model.novelty_limit), "review": answers.figures()}
-    if not own:
-        _outdate(metrics, tested)
-    elif model.review_limit is not None:
-        _warn_of_leaks(metrics)
-    name = "test" if "test" in scores else "held_out"
-    score, answers = scores["test"] if "test" in scores else (metrics | figures, held)
-    section = target_section(score, figures["review"] if name == "test" else None, answers)
-    if findings:
-        delivered, earlier = metrics | {"review": figures["review"]}, bool(metrics.get("refitted")) and name != "test"
-        subject = Subject(name=run.name, data=f"the {name.replace('_', '-')} pictures", history=run.read_history())
-        subject = replace(subject, delivered=delivered, answered_earlier=earlier and own, max_pixels=max_pixels)
-        subject = replace(subject, outliers=[Example(Path(p).name, "", p) for p in figures.get("outliers", ())])
-        with suppress(UnreadablePicture):
-            write_report(staged.report, subject, model, Score(score), findings[name])
-            return figures
-        section["sentences"].append("The pictures are no longer at hand, so the rest of this page is from before.")
-    rewrite_target(run.report, staged.report, section)
-    return figures
+
+    score.scorer = Scorer(model)
+    score.scorer.add(replace(answers, paths=table.paths))
+    score.table = score.scorer.table
+    is_out_of_fold = score.values.get("role") == "crossed"
+    interval = partial(crossed_interval, classes=len(model.classes)) if is_out_of_fold else wilson_interval
+    score.values |= score.scorer.to_json(interval)
 
 
-def _answered_anew(model: Classifier, answers: Answers, moved: np.ndarray) -> Findings:
-    """As the model answers those pictures now that its offsets have moved."""
-    task, findings, novelties = model.task, Findings(model), answers.column("novelty")
-    assert answers.chances is not None
-    if task.normal:
-        chances = model.config.calibrated(in_numpy, model.logits(novelties.astype(np.float32)[:, None]))
-    else:
-        chances = task.probabilities(task.logits_of(answers.chances) + moved)
-    paths = [row["path"] for row in answers.rows]
-    shared = next((f"{f}{os.sep}" for f in Path(min(paths)).parents if max(paths).startswith(f"{f}{os.sep}")), "")
-    for row, own in zip(answers.rows, chances, strict=True):
-        labels = tuple(model.classes[number] for number in answers.numbers(row["label"]))
-        name = row["path"].removeprefix(shared)
-        example = Example(name, "".join(labels[:1]), row["path"], labels, group_id=row["group"])
-        findings.add(example, Answer(own, np.empty(0), row["novelty"]))
-        findings.rows[-1]["path"] = row["path"]
-    return findings
+def _examples_of(table: PredictionTable) -> list[Example]:
+    """Return an example for each row of a stored table. Its name is its path below the folder that all share."""
+    # Whatever the first and the last of the sorted paths begin with, all the others begin with too.
+    last_path = max(table.paths)
+    folders = (f"{folder}{os.sep}" for folder in Path(min(table.paths)).parents)
+    shared_folder = next((folder for folder in folders if last_path.startswith(folder)), "")
+
+    examples = []
+    for path, cell, group in zip(table.paths, table.true, table.groups, strict=True):
+        labels = tuple(table.encoder.classes[number] for number in table.class_numbers(cell))
+        first_label = labels[0] if labels else ""
+        examples.append(Example(path.removeprefix(shared_folder), first_label, path, labels, group_id=group))
+    return examples
 
 
 def _warn_of_leaks(metrics: dict[str, Any]) -> None:
+    """Warn if the held-out predictions may flatter the model whose targets they have just set."""
     if metrics.get("leaks", {}).get("val"):
         warn("Some of these pictures, or copies, have trained the model; to be sure of the target, give new --data.")
     elif metrics.get("refitted") and metrics["weights"] != "head":
         warn("The network was trained further after these predictions; to be sure of the target, give new --data.")
 
 
-def _from_pictures(
-    model: Classifier,
+def _update_report(
     run: RunDir,
     staged: RunDir,
+    model: Classifier,
     metrics: dict[str, Any],
+    held_out: _StoredScore,
+    test: _StoredScore | None,
+    max_pixels: int,
+) -> None:
+    """Write the whole report anew if the answers have changed, and otherwise only its section on review."""
+    held_out_review = held_out.values["review"]
+    shown = test or replace(held_out, values=metrics | held_out.values)
+    section = review_section(model, shown.values, shown.table, held_out_review if test else None)
+    if shown.scorer:
+        context = ReportContext(
+            name=run.name,
+            data="the test pictures" if test else "the held-out pictures",
+            history=run.read_history(),
+            run_metrics=metrics | {"review": held_out_review},
+            refitted_since=bool(metrics.get("refitted")) and not test and "data" not in held_out.values,
+            outliers=[Example(Path(path).name, "", path) for path in held_out.values.get("outliers", ())],
+            max_pixels=max_pixels,
+        )
+        try:
+            write_report(staged.report, context, model, Score(shown.values), shown.scorer)
+        except UnreadablePicture:
+            section.sentences.append(_PICTURES_GONE)
+        else:
+            return
+    rewrite_review_section(run.report, staged.report, section)
+
+
+class _NewPictures(NamedTuple):
+    """The split of `--data` that a model is calibrated on."""
+
+    split: Pictures
+    unlearnt: list[Example]
+    learnt: list[Example]  # These have trained the model. They may be from splits that were passed over too.
+    exposure: Exposure | None
+
+
+def calibrate_on_pictures(
+    run: RunDir,
+    model: Classifier,
+    targets: Calibration,
     splits: dict[str, Pictures],
     decoding: DecodeOptions,
-    search: bool,
-    asked: Calibration,
-    test: Table,
+    find_groups: bool,
 ) -> dict[str, Any]:
+    """Calibrate a run anew, on those of some labelled pictures that have not trained it."""
+    check_none({run.held_out, run.report} & set(run.in_the_way()), "give it another name")
+    metrics = run.read_metrics()
+    test = replace(read_test(run, model), outputs=None)  # Its outputs are of the earlier temperature.
     reader = Reader(model.config.preprocessing, decoding)
-    pictures, new, learnt, overlap = _unlearnt(model, splits, reader, search)
-    _check_variety(model, new, pictures)
-    extractor, linear = (
-        Extractor(model.config, model.network, model.runner.compute, reader, True),
-        model.network.head.linear,
-    )
+    new = _find_new_pictures(model, splits, reader, find_groups)
+    sample = _sample(new.unlearnt, MAX_PICTURES)
+    answers = {example.answer for example in sample[:CALIBRATION_PICTURES]}
+    model.task.calibrating.check_answers(answers, new.split.root)
 
-    def features(examples: list[Example], most: int) -> FeatureTable:
-        sample = Random(0).sample(examples, min(len(examples), most))
-        extractor.expect(len(sample))
-        rows = track(extractor.rows(sample), "Features", len(sample))
-        return FeatureTable.collect(rows, len(sample), linear.in_features, model.labels)
-
-    table, references = features(new, MOST_PICTURES), model.config.references
-    if references is None and not model.task.normal:  # a stopped run has none
-        familiar = (
-            features(learnt, REFERENCE_PICTURES) if len(learnt) >= min(len(new), 100) else table[:REFERENCE_PICTURES]
-        )
-        references, owners = (
-            directions(familiar.rows, model.network.trunk.widths[model.network.head.taps[-1]]),
-            owners_of(familiar),
-        )
+    held_out = _predict(model, sample, new, reader)
+    scores = calibrate_model(model, held_out, targets, _learnt_priors(model, run, metrics))
+    values = scores.all_held_out.to_json() | scores.extra_keys | {"data": new.split.title}
+    if new.exposure:
+        score = Score.of(values, model.task, "calibrated", run.held_out.name, caveats=new.exposure.caveats)
     else:
-        owners = None
-    held_out = HeldOut(references, held_out_rows(table, LinearHead.of(linear), references, owners))
-    results = fit_calibration(model, held_out, asked, _learnt(model, run, metrics))
-    target = set_targets(model, results.whole.answers)
-    # The test pictures' probabilities are of the earlier temperature.
-    write_tables(run, staged, results.whole.answers.table, Table(test.rows))
-    Seen.of([], list(table.examples), reader, CHOSE).write(staged.seen_in_calibration)
-    figures = results.whole.to_json() | target | results.outliers_json | {"data": pictures.title}
-    role, doubts = ("calibrated", overlap.doubts) if overlap else ("unknown", ())
-    score = Score.of(figures, model.task, role, run.held_out.name, doubts=doubts)
-    subject = Subject(
+        score = Score.of(values, model.task, "unknown", run.held_out.name)
+
+    context = ReportContext(
         name=run.name,
-        data=pictures.title,
+        data=new.split.title,
         history=run.read_history(),
-        delivered=metrics,
-        outliers=results.outliers,
+        run_metrics=metrics,
+        outliers=scores.outliers,
         max_pixels=decoding.max_pixels,
     )
-    left_out = {"skipped": reader.skipped, "unknown_classes": {}}
-    write_report(staged.report, subject, model, Score(score.values | left_out), results.whole)
+    shown = Score(score.values | {"skipped": reader.skipped, "unknown_classes": {}})
+    with run.changing() as staged:
+        write_tables(run, staged, scores.all_held_out.table, test)
+        Seen.of([], sample, reader, CHOSE).write(staged.seen_in_calibration)
+        write_report(staged.report, context, model, shown, scores.all_held_out)
+        _mark_outdated(metrics, test, model)
+        _write_calibration(run, staged, model, metrics, score.values)
     return score.values
 
 
-def _check_variety(model: Classifier, examples: list[Example], pictures: Pictures) -> None:
-    """Refuse pictures that cannot stand for those that the model will meet."""
-    answers, normal = {example.answer for example in examples}, model.task.normal
-    if normal:
-        require(
-            (normal,) in answers,
-            f"No new picture in {pictures.root} is of the class '{normal}', and the limit is set by pictures of "
-            f"'{normal}'; give some.",
-        )
-    else:
-        require(
-            len(answers) > 1,
-            f"Every new picture in {pictures.root} has the label '{';'.join(min(answers))}', and limits set by those "
-            "alone would not hold for others; give pictures in the mix that the model will meet.",
-        )
-
-
-def _unlearnt(
-    model: Classifier, splits: dict[str, Pictures], reader: Reader, search: bool
-) -> tuple[Pictures, list[Example], list[Example], Overlap | None]:
-    """Return the first split with pictures that have not trained the model, those, some that have, and its overlap."""
+def _find_new_pictures(
+    model: Classifier, splits: dict[str, Pictures], reader: Reader, find_groups: bool
+) -> _NewPictures:
+    """Return the first of the splits val, train and test that has pictures which have not trained the model."""
+    encoder = model.encoder
     learnt: list[Example] = []
-    for name in (name for name in ("val", "train", "test") if name in splits):
-        pictures = splits[name]
-        require(
-            model.task.several or not pictures.several, f"{pictures.root} has several labels to a picture; give one."
-        )
-        unknown_classes(pictures, model.labels.numbers, strict=False)
-        examples = list(
-            filter(
-                model.labels.can_score,
-                identified(pictures.listed().checked(reader), reader.decoding, search).in_order(),
-            )
-        )
-        overlap = overlap_with(model, examples, reader.decoding)
-        trained = overlap.learnt if overlap else np.zeros(len(examples), bool)
-        learnt += compress(examples, trained)
-        if new := list(compress(examples, ~trained)):
-            for doubt in overlap.doubts if overlap else [_NO_RECORD]:
-                warn(doubt)
-            left_out = f"; {trained.sum():,} that trained the model, or show the same, are left out"
-            say(f"Calibrating on {len(new):,} pictures of {pictures.root}{left_out if trained.any() else ''}.")
-            return pictures, new, learnt, overlap
+    for split in (splits[name] for name in ("val", "train", "test") if name in splits):
+        if split.several:
+            model.task.reading.check_multi_label_data(split.root)
+        unknown_classes(split, encoder.numbers, strict=False)
+        grouped = with_groups(split.listed().checked(reader), reader.decoding, find_groups)
+        examples = list(filter(encoder.can_score, grouped.in_order()))
+
+        exposure = find_exposure(model, examples, reader.decoding)
+        is_learnt = exposure.training.is_learnt if exposure else np.zeros(len(examples), bool)
+        learnt += compress(examples, is_learnt)
+        unlearnt = list(compress(examples, ~is_learnt))
+        if not unlearnt:
+            continue
+
+        for caveat in exposure.caveats if exposure else [_NO_RECORD]:
+            warn(caveat)
+        message = f"Calibrating on {len(unlearnt):,} pictures of {split.root}"
+        if is_learnt.any():
+            message += f"; {is_learnt.sum():,} that trained the model, or show the same, are left out"
+        say(f"{message}.")
+        return _NewPictures(split, unlearnt, learnt, exposure)
+
+    require(learnt, f"None of these pictures can be read{commonest_cause(reader.skipped)}; give others.")
     raise SightsmithError(
         "Each of these pictures, or a copy or another shot of it, has trained the model, so none can calibrate it; "
         "give new ones."
-        if learnt
-        else f"None of these pictures can be read{commonest_cause(reader.skipped)}; give others."
     )
+
+
+def _sample(examples: list[Example], max_count: int) -> list[Example]:
+    return Random(0).sample(examples, min(len(examples), max_count))
+
+
+def _predict(model: Classifier, sample: list[Example], new: _NewPictures, reader: Reader) -> HeldOut:
+    """Return the model's uncalibrated predictions for a sample of the new pictures."""
+    extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
+    head = LinearHead.of(model.network.head.linear)
+
+    def features(examples: list[Example]) -> FeatureTable:
+        extractor.expect(len(examples))
+        rows = track(extractor.rows(examples), "Features", len(examples))
+        return FeatureTable.collect(rows, len(examples), head.weight.shape[1], model.encoder)
+
+    table = features(sample)
+    if model.config.measures_novelty:
+        references = None if model.config.references is None else References(model.config.references)
+    elif len(new.learnt) >= min(len(new.unlearnt), _ENOUGH_REFERENCES):  # A stopped run has no references yet.
+        references = references_of(model.network, features(_sample(new.learnt, REFERENCE_PICTURES)))
+    else:
+        references = references_of(model.network, table[:REFERENCE_PICTURES])
+    batches = predict_features(table, head, references, model.encoder)
+    return HeldOut(references.features if references else None, batches)
+
+
+def _learnt_priors(model: Classifier, run: RunDir, metrics: dict[str, Any]) -> np.ndarray:
+    """Return the class priors that a run's model has learnt, from its files."""
+    if metrics.get("training_counts"):
+        class_counts = metrics["training_counts"]
+        split = run.read_split()
+        picture_count = len(split.get("train", ()))
+        if metrics.get("refitted"):
+            picture_count += len(split.get("val", ()))
+    else:  # The validation pictures have to stand for the training ones.
+        class_counts = {name: rates["support"] for name, rates in metrics.get("per_class", {}).items()}
+        picture_count = metrics.get("count", 0)
+    plan = run.read_plan()
+    settings = plan.get("recipe") or plan.get("options", {})
+    return learnt_priors(model.config, class_counts, picture_count, settings.get("balance", False))
+
+
+def _mark_outdated(metrics: dict[str, Any], test: PredictionTable, model: Classifier) -> None:
+    """Give the validation and test scores a caveat, and drop from them what depends on the earlier temperature."""
+    if not metrics:
+        return
+    metrics["table"] = None
+    if "held_out" not in metrics:
+        return
+    for score in filter(None, (metrics, metrics.get("test"))):
+        score["refused"] = None
+        score["review"] = None
+        score["doubts"] = list(dict.fromkeys([*score.get("doubts", ()), _OUTDATED]))
+    if test:  # A picture's novelty does not depend on the temperature, so this share can be brought up to date.
+        metrics["test"]["refused"] = test.unknown_share(model.novelty_limit)
+
+
+def _write_calibration(
+    run: RunDir, staged: RunDir, model: Classifier, metrics: dict[str, Any], held_out: dict[str, Any]
+) -> None:
+    """Stage the calibrated model, and for a run that has metrics also those and its model card."""
+    write_model(staged.folder, model.config, model.network.state_dict())
+    if metrics:
+        metrics |= {"held_out": held_out, "review": held_out["review"]}
+        write_json(staged.metrics, metrics)
+        write_model_card(run, staged, model.config, metrics)

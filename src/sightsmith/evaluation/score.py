@@ -1,23 +1,29 @@
-"""A score with the pictures that it is of. The terminal, the report, the card and the JSON all show this one object."""
+"""A score, together with what its pictures were to the model and the caveats that follow from that.
+
+The terminal, the report, the model card and the JSON all show this one object.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sightsmith.evaluation.promises import outcome
+from sightsmith.evaluation.promises import has_set_limits, outcome_text
 from sightsmith.support.console import table
 from sightsmith.tasks import task_named
-from sightsmith.tasks.metrics import Figure
+from sightsmith.tasks.figures import Figure
 from sightsmith.tasks.task import Task
 
 _MAX_CLASS_ROWS = 50
-_ROLES = {
+
+# A score's `role` says what its pictures were to the model. The role "crossed" is for out-of-fold predictions. One
+# more, "met", is for pictures that overlap with the model's own, and its sentences are made from their counts.
+_ROLE_NOTES = {
     "test": "These test pictures did not train or choose the model, so the score is independent.",
     "new": "None of these files trained or chose the model, so the score is independent.",
     "held out": "These validation pictures were held out, and did not choose the model. "
     "They did help to calibrate it, so the calibration looks a little better here than it will elsewhere.",
-    "crossed": "Each picture was held out from the head that answered it, with its group, its copies and any other "
-    "shots of it that were found. The same answers chose the head's blend and calibrated it, so the "
+    "crossed": "Each picture was held out from the model that answered it, with its group, its copies and any other "
+    "shots of it that were found. The same answers tuned and calibrated the final model, so the "
     "calibration looks a little better here.",
     "calibrated": "These pictures did not train the model. They calibrated it, so the calibration looks a little "
     "better here than it will elsewhere.",
@@ -25,11 +31,14 @@ _ROLES = {
     "so the score is a little optimistic.",
     "unknown": "There is no record of which pictures made this model. If these did, the score is optimistic.",
 }
+_OPTIMISTIC_ROLES = ("chose", "unknown")
 
 
 @dataclass(frozen=True)
 class Score:
-    values: dict[str, Any]  # as they stand in JSON
+    """A view of a score's JSON, in which the caveats stand under the key "doubts"."""
+
+    values: dict[str, Any]
 
     @classmethod
     def of(
@@ -39,12 +48,16 @@ class Score:
         role: str,
         table: str | None = None,
         leaked: int = 0,
-        doubts: Sequence[str] = (),
+        caveats: Sequence[str] = (),
     ) -> "Score":
-        """`role` says what the pictures were to the model, `table` names the file of their predictions, and `leaked`
-        counts those that belong with one that made the model. `doubts` are those about the data."""
-        values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked, "doubts": list(doubts)}
-        return cls(values | {"doubts": cls(values).doubts})
+        """Return the score with these metrics.
+
+        `table` names the file of its predictions. `leaked` counts the pictures that belong with one that made the
+        model. `caveats` are those about the data, and those about independence are added here.
+        """
+        values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked, "doubts": list(caveats)}
+        values["doubts"] = cls(values).caveats
+        return cls(values)
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
@@ -55,116 +68,156 @@ class Score:
 
     @property
     def figures(self) -> list[Figure]:
-        return self.task.leading(self.values) + self.task.figures(self.values)
+        """All the figures that are shown, in order."""
+        telling = self.task.telling
+        return telling.leading_figures(self.values) + telling.figures(self.values)
 
     @property
     def main(self) -> Figure:
-        """The one that the task's baseline is for."""
-        return self.task.figures(self.values)[0]
+        """The main figure, which the baseline is set against."""
+        return self.task.telling.figures(self.values)[0]
 
     @property
-    def strata(self) -> list[tuple[object, ...]]:
-        """The cells of a table for `--by`."""
-        key, pattern = self.task.compared[:2]
-        return [
-            (
-                own["value"] or "(empty)",
-                f"{own['count']:,}",
-                pattern.format(own[key]),
-                " to ".join(map(pattern.format, own[f"{key}_interval"])),
-                own["differs"] or "within chance",
-            )
-            for own in self.values.get("by", ())
-        ]
+    def baseline(self) -> Figure:
+        """The main figure of a model that ignores the picture."""
+        return self.task.telling.baseline(self.values)
+
+    @property
+    def calibration_error(self) -> float | None:
+        return self.task.scoring.calibration_error(self.values)
 
     @property
     def pictures(self) -> str:
-        return f"{self['count']:,} pictures" + f" in {self['groups']:,} groups" * (self["groups"] < self["count"])
+        """A phrase such as "120 pictures in 40 groups"."""
+        if self["groups"] < self["count"]:
+            return f"{self['count']:,} pictures in {self['groups']:,} groups"
+        return f"{self['count']:,} pictures"
 
     @property
-    def doubts(self) -> list[str]:
-        """Why the figures may mislead."""
-        return list(dict.fromkeys([*self._doubts_of_independence(), *self.values.get("doubts", ())]))
+    def strata_header(self) -> tuple[str, ...]:
+        """The header of the table for `--by`."""
+        return self["by_column"], "pictures", self.task.telling.words.compared_name, "95% interval", "against the rest"
 
-    def _doubts_of_independence(self) -> list[str]:
+    @property
+    def strata_rows(self) -> list[tuple[str, ...]]:
+        """The rows of the table for `--by`. There are none without that flag."""
+        metric = self.task.scoring.compared
+        return [
+            (
+                stratum["value"] or "(empty)",
+                f"{stratum['count']:,}",
+                metric.pattern.format(stratum[metric.key]),
+                " to ".join(map(metric.pattern.format, stratum[f"{metric.key}_interval"])),
+                stratum["differs"] or "within chance",
+            )
+            for stratum in self.values.get("by", ())
+        ]
+
+    @property
+    def caveats(self) -> list[str]:
+        """The reasons why the figures may mislead. Any caveat about independence comes first."""
+        caveats = [self._independence_caveat(), *self.values.get("doubts", ())]
+        return list(dict.fromkeys(filter(None, caveats)))
+
+    @property
+    def trust_note(self) -> str:
+        """The caveats as one text, or else the reason why there are none."""
+        return " ".join(self.caveats) or _ROLE_NOTES[self["role"]]
+
+    def _independence_caveat(self) -> str:
+        """Return why these pictures are not independent of the model, or nothing if they are."""
         if leaked := self["leaked"]:
-            return [
+            return (
                 f"{leaked:,} of these pictures have copies or other shots among those that made the model or its "
                 f"starting weights, so the score is optimistic, by up to {100 * leaked / self['count']:.1f} points."
-            ]
-        if self["role"] != "met":
-            return [_ROLES[self["role"]]] * (self["role"] in ("chose", "unknown"))
-        met, sentences = self["met"], []
-        if met["train"] or met["val"]:
-            counts = f"{met['train']:,} in training, {met['val']:,} in validation"
-            if met["val"]:
-                counts += (
-                    ", which it went on to learn"
-                    if met["val_learnt"]
-                    else ", where they chose and calibrated the model"
-                )
-            if met["copies"]:
-                counts += f"; {met['copies']:,} of them as copies, as other shots or by their group"
-            sentences.append(f"The run has met some of these pictures ({counts}), so the score is optimistic.")
-        if "calibration" in met:
-            sentences.append(
-                f"{met['calibration']:,} of these pictures set the model's limits and calibrated it, so whatever "
-                "depends on those looks better here than it will elsewhere."
             )
-        return [" ".join(sentences)]
+        if self["role"] == "met":
+            return _overlap_caveat(self["met"])
+        return _ROLE_NOTES[self["role"]] if self["role"] in _OPTIMISTIC_ROLES else ""
 
-    @property
-    def standing(self) -> str:
-        """The doubts, or else why there are none."""
-        return " ".join(self.doubts) or _ROLES[self["role"]]
-
-    def show(self, title: str, classes: bool = True) -> None:
-        """On standard output."""
-        print(f"{title}: {', '.join(map(str, self.figures))} on {self.pictures}")
-        for doubt in self.doubts[self["role"] == "met" :]:  # `evaluate` has warned of that
-            print(f"  {doubt}")
-        if classes:
+    def show(self, heading: str, details: bool = True) -> None:
+        """Print the score. The details are what was left out, what needs review, and a row for each class."""
+        print(f"{heading}: {', '.join(map(str, self.figures))} on {self.pictures}")
+        # `evaluate` has already given the caveat about overlap as a warning.
+        unsaid = self.caveats[1:] if self["role"] == "met" else self.caveats
+        for caveat in unsaid:
+            print(f"  {caveat}")
+        if details:
+            self._show_left_out()
+            review = self.values.get("review")
+            if review and not has_set_limits(review):
+                print(outcome_text(review))
             self._show_classes()
-        if self.strata:
+        if self.strata_rows:
             print()
-            table(
-                (self["by_column"], "pictures", self.task.right, "95% interval", "against the rest"),
-                self.strata,
-                "<>>><",
-            )
+            table(self.strata_header, self.strata_rows, "<>>><")
 
-    def _show_classes(self) -> None:
-        left_out = {
+    def _show_left_out(self) -> None:
+        """Print the numbers of pictures that were not scored, if there are any."""
+        counts = {
             "unreadable": len(self["skipped"]),
             "excluded": self.values.get("excluded", 0),
             "of unknown classes": sum(self["unknown_classes"].values()),
         }
-        if any(left_out.values()):
-            print("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in left_out.items() if count))
-        if (review := self.values.get("review")) and "more_pictures" not in review:
-            print(outcome(review))
-        if not (classes := list(self["per_class"].items())):
+        if any(counts.values()):
+            print("Left out: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count))
+
+    def _show_classes(self) -> None:
+        """Print a row for each class, or for the weakest if there are many."""
+        classes = list(self["per_class"].items())
+        if not classes:
             return
         if len(classes) > _MAX_CLASS_ROWS:
             print(f"The weakest of {len(classes):,} classes; the JSON has them all.")
-            classes = sorted(classes, key=lambda item: (not item[1]["support"], item[1]["f1"]))[:_MAX_CLASS_ROWS]
-
-        def cell(row: dict[str, Any], key: str) -> str:
-            return f"{row[key]:.1%}" if row["support"] or (row.get("claimed") and key != "recall") else "-"
-
-        rows = [(name, *(cell(row, k) for k in ("precision", "recall", "f1")), row["support"]) for name, row in classes]
+            classes.sort(key=lambda item: (not item[1]["support"], item[1]["f1"]))
+        rows = [(name, *_rate_cells(rates), rates["support"]) for name, rates in classes[:_MAX_CLASS_ROWS]]
         print()
         table(("class", "precision", "recall", "F1", "pictures"), rows, "<>>>>")
 
 
+def _rate_cells(rates: dict[str, Any]) -> tuple[str, str, str]:
+    """Return a class's precision, recall and F1 as text, with a dash for each that is undefined."""
+    if not (rates["support"] or rates.get("claimed")):
+        return "-", "-", "-"
+    recall = f"{rates['recall']:.1%}" if rates["support"] else "-"
+    return f"{rates['precision']:.1%}", recall, f"{rates['f1']:.1%}"
+
+
+def _overlap_caveat(counts: dict[str, int]) -> str:
+    """Return the caveat for pictures that the model has seen, from the counts of `Exposure.counts`."""
+    sentences = []
+    if counts["train"] or counts["val"]:
+        details = f"{counts['train']:,} in training, {counts['val']:,} in validation"
+        if counts["val_learnt"]:
+            details += ", which it went on to learn"
+        elif counts["val"]:
+            details += ", where they chose and calibrated the model"
+        if counts["copies"]:
+            details += f"; {counts['copies']:,} of them as copies, as other shots or by their group"
+        sentences.append(f"The run has already seen some of these pictures ({details}), so the score is optimistic.")
+    if "calibration" in counts:
+        sentences.append(
+            f"{counts['calibration']:,} of these pictures set the model's limits and calibrated it, so whatever "
+            "depends on those looks better here than it will elsewhere."
+        )
+    return " ".join(sentences)
+
+
 def scores_of(metrics: dict[str, Any]) -> dict[str, Score]:
-    """Those in a run's metrics.json, by title. The one that counts most is the last."""
-    source = "the head on frozen features" if metrics["weights"] == "head" else f"epoch {metrics['epoch']}"
-    scores = {f"Validation ({source}{', averaged' * (metrics['weights'] == 'averaged')})": Score(metrics)}
-    scores = scores if metrics["count"] else {}
-    whole = Score(metrics | metrics.get("held_out", {}))
-    if "data" in whole.values:
-        scores["Held out (the pictures given to calibrate)"] = whole
-    elif whole["count"] > metrics["count"]:
-        scores["Held out (validation and cross-validation)"] = whole
-    return scores | ({"Test": Score(metrics["test"])} if "test" in metrics else {})
+    """Return the scores in a run's metrics.json by their headings. The one that counts most is the last."""
+    scores = {}
+    if metrics["count"]:
+        weights = "the head on frozen features" if metrics["weights"] == "head" else f"epoch {metrics['epoch']}"
+        if metrics["weights"] == "averaged":
+            weights += ", averaged"
+        scores[f"Validation ({weights})"] = Score(metrics)
+
+    held_out = Score(metrics | metrics.get("held_out", {}))
+    if "data" in held_out.values:
+        scores["Held out (the pictures given to calibrate)"] = held_out
+    elif held_out["count"] > metrics["count"]:
+        scores["Held out (validation and cross-validation)"] = held_out
+
+    if "test" in metrics:
+        scores["Test"] = Score(metrics["test"])
+    return scores

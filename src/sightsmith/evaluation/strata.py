@@ -1,64 +1,83 @@
-"""`evaluate --by`: the score for each camera, site or batch, and which differ from the rest by more than chance."""
+"""`evaluate --by`: the score for each camera, site or batch, and which differ from the rest by more than chance.
 
-from collections import defaultdict
-from collections.abc import Sequence
+A stratum is the set of pictures that share a value in the column that `--by` names.
+"""
+
 from typing import Any
 
 import numpy as np
 
-from sightsmith.model.prediction import Row
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.support.errors import require
 from sightsmith.support.intervals import effective_count
-from sightsmith.tasks.task import Task
 
-MOST_STRATA = 100
-_ROUNDS_EACH = 100  # of shuffling, so that the least chance is below the level for each
+MAX_STRATA = 100
+_SIGNIFICANCE = 0.05  # This is for all the strata together, so each is tested at its share of it (Bonferroni).
+_MIN_PERMUTATIONS = 1000
+_PERMUTATIONS_PER_STRATUM = 100  # With this many, the least possible p-value is below each stratum's level.
 
 
 def check_strata(strata: set[str], column: str) -> None:
+    """Refuse a column that is empty, or that has too many different values."""
     require(any(strata), f"--by needs a table with values in the column '{column}'; give that as --data.")
     require(
-        len(strata) <= MOST_STRATA,
-        f"'{column}' has {len(strata):,} different values, and --by takes up to {MOST_STRATA}; name a coarser column.",
+        len(strata) <= MAX_STRATA,
+        f"'{column}' has {len(strata):,} different values, and --by takes up to {MAX_STRATA}; name a coarser column.",
     )
 
 
-def by_stratum(task: Task, rows: Sequence[Row], strata: Sequence[str]) -> list[dict[str, Any]]:
-    """`differs` is by a permutation test over groups. With 95% confidence, none is marked by chance."""
-    names, numbers = np.unique(strata, return_inverse=True)
-    scores, key, found = task.row_scores(rows), task.compared.key, []
-    groups = np.unique([row["group"] for row in rows], return_inverse=True)[1]
-    chances = _chances(scores.astype(float), numbers, groups, len(names))
+def score_strata(table: PredictionTable) -> list[dict[str, Any]]:
+    """Return each stratum's score, and whether it `differs` from the rest by a permutation test over the groups."""
+    assert table.examples is not None
+    scoring = table.encoder.task.scoring
+    metric = scoring.compared
+    names, strata = np.unique([example.stratum for example in table.examples], return_inverse=True)
+    _, groups = np.unique(table.groups, return_inverse=True)
+    all_scores = table.picture_scores
+    p_values = _permutation_p_values(all_scores.astype(float), strata, groups, len(names))
+
+    results = []
     for number, name in enumerate(names.tolist()):
-        own, its_rows = numbers == number, [row for row, n in zip(rows, numbers, strict=True) if n == number]
-        count = effective_count(row["group"] for row in its_rows)
-        better = (scores[own].mean() > scores.mean()) == task.compared.higher_is_better
-        recalls = defaultdict(list)
-        for row in () if task.numbers else its_rows:
-            recalls[row["label"]].append(row["label"] == row["predicted"])
-        found.append(
+        part = table[strata == number]
+        scores = part.picture_scores
+        differs = None
+        if p_values[number] <= _SIGNIFICANCE / len(names):
+            is_higher = scores.mean() > all_scores.mean()
+            differs = "better" if is_higher == metric.higher_is_better else "worse"
+        results.append(
             {
                 "value": name,
-                "count": len(its_rows),
-                "groups": len(set(groups[own])),
-                key: float(scores[own].mean()),
-                f"{key}_interval": list(task.interval(scores[own], count)),
-                "recall": {label: float(np.mean(hits)) for label, hits in sorted(recalls.items())},
-                "differs": ("better" if better else "worse") if chances[number] <= 0.05 / len(names) else None,
+                "count": len(part),
+                "groups": len(set(part.groups)),
+                metric.key: float(scores.mean()),
+                f"{metric.key}_interval": list(scoring.interval(scores, effective_count(part.groups))),
+                "recall": {
+                    label: float(scores[rows].mean()) for label, rows in scoring.rows_by_class(part.true).items()
+                },
+                "differs": differs,
             }
         )
-    return found
+    return results
 
 
-def _chances(scores: np.ndarray, strata: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """Two-sided, of each stratum's mean lying so far out if the groups were dealt among the strata at random."""
-    units, members = np.unique(groups * count + strata, return_inverse=True)
-    sums, sizes, homes = np.bincount(members, scores), np.bincount(members), units % count
-    random, rounds = np.random.default_rng(0), max(1000, _ROUNDS_EACH * count)
+def _permutation_p_values(scores: np.ndarray, strata: np.ndarray, groups: np.ndarray, stratum_count: int) -> np.ndarray:
+    """Return each stratum's two-sided p-value: how often a random deal of the groups gives it so extreme a mean.
 
-    def means(dealt: np.ndarray) -> np.ndarray:
-        return np.bincount(dealt, sums) / np.bincount(dealt, sizes)
+    What is dealt is a block: the pictures of one group that lie in one stratum.
+    """
+    block_keys, blocks = np.unique(groups * stratum_count + strata, return_inverse=True)
+    block_strata = block_keys % stratum_count
+    block_sums = np.bincount(blocks, scores)
+    block_sizes = np.bincount(blocks)
 
-    apart = np.stack([means(random.permutation(homes)) for _ in range(rounds)]) - means(homes)
+    def stratum_means(deal: np.ndarray) -> np.ndarray:
+        return np.bincount(deal, block_sums) / np.bincount(deal, block_sizes)
+
+    random = np.random.default_rng(0)
+    permutations = max(_MIN_PERMUTATIONS, _PERMUTATIONS_PER_STRATUM * stratum_count)
+    random_means = np.stack([stratum_means(random.permutation(block_strata)) for _ in range(permutations)])
+    differences = random_means - stratum_means(block_strata)
     rounding = 1e-12 * scores.max()
-    return 2 * (np.minimum((apart <= rounding).sum(0), (apart >= -rounding).sum(0)) + 1) / (rounds + 1)
+    as_low = (differences <= rounding).sum(0)
+    as_high = (differences >= -rounding).sum(0)
+    return 2 * (np.minimum(as_low, as_high) + 1) / (permutations + 1)

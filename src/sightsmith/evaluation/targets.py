@@ -1,146 +1,229 @@
-"""The limits that keep a model's promises: the share of a class that is caught, and the error among the rest."""
+"""Setting the limits that keep a model's targets: `--catch`, `--max-error` and `--expect`.
+
+It happens in two steps. `with_targets` sets what changes the model's answers, and `set_review_limits` then sets what
+only marks some of those answers for review.
+
+A picture of a class is "caught" if it gets that label or goes to a person. A class is "watched" if it has a limit of
+its own: any other answer needs review once that class's probability reaches the limit.
+"""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress, count
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from sightsmith.evaluation.answers import Answers, by_number
-from sightsmith.evaluation.error_target import RISK, ErrorTarget, fit_target, p_values, unknown_share
-from sightsmith.model.config import Calibration, ModelConfig
+from sightsmith.evaluation.error_target import RISK, ErrorThreshold, fit_error_threshold, p_values
+from sightsmith.evaluation.review_figures import (
+    catch_shares,
+    expected_shares,
+    needs_review,
+    picture_weights,
+    review_figures,
+)
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn
 from sightsmith.support.intervals import effective_count
 
-# Under an error target, no more than this share of any class passes as another, and of a rare one with this risk.
-GUARDED, _GUARD_RISK = 0.85, 0.1
-_RARE = 0.75  # of the mean number of pictures in a class
-_UNWATCHED = 2.0
-_MARGIN = 1e-5  # that a limit lies below the picture that set it, against rounding
+# An error target alone could be met while a whole rare class slips through. So under one, this share of every class
+# must be caught. For a rare class that has to be shown by a test, with the risk below.
+MIN_CAUGHT = 0.85
+_MIN_CAUGHT_RISK = 0.1
+_RARE_SHARE = 0.75  # A class is rare if it has less than this share of the mean number of pictures in a class.
+_UNWATCHED = 2.0  # No probability reaches this limit.
+_ROUNDING = 1e-5  # A limit lies this much below the picture that set it, so that rounding cannot lose that picture.
 
 
-def check_targets(config: ModelConfig, asked: Calibration) -> None:
-    """Before any work is done."""
-    config.task.check(name for name in ("max_error", "catch", "expect") if getattr(asked, name))
-    by_number(asked.catch, config, "--catch")
-    if asked.expect:
-        config.task.expected(by_number(asked.expect, config, "--expect"), np.ones(len(config.classes)))
+def check_targets(config: ModelConfig, targets: Calibration) -> None:
+    """Refuse targets that do not suit a model's task or classes, before any work is done."""
+    config.task.check_options(name for name in ("max_error", "catch", "expect") if getattr(targets, name))
+    catch_shares(config, targets.catch)
+    if targets.expect:
+        expected_shares(config, targets.expect, np.ones(len(config.classes)))
 
 
-def steered(
-    config: ModelConfig, asked: Calibration, learnt: np.ndarray, odd: Sequence[tuple[float, str]]
+def with_targets(
+    config: ModelConfig, targets: Calibration, training_shares: np.ndarray, anomalies: PredictionTable
 ) -> ModelConfig:
-    """With what is asked, and the limits that change its answers; `set_targets` adds those that only mark them.
+    """Return the config with new targets, and with the offsets and the limit for novelty that follow from them.
 
-    `learnt` are the classes' shares in training, and `odd` the novelty and group of each picture that is not ordinary.
+    `training_shares` are the class priors that the model has learnt. `anomalies` are its held-out predictions for the
+    pictures that are not ordinary, which only anomaly detection has.
     """
-    task, offsets, limit = config.task, np.empty(0), None
-    if task.normal and asked.catch and odd:
-        [share], (scores, groups) = by_number(asked.catch, config, "--catch").values(), zip(*odd, strict=True)
-        limit = catching(np.array(scores), effective_count(groups), share, RISK)
-    elif asked.expect and not task.normal:
-        wanted = task.expected(by_number(asked.expect, config, "--expect"), learnt)
-        offsets = task.logits_of(wanted) - task.logits_of(learnt)
-    changes: dict[str, Any] = {name: getattr(asked, name) for name in ("refuse", "max_error", "catch", "expect")}
-    changes |= {"offsets": tuple(offsets.tolist()), "score_limit": limit, "review_threshold": None, "watch": ()}
-    return replace(config, calibration=replace(config.calibration, **changes))
+    novelty_limit = None
+    if targets.catch and anomalies:
+        assert anomalies.novelties is not None
+        [share] = catch_shares(config, targets.catch).values()
+        novelty_limit = catching_limit(anomalies.novelties, effective_count(anomalies.groups), share, RISK)
 
+    offsets: tuple[float, ...] = ()
+    if targets.expect:
+        expected = expected_shares(config, targets.expect, training_shares)
+        offsets = config.task.calibrating.prior_offsets(expected, training_shares)
 
-def catching(scores: np.ndarray, independent: float, share: float, risk: float) -> float | None:
-    """The highest limit that so many of a class's scores reach, by an exact binomial bound. None if none is shown."""
-    passed = int((p_values(np.arange(len(scores)) / max(1, len(scores)), independent, 1 - share) <= risk).sum())
-    return float(np.sort(scores)[passed - 1]) * (1 - _MARGIN) if passed else None
-
-
-def pictures_needed(share: float, risk: float, missed: int = 0) -> int:
-    """To show the share although so many of them are missed."""
-    start = math.floor(max(math.log(risk) / math.log(share), missed / (1 - share)))
-    return next(n for n in count(max(1, start)) if p_values(np.array(missed / n), n, 1 - share) <= risk)
-
-
-def set_targets(model: Model, answers: Answers, group_size: float = 1.0) -> dict[str, Any]:
-    """Give a steered model its limits for review. Returns the figures of these answers that depend on them."""
-    asked, more, watch = model.calibration, dict[int, int](), np.full(len(model.classes), _UNWATCHED)
-    if asked.refusal_note:
-        warn(asked.refusal_note)
-    target, guarded = None, list[int]()
-    if model.review_limit is not None:
-        _limit(model, answers, watch, 0.0)
-        promised, marked = by_number(asked.catch, model, "--catch"), answers.needs_review()
-        for number, share in promised.items():
-            scores, independent = _suspicions(answers, number, marked)
-            least = catching(scores, independent, share, RISK)
-            watch[number] = min(least or 0.0, _UNWATCHED)
-            if least is None:
-                more[number] = max(1, math.ceil(pictures_needed(share, RISK) - independent))
-        target = _with_error_target(model, answers, watch, 0.0, group_size)
-    if target and target.threshold is not None:
-        marked = answers.needs_review()
-        for number in set(range(len(watch))) - promised.keys():
-            least, lacking = _guard(answers, number, marked)
-            if least <= 1:
-                watch[number], guarded = least, [*guarded, number]
-                more |= {number: lacking} if lacking else {}
-        target = _with_error_target(model, answers, watch, target.threshold, group_size) if guarded else target
-    if review := answers.figures(guarded):
-        review["more_pictures"] = target and target.more_pictures
-        for entry in review.get("catch", ()):
-            entry["more_pictures"] = more.get(model.classes.index(entry["class"]))
-    return {"refused": unknown_share(answers.rows, model.novelty_limit), "review": review}
-
-
-def _suspicions(answers: Answers, number: int, marked: np.ndarray) -> tuple[np.ndarray, float]:
-    """For each picture of a class, its probability of that; infinite if it is caught anyway. And what they are worth.
-
-    Where only the answer's probability was kept, the rest of that stands for it.
-    """
-    having = answers.having(number)
-    rows, caught = [answers.rows[index] for index in having], (answers.given(number) | marked)[having]
-    own = (
-        1 - np.array([row["probability"] for row in rows])
-        if answers.chances is None
-        else answers.chances[having, number]
+    calibration = replace(
+        config.calibration,
+        refuse=targets.refuse,
+        max_error=targets.max_error,
+        catch=targets.catch,
+        expect=targets.expect,
+        offsets=offsets,
+        score_limit=novelty_limit,
+        review_threshold=None,
+        watch=(),
     )
-    return np.where(caught, np.inf, own), effective_count(row["group"] for row in rows)
+    return replace(config, calibration=calibration)
 
 
-def _guard(answers: Answers, number: int, marked: np.ndarray) -> tuple[float, int]:
-    """The limit that keeps a class from slipping through, and how many more of its pictures would let that rise."""
-    scores, independent = _suspicions(answers, number, marked)
-    usual = np.mean([len(answers.having(other)) for other in range(len(answers.model.classes))[:100]])
-    if len(scores) >= _RARE * usual and len(scores):
-        return float(np.sort(scores)[int((1 - GUARDED) * len(scores))]) * (1 - _MARGIN), 0
-    if (least := catching(scores, independent, GUARDED, _GUARD_RISK)) is not None:
-        missed = round((scores < least).mean() * independent)
-        return least, max(1, math.ceil(pictures_needed(GUARDED, _GUARD_RISK, missed + 1) - independent))
-    # Too few to show anything: whatever makes the class likelier than it is among all pictures goes to a person.
-    share = (len(scores) + 1) / len(answers.rows) if answers.chances is None else answers.chances[:, number].mean()
-    own = scores if answers.chances is None else answers.chances[answers.having(number), number]
-    least = float(own.min(initial=share)) * (1 - _MARGIN)
-    return least, max(1, math.ceil(pictures_needed(GUARDED, _GUARD_RISK) - independent))
+def set_review_limits(model: Model, table: PredictionTable, group_size: float = 1.0) -> dict[str, Any]:
+    """Set a model's limits for review from its held-out predictions. Return the keys of a score that depend on them."""
+    if model.calibration.refusal_caveat:
+        warn(model.calibration.refusal_caveat)
+    review = None
+    if model.review_limit is not None:
+        review = _ReviewLimits(model, table, group_size).fit()
+    return {"refused": table.unknown_share(model.novelty_limit), "review": review}
 
 
-def _with_error_target(
-    model: Model, answers: Answers, watch: np.ndarray, least: float, group_size: float
-) -> ErrorTarget | None:
-    """It is shown on the answers that the watched classes leave, with a threshold of at least `least`."""
-    floor, max_error = _limit(model, answers, watch, 0.0), model.calibration.max_error
-    if not max_error:
+def catching_limit(scores: np.ndarray, independent: float, share: float, risk: float) -> float | None:
+    """Return the highest limit that the given share of a class's scores reaches, by an exact binomial bound.
+
+    The scores are worth that many `independent` pictures. It returns None if they are too few to show any limit.
+    """
+    missed_shares = np.arange(len(scores)) / max(1, len(scores))
+    allowed = int((p_values(missed_shares, independent, 1 - share) <= risk).sum())
+    if not allowed:
         return None
-    left = ~answers.needs_review()
-    target = fit_target(list(compress(answers.rows, left)), max_error, None, group_size, answers.weights[left])
-    _limit(model, answers, watch, None if target.threshold is None else max(least, floor, target.threshold))
-    return target
+    return float(np.sort(scores)[allowed - 1]) * (1 - _ROUNDING)
 
 
-def _limit(model: Model, answers: Answers, watch: np.ndarray, threshold: float | None) -> float:
-    """Without each class's probabilities, a limit on the answer's own has to watch them all. That is returned."""
-    watched = watch.min() <= 1
-    floor = 1 - float(watch.min()) + 1e-9 if watched and answers.chances is None else 0.0
-    limits = tuple(watch.tolist()) if watched and answers.chances is not None else ()
-    least = None if threshold is None else max(threshold, floor)
-    model.adopt(replace(model.config, calibration=replace(model.calibration, watch=limits, review_threshold=least)))
-    return floor
+def _more_pictures_needed(independent: float, share: float, risk: float, missed: int = 0) -> int:
+    """Return how many more independent pictures would show that a share is caught, although some are missed."""
+    lower_bound = math.floor(max(math.log(risk) / math.log(share), missed / (1 - share)))
+    needed = next(n for n in count(max(1, lower_bound)) if p_values(np.array(missed / n), n, 1 - share) <= risk)
+    return max(1, math.ceil(needed - independent))
+
+
+class _ReviewLimits:
+    """The search for the limits. Each step applies its limits to the model, so that the next sees what they leave."""
+
+    def __init__(self, model: Model, table: PredictionTable, group_size: float) -> None:
+        self.model = model
+        self.table = table
+        self.group_size = group_size
+        self.targets = catch_shares(model, model.calibration.catch)
+        self.watch_limits = np.full(len(model.classes), _UNWATCHED)
+        self.more_pictures: dict[int, int] = {}  # By class, how many more pictures would let its limit rise.
+
+    def fit(self) -> dict[str, Any]:
+        """Set all the limits, and return the figures under them."""
+        self._watch_caught_classes()
+        threshold = self._fit_threshold(minimum=0.0)
+        protected = []
+        if threshold.confidence is not None:
+            protected = self._watch_other_classes()
+            if protected:
+                threshold = self._fit_threshold(minimum=threshold.confidence)
+
+        figures = review_figures(self.model, self.table, also_list=protected)
+        assert figures is not None
+        figures["more_pictures"] = threshold.more_pictures
+        for entry in figures.get("catch", ()):
+            entry["more_pictures"] = self.more_pictures.get(self.model.classes.index(entry["class"]))
+        return figures
+
+    def _watch_caught_classes(self) -> None:
+        """Give a limit to each class of `--catch`. One with too few pictures gets 0, which sends all to review."""
+        self._apply(threshold=0.0)
+        is_marked = needs_review(self.model, self.table)
+        for number, share in self.targets.items():
+            scores, independent = self._class_scores(number, is_marked)
+            limit = catching_limit(scores, independent, share, RISK)
+            self.watch_limits[number] = min(limit or 0.0, _UNWATCHED)
+            if limit is None:
+                self.more_pictures[number] = _more_pictures_needed(independent, share, RISK)
+
+    def _watch_other_classes(self) -> list[int]:
+        """Give a limit to each class of which too much would slip through the error target, and return those."""
+        is_marked = needs_review(self.model, self.table)
+        # The first hundred classes are enough for a mean.
+        class_sizes = [len(self.table.rows_of_class(number)) for number in range(min(100, len(self.watch_limits)))]
+        rare_below = _RARE_SHARE * float(np.mean(class_sizes))
+
+        protected = []
+        for number in range(len(self.watch_limits)):
+            if number in self.targets:
+                continue
+            limit, more_pictures = self._protective_limit(number, is_marked, rare_below)
+            if limit <= 1:
+                self.watch_limits[number] = limit
+                protected.append(number)
+                if more_pictures:
+                    self.more_pictures[number] = more_pictures
+        return protected
+
+    def _protective_limit(self, number: int, is_marked: np.ndarray, rare_below: float) -> tuple[float, int]:
+        """Return the limit that catches `MIN_CAUGHT` of a class, and how many more pictures would let it rise."""
+        scores, independent = self._class_scores(number, is_marked)
+        if len(scores) and len(scores) >= rare_below:
+            quantile = np.sort(scores)[int((1 - MIN_CAUGHT) * len(scores))]
+            return float(quantile) * (1 - _ROUNDING), 0
+
+        limit = catching_limit(scores, independent, MIN_CAUGHT, _MIN_CAUGHT_RISK)
+        if limit is not None:
+            missed = round((scores < limit).mean() * independent)
+            return limit, _more_pictures_needed(independent, MIN_CAUGHT, _MIN_CAUGHT_RISK, missed + 1)
+
+        # The pictures are too few to show anything. So an answer goes to a person if the class is likelier in it than
+        # among all pictures, or as likely as in any of the class's own.
+        outputs = self.table.outputs
+        if outputs is None:
+            prior = (len(scores) + 1) / len(self.table)
+        else:
+            prior = outputs[:, number].mean()
+            scores = outputs[self.table.rows_of_class(number), number]
+        limit = float(scores.min(initial=prior)) * (1 - _ROUNDING)
+        return limit, _more_pictures_needed(independent, MIN_CAUGHT, _MIN_CAUGHT_RISK)
+
+    def _class_scores(self, number: int, is_marked: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return a score for each picture of a class, and the number of independent pictures that those are worth.
+
+        The score is the picture's probability of that class, or infinity if the picture is caught already.
+        """
+        table = self.table
+        rows = table.rows_of_class(number)
+        if table.outputs is not None:
+            probabilities = table.outputs[rows, number]
+        else:  # The table has kept only the answer's own probability, so all the rest stands for this class.
+            assert table.confidences is not None
+            probabilities = 1 - table.confidences[rows]
+        is_caught = (table.is_predicted_as(number) | is_marked)[rows]
+        return np.where(is_caught, np.inf, probabilities), effective_count(table.groups[rows])
+
+    def _fit_threshold(self, minimum: float) -> ErrorThreshold:
+        """Fit the threshold for `--max-error` on the answers that the watched classes leave, and apply it."""
+        self._apply(threshold=0.0)
+        max_error = self.model.calibration.max_error
+        if not max_error:
+            return ErrorThreshold(None)
+        is_left = ~needs_review(self.model, self.table)
+        weights = picture_weights(self.model, self.table)
+        threshold = fit_error_threshold(self.table[is_left], max_error, self.group_size, weights[is_left])
+        self._apply(None if threshold.confidence is None else max(minimum, threshold.confidence))
+        return threshold
+
+    def _apply(self, threshold: float | None) -> None:
+        """Give the model the classes' limits so far, and a threshold of confidence. None sends all to review."""
+        lowest_limit = float(self.watch_limits.min())
+        watch: tuple[float, ...] = ()
+        if lowest_limit <= 1:
+            if self.table.outputs is not None:
+                watch = tuple(self.watch_limits.tolist())
+            elif threshold is not None:
+                # The limits were set without each class's probability, so the threshold has to watch all the classes.
+                threshold = max(threshold, 1 - lowest_limit + 1e-9)
+        self.model.change_calibration(watch=watch, review_threshold=threshold)

@@ -1,4 +1,4 @@
-"""The scores in plain words, and what to do about them."""
+"""The top of the report: the weakest classes, and advice on what to do next."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,72 +8,81 @@ from sightsmith.evaluation.score import Score
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.support.errors import some
 
-_FEW = 20  # pictures of a class, below which its score is mostly chance
+_FEW_PICTURES = 20  # With fewer pictures than this, a class's score is mostly chance.
+_CLEAR_IMPROVEMENT = 0.005
+_MAX_ADVICE = 4
+_MAX_WEAKEST = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class ReportContext:
     """What a report says beside the score."""
 
-    name: str
-    data: str
+    name: str  # The name of the run.
+    data: str  # A few words for the pictures that were scored.
     history: list[dict[str, Any]] = field(default_factory=list)
-    delivered: dict[str, Any] = field(default_factory=dict)  # the run's metrics.json
-    answered_earlier: bool = False  # whether the model has learnt these pictures since it answered them
+    run_metrics: dict[str, Any] = field(default_factory=dict)  # The content of the run's metrics.json.
+    refitted_since: bool = False  # True if the final model has learnt these pictures since they were answered.
     folds: dict[str, Any] | None = None
-    groups: list[list[Example]] = field(default_factory=list)  # that were found among the pictures
-    outliers: list[Example] = field(default_factory=list)  # labelled normal, but taken for defects
-    max_pixels: int = MAX_PIXELS  # under which its pictures were read
+    groups: list[list[Example]] = field(default_factory=list)  # The groups that were found among the pictures.
+    outliers: list[Example] = field(default_factory=list)  # These are labelled normal, but were taken for defects.
+    max_pixels: int = MAX_PIXELS  # The pictures were read under this limit.
 
 
-def delivered(subject: Subject) -> str:
-    """Which of the epochs in the history is the model."""
-    run = subject.delivered
-    if run.get("weights") == "head":
+def final_epoch_sentence(run_metrics: dict[str, Any]) -> str:
+    """Return a sentence that says which of a run's epochs is the final model."""
+    if run_metrics.get("weights") == "head":
         return "Fine-tuning did not beat the head on the frozen network, so that head is the model."
-    further = ", after some more training on the validation pictures too" * bool(run.get("refitted"))
-    return f"Epoch {run['epoch']} is the one delivered{further}." if "epoch" in run else ""
+    if "epoch" not in run_metrics:
+        return ""
+    sentence = f"Epoch {run_metrics['epoch']} is the final model"
+    if run_metrics.get("refitted"):
+        sentence += ", after some more training on the validation pictures too"
+    return f"{sentence}."
 
 
-def weakest(metrics: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    flawed = [
-        (name, row)
-        for name, row in metrics["per_class"].items()
-        if (row["support"] or row.get("claimed")) and row["f1"] < 1
+def weakest_classes(per_class: dict[str, dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """Return the names and rates of the few classes with the lowest F1, among those with any mistake."""
+    imperfect = [
+        (name, rates) for name, rates in per_class.items() if (rates["support"] or rates["claimed"]) and rates["f1"] < 1
     ]
-    return sorted(flawed, key=lambda item: (item[1]["f1"], -item[1].get("claimed", 0)))[:3]
+    imperfect.sort(key=lambda item: (item[1]["f1"], -item[1]["claimed"]))
+    return imperfect[:_MAX_WEAKEST]
 
 
-def advice(
-    subject: Subject, score: Score, metrics: dict[str, Any], confusions: list[tuple[str, str, int]]
+def advise(
+    context: ReportContext, score: Score, worst_confusion: tuple[str, str, int] | None, has_mistakes: bool
 ) -> list[str]:
-    low, high = score.main.interval or [score.main.value] * 2
-    chance, shares = score.task.baseline(metrics).value, score.task.calibrated
-    scarce = [name for name, row in metrics["per_class"].items() if row["support"] < _FEW]
-    scores = [row["val_score"] for row in subject.history]
-    true, predicted, mixed = confusions[0] if confusions else ("", "", 0)
-    uneven = shares and metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05
-    improving = len(scores) > 1 and scores[-1] > max(scores[:-1]) + 0.005 and subject.delivered.get("weights") != "head"
-    steps = [
-        (
-            low <= chance if score.task.compared.higher_is_better else high >= chance,
-            "It is not clearly better than guessing. Check the labels, and what it sees.",
-        ),
-        (score.doubts, "Score it on pictures that it has never met before you rely on it."),
-        (
-            shares and mixed > 1,
-            f"Look at the {mixed} pictures of “{true}” taken for “{predicted}”, and add examples of both.",
-        ),
-        (uneven, "Large classes carry the score. Train with --balance, add pictures, or calibrate with --catch."),
-        (improving, "It was still improving when it stopped. Train for longer."),
-        (
-            shares and high - low > 0.1,
-            f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points.",
-        ),
-        (scarce, f"Fewer than {_FEW} pictures were scored for {some(scarce, 3)}, so those figures are rough."),
-        (
-            weakest(metrics) or score.task.numbers,
-            "Check the most confident mistakes for wrong labels; sightsmith audit looks in all data.",
-        ),
-    ]
-    return [step for applies, step in steps if applies][:4] or ["Export it, and watch how often it says unknown."]
+    """Return the next steps, the most pressing first. `Telling.confusion_advice` explains `worst_confusion`."""
+    telling = score.task.telling
+    low, high = score.main.interval or (score.main.value, score.main.value)
+    baseline = score.baseline.value
+    beats_baseline = low > baseline if score.task.scoring.compared.higher_is_better else high < baseline
+
+    advice = []
+    if not beats_baseline:
+        advice.append("It is not clearly better than guessing. Check the labels, and what it sees.")
+    if score.caveats:
+        advice.append("Score it on pictures that it has never seen before you rely on it.")
+    advice += telling.confusion_advice(score.values, worst_confusion)
+    if _was_still_improving(context):
+        advice.append("It was still improving when it stopped. Train for longer.")
+    advice += telling.interval_advice(low, high)
+
+    scarce = [name for name, rates in score["per_class"].items() if rates["support"] < _FEW_PICTURES]
+    if scarce:
+        advice.append(
+            f"Fewer than {_FEW_PICTURES} pictures were scored for {some(scarce, 3)}, so those figures are rough."
+        )
+    if has_mistakes:
+        heading = telling.words.mistakes_heading.lower()
+        advice.append(f"Check {heading} for wrong labels; sightsmith audit looks in all data.")
+    return advice[:_MAX_ADVICE] or ["Export it, and watch how often it says unknown."]
+
+
+def _was_still_improving(context: ReportContext) -> bool:
+    """Tell whether the last epoch of a fine-tuned model was clearly its best."""
+    if len(context.history) < 2 or context.run_metrics.get("weights") == "head":
+        return False
+    *earlier, last = (epoch["val_score"] for epoch in context.history)
+    return last > max(earlier) + _CLEAR_IMPROVEMENT

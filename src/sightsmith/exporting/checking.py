@@ -13,8 +13,7 @@ from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.exporting.comparison import TOLERANCE, Outputs, compare
 from sightsmith.images.decoding import PictureSource
 from sightsmith.model.engines.runtimes import OUTPUT, all_outputs, installed
-from sightsmith.model.prediction import Answer
-from sightsmith.model.predictor import Model
+from sightsmith.model.predictor import Inference, Model
 from sightsmith.support.console import track
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ class Trial:
     seconds: float  # for a picture, decoding apart
 
 
-def original(model: "Classifier", sources: Sequence[PictureSource], decoding: DecodeOptions) -> dict[int, Answer]:
+def original(model: "Classifier", sources: Sequence[PictureSource], decoding: DecodeOptions) -> dict[int, Inference]:
     """Give `predict`'s answers in single precision on the CPU, by the position of each readable source.
 
     A loaded model may run on a GPU or in half precision, whose rounding is no fault of an exported file.
@@ -46,8 +45,8 @@ def original(model: "Classifier", sources: Sequence[PictureSource], decoding: De
 
     network = model.network if model.device.type == "cpu" else deepcopy(model.network)
     exact = Classifier(model.config, network, Compute(torch.device("cpu"), precision="fp32"))
-    outcomes = enumerate(exact.answers(sources, 1, decoding))
-    return {index: outcome for index, outcome in outcomes if isinstance(outcome, Answer)}
+    outcomes = enumerate(exact.infer(sources, 1, decoding))
+    return {index: outcome for index, outcome in outcomes if isinstance(outcome, Inference)}
 
 
 def bare(

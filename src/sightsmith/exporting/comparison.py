@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.model.prediction import Answer
-from sightsmith.model.predictor import Predictor
+from sightsmith.model.predictor import Inference, Predictor
 from sightsmith.tasks.operators import in_numpy
 
 TOLERANCE = 0.02  # of a probability; for another number, this share of its scale
@@ -44,9 +43,9 @@ class Comparison:
         }
 
 
-def outputs_of(model: Predictor, answers: Sequence[Answer]) -> Outputs:
+def outputs_of(model: Predictor, answers: Sequence[Inference]) -> Outputs:
     """Give what `predict` says for these answers, in the form of an exported file's outputs."""
-    numbers = {model.task.output: np.stack([answer.probabilities for answer in answers])}
+    numbers = {model.task.deciding.output_name: np.stack([answer.outputs for answer in answers])}
     if answers[0].novelty is not None:
         numbers["novelty"] = np.array([answer.novelty for answer in answers])
     return numbers | _decided(model, numbers)
@@ -59,7 +58,7 @@ def marks_in(outputs: Outputs) -> list[str]:
 
 def compare(model: Predictor, expected: Outputs, found: Outputs) -> Comparison:
     """Compare each output that is expected with the one that was found."""
-    main = model.task.output
+    main = model.task.deciding.output_name
     decisions = [name for name, values in expected.items() if values.dtype == bool]
     distances = {
         name: _distances(expected[name], found[name], _scale(model, name, expected))
@@ -78,12 +77,14 @@ def compare(model: Predictor, expected: Outputs, found: Outputs) -> Comparison:
         same[_by_picture(changed).any(1)] = False
     if "interval" in expected:  # there users act on the numbers themselves
         same &= ~faults[main] & ~faults["interval"]
-    shares = np.abs(np.nan_to_num(model.task.as_shares(found[main])) - model.task.as_shares(expected[main]))
+    shares = np.abs(
+        np.nan_to_num(model.task.deciding.as_shares(found[main])) - model.task.deciding.as_shares(expected[main])
+    )
     return Comparison(same, faults, distances[main], float(shares.max(1).mean()))
 
 
 def _decided(model: Predictor, numbers: Outputs) -> dict[str, np.ndarray]:
-    return model.decide(in_numpy, numbers[model.task.output], numbers.get("novelty"))
+    return model.decide(in_numpy, numbers[model.task.deciding.output_name], numbers.get("novelty"))
 
 
 def _scale(model: Predictor, name: str, expected: Outputs) -> np.ndarray | float:
@@ -93,7 +94,7 @@ def _scale(model: Predictor, name: str, expected: Outputs) -> np.ndarray | float
     if "interval" not in expected:
         return 1.0
     low, high = expected["interval"].astype(float).T
-    deviation = expected[model.task.output].astype(float).std()
+    deviation = expected[model.task.deciding.output_name].astype(float).std()
     return np.maximum(high - low, _LEAST_WIDTH * deviation)
 
 

@@ -76,7 +76,7 @@ def export(
     if refuse is not None:
         classifier = copy(classifier)
         classifier.refuse(refuse)
-    splits = opened and find_splits(opened, reading, classifier.labels)
+    splits = opened and find_splits(opened, reading, classifier.encoder)
     calibration, examples = _examples(splits, classifier, int8) if splits else ([], [])
     sources: list[PictureSource] = [example.source for example in examples] or _validation_files(model)
     answers = checking.original(classifier, sources, decoding)
@@ -92,7 +92,7 @@ def export(
     expected = outputs_of(classifier, list(answers.values()))
     pixels = _pixels(calibration, Reader(preprocessing, decoding)) if int8 else None
     if int8:
-        _check_telling(expected[task.output], labelled, classifier)
+        _check_telling(expected[task.deciding.output_name], labelled, classifier)
 
     def feed(source: PictureSource) -> np.ndarray:
         """Decode the whole picture, as the file's users will, with none of the short cuts that `predict` may take."""
@@ -106,7 +106,13 @@ def export(
     _check_exact(compare(classifier, expected, trials[0].outputs))
     forms = [_measured(*pair, expected, labelled, classifier) for pair in zip(graphs, trials, strict=True)]
     if int8:
-        _check_int8(forms[0], forms[1], task.as_shares(expected[task.output]), task.scored[0], max_loss)
+        _check_int8(
+            forms[0],
+            forms[1],
+            task.deciding.as_shares(expected[task.deciding.output_name]),
+            task.scoring.summary_metrics[0],
+            max_loss,
+        )
         _check_int8_marks(expected, trials[1].outputs, max_loss)
     engines = checking.engines(classifier, graphs[-1], sources, feed, trials[-1].outputs, int8)
     if int8 and classifier.review_limit is not None:
@@ -190,13 +196,13 @@ def _pixels(examples: list[Example], reader: Reader) -> np.ndarray:
 def _measured(
     graph: bytes, trial: checking.Trial, expected: Outputs, examples: list[Example], classifier: Model
 ) -> dict[str, Any]:
-    metrics, task = classifier.labels.metrics(), classifier.task
+    metrics, task = classifier.encoder.metrics(), classifier.task
     if examples:
-        metrics.add(trial.outputs[task.output], classifier.labels.encode(examples))
+        metrics.add(trial.outputs[task.deciding.output_name], classifier.encoder.encode(examples))
     return {
         **compare(classifier, expected, trial.outputs).figures(),
         "top1": metrics.top1 if examples else None,
-        **({task.scored[0]: metrics.score(task.scored[0] != "top1")} if examples else {}),
+        **({task.scoring.summary_metrics[0]: task.scoring.main_score(metrics)} if examples else {}),
         "bytes": len(graph),
         "seconds": trial.seconds,
     }
@@ -204,17 +210,14 @@ def _measured(
 
 def _check_telling(probabilities: np.ndarray, examples: list[Example], classifier: Model) -> None:
     """On pictures that the model cannot sort, a ruined network would score as well as the whole one."""
-    labels = classifier.labels
+    labels = classifier.encoder
     (metrics := labels.metrics()).add(probabilities, labels.encode(examples))
     scores = metrics.to_json()
-    shares = [row["support"] / scores["count"] for row in scores["per_class"].values() if row["support"]]
-    chance = np.mean(
-        shares or [0 if labels.task.numbers else 1]
-    )  # of the balanced accuracy and of the mean average precision alike
+    chance = labels.task.scoring.chance_score(scores)
     luck = 2 * np.sqrt(chance * (1 - chance) / scores["count"])  # two standard errors of guessing
     least = chance + max(0.2 * (1 - chance), luck)
     require(
-        checking.spread(labels.task.as_shares(probabilities)) >= LEAST_SPREAD
+        checking.spread(labels.task.deciding.as_shares(probabilities)) >= LEAST_SPREAD
         and chance < 1
         and metrics.score(True) >= least,
         "The model does not tell the classes apart on the pictures in --data, so they cannot show what INT8 costs; "

@@ -12,7 +12,7 @@ from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import config_to_values
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT
-from sightsmith.model.heat import enlarging
+from sightsmith.model.heat import upsampling_matrix
 from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS, CONFIG_KEY, PICTURES, REFERENCES, WEIGHT
 from sightsmith.model.torch_model import Classifier
@@ -220,14 +220,16 @@ def _answer(write: Writer, classifier: Classifier) -> list[onnx.ValueInfoProto]:
     weight, bias = classifier.linear
     logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
     config = classifier.config
-    answer = write("Identity", config.calibrated(write, logits), out=config.task.output)
+    answer = write("Identity", config.calibrated_outputs(write, logits), out=config.task.deciding.output_name)
     # The same rule on no picture at all gives each output's type and shape.
-    examples: dict[str, np.ndarray] = {answer: config.calibrated(in_numpy, np.zeros((0, len(bias)), np.float32))}
+    examples: dict[str, np.ndarray] = {
+        answer: config.calibrated_outputs(in_numpy, np.zeros((0, len(bias)), np.float32))
+    }
     if config.references is not None:
         distance = _distance(write, config.references, classifier.novelty_limit or 0)
         write("Identity", novelty(write, config.task, distance, logits, config.calibration.novelty_lead), out="novelty")
         examples["novelty"] = np.zeros(0, np.float32)
-    elif config.task.normal:
+    elif config.feature_is_novelty:
         write("Squeeze", OUTPUT, [1], out="novelty")
         examples["novelty"] = np.zeros(0, np.float32)
     for name, node in classifier.decide(write, answer, "novelty" if "novelty" in examples else None).items():
@@ -248,14 +250,14 @@ def _heat(write: Writer, classifier: Classifier, taps: list[onnx.ValueInfoProto]
     if all(shape[:2] == [1, 1] for shape in shapes):
         return []
     size, maps, start = classifier.config.preprocessing.size, [], 0
-    direction = write("Gather", WEIGHT, write("ArgMax", classifier.task.output, axis=1, keepdims=0))
-    direction = write("Sub", direction, classifier.task.neutral(classifier.linear[0]))
+    direction = write("Gather", WEIGHT, write("ArgMax", classifier.task.deciding.output_name, axis=1, keepdims=0))
+    direction = write("Sub", direction, classifier.task.deciding.heat_baseline(classifier.linear[0]))
     for tap, (rows, columns, width) in zip(taps, shapes, strict=True):
         if (rows, columns) != (1, 1):
             share = write("Unsqueeze", write("Slice", direction, [start], [start + width], [1]), [1, 2])
             cells = write("ReduceSum", write("Mul", tap.name, share), [3], keepdims=0)
-            wide = write("MatMul", cells, enlarging(columns, size[1]).T)
-            maps.append(write("MatMul", enlarging(rows, size[0])[None], wide))
+            wide = write("MatMul", cells, upsampling_matrix(columns, size[1]).T)
+            maps.append(write("MatMul", upsampling_matrix(rows, size[0])[None], wide))
         start += width
     heat = write("Sum", *maps)
     above = write("Relu", write("Sub", heat, write("ReduceMean", heat, [1, 2])))

@@ -46,7 +46,7 @@ class Blend:
         return {view.name: float(own / weights.sum()) for view, own in zip(self.views, weights, strict=True)}
 
     def targets(self, table: FeatureTable) -> np.ndarray:
-        return self.labels.task.targets(table.labels, len(self.labels.classes))
+        return self.labels.task.training.targets(table.labels, len(self.labels.classes))
 
     def fit(self, table: FeatureTable) -> LinearHead:
         targets = self.targets(table)
@@ -61,7 +61,8 @@ class Blend:
             weight[:, columns] += share * scales[:, None] * member.weight
             biases = biases + share * scales * (member.bias - float(shift) * own)
         return LinearHead(
-            weight, np.where(self.labels.task.frequencies(targets) > 0, biases, _NEVER).astype(np.float32)
+            weight,
+            np.where(self.labels.task.training.class_frequencies(targets) > 0, biases, _NEVER).astype(np.float32),
         )
 
     def chosen_by(self, held: HeldOutputs, targets: np.ndarray) -> "Blend":
@@ -73,7 +74,7 @@ class Blend:
             return replace(self, choices=None)
         # As in Platt's scaling, n pictures without a mistake show an error rate of 1/(n+2), not 0.
         wanted = held.targets + (targets.mean(0) - held.targets) / (count + 2)
-        rarity = np.abs(held.targets) @ (1 / task.frequencies(targets).clip(1e-9))
+        rarity = np.abs(held.targets) @ (1 / task.training.class_frequencies(targets).clip(1e-9))
         weighing = np.where(rarity > 0, rarity, 1) if self.balanced else np.ones(count)
         weighing = (weighing / weighing.mean()).astype(np.float32)
         outputs, own, folds = map(torch.from_numpy, (held.outputs, held.own, held.folds))
@@ -83,7 +84,7 @@ class Blend:
             choices = torch.tensor(values, dtype=torch.float32, requires_grad=True)
             (weights, shift, *_), (scales, biases) = self._terms(choices), self._by_class(choices, targets)
             logits = (torch.tensordot(weights, outputs, 1) - shift * (weights @ own)[folds]) * scales + biases
-            losses, slopes = task.losses(logits.detach().numpy(), wanted)
+            losses, slopes = task.training.losses_and_gradients(logits.detach().numpy(), wanted)
             penalty = self._penalty(choices)
             ((logits * torch.from_numpy(slopes * weighing[:, None])).sum() + penalty).backward()
             assert choices.grad is not None
@@ -110,17 +111,19 @@ class Blend:
         enlarged; how far the classes' frequencies count; and each class's further bias."""
         members = len(prior := self._prior)
         shift, power, frequency = choices[members : members + len(_TERM_PULLS)]
-        weights = self.labels.task.usual_scale * prior * choices[:members].exp()
+        weights = self.labels.task.training.logit_scale * prior * choices[:members].exp()
         return weights, shift, power, frequency + (not self.balanced), choices[members + len(_TERM_PULLS) :]
 
     def _by_class(self, choices: Tensor, targets: np.ndarray) -> tuple[Tensor, Tensor]:
         """The scale and the bias of each class's logit."""
         task, (_, _, power, frequency, biases) = self.labels.task, self._terms(choices)
-        shares = torch.from_numpy(task.frequencies(targets).clip(0.5 / len(targets)))
-        return (shares / shares.mean()) ** -power, frequency * torch.from_numpy(task.constant_logits(targets)) + biases
+        shares = torch.from_numpy(task.training.class_frequencies(targets).clip(0.5 / len(targets)))
+        return (shares / shares.mean()) ** -power, frequency * torch.from_numpy(
+            task.training.constant_logits(targets)
+        ) + biases
 
     def _penalty(self, choices: Tensor) -> Tensor:
         members, weights = len(prior := self._prior), self._terms(choices)[0]
         pulls = torch.tensor([*_TERM_PULLS, *[_BIAS_PULL] * len(self.labels.classes)])
-        scale = _SCALE_PULL * (weights.sum() / self.labels.task.usual_scale).log() ** 2
+        scale = _SCALE_PULL * (weights.sum() / self.labels.task.training.logit_scale).log() ** 2
         return scale - _PRIOR_PICTURES * prior @ (weights / weights.sum()).log() + pulls @ choices[members:] ** 2

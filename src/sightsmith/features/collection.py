@@ -34,7 +34,7 @@ def extractor_for(
     if folder := named and run_folder(named):
         require(asked == NetworkOptions(model=named), f"{named} is a run; leave out --weights and --size.")
         config, network = read_model(folder)
-        if not config.task.normal:  # whose only feature is its score
+        if not config.feature_is_novelty:
             return Extractor(config, network, hardware.compute(), Reader(config.preprocessing, decoding), on_disk=True)
         asked = NetworkOptions(weights=str(folder))
     return frozen_network(ListedPictures("", examples), asked, hardware, decoding, any_number=True)[1]

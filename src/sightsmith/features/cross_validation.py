@@ -60,7 +60,7 @@ def _folds(labels: Labels, features: FeatureTable, held: int) -> tuple[np.ndarra
     Groups and copies stay together, and each class is spread evenly over the folds.
     """
     numbers: dict[object, int] = {}
-    own, every = features.examples[: len(features) - held], labels.task.strata(features.labels)
+    own, every = features.examples[: len(features) - held], labels.task.training.strata(features.labels)
     units = np.array([numbers.setdefault(example.group_id or index, len(numbers)) for index, example in enumerate(own)])
     strata, first = every[np.unique(units, return_index=True)[1]], int(held > 0)
     sizes = np.bincount(strata, minlength=every.max() + 1)

@@ -1,89 +1,121 @@
 """Predictions for pictures that a model has not learnt, and the references that their novelty is measured against."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.novelty import directions, distances
+from sightsmith.model.novelty import as_references, reference_distances
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.networks.network import Network
 from sightsmith.support.console import track
 from sightsmith.support.parallel import batched
 
 REFERENCE_BYTES = 32 * 2**20
+_BATCH_ROWS = 1024
+_STREAMED_PICTURES = 256
 
 
-@dataclass(frozen=True)
-class HeldOutRow:
-    example: Example
-    logits: np.ndarray
-    distance: float  # from the references
-    weight: np.ndarray | None = None  # of the last layer that gave these logits
+class References(NamedTuple):
+    """The features that novelty is measured against."""
+
+    features: np.ndarray
+    groups: np.ndarray | None = None  # A number for the group of each one's picture, where that is known.
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    references: np.ndarray | None  # that the delivered model measures novelty against; None if its feature is that
-    validation: Iterable[HeldOutRow]  # shuffled; it may be a stream that can be read only once
-    # A frozen network has learnt nothing from the training pictures, so cross-validation predicts those too.
-    crossed: Sequence[HeldOutRow] = ()
-    outliers: Sequence[Example] = ()  # that the model has not learnt, for being far stranger than the rest
+    """What a model is calibrated on: tables of uncalibrated predictions, each of which is one batch."""
+
+    references: np.ndarray | None  # These are for the final model. They are None if its network computes the novelty.
+    # The validation pictures are shuffled, and may be a stream that can be read only once.
+    validation: Iterable[PredictionTable]
+    # A frozen network has learnt nothing from the training pictures, so cross-validation can predict those too.
+    out_of_fold: Sequence[PredictionTable] = ()
+    outliers: Sequence[Example] = ()  # The model has not learnt these, since they are far more unusual than the rest.
 
 
-def references_from(network: Network, train: FeatureTable, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The references of a stratified sample of a shuffled table, and whose each one is."""
-    width, most = _reference_shape(network, most)
+def choose_references(network: Network, train: FeatureTable, max_count: int) -> References:
+    """Return the references from a stratified sample of a shuffled table of training features."""
+    share = min(1, _reference_count(network, max_count) / len(train))
     counts = Counter(example.label for example in train.examples)
-    quota = Counter({label: max(1, int(count * min(1, most / len(train)))) for label, count in counts.items()})
+    quotas = {label: max(1, int(count * share)) for label, count in counts.items()}
+
     chosen = []
     for index, example in enumerate(train.examples):
-        quota[example.label] -= 1
-        chosen += [index] * (quota[example.label] >= 0)
-    sample = train[np.array(chosen[: REFERENCE_BYTES // (4 * width)])]
-    return directions(sample.rows, width), owners_of(sample)
+        if quotas[example.label] > 0:
+            quotas[example.label] -= 1
+            chosen.append(index)
+    # With very many classes, one picture of each can already pass the limit on bytes.
+    within_limit = chosen[: _reference_count(network, len(chosen))]
+    return references_of(network, train[np.array(within_limit)])
 
 
-def held_out_rows(
-    table: FeatureTable, head: LinearHead, references: np.ndarray | None, owners: np.ndarray | None
-) -> list[HeldOutRow]:
-    """A picture's distance ignores the references of its own group and copies."""
-    rows: list[HeldOutRow] = []
-    for start in range(0, len(table), 1024):
-        part = table[start : start + 1024]
-        ignored = None if owners is None else owners_of(part)[:, None] == owners
-        apart = part.rows[:, 0] if references is None else distances(part.rows, references, ignored)
-        rows += map(HeldOutRow, part.examples, head.logits(part.rows), apart.tolist(), repeat(head.weight))
-    return rows
+def references_of(network: Network, table: FeatureTable) -> References:
+    """Return every picture of a table of features as a reference."""
+    return References(as_references(table.rows, _reference_width(network)), _group_numbers(table))
+
+
+def predict_features(
+    table: FeatureTable, head: LinearHead, references: References | None, encoder: Labels
+) -> list[PredictionTable]:
+    """Return a head's uncalibrated predictions for a table of features, in batches as `HeldOut` takes them."""
+    batches = []
+    for start in range(0, len(table), _BATCH_ROWS):
+        part = table[start : start + _BATCH_ROWS]
+        logits = head.logits(part.rows)
+        distances = _distances(part, references)
+        batches.append(PredictionTable.from_logits(encoder, part.examples, logits, distances, head.weight))
+    return batches
 
 
 def predict_validation(extractor: Extractor, data: TrainingData, seed: int) -> HeldOut:
-    """The answers of the extractor's network on the validation pictures, as a stream."""
-    network, val, head = extractor.network, data.val, LinearHead.of(extractor.network.head.linear)
+    """Return the predictions of the extractor's network for the validation pictures, as a stream."""
+    network = extractor.network
+    head = LinearHead.of(network.head.linear)
+    width = head.weight.shape[1]
+    extractor.expect(data.reference_pictures + len(data.val))
 
-    def table(pairs: Iterable[tuple[Example, np.ndarray]], count: int) -> FeatureTable:
-        return FeatureTable.collect(pairs, count, head.weight.shape[1], data.labels)
+    count, sample = data.train.sample(_reference_count(network, data.reference_pictures), seed)
+    train = FeatureTable.collect(track(extractor.rows(sample), "References", count), count, width, data.labels)
+    references = choose_references(network, train, data.reference_pictures)
 
-    extractor.expect(data.reference_pictures + len(val))
-    count, sample = data.train.sample(_reference_shape(network, data.reference_pictures)[1], seed)
-    familiar = table(track(extractor.rows(sample), "References", count), count)
-    references, owners = references_from(network, familiar, data.reference_pictures)
-    stream = track(extractor.rows(val.shuffled("calibration")), "Calibrating", len(val))
-    tables = (table(chunk, len(chunk)) for chunk in batched(stream, 256))
-    return HeldOut(references, (row for part in tables for row in held_out_rows(part, head, references, owners)))
+    def batches() -> Iterator[PredictionTable]:
+        rows = track(extractor.rows(data.val.shuffled("calibration")), "Calibrating", len(data.val))
+        for chunk in batched(rows, _STREAMED_PICTURES):
+            table = FeatureTable.collect(chunk, len(chunk), width, data.labels)
+            yield from predict_features(table, head, references, data.labels)
+
+    return HeldOut(references.features, batches())
 
 
-def owners_of(table: FeatureTable) -> np.ndarray:
+def _distances(table: FeatureTable, references: References | None) -> np.ndarray:
+    """Return each picture's distance from the references, ignoring those of its own group.
+
+    Without references, the network has computed that distance itself, as its only feature.
+    """
+    if references is None:
+        return table.rows[:, 0]
+    is_own_group = None if references.groups is None else _group_numbers(table)[:, None] == references.groups
+    return reference_distances(table.rows, references.features, ignored=is_own_group)
+
+
+def _group_numbers(table: FeatureTable) -> np.ndarray:
     return np.array([hash(example.group_id or (example.name, example.digest)) for example in table.examples])
 
 
-def _reference_shape(network: Network, most: int) -> tuple[int, int]:
-    """The width of a reference, and their greatest number."""
-    width = network.trunk.widths[network.head.taps[-1]]
-    return width, min(most, REFERENCE_BYTES // (4 * width))
+def _reference_width(network: Network) -> int:
+    return network.trunk.widths[network.head.taps[-1]]
+
+
+def _reference_count(network: Network, wanted: int) -> int:
+    """Return how many of the wanted references fit within `REFERENCE_BYTES`."""
+    return min(wanted, REFERENCE_BYTES // (4 * _reference_width(network)))

@@ -1,6 +1,8 @@
-"""Everything about a model except its network's weights, as model.json and an exported file store it."""
+"""A model's config: everything about it except its network's weights, as model.json and an exported file store it.
 
-import math
+The light runtime reads a config without torch, so whatever needs torch is imported only where it is used.
+"""
+
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,113 +11,76 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.options import REACHABLE, REFUSABLE, Shares
+from sightsmith.model.calibration import Calibration
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.tasks import task_for, task_named
+from sightsmith.tasks import DEFAULT_TASK, task_named
 from sightsmith.tasks.operators import Operate
 from sightsmith.tasks.task import Task
 
-if TYPE_CHECKING:  # an exported file's card is read without torch
+if TYPE_CHECKING:
     from sightsmith.model.engines.program import Program
     from sightsmith.networks.network import Network, Spec
 
-REFUSED_SHARE = 0.05
-_BEYOND_ANY = 3.0  # cosine distances end at 2, and probabilities at 1
 FORMAT_VERSION = 1
 CONFIG_FILE = "model.json"
 PLAN_FILE = "recipe.json"
 HISTORY_FILE = "history.json"
 
-
-@dataclass(frozen=True, kw_only=True)
-class Calibration:
-    temperature: float = 1.0
-    thresholds: tuple[float, ...] | None = None  # of a multi-label model: one for each class
-    novelty_percentiles: tuple[float, ...] = ()  # 0 to 100, among ordinary held-out pictures
-    novelty_tail: tuple[
-        float, ...
-    ] = ()  # the greatest of those, falling, for shares that percentiles are too coarse for
-    novelty_lead: tuple[float, float] = (0.0, 0.0)  # the weight of the likeliest class's lead, and its greatest
-    pictures: int = 0  # how many those were...
-    independent: float = 0.0  # ...and what they are worth; 0 where that was not stored
-    refuse: float = REFUSED_SHARE  # the share of those to call unknown
-    max_error: float | None = None  # the target for the share of errors among the answers that need no review
-    review_threshold: float | None = None  # the least confidence of those answers; None if none can be promised
-    catch: Shares = ()  # of each class, that is to be given its label or sent to a person
-    watch: tuple[float, ...] = ()  # for each class, the probability from which another answer needs review
-    score_limit: float | None = None  # of a model of normal pictures, where `catch` sets that and not `refuse`
-    expect: Shares = ()  # of classes in use
-    offsets: tuple[float, ...] = ()  # that this adds to the calibrated logits
-
-    def __post_init__(self) -> None:
-        require(0 < self.temperature < math.inf, "'temperature' must be above 0.")
-        require(REFUSABLE.holds(self.refuse), f"'refuse' {REFUSABLE.words}.")
-        require(self.max_error is None or REACHABLE.holds(self.max_error), f"'max_error' {REACHABLE.words}.")
-
-    @property
-    def review_limit(self) -> float | None:
-        """The confidence below which an answer needs review; None where no answer is marked."""
-        if self.max_error:
-            return _BEYOND_ANY if self.review_threshold is None else self.review_threshold
-        return (self.review_threshold or 0.0) if self.catch else None
-
-    @property
-    def novelty_limit(self) -> float | None:
-        if not self.novelty_percentiles:
-            return None
-        if self.score_limit is not None:
-            return self.score_limit
-        if not self.refuse:
-            return _BEYOND_ANY
-        # A new picture exceeds the greatest of n with a chance of 1/(n+1), the second with 2/(n+1), and so on.
-        rank, tail = self.refuse * (self.pictures + 1), np.array(self.novelty_tail)
-        if rank > len(tail) or len(tail) < 2:
-            shares = np.linspace(0, 1, len(self.novelty_percentiles))
-            return float(np.interp(1 - self.refuse, shares, self.novelty_percentiles))
-        if rank >= 1:
-            return float(np.interp(rank, np.arange(1, len(tail) + 1), tail))
-        # Beyond every picture, the tail is taken to fall exponentially. Most fall faster, and then fewer are refused.
-        excess = (tail[:-1] - tail[-1]).sum() * ((len(tail) / rank) ** (1 / (len(tail) - 1)) - 1)
-        return float(max(tail[0], tail[-1] + excess))
-
-    @property
-    def refusal_note(self) -> str:
-        """What to say where the held-out pictures are too few to show the share that is to be refused."""
-        if not 0 < self.refuse * (self.independent + 1) < 1 or not self.independent or self.score_limit is not None:
-            return ""
-        return (
-            f"{self.independent:.0f} independent held-out pictures cannot show that {100 * self.refuse:g}% of ordinary "
-            f"ones are called unknown, so the limit is cautious; {math.ceil(1 / self.refuse - 1):,} would show it."
-        )
+_UNCALIBRATED_NOVELTY_LIMIT = 0.5
+_STORED_TYPES: dict[str, Any] = {
+    "name": str,
+    "network": dict,
+    "classes": list,
+    "preprocessing": dict,
+    "taps": list | None,
+    "task": str,
+    "calibration": dict,
+    "patches": int,
+}
 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The description of a model, from which its network can be built and its answers decided."""
+
     name: str
     spec: "Spec"
     classes: list[str]
     preprocessing: Preprocessing
-    taps: tuple[str, ...] | None = None  # of a transfer head; None is the network's own head
-    task: Task = task_for(several=False)
+    taps: tuple[str, ...] | None = None  # The stages that a transfer head reads, or None for the network's own head.
+    task: Task = DEFAULT_TASK
     calibration: Calibration = Calibration()
-    references: np.ndarray | None = field(default=None, compare=False)  # features of training pictures, for novelty
+    # These are the features of some training pictures. A picture's novelty is its distance from them.
+    references: np.ndarray | None = field(default=None, compare=False)
+    patches: int = 0  # If the head is a bank of patches, this is their number.
 
-    patches: int = 0  # in the bank of a model of normal pictures
+    @property
+    def feature_is_novelty(self) -> bool:
+        """Whether the network computes the novelty itself, as its only feature. A bank of patches does."""
+        return self.patches > 0
+
+    @property
+    def measures_novelty(self) -> bool:
+        """Whether the model gives each picture a novelty."""
+        return self.references is not None or self.feature_is_novelty
 
     @property
     def offsets(self) -> np.ndarray:
-        own = self.calibration
-        limit = -(own.novelty_limit or 0.5) / own.temperature
-        return np.array([0, limit] if self.task.normal else own.offsets or [0] * len(self.classes), np.float32)
+        """What is added to the logits once they have been divided by the temperature."""
+        calibration = self.calibration
+        novelty_limit = calibration.novelty_limit or _UNCALIBRATED_NOVELTY_LIMIT
+        scaled_limit = novelty_limit / calibration.temperature
+        return self.task.deciding.logit_offsets(calibration.offsets, len(self.classes), scaled_limit)
 
-    def calibrated(self, operate: Operate, logits: Any) -> Any:
-        """The probabilities."""
+    def calibrated_outputs(self, operate: Operate, logits: Any) -> Any:
+        """Return the model's outputs, such as its probabilities, for the network's logits."""
         scaled = operate("Div", logits, float(self.calibration.temperature))
-        return self.task.activate(operate, operate("Add", scaled, self.offsets))
+        shifted = operate("Add", scaled, self.offsets)
+        return self.task.deciding.activate(operate, shifted)
 
     def build(self) -> "Network":
-        """The network, with fresh weights."""
+        """Build the model's network, with fresh weights."""
         from sightsmith.networks.creation import build
         from sightsmith.networks.patches import NearestPatches
 
@@ -128,29 +93,35 @@ class ModelConfig:
         return network
 
     def program(self, network: "Network", positions: bool = False) -> "Program":
-        """What an engine runs to get this model's features, and with `positions` what heat maps need too."""
+        """Return what an engine runs to get the features. With `positions`, it also gives the maps for heat maps."""
         from sightsmith.model.engines.program import Features, Program, WithPositions
 
-        return Program((WithPositions if positions else Features)(network), self.spec, self.preprocessing)
+        module = WithPositions(network) if positions else Features(network)
+        return Program(module, self.spec, self.preprocessing)
 
 
-class _StoredSpec:
-    """Stands for a network's description, which needs torch, until something is asked of it."""
+class _LazySpec:
+    """Stands in for a network's `Spec`, and parses it only when it is first used, since that needs torch."""
 
     def __init__(self, values: dict[str, Any], source: Path) -> None:
-        self._stored = values, source
+        self._values = values
+        self._source = source
 
     @cached_property
     def spec(self) -> Any:
         from sightsmith.networks.catalogue import spec_from_values
 
-        return spec_from_values(*self._stored)
+        return spec_from_values(self._values, self._source)
 
     def __getattr__(self, name: str) -> Any:
-        return object.__getattribute__(self, name) if name.startswith("_") else getattr(self.spec, name)
+        # `copy` and `pickle` look up private names before the object has any, which must not recurse.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.spec, name)
 
 
 def config_to_values(config: ModelConfig) -> dict[str, Any]:
+    """Return a config as the plain values of model.json. Its references are stored with the weights."""
     from sightsmith.networks.catalogue import spec_to_values
 
     return {
@@ -167,46 +138,57 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
 
 
 def config_from_values(values: Any, source: Path, lazy: bool = False) -> ModelConfig:
-    """The values are in their present form. `lazy` leaves the network's description unread."""
+    """Return the config in the values of model.json, which have been migrated to the present form.
+
+    With `lazy`, the network's description is parsed only if it is used.
+    """
+    _check_form(values, source)
+    calibration = schema.parse(Calibration, values["calibration"], source)
+    try:
+        task = task_named(values["task"], source).from_json(values)
+    except (KeyError, TypeError) as error:
+        raise SightsmithError(f"{source} is damaged ({error}); restore it from a copy.") from None
+    _check_classes(values, calibration, task, source)
+
+    lazy_spec: Any = _LazySpec(values["network"], source)
+    return ModelConfig(
+        name=values["name"],
+        spec=lazy_spec if lazy else lazy_spec.spec,
+        classes=values["classes"],
+        preprocessing=schema.parse(Preprocessing, values["preprocessing"], source),
+        taps=None if values["taps"] is None else tuple(values["taps"]),
+        task=task,
+        calibration=calibration,
+        patches=values["patches"],
+    )
+
+
+def _check_form(values: Any, source: Path) -> None:
+    """Refuse values that are of another format, or in which a key is missing or has the wrong type."""
     version = values.get("format_version") if isinstance(values, dict) else None
     require(isinstance(version, int), f"{source} is not a sightsmith model; give a folder made by train.")
     require(
         version == FORMAT_VERSION,
         f"{source} has format {version}, and this sightsmith reads format {FORMAT_VERSION}; upgrade sightsmith.",
     )
-    kinds = {"name": str, "network": dict, "classes": list, "preprocessing": dict, "taps": list | None}
-    for key, kind in (kinds | {"task": str, "calibration": dict, "patches": int}).items():
-        require(isinstance(values.get(key), kind), f"{source} is damaged at '{key}'; restore it from a copy.")
-    classes, taps, calibration = (
-        values["classes"],
-        values["taps"],
-        schema.parse(Calibration, values["calibration"], source),
-    )
-    try:
-        task = task_named(values["task"], source).restored(values)
-    except (KeyError, TypeError) as error:
-        raise SightsmithError(f"{source} is damaged ({error}); restore it from a copy.") from None
+    for key, stored_type in _STORED_TYPES.items():
+        require(isinstance(values.get(key), stored_type), f"{source} is damaged at '{key}'; restore it from a copy.")
+
+
+def _check_classes(values: dict[str, Any], calibration: Calibration, task: Task, source: Path) -> None:
+    """Refuse classes that are not distinct names, or whose number is not that of the calibration."""
+    classes = values["classes"]
     require(
         {len(calibration.watch), len(calibration.offsets)} <= {0, len(classes)},
         f"{source}: the calibration does not go with the classes; restore it from a copy.",
     )
+    are_names = all(isinstance(name, str) for name in classes + (values["taps"] or []))
     require(
-        all(isinstance(name, str) for name in classes + (taps or [])) and 0 < len(set(classes)) == len(classes),
+        are_names and 0 < len(set(classes)) == len(classes),
         f"{source}: classes and taps must be names, and no class may repeat; restore it from a copy.",
     )
-    require(
-        calibration.thresholds is None
-        or (task.thresholds(None, 1) is not None and len(calibration.thresholds) == len(classes)),
-        f"{source}: the thresholds do not go with the classes; restore it from a copy.",
-    )
-    spec: Any = _StoredSpec(values["network"], source)
-    return ModelConfig(
-        name=values["name"],
-        spec=spec if lazy else spec.spec,
-        classes=classes,
-        preprocessing=schema.parse(Preprocessing, values["preprocessing"], source),
-        taps=None if taps is None else tuple(taps),
-        task=task,
-        calibration=calibration,
-        patches=values["patches"],
-    )
+    if calibration.thresholds is not None:
+        require(
+            task.deciding.has_thresholds and len(calibration.thresholds) == len(classes),
+            f"{source}: the thresholds do not go with the classes; restore it from a copy.",
+        )

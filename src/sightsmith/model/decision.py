@@ -1,37 +1,43 @@
-"""The one rule from a model's numbers to what it says. It runs in NumPy, and is written into an exported file."""
+"""The rules that mark an answer as `unknown` or as `needs_review`, whatever the task.
+
+They run in NumPy, and are also written into an exported file; see `tasks/operators.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from sightsmith.model.prediction import Row
-from sightsmith.tasks.operators import Operate, in_numpy
-
-Decision = dict[str, Any]  # by the name of an output: an array with a row for each picture, or a node of a graph
+from sightsmith.tasks.operators import Operate
+from sightsmith.tasks.parts.deciding import Decision
 
 
-def marks(operate: Operate, confidence: Any, novelty: Any, strange: float | None, unsure: float | None) -> Decision:
-    """`unknown` above the novelty `strange`, and `needs_review` there or below the confidence `unsure`.
+def mark_answers(
+    operate: Operate, confidence: Any, novelty: Any, novelty_limit: float | None, review_limit: float | None
+) -> Decision:
+    """Return the two marks for each picture. A mark whose limit is None is left out.
 
-    A mark whose limit is None is left out.
+    A picture is `unknown` if its novelty is above the limit. It `needs_review` if it is unknown, or if the model's
+    confidence is below the review limit.
     """
-    found = {} if novelty is None or strange is None else {"unknown": operate("Greater", novelty, strange)}
-    if unsure is not None:
-        doubted = operate("Not", operate("GreaterOrEqual", confidence, unsure))  # so that NaN is doubted
-        found["needs_review"] = operate("Or", doubted, found.get("unknown", False))
-    return found
+    marks = {}
+    if novelty is not None and novelty_limit is not None:
+        marks["unknown"] = operate("Greater", novelty, novelty_limit)
+    if review_limit is not None:
+        # "Not at least" differs from "less than" in that a confidence of NaN needs review too.
+        is_unsure = operate("Not", operate("GreaterOrEqual", confidence, review_limit))
+        marks["needs_review"] = operate("Or", is_unsure, marks.get("unknown", False))
+    return marks
 
 
-def is_watched(operate: Operate, probabilities: Any, given: Any, watch: Sequence[float]) -> Any:
-    """Whether some class that was not given is as likely as its limit in `watch`. None is the likeliest class."""
-    if given is None:
-        given = operate("GreaterOrEqual", probabilities, operate("ReduceMax", probabilities, [1], keepdims=1))
-    excess = operate("Where", given, -1.0, operate("Sub", probabilities, np.array(watch, np.float32)))
-    return operate("GreaterOrEqual", operate("ReduceMax", excess, [1], keepdims=0), 0.0)
+def may_be_watched_class(operate: Operate, probabilities: Any, present: Any, watch_limits: Sequence[float]) -> Any:
+    """Tell for each picture whether a class that it was not given is at least as likely as that class's limit.
 
-
-def marks_of(rows: Sequence[Row], strange: float | None, unsure: float | None = None) -> Decision:
-    """The same for a table of predictions."""
-    confidence, novelty = (np.array([row[key] for row in rows], float) for key in ("probability", "novelty"))
-    return {"unknown": np.zeros(len(rows), bool)} | marks(in_numpy, confidence, novelty, strange, unsure)
+    `present` marks the classes that each picture was given. If it is None, a picture was given its likeliest class.
+    """
+    if present is None:
+        greatest = operate("ReduceMax", probabilities, [1], keepdims=1)
+        present = operate("GreaterOrEqual", probabilities, greatest)
+    excess = operate("Sub", probabilities, np.array(watch_limits, np.float32))
+    excess_of_absent = operate("Where", present, -1.0, excess)
+    return operate("GreaterOrEqual", operate("ReduceMax", excess_of_absent, [1], keepdims=0), 0.0)

@@ -1,4 +1,4 @@
-"""Several models as one."""
+"""Several models that answer as one."""
 
 from collections.abc import Sequence
 
@@ -6,34 +6,34 @@ import numpy as np
 
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.images.decoding import PictureSource
-from sightsmith.model.prediction import Answer, Outcome
-from sightsmith.model.predictor import Model, Predictor
+from sightsmith.model.predictor import Inference, InferenceOrError, Model, Predictor
 from sightsmith.support.console import warn
 from sightsmith.support.errors import UnreadablePicture, require, some
 
 
 class Ensemble(Predictor):
-    """The mean of several models' probabilities. Each reads the pictures at its own size."""
+    """A predictor whose outputs are the mean of its members' outputs. Each reads the pictures at its own size."""
 
     def __init__(self, members: Sequence[Model]) -> None:
+        _check_members(members)
+        first = members[0]
         self.members = members
-        self.classes, self.aliases, self.task = members[0].classes, members[0].aliases, members[0].task
+        self.classes = first.classes
+        self.aliases = first.aliases
+        self.task = first.task
+
+        # Members may list the classes in different orders. These indices bring each one's into the first one's order.
         self._columns = []
-        for number, member in enumerate(members, 1):
-            apart = sorted(set(member.classes) ^ set(self.classes))
-            require(
-                not apart,
-                f"Models 1 and {number} do not share the classes {some(apart)}; "
-                "an ensemble needs models trained on the same classes.",
-            )
-            column = {name: index for index, name in enumerate(member.classes)}
-            self._columns.append([column[name] for name in self.classes])
-        require(
-            len({member.task for member in members}) == 1,
-            f"These models give {' or '.join(sorted({m.task.gives for m in members}))}; an ensemble needs one kind.",
-        )
-        cuts = [m.thresholds[c] for m, c in zip(members, self._columns, strict=True) if m.thresholds is not None]
-        self.thresholds = np.mean(cuts, axis=0) if cuts else None
+        for member in members:
+            column_of = {name: column for column, name in enumerate(member.classes)}
+            self._columns.append([column_of[name] for name in self.classes])
+
+        thresholds = [
+            member.thresholds[columns]
+            for member, columns in zip(members, self._columns, strict=True)
+            if member.thresholds is not None
+        ]
+        self.thresholds = np.mean(thresholds, axis=0) if thresholds else None
         self.novelty_limit = _mean_if_all([member.novelty_limit for member in members])
         if any(member.review_limit is not None for member in members):
             warn("An error target holds for one model, not for an ensemble, so no answer is marked for review.")
@@ -42,29 +42,46 @@ class Ensemble(Predictor):
         for member in self.members:
             member.expect(views)
 
-    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
-        by_member = [member.answers(sources, crops, decoding) for member in self.members]
-        return [self._mean(outcomes) for outcomes in zip(*by_member, strict=True)]
+    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
+        by_member = [member.infer(sources, crops, decoding) for member in self.members]
+        return [self._combine(results) for results in zip(*by_member, strict=True)]
 
-    def _mean(self, outcomes: Sequence[Outcome]) -> Outcome:
-        answers = []
-        for outcome in outcomes:
-            if isinstance(outcome, UnreadablePicture):
-                return outcome
-            answers.append(outcome)
-        aligned = [answer.probabilities[columns] for answer, columns in zip(answers, self._columns, strict=True)]
-        features = np.hstack([answer.features for answer in answers])
-        return Answer(np.mean(aligned, axis=0), features, _mean_if_all([answer.novelty for answer in answers]))
+    def _combine(self, results: Sequence[InferenceOrError]) -> InferenceOrError:
+        """Return the mean of the members' inferences for one picture, with their features side by side."""
+        inferences = []
+        for result in results:
+            if isinstance(result, UnreadablePicture):
+                return result
+            inferences.append(result)
+        outputs = [inference.outputs[columns] for inference, columns in zip(inferences, self._columns, strict=True)]
+        features = np.hstack([inference.features for inference in inferences])
+        novelty = _mean_if_all([inference.novelty for inference in inferences])
+        return Inference(np.mean(outputs, axis=0), features, novelty)
 
 
 def members_of(model: Predictor) -> Sequence[Model]:
-    """An ensemble's models, or the one model."""
+    """Return an ensemble's members, or a single model as a list of one."""
     if isinstance(model, Ensemble):
         return model.members
     assert isinstance(model, Model)
     return [model]
 
 
+def _check_members(members: Sequence[Model]) -> None:
+    """Refuse models that differ in their classes or in their task."""
+    for number, member in enumerate(members, 1):
+        unshared = sorted(set(member.classes) ^ set(members[0].classes))
+        require(
+            not unshared,
+            f"Models 1 and {number} do not share the classes {some(unshared)}; "
+            "an ensemble needs models trained on the same classes.",
+        )
+    tasks = {member.task for member in members}
+    kinds = " or ".join(sorted(task.telling.answer_kind for task in tasks))
+    require(len(tasks) == 1, f"These models give {kinds}; an ensemble needs one kind.")
+
+
 def _mean_if_all(values: Sequence[float | None]) -> float | None:
+    """Return the mean of the values, or None if any of them is None."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if len(known) == len(values) else None

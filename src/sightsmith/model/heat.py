@@ -1,96 +1,150 @@
-"""Where in a picture the evidence for a class lies."""
+"""Heat maps, which show where in a picture the evidence for a class lies.
+
+A model whose features have positions gets a class activation map, which takes one pass of the network. Any other
+model gets an occlusion map, for which parts of the picture are covered in turn.
+"""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
-from sightsmith.model.predictor import Model
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.runtimes import Engine
 from sightsmith.support.parallel import batched
 
-_WINDOWS = 7  # to a side, for covering
-_LEAST_SIDE = 256
-_COLOURS = np.array([(60, 20, 160), (170, 20, 170), (255, 40, 50), (255, 150, 0), (255, 255, 60)])
+_WINDOWS = 7  # An occlusion map has this many windows along each side.
+_MIN_DRAWN_SIDE = 256
+_COLOURS = np.array([(60, 20, 160), (170, 20, 170), (255, 40, 50), (255, 150, 0), (255, 255, 60)])  # Violet to yellow.
 
-Turn = Callable[[Callable[[], Any]], Any]  # runs one short use of the model; a server lets other work pass in between
+# A function that makes one short call of the model. The server passes one that lets predictions run in between.
+Scheduler = Callable[[Callable[[], Any]], Any]
+
+
+class Explainable(Protocol):
+    """What a heat map needs of a model. `predictor.Model` has it all."""
+
+    config: ModelConfig
+    engine: Engine
+
+    @property
+    def linear(self) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]: ...
 
 
 def heat_map(
-    model: Model, pixels: np.ndarray, target: int, weight: np.ndarray | None = None, turn: Turn = operator.call
+    model: Explainable,
+    pixels: np.ndarray,
+    class_number: int,
+    weight: np.ndarray | None = None,
+    schedule: Scheduler = operator.call,
 ) -> np.ndarray:
-    """From 0 to 1, for each of the network's input pixels. `weight` stands in for the last layer's own."""
-    weight = model.linear[0] if weight is None else weight
-    direction = weight[target] - model.task.neutral(weight)
-    parts = _by_position(turn(partial(model.positions, pixels)), direction)
-    parts = parts or [_by_covering(model, pixels, direction, turn)]
+    """Return the heat, from 0 to 1, at each of the network's input pixels.
+
+    `weight` replaces that of the model's last layer, to explain an answer that another head gave.
+    """
+    if weight is None:
+        weight, _ = model.linear
+    direction = weight[class_number] - model.config.task.deciding.heat_baseline(weight)
+    maps = _class_activation_maps(schedule(partial(model.feature_maps, pixels)), direction)
+    if not maps:
+        maps = [_occlusion_map(model, pixels, direction, schedule)]
+
     height, width, _ = pixels.shape
-    heat = np.sum([enlarging(part.shape[0], height) @ part @ enlarging(part.shape[1], width).T for part in parts], 0)
-    above = (heat - np.median(heat)).clip(0)
-    return (above / max(above.max(), 1e-12)).astype(np.float32)
+    enlarged = [
+        upsampling_matrix(len(cells), height) @ cells @ upsampling_matrix(len(cells.T), width).T for cells in maps
+    ]
+    heat = np.sum(enlarged, 0)
+    above_median = (heat - np.median(heat)).clip(0)
+    return (above_median / max(above_median.max(), 1e-12)).astype(np.float32)
 
 
-def enlarging(cells: int, side: int) -> np.ndarray:
-    """The side×cells matrix that enlarges one axis of a map.
+def picture_heat_map(
+    model: Explainable, picture: Image.Image, class_number: int, schedule: Scheduler = operator.call
+) -> np.ndarray:
+    """Return the heat at each pixel of the whole picture. What the model's crop leaves out gets none."""
+    preprocessing = model.config.preprocessing
+    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), class_number, schedule=schedule))
+    left, top, right, bottom = map(round, preprocessing.region(picture))
+    region_size = max(1, right - left), max(1, bottom - top)
+    whole = Image.new("F", picture.size)
+    whole.paste(heat.resize(region_size, Image.Resampling.BILINEAR), (left, top))
+    return np.array(whole)
+
+
+def upsampling_matrix(cells: int, side: int) -> np.ndarray:
+    """Return the side×cells matrix that enlarges one axis of a map by linear interpolation.
 
     It also blurs a fine map, whose single positions would otherwise outweigh whole regions of a coarse one.
     """
-    places = np.arange(cells)
-    near = np.abs(places[:, None] - places) <= cells // (2 * _WINDOWS)
-    centres = ((np.arange(side) + 0.5) * cells / side - 0.5).clip(0, cells - 1)
-    return (1 - np.abs(centres[:, None] - places)).clip(0) @ (near / near.sum(1, keepdims=True))
+    positions = np.arange(cells)
+    is_near = np.abs(positions[:, None] - positions) <= cells // (2 * _WINDOWS)
+    blur = is_near / is_near.sum(1, keepdims=True)
+    pixel_centres = ((np.arange(side) + 0.5) * cells / side - 0.5).clip(0, cells - 1)
+    interpolation = (1 - np.abs(pixel_centres[:, None] - positions)).clip(0)
+    return interpolation @ blur
 
 
-def _by_position(taps: list[np.ndarray], direction: np.ndarray) -> list[np.ndarray]:
-    """Class activation maps. A tap of one position, such as a class token, shows nothing."""
-    shares = np.split(direction, np.cumsum([tap.shape[2] for tap in taps], dtype=int))
-    return [np.einsum("hwc,c", tap, share) for tap, share in zip(taps, shares, strict=False) if tap.shape[:2] != (1, 1)]
+def _class_activation_maps(feature_maps: list[np.ndarray], direction: np.ndarray) -> list[np.ndarray]:
+    """Return a map for each stage that the head reads, except those of one position, such as a class token."""
+    maps = []
+    start = 0
+    for features in feature_maps:
+        height, width, channels = features.shape
+        if (height, width) != (1, 1):
+            maps.append(np.einsum("hwc,c", features, direction[start : start + channels]))
+        start += channels
+    return maps
 
 
-def _by_covering(model: Model, pixels: np.ndarray, direction: np.ndarray, turn: Turn) -> np.ndarray:
-    """For any model: the evidence with only a window showing, less that with only the window covered.
+def _occlusion_map(model: Explainable, pixels: np.ndarray, direction: np.ndarray, schedule: Scheduler) -> np.ndarray:
+    """Return for each window the evidence with only that window showing, less the evidence with only it covered.
 
     Covering alone would miss evidence that is repeated outside the window.
     """
+    pairs = batched(_occluded_views(pixels), 2)
+    features = np.vstack([schedule(partial(model.engine, np.stack(pair))) for pair in pairs])
+    evidence = (features @ direction).reshape(_WINDOWS, _WINDOWS, 2)
+    return evidence[:, :, 0] - evidence[:, :, 1]
 
-    def both_ways(row: int, column: int) -> list[np.ndarray]:
-        (top, bottom), (left, right) = (
-            (max(0, int((place - 0.5) * side / _WINDOWS)), int((place + 1.5) * side / _WINDOWS) + 1)
-            for place, side in zip((row, column), pixels.shape, strict=False)
-        )
-        inside = np.zeros((*pixels.shape[:2], 1), bool)
-        inside[top:bottom, left:right] = True
-        return [np.where(inside, pixels, cover), np.where(inside, cover, pixels)]
 
+def _occluded_views(pixels: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield two views for each window, row by row: the window alone, and the picture without it."""
+    height, width, _ = pixels.shape
     cover = np.median(pixels, (0, 1)).astype(np.uint8)
-    views = (view for row in range(_WINDOWS) for column in range(_WINDOWS) for view in both_ways(row, column))
-    features = np.vstack([turn(partial(model.engine, np.stack(pair))) for pair in batched(views, 2)])
-    shown, covered = (features @ direction).reshape(_WINDOWS, _WINDOWS, 2).transpose(2, 0, 1)
-    return shown - covered
+    for row in range(_WINDOWS):
+        for column in range(_WINDOWS):
+            inside = np.zeros((height, width, 1), bool)
+            inside[_window(row, height), _window(column, width)] = True
+            yield np.where(inside, pixels, cover)
+            yield np.where(inside, cover, pixels)
 
 
-def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
-    """The picture in grey, so that no colour of its own can pass for heat, and from violet to yellow where that is."""
+def _window(index: int, side: int) -> slice:
+    """Return the pixels of a window along one side. It reaches halfway into each of its neighbours."""
+    start = max(0, int((index - 0.5) * side / _WINDOWS))
+    stop = int((index + 1.5) * side / _WINDOWS) + 1
+    return slice(start, stop)
+
+
+def overlay_heat(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Return the heat laid over the picture, which is turned grey so that none of its colours passes for heat."""
     heat = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR)).clip(0, 1)
-    heat = (heat / max(np.percentile(heat, 99), 0.25)).clip(0, 1)  # a single peak is not to dim the rest
-    colour = np.stack([np.interp(heat, np.linspace(0, 1, len(_COLOURS)), levels) for levels in _COLOURS.T], 2)
-    grey, cover = 0.75 * np.asarray(picture.convert("L"))[:, :, None], 0.75 * np.minimum(1, 3 * heat)[:, :, None]
-    return Image.fromarray((grey + cover * (colour - grey)).astype(np.uint8))
+    # Scaling by a high percentile keeps a single peak from dimming the rest.
+    heat = (heat / max(np.percentile(heat, 99), 0.25)).clip(0, 1)
+    stops = np.linspace(0, 1, len(_COLOURS))
+    colour = np.stack([np.interp(heat, stops, channel) for channel in _COLOURS.T], 2)
+    grey = 0.75 * np.asarray(picture.convert("L"))[:, :, None]
+    opacity = 0.75 * np.minimum(1, 3 * heat)[:, :, None]
+    return Image.fromarray((grey + opacity * (colour - grey)).astype(np.uint8))
 
 
-def drawn(picture: Image.Image, heat: np.ndarray) -> Image.Image:
-    """Overlaid, and large enough to look at."""
-    scale = max(1, _LEAST_SIDE // max(picture.size))
-    return overlaid(picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST), heat)
-
-
-def on_whole_picture(model: Model, picture: Image.Image, target: int, turn: Turn = operator.call) -> np.ndarray:
-    """The heat in the picture's own pixels; what a crop leaves out gets none."""
-    preprocessing = model.config.preprocessing
-    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), target, turn=turn))
-    left, top, right, bottom = map(round, preprocessing.region(picture))
-    whole = Image.new("F", picture.size)
-    whole.paste(heat.resize((max(1, right - left), max(1, bottom - top)), Image.Resampling.BILINEAR), (left, top))
-    return np.array(whole)
+def draw_heat(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Return the picture with the heat laid over it, enlarged if it is too small to look at."""
+    scale = max(1, _MIN_DRAWN_SIDE // max(picture.size))
+    enlarged = picture.resize((picture.width * scale, picture.height * scale), Image.Resampling.NEAREST)
+    return overlay_heat(enlarged, heat)

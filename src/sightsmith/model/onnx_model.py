@@ -59,7 +59,7 @@ class Exported(Model):
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
         return self._linear
 
-    def positions(self, pixels: np.ndarray) -> list[np.ndarray]:
+    def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
         return [part[0] for part in self._by_position(np.stack([pixels])).values()] if self._taps else []
 
     def size(self) -> dict[str, int | None]:

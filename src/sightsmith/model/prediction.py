@@ -1,131 +1,124 @@
-"""A model's answer for a picture: as numbers, as a prediction, and as a row of a table."""
+"""A model's answer for one picture, as users get it."""
 
-import csv
-import io
 import os
 import weakref
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
-import numpy as np
+from markupsafe import Markup
 
-from sightsmith.images.decoding import Deferred
-from sightsmith.support.errors import SightsmithError, UnreadablePicture
-from sightsmith.support.files import as_text, from_text
+from sightsmith.datasets.thumbnails import inline
+from sightsmith.images.decoding import MAX_PIXELS, Deferred, for_display
+from sightsmith.model.notebook import PICTURE_SIDE, Panel, panels_html
+from sightsmith.support.console import frame_name, interval_texts
+from sightsmith.support.errors import UnreadablePicture
 
-HELD_OUT_FILE = "held_out.csv"
-
-
-class Row(TypedDict):
-    path: str
-    label: str  # several are sorted, and joined by semicolons
-    predicted: str
-    probability: float | None  # of the answer; of several labels, that of the least sure yes or no
-    novelty: float | None
-    group: str  # shared by pictures that are not independent
-
-
-def rows_as_csv(rows: Iterable[Row]) -> bytes:
-    writer = csv.DictWriter(text := io.StringIO(), list(Row.__annotations__))
-    writer.writeheader()
-    writer.writerows({key: as_text(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows)
-    return text.getvalue().encode(errors="backslashreplace")
-
-
-def parse_rows(content: bytes, source: object) -> list[Row]:
-    try:
-        return [
-            Row(
-                path=from_text(row["path"]),
-                label=from_text(row["label"]),
-                predicted=from_text(row["predicted"]),
-                probability=float(row["probability"]) if row["probability"] else None,
-                novelty=float(row["novelty"]) if row["novelty"] else None,
-                group=from_text(row["group"]),
-            )
-            for row in csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
-        ]
-    except (KeyError, TypeError, ValueError, AttributeError, csv.Error):
-        raise SightsmithError(
-            f"{source} has been changed or damaged; restore it, or make it anew with `sightsmith calibrate --data`."
-        ) from None
+_MAX_SHOWN = 8  # A notebook shows no more predictions, since each heat map takes a pass of the network.
 
 
 @dataclass(frozen=True)
 class Guess:
+    """One class with its probability."""
+
     label: str
     probability: float
 
 
-class _Remembering:
-    """Knows what it was made by and of, outside its fields and without keeping either in memory."""
+class _Illustrated:
+    """Lets a prediction find its picture and its model again, so that a notebook can show a heat map.
+
+    The link is no field, so it is not compared, printed or pickled. It keeps neither of the two in memory.
+    """
 
     __slots__ = ("_origin",)
 
-    def remember(self, model: object, source: object) -> None:
-        held = None if isinstance(source, str | bytes | os.PathLike | Deferred) else weakref.ref(source)
-        object.__setattr__(
-            self,
-            "_origin",
-            (weakref.ref(model), held, source if isinstance(source, str | os.PathLike | Deferred) else None),
-        )
+    def remember_origin(self, model: object, source: object) -> None:
+        """Link this prediction to the model that made it, and to the picture that it is of."""
+        picture: object
+        if isinstance(source, str | os.PathLike | Deferred):
+            picture = source
+        elif isinstance(source, bytes):
+            picture = None  # Bytes cannot be weakly referenced.
+        else:
+            picture = weakref.ref(source)
+        object.__setattr__(self, "_origin", (weakref.ref(model), picture))
 
-    def origin(self) -> tuple[Any, Any]:
-        """The model and the picture, or None for what has gone."""
-        model, held, named = getattr(self, "_origin", (None, None, None))
-        return model and model(), held() if held else named
+    def _pictures(self, label: str | None) -> dict[str, Markup]:
+        """Return the picture and its heat map, or as much of that as is still at hand."""
+        if not hasattr(self, "_origin"):
+            return {}
+        model_reference, source = self._origin
+        if isinstance(source, weakref.ref):
+            source = source()
+        if source is None:
+            return {}
+        model = model_reference()
+        with suppress(UnreadablePicture):  # The file may have gone since.
+            if hasattr(model, "illustrate"):
+                return model.illustrate(source, label)
+            return {"The picture": inline(for_display(source, MAX_PIXELS, PICTURE_SIDE), PICTURE_SIDE)}
+        return {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
 
 
 @dataclass(frozen=True)
-class Prediction(_Remembering):
-    """For a picture that cannot be read, `error` says why, and all else is None."""
+class Prediction(_Illustrated):
+    """A model's answer for one picture. If the picture cannot be read, `error` says why, and the rest is None."""
 
     path: str | None
     label: str | None = None
     probability: float | None = None
     top: list[Guess] = field(default_factory=list)
-    unknown: bool | None = None  # these two are None for a model without reference features
+    unknown: bool | None = None  # This and the novelty are None for a model without reference features.
     novelty: float | None = None
     error: str | None = None
-    labels: list[str] | None = None  # of a multi-label model: those over their thresholds, likeliest first
-    needs_review: bool | None = None  # None for a model without an error target
-    value: float | None = None  # of a numeric model, which has no label
-    interval: list[float] | None = None  # that holds 90% of true values
-    time: float | None = None  # of a frame of a video, in seconds
+    labels: list[str] | None = None  # A multi-label model lists the classes over their thresholds, likeliest first.
+    needs_review: bool | None = None  # It is None for a model without a target.
+    value: float | None = None  # A numeric model gives this in place of a label.
+    interval: list[float] | None = None  # Such intervals hold 90% of the true values.
+    time: float | None = None  # For a frame of a video, this is its time in seconds.
 
     def to_json(self) -> dict[str, Any]:
+        """Return the prediction as `predict --format jsonl` prints it, without the fields that it has no use for."""
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
-        unused = ("value", "interval") if self.value is None else ("label", "probability", "top", "needs_review")
-        return {
-            k: v
-            for k, v in values.items()
-            if k not in unused and (k not in ("error", "labels", "time") or v is not None)
-        }
+        unused = {"value", "interval"} if self.value is None else {"label", "probability", "top", "needs_review"}
+        unused |= {key for key in ("error", "labels", "time") if values[key] is None}
+        return {key: value for key, value in values.items() if key not in unused}
 
     def _repr_html_(self) -> str:
-        return Predictions([self])._repr_html_()
+        return panels_html([self.panel()])
+
+    def panel(self) -> Panel:
+        """Return the panel in which a notebook shows this prediction."""
+        name = frame_name(self.path or "", self.time)
+        if self.error is not None:
+            return Panel("Cannot be read", [self.error, name], {})
+
+        guesses = {guess.label: f"{guess.label} {guess.probability:.1%}" for guess in self.top}
+        if self.value is not None and self.interval is not None:
+            value, interval = interval_texts(self.value, self.interval)
+            heading = f"{value} ({interval})"
+        else:
+            labels = [str(self.label)] if self.labels is None else self.labels
+            heading = ", ".join(guesses.pop(label, label) for label in labels) or "No label"
+        runners_up = list(guesses.values())[:2]
+
+        lines = []
+        if self.unknown:
+            lines.append("It is unlike the training pictures.")
+        if self.needs_review:
+            lines.append("It needs review.")
+        return Panel(heading, [*lines, ", ".join(runners_up), name], self._pictures(self.label))
 
 
 class Predictions(list[Prediction]):
+    """A list of predictions that shows its first few in a notebook."""
+
     def _repr_html_(self) -> str:
-        from sightsmith.model.showing import predictions_html  # that module builds on this one
-
-        return predictions_html(self)
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A model's numbers for one picture."""
-
-    probabilities: np.ndarray  # over its classes
-    features: np.ndarray
-    novelty: float | None = None
-
-
-Outcome = Answer | UnreadablePicture
+        panels = [prediction.panel() for prediction in self[:_MAX_SHOWN]]
+        return panels_html(panels, omitted=len(self) - len(panels))

@@ -1,59 +1,88 @@
-"""What every model offers, and how one model answers whatever runs its network."""
+"""What every model offers, and how a single model answers, whatever runs its network."""
 
 import json
 import os
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 from PIL import Image
 
 from sightsmith.datasets.labels import Labels
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.dataframes import as_frame, is_frame
+from sightsmith.datasets.thumbnails import inline
 from sightsmith.images.crops import check_crops, views
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
-from sightsmith.model.config import Calibration, ModelConfig
-from sightsmith.model.decision import Decision, is_watched, marks
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.decision import mark_answers, may_be_watched_class
 from sightsmith.model.engines.runtimes import Engine
-from sightsmith.model.novelty import distances, novelty, products
-from sightsmith.model.prediction import Answer, Guess, Outcome, Prediction, Predictions, Row
+from sightsmith.model.heat import draw_heat, picture_heat_map
+from sightsmith.model.notebook import PICTURE_SIDE, model_html
+from sightsmith.model.novelty import dot_products, novelty, reference_distances
+from sightsmith.model.prediction import Guess, Prediction, Predictions
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.support.console import warn
 from sightsmith.support.errors import UnreadablePicture, require, some
 from sightsmith.support.parallel import batched, ordered_map
 from sightsmith.tasks.operators import Operate, in_numpy
+from sightsmith.tasks.parts.deciding import Decision
 from sightsmith.tasks.task import Task
 
 Sources = PictureSource | Iterable[PictureSource]
 
+_CHUNK_PICTURES = 256  # A long list of pictures is worked through this many at a time.
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The numbers that a model computes for one picture, before any decision."""
+
+    outputs: np.ndarray  # These are calibrated: a probability for each class, or one value.
+    features: np.ndarray
+    novelty: float | None = None
+
+
+InferenceOrError = Inference | UnreadablePicture
+
 
 class Predictor(ABC):
+    """Anything that answers for pictures: one model, or an ensemble."""
+
     classes: list[str]
     task: Task
-    aliases: Mapping[str, str]  # other names that a data set may give the classes
-    thresholds: np.ndarray | None  # for each class; None where a picture has one label
-    novelty_limit: float | None  # above which a picture is unknown
+    aliases: Mapping[str, str]  # A data set may call the classes by these other names.
+    thresholds: np.ndarray | None  # The task's decision takes these.
+    novelty_limit: float | None  # A picture with a greater novelty is unknown.
+    review_limit: float | None = None  # An answer with less confidence needs review.
     max_error: float | None = None
     calibration: Calibration = Calibration()
-    review_limit: float | None = None  # the confidence below which an answer needs review
-    folder: Path | None = None  # the run that it was loaded from
+    folder: Path | None = None  # The run that it was loaded from, if any.
 
     @property
-    def labels(self) -> Labels:
+    def encoder(self) -> Labels:
+        """The encoder of labels for this model's classes and task."""
         return Labels(self.classes, self.task, self.aliases)
 
+    def held_out_table(self) -> PredictionTable:
+        """Return the held-out predictions. The table is empty unless the model is a run."""
+        return PredictionTable.empty(self.encoder)
+
     @property
-    def held_out(self) -> list[Row]:
-        """The held-out predictions, which only a run has."""
-        return []
+    def held_out(self) -> list[dict[str, Any]]:
+        """The rows of held_out.csv: each picture's answer from a model that had seen neither it nor its group."""
+        return self.held_out_table().rows()
 
     @abstractmethod
-    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
-        """An answer for each source, or why it cannot be read."""
+    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
+        """Return the model's numbers for each picture, or the reason why the picture cannot be read."""
 
     @abstractmethod
     def expect(self, views: int) -> None:
@@ -68,7 +97,7 @@ class Predictor(ABC):
         max_pixels: int = MAX_PIXELS,
         workers: int | None = None,
     ) -> list[Prediction]:
-        """A prediction for each picture, in order.
+        """Return a prediction for each picture, in order.
 
         Args:
             sources: A path, encoded bytes, a PIL image, an array or a tensor, or a list of them.
@@ -80,89 +109,125 @@ class Predictor(ABC):
         require(top >= 1, f"--top must be at least 1, not {top}.")
         check_crops(crops)
         self.task.check_crops(crops)
-        outcomes = self._outcomes(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
-        return Predictions(self._prediction(source, outcome, top) for source, outcome in outcomes)
+        results = self._infer_all(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
+        return Predictions(self._prediction(source, result, top) for source, result in results)
 
     def embed(self, sources: Sources, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
-        """A row of features for each picture: what the last linear layer sees."""
-        rows = []
-        for index, (source, outcome) in enumerate(self._outcomes(sources, 1, DecodeOptions(max_pixels=max_pixels))):
-            if isinstance(outcome, UnreadablePicture):
-                name = source if isinstance(source, str | os.PathLike) else f"picture {index}"
-                raise UnreadablePicture(f"Cannot read {name} ({outcome}); mend it, or leave it out.")
-            rows.append(outcome.features)
-        return np.stack(rows) if rows else self.embed(np.zeros((1, 1), np.uint8))[:0]
+        """Return a row of features for each picture, which is what the last linear layer sees."""
+        rows: list[np.ndarray] = []
+        for source, result in self._infer_all(sources, 1, DecodeOptions(max_pixels=max_pixels)):
+            if isinstance(result, UnreadablePicture):
+                name = source if isinstance(source, str | os.PathLike) else f"picture {len(rows)}"
+                raise UnreadablePicture(f"Cannot read {name} ({result}); mend it, or leave it out.")
+            rows.append(result.features)
+        if not rows:  # One blank picture gives the width that the empty array must have.
+            return self.embed(np.zeros((1, 1), np.uint8))[:0]
+        return np.stack(rows)
 
-    def decide(self, operate: Operate, probabilities: Any, novelty: Any) -> Decision:
-        """What it says of pictures with these numbers."""
-        decided = self.task.decide(operate, probabilities, self.thresholds)
-        found = marks(operate, decided.pop("confidence"), novelty, self.novelty_limit, self.review_limit)
+    def decide(self, operate: Operate, outputs: Any, novelties: Any) -> Decision:
+        """Return the whole decision for pictures with these outputs and novelties: the marks, and the task's parts."""
+        decision = self.task.deciding.decide(operate, outputs, self.thresholds)
+        confidences = decision.pop("confidence")
+        marks = mark_answers(operate, confidences, novelties, self.novelty_limit, self.review_limit)
         if self.calibration.watch:
-            watched = is_watched(operate, probabilities, decided.get("present"), self.calibration.watch)
-            found["needs_review"] = operate("Or", found["needs_review"], watched)
-        return found | decided
+            may_be_missed = may_be_watched_class(operate, outputs, decision.get("present"), self.calibration.watch)
+            marks["needs_review"] = operate("Or", marks["needs_review"], may_be_missed)
+        return marks | decision
 
-    def _outcomes(self, sources: Any, crops: int, decoding: DecodeOptions) -> Iterable[tuple[PictureSource, Outcome]]:
-        # One picture stands for a list of one; an array of four dimensions is a batch.
-        sources = as_frame(sources).pictures() if is_frame(sources) else sources
-        single = isinstance(sources, str | bytes | os.PathLike | Image.Image)
-        sources = [sources] if single or getattr(sources, "ndim", 4) in (2, 3) else sources
-        require(isinstance(sources, Iterable), f"Give a picture or a list of pictures, not a {type(sources).__name__}.")
-        if hasattr(sources, "__len__"):
-            self.expect(len(sources) * crops)
-        for chunk in batched(sources, 256):
-            yield from zip(chunk, self.answers(chunk, crops, decoding), strict=True)
+    def _infer_all(
+        self, sources: Any, crops: int, decoding: DecodeOptions
+    ) -> Iterator[tuple[PictureSource, InferenceOrError]]:
+        """Yield each of the pictures that a user has given, with its result."""
+        pictures = _as_pictures(sources)
+        if hasattr(pictures, "__len__"):
+            self.expect(len(pictures) * crops)
+        for chunk in batched(pictures, _CHUNK_PICTURES):
+            yield from zip(chunk, self.infer(chunk, crops, decoding), strict=True)
 
-    def _prediction(self, source: PictureSource, outcome: Outcome, top: int) -> Prediction:
+    def _prediction(self, source: PictureSource, result: InferenceOrError, top: int) -> Prediction:
+        """Return the prediction that follows from one picture's result."""
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        if isinstance(outcome, UnreadablePicture):
-            return Prediction(path, error=str(outcome))
-        row, novelty = outcome.probabilities, outcome.novelty
-        decided = self.decide(in_numpy, row[None], None if novelty is None else np.array([novelty]))
-        unknown, review = (bool(decided[key][0]) if key in decided else None for key in ("unknown", "needs_review"))
-        said = self.task.described(row, decided, self.classes)
-        said["top"] = [Guess(*pair) for pair in islice(said.get("top", ()), top)]
-        prediction = Prediction(path, **said, unknown=unknown, novelty=novelty, needs_review=review)
-        prediction.remember(self, source)
+        if isinstance(result, UnreadablePicture):
+            return Prediction(path, error=str(result))
+
+        novelties = None if result.novelty is None else np.array([result.novelty])
+        decision = self.decide(in_numpy, result.outputs[None], novelties)
+        fields = self.task.deciding.prediction_fields(result.outputs, decision, self.classes)
+        fields["top"] = [Guess(label, probability) for label, probability in islice(fields.get("top", ()), top)]
+        for mark in ("unknown", "needs_review"):
+            if mark in decision:
+                fields[mark] = bool(decision[mark][0])
+
+        prediction = Prediction(path, novelty=result.novelty, **fields)
+        prediction.remember_origin(self, source)
         return prediction
 
 
-class Model(Predictor):
-    """An engine that gives features, and a linear layer on them."""
+def _as_pictures(sources: Any) -> Any:
+    """Return something to iterate over for pictures. One picture stands for a list of one."""
+    if is_frame(sources):
+        return as_frame(sources).pictures()
+    is_one_array = getattr(sources, "ndim", None) in (2, 3)  # An array of four dimensions is a batch.
+    if is_one_array or isinstance(sources, str | bytes | os.PathLike | Image.Image):
+        return [sources]
+    require(isinstance(sources, Iterable), f"Give a picture or a list of pictures, not a {type(sources).__name__}.")
+    return sources
 
-    stored_metrics = b"{}"  # a run's metrics.json
+
+class Model(Predictor):
+    """A single model: an engine that turns pictures into features, and a linear layer on those."""
+
+    stored_metrics = b"{}"  # For a run, this is the content of its metrics.json.
 
     def __init__(self, config: ModelConfig, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
-        self.classes, self.task, self.aliases = config.classes, config.task, aliases or {}
-        self.engine, self._batch_size = engine, batch_size
-        self.adopt(config)
+        self.classes = config.classes
+        self.task = config.task
+        self.aliases = aliases or {}
+        self.engine = engine
+        self._batch_size = batch_size
+        self.set_config(config)
 
-    def adopt(self, config: ModelConfig) -> None:
-        """Take a card that differs in its calibration."""
-        self.config, calibration = config, config.calibration
+    def set_config(self, config: ModelConfig) -> None:
+        """Replace the config by one that differs only in its calibration and references."""
+        calibration = config.calibration
+        self.config = config
         self.calibration = calibration
-        self.thresholds = config.task.thresholds(calibration.thresholds, len(config.classes))
+        self.thresholds = config.task.deciding.thresholds(calibration.thresholds, len(config.classes))
         self.novelty_limit = None if config.references is None else calibration.novelty_limit
-        self.review_limit, self.max_error = calibration.review_limit, calibration.max_error
+        self.review_limit = calibration.review_limit
+        self.max_error = calibration.max_error
+
+    def change_calibration(self, **changes: Any) -> None:
+        """Give some fields of the calibration new values."""
+        self.set_config(replace(self.config, calibration=replace(self.calibration, **changes)))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.config.name}, {some(self.classes)}>"
 
     def _repr_html_(self) -> str:
-        from sightsmith.model.showing import model_html  # that module builds on this one
+        return model_html(self.config, json.loads(self.stored_metrics))
 
-        return model_html(self, json.loads(self.stored_metrics))
+    def illustrate(self, source: PictureSource, label: str | None) -> dict[str, Markup]:
+        """Return a picture and its heat map for a label, as a notebook shows them."""
+        picture = self.config.preprocessing.read(source)
+        heat = picture_heat_map(self, picture, self.classes.index(label) if label else 0)
+        return {
+            "The picture": inline(picture, PICTURE_SIDE),
+            "Heat map": inline(draw_heat(picture, heat), PICTURE_SIDE),
+        }
 
     def refuse(self, share: float) -> None:
-        """Call this share of ordinary pictures unknown."""
-        own, measured = self.calibration, self.config.references is not None or self.task.normal
-        require(measured, f"{self.config.name} has no reference features; drop --refuse.")
-        require(own.score_limit is None, "--catch has set this model's limit, so --refuse cannot; leave it out.")
-        if self.review_limit is not None and share < own.refuse:
+        """Set the limit for novelty so that this share of ordinary pictures is called unknown."""
+        require(self.config.measures_novelty, f"{self.config.name} has no reference features; drop --refuse.")
+        require(
+            self.calibration.score_limit is None,
+            "--catch has set this model's limit, so --refuse cannot; leave it out.",
+        )
+        if self.review_limit is not None and share < self.calibration.refuse:
             warn("The error target counts on more pictures being unknown; `sightsmith calibrate --refuse` sets both.")
-        self.adopt(replace(self.config, calibration=replace(own, refuse=share)))
-        if note := self.config.calibration.refusal_note:
-            warn(note)
+        self.change_calibration(refuse=share)
+        if self.calibration.refusal_caveat:
+            warn(self.calibration.refusal_caveat)
 
     @property
     @abstractmethod
@@ -170,67 +235,84 @@ class Model(Predictor):
         """The last layer's weight and bias."""
 
     @abstractmethod
-    def positions(self, pixels: np.ndarray) -> list[np.ndarray]:
-        """For one picture, each tap's H×W×C features. Empty where the model has no features by position."""
+    def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Return one picture's H×W×C features for each stage that the head reads, if the model can give them."""
 
     @abstractmethod
     def size(self) -> dict[str, int | None]:
-        """Its number of `parameters`, if that is known, and its `bytes`."""
+        """Return the model's number of `parameters`, if that is known, and its size in `bytes`."""
 
     @abstractmethod
     def seconds(self) -> float:
-        """The time for one picture in a batch: in eager PyTorch, or for an exported file in its engine."""
+        """Measure the time for one picture in a batch: in eager PyTorch, or for an exported file in its engine."""
 
-    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
-        """Views stream through in small batches, so 144 crops take no more memory than one."""
-        unreadable: dict[int, UnreadablePicture] = {}
-        sums: dict[int, list[np.ndarray]] = {}
-        for batch in batched(self._views(sources, crops, decoding, unreadable), self._batch_size):
+    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
+        """Return each picture's numbers as the mean over its views.
+
+        The views stream through in small batches, so 144 crops take no more memory than one.
+        """
+        errors: dict[int, UnreadablePicture] = {}
+        means: dict[int, list[Any]] = defaultdict(lambda: [0, 0, 0])  # Each is of the outputs, features and novelty.
+        for batch in batched(self._views(sources, crops, decoding, errors), self._batch_size):
             indices, pixels = zip(*batch, strict=True)
-            for index, *parts in zip(indices, *self._outputs(self.engine(np.stack(pixels))), strict=True):
-                earlier = sums.get(index, [0] * len(parts))
-                sums[index] = [total + part / crops for total, part in zip(earlier, parts, strict=True)]
-        return [unreadable.get(index) or _answer(*sums[index]) for index in range(len(sources))]
+            features = self.engine(np.stack(pixels))
+            outputs, novelties = self._outputs_and_novelties(features)
+            for view, index in enumerate(indices):
+                mean = means[index]
+                mean[0] += outputs[view] / crops
+                mean[1] += features[view] / crops
+                mean[2] += novelties[view] / crops
+        return [errors.get(index) or self._inference(*means[index]) for index in range(len(sources))]
 
-    def answers_from(self, features: np.ndarray) -> list[Answer]:
-        return [_answer(*parts) for parts in zip(*self._outputs(features), strict=True)]
+    def infer_from_features(self, features: np.ndarray) -> list[Inference]:
+        """Return the numbers for pictures whose features are known already."""
+        outputs, novelties = self._outputs_and_novelties(features)
+        return list(map(self._inference, outputs, features, novelties))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         weight, bias = self.linear
-        return products(features, weight) + bias
+        return dot_products(features, weight) + bias
 
-    def _outputs(self, features: np.ndarray) -> list[np.ndarray]:
-        config, logits = self.config, self.logits(features)
-        outputs = [config.calibrated(in_numpy, logits), features]
-        if config.references is None:
-            return outputs + [features[:, 0]] * bool(config.task.normal)
-        distance = distances(features, config.references)
-        return [*outputs, novelty(in_numpy, config.task, distance, logits, config.calibration.novelty_lead)]
+    def _outputs_and_novelties(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the calibrated outputs for some features, and the novelties, which are 0 if the model has none."""
+        config = self.config
+        logits = self.logits(features)
+        if config.references is not None:
+            distances = reference_distances(features, config.references)
+            novelties = novelty(in_numpy, config.task, distances, logits, config.calibration.novelty_lead)
+        elif config.feature_is_novelty:
+            novelties = features[:, 0]
+        else:
+            novelties = np.zeros(len(features))
+        return config.calibrated_outputs(in_numpy, logits), novelties
+
+    def _inference(self, outputs: np.ndarray, features: np.ndarray, novelty: float) -> Inference:
+        return Inference(outputs, features, float(novelty) if self.config.measures_novelty else None)
 
     def _views(
         self,
         sources: Sequence[PictureSource],
         crops: int,
         decoding: DecodeOptions,
-        unreadable: dict[int, UnreadablePicture],
+        errors: dict[int, UnreadablePicture],
     ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield every view with the index of its picture. A picture that cannot be read is entered in `errors`."""
         preprocessing = self.config.preprocessing
 
         def read(source: PictureSource) -> Iterable[np.ndarray] | UnreadablePicture:
             try:
-                made = views(preprocessing.read(source, decoding.max_pixels), preprocessing, crops)
+                lazy_views = views(preprocessing.read(source, decoding.max_pixels), preprocessing, crops)
             except UnreadablePicture as error:
                 return error
-            return list(made) if crops <= 2 else made  # a few views are resized here, beside the network
+            # One or two views are resized on this thread, beside the network. More would take too much memory.
+            return list(lazy_views) if crops <= 2 else lazy_views
 
-        # PIL images load lazily, from a file that several of them may share.
-        alone = len(sources) == 1 or any(isinstance(source, Image.Image) for source in sources)
-        for index, made in enumerate(ordered_map(read, sources, 0 if alone else decoding.threads, 4)):
-            if isinstance(made, UnreadablePicture):
-                unreadable[index] = made
-            else:
-                yield from ((index, view) for view in made)
-
-
-def _answer(chances: np.ndarray, features: np.ndarray, distance: np.ndarray | None = None) -> Answer:
-    return Answer(chances, features, None if distance is None else float(distance))
+        # PIL images load lazily, from a file that several of them may share, so they are not read on threads.
+        has_pil_images = any(isinstance(source, Image.Image) for source in sources)
+        threads = 0 if len(sources) == 1 or has_pil_images else decoding.threads
+        for index, result in enumerate(ordered_map(read, sources, threads, 4)):
+            if isinstance(result, UnreadablePicture):
+                errors[index] = result
+                continue
+            for view in result:
+                yield index, view

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
-from sightsmith.model.config import CONFIG_FILE, PLAN_FILE, Calibration, ModelConfig, config_to_values
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import CONFIG_FILE, PLAN_FILE, ModelConfig, config_to_values
 from sightsmith.model.engines.hardware import to_device
 from sightsmith.model.engines.runner import Compute, Runner
-from sightsmith.model.prediction import HELD_OUT_FILE, Outcome, Row, parse_rows
-from sightsmith.model.predictor import Model
+from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
+from sightsmith.model.predictor import InferenceOrError, Model
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights.loading import REFERENCES, read_state
 from sightsmith.support.console import warn
@@ -103,10 +104,8 @@ class Classifier(Model):
         pairs = ((f"{name}_{key}", value) for name, part in parts.items() for key, value in part.items())
         return {key: value for key, value in pairs if type(value) in (int, float)}
 
-    @property
-    def held_out(self) -> list[Row]:
-        """The rows of held_out.csv: each picture's answer from a model that had seen neither it nor its group."""
-        return parse_rows(self.stored_rows, HELD_OUT_FILE)
+    def held_out_table(self) -> PredictionTable:
+        return PredictionTable.from_csv(self.encoder, self.stored_rows, HELD_OUT_FILE)
 
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
@@ -114,7 +113,7 @@ class Classifier(Model):
         return layer.weight.numpy(force=True), layer.bias.numpy(force=True)
 
     @torch.inference_mode()
-    def positions(self, pixels: np.ndarray) -> list[np.ndarray]:
+    def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
         program = self.config.program(self.network, positions=True)
         _, *parts = program.module(self.config.preprocessing.normalise(np.stack([pixels]), self.device))
         return [part[0].float().numpy(force=True) for part in parts]
@@ -129,10 +128,10 @@ class Classifier(Model):
     def expect(self, views: int) -> None:
         self.runner.expect(views)
 
-    def answers(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[Outcome]:
+    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
         if _versions(self.network) != self._versions:  # far cheaper than the checksum
             self.follow_weights()
-        return super().answers(sources, crops, decoding)
+        return super().infer(sources, crops, decoding)
 
     def attention_maps(self, picture: PictureSource, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
         """The attention weights of each block of a CoAtNet or a MaxViT for one picture, by the block's name.
@@ -188,7 +187,7 @@ class Classifier(Model):
             warn(
                 "The network's weights have changed, so its calibration and its test for unknown pictures are dropped."
             )
-            self.adopt(replace(self.config, calibration=Calibration(), references=None))
+            self.set_config(replace(self.config, calibration=Calibration(), references=None))
 
 
 class _StoredModel:

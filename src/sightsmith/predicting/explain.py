@@ -13,7 +13,7 @@ from sightsmith.datasets.reader import MaxPixels
 from sightsmith.datasets.sources.memory import Dataset, input_pictures
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
-from sightsmith.model.heat import drawn, on_whole_picture
+from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
 from sightsmith.predicting.picture_folders import check_places
@@ -66,7 +66,7 @@ def explain(
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     files = input_pictures(inputs)
     model = load_single(model, loading)
-    model.task.check(["label"] * (label is not None))
+    model.task.check_options(["label"] * (label is not None))
     if label is not None and (label := nfc(label)) not in model.classes:
         raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, model.classes)}'?")
     folder = output_path(out, "--out") if out else None
@@ -100,15 +100,12 @@ def _explanations(
         except UnreadablePicture as error:
             yield Explanation(path, error=str(error))
             continue
-        [answer] = model.answers_from(model.engine(np.stack([preprocessing.pixels(picture)])))
-        target = int(answer.probabilities.argmax()) if label is None else model.classes.index(label)
-        heat, written = on_whole_picture(model, picture, target), None
+        [answer] = model.infer_from_features(model.engine(np.stack([preprocessing.pixels(picture)])))
+        target = int(answer.outputs.argmax()) if label is None else model.classes.index(label)
+        heat, written = picture_heat_map(model, picture, target), None
         if folder:
-            drawn(picture, heat).save(stream := io.BytesIO(), "PNG")
+            draw_heat(picture, heat).save(stream := io.BytesIO(), "PNG")
             written = write_new(folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue())
-        number = float(answer.probabilities[target])
-        if model.task.numbers:
-            [interval] = model.decide(in_numpy, answer.probabilities[None], None)["interval"].tolist()
-            yield Explanation(path, heat=heat, file=written, value=number, interval=interval)
-        else:
-            yield Explanation(path, model.classes[target], number, heat, written)
+        decision = model.decide(in_numpy, answer.outputs[None], None)
+        fields = model.task.deciding.explanation_fields(answer.outputs, decision, model.classes, target)
+        yield Explanation(path, heat=heat, file=written, **fields)

@@ -63,7 +63,7 @@ def predict(
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     files = input_pictures(inputs)
     predictor = loaded(model, loading)
-    predictor.task.check(["sort_into"] * bool(sort_into))
+    predictor.task.check_options(["sort_into"] * bool(sort_into))
     predictor.task.check_crops(crops)
     predictor.expect(len(files) * crops)
     require(sort_into or not link, "--link says how to sort; add --sort-into DIR.")
@@ -146,7 +146,7 @@ def _summed_up(
 
 def _fewest_pictures(model: Model) -> float:
     """That calibrated a model whose card does not count them. Of few, the last percentiles are all the greatest."""
-    if rows := model.held_out:
-        return effective_count(row["group"] for row in rows)
+    if table := model.held_out_table():
+        return effective_count(table.groups)
     percentiles = model.config.calibration.novelty_percentiles
     return 100 / percentiles.count(percentiles[-1]) - 1 if percentiles else 100

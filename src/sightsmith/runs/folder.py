@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith.model.config import CONFIG_FILE, HISTORY_FILE, PLAN_FILE
-from sightsmith.model.prediction import HELD_OUT_FILE
+from sightsmith.model.prediction_table import HELD_OUT_FILE
 from sightsmith.runs import migrations
 from sightsmith.support.errors import SightsmithError, WriteFailure, require
 from sightsmith.support.files import (
@@ -37,7 +37,7 @@ class RunDir:
         self.metrics = folder / "metrics.json"
         self.held_out = folder / HELD_OUT_FILE
         self.test_table = folder / "test_predictions.csv"
-        self.chances = folder / PROBABILITIES_FILE  # of each class for the rows of those two, and the rows again
+        self.probabilities = folder / PROBABILITIES_FILE  # of each class for the rows of those two, and the rows again
         self.seen = folder / "seen.npz"
         self.seen_in_calibration = folder / "seen_in_calibration.npz"  # the pictures of `calibrate --data`
         self.report = folder / "report.html"

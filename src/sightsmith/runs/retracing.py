@@ -8,7 +8,7 @@ from sightsmith.datasets.grouping.groups import MOST_SEARCHED, settle
 from sightsmith.datasets.grouping.overlap import Traces
 from sightsmith.datasets.grouping.signatures import examined, short_digest
 from sightsmith.datasets.reader import Reader
-from sightsmith.model.prediction import Row
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import CHOSE, Seen
 
@@ -27,9 +27,9 @@ def with_shots(seen: Seen, run: RunDir, reader: Reader) -> Seen | None:
     return Seen(Traces.of(examples, reader), seen.val[own], seen.roles[own]) + seen
 
 
-def calibration_pictures(rows: list[Row], reader: Reader) -> Seen:
+def calibration_pictures(table: PredictionTable, reader: Reader) -> Seen:
     """Return a record of those pictures in a table of predictions that are still there."""
-    return Seen.of([], _traced({Path(row["path"]): row["label"] for row in rows}, reader), reader, CHOSE)
+    return Seen.of([], _traced(dict(zip(map(Path, table.paths), table.true, strict=True)), reader), reader, CHOSE)
 
 
 def _traced(labels: dict[Path, str], reader: Reader, digests: Collection[str] | None = None) -> list[Example]:

@@ -23,12 +23,28 @@ _TRACE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades")
 
 
 @dataclass(frozen=True)
-class Meetings:
-    """For each of some pictures."""
+class Overlap:
+    """How some pictures overlap with those that made a model. Each array has a value for each of those pictures."""
 
-    roles: np.ndarray
-    val: np.ndarray  # whether it was only ever on the validation side
-    exact: np.ndarray  # whether the same file was met, rather than a copy, another shot or another of its group
+    roles: np.ndarray  # The most that it, or any picture that it belongs with, did for the model.
+    only_in_validation: np.ndarray
+    is_same_file: np.ndarray  # It is False for a copy, another shot or another picture of the same group.
+
+    @property
+    def is_seen(self) -> np.ndarray:
+        """Whether each picture has had any part in making the model."""
+        return self.roles > NEW
+
+    @property
+    def is_learnt(self) -> np.ndarray:
+        """Whether each picture has trained the model."""
+        return self.roles > CHOSE
+
+    def __or__(self, other: "Overlap") -> "Overlap":
+        """Return the overlap of the same pictures with either of two models."""
+        roles = np.maximum(self.roles, other.roles)
+        in_training = (self.is_seen & ~self.only_in_validation) | (other.is_seen & ~other.only_in_validation)
+        return Overlap(roles, (roles > NEW) & ~in_training, self.is_same_file | other.is_same_file)
 
 
 @dataclass(frozen=True)
@@ -101,23 +117,23 @@ class Seen:
         val, roles = np.concatenate([self.val, other.val]), np.concatenate([self.roles, other.roles])
         return Seen(self.traces + other.traces, val, roles)
 
-    def meetings(self, examples: Sequence[Example], reader: Reader) -> Meetings:
+    def overlap(self, examples: Sequence[Example], reader: Reader) -> Overlap:
         """Say what each of these pictures, or any that it belongs with, did for the model."""
         roles, val = np.full(len(examples), NEW), np.ones(len(examples), bool)
         for link in find_overlap(self.traces, examples, reader):
             roles[link.new] = np.maximum(roles[link.new], self.roles[link.known].max())
             val[link.new] &= self.val[link.known].all()
-        return Meetings(roles, val & (roles > NEW), self.traces.has_files(examples))
+        return Overlap(roles, val & (roles > NEW), self.traces.has_files(examples))
 
     def sides(self, examples: Sequence[Example], reader: Reader) -> list[str]:
         """As `Sides` are given to the split."""
-        met = self.meetings(examples, reader)
+        met = self.overlap(examples, reader)
         return [
             "" if role == NEW else "train" if not val else "learnt val" if role == TAUGHT_NETWORK else "val"
-            for role, val in zip(met.roles, met.val, strict=True)
+            for role, val in zip(met.roles, met.only_in_validation, strict=True)
         ]
 
     def learnt_among(self, pictures: Pictures | None, reader: Reader) -> int:
         """How many of these pictures have trained the network itself."""
         listed = pictures.listed().examples if pictures and pictures.random_access else []
-        return int((self.meetings(listed, reader).roles == TAUGHT_NETWORK).sum())
+        return int((self.overlap(listed, reader).roles == TAUGHT_NETWORK).sum())

@@ -11,7 +11,7 @@ from sightsmith.networks.network import Network
 from sightsmith.networks.weights.loading import REFERENCES, check_fit, read_state
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.tables import stored_text
+from sightsmith.runs.tables import stored_csv
 from sightsmith.support.files import current, read_json
 from sightsmith.support.hub import WEIGHTS_FILE
 
@@ -45,6 +45,6 @@ def attach_run(classifier: Classifier, folder: Path) -> None:
     with suppress(OSError):  # the two model files may have been copied alone
         classifier.stored_history = current(run.history).read_bytes()
     with suppress(OSError):
-        classifier.stored_rows = stored_text(run, run.held_out)
+        classifier.stored_rows = stored_csv(run, run.held_out)
     with suppress(OSError):
         classifier.stored_metrics = current(run.metrics).read_bytes()

@@ -1,102 +1,107 @@
-"""A run's tables of predictions, each with every class's probability.
+"""Reading and writing a run's two tables of predictions: the held-out one and the test one.
 
-People sort the CSV files and type notes into them, so the run goes by its own copies, which it keeps in
-probabilities.npz beside the probabilities that belong to their rows.
+People sort the CSV files and type notes into them, so the run goes by its own copies. It keeps those in
+probabilities.npz, beside the outputs that belong to their rows.
 """
 
 import io
 import zipfile
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sightsmith.model.prediction import Row, parse_rows, rows_as_csv
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import require
 from sightsmith.support.files import current, replacing
 from sightsmith.support.ownership import own_copy
+from sightsmith.tasks.operators import in_numpy
+
+_CONFIDENCE_TOLERANCE = 1e-5
 
 
-class Table(NamedTuple):
-    rows: Sequence[Row] = ()
-    probabilities: np.ndarray | None = None  # None where they were too many to keep, or no longer hold
-
-
-def stored_text(run: RunDir, file: Path) -> bytes:
+def stored_csv(run: RunDir, file: Path) -> bytes:
     """Return one of the run's tables as the run wrote it, or as its file is now if the run has kept no copy."""
-    copy = own_copy(current(run.chances), file.name)
-    if copy is not None:
-        return copy
-    return current(file).read_bytes() if current(file).is_file() else b""
+    copy = own_copy(current(run.probabilities), file.name)
+    return _file_content(file) if copy is None else copy
 
 
-def read_held_out(run: RunDir, model: Model) -> Table:
+def read_held_out(run: RunDir, model: Model) -> PredictionTable:
     """Return the run's held-out predictions. A stopped run has no rows."""
     return _read(run, "held_out", run.held_out, model)
 
 
-def read_test(run: RunDir, model: Model) -> Table:
+def read_test(run: RunDir, model: Model) -> PredictionTable:
     """Return the run's test predictions. A run without a test score has no rows, whatever file has their name."""
-    return _read(run, "test", run.test_table, model) if "test" in run.read_metrics() else Table()
+    if "test" not in run.read_metrics():
+        return PredictionTable.empty(model.encoder)
+    return _read(run, "test", run.test_table, model)
 
 
-def write_tables(run: RunDir, staged: RunDir, held_out: Table, test: Table) -> None:
+def write_tables(run: RunDir, staged: RunDir, held_out: PredictionTable, test: PredictionTable) -> None:
     """Write both tables among a run's staged files. A CSV file whose rows stay the same is left as it is."""
-    arrays: dict[str, Any] = {}
-    texts = {}
+    outputs: dict[str, Any] = {}
+    copies = {}
     for name, file, table in (("held_out", run.held_out, held_out), ("test", run.test_table, test)):
-        arrays[name] = np.empty(0) if table.probabilities is None else table.probabilities
-        if table.rows:
-            texts[file.name] = rows_as_csv(table.rows)
-            if not file.exists() or texts[file.name] != stored_text(run, file):
-                with replacing(staged.folder / file.name) as stream:
-                    stream.write(texts[file.name])
+        outputs[name] = np.empty(0) if table.outputs is None else table.outputs
+        if not table:
+            continue
+        copies[file.name] = table.to_csv()
+        if not file.exists() or copies[file.name] != stored_csv(run, file):
+            with replacing(staged.folder / file.name) as stream:
+                stream.write(copies[file.name])
+
     content = io.BytesIO()
-    np.savez(content, **arrays)
+    np.savez(content, **outputs)
     with zipfile.ZipFile(content, "a") as archive:
-        for name, text in texts.items():
-            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
-    with replacing(staged.chances) as stream:
+        for name, copy in copies.items():
+            archive.writestr(zipfile.ZipInfo(name), copy, zipfile.ZIP_DEFLATED)
+    with replacing(staged.probabilities) as stream:
         stream.write(content.getvalue())
 
 
-def _read(run: RunDir, name: str, file: Path, model: Model) -> Table:
-    rows = parse_rows(stored_text(run, file), file)
+def _file_content(file: Path) -> bytes:
+    return current(file).read_bytes() if current(file).is_file() else b""
+
+
+def _read(run: RunDir, name: str, file: Path, model: Model) -> PredictionTable:
+    """Return the table in a CSV file, with the outputs that are stored under `name` if they go with it."""
+    copy = own_copy(current(run.probabilities), file.name)
+    table = PredictionTable.from_csv(model.encoder, _file_content(file) if copy is None else copy, file)
     try:
-        with np.load(run.chances) as stored:
-            probabilities = stored[name]
+        with np.load(run.probabilities) as stored:
+            outputs = stored[name]
     except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile):
-        return Table(rows)
-    if probabilities.shape != (len(rows), len(model.classes)):
-        return Table(rows)
-    if own_copy(run.chances, file.name) is None and rows[0]["probability"] is not None:
-        rows = _in_order_of(probabilities, rows, model, file)
-    return Table(rows, probabilities)
+        return table
+    if outputs.shape != (len(table), len(model.classes)):
+        return table
+    if copy is None and table.confidences is not None:
+        table = _in_order_of(outputs, table, model, file)
+    return replace(table, outputs=outputs)
 
 
-def _in_order_of(probabilities: np.ndarray, rows: list[Row], model: Model, file: Path) -> list[Row]:
-    """Put rows that may have been sorted back beside their probabilities, by the answers that those give."""
-    expected = []
-    for own in probabilities:
-        numbers, confidence = model.task.answer(own, model.thresholds)
-        expected.append((";".join(sorted(model.classes[number] for number in numbers)), confidence))
+def _in_order_of(outputs: np.ndarray, table: PredictionTable, model: Model, file: Path) -> PredictionTable:
+    """Put rows that a user may have sorted back beside their outputs, by the answers that those outputs give."""
+    predicted = np.array(model.task.scoring.answer_cells(outputs, model.thresholds, model.classes), object)
+    confidences = model.task.deciding.decide(in_numpy, outputs, model.thresholds)["confidence"]
 
-    def answer(row: Row) -> tuple[str, float]:
-        return row["predicted"], row["probability"] or 0.0
+    def matches(candidate: PredictionTable) -> bool:
+        is_close = np.abs(candidate.confidences - confidences) < _CONFIDENCE_TOLERANCE
+        return bool(((candidate.predicted == predicted) & is_close).all())
 
-    def fits(row: Row, wanted: tuple[str, float]) -> bool:
-        return answer(row)[0] == wanted[0] and abs(answer(row)[1] - wanted[1]) < 1e-5
+    if matches(table):
+        return table
 
-    if all(map(fits, rows, expected)):
-        return rows
-    places = sorted(range(len(expected)), key=expected.__getitem__)
-    by_place = dict(zip(places, sorted(rows, key=answer), strict=True))
-    ordered = [by_place[place] for place in range(len(rows))]
+    # Sorting both by answer and confidence pairs each row with its outputs.
+    assert table.confidences is not None
+    order = np.empty(len(table), int)
+    order[np.lexsort((confidences, predicted))] = np.lexsort((table.confidences, table.predicted))
+    reordered = table[order]
     require(
-        all(map(fits, ordered, expected)),
+        matches(reordered),
         f"The answers in {file} have been changed; restore it, or calibrate on new pictures with --data.",
     )
-    return ordered
+    return reordered

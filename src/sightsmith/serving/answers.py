@@ -1,6 +1,6 @@
 """The shapes of the server's answers and errors, for its OpenAPI schema."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -42,6 +42,17 @@ class Explained(_Drawn, Answer):
 
 class ExplainedValue(_Drawn, Valued):
     """A value with its heat map."""
+
+
+class AnswerSchemas(NamedTuple):
+    """The shapes of the answers of /predict and of /explain."""
+
+    prediction: type[BaseModel]
+    explanation: type[BaseModel]
+
+
+# The key is the name of a model's outputs, which is `Deciding.output_name`.
+SCHEMAS = {"probabilities": AnswerSchemas(Answer, Explained), "value": AnswerSchemas(Valued, ExplainedValue)}
 
 
 class Health(BaseModel):

@@ -67,6 +67,8 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
     locked = [Depends(HTTPBearer())] if limits.token else []
     post = partial(app.post, responses=answers.errors(), dependencies=locked)
 
+    schemas = answers.SCHEMAS[model.task.deciding.output_name]
+
     async def answer(request: Request, file: UploadFile, top: int, explained: bool, repeat: bool) -> JSONResponse:
         if len((await request.form()).getlist("file")) > 1:
             raise HTTPException(422, "There are several files; send one to a request.")
@@ -89,12 +91,12 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
         pictures = await explainer.pictures(content, label, request.is_disconnected) if explained else {}
         return AsciiJSON(prediction.to_json() | pictures)
 
-    @post("/predict", response_model=answers.Valued if model.task.numbers else answers.Answer)
+    @post("/predict", response_model=schemas.prediction)
     async def predict(request: Request, file: Upload, top: Top = 5) -> JSONResponse:
         """The object that `sightsmith predict --format jsonl` gives; `path` is the upload's name."""
         return await answer(request, file, top, explained=False, repeat=False)
 
-    @post("/explain", response_model=answers.ExplainedValue if model.task.numbers else answers.Explained)
+    @post("/explain", response_model=schemas.explanation)
     async def explain(request: Request, file: Upload, top: Top = 5, repeat: Repeat = False) -> JSONResponse:
         """The same, with `picture` and its `heat` map as data URLs."""
         return await answer(request, file, top, explained=True, repeat=repeat)
@@ -116,7 +118,12 @@ def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
 
 def _add_pages(app: FastAPI, limits: Limits, model: Model) -> None:
     page = render(
-        "serve.html", locked=bool(limits.token), limits=limits, sure=model.review_limit or 0, most=_MOST_LISTED
+        "serve.html",
+        locked=bool(limits.token),
+        limits=limits,
+        sure=model.review_limit or 0,
+        most=_MOST_LISTED,
+        words=model.task.telling.words,
     )
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 

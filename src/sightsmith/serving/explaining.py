@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sightsmith.datasets.thumbnails import inline
-from sightsmith.model.heat import drawn, on_whole_picture
+from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.predictor import Model
 from sightsmith.serving.batching import Batcher
 
@@ -42,6 +42,6 @@ class Explainer:
             raise Abandoned
         preprocessing = self.model.config.preprocessing
         picture = preprocessing.read(content, self.max_pixels)
-        heat = on_whole_picture(self.model, picture, self.model.classes.index(label), turn)
+        heat = picture_heat_map(self.model, picture, self.model.classes.index(label), turn)
         crop = [edge / side for edge, side in zip(preprocessing.region(picture), 2 * picture.size, strict=True)]
-        return {"picture": inline(picture, _SIDE), "heat": inline(drawn(picture, heat), _SIDE), "crop": crop}
+        return {"picture": inline(picture, _SIDE), "heat": inline(draw_heat(picture, heat), _SIDE), "crop": crop}

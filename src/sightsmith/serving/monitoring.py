@@ -11,7 +11,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.console import printable, warn
-from sightsmith.tasks.task import ANOMALOUS
 
 _ROUTES = ("/predict", "/explain", "/health", "/metrics")  # any other path would let a client add series without end
 
@@ -35,8 +34,9 @@ class Monitor:
         self.unknown.inc(bool(prediction.unknown))
         self.review.inc(bool(prediction.needs_review))
         labels = [prediction.label] if prediction.labels is None else prediction.labels
-        # A stranger's nearest class is no answer, unless that class says just that.
-        for label in (label for label in labels if label and (not prediction.unknown or label == ANOMALOUS)):
+        if prediction.unknown:  # The nearest class of an out-of-distribution picture is no answer.
+            labels = []
+        for label in filter(None, labels):
             self.labels.labels(printable(label)).inc()
         if self.log:
             stamp = {"time": datetime.now(UTC).isoformat(timespec="milliseconds")}

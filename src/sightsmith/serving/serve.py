@@ -71,4 +71,4 @@ def _warm_up(model: Model) -> None:
     model.expect(sys.maxsize)
     for _ in range(_WARM_UP_PASSES):
         model.predict(pictures)
-    model.positions(np.zeros((*model.config.preprocessing.size, 3), np.uint8))
+    model.feature_maps(np.zeros((*model.config.preprocessing.size, 3), np.uint8))

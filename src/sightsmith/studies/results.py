@@ -10,7 +10,7 @@ from typing import Any
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import TrainingData
-from sightsmith.evaluation.findings import score_pictures
+from sightsmith.evaluation.scorer import score_pictures
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.predictor import Predictor

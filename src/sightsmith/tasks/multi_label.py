@@ -1,4 +1,7 @@
-"""Each picture has any number of labels, and each label is a yes-or-no question of its own."""
+"""The task in which each picture has any number of labels. Its encoded labels are N×K zeros and ones.
+
+Each class is a yes-or-no question of its own, with a sigmoid and a threshold.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,207 +9,221 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from sightsmith.tasks.metrics import Confidences, Figure, Metrics, rates
-from sightsmith.tasks.operators import Operate
+from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.metrics.base import Metrics
+from sightsmith.tasks.metrics.multi_label import MultiLabelMetrics, map_by_guessing
+from sightsmith.tasks.operators import Operate, in_numpy
+from sightsmith.tasks.parts.calibrating import Calibrating
+from sightsmith.tasks.parts.deciding import Deciding, Decision
+from sightsmith.tasks.parts.reading import Reading
+from sightsmith.tasks.parts.scoring import ClassClaim, Likelihoods, Scoring
+from sightsmith.tasks.parts.telling import Telling, Words, text_cell
+from sightsmith.tasks.parts.training import Training
 from sightsmith.tasks.task import Task
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The light runtime has no torch.
     from torch import Tensor
 
-_FEWEST_POSITIVES = 5  # with fewer, a class keeps the threshold of a half
-# Where a class is hardly learnt, the best F1 comes from claiming it for nearly every picture.
-_THRESHOLDS = (0.2, 0.9)
+_DEFAULT_THRESHOLD = 0.5
+_MIN_POSITIVES = 5  # A class with fewer held-out pictures keeps the default threshold.
+# A threshold is bounded, because the best F1 of a class that is hardly learnt comes from giving it to every picture.
+_THRESHOLD_BOUNDS = (0.2, 0.9)
 
 
-@dataclass(frozen=True)
-class MultiLabel(Task):
-    """Encoded labels are N×K zeros and ones."""
+class MultiLabelReading(Reading):
+    """Joins a table's rows for one picture, and encodes its labels as a row of zeros and ones."""
 
-    name = "multi-label"
-    several = True
-    activation = "Sigmoid"
-    recipe_changes: ClassVar = {"loss": "sigmoid"}
-    scored = ("map", "f1", "top1")
-    columns: ClassVar = {"average_precision": "average precision", "threshold": "threshold"}
-    gives = "any number of labels"
-    right = "wholly right"
-    answers = "Each yes or no for a class counts as an answer."
+    multi_label = True
 
-    def encode(self, numbers: Sequence[Sequence[int]], classes: int) -> np.ndarray:
-        rows = np.zeros((len(numbers), classes), np.float32)
-        for row, present in zip(rows, numbers, strict=True):
-            row[list(present)] = 1
+    def option_changes(self, labels_in_paths: bool) -> dict[str, Any]:
+        return {"multi_label": True}
+
+    def can_score(self, answer_numbers: Sequence[float]) -> bool:
+        """Return True, since a picture without any of the model's classes has a right answer too."""
+        return True
+
+    def encode(self, answer_numbers: Sequence[Sequence[int]], class_count: int) -> np.ndarray:
+        """Return a row for each picture, with a one for each of its classes."""
+        rows = np.zeros((len(answer_numbers), class_count), np.float32)
+        for row, class_numbers in zip(rows, answer_numbers, strict=True):
+            row[list(class_numbers)] = 1
         return rows
 
-    def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
-        return float((np.logaddexp(0, logits) - logits * (labels * (1 - 2 * smoothing) + smoothing)).mean(dtype=float))
+
+class MultiLabelTraining(Training):
+    """Trains with binary cross-entropy for each class."""
+
+    recipe_changes: ClassVar = {"loss": "sigmoid"}
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        return labels.argmax(1)
 
     def constant_logits(self, targets: np.ndarray) -> np.ndarray:
+        """Return the log-odds of each class. Half a picture is added on each side, so that none is infinite."""
         shares = (targets.sum(0) + 0.5) / (len(targets) + 1)
         return np.log(shares / (1 - shares))
 
-    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (np.logaddexp(0, logits) - logits * targets).sum(1), self.probabilities(logits) - targets
+    def losses_and_gradients(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        losses = (np.logaddexp(0, logits) - logits * targets).sum(1)
+        return losses, in_numpy("Sigmoid", logits) - targets
 
-    def logits_of(self, probabilities: np.ndarray) -> np.ndarray:
-        return super().logits_of(probabilities) - np.log((1 - probabilities).clip(1e-8))
+    def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
+        targets = labels * (1 - 2 * smoothing) + smoothing
+        return float((np.logaddexp(0, logits) - logits * targets).mean(dtype=float))
 
-    def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
-        return np.array(stored or [0.5] * classes)
-
-    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
-        return tuple(best_threshold(*column) for column in zip(probabilities.T, labels.T, strict=True))
-
-    def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:
-        """A picture's confidence is that of its least sure yes or no."""
-        present = operate("GreaterOrEqual", probabilities, thresholds)
-        each = operate("Where", present, probabilities, operate("Sub", 1.0, probabilities))
-        return {"confidence": operate("ReduceMin", each, [1], keepdims=0), "present": present}
-
-    def claim(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any) -> tuple[float, int, bool]:
-        """The surest of its wrong answers."""
-        errors = np.abs(probabilities - label)
-        worst = int(np.where((probabilities >= thresholds) != label, errors, -1).argmax())
-        return float(errors[worst]), worst, bool(label[worst])
-
-    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
-        return 1 - np.abs(probabilities - labels), 1
-
-    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.abs(probabilities - labels).max(1) <= 0.5
-
-    def neutral(self, weight: np.ndarray) -> np.ndarray:
-        return np.zeros_like(weight[0])
-
-    def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
+    def smoothed_targets(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
         return labels.lerp(prior.new_full((), 0.5), smoothing)
 
     def soft_targets(self, logits: "Tensor") -> "Tensor":
         return logits.sigmoid()
 
     def picture_weights(self, labels: "Tensor", class_weights: "Tensor") -> "Tensor":
-        """The mean weight of the picture's classes, or 1 if it has none."""
-        return (labels @ class_weights / labels.sum(1)).where(labels.any(1), 1)
-
-    def strata(self, labels: np.ndarray) -> np.ndarray:
-        return labels.argmax(1)
-
-    def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
-        return MultiLabelMetrics(classes, thresholds)
-
-    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        return [
-            Figure("mAP", "mean average precision", metrics["map"]),
-            Figure("F1", "F1", metrics["f1"], "the mean over classes"),
-            Figure(self.right, self.right, metrics["exact_match"], "every label, and no other"),
-        ]
-
-    def baseline(self, metrics: Mapping[str, Any]) -> Figure:
-        guessed = _guessed_map(metrics["per_class"], metrics["count"])
-        return Figure("baseline", "by guessing", guessed, "the same, without looking at the picture")
+        """Return the mean weight of each picture's classes, or 1 for a picture that has none."""
+        mean_weights = labels @ class_weights / labels.sum(1)
+        return mean_weights.where(labels.any(1), 1)
 
 
-def _guessed_map(per_class: Mapping[str, Any], count: int) -> float:
-    """A guess's average precision is its class's frequency."""
-    return float(np.mean([row["support"] for row in per_class.values() if row["support"]] or [0]) / count)
+class MultiLabelCalibrating(Calibrating):
+    """Gives each class the threshold with the best F1."""
+
+    def fit_thresholds(self, outputs: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
+        columns = zip(outputs.T, labels.T, strict=True)
+        return tuple(best_threshold(probabilities, truth) for probabilities, truth in columns)
 
 
 def best_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
-    """The threshold with the best F1, midway between the two probabilities that it divides."""
-    if truth.sum() < _FEWEST_POSITIVES:
-        return 0.5
+    """Return one class's threshold with the best F1. It lies midway between the two probabilities that it divides."""
+    if truth.sum() < _MIN_POSITIVES:
+        return _DEFAULT_THRESHOLD
     order = np.argsort(-probabilities, kind="stable")
     ranked = np.append(probabilities[order], 0)
+
+    # This is the F1 if the class is given to the likeliest picture, to the two likeliest, and so on.
     f1 = 2 * truth[order].cumsum() / (np.arange(1, len(order) + 1) + truth.sum())
-    cut = int(np.where(ranked[:-1] > ranked[1:], f1, -1).argmax())
-    return float(np.clip((ranked[cut] + ranked[cut + 1]) / 2, *_THRESHOLDS))
+    can_cut = ranked[:-1] > ranked[1:]
+    last_accepted = int(np.where(can_cut, f1, -1).argmax())
+    midway = (ranked[last_accepted] + ranked[last_accepted + 1]) / 2
+    return float(np.clip(midway, *_THRESHOLD_BOUNDS))
 
 
-class MultiLabelMetrics(Metrics):
-    """Keeps every probability, since average precision ranks them all."""
+class MultiLabelDeciding(Deciding):
+    """Answers with every class whose probability reaches its threshold."""
 
-    def __init__(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> None:
-        super().__init__(classes)
-        self.thresholds = np.full(len(classes), 0.5) if thresholds is None else thresholds
-        self._batches: list[tuple[np.ndarray, np.ndarray]] = []
+    has_thresholds = True
 
-    def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
-        self._batches.append((probabilities, labels.astype(bool)))
+    def activate(self, operate: Operate, logits: Any) -> Any:
+        return operate("Sigmoid", logits)
 
-    def __add__(self, other: Any) -> "MultiLabelMetrics":
-        both = MultiLabelMetrics(self.classes, self.thresholds)
-        both._batches = self._batches + other._batches
-        return both
+    def logits_of(self, outputs: np.ndarray) -> np.ndarray:
+        return super().logits_of(outputs) - np.log((1 - outputs).clip(1e-8))
 
-    @property
-    def count(self) -> int:
-        return sum(len(labels) for _, labels in self._batches)
+    def thresholds(self, stored: Sequence[float] | None, class_count: int) -> np.ndarray:
+        return np.array(stored or [_DEFAULT_THRESHOLD] * class_count)
 
-    @property
-    def top1(self) -> float:
-        """How often the likeliest class is among the labels."""
-        return self._top(1)
+    def decide(self, operate: Operate, outputs: Any, thresholds: np.ndarray | None) -> Decision:
+        """Return which classes are present. A picture's confidence is that of its least sure yes or no."""
+        present = operate("GreaterOrEqual", outputs, thresholds)
+        confidences = operate("Where", present, outputs, operate("Sub", 1.0, outputs))
+        return {"confidence": operate("ReduceMin", confidences, [1], keepdims=0), "present": present}
 
-    @property
-    def loss(self) -> float:
-        chances, truth = self._all()
-        return float(-np.log(np.maximum(np.where(truth, chances, 1 - chances), 1e-12)).mean())
-
-    def score(self, balanced: bool = False) -> float:
-        """Mean average precision, over the classes that have pictures."""
-        return float(np.mean([value for value in self._average_precisions() if value is not None] or [0]))
-
-    @property
-    def confidences(self) -> Confidences:
-        """Of every yes or no, as the thresholds decide it."""
-        chances, truth = self._all()
-        said, confidences = chances >= self.thresholds, Confidences()
-        confidences.add(np.where(said, chances, 1 - chances).ravel(), (said == truth).ravel())
-        return confidences
-
-    def to_json(self) -> dict[str, Any]:
-        chances, truth = self._all()
-        said = chances >= self.thresholds
-        counts = np.stack([(said & truth).sum(0), said.sum(0), truth.sum(0)], 1)
-        rows = zip(self.classes, counts.tolist(), self._average_precisions(), self.thresholds.tolist(), strict=True)
-        per_class = {
-            name: {**rates(*n), "claimed": n[1], "average_precision": ap, "threshold": limit}
-            for name, n, ap, limit in rows
-        }
-        return {
-            "count": self.count,
-            "map": self.score(),
-            "f1": float(np.mean([row["f1"] for row in per_class.values() if row["support"]] or [0])),
-            "micro_f1": rates(*counts.sum(0).tolist())["f1"],
-            "exact_match": float((said == truth).all(1).mean()),
-            "baseline_map": _guessed_map(per_class, self.count),
-            "answer_accuracy": float((said == truth).mean()),
-            "surest": self.confidences.surest(),
-            "top1": self.top1,
-            "top5": self._top(5),
-            "loss": self.loss,
-            "ece": self.confidences.ece,
-            "classes": self.classes,
-            "per_class": per_class,
-            "confusion": None,
-        }
-
-    def _all(self) -> tuple[np.ndarray, np.ndarray]:
-        chances, truth = zip(*self._batches, strict=True)
-        return np.vstack(chances).astype(np.float64), np.vstack(truth)
-
-    def _top(self, count: int) -> float:
-        chances, truth = self._all()
-        return float(np.take_along_axis(truth, np.argsort(-chances, kind="stable")[:, :count], 1).any(1).mean())
-
-    def _average_precisions(self) -> list[float | None]:
-        chances, truth = self._all()
-        columns = zip(truth.T, np.nan_to_num(chances.T), strict=True)
-        return [average_precision(*column) if column[0].any() else None for column in columns]
+    def prediction_fields(self, outputs: np.ndarray, decision: Decision, classes: Sequence[str]) -> dict[str, Any]:
+        """Return the usual fields, and as `labels` the classes that are present, the likeliest first."""
+        [present] = decision["present"]
+        order = np.argsort(-outputs, kind="stable")
+        labels = [classes[number] for number in order[present[order]]]
+        return super().prediction_fields(outputs, decision, classes) | {"labels": labels}
 
 
-def average_precision(truth: np.ndarray, chances: np.ndarray) -> float:
-    """The mean, over the positives, of the precision among the pictures that score at least as high."""
-    positives, everything = np.sort(chances[truth > 0]), np.sort(chances)
-    right, claimed = (len(among) - np.searchsorted(among, positives) for among in (positives, everything))
-    return float(np.mean(right / claimed))
+class MultiLabelScoring(Scoring):
+    """Counts a picture as right if it gets all of its labels and no other."""
+
+    summary_metrics = ("map", "f1", "top1")
+
+    def new_metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
+        return MultiLabelMetrics(classes, thresholds)
+
+    def label_cells(self, labels: np.ndarray, classes: Sequence[str]) -> list[str]:
+        """Return each picture's labels, sorted and joined by semicolons."""
+        return [";".join(sorted(classes[number] for number in np.flatnonzero(row).tolist())) for row in labels]
+
+    def answer_cells(self, outputs: np.ndarray, thresholds: np.ndarray | None, classes: Sequence[str]) -> list[str]:
+        assert thresholds is not None
+        return self.label_cells(outputs >= thresholds, classes)
+
+    def claim(self, outputs: np.ndarray, label: np.ndarray, thresholds: np.ndarray | None) -> ClassClaim:
+        """Return the surest of the picture's wrong answers."""
+        assert thresholds is not None
+        errors = np.abs(outputs - label)
+        is_wrong = (outputs >= thresholds) != label
+        worst = int(np.where(is_wrong, errors, -1).argmax())
+        return ClassClaim(float(errors[worst]), worst, missed=bool(label[worst]))
+
+    def agrees(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.abs(outputs - labels).max(1) <= 0.5
+
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray) -> Likelihoods:
+        """Return a function that takes a mistake to be a yes in place of a no, or the reverse."""
+
+        def likelihoods(logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+            probabilities = in_numpy("Sigmoid", scale * logits.astype(float))
+            if_right = 1 - np.abs(probabilities - labels)
+            return if_right, 1 - if_right
+
+        return likelihoods
+
+    def suggested_labels(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [classes[number] for number in np.flatnonzero(outputs >= _DEFAULT_THRESHOLD).tolist()]
+
+
+class MultiLabelTelling(Telling):
+    """Tells a score as mean average precision, and a prediction as its list of labels."""
+
+    words = Words(
+        answer_kind="any number of labels",
+        compared_name="wholly right",
+        main_metric_name="mAP",
+        confidence_note="Each yes or no for a class counts as an answer.",
+        extra_class_columns=(("average_precision", "average precision"), ("threshold", "threshold")),
+        example_code=(
+            *Words.example_code,
+            'likeliest_first = np.argsort(-found["probabilities"], kind="stable")',
+            'answer["labels"] = [classes[number] for number in likeliest_first if found["present"][number]]',
+        ),
+    )
+
+    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Return the mean average precision, the F1, and the share of the pictures that are wholly right."""
+        wholly_right = self.words.compared_name
+        return [
+            Figure("mAP", "mean average precision", metrics["map"]),
+            Figure("F1", "F1", metrics["f1"], "the mean over classes"),
+            Figure(wholly_right, wholly_right, metrics["exact_match"], "every label, and no other"),
+        ]
+
+    def baseline(self, metrics: Mapping[str, Any]) -> Figure:
+        by_guessing = map_by_guessing(metrics["per_class"], metrics["count"])
+        return Figure("baseline", "by guessing", by_guessing, "the same, without looking at the picture")
+
+    def _label_text(self, prediction: Mapping[str, Any]) -> str:
+        return "; ".join(prediction["labels"]) or "(none)"
+
+    def csv_columns(self, top: int) -> list[str]:
+        columns = super().csv_columns(top)
+        columns.insert(columns.index("unknown"), "labels")
+        return columns
+
+    def csv_cells(self, prediction: Mapping[str, Any]) -> dict[str, object]:
+        return super().csv_cells(prediction) | {"labels": ";".join(map(text_cell, prediction["labels"]))}
+
+
+@dataclass(frozen=True)
+class MultiLabel(Task):
+    """Classification with any number of labels for a picture."""
+
+    name = "multi-label"
+    reading = MultiLabelReading()
+    training = MultiLabelTraining()
+    deciding = MultiLabelDeciding()
+    calibrating = MultiLabelCalibrating(deciding)
+    scoring = MultiLabelScoring()
+    telling = MultiLabelTelling()

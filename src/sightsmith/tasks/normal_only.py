@@ -1,98 +1,383 @@
-"""A model of normal pictures alone. Its one feature is a picture's novelty, and a limit on that gives the label."""
+"""Anomaly detection: the task of a model that learns from normal pictures alone.
+
+The network's one feature is a picture's novelty, which is its distance from a bank of normal patches. The model has
+two classes, the normal one and `anomalous`, whose logits are 0 and the novelty. So a limit on the novelty gives the
+label, and most of the single-label task applies unchanged.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sightsmith.tasks.metrics import Figure, recall_figure
+from sightsmith.support.charts import Chart
+from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.spelling import match_spellings, plain_spelling, split_words
+from sightsmith.tasks.figures import Figure, recall_figure
+from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.operators import Operate
-from sightsmith.tasks.single_label import SingleLabel
-from sightsmith.tasks.task import ANOMALOUS, Rows, Task
+from sightsmith.tasks.parts.scoring import ClassClaim
+from sightsmith.tasks.parts.telling import Caption, Telling, Words, refusal_phrases
+from sightsmith.tasks.single_label import (
+    SingleLabelCalibrating,
+    SingleLabelDeciding,
+    SingleLabelReading,
+    SingleLabelScoring,
+    SingleLabelTraining,
+)
+from sightsmith.tasks.task import Task
 
-# On a log scale, an outlier's novelty lies so many deviations above the median, and is so many times the median.
-# Either pair of bounds will do: the less it stands out by one measure, the more it must by the other.
+ANOMALOUS = "anomalous"
+_NORMAL_NUMBER = 0
+_ANOMALOUS_NUMBER = 1
+_NEGATIONS = {"no", "non", "not", "un"}
+
+# An outlier's log novelty lies so many standard deviations above the median, and its novelty is so many times the
+# median. Either pair of bounds will do: the less a picture stands out by one measure, the more it must by the other.
 _OUTLIER_BOUNDS = ((4.0, 2.0), (8.0, 1.3))
-_MOST_OUTLIERS = 0.2  # a larger share of the pictures is taken for another kind of normal one
-_FEWEST_TO_JUDGE_BY = 10
-_MAD_TO_DEVIATION = 1.4826
+_MAX_OUTLIER_SHARE = 0.2  # A larger share of the pictures is taken for another kind of normal picture.
+_MIN_PICTURES_TO_JUDGE_BY = 10
+_MAD_TO_DEVIATION = 1.4826  # For normal data, the standard deviation is this many median absolute deviations.
 
 
-@dataclass(frozen=True)
-class NormalOnly(SingleLabel):
-    """Its logits are 0 for the normal class, and the novelty for `anomalous`."""
+class NormalOnlyReading(SingleLabelReading):
+    """Reads one label as the normal class, and every other label as `anomalous`."""
 
-    name = "normal-only"
-    scored = ("balanced_accuracy", "top1")
-    gives = "a verdict of normal or anomalous"
-    calibrated = False
-    lacks = ("max_error", "balance", "teacher", "multi_label", "loss")
-    most_crops = 1  # a part that is cropped or mirrored is unlike the good ones
-    others: tuple[str, ...] = field(default=(), compare=False)  # the classes that stood for `anomalous` in training
+    has_fixed_classes = True
 
-    def suits(self, several: bool, options: Any) -> Task | None:
-        return replace(self, normal=name) if (name := getattr(options, "normal", None)) else None
+    def __init__(self, normal: str, defects: tuple[str, ...]) -> None:
+        self.normal = normal
+        self.defects = defects
 
-    def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"normal": self.normal, "others": list(self.others)}
+    def known_labels(self, classes: Collection[str], scoring: bool) -> Collection[str]:
+        return [self.normal, ANOMALOUS, *self.defects] if scoring else [self.normal]
 
-    def restored(self, values: Mapping[str, Any]) -> Task:
-        return replace(self, normal=str(values["normal"]), others=tuple(values["others"]))
+    def implied_label(self, folders: Sequence[str], scoring: bool, source: object) -> str:
+        """Take unlabelled training pictures as normal. Those to be scored need a folder that names their class."""
+        if not scoring:
+            return self.normal
+        known = self.known_labels((), scoring)
+        named = {name for name in match_spellings(folders, known).values() if name in known}
+        require(len(named) == 1, self._no_labels(source))
+        return named.pop()
 
-    def ordinary(self, labels: np.ndarray) -> np.ndarray:
-        return labels == 0
+    def _no_labels(self, source: object) -> str:
+        """Return the message for pictures to be scored whose class is not given."""
+        either = f"{self.normal} or {ANOMALOUS}"
+        return (
+            f"{source} has no class folders or labels, so it is unclear whether its pictures are {either}; "
+            f"put them in a folder named {either}."
+        )
 
-    def outliers(self, novelties: np.ndarray) -> np.ndarray:
-        """Find the defects among pictures that are labelled normal, as those far stranger than all the rest.
+    def classes_by_label(
+        self, labels: Collection[str], known: Collection[str], scoring: bool, source: object
+    ) -> dict[str, str]:
+        """Return the normal class for the labels that name it in any letter case, and `anomalous` for the others."""
+        if scoring:
+            self._check_clear(labels, known, source)
+        return {label: self.normal if _same_name(label, self.normal) else ANOMALOUS for label in labels}
 
-        Each of the strangest is set against the pictures below it alone, so that several defects cannot hide one
-        another. The bounds are so wide that clean data seldom loses a picture, and `refuse` keeps its rate there.
-        """
-        logs = np.log(np.maximum(novelties, 1e-6))
-        ranked, count = np.sort(logs), len(logs)
-        first = max(_FEWEST_TO_JUDGE_BY, math.ceil(2 * count / 3))
-        for place in range(first, count):
-            if (place - first) % (count // 100 + 1) == 0:  # both hardly move from one to the next
-                usual = np.median(ranked[:place])
-                deviation = _MAD_TO_DEVIATION * np.median(np.abs(ranked[:place] - usual))
-            cautious = deviation * math.sqrt(1 + 8 / place)  # the deviation of few pictures is itself uncertain
-            margin = min(max(deviations * cautious, math.log(ratio)) for deviations, ratio in _OUTLIER_BOUNDS)
-            if ranked[place] > usual + margin:
-                is_another_kind = count - place > _MOST_OUTLIERS * count
-                return np.zeros(count, bool) if is_another_kind else logs >= ranked[place]
-        return np.zeros(count, bool)
+    def _check_clear(self, labels: Collection[str], known: Collection[str], source: object) -> None:
+        """Refuse labels that may mean either class. A new label beside the normal class is a new kind of defect."""
+        known_spellings = set(map(plain_spelling, known))
+        unclear = sorted(label for label in labels if plain_spelling(label) not in known_spellings)
+        if any(_same_name(label, self.normal) for label in labels):
+            unclear = [label for label in unclear if _may_mean(label, self.normal)]
+        either = f"{self.normal} or {ANOMALOUS}"
+        require(
+            not unclear,
+            f"It is unclear whether the pictures of {some(unclear)} in {source} are {either}; "
+            f"name their class {either}.",
+        )
 
-    def temperature(self, logits: np.ndarray, labels: np.ndarray) -> float:
-        """So that a picture one deviation over the limit gets 88%. That is a scale, and no calibration."""
-        return max(float(logits[self.ordinary(labels), 1].std()) / 2, 1e-3)
+    def check_multi_label_data(self, source: object) -> None:
+        raise SightsmithError(f"{source} has several labels to a picture, and --normal takes one.")
 
-    def lead(self, operate: Operate, logits: Any) -> Any:
+    def check_class_counts(self, counts: Mapping[str, int], source: object, skip_cause: str) -> None:
+        """Refuse data with fewer than two normal pictures."""
+        problem = f"{source} needs two or more pictures of '{self.normal}'"
+        if self.defects:
+            problem += f"; its other classes are {some(self.defects)}"
+        require(counts.get(self.normal, 0) > 1, f"{problem}.")
+
+    def no_training_pictures(self, source: object) -> str:
+        return f"{source} has no training pictures of '{self.normal}'; give --normal their folder's name."
+
+    def classes(self, labels: Collection[str]) -> list[str]:
+        return [self.normal, ANOMALOUS]
+
+    @property
+    def look_alike_classes(self) -> tuple[str, ...]:
+        return (self.normal,)
+
+
+def _same_name(label: str, name: str) -> bool:
+    return plain_spelling(label) == plain_spelling(name)
+
+
+def _may_mean(label: str, normal: str) -> bool:
+    """Tell from its words whether a label may be the normal class, as `good_2024` may and `not_good` may not."""
+    label_words = set(split_words(label))
+    normal_words = set(split_words(normal))
+    if not normal_words or not normal_words <= label_words:
+        return False
+    return _NEGATIONS.isdisjoint(label_words - normal_words)
+
+
+class NormalOnlyTraining(SingleLabelTraining):
+    """Fills a bank of patches on a frozen network, and trains nothing."""
+
+    fitters = ("patch bank",)
+    picture_fit = "squash"  # A defect may lie at the edge, which a crop would cut off.
+
+    def check_fine_tuning_flags(self, flags: Sequence[str]) -> None:
+        require(not flags, f"--normal compares patches on a frozen, pretrained network; leave out {some(flags)}.")
+
+
+class NormalOnlyDeciding(SingleLabelDeciding):
+    """Answers `anomalous` where the novelty is above its limit."""
+
+    def logit_offsets(self, stored: Sequence[float], class_count: int, scaled_novelty_limit: float) -> np.ndarray:
+        """Return offsets that make the two classes equally likely at the limit."""
+        return np.array([0, -scaled_novelty_limit], np.float32)
+
+    def logit_margin(self, operate: Operate, logits: Any) -> Any:
         return None
 
-    def neutral(self, weight: np.ndarray) -> np.ndarray:
-        return -np.ones_like(weight[0])  # whatever the label, the heat is where the picture is strange
+    def heat_baseline(self, weight: np.ndarray) -> np.ndarray:
+        """Return a baseline below both classes' rows, so that the heat shows what is unusual whatever the label."""
+        return -np.ones_like(weight[0])
 
-    def of_rows(self, rows: Rows) -> dict[str, Any]:
-        scores, odd = np.array([row["novelty"] for row in rows]), np.array([row["label"] == ANOMALOUS for row in rows])
-        usual = np.sort(scores[~odd])
-        below = np.searchsorted(usual, scores[odd], "left") + np.searchsorted(usual, scores[odd], "right")
-        return {"auroc": float(below.mean() / (2 * len(usual))) if 0 < odd.sum() < len(odd) else None}
 
-    def caption(self, row: Mapping[str, Any]) -> str:
-        return f"Called {row['predicted']}, with a novelty of {row['novelty']:.3f}; labelled {row['label']}"
+class NormalOnlyCalibrating(SingleLabelCalibrating):
+    """Sets the limit for novelty by the normal pictures, or under `--catch` by the anomalous ones."""
 
-    def leading(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        return []
+    exclusive_targets = frozenset({"catch", "refuse"})
+    is_required = True
+
+    def __init__(self, normal: str, defects: tuple[str, ...]) -> None:
+        super().__init__(NormalOnlyDeciding())
+        self.normal = normal
+        self.defects = defects
+
+    def check_answers(self, answers: Collection[tuple[str, ...]], source: object) -> None:
+        """Refuse pictures among which none is normal."""
+        require(
+            (self.normal,) in answers,
+            f"No new picture in {source} is of the class '{self.normal}', and the limit is set by pictures of "
+            f"'{self.normal}'; give some.",
+        )
+
+    def is_ordinary(self, labels: np.ndarray) -> np.ndarray:
+        return labels == _NORMAL_NUMBER
+
+    def find_outliers(self, novelties: np.ndarray) -> np.ndarray:
+        """Find the defects among pictures that are labelled normal, as those far more unusual than all the rest.
+
+        Each of the most unusual third is set against the pictures below it alone, so that several defects cannot hide
+        one another. The bounds are so wide that clean data seldom loses a picture, and `--refuse` keeps its rate there.
+        """
+        logs = np.log(np.maximum(novelties, 1e-6))
+        ranked = np.sort(logs)
+        count = len(ranked)
+        first_suspect = max(_MIN_PICTURES_TO_JUDGE_BY, math.ceil(2 * count / 3))
+        for rank in range(first_suspect, count):
+            # The median and the deviation hardly move from one rank to the next, so they are updated only now and then.
+            if (rank - first_suspect) % (count // 100 + 1) == 0:
+                median = np.median(ranked[:rank])
+                deviation = _MAD_TO_DEVIATION * np.median(np.abs(ranked[:rank] - median))
+            # A deviation that is measured on few pictures is itself uncertain, so it is enlarged.
+            cautious = deviation * math.sqrt(1 + 8 / rank)
+            margin = min(max(deviations * cautious, math.log(ratio)) for deviations, ratio in _OUTLIER_BOUNDS)
+            if ranked[rank] > median + margin:
+                is_another_kind = count - rank > _MAX_OUTLIER_SHARE * count
+                return np.zeros(count, bool) if is_another_kind else logs >= ranked[rank]
+        return np.zeros(count, bool)
+
+    def fixed_temperature(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        """Return the temperature at which a picture one standard deviation over the limit gets 88%.
+
+        That is only a scale. Without defects to learn from, the outputs cannot be true probabilities.
+        """
+        normal_novelties = logits[self.is_ordinary(labels), _ANOMALOUS_NUMBER]
+        return max(float(normal_novelties.std()) / 2, 1e-3)
+
+    def anomalous_rows(self, true: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(true == ANOMALOUS)
+
+    def class_name(self, name: str) -> str:
+        return ANOMALOUS if name in self.defects else name
+
+    def _class_number(self, name: str, classes: Sequence[str], flag: str) -> int:
+        """Return the number of the class that a flag names. A model's only kind of defect stands for `anomalous`."""
+        if self.defects == (name,):
+            return _ANOMALOUS_NUMBER
+        require(flag != "--catch" or name != self.normal, f"--refuse sets how many of '{name}' are lost.")
+        return super()._class_number(name, classes, flag)
+
+    def _catchable_classes(self, class_count: int) -> Iterable[int]:
+        return [_ANOMALOUS_NUMBER]
+
+    def prior_offsets(self, expected: np.ndarray, learnt: np.ndarray) -> tuple[float, ...]:
+        """Return no offsets, since the limit alone decides the label."""
+        return ()
+
+    def recover_logits(
+        self, outputs: np.ndarray, novelties: np.ndarray, temperature: float, offsets: np.ndarray
+    ) -> np.ndarray:
+        """Return the logits from the novelties, since outputs far from the limit have been rounded to 0 or 1."""
+        return np.stack([np.zeros_like(novelties), novelties], 1).astype(np.float32)
+
+
+class NormalOnlyScoring(SingleLabelScoring):
+    """Scores the two classes alike, and the novelty by its AUROC."""
+
+    summary_metrics = ("balanced_accuracy", "top1")
+
+    def main_score(self, metrics: Metrics) -> float:
+        return metrics.score(balanced=True)
+
+    def calibration_error(self, metrics: Mapping[str, Any]) -> None:
+        return None
+
+    def novelty_metrics(self, true: np.ndarray, novelties: np.ndarray | None) -> dict[str, Any]:
+        """Return the AUROC: the probability that a defect is more novel than a normal picture. Ties count half."""
+        is_anomalous = true == ANOMALOUS
+        if novelties is None or is_anomalous.all() or not is_anomalous.any():
+            return {"auroc": None}
+        normal = np.sort(novelties[~is_anomalous])
+        below = np.searchsorted(normal, novelties[is_anomalous], "left")
+        below_or_tied = np.searchsorted(normal, novelties[is_anomalous], "right")
+        return {"auroc": float((below + below_or_tied).mean() / (2 * len(normal)))}
+
+
+class NormalOnlyTelling(Telling):
+    """Tells a score as the defects that are caught and the normal pictures that pass."""
+
+    words = Words(
+        answer_kind="a verdict of normal or anomalous",
+        compared_name="top-1",
+        main_metric_name="balanced accuracy",
+        mistakes_heading="The worst answers",
+        heat_meaning="it strange",
+        target_name="target",
+        target_flag="--catch 95%",
+        heat_caption="The heat lies where the picture is least like the normal ones, even if it passes.",
+    )
+
+    def __init__(self, normal: str) -> None:
+        self.normal = normal
+
+    def count_classes(self, count: int) -> str:
+        return ""
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        (name, good), (_, odd) = metrics["per_class"].items()
-        ranked = metrics.get("auroc") is not None
-        figures = [Figure("AUROC", "AUROC", metrics["auroc"], "whatever the limit", pattern="{:.3f}")] if ranked else []
-        figures += [recall_figure(f"{ANOMALOUS} caught", ANOMALOUS, metrics)] if odd["support"] else []
-        return figures + ([recall_figure(f"{name} passed", name, metrics)] if good["support"] else [])
+        """Return the AUROC and the recall of each class, as far as the scored pictures give them."""
+        normal, _ = metrics["per_class"]
+        figures = []
+        if metrics.get("auroc") is not None:
+            figures.append(Figure("AUROC", "AUROC", metrics["auroc"], "whatever the limit", pattern="{:.3f}"))
+        if metrics["per_class"][ANOMALOUS]["support"]:
+            figures.append(recall_figure(f"{ANOMALOUS} caught", ANOMALOUS, metrics))
+        if metrics["per_class"][normal]["support"]:
+            figures.append(recall_figure(f"{normal} passed", normal, metrics))
+        return figures
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
         pattern = "{:.1%}" if metrics.get("auroc") is None else "{:.3f}"
         return Figure("baseline", "by guessing", 0.5, "without looking at the picture", pattern=pattern)
+
+    def confusion_advice(self, metrics: Mapping[str, Any], worst: tuple[str, str, int] | None) -> list[str]:
+        return []
+
+    def interval_advice(self, low: float, high: float) -> list[str]:
+        return []
+
+    def confidence_charts(self, metrics: Metrics) -> list[Chart]:
+        return []
+
+    def mistake_caption(
+        self, claim: ClassClaim, classes: Sequence[str], true: Sequence[str], predicted: str, novelty: float | None
+    ) -> Caption:
+        return Caption(f"Called {predicted}, with a novelty of {novelty:.3f}; labelled {true[0]}")
+
+    def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
+        return {"task": task_name, "novelty_limit": novelty_limit}
+
+    def calibration_phrases(self, result: Mapping[str, Any]) -> list[str]:
+        return [f"the limit for novelty is {result['novelty_limit']:.3f}", *refusal_phrases(result, ANOMALOUS)]
+
+    def calibration_sentences(self, temperature: float, thresholds: Sequence[float] | None) -> list[str]:
+        return []
+
+    def novelty_sentences(
+        self, limit: float | None, refuse: float, caveat: str, outlier_count: int, escape: Callable[[str], str]
+    ) -> list[str]:
+        """Return the model card's sentences on the limit, and on the pictures that were not allowed to set it."""
+        if limit is None:
+            return ["The limit for novelty has not been calibrated."]
+        sentences = [
+            f"A picture is `{ANOMALOUS}` if its novelty is above {limit:.3f}. "
+            "Its probability only shows how far it is from that."
+        ]
+        if outlier_count:
+            normal = escape(self.normal)
+            sentences.append(
+                f"{outlier_count:,} pictures labelled {normal} were taken for defects, and did not set that limit. "
+                f"The held-out figures still count them as {normal}."
+            )
+        return sentences
+
+
+@dataclass(frozen=True)
+class NormalOnly(Task):
+    """Anomaly detection, which `--normal CLASS` asks for."""
+
+    name = "normal-only"
+    unsupported_options = ("max_error", "balance", "teacher", "multi_label", "loss")
+    max_crops = 1  # A part that is cropped or mirrored is unlike the normal ones.
+
+    normal: str = field(default="", compare=False)
+    defects: tuple[str, ...] = field(default=(), compare=False)  # These labels stood for `anomalous` in training.
+
+    training = NormalOnlyTraining()
+    deciding = NormalOnlyDeciding()
+    scoring = NormalOnlyScoring()
+
+    @property
+    def reading(self) -> NormalOnlyReading:
+        return NormalOnlyReading(self.normal, self.defects)
+
+    @property
+    def calibrating(self) -> NormalOnlyCalibrating:
+        return NormalOnlyCalibrating(self.normal, self.defects)
+
+    @property
+    def telling(self) -> NormalOnlyTelling:
+        return NormalOnlyTelling(self.normal)
+
+    def from_options(self, options: Any) -> Task | None:
+        """Return the task for the class that `--normal` names, if it is given."""
+        if options.normal is None:
+            return None
+        require(options.normal not in ("", ANOMALOUS), "--normal takes the name of the class of good pictures.")
+        return replace(self, normal=options.normal)
+
+    def with_labels(self, labels: Collection[str]) -> Task:
+        defects = sorted(label for label in labels if not _same_name(label, self.normal))
+        return replace(self, defects=tuple(defects))
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"normal": self.normal, "others": list(self.defects)}
+
+    def from_json(self, values: Mapping[str, Any]) -> Task:
+        return replace(self, normal=str(values["normal"]), defects=tuple(values["others"]))
+
+    def check_comparable(self, other: Task) -> None:
+        """Also refuse a run that takes another class for normal."""
+        super().check_comparable(other)
+        assert isinstance(other, NormalOnly)
+        names = sorted({self.normal, other.normal})
+        require(len(names) == 1, f"These runs take different classes for normal ({some(names)}); give runs that agree.")

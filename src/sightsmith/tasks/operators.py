@@ -1,39 +1,50 @@
-"""The ONNX operators that decisions are written in, so that one rule runs in NumPy and goes into an exported file."""
+"""The ONNX operators in NumPy, so that a decision rule is written only once.
+
+A rule takes a function `operate`, and calls it for every step:
+
+    def confidence(operate, probabilities):
+        return operate("ReduceMax", probabilities, [1], keepdims=0)
+
+With `in_numpy` as that function, the rule computes its result. With the graph writer of `exporting`, the same rule
+adds its nodes to an exported file.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-# Takes an operator's name, its inputs and its attributes. It computes the result, or adds a node to a graph.
+# A function that takes an operator's name, then its inputs, and then its attributes as keywords.
 Operate = Callable[..., Any]
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
-    raised = np.exp(logits - logits.max(1, keepdims=True))
-    return raised / raised.sum(1, keepdims=True)
+    exponentials = np.exp(logits - logits.max(1, keepdims=True))
+    return exponentials / exponentials.sum(1, keepdims=True)
 
 
 _OPERATORS: dict[str, Callable[..., np.ndarray]] = {
-    "Softmax": _softmax,
-    "Sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "Add": np.add,
+    "Div": np.divide,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
+    "Identity": np.asarray,
+    "Mul": np.multiply,
     "Not": np.logical_not,
     "Or": np.logical_or,
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": np.divide,
-    "Identity": np.asarray,
-    "Double": lambda values: np.asarray(values, np.float64),  # in a graph: a Cast, or a constant in double precision
-    "Relu": lambda values: values.clip(0),
-    "ReduceMean": lambda values, axes, keepdims: values.mean(tuple(axes), keepdims=bool(keepdims)),
-    "Where": np.where,
     "ReduceMax": lambda values, axes, keepdims: values.max(tuple(axes), keepdims=bool(keepdims)),
+    "ReduceMean": lambda values, axes, keepdims: values.mean(tuple(axes), keepdims=bool(keepdims)),
     "ReduceMin": lambda values, axes, keepdims: values.min(tuple(axes), keepdims=bool(keepdims)),
+    "Relu": lambda values: values.clip(0),
+    "Sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "Softmax": _softmax,
+    "Sub": np.subtract,
+    "Where": np.where,
+    # ONNX has no such operator. In a graph it becomes a Cast, or a constant in double precision.
+    "Double": lambda values: np.asarray(values, np.float64),
 }
 
 
 def in_numpy(operator: str, *inputs: object, **attributes: object) -> np.ndarray:
+    """Compute an ONNX operator on NumPy arrays."""
     return _OPERATORS[operator](*inputs, **attributes)

@@ -1,196 +1,162 @@
-"""Each picture has a number: a count, a grade or a measurement. The answer is a value and an interval."""
+"""The task in which each picture has a number: a count, a grade or a measurement.
+
+Its encoded labels and its outputs are N×1 values in the user's own unit. The network works on standardised values, so
+its "logit" is the predicted value less the mean of the training labels, divided by their standard deviation. An answer
+is a value with an interval, whose half-width is stored as the model's one threshold.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from sightsmith.support.charts import Axis, Chart
-from sightsmith.support.console import number_text
+from sightsmith.support.console import interval_texts, number_text
 from sightsmith.support.errors import require
-from sightsmith.tasks.metrics import Figure, Metrics
+from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.metrics.base import Metrics
+from sightsmith.tasks.metrics.regression import RegressionMetrics
 from sightsmith.tasks.operators import Operate, in_numpy
-from sightsmith.tasks.task import Cells, Compared, Likelihoods, Rows, Task
+from sightsmith.tasks.parts.calibrating import Calibrating
+from sightsmith.tasks.parts.deciding import Deciding, Decision
+from sightsmith.tasks.parts.reading import NumberParser, Reading
+from sightsmith.tasks.parts.scoring import ClassClaim, ComparedMetric, Likelihoods, Scoring
+from sightsmith.tasks.parts.telling import Caption, Telling, Words, flag_cell, refusal_phrases
+from sightsmith.tasks.parts.training import Training
+from sightsmith.tasks.task import Task
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The light runtime has no torch.
     from torch import Tensor
 
-COVERAGE = 0.9  # of the true values, by the interval
-_NOISE = 0.1  # the variance that is taken to be left, as a share of the labels'
-_SINGLE_REACH = 100  # spreads from zero, up to which single precision keeps a value's differences well
-_SINGLE_LEAST_SPREAD = 1e-20
-_ERROR_FREEDOM = 4  # of the t distribution that an honest label's error is taken to follow, since some are large
-_MOST_BANDS, _BAND_PICTURES = 20, 30  # of similar values, within which that error is measured
-_LEAST_DEVIATION = 0.1  # of that error, in spreads
-_PATTERN = "{:,.4g}"
+COVERAGE = 0.9  # The interval is to hold this share of the true values.
+_COVERAGE_DEVIATIONS = 1.645  # A normal distribution has that share within this many standard deviations of its mean.
+_VALUE_PATTERN = "{:,.4g}"
+
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
+_CLEAR_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
+_LARGEST_LABEL = 1e15
+
+_NOISE_VARIANCE = 0.1  # The log loss takes this share of the labels' variance to be left unexplained.
+
+# `audit` takes the error of a right label to follow Student's t, since some are large. It measures the size of that
+# error within bands of similar values.
+_ERROR_DEGREES_OF_FREEDOM = 4
+_MAX_BANDS = 20
+_PICTURES_PER_BAND = 30
+_MIN_STANDARDISED_ERROR = 0.1
+
+_MAX_CHART_POINTS = 600
 
 
 @dataclass(frozen=True)
-class Regression(Task):
-    """Encoded labels and "probabilities" are N×1 values. The network's own output is that, standardised."""
+class LabelScale:
+    """The mean and the standard deviation of the training labels."""
 
-    name = "regression"
-    several = False
-    activation = "Identity"
-    output = "value"
-    # A crop would cut off what is to be counted or measured.
-    recipe_changes: ClassVar = {"loss": "squared", "centre_crop": False, "augmentation": {"crop": "none"}}
-    usual_scale = 1.0
-    scored = ("r2", "mae")
-    merit, merit_deviation = "R² {:.3f}", "{:.3f}"
-    compared = Compared("mae", _PATTERN, "{:+,.3g}", higher_is_better=False)
-    gives = "a number"
-    right = "mean absolute error"
-    calibrated = False
-    numbers = True
-    lacks = ("max_error", "catch", "expect", "balance", "teacher", "multi_label", "sort_into", "label", "loss")
-    most_crops = 2  # more would cut off what is to be counted or measured
-    centre: float = field(default=0.0, compare=False)
-    spread: float = field(default=1.0, compare=False)
+    mean: float = 0.0
+    deviation: float = 1.0
 
-    def suits(self, several: bool, options: Any) -> Task | None:
-        return self if getattr(options, "numeric", False) else None
-
-    def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"centre": self.centre, "spread": self.spread}
-
-    def restored(self, values: Mapping[str, Any]) -> Task:
-        return replace(self, centre=float(values["centre"]), spread=float(values["spread"]))
-
-    def fitted(self, values: Sequence[float]) -> Task:
-        require(min(values) < max(values), f"Every picture has the value {values[0]:.15g}; give some that differ.")
-        return replace(self, centre=float(np.mean(values)), spread=float(np.std(values)))
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        return ((values - self.mean) / self.deviation).astype(np.float32)
 
     @property
     def needs_double(self) -> bool:
         """Whether single precision would blur the values, as it does timestamps that lie seconds apart."""
-        return abs(self.centre) > _SINGLE_REACH * self.spread or self.spread < _SINGLE_LEAST_SPREAD
+        return abs(self.mean) > 100 * self.deviation or self.deviation < 1e-20
 
-    def encode(self, numbers: Sequence[Sequence[float]], classes: int) -> np.ndarray:
-        return np.array(numbers, np.float64).reshape(-1, 1)
+    @property
+    def default_half_width(self) -> float:
+        """Half the width of the interval for a model that ignores the picture."""
+        return _COVERAGE_DEVIATIONS * self.deviation
 
-    def activate(self, operate: Operate, logits: Any) -> Any:
-        logits, spread, centre = (self._precise(operate, value) for value in (logits, self.spread, self.centre))
-        return operate("Add", operate("Mul", logits, spread), centre)
 
-    def _precise(self, operate: Operate, value: Any) -> Any:
-        return operate("Double", value) if self.needs_double else value
+class RegressionReading(Reading):
+    """Reads each label as a number."""
 
-    def as_shares(self, probabilities: np.ndarray) -> np.ndarray:
-        return in_numpy("Sigmoid", self.targets(probabilities, 1))
+    def option_changes(self, labels_in_paths: bool) -> dict[str, Any]:
+        """Keep each cell whole, since a comma in a number does not separate two labels."""
+        return {"label_separator": None if labels_in_paths else "none"}
 
-    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        return ((labels - self.centre) / self.spread).astype(np.float32)
+    def known_labels(self, classes: Collection[str], scoring: bool) -> Collection[str]:
+        return ()
 
-    def training_labels(self, labels: np.ndarray) -> np.ndarray:
-        return self.targets(labels, 1)  # not every device has double precision
+    def number_parser(self, labels: Collection[str]) -> NumberParser:
+        """Return a function that reads plain numbers.
 
-    def frequencies(self, targets: np.ndarray) -> np.ndarray:
+        Alone, 1,234 could be over a thousand, so it is not read. Beside 1,5 it clearly has a decimal comma.
+        """
+        has_points = any("." in label for label in labels)
+        has_decimal_commas = not has_points and any(map(_CLEAR_DECIMAL_COMMA.fullmatch, labels))
+
+        def parse(label: str) -> float | None:
+            text = label.replace("−", "-")
+            if has_decimal_commas:
+                text = text.replace(",", ".")
+            if _NUMBER.fullmatch(text) and abs(float(text)) < _LARGEST_LABEL:
+                return float(text)
+            return None
+
+        return parse
+
+    def check_value(self, value: float, picture: object) -> None:
+        """Accept the number."""
+
+    def check_multi_label_data(self, source: object) -> None:
+        """Accept it here, so that the first picture with two numbers is refused by its row when it is parsed."""
+
+    def check_class_counts(self, counts: Mapping[str, int], source: object, skip_cause: str) -> None:
+        """Accept the data, in which every picture has the same class and only the values differ."""
+
+    def answer_numbers(self, class_numbers: list[int], value: float | None) -> Sequence[float]:
+        return [] if value is None else [value]
+
+    def encode(self, answer_numbers: Sequence[Sequence[float]], class_count: int) -> np.ndarray:
+        return np.array(answer_numbers, np.float64).reshape(-1, 1)
+
+
+class RegressionTraining(Training):
+    """Trains with the squared error of the standardised value."""
+
+    # A crop would cut off what is to be counted or measured.
+    recipe_changes: ClassVar = {"loss": "squared", "centre_crop": False, "augmentation": {"crop": "none"}}
+    picture_fit = "squash"
+    logit_scale = 1.0
+
+    def __init__(self, scale: LabelScale) -> None:
+        self.scale = scale
+
+    def targets(self, labels: np.ndarray, class_count: int) -> np.ndarray:
+        return self.scale.standardise(labels)
+
+    def class_frequencies(self, targets: np.ndarray) -> np.ndarray:
         return np.ones(1, np.float32)
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        return np.zeros(len(labels), int)
 
     def constant_logits(self, targets: np.ndarray) -> np.ndarray:
         return targets.mean(0)
 
-    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.square(logits - targets).sum(1) / (2 * _NOISE), (logits - targets) / _NOISE
+    def losses_and_gradients(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the negative log-likelihoods under Gaussian noise, without their constant, and the gradients."""
+        errors = logits - targets
+        return np.square(errors).sum(1) / (2 * _NOISE_VARIANCE), errors / _NOISE_VARIANCE
 
     def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
-        return float(self.losses(logits, self.targets(labels, 1))[0].mean())
+        losses, _ = self.losses_and_gradients(logits, self.scale.standardise(labels))
+        return float(losses.mean())
 
-    def best_scale(self, *_: Any, **__: Any) -> float:
+    def fit_logit_scale(self, *_: Any, **__: Any) -> float:
+        """Return 1, since a value has no temperature."""
         return 1.0
 
-    def thresholds(self, stored: Sequence[float] | None, classes: int) -> np.ndarray:
-        """Half the interval's width. Without calibration, it is that of a model that ignores the picture."""
-        return np.array(stored or [1.645 * self.spread], np.float64 if self.needs_double else np.float32)
+    def device_labels(self, labels: np.ndarray) -> np.ndarray:
+        """Return standardised labels, since not every device has the double precision that raw ones may need."""
+        return self.scale.standardise(labels)
 
-    def fit_thresholds(self, probabilities: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
-        """Split conformal prediction: a new error is below the k-th of n with a chance of k/(n+1)."""
-        errors, level = np.abs(probabilities - labels).ravel(), COVERAGE * (count + 1) / count
-        if level > 1:  # too few pictures to show it
-            return (float(max(errors.max() * level, self.thresholds(None, 1)[0])),)
-        return (float(np.quantile(errors, level, method="inverted_cdf")),)
-
-    def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:
-        assert thresholds is not None
-        ends = self._precise(operate, np.concatenate([-thresholds, thresholds]))
-        return {"confidence": None, "interval": operate("Add", probabilities, ends)}
-
-    def described(
-        self, probabilities: np.ndarray, decided: Mapping[str, Any], classes: Sequence[str]
-    ) -> dict[str, Any]:
-        return {"value": float(probabilities[0]), "interval": decided["interval"][0].tolist()}
-
-    def row(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any, classes: Sequence[str]) -> Cells:
-        digits = 15 if self.needs_double else 7
-        return f"{label[0]:.15g}", f"{probabilities[0]:.{digits}g}", None
-
-    def row_scores(self, rows: Rows) -> np.ndarray:
-        return np.array([abs(float(row["label"]) - float(row["predicted"])) for row in rows])
-
-    def interval(self, scores: np.ndarray, count: float) -> tuple[float, float]:
-        """On a log scale, since errors are skewed."""
-        reach = _reach(scores, count, 1) / (float(scores.mean()) or 1.0)
-        return float(scores.mean()) / math.exp(min(reach, 20)), float(scores.mean()) * math.exp(min(reach, 20))
-
-    def paired_interval(self, scores: np.ndarray, other: np.ndarray, count: float, pairs: int) -> tuple[float, float]:
-        mean, reach = float((scores - other).mean()), _reach(scores - other, count, pairs)
-        return mean - reach, mean + reach
-
-    def claim(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any) -> tuple[float, int, bool]:
-        return float(abs(probabilities[0] - label[0])), 0, False
-
-    def caption(self, row: Mapping[str, Any]) -> str:
-        return f"Said {number_text(float(row['predicted']), self.spread)}; labelled {row['label']}"
-
-    def charts(self, rows: Rows) -> list[Chart]:
-        points = [(float(row["label"]), float(row["predicted"])) for row in rows[:: len(rows) // 600 + 1]]
-        # Ticks such as 1,700,000,004 have no room, so the digits that they share go to the axes' titles.
-        start, less = 0.0, ""
-        if abs(self.centre) > 1000 * self.spread:
-            step = 10 ** math.ceil(math.log10(10 * self.spread))
-            start = math.floor(self.centre / step) * step
-            less = f", less {number_text(start, self.spread)}"
-        points = [(true - start, said - start) for true, said in points]
-        axis = Axis.over(f"true{less}", [value for point in points for value in point])
-        caption = "Each dot is a picture. On the diagonal, the answer is exact."
-        title, said = "Predicted against true", replace(axis, title=f"predicted{less}")
-        return [Chart(title, caption, axis, said, {"pictures": points}, diagonal=True, dots=True)]
-
-    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
-        return np.exp(-self.losses(self.targets(probabilities, 1), self.targets(labels, 1))[0])[:, None], 1
-
-    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray) -> Likelihoods:
-        """A right label lies near the model's value. A mistake, such as a slipped decimal point, can lie anywhere.
-
-        How near is taken from the pictures with similar values, since large counts and weights have large errors.
-        """
-        from scipy import stats
-
-        said, errors = logits[:, 0], np.abs(self.targets(labels, 1) - logits)[:, 0]
-        bands = np.array_split(np.argsort(said), min(_MOST_BANDS, max(1, len(said) // _BAND_PICTURES)))
-        middles = [np.median(said[band]) for band in bands]
-        deviations = [max(np.quantile(errors[band], COVERAGE) / 1.645, _LEAST_DEVIATION) for band in bands]
-
-        def likelihoods(logits: np.ndarray, labels: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
-            targets = self.targets(labels, 1)
-            if_right = stats.t.pdf(targets, _ERROR_FREEDOM, logits, np.interp(logits, middles, deviations))
-            return if_right, stats.cauchy.pdf(targets)
-
-        return likelihoods
-
-    def suggestion(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[str]:
-        return [number_text(float(probabilities[0]), self.spread).replace(",", "")]
-
-    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.abs(probabilities - labels)[:, 0] <= self.spread / 2
-
-    def neutral(self, weight: np.ndarray) -> np.ndarray:
-        return np.zeros_like(weight[0])
-
-    def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
+    def smoothed_targets(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
         return labels
 
     def soft_targets(self, logits: "Tensor") -> "Tensor":
@@ -199,72 +165,325 @@ class Regression(Task):
     def picture_weights(self, labels: "Tensor", class_weights: "Tensor") -> "Tensor":
         return labels.new_ones(len(labels))
 
-    def strata(self, labels: np.ndarray) -> np.ndarray:
-        return np.zeros(len(labels), int)
 
-    def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
-        return RegressionMetrics(classes, float((self.thresholds(None, 1) if thresholds is None else thresholds)[0]))
+class RegressionDeciding(Deciding):
+    """Answers with a value and an interval around it."""
+
+    output_name = "value"
+    has_thresholds = True
+
+    def __init__(self, scale: LabelScale) -> None:
+        self.scale = scale
+
+    def activate(self, operate: Operate, logits: Any) -> Any:
+        """Return the values in the user's unit."""
+        standardised = self._precise(operate, logits)
+        deviation = self._precise(operate, self.scale.deviation)
+        mean = self._precise(operate, self.scale.mean)
+        return operate("Add", operate("Mul", standardised, deviation), mean)
+
+    def _precise(self, operate: Operate, value: Any) -> Any:
+        """Return a number or an array in double precision, if the labels need that."""
+        return operate("Double", value) if self.scale.needs_double else value
+
+    def as_shares(self, outputs: np.ndarray) -> np.ndarray:
+        return in_numpy("Sigmoid", self.scale.standardise(outputs))
+
+    def thresholds(self, stored: Sequence[float] | None, class_count: int) -> np.ndarray:
+        """Return an array that holds half the interval's width."""
+        dtype = np.float64 if self.scale.needs_double else np.float32
+        return np.array(stored or [self.scale.default_half_width], dtype)
+
+    def decide(self, operate: Operate, outputs: Any, thresholds: np.ndarray | None) -> Decision:
+        """Return the interval around each value. There is no confidence."""
+        assert thresholds is not None
+        distances_to_ends = self._precise(operate, np.concatenate([-thresholds, thresholds]))
+        return {"confidence": None, "interval": operate("Add", outputs, distances_to_ends)}
+
+    def prediction_fields(self, outputs: np.ndarray, decision: Decision, classes: Sequence[str]) -> dict[str, Any]:
+        return {"value": float(outputs[0]), "interval": decision["interval"][0].tolist()}
+
+    def explanation_fields(
+        self, outputs: np.ndarray, decision: Decision, classes: Sequence[str], explained_class: int
+    ) -> dict[str, Any]:
+        return self.prediction_fields(outputs, decision, classes)
+
+
+class RegressionCalibrating(Calibrating):
+    """Sets the width of the interval."""
+
+    def __init__(self, scale: LabelScale) -> None:
+        super().__init__(RegressionDeciding(scale))
+        self.scale = scale
+
+    def fit_thresholds(self, outputs: np.ndarray, labels: np.ndarray, count: float) -> tuple[float, ...]:
+        """Return half the interval's width, by split conformal prediction.
+
+        A new error is below the k-th smallest of n errors with a probability of k/(n+1).
+        """
+        errors = np.abs(outputs - labels).ravel()
+        level = COVERAGE * (count + 1) / count
+        if level > 1:  # The pictures are too few to show the coverage, so the interval is a cautious guess.
+            return (float(max(errors.max() * level, self.scale.default_half_width)),)
+        return (float(np.quantile(errors, level, method="inverted_cdf")),)
+
+
+class RegressionScoring(Scoring):
+    """Scores an answer by its absolute error."""
+
+    summary_metrics = ("r2", "mae")
+    compared = ComparedMetric("mae", _VALUE_PATTERN, "{:+,.3g}", higher_is_better=False)
+
+    def __init__(self, scale: LabelScale) -> None:
+        self.scale = scale
+
+    def new_metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
+        half_width = self.scale.default_half_width if thresholds is None else float(thresholds[0])
+        return RegressionMetrics(classes, half_width)
+
+    def chance_score(self, metrics: Mapping[str, Any]) -> float:
+        """Return the R² of a constant."""
+        return 0.0
+
+    def label_cells(self, labels: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [f"{value:.15g}" for value in labels[:, 0]]
+
+    def answer_cells(self, outputs: np.ndarray, thresholds: np.ndarray | None, classes: Sequence[str]) -> list[str]:
+        digits = 15 if self.scale.needs_double else 7
+        return [f"{value:.{digits}g}" for value in outputs[:, 0]]
+
+    def claim(self, outputs: np.ndarray, label: np.ndarray, thresholds: np.ndarray | None) -> ClassClaim:
+        return ClassClaim(float(abs(outputs[0] - label[0])), class_number=0)
+
+    def picture_scores(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return np.abs(true.astype(float) - predicted.astype(float))
+
+    def interval(self, scores: np.ndarray, count: float) -> tuple[float, float]:
+        """Return the interval for the mean error. It is symmetric on a log scale, since errors are skewed."""
+        mean = float(scores.mean())
+        relative_half_width = _t_half_width(scores, count, pairs=1) / (mean or 1.0)
+        factor = math.exp(min(relative_half_width, 20))
+        return mean / factor, mean * factor
+
+    def paired_interval(self, scores: np.ndarray, others: np.ndarray, count: float, pairs: int) -> tuple[float, float]:
+        """Return the paired t-interval for the difference between two models' mean errors."""
+        differences = scores - others
+        mean = float(differences.mean())
+        half_width = _t_half_width(differences, count, pairs)
+        return mean - half_width, mean + half_width
+
+    def rows_by_class(self, true: np.ndarray) -> dict[str, list[int]]:
+        return {}
+
+    def agrees(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.abs(outputs - labels)[:, 0] <= self.scale.deviation / 2
+
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray) -> Likelihoods:
+        """Return a function that takes a right label to lie near the model's value, and a mistake to lie anywhere.
+
+        How near is taken from the pictures with similar values, since large counts and weights have large errors.
+        """
+        from scipy import stats  # It loads slowly.
+
+        predicted = logits[:, 0]
+        errors = np.abs(self.scale.standardise(labels) - logits)[:, 0]
+        band_count = min(_MAX_BANDS, max(1, len(predicted) // _PICTURES_PER_BAND))
+        bands = np.array_split(np.argsort(predicted), band_count)
+        band_values = [np.median(predicted[band]) for band in bands]
+        band_deviations = [
+            max(np.quantile(errors[band], COVERAGE) / _COVERAGE_DEVIATIONS, _MIN_STANDARDISED_ERROR) for band in bands
+        ]
+
+        def likelihoods(logits: np.ndarray, labels: np.ndarray, _: float) -> tuple[np.ndarray, np.ndarray]:
+            targets = self.scale.standardise(labels)
+            deviations = np.interp(logits, band_values, band_deviations)
+            return stats.t.pdf(targets, _ERROR_DEGREES_OF_FREEDOM, logits, deviations), stats.cauchy.pdf(targets)
+
+        return likelihoods
+
+    def suggested_labels(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [number_text(float(outputs[0]), self.scale.deviation).replace(",", "")]
+
+
+def _t_half_width(values: np.ndarray, count: float, pairs: int) -> float:
+    """Return half the width of a mean's 95% interval, by Student's t. That many `pairs` of intervals hold together."""
+    from scipy.special import stdtrit  # It loads slowly.
+
+    degrees_of_freedom = max(count - 1, 0.5)
+    t = float(stdtrit(degrees_of_freedom, 1 - 0.025 / pairs))
+    return t * float(values.std()) / math.sqrt(degrees_of_freedom)
+
+
+class RegressionTelling(Telling):
+    """Tells a score as the mean absolute error, and a prediction as a value with its interval."""
+
+    words = Words(
+        answer_kind="a number",
+        compared_name="mean absolute error",
+        main_metric_name="R²",
+        main_metric_pattern="{:.3f}",
+        validation_pattern="R² {:.3f}",
+        mistakes_heading="The worst answers",
+        heat_meaning="what raises the value",
+        target_flag="",
+        scope="the range of values that it was trained on",
+        printed_fields=("value", "interval", "unknown"),
+        example_code=('answer = {"value": found["value"].item(), "interval": found["interval"].tolist()}',),
+        heat_caption="The heat lies on what raises the value.",
+        unknown_heading="Unknown",
+        unknown_note="so its value would say little",
+    )
+    table_header = ("value", f"{COVERAGE:.0%} interval")
+    table_alignment = "><"
+
+    def __init__(self, scale: LabelScale) -> None:
+        self.scale = scale
+
+    def count_classes(self, count: int) -> str:
+        return ""
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        within = f"within ±{_PATTERN.format(metrics['reach'])}"
+        """Return the mean absolute error, R², and the share of the true values that lie inside their intervals."""
+        error = self.words.compared_name
+        within = f"within ±{_VALUE_PATTERN.format(metrics['reach'])}"
         return [
-            Figure(self.right, self.right, metrics["mae"], "", metrics.get("mae_interval"), _PATTERN),
+            Figure(error, error, metrics["mae"], interval=metrics.get("mae_interval"), pattern=_VALUE_PATTERN),
             Figure("R²", "R²", metrics["r2"], "the share of the variance that is explained", pattern="{:.3f}"),
             Figure(within, "inside the interval", metrics["coverage"], f"{within}, which aims at {COVERAGE:.0%}"),
         ]
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
-        return Figure("baseline", "a constant's error", metrics["baseline_mae"], "always the median", pattern=_PATTERN)
+        error = metrics["baseline_mae"]
+        return Figure("baseline", "a constant's error", error, "always the median", pattern=_VALUE_PATTERN)
+
+    def confusion_advice(self, metrics: Mapping[str, Any], worst: tuple[str, str, int] | None) -> list[str]:
+        return []
+
+    def interval_advice(self, low: float, high: float) -> list[str]:
+        return []
+
+    def answer_charts(self, true: np.ndarray, predicted: np.ndarray) -> list[Chart]:
+        """Return a scatter plot of the predicted values against the true ones."""
+        # Ticks such as 1,700,000,004 have no room, so the digits that they share go to the axes' labels.
+        origin = 0.0
+        less = ""
+        if abs(self.scale.mean) > 1000 * self.scale.deviation:
+            step = 10 ** math.ceil(math.log10(10 * self.scale.deviation))
+            origin = math.floor(self.scale.mean / step) * step
+            less = f", less {number_text(origin, self.scale.deviation)}"
+
+        stride = len(true) // _MAX_CHART_POINTS + 1
+        pairs = zip(true[::stride], predicted[::stride], strict=True)
+        points = [(float(x) - origin, float(y) - origin) for x, y in pairs]
+        values = [value for point in points for value in point]
+        chart = Chart(
+            "Predicted against true",
+            "Each dot is a picture. On the diagonal, the answer is exact.",
+            Axis.over(f"true{less}", values),
+            Axis.over(f"predicted{less}", values),
+            {"pictures": points},
+            diagonal=True,
+            dots=True,
+        )
+        return [chart]
+
+    def confidence_charts(self, metrics: Metrics) -> list[Chart]:
+        return []
+
+    def mistake_caption(
+        self, claim: ClassClaim, classes: Sequence[str], true: Sequence[str], predicted: str, novelty: float | None
+    ) -> Caption:
+        return Caption(f"Said {number_text(float(predicted), self.scale.deviation)}; labelled {true[0]}")
+
+    def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
+        return {"task": task_name, "novelty_limit": novelty_limit}
+
+    def calibration_phrases(self, result: Mapping[str, Any]) -> list[str]:
+        return [f"the limit for novelty is {result['novelty_limit']:.3f}", *refusal_phrases(result, "unknown")]
+
+    def calibration_sentences(self, temperature: float, thresholds: Sequence[float] | None) -> list[str]:
+        """Return the model card's sentence on the interval."""
+        if not thresholds:
+            return ["The interval has not been calibrated."]
+        return [
+            f"The interval reaches {thresholds[0]:.4g} to each side of the value, "
+            f"which holds {COVERAGE:.0%} of the held-out ones."
+        ]
+
+    def table_cells(self, prediction: Mapping[str, Any]) -> tuple[str, ...]:
+        """Return the value and its interval."""
+        value, interval = interval_texts(prediction["value"], prediction["interval"])
+        if prediction["unknown"]:
+            interval += " (unknown)"
+        return value, interval
+
+    def csv_columns(self, top: int) -> list[str]:
+        return ["path", "value", "low", "high", "unknown", "novelty", "error"]
+
+    def csv_cells(self, prediction: Mapping[str, Any]) -> dict[str, object]:
+        """Return the value, the ends of its interval, and its novelty."""
+        low, high = prediction["interval"]
+        unknown = flag_cell(prediction["unknown"])
+        return {
+            "value": prediction["value"],
+            "low": low,
+            "high": high,
+            "unknown": unknown,
+            "novelty": prediction["novelty"],
+        }
 
 
-def _reach(values: np.ndarray, count: float, pairs: int) -> float:
-    """Return half the width of a mean's interval, by Student's t. The intervals of so many `pairs` hold together."""
-    from scipy.special import stdtrit
+@dataclass(frozen=True)
+class Regression(Task):
+    """Regression, which `--numeric` asks for."""
 
-    freedom = max(count - 1, 0.5)
-    return float(stdtrit(freedom, 1 - 0.025 / pairs)) * float(values.std()) / math.sqrt(freedom)
+    name = "regression"
+    unsupported_options = (
+        "max_error",
+        "catch",
+        "expect",
+        "balance",
+        "teacher",
+        "multi_label",
+        "sort_into",
+        "label",
+        "loss",
+    )
+    max_crops = 2  # More crops would cut off what is to be counted or measured.
 
+    scale: LabelScale = field(default=LabelScale(), compare=False)
 
-class RegressionMetrics(Metrics):
-    top1, confidences = None, None
-
-    def __init__(self, classes: Sequence[str], reach: float) -> None:
-        super().__init__(classes)
-        self.reach, self._parts = reach, list[np.ndarray]()
-
-    def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
-        self._parts.append(np.hstack([probabilities, labels]).astype(float))
-
-    def __add__(self, other: Any) -> "RegressionMetrics":
-        both = RegressionMetrics(self.classes, self.reach)
-        both._parts = self._parts + other._parts
-        return both
+    reading = RegressionReading()
 
     @property
-    def count(self) -> int:
-        return sum(map(len, self._parts))
+    def training(self) -> RegressionTraining:
+        return RegressionTraining(self.scale)
 
     @property
-    def loss(self) -> float:
-        """The mean squared error."""
-        return float(np.square(np.diff(np.vstack(self._parts))).mean())
+    def calibrating(self) -> RegressionCalibrating:
+        return RegressionCalibrating(self.scale)
 
-    def score(self, balanced: bool = False) -> float:
-        variance = float(np.vstack(self._parts)[:, 1].var())
-        return 1 - self.loss / variance if variance else 0.0
+    @property
+    def deciding(self) -> RegressionDeciding:
+        return RegressionDeciding(self.scale)
+
+    @property
+    def scoring(self) -> RegressionScoring:
+        return RegressionScoring(self.scale)
+
+    @property
+    def telling(self) -> RegressionTelling:
+        return RegressionTelling(self.scale)
+
+    def from_options(self, options: Any) -> Task | None:
+        return self if options.numeric else None
+
+    def with_values(self, values: Sequence[float]) -> Task:
+        require(min(values) < max(values), f"Every picture has the value {values[0]:.15g}; give some that differ.")
+        return replace(self, scale=LabelScale(float(np.mean(values)), float(np.std(values))))
 
     def to_json(self) -> dict[str, Any]:
-        said, true = np.vstack(self._parts).T
-        return {
-            "count": self.count,
-            "mae": float(np.abs(said - true).mean()),
-            "baseline_mae": float(np.abs(true - np.median(true)).mean()),
-            "r2": self.score(),
-            "coverage": float((np.abs(said - true) <= self.reach * (1 + 1e-6)).mean()),
-            "reach": self.reach,
-            "loss": self.loss,
-            "ece": None,
-            "classes": [],
-            "per_class": {},
-            "confusion": None,
-        }
+        return super().to_json() | {"centre": self.scale.mean, "spread": self.scale.deviation}
+
+    def from_json(self, values: Mapping[str, Any]) -> Task:
+        return replace(self, scale=LabelScale(float(values["centre"]), float(values["spread"])))

@@ -1,6 +1,5 @@
-"""Each picture has one class."""
+"""The task in which each picture has exactly one class. Its encoded labels are N class numbers."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,68 +7,65 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sightsmith.support.errors import require
-from sightsmith.support.intervals import wilson_interval
-from sightsmith.tasks.metrics import DENSE_CONFUSION_CLASSES, Confidences, Figure, Metrics, rare_recall, rates
-from sightsmith.tasks.operators import Operate
+from sightsmith.tasks.figures import Figure, recall_figure
+from sightsmith.tasks.metrics.base import Metrics
+from sightsmith.tasks.metrics.single_label import SingleLabelMetrics
+from sightsmith.tasks.operators import Operate, in_numpy
+from sightsmith.tasks.parts.calibrating import Calibrating
+from sightsmith.tasks.parts.deciding import Deciding, Decision
+from sightsmith.tasks.parts.reading import Reading
+from sightsmith.tasks.parts.scoring import ClassClaim, Likelihoods, Scoring
+from sightsmith.tasks.parts.telling import Telling, Words
+from sightsmith.tasks.parts.training import Training
 from sightsmith.tasks.task import Task
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The light runtime has no torch.
     from torch import Tensor
 
+_UNEVEN_RATIO = 1.2  # Balanced accuracy is shown once the largest class has this many times the smallest's pictures.
+_LONG_TAIL_CLASSES = 20  # With more classes than this, the rarest is only one of a long tail.
 
-@dataclass(frozen=True)
-class SingleLabel(Task):
-    """Encoded labels are N class numbers."""
 
-    name = "single-label"
-    several = False
-    activation = "Softmax"
-    scored = ("top1", "balanced_accuracy")
-    gives = "one label"
-    right = "top-1"
+class SingleLabelReading(Reading):
+    """Encodes each label as the number of its class."""
 
-    def encode(self, numbers: Sequence[Sequence[int]], classes: int) -> np.ndarray:
-        return np.array([number for [number] in numbers], np.int64)
+    def encode(self, answer_numbers: Sequence[Sequence[int]], class_count: int) -> np.ndarray:
+        return np.array([number for [number] in answer_numbers], np.int64)
 
-    def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
-        shifted = logits - logits.max(1, keepdims=True)
-        expected = (1 - smoothing) * shifted[np.arange(len(labels)), labels] + smoothing * shifted.mean(1)
-        return float((np.log(np.exp(shifted).sum(1)) - expected).mean(dtype=float))
 
-    def targets(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        return (labels[:, None] == np.arange(classes)).astype(np.float32)
+class SingleLabelTraining(Training):
+    """Trains with softmax cross-entropy on one-hot targets."""
+
+    def targets(self, labels: np.ndarray, class_count: int) -> np.ndarray:
+        return (labels[:, None] == np.arange(class_count)).astype(np.float32)
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        return labels
 
     def constant_logits(self, targets: np.ndarray) -> np.ndarray:
+        """Return the centred logs of the class frequencies. A class without pictures counts as half a picture."""
         logs = np.log(targets.mean(0).clip(0.5 / len(targets)))
         return logs - logs.mean()
 
-    def losses(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def losses_and_gradients(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each picture's cross-entropy, and its gradients: the probabilities less the targets."""
         shifted = logits - logits.max(1, keepdims=True)
-        totals = (raised := np.exp(shifted)).sum(1)
-        return np.log(totals) - (shifted * targets).sum(1), raised / totals[:, None] - targets
+        exponentials = np.exp(shifted)
+        totals = exponentials.sum(1)
+        losses = np.log(totals) - (shifted * targets).sum(1)
+        return losses, exponentials / totals[:, None] - targets
 
-    def lead(self, operate: Operate, logits: Any) -> Any:
-        """Of the likeliest class over the mean."""
-        return operate("Sub", *(operate(name, logits, [1], keepdims=0) for name in ("ReduceMax", "ReduceMean")))
+    def log_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
+        """Return the mean cross-entropy, with the targets smoothed towards the uniform distribution."""
+        shifted = logits - logits.max(1, keepdims=True)
+        true_logits = shifted[np.arange(len(labels)), labels]
+        target_logits = (1 - smoothing) * true_logits + smoothing * shifted.mean(1)
+        return float((np.log(np.exp(shifted).sum(1)) - target_logits).mean(dtype=float))
 
-    def decide(self, operate: Operate, probabilities: Any, thresholds: np.ndarray | None) -> dict[str, Any]:
-        return {"confidence": operate("ReduceMax", probabilities, [1], keepdims=0)}
-
-    def claim(self, probabilities: np.ndarray, label: np.ndarray, thresholds: Any) -> tuple[float, int, bool]:
-        return float(probabilities.max()), int(probabilities.argmax()), False
-
-    def label_chances(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
-        return np.take_along_axis(probabilities, labels[:, None], 1), probabilities.shape[1] - 1
-
-    def agrees(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return probabilities[np.arange(len(labels)), labels] >= probabilities.max(1)
-
-    def neutral(self, weight: np.ndarray) -> np.ndarray:
-        return weight.mean(0)  # raising every logit alike does not change a softmax
-
-    def smoothed(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
-        """q′(k) = (1−ε)·δ(k, y) + ε·u(k), from section 7 of the Inception paper."""
-        return prior.new_zeros(len(labels), len(prior)).scatter_(1, labels[:, None], 1).lerp(prior, smoothing)
+    def smoothed_targets(self, labels: "Tensor", prior: "Tensor", smoothing: float) -> "Tensor":
+        """Return q′(k) = (1−ε)·δ(k, y) + ε·u(k), from section 7 of the Inception paper."""
+        one_hot = prior.new_zeros(len(labels), len(prior)).scatter_(1, labels[:, None], 1)
+        return one_hot.lerp(prior, smoothing)
 
     def soft_targets(self, logits: "Tensor") -> "Tensor":
         return logits.softmax(1)
@@ -77,109 +73,132 @@ class SingleLabel(Task):
     def picture_weights(self, labels: "Tensor", class_weights: "Tensor") -> "Tensor":
         return class_weights[labels]
 
-    def strata(self, labels: np.ndarray) -> np.ndarray:
-        return labels
 
-    def metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
-        return SingleLabelMetrics(classes)
+class SingleLabelCalibrating(Calibrating):
+    """Treats the classes' shares as one distribution, which adds up to 1."""
 
-    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        supports = [row["support"] for row in metrics["per_class"].values() if row["support"]]
-        top1 = Figure("top-1", "accuracy", metrics["top1"], interval=metrics["top1_interval"])
-        top5 = Figure("top-5", "top-5", metrics["top5"], "among the five likeliest")
-        even = Figure("balanced accuracy", "balanced accuracy", metrics["balanced_accuracy"], "each class counts alike")
-        return [top1] + [top5] * (len(metrics["per_class"]) > 5) + [even] * (max(supports) > 1.2 * min(supports))
+    def training_shares(self, class_counts: np.ndarray, picture_count: int, balanced: bool) -> np.ndarray:
+        """Return the classes' shares of the training pictures, or equal shares if training weighed them alike."""
+        if balanced:
+            return np.full(len(class_counts), 1 / len(class_counts))
+        return class_counts / class_counts.sum()
 
-    def leading(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        """Among many classes, the rarest is only one of a long tail."""
-        return rare_recall(metrics) if len(metrics["per_class"]) <= 20 else []
-
-    def expected(self, named: Mapping[int, float], usual: np.ndarray) -> np.ndarray:
-        """The classes that are not named share the rest as they usually do."""
-        shares, rest = super().expected(named, usual), ~np.isin(np.arange(len(usual)), list(named))
-        left = 1 - sum(named.values())
-        require(
-            left > 0 if rest.any() else abs(left) < 0.01, "The shares in --expect must add up to 100% with any others."
-        )
-        shares[rest] *= left / max(shares[rest].sum(), 1e-12)
+    def expected_shares(self, named: Mapping[int, float], usual: np.ndarray) -> np.ndarray:
+        """Return the share of every class. Those that are not named divide the rest in their usual proportions."""
+        shares = super().expected_shares(named, usual)
+        is_unnamed = ~np.isin(np.arange(len(usual)), list(named))
+        rest = 1 - sum(named.values())
+        adds_up = rest > 0 if is_unnamed.any() else abs(rest) < 0.01
+        require(adds_up, "The shares in --expect must add up to 100% with any others.")
+        shares[is_unnamed] *= rest / max(shares[is_unnamed].sum(), 1e-12)
         return shares / shares.sum()
 
+    def importance_weights(self, labels: np.ndarray, expected: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        return expected[labels] / usual[labels]
+
+
+class SingleLabelDeciding(Deciding):
+    """Answers with the likeliest class."""
+
+    def activate(self, operate: Operate, logits: Any) -> Any:
+        return operate("Softmax", logits)
+
+    def decide(self, operate: Operate, outputs: Any, thresholds: np.ndarray | None) -> Decision:
+        return {"confidence": operate("ReduceMax", outputs, [1], keepdims=0)}
+
+    def logit_margin(self, operate: Operate, logits: Any) -> Any:
+        """Return how far the greatest logit lies above the mean logit."""
+        greatest = operate("ReduceMax", logits, [1], keepdims=0)
+        mean = operate("ReduceMean", logits, [1], keepdims=0)
+        return operate("Sub", greatest, mean)
+
+    def heat_baseline(self, weight: np.ndarray) -> np.ndarray:
+        """Return the mean row, since raising every logit alike does not change a softmax."""
+        return weight.mean(0)
+
+
+class SingleLabelScoring(Scoring):
+    """Counts an answer as right if its likeliest class is the label."""
+
+    summary_metrics = ("top1", "balanced_accuracy")
+
+    def new_metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
+        return SingleLabelMetrics(classes)
+
+    def label_cells(self, labels: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [classes[number] for number in labels]
+
+    def answer_cells(self, outputs: np.ndarray, thresholds: np.ndarray | None, classes: Sequence[str]) -> list[str]:
+        return self.label_cells(outputs.argmax(1), classes)
+
+    def claim(self, outputs: np.ndarray, label: np.ndarray, thresholds: np.ndarray | None) -> ClassClaim:
+        return ClassClaim(float(outputs.max()), int(outputs.argmax()))
+
+    def agrees(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return outputs[np.arange(len(labels)), labels] >= outputs.max(1)
+
+    def label_likelihoods(self, logits: np.ndarray, labels: np.ndarray) -> Likelihoods:
+        """Return a function that takes a mistaken label to be any one of the other classes, with equal probability."""
+
+        def likelihoods(logits: np.ndarray, labels: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+            probabilities = in_numpy("Softmax", scale * logits.astype(float))
+            if_right = np.take_along_axis(probabilities, labels[:, None], 1)
+            other_classes = probabilities.shape[1] - 1
+            return if_right, (1 - if_right) / other_classes
+
+        return likelihoods
+
+    def suggested_labels(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [classes[int(outputs.argmax())]]
+
+
+class SingleLabelTelling(Telling):
+    """Tells a score as accuracy, with the figures that accuracy would hide."""
+
+    words = Words(answer_kind="one label", compared_name="top-1", main_metric_name="top-1")
+
+    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Return the accuracy; top-5 too among more than five classes, and balanced accuracy among uneven ones."""
+        figures = [Figure("top-1", "accuracy", metrics["top1"], interval=metrics["top1_interval"])]
+        if len(metrics["per_class"]) > 5:
+            figures.append(Figure("top-5", "top-5", metrics["top5"], "among the five likeliest"))
+        supports = _supports(metrics).values()
+        if max(supports) > _UNEVEN_RATIO * min(supports):
+            name = "balanced accuracy"
+            figures.append(Figure(name, name, metrics["balanced_accuracy"], "each class counts alike"))
+        return figures
+
+    def leading_figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Return the recall of the rarest class, if a model that never finds that class would still look good."""
+        if len(metrics["per_class"]) > _LONG_TAIL_CLASSES:
+            return []
+        supports = _supports(metrics)
+        rarest = min(supports, key=supports.__getitem__)
+        largest = max(supports.values())
+        ratio = largest / supports[rarest]
+        one_class_dominates = largest >= 0.6 * metrics["count"]
+        if ratio > 4 or (ratio > 2 and one_class_dominates):
+            return [recall_figure(f"recall of {rarest}", rarest, metrics)]
+        return []
+
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
-        commonest = max(row["support"] for row in metrics["per_class"].values())
-        return Figure("baseline", "baseline", commonest / metrics["count"], "always the commonest class")
+        largest = max(_supports(metrics).values())
+        return Figure("baseline", "baseline", largest / metrics["count"], "always the commonest class")
 
 
-class SingleLabelMetrics(Metrics):
-    def __init__(self, classes: Sequence[str]) -> None:
-        super().__init__(classes)
-        self.top5_hits = 0
-        self.total_loss = 0.0
-        self.confidences = Confidences()
+def _supports(metrics: Mapping[str, Any]) -> dict[str, int]:
+    """Return the number of scored pictures in each class that has any."""
+    return {name: rates["support"] for name, rates in metrics["per_class"].items() if rates["support"]}
 
-    def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
-        probabilities = probabilities.astype(np.float64)
-        predicted, confidence = probabilities.argmax(1), probabilities.max(1)
-        true = probabilities[np.arange(len(labels)), labels][:, None]
-        # Ties go to the earlier class, as in argmax.
-        earlier = np.arange(len(self.classes)) < labels[:, None]
-        ranks = ((probabilities > true) | ((probabilities == true) & earlier)).sum(1)
-        self.pairs.update(zip(labels.tolist(), predicted.tolist(), strict=True))
-        self.top5_hits += int((ranks < 5).sum())
-        self.total_loss -= float(np.log(np.maximum(true, 1e-12)).sum())
-        self.confidences.add(confidence, predicted == labels)
 
-    def __add__(self, other: "SingleLabelMetrics") -> "SingleLabelMetrics":
-        both = SingleLabelMetrics(self.classes)
-        both.pairs = self.pairs + other.pairs
-        both.top5_hits = self.top5_hits + other.top5_hits
-        both.total_loss = self.total_loss + other.total_loss
-        both.confidences.bins = self.confidences.bins + other.confidences.bins
-        return both
+@dataclass(frozen=True)
+class SingleLabel(Task):
+    """Ordinary classification."""
 
-    @property
-    def count(self) -> int:
-        return self.pairs.total()
-
-    @property
-    def top1(self) -> float:
-        return sum(n for (true, predicted), n in self.pairs.items() if true == predicted) / self.count
-
-    @property
-    def loss(self) -> float:
-        return self.total_loss / self.count
-
-    def score(self, balanced: bool = False) -> float:
-        """The accuracy, or the mean of the classes' recalls."""
-        if not balanced:
-            return self.top1
-        return float(np.mean([row["recall"] for row in self._per_class().values() if row["support"]]))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "count": self.count,
-            "top1": self.top1,
-            "top1_interval": list(wilson_interval(self.top1, self.count)),
-            "balanced_accuracy": self.score(balanced=True),
-            "top5": self.top5_hits / self.count,
-            "loss": self.loss,
-            "ece": self.confidences.ece,
-            "classes": self.classes,
-            "per_class": self._per_class(),
-            "confusion": self._confusion(),
-        }
-
-    def _per_class(self) -> dict[str, dict[str, float]]:
-        support, claimed = Counter[int](), Counter[int]()
-        for (true, predicted), n in self.pairs.items():
-            support[true] += n
-            claimed[predicted] += n
-        return {name: rates(self.pairs[i, i], claimed[i], support[i]) for i, name in enumerate(self.classes)}
-
-    def _confusion(self) -> list[list[int]] | None:
-        """Rows are true classes and columns predicted ones."""
-        if len(self.classes) > DENSE_CONFUSION_CLASSES:
-            return None
-        matrix = np.zeros((len(self.classes), len(self.classes)), int)
-        for pair, n in self.pairs.items():
-            matrix[pair] = n
-        return matrix.tolist()
+    name = "single-label"
+    reading = SingleLabelReading()
+    training = SingleLabelTraining()
+    deciding = SingleLabelDeciding()
+    calibrating = SingleLabelCalibrating(deciding)
+    scoring = SingleLabelScoring()
+    telling = SingleLabelTelling()

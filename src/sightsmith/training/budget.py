@@ -20,7 +20,7 @@ from sightsmith.support.console import clock
 from sightsmith.support.errors import require
 from sightsmith.support.machine import timed
 from sightsmith.support.schema import Size
-from sightsmith.tasks.metrics import DENSE_CONFUSION_CLASSES
+from sightsmith.tasks.metrics.base import DENSE_CONFUSION_CLASSES
 from sightsmith.training.loop.step import TrainStep
 
 CLOSING_SECONDS = 2.0  # the time to write the run and end, not counting passes over pictures

@@ -12,7 +12,7 @@ from sightsmith.datasets.reader import CACHE_MB, DecodeOptions
 from sightsmith.datasets.training_data import SplitOptions
 from sightsmith.features.backbone_candidates import LEAST_SIDE
 from sightsmith.images.preprocessing import TINY_SIDE, Fit
-from sightsmith.model.config import REFUSED_SHARE, Calibration
+from sightsmith.model.calibration import REFUSED_SHARE, Calibration
 from sightsmith.model.options import (
     CATCH,
     EXPECT,
@@ -25,7 +25,7 @@ from sightsmith.model.options import (
 )
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support import schema
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import COMMON, FREE, Description, Option, Options, above, as_path, at_least, between
 from sightsmith.support.schema import agrees, parse_duration, parse_share
@@ -150,14 +150,7 @@ class TrainConfig(
         require(not (self.resume and self.overwrite), "--resume continues a run and --overwrite replaces it; give one.")
         require(not (self.balance and self.custom_loss), "`balance` cannot weigh your `loss`; weigh the classes in it.")
         require(self.teacher or self.unlabelled is None, "--unlabelled needs a --teacher to label the pictures.")
-        self.task.check([name for name in self.task.lacks if getattr(self, name, None)] + ["loss"] * self.custom_loss)
-        if self.normal:
-            flags = (
-                self.asking_for_epochs
-                + ["--tune all"] * (self.tune == "all")
-                + ["--weights none"] * (self.weights == "none")
-            )
-            require(not flags, f"--normal compares patches on a frozen, pretrained network; leave out {some(flags)}.")
+        self._check_task()
         if self.teacher is not None:
             require(not self.custom_loss, "`teacher` brings its own loss; leave out `loss`.")
             require(
@@ -168,6 +161,20 @@ class TrainConfig(
                 self.model != "auto" or self.weights != "auto",
                 "--teacher needs a student; name one with --model, such as coatnet-mini.",
             )
+
+    def _check_task(self) -> None:
+        """Refuse the options that make no sense for the task."""
+        options = [name for name in self.task.unsupported_options if getattr(self, name, None)]
+        if self.custom_loss:
+            options.append("loss")
+        self.task.check_options(options)
+
+        fine_tuning_flags = self.asking_for_epochs
+        if self.tune == "all":
+            fine_tuning_flags.append("--tune all")
+        if self.weights == "none":
+            fine_tuning_flags.append("--weights none")
+        self.task.training.check_fine_tuning_flags(fine_tuning_flags)
 
     @property
     def budget(self) -> float | None:

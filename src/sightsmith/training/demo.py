@@ -21,7 +21,7 @@ from sightsmith.support.files import PathLike, make_folder, write_new
 from sightsmith.support.options import Option, public
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import check_none
-from sightsmith.tasks import task_for
+from sightsmith.tasks import DEFAULT_TASK
 from sightsmith.training.train import train
 
 EPOCHS = 6
@@ -63,7 +63,7 @@ def demo(
 def show(result: Demo) -> None:
     Score(result.metrics).show("Test")
     print()
-    print_predictions(result.predictions, "table", 2, task_for(several=False))
+    print_predictions(result.predictions, "table", 2, DEFAULT_TASK)
     print(f"\nThe model is in {printable(result.run)}.")
     print(f"Next, with a folder for each class: {command('train', 'YOUR_PHOTOS', '--out', 'runs/mine')}")
 

@@ -1,197 +1,248 @@
-"""The last steps of a run: calibrating the best candidate, scoring it, and writing the model and its report."""
+"""The last steps of a run: calibrating its best candidate, scoring that, and writing the model and its report."""
 
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 from statistics import mean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-
-from sightsmith.datasets.picture_warnings import doubt_sizes
-from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.training_data import SplitOptions, TrainingData
-from sightsmith.evaluation.calibration import Results, fit_calibration, learnt_shares
-from sightsmith.evaluation.findings import Findings, identified, score_pictures
+from sightsmith.evaluation.calibration import HeldOutScores, calibrate_model, learnt_priors
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.targets import set_targets
-from sightsmith.evaluation.verdict import Subject
+from sightsmith.evaluation.scorer import Scorer, score_pictures, size_caveats, with_groups
+from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import predict_validation
-from sightsmith.model.prediction import HELD_OUT_FILE
+from sightsmith.model.engines.runner import Compute
+from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
-from sightsmith.networks.network import Network
 from sightsmith.runs import migrations
-from sightsmith.runs.folder import RunDir
-from sightsmith.runs.tables import Table, write_tables
+from sightsmith.runs.storage import read_model
+from sightsmith.runs.tables import write_tables
 from sightsmith.support.files import write_json
 from sightsmith.support.intervals import chosen_interval, crossed_interval
-from sightsmith.tasks.task import Task
-from sightsmith.training.config import TrainConfig
-from sightsmith.training.distillation.targets import DistillationTargets
-from sightsmith.training.loop.state import Candidate, Validation
-from sightsmith.training.plan import Plan, Tuning
-from sightsmith.training.run_record import RunRecord
+from sightsmith.training.candidate import Candidate, Validation
+from sightsmith.training.fitters import head_fitter_of
+from sightsmith.training.job import TrainJob
+from sightsmith.training.plan import Tuning
+
+_UNSCORED_METRICS = {"split": "val", "epoch": 0, "weights": "head", "role": None, "count": 0, "per_class": {}}
 
 
-def calibrated(
-    best: Candidate,
-    plan: Plan,
-    network: Network | None,
-    data: TrainingData,
-    reader: Reader,
-    config: TrainConfig,
-    device: torch.device,
-) -> tuple[Classifier, Results]:
-    """Without a `network`, one is built, since training may have wrapped or sharded its own."""
-    network = network or plan.model.build()
+class _Scored(NamedTuple):
+    """A score with the predictions that it is of."""
+
+    score: Score
+    scorer: Scorer
+
+
+def finish(job: TrainJob, best: Candidate | None) -> None:
+    """Make the final model of the best candidate. Only the main process works, and the others wait for it."""
+    job.group.on_main(partial(_finish, job, best))
+
+
+def _finish(job: TrainJob, best: Candidate | None) -> None:
+    """Calibrate, score and save the model. Without validation pictures, only test pictures can give it a score."""
+    best = best or _saved_candidate(job)
+    model = _build_classifier(job, best)
+
+    held_out = _calibrate(job, best, model) if job.data.val else None
+    metrics = _held_out_metrics(job, best, held_out) if held_out else _UNSCORED_METRICS | job.data.left_out
+    test = _score_test(job, model, job.data.test) if job.data.test else None
+    if test:
+        metrics["test"] = test.score.values
+    if job.fold_count:
+        metrics["folds"] = _fold_summary(job)
+    _save(job, model, metrics, held_out, test)
+
+    if held_out and not job.state.history:
+        _call_back_once(job, _validation_of(job, best, held_out))
+
+
+def _saved_candidate(job: TrainJob) -> Candidate:
+    """Return the best model from before a resumption. A head is fitted again, to get its held-out predictions."""
+    validation = job.state.best
+    assert validation
+    _, network = read_model(job.run.folder)
+    if validation.weights == "head" and job.plan.model.taps:
+        return head_fitter_of(job.task).fit_head(job, job.new_extractor(network))
+    return Candidate(network.state_dict(), validation)
+
+
+def _scoring_compute(job: TrainJob) -> Compute:
+    """Return how the final model is run. Scores are taken as `evaluate` takes them, whatever training's precision."""
+    precision = "fp32" if job.config.precision == "fp32" else "auto"
+    return replace(job.plan.compute(job.config, job.group.device), precision=precision)
+
+
+def _build_classifier(job: TrainJob, best: Candidate) -> Classifier:
+    """Return an uncalibrated classifier with the best candidate's weights."""
+    # The training loop may have wrapped or sharded the job's network, so after that a new one is built.
+    was_trained = job.record.tuning and job.record.tuning.recipe
+    network = job.plan.model.build() if was_trained else job.network
     network.load_state_dict(best.weights)
-    # Scores are taken as `evaluate` takes them, whatever the precision of training.
-    precision = "fp32" if config.precision == "fp32" else "auto"
-    compute = replace(plan.compute(config, device), precision=precision)
-    held_out = best.held_out or predict_validation(
-        Extractor(plan.model, network, compute, reader, False), data, plan.seed
-    )
-    model = Classifier(plan.model, network, replace(compute, engine=config.engine))
-    pictures, balanced = (
-        len(data.train) + len(data.val) * best.refitted,
-        plan.recipe.balance if plan.recipe else config.balance,
-    )
-    results = fit_calibration(
-        model, held_out, config.asked, learnt_shares(plan.model, _learnt(best, data), pictures, balanced)
-    )
-    return model, replace(results, target=set_targets(model, results.whole.answers, data.group_size))
+    return Classifier(job.plan.model, network, replace(_scoring_compute(job), engine=job.config.engine))
 
 
-def _learnt(best: Candidate, data: TrainingData) -> dict[str, int]:
-    return dict(data.train.class_counts() + (data.val.class_counts() if best.refitted else Counter()))
+def _calibrate(job: TrainJob, best: Candidate, model: Classifier) -> HeldOutScores:
+    """Calibrate the model on its held-out predictions, and set the limits for the user's targets."""
+    data = job.data
+    held_out = best.held_out
+    if held_out is None:
+        extractor = Extractor(job.plan.model, model.network, _scoring_compute(job), job.reader, on_disk=False)
+        held_out = predict_validation(extractor, data, job.plan.seed)
+    picture_count = len(data.train) + len(data.val) if best.refitted else len(data.train)
+    priors = learnt_priors(job.plan.model, _learnt_counts(job, best), picture_count, job.balanced)
+    return calibrate_model(model, held_out, job.config.asked, priors, data.group_size)
 
 
-def measured(
-    model: Classifier,
-    best: Candidate,
-    results: Results,
-    data: TrainingData,
-    config: TrainConfig,
-    lesson: DistillationTargets | None,
-    tuning: Tuning,
-    history: list[dict[str, Any]],
-) -> tuple[dict[str, Any], Findings]:
-    """The content of metrics.json, and the findings that the report shows."""
-    leaks = data.leaks | ({"val": data.leaks.get("val", 0) + tuning.near_copies} if tuning.near_copies else {})
-    score = partial(Score.of, task=model.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), doubts=data.doubts)
-    role = "held out" if best.validation.weights == "head" else "chose"
-    rivals = [row[key] for row in history for key in ("val_top1", "averaged_top1") if row.get(key) and role == "chose"]
-    validation = whole = score(
-        results.validation.to_json(partial(chosen_interval, rivals=rivals), data.group_size), role=role
-    )
-    if results.whole is not results.validation:
-        whole = score(results.whole.to_json(partial(crossed_interval, classes=len(data.classes))), role="crossed")
-    metrics = best.validation.record(validation) | {
+def _learnt_counts(job: TrainJob, best: Candidate) -> Counter[str]:
+    """Return the number of pictures of each class that the final model has learnt."""
+    counts = job.data.train.class_counts()
+    return counts + job.data.val.class_counts() if best.refitted else counts
+
+
+def _validation_of(job: TrainJob, best: Candidate, held_out: HeldOutScores) -> Validation:
+    """Return the candidate's validation score. One that could not be scored before its calibration is scored now."""
+    if best.validation:
+        return best.validation
+    metrics = held_out.validation.metrics
+    return Validation(job.task.scoring.main_score(metrics), metrics.top1, metrics.loss, epoch=0, weights="head")
+
+
+def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -> dict[str, Any]:
+    """Return the content of metrics.json, apart from the test score and the folds."""
+    data = job.data
+    validation = _validation_of(job, best, held_out)
+    leaks = dict(data.leaks)
+    if job.record.tuning and job.record.tuning.near_copies:
+        leaks["val"] = leaks.get("val", 0) + job.record.tuning.near_copies
+    make_score = partial(Score.of, task=job.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), caveats=data.doubts)
+
+    # An epoch was chosen for its validation score, so its interval allows for the epochs that came close to it.
+    is_epoch = validation.weights != "head"
+    interval = partial(chosen_interval, rivals=_epoch_accuracies(job) if is_epoch else [])
+    role = "chose" if is_epoch else "held out"
+    validation_score = make_score(held_out.validation.to_json(interval, data.group_size), role=role)
+    held_out_score = validation_score
+    if held_out.all_held_out is not held_out.validation:
+        out_of_fold_interval = partial(crossed_interval, classes=len(data.classes))
+        held_out_score = make_score(held_out.all_held_out.to_json(out_of_fold_interval), role="crossed")
+
+    metrics = validation.to_json(validation_score) | {
         **data.left_out,
         "leaks": leaks,
         "refitted": best.refitted,
-        "training_counts": _learnt(best, data),
-        "uncalibrated": results.uncalibrated,
-        "held_out": whole.values
-        | results.target
-        | results.outliers_json
-        | {"confusion": None, "group_size": data.group_size},
-        "review": results.target["review"],
+        "training_counts": dict(_learnt_counts(job, best)),
+        "uncalibrated": held_out.uncalibrated,
+        "held_out": {**held_out_score.values, **held_out.extra_keys, "confusion": None, "group_size": data.group_size},
+        "review": held_out.review_keys["review"],
     }
-    if lesson:
-        student = lesson.summary["student"] | {"score": results.validation.metrics.score(False)}
-        metrics["teacher"] = lesson.summary | {"student": student}
-    if not data.test:
-        return metrics, results.whole if data.own_split else results.validation
-    tested, findings = _tested(model, data.test, config, leaks.get("test", 0))
-    return metrics | {"test": tested.values}, findings
+    if job.distillation_targets:
+        summary = job.distillation_targets.summary
+        student = summary["student"] | {"score": held_out.validation.metrics.score()}
+        metrics["teacher"] = summary | {"student": student}
+    return metrics
 
 
-def _tested(model: Classifier, test: Pictures, config: TrainConfig, leaked: int) -> tuple[Score, Findings]:
-    decoding = config.part(DecodeOptions)
-    pictures = identified(test, decoding, config.find_groups)
-    values, findings = score_pictures(model, pictures, decoding)
-    examples = [example for example in pictures.in_order() if example.group_id] if pictures.random_access else []
-    doubts = doubt_sizes(examples, decoding.max_pixels)
-    return Score.of(values, model.task, "test", "test_predictions.csv", leaked, doubts), findings
+def _epoch_accuracies(job: TrainJob) -> list[float]:
+    """Return the validation accuracy of every epoch's weights, live and averaged."""
+    return [epoch[key] for epoch in job.state.history for key in ("val_top1", "averaged_top1") if epoch.get(key)]
 
 
-def head_row(score: Validation, seconds: float) -> dict[str, Any]:
-    """For the callbacks of a run without epochs, in the form of an epoch's row."""
-    row = {"epoch": 0, "step": 0, "lr": 0.0, "train_loss": None, "skipped_steps": 0}
-    return row | {
-        "val_top1": score.top1,
-        "val_loss": score.loss,
-        "val_score": score.merit,
-        "best": True,
-        "seconds": seconds,
-    }
+def _score_test(job: TrainJob, model: Classifier, test: Pictures) -> _Scored:
+    """Score the final model on the test pictures."""
+    decoding = job.config.part(DecodeOptions)
+    pictures = with_groups(test, decoding, job.config.find_groups)
+    metrics, scorer = score_pictures(model, pictures, decoding)
+    caveats = size_caveats(pictures, decoding.max_pixels)
+    leaked = job.data.leaks.get("test", 0)
+    return _Scored(Score.of(metrics, job.task, "test", job.run.test_table.name, leaked, caveats), scorer)
 
 
-def fold_scores(run: RunDir, options: SplitOptions, task: Task) -> dict[str, Any]:
-    if not options.folds or options.fold is not None:
-        return {}
-    folds = [run.fold(number).read_metrics() for number in range(options.folds)]
-    scores = {name: [fold[name] for fold in folds] for name in task.scored}
-    summary = {name: {"each": each, "mean": mean(each), "deviation": stdev(each)} for name, each in scores.items()}
-    return {"folds": {"counts": [fold["count"] for fold in folds], **summary}}
+def _fold_summary(job: TrainJob) -> dict[str, Any]:
+    """Return each fold's main metrics, with their mean and standard deviation."""
+    folds = [job.run.fold(number).read_metrics() for number in range(job.fold_count)]
+    summary: dict[str, Any] = {"counts": [fold["count"] for fold in folds]}
+    for key in job.task.scoring.summary_metrics:
+        scores = [fold[key] for fold in folds]
+        summary[key] = {"each": scores, "mean": mean(scores), "deviation": stdev(scores)}
+    return summary
 
 
-def save(
-    run: RunDir,
-    record: RunRecord,
-    model: Classifier,
-    metrics: dict[str, Any],
-    results: Results,
-    findings: Findings,
-    data: TrainingData,
-    history: list[dict[str, Any]],
+def _save(
+    job: TrainJob, model: Classifier, metrics: dict[str, Any], held_out: HeldOutScores | None, test: _Scored | None
 ) -> None:
-    """The files take effect together."""
-    subject = Subject(
-        name=run.name,
-        data=(data.test or data.val).title + " (held out)" * (data.own_split and not data.test and not data.leaks),
-        history=history,
-        delivered=metrics,
-        answered_earlier=metrics["refitted"] and not data.test,
-        folds=metrics.get("folds"),
-        groups=data.found_groups,
-        outliers=results.outliers,
-        max_pixels=record.config.max_pixels,
-    )
-    shown = Score(metrics.get("test") or metrics | (metrics["held_out"] if data.own_split else {}))
+    """Write the run's last files, which take effect together."""
+    run = job.run
+    is_fold = job.config.fold is not None
+    no_rows = PredictionTable.empty(model.encoder)
+    held_out_table = held_out.all_held_out.table if held_out else no_rows
+    test_table = test.scorer.table if test else no_rows
+    reported = test or _reported_held_out(job, metrics, held_out)
+
     with run.changing() as staged:
-        write_tables(run, staged, results.whole.answers.table, findings.answers.table if data.test else Table())
         write_json(staged.metrics, metrics)
-        write_json(staged.history, history)
-        if record.config.fold is None:
-            write_report(staged.report, subject, model, shown, findings)
+        write_json(staged.history, job.state.history)
+        if reported:
+            write_tables(run, staged, held_out_table, test_table)
+        if reported and not is_fold:
+            write_report(staged.report, _report_context(job, metrics, held_out), model, reported.score, reported.scorer)
+        if held_out and not is_fold:
             write_model_card(run, staged, model.config, metrics)
         write_model(staged.folder, model.config, model.network.state_dict())
-        replace(record, finished=True).write(staged)
-    run.discard(run.seen_in_calibration.name)  # it is of a calibration that the run was given while it was stopped
-    for name in (run.lesson.name, *migrations.LEFT_BY_STOPPED_RUNS):  # only a run in progress needs them
+        replace(job.record, tuning=job.record.tuning or Tuning(None), finished=True).write(staged)
+
+    # The first file is of a calibration that the run was given while it was stopped. The others serve only a run that
+    # is in progress.
+    for name in (run.seen_in_calibration.name, run.lesson.name, *migrations.LEFT_BY_STOPPED_RUNS):
         run.discard(name)
 
 
-def save_unscored(
-    run: RunDir, record: RunRecord, network: Network, data: TrainingData, config: TrainConfig, device: torch.device
-) -> None:
-    """Where no picture could be held out, the model has no calibration, and only test pictures give it a score."""
-    model = Classifier(record.plan.model, network, record.plan.compute(config, device))
-    metrics: dict[str, Any] = {"split": "val", "epoch": 0, "weights": "head", "role": None, "count": 0, "per_class": {}}
-    metrics |= data.left_out
-    with run.changing() as staged:
-        if data.test:
-            score, findings = _tested(model, data.test, config, data.leaks.get("test", 0))
-            subject = Subject(name=run.name, data=data.test.title, max_pixels=config.max_pixels)
-            write_tables(run, staged, Table(), findings.answers.table)
-            write_report(staged.report, subject, model, score, findings)
-            metrics["test"] = score.values
-        write_json(staged.metrics, metrics)
-        write_model(staged.folder, model.config, network.state_dict())
-        replace(record, finished=True).write(staged)
+def _reported_held_out(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutScores | None) -> _Scored | None:
+    """Return the score for a report without test pictures. A validation split that the user gave stands alone."""
+    if held_out is None:
+        return None
+    if job.data.own_split:
+        return _Scored(Score(metrics | metrics["held_out"]), held_out.all_held_out)
+    return _Scored(Score(metrics), held_out.validation)
+
+
+def _report_context(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutScores | None) -> ReportContext:
+    """Return what the run's report says beside its score."""
+    data = job.data
+    source = (data.test or data.val).title
+    if data.own_split and not data.test and not data.leaks:
+        source += " (held out)"
+    return ReportContext(
+        name=job.run.name,
+        data=source,
+        history=job.state.history,
+        run_metrics=metrics,
+        refitted_since=bool(metrics.get("refitted")) and not data.test,
+        folds=metrics.get("folds"),
+        groups=data.found_groups,
+        outliers=held_out.outliers if held_out else [],
+        max_pixels=job.record.config.max_pixels,
+    )
+
+
+def _call_back_once(job: TrainJob, validation: Validation) -> None:
+    """Give the callbacks of a run without epochs one row, in the form of an epoch's."""
+    row = {
+        "epoch": 0,
+        "step": 0,
+        "lr": 0.0,
+        "train_loss": None,
+        "skipped_steps": 0,
+        "val_top1": validation.top1,
+        "val_loss": validation.loss,
+        "val_score": validation.score,
+        "best": True,
+        "seconds": job.budget.spent,
+    }
+    for callback in job.inputs.callbacks:
+        callback(dict(row))

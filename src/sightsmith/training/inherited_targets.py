@@ -4,50 +4,54 @@ from dataclasses import replace
 from typing import Any
 
 from sightsmith.evaluation.targets import check_targets
-from sightsmith.model.config import Calibration, ModelConfig
-from sightsmith.model.options import Shares, target_words
+from sightsmith.model.calibration import Calibration
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.options import target_words
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
-from sightsmith.tasks.task import ANOMALOUS
 from sightsmith.training.config import CalibrationOptions, TrainConfig, flag
 
 
-def with_inherited_targets(
-    config: TrainConfig, parent: ModelConfig, model_config: ModelConfig, origin: str
-) -> TrainConfig:
-    """Give a new run each target of its parent that the user has not set anew, and that suits the new model.
+def with_inherited_targets(config: TrainConfig, parent: ModelConfig, model: ModelConfig, origin: str) -> TrainConfig:
+    """Give a new run each target of its parent that the user has not set anew, and that suits the new `model`.
 
     Only the targets carry over. The limits that keep them are set on the new run's own held-out pictures.
+    `origin` names the parent in messages.
     """
-    given = set(config.named)
-    if model_config.task.normal and given & {"catch", "refuse"}:  # the two set the same limit
-        given |= {"catch", "refuse"}
-    kept: dict[str, Any] = {}
+    overridden = set(config.named)
+    exclusive = model.task.calibrating.exclusive_targets
+    if overridden & exclusive:
+        overridden |= exclusive
+
+    inherited: dict[str, Any] = {}
     for name in CalibrationOptions.declared():
         target = getattr(parent.calibration, name)
-        if name in given or target == getattr(Calibration(), name):
+        if name in overridden or target == getattr(Calibration(), name):
             continue
-        if isinstance(target, tuple):
-            target = _by_class(target, parent)
+        if name in ("catch", "expect"):
+            target = tuple((parent.task.calibrating.class_name(label), share) for label, share in target)
+
         # Each class's catch stands alone, while the expected shares hold only together.
-        for part in [(entry,) for entry in target] if name == "catch" else [target]:
-            alone: dict[str, Any] = {name: part}
-            try:
-                check_targets(model_config, Calibration(**alone))
-            except SightsmithError:
-                warn(f"{_words(alone)} of {origin} does not suit this model's classes or answers, so it is dropped.")
-            else:
-                kept[name] = kept.get(name, ()) + part if name == "catch" else part
-    if kept:
-        say(f"Keeping {_words(kept)} from {origin}. Give another value to change one, or none to drop it.")
-    return replace(config, **kept)
+        if name == "catch":
+            if suitable := tuple(entry for entry in target if _suits(model, {name: (entry,)}, origin)):
+                inherited[name] = suitable
+        elif _suits(model, {name: target}, origin):
+            inherited[name] = target
+
+    if inherited:
+        say(f"Keeping {_as_flags(inherited)} from {origin}. Give another value to change one, or none to drop it.")
+    return replace(config, **inherited)
 
 
-def _by_class(shares: Shares, parent: ModelConfig) -> Shares:
-    """Name each share by its class. A model of normal pictures also takes the name of its one kind of defect."""
-    others = parent.task.to_json().get("others", ())
-    return tuple((ANOMALOUS if name in others else name, share) for name, share in shares)
+def _suits(model: ModelConfig, targets: dict[str, Any], origin: str) -> bool:
+    """Tell whether a parent's targets suit the new model, and warn if they do not."""
+    try:
+        check_targets(model, Calibration(**targets))
+    except SightsmithError:
+        warn(f"{_as_flags(targets)} of {origin} does not suit this model's classes or answers, so it is dropped.")
+        return False
+    return True
 
 
-def _words(targets: dict[str, Any]) -> str:
+def _as_flags(targets: dict[str, Any]) -> str:
     return " ".join(word for name, target in targets.items() for word in target_words(flag(name), target))

@@ -168,9 +168,8 @@ def choose_recipe(
         default = usual_recipe(backbone.spec, pretrained=backbone.file is not None)
         named = backbone.name if backbone.spec.takes_stochastic_depth else None
         recipe = with_changes(find_recipe(config.recipe or default, default, named), config.recipe_changes(), "train")
-        recipe = with_changes(recipe, dict(task.recipe_changes), "train")
-    whole: Fit | None = "squash" if task.numbers or task.normal else None  # what counts may lie at the edge
-    fit = config.fit or whole or _usual_fit(backbone, recipe, typical_size)
+        recipe = with_changes(recipe, dict(task.training.recipe_changes), "train")
+    fit = config.fit or task.training.picture_fit or _usual_fit(backbone, recipe, typical_size)
     if fit in ("squash", "pad"):
         uncropped = recipe and replace(recipe, augmentation=replace(recipe.augmentation, crop="none"))
         return uncropped, replace(preprocessing, fit=fit, crop_fraction=1.0)

@@ -1,10 +1,11 @@
-"""The steps before the plan: listing and splitting the pictures, and choosing and building the network."""
+"""Planning a new run: listing and splitting its pictures, and choosing and building its network."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -12,98 +13,170 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import unlabelled_pictures
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Reader
-from sightsmith.datasets.training_data import SplitOptions, TrainingData, check_training_data, find_training_data
-from sightsmith.features.backbone import Backbone, choose_backbone
-from sightsmith.features.backbone_candidates import for_small_files
-from sightsmith.features.extractor import Extractor
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.training_data import NONE_HELD_OUT, TrainingData, check_training_data, find_training_data
+from sightsmith.evaluation.targets import check_targets
+from sightsmith.features.backbone import Backbone
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
-from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.networks.network import Network
-from sightsmith.networks.patches import NearestPatches, patch_bank
 from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import Seen
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, some
-from sightsmith.support.files import write_json
-from sightsmith.support.options import Options
-from sightsmith.training.budget import Budget, ladder_limit, matrix_rate
-from sightsmith.training.config import SERVES_EPOCHS, Inputs, TrainConfig, flag
-from sightsmith.training.distillation.teacher import Teacher, vetted, with_unlabelled
-from sightsmith.training.distributed.process_group import ProcessGroup
+from sightsmith.training.budget import ladder_limit
+from sightsmith.training.config import SERVES_EPOCHS, TrainConfig, flag
+from sightsmith.training.distillation.teacher import Teacher, choose_teacher, vetted, with_unlabelled
+from sightsmith.training.fitters import head_fitter_of
+from sightsmith.training.inherited_targets import with_inherited_targets
+from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop import progressive_resizing, whitening
 from sightsmith.training.loop.recipes import Recipe
-from sightsmith.training.plan import Plan, choose_recipe, choose_tune
+from sightsmith.training.plan import Plan, choose_recipe, fitted_recipe, make_plan
+from sightsmith.training.run_record import RunRecord
 
-_FEWEST_OF_A_CLASS = 3
+_MIN_PICTURES_PER_CLASS = 3  # A time budget must at least allow a head on this many.
 
 
-def list_pictures(inputs: Inputs, config: TrainConfig, known: Sequence[str] = ()) -> tuple[Layout, list[Example]]:
-    """The labelled and the unlabelled ones, without decoding any. `known` are the classes of a resumed run."""
+class Preparation(NamedTuple):
+    """A job that is planned, with what is needed only to begin it."""
+
+    job: TrainJob
+    teacher: Teacher | None
+    inherited: Seen | None  # The pictures that have made the starting weights or the teacher.
+
+
+class _NetworkChoice(NamedTuple):
+    """The network to start from, and how it is to be trained and fed."""
+
+    backbone: Backbone
+    tune: str
+    recipe: Recipe | None
+    preprocessing: Preprocessing
+
+
+def prepare(request: TrainRequest) -> Preparation:
+    """Plan a run from its pictures, without writing anything."""
+    config = request.config
+    group = request.group
+    was_planned = config.resume and request.run.plan.exists()
+    known_classes = RunRecord.read(request.run).plan.model.classes if was_planned else ()
+    layout, unlabelled = list_pictures(request, known_classes)
+    layout.announce()
+
+    backbone, tune, recipe, preprocessing = _choose_network(request, layout)
+    teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, config.max_pixels)
+    reader = Reader(preprocessing, config.part(DecodeOptions))
+    data, teacher, inherited = _split(request, layout, unlabelled, reader, backbone, teacher)
+    if not data.val:
+        _check_unscored(request, tune)
+        tune = "head"
+        recipe = None
+
+    recipe = fitted_recipe(recipe, data, backbone, group, config)
+    model_config, network = _starting_network(backbone, recipe, data, reader, config.seed)
+    # A run that was planned before, and each of its folds, has taken over its parent's targets already.
+    if backbone.run and data.val and not was_planned and config.fold is None:
+        config = with_inherited_targets(config, backbone.run, model_config, str(backbone.origin))
+    check_targets(model_config, config.asked)
+    plan = make_plan(model_config, backbone, tune, recipe, data, group, config)
+    announce(plan, config)
+
+    job = TrainJob.of(request, RunRecord(config, plan), data=data, reader=reader, network=network)
+    if model_config.taps:
+        job.extractor = job.new_extractor(network)
+    _check_budget(job)
+    return Preparation(job, teacher, inherited)
+
+
+def list_pictures(request: TrainRequest, known_classes: Sequence[str]) -> tuple[Layout, list[Example]]:
+    """List the labelled pictures and those of `--unlabelled`, without decoding any.
+
+    A resumed run gives the classes that it began with.
+    """
+    config = request.config
     reading = config.part(DataOptions)
-    layout = find_training_data(inputs.data, inputs.val, reading, config, known, config)
-    if config.teacher is not None:  # its answers are looked up by picture
+    layout = find_training_data(request.inputs.data, request.inputs.val, reading, config, known_classes, config)
+    if config.teacher is not None:  # A teacher's outputs are looked up by picture, which a stream does not allow.
         layout.splits |= {name: pictures.listed() for name, pictures in layout.splits.items()}
-    found = [] if config.unlabelled is None else unlabelled_pictures(Path(config.unlabelled).expanduser(), reading)
-    return layout, [replace(example, group=reading.group_of(example.name, "")) for example in found]
+    if config.unlabelled is None:
+        return layout, []
+    unlabelled = unlabelled_pictures(Path(config.unlabelled).expanduser(), reading)
+    return layout, [replace(example, group=reading.group_of(example.name, "")) for example in unlabelled]
 
 
-def choose_network(
-    layout: Layout, config: TrainConfig, group: ProcessGroup, budget: Budget
-) -> tuple[Backbone, str, Recipe | None, Preprocessing]:
-    """The backbone, what of it is tuned, the recipe, and how pictures are prepared for it."""
-    splits, typical_size = layout.splits, layout.splits["train"].typical_size(config.max_pixels)
-    pictures = sum(len(splits[name]) for name in splits if name != "test" or config.time)
-    limit = ladder_limit(budget, group.device, pictures, len(splits["train"].class_counts()))
-    if layout.task.normal:
-        backbone = choose_backbone(config, splits["train"], config.max_pixels, for_small_files(limit))
-        require(backbone.file, f"--normal needs pretrained weights, and {backbone.name} has none; give --weights.")
-    else:
-        precision = choose_precision(config.precision, group.device)
-        work = (lambda: budget.left * matrix_rate(group.device, precision) * group.size) if budget.seconds else None
-        backbone = choose_backbone(config, splits["train"], config.max_pixels, limit, config.tiny_side, work)
-    tune = "head" if layout.task.normal else choose_tune(config, backbone, group.size)
+def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:
+    """Choose the backbone and the recipe that suit the pictures, the task and the time."""
+    config = request.config
+    train = layout.splits["train"]
+    typical_size = train.typical_size(config.max_pixels)
+    # The test pictures count only against a time budget, so that adding some does not change the default model.
+    picture_count = sum(len(pictures) for name, pictures in layout.splits.items() if name != "test" or config.time)
+    limit = ladder_limit(request.budget, request.group.device, picture_count, len(train.class_counts()))
+
+    backbone, tune = head_fitter_of(layout.task).choose_backbone(request, train, limit)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
-    return backbone, tune, recipe, preprocessing
+    return _NetworkChoice(backbone, tune, recipe, preprocessing)
 
 
-def split(
+def _split(
+    request: TrainRequest,
     layout: Layout,
     unlabelled: list[Example],
     reader: Reader,
     backbone: Backbone,
     teacher: Teacher | None,
-    options: SplitOptions,
-    flip: bool | None,
-    recorded: frozenset[str] | None,
 ) -> tuple[TrainingData, Teacher | None, Seen | None]:
     """Check and divide the pictures, holding out none that made the starting weights or the teacher.
 
-    Returns them, the teacher as it may be used with them, and the pictures that the run inherits from those two.
-    `recorded` is the validation side of a run that is resumed before its first checkpoint.
+    Return them, the teacher as it may be used with them, and the pictures that the run inherits from those two.
     """
-    earlier = Seen.read(backbone.file.parent) if backbone.run and backbone.file else None
-    earlier = earlier and earlier.inherited()
-    met = _joined(earlier, teacher.seen.inherited() if teacher and teacher.seen else None)
-    sides = partial(met.sides, reader=reader) if met and recorded is None else recorded
-    data = check_training_data(layout, reader, options, flip is not False, sides)
+    config = request.config
+    parent_seen = Seen.read(backbone.file.parent) if backbone.run and backbone.file else None
+    inherited = parent_seen.inherited() if parent_seen else None
+    teacher_seen = teacher.seen.inherited() if teacher and teacher.seen else None
+    seen_before = _joined(inherited, teacher_seen)
+
+    # A run that is resumed before its first checkpoint keeps the split that it has recorded.
+    recorded = recorded_validation(request.run) if config.resume else None
+    earlier_sides = partial(seen_before.sides, reader=reader) if seen_before and recorded is None else recorded
+    data = check_training_data(layout, reader, config, config.flip is not False, earlier_sides)
     data = with_unlabelled(data, unlabelled, reader)
-    if backbone.run and not (earlier and data.val.random_access):
+
+    if backbone.run and not (inherited and data.val.random_access):
         warn(f"There is no record of whether {backbone.origin} has learnt the validation pictures.")
     if teacher:
         teacher = vetted(teacher, data, reader)
-        earlier = _joined(earlier, teacher.passed_on)
-    return with_inherited_leaks(data, earlier, reader), teacher, earlier
+        inherited = _joined(inherited, teacher.passed_on)
+    return with_inherited_leaks(data, inherited, reader), teacher, inherited
 
 
-def with_inherited_leaks(data: TrainingData, earlier: Seen | None, reader: Reader) -> TrainingData:
+def _joined(first: Seen | None, second: Seen | None) -> Seen | None:
+    return first + second if first else second
+
+
+def recorded_validation(run: RunDir) -> frozenset[str] | None:
+    """Return the short digests of a run's validation pictures, or None if it has recorded no split.
+
+    The set is empty for a run on a stream, whose split is recorded by position.
+    """
+    split = run.read_split()
+    if not split:
+        return None
+    digests = split.get("digests") or {}
+    return frozenset(digests.get("val", ()))
+
+
+def with_inherited_leaks(data: TrainingData, inherited: Seen | None, reader: Reader) -> TrainingData:
+    """Count among the data's leaks the held-out pictures that the starting weights or the teacher have learnt."""
+    if inherited is None:
+        return data
     leaks = dict(data.leaks)
-    for name, pictures in {"val": data.val, "test": data.test}.items():
-        if count := earlier and earlier.learnt_among(pictures, reader):
+    for name, pictures in (("val", data.val), ("test", data.test)):
+        if count := inherited.learnt_among(pictures, reader):
             warn(
                 f"The starting weights or the teacher have learnt {count:,} {name} pictures, which flatters the score."
             )
@@ -111,96 +184,83 @@ def with_inherited_leaks(data: TrainingData, earlier: Seen | None, reader: Reade
     return replace(data, leaks=leaks, left_out=data.left_out | {"leaks": leaks})
 
 
-def starting_network(
+def _check_unscored(request: TrainRequest, tune: str) -> None:
+    """Warn that no picture can be held out, or refuse the run if it needs validation pictures."""
+    config = request.config
+    needs_limits = config.max_error or config.catch or config.expect or config.task.calibrating.is_required
+    require(tune != "all" and request.group.size == 1 and not needs_limits, f"{NONE_HELD_OUT}.")
+    warn(f"{NONE_HELD_OUT}. Until then, the model has no score and no calibration.")
+
+
+def _starting_network(
     backbone: Backbone, recipe: Recipe | None, data: TrainingData, reader: Reader, seed: int
 ) -> tuple[ModelConfig, Network]:
-    """With its starting weights. The card has taps if a transfer head is to be fitted."""
+    """Build the network with its starting weights. Its config has `taps` if a new head is to be fitted."""
+    task = data.labels.task
     spec = recipe.network(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
-    model_config, parent = (
-        ModelConfig(backbone.name, spec, data.classes, reader.preprocessing, task=data.labels.task),
-        backbone.run,
-    )
+    config = ModelConfig(backbone.name, spec, data.classes, reader.preprocessing, task=task)
     torch.manual_seed(seed)
-    network = model_config.build()
+    network = config.build()
     if recipe and recipe.grow:
         progressive_resizing.check_smallest(network, spec.size)
+
     if backbone.file is None:
-        if recipe and recipe.loss == "sigmoid":  # start at the prior, or the first steps go to finding it
-            torch.nn.init.constant_(network.head.linear.bias, -math.log(len(model_config.classes) - 1))
-        if recipe and recipe.whiten:
-            view, (_, sample) = reader.preprocessing, data.train.sample(whitening.PICTURES, seed)
-            pixels = (view.pixels(reader.read(example))[None].copy() for example in sample)
-            whitening.whiten_first_layer(network, (view.normalise(one, torch.device("cpu")) for one in pixels))
-        return model_config, network
-    # A transfer head is fitted anew, because the delivered one may have seen the validation pictures.
-    same_task = (
-        parent and parent.taps is None and (parent.classes, parent.task) == (model_config.classes, model_config.task)
-    )
-    whole = load_weights(network, model_config.spec, backbone.file)
-    if normal := model_config.task.normal:
-        good = data.train.counts()[normal] + data.val.counts()[normal] * data.own_split
-        tap, count = patch_bank(network, model_config.spec.size, good)
-        network.head = NearestPatches(tap, network.trunk.widths[tap], count)
-        return replace(model_config, taps=(tap,), patches=count), network
-    if whole and same_task and recipe:
+        assert recipe  # Only a network with pretrained weights is left frozen.
+        _initialise(network, recipe, data, reader, seed)
+        return config, network
+
+    has_loaded_head = load_weights(network, spec, backbone.file)
+    # A parent's transfer head is never carried over, because it may have been refitted on the validation pictures.
+    parent = backbone.run
+    has_same_head = parent and parent.taps is None and parent.classes == config.classes and parent.task == task
+    if recipe and has_loaded_head and has_same_head:
         say(f"The classes are those of {backbone.origin}, so its head carries over.")
-        return model_config, network
-    network.use_transfer_head(network.trunk.head_taps, len(model_config.classes))
-    return replace(model_config, taps=network.trunk.head_taps), network
+        return config, network
+    return head_fitter_of(task).attach_head(network, config, data), network
 
 
-def frozen_features(
-    plan: Plan, network: Network, reader: Reader, config: TrainConfig, device: torch.device
-) -> Extractor | None:
-    """What a transfer head is fitted on; None if there is to be none."""
-    if not plan.model.taps:
-        return None
-    return Extractor(plan.model, network, plan.compute(config, device), reader, not plan.exact, config.batch_size)
+def _initialise(network: Network, recipe: Recipe, data: TrainingData, reader: Reader, seed: int) -> None:
+    """Give a network without pretrained weights the start that its recipe asks for."""
+    if recipe.loss == "sigmoid":
+        # Each class starts at a probability of 1/K, or the first steps would go to finding that.
+        torch.nn.init.constant_(network.head.linear.bias, -math.log(len(data.classes) - 1))
+    if recipe.whiten:
+        preprocessing = reader.preprocessing
+        _, sample = data.train.sample(whitening.PICTURES, seed)
+        batches = (preprocessing.pixels(reader.read(example))[None].copy() for example in sample)
+        whitening.whiten_first_layer(
+            network, (preprocessing.normalise(batch, torch.device("cpu")) for batch in batches)
+        )
 
 
-def check_budget(
-    budget: Budget,
-    model_config: ModelConfig,
-    network: Network,
-    frozen: Extractor | None,
-    data: TrainingData,
-    group: ProcessGroup,
-    sharded: bool,
-) -> None:
-    if budget.seconds is None or sharded:  # a network that needs sharding cannot be timed on one device
+def _check_budget(job: TrainJob) -> None:
+    """Refuse a time budget that is too short for even the least pass over the pictures."""
+    if job.budget.seconds is None or job.config.shard:  # A network that needs sharding cannot be timed on one device.
         return
+    data = job.data
     pictures = len(data.train) + len(data.val)
-    if frozen:  # a head can be fitted on a sample
-        pictures = round(min(pictures, _FEWEST_OF_A_CLASS * len(data.classes)) * frozen.new_share(data.train))
-    each = frozen.seconds if frozen else model_config.program(network).seconds(group.device) / group.size
-    budget.check_pass(each * (pictures + len(data.test or ())), model_config.name)
+    if job.extractor:  # A head can be fitted on a sample.
+        sample_size = min(pictures, _MIN_PICTURES_PER_CLASS * len(data.classes))
+        pictures = round(sample_size * job.extractor.new_share(data.train))
+        picture_seconds = job.extractor.seconds
+    else:
+        picture_seconds = job.plan.model.program(job.network).seconds(job.group.device) / job.group.size
+    job.budget.check_pass(picture_seconds * (pictures + len(data.test or ())), job.plan.model.name)
 
 
-def announce(plan: Plan, options: Options) -> None:
-    (height, width), source = plan.model.spec.size, f"from {plan.weights}" if plan.weights else "from scratch"
-    say(f"{plan.model.name} at {height}x{width}, {source}, on {plan.device} in {plan.precision}.")
-    if plan.recipe and (batching := plan.batching):
-        wanted = plan.recipe.total_batch
-        note = "" if wanted in (None, batching.total_batch) else f" (the recipe's {wanted:,} does not suit this data)"
-        say(f"{batching.steps_per_epoch:,} steps an epoch, of {batching.total_batch:,} pictures each{note}.")
-        if plan.recipe.grow:
-            say("The pictures start small and grow, so validation scores stay low until the last third of the time.")
-    elif unused := list(map(flag, options.changed(SERVES_EPOCHS))):
-        say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
+def announce(plan: Plan, config: TrainConfig) -> None:
+    """Tell the user what is about to be trained."""
+    height, width = plan.model.spec.size
+    origin = plan.weights or "scratch"
+    say(f"{plan.model.name} at {height}x{width}, from {origin}, on {plan.device} in {plan.precision}.")
+    if not (plan.recipe and plan.batching):
+        if unused := [flag(name) for name in config.changed(SERVES_EPOCHS)]:
+            say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
+        return
 
-
-def record_pictures(data: TrainingData, inherited: Seen | None, reader: Reader, run: RunDir) -> None:
-    write_json(run.split, data.split_record())
-    if data.train.random_access and data.val.random_access:
-        seen = Seen.of(data.taught.listed().examples, data.val.listed().examples, reader) + inherited
-        seen.write(run.seen)
-
-
-def _joined(first: Seen | None, second: Seen | None) -> Seen | None:
-    return first + second if first else second
-
-
-def recorded_val(run: RunDir) -> frozenset[str] | None:
-    """The short digests of the run's validation pictures. Those of a stream are not recorded."""
-    split = run.read_split()
-    return frozenset((split.get("digests") or {}).get("val", ())) if split else None
+    steps = f"{plan.batching.steps_per_epoch:,} steps an epoch, of {plan.batching.total_batch:,} pictures each"
+    if plan.recipe.total_batch not in (None, plan.batching.total_batch):
+        steps += f" (the recipe's {plan.recipe.total_batch:,} does not suit this data)"
+    say(f"{steps}.")
+    if plan.recipe.grow:
+        say("The pictures start small and grow, so validation scores stay low until the last third of the time.")

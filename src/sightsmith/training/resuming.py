@@ -1,89 +1,129 @@
-"""Where a run's steps start: at the beginning, or where it was stopped."""
+"""Starting a job, either at the beginning or where its run was stopped."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
-
-import torch
+from functools import partial
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.training_data import TrainingData, check_training_data
 from sightsmith.evaluation.targets import check_targets
-from sightsmith.features.extractor import Extractor
-from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import Seen
-from sightsmith.runs.storage import read_model
 from sightsmith.support.console import say
 from sightsmith.support.errors import require
-from sightsmith.training.budget import Budget
-from sightsmith.training.config import Inputs, TrainConfig
+from sightsmith.support.files import write_json
 from sightsmith.training.distillation.targets import DistillationTargets
-from sightsmith.training.distillation.teacher import with_unlabelled
-from sightsmith.training.distributed.process_group import ProcessGroup
-from sightsmith.training.fitters.linear_head import fit_head
+from sightsmith.training.distillation.teacher import take_lesson, with_unlabelled
+from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop.checkpoint import read_checkpoint
-from sightsmith.training.loop.state import Candidate, State
+from sightsmith.training.loop.state import State
 from sightsmith.training.plan import Plan
-from sightsmith.training.preparation import announce, frozen_features, list_pictures, recorded_val, with_inherited_leaks
+from sightsmith.training.preparation import announce, list_pictures, prepare, recorded_validation, with_inherited_leaks
 from sightsmith.training.run_record import RunRecord
 
 
-class Start(NamedTuple):
-    record: RunRecord
-    data: TrainingData
-    reader: Reader
-    network: Network
-    frozen: Extractor | None  # of the main process, while a head is still to be fitted
-    lesson: DistillationTargets | None
-    state: State
+def start_job(request: TrainRequest) -> TrainJob | None:
+    """Return the job for a new or a resumed run, or None if the run is finished already.
+
+    The main process reads the pictures and makes the plan, and the other processes get those from it.
+    """
+    job = _share(request.group.on_main(partial(_begin_or_resume, request)), request)
+    if job:
+        job.budget.started -= job.state.seconds  # The time before a resumption counts against the budget.
+    return job
 
 
-def resume(
-    inputs: Inputs, config: TrainConfig, run: RunDir, group: ProcessGroup, begin: Callable[[], Start]
-) -> Start | None:
-    """From the checkpoint, so that nothing is chosen or downloaded a second time. None if the run is finished."""
+def _begin_or_resume(request: TrainRequest) -> TrainJob | None:
+    """Start the job in the way that the run's folder calls for."""
+    run = request.run
     run.settle()
-    if not (config.resume and run.plan.exists()):
+    if not (request.config.resume and run.plan.exists()):
         require(
             run.is_vacant(),
             f"{run.folder} holds a run; give another --out, --resume to continue it, or --overwrite to replace it.",
         )
-        return begin()
-    plan = (record := RunRecord.read(run)).plan
-    processes = plan.batching.processes if plan.batching and run.checkpoint.exists() else group.size
-    require(
-        record.finished or processes == group.size,
-        f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
-    )
-    if not (record.finished or run.checkpoint.exists()):
-        return begin()
-    reader = Reader(plan.model.preprocessing, config.part(DecodeOptions))
-    data = _recorded_data(inputs, config, run, reader, plan)
-    check_pictures(run, plan, data)
+        return _begin(request, earlier_plan=None)
+
+    record = RunRecord.read(run)
     if record.finished:
+        _recorded_data(request, record.plan)  # This refuses pictures that are not the run's own.
         say(f"{run.folder} is finished; there is nothing to resume.")
         return None
+    if run.checkpoint.exists():
+        return _resume(request, record)
+    return _begin(request, earlier_plan=record.plan)
+
+
+def _begin(request: TrainRequest, earlier_plan: Plan | None) -> TrainJob:
+    """Plan a run and write its first files. A run that was stopped before its first checkpoint begins again."""
+    job, teacher, inherited = prepare(request)
+    run = job.run
+    data = job.data
+    if earlier_plan:
+        _check_same_pictures(run, earlier_plan, data)
+    if job.config.resume:
+        say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
+
+    job.record.write(run)
+    write_json(run.split, data.split_record())
+    if data.train.random_access and data.val.random_access:
+        seen = Seen.of(data.taught.listed().examples, data.val.listed().examples, job.reader) + inherited
+        seen.write(run.seen)
+    if teacher:
+        student = job.plan.model, job.network
+        job.distillation_targets = take_lesson(
+            teacher, student, data, job.config, job.budget, job.group.device, run.lesson
+        )
+    return job
+
+
+def _resume(request: TrainRequest, record: RunRecord) -> TrainJob:
+    """Take a run up from its checkpoint, so that nothing is chosen or downloaded a second time."""
+    config = request.config
+    run = request.run
+    plan = record.plan
+    if plan.batching:
+        processes = plan.batching.processes
+        require(
+            processes == request.group.size,
+            f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
+        )
+    data, reader = _recorded_data(request, plan)
     announce(plan, config)
-    if config.asked != record.config.asked:  # so that it outlasts another stop
+
+    if config.asked != record.config.asked:  # New targets are recorded at once, so that they outlast another stop.
         check_targets(plan.model, config.asked)
         record = replace(record, config=record.config.asking(config.asked))
         record.write(run)
-    lesson = DistillationTargets.read(run.lesson) if config.teacher else None
-    return Start(record, data, reader, plan.model.build(), None, lesson, read_checkpoint(run))
+    return TrainJob.of(
+        request,
+        record,
+        data=data,
+        reader=reader,
+        distillation_targets=DistillationTargets.read(run.lesson) if config.teacher else None,
+        network=plan.model.build(),
+        state=read_checkpoint(run),
+    )
 
 
-def start_record(config: TrainConfig, plan: Plan, data: TrainingData, run: RunDir) -> RunRecord:
-    """Store a new plan. A run that is resumed before its first checkpoint begins again, on the same pictures."""
-    if config.resume:
-        if run.plan.exists():
-            check_pictures(run, RunRecord.read(run).plan, data)
-        say("Resuming at epoch 1, step 0: there is no checkpoint yet.")
-    (record := RunRecord(config, plan)).write(run)
-    return record
+def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Reader]:
+    """Read a run's pictures again, and refuse them if they have changed.
+
+    The split is taken from the run's record, because a later release may find more copies and so split otherwise.
+    """
+    config = request.config
+    run = request.run
+    reader = Reader(plan.model.preprocessing, config.part(DecodeOptions))
+    layout, unlabelled = list_pictures(request, plan.model.classes)
+    data = check_training_data(layout, reader, config, config.flip is not False, recorded_validation(run))
+    if (plan.from_run or config.teacher) and run.seen.exists():
+        data = with_inherited_leaks(data, Seen.stored(run.seen), reader)
+    data = with_unlabelled(data, unlabelled, reader)
+    _check_same_pictures(run, plan, data)
+    return data, reader
 
 
-def check_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:
+def _check_same_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:
+    """Refuse pictures that are not those which the plan was made for."""
     require(
         plan.fingerprints == data.fingerprints,
         f"The pictures in {data.train.root} have changed since {run.folder} began, or are others, so it is left as "
@@ -91,46 +131,22 @@ def check_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:
     )
 
 
-def shared(start: Start | None, options: DecodeOptions, run: RunDir, group: ProcessGroup) -> Start | None:
-    """The other processes get the main one's plan and data, and later its weights."""
-    sent = group.broadcast(start and (start.record, start.data, start.lesson, bool(start.state.saved)))
-    if start or not sent:
-        return start
-    record, data, lesson, resumed = sent
-    model_config, state = record.plan.model, read_checkpoint(run) if resumed else State()
-    return Start(
+def _share(job: TrainJob | None, request: TrainRequest) -> TrainJob | None:
+    """Give every other process the main one's job. They get its weights later, when the training step is built."""
+    message = None
+    if job:
+        message = job.record, job.data, job.distillation_targets, bool(job.state.saved)
+    message = request.group.broadcast(message)
+    if request.group.is_main or message is None:
+        return job
+
+    record, data, distillation_targets, has_checkpoint = message
+    return TrainJob.of(
+        request,
         record,
-        data,
-        Reader(model_config.preprocessing, options.part(DecodeOptions)),
-        model_config.build(),
-        None,
-        lesson,
-        state,
+        data=data,
+        reader=Reader(record.plan.model.preprocessing, request.config.part(DecodeOptions)),
+        distillation_targets=distillation_targets,
+        state=read_checkpoint(request.run) if has_checkpoint else State(),
+        network=record.plan.model.build(),
     )
-
-
-def saved_candidate(
-    run: RunDir,
-    plan: Plan,
-    state: State,
-    data: TrainingData,
-    reader: Reader,
-    config: TrainConfig,
-    device: torch.device,
-    budget: Budget,
-) -> Candidate:
-    """The best model from before a resumption. A head is fitted again, to get its held-out predictions."""
-    assert state.best
-    _, network = read_model(run.folder)
-    if state.best.weights == "head" and (frozen := frozen_features(plan, network, reader, config, device)):
-        return fit_head(frozen, plan, data, budget, run, config.balance).candidate
-    return Candidate(state.best, network.state_dict())
-
-
-def _recorded_data(inputs: Inputs, config: TrainConfig, run: RunDir, reader: Reader, plan: Plan) -> TrainingData:
-    """The split is taken from the record, because a later release may find more copies and so split otherwise."""
-    layout, unlabelled = list_pictures(inputs, config, plan.model.classes)
-    inherits = plan.from_run or bool(config.teacher)
-    data = check_training_data(layout, reader, config, config.flip is not False, recorded_val(run))
-    data = with_inherited_leaks(data, Seen.stored(run.seen) if inherits and run.seen.exists() else None, reader)
-    return with_unlabelled(data, unlabelled, reader)

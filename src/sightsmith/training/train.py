@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import sightsmith
 from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.training_data import Val
-from sightsmith.evaluation.promises import promise
+from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import scores_of
 from sightsmith.model.options import target_words
 from sightsmith.runs.folder import RunDir
@@ -113,9 +113,9 @@ def show(classifier: "Classifier") -> None:
     run = RunDir(classifier.folder)
     scores = scores_of(metrics := run.read_metrics())
     for number, (title, last) in enumerate(scores.items(), 1):
-        last.show(title, classes=number == len(scores))
+        last.show(title, details=number == len(scores))
     if metrics.get("review"):
-        print("\n" + printable(promise(metrics["review"])))
+        print("\n" + printable(promise_text(metrics["review"])))
     if teacher := metrics.get("teacher"):
         rows = [
             (name, f"{of['score']:.1%}", amount(of["parameters"]), f"{1000 * of['seconds']:.1f} ms")
@@ -124,10 +124,11 @@ def show(classifier: "Classifier") -> None:
         print()
         table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
     if folds := metrics.get("folds"):
-        crossed = folds[last.task.scored[0]]
-        deviation = last.task.merit_deviation.format(crossed["deviation"])
-        spread = f"{last.task.merit.format(crossed['mean'])}, standard deviation {deviation}"
-        print(f"\n{len(crossed['each'])} folds: {last.main.name + ' ' if last.task.calibrated else ''}{spread}")
+        words = last.task.telling.words
+        summary = folds[last.task.scoring.summary_metrics[0]]
+        mean = words.main_metric_pattern.format(summary["mean"])
+        deviation = words.main_metric_pattern.format(summary["deviation"])
+        print(f"\n{len(summary['each'])} folds: {words.main_metric_name} {mean}, standard deviation {deviation}")
     print(
         f"\nThe report is {printable(run.report)}" if scores else "The model has no score, as no picture was held out."
     )

@@ -136,7 +136,7 @@ def _check_labels_if_possible(
     if features is None or len({example.answer for example in examples}) < 2:
         say("Labels are not judged: that takes two classes or values, and pretrained weights.")
         return None
-    labels = Labels(sorted(pictures.class_counts()), task.fitted(values_without_outliers(examples)))
+    labels = Labels(sorted(pictures.class_counts()), task.with_values(values_without_outliers(examples)))
     return check_labels(examples, Blend(labels, features.views), all_copy_sets, features.rows)
 
 

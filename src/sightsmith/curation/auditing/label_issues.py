@@ -98,9 +98,9 @@ def check_labels(
         heads = _fit_fold_heads(prior, table, folds, shuffled_indices[is_trainable[shuffled_indices]])
         agrees = np.ones(len(examples), bool)
         for chunk, logits in heads.out_of_fold_logits(shuffled_indices):
-            agrees[chunk] = labels.task.agrees(labels.task.probabilities(logits), table.labels[chunk])
+            agrees[chunk] = labels.task.scoring.agrees(labels.task.deciding.outputs(logits), table.labels[chunk])
         # A class that is mostly disputed is hard rather than mislabelled, so all its pictures stay.
-        is_in_hard_class = _are_in_mostly_disputed_class(labels.task.strata(table.labels), agrees)
+        is_in_hard_class = _are_in_mostly_disputed_class(labels.task.training.strata(table.labels), agrees)
         is_trainable = is_plausible & (agrees | is_in_hard_class)
 
     can_be_judged = _have_trained_classes(labels, table.labels, heads)
@@ -142,7 +142,7 @@ def _fit_fold_heads(prior: Blend, table: FeatureTable, folds: np.ndarray, traina
         indices = trainable_indices[folds[trainable_indices] != fold][:max_pictures]
         training_table = table[indices] if len(indices) else table[folds != fold]
         heads.append(tuning.fit(training_table))
-        trained_classes.append(prior.labels.task.frequencies(prior.targets(training_table)) > 0)
+        trained_classes.append(prior.labels.task.training.class_frequencies(prior.targets(training_table)) > 0)
     return _FoldHeads(table.rows, folds, heads, trained_classes)
 
 
@@ -153,7 +153,7 @@ def _are_plausible(labels: Labels, encoded_labels: np.ndarray) -> np.ndarray:
     """
     masks = []
     for chunk in _chunks(encoded_labels):
-        targets = labels.task.targets(chunk, len(labels.classes))
+        targets = labels.task.training.targets(chunk, len(labels.classes))
         masks.append(np.abs(targets).max(1) <= _MAX_DEVIATIONS)
     return np.concatenate(masks)
 
@@ -170,7 +170,7 @@ def _have_trained_classes(labels: Labels, encoded_labels: np.ndarray, heads: _Fo
     mask = np.ones(len(encoded_labels), bool)
     for fold, is_trained in enumerate(heads.trained_classes):
         for chunk in _chunks(np.flatnonzero(heads.folds == fold)):
-            targets = labels.task.targets(encoded_labels[chunk], len(is_trained))
+            targets = labels.task.training.targets(encoded_labels[chunk], len(is_trained))
             mask[chunk] = ~targets[:, ~is_trained].any(1)
     return mask
 
@@ -188,10 +188,10 @@ def _rank_issues(
     for chunk, logits in heads.out_of_fold_logits(judged_indices):
         error_probabilities = noise.error_probabilities(logits, table.labels[chunk])
         expected_error_count += float(error_probabilities.sum())
-        pictures = zip(chunk.tolist(), labels.task.probabilities(logits), error_probabilities.tolist(), strict=True)
+        pictures = zip(chunk.tolist(), labels.task.deciding.outputs(logits), error_probabilities.tolist(), strict=True)
         for index, probabilities, error_probability in pictures:
             if error_probability >= _MIN_LISTED_PROBABILITY and not agrees[index]:
-                suggested_labels = labels.task.suggestion(probabilities, labels.classes)
+                suggested_labels = labels.task.scoring.suggested_labels(probabilities, labels.classes)
                 issues[index] = LabelIssue(table.examples[index], suggested_labels, error_probability)
 
     ranking = sorted(issues, key=lambda index: (-issues[index].error_probability, index))

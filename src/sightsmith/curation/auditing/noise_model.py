@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sightsmith.tasks.task import Likelihoods, Task
+from sightsmith.tasks.parts.scoring import Likelihoods
+from sightsmith.tasks.task import Task
 
 _LOG_SCALE_BOUNDS = (-4, 3)
 _FIRST_LOG_SCALE_BOUNDS = (-3.9, 2.9)  # The search starts a little way inside its bounds.
@@ -31,7 +32,7 @@ class NoiseModel:
         # SciPy's optimisers are slow to import.
         from scipy.optimize import minimize
 
-        likelihoods = task.label_likelihoods(logits, labels)
+        likelihoods = task.scoring.label_likelihoods(logits, labels)
 
         def loss(log_parameters: np.ndarray) -> float:
             log_scale, log_noise_rate = log_parameters
@@ -41,7 +42,7 @@ class NoiseModel:
             # the second is a wide normal prior on the log of the scale.
             return float(-np.log(right + wrong).sum() - log_noise_rate + log_scale**2)
 
-        start = np.log([task.best_scale(logits, labels, _FIRST_LOG_SCALE_BOUNDS), _FIRST_NOISE_RATE])
+        start = np.log([task.training.fit_logit_scale(logits, labels, _FIRST_LOG_SCALE_BOUNDS), _FIRST_NOISE_RATE])
         bounds = [_LOG_SCALE_BOUNDS, _LOG_NOISE_RATE_BOUNDS]
         optimum = minimize(loss, start, method="Nelder-Mead", bounds=bounds, tol=1e-2)
         logit_scale, noise_rate = np.exp(optimum.x).tolist()

@@ -5,13 +5,13 @@ give way where the other labels suggest that the text is a class as it stands.
 """
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from itertools import islice
 
 from sightsmith.datasets.sources.names import is_unlabelled, words
 from sightsmith.support.errors import require, some
+from sightsmith.support.spelling import plain_spelling
 
 _MISSING_MARKER = re.compile(r"(?i:nan|null|n/a|n\.a\.|<na>|#na)|NA|na|NaT|\\N|[?–—-]+|\.|-1")
 _INTEGER_AS_FLOAT = re.compile(r"(?P<integer>-?\d+)\.0+")
@@ -59,11 +59,6 @@ def is_mark(label: str) -> bool:
         return True
     # The first two letters rule most labels out before they are split into words.
     return label[:2].lower() in ("un", "no") and is_unlabelled(label)
-
-
-def plain_spelling(label: str) -> str:
-    """Return a label without its letter case, its spacing or a full stop at its end."""
-    return re.sub(r"[\s\x00-\x1f]|\.$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
 def marks_note(class_by_label: dict[str, str], source: object) -> list[str]:

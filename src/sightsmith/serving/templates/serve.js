@@ -74,7 +74,7 @@ async function checked({ file, folder }) {
 
 function verdict(answer) {
   const labels = answer.labels ? answer.labels.join(", ") || "No label" : answer.label ?? number(answer.value, answer.interval);
-  return (answer.unknown ? "None of these" : labels) + (answer.needs_review ? " (needs review)" : "");
+  return (answer.unknown ? part("answer").dataset.unknownHeading : labels) + (answer.needs_review ? " (needs review)" : "");
 }
 
 function inFigures(answer) {
@@ -95,7 +95,7 @@ function show({ file, answer, row }) {
   for (const other of part("photos").querySelectorAll("button")) other.setAttribute("aria-current", other.parentNode === row);
   part("label").textContent = verdict(answer);
   part("detail").textContent = answer.unknown
-    ? `${file.name} is unlike the training pictures, so the probabilities below say little.`
+    ? `${file.name} is unlike the training pictures, ${part("answer").dataset.unknownNote}.`
     : `${file.name}: ${inFigures(answer)}`;
   part("why").textContent = answer.needs_review ? `A person should look at it: ${whyReview(answer)}.` : "";
   part("why").hidden = !answer.needs_review;

@@ -140,7 +140,7 @@ class Distillation(Objective):
         """Return the labels as N×K targets, all zero for an unlabelled picture, and an N×1 mask of the labelled."""
         has_label = (rows < len(self.labels))[:, None]  # The unlabelled pictures come last.
         labels = self.labels[rows.clamp(max=len(self.labels) - 1)]
-        targets = self.task.smoothed(labels, self.prior, 0.0)
+        targets = self.task.training.smoothed_targets(labels, self.prior, 0.0)
         return targets * has_label, has_label.float()
 
     def _mix_up(self, pictures: Tensor, targets: list[Tensor], random: Random) -> list[Tensor]:
@@ -153,7 +153,7 @@ class Distillation(Objective):
         """Turn the teacher's outputs into its softened probabilities and the components of its features."""
         classes = len(self.prior)
         logits, components = outputs.float().tensor_split([classes], 1)
-        return self.task.soft_targets(logits / TEMPERATURE), components
+        return self.task.training.soft_targets(logits / TEMPERATURE), components
 
     @torch.no_grad()
     def _run_teacher(self, pictures: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ def vetted(teacher: Teacher, data: TrainingData, reader: Reader) -> Teacher:
         warn(f"There is no record of whether the teacher {teacher.name} has learnt the validation pictures.")
         return teacher
 
-    roles = teacher.seen.meetings(_held_out_examples(data), reader).roles
+    roles = teacher.seen.overlap(_held_out_examples(data), reader).roles
     learnt_count = int((roles[: len(data.val)] == TAUGHT_NETWORK).sum())
     require(
         not learnt_count,
@@ -150,7 +150,7 @@ def with_unlabelled(data: TrainingData, examples: list[Example], reader: Reader)
     # Sharing a group with a training picture does no harm, so those pictures' groups are left out of the comparison.
     ungrouped_train = [replace(example, group="", subject="") for example in data.train.in_order()]
     labelled = Seen.of(ungrouped_train, _held_out_examples(data), None, CHOSE)  # Any role but NEW would do.
-    roles = labelled.meetings(readable.examples, reader).roles
+    roles = labelled.overlap(readable.examples, reader).roles
     unlabelled = [example for example, role in zip(readable.examples, roles, strict=True) if role == NEW]
     require(
         unlabelled, "Every picture in --unlabelled is a copy of a labelled one, or in a held-out group; give others."
@@ -303,7 +303,7 @@ def _validation_score(teacher: Teacher, head: LinearHead, extractor: Extractor, 
     metrics = data.labels.metrics()
     for chunk in batched(extractor.rows(data.val.in_order()), _CHUNK_ROWS):
         examples, features = zip(*chunk, strict=True)
-        probabilities = teacher.config.task.probabilities(head.logits(np.stack(features)))
+        probabilities = teacher.config.task.deciding.outputs(head.logits(np.stack(features)))
         metrics.add(probabilities, data.labels.encode(examples))
     return metrics.score(False)
 

@@ -1,76 +1,131 @@
-"""The steps from the head to the training loop."""
+"""Training the whole network, from pretrained weights or from scratch. `loop/trainer.py` has the loop itself."""
 
+import math
 from dataclasses import replace
 
-from sightsmith.datasets.reader import Reader
-from sightsmith.datasets.training_data import TrainingData
-from sightsmith.networks.network import Network
+from sightsmith.datasets.sources.base import Share
 from sightsmith.support.console import clock, say
-from sightsmith.training.budget import REPORT_PICTURES, SCORING_COST, STEP_COST, Budget, Length, closing_seconds
-from sightsmith.training.config import Loss, TrainConfig
+from sightsmith.training.budget import REPORT_PICTURES, SCORING_COST, STEP_COST, Length, closing_seconds, step_seconds
+from sightsmith.training.candidate import Candidate, HeadFindings
+from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distillation.objective import Distillation, LessonLoader, Student
-from sightsmith.training.distillation.targets import DistillationTargets
 from sightsmith.training.distributed.process_group import ProcessGroup
-from sightsmith.training.fitters.linear_head import FittedHead
+from sightsmith.training.fitters.base import FitCost, Fitter
+from sightsmith.training.job import TrainJob
 from sightsmith.training.loop import progressive_resizing
 from sightsmith.training.loop.loader import Loader
 from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.recipes import Recipe
 from sightsmith.training.loop.step import TrainStep
-from sightsmith.training.plan import Plan, Tuning
+from sightsmith.training.loop.trainer import Trainer
+from sightsmith.training.plan import Tuning
 
-# Of fine-tuning that only a budget has asked for: fewer epochs do not catch up with the head, and more overfit.
-FEWEST_EPOCHS, MOST_EPOCHS = 3, 30
-FEWEST_JUDGES = 100  # independent validation pictures
+# These bound the fine-tuning that only a time budget has asked for.
+MIN_EPOCHS = 3  # Fewer epochs do not catch up with the head.
+MAX_EPOCHS = 30  # More epochs overfit.
+MIN_VALIDATION_GROUPS = 100  # Fewer independent pictures cannot show that an epoch beats the head.
 
 
-def plan_tuning(plan: Plan, head: FittedHead | None, data: TrainingData, budget: Budget, flip: bool | None) -> Tuning:
-    """`flip` is the user's own choice, which overrules what the head found of mirroring."""
-    if not head:
-        return Tuning(plan.recipe)
-    recipe, alone = plan.recipe, Tuning(None, head.blend, None, head.near_copies)
-    if not recipe:
-        return alone
-    recipe = recipe.without_mirroring() if head.mirroring_matters and not flip else recipe
-    if plan.tune == "all":
-        return replace(alone, recipe=recipe)
-    if len(data.val) < FEWEST_JUDGES * data.group_size:
+class FineTuner(Fitter):
+    """Trains every weight by the plan's recipe, unless the head on the frozen network is to be the model."""
+
+    def fit(self, job: TrainJob, best: Candidate | None) -> Candidate | None:
+        """Train to the end of the run, from its start or from its checkpoint."""
+        tuning = job.record.tuning or _record_tuning(job, best)
+        if tuning.recipe is None or job.state.done:
+            return best
+        step, loader = _step_and_loader(job, tuning.recipe)
+        trainer = Trainer(
+            step=step,
+            loader=loader,
+            length=_training_length(job, tuning.recipe),
+            state=job.state,
+            plan=job.plan,
+            data=job.data,
+            run=job.run,
+            options=job.config,
+            callbacks=job.inputs.callbacks,
+            head_losses=tuning.head_losses,
+        )
+        return trainer.fit() or best
+
+    def estimate(self, job: TrainJob, forward_seconds: float) -> FitCost:
+        """Time a few steps as one of the run's processes would take them, and scale that to the whole run."""
+        plan = job.plan
+        if not (plan.recipe and plan.batching):
+            return FitCost()
+        device = job.group.device
+        objective = Objective(plan.recipe, job.task, [1] * len(job.data.classes), device)
+        step = TrainStep(job.network, objective, ProcessOptions(), plan.precision, ProcessGroup(device, Share()))
+        picture_seconds = step_seconds(step, plan.model.spec.size, max(2, plan.batching.batch_size))
+        validation_per_step = forward_seconds * len(job.data.val) / plan.batching.steps_per_epoch
+        seconds_per_step = picture_seconds * plan.batching.total_batch + validation_per_step
+
+        steps = plan.batching.steps_of(plan.recipe) or math.inf
+        speed_up = 1 if device.type == "cpu" else job.config.devices  # Processes on a CPU share its cores.
+        return FitCost(steps * seconds_per_step / speed_up)
+
+
+def _record_tuning(job: TrainJob, best: Candidate | None) -> Tuning:
+    """Decide how the network is trained, and record that, so that a resumed run does the same."""
+    head = best.head if best else None
+    tuning = _choose_tuning(job, head) if head else Tuning(job.plan.recipe)
+    # Only the main process has fitted the head, so the others take its decision and the score to beat.
+    tuning, job.state.best = job.group.broadcast((tuning, best.validation if best else None))
+    job.update_record(tuning=tuning)
+    return tuning
+
+
+def _choose_tuning(job: TrainJob, head: HeadFindings) -> Tuning:
+    """Return the fine-tuning that follows a head. Under `--tune auto`, there is none unless it is worth the time."""
+    head_alone = Tuning(None, head.blend, None, head.near_copies)
+    recipe = job.plan.recipe
+    if recipe is None:
+        return head_alone
+    if head.mirroring_matters and not job.config.flip:  # The user's own --flip overrules what the head has found.
+        recipe = recipe.without_mirroring()
+    if job.plan.tune == "all":
+        return replace(head_alone, recipe=recipe)
+
+    data = job.data
+    if len(data.val) < MIN_VALIDATION_GROUPS * data.group_size:
         say("The head is the model: too few pictures are held out to show that fine-tuning would do better.")
-        return alone
-    passes = FEWEST_EPOCHS * (STEP_COST * len(data.train) + len(data.val)) + data.closing_pictures + REPORT_PICTURES
-    if passes * head.seconds <= budget.left - closing_seconds(len(data.classes)):
-        return replace(alone, recipe=replace(recipe, epochs=MOST_EPOCHS), head_losses=head.losses)
-    say(f"The head is the model: the {clock(max(0, budget.left))} left are too little to train further.")
-    return alone
+        return head_alone
+    passes_per_epoch = STEP_COST * len(data.train) + len(data.val)
+    forward_passes = MIN_EPOCHS * passes_per_epoch + data.closing_pictures + REPORT_PICTURES
+    if forward_passes * head.forward_seconds > job.budget.left - closing_seconds(len(data.classes)):
+        say(f"The head is the model: the {clock(max(0, job.budget.left))} left are too little to train further.")
+        return head_alone
+    return replace(head_alone, recipe=replace(recipe, epochs=MAX_EPOCHS), head_losses=head.losses)
 
 
-def training_parts(
-    network: Network,
-    plan: Plan,
-    recipe: Recipe,
-    data: TrainingData,
-    reader: Reader,
-    lesson: DistillationTargets | None,
-    loss: Loss | None,
-    config: TrainConfig,
-    group: ProcessGroup,
-) -> tuple[TrainStep, Loader]:
-    """A teacher's lesson changes the objective and the targets, and nothing else of the loop."""
+def _step_and_loader(job: TrainJob, recipe: Recipe) -> tuple[TrainStep, Loader]:
+    """Return the update step and the loader. A teacher changes the objective and the targets, and nothing else."""
+    data = job.data
+    group = job.group
+    network = job.network
     counts = data.train.class_counts()
-    objective = Objective(recipe, data.labels.task, [counts[c] for c in data.classes], group.device, loss)
-    loader = Loader(reader, data.labels, group.device, group.share, config.batch_size)
-    if lesson:
-        objective = Distillation(objective, lesson, data, reader.preprocessing, plan.precision)
-        network, loader = Student(network, len(lesson.bias) - len(data.classes)), LessonLoader.of(loader, lesson, data)
-    return TrainStep(network, objective, config, plan.precision, group), loader
+    objective = Objective(recipe, job.task, [counts[name] for name in data.classes], group.device, job.inputs.loss)
+    loader = Loader(job.reader, data.labels, group.device, group.share, job.config.batch_size)
+    if targets := job.distillation_targets:
+        objective = Distillation(objective, targets, data, job.reader.preprocessing, job.plan.precision)
+        network = Student(network, len(targets.bias) - len(data.classes))
+        loader = LessonLoader.of(loader, targets, data)
+    return TrainStep(network, objective, job.config, job.plan.precision, group), loader
 
 
-def training_length(plan: Plan, recipe: Recipe, data: TrainingData, budget: Budget) -> Length:
-    batching = plan.batching
-    assert batching
-    closing = (data.closing_pictures + REPORT_PICTURES) * batching.processes  # one process makes those passes
-    scored = len(data.val) * (2 if recipe.average_decay else 1) + closing
-    pace = progressive_resizing.pace(plan.model.spec.size) if recipe.grow else 1.0
-    pace *= 1 if plan.precision == "fp32" else 2  # steps in half precision are faster, and validation stays in fp32
-    closing_steps = pace * SCORING_COST * scored / batching.total_batch
-    return Length(batching.steps_of(recipe), budget, closing_steps, data.closing_pictures)
+def _training_length(job: TrainJob, recipe: Recipe) -> Length:
+    """Return the length of training, which under a time budget leaves room for the passes that follow it."""
+    plan = job.plan
+    data = job.data
+    assert plan.batching
+    validation_pictures = len(data.val) * (2 if recipe.average_decay else 1)
+    # One process makes the closing passes alone, while a step is shared among them all.
+    closing_pictures = (data.closing_pictures + REPORT_PICTURES) * plan.batching.processes
+
+    # Scoring is at full size and in fp32, so it costs more steps if those are on small pictures or in half precision.
+    step_speed = progressive_resizing.pace(plan.model.spec.size) if recipe.grow else 1.0
+    if plan.precision != "fp32":
+        step_speed *= 2
+    closing_steps = step_speed * SCORING_COST * (validation_pictures + closing_pictures) / plan.batching.total_batch
+    return Length(plan.batching.steps_of(recipe), job.budget, closing_steps, data.closing_pictures)

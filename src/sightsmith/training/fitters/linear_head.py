@@ -1,187 +1,269 @@
-"""The first training of a run with pretrained weights: a linear head on the frozen network's features."""
+"""The default way of fitting: a linear head on the features of a frozen, pretrained network (a linear probe).
+
+`features/blend.py` has the head's mathematics. This file gathers the features within the limits on time and memory,
+chooses the head by cross-validation, and gives its held-out predictions.
+"""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.picture_warnings import warn_of_mirroring
+from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import TrainingData
+from sightsmith.features.backbone import Backbone, choose_backbone
+from sightsmith.features.backbone_candidates import BackboneLimit
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead, views_of
-from sightsmith.features.held_out import HeldOut, held_out_rows, references_from
+from sightsmith.features.held_out import HeldOut, choose_references, predict_features
 from sightsmith.features.near_copies import near_copies_among
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.model.torch_model import write_model
 from sightsmith.networks.network import Network
-from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import some
 from sightsmith.support.parallel import batched
-from sightsmith.tasks.task import Task
-from sightsmith.training.budget import CLOSING_SECONDS, REPORT_PICTURES, Budget, closing_seconds, head_seconds
-from sightsmith.training.loop.state import Candidate, Validation
-from sightsmith.training.plan import Plan
+from sightsmith.training.budget import CLOSING_SECONDS, REPORT_PICTURES, closing_seconds, head_seconds, matrix_rate
+from sightsmith.training.candidate import Candidate, HeadFindings, Validation, copy_weights
+from sightsmith.training.fitters.base import HeadFitter
+from sightsmith.training.job import TrainJob, TrainRequest
+from sightsmith.training.plan import choose_tune
 
-# At full size, the head's weights magnify every change in the features, and fine-tuning ends worse than it began.
-_TUNING_SCALE = 1.2  # in place of the task's usual one
-_SEARCH_SECONDS = 0.005  # for each picture, that must be left for near-copies to be looked for
-_MIRRORED = 48  # validation pictures
-EARLY_SECONDS = 30.0  # into a longer feature pass under --time, a first head is saved in case the run is stopped
+# Fine-tuning starts from a head with this logit scale in place of the task's own. At full size, the head's weights
+# magnify every change in the features, and fine-tuning ends worse than it began.
+_FINE_TUNING_SCALE = 1.2
+_NEAR_COPY_SECONDS = 0.005  # Near-copies are looked for only if the budget has this much left for each picture.
+_MIRRORED_PICTURES = 48
+EARLY_HEAD_SECONDS = (
+    30.0  # This far into a feature pass under --time, a first head is saved in case the run is stopped.
+)
 
-
-@dataclass(frozen=True)
-class FittedHead:
-    candidate: Candidate
-    near_copies: int  # validation pictures whose features are all but those of a training picture
-    blend: dict[str, float]  # each view's share
-    losses: list[float | None]  # of the validation pictures in order, where fine-tuning has to beat them
-    mirroring_matters: bool
-    seconds: float  # of the network's forward pass for a picture; it is timed only under a budget
+FeatureRows = Iterator[tuple[Example, np.ndarray]]
 
 
-def fit_head(
-    frozen: Extractor, plan: Plan, data: TrainingData, budget: Budget, run: RunDir, balance: bool
-) -> FittedHead:
-    """Fit, score and save a head, and leave the network ready to be fine-tuned."""
-    network, labels = frozen.network, data.labels
-    save = partial(_save, network, plan.model, run)
-    prior = Blend(labels, views_of(network), plan.recipe.balance if plan.recipe else balance)
-    train, val = _feature_tables(frozen, data, plan.seed, budget, lambda first: save(prior.fit(first)))
-    near = 0
-    if budget.left > closing_seconds(len(data.classes)) + _SEARCH_SECONDS * len(train):
-        near = _near_copies(train, val, frozen)
-    began = budget.left
-    whole, held = (train + val, len(val)) if data.own_split else (train, 0)
-    chosen = cross_validate(prior, whole, held, hurry=lambda: budget.left < CLOSING_SECONDS + began / 3)
-    (_, head), *folds = chosen.folds if held and chosen.folds else [(np.empty(0), chosen.fit(train))]
-    metrics = labels.metrics(logits := head.logits(val.rows), val.labels)
-    score = Validation.of(metrics, 0, "head", prior.balanced)
-    shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
-    say(f"Head on frozen features ({shares}): validation {labels.task.merit.format(score.merit)}")
+class LinearHeadFitter(HeadFitter):
+    """Fits a blend of ridge regressions, and leaves the network ready to be fine-tuned."""
 
-    mirrors = bool(plan.recipe and plan.recipe.augmentation.flip and not data.mirroring_matters)
-    matters = mirrors and _mirroring_matters(frozen, labels.task, head, val[:_MIRRORED])
-    weights = save(chosen.fit(whole) if data.own_split else head)
-    score.write(metrics, labels.task, run)
-    # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
-    head.scaled(min(1, _TUNING_SCALE / labels.task.usual_scale)).copy_to(network.head.linear)
+    def choose_backbone(self, request: TrainRequest, train: Pictures, limit: BackboneLimit) -> tuple[Backbone, str]:
+        """Return the backbone, which without pretrained weights is sized to the time budget, and what is tuned."""
+        config = request.config
+        group = request.group
+        precision = choose_precision(config.precision, group.device)
 
-    references, owners = references_from(network, train, data.reference_pictures)
-    folds = [] if plan.from_run else folds  # a run's network may have learnt the training pictures
-    crossed = [
-        r for rows, own in folds for r in held_out_rows(train[rows], own, references, owners) if not r.example.hard
-    ]
-    held_out = HeldOut(references, held_out_rows(val, head, references, owners), crossed)
-    losses = dict(zip(map(_key, val.examples), labels.task.calibrated_losses(logits, val.labels).tolist(), strict=True))
-    in_order = [losses.get(_key(example)) for example in data.val.in_order()] if plan.tune == "auto" else []
-    candidate, seconds = Candidate(score, weights, held_out, data.own_split), frozen.seconds if budget.seconds else 0
-    return FittedHead(candidate, near, chosen.blend.shares, in_order, matters, seconds)
+        def affordable_multiply_adds() -> float:
+            return request.budget.left * matrix_rate(group.device, precision) * group.size
+
+        work = affordable_multiply_adds if request.budget.seconds else None
+        backbone = choose_backbone(config, train, config.max_pixels, limit, config.tiny_side, work)
+        return backbone, choose_tune(config, backbone, group.size)
+
+    def attach_head(self, network: Network, config: ModelConfig, data: TrainingData) -> ModelConfig:
+        network.use_transfer_head(network.trunk.head_taps, len(config.classes))
+        return replace(config, taps=network.trunk.head_taps)
+
+    def fitting_seconds(self, job: TrainJob) -> float:
+        pictures = len(job.data.train) + len(job.data.val)
+        return head_seconds(views_of(job.network), pictures, len(job.data.classes))
+
+    def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
+        """Choose a head, score it on the validation pictures, and then refit it on those too if the split is ours."""
+        data = job.data
+        prior = Blend(data.labels, views_of(extractor.network), job.balanced)
+        if not data.val:
+            return _fit_without_validation(job, extractor, prior)
+
+        train, val = self._extract_features(job, extractor, prior)
+        near_copies = _count_near_copies(job, extractor, train, val)
+
+        # A validation split that we made is the first fold. One that the user gave is never learnt from.
+        learnable = train + val if data.own_split else train
+        first_fold = len(val) if data.own_split else 0
+        stop_below = CLOSING_SECONDS + job.budget.left / 3
+        chosen = cross_validate(prior, learnable, first_fold, hurry=lambda: job.budget.left < stop_below)
+        if first_fold and chosen.folds:
+            (_, head), *training_folds = chosen.folds
+        else:
+            head = chosen.fit(train)
+            training_folds = []
+
+        val_logits = head.logits(val.rows)
+        metrics = data.labels.metrics(val_logits, val.labels)
+        validation = Validation.of(metrics, 0, "head", job.balanced)
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
+        score_text = job.task.telling.words.validation_pattern.format(validation.score)
+        say(f"Head on frozen features ({shares}): validation {score_text}")
+
+        findings = HeadFindings(
+            blend=chosen.blend.shares,
+            near_copies=near_copies,
+            losses=_losses_to_beat(job, val, val_logits),
+            mirroring_matters=_mirroring_matters(job, extractor, head, val[:_MIRRORED_PICTURES]),
+            forward_seconds=extractor.seconds if job.budget.seconds else 0,
+        )
+        weights = _save(job, extractor.network, chosen.fit(learnable) if data.own_split else head)
+        validation.write(metrics, job.task, job.run)
+
+        # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
+        head.scaled(min(1, _FINE_TUNING_SCALE / job.task.training.logit_scale)).copy_to(extractor.network.head.linear)
+        held_out = _held_out_predictions(job, extractor.network, train, val, head, training_folds)
+        return Candidate(weights, validation, held_out, refitted=data.own_split, head=findings)
+
+    def _extract_features(self, job: TrainJob, extractor: Extractor, prior: Blend) -> tuple[FeatureTable, FeatureTable]:
+        """Return the features of the training and the validation pictures, or of as many as memory and time allow."""
+        data = job.data
+        width = extractor.network.head.linear.in_features
+        share, deadline = self._affordable_pass(job, extractor)
+
+        def sample(pictures: Pictures) -> tuple[int, Iterator[Example]]:
+            max_count = min(FEATURE_BYTES // (4 * width), math.ceil(share * len(pictures)))
+            return pictures.sample(max_count, job.plan.seed)
+
+        val_count, val_sample = sample(data.val)
+        train_count, train_sample = sample(data.train)
+        extractor.expect(val_count + train_count)
+        rows = track(extractor.rows(chain(val_sample, train_sample)), "Features", val_count + train_count)
+        val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.labels)
+        if deadline is not None:
+            rows = _until_deadline(job, extractor.network, prior, rows, deadline)
+        train = FeatureTable.collect(rows, train_count, width, data.labels)
+
+        if len(train) < len(data.train):
+            limit = "the time; give more --time to use them all" if job.budget.seconds else "memory"
+            say(f"The head uses {len(train):,} of {len(data.train):,} training pictures, to stay within {limit}.")
+        elif extractor.on_disk and extractor.computed < len(data.train) + len(data.val):
+            say(f"Features: {extractor.computed:,} pictures were new; the others were known.")
+        return train, val
+
+    def _affordable_pass(self, job: TrainJob, extractor: Extractor) -> tuple[float, float | None]:
+        """Return the share of the pictures that the budget allows, and any deadline, on the monotonic clock."""
+        if not job.budget.seconds:
+            return 1.0, None
+        data = job.data
+        closing = closing_seconds(len(data.classes)) + extractor.seconds * (len(data.test or ()) + REPORT_PICTURES)
+        fitting = self.fitting_seconds(job)
+        available = max(job.budget.left - closing - fitting, job.budget.left / 3)
+        needed = (len(data.train) + len(data.val)) * extractor.seconds * extractor.new_share(data.train)
+        # The estimate is of eager PyTorch, so a little more is begun than it allows, and the deadline ends the pass.
+        return min(1.0, 1.25 * available / max(needed, 1e-9)), time.monotonic() + available
 
 
-def unscored_head(frozen: Extractor, plan: Plan, data: TrainingData, balance: bool) -> None:
-    """Where no picture can be held out, the prior is the blend."""
-    count, sample = data.train.sample(
-        FEATURE_BYTES // (4 * (width := frozen.network.head.linear.in_features)), plan.seed
-    )
-    table = FeatureTable.collect(track(frozen.rows(sample), "Features", count), count, width, data.labels)
-    Blend(data.labels, views_of(frozen.network), balance).fit(table).copy_to(frozen.network.head.linear)
+def _fit_without_validation(job: TrainJob, extractor: Extractor, prior: Blend) -> Candidate:
+    """Fit a head where no picture can be held out. Nothing can then choose the blend, so the prior is taken."""
+    linear = extractor.network.head.linear
+    count, sample = job.data.train.sample(FEATURE_BYTES // (4 * linear.in_features), job.plan.seed)
+    rows = track(extractor.rows(sample), "Features", count)
+    prior.fit(FeatureTable.collect(rows, count, linear.in_features, job.data.labels)).copy_to(linear)
+    return Candidate(copy_weights(extractor.network))
 
 
-def _key(example: Example) -> tuple[str, str]:
-    return example.name, example.label
-
-
-def _feature_tables(
-    frozen: Extractor, data: TrainingData, seed: int, budget: Budget, save: Callable[[FeatureTable], object]
-) -> tuple[FeatureTable, FeatureTable]:
-    """Of the training and the validation pictures; of a sample, where memory or the time budget holds no more."""
-    width, pictures = frozen.network.head.linear.in_features, len(data.train) + len(data.val)
-    share, deadline = _affordable(frozen, data, budget) if budget.seconds else (1.0, math.inf)
-    (val_count, val_sample), (train_count, train_sample) = (
-        part.sample(min(FEATURE_BYTES // (4 * width), math.ceil(share * len(part))), seed)
-        for part in (data.val, data.train)
-    )
-    frozen.expect(total := val_count + train_count)
-    rows = track(frozen.rows(chain(val_sample, train_sample)), "Features", total)
-    val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.labels)
-    train = FeatureTable.collect(_in_time(rows, deadline, data, save), train_count, width, data.labels)
-    if len(train) < len(data.train):
-        limit = "the time; give more --time to use them all" if budget.seconds else "memory"
-        say(f"The head uses {len(train):,} of {len(data.train):,} training pictures, to stay within {limit}.")
-    elif frozen.on_disk and frozen.computed < pictures:
-        say(f"Features: {frozen.computed:,} pictures were new; the others were known.")
-    return train, val
-
-
-def _affordable(frozen: Extractor, data: TrainingData, budget: Budget) -> tuple[float, float]:
-    """The share of the pictures that the budget allows, and when the pass must end, on the monotonic clock."""
-    pictures = len(data.train) + len(data.val)
-    closing = closing_seconds(len(data.classes)) + frozen.seconds * (len(data.test or ()) + REPORT_PICTURES)
-    fitting = head_seconds(views_of(frozen.network), pictures, len(data.classes))
-    seconds = max(budget.left - closing - fitting, budget.left / 3)
-    needed = pictures * frozen.seconds * frozen.new_share(data.train)
-    # The estimate is of eager PyTorch, so a little more is begun than it allows; the deadline ends the pass.
-    return min(1.0, 1.25 * seconds / max(needed, 1e-9)), time.monotonic() + seconds
-
-
-def _in_time(
-    rows: Iterator[tuple[Example, np.ndarray]],
-    deadline: float,
-    data: TrainingData,
-    save: Callable[[FeatureTable], object],
-) -> Iterator[tuple[Example, np.ndarray]]:
-    """The training rows up to the deadline, but at least one of each class. A long pass saves an early head."""
-    early, unseen = time.monotonic() + EARLY_SECONDS, set(data.train.counts())
-    first: list[tuple[Example, np.ndarray]] | None = [] if deadline < math.inf else None
+def _until_deadline(job: TrainJob, network: Network, prior: Blend, rows: FeatureRows, deadline: float) -> FeatureRows:
+    """Yield training rows up to the deadline, but at least one of each class. A long pass saves an early head."""
+    missing_classes = set(job.data.train.counts())
+    early_head_time = time.monotonic() + EARLY_HEAD_SECONDS
+    early_rows = []
+    has_early_head = False
     for example, row in rows:
         yield example, row
-        unseen.discard(example.label)
-        if time.monotonic() > deadline and not unseen:
+        missing_classes.discard(example.label)
+        if not has_early_head:
+            early_rows.append((example, row))
+        if missing_classes:
+            continue
+        if time.monotonic() > deadline:
             return
-        if first is not None:
-            first.append((example, row))
-            if time.monotonic() > early and not unseen:
-                table, first = FeatureTable.collect(first, len(first), len(row), data.labels), None
-                save(table)
+        if not has_early_head and time.monotonic() > early_head_time:
+            table = FeatureTable.collect(early_rows, len(early_rows), len(row), job.data.labels)
+            early_rows.clear()
+            _save(job, network, prior.fit(table))
+            has_early_head = True
 
 
-def _near_copies(train: FeatureTable, val: FeatureTable, frozen: Extractor) -> int:
-    both = train + val
-    near = near_copies_among(list(both.examples), frozen.means(both.rows))
-    pairs = [both.examples[[a, b]] for a, b in near if a < len(train) <= b]
-    if named := {
-        second: f"{second} (as {first})"
-        for first, second in pairs
-        if not first.group_id or first.group_id != second.group_id
-    }:
-        warn(
-            f"{len(named):,} validation pictures look like near-copies of training pictures, which flatters the score: "
-            f"{some(named.values(), 2)}. `sightsmith audit` lists them; --group-from or a group column joins them."
-        )
-    return len(named)
-
-
-def _mirroring_matters(frozen: Extractor, task: Task, head: LinearHead, sample: FeatureTable) -> bool:
-    """The head has seen no mirrored picture, so it shows what the mirroring in fine-tuning would blur."""
-    reader, runner = frozen.reader, frozen.runner
-    mirrored = (reader.preprocessing.pixels(reader.read(example))[:, ::-1] for example in sample.examples)
-    rows = np.vstack([runner(np.stack(batch)) for batch in batched(mirrored, runner.batch_size)])
-    rights = (task.agrees(task.probabilities(head.logits(x)), sample.labels) for x in (sample.rows, rows))
-    return warn_of_mirroring(*rights)
-
-
-def _save(network: Network, model_config: ModelConfig, run: RunDir, head: LinearHead) -> dict[str, torch.Tensor]:
+def _save(job: TrainJob, network: Network, head: LinearHead) -> dict[str, Tensor]:
+    """Put a head on the network and write the model to the run's folder. Return a copy of its weights."""
     head.copy_to(network.head.linear)
-    weights = {key: value.to("cpu", copy=True) for key, value in network.state_dict().items()}
-    write_model(run.folder, model_config, weights)
+    weights = copy_weights(network)
+    write_model(job.run.folder, job.plan.model, weights)
     return weights
+
+
+def _count_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable, val: FeatureTable) -> int:
+    """Warn of validation pictures whose features are nearly those of a training picture, and return their number."""
+    if job.budget.left <= closing_seconds(len(job.data.classes)) + _NEAR_COPY_SECONDS * len(train):
+        return 0
+    both = train + val
+    descriptions = {}
+    for first, second in near_copies_among(list(both.examples), extractor.means(both.rows)):
+        original = both.examples[first]
+        copy = both.examples[second]
+        crosses_split = first < len(train) <= second
+        is_known_leak = original.group_id and original.group_id == copy.group_id
+        if crosses_split and not is_known_leak:
+            descriptions[copy] = f"{copy} (as {original})"
+    if descriptions:
+        warn(
+            f"{len(descriptions):,} validation pictures look like near-copies of training pictures, which flatters the "
+            f"score: {some(descriptions.values(), 2)}. `sightsmith audit` lists them; --group-from or a group column "
+            "joins them."
+        )
+    return len(descriptions)
+
+
+def _losses_to_beat(job: TrainJob, val: FeatureTable, logits: np.ndarray) -> list[float | None]:
+    """Return the head's loss on each validation picture in the data's order, if fine-tuning has to prove its worth.
+
+    A picture that the head has not been scored on gets None.
+    """
+    if job.plan.tune != "auto":
+        return []
+    losses = job.task.training.calibrated_losses(logits, val.labels).tolist()
+    by_picture = {(example.name, example.label): loss for example, loss in zip(val.examples, losses, strict=True)}
+    return [by_picture.get((example.name, example.label)) for example in job.data.val.in_order()]
+
+
+def _mirroring_matters(job: TrainJob, extractor: Extractor, head: LinearHead, sample: FeatureTable) -> bool:
+    """Tell whether mirroring changes the pictures' classes, if fine-tuning is about to mirror them.
+
+    The head has seen no mirrored picture, so it fails on those of a class that mirroring changes.
+    """
+    recipe = job.plan.recipe
+    if not (recipe and recipe.augmentation.flip) or job.data.mirroring_matters:
+        return False
+    reader = extractor.reader
+    runner = extractor.runner
+    mirrored = (reader.preprocessing.pixels(reader.read(example))[:, ::-1] for example in sample.examples)
+    mirrored_features = np.vstack([runner(np.stack(batch)) for batch in batched(mirrored, runner.batch_size)])
+
+    def is_right(features: np.ndarray) -> np.ndarray:
+        return job.task.scoring.agrees(job.task.deciding.outputs(head.logits(features)), sample.labels)
+
+    return warn_of_mirroring(is_right(sample.rows), is_right(mirrored_features))
+
+
+def _held_out_predictions(
+    job: TrainJob,
+    network: Network,
+    train: FeatureTable,
+    val: FeatureTable,
+    head: LinearHead,
+    training_folds: list[tuple[np.ndarray, LinearHead]],
+) -> HeldOut:
+    """Return the predictions of `head` for the validation pictures, and of each fold's head for that fold's rows."""
+    encoder = job.data.labels
+    references = choose_references(network, train, job.data.reference_pictures)
+    out_of_fold = []
+    if not job.plan.from_run:  # The network of an earlier run may have learnt the training pictures.
+        for rows, fold_head in training_folds:
+            # Pictures that `review` chose for being hard are no fair sample.
+            is_fair = np.array([not example.hard for example in train.examples[rows]], bool)
+            out_of_fold += predict_features(train[rows[is_fair]], fold_head, references, encoder)
+    return HeldOut(references.features, predict_features(val, head, references, encoder), out_of_fold)

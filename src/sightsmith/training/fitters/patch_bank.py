@@ -1,110 +1,184 @@
-"""The training of a model of normal pictures alone: filling its bank of patches, and scoring what it has seen."""
+"""Fitting for anomaly detection: a memory bank of patches from the normal pictures, as in PatchCore.
+
+A picture's novelty is how far its least familiar patches lie from the bank. Each picture is scored against the bank
+without the patches of its own group, so that the pictures in the bank give held-out predictions too.
+"""
 
 from collections.abc import Iterator
-from itertools import compress, islice
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example, group_of
+from sightsmith.datasets.sources.base import Pictures
 from sightsmith.datasets.training_data import TrainingData
+from sightsmith.features.backbone import Backbone, choose_backbone
+from sightsmith.features.backbone_candidates import BackboneLimit, for_small_files
 from sightsmith.features.coreset import coreset
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.held_out import HeldOut, HeldOutRow
+from sightsmith.features.held_out import HeldOut
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import write_model
 from sightsmith.networks.network import Network
-from sightsmith.networks.patches import NearestPatches, Patches, strangeness
-from sightsmith.runs.folder import RunDir
+from sightsmith.networks.patches import NearestPatches, Patches, patch_bank, strangeness
 from sightsmith.support.console import say, track
 from sightsmith.support.errors import require
-from sightsmith.tasks.task import Task
-from sightsmith.training.budget import CLOSING_SECONDS, Budget
-from sightsmith.training.loop.state import Candidate, Validation
-from sightsmith.training.plan import Plan
+from sightsmith.training.budget import CLOSING_SECONDS
+from sightsmith.training.candidate import Candidate, copy_weights
+from sightsmith.training.fitters.base import HeadFitter
+from sightsmith.training.job import TrainJob, TrainRequest
 
-PATCH_NUMBERS = 10**8  # of the normal pictures that the bank is chosen from: about 1,000 with DINOv2-S
-MOST_SCORED = 5000  # further pictures
-_PASS_SHARE = 0.6  # of a budget; choosing the bank and scoring take the rest
-_MOST_ROUNDS = 4  # of choosing the bank, where outliers are found
+MAX_PATCH_NUMBERS = 10**8  # The bank is chosen from this many numbers at most: about 1,000 pictures with DINOv2-S.
+MAX_OTHERS_SCORED = 5000  # At most this many pictures are scored beside those.
+_MIN_PICTURES = 8  # This many are used however short the time budget is.
+_PASS_SHARE = 0.6  # The network may take this share of a time budget. Choosing the bank and scoring take the rest.
+_MAX_ROUNDS = 4  # The bank is chosen again each time that outliers are found, up to this many times in all.
 
 
-def fit_bank(frozen: Extractor, plan: Plan, data: TrainingData, budget: Budget, run: RunDir) -> Candidate:
-    """Every picture is then scored against the bank without the patches of its own group."""
-    head, normal = frozen.network.head, data.labels.task.normal
-    assert isinstance(head, NearestPatches)
-    count, width = head.bank.shape
-    passing = Network(frozen.network.trunk, Patches(head.taps, 1, 1))
-    extractor = Extractor(plan.model, passing, frozen.runner.compute, frozen.reader, False)
-    pictures = [*data.val.shuffled("bank"), *data.train.shuffled("bank")]
-    if budget.seconds:
-        affordable = _PASS_SHARE * (budget.left - CLOSING_SECONDS) / frozen.seconds - len(data.test or ())
-        pictures = [e for e in pictures if e.label == normal][:8] + pictures[: max(8, int(affordable))]
-        pictures = list(dict.fromkeys(pictures))
-    val = set(data.val.in_order())
-    good = [e for e in pictures if e.label == normal and (data.own_split or e not in val)]
-    extractor.expect(len(pictures))
+class PatchBankFitter(HeadFitter):
+    """Fills the bank from the pictures of the model's first class, which is the normal one."""
 
-    def patches_of(examples: list[Example], title: str) -> Iterator[tuple[Example, Tensor]]:
-        rows = track(extractor.rows(examples), title, len(examples))
-        return ((example, torch.from_numpy(row.copy()).view(-1, width).half()) for example, row in rows)
+    def choose_backbone(self, request: TrainRequest, train: Pictures, limit: BackboneLimit) -> tuple[Backbone, str]:
+        """Return a pretrained backbone, of which nothing is tuned."""
+        backbone = choose_backbone(request.config, train, request.config.max_pixels, for_small_files(limit))
+        require(backbone.file, f"--normal needs pretrained weights, and {backbone.name} has none; give --weights.")
+        return backbone, "head"
 
-    [first] = patches_of(good[:1], "Patches")
-    kept = dict(patches_of(good[: max(2, PATCH_NUMBERS // first[1].numel())], "Patches"))
-    require(
-        len({*map(group_of, kept)}) > 1, f"All pictures of '{normal}' belong together; add others, or --no-find-groups."
-    )
-    bank, scores, outliers = _clean_bank(kept, count, data.labels.task, budget)
-    head.bank.copy_(bank.patches)
-    say(f"The bank has {count:,} patches from {len(kept) - len(outliers):,} pictures of {normal}.")
+    def attach_head(self, network: Network, config: ModelConfig, data: TrainingData) -> ModelConfig:
+        """Give the network an empty bank, whose size suits the number of normal pictures."""
+        normal = data.classes[0]
+        picture_count = data.train.counts()[normal]
+        if data.own_split:
+            picture_count += data.val.counts()[normal]
+        tap, patch_count = patch_bank(network, config.spec.size, picture_count)
+        network.head = NearestPatches(tap, network.trunk.widths[tap], patch_count)
+        return replace(config, taps=(tap,), patches=patch_count)
 
-    # The user's own validation pictures are the score, if they have normal ones to set the limit by.
-    alone = not data.own_split and any(example.label == normal for example in val)
-    others = list(islice((e for e in pictures if e not in kept and (e in val or not alone)), MOST_SCORED))
-    scores = {} if alone else scores
-    scores |= {example: bank.score(example, patches) for example, patches in patches_of(others, "Scoring")}
-    rows = [HeldOutRow(example, np.array([0, score], np.float32), score) for example, score in scores.items()]
-    weights = {key: value.to("cpu", copy=True) for key, value in frozen.network.state_dict().items()}
-    write_model(run.folder, plan.model, weights)
-    validation = [row for row in rows if row.example in val]
-    held_out = HeldOut(None, validation, [row for row in rows if row.example not in val], outliers)
-    return Candidate(Validation(0, 0, 0, 0, "head"), weights, held_out, data.own_split)
+    def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
+        """Fill the bank, and score the pictures against it."""
+        data = job.data
+        normal = data.classes[0]
+        head = extractor.network.head
+        assert isinstance(head, NearestPatches)
+        pictures = _affordable_pictures(job, extractor)
+        source = _PatchSource(job, extractor, len(pictures))
+
+        # A validation split that the user gave is never learnt from.
+        val = set(data.val.in_order())
+        learnable = pictures if data.own_split else [example for example in pictures if example not in val]
+        patches = source.within_memory([example for example in learnable if example.label == normal])
+        require(
+            len(set(map(group_of, patches))) > 1,
+            f"All pictures of '{normal}' belong together; add others, or --no-find-groups.",
+        )
+        bank, novelties, outliers = _bank_without_outliers(job, patches, len(head.bank))
+        head.bank.copy_(bank.patches)
+        say(f"The bank has {len(head.bank):,} patches from {len(patches) - len(outliers):,} pictures of {normal}.")
+
+        # The user's own validation pictures give the score alone, if they have normal ones to set the limit by.
+        others = [example for example in pictures if example not in patches]
+        if not data.own_split and any(example.label == normal for example in val):
+            novelties = {}
+            others = [example for example in others if example in val]
+        for example, its_patches in source.patches(others[:MAX_OTHERS_SCORED], "Scoring"):
+            novelties[example] = bank.novelty(example, its_patches)
+
+        weights = copy_weights(extractor.network)
+        write_model(job.run.folder, job.plan.model, weights)
+        table = _as_table(data, novelties)
+        is_val = np.array([example in val for example in novelties])
+        out_of_fold = [] if is_val.all() else [table[~is_val]]
+        return Candidate(weights, None, HeldOut(None, [table[is_val]], out_of_fold, outliers), refitted=data.own_split)
+
+
+class _PatchSource:
+    """Runs the frozen network without its head, to give each picture's patches."""
+
+    def __init__(self, job: TrainJob, extractor: Extractor, picture_count: int) -> None:
+        trunk = extractor.network.trunk
+        taps = extractor.network.head.taps
+        self._width = trunk.widths[taps[0]]
+        network = Network(trunk, Patches(taps, 1, 1))
+        self._extractor = Extractor(job.plan.model, network, extractor.runner.compute, extractor.reader, on_disk=False)
+        self._extractor.expect(picture_count)
+
+    def patches(self, examples: list[Example], activity: str) -> Iterator[tuple[Example, Tensor]]:
+        """Yield each picture with a row for each of its patches, in half precision."""
+        for example, features in track(self._extractor.rows(examples), activity, len(examples)):
+            yield example, torch.from_numpy(features.copy()).view(-1, self._width).half()
+
+    def within_memory(self, examples: list[Example]) -> dict[Example, Tensor]:
+        """Return the patches of as many of the first pictures as `MAX_PATCH_NUMBERS` allows."""
+        [(_, first)] = self.patches(examples[:1], "Patches")
+        count = max(2, MAX_PATCH_NUMBERS // first.numel())
+        return dict(self.patches(examples[:count], "Patches"))
 
 
 class _Bank:
-    """Patches that cover those of some normal pictures, and the group that each came from."""
+    """A coreset of the patches of some normal pictures, with the group that each patch came from."""
 
-    def __init__(self, pictures: dict[Example, Tensor], count: int) -> None:
-        every = torch.cat(list(pictures.values()))
-        chosen = coreset(every, count)
-        self.patches = every[chosen].float()
-        self._groups = {name: number for number, name in enumerate(dict.fromkeys(map(group_of, pictures)))}
-        owners = torch.tensor([self._groups[group_of(example)] for example in pictures])
-        self._owners = owners[chosen // (len(every) // len(pictures))]
+    def __init__(self, pictures: dict[Example, Tensor], patch_count: int) -> None:
+        all_patches = torch.cat(list(pictures.values()))
+        chosen = coreset(all_patches, patch_count)
+        self.patches = all_patches[chosen].float()
 
-    def score(self, example: Example, patches: Tensor) -> float:
-        """Return a picture's novelty against the patches of the other groups."""
-        own = self._owners == self._groups.get(group_of(example), -1)
-        likeness = (patches.float() @ self.patches.T).masked_fill_(own, -1)
-        return float(strangeness(1 - likeness.amax(1)[None]))
+        groups = list(map(group_of, pictures))
+        self._group_numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+        picture_groups = torch.tensor([self._group_numbers[group] for group in groups])
+        patches_per_picture = len(all_patches) // len(pictures)
+        self._patch_groups = picture_groups[chosen // patches_per_picture]
+
+    def novelty(self, example: Example, patches: Tensor) -> float:
+        """Return a picture's novelty against the bank's patches from other groups."""
+        is_own_group = self._patch_groups == self._group_numbers.get(group_of(example), -1)
+        similarities = (patches.float() @ self.patches.T).masked_fill_(is_own_group, -1)
+        distances = 1 - similarities.amax(1)
+        return float(strangeness(distances[None]))
 
 
-def _clean_bank(
-    pictures: dict[Example, Tensor], count: int, task: Task, budget: Budget
+def _affordable_pictures(job: TrainJob, extractor: Extractor) -> list[Example]:
+    """Return the validation and then the training pictures, shuffled, or as many as the time budget allows."""
+    data = job.data
+    pictures = [*data.val.shuffled("bank"), *data.train.shuffled("bank")]
+    if not job.budget.seconds:
+        return pictures
+    affordable = _PASS_SHARE * (job.budget.left - CLOSING_SECONDS) / extractor.seconds - len(data.test or ())
+    first_normal = [example for example in pictures if example.label == data.classes[0]][:_MIN_PICTURES]
+    return list(dict.fromkeys(first_normal + pictures[: max(_MIN_PICTURES, int(affordable))]))
+
+
+def _bank_without_outliers(
+    job: TrainJob, pictures: dict[Example, Tensor], patch_count: int
 ) -> tuple[_Bank, dict[Example, float], list[Example]]:
-    """Choose a bank without the outliers among these pictures. Return it, every picture's score, and the outliers.
+    """Choose a bank without the outliers among these pictures. Return it, every picture's novelty, and the outliers.
 
     A defect in the bank makes similar defects look normal, so more may show once the first have been taken out.
     """
-    outliers: dict[Example, None] = {}
-    for rounds_left in reversed(range(_MOST_ROUNDS)):
-        began = budget.spent
-        bank = _Bank({example: patches for example, patches in pictures.items() if example not in outliers}, count)
-        scores = {e: bank.score(e, patches) for e, patches in track(pictures.items(), "Scoring", len(pictures))}
-        found = outliers | dict.fromkeys(compress(scores, task.outliers(np.array(list(scores.values())))))
-        groups_left = {group_of(example) for example in pictures if example not in found}
-        is_late = bool(outliers) and budget.left - CLOSING_SECONDS < budget.spent - began
-        if found == outliers or len(groups_left) < 2 or is_late or not rounds_left:
+    budget = job.budget
+    outliers: dict[Example, None] = {}  # This is a set that keeps its order.
+    for round_number in range(1, _MAX_ROUNDS + 1):
+        round_start = budget.spent
+        bank = _Bank({example: pictures[example] for example in pictures if example not in outliers}, patch_count)
+        novelties = {
+            example: bank.novelty(example, pictures[example]) for example in track(pictures, "Scoring", len(pictures))
+        }
+        is_outlier = job.task.calibrating.find_outliers(np.array(list(novelties.values())))
+        all_outliers = outliers | dict.fromkeys(compress(novelties, is_outlier))
+
+        groups_left = {group_of(example) for example in pictures if example not in all_outliers}
+        has_time = not outliers or budget.left - CLOSING_SECONDS >= budget.spent - round_start
+        if all_outliers == outliers or len(groups_left) < 2 or not has_time or round_number == _MAX_ROUNDS:
             break
-        outliers = found
-    return bank, scores, list(outliers)
+        outliers = all_outliers
+    return bank, novelties, list(outliers)
+
+
+def _as_table(data: TrainingData, novelties: dict[Example, float]) -> PredictionTable:
+    """Return the uncalibrated predictions for pictures with these novelties, whose logits are 0 and the novelty."""
+    distances = np.array(list(novelties.values()))
+    logits = np.stack([np.zeros_like(distances), distances], 1).astype(np.float32)
+    return PredictionTable.from_logits(data.labels, novelties, logits, distances)

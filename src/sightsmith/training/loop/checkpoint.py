@@ -11,17 +11,19 @@ from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import replacing, write_failure
-from sightsmith.training.loop.state import State, Validation
+from sightsmith.training.candidate import Validation
+from sightsmith.training.loop.state import State
 from sightsmith.training.loop.step import TrainStep
 
 FORMAT_VERSION = 1
+_SCORE_KEY = "merit"  # A checkpoint stores `Validation.score` under this key.
 
 
 def save_checkpoint(run: RunDir, step: TrainStep, state: State) -> None:
     step.align_buffers()
     saved: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        "position": {key: value for key, value in asdict(replace(state, saved={})).items() if key != "saved"},
+        "position": _position(state),
         "scaler": step.scaler.state_dict(),
     }
     if step.parallel.sharded:
@@ -48,7 +50,19 @@ def read_checkpoint(run: RunDir) -> State:
         ) from error
     require(saved["format_version"] == FORMAT_VERSION, f"{run.checkpoint} has a newer format; upgrade sightsmith.")
     position = migrations.position(saved["position"])
-    return replace(State(**position), best=position["best"] and Validation(**position["best"]), saved=saved)
+    best = position.pop("best")
+    if best:
+        best = Validation(score=best.pop(_SCORE_KEY), **best)
+    return State(**position, best=best, saved=saved)
+
+
+def _position(state: State) -> dict[str, Any]:
+    """Return a run's state as the plain values that a checkpoint holds."""
+    position = asdict(replace(state, saved={}))
+    del position["saved"]
+    if best := position["best"]:
+        best[_SCORE_KEY] = best.pop("score")
+    return position
 
 
 def restore(run: RunDir, step: TrainStep, saved: dict[str, Any]) -> None:

@@ -81,7 +81,7 @@ class Loader:
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
         """Return what the objective gets beside these pictures: their encoded labels."""
-        return self.labels.task.training_labels(self.labels.encode(examples))
+        return self.labels.task.training.device_labels(self.labels.encode(examples))
 
     def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
         """Yield batches without augmentation, as prediction sees them. The labels stay on the CPU."""

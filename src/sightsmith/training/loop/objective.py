@@ -28,7 +28,7 @@ class Objective:
     def __call__(self, forward: Callable[[Tensor], Tensor], pictures: Tensor, labels: Tensor, random: Random) -> Tensor:
         """`forward` gives every head's logits, heads×N×K, the main head's first."""
         if self.custom:
-            targets = self.task.smoothed(labels, self.prior, 0.0) if self.recipe.mixup else labels
+            targets = self.task.training.smoothed_targets(labels, self.prior, 0.0) if self.recipe.mixup else labels
             pictures, targets = self.mixed(pictures, targets, random)
             return self._over_heads(torch.stack([_scalar(self.custom(x, targets)) for x in forward(pictures).float()]))
         targets, weights = self.targets(labels), None
@@ -40,11 +40,11 @@ class Objective:
         return self.loss(forward(pictures), targets, weights)
 
     def targets(self, labels: Tensor) -> Tensor:
-        return self.task.smoothed(labels, self.prior, self.recipe.label_smoothing)
+        return self.task.training.smoothed_targets(labels, self.prior, self.recipe.label_smoothing)
 
     def weights(self, labels: Tensor) -> Tensor:
         """For `balance`: each picture's weight, by the rarity of its classes."""
-        return self.task.picture_weights(labels, self.class_weights)
+        return self.task.training.picture_weights(labels, self.class_weights)
 
     def mixed(self, pictures: Tensor, targets: Tensor, random: Random) -> tuple[Tensor, Tensor]:
         """Mixup: each picture and its target, blended with its neighbour's in the shuffled batch."""

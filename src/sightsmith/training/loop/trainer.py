@@ -21,14 +21,15 @@ from sightsmith.support.errors import Interrupted, SightsmithError
 from sightsmith.support.files import write_json
 from sightsmith.support.interrupts import deferred_signals
 from sightsmith.support.intervals import is_clear_gain
-from sightsmith.tasks.metrics import Metrics
+from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.training.budget import Length
+from sightsmith.training.candidate import Candidate, Validation
 from sightsmith.training.config import Callback, RunOptions
 from sightsmith.training.loop import progressive_resizing
 from sightsmith.training.loop.checkpoint import restore, save_checkpoint
 from sightsmith.training.loop.loader import Loader
 from sightsmith.training.loop.optimizers import learning_rate
-from sightsmith.training.loop.state import Candidate, State, Validation
+from sightsmith.training.loop.state import State
 from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.plan import Plan
 
@@ -143,7 +144,7 @@ class Trainer:
         for weights, column in [("live", "val"), ("averaged", "averaged")][: 2 if average else 1]:
             with average.in_place() if average and weights == "averaged" else nullcontext():
                 score = self.keep_if_best(*self.validate(), epoch, weights)
-            row |= {f"{column}_top1": score.top1, f"{column}_loss": score.loss, f"{column}_score": score.merit}
+            row |= {f"{column}_top1": score.top1, f"{column}_loss": score.loss, f"{column}_score": score.score}
 
         since_best = epoch - state.best.epoch if state.best else 0
         state.history.append({**row, "best": since_best == 0, "seconds": self.length.budget.spent})
@@ -156,7 +157,11 @@ class Trainer:
     def report_epoch(self) -> bool:
         """Record the epoch and call the callbacks. Returns whether one of them stops the run."""
         _record_epoch(
-            self.run, self.state.history, self.recipe.epochs, self.options.tensorboard, self.plan.model.task.merit
+            self.run,
+            self.state.history,
+            self.recipe.epochs,
+            self.options.tensorboard,
+            self.plan.model.task.telling.words.validation_pattern,
         )
         answers = [callback(dict(self.state.history[-1])) for callback in self.callbacks]
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
@@ -169,7 +174,7 @@ class Trainer:
         for batch, targets in self.loader.plain(pictures.in_order(self.group.share)):
             logits = network(batch).cpu().numpy()
             with np.errstate(invalid="ignore"):  # a diverged network is reported from its loss
-                metrics.add(labels.task.probabilities(logits), targets.numpy())
+                metrics.add(labels.task.deciding.outputs(logits), targets.numpy())
             kept += [(logits, targets.numpy())] * bool(self.head_losses)
             passes += 1
         if self.step.parallel.sharded:  # each pass gathers weights from every process, so all must make as many
@@ -177,7 +182,9 @@ class Trainer:
                 network(torch.zeros(1, 3, *self.plan.model.spec.size, device=self.group.device))
         self.step.parallel.release()
         whole = map(np.concatenate, zip(*kept, strict=True))
-        sound = not self.head_losses or self.beats_head(labels.task.calibrated_losses(*whole))  # of one process only
+        sound = not self.head_losses or self.beats_head(
+            labels.task.training.calibrated_losses(*whole)
+        )  # of one process only
         return sum(self.group.gather(metrics), labels.metrics()), sound
 
     def beats_head(self, losses: np.ndarray) -> bool:
@@ -191,7 +198,7 @@ class Trainer:
             raise self.diverged("the validation pictures")
         score = Validation.of(metrics, epoch, weights, self.recipe.balance)
         if sound and score.beats(self.state.best):
-            self.state.best, self.best = score, Candidate(score, self.write_model())
+            self.state.best, self.best = score, Candidate(self.write_model(), score)
             self.group.on_main(lambda: score.write(metrics, self.loader.labels.task, self.run))
         return score
 

@@ -190,7 +190,7 @@ class Tree:
             if folder is self.root:
                 raise SightsmithError(f"{problem}; give a folder that you can read.") from None
             self.layout.leave_out([folder.path], str(error.strerror))
-            self.layout.warnings.append(f"{problem}, so it is left out.")
+            self.layout.file_warnings.append(f"{problem}, so it is left out.")
             return []
         return [entry for entry in entries if self._admit(folder, entry.name)]
 

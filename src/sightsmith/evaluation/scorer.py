@@ -1,0 +1,168 @@
+"""Scoring a model on labelled pictures, batch by batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.grouping.groups import settle
+from sightsmith.datasets.grouping.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.labels import unknown_classes
+from sightsmith.datasets.picture_warnings import doubt_sizes
+from sightsmith.datasets.reader import DecodeOptions, commonest_cause
+from sightsmith.datasets.sources.base import Pictures
+from sightsmith.evaluation.exclusion import Exclusion
+from sightsmith.evaluation.gallery import Gallery
+from sightsmith.evaluation.review_figures import review_figures
+from sightsmith.model.prediction_table import PredictionTable
+from sightsmith.model.predictor import Inference, Predictor
+from sightsmith.support.console import track
+from sightsmith.support.errors import UnreadablePicture, require
+from sightsmith.support.intervals import effective_count, wilson_interval
+from sightsmith.support.parallel import batched
+
+MAX_KEPT_OUTPUTS = 10**7  # With more pictures times classes, a table keeps only its answers and not all the outputs.
+_VIEWS_PER_BATCH = 256
+
+# A function that takes an accuracy and a number of independent pictures, and returns the 95% interval.
+AccuracyInterval = Callable[[float, float], Sequence[float]]
+
+
+class Scorer:
+    """Gathers batches of a model's predictions into one table, their metrics, and a gallery for the report."""
+
+    def __init__(self, model: Predictor) -> None:
+        self.model = model
+        self.metrics = model.task.scoring.new_metrics(model.classes, model.thresholds)
+        self.gallery = Gallery(model.thresholds)
+        self._batches: list[PredictionTable] = []
+        self._output_count = 0
+
+    def add(self, batch: PredictionTable) -> None:
+        """Add a batch of calibrated predictions, which has its examples and its outputs."""
+        assert batch.examples is not None and batch.outputs is not None
+        self.metrics.add(batch.outputs, batch.labels)
+        self.gallery.add(batch, has_matrix=bool(self.metrics.confusions))
+
+        # The limits for watched classes cannot be applied without the outputs, so those are then kept at any cost.
+        self._output_count += batch.outputs.size
+        keeps_outputs = self._output_count <= MAX_KEPT_OUTPUTS or self.model.calibration.watch
+        outputs = batch.outputs.astype(np.float32) if keeps_outputs else None
+        examples = np.fromiter(map(_without_content, batch.examples), object)
+        self._batches.append(replace(batch, outputs=outputs, examples=examples, logits=None, head_weights=None))
+
+    @property
+    def table(self) -> PredictionTable:
+        """All the predictions so far."""
+        if len(self._batches) > 1:
+            self._batches = [PredictionTable.concatenate(self._batches)]
+        return self._batches[0]
+
+    def to_json(self, accuracy_interval: AccuracyInterval = wilson_interval, group_size: float = 1.0) -> dict[str, Any]:
+        """Return the metrics, with the intervals and counts that take the pictures' groups into account.
+
+        `group_size` is the usual size of a group in the data that these pictures stand for.
+        """
+        table = self.table
+        scoring = self.model.task.scoring
+        values = self.metrics.to_json()
+
+        count = effective_count(table.groups, group_size)
+        if "top1" in values:
+            interval = accuracy_interval(values["top1"], count)
+        else:
+            interval = scoring.interval(table.picture_scores, count)
+        values[f"{scoring.compared.key}_interval"] = list(interval)
+        values["independent"] = {
+            name: effective_count(table.groups[table.rows_of_class(number)])
+            for number, name in enumerate(values["per_class"])
+        }
+        return {
+            **values,
+            **scoring.novelty_metrics(table.true, table.novelties),
+            "groups": len(set(table.groups)),
+            "refused": table.unknown_share(self.model.novelty_limit),
+            "review": review_figures(self.model, table),
+        }
+
+
+def _without_content(example: Example) -> Example:
+    """Return an example without the bytes of its picture, which one from a shard holds."""
+    return replace(example, source=b"") if isinstance(example.source, bytes) else example
+
+
+def with_groups(pictures: Pictures, decoding: DecodeOptions, search: bool = True) -> Pictures:
+    """Return the pictures with a digest, a thumbnail and a group for each one that can be read.
+
+    Copies always share a group. With `search`, bursts and repeated shots are looked for too.
+    """
+    is_done = pictures.random_access and all(example.group_id for example in pictures.in_order())
+    if is_done or not pictures.may_repeat:
+        return pictures
+    listed = pictures.listed()
+    examples = listed.examples
+    if not all(example.thumbnail for example in examples):
+        examples = [example for example, _ in examined_for_copies(examples, decoding)]
+
+    readable = [example for example in examples if example.thumbnail]
+    grouped = iter(settle(readable, small_reader(decoding, examples), search).examples)
+    return replace(listed, examples=[next(grouped) if example.thumbnail else example for example in examples])
+
+
+def size_caveats(pictures: Pictures, max_pixels: int) -> list[str]:
+    """Return a caveat if the sizes of some grouped pictures give their classes away. A stream is not examined."""
+    if not pictures.random_access:
+        return []
+    readable = [example for example in pictures.in_order() if example.group_id]
+    return doubt_sizes(readable, max_pixels)
+
+
+def score_pictures(
+    model: Predictor, pictures: Pictures, decoding: DecodeOptions, crops: int = 1, exclusion: Exclusion | None = None
+) -> tuple[dict[str, Any], Scorer]:
+    """Run a model on labelled pictures. Return their metrics as JSON, and the scorer that holds the predictions."""
+    encoder = model.encoder
+    if pictures.several:
+        model.task.reading.check_multi_label_data(pictures.root)
+    unknown = unknown_classes(pictures, encoder.numbers, decoding.strict)
+
+    scorer = Scorer(model)
+    skipped: list[dict[str, str]] = []
+    excluded = 0
+    model.expect(len(pictures) * crops)
+    for chunk in batched(track(pictures.in_order(), "Scoring", len(pictures)), max(4, _VIEWS_PER_BATCH // crops)):
+        included = [example for example in chunk if not (exclusion and exclusion.covers(example))]
+        excluded += len(chunk) - len(included)
+        examples = list(filter(encoder.can_score, included))
+
+        readable = []
+        inferences = []
+        results = model.infer([example.source for example in examples], crops, decoding)
+        for example, result in zip(examples, results, strict=True):
+            if isinstance(result, UnreadablePicture):
+                decoding.skip(example, result, skipped)
+            else:
+                readable.append(example)
+                inferences.append(result)
+        if readable:
+            outputs, novelties = _stack(inferences)
+            scorer.add(PredictionTable.from_outputs(encoder, readable, outputs, novelties, model.thresholds))
+
+    if exclusion:
+        exclusion.report_unmatched(decoding.strict)
+    require(
+        scorer.metrics.count,
+        f"No picture in {pictures.root} is left to score{commonest_cause(skipped)}; check the data and --exclude.",
+    )
+    left_out = {"skipped": skipped, "excluded": excluded, "unknown_classes": unknown}
+    return {**scorer.to_json(), "crops": crops, **left_out}, scorer
+
+
+def _stack(inferences: Sequence[Inference]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the outputs and the novelties of some pictures as arrays. The latter is None if the model gives none."""
+    outputs = np.stack([inference.outputs for inference in inferences])
+    if inferences[0].novelty is None:
+        return outputs, None
+    return outputs, np.array([inference.novelty for inference in inferences])

@@ -1,0 +1,59 @@
+"""The small panels of HTML in which models, scores and predictions show themselves in a notebook."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from sightsmith.model.config import ModelConfig
+from sightsmith.support.errors import some
+from sightsmith.support.pages import render
+from sightsmith.tasks.task import Task
+
+PICTURE_SIDE = 256
+
+
+class Panel(NamedTuple):
+    """A box with a heading, some lines of text, and pictures by their names."""
+
+    heading: str
+    lines: Sequence[str]
+    pictures: dict[str, Markup]
+
+
+def panels_html(panels: Sequence[Panel], omitted: int = 0) -> str:
+    """Return the HTML of some panels, and a line that counts those that are `omitted`."""
+    return render("notebook.html", panels=panels, omitted=omitted)
+
+
+def score_lines(task: Task, score: Mapping[str, Any]) -> list[str]:
+    """Return a line for each figure of a score, and one for the classes with the least recall."""
+    figures = task.telling.leading_figures(score) + task.telling.figures(score)
+    lines = [f"{figure.heading}: {figure.text_with_interval}" for figure in figures]
+
+    recalls = [(rates["recall"], name) for name, rates in score["per_class"].items() if rates["support"]]
+    weakest = [f"{name} {recall:.0%}" for recall, name in sorted(recalls)[:3] if recall < 1]
+    if weakest:
+        lines.append(f"Least often found: {some(weakest)}")
+    return lines
+
+
+def model_html(config: ModelConfig, metrics: dict[str, Any]) -> str:
+    """Return a model's panel. `metrics` is its run's metrics.json, which is empty for a model that is no run."""
+    telling = config.task.telling
+    description = f"It gives each picture {telling.answer_kind}"
+    if telling.count_classes(len(config.classes)):
+        description += f": {some(config.classes, 10)}"
+    lines = [f"{description}."]
+
+    if "test" in metrics:
+        split = "test"
+        score = metrics["test"]
+    else:
+        split = "held-out"
+        score = metrics | metrics.get("held_out", {})
+    if score.get("count"):
+        lines.append(f"On {score['count']:,} {split} pictures:")
+        lines += score_lines(config.task, score)
+        lines += score.get("doubts", [])
+    return panels_html([Panel(config.name, lines, {})])

@@ -1,0 +1,1 @@
+"""The metrics of each task, which are gathered batch by batch."""

@@ -1,0 +1,242 @@
+"""The part of a task that gives the words and figures that people are shown.
+
+The terminal, the report, the model card, notebooks and the server's page all take them from here, so they agree.
+`metrics` is always a score as it stands in JSON, and `prediction` a prediction as it stands in JSON.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from sightsmith.support.charts import Axis, Chart
+from sightsmith.support.console import chance
+from sightsmith.support.files import as_text
+from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.metrics.base import ConfidenceBins, Metrics
+from sightsmith.tasks.parts.scoring import ClassClaim
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words:
+    """The fixed phrases of a task. The defaults are for a task whose outputs are class probabilities."""
+
+    answer_kind: str  # It completes "each picture gets ...".
+    compared_name: str  # The name of `Scoring.compared`.
+    main_metric_name: str  # The name of the first of `Scoring.summary_metrics`.
+    main_metric_pattern: str = "{:.1%}"
+    validation_pattern: str = "{:.1%}"  # For the selection metric, in a line of progress.
+
+    # The report.
+    mistakes_heading: str = "The most confident mistakes"
+    heat_meaning: str = "evidence for the class in bold"  # It completes "where the model finds ...".
+    confidence_note: str = ""  # It says what the charts of confidence count as one answer, if not a picture.
+    extra_class_columns: tuple[tuple[str, str], ...] = ()  # JSON keys and headers, beside recall, precision and F1.
+    target_name: str = "error target"
+    target_flag: str = "--max-error 5%"  # An example of that target. It is empty if the task takes none.
+
+    # The model card, and the script in an exported folder.
+    scope: str = "its own classes"  # It completes "It knows only ...".
+    printed_fields: tuple[str, ...] = ("label", "probability", "unknown", "needs_review")
+    example_code: tuple[str, ...] = (
+        'best = found["probabilities"].argmax()',
+        'answer = {"label": classes[best], "probability": found["probabilities"][best].item()}',
+    )
+
+    # The server's page.
+    heat_caption: str = "The heat lies on the evidence for its first answer."
+    unknown_heading: str = "None of these"
+    unknown_note: str = "so the probabilities below say little"  # It follows "... is unlike the training pictures,".
+
+
+class Caption(NamedTuple):
+    """The text under a picture in the report, with a part in its middle that is set in bold."""
+
+    start: str
+    bold: str = ""
+    end: str = ""
+
+
+class Telling(ABC):
+    """How the answers and scores of a task are put to people."""
+
+    words: ClassVar[Words]
+
+    # The columns that `predict` prints after a picture's path, and how each is aligned.
+    table_header: ClassVar[tuple[str, ...]] = ("label", "probability", "others")
+    table_alignment: ClassVar[str] = "<><"
+
+    @property
+    def answer_kind(self) -> str:
+        """What each picture gets, such as "one label"."""
+        return self.words.answer_kind
+
+    def count_classes(self, count: int) -> str:
+        """Return a phrase such as "5 classes", or nothing if the user's labels are not the model's classes."""
+        return f"{count:,} classes"
+
+    @abstractmethod
+    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Return the figures of a score that are worth showing, with the main one first."""
+
+    def leading_figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Return figures that go before the main one, because that would mislead by itself."""
+        return []
+
+    @abstractmethod
+    def baseline(self, metrics: Mapping[str, Any]) -> Figure:
+        """Return the main figure for a model that ignores the picture."""
+
+    def confusion_advice(self, metrics: Mapping[str, Any], worst: tuple[str, str, int] | None) -> list[str]:
+        """Return advice on classes that are confused or outweighed.
+
+        `worst` is the commonest confusion: the true class, the predicted class and the number of pictures.
+        """
+        advice = []
+        if worst:
+            true, predicted, count = worst
+            if count > 1:
+                advice.append(
+                    f"Look at the {count} pictures of “{true}” taken for “{predicted}”, and add examples of both."
+                )
+        if metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05:
+            advice.append(
+                "Large classes carry the score. Train with --balance, add pictures, or calibrate with --catch."
+            )
+        return advice
+
+    def interval_advice(self, low: float, high: float) -> list[str]:
+        """Return advice to score more pictures, if the main figure's interval is wide."""
+        if high - low <= 0.1:
+            return []
+        return [f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points."]
+
+    def answer_charts(self, true: np.ndarray, predicted: np.ndarray) -> list[Chart]:
+        """Return the report's charts of the answers themselves, from two columns of a table of predictions."""
+        return []
+
+    def confidence_charts(self, metrics: Metrics) -> list[Chart]:
+        """Return the report's charts that show whether the model's confidence can be trusted."""
+        bins = metrics.confidence_bins
+        return [_reliability_chart(bins), _coverage_chart(bins)]
+
+    def mistake_caption(
+        self, claim: ClassClaim, classes: Sequence[str], true: Sequence[str], predicted: str, novelty: float | None
+    ) -> Caption:
+        """Return the report's caption for a wrong answer. `true` holds the picture's labels."""
+        verb = "Missed" if claim.missed else "Said"
+        labels = ", ".join(true) or "as none"
+        return Caption(f"{verb} ", classes[claim.class_number], f", {chance(claim.confidence)} sure; labelled {labels}")
+
+    def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
+        """Return the task's own keys for the result of `calibrate`."""
+        return {}
+
+    def calibration_phrases(self, result: Mapping[str, Any]) -> list[str]:
+        """Return the phrases in which `calibrate` prints its result."""
+        return [f"the temperature is {result['temperature']:.2f}", *refusal_phrases(result, "unknown")]
+
+    def calibration_sentences(self, temperature: float, thresholds: Sequence[float] | None) -> list[str]:
+        """Return the model card's sentences on how the outputs are calibrated."""
+        return [f"The probabilities are calibrated with a temperature of {temperature:.2f}."]
+
+    def novelty_sentences(
+        self, limit: float | None, refuse: float, caveat: str, outlier_count: int, escape: Callable[[str], str]
+    ) -> list[str]:
+        """Return the model card's sentences on the limit for novelty.
+
+        `refuse` is the share of ordinary pictures beyond the limit, and `caveat` says why that may be only an
+        estimate. `escape` makes a class's name safe for Markdown.
+        """
+        if not (limit and refuse):
+            return ["No picture is called `unknown`."]
+        rule = f"A picture is `unknown` if its novelty is above {limit:.3f}"
+        if caveat:
+            return [f"{rule}, which is an estimate. {caveat}"]
+        return [f"{rule}, as {refuse:.1%} of ordinary pictures are."]
+
+    def table_cells(self, prediction: Mapping[str, Any]) -> tuple[str, ...]:
+        """Return a prediction's cells under `table_header`."""
+        label = self._label_text(prediction)
+        if prediction["unknown"]:
+            label += " (unknown)"
+        elif prediction["needs_review"]:
+            label += " (review)"
+        others = ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in prediction["top"][1:])
+        return label, f"{prediction['probability']:.1%}", others
+
+    def _label_text(self, prediction: Mapping[str, Any]) -> str:
+        return prediction["label"]
+
+    def csv_columns(self, top: int) -> list[str]:
+        """Return the header of the CSV file that `predict` prints, for the `top` likeliest classes."""
+        columns = ["path", "label", "probability"]
+        for rank in range(2, top + 1):
+            columns += [f"label_{rank}", f"probability_{rank}"]
+        return [*columns, "unknown", "novelty", "error", "needs_review"]
+
+    def csv_cells(self, prediction: Mapping[str, Any]) -> dict[str, object]:
+        """Return a prediction's cells in that file by column, apart from its path."""
+        cells: dict[str, object] = {"needs_review": flag_cell(prediction["needs_review"])}
+        for rank, guess in enumerate(prediction["top"], 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            cells[f"label{suffix}"] = text_cell(guess["label"])
+            cells[f"probability{suffix}"] = f"{guess['probability']:.6f}"
+        if prediction["novelty"] is not None:
+            cells["unknown"] = flag_cell(prediction["unknown"])
+            cells["novelty"] = f"{prediction['novelty']:.4f}"
+        return cells
+
+
+def refusal_phrases(result: Mapping[str, Any], word: str) -> list[str]:
+    """Return a phrase for the share of ordinary pictures that are called `word`, if the held-out ones show it."""
+    if not result["refuse_shown"]:
+        return []
+    return [f"{result['refuse']:.1%} of ordinary pictures are called {word}"]
+
+
+def text_cell(text: str | None) -> str:
+    """Return a user's text as a CSV cell that a spreadsheet will not run as a formula."""
+    return as_text((text or "").replace("\r", "\\r"))
+
+
+def flag_cell(flag: bool | None) -> str:
+    """Return "true" or "false", or an empty cell for None."""
+    return "" if flag is None else str(flag).lower()
+
+
+def _reliability_chart(bins: ConfidenceBins) -> Chart:
+    """Return the reliability diagram: accuracy against confidence."""
+    points = bins.reliability()
+    caption = (
+        f"On the diagonal, 80% sure means right 80% of the time. The mean gap (ECE) is {bins.ece:.3f}. "
+        "Larger dots hold more answers."
+    )
+    return Chart(
+        "Reliability",
+        caption,
+        Axis.shares("confidence"),
+        Axis.shares("right"),
+        {"answers": [(point.confidence, point.accuracy) for point in points]},
+        diagonal=True,
+        weights=[point.count_of_answers for point in points],
+    )
+
+
+def _coverage_chart(bins: ConfidenceBins) -> Chart:
+    """Return the chart of accuracy against the share of the answers that are kept, the surest first."""
+    points = bins.coverage()
+    surest = bins.surest()
+    caption = (
+        f"Keeping only answers over {surest.confidence:.1%} sure keeps {surest.share:.0%}, and {surest.accuracy:.1%} "
+        f"of those are right; of all answers, {points[-1].accuracy:.1%} are."
+    )
+    return Chart(
+        "Accuracy against coverage",
+        caption,
+        Axis.shares("answers kept, the surest first"),
+        Axis.shares("right", [1, *(point.accuracy for point in points)]),
+        {"answers": [(point.share, point.accuracy) for point in points]},
+    )
