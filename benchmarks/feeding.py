@@ -20,10 +20,10 @@ from timm.data import create_dataset, create_loader, resolve_model_data_config
 
 import sightsmith
 from sightsmith.datasets.finding import find_splits
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import autocast, choose_device, choose_precision, to_device
@@ -80,8 +80,10 @@ class Bench:
 
     def ours(self, side):
         reader = Reader(Preprocessing(size=(side, side)), DecodeOptions(workers=self.workers))
-        loader = Loader(reader, Labels(CLASSES), self.device, Share())
-        return loader.training(self.pictures, RECIPE.augmentation, Batching(self.batch, 1, 1, self.steps), "0", 0)
+        loader = Loader(reader, LabelEncoder(CLASSES), self.device, ProcessShare())
+        return loader.training_batches(
+            self.pictures, RECIPE.augmentation, Batching(self.batch, 1, 1, self.steps), "0", 0
+        )
 
     def theirs(self, side, **options):
         pinned = self.device.type == "cuda"
@@ -105,7 +107,7 @@ class Bench:
     def train(self, name, side):
         network = find_spec(name, side).for_training(None, auxiliary_heads=False).build(2)
         objective = Objective(RECIPE, DEFAULT_TASK, [1, 1], self.device)
-        step = TrainStep(network, objective, TrainConfig(), self.precision, ProcessGroup(self.device, Share()))
+        step = TrainStep(network, objective, TrainConfig(), self.precision, ProcessGroup(self.device, ProcessShare()))
         peer = self.peer(name, side)
         optimizer = torch.optim.AdamW(peer.parameters(), fused=True)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")

@@ -10,9 +10,16 @@ import time
 import numpy as np
 from harness import emit, main
 
-from sightsmith.curation.labelling.choosing import BATCH, MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, Heads, choose
+from sightsmith.curation.labelling.choosing import (
+    BATCH_SIZE,
+    MAX_CANDIDATES,
+    MAX_TRAINING_LABELS,
+    RANDOM_SHARE,
+    ReviewHeads,
+    choose_batch,
+)
 from sightsmith.datasets.finding import find_splits
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
@@ -29,7 +36,7 @@ SEEDS = 5
 def tables(folder):
     splits = find_splits(folder)
     labels, (_, extractor) = (
-        Labels(sorted(splits["train"].counts())),
+        LabelEncoder(sorted(splits["train"].counts())),
         frozen_network(splits["train"], NetworkOptions(), EngineOptions(), DecodeOptions()),
     )
     extractor.expect(sum(map(len, splits.values())))
@@ -40,12 +47,18 @@ def tables(folder):
 
 def chosen_order(prior, pool, count):
     """The pool is shuffled, as the page's is."""
-    taken, heads = [], Heads(prior.views)
+    taken, heads = [], ReviewHeads(prior.views)
     while len(taken) < count:
         rest = np.setdiff1d(np.arange(len(pool)), taken)
         names = [example.label for example in pool.examples[taken]]
-        choices = choose(
-            heads, pool.rows[taken], names, [""] * len(names), pool.rows[rest], BATCH, round(RANDOM_SHARE * BATCH)
+        choices = choose_batch(
+            heads,
+            pool.rows[taken],
+            names,
+            [""] * len(names),
+            pool.rows[rest],
+            BATCH_SIZE,
+            round(RANDOM_SHARE * BATCH_SIZE),
         )
         taken += [rest[choice.position] for choice in choices]
     return np.array(taken)
@@ -55,7 +68,7 @@ def accuracies(prior, pool, order, test):
     """Of the head that `train` would fit on the first pictures of that order."""
     taught = (pool[order[:count]] for count in COUNTS)
     heads = (cross_validate(prior, part).fit(part) for part in taught)
-    return [prior.labels.metrics(head.logits(test.rows), test.labels).top1 for head in heads]
+    return [prior.encoder.metrics(head.logits(test.rows), test.labels).top1 for head in heads]
 
 
 def curves(data):
@@ -87,12 +100,12 @@ def refitting(_):
     """Fitting the head and choosing a batch, on random features as wide as DINOv2-S's."""
     rows = np.random.default_rng(0).standard_normal((9000, 2688), np.float32)
     views = View("earlier", slice(0, 1536), 1, True), View("peaks", slice(1536, 2304)), View("last", slice(2304, 2688))
-    for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (MOST_TAUGHT, MOST_CANDIDATES, 200)):
+    for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (MAX_TRAINING_LABELS, MAX_CANDIDATES, 200)):
         names, times = [str(number % classes) for number in range(labelled)], []
-        heads = Heads(views)
+        heads = ReviewHeads(views)
         for _ in range(3):
             began = time.perf_counter()
-            choose(heads, rows[:labelled], names, [""] * labelled, rows[-waiting:], BATCH, 4)
+            choose_batch(heads, rows[:labelled], names, [""] * labelled, rows[-waiting:], BATCH_SIZE, 4)
             times.append(time.perf_counter() - began)
         emit(labelled=labelled, waiting=waiting, classes=classes, seconds=round(np.median(times), 2))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from harness import cifar, emit, main, sightsmith
 
 import sightsmith as api
-from sightsmith.features.backbone_candidates import LADDER
+from sightsmith.features.backbone_candidates import BACKBONE_CANDIDATES
 
 
 def rungs(data):
@@ -24,7 +24,7 @@ def rungs(data):
         "solar": data / "solar/train",
         "cifar": (tiny, [f.parent.name for f in tiny]),
     }
-    for rung in LADDER:
+    for rung in BACKBONE_CANDIDATES:
         scores = {}
         for name, pictures in sets.items():
             began = time.monotonic()
@@ -40,7 +40,7 @@ def growth(data):
             (home := Path(f"{count}-pictures", folder.name)).mkdir(parents=True, exist_ok=True)
             for file in sorted(folder.iterdir())[: count // 10]:
                 shutil.copy(file, home)
-        flags = "--model", LADDER[-1].model, "--size", LADDER[-1].side, "--overwrite"
+        flags = "--model", BACKBONE_CANDIDATES[-1].model, "--size", BACKBONE_CANDIDATES[-1].side, "--overwrite"
         finished = sightsmith("train", f"{count}-pictures", "--out", "grown", *flags, SIGHTSMITH_CACHE_MB="0")
         emit(name=f"{count:,} pictures", seconds=round(finished.seconds, 1), peak_mb=finished.peak_mb)
 

@@ -62,7 +62,7 @@ def profile(data):
 
     parts = {
         "checking and decoding": [(pipeline, "prepare")],
-        "augmenting": [(loader.ViewMaker, "__call__"), (loader, device_augmentation.finished.__name__)],
+        "augmenting": [(loader.ViewMaker, "__call__"), (loader, device_augmentation.augment_batch.__name__)],
         "forward and backward": [(step.TrainStep, "_forward"), (torch.Tensor, "backward")],
         "optimiser": [(muon.Muon, "_update"), (torch.optim.AdamW, "step")],
         "validation": [(trainer.Trainer, "validate")],

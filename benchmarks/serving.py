@@ -20,7 +20,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.weights.public import locate
+from sightsmith.networks.weights.public import locate_weights
 from sightsmith.support.machine import keep_freed_memory
 
 CLIENTS, ROUNDS, REQUESTS = 16, 4, 2500
@@ -72,7 +72,7 @@ def server(file):
 def first_answer(data):
     """Whole processes, with the weights on disk."""
     photo, file = min((data / "flowers/train").glob("*/*")), exported(data)
-    peer = partial(python, "-c", PEER, locate("auto", find_spec(f"timm:{NETWORK}")), photo)
+    peer = partial(python, "-c", PEER, locate_weights("auto", find_spec(f"timm:{NETWORK}")), photo)
     race("the first answer", {"timm": peer, "ours": partial(python, "-m", "sightsmith", "predict", file, photo)}, 3)
 
 

@@ -19,13 +19,13 @@ from safetensors.torch import save_file
 from timm.data import create_transform, resolve_model_data_config
 
 import sightsmith as api
-from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.exporting.quantisation import quantised
 from sightsmith.images.decoding import MAX_PIXELS, preview
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, choose_precision
-from sightsmith.model.engines.program import Normalise, traced
-from sightsmith.model.engines.runtimes import OPENVINO_BF16, installed, open_engine
+from sightsmith.model.engines.program import Normalise, export_to_onnx
+from sightsmith.model.engines.runtimes import OPENVINO_BF16, installed_runtimes, open_engine
 from sightsmith.support.machine import keep_freed_memory
 from sightsmith.training.config import TrainConfig
 from sightsmith.training.distributed.parallel_network import ParallelNetwork
@@ -83,8 +83,8 @@ def networks(data):
     for name in NETWORKS:
         theirs, program, pixels = prepared(name, data)
         by_hand = torch.nn.Sequential(Normalise(program.preprocessing), theirs).eval()
-        graphs = {"timm": traced(by_hand, torch.from_numpy(pixels)), "ours": program.graph()}
-        for engine in installed() + [OPENVINO_BF16] * (FASTEST == "bf16"):
+        graphs = {"timm": export_to_onnx(by_hand, torch.from_numpy(pixels)), "ours": program.graph()}
+        for engine in installed_runtimes() + [OPENVINO_BF16] * (FASTEST == "bf16"):
             rivals = {side: partial(open_engine(engine, graph), pixels) for side, graph in graphs.items()}
             race(f"{name} on {engine}", rivals, 11)
 
@@ -94,7 +94,9 @@ def int8(data):
     theirs, program, pixels = prepared("inception-v3", data)
     graph = quantised(program.graph(), pixels)
     peer = torch.inference_mode()(partial(theirs.to(memory_format=LAST), program.preprocessing.normalise(pixels, CPU)))
-    race("int8", {"timm": peer, **{name: partial(open_engine(name, graph), pixels) for name in installed()}}, 11)
+    race(
+        "int8", {"timm": peer, **{name: partial(open_engine(name, graph), pixels) for name in installed_runtimes()}}, 11
+    )
 
 
 def training_step(name, side, batch_size, size=None, precision="fp32"):
@@ -103,7 +105,7 @@ def training_step(name, side, batch_size, size=None, precision="fp32"):
         model = timm.create_model(NETWORKS[name], **({"img_size": size} if size else {})).to(memory_format=LAST)
     else:
         model = api.create_model(name, size=size, **({"auxiliary": "none"} if "inception" in name else {}))
-        ParallelNetwork(model, TrainConfig(), ProcessGroup(CPU, Share()))
+        ParallelNetwork(model, TrainConfig(), ProcessGroup(CPU, ProcessShare()))
     side_length = size or timm.get_pretrained_cfg(NETWORKS[name]).input_size[1]
     pictures = torch.randn(batch_size, 3, side_length, side_length).to(memory_format=LAST)
     optimizer = torch.optim.AdamW(model.parameters(), Recipe().lr, fused=True)

@@ -15,7 +15,7 @@ from harness import cifar, main, sightsmith
 
 from sightsmith import list_studies
 from sightsmith.studies import definition
-from sightsmith.studies.page import write_study
+from sightsmith.studies.report import write_study_report
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 DEFINITIONS = Path(definition.__file__).with_name("definitions")
@@ -60,11 +60,11 @@ def publish(names, pictures, epochs, changes, *flags):
     results = json.loads(Path(first, "results.json").read_text())
     for study in map(definition.read_study, names):
         rows, claims = {row.name for row in study.rows}, {claim.text for claim in study.claims}
-        own = {key: getattr(study.heading, key) for key in ("title", "question", "source")}
+        own = {key: getattr(study.top_level, key) for key in ("title", "question", "source")}
         own["rows"] = [row for row in results["rows"] if row["name"] in rows]
         own["claims"] = [claim for claim in results["claims"] if claim["text"] in claims]
         (folder := Path("pages", study.name)).mkdir(parents=True, exist_ok=True)
-        write_study(folder, results | own)
+        write_study_report(folder, results | own)
         text = (folder / "results.md").read_text().partition("<!--")[0].replace("top1.svg", f"{study.name}.svg")
         (DOCS / f"studies/{study.name}.md").write_text(text)
         shutil.copy(folder / "top1.svg", DOCS / f"studies/{study.name}.svg")

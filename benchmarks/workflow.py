@@ -45,13 +45,13 @@ def second_search(data):
 def neighbours(data):
     """The share of a picture's ten nearest that are of its class."""
     from sightsmith.features.head import View
-    from sightsmith.features.neighbours import nearest
+    from sightsmith.features.neighbours import find_most_similar
 
     views = View("", slice(1536, 2304)), View("", slice(2304, 2688))
     for name in ("flowers", "solar"):
         found = api.embed(data / name / "train")
         labels, rows = np.array([Path(path).parent.name for path in found["paths"]]), found["features"]
-        near = [[p for p, _ in nearest(row, rows.__getitem__, len(rows), views, 11)[1:]] for row in rows[::5]]
+        near = [[p for p, _ in find_most_similar(row, rows.__getitem__, len(rows), views, 11)[1:]] for row in rows[::5]]
         emit(name=name, same_class=round((labels[near] == labels[::5, None]).mean(), 3))
 
 

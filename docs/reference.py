@@ -20,12 +20,12 @@ from sightsmith.cli.commands import application
 from sightsmith.images.augmentation import Augmentation
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.coatnet import CoAtNetSpec
-from sightsmith.networks.inception import InceptionSpec
+from sightsmith.networks.inception.spec import InceptionSpec
 from sightsmith.networks.maxvit import MaxViTSpec
 from sightsmith.networks.mbconv import MBConvStyle
-from sightsmith.studies.definition import Claim, Heading, Row, Setting
+from sightsmith.studies.definition import Claim, RowSettings, StudyFile, StudyRow
 from sightsmith.support import schema
-from sightsmith.training.loop.recipes import BY_MODEL, RECIPES, Recipe
+from sightsmith.training.loop.recipes import CHANGES_BY_MODEL, RECIPES, Recipe
 
 ROOT = Path(__file__).parents[1]
 CLASSIFIER_MEMBERS = ("predict", "embed", "save", "attention_maps", "scores", "history", "held_out")
@@ -33,7 +33,7 @@ CLASSIFIER_MEMBERS = ("predict", "embed", "save", "attention_maps", "scores", "h
 # The dataclasses whose fields a TOML file can set.
 NETWORK_CLASSES = (InceptionSpec, CoAtNetSpec, MBConvStyle, AttentionStyle, MaxViTSpec)
 RECIPE_CLASSES = (Recipe, Augmentation)
-STUDY_CLASSES = (Heading, Setting, Row, Claim)
+STUDY_CLASSES = (StudyFile, RowSettings, StudyRow, Claim)
 
 # An entry under "Args:" or "Attributes:" in a docstring: "name: text", and any further lines that are indented more.
 DOCSTRING_ENTRY = re.compile(r"^(?P<indent> *)(?P<name>\**\w+): (?P<text>.*(?:\n(?P=indent)    .*)*)", re.MULTILINE)
@@ -155,7 +155,7 @@ def recipes_table() -> str:
 
 def recipe_values(recipe: Recipe) -> dict[str, Any]:
     """Return a recipe's values by field, with those of its augmentation last, under keys like "augmentation.flip"."""
-    values = schema.plain(recipe)
+    values = schema.to_plain_values(recipe)
     for key, value in values.pop("augmentation").items():
         values[f"augmentation.{key}"] = value
     return values
@@ -164,7 +164,7 @@ def recipe_values(recipe: Recipe) -> dict[str, Any]:
 def values_by_model() -> str:
     """Return a list of the recipes whose values depend on the model, with the values for each model."""
     items = []
-    for name, models in BY_MODEL.items():
+    for name, models in CHANGES_BY_MODEL.items():
         values = "; ".join(f"{model} `{json.dumps(changes)}`" for model, changes in models.items())
         items.append(f"- `{name}`: {values}")
     return "\n".join(items)

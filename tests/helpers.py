@@ -12,12 +12,12 @@ import safetensors.torch
 import torch
 from PIL import Image
 
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.networks.attention import AttentionStyle
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.coatnet import CoAtNetSpec
-from sightsmith.support.schema import changed
+from sightsmith.support.schema import with_changes
 from sightsmith.tasks import task_named
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
@@ -150,7 +150,7 @@ FAMILIES = {
 
 def small_network(family, classes=3, size=(80, 112)):
     """The description and a network with random weights, on a grid that is not square."""
-    spec = changed(find_spec(family, size), FAMILIES[family], "test")
+    spec = with_changes(find_spec(family, size), FAMILIES[family], "test")
     return spec, randomised(spec.build(classes))
 
 
@@ -264,7 +264,7 @@ def prediction_table(right, confidences=None, groups=None):
     """Return a table of pictures of the class "a", which are taken for "b" where they are not right."""
     count = len(right)
     return PredictionTable(
-        Labels("ab"),
+        LabelEncoder("ab"),
         paths=np.full(count, "", object),
         true=np.full(count, "a", object),
         predicted=np.where(right, "a", "b").astype(object),

@@ -13,7 +13,7 @@ from PIL import Image
 import sightsmith
 from sightsmith.cli.commands import application
 from sightsmith.studies.definition import read_study
-from sightsmith.support.schema import parse_duration
+from sightsmith.support.quantities import parse_duration
 from sightsmith.training.loop.recipes import find_recipe
 
 ROOT = Path(__file__).parents[1]

@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 import sightsmith
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.sources.dataframes import as_frame, is_frame
-from sightsmith.datasets.sources.label_values import meanings
-from sightsmith.datasets.sources.listed import ListedPictures
-from sightsmith.datasets.sources.memory import from_memory
+from sightsmith.datasets.sources.dataframes import as_in_memory_table, is_in_memory_table
+from sightsmith.datasets.sources.label_values import interpret_labels
+from sightsmith.datasets.sources.memory import read_in_memory_data
 from sightsmith.datasets.sources.names import nfc
+from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.features.extractor import Extractor
 from sightsmith.model.torch_model import Classifier
-from sightsmith.support.errors import WrongArgument, nearest, require
+from sightsmith.support.errors import WrongArgument, closest_match, require
 
 # The arguments of `train` that the estimator lacks. Its data is X and y, its labels are classes, and each fit is a new
 # run in a temporary folder.
@@ -49,7 +49,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, **options: Any) -> None:
         for name in options:
             if name not in _DEFAULTS:
-                suggestion = nearest(name, _DEFAULTS)
+                suggestion = closest_match(name, _DEFAULTS)
                 raise WrongArgument(f"ImageClassifier has no option '{name}'; did you mean '{suggestion}'?")
         for name, value in (_DEFAULTS | options).items():
             setattr(self, name, value)
@@ -81,7 +81,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             class_names = _class_names(classes)
             labels = [class_names[index] for index in class_indices]
 
-        data = replace(from_memory((_picture_list(X), labels)), several=is_multi_label)
+        data = replace(read_in_memory_data((_picture_list(X), labels)), multi_label=is_multi_label)
         if groups is not None:
             require(len(groups) == len(y), f"There are {len(y)} labels and {len(groups)} groups; give one each.")
             data = _with_groups(data, groups)
@@ -129,14 +129,14 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         model = self.classifier_
         decoding = DecodeOptions.parse({"max_pixels": self.max_pixels, "workers": self.workers, "strict": True})
         reader = Reader(model.config.preprocessing, decoding)
-        unlabelled = cast(ListedPictures, from_memory((pictures, [None] * len(pictures))))
+        unlabelled = cast(ListedPictures, read_in_memory_data((pictures, [None] * len(pictures))))
 
         # A model with no history of epochs has only had its head fitted. Its frozen network is then the same in every
         # fold of a search, so the folds can share its features through the cache.
         compute = replace(model.runner.compute, precision=self.precision)
         extractor = Extractor(model.config, model.network, compute, reader, on_disk=not model.history)
         extractor.expect(len(pictures))
-        examples = unlabelled.checked(reader).examples
+        examples = unlabelled.keep_readable(reader).examples
         return np.stack([row for _, row in extractor.rows(examples)])
 
     def __sklearn_tags__(self) -> Any:
@@ -178,8 +178,8 @@ def _picture_list(X: Any) -> list[Any]:
     require(
         not isinstance(X, str | os.PathLike), "X is one path; give a list, with a path or a picture for each label."
     )
-    if is_frame(X):
-        return as_frame(X).pictures()
+    if is_in_memory_table(X):
+        return as_in_memory_table(X).pictures()
     if isinstance(X, np.ndarray) and X.ndim == 2:
         is_column_of_objects_or_text = X.shape[1] == 1 and X.dtype.kind in "OU"
         require(is_column_of_objects_or_text, "X has rows of features; give paths, or N×H×W×3 pictures.")
@@ -194,7 +194,7 @@ def _class_names(classes: np.ndarray) -> list[str]:
     """
     names = [nfc(str(label).strip()) for label in classes]
     are_distinct = all(names) and len(set(names)) == len(names)
-    if are_distinct and list(meanings(names, marks=False).values()) == names:
+    if are_distinct and list(interpret_labels(names, detect_missing=False).values()) == names:
         return names
     return [f"class {index}" for index in range(len(classes))]
 

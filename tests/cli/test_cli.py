@@ -11,7 +11,7 @@ from helpers import TINY_TOML, finish, read, start
 
 from sightsmith.cli import main
 from sightsmith.cli.commands import application
-from sightsmith.support.formatting import command
+from sightsmith.support.formatting import command_text
 
 
 @pytest.mark.parametrize(("words", "shown"), [(["train", "--help"], "--resume"), (["--help"], "calibrate")])
@@ -87,4 +87,6 @@ def test_windows_gets_its_own_quoting_and_utf_8(monkeypatch, run, colours, tmp_p
         main()
     assert "花.png,red" in raw.getvalue().decode()
     monkeypatch.setattr("sys.platform", "win32")
-    assert command("predict", r"C:\my runs\a", r"runs\b", "a&b") == r'sightsmith predict "C:\my runs\a" runs\b "a&b"'
+    assert (
+        command_text("predict", r"C:\my runs\a", r"runs\b", "a&b") == r'sightsmith predict "C:\my runs\a" runs\b "a&b"'
+    )

@@ -20,10 +20,10 @@ from sightsmith import SightsmithError
 from sightsmith.curation.auditing.noise_model import NoiseModel
 from sightsmith.curation.labelling import checking
 from sightsmith.curation.labelling.app import make_app
-from sightsmith.curation.labelling.choosing import Heads, choose
+from sightsmith.curation.labelling.choosing import ReviewHeads, choose_batch
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.session import open_session
-from sightsmith.curation.review import _pictures
+from sightsmith.curation.review import open_listing
 from sightsmith.datasets.options import DataOptions
 from sightsmith.features.head import View
 from sightsmith.training.config import TrainConfig
@@ -71,7 +71,7 @@ def served(network, *arguments):
 
 def session_with_features(data, table, network):
     """Return a review session in which every picture has its features."""
-    store = LabelStore(table, _pictures(data, None, table, DataOptions()))
+    store = LabelStore(table, open_listing(data, None, table, DataOptions()))
     options = TrainConfig.parse(network)
     session = open_session(store, network=options, hardware=options, decoding=options)
     session.features.compute_queued()
@@ -255,8 +255,8 @@ def test_a_class_without_a_label_is_brought_forward():
     random = np.random.default_rng(0)
     classes = np.append(np.arange(560) % 3, [3] * 20)
     rows = (random.normal(size=(4, 64))[classes] + 0.7 * random.normal(size=(580, 64))).astype(np.float32)
-    head_fitter = Heads((View("all", slice(0, rows.shape[1])),))
-    choices = choose(head_fitter, rows[:60], list(map(str, classes[:60])), [""] * 60, rows[60:], 24, 4)
+    head_fitter = ReviewHeads((View("all", slice(0, rows.shape[1])),))
+    choices = choose_batch(head_fitter, rows[:60], list(map(str, classes[:60])), [""] * 60, rows[60:], 24, 4)
     assert len({choice.position for choice in choices}) == 24
     assert 3 in [classes[60 + choice.position] for choice in choices if choice.reason == "unlike"]
 

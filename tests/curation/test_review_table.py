@@ -19,22 +19,22 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.curation.labelling import sheet
-from sightsmith.curation.labelling.file_stamps import stamp
+from sightsmith.curation.labelling import editable_table
+from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
-from sightsmith.curation.labelling.listing import Item, Listing, id_of
-from sightsmith.curation.labelling.rows import Decision
-from sightsmith.curation.review import _pictures
+from sightsmith.curation.labelling.listing import Listing, ReviewItem, id_of
+from sightsmith.curation.labelling.picture_rows import LabelDecision
+from sightsmith.curation.review import open_listing
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import read_layout
 from sightsmith.datasets.options import DataOptions
 
-QUIET = sheet.QUIET_SECONDS
+QUIET = editable_table.QUIET_SECONDS
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(sheet, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(editable_table, "QUIET_SECONDS", 0)
 
 
 class Desk:
@@ -55,19 +55,19 @@ class Desk:
         (self.photos / old).rename(self.photos / new)
 
     def start(self, data=None, **flags):
-        self.book = LabelStore(self.table, _pictures(data or self.photos, None, self.table, DataOptions(**flags)))
-        self.book.decide({})
+        self.store = LabelStore(self.table, open_listing(data or self.photos, None, self.table, DataOptions(**flags)))
+        self.store.decide({})
         return self
 
     def give(self, name, label, source="person"):
         id = id_of(f"photos/{name}" + ".png" * isinstance(name, int))
-        assert self.book.decide({id: (self.book[id], Decision(label, source))}) == []
+        assert self.store.decide({id: (self.store[id], LabelDecision(label, source))}) == []
 
     def seen(self):
         """Each picture's label, or why it has none."""
-        book = self.book
-        book.refresh(folders=True)
-        return {book.items[id].cell.removeprefix("photos/"): book[id].label or book[id].source for id in book.order}
+        store = self.store
+        store.refresh(folders=True)
+        return {store.items[id].path.removeprefix("photos/"): store[id].label or store[id].source for id in store.order}
 
     def labels(self):
         return {name: label for name, label in self.seen().items() if label}
@@ -78,7 +78,7 @@ class Desk:
 
     @text.setter
     def text(self, text):
-        before = stamp(self.table)
+        before = read_stamp(self.table)
         self.table.write_bytes(text.encode())
         if before:  # the clock of a file system is coarse
             os.utime(self.table, ns=(before[1] + 1, before[1] + 1))
@@ -113,7 +113,7 @@ def test_groups_and_splits_that_the_user_adds_stay(begun, restart):
     )
     (begun.start() if restart else begun).give(3, "b")
     assert begun.text == text + "photos/3.png,b,person,,train\n"
-    assert begun.book.items[id_of("photos/2.png")].split == "val"
+    assert begun.store.items[id_of("photos/2.png")].split == "val"
     splits = read_layout(begun.table).splits
     assert [e.group for e in splits["train"].examples] == ["plantx", "plantx", ""] and len(splits["val"]) == 1
 
@@ -171,7 +171,7 @@ def test_a_table_stays_as_people_save_it(desk, before, after):
     assert desk.start().labels()["0.png"] == "a" and desk.text == before and len(desk.seen()) == 12
     desk.give(0, "b")
     desk.give(2, "c")
-    assert desk.text == after.format(folder=desk.folder) and not desk.book.problems
+    assert desk.text == after.format(folder=desk.folder) and not desk.store.problems
     assert desk.trained() == desk.labels()
 
 
@@ -198,14 +198,14 @@ def test_train_and_review_read_awkward_tables_alike(desk, text):
         for example in part.examples
     }
 
-    store = desk.start(desk.table).book
+    store = desk.start(desk.table).store
     for_review, left_out = {}, set()
     for id, (label, source) in store.decisions.items():
         item = store.items[id]
         if label:
-            for_review[item.cell] = (label, item.split, item.example.group, source in ("person", "confirmed"))
+            for_review[item.path] = (label, item.split, item.example.group, source in ("person", "confirmed"))
         elif source == "left out":
-            left_out.add(item.path)
+            left_out.add(item.file)
 
     assert len(for_training) >= 2 and for_review == for_training
     assert left_out == {path for path, reason in layout.left_out.items() if reason == "it was left out in review"}
@@ -231,8 +231,8 @@ def test_train_and_review_refuse_tables_alike(desk, content, message):
 
 def test_a_table_that_is_its_own_data_is_read_with_the_flags(desk):
     desk.text = "foto,kind\n0.png,a\n1.png,\n"
-    book = desk.start(desk.table, path_column="foto", label_column="kind", pictures="photos").book
-    book.decide({id_of("1.png"): (Decision(), Decision("b", "person"))})
+    store = desk.start(desk.table, path_column="foto", label_column="kind", pictures="photos").store
+    store.decide({id_of("1.png"): (LabelDecision(), LabelDecision("b", "person"))})
     assert desk.text == "foto,kind,source\n0.png,a\n1.png,b,person\n"
 
 
@@ -273,7 +273,7 @@ def test_decisions_that_a_spreadsheet_had_not_seen_are_written_back(begun, count
         begun.text = opened
         assert begun.labels() == {"0.png": "a", "2.png": "a"} | {f"{3 + n}.png": "c" for n in range(count)}
         assert begun.text == opened + "".join(f"photos/{3 + n}.png,c,person,\n" for n in range(count))
-        assert f"{count} of your latest" in begun.book.notice["text"]
+        assert f"{count} of your latest" in begun.store.notice["text"]
         opened = opened.replace("unsure", "very unsure")
 
 
@@ -295,7 +295,7 @@ def test_rows_deleted_from_the_latest_version_stay_away(begun):
     begun.text = "".join(lines[:4] + lines[-1:])
     assert len(begun.labels()) == 4
     begun.text = lines[0]
-    assert not begun.labels() and not begun.book.notice
+    assert not begun.labels() and not begun.store.notice
 
 
 @restarting
@@ -310,7 +310,7 @@ def test_decisions_follow_the_content(begun, restart, itself):
     expected = {"1.png": "a", "0.png": "b", "in/two.png": "a", "out.png": "left out"}
     assert (begun.start(data) if restart else begun).labels() == expected == begun.start(data).labels()
     assert "photos/0.png,b,person,mine\n" in begun.text and len(begun.trained()) == 3
-    assert json.loads(begun.book.notes_file.read_text()) == {"photos/out.png": "left out"}
+    assert json.loads(begun.store.notes_file.read_text()) == {"photos/out.png": "left out"}
 
 
 def test_a_row_whose_picture_has_gone_stays_and_does_not_count(begun):
@@ -318,15 +318,15 @@ def test_a_row_whose_picture_has_gone_stays_and_does_not_count(begun):
     shutil.move(begun.photos / "1.png", begun.folder / "away.png")
     begun.add("2.png", 99)  # edited where it is
     assert begun.labels() == {"0.png": "a", "2.png": "a"} and len(begun.seen()) == 11 and begun.text == text
-    assert "row 3: no picture" in begun.book.problems[0]
+    assert "row 3: no picture" in begun.store.problems[0]
     shutil.move(begun.folder / "away.png", begun.photos / "back.png")
-    assert begun.labels()["back.png"] == "b" and not begun.book.problems
+    assert begun.labels()["back.png"] == "b" and not begun.store.problems
 
 
 def test_deleting_a_copy_that_was_left_out_leaves_the_other_in(begun):
     shutil.copy(begun.photos / "5.png", begun.photos / "copy.png")
     begun.seen()
-    begun.book.learn((item, item.example) for item in begun.book.items.values())
+    begun.store.record_fingerprints((item, item.example) for item in begun.store.items.values())
     begun.give("copy.png", "", "left out")
     (begun.photos / "copy.png").unlink()
     assert begun.seen()["5.png"] == ""
@@ -337,7 +337,7 @@ def test_sorting_into_folders_gives_no_label(begun, when):
     for number in range(11):
         begun.move(f"{number}.png", f"week{1 + number // 6}/{number}.png")
     if when == "by release 0.2":
-        begun.book.memory.file.unlink()
+        begun.store.memory.file.unlink()
     expected = {"week1/0.png": "a", "week1/1.png": "b", "week1/2.png": "a"}
     assert (begun if when == "running" else begun.start()).labels() == expected == begun.trained()
     begun.add("week3/new.png", 99)
@@ -369,7 +369,7 @@ def test_class_folders_that_become_weeks_give_no_label(tmp_path):
 def test_a_row_that_cannot_be_used_is_kept_and_named(begun, row, message, restart):
     begun.text = text = f"{begun.text}{row}\n"
     (begun.start() if restart else begun).give(9, "b")
-    assert begun.text == text + "photos/9.png,b,person\n" and message in begun.book.problems[0]
+    assert begun.text == text + "photos/9.png,b,person\n" and message in begun.store.problems[0]
     assert set(begun.labels().values()) == {"a", "b"} and len(begun.seen()) == 12
 
 
@@ -389,14 +389,14 @@ def test_a_name_in_source_outlasts_every_decision(begun):
     for label, source in [("b", "checked"), ("", "left out")]:
         begun.give(0, label, source)
         assert f"photos/0.png,{label},Ann\n" in begun.text
-        assert begun.start().book[id_of("photos/0.png")] == (label, source)
+        assert begun.start().store[id_of("photos/0.png")] == (label, source)
 
 
 def test_train_passes_over_what_has_no_label(desk):
     desk.text = "path,label,split,notes\nphotos/0.png,a,train\nphotos/1.png,,\n,,,a remark\nphotos/2.png,#N/A,train\n"
     assert desk.trained() == desk.start().labels() == {"0.png": "a"}
     desk.give(1, "b")
-    assert "row 3: the split must be" in desk.book.problems[0]
+    assert "row 3: the split must be" in desk.store.problems[0]
     with pytest.raises(SightsmithError, match="row 3 has the split"):
         desk.trained()
 
@@ -434,7 +434,7 @@ def test_a_half_saved_table_is_not_written_to(begun, kept):
 
 
 def test_a_save_that_is_under_way_is_waited_for(begun, monkeypatch):
-    monkeypatch.setattr(sheet, "QUIET_SECONDS", 4 * QUIET)
+    monkeypatch.setattr(editable_table, "QUIET_SECONDS", 4 * QUIET)
     header, rest = begun.text.replace("source", "source,notes").split("\n", 1)
     stream = begun.table.open("w", buffering=1)
     stream.write(header + "\n")
@@ -483,10 +483,10 @@ def test_a_table_of_release_0_2_opens_whole(tmp_path):
         "photos/red/red01.png,red,val,p3,data\n"
     )
     (tmp_path / "labels.review.json").write_text('{"photos/red/red02.png": "left out"}')
-    assert list(desk.start().book.decisions.values()) == [
+    assert list(desk.start().store.decisions.values()) == [
         ("", "left out"), ("ひまわり", "person"), ("a;b", "confirmed"), ("=1", "checked"), ("red", "data"),
     ]  # fmt: skip
-    assert desk.text == text and desk.book.items[id_of("photos/blue/blue00.png")].example.group == "=p1"
+    assert desk.text == text and desk.store.items[id_of("photos/blue/blue00.png")].example.group == "=p1"
 
 
 def test_excel_is_told_that_the_table_is_utf_8(begun):
@@ -521,14 +521,16 @@ def test_a_key_is_quick_at_the_limit(tmp_path, monkeypatch):
     cells = [f"photos/{number}.png" for number in range(200_000)]
     desk = Desk(tmp_path, 1)
     desk.text = "path,label,source,notes\n" + "".join(f"{cell},a,person,n\n" for cell in cells)
-    listed = {id: Item(id, cell, Example(cell, "", cell), "train") for cell in cells for id in [id_of(cell)]}
-    monkeypatch.setattr(Listing, "read", lambda self, *_, **__: vars(self).update(items=listed, by_folders=True))
+    listed = {id: ReviewItem(id, cell, Example(cell, "", cell), "train") for cell in cells for id in [id_of(cell)]}
+    monkeypatch.setattr(
+        Listing, "read", lambda self, *_, **__: vars(self).update(items=listed, labels_are_folder_names=True)
+    )
     began = time.process_time()
     desk.start()
     read = time.process_time()
     for number in range(5):
         desk.give(number, "b")
-        desk.book.refresh(folders=True)
+        desk.store.refresh(folders=True)
     assert (time.process_time() - read) / 5 < (read - began) / 10 and desk.text.count(",b,person,n") == 5
 
 
@@ -597,7 +599,7 @@ def test_every_cell_that_no_decision_touched_is_unchanged(tmp_path, steps, diale
         if kind == "decide":
             desk.give(number, *value)
             titles, after = read()
-            assert titles == header and desk.book[id_of(f"photos/{number}.png")].label == value[0]
+            assert titles == header and desk.store[id_of(f"photos/{number}.png")].label == value[0]
             own, kept = ([row for row in table if is_of(row, number)] for table in (rows, after))
             if len(own) != len(kept):  # a row comes or goes only if it holds nothing else
                 [row] = own + kept
@@ -634,9 +636,9 @@ def test_every_cell_that_no_decision_touched_is_unchanged(tmp_path, steps, diale
 def test_a_review_that_0_2_0_left_goes_on_unchanged(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/0.2.0/review", tmp_path / "review")
     before = (table := folder / "labels.csv").read_text("utf-8")
-    book = LabelStore(table, _pictures(folder / "photos", None, table, DataOptions()))
-    book.decide({})
-    found = {name: book[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "green02", "blue02")}
+    store = LabelStore(table, open_listing(folder / "photos", None, table, DataOptions()))
+    store.decide({})
+    found = {name: store[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "green02", "blue02")}
     assert found == {
         "red00": ("赤", "person"),
         "green01": ("=green", "checked"),

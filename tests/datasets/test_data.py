@@ -18,11 +18,11 @@ from sightsmith import SightsmithError
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.sources.base import Share
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.pictures import ListedPictures, ProcessShare
 from sightsmith.datasets.sources.shards import webdataset as shard_reader
-from sightsmith.images.augmentation import RANDAUGMENT, Augmentation
+from sightsmith.images.augmentation import Augmentation
 from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.images.randaugment import RANDAUGMENT
 
 PREPROCESSING = Preprocessing(size=(16, 16))
 
@@ -32,13 +32,13 @@ def names(examples):
 
 
 def test_clutter_changes_nothing_and_nested_folders_count(data, capsys):
-    clean = find_splits(data)["train"].record()
+    clean = find_splits(data)["train"].to_record()
     write_pictures(data / ".cache", 1)
     write_pictures(data / "__MACOSX", 1)
     for name in ("._red00.png", "Thumbs.db", ".DS_Store", "desktop.ini"):
         (data / "red" / name).write_text("x")
     (data / "red/loop").symlink_to(data)
-    assert find_splits(data)["train"].record() == clean
+    assert find_splits(data)["train"].to_record() == clean
     assert capsys.readouterr().err == ""
     write_pictures(data / "red/2024", {"june": 2})
     assert find_splits(data)["train"].counts()["red"] == 22
@@ -102,9 +102,9 @@ def test_the_split_is_a_seeded_stratified_partition(counts, seed):
 def test_the_cache_keeps_to_its_budget(tmp_path, empty_cache, budget, cached):
     pictures = find_splits(write_pictures(tmp_path / "data", side=100))["train"]
     reader = Reader(Preprocessing(size=(100, 100)), DecodeOptions(cache_mb=budget))
-    pictures.checked(reader)
+    pictures.keep_readable(reader)
     shutil.rmtree(tmp_path / "data")
-    assert sum(isinstance(reader.attempt(example), Image.Image) for example in pictures.examples) == cached
+    assert sum(isinstance(reader.try_read(example), Image.Image) for example in pictures.examples) == cached
 
 
 def test_augmentation_depends_only_on_its_generator():
@@ -147,7 +147,7 @@ def test_shares_of_a_stream_cover_each_picture_once(packed, world, monkeypatch):
     assert Counter(example.label for example in val.in_order()) == val.counts() == {"blue": 4, "green": 4, "red": 4}
     assert names([*train.in_order(), *val.in_order()]) == names(whole.in_order())
     assert names(val.in_order()) != names(whole.split(4)[1].in_order())
-    parts = [list(train.shuffled("epoch", Share(rank, world))) for rank in range(world)]
+    parts = [list(train.shuffled("epoch", ProcessShare(rank, world))) for rank in range(world)]
     assert names(example for part in parts for example in part) == names(train.in_order())
     assert min(map(len, parts)) == 48 // world
 

@@ -63,15 +63,15 @@ def test_a_recipe_file_changes_what_it_names_and_nothing_else(file, base, change
     file.write_bytes((saved[0] + saved[1].join(lines)).encode())
     recipe = find_recipe(str(file), "scratch")
     assert recipe == replace(RECIPES[base], **changes, augmentation=replace(RECIPES[base].augmentation, flip=flip))
-    assert schema.parse(Recipe, schema.plain(recipe), "saved") == recipe
+    assert schema.parse(Recipe, schema.to_plain_values(recipe), "saved") == recipe
 
 
 @settings(max_examples=150)
-@given(place=st.sampled_from(list(places(schema.plain(Recipe())))), value=SCALARS)
+@given(place=st.sampled_from(list(places(schema.to_plain_values(Recipe())))), value=SCALARS)
 def test_a_recipe_field_is_taken_as_written_or_refused_by_name(file, place, value):
     file.write_text(f"{'.'.join(place)} = {toml(value)}")
     try:
-        found = schema.plain(find_recipe(str(file), "scratch"))
+        found = schema.to_plain_values(find_recipe(str(file), "scratch"))
     except SightsmithError as error:
         assert place[-1] in str(error) or "TOML" in str(error)
     else:

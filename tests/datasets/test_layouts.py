@@ -17,7 +17,7 @@ from recorded_runs import STOPPED
 import sightsmith
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.sources.folders import archives
-from sightsmith.datasets.sources.tables.locating import Neighbourhood
+from sightsmith.datasets.sources.tables.locating import NearbyPictures
 
 
 @pytest.mark.parametrize(
@@ -391,8 +391,10 @@ def test_a_run_is_not_taken_for_its_held_out_pictures(desk, run):
 
 
 def test_a_cell_that_is_no_path_costs_few_lookups(desk, monkeypatch):
-    lengths, ending_in = [], Neighbourhood.ending_in
-    monkeypatch.setattr(Neighbourhood, "ending_in", lambda *given: lengths.append(len(given[1])) or ending_in(*given))
+    lengths, ending_in = [], NearbyPictures.find_by_tail
+    monkeypatch.setattr(
+        NearbyPictures, "find_by_tail", lambda *given: lengths.append(len(given[1])) or ending_in(*given)
+    )
     desk.put("{k}/{n}.jpg")
     (desk.folder / "notes.json").write_text(json.dumps([{"seen": " ".join(["old/a.jpg"] * 1000)}]))
     desk.finds(labelled=15)

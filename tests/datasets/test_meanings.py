@@ -16,8 +16,8 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.sources.label_values import meanings
-from sightsmith.datasets.sources.tables.cells import label_cell
+from sightsmith.datasets.sources.label_values import interpret_labels
+from sightsmith.datasets.sources.tables.cells import format_label_cell
 from sightsmith.datasets.sources.tables.number_formats import UnclearCell, displayed_text
 
 
@@ -53,17 +53,17 @@ def parquet_of(desk, features=None, **columns):
     ],
 )
 def test_what_a_value_means(labels, classes):
-    assert list(meanings(labels).values()) == classes
+    assert list(interpret_labels(labels).values()) == classes
 
 
 def test_a_stored_models_classes_keep_their_spelling(desk):
-    assert list(meanings(["1", "2.0", "NA", "daisy"], ["1.0", "2.0", "NA", "daisy "]).values()) == [
+    assert list(interpret_labels(["1", "2.0", "NA", "daisy"], ["1.0", "2.0", "NA", "daisy "]).values()) == [
         "1.0",
         "2.0",
         "NA",
         "daisy ",
     ]
-    csv_of(desk, label=[label_cell([name]) for name in ("NA", "cat")] * 5)
+    csv_of(desk, label=[format_label_cell([name]) for name in ("NA", "cat")] * 5)
     desk.finds("t.csv", classes=["NA", "cat"])
 
 
@@ -274,7 +274,8 @@ def test_a_run_whose_class_would_now_be_read_otherwise_is_scored_and_resumed(tmp
     (data / "red").rename(data / "red ")
     with monkeypatch.context() as earlier:
         earlier.setattr(
-            "sightsmith.datasets.sources.folders.downloads.meanings", lambda names, *_, **__: {n: n for n in names}
+            "sightsmith.datasets.sources.folders.reading.interpret_labels",
+            lambda names, *_, **__: {n: n for n in names},
         )
         assert "red " in sightsmith.train(data, tmp_path / "run", model=TINY, epochs=1).classes
     sightsmith.train(data, tmp_path / "run", resume=True)

@@ -16,15 +16,15 @@ from scipy.stats import binom
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.evaluation.calibration import fit_temperature
 from sightsmith.evaluation.error_target import fit_error_threshold
 from sightsmith.features.backbone_candidates import DINOV2
-from sightsmith.features.near_copies import near_copies
-from sightsmith.model.engines.runtimes import session
+from sightsmith.features.near_copies import find_near_copies
+from sightsmith.model.engines.runtimes import open_session
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.weights.public import locate
+from sightsmith.networks.weights.public import locate_weights
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 from sightsmith.support.errors import WeightsUnavailable
@@ -82,8 +82,8 @@ def test_a_frozen_head_holds_every_picture_out(world, cli, tmp_path):
 def test_names_stay_text_and_come_back_unchanged(tmp_path):
     names = ["=1+1", "'=x", "-1", "it's", 'a,"b"\nc', " @a"]
     rows = [prediction_table([True], [0.5]).rows()[0] | {"path": name, "label": name, "group": name} for name in names]
-    (tmp_path / "t.csv").write_bytes(PredictionTable.from_rows(Labels("ab"), rows).to_csv())
-    assert PredictionTable.from_csv(Labels("ab"), (tmp_path / "t.csv").read_bytes(), "").rows() == rows
+    (tmp_path / "t.csv").write_bytes(PredictionTable.from_rows(LabelEncoder("ab"), rows).to_csv())
+    assert PredictionTable.from_csv(LabelEncoder("ab"), (tmp_path / "t.csv").read_bytes(), "").rows() == rows
     with (tmp_path / "t.csv").open(newline="") as stream:
         assert not any(cell.lstrip().startswith(tuple("=-+@")) for row in csv.reader(stream) for cell in row)
 
@@ -132,7 +132,7 @@ def test_needs_review_is_the_same_everywhere(world, targeted, cli, tmp_path, pag
 
     sightsmith.export(targeted, tmp_path / "m.onnx")
     pictures = np.stack([Image.open(file) for file in files])
-    [bare] = session((tmp_path / "m.onnx").read_bytes()).run(["needs_review"], {"pictures": pictures})
+    [bare] = open_session((tmp_path / "m.onnx").read_bytes()).run(["needs_review"], {"pictures": pictures})
     for found in (bare, [p.needs_review for p in sightsmith.load(tmp_path / "m.onnx").predict(files)]):
         assert np.mean(np.array(found) == [p.needs_review for p in answers]) > 0.99
     with TestClient(make_app(model, Limits())) as client:
@@ -234,15 +234,15 @@ def test_near_copies_stand_out_from_their_neighbours(monkeypatch):
     rows = random.normal(size=(3000, 64)).astype(np.float32)
     rows[-20:] = rows[:20] + 0.2 * random.normal(size=(20, 64))
     planted = [(index, 2980 + index) for index in range(20)]
-    assert near_copies(rows) == planted
-    monkeypatch.setattr("sightsmith.features.near_copies._LEAF", 500)
-    assert len(found := set(near_copies(rows))) >= 18 and found <= set(planted)
+    assert find_near_copies(rows) == planted
+    monkeypatch.setattr("sightsmith.features.near_copies._LEAF_SIZE", 500)
+    assert len(found := set(find_near_copies(rows))) >= 18 and found <= set(planted)
 
 
 def test_audit_and_train_find_cropped_copies(shared_data, tmp_path, capsys):
     network = {"model": DINOV2, "size": 112}
     try:
-        locate("auto", find_spec(DINOV2))
+        locate_weights("auto", find_spec(DINOV2))
     except WeightsUnavailable as error:
         pytest.skip(f"{error.what}: {error.reason}")
     for kind in ("daisy", "roses"):

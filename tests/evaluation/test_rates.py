@@ -5,8 +5,8 @@ import pytest
 from helpers import prediction_table
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.splitting import held_out
+from sightsmith.datasets.labels import LabelEncoder
+from sightsmith.datasets.splitting import choose_validation_examples
 from sightsmith.evaluation.calibration import fit_calibration
 from sightsmith.evaluation.comparison import compare_tables
 from sightsmith.features.blend import Blend
@@ -16,7 +16,7 @@ from sightsmith.features.table import FeatureTable
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.predicting.change import has_drifted
-from sightsmith.support.intervals import chosen_interval, crossed_interval, effective_count, wilson_interval
+from sightsmith.support.intervals import best_model_interval, effective_count, out_of_fold_interval, wilson_interval
 
 LEAST_COVERAGE = 0.93
 
@@ -42,7 +42,7 @@ def test_three_groups_that_are_right_or_wrong_as_wholes(random, truth):
 def test_the_ordinary_interval_is_at_most_a_fifth_wider_than_wilsons_plain_one(share, count):
     plain = 2 * 1.96 * np.sqrt(share * (1 - share) / count + 1.96**2 / (4 * count**2)) / (1 + 1.96**2 / count)
     assert plain < np.ptp(wilson_interval(share, count)) < 1.2 * plain
-    assert np.ptp(crossed_interval(share, 10 * count, 5)) < 1.2 * np.ptp(wilson_interval(share, 10 * count))
+    assert np.ptp(out_of_fold_interval(share, 10 * count, 5)) < 1.2 * np.ptp(wilson_interval(share, 10 * count))
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["every picture", "the validation side"])
@@ -54,7 +54,7 @@ def test_a_few_large_groups_that_score_worse(random, whole):
             [Example(f"{u} {n}", "ab"[u % 2], "", group_id=str(u)) for n in range(size)] for u, size in enumerate(sizes)
         ]
         everything = [example for unit in units for example in unit]
-        scored = everything if whole else sorted(held_out(units, seed), key=str)
+        scored = everything if whole else sorted(choose_validation_examples(units, seed), key=str)
         chances = [0.95 if size == 1 else random.beta(3, 2) for size in sizes]
         share = np.mean([random.random() < chances[int(example.group_id)] for example in scored])
         usual = len(everything) / effective_count(example.group_id for example in everything)
@@ -67,7 +67,7 @@ def test_a_few_large_groups_that_score_worse(random, whole):
 def test_the_best_of_thirty_epochs_on_fifty_pictures(random, truth, alike):
     draws = np.where(random.random((1000, 30, 50)) < alike, random.random((1000, 1, 50)), random.random((1000, 30, 50)))
     scores = (draws < truth).mean(2)
-    assert coverage((chosen_interval(own.max(), 50, own) for own in scores), truth) >= LEAST_COVERAGE
+    assert coverage((best_model_interval(own.max(), 50, own) for own in scores), truth) >= LEAST_COVERAGE
 
 
 @pytest.mark.parametrize(("classes", "count", "width", "apart"), [(2, 20, 64, 2), (4, 20, 100, 3.5), (5, 100, 64, 2.5)])
@@ -83,9 +83,11 @@ def test_cross_validation_on_few_pictures_against_the_delivered_head(random, cla
     intervals, truths, fresh = [], [], drawn(2000)
     for _ in range(100):
         table = drawn(count)
-        chosen = cross_validate(Blend(Labels("abcde"[:classes]), (View("all", slice(0, width)),)), table, count // 5)
+        chosen = cross_validate(
+            Blend(LabelEncoder("abcde"[:classes]), (View("all", slice(0, width)),)), table, count // 5
+        )
         answers = [right(head, table[rows]) for rows, head in chosen.folds]
-        intervals.append(crossed_interval(np.concatenate(answers).mean(), count, classes))
+        intervals.append(out_of_fold_interval(np.concatenate(answers).mean(), count, classes))
         truths.append(right(chosen.fit(table), fresh).mean())
     assert coverage(intervals, np.array(truths)) >= LEAST_COVERAGE
 
@@ -93,7 +95,7 @@ def test_cross_validation_on_few_pictures_against_the_delivered_head(random, cla
 def calibrated(novelties, refuse):
     examples = [Example(str(n), "ab"[n % 2], str(n)) for n in range(len(novelties))]
     logits = np.eye(2)[np.arange(len(novelties)) % 2]
-    return fit_calibration(PredictionTable.from_logits(Labels("ab"), examples, logits, novelties), refuse)
+    return fit_calibration(PredictionTable.from_logits(LabelEncoder("ab"), examples, logits, novelties), refuse)
 
 
 @pytest.mark.parametrize(("count", "refuse", "trials"), [(36, 0.01, 400), (36, 0.05, 400), (5000, 0.005, 25)])

@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 
 import sightsmith
 from sightsmith.evaluation.calibration import fit_temperature
-from sightsmith.model.engines.runtimes import session
+from sightsmith.model.engines.runtimes import open_session
 from sightsmith.model.prediction import Prediction
 from sightsmith.predicting.sorting import Sorter
 from sightsmith.support.intervals import wilson_interval
@@ -75,7 +75,7 @@ def test_strange_pictures_are_unknown_and_few_ordinary_ones(tmp_path):
     sightsmith.export(tmp_path / "run", tmp_path / "m.onnx")
     files = [*ordinary[:5], *strange[:2]]
     pictures = np.stack([Image.open(file) for file in files])
-    chances, novelty, unknown, *_ = session((tmp_path / "m.onnx").read_bytes()).run(None, {"pictures": pictures})
+    chances, novelty, unknown, *_ = open_session((tmp_path / "m.onnx").read_bytes()).run(None, {"pictures": pictures})
     expected = classifier.predict(files)
     assert chances.max(1) == pytest.approx([p.probability for p in expected], abs=1e-3)
     assert novelty == pytest.approx([p.novelty for p in expected], abs=1e-3)

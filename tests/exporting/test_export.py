@@ -14,7 +14,7 @@ from sightsmith.images.decoding import decode
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import Compute
-from sightsmith.model.engines.runtimes import all_outputs, installed, session
+from sightsmith.model.engines.runtimes import installed_runtimes, open_session, open_with_all_outputs
 from sightsmith.model.torch_model import Classifier
 
 CPU = Compute(torch.device("cpu"))
@@ -45,17 +45,19 @@ def test_every_family_exports(family, tmp_path):
     )
     result = sightsmith.export(classifier, tmp_path / "m.onnx", fixed_size=True)
     assert result["fp32"]["difference"] < 2e-3
-    assert {name: found["agrees"] for name, found in result["engines"].items()} == dict.fromkeys(installed(), True)
+    assert {name: found["agrees"] for name, found in result["engines"].items()} == dict.fromkeys(
+        installed_runtimes(), True
+    )
     content = (tmp_path / "m.onnx").read_bytes()
     assert {"Resize", "If", "Loop"}.isdisjoint(node.op_type for node in onnx.load_model_from_string(content).graph.node)
     assert b"site-packages" not in content and b".py" not in content[-20_000:]
-    stored = session(content).get_modelmeta().custom_metadata_map
+    stored = open_session(content).get_modelmeta().custom_metadata_map
     assert json.loads(stored["labels"]) == ["a", "b", "ç"] and json.loads(stored["preprocessing"])["size"] == [80, 112]
 
     pixels = np.stack([picture.resize(spec.size[::-1]) for picture in checking.made_up_pictures(spec.size, 3)])
-    outputs, expected = all_outputs("onnxruntime", content)(pixels), classifier.embed(pixels)
+    outputs, expected = open_with_all_outputs("onnxruntime", content)(pixels), classifier.embed(pixels)
     assert expected.std(0).mean() > 1e-4
-    for engine in installed():
+    for engine in installed_runtimes():
         np.testing.assert_allclose(
             sightsmith.load(tmp_path / "m.onnx", engine=engine).embed(pixels), expected, atol=2e-4, rtol=2e-4
         )
@@ -70,10 +72,10 @@ def test_the_export_says_which_engines_agree(cli, run, tmp_path, monkeypatch):
 
     def skipping_pixels(engine, content):
         """Stand in for an engine that does not smooth as it shrinks."""
-        outputs = all_outputs("onnxruntime", content)
+        outputs = open_with_all_outputs("onnxruntime", content)
         return outputs if engine == "onnxruntime" else lambda pictures: outputs(pictures[:, ::4, ::4])
 
-    monkeypatch.setattr(checking, "all_outputs", skipping_pixels)
+    monkeypatch.setattr(checking, "open_with_all_outputs", skipping_pixels)
     assert "openvino differs; --fixed-size" in cli("export", run, "--out", tmp_path / "b.onnx", "--data", data)[1]
 
 
@@ -84,7 +86,7 @@ def test_large_pictures_are_reduced_exactly_as_pillow_does():
         for n in ("pictures", graph._reduced(write, 8))
     ]
     whole = onnx.helper.make_graph(write.nodes, "reduce", *ends, bare.initializer)
-    opened = session(
+    opened = open_session(
         onnx.helper.make_model(
             whole, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=9
         ).SerializeToString()
@@ -102,9 +104,9 @@ def test_the_graph_prepares_pictures_as_predict_does(run, trunk, fit, interpolat
     preprocessing = Preprocessing(size=(16, 24), fit=fit, crop_fraction=fraction, interpolation=interpolation)
     classifier = Classifier(replace(base.config, preprocessing=preprocessing), base.network, CPU)
     model = onnx.load_model_from_string(graph.whole_model(classifier, trunk))
-    whole = session(model.SerializeToString())
+    whole = open_session(model.SerializeToString())
     model.graph.output.append(onnx.ValueInfoProto(name="pixels"))
-    front = session(model.SerializeToString())
+    front = open_session(model.SerializeToString())
     assert whole.run(None, {"pictures": np.zeros((2, 9, 40, 3), np.uint8)})[0].shape == (2, 3)
     for picture in checking.made_up_pictures((30, 30), 8):
         for sized in (

@@ -16,7 +16,7 @@ import sightsmith
 from sightsmith.exporting import graph
 from sightsmith.exporting.folder import write_folder
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.engines.runtimes import INPUT, onnxruntime, session
+from sightsmith.model.engines.runtimes import INPUT, import_onnxruntime, open_session
 
 VIEWS = {
     f"{fit} {name}": Preprocessing(size=(24, 33), fit=fit, **settings)
@@ -54,7 +54,7 @@ def example(config, tmp_path, monkeypatch):
         model = SimpleNamespace(config=replace(config, preprocessing=view), folder=None)
         write_folder(tmp_path, b"", model, graph.described(view, fixed_size), int8=False)
         with monkeypatch.context() as patch:
-            patch.setattr(onnxruntime(), "InferenceSession", lambda _: None)
+            patch.setattr(import_onnxruntime(), "InferenceSession", lambda _: None)
             patch.setattr("sys.argv", ["example.py"])
             return runpy.run_path(str(tmp_path / "example.py"))["pixels"]
 
@@ -69,7 +69,7 @@ def front_of_graph(view):
     outputs = [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, None)]
     nodes = helper.make_graph(write.nodes, "front", inputs, outputs, constants.initializer)
     model = helper.make_model(nodes, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-    return session(model.SerializeToString())
+    return open_session(model.SerializeToString())
 
 
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)

@@ -26,7 +26,7 @@ def choose(monkeypatch):
 
     def chosen(pictures, side=300, device="cpu", **options):
         config = TrainConfig.parse(options)
-        limit = budget.ladder_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
+        limit = budget.backbone_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
         found = backbone.choose_backbone(config, pictures_of(side), 0, limit, config.tiny_side)
         return found.name, found.spec.size[0]
 
@@ -95,9 +95,9 @@ def test_a_transformers_default_size_and_its_last_pixels():
 def test_each_stage_of_a_timm_model_can_have_its_own_rate(name):
     network, pictures = randomised(find_spec(f"timm:{name}", 64).build(3)), torch.randn(2, 3, 64, 64)
     network.use_transfer_head(network.trunk.transfer_taps, 3)
-    stages, depths = list(network.trunk.sequence()), network.trunk.depths()
+    stages, depths = list(network.trunk.stage_modules()), network.trunk.parameter_depths()
     assert len(stages) > 4 and depths.keys() == {id(weight) for weight in network.trunk.parameters()}
-    staged = torch.nn.Sequential(*network.trunk.sequence().values())
+    staged = torch.nn.Sequential(*network.trunk.stage_modules().values())
     torch.testing.assert_close(staged(pictures).flatten(1), network.trunk(pictures, ["pooled"])["pooled"].flatten(1))
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import View
@@ -41,7 +41,8 @@ def test_the_view_that_tells_is_found_and_more_labels_never_cost_much(telling):
     fresh, scores = drawn(200, telling, seed=9), []
     for each in (1, 3, 10, 100):
         fits = [
-            (own := drawn(each, telling, seed), cross_validate(Blend(Labels("abcd"), VIEWS), own)) for seed in range(4)
+            (own := drawn(each, telling, seed), cross_validate(Blend(LabelEncoder("abcd"), VIEWS), own))
+            for seed in range(4)
         ]
         scores.append(np.mean([chosen.fit(own).logits(fresh.rows).argmax(1) == fresh.labels for own, chosen in fits]))
     assert scores == sorted(scores) and scores[2] > 0.93 and fits[0][1].blend.shares[VIEWS[telling].name] > 0.8
@@ -52,13 +53,13 @@ def test_a_view_that_only_knows_the_groups_gets_no_weight():
     random, units = np.random.default_rng(0), np.arange(240) // 6
     rows = drawn(60, 1).rows[np.argsort(np.arange(240) % 4, kind="stable")] / 2 + random.normal(size=(240, 80)) / 2
     rows[:, :40] = random.normal(size=(40, 40))[units]
-    prior, labels = Blend(Labels("abcd"), VIEWS), np.arange(240) // 60
+    prior, labels = Blend(LabelEncoder("abcd"), VIEWS), np.arange(240) // 60
     honest, fooled = (cross_validate(prior, table(rows, labels, own)).blend.shares["first"] for own in (units, None))
     assert honest < 0.15 and fooled > 0.5
 
 
 def test_a_thousand_classes_come_near_the_best_possible():
-    random, labels = np.random.default_rng(0), Labels([str(n) for n in range(1000)])
+    random, labels = np.random.default_rng(0), LabelEncoder([str(n) for n in range(1000)])
     centres, truth = random.normal(size=(1000, 48)), np.arange(14_000) % 1000
     rows = centres[truth] + random.normal(size=(14_000, 48)) * 1.3
     train, fresh = table(rows[:12_000], truth[:12_000]), table(rows[12_000:], truth[12_000:])
@@ -72,7 +73,7 @@ def test_a_thousand_classes_come_near_the_best_possible():
 def test_either_task_is_learnt_and_an_absent_class_is_never_named(task):
     own = drawn(75, 1)
     features = table(own.rows, task.reading.encode(own.labels[:, None], 5))
-    head = cross_validate(Blend(Labels("abcde", task), VIEWS), features).fit(features)
+    head = cross_validate(Blend(LabelEncoder("abcde", task), VIEWS), features).fit(features)
     chances = task.deciding.outputs(head.logits(features.rows))
     assert (chances.argmax(1) == own.labels).mean() > 0.98 and chances[:, 4].max() < 0.01 < 0.9 < chances.max(1).mean()
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.signatures import examined
+from sightsmith.datasets.grouping.signatures import check_examples
 from sightsmith.datasets.reader import DecodeOptions, PreviewReader, Reader
 from sightsmith.features.extractor import Extractor
 from sightsmith.images.preprocessing import Preprocessing
@@ -35,7 +35,7 @@ def test_features_of_other_pixels_are_computed_again(run, photo):
 
 def test_thumbnails_of_other_pixels_are_made_again(photo):
     def thumbnail(kind):
-        [(example, _)] = examined([photo], kind(Preprocessing(size=(16, 16)), DecodeOptions()))
+        [(example, _)] = check_examples([photo], kind(Preprocessing(size=(16, 16)), DecodeOptions()))
         return example.thumbnail
 
     assert thumbnail(PreviewReader) != thumbnail(Reader)

@@ -267,5 +267,5 @@ def test_only_previews_are_shrunk_by_the_jpeg_decoder(tmp_path):
         example, preprocessing = Example("photo.jpg", "", str(file)), Preprocessing(size=(16, 16))
         reader = Reader(preprocessing, DecodeOptions(cache_mb=1))
         np.testing.assert_array_equal(reader.read(example), whole)
-        np.testing.assert_array_equal(reader.at_least(example, 32), drafted)  # although it holds the other pixels
+        np.testing.assert_array_equal(reader.read_preview(example, 32), drafted)  # although it holds the other pixels
         np.testing.assert_array_equal(PreviewReader(preprocessing, DecodeOptions()).read(example), drafted)

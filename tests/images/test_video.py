@@ -11,7 +11,7 @@ import pytest
 from helpers import COLOURS, TINY, read
 
 import sightsmith
-from sightsmith.images.video import frames
+from sightsmith.images.video import read_frames
 
 RATE = 10
 
@@ -53,7 +53,7 @@ def test_rotation_is_obeyed(tmp_path, matrix, upright):
     a, b, c, d = (entry << 16 for entry in matrix)
     struct.pack_into(">5i", content, content.index(b"tkhd") + 44, a, b, 0, c, d)
     (tmp_path / "a.mp4").write_bytes(content)
-    [(_, picture)] = frames(tmp_path / "a.mp4", 1, 10**6)
+    [(_, picture)] = read_frames(tmp_path / "a.mp4", 1, 10**6)
     assert np.abs(np.asarray(picture) - upright(pixels)).mean() < 8
 
 

@@ -12,17 +12,17 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines import hardware, runner, trial
-from sightsmith.model.engines.program import Features, Program
+from sightsmith.model.engines.program import FeatureModule, Program
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.engines.runtimes import open_engine
-from sightsmith.networks.folding import folded
+from sightsmith.networks.folding import fold_for_inference
 from sightsmith.support import cache
 
 CPU = torch.device("cpu")
 
 
 def program_of(network, spec):
-    return Program(Features(network), spec, Preprocessing(size=spec.size))
+    return Program(FeatureModule(network), spec, Preprocessing(size=spec.size))
 
 
 def pixels_for(spec, count=5):
@@ -39,7 +39,7 @@ def test_engines_equal_eager():
     """test_export.py does the same for every family."""
     spec, network = small_network("timm:test_vit")
     program, pixels = program_of(network, spec), pixels_for(spec)
-    expected, graph = program.eager(pixels, CPU), program.graph()
+    expected, graph = program.run_eager(pixels, CPU), program.graph()
     assert expected.std(0).mean() > 1e-4
     for engine in ("onnxruntime", "openvino"):
         np.testing.assert_allclose(open_engine(engine, graph)(pixels), expected, atol=2e-4, rtol=2e-4)
@@ -49,7 +49,9 @@ def test_engines_equal_eager():
 def test_folding_leaves_no_batch_norm_and_the_original_alone(family):
     spec, network = small_network(family)
     before = copy.deepcopy(network.state_dict())
-    assert not any(isinstance(m, torch.nn.BatchNorm2d) for m in folded(network, spec.size).trunk.stages.modules())
+    assert not any(
+        isinstance(m, torch.nn.BatchNorm2d) for m in fold_for_inference(network, spec.size).trunk.stages.modules()
+    )
     torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
 
 
@@ -62,7 +64,7 @@ def test_a_small_job_stays_eager_and_a_large_one_is_tried_once(tiny, empty_cache
         monkeypatch.setattr(runner, "REOPEN_SECONDS", 60)
         monkeypatch.setattr(runner, "COMPILE_SECONDS", 60)
         for _ in range(3):
-            np.testing.assert_allclose(running(pixels), tiny.eager(pixels, CPU), atol=1e-4)
+            np.testing.assert_allclose(running(pixels), tiny.run_eager(pixels, CPU), atol=1e-4)
         assert len(exports) == total_exports
     seconds = trial.EngineTrial(tiny).timings
     assert seconds.keys() == {"eager", "onnxruntime", "openvino"}
@@ -72,11 +74,11 @@ def test_a_small_job_stays_eager_and_a_large_one_is_tried_once(tiny, empty_cache
 def test_bf16_is_taken_only_where_it_agrees(tiny, empty_cache, monkeypatch, error, taken):
     monkeypatch.setattr(Program, "graph", lambda *_: b"unused")
     pixels = pixels_for(TINY)
-    exact = tiny.eager(pixels, CPU)
+    exact = tiny.run_eager(pixels, CPU)
 
     def opener(name, _):
         rough = exact + error * (exact - exact.mean(0))
-        return (lambda batch: rough[: len(batch)]) if "bf16" in name else lambda batch: tiny.eager(batch, CPU)
+        return (lambda batch: rough[: len(batch)]) if "bf16" in name else lambda batch: tiny.run_eager(batch, CPU)
 
     monkeypatch.setattr(trial, "open_engine", opener)
     running = Runner(tiny, Compute(CPU, "openvino", "bf16"))
@@ -90,7 +92,7 @@ def test_timings_are_repeated_ties_go_to_the_steadier_engine_and_a_verdict_expir
     times = {"eager": iter([9, 0.95, 0.95, 0.95]), "onnxruntime": iter([9, 1, 1, 1]), "openvino": iter([9, 5, 1, 5])}
 
     def engine(name):
-        return lambda batch: now.__setitem__(0, now[0] + next(times[name])) or tiny.eager(batch, CPU)
+        return lambda batch: now.__setitem__(0, now[0] + next(times[name])) or tiny.run_eager(batch, CPU)
 
     monkeypatch.setattr(trial, "open_engine", lambda name, _: engine(name))
     monkeypatch.setattr(trial.EngineTrial, "_run_eager", staticmethod(engine("eager")))
@@ -162,7 +164,7 @@ def test_signals_arrive_after_engines_are_closed_oldest_first(tiny, tmp_path):
 
 def test_no_telemetry_is_loaded():
     code = (
-        "import os, sys; from sightsmith.model.engines.runtimes import *; onnxruntime(); import_openvino();"
+        "import os, sys; from sightsmith.model.engines.runtimes import *; import_onnxruntime(); import_openvino();"
         "print(os.environ['ORT_DISABLE_TELEMETRY'], [m for m in sys.modules if 'openvino_telemetry' in m])"
     )
     assert finish(start("-c", code, ORT_DISABLE_TELEMETRY="0"))[0].strip() == "1 []"
@@ -183,7 +185,7 @@ def test_bf16_on_the_processors_that_gain(monkeypatch, maker, amx, precision):
 def test_the_cache_is_bounded_and_drops_the_longest_unused(empty_cache, monkeypatch):
     monkeypatch.setenv("SIGHTSMITH_CACHE_MB", "1")
     for number in range(30):
-        cache.keep({bytes([number]): bytes(40_000)})
+        cache.store({bytes([number]): bytes(40_000)})
         assert cache.fetch([b"\0"])
     kept = {key[0] for key in cache.fetch(bytes([n]) for n in range(30))}
     assert {0, 29} <= kept and 1 not in kept
@@ -193,6 +195,6 @@ def test_the_cache_is_bounded_and_drops_the_longest_unused(empty_cache, monkeypa
 def test_a_damaged_cache_is_named_and_done_without(empty_cache, capsys):
     empty_cache.mkdir()
     (empty_cache / "cache.db").write_text("not a database, but long enough to be read as one")
-    cache.keep({b"key": b"value"})
+    cache.store({b"key": b"value"})
     assert cache.fetch([b"key"]) == {}
     assert capsys.readouterr().err.count("without the cache") == 1

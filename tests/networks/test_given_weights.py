@@ -16,7 +16,7 @@ from sightsmith import SightsmithError
 from sightsmith.features.backbone import choose_backbone
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.creation import create_model
-from sightsmith.networks.weights.public import checkpoint_name
+from sightsmith.networks.weights.public import public_checkpoint_name
 from sightsmith.networks.weights.recognition import CANDIDATES, LOOKALIKES
 from sightsmith.training.config import TrainConfig
 
@@ -180,7 +180,7 @@ def test_every_lookalike_in_timm_is_listed(name):
         with torch.device("meta"):
             return {key: value.shape for key, value in timm.create_model(architecture).state_dict().items()}
 
-    checkpoint = checkpoint_name(find_spec(name))
+    checkpoint = public_checkpoint_name(find_spec(name))
     architecture = checkpoint.split(".")[0]
     family = timm.models.model_entrypoint(architecture).__module__.rpartition(".")[2]
     pattern = "*vit*small*" if architecture.startswith("vit") else f"*{architecture[:3]}*"

@@ -11,7 +11,7 @@ from torch import nn
 from sightsmith import SightsmithError
 from sightsmith.networks.attention import AttentionStyle, RelativeAttention, resize_bias_table
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.cost import count_multiply_adds, parameters, record_calls
+from sightsmith.networks.cost import count_multiply_adds, count_parameters, record_calls
 from sightsmith.networks.creation import create_model
 from sightsmith.networks.inception.plans import Conv
 from sightsmith.networks.inception.spec import Builder, InceptionSpec
@@ -54,13 +54,13 @@ def test_cost_is_the_papers(name, size, millions, billions):
 @pytest.mark.parametrize(("name", "count"), [("inception-v3", 27_161_264), ("googlenet", 6_998_552 + 6_379_728)])
 def test_exact_parameters_with_auxiliary_heads(name, count):
     with torch.device("meta"):
-        assert parameters(create_model(name)) == count
+        assert count_parameters(create_model(name)) == count
 
 
 @pytest.mark.parametrize("name", ["coatnet-mini", "inception-mini"])
 def test_minis_have_about_a_million_parameters_and_run_from_32_to_96(name):
     network = create_model(name, 10)
-    assert 0.8e6 < parameters(network) < 1.25e6
+    assert 0.8e6 < count_parameters(network) < 1.25e6
     for side in (32, 96):
         assert network(torch.randn(2, 3, side, side)).shape == (2, 10)
 

@@ -10,7 +10,7 @@ from helpers import ROOT, TINY, Killed, assert_same_weights, die, finish, on_cal
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.networks.folding import folded
+from sightsmith.networks.folding import fold_for_inference
 from sightsmith.networks.mbconv import MBConv, MBConvStyle
 from sightsmith.training.loop.step import TrainStep
 
@@ -78,7 +78,7 @@ def test_a_subclass_of_ours_is_never_taken_for_its_parent(colours, tmp_path):
     network = sightsmith.train(colours, tmp_path, model=OwnBlock(**vars(TINY)), epochs=1).network
     assert sum(isinstance(part, Doubled) for part in network.modules()) == 2
     pictures = torch.randn(2, 3, 16, 16)
-    torch.testing.assert_close(folded(randomised(network), (16, 16))(pictures), network(pictures))
+    torch.testing.assert_close(fold_for_inference(randomised(network), (16, 16))(pictures), network(pictures))
 
 
 def test_what_cannot_be_stored_is_refused(module, colours):

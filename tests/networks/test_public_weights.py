@@ -14,7 +14,7 @@ from sightsmith import SightsmithError
 from sightsmith.features.backbone import choose_backbone
 from sightsmith.networks.catalogue import CATALOGUE, find_spec
 from sightsmith.networks.creation import create_model
-from sightsmith.networks.weights.public import checkpoint_record, locate, public_classes
+from sightsmith.networks.weights.public import checkpoint_classes, locate_weights, public_pretrained_config
 from sightsmith.support.errors import WeightsUnavailable
 from sightsmith.training.config import TrainConfig
 
@@ -44,7 +44,7 @@ def test_logits_equal_timms(name, tmp_path):
 @pytest.mark.parametrize("name", [*CHECKPOINTS, "timm:resnet18.a1_in1k"])
 def test_real_checkpoints(name, shared_data):
     try:
-        locate("auto", find_spec(name))
+        locate_weights("auto", find_spec(name))
     except WeightsUnavailable as error:
         pytest.skip(f"{error.what}: {error.reason}")
     classifier = sightsmith.load(name, device="cpu")
@@ -142,8 +142,8 @@ def test_a_changed_network_has_no_public_weights():
 
 
 def test_imagenet_names_are_unique():
-    names, by_id = public_classes(find_spec("inception-v3"))
-    assert len(set(names)) == 1000 and (names, by_id) == public_classes(find_spec("timm:resnet18"))
+    names, by_id = checkpoint_classes(find_spec("inception-v3"))
+    assert len(set(names)) == 1000 and (names, by_id) == checkpoint_classes(find_spec("timm:resnet18"))
     assert names[0] == by_id["n01440764"] == "tench"
     assert [name for name in names if name.startswith("crane")] == ["crane (n02012849)", "crane (n03126707)"]
 
@@ -160,7 +160,7 @@ def test_preprocessing_is_timms(nano, shared_data, tmp_path):
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_our_record_of_a_checkpoint_is_timms(name):
-    ours = checkpoint_record(find_spec(name))
+    ours = public_pretrained_config(find_spec(name))
     reference = timm.get_pretrained_cfg(CHECKPOINTS[name]).to_dict()
     assert ours == {key: reference.get(key, "apache-2.0") for key in ours} and len(ours) == 6
 

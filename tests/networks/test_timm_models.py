@@ -159,7 +159,7 @@ def test_borders_are_timms_in_prediction_training_export_and_heat(mode, fraction
         decoded = preprocessing.read(picture)
         for pixels in (
             preprocessing.pixels(decoded),
-            np.asarray(Augmentation(crop="none").cropped(decoded, preprocessing, None)),
+            np.asarray(Augmentation(crop="none").crop_picture(decoded, preprocessing, None)),
             session.run(["pixels"], {"pictures": np.asarray(picture)[None]})[0][0],
         ):
             assert np.abs(pixels - expected).mean() < 0.5

@@ -10,11 +10,11 @@ from recorded_runs import PICTURES
 import sightsmith
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import id_of
-from sightsmith.curation.review import _pictures
+from sightsmith.curation.review import open_listing
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.random_draws import remembered
+from sightsmith.datasets.random_draws import read_memory_file
 from sightsmith.runs.folder import RunDir
-from sightsmith.training.budget import Length
+from sightsmith.training.budget import TrainingLength
 
 RELEASE = Path(__file__).parents[1] / "fixtures/0.3.0"
 PREDICTIONS = read(RELEASE / "expected.json")["predictions"]
@@ -54,7 +54,7 @@ def test_its_targets_can_be_changed_and_inherited(tmp_path):
 
 
 def test_a_run_that_was_stopped_while_its_pictures_grew_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(Length, "total_steps", lambda *_: 12)  # in place of what its hour would allow
+    monkeypatch.setattr(TrainingLength, "total_steps", lambda *_: 12)  # in place of what its hour would allow
     run = shutil.copytree(RELEASE / "growing", tmp_path / "run")
     history = sightsmith.train(PICTURES, run, resume=True, device="cpu").history
     assert history[:5] == read(RELEASE / "growing/history.json") and len(history) == 12
@@ -64,9 +64,9 @@ def test_a_run_that_was_stopped_while_its_pictures_grew_resumes(tmp_path, monkey
 def test_a_review_goes_on_unchanged(tmp_path):
     folder = shutil.copytree(RELEASE / "review", tmp_path / "review")
     table = folder / "labels.csv"
-    book = LabelStore(table, _pictures(folder / "photos", None, table, DataOptions()))
-    book.decide({})
-    found = {name: book[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "blue02")}
+    store = LabelStore(table, open_listing(folder / "photos", None, table, DataOptions()))
+    store.decide({})
+    found = {name: store[id_of(f"photos/{name}.png")] for name in ("red00", "green01", "blue02")}
     assert found == {"red00": ("赤", "person"), "green01": ("=green", "person"), "blue02": ("", "left out")}
-    assert len(remembered(table)["drawn"]) == 6
+    assert len(read_memory_file(table)["drawn"]) == 6
     assert table.read_bytes() == (RELEASE / "review/labels.csv").read_bytes()

@@ -8,7 +8,7 @@ from helpers import read
 from recorded_runs import PICTURES, RUNS, STOPPED, TABLE
 
 import sightsmith
-from sightsmith.support.schema import agrees
+from sightsmith.support.schema import matches_stored
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"
 
@@ -69,7 +69,7 @@ def test_shards_and_a_study_of_0_2_0_open(tmp_path, capsys):
     results = sightsmith.study(STOPPED / "data/study.toml", PICTURES, out, seeds=1, precision="fp32")
     assert "0 of 2 runs to do" in capsys.readouterr().err
     for row, stored in zip(results["rows"], read(RELEASE / "study/results.json")["rows"], strict=True):
-        assert agrees({key: stored[key] for key in stored.keys() - {"gap", "train_top1", "latency"}}, row)
+        assert matches_stored({key: stored[key] for key in stored.keys() - {"gap", "train_top1", "latency"}}, row)
 
 
 def test_a_study_of_0_2_0_goes_on_without_the_repeats_that_it_ignored(tmp_path, capsys):

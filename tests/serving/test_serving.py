@@ -217,10 +217,12 @@ def test_a_slow_heat_map_lets_predictions_pass_and_stops_when_its_client_leaves(
 
 def test_only_so_many_pixels_are_decoded_at_once(model, monkeypatch):
     Image.new("RGBA", (600, 600)).save(large := io.BytesIO(), "PNG")
-    taken, finished = [], decoding._finished
-    monkeypatch.setattr(decoding._decoding, "most", 800_000)
+    taken, finished = [], decoding._to_upright_rgb
+    monkeypatch.setattr(decoding._pixel_budget, "limit", 800_000)
     monkeypatch.setattr(
-        decoding, "_finished", lambda *a: time.sleep(0.02) or taken.append(decoding._decoding.taken) or finished(*a)
+        decoding,
+        "_to_upright_rgb",
+        lambda *a: time.sleep(0.02) or taken.append(decoding._pixel_budget.in_use) or finished(*a),
     )
     assert all(p.label for p in model.predict([large.getvalue()] * 16, workers=4))
     assert max(taken) == 720_000

@@ -9,7 +9,7 @@ from sightsmith import SightsmithError
 from sightsmith.studies import scheduling
 from sightsmith.studies.arms import FixedChoices, build_arms, common_recipe
 from sightsmith.studies.definition import Claim, read_study
-from sightsmith.studies.page import write_study
+from sightsmith.studies.report import write_study_report
 from sightsmith.studies.verdicts import (
     AGREES,
     DISAGREES,
@@ -164,7 +164,7 @@ def test_capacity_is_not_judged_on_pictures_that_both_rows_know_by_heart(own, co
 
 def test_ten_rows_differ_in_the_legend_and_read_on_a_phone(own, colours, tmp_path, page):
     results = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=1)
-    write_study(tmp_path, results | {"rows": [results["rows"][0] | {"name": f"row {n}"} for n in range(10)]})
+    write_study_report(tmp_path, results | {"rows": [results["rows"][0] | {"name": f"row {n}"} for n in range(10)]})
     page.goto((tmp_path / "report.html").as_uri())
     looks = """selector => [...document.querySelectorAll("#curves figure:first-child " + selector)].map(part =>
         [getComputedStyle(part).color, getComputedStyle(part.querySelector("polyline")).strokeDasharray].join())"""
@@ -297,7 +297,7 @@ def test_long_names_stay_within_the_plots(own, colours, tmp_path, page):
     results = sightsmith.study(own, colours, tmp_path, seeds=1, epochs=1)
     names = ["WIDE MMM " * 12 + "one", "a very long name without an end " * 5 + "two", "長い名前" * 15]
     rows = [results["rows"][0] | {"name": name, "curve": [[0, 0.1, 2], [1_250_000, 0.9, 1]]} for name in names]
-    write_study(tmp_path, results | {"rows": rows})
+    write_study_report(tmp_path, results | {"rows": rows})
     outside = """within => [...document.querySelectorAll("svg text, .key")].filter(part => {
         const box = part.getBoundingClientRect(), frame = part.closest(within).getBoundingClientRect();
         return box.left < frame.left - 1 || box.right > frame.right + 1}).map(part => part.textContent)"""

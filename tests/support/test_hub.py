@@ -17,7 +17,7 @@ from safetensors.torch import save
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.networks.catalogue import find_spec
-from sightsmith.networks.weights.public import locate, public_classes
+from sightsmith.networks.weights.public import checkpoint_classes, locate_weights
 
 COMMIT = "1" * 40
 
@@ -86,7 +86,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def fetch(name="hf:a/b"):
-    return locate(name, find_spec("inception-v3"))
+    return locate_weights(name, find_spec("inception-v3"))
 
 
 def test_public_weights_train_and_predict_without_timm_and_with_their_own_preprocessing(hub, cli, tmp_path):
@@ -109,7 +109,7 @@ print(json.dumps([answer.label, answer.probability, "timm" in sys.modules]))"""
     )
     transform = timm.data.create_transform(299, interpolation="bicubic", **config["pretrained_cfg"])
     expected = timm_network(transform(Image.open(data / "red/red00.png"))[None]).softmax(1)[0]
-    assert label == public_classes(find_spec("inception-v3"))[0][expected.argmax()] and not imported
+    assert label == checkpoint_classes(find_spec("inception-v3"))[0][expected.argmax()] and not imported
     assert probability == pytest.approx(expected.max().item(), rel=1e-3)
 
     plan = read(tmp_path / "run/recipe.json")

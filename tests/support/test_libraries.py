@@ -12,7 +12,7 @@ from helpers import FULL, finish, start
 from sightsmith import SightsmithError
 from sightsmith.support.errors import BrokenLibrary
 from sightsmith.support.libraries import DISTRIBUTIONS, explaining_imports, package_folder
-from sightsmith.support.options import public
+from sightsmith.support.options import public_function
 
 NMS = "raise RuntimeError('operator torchvision::nms does not exist')"
 LIBGL = "raise ImportError('libGL.so.1: cannot open shared object file: No such file or directory')"
@@ -114,7 +114,7 @@ def test_a_bug_is_not_taken_for_a_broken_library(replace_library, code, kind):
 
 
 def test_a_python_caller_gets_the_sentence_as_an_import_error(replace_library):
-    @public
+    @public_function
     def sharpen() -> None:
         """Use a library."""
         importlib.import_module("cv2")

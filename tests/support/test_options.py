@@ -11,7 +11,7 @@ import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.support import schema
 from sightsmith.support.errors import WrongArgument
-from sightsmith.support.options import Only, Option, Options, between, options_by_parameter, public
+from sightsmith.support.options import OfferOnly, Option, Options, between, options_by_parameter, public_function
 from sightsmith.support.quantities import parse_share
 from sightsmith.training.config import TrainConfig
 
@@ -25,7 +25,7 @@ class Brewing(Options):
     leaf: Annotated[Literal["black", "green"], Option("The tea.")] = "black"
 
 
-@public
+@public_function
 def brew(pot: Annotated[str, Option("Where.")], *, brewing: Brewing) -> Brewing:
     """Make tea."""
     return brewing
@@ -35,8 +35,11 @@ def test_a_class_of_options_becomes_keywords_with_help():
     assert list(inspect.signature(brew).parameters) == ["pot", "cups", "milk", "leaf"]
     assert "cups: Cups to make. Default: 2." in brew.__doc__
     brewing = brew("pot", cups=3.0, milk="5%", leaf=None)
-    assert (brewing, brewing.named) == (Brewing(cups=3, milk=0.05), ("cups", "milk"))
-    assert brewing.stored() == {"cups": 3, "milk": 0.05} and schema.parse(Brewing, brewing.stored(), "") == brewing
+    assert (brewing, brewing.explicit_names) == (Brewing(cups=3, milk=0.05), ("cups", "milk"))
+    assert (
+        brewing.non_default_values() == {"cups": 3, "milk": 0.05}
+        and schema.parse(Brewing, brewing.non_default_values(), "") == brewing
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,8 +59,8 @@ def test_a_mistake_names_the_option(given, message):
 
 
 def test_a_function_can_offer_some_options_of_a_class():
-    @public
-    def pour(*, brewing: Annotated[Brewing, Only("cups")]) -> Brewing:
+    @public_function
+    def pour(*, brewing: Annotated[Brewing, OfferOnly("cups")]) -> Brewing:
         return brewing
 
     assert list(inspect.signature(pour).parameters) == ["cups"] and pour(cups=1) == Brewing(cups=1)
@@ -66,14 +69,14 @@ def test_a_function_can_offer_some_options_of_a_class():
 def test_every_option_of_train_is_a_flag_with_its_help(cli):
     help_text = " ".join(cli("train", "--help")[1].split())
     keywords = inspect.signature(sightsmith.train).parameters
-    for option in TrainConfig.declared().values():
+    for option in TrainConfig.declarations().values():
         if option.name not in ("custom_loss", "videos", "val", "fold"):
             assert option.name in keywords
             assert f"{option.flag} " in help_text
             assert option.help[:25] in help_text
 
 
-@public
+@public_function
 def stir(*, gently: Annotated[bool, Option("Without spilling.")] = False) -> bool:
     """Stir the tea."""
     return gently

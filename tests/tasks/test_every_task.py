@@ -15,7 +15,7 @@ from PIL import Image
 import sightsmith
 from sightsmith.evaluation.score import scores_of
 from sightsmith.evaluation.scorer import Scorer
-from sightsmith.model.engines.runtimes import all_outputs
+from sightsmith.model.engines.runtimes import open_with_all_outputs
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 from sightsmith.tasks import TASKS
@@ -145,7 +145,9 @@ def test_it_is_compared(task, trained, file, table):
 
 def test_the_exported_graph_decides_as_the_model_does(trained, file, pictures):
     expected = trained.predict(pictures)
-    outputs = all_outputs("onnxruntime", Path(file).read_bytes())(np.stack([Image.open(one) for one in pictures]))
+    outputs = open_with_all_outputs("onnxruntime", Path(file).read_bytes())(
+        np.stack([Image.open(one) for one in pictures])
+    )
     for mark in ("unknown", "needs_review"):
         marks = [getattr(one, mark) for one in expected]
         assert list(outputs.get(mark, [None] * len(marks))) == marks and (

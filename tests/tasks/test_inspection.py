@@ -9,7 +9,7 @@ from PIL import Image
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.datasets.finding import read_layout
-from sightsmith.features.coreset import coreset
+from sightsmith.features.coreset import select_coreset
 from sightsmith.tasks import task_named
 
 
@@ -52,7 +52,7 @@ def test_from_good_parts_in_the_makers_layout(tmp_path, timm_model, cli):
 def test_a_coreset_keeps_the_rare_patches():
     generator = torch.Generator().manual_seed(0)
     patches = torch.cat([torch.randn(20_000, 32, generator=generator) / 20, 3 * torch.eye(32)])
-    chosen = coreset(patches, 512)
+    chosen = select_coreset(patches, 512)
     assert len(set(chosen.tolist())) == 512 and (chosen >= 20_000).sum() == 32
 
 

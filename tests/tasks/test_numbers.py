@@ -9,7 +9,7 @@ from helpers import TINY, flags_of, read, saved_as
 from PIL import Image
 
 import sightsmith
-from sightsmith.support.console import interval_texts
+from sightsmith.support.formatting import interval_texts
 from sightsmith.tasks import task_named
 
 COUNTS = [4 + number % 12 for number in range(72)]

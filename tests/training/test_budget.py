@@ -42,7 +42,7 @@ def test_known_pictures_pass_the_check_without_decoding(tmp_path, empty_cache, m
     from sightsmith.datasets.reader import DecodeOptions, Reader
 
     def check(**decoding):
-        return find_splits(data)["train"].checked(Reader(Preprocessing(size=(16, 16)), DecodeOptions(**decoding)))
+        return find_splits(data)["train"].keep_readable(Reader(Preprocessing(size=(16, 16)), DecodeOptions(**decoding)))
 
     first = check()
     assert len(check(max_pixels=100)) == 0

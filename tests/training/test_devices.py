@@ -19,21 +19,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sightsmith
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.sources.base import Share
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.pictures import ListedPictures, ProcessShare
 from sightsmith.images.augmentation import Augmentation
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import choose_device
-from sightsmith.model.engines.layouts import safe_layouts
-from sightsmith.model.engines.program import Features, Program
+from sightsmith.model.engines.memory_formats import safe_memory_formats
+from sightsmith.model.engines.program import FeatureModule, Program
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.training.config import TrainConfig
 from sightsmith.training.distributed.parallel_network import ParallelNetwork
 from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.loop import loader
-from sightsmith.training.loop.device_augmentation import finished
+from sightsmith.training.loop.device_augmentation import augment_batch
 from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.recipes import RECIPES
 from sightsmith.training.loop.step import TrainStep
@@ -53,7 +52,7 @@ def exact(monkeypatch):
 def step_for(recipe, device=DEVICE):
     torch.manual_seed(0)
     objective = Objective(RECIPES[recipe], SINGLE_LABEL, [1] * 3, device)
-    step = TrainStep(TINY.build(3), objective, TrainConfig(), "fp32", ProcessGroup(device, Share()))
+    step = TrainStep(TINY.build(3), objective, TrainConfig(), "fp32", ProcessGroup(device, ProcessShare()))
     step.train_mode()
     return step
 
@@ -80,7 +79,9 @@ def test_gradients_equal_those_of_the_plain_network_on_the_cpu(family):
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.train()
     placed, pictures = copy.deepcopy(plain), torch.randn(4, *spec.size, 3).permute(0, 3, 1, 2)
-    forward = ParallelNetwork(placed, TrainConfig(checkpoint_activations=True), ProcessGroup(DEVICE, Share())).forward
+    forward = ParallelNetwork(
+        placed, TrainConfig(checkpoint_activations=True), ProcessGroup(DEVICE, ProcessShare())
+    ).forward
     forward(pictures.to(DEVICE)).square().sum().backward()
     plain.double()(pictures.double().contiguous()).square().sum().backward()
     found, expected = (torch.cat([p.grad.cpu().flatten() for p in n.trunk.parameters()]) for n in (placed, plain))
@@ -95,7 +96,7 @@ def test_kernels_with_known_faults_get_contiguous_tensors(kind, family, kernel):
     spec, network = small_network(family)
     network.to(memory_format=torch.channels_last)
     for device, contiguous in (("cpu", False), (kind, True)):
-        with safe_layouts(device):
+        with safe_memory_formats(device):
             logits = network(torch.randn(2, *spec.size, 3).permute(0, 3, 1, 2))
         with Calls() as seen:
             logits.sum().backward()
@@ -131,7 +132,7 @@ def test_nothing_is_left_on_the_cpu_beside_fake_cuda_tensors(family):
         with cuda:
             network = spec.build(3)
         pixels, draws = torch.zeros(2, *spec.size, 3, dtype=torch.uint8, device=cuda), torch.ones(2, 6, device=cuda)
-        pictures = Preprocessing(size=spec.size).normalise(finished(pixels, draws, Augmentation(colour=0.4)), cuda)
+        pictures = Preprocessing(size=spec.size).normalise(augment_batch(pixels, draws, Augmentation(colour=0.4)), cuda)
         for task, labels in {SINGLE_LABEL: torch.zeros(2).long(), MULTI_LABEL: torch.ones(2, 3)}.items():
             objective = Objective(recipe, task, [1] * 3, cuda)
             loss = objective(partial(network, with_auxiliary=True), pictures, labels.to(cuda), Random(0))
@@ -144,12 +145,12 @@ def test_nothing_is_left_on_the_cpu_beside_fake_cuda_tensors(family):
 @pytest.mark.parametrize("augmentation", [Augmentation(colour=0.4), Augmentation(crop="shift", shift=0.2)])
 def test_an_accelerators_loader_gives_the_cpus_batches(colours, monkeypatch, augmentation, processes):
     examples = [Example(file.name, file.parent.name, str(file)) for file in sorted(colours.glob("*/*"))]
-    pictures, labels = ListedPictures(colours, examples), Labels(["blue", "green", "red"])
+    pictures, labels = ListedPictures(colours, examples), LabelEncoder(["blue", "green", "red"])
     reader = Reader(Preprocessing(size=(12, 16)), DecodeOptions(workers=2))
 
     def batches(device):
-        feeder = loader.Loader(reader, labels, device, Share())
-        return list(feeder.training(pictures, augmentation, Batching(8, 1, 1, 7), "seed", 2))
+        feeder = loader.Loader(reader, labels, device, ProcessShare())
+        return list(feeder.training_batches(pictures, augmentation, Batching(8, 1, 1, 7), "seed", 2))
 
     expected, started, process_map = batches(CPU), [], loader.process_map
     monkeypatch.setattr(loader.Loader, "accelerated", True)
@@ -174,13 +175,13 @@ def test_mixed_precision_learns_with_losses_read_late(colours, tmp_path, monkeyp
 
 def test_inference_takes_half_precision_only_where_it_agrees(monkeypatch):
     spec, network = small_network("coatnet-0")
-    program = Program(Features(network.to(DEVICE)), spec, Preprocessing(size=spec.size))
+    program = Program(FeatureModule(network.to(DEVICE)), spec, Preprocessing(size=spec.size))
     pixels = np.random.default_rng(0).integers(0, 256, (8, 1, 1, 3), np.uint8) + np.zeros((*spec.size, 3), np.uint8)
-    expected = program.eager(pixels, DEVICE)
+    expected = program.run_eager(pixels, DEVICE)
     for tolerance, name in ((0.03, "eager-fp16"), (0, "eager")):
         monkeypatch.setattr("sightsmith.model.engines.trial.HALF_TOLERANCE", tolerance)
         runner = Runner(program, Compute(DEVICE))
-        runner._half = "bf16"  # as on a recent GPU
+        runner._half_precision_to_try = "bf16"  # as on a recent GPU
         np.testing.assert_allclose(runner(pixels), expected, atol=0.05)
         assert runner.name == name
 
@@ -204,7 +205,7 @@ def test_a_compiled_network_has_the_same_gradients(monkeypatch):
     plain = TINY.build(3)
     plain.trunk.stages["s0"] = pooled
     compiled = copy.deepcopy(plain)
-    ParallelNetwork(compiled, TrainConfig(compile=True), ProcessGroup(DEVICE, Share())).forward(
+    ParallelNetwork(compiled, TrainConfig(compile=True), ProcessGroup(DEVICE, ProcessShare())).forward(
         batch(0)[0]
     ).square().sum().backward()
     plain(batch(0, CPU)[0]).square().sum().backward()

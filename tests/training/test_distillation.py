@@ -52,7 +52,7 @@ def test_the_student_learns_the_teacher_and_not_only_the_labels(run, colours, mo
 
 @pytest.mark.parametrize("same_view", [False, True])
 def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, monkeypatch, same_view):
-    prepare, own = teacher.take_lesson, shutil.copytree(run, tmp_path / "teacher")
+    prepare, own = teacher.compute_distillation_targets, shutil.copytree(run, tmp_path / "teacher")
 
     def prepared(chosen, *arguments):
         kept = TeacherSnapshot(chosen.config, chosen.network.state_dict()) if same_view else None
@@ -64,7 +64,7 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
         if row["epoch"] == 2:
             raise RuntimeError
 
-    monkeypatch.setattr("sightsmith.training.resuming.take_lesson", prepared)
+    monkeypatch.setattr("sightsmith.training.resuming.compute_distillation_targets", prepared)
     options = STUDENT | {"teacher": own, "unlabelled": more, "recipe": {"mixup": 0.2}, "engine": "eager"}
     sightsmith.train(colours, tmp_path / "whole", **options)
     with pytest.raises(RuntimeError):
@@ -75,9 +75,9 @@ def test_it_resumes_exactly_without_its_teacher(run, colours, more, tmp_path, mo
 
 
 def test_with_time_to_spare_the_teacher_answers_the_students_view(run, colours, tmp_path, monkeypatch):
-    made, build = [], objective.Distillation.__init__
+    made, build = [], objective.DistillationObjective.__init__
     monkeypatch.setattr(
-        objective.Distillation, "__init__", lambda self, *a: (made.append((self, a)), build(self, *a))[1]
+        objective.DistillationObjective, "__init__", lambda self, *a: (made.append((self, a)), build(self, *a))[1]
     )
     sightsmith.train(colours, tmp_path, teacher=run, time="1h", **STUDENT)
     assert read(tmp_path / "metrics.json")["teacher"]["same_view"]
@@ -113,7 +113,9 @@ def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
     kind, timm_model, tmp_path, monkeypatch, empty_cache
 ):
     data = write_pictures(tmp_path / "data", 10, side=32)
-    monkeypatch.setattr("sightsmith.features.backbone.LADDER", [BackboneCandidate(timm_model["model"], 32, 0.0)])
+    monkeypatch.setattr(
+        "sightsmith.features.backbone.BACKBONE_CANDIDATES", [BackboneCandidate(timm_model["model"], 32, 0.0)]
+    )
     monkeypatch.setattr(backbone, "locate", lambda *_: timm_model["weights"])
     if kind == "run":
         sightsmith.train(data, kind := tmp_path / "teacher", **timm_model)

@@ -3,7 +3,7 @@ from helpers import TINY, files_of, read
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.features.backbone import width_for
+from sightsmith.features.backbone import width_for_work
 
 
 def test_the_plan_is_the_one_that_is_then_followed(colours, tmp_path):
@@ -21,7 +21,7 @@ def test_the_plan_is_the_one_that_is_then_followed(colours, tmp_path):
 
 
 def test_the_estimate_follows_the_steps_and_the_budget(colours, monkeypatch):
-    monkeypatch.setattr("sightsmith.training.fitters.fine_tuning.step_seconds", lambda *_: 10.0)
+    monkeypatch.setattr("sightsmith.training.fitters.fine_tuning.measure_training_seconds", lambda *_: 10.0)
     assert sightsmith.train(colours, model=TINY, epochs=5, dry_run=True)["seconds"] == pytest.approx(2400, abs=60)
     assert sightsmith.train(colours, model=TINY, time="10m", dry_run=True)["seconds"] == 600
 
@@ -34,7 +34,7 @@ def test_only_a_dry_run_needs_no_folder_on_the_command_line(cli, colours, timm_m
 
 
 def test_a_network_from_scratch_is_sized_to_its_budget(colours, monkeypatch):
-    assert [width_for(minutes * 60 * 90e9) for minutes in (0.5, 5, 15, 30, 10_000)] == [0.75, 0.75, 1, 1.25, 3]
+    assert [width_for_work(minutes * 60 * 90e9) for minutes in (0.5, 5, 15, 30, 10_000)] == [0.75, 0.75, 1, 1.25, 3]
     rates = {"fp32": 45e9, "bf16": 90e9}
     monkeypatch.setattr("sightsmith.training.fitters.linear_head.matrix_rate", lambda _, precision: rates[precision])
     for time, precision, width in ((None, "fp32", 0.75), ("30m", "fp32", 1), ("30m", "bf16", 1.25)):

@@ -10,11 +10,11 @@ from helpers import read
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.augmented_batches import ViewMaker
+from sightsmith.datasets.augmented_batches import BatchAugmenter
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.networks.network import Network
 from sightsmith.support.errors import Interrupted
-from sightsmith.training.budget import Budget, Length
+from sightsmith.training.budget import Budget, TrainingLength
 from sightsmith.training.loop import progressive_resizing
 from sightsmith.training.loop.step import TrainStep
 
@@ -33,7 +33,7 @@ def sides_in_training(monkeypatch):
 
 
 def test_pictures_grow_under_a_budget(colours, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(Length, "total_steps", lambda *_: 20)
+    monkeypatch.setattr(TrainingLength, "total_steps", lambda *_: 20)
     sides = sides_in_training(monkeypatch)
     model = sightsmith.train(colours, tmp_path, model=SMALL, time="1h")
     assert sides == [16] * 6 + [24] * 7 + [32] * 7 and model.config.preprocessing.size == (32, 32)
@@ -73,8 +73,8 @@ def test_they_keep_their_size_where_that_would_only_lose(colours, options):
 
 
 def test_the_pace_counts_the_cheaper_steps():
-    assert progressive_resizing.pace((32, 32)) == pytest.approx(0.3 * 4 + 0.35 * 16 / 9 + 0.35)
-    assert progressive_resizing.pace((16, 16)) == pytest.approx(1)
+    assert progressive_resizing.speed_up((32, 32)) == pytest.approx(0.3 * 4 + 0.35 * 16 / 9 + 0.35)
+    assert progressive_resizing.speed_up((16, 16)) == pytest.approx(1)
 
 
 def test_a_network_that_cannot_shrink_is_refused_before_training(colours, tmp_path):
@@ -91,7 +91,7 @@ def test_the_first_layer_keeps_its_whitening_while_the_rest_learns(colours, tmp_
 
 
 def test_each_epoch_mirrors_the_pictures_that_the_last_did_not(colours, tmp_path, monkeypatch):
-    mirrored, make = defaultdict(list), ViewMaker.__call__
+    mirrored, make = defaultdict(list), BatchAugmenter.__call__
 
     def noting(self, seeded):
         views = make(self, seeded)
@@ -99,7 +99,7 @@ def test_each_epoch_mirrors_the_pictures_that_the_last_did_not(colours, tmp_path
             mirrored[example.name].append(draws[0])
         return views
 
-    monkeypatch.setattr(ViewMaker, "__call__", noting)
+    monkeypatch.setattr(BatchAugmenter, "__call__", noting)
     sightsmith.train(colours, tmp_path, model=SMALL, epochs=3, batch_size=48)
     turns = np.array(list(mirrored.values()))
     assert turns.shape == (48, 3) and (np.diff(turns) != 0).all() and 10 < turns[:, 0].sum() < 38
@@ -108,7 +108,8 @@ def test_each_epoch_mirrors_the_pictures_that_the_last_did_not(colours, tmp_path
 def test_faster_steps_in_half_precision_leave_more_of_them_for_the_scoring(colours, tmp_path, monkeypatch):
     reserved = []
     monkeypatch.setattr(
-        "sightsmith.training.fitters.fine_tuning.Length", lambda *given: reserved.append(given[2]) or Length(*given)
+        "sightsmith.training.fitters.fine_tuning.TrainingLength",
+        lambda *given: reserved.append(given[2]) or TrainingLength(*given),
     )
     for precision in ("fp32", "bf16"):
         sightsmith.train(colours, tmp_path / precision, model=SMALL, epochs=1, precision=precision)

@@ -13,8 +13,8 @@ from torch import nn
 
 from sightsmith import SightsmithError
 from sightsmith.support import schema
-from sightsmith.training.budget import Budget, Length
-from sightsmith.training.loop.averaging import Average
+from sightsmith.training.budget import Budget, TrainingLength
+from sightsmith.training.loop.averaging import WeightAverage
 from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.optimizers import learning_rate, make_optimizer
 from sightsmith.training.loop.recipes import RECIPES, Recipe, find_recipe
@@ -94,10 +94,10 @@ def test_mixup_blends_pictures_and_targets_alike():
 
 def test_averaging_covers_batch_norm_and_suits_a_short_run():
     norm = nn.BatchNorm2d(1)
-    average = Average(norm, 0.9999)
+    average = WeightAverage(norm, 0.9999)
     norm.running_mean.fill_(11.0)
     average.update(1)  # decay 2/11
-    with average.in_place():
+    with average.swapped_in():
         assert norm.running_mean.item() == pytest.approx(9)
     assert norm.running_mean.item() == 11
     average.update(10**7)
@@ -121,7 +121,7 @@ def test_batches_fit_the_data_and_the_memory(pictures, processes, batch_size, to
 def test_a_budget_sets_the_number_of_steps(monkeypatch):
     now = [100.0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    length = Length(None, Budget(62, started=90), closing_steps=4)
+    length = TrainingLength(None, Budget(62, started=90), closing_steps=4)
     assert length.total_steps(1) > 100
     now[0] += 5
     assert length.total_steps(11) == 11 + 45 * 2 - 4
@@ -166,7 +166,7 @@ def test_a_bad_field_is_refused(tmp_path, text, message):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipes_survive_saving(name):
-    assert schema.parse(Recipe, schema.plain(RECIPES[name]), name) == RECIPES[name]
+    assert schema.parse(Recipe, schema.to_plain_values(RECIPES[name]), name) == RECIPES[name]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from helpers import TINY, TINY_TOML, Killed, assert_same_weights, die, finish, o
 import sightsmith
 from sightsmith import Interrupted, SightsmithError
 from sightsmith.runs.folder import RunDir
-from sightsmith.support.files import replacing
+from sightsmith.support.files import atomic_write
 from sightsmith.training.loop.step import TrainStep
 
 # Every source of state and chance at once.
@@ -212,9 +212,9 @@ def test_only_a_failed_write_is_reported_as_one(tmp_path):
         def write(self, _):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(SightsmithError, match="No space left"), replacing(tmp_path / "file"):
+    with pytest.raises(SightsmithError, match="No space left"), atomic_write(tmp_path / "file"):
         torch.save(torch.zeros(10_000), Full())
-    with pytest.raises(RuntimeError, match="CUDA error"), replacing(tmp_path / "file"):
+    with pytest.raises(RuntimeError, match="CUDA error"), atomic_write(tmp_path / "file"):
         raise RuntimeError("CUDA error")
     assert not list(tmp_path.iterdir())
 

@@ -8,7 +8,7 @@ from helpers import TINY, assert_same_weights, finish, read, start, weights_of, 
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.training.config import TrainConfig
@@ -294,7 +294,7 @@ def test_a_script_needs_no_main_guard_or_shared_memory(colours, tmp_path):
 
 def test_a_strided_1x1_on_few_channels_gets_its_true_gradient():
     network = sightsmith.create_model(TINY, 3, stem_widths=[4, 4])
-    ParallelNetwork(network, TrainConfig(), ProcessGroup(torch.device("cpu"), Share()))
+    ParallelNetwork(network, TrainConfig(), ProcessGroup(torch.device("cpu"), ProcessShare()))
     conv, x = network.trunk.stages["s1"][0].expand, torch.randn(16, 64, 64, 4).permute(0, 3, 1, 2)
     conv(x).backward(gradient := torch.randn(16, 32, 32, 32))
     expected = torch.einsum("nohw,nihw->oi", gradient, x[:, :, ::2, ::2])

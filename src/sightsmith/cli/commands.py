@@ -25,14 +25,14 @@ from typer.core import TyperCommand
 import sightsmith
 from sightsmith.support.console import print_json, say
 from sightsmith.support.options import (
-    ARGUMENT,
     COMMON,
     NO_DEFAULT,
+    POSITIONAL,
     PYTHON_ONLY,
     Declaration,
     Json,
     options_by_parameter,
-    public,
+    public_function,
 )
 
 # The commands, in the order in which `sightsmith --help` lists them.
@@ -156,7 +156,7 @@ def _build_command(name: str) -> Callable[..., None]:
 def _call_and_print(name: str, module: ModuleType, arguments: dict[str, Any]) -> int | None:
     """Do a command's work and print the result. Return the number of unreadable inputs, if the command counts them."""
     if hasattr(module, "command_line"):
-        return public(module.command_line)(**arguments)
+        return public_function(module.command_line)(**arguments)
 
     as_json = arguments.pop("json", False)
     result = getattr(sightsmith, name)(**arguments)
@@ -197,7 +197,7 @@ def _typer_parameter(option: Declaration) -> inspect.Parameter:
     metavar = option.option.metavar or "|".join(_choices(option.input_type)) or None
     help_settings: dict[str, Any] = {"help": option.help, "metavar": metavar, "show_default": False}
 
-    if ARGUMENT in option.marks:
+    if POSITIONAL in option.marks:
         typer_info = typer.Argument(**help_settings, rich_help_panel=_ARGUMENTS_SECTION)
     else:
         flags = option.flag

@@ -7,29 +7,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from sightsmith.curation.auditing.page import write_audit_page
-from sightsmith.curation.label_table import check_files
+from sightsmith.curation.label_table import require_pictures_on_disk
 from sightsmith.datasets.finding import Data, check_table_flags, open_data, read_layout
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, TaskOptions
-from sightsmith.datasets.reader import Decoding
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.reader import LenientDecodeOptions
+from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.support.console import chance, printable, table
-from sightsmith.support.errors import require, some
+from sightsmith.support.console import print_table, printable
+from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Only, Option, public
+from sightsmith.support.formatting import probability_text
+from sightsmith.support.options import POSITIONAL, OfferOnly, Option, public_function
 from sightsmith.support.outputs import output_file, output_path
 
 _MAX_PRINTED_ROWS = 20  # for each kind of finding
 _MAX_PRINTED_PATHS = 3  # in one row
 
 
-@public
+@public_function
 def audit(
-    data: Annotated[Data, Option("Pictures in any form that train takes, or a folder without labels."), ARGUMENT],
+    data: Annotated[Data, Option("Pictures in any form that train takes, or a folder without labels."), POSITIONAL],
     *,
     report: Annotated[PathLike | None, Option("Write the findings as a page too.", "FILE.html")] = None,
     write: Annotated[
@@ -37,10 +37,10 @@ def audit(
         Option("Write a new table for train, without unreadable files, copies and surely wrong labels.", "FILE.csv"),
     ] = None,
     find_groups: FindGroups = True,
-    kind: Annotated[TaskOptions, Only("numeric")],
+    kind: Annotated[TaskOptions, OfferOnly("numeric")],
     network: NetworkOptions,
     reading: DataOptions,
-    decoding: Decoding,
+    decoding: LenientDecodeOptions,
     hardware: Hardware,
 ) -> dict[str, Any]:
     """Find unreadable files, copies, doubtful labels and oddities. Changes no picture.
@@ -65,7 +65,9 @@ def audit(
     layout.announce(notes=layout.from_table)
     splits = _list_splits(layout, root=source if isinstance(source, Path) else "")
     if table_file:
-        check_files((example for pictures in splits.values() for example in pictures.in_order()), "--write")
+        require_pictures_on_disk(
+            (example for pictures in splits.values() for example in pictures.in_order()), "--write"
+        )
 
     findings = run_audit(
         splits, layout.task, network, hardware, decoding, needs_weights=bool(table_file), find_groups=find_groups
@@ -73,7 +75,7 @@ def audit(
     if table_file:
         findings.result["written"] = write_clean_table(table_file, findings)
     if page_file:
-        data_name = source.resolve().name if isinstance(source, Path) else source.title
+        data_name = source.resolve().name if isinstance(source, Path) else source.display_name
         write_audit_page(
             page_file, data_name, findings.result, findings.examples, findings.split_names, decoding.max_pixels
         )
@@ -83,7 +85,7 @@ def audit(
 def _list_splits(layout: Layout, root: Path | str) -> dict[str, Pictures]:
     """Return the pictures of each split as a list. Data without labels is one split, called "unlabelled"."""
     splits = layout.splits or {"unlabelled": ListedPictures(root, layout.unlabelled)}
-    return {name: pictures.listed() for name, pictures in splits.items()}
+    return {name: pictures.as_listed() for name, pictures in splits.items()}
 
 
 def show(result: dict[str, Any]) -> None:
@@ -94,7 +96,7 @@ def show(result: dict[str, Any]) -> None:
     _print_section("Unreadable files", ("path", "cause"), list(result["errors"].items()), "<<")
     _print_copies(result)
 
-    shots = [(len(paths), some(paths, _MAX_PRINTED_PATHS)) for paths in result["repeated_shots"]]
+    shots = [(len(paths), short_list(paths, _MAX_PRINTED_PATHS)) for paths in result["repeated_shots"]]
     _print_section("Bursts and repeated shots", ("pictures", "paths"), shots, "><")
     if result["labels_judged_by"]:
         _print_label_issues(result)
@@ -112,7 +114,7 @@ def _print_section(heading: str, header: Sequence[str], rows: Sequence[Sequence[
         line += f" (the first {_MAX_PRINTED_ROWS}; --json lists all)"
     print(line)
     if rows:
-        table(header, rows[:_MAX_PRINTED_ROWS], align)
+        print_table(header, rows[:_MAX_PRINTED_ROWS], align)
 
 
 def _print_classes(counts: dict[str, dict[str, int]]) -> None:
@@ -135,7 +137,7 @@ def _print_copies(result: dict[str, Any]) -> None:
     harmful_rows, harmless_rows = [], []
     for paths in result["duplicates"]:
         kinds = [kind for kind, first_paths in first_paths_by_kind.items() if paths[0] in first_paths]
-        row = ", ".join(kinds) or "alike", some(paths, _MAX_PRINTED_PATHS)
+        row = ", ".join(kinds) or "alike", short_list(paths, _MAX_PRINTED_PATHS)
         if "across splits" in kinds or "across classes" in kinds:
             harmful_rows.append(row)
         else:
@@ -146,7 +148,7 @@ def _print_copies(result: dict[str, Any]) -> None:
 def _print_label_issues(result: dict[str, Any]) -> None:
     """Print the labels that may be wrong, and an estimate of how many are."""
     rows = [
-        (issue["path"], issue["label"] or "(none)", issue["suggested"] or "(none)", chance(issue["doubt"]))
+        (issue["path"], issue["label"] or "(none)", issue["suggested"] or "(none)", probability_text(issue["doubt"]))
         for issue in result["label_issues"]
     ]
     _print_section("Labels in doubt", ("path", "label", "suggested", "doubt"), rows, "<<<>")
@@ -169,4 +171,4 @@ def _print_clean_table(written: dict[str, Any], were_labels_judged: bool) -> Non
         line += " Left out:"
     print(line)
     for reason, paths in paths_by_reason.items():
-        print(printable(f"  {len(paths):,}, {reason}: {some(paths, _MAX_PRINTED_PATHS)}"))
+        print(printable(f"  {len(paths):,}, {reason}: {short_list(paths, _MAX_PRINTED_PATHS)}"))

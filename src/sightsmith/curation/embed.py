@@ -6,20 +6,20 @@ from typing import Annotated, Any
 import numpy as np
 
 from sightsmith.curation.feature_inputs import CollectionOptions, FeatureOptions, PictureCollection, list_examples
-from sightsmith.datasets.reader import DecodeOptions, commonest_cause
+from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import printable
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.support.outputs import output_file
 from sightsmith.support.ownership import write_with_receipt
 
 _DATA = Option("Pictures in any form that train takes. They need no labels.")
 
 
-@public
+@public_function
 def embed(
     data: Annotated[PictureCollection, _DATA],
     out: Annotated[PathLike | None, Option("A .npz file for the arrays `paths` and `features`.")] = None,
@@ -38,11 +38,11 @@ def embed(
 
     file = None if out is None else output_file(out, "--out", ".npz", data, reading.pictures)
     examples = list_examples(data, reading)
-    extractor = extractor_for(examples, network.part(NetworkOptions), hardware, decoding)
+    extractor = extractor_for(examples, network.subset(NetworkOptions), hardware, decoding)
 
     readable_indices, features = features_of(examples, extractor)
     skipped = extractor.reader.skipped
-    require(readable_indices, f"No picture can be read{commonest_cause(skipped)}; give others.")
+    require(readable_indices, f"No picture can be read{commonest_skip_reason(skipped)}; give others.")
     paths = np.array([str(examples[index]) for index in readable_indices])
 
     if file:
@@ -53,7 +53,7 @@ def embed(
 
 
 def command_line(
-    data: Annotated[str, _DATA, ARGUMENT], out: Annotated[str, Option("The file to write.", "FILE.npz")], **flags: Any
+    data: Annotated[str, _DATA, POSITIONAL], out: Annotated[str, Option("The file to write.", "FILE.npz")], **flags: Any
 ) -> int:
     """Run `embed` as a command, for which `--out` is required. Return the number of files that could not be read."""
     result = embed(data, out, **flags)

@@ -8,16 +8,16 @@ from typing import Annotated, Any
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, every_picture, open_data
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.dataframes import is_frame
-from sightsmith.datasets.sources.memory import from_memory, input_pictures
-from sightsmith.networks.options import NetworkOptions, model_value
+from sightsmith.datasets.sources.dataframes import is_in_memory_table
+from sightsmith.datasets.sources.memory import list_input_pictures, read_in_memory_data
+from sightsmith.networks.options import NetworkOptions, parse_model_option
 from sightsmith.support.errors import require
-from sightsmith.support.options import COMMON, Only, Option
+from sightsmith.support.options import COMMON, OfferOnly, Option
 
 # Anything that `train` reads, or a plain sequence of pictures.
 PictureCollection = Data | Iterable[Any]
 # The data options that say where the pictures are. Those about labels and splits do not apply.
-CollectionOptions = Annotated[DataOptions, Only("ignore pictures path_column")]
+CollectionOptions = Annotated[DataOptions, OfferOnly("ignore pictures path_column")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,18 +26,18 @@ class FeatureOptions(NetworkOptions):
 
     model: Annotated[
         str | dict[str, Any],
-        Option("A run, or a pretrained network. Default: DINOv2-S.", "NAME|RUN", parse=model_value),
+        Option("A run, or a pretrained network. Default: DINOv2-S.", "NAME|RUN", parse=parse_model_option),
         COMMON,
     ] = "auto"
 
 
 def list_examples(data: PictureCollection, options: DataOptions) -> list[Example]:
     """Return an example for every picture in the data, whether or not it has a label."""
-    if isinstance(data, str | os.PathLike) or is_frame(data):
+    if isinstance(data, str | os.PathLike) or is_in_memory_table(data):
         examples = every_picture(open_data(data), options)  # type: ignore[arg-type]
     else:
-        pictures = input_pictures(data)
+        pictures = list_input_pictures(data)
         no_labels = [None] * len(pictures)
-        examples = from_memory((pictures, no_labels)).examples
+        examples = read_in_memory_data((pictures, no_labels)).examples
     require(examples, f"There is no picture in {data}; give a folder or a table of them.")
     return examples

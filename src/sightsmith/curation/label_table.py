@@ -11,7 +11,7 @@ from pathlib import Path
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.tables.text import BYTE_ORDER_MARK
 from sightsmith.support.errors import require
-from sightsmith.support.files import make_folder, replacing
+from sightsmith.support.files import atomic_write, make_folder
 
 # Control characters; a backslash, which is read as a slash; and the surrogates that stand for bytes that are not UTF-8.
 _UNWRITABLE_CHARACTER = re.compile(r"[\x00-\x1f\\\ud800-\udfff]")
@@ -19,7 +19,7 @@ _UNWRITABLE_CHARACTER = re.compile(r"[\x00-\x1f\\\ud800-\udfff]")
 _UNSAFE_FIRST_CHARACTERS = ("=", "+", "-", "@", " ", "'", '"')
 
 
-def check_files(examples: Iterable[Example], command: str) -> None:
+def require_pictures_on_disk(examples: Iterable[Example], command: str) -> None:
     """Refuse pictures that have no path for a table to name, such as those in an archive."""
     require(
         all(isinstance(example.source, str) for example in examples),
@@ -44,7 +44,7 @@ def write_table(file: Path, header: Sequence[str], rows: Iterable[Sequence[str]]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([header, *rows])
     make_folder(file.parent)
-    with replacing(file) as stream:
+    with atomic_write(file) as stream:
         stream.write(encode_table(text.getvalue()))
 
 

@@ -10,23 +10,24 @@ from sightsmith.curation.labelling.listing import Listing
 from sightsmith.datasets.finding import Data, open_data
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Decoding
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.reader import LenientDecodeOptions
+from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.support.console import command, say
+from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require_extra
-from sightsmith.support.files import PathLike, locked
-from sightsmith.support.listening import Port, listening, run
-from sightsmith.support.options import ARGUMENT, Option, between, public
-from sightsmith.support.outputs import check_file, output_path
+from sightsmith.support.files import PathLike, hold_lock
+from sightsmith.support.formatting import command_text
+from sightsmith.support.options import POSITIONAL, Option, between, public_function
+from sightsmith.support.outputs import check_output_name, output_path
+from sightsmith.support.web_server import Port, open_listener, run_app
 
 _HOST = "127.0.0.1"
 
 
-@public
+@public_function
 def review(
-    data: Annotated[Data, Option("A folder or a table of pictures, with labels, without, or both."), ARGUMENT],
+    data: Annotated[Data, Option("A folder or a table of pictures, with labels, without, or both."), POSITIONAL],
     out: Annotated[PathLike, Option("The table of labels, for train. Give it again to continue.", "FILE.csv")],
     *,
     unlabelled: Annotated[
@@ -37,7 +38,7 @@ def review(
     find_groups: FindGroups = True,
     network: NetworkOptions,
     reading: DataOptions,
-    decoding: Decoding,
+    decoding: LenientDecodeOptions,
     hardware: Hardware,
 ) -> builtins.list[str] | None:
     """Label pictures and check labels, on a local page.
@@ -49,7 +50,7 @@ def review(
 
     table = output_path(out, "--out")
     unlabelled_folder = None if unlabelled is None else Path(unlabelled).expanduser()
-    listing = _pictures(data, unlabelled_folder, table, replace(reading, videos=False))
+    listing = open_listing(data, unlabelled_folder, table, replace(reading, videos=False))
 
     if list is not None:
         session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
@@ -62,15 +63,15 @@ def review(
 
     lock_file = table.with_name(f".{table.name}.lock")
     message_if_locked = f"Another review is writing to {table}; use its page, or stop it."
-    with locked(lock_file, table, message_if_locked), listening(_HOST, port) as listener:
+    with hold_lock(lock_file, table, message_if_locked), open_listener(_HOST, port) as listener:
         session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
         with session.lock:
             # Deciding nothing writes the table, so a folder that cannot be written to is reported at the start.
             session.store.decide({})
         with session.features.running_in_background():
-            run(make_app(session), listener, _HOST)
+            run_app(make_app(session), listener, _HOST)
 
-    say(f"{table} has {session.counts()['labelled']:,} labels. Next: {command('train', table, '--out', 'RUN')}")
+    say(f"{table} has {session.counts()['labelled']:,} labels. Next: {command_text('train', table, '--out', 'RUN')}")
     return None
 
 
@@ -80,7 +81,7 @@ def show(paths: list[str] | None) -> None:
         print(path)
 
 
-def _pictures(data: Data, unlabelled_folder: Path | None, table: Path, options: DataOptions) -> Listing:
+def open_listing(data: Data, unlabelled_folder: Path | None, table: Path, options: DataOptions) -> Listing:
     """Check that the data can be reviewed and the table written, and return a listing of the pictures."""
     source = open_data(data)
     if isinstance(source, ListedPictures):
@@ -89,5 +90,5 @@ def _pictures(data: Data, unlabelled_folder: Path | None, table: Path, options: 
     # An output must not overwrite an input, but a review may go on from its own table.
     is_table_the_data = isinstance(source, Path) and source.resolve() == table.resolve()
     protected_data = None if is_table_the_data else source
-    check_file(output_path(table, "--out", protected_data, unlabelled_folder), "--out", ".csv")
+    check_output_name(output_path(table, "--out", protected_data, unlabelled_folder), "--out", ".csv")
     return Listing(source, unlabelled_folder, table, options)

@@ -13,12 +13,12 @@ from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import print_json, printable
 from sightsmith.support.errors import SightsmithError, UnreadablePicture
-from sightsmith.support.options import ARGUMENT, Json, Option, at_least, public
+from sightsmith.support.options import POSITIONAL, Json, Option, at_least, public_function
 
 _AMONG = Option("The pictures to search, in any form that train takes. They need no labels.", "DATA")
 
 
-@public
+@public_function
 def similar(
     picture: Annotated[PictureSource | Any, Option("A file, or a picture in memory.")],
     among: Annotated[PictureCollection, _AMONG],
@@ -36,7 +36,7 @@ def similar(
     # These import torch, which `--help` does without.
     from sightsmith.features.collection import extractor_for, indexed_features
     from sightsmith.features.head import views_of
-    from sightsmith.features.neighbours import nearest
+    from sightsmith.features.neighbours import find_most_similar
 
     query_file = Path(picture).expanduser() if isinstance(picture, str | os.PathLike) else None
     try:
@@ -44,7 +44,7 @@ def similar(
             # A wrong path should fail at once, before the collection is listed and the network loaded.
             check_header(query_file, decoding.max_pixels)
         examples = list_examples(among, reading)
-        extractor = extractor_for(examples, network.part(NetworkOptions), hardware, decoding)
+        extractor = extractor_for(examples, network.subset(NetworkOptions), hardware, decoding)
         preprocessing = extractor.reader.preprocessing
         query_picture = preprocessing.read(query_file or picture, decoding.max_pixels)
         [query_features] = extractor.runner(np.stack([preprocessing.pixels(query_picture)]))
@@ -53,7 +53,9 @@ def similar(
 
     readable_indices, features = indexed_features(examples, extractor, _collection_name(among))
     # One more is asked for, since the query's own file may be in the collection.
-    neighbours = nearest(query_features, features.__getitem__, len(features), views_of(extractor.network), top + 1)
+    neighbours = find_most_similar(
+        query_features, features.__getitem__, len(features), views_of(extractor.network), top + 1
+    )
     matches = []
     for row, similarity in neighbours:
         example = examples[readable_indices[row]]
@@ -71,7 +73,7 @@ def _collection_name(collection: PictureCollection) -> str:
 
 
 def command_line(
-    picture: Annotated[str, Option("The picture to look for."), ARGUMENT],
+    picture: Annotated[str, Option("The picture to look for."), POSITIONAL],
     among: Annotated[str, _AMONG],
     json: Json = False,
     **flags: Any,

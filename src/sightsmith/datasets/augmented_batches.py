@@ -17,7 +17,7 @@ from sightsmith.images.augmentation import Augmentation
 
 
 @dataclass(frozen=True)
-class Views:
+class AugmentedBatch:
     """A batch of training pictures, either fully augmented or only cropped."""
 
     pixels: np.ndarray  # N×H×W×3 bytes
@@ -28,7 +28,7 @@ class Views:
 
 
 @dataclass(frozen=True)
-class ViewMaker:
+class BatchAugmenter:
     """Reads and augments the pictures of a batch. It can be pickled, to be sent to a worker process."""
 
     reader: Reader
@@ -36,7 +36,7 @@ class ViewMaker:
     crop_only: bool  # whether the changes after the crop are only drawn here, and left for the training loop to make
     epoch: int = 0
 
-    def __call__(self, examples_and_seeds: Sequence[tuple[Example, str]]) -> Views:
+    def __call__(self, examples_and_seeds: Sequence[tuple[Example, str]]) -> AugmentedBatch:
         """Return the batch of these examples. Each picture's random changes come from its own seed."""
         augmentation = self.augmentation
         preprocessing = self.reader.preprocessing
@@ -48,7 +48,7 @@ class ViewMaker:
             random = Random(seed)
             flip_counter = self._flip_counter(example)
             if self.crop_only:
-                pixels[index] = np.asarray(augmentation.cropped(picture, preprocessing, random))
+                pixels[index] = np.asarray(augmentation.crop_picture(picture, preprocessing, random))
                 changes = augmentation.draw_changes(random, flip_counter)
                 shift = augmentation.draw_shift(preprocessing.size, random)
                 draws.append([*changes, *shift])
@@ -56,7 +56,7 @@ class ViewMaker:
                 pixels[index] = augmentation.apply(picture, preprocessing, random, flip_counter)
 
         examples = [example for example, _ in examples_and_seeds]
-        return Views(pixels, np.array(draws, np.float32) if draws else None, examples)
+        return AugmentedBatch(pixels, np.array(draws, np.float32) if draws else None, examples)
 
     def _flip_counter(self, example: Example) -> int:
         """Return the epoch plus a hash of the picture, so that alternating flips mirror about half in each epoch."""

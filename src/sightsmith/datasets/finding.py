@@ -11,19 +11,22 @@ from typing import Annotated, Any
 from braceexpand import braceexpand
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.relabelling import apply_implied_label, parse_values, rename_classes
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.dataframes import Frame, as_frame, is_frame
-from sightsmith.datasets.sources.folders.class_folders import matched_examples
-from sightsmith.datasets.sources.folders.detection import leave_masks_out
-from sightsmith.datasets.sources.folders.downloads import read_download
+from sightsmith.datasets.sources.dataframes import InMemoryTable, as_in_memory_table, is_in_memory_table
+from sightsmith.datasets.sources.folders.class_folders import pattern_labelled_examples
+from sightsmith.datasets.sources.folders.detection import remove_masks
+from sightsmith.datasets.sources.folders.reading import read_folder
 from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
-from sightsmith.datasets.sources.label_values import marks_note, meanings, measurement_notes, twin_notes
-from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
-from sightsmith.datasets.sources.memory import InMemory, from_memory
+from sightsmith.datasets.sources.label_values import (
+    check_for_measurements,
+    interpret_labels,
+    missing_marker_warnings,
+    near_duplicate_label_warnings,
+)
+from sightsmith.datasets.sources.memory import InMemoryData, read_in_memory_data
 from sightsmith.datasets.sources.names import (
     PICTURE_EXTENSIONS,
     extension,
@@ -31,31 +34,32 @@ from sightsmith.datasets.sources.names import (
     may_be_picture,
     nfc,
     split_of,
-    topic,
+    topic_words,
 )
-from sightsmith.datasets.sources.shards.parquet import parquet_rows
-from sightsmith.datasets.sources.shards.tars import samples
+from sightsmith.datasets.sources.pictures import ListedPictures, Pictures, with_rarest_label
+from sightsmith.datasets.sources.shards.parquet import read_parquet_examples
+from sightsmith.datasets.sources.shards.tars import read_shard_samples
 from sightsmith.datasets.sources.shards.webdataset import ShardPictures
-from sightsmith.datasets.sources.tables.reading import read_frame, read_table
-from sightsmith.datasets.sources.tables.sheets import is_table
-from sightsmith.datasets.sources.videos import with_frames
+from sightsmith.datasets.sources.tables.parsing import is_table
+from sightsmith.datasets.sources.tables.reading import read_in_memory_table, read_table
+from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.support.console import say
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option
+from sightsmith.support.options import POSITIONAL, Option
 from sightsmith.support.ownership import is_run
 from sightsmith.tasks import DEFAULT_TASK, task_for_data
 from sightsmith.tasks.parts.reading import Reading
 from sightsmith.tasks.task import Task
 
-Data = PathLike | InMemory | Frame | ListedPictures  # as a caller gives it
-Opened = Path | ListedPictures | Frame
+Data = PathLike | InMemoryData | InMemoryTable | ListedPictures  # as a caller gives it
+Opened = Path | ListedPictures | InMemoryTable
 DataArgument = Annotated[
     Data,
     Option(
         "A folder, table, zip archive, shards or Parquet; in Python also a DataFrame, (pictures, labels) or a Dataset."
     ),
-    ARGUMENT,
+    POSITIONAL,
 ]
 MAX_PATTERN_FILES = 100_000
 
@@ -64,10 +68,10 @@ def open_data(data: Data) -> Opened:
     """A path that exists, a brace pattern of such paths, or the pictures of data in memory."""
     if isinstance(data, ListedPictures):
         return data
-    if isinstance(data, Frame) or is_frame(data):
-        return as_frame(data)
+    if isinstance(data, InMemoryTable) or is_in_memory_table(data):
+        return as_in_memory_table(data)
     if not isinstance(data, str | os.PathLike):
-        return from_memory(data)
+        return read_in_memory_data(data)
     _expanded(path := Path(data).expanduser())
     return path
 
@@ -92,7 +96,7 @@ def read_layout(
     layout = _list_source(data, options, known, reading)
 
     apply_implied_label(layout, reading, scoring, source)
-    multi_label_splits = [pictures for pictures in layout.splits.values() if pictures.several]
+    multi_label_splits = [pictures for pictures in layout.splits.values() if pictures.multi_label]
     layout.task = task_for_data(task, multi_label=bool(multi_label_splits)).with_labels(layout.labels())
     for pictures in multi_label_splits:
         layout.task.reading.check_multi_label_data(pictures.root)
@@ -100,7 +104,7 @@ def read_layout(
     if options.videos:
         for name, pictures in layout.splits.items():
             if isinstance(pictures, ListedPictures):
-                layout.splits[name] = replace(pictures, examples=with_frames(pictures.examples, layout))
+                layout.splits[name] = replace(pictures, examples=expand_videos(pictures.examples, layout))
     parse_values(layout, reading, source)
 
     if not (layout.splits or (layout.unlabelled and not need_labels)):
@@ -118,10 +122,10 @@ def _list_source(data: Opened, options: DataOptions, known: Collection[str], rea
                 reading.check_value(example.value, example)
         layout = Layout()
         rows = ((example, None) for example in data.examples)
-        layout.splits = _divided(rows, data.root, replace(options, multi_label=data.several), layout, known)
+        layout.splits = _divided(rows, data.root, replace(options, multi_label=data.multi_label), layout, known)
         return layout
-    if isinstance(data, Frame):
-        return read_frame(data, options, known)
+    if isinstance(data, InMemoryTable):
+        return read_in_memory_table(data, options, known)
     if is_table(data):
         return read_table(data, options, known)
     if data.is_dir() or extension(data.name) == "zip":
@@ -132,11 +136,11 @@ def _list_source(data: Opened, options: DataOptions, known: Collection[str], rea
 
 
 def find_splits(
-    data: Opened, options: DataOptions = DataOptions(), labels: Labels | None = None
+    data: Opened, options: DataOptions = DataOptions(), labels: LabelEncoder | None = None
 ) -> dict[str, Pictures]:
     """The pictures by split name. Data without splits is all "train". `labels` are those of a model to be scored."""
     layout = (
-        read_layout(data, options, labels.numbers, task=labels.task, scoring=True)
+        read_layout(data, options, labels.class_numbers, task=labels.task, scoring=True)
         if labels
         else read_layout(data, options)
     )
@@ -145,7 +149,7 @@ def find_splits(
     return layout.splits
 
 
-def find_held_out(data: Opened, options: DataOptions, labels: Labels) -> Pictures:
+def find_held_out(data: Opened, options: DataOptions, labels: LabelEncoder) -> Pictures:
     """The pictures to score a model on: test, or else val, or else all."""
     splits = find_splits(data, options, labels)
     name = next(name for name in ("test", "val", "train") if name in splits)
@@ -158,11 +162,11 @@ def every_picture(data: Opened, options: DataOptions) -> list[Example]:
     """For a command that needs no labels, so that none is looked for."""
     if isinstance(data, ListedPictures):
         return data.examples
-    table = isinstance(data, Frame) or is_table(data)
+    table = isinstance(data, InMemoryTable) or is_table(data)
     unread = replace(options, label_from="()", split_column="none" if table else None)
     layout = read_layout(data, unread, need_labels=False)
     layout.warnings = []  # These are about labels, which are not needed here.
-    examples = with_frames(layout.unlabelled, layout)
+    examples = expand_videos(layout.unlabelled, layout)
     layout.announce(notes=False)
     return examples
 
@@ -194,7 +198,7 @@ def _expanded(path: Path) -> list[Path]:
         files = [path]
     require(len(files) <= MAX_PATTERN_FILES, f"{path} names over {MAX_PATTERN_FILES:,} files; give their folder.")
     missing = [file for file in files if not os.path.exists(file)]  # noqa: PTH110
-    require(not missing, f"There is no folder or table {some(missing, 3)}; check the path.")
+    require(not missing, f"There is no folder or table {short_list(missing, 3)}; check the path.")
     return list(dict.fromkeys(files))
 
 
@@ -209,15 +213,15 @@ def _read_tree(tree: Tree, options: DataOptions, known: Collection[str]) -> Layo
     # An index beside a shard is no picture.
     homes = {file.parent for file in packed}
     loose = (n for f in root.walk() for n in f.pictures if f.path not in homes or extension(n) in PICTURE_EXTENSIONS)
-    if packed and not tree.members and len(list(islice(loose, 4))) <= 3:
+    if packed and not tree.deferred_files and len(list(islice(loose, 4))) <= 3:
         return _read_packed(packed, root.path, options, layout, known)
     require(
         root.picture_count or not packed, f"{root.path} holds shards or Parquet files; unpack it, and give the folder."
     )
-    masks = leave_masks_out(tree, beside=options.label_from is None)
+    masks = remove_masks(tree, also_beside_pictures=options.label_from is None)
     if options.label_from is None or replace(options, multi_label=False) != options.for_paths:
-        return read_download(tree, options, known, masks)
-    layout.splits = _divided(matched_examples(tree, options.label_from), root.path, options, layout, known)
+        return read_folder(tree, options, known, masks)
+    layout.splits = _divided(pattern_labelled_examples(tree, options.label_from), root.path, options, layout, known)
     return layout
 
 
@@ -236,28 +240,33 @@ def _read_packed(files: list[Path], root: Path, options: DataOptions, layout: La
     if unnamed := by_split.pop("", None):
         require(
             "train" not in by_split,
-            f"{some(unnamed, 3)} names no split, unlike the other files; rename it, or leave it out with --ignore.",
+            f"{short_list(unnamed, 3)} names no split, unlike the other files; rename it, "
+            "or leave it out with --ignore.",
         )
         by_split["train"] = unnamed
     for name, own in by_split.items():
         folders = sorted({file.parent for file in own})
         require(
-            len({topic(folder.name) for folder in folders}) == 1,
-            f"{root} holds several data sets ({some(folders, 3)}); give the folder of one.",
+            len({topic_words(folder.name) for folder in folders}) == 1,
+            f"{root} holds several data sets ({short_list(folders, 3)}); give the folder of one.",
         )
-        layout.notes.append(f"Reading {some((file.name for file in own), 2)} as {name}.")
+        layout.notes.append(f"Reading {short_list((file.name for file in own), 2)} as {name}.")
     rows: list[tuple[Example, str | None]] = []
     for name, own in by_split.items():
         if "Parquet" in kinds:
             layout.from_table = True
             found = (
-                row for file in own for row in parquet_rows(file, file.relative_to(root).as_posix(), options, layout)
+                row
+                for file in own
+                for row in read_parquet_examples(file, file.relative_to(root).as_posix(), options, layout)
             )
             rows += ((example, (name == "train" and split) or name) for example, split in found)
         elif options.label_from or options.group_from:
-            names = ShardPictures.class_names(own[0].parent, root)
-            rows += ((example, name) for file in own for example in samples(file, names, options, deferred=True))
-        elif pictures := ShardPictures.at(own, root, options, layout):
+            names = ShardPictures.read_class_names(own[0].parent, root)
+            rows += (
+                (example, name) for file in own for example in read_shard_samples(file, names, options, deferred=True)
+            )
+        elif pictures := ShardPictures.from_files(own, root, options, layout):
             layout.splits[name] = pictures
     if rows:
         divided = _divided(rows, root, options, layout, known)
@@ -286,8 +295,8 @@ def _divided(
         group = options.group_of(example.name, example.group)
         by_split[split or "train"].append(replace(example, label="", labels=tuple(filter(None, labels)), group=group))
     found = {label for part in by_split.values() for example in part for label in example.labels}
-    meant = meanings(found, known, marks=not (options.label_from or options.literal))
-    layout.warnings += marks_note(meant, root)
+    meant = interpret_labels(found, known, detect_missing=not (options.label_from or options.literal))
+    layout.warnings += missing_marker_warnings(meant, root)
     for part in by_split.values() if any(label != name for label, name in meant.items()) else ():
         part[:] = [replace(e, labels=tuple(sorted({meant[label] for label in e.labels} - {""}))) for e in part]
     multi = options.multi_label or any(len(e.labels) > 1 for part in by_split.values() for e in part)
@@ -310,17 +319,17 @@ def _divided(
 
 def _check_labels(layout: Layout, options: DataOptions, known: Collection[str], source: object) -> None:
     counts = sum((part.class_counts() for part in layout.splits.values()), Counter[str]())
-    layout.warnings += twin_notes(counts, source)
+    layout.warnings += near_duplicate_label_warnings(counts, source)
     if layout.from_table and not (known or options.literal or options.label_from):
-        layout.warnings += measurement_notes(counts, layout.label_title, bool(options.label_column), source)
+        layout.warnings += check_for_measurements(counts, layout.label_title, bool(options.label_column), source)
 
 
 def _check_flags(layout: Layout, options: DataOptions) -> None:
     """No flag may do nothing in silence, and no group may straddle two splits."""
     reasons = set(layout.left_out.values())
-    listed = {name: part.listed().examples for name, part in layout.splits.items() if part.random_access}
+    listed = {name: part.as_listed().examples for name, part in layout.splits.items() if part.random_access}
     if listed and (idle := [glob for glob in options.ignore if f"--ignore {glob}" not in reasons]):
-        layout.file_warnings.append(f"--ignore {some(idle)} matches no file or folder.")
+        layout.file_warnings.append(f"--ignore {short_list(idle)} matches no file or folder.")
     if options.group_from and (alone := [e.name for part in listed.values() for e in part if not e.group]):
         problem = f"--group-from finds no group in {len(alone):,} paths, such as {alone[0]}"
         require(len(alone) < sum(map(len, listed.values())), f"{problem}; correct the pattern.")

@@ -5,15 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.support.console import warn
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import require, short_list
 from sightsmith.tasks import DEFAULT_TASK
 from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.task import Task
 
 
-class Labels:
+class LabelEncoder:
     """A model's classes and its task, which together say how a picture's labels are encoded.
 
     `numbers` gives the position of each class among the model's outputs, under its name and under any alias.
@@ -22,9 +22,9 @@ class Labels:
     def __init__(self, classes: Sequence[str], task: Task = DEFAULT_TASK, aliases: Mapping[str, str] | None = None):
         self.classes = list(classes)
         self.task = task
-        self.numbers = {name: number for number, name in enumerate(classes)}
+        self.class_numbers = {name: number for number, name in enumerate(classes)}
         for alias, name in (aliases or {}).items():
-            self.numbers[alias] = self.numbers[name]
+            self.class_numbers[alias] = self.class_numbers[name]
 
     def encode(self, examples: Sequence[Example]) -> np.ndarray:
         """Return the examples' labels as one array, in the task's form."""
@@ -42,7 +42,7 @@ class Labels:
         return metrics
 
     def _answer_numbers(self, example: Example) -> Sequence[float]:
-        class_numbers = [self.numbers[label] for label in example.all_labels if label in self.numbers]
+        class_numbers = [self.class_numbers[label] for label in example.all_labels if label in self.class_numbers]
         return self.task.reading.answer_numbers(class_numbers, example.value)
 
 
@@ -55,12 +55,12 @@ def unknown_classes(pictures: Pictures, known: Collection[str], strict: bool) ->
     unknown = {label: count for label, count in counts.items() if label not in known}
     require(
         len(unknown) < len(counts),
-        f"None of the classes in {pictures.root} ({some(counts)}) is among the model's ({some(known)}); "
+        f"None of the classes in {pictures.root} ({short_list(counts)}) is among the model's ({short_list(known)}); "
         "name them as the model's are named.",
     )
     if unknown:
-        problem = f"{pictures.root} has classes that the model is not trained on: {some(unknown, 10)}"
+        problem = f"{pictures.root} has classes that the model is not trained on: {short_list(unknown, 10)}"
         require(not strict, f"{problem}; rename or remove them, or drop --strict.")
-        left_out = "Those labels" if pictures.several else f"Their {sum(unknown.values())} pictures"
+        left_out = "Those labels" if pictures.multi_label else f"Their {sum(unknown.values())} pictures"
         warn(f"{problem}. {left_out} are left out of the score.")
     return unknown

@@ -11,7 +11,7 @@ from sightsmith.tasks import DEFAULT_TASK
 from sightsmith.tasks.task import Task
 
 if TYPE_CHECKING:
-    from sightsmith.datasets.sources.base import Pictures
+    from sightsmith.datasets.sources.pictures import Pictures
 
 
 @dataclass

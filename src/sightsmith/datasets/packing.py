@@ -16,19 +16,19 @@ from PIL import Image
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, find_splits, open_data
-from sightsmith.datasets.grouping.groups import FindGroups, settle
-from sightsmith.datasets.grouping.signatures import small_reader
+from sightsmith.datasets.grouping.groups import FindGroups, assign_groups
+from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
+from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.sources.shards.webdataset import INDEX_FILE, Shard
-from sightsmith.images.decoding import Deferred, opened
+from sightsmith.images.decoding import Deferred, open_header
 from sightsmith.support import schema
-from sightsmith.support.console import command, printable, track
+from sightsmith.support.console import printable, track
 from sightsmith.support.errors import require
-from sightsmith.support.files import PathLike, make_folder, replacing, write_failure, write_json
-from sightsmith.support.options import ARGUMENT, Only, Option, above, public
+from sightsmith.support.files import PathLike, atomic_write, make_folder, write_failure, write_json
+from sightsmith.support.formatting import command_text
+from sightsmith.support.options import POSITIONAL, OfferOnly, Option, above, public_function
 from sightsmith.support.outputs import output_path
 
 MAX_SHARD_PICTURES = 10_000
@@ -36,15 +36,15 @@ MAX_SHARD_PICTURES = 10_000
 _EXTENSIONS_BY_FORMAT = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
 
 
-@public
+@public_function
 def pack(
-    data: Annotated[Data, Option("Labelled pictures, in any form that train takes."), ARGUMENT],
+    data: Annotated[Data, Option("Labelled pictures, in any form that train takes."), POSITIONAL],
     out: Annotated[PathLike | None, Option("The shards' folder. Default: DATA-shards, beside the data.", "DIR")] = None,
     *,
     shard_mb: Annotated[float, Option("The size of a shard, in megabytes.", check=above(0))] = 256,
     find_groups: FindGroups = True,
     reading: DataOptions,
-    decoding: Annotated[DecodeOptions, Only("strict max_pixels")],
+    decoding: Annotated[DecodeOptions, OfferOnly("strict max_pixels")],
 ) -> Path:
     """Write pictures as WebDataset tar shards, for data too large to list.
 
@@ -60,7 +60,7 @@ def pack(
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
 
     first_split = splits.get("train") or next(iter(splits.values()))
-    reader = small_reader(decoding, first_split)
+    reader = make_preview_reader(decoding, first_split)
     readable_splits = {name: _readable_pictures(pictures, reader) for name, pictures in splits.items()}
     grouped_splits = _name_groups(readable_splits, reader, find_groups)
     _write_splits(grouped_splits, out, shard_mb * 2**20, decoding.max_pixels)
@@ -69,22 +69,22 @@ def pack(
 
 def show(folder: Path) -> None:
     """Print the result of `pack` for the command line: the command that trains on the shards."""
-    print(f"Next: {printable(command('train', folder, '--out', 'RUN'))}")
+    print(f"Next: {printable(command_text('train', folder, '--out', 'RUN'))}")
 
 
 def _readable_pictures(pictures: Pictures, reader: Reader) -> ListedPictures:
     """Return the pictures of a split that can be read. Refuse a split that cannot be packed."""
     require(pictures.random_access, f"{pictures.root} is packed already; give it to train as it is.")
-    require(not pictures.several, "Shards hold one label to a picture; give the table to train as it is.")
-    readable = pictures.listed().checked(reader)
-    require(readable, f"No picture in {pictures.root} can be read{commonest_cause(reader.skipped)}; give others.")
+    require(not pictures.multi_label, "Shards hold one label to a picture; give the table to train as it is.")
+    readable = pictures.as_listed().keep_readable(reader)
+    require(readable, f"No picture in {pictures.root} can be read{commonest_skip_reason(reader.skipped)}; give others.")
     return readable
 
 
 def _name_groups(splits: dict[str, ListedPictures], reader: Reader, find_groups: bool) -> dict[str, ListedPictures]:
     """Find the groups across all splits, and set each picture's `subject` to its group's name, or "" if it is alone."""
     all_examples = [example for pictures in splits.values() for example in pictures.examples]
-    grouped_examples = settle(all_examples, reader, find_groups).examples
+    grouped_examples = assign_groups(all_examples, reader, find_groups).examples
     group_sizes = Counter(example.group_id for example in grouped_examples)
 
     named_examples = (
@@ -139,7 +139,7 @@ def _write_split(pictures: ListedPictures, folder: Path, shard_bytes: float, max
         shards.append(_write_shard(folder / f"{number:06}.tar", examples, class_numbers, max_pixels))
 
     group_count = len({example.subject for example in pictures.examples if example.subject})
-    index = {"classes": classes, "groups": group_count, "shards": [schema.plain(shard) for shard in shards]}
+    index = {"classes": classes, "groups": group_count, "shards": [schema.to_plain_values(shard) for shard in shards]}
     write_json(folder / INDEX_FILE, index)
 
 
@@ -161,7 +161,7 @@ def _divide_into_shards(examples: list[Example], shard_bytes: float) -> Iterator
 def _write_shard(file: Path, examples: list[Example], class_numbers: Mapping[str, int], max_pixels: int) -> Shard:
     """Write one tar file, and return its entry for the index."""
     digest = hashlib.sha256()
-    with replacing(file) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
+    with atomic_write(file) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
         for position, example in enumerate(examples):
             for suffix, content in _sample_members(example, class_numbers[example.label], max_pixels).items():
                 header = tarfile.TarInfo(f"{file.stem}-{position:05}.{suffix}")
@@ -175,7 +175,7 @@ def _write_shard(file: Path, examples: list[Example], class_numbers: Mapping[str
 def _sample_members(example: Example, class_number: int, max_pixels: int) -> dict[str, bytes]:
     """Return the content of each member of a picture's sample, by the suffix of the member's name."""
     content = _picture_bytes(example)
-    with opened(content, max_pixels) as picture:
+    with open_header(content, max_pixels) as picture:
         picture_format = str(picture.format)
     picture_extension = _EXTENSIONS_BY_FORMAT.get(picture_format, picture_format.lower())
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.look_alikes import thumbnails_of
-from sightsmith.datasets.sources.names import MASK_LETTERS, extension, mask_word, words
-from sightsmith.images.decoding import opened
+from sightsmith.datasets.sources.names import MASK_WORD_PATTERN, extension, find_mask_word, words_in
+from sightsmith.images.decoding import open_header
 from sightsmith.support.console import warn
 
 _MASK_SAMPLE = 40  # The colours of this many pictures are counted.
@@ -33,10 +33,10 @@ _MIN_MIRRORING_LOSS = 0.2  # Mirroring matters if it spoils this share of the ri
 _MIN_Z_SCORE = 2.6  # The loss must also be this many standard errors from none.
 
 
-def doubt_masks(examples: Sequence[Example], max_pixels: int) -> None:
+def warn_of_masks(examples: Sequence[Example], max_pixels: int) -> None:
     """Warn if some pictures seem to be masks: they are named so, or have a few colours where the others have many."""
     if masks := _find_masks_by_name(examples):
-        word = mask_word(_name_without_label(masks[0]))
+        word = find_mask_word(_name_without_label(masks[0]))
     else:
         sample = _sample(examples, _MASK_SAMPLE)
         masks = [example for example in sample if _has_few_colours(example, max_pixels)]
@@ -50,7 +50,7 @@ def doubt_masks(examples: Sequence[Example], max_pixels: int) -> None:
     )
 
 
-def doubt_sizes(examples: Sequence[Example], max_pixels: int) -> list[str]:
+def size_caveats(examples: Sequence[Example], max_pixels: int) -> list[str]:
     """Return a caveat if a picture's size and file format alone predict its class, and otherwise an empty list."""
     # Pictures of one group would predict each other, so one picture stands for each group.
     representatives = list({example.group_id: example for example in examples}.values())
@@ -70,7 +70,7 @@ def doubt_sizes(examples: Sequence[Example], max_pixels: int) -> list[str]:
     ]
 
 
-def doubt_mirroring(train: Sequence[Example], val: Sequence[Example]) -> bool:
+def check_mirroring_by_thumbnails(train: Sequence[Example], val: Sequence[Example]) -> bool:
     """Return whether mirroring changes the class of these pictures, going by their thumbnails, and warn if it does.
 
     Each validation picture is classified by the nearest training thumbnail, once as it is and once mirrored.
@@ -88,10 +88,10 @@ def doubt_mirroring(train: Sequence[Example], val: Sequence[Example]) -> bool:
         return train_labels[scores.argmax(1)] == val_labels
 
     val_thumbnails = thumbnails_of(val).astype(np.float32)
-    return warn_of_mirroring(is_right(val_thumbnails), is_right(val_thumbnails[:, :, ::-1]))
+    return check_mirroring(is_right(val_thumbnails), is_right(val_thumbnails[:, :, ::-1]))
 
 
-def warn_of_mirroring(right_unmirrored: np.ndarray, right_mirrored: np.ndarray) -> bool:
+def check_mirroring(right_unmirrored: np.ndarray, right_mirrored: np.ndarray) -> bool:
     """Return whether mirroring matters, and warn if it does, given which pictures are classified rightly each way.
 
     It matters if the loss of accuracy is large, and also beyond chance by McNemar's test.
@@ -119,7 +119,9 @@ def _sample(examples: Sequence[Example], size: int) -> list[Example]:
 def _find_masks_by_name(examples: Sequence[Example]) -> list[Example]:
     """Return the examples that are named like masks, provided that most classes have both such pictures and others."""
     masks = [
-        example for example in examples if MASK_LETTERS.search(example.name) and mask_word(_name_without_label(example))
+        example
+        for example in examples
+        if MASK_WORD_PATTERN.search(example.name) and find_mask_word(_name_without_label(example))
     ]
     class_sizes = Counter(example.label for example in examples)
     mask_counts = Counter(example.label for example in masks)
@@ -136,21 +138,21 @@ def _has_few_colours(example: Example, max_pixels: int) -> bool:
     """Return whether a picture has as few colours as a mask. A JPEG or an unreadable file never counts."""
     if extension(example.name) in ("jpg", "jpeg"):
         return False
-    with suppress(Exception), opened(example.source, max_pixels) as picture:
+    with suppress(Exception), open_header(example.source, max_pixels) as picture:
         return picture.format != "JPEG" and picture.getcolors(_MAX_MASK_COLOURS) is not None
     return False
 
 
 def _distinguishing_word(masks: Sequence[Example], others: Sequence[Example]) -> str:
     """Return a word that is in every mask's path and in no other picture's, or else the placeholder "GLOB"."""
-    words_of_all_masks = set.intersection(*(set(words(mask.name)) for mask in masks))
-    words_of_others = {word for example in others for word in words(example.name)}
+    words_of_all_masks = set.intersection(*(set(words_in(mask.name)) for mask in masks))
+    words_of_others = {word for example in others for word in words_in(example.name)}
     return min(words_of_all_masks - words_of_others, default="GLOB")
 
 
 def _header_features(example: Example, max_pixels: int) -> list[float]:
     """Return the logarithms of a picture's width and height, and a number that stands for its format."""
-    with opened(example.source, max_pixels) as picture:
+    with open_header(example.source, max_pixels) as picture:
         log_width, log_height = np.log(picture.size)
         # The factor puts two formats further apart than any two sizes.
         format_code = 100 * zlib.crc32(str(picture.format).encode())

@@ -31,7 +31,7 @@ def memory_file(table: Path) -> Path:
     return table.with_name(f".{table.name}.memory")
 
 
-def remembered(table: Path) -> defaultdict[str, dict[str, Any]]:
+def read_memory_file(table: Path) -> defaultdict[str, dict[str, Any]]:
     """Read the facts that `review` keeps beside a table, by kind.
 
     Each line of the file is a JSON object that adds to the lines before it. The kind "drawn" maps a picture's
@@ -54,14 +54,14 @@ def draw_key(example: Example) -> str:
     return content_digest(example)[:12].hex()
 
 
-def with_draws(examples: list[Example], tables: Iterable[Path]) -> MarkedExamples:
+def mark_hard_examples(examples: list[Example], tables: Iterable[Path]) -> MarkedExamples:
     """Mark the examples that must not be scored as `hard`, by the draws that are recorded beside these tables.
 
     If that would leave too few to score on, none is marked, and the result has a caveat instead.
     """
     was_random_by_key: dict[str, bool] = {}
     for table in tables:
-        was_random_by_key |= remembered(table)["drawn"]
+        was_random_by_key |= read_memory_file(table)["drawn"]
     if not was_random_by_key and not any(example.hard for example in examples):
         return MarkedExamples(examples, [])
 

@@ -24,11 +24,11 @@ from sightsmith.images.decoding import (
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
-from sightsmith.support.options import FREE, Only, Option, Options, at_least, between
+from sightsmith.support.options import MAY_CHANGE_ON_RESUME, OfferOnly, Option, Options, at_least, between
 from sightsmith.support.parallel import default_workers
 
-CACHE_MB = 2048  # the memory that training gives to decoded pictures by default
-LEVEL_PICTURES = 200  # how many pictures a data set's black and white levels are found from
+DEFAULT_CACHE_MB = 2048  # the memory that training gives to decoded pictures by default
+LEVELS_SAMPLE_SIZE = 200  # how many pictures a data set's black and white levels are found from
 _MAX_SKIP_WARNINGS = 5  # how many unreadable files are each named in a warning
 _BYTES_PER_PIXEL = 4  # Pillow pads an RGB pixel to four bytes.
 _OVERHEAD_BYTES = 1024  # the bookkeeping for each cached picture
@@ -41,10 +41,10 @@ class DecodeOptions(Options):
     """The options for decoding pictures, and for dealing with those that cannot be read."""
 
     title = "Decoding"
-    strict: Annotated[bool, Option("Stop at an unreadable file or an unknown class."), FREE] = False
+    strict: Annotated[bool, Option("Stop at an unreadable file or an unknown class."), MAY_CHANGE_ON_RESUME] = False
     max_pixels: MaxPixels = MAX_PIXELS
     workers: Annotated[
-        int | None, Option("Threads or processes that decode pictures.", check=between(0, 256)), FREE
+        int | None, Option("Threads or processes that decode pictures.", check=between(0, 256)), MAY_CHANGE_ON_RESUME
     ] = None
     cache_mb: int = 0  # the memory in which a `Reader` may hold decoded pictures
 
@@ -64,14 +64,14 @@ class DecodeOptions(Options):
 
 
 # The same options without `--strict`, for commands that never stop at a bad file.
-Decoding = Annotated[DecodeOptions, Only("max_pixels workers")]
+LenientDecodeOptions = Annotated[DecodeOptions, OfferOnly("max_pixels workers")]
 
 
 class Reader:
     """Reads examples' pictures for a network, and holds them in memory until its cache is full."""
 
     # Anything that is made from this reader's pictures and cached on disk has this tag in its key.
-    pixels_name = f"pixels {PIXELS_VERSION}"
+    cache_tag = f"pixels {PIXELS_VERSION}"
 
     def __init__(self, preprocessing: Preprocessing, decoding: DecodeOptions) -> None:
         self.preprocessing = preprocessing
@@ -86,7 +86,7 @@ class Reader:
         """Pickle the reader for a worker process, which gets no cache and no workers of its own."""
         return type(self), (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
 
-    def attempt(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
+    def try_read(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
         """Return an example's picture, or the error that says why it cannot be read.
 
         A caller that has already read the file can pass its `content`, so that it is not read again.
@@ -104,7 +104,7 @@ class Reader:
 
     def read(self, example: Example) -> Image.Image:
         """Return the picture of an example that was readable when the data was checked. Raise if it no longer is."""
-        picture = self.attempt(example)
+        picture = self.try_read(example)
         if isinstance(picture, UnreadablePicture):
             raise SightsmithError(
                 f"The data has changed since it was checked: {example} cannot be read ({picture}); "
@@ -112,11 +112,11 @@ class Reader:
             )
         return picture
 
-    def decoded(self, source: PictureSource, least_side: int) -> Image.Image:
+    def decode_preview(self, source: PictureSource, least_side: int) -> Image.Image:
         """Decode a preview in which no side has shrunk below `least_side`. It is for comparing, not for a network."""
         return preview(source, self.decoding.max_pixels, least_side, self.preprocessing.levels)
 
-    def at_least(self, example: Example, least_side: int) -> Image.Image:
+    def read_preview(self, example: Example, least_side: int) -> Image.Image:
         """Return an example's preview, taking the cached picture instead where that has the very same pixels.
 
         The result is the same whatever this reader's input size, and whatever its cache holds.
@@ -125,7 +125,7 @@ class Reader:
         is_cached = has_same_size and example.source in self._cache
         if is_cached and not preview_differs(example.source, self.decoding.max_pixels, least_side):
             return self.read(example)
-        return self.decoded(example.source, least_side)
+        return self.decode_preview(example.source, least_side)
 
     def skip(self, example: Example, error: UnreadablePicture) -> None:
         """Record an unreadable picture in `skipped`, or raise under `--strict`."""
@@ -146,22 +146,22 @@ class Reader:
 class PreviewReader(Reader):
     """A faster reader that gives previews, for checking pictures that no network will see."""
 
-    pixels_name = "preview"
+    cache_tag = "preview"
 
     def _decode(self, source: PictureSource) -> Image.Image:
-        return self.decoded(source, self.preprocessing.least_side)
+        return self.decode_preview(source, self.preprocessing.least_side)
 
 
-def levels_among(examples: Sequence[Example], max_pixels: int) -> Levels | None:
+def find_dataset_levels(examples: Sequence[Example], max_pixels: int) -> Levels | None:
     """Return the values to read as black and white in a data set of high bit depth, or None if it needs no scaling.
 
     They are found from a sample that is chosen by a hash of each name, so the examples' order plays no part.
     """
-    sample = heapq.nsmallest(LEVEL_PICTURES, examples, key=lambda example: zlib.crc32(ascii(example.name).encode()))
+    sample = heapq.nsmallest(LEVELS_SAMPLE_SIZE, examples, key=lambda example: zlib.crc32(ascii(example.name).encode()))
     return find_levels((example.source for example in sample), max_pixels)
 
 
-def commonest_cause(skipped: list[dict[str, str]]) -> str:
+def commonest_skip_reason(skipped: list[dict[str, str]]) -> str:
     """Return the commonest error among skipped files, in brackets to end a message, or "" if there are none."""
     if not skipped:
         return ""

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.sources.label_values import is_mark
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.label_values import is_missing_marker
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.support.errors import SightsmithError, some
+from sightsmith.datasets.sources.pictures import ListedPictures
+from sightsmith.support.errors import SightsmithError, short_list
 from sightsmith.tasks.parts.reading import NumberParser, Reading
 
 VALUE = "value"  # Pictures whose labels are numbers all have this one class.
@@ -47,7 +47,7 @@ def rename_classes(layout: Layout, reading: Reading, known: Collection[str], sco
         is_unchanged = all(classes[label] == label for label in pictures.class_counts())
         if is_unchanged and not reading.has_fixed_classes:
             continue
-        listed = pictures.listed()
+        listed = pictures.as_listed()
         examples = []
         for example in listed.examples:
             labels = () if reading.has_fixed_classes else tuple(classes[label] for label in example.labels)
@@ -61,7 +61,7 @@ def parse_values(layout: Layout, reading: Reading, source: object) -> None:
     if parse is None:
         return
     for split, pictures in layout.splits.items():
-        listed = pictures.listed()
+        listed = pictures.as_listed()
         with_value = []
         without_value = []
         for example in listed.examples:
@@ -71,17 +71,17 @@ def parse_values(layout: Layout, reading: Reading, source: object) -> None:
             else:
                 with_value.append(replace(example, label=VALUE, labels=(), value=value))
 
-        layout.splits[split] = replace(listed, examples=with_value, several=False)
+        layout.splits[split] = replace(listed, examples=with_value, multi_label=False)
         if without_value:
             layout.unlabelled += without_value
-            layout.warnings.append(f"{source} has no number for {some(without_value, 3)}, so those are left out.")
+            layout.warnings.append(f"{source} has no number for {short_list(without_value, 3)}, so those are left out.")
 
 
 def _value_of(example: Example, parse: NumberParser, root: object) -> float | None:
     """Return a picture's number, or None if its label is empty or a placeholder such as "n/a". Refuse other text."""
     text = ";".join(example.all_labels)
     value = parse(text)
-    if value is None and text and not is_mark(text):
+    if value is None and text and not is_missing_marker(text):
         where = f"{root}, row {example.row}," if example.row else str(example)
         raise SightsmithError(f"{where} has the label '{text}', which is no plain number; write it as 12 or 0.5.")
     return value

@@ -11,8 +11,8 @@ from itertools import chain
 from random import Random
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import settle
-from sightsmith.datasets.grouping.signatures import small_reader
+from sightsmith.datasets.grouping.groups import assign_groups
+from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.support.errors import require
 
@@ -36,14 +36,14 @@ def collect_groups(examples: Sequence[Example]) -> list[ExampleGroup]:
     If some have no `group_id` yet, the data's own groups and the copies are joined first, with no search for shots.
     """
     if not all(example.group_id for example in examples):
-        examples = settle(examples, small_reader(DecodeOptions(), examples), search=False).examples
+        examples = assign_groups(examples, make_preview_reader(DecodeOptions(), examples), search=False).examples
     members_by_id = defaultdict(list)
     for example in examples:
         members_by_id[example.group_id].append(example)
     return list(members_by_id.values())
 
 
-def held_out(
+def choose_validation_examples(
     groups: Sequence[ExampleGroup], seed: int, earlier_sides: Mapping[Example, str] | None = None
 ) -> set[Example]:
     """Choose the validation examples: whole groups, near to each class's share, and never the last of a class.
@@ -78,7 +78,7 @@ def held_out(
     return validation.examples
 
 
-def dealt(groups: Sequence[ExampleGroup], fold_count: int, seed: int) -> list[list[Example]]:
+def divide_into_folds(groups: Sequence[ExampleGroup], fold_count: int, seed: int) -> list[list[Example]]:
     """Divide groups into folds, and return the examples of each fold.
 
     Each group, the largest first, goes to the fold that has least of its classes, and among equals to the smallest.

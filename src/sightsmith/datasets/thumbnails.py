@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from markupsafe import Markup
 from PIL import Image
 
-from sightsmith.images.decoding import PictureSource, for_display
+from sightsmith.images.decoding import PictureSource, preview_for_display
 from sightsmith.support.errors import UnreadablePicture
 from sightsmith.support.parallel import default_workers, ordered_map
 
@@ -17,7 +17,7 @@ _JPEG_QUALITY = 75
 _PICTURES_PER_CHUNK = 8  # how many pictures a thread takes at a time
 
 
-def inline(picture: Image.Image, max_side: int = THUMBNAIL_SIDE) -> Markup:
+def to_data_url(picture: Image.Image, max_side: int = THUMBNAIL_SIDE) -> Markup:
     """Return a picture as a data URL, shrunk if need be so that no side is longer than `max_side`."""
     longest_side = max(picture.size)
     file_format = "png" if longest_side <= _MAX_LOSSLESS_SIDE else "jpeg"
@@ -30,14 +30,14 @@ def inline(picture: Image.Image, max_side: int = THUMBNAIL_SIDE) -> Markup:
     return Markup(f"data:image/{file_format};base64,{content}")
 
 
-def thumbnails(sources: Iterable[PictureSource], max_pixels: int) -> list[Markup]:
+def thumbnail_urls(sources: Iterable[PictureSource], max_pixels: int) -> list[Markup]:
     """Return a thumbnail of each picture as a data URL. One that can no longer be read is shown as plain grey."""
 
     def make_thumbnail(source: PictureSource) -> Markup:
         try:
-            picture = for_display(source, max_pixels, THUMBNAIL_SIDE)
+            picture = preview_for_display(source, max_pixels, THUMBNAIL_SIDE)
         except UnreadablePicture:  # The file has changed since it was checked.
             picture = Image.new("RGB", (1, 1), "grey")
-        return inline(picture)
+        return to_data_url(picture)
 
     return list(ordered_map(make_thumbnail, sources, default_workers(), _PICTURES_PER_CHUNK))

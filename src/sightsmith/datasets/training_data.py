@@ -10,22 +10,21 @@ from typing import Annotated, Any
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, Opened, check_table_flags, read_layout
-from sightsmith.datasets.grouping.groups import COPIES, FindGroups, Settled, found_groups, settle
-from sightsmith.datasets.grouping.overlap import Traces, find_overlap
+from sightsmith.datasets.grouping.groups import COPIES, FindGroups, GroupedExamples, assign_groups, list_found_groups
+from sightsmith.datasets.grouping.overlap import PictureSignatures, find_overlap
 from sightsmith.datasets.grouping.signatures import short_digest
-from sightsmith.datasets.labels import Labels, unknown_classes
+from sightsmith.datasets.labels import LabelEncoder, unknown_classes
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, TaskOptions
-from sightsmith.datasets.picture_warnings import doubt_masks, doubt_mirroring, doubt_sizes
-from sightsmith.datasets.random_draws import with_draws
-from sightsmith.datasets.reader import Reader, commonest_cause
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.picture_warnings import check_mirroring_by_thumbnails, size_caveats, warn_of_masks
+from sightsmith.datasets.random_draws import mark_hard_examples
+from sightsmith.datasets.reader import Reader, commonest_skip_reason
+from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.support.console import say, warn
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.intervals import effective_count
 from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, between
-from sightsmith.support.schema import parse_share
+from sightsmith.support.quantities import parse_share
 from sightsmith.tasks.task import Task
 
 _FEWEST_HELD_OUT = 20
@@ -61,14 +60,14 @@ class TrainingData:
     val: Pictures
     test: Pictures | None
     own_split: bool  # whether the validation pictures were taken from the training folder
-    labels: Labels
+    encoder: LabelEncoder
     fingerprints: dict[str, str]
     left_out: dict[str, Any] = field(default_factory=dict)  # for metrics.json
     leaks: dict[str, int] = field(
         default_factory=dict
     )  # pictures of each split that belong with one of an earlier split
     mirroring_matters: bool = False  # whether it changes their class, going by their thumbnails
-    doubts: list[str] = field(default_factory=list)  # why any score on these pictures may mislead
+    caveats: list[str] = field(default_factory=list)  # why any score on these pictures may mislead
     unlabelled: Sequence[Example] = ()  # for a teacher to label
 
     @cached_property
@@ -76,11 +75,11 @@ class TrainingData:
         """What an epoch goes through."""
         if not self.unlabelled:
             return self.train
-        return replace(self.train.listed(), examples=[*self.train.in_order(), *self.unlabelled])
+        return replace(self.train.as_listed(), examples=[*self.train.in_order(), *self.unlabelled])
 
     @property
     def classes(self) -> list[str]:
-        return self.labels.classes
+        return self.encoder.classes
 
     @property
     def group_count(self) -> int:
@@ -91,7 +90,7 @@ class TrainingData:
 
     @property
     def found_groups(self) -> list[list[Example]]:
-        return found_groups(e for part in (self.train, self.val) if part.random_access for e in part.in_order())
+        return list_found_groups(e for part in (self.train, self.val) if part.random_access for e in part.in_order())
 
     @cached_property
     def group_size(self) -> float:
@@ -116,7 +115,7 @@ class TrainingData:
         return {
             "source": str(self.train.root.absolute()) if isinstance(self.train.root, Path) else None,
             "folders": {name: pictures.folder and str(pictures.folder) for name, pictures in parts.items()},
-            **{name: pictures.record() for name, pictures in parts.items()},
+            **{name: pictures.to_record() for name, pictures in parts.items()},
             "digests": {name: [*map(short_digest, p.in_order())] for name, p in parts.items()} if listed else None,
         }
 
@@ -140,7 +139,7 @@ def find_training_data(
         _add_validation(layout, val, reading)
     check_table_flags(reading, layout)
     if options.folds or options.share < 1:
-        splits["train"] = train.listed()
+        splits["train"] = train.as_listed()
     if not options.test:
         splits.pop("test", None)
     _need_classes(train, layout.task, [])
@@ -160,39 +159,41 @@ def check_training_data(
     for a resumed run the short digests of its validation pictures.
     """
     splits = layout.splits
-    train = splits["train"].checked(reader)
+    train = splits["train"].keep_readable(reader)
     _need_classes(train, task := layout.task, reader.skipped)
     counts = train.class_counts()
     classes = task.reading.classes(counts)
     if lost := sorted(splits["train"].class_counts().keys() - counts.keys()):
-        warn(f"The class '{some(lost)}' has no readable picture, so it is left out.")
+        warn(f"The class '{short_list(lost)}' has no readable picture, so it is left out.")
     fingerprints, unknown, val = {"train": train.fingerprint()}, {}, None
     if "val" in splits:
-        val = splits["val"].checked(reader)
-        require(val, f"No picture in {val.root} can be read{commonest_cause(reader.skipped)}; give others.")
+        val = splits["val"].keep_readable(reader)
+        require(val, f"No picture in {val.root} can be read{commonest_skip_reason(reader.skipped)}; give others.")
         unknown = unknown_classes(val, classes, reader.decoding.strict)
-        fingerprints["val"], val = val.fingerprint(), val.only(classes)
+        fingerprints["val"], val = val.fingerprint(), val.select_classes(classes)
         _check_groups(train, val)
     test = _checked_test(splits["test"], classes, reader) if "test" in splits else None
     if isinstance(test, ListedPictures):
-        test = replace(test, examples=settle(test.examples, reader, options.find_groups).examples)
+        test = replace(test, examples=assign_groups(test.examples, reader, options.find_groups).examples)
     # A run that began on a stream goes on with it, since its split was recorded by position.
     train, val, settled = _settled(train, val, reader, options.find_groups, layout.tables, earlier == frozenset())
     for label in task.reading.look_alike_classes:
-        train = _look_alikes_apart(train.listed(), label, settled.doubts)
+        train = _look_alikes_apart(train.as_listed(), label, settled.caveats)
     train, val = _divided(train, val, options, earlier)
     if val and (unscored := sorted(counts.keys() - val.class_counts().keys())):
-        warn(f"No validation picture for {some(unscored)}: the score says nothing about them.")
-    leaks, mirrors, doubts = _leaks(train, val, test, reader), False, settled.doubts
+        warn(f"No validation picture for {short_list(unscored)}: the score says nothing about them.")
+    leaks, mirrors, doubts = _leaks(train, val, test, reader), False, settled.caveats
     if train.random_access and val.random_access:
-        doubts += doubt_sizes([*train.in_order(), *val.in_order()], reader.decoding.max_pixels)
-        doubt_masks(train.listed().examples, reader.decoding.max_pixels)
-        mirrors = flip and bool(val) and doubt_mirroring(train.listed().examples, val.listed().examples)
+        doubts += size_caveats([*train.in_order(), *val.in_order()], reader.decoding.max_pixels)
+        warn_of_masks(train.as_listed().examples, reader.decoding.max_pixels)
+        mirrors = (
+            flip and bool(val) and check_mirroring_by_thumbnails(train.as_listed().examples, val.as_listed().examples)
+        )
 
     if any(example.crowded for example in settled.examples):
         say("Many pictures look alike, as parts before a fixed camera do. That alone does not make them one group.")
     if kinds := Counter(
-        unit[0].grouping_reason for unit in found_groups(settled.examples) if unit[0].grouping_reason != COPIES
+        unit[0].grouping_reason for unit in list_found_groups(settled.examples) if unit[0].grouping_reason != COPIES
     ):
         words = ", and ".join(f"{count:,} taken for {tie}" for tie, count in kinds.items())
         say(f"Groups found: {words}. Each stays on one side of the split; --no-find-groups turns that off.")
@@ -209,7 +210,7 @@ def check_training_data(
     say(f"{kinds_of}{len(train):,} pictures to train on and {len(val):,} to validate{rest}.")
     left_out = {"skipped": reader.skipped, "unknown_classes": unknown, "leaks": leaks}
     values = [example.value for example in train.in_order() if example.value is not None] if train.random_access else []
-    own_split, labels = "val" not in splits, Labels(classes, task.with_values(values))
+    own_split, labels = "val" not in splits, LabelEncoder(classes, task.with_values(values))
     return TrainingData(train, val, test, own_split, labels, fingerprints, left_out, leaks, mirrors, doubts)
 
 
@@ -219,12 +220,13 @@ def _add_validation(layout: Layout, val: Opened, reading: DataOptions) -> None:
     layout.add_findings(own)
     splits["val"] = given = next(own.splits[name] for name in ("val", "test", "train") if name in own.splits)
     require(
-        train.several or not given.several,
+        train.multi_label or not given.multi_label,
         f"{given.root} has several labels to a picture, and {train.root} has one; give data of one kind.",
     )
     for name in splits.keys() - {"val"} if isinstance(val, Path) else ():
         same = (
-            Path(splits[name].root).resolve() == Path(given.root).resolve() and splits[name].record() == given.record()
+            Path(splits[name].root).resolve() == Path(given.root).resolve()
+            and splits[name].to_record() == given.to_record()
         )
         require(not same, f"--val names the {name} pictures; give other pictures, or leave it out.")
 
@@ -236,25 +238,31 @@ def _settled(
     search: bool,
     tables: list[Path],
     streams: bool,
-) -> tuple[Pictures, Pictures | None, Settled]:
+) -> tuple[Pictures, Pictures | None, GroupedExamples]:
     """With units, which are joined across both. A stream in which no pictures belong together stays a stream."""
     given = [part for part in (train, val) if part]
     listed = [
-        p.listed() if p.random_access else p.listed().checked(reader) if p.may_repeat and not streams else None
+        p.as_listed()
+        if p.random_access
+        else p.as_listed().keep_readable(reader)
+        if p.needs_grouping and not streams
+        else None
         for p in given
     ]
     examples = [example for part in listed if part for example in part.examples]
-    examples, doubts = with_draws(examples, tables) if val is None else ([replace(e, hard=False) for e in examples], [])
-    if any(getattr(part, "groups", 0) is None and not part.may_repeat for part in given):
+    examples, doubts = (
+        mark_hard_examples(examples, tables) if val is None else ([replace(e, hard=False) for e in examples], [])
+    )
+    if any(getattr(part, "groups", 0) is None and not part.needs_grouping for part in given):
         doubts.append("These shards are too large to be searched for copies; `sightsmith pack` finds them as it packs.")
-    settled = settle(examples, reader, search)
+    settled = assign_groups(examples, reader, search)
     joined, alone = iter(settled.examples), len({example.group_id for example in settled.examples}) == len(examples)
     parts = [
         replace(own, examples=list(islice(joined, len(own)))) if own else part
         for part, own in zip(given, listed, strict=True)
     ]
     parts = [old if alone and not old.random_access else new for old, new in zip(given, parts, strict=True)]
-    return parts[0], parts[1] if val else None, replace(settled, doubts=settled.doubts + doubts)
+    return parts[0], parts[1] if val else None, replace(settled, caveats=settled.caveats + doubts)
 
 
 def _look_alikes_apart(pictures: ListedPictures, normal: str, doubts: list[str]) -> ListedPictures:
@@ -276,17 +284,17 @@ def _look_alikes_apart(pictures: ListedPictures, normal: str, doubts: list[str])
 def _leaks(train: Pictures, val: Pictures, test: Pictures | None, reader: Reader) -> dict[str, int]:
     """Warn of pictures that belong with one in an earlier split, which only a given or recorded split can have."""
     learnt, held, tested = (
-        part.listed().examples if part and part.random_access else [] for part in (train, val, test)
+        part.as_listed().examples if part and part.random_access else [] for part in (train, val, test)
     )
     units, earlier = {example.group_id: example for example in learnt}, learnt + held
     found = {"val": {example: units[example.group_id] for example in held if example.group_id in units}, "test": {}}
-    for link in find_overlap(Traces.of(earlier, reader), tested, reader) if tested else ():
+    for link in find_overlap(PictureSignatures.from_examples(earlier, reader), tested, reader) if tested else ():
         found["test"] |= {tested[index]: earlier[link.known[0]] for index in link.new}
     for name, pairs in found.items():
         if pairs:
             warn(
                 f"{len(pairs)} {name} pictures have copies or other shots in another split, a leak that flatters the "
-                f"score: {some((f'{one} (as {other})' for one, other in pairs.items()), 2)}. "
+                f"score: {short_list((f'{one} (as {other})' for one, other in pairs.items()), 2)}. "
                 "`sightsmith audit` lists them."
             )
     return {name: len(pairs) for name, pairs in found.items() if pairs}
@@ -297,18 +305,18 @@ def _divided(
 ) -> tuple[Pictures, Pictures]:
     seed = options.seed if options.split_seed is None else options.split_seed
     # Also for the delivered model, so that too many folds are refused before any training.
-    folded = options.folds and train.listed().fold(options.fold or 0, options.folds, seed)
+    folded = options.folds and train.as_listed().fold(options.fold or 0, options.folds, seed)
     recorded = earlier if isinstance(earlier, frozenset) and val is None and train.random_access else frozenset()
     if held := recorded and {example for example in train.in_order() if short_digest(example) in recorded}:
-        train, val = train.listed().parted(held)
+        train, val = train.as_listed().partition(held)
     elif folded and options.fold is not None:
         train, val = folded
     elif val is None and callable(earlier) and train.random_access:
-        train, val = _on_inherited_sides(train.listed(), earlier(train.listed().examples), seed)
+        train, val = _on_inherited_sides(train.as_listed(), earlier(train.as_listed().examples), seed)
     elif val is None:
         train, val = train.split(seed)
     assert val is not None
-    return train.listed().part(options.share, seed) if options.share < 1 else train, val
+    return train.as_listed().subsample(options.share, seed) if options.share < 1 else train, val
 
 
 def _on_inherited_sides(pictures: ListedPictures, sides: list[str], seed: int) -> tuple[Pictures, Pictures]:
@@ -332,8 +340,8 @@ def _checked_test(test: Pictures, classes: Collection[str], reader: Reader) -> P
         return test
     uncached = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
     uncached.skipped = reader.skipped
-    checked = test.checked(uncached)
-    require(checked, f"No picture in {test.root} can be read{commonest_cause(reader.skipped)}; add --no-test.")
+    checked = test.keep_readable(uncached)
+    require(checked, f"No picture in {test.root} can be read{commonest_skip_reason(reader.skipped)}; add --no-test.")
     return checked
 
 
@@ -341,10 +349,12 @@ def _check_groups(train: Pictures, val: Pictures) -> None:
     if train.random_access and val.random_access:
         groups = [{example.group for example in part.in_order()} - {""} for part in (train, val)]
         if both := sorted(groups[0] & groups[1]):
-            raise SightsmithError(f"The groups {some(both)} are in both {train.root} and {val.root}; keep each in one.")
+            raise SightsmithError(
+                f"The groups {short_list(both)} are in both {train.root} and {val.root}; keep each in one."
+            )
 
 
 def _need_classes(pictures: Pictures, task: Task, skipped: list[dict[str, str]]) -> None:
     counts = pictures.class_counts()
-    require(counts, f"{pictures.root} has no readable picture{commonest_cause(skipped)}.")
-    task.reading.check_class_counts(counts, pictures.root, commonest_cause(skipped))
+    require(counts, f"{pictures.root} has no readable picture{commonest_skip_reason(skipped)}.")
+    task.reading.check_class_counts(counts, pictures.root, commonest_skip_reason(skipped))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from sightsmith.datasets.finding import Data, find_splits, open_data
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import Decoding
+from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.model.calibration import Calibration
@@ -16,13 +16,13 @@ from sightsmith.runs.folder import RunDir, run_folder
 from sightsmith.support.console import printable
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.tasks import DEFAULT_TASK, task_named
 
 
-@public
+@public_function
 def calibrate(
-    run: Annotated[Model | PathLike, Option("The run to change.", "RUN"), ARGUMENT],
+    run: Annotated[Model | PathLike, Option("The run to change.", "RUN"), POSITIONAL],
     *,
     max_error: Annotated[
         float | None, Option(f"{MAX_ERROR} none removes it. Default: the run's own.", "SHARE", parse=parse_max_error)
@@ -33,7 +33,7 @@ def calibrate(
     data: Annotated[Data | None, Option("New labelled pictures. Default: the held-out predictions.", "DATA")] = None,
     find_groups: FindGroups = True,
     reading: DataOptions,
-    decoding: Decoding,
+    decoding: LenientDecodeOptions,
     hardware: Hardware,
 ) -> dict[str, Any]:
     """Set a run's error target, or calibrate it on other pictures.

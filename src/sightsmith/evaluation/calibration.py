@@ -17,7 +17,7 @@ from sightsmith.model.novelty import fit_margin_penalty, novelty
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 from sightsmith.support.intervals import effective_count
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import Task
@@ -170,7 +170,7 @@ def _without_outliers(table: PredictionTable, unlearnt: Sequence[Example]) -> tu
     warn(
         f"{len(outliers):,} pictures of {label} are far stranger than the rest, so they are taken "
         "for defects, and the model neither learns them nor sets its limit by them: "
-        f"{some(outliers, _NAMED_OUTLIERS)}. The report shows them."
+        f"{short_list(outliers, _NAMED_OUTLIERS)}. The report shows them."
     )
     is_kept = np.array([example not in outliers for example in table.examples])
     return table[is_kept], list(outliers)

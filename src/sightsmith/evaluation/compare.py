@@ -14,7 +14,7 @@ from sightsmith.datasets.finding import Data, Opened, find_held_out, open_data
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions, Decoding
+from sightsmith.datasets.reader import DecodeOptions, LenientDecodeOptions
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.evaluation.comparison import compare_tables
 from sightsmith.evaluation.exposure import find_exposure
@@ -25,10 +25,11 @@ from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load_single
 from sightsmith.runs.seen import CHOSE
-from sightsmith.support.console import amount, printable, say, table, warn
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.console import print_table, printable, say, warn
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.formatting import abbreviate_count
+from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.tasks import task_named
 from sightsmith.tasks.parts.scoring import ComparedMetric
 
@@ -37,14 +38,14 @@ _UNLISTED_OPTIONS = {"overwrite", "resume", "workers", "cache_mb", "model", "wei
 _TIMING_ROUNDS = 2
 
 
-@public
+@public_function
 def compare(
-    runs: Annotated[Sequence[Model | PathLike], Option("Runs or exported files.", "RUN RUN..."), ARGUMENT],
+    runs: Annotated[Sequence[Model | PathLike], Option("Runs or exported files.", "RUN RUN..."), POSITIONAL],
     data: Annotated[Data | None, Option("Labelled pictures. Default: those held out from every run.", "DATA")] = None,
     *,
     find_groups: FindGroups = True,
     reading: DataOptions,
-    decoding: Decoding,
+    decoding: LenientDecodeOptions,
     hardware: Hardware,
 ) -> dict[str, Any]:
     """Score runs side by side, on pictures that trained none of them.
@@ -54,7 +55,7 @@ def compare(
     runs = [] if isinstance(runs, str) else list(runs)
     require(len(runs) >= 2, "Give two or more runs to compare; `sightsmith evaluate` scores one.")
     opened = None if data is None else open_data(data)
-    loading = LoadOptions(**hardware.stored())
+    loading = LoadOptions(**hardware.non_default_values())
     models = [run if isinstance(run, Model) else load_single(run, loading) for run in runs]
     names = [str(run.folder or run.config.name) if isinstance(run, Model) else str(run) for run in runs]
     task = models[0].task
@@ -88,7 +89,7 @@ def show(result: dict[str, Any]) -> None:
         print(f"On {pictures} that trained no run:\n")
 
     header = "run", task.telling.words.compared_name, "95% interval", "parameters", "size", "a picture"
-    table(header, [_run_cells(run, metric) for run in result["runs"]], "<>>>>>")
+    print_table(header, [_run_cells(run, metric) for run in result["runs"]], "<>>>>>")
     for difference in result["differences"]:
         _show_difference(difference, metric)
 
@@ -98,7 +99,7 @@ def show(result: dict[str, Any]) -> None:
         for key, values in result["settings"].items():
             rows.append([key, *("-" if value is None else value for value in values)])
         print()
-        table(["setting", *names], rows, "<" * (len(names) + 1))
+        print_table(["setting", *names], rows, "<" * (len(names) + 1))
 
 
 def _run_cells(run: dict[str, Any], metric: ComparedMetric) -> tuple[str, ...]:
@@ -107,7 +108,7 @@ def _run_cells(run: dict[str, Any], metric: ComparedMetric) -> tuple[str, ...]:
         run["run"],
         metric.pattern.format(run[metric.key]),
         " to ".join(map(metric.pattern.format, run[f"{metric.key}_interval"])),
-        amount(run["parameters"]),
+        abbreviate_count(run["parameters"]),
         f"{run['bytes'] / 1e6:.1f} MB" if run["bytes"] else "-",
         f"{1000 * run['seconds']:.1f} ms",
     )
@@ -129,7 +130,7 @@ def _show_difference(pair: dict[str, Any], metric: ComparedMetric) -> None:
     for kind in ("gained", "lost"):
         changes = [f"{entry['class']} {entry['change']:+} of {entry['count']:,}" for entry in pair[kind]]
         if changes:
-            print(printable(f"  {kind.capitalize()}: {some(changes)}"))
+            print(printable(f"  {kind.capitalize()}: {short_list(changes)}"))
 
 
 def _shared_held_out_tables(names: list[str], models: list[Model]) -> list[PredictionTable]:
@@ -183,12 +184,14 @@ def _predict_new_pictures(
     find_groups: bool,
 ) -> list[PredictionTable]:
     """Return each model's predictions for the pictures that have trained none, in the classes that all of them know."""
-    held_out = find_held_out(data, reading, models[0].encoder).listed()
-    pictures = with_groups(held_out, decoding, find_groups).listed()
-    shared_classes = set.intersection(*(set(model.encoder.numbers) for model in models))
+    held_out = find_held_out(data, reading, models[0].encoder).as_listed()
+    pictures = with_groups(held_out, decoding, find_groups).as_listed()
+    shared_classes = set.intersection(*(set(model.encoder.class_numbers) for model in models))
     unknown_classes(pictures, shared_classes, strict=False)
 
-    unlearnt = _unlearnt_examples(names, models, pictures.only(shared_classes).examples, decoding, pictures.root)
+    unlearnt = _unlearnt_examples(
+        names, models, pictures.select_classes(shared_classes).examples, decoding, pictures.root
+    )
     tables = []
     for model in models:
         _, scorer = score_pictures(model, replace(pictures, examples=unlearnt), decoding)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.datasets.grouping.components import equal_pairs, families
+from sightsmith.datasets.grouping.components import connected_components, pairs_with_equal_keys
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.support.intervals import effective_count
 
@@ -21,8 +21,8 @@ def compare_tables(names: Sequence[str], tables: Sequence[PredictionTable]) -> d
     scores = [table.picture_scores for table in tables]
 
     # Two pictures belong together if they do for any of the runs.
-    links = [pair for table in tables for pair in equal_pairs(table.groups)]
-    groups = families(len(tables[0]), links)
+    links = [pair for table in tables for pair in pairs_with_equal_keys(table.groups)]
+    groups = connected_components(len(tables[0]), links)
     count = effective_count(str(number) for number, group in enumerate(groups) for _ in group)
 
     key = scoring.compared.key

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from sightsmith.datasets.finding import Data, find_held_out, open_data
-from sightsmith.datasets.grouping.groups import FindGroups, found_groups
+from sightsmith.datasets.grouping.groups import FindGroups, list_found_groups
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.exposure import Exposure, find_exposure
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.scorer import score_pictures, size_caveats, with_groups
+from sightsmith.evaluation.scorer import score_pictures, scored_size_caveats, with_groups
 from sightsmith.evaluation.strata import check_strata, score_strata
 from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.model.ensemble import members_of
@@ -27,15 +27,15 @@ from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import Models, loaded
 from sightsmith.support.console import say, warn
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.support.outputs import output_file
 from sightsmith.support.ownership import write_with_receipt
 
 
-@public
+@public_function
 def evaluate(
     model: Annotated[
-        Models, Option("A run, exported file or public model; several are an ensemble.", "RUN..."), ARGUMENT
+        Models, Option("A run, exported file or public model; several are an ensemble.", "RUN..."), POSITIONAL
     ],
     data: Annotated[Data, Option("Labelled pictures. Of splits, test/ is taken, or else val/.", "DATA")],
     *,
@@ -76,7 +76,7 @@ def evaluate(
 
     exposure = _exposure_of_any(members, pictures, exclusion, decoding)
     caveats = list(exposure.caveats) if exposure else []
-    caveats += size_caveats(pictures, decoding.max_pixels)
+    caveats += scored_size_caveats(pictures, decoding.max_pixels)
     metrics |= {"models": len(members), "met": exposure.counts() if exposure else None}
     table_name = table_file.name if table_file else None
     score = Score.of(metrics, predictor.task, _role(metrics["met"]), table_name, caveats=caveats)
@@ -111,7 +111,7 @@ def _exposure_of_any(
     """Return what the scored pictures have done for any of the models, or None if one has no record of its pictures."""
     if not all(model.folder for model in models):
         return None
-    examples = with_groups(pictures.listed(), decoding, search=False).listed().examples
+    examples = with_groups(pictures.as_listed(), decoding, search=False).as_listed().examples
     examples = list(filter(models[0].encoder.can_score, examples))
     if exclusion:
         examples = [example for example in examples if not exclusion.covers(example)]
@@ -131,8 +131,8 @@ def _report_context(models: Sequence[Model], pictures: Pictures, max_pixels: int
     folders = [model.folder for model in models if model.folder]
     context = ReportContext(
         name=" + ".join(folder.resolve().name for folder in folders) or "Classifier",
-        data=pictures.title,
-        groups=found_groups(pictures.in_order()) if pictures.random_access else [],
+        data=pictures.display_name,
+        groups=list_found_groups(pictures.in_order()) if pictures.random_access else [],
         max_pixels=max_pixels,
     )
     if len(models) == 1 and folders:

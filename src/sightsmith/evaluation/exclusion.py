@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.support.console import warn
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import read_text
 
 _IMAGENET_NAME = re.compile(r"ilsvrc2012_val_0*(\d+)")
@@ -41,7 +41,7 @@ class Exclusion:
         """Warn of entries that have matched no picture. If none has matched, or under `strict`, refuse the list."""
         unmatched = sorted(self._entries - self._matches.keys())
         if unmatched:
-            problem = f"{len(unmatched)} entries of {self.file} match no picture ({some(unmatched)})"
+            problem = f"{len(unmatched)} entries of {self.file} match no picture ({short_list(unmatched)})"
             require(self._matches and not strict, f"{problem}; list one file name or path to a line.")
             warn(f"{problem}.")
 

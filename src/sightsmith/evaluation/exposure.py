@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.signatures import small_reader
+from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.model.predictor import Model
 from sightsmith.runs import retracing
@@ -56,12 +56,12 @@ def find_exposure(model: Model, examples: Sequence[Example], decoding: DecodeOpt
     if not (folder and seen):
         return None
     run = RunDir(folder)
-    reader = small_reader(decoding, examples)
+    reader = make_preview_reader(decoding, examples)
 
     # A run of an earlier release has not stored what other shots are recognised by, so its pictures are read again.
     caveats = []
     looks_for_shots = any(example.least_grade for example in examples)
-    if looks_for_shots and not seen.traces.details and run.read_plan()["options"].get("find_groups", True):
+    if looks_for_shots and not seen.traces.detail_maps and run.read_plan()["options"].get("find_groups", True):
         retraced = retracing.with_shots(seen, run, reader)
         if retraced is None:
             caveats.append(_NO_SHOTS)

@@ -12,7 +12,7 @@ from sightsmith.model.config import ModelConfig
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import warn
 from sightsmith.support.ownership import write_sealed
-from sightsmith.support.pages import markdown_text, render
+from sightsmith.support.pages import escape_markdown, render
 
 _LISTED_CLASSES = 200
 
@@ -38,7 +38,7 @@ def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any
         telling=config.task.telling,
         exported=exported,
         quoted=json.dumps,
-        text=markdown_text,
+        text=escape_markdown,
         plan=plan,
         base=plan.get("base_weights"),
         metrics=metrics,
@@ -56,12 +56,12 @@ def _threshold_sentences(config: ModelConfig, metrics: dict[str, Any], outlier_c
     telling = config.task.telling
     sentences = telling.calibration_sentences(calibration.temperature, calibration.thresholds)
     for name, share in calibration.expect:
-        sentences.append(f"{markdown_text(name)} is expected in {share:.1%} of the pictures.")
+        sentences.append(f"{escape_markdown(name)} is expected in {share:.1%} of the pictures.")
     sentences += telling.novelty_sentences(
-        calibration.novelty_limit, calibration.refuse, calibration.refusal_caveat, outlier_count, markdown_text
+        calibration.novelty_limit, calibration.refuse, calibration.refusal_caveat, outlier_count, escape_markdown
     )
     if metrics.get("review"):
-        sentences.append(markdown_text(promise_text(metrics["review"])))
+        sentences.append(escape_markdown(promise_text(metrics["review"])))
     elif config.task.supports("max_error"):
         sentences.append("No error target is set, so no answer is marked for review.")
     return sentences

@@ -119,8 +119,8 @@ def trade_off_charts(model: Predictor, table: PredictionTable, review: Mapping[s
         precision_curves[name] = list(zip(recalls, (caught / flagged).tolist(), strict=True))
 
     all_alarms = [alarms for curve in alarm_curves.values() for _, alarms in curve]
-    alarm_axis = Axis.over("false alarms in 1,000 pictures", [0, 10, *all_alarms])
-    caught_axis = Axis.shares("share of the class that is caught")
+    alarm_axis = Axis.covering("false alarms in 1,000 pictures", [0, 10, *all_alarms])
+    caught_axis = Axis.percentages("share of the class that is caught")
     quoted = ", ".join(f"“{name}”" for name in names)
     return [
         Chart(
@@ -133,8 +133,8 @@ def trade_off_charts(model: Predictor, table: PredictionTable, review: Mapping[s
         Chart(
             "Precision against recall",
             f"Of {quoted}.",
-            Axis.shares("recall"),
-            Axis.shares("precision"),
+            Axis.percentages("recall"),
+            Axis.percentages("precision"),
             precision_curves,
         ),
     ]

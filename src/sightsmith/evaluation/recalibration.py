@@ -16,8 +16,8 @@ import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import unknown_classes
-from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
 from sightsmith.evaluation.calibration import CALIBRATION_PICTURES, calibrate_model, learnt_priors
 from sightsmith.evaluation.exposure import Exposure, find_exposure
@@ -41,8 +41,8 @@ from sightsmith.runs.tables import read_held_out, read_test, write_tables
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import write_json
-from sightsmith.support.intervals import crossed_interval, wilson_interval
-from sightsmith.support.ownership import check_none
+from sightsmith.support.intervals import out_of_fold_interval, wilson_interval
+from sightsmith.support.ownership import refuse_foreign_files
 from sightsmith.tasks.operators import in_numpy
 
 MAX_PICTURES = 20_000  # More pictures of --data would not move the calibration.
@@ -121,7 +121,7 @@ def _answer_anew(model: Classifier, score: _StoredScore, old_offsets: np.ndarray
     score.scorer.add(replace(answers, paths=table.paths))
     score.table = score.scorer.table
     is_out_of_fold = score.values.get("role") == "crossed"
-    interval = partial(crossed_interval, classes=len(model.classes)) if is_out_of_fold else wilson_interval
+    interval = partial(out_of_fold_interval, classes=len(model.classes)) if is_out_of_fold else wilson_interval
     score.values |= score.scorer.to_json(interval)
 
 
@@ -198,7 +198,7 @@ def calibrate_on_pictures(
     find_groups: bool,
 ) -> dict[str, Any]:
     """Calibrate a run anew, on those of some labelled pictures that have not trained it."""
-    check_none({run.held_out, run.report} & set(run.in_the_way()), "give it another name")
+    refuse_foreign_files({run.held_out, run.report} & set(run.in_the_way()), "give it another name")
     metrics = run.read_metrics()
     test = replace(read_test(run, model), outputs=None)  # Its outputs are of the earlier temperature.
     reader = Reader(model.config.preprocessing, decoding)
@@ -209,7 +209,7 @@ def calibrate_on_pictures(
 
     held_out = _predict(model, sample, new, reader)
     scores = calibrate_model(model, held_out, targets, _learnt_priors(model, run, metrics))
-    values = scores.all_held_out.to_json() | scores.extra_keys | {"data": new.split.title}
+    values = scores.all_held_out.to_json() | scores.extra_keys | {"data": new.split.display_name}
     if new.exposure:
         score = Score.of(values, model.task, "calibrated", run.held_out.name, caveats=new.exposure.caveats)
     else:
@@ -217,7 +217,7 @@ def calibrate_on_pictures(
 
     context = ReportContext(
         name=run.name,
-        data=new.split.title,
+        data=new.split.display_name,
         history=run.read_history(),
         run_metrics=metrics,
         outliers=scores.outliers,
@@ -240,10 +240,10 @@ def _find_new_pictures(
     encoder = model.encoder
     learnt: list[Example] = []
     for split in (splits[name] for name in ("val", "train", "test") if name in splits):
-        if split.several:
+        if split.multi_label:
             model.task.reading.check_multi_label_data(split.root)
-        unknown_classes(split, encoder.numbers, strict=False)
-        grouped = with_groups(split.listed().checked(reader), reader.decoding, find_groups)
+        unknown_classes(split, encoder.class_numbers, strict=False)
+        grouped = with_groups(split.as_listed().keep_readable(reader), reader.decoding, find_groups)
         examples = list(filter(encoder.can_score, grouped.in_order()))
 
         exposure = find_exposure(model, examples, reader.decoding)
@@ -261,7 +261,7 @@ def _find_new_pictures(
         say(f"{message}.")
         return _NewPictures(split, unlearnt, learnt, exposure)
 
-    require(learnt, f"None of these pictures can be read{commonest_cause(reader.skipped)}; give others.")
+    require(learnt, f"None of these pictures can be read{commonest_skip_reason(reader.skipped)}; give others.")
     raise SightsmithError(
         "Each of these pictures, or a copy or another shot of it, has trained the model, so none can calibrate it; "
         "give new ones."

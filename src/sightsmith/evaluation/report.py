@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.datasets.examples import Example, path_of
-from sightsmith.datasets.thumbnails import inline, thumbnails
+from sightsmith.datasets.thumbnails import thumbnail_urls, to_data_url
 from sightsmith.evaluation.gallery import CELL_PICTURES, Case, MatrixCell
 from sightsmith.evaluation.promises import has_set_limits, outcome_text, promise_text, trade_off_charts
 from sightsmith.evaluation.score import Score
@@ -108,7 +108,7 @@ def write_report(file: Path, context: ReportContext, model: Predictor, score: Sc
         confidence_charts=telling.confidence_charts(scorer.metrics),
         groups=[(group, _with_thumbnails(group[:GROUP_PICTURES], max_pixels)) for group in shown_groups],
         samples=[
-            (example, inline(_network_input(first_model, example, max_pixels), _PICTURE_SIDE))
+            (example, to_data_url(_network_input(first_model, example, max_pixels), _PICTURE_SIDE))
             for example in scorer.gallery.samples
         ],
     )
@@ -178,7 +178,7 @@ def _cell_pictures(cases: dict[MatrixCell, list[Case]], max_pixels: int) -> dict
         per_cell -= 1
     shown = {cell: cell_cases[:per_cell] for cell, cell_cases in cases.items()}
     sources = [case.example.source for cell_cases in shown.values() for case in cell_cases]
-    pictures = iter(thumbnails(sources, max_pixels))
+    pictures = iter(thumbnail_urls(sources, max_pixels))
     return {cell: [(case, next(pictures)) for case in cell_cases] for cell, cell_cases in shown.items()}
 
 
@@ -188,7 +188,7 @@ def _other_names(
     """Return the names of the pictures that each cell has no room to show."""
     assert table.examples is not None
     shown_paths = {path_of(case.example) for cases in pictures.values() for case, _ in cases}
-    numbers = table.encoder.numbers
+    numbers = table.encoder.class_numbers
     names = defaultdict(list)
     for example, path, true, predicted in zip(table.examples, table.paths, table.true, table.predicted, strict=True):
         cell = numbers[true], numbers[predicted]
@@ -205,7 +205,10 @@ def _mistake(model: Model, classes: list[str], case: Case, max_pixels: int) -> M
     heat = heat_map(model, np.asarray(picture), class_number, case.head_weight)
     caption = model.task.telling.mistake_caption(case.claim, classes, case.example.answer, case.predicted, case.novelty)
     return Mistake(
-        case.example.name, caption, inline(picture, _PICTURE_SIDE), inline(overlay_heat(picture, heat), _PICTURE_SIDE)
+        case.example.name,
+        caption,
+        to_data_url(picture, _PICTURE_SIDE),
+        to_data_url(overlay_heat(picture, heat), _PICTURE_SIDE),
     )
 
 
@@ -215,7 +218,7 @@ def _network_input(model: Model, example: Example, max_pixels: int) -> Image.Ima
 
 
 def _with_thumbnails(examples: list[Example], max_pixels: int) -> list[tuple[Example, str]]:
-    pictures = thumbnails([example.source for example in examples], max_pixels)
+    pictures = thumbnail_urls([example.source for example in examples], max_pixels)
     return list(zip(examples, pictures, strict=True))
 
 
@@ -234,9 +237,9 @@ def _learning_charts(context: ReportContext) -> list[Chart]:
 
     scores = curves(validation="val_score", averaged="averaged_score")
     losses = curves(validation="val_loss", training="train_loss")
-    epoch_axis = Axis.over("epoch", [epoch["epoch"] for epoch in epochs], least_step=1)
-    score_axis = Axis.shares("score", [score for curve in scores.values() for _, score in curve])
-    loss_axis = Axis.over("loss", [loss for curve in losses.values() for _, loss in curve])
+    epoch_axis = Axis.covering("epoch", [epoch["epoch"] for epoch in epochs], least_step=1)
+    score_axis = Axis.percentages("score", [score for curve in scores.values() for _, score in curve])
+    loss_axis = Axis.covering("loss", [loss for curve in losses.values() for _, loss in curve])
     return [
         Chart("Validation score", final_epoch_sentence(context.run_metrics), epoch_axis, score_axis, scores),
         Chart("Loss", "Training loss includes augmentation and label smoothing.", epoch_axis, loss_axis, losses),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sightsmith.evaluation.promises import has_set_limits, outcome_text
-from sightsmith.support.console import table
+from sightsmith.support.console import print_table
 from sightsmith.tasks import task_named
 from sightsmith.tasks.figures import Figure
 from sightsmith.tasks.task import Task
@@ -52,7 +52,7 @@ class Score:
     ) -> "Score":
         """Return the score with these metrics.
 
-        `table` names the file of its predictions. `leaked` counts the pictures that belong with one that made the
+        `print_table` names the file of its predictions. `leaked` counts the pictures that belong with one that made the
         model. `caveats` are those about the data, and those about independence are added here.
         """
         values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked, "doubts": list(caveats)}
@@ -150,7 +150,7 @@ class Score:
             self._show_classes()
         if self.strata_rows:
             print()
-            table(self.strata_header, self.strata_rows, "<>>><")
+            print_table(self.strata_header, self.strata_rows, "<>>><")
 
     def _show_left_out(self) -> None:
         """Print the numbers of pictures that were not scored, if there are any."""
@@ -172,7 +172,7 @@ class Score:
             classes.sort(key=lambda item: (not item[1]["support"], item[1]["f1"]))
         rows = [(name, *_rate_cells(rates), rates["support"]) for name, rates in classes[:_MAX_CLASS_ROWS]]
         print()
-        table(("class", "precision", "recall", "F1", "pictures"), rows, "<>>>>")
+        print_table(("class", "precision", "recall", "F1", "pictures"), rows, "<>>>>")
 
 
 def _rate_cells(rates: dict[str, Any]) -> tuple[str, str, str]:

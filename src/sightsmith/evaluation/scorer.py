@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import settle
-from sightsmith.datasets.grouping.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.grouping.groups import assign_groups
+from sightsmith.datasets.grouping.signatures import check_from_previews, make_preview_reader
 from sightsmith.datasets.labels import unknown_classes
-from sightsmith.datasets.picture_warnings import doubt_sizes
-from sightsmith.datasets.reader import DecodeOptions, commonest_cause
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.picture_warnings import size_caveats
+from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.gallery import Gallery
 from sightsmith.evaluation.review_figures import review_figures
@@ -99,24 +99,24 @@ def with_groups(pictures: Pictures, decoding: DecodeOptions, search: bool = True
     Copies always share a group. With `search`, bursts and repeated shots are looked for too.
     """
     is_done = pictures.random_access and all(example.group_id for example in pictures.in_order())
-    if is_done or not pictures.may_repeat:
+    if is_done or not pictures.needs_grouping:
         return pictures
-    listed = pictures.listed()
+    listed = pictures.as_listed()
     examples = listed.examples
     if not all(example.thumbnail for example in examples):
-        examples = [example for example, _ in examined_for_copies(examples, decoding)]
+        examples = [example for example, _ in check_from_previews(examples, decoding)]
 
     readable = [example for example in examples if example.thumbnail]
-    grouped = iter(settle(readable, small_reader(decoding, examples), search).examples)
+    grouped = iter(assign_groups(readable, make_preview_reader(decoding, examples), search).examples)
     return replace(listed, examples=[next(grouped) if example.thumbnail else example for example in examples])
 
 
-def size_caveats(pictures: Pictures, max_pixels: int) -> list[str]:
+def scored_size_caveats(pictures: Pictures, max_pixels: int) -> list[str]:
     """Return a caveat if the sizes of some grouped pictures give their classes away. A stream is not examined."""
     if not pictures.random_access:
         return []
     readable = [example for example in pictures.in_order() if example.group_id]
-    return doubt_sizes(readable, max_pixels)
+    return size_caveats(readable, max_pixels)
 
 
 def score_pictures(
@@ -124,9 +124,9 @@ def score_pictures(
 ) -> tuple[dict[str, Any], Scorer]:
     """Run a model on labelled pictures. Return their metrics as JSON, and the scorer that holds the predictions."""
     encoder = model.encoder
-    if pictures.several:
+    if pictures.multi_label:
         model.task.reading.check_multi_label_data(pictures.root)
-    unknown = unknown_classes(pictures, encoder.numbers, decoding.strict)
+    unknown = unknown_classes(pictures, encoder.class_numbers, decoding.strict)
 
     scorer = Scorer(model)
     skipped: list[dict[str, str]] = []
@@ -154,7 +154,8 @@ def score_pictures(
         exclusion.report_unmatched(decoding.strict)
     require(
         scorer.metrics.count,
-        f"No picture in {pictures.root} is left to score{commonest_cause(skipped)}; check the data and --exclude.",
+        f"No picture in {pictures.root} is left to score{commonest_skip_reason(skipped)}; "
+        "check the data and --exclude.",
     )
     left_out = {"skipped": skipped, "excluded": excluded, "unknown_classes": unknown}
     return {**scorer.to_json(), "crops": crops, **left_out}, scorer

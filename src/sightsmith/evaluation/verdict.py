@@ -6,7 +6,7 @@ from typing import Any
 from sightsmith.datasets.examples import Example
 from sightsmith.evaluation.score import Score
 from sightsmith.images.decoding import MAX_PIXELS
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 
 _FEW_PICTURES = 20  # With fewer pictures than this, a class's score is mostly chance.
 _CLEAR_IMPROVEMENT = 0.005
@@ -72,7 +72,7 @@ def advise(
     scarce = [name for name, rates in score["per_class"].items() if rates["support"] < _FEW_PICTURES]
     if scarce:
         advice.append(
-            f"Fewer than {_FEW_PICTURES} pictures were scored for {some(scarce, 3)}, so those figures are rough."
+            f"Fewer than {_FEW_PICTURES} pictures were scored for {short_list(scarce, 3)}, so those figures are rough."
         )
     if has_mistakes:
         heading = telling.words.mistakes_heading.lower()

@@ -12,7 +12,7 @@ from PIL import Image
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.exporting.comparison import TOLERANCE, Outputs, compare
 from sightsmith.images.decoding import PictureSource
-from sightsmith.model.engines.runtimes import OUTPUT, all_outputs, installed
+from sightsmith.model.engines.runtimes import OUTPUT, installed_runtimes, open_with_all_outputs
 from sightsmith.model.predictor import Inference, Model
 from sightsmith.support.console import track
 
@@ -53,7 +53,7 @@ def bare(
     graphs: Sequence[bytes], sources: Sequence[PictureSource], feed: Feed, engine: str = "onnxruntime"
 ) -> list[Trial]:
     """Run each graph on each picture. They take turns, so that their times are comparable."""
-    opened = [all_outputs(engine, graph) for graph in graphs]
+    opened = [open_with_all_outputs(engine, graph) for graph in graphs]
     batches: list[list[Outputs]] = [[] for _ in graphs]
     seconds: list[list[float]] = [[] for _ in graphs]
     for source in track(sources, "Checking", len(sources)):
@@ -79,7 +79,7 @@ def engines(
     some = slice(None, None, -(-len(sources) // _OTHER_ENGINES_PICTURES))
     expected = {name: values[some] for name, values in checked.items() if name != OUTPUT}
     features = checked[OUTPUT][some]
-    for name in installed()[1:]:
+    for name in installed_runtimes()[1:]:
         try:
             [trial] = bare([graph], sources[some], feed, name)
         except Exception as error:  # each runtime has its own exceptions for an operator that it lacks

@@ -13,7 +13,7 @@ from sightsmith.datasets.finding import Data, find_splits, open_data
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, MaxPixels, Reader
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.exporting import checking
 from sightsmith.exporting.comparison import Comparison, Outputs, compare, marks_in, outputs_of
 from sightsmith.exporting.folder import MODEL, checked_folder, names_folder, write_folder
@@ -22,12 +22,13 @@ from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, run_folder
 from sightsmith.runs.loading import loaded
-from sightsmith.support.console import command, printable, table, warn
+from sightsmith.support.console import print_table, printable, warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
-from sightsmith.support.files import PathLike, make_folder, replacing
-from sightsmith.support.options import ARGUMENT, Option, at_least, public
+from sightsmith.support.files import PathLike, atomic_write, make_folder
+from sightsmith.support.formatting import command_text
+from sightsmith.support.options import POSITIONAL, Option, at_least, public_function
 from sightsmith.support.outputs import output_file
-from sightsmith.support.ownership import EXPORTED
+from sightsmith.support.ownership import is_exported_model
 
 INT8_DIFFERENCE = 0.04  # that INT8 may move the probabilities by, beside --max-loss
 LEAST_SPREAD = 0.02  # of the probabilities, among pictures that tell the classes apart
@@ -35,9 +36,9 @@ CHECKED_PICTURES = 1000
 CALIBRATION_PICTURES = 100
 
 
-@public
+@public_function
 def export(
-    model: Annotated[Model | PathLike, Option("A run or a public model.", "RUN"), ARGUMENT],
+    model: Annotated[Model | PathLike, Option("A run or a public model.", "RUN"), POSITIONAL],
     out: Annotated[
         PathLike, Option("The file to write; or a folder, for a card and an example too.", "FILE.onnx|DIR/")
     ],
@@ -64,7 +65,9 @@ def export(
 
     opened = None if data is None else open_data(data)
     folder = checked_folder(out, overwrite, opened, reading.pictures) if names_folder(out) else None
-    out = output_file(folder / MODEL if folder else out, "--out", ".onnx", opened, reading.pictures, form=EXPORTED)
+    out = output_file(
+        folder / MODEL if folder else out, "--out", ".onnx", opened, reading.pictures, recogniser=is_exported_model
+    )
     decoding = DecodeOptions(max_pixels=max_pixels)
     require(overwrite or not out.exists(), f"{out} exists; give another --out, or add --overwrite.")
     require(opened or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data.")
@@ -121,7 +124,7 @@ def export(
         write_folder(folder, graphs[-1], classifier, described(preprocessing, fixed_size), int8)
     else:
         make_folder(out.parent)
-        with replacing(out) as stream:
+        with atomic_write(out) as stream:
             stream.write(graphs[-1])
     named = dict(zip(("fp32", "int8"), forms, strict=False))
     return {
@@ -148,7 +151,7 @@ def show(result: dict[str, Any]) -> None:
         if (form := result.get(name))
     ]
     print(f"Checked in bare ONNX Runtime on {result['count']:,} {result['pictures']} pictures:\n")
-    table(("form", "predict's answer", "largest difference", "top-1", "size", "a picture"), rows, "<>>>>>")
+    print_table(("form", "predict's answer", "largest difference", "top-1", "size", "a picture"), rows, "<>>>>>")
     print()
     for engine, found in result["engines"].items():
         verdict = (
@@ -161,7 +164,7 @@ def show(result: dict[str, Any]) -> None:
         else:
             hint = "" if result["fixed_size"] else "; --fixed-size leaves out the resize, a likely cause"
         print(printable(f"{engine} {verdict}{hint}."))
-    print(f"\nNext: {printable(command('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
+    print(f"\nNext: {printable(command_text('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
 
 def _examples(splits: dict[str, Pictures], classifier: Model, int8: bool) -> tuple[list[Example], list[Example]]:
@@ -169,11 +172,11 @@ def _examples(splits: dict[str, Pictures], classifier: Model, int8: bool) -> tup
     held_out = next(splits[name] for name in ("test", "val", "train") if name in splits)
     known = {*classifier.classes, *classifier.aliases}
     unknown_classes(held_out, known, strict=False)
-    stream = held_out.only(known).shuffled("export")
+    stream = held_out.select_classes(known).shuffled("export")
     if not int8:
         calibration = []
     elif splits.get("train", held_out) is held_out:
-        calibration = list(islice(stream, min(CALIBRATION_PICTURES, len(held_out.only(known)) // 4)))
+        calibration = list(islice(stream, min(CALIBRATION_PICTURES, len(held_out.select_classes(known)) // 4)))
     else:
         calibration = list(islice(splits["train"].shuffled("export"), CALIBRATION_PICTURES))
     return calibration, list(islice(stream, CHECKED_PICTURES))
@@ -188,7 +191,7 @@ def _validation_files(model: Model | PathLike) -> list[PictureSource]:
 
 
 def _pixels(examples: list[Example], reader: Reader) -> np.ndarray:
-    pictures = [picture for picture in map(reader.attempt, examples) if not isinstance(picture, UnreadablePicture)]
+    pictures = [picture for picture in map(reader.try_read, examples) if not isinstance(picture, UnreadablePicture)]
     require(pictures, "--int8 needs at least four readable pictures in --data; give more.")
     return np.stack([reader.preprocessing.pixels(picture) for picture in pictures])
 

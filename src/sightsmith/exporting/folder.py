@@ -14,11 +14,11 @@ from sightsmith.support.files import PathLike, make_folder, write_failure
 from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import (
-    EXPORTED,
-    check_none,
+    is_exported_model,
+    is_occupied,
     is_ours,
     is_run,
-    is_taken,
+    refuse_foreign_files,
     write_sealed,
     write_with_receipt,
 )
@@ -37,8 +37,11 @@ def checked_folder(out: PathLike, overwrite: bool, *inputs: object) -> Path:
     folder = output_path(out, "--out", *inputs)
     require(not folder.is_file(), f"{folder} is a file; give --out a folder, or FILE.onnx.")
     require(not is_run(folder), f"{folder} holds a run, which has a model card of its own; give --out another folder.")
-    taken = [folder / name for name in FILES if is_taken(folder / name)]
-    check_none((f for f in taken if not is_ours(f, EXPORTED if f.name == MODEL else None)), "give --out another folder")
+    taken = [folder / name for name in FILES if is_occupied(folder / name)]
+    refuse_foreign_files(
+        (f for f in taken if not is_ours(f, is_exported_model if f.name == MODEL else None)),
+        "give --out another folder",
+    )
     require(overwrite or not taken, f"{folder} holds an export; give another --out, or add --overwrite.")
     return folder
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import torch
 
-from sightsmith.model.engines.runtimes import INPUT, onnxruntime
+from sightsmith.model.engines.runtimes import INPUT, import_onnxruntime
 
 _BATCH = 4
 
@@ -25,7 +25,7 @@ class _Calibration:
 
 
 def quantised(trunk: bytes, pixels: np.ndarray) -> bytes:
-    onnxruntime()
+    import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
     model = onnx.load_model_from_string(trunk)

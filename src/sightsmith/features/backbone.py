@@ -14,8 +14,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.features.backbone_candidates import LADDER, BackboneCandidate, BackboneLimit
+from sightsmith.datasets.sources.pictures import Pictures
+from sightsmith.features.backbone_candidates import BACKBONE_CANDIDATES, BackboneCandidate, BackboneLimit
 from sightsmith.images.bit_depth import Levels, levels_note
 from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.model.config import ModelConfig
@@ -23,14 +23,20 @@ from sightsmith.model.pretrained import preprocessing_for
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.network import Spec
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.networks.weights.provenance import as_stated, stated_model
-from sightsmith.networks.weights.public import checkpoint_name, checkpoint_record, locate, public_repository
-from sightsmith.networks.weights.recognition import recognised
+from sightsmith.networks.weights.provenance import apply_checkpoint_config, model_name_from_config
+from sightsmith.networks.weights.public import (
+    locate_weights,
+    public_checkpoint_name,
+    public_pretrained_config,
+    public_repository,
+)
+from sightsmith.networks.weights.recognition import recognise_network
 from sightsmith.runs.folder import RunDir, run_folder
 from sightsmith.runs.storage import read_config
 from sightsmith.support.console import say
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
-from sightsmith.support.schema import Size, changed
+from sightsmith.support.quantities import Size
+from sightsmith.support.schema import with_changes
 
 _SCRATCH_MODEL = "inception-quick"  # the network that `--model auto` trains from scratch
 _SMALL_MODELS = _SCRATCH_MODEL, "inception-mini", "coatnet-mini"  # Their input size follows the pictures' size.
@@ -53,15 +59,15 @@ class Backbone:
     preprocessing: Preprocessing
     file: Path | None = None  # the file of the weights; None for training from scratch
     origin: str | None = None  # the weights, as a user would name them in --weights
-    run: ModelConfig | None = None  # the config of the earlier run that the weights come from, if they do
+    run_config: ModelConfig | None = None  # the config of the earlier run that the weights come from, if they do
     passed_over: list[dict[str, str]] = field(default_factory=list)  # better candidates, and why each was not taken
 
     @property
-    def base(self) -> dict[str, str | None] | None:
+    def base_weights(self) -> dict[str, str | None] | None:
         """The pretrained weights that the model descends from: their repository, revision and licence, if known."""
         if self.file is None:
             return None
-        if self.run:
+        if self.run_config:
             earlier_plan = RunDir(self.file.parent).read_plan()
             if earlier_plan:
                 return earlier_plan["base_weights"]
@@ -70,7 +76,7 @@ class Backbone:
         if self.origin and self.origin.startswith(HUB_PREFIX):
             repository = self.origin.removeprefix(HUB_PREFIX).partition("@")[0]
         # The licence on record is that of the network's public weights, and says nothing about any others.
-        record = checkpoint_record(self.spec)
+        record = public_pretrained_config(self.spec)
         licence = record.get("license") if repository and repository == record.get("hf_hub_id") else None
         return {"repository": repository, "revision": revision_of(self.file), "licence": licence}
 
@@ -104,7 +110,7 @@ def choose_backbone(
     return replace(backbone, preprocessing=replace(backbone.preprocessing, levels=levels))
 
 
-def width_for(work: float) -> float:
+def width_for_work(work: float) -> float:
     """Return the width factor of a network from scratch, for a budget of this many multiply-adds.
 
     More work is divided evenly between a costlier network and more steps. So the network's cost follows the square
@@ -115,7 +121,7 @@ def width_for(work: float) -> float:
     return min(_MAX_WIDTH, max(_MIN_WIDTH, width))
 
 
-def small_size(typical_size: Size) -> Size:
+def small_input_size(typical_size: Size) -> Size:
     """Return the input size of one of our small networks, for pictures that are typically of this size."""
     if max(typical_size) > TINY_SIDE:
         return _SMALL_MODEL_PHOTO_SIDE, _SMALL_MODEL_PHOTO_SIDE
@@ -133,7 +139,7 @@ def _from_options(options: NetworkOptions, typical_size: Size) -> Backbone | Non
     name, spec = _resolve_model(options)
     if options.weights == "none":
         return _from_scratch(name, spec, options, typical_size)
-    if checkpoint_name(spec) is None:
+    if public_checkpoint_name(spec) is None:
         say(f"{name} has no public weights, so it starts from scratch.")
         return _from_scratch(name, spec, options, typical_size)
     return _from_public_weights(name, spec)
@@ -156,18 +162,18 @@ def _from_named_weights(options: NetworkOptions) -> Backbone:
     if folder := run_folder(options.weights):
         return _from_run(folder, options)
 
-    file = locate(options.weights, find_spec(_SCRATCH_MODEL))  # The spec would matter only for "auto".
+    file = locate_weights(options.weights, find_spec(_SCRATCH_MODEL))  # The spec would matter only for "auto".
     downloaded_run = run_folder(file) if options.weights.startswith(HUB_PREFIX) else None
     if downloaded_run:
         return replace(_from_run(downloaded_run, options), origin=options.weights)
 
     if options.model == "auto":
-        name = stated_model(file) or recognised(file)
+        name = model_name_from_config(file) or recognise_network(file)
         say(f"Taking {name}, which {options.weights} was made for.")
         spec = find_spec(name)
     else:
         name, spec = _resolve_model(options)
-    spec = find_spec(as_stated(spec, file), options.size)
+    spec = find_spec(apply_checkpoint_config(spec, file), options.size)
     return Backbone(name, spec, preprocessing_for(spec, file), file, options.weights)
 
 
@@ -176,24 +182,24 @@ def _from_run(folder: Path, options: NetworkOptions) -> Backbone:
     config = read_config(folder)
     file = folder / WEIGHTS_FILE
     name, spec = (config.name, config.spec) if options.model == "auto" else _resolve_model(options)
-    spec = find_spec(as_stated(spec, file), options.size or config.spec.size)
+    spec = find_spec(apply_checkpoint_config(spec, file), options.size or config.spec.size)
     preprocessing = replace(config.preprocessing, size=spec.size)
     return Backbone(name, spec, preprocessing, file, str(folder), config)
 
 
 def _from_public_weights(name: str, spec: Spec) -> Backbone:
     """Return the network with its public weights, which are downloaded if need be."""
-    file = locate("auto", spec)
+    file = locate_weights("auto", spec)
     return Backbone(name, spec, preprocessing_for(spec, None), file, HUB_PREFIX + public_repository(spec))
 
 
 def _from_scratch(name: str, spec: Spec, options: NetworkOptions, typical_size: Size) -> Backbone:
     """Return the network without weights. A small one is first adapted to the pictures' size."""
     if options.size is None and name in _SMALL_MODELS:
-        spec = find_spec(spec, small_size(typical_size))
+        spec = find_spec(spec, small_input_size(typical_size))
     if name == _SCRATCH_MODEL:  # The stride is the Inception paper's way to keep the cost as the input grows (§9).
         first_stride = 2 if min(spec.size) > _MAX_UNSTRIDED_SIDE else 1
-        spec = changed(spec, {"first_stride": first_stride}, name)
+        spec = with_changes(spec, {"first_stride": first_stride}, name)
 
     # Tiny pictures have no margin to spare for a centre crop.
     crop_fraction = 1.0 if max(spec.size) <= TINY_SIDE else _IMAGENET_CROP_FRACTION
@@ -212,7 +218,7 @@ def _default_from_scratch(
     if work is None:
         say(f"Taking {_SCRATCH_MODEL}: {reason}.")
         return backbone
-    width = width_for(work())
+    width = width_for_work(work())
     say(f"Taking {_SCRATCH_MODEL} at a width of {width:g}: {reason}.")
     return replace(backbone, spec=backbone.spec.with_width(width))
 
@@ -222,7 +228,7 @@ def _best_candidate(options: NetworkOptions, limit: BackboneLimit) -> Backbone:
 
     If that candidate's weights cannot be fetched, that is an error, and not a reason to take another.
     """
-    candidates = _candidates_at_size(options.size) if options.size else LADDER
+    candidates = _candidates_at_size(options.size) if options.size else BACKBONE_CANDIDATES
     passed_over = []
     for candidate in candidates[:-1]:
         reason = limit(candidate)
@@ -242,7 +248,7 @@ def _best_candidate(options: NetworkOptions, limit: BackboneLimit) -> Backbone:
 def _candidates_at_size(size: Size) -> tuple[BackboneCandidate, ...]:
     """Return one candidate of each network, for the user's `--size`. Its time is scaled by the number of pixels."""
     candidates: dict[str, BackboneCandidate] = {}
-    for candidate in LADDER:
+    for candidate in BACKBONE_CANDIDATES:
         if candidate.model not in candidates:
             seconds = candidate.seconds * math.prod(size) / candidate.side**2
             candidates[candidate.model] = replace(candidate, side=max(size), seconds=seconds)

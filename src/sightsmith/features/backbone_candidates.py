@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sightsmith.support.console import clock
+from sightsmith.support.formatting import duration_text
 
 DINOV2 = "timm:vit_small_patch14_dinov2.lvd142m"
 DINOV2_BASE = "timm:vit_base_patch14_dinov2.lvd142m"
 MOBILENET = "timm:mobilenetv3_large_100.ra_in1k"
 
-LEAST_SIDE = 32  # Pictures smaller than this are learnt better from scratch.
+MIN_PRETRAINED_SIDE = 32  # Pictures smaller than this are learnt better from scratch.
 _REFERENCE_RATE = 58e9  # the multiply-adds a second, in a matrix product, of the two cores that timed the candidates
 _DEFAULT_CPU_SECONDS = 15 * 60  # Without --time, the feature pass is kept to about this on those two cores.
 _TIME_MARGIN = 1.3  # A --time that we suggest is this multiple of the feature pass.
@@ -37,7 +37,7 @@ class BackboneCandidate:
 
 
 # The most accurate candidate comes first.
-LADDER = (
+BACKBONE_CANDIDATES = (
     BackboneCandidate(DINOV2_BASE, 224, 0.400, is_large=True),
     BackboneCandidate(DINOV2, 224, 0.120),
     BackboneCandidate(DINOV2, 168, 0.068),
@@ -51,7 +51,7 @@ LADDER = (
 BackboneLimit = Callable[[BackboneCandidate], str | None]
 
 
-def usual_limit(pictures: int, device_type: str) -> BackboneLimit:
+def default_limit(pictures: int, device_type: str) -> BackboneLimit:
     """Return the limit for a run without `--time`. It times nothing, so a command always makes the same choice."""
 
     def reason_against(candidate: BackboneCandidate) -> str | None:
@@ -60,7 +60,7 @@ def usual_limit(pictures: int, device_type: str) -> BackboneLimit:
         if candidate.is_large and device_type != "cuda":
             return f"--time {suggested_minutes + 1}m allows it"
         if device_type == "cpu" and seconds > _DEFAULT_CPU_SECONDS:
-            return f"it would take about {clock(seconds)} on two cores; --time {suggested_minutes}m allows it"
+            return f"it would take about {duration_text(seconds)} on two cores; --time {suggested_minutes}m allows it"
         return None
 
     return reason_against
@@ -75,6 +75,6 @@ def for_small_files(limit: BackboneLimit) -> BackboneLimit:
     return reason_against
 
 
-def usual_rung(candidate: BackboneCandidate) -> str | None:
+def rule_out_large(candidate: BackboneCandidate) -> str | None:
     """Rule out the large backbones and no others. This limit depends neither on the pictures nor on the device."""
     return "--model names it" if candidate.is_large else None

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.head import STRENGTHS, LinearHead, Ridges, View
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.novelty import one_thread
@@ -34,7 +34,7 @@ class HeldOutputs:
 class Blend:
     """Without `choices` it is the prior, which is all that one picture to a class allows."""
 
-    labels: Labels
+    encoder: LabelEncoder
     views: tuple[View, ...]
     balanced: bool = False  # whether every class counts alike
     choices: np.ndarray | None = field(default=None, compare=False)  # each as its distance from the prior
@@ -46,7 +46,7 @@ class Blend:
         return {view.name: float(own / weights.sum()) for view, own in zip(self.views, weights, strict=True)}
 
     def targets(self, table: FeatureTable) -> np.ndarray:
-        return self.labels.task.training.targets(table.labels, len(self.labels.classes))
+        return self.encoder.task.training.targets(table.labels, len(self.encoder.classes))
 
     def fit(self, table: FeatureTable) -> LinearHead:
         targets = self.targets(table)
@@ -62,14 +62,14 @@ class Blend:
             biases = biases + share * scales * (member.bias - float(shift) * own)
         return LinearHead(
             weight,
-            np.where(self.labels.task.training.class_frequencies(targets) > 0, biases, _NEVER).astype(np.float32),
+            np.where(self.encoder.task.training.class_frequencies(targets) > 0, biases, _NEVER).astype(np.float32),
         )
 
     def chosen_by(self, held: HeldOutputs, targets: np.ndarray) -> "Blend":
         """The likeliest choices, given the prior and those outputs."""
         from scipy.optimize import minimize
 
-        task, count = self.labels.task, len(held.targets)
+        task, count = self.encoder.task, len(held.targets)
         if not count:
             return replace(self, choices=None)
         # As in Platt's scaling, n pictures without a mistake show an error rate of 1/(n+2), not 0.
@@ -103,7 +103,7 @@ class Blend:
 
     @property
     def _chosen(self) -> Tensor:
-        count = len(self._prior) + len(_TERM_PULLS) + len(self.labels.classes)
+        count = len(self._prior) + len(_TERM_PULLS) + len(self.encoder.classes)
         return torch.zeros(count) if self.choices is None else torch.from_numpy(self.choices)
 
     def _terms(self, choices: Tensor) -> tuple[Tensor, ...]:
@@ -111,12 +111,12 @@ class Blend:
         enlarged; how far the classes' frequencies count; and each class's further bias."""
         members = len(prior := self._prior)
         shift, power, frequency = choices[members : members + len(_TERM_PULLS)]
-        weights = self.labels.task.training.logit_scale * prior * choices[:members].exp()
+        weights = self.encoder.task.training.logit_scale * prior * choices[:members].exp()
         return weights, shift, power, frequency + (not self.balanced), choices[members + len(_TERM_PULLS) :]
 
     def _by_class(self, choices: Tensor, targets: np.ndarray) -> tuple[Tensor, Tensor]:
         """The scale and the bias of each class's logit."""
-        task, (_, _, power, frequency, biases) = self.labels.task, self._terms(choices)
+        task, (_, _, power, frequency, biases) = self.encoder.task, self._terms(choices)
         shares = torch.from_numpy(task.training.class_frequencies(targets).clip(0.5 / len(targets)))
         return (shares / shares.mean()) ** -power, frequency * torch.from_numpy(
             task.training.constant_logits(targets)
@@ -124,6 +124,6 @@ class Blend:
 
     def _penalty(self, choices: Tensor) -> Tensor:
         members, weights = len(prior := self._prior), self._terms(choices)[0]
-        pulls = torch.tensor([*_TERM_PULLS, *[_BIAS_PULL] * len(self.labels.classes)])
-        scale = _SCALE_PULL * (weights.sum() / self.labels.task.training.logit_scale).log() ** 2
+        pulls = torch.tensor([*_TERM_PULLS, *[_BIAS_PULL] * len(self.encoder.classes)])
+        scale = _SCALE_PULL * (weights.sum() / self.encoder.task.training.logit_scale).log() ** 2
         return scale - _PRIOR_PICTURES * prior @ (weights / weights.sum()).log() + pulls @ choices[members:] ** 2

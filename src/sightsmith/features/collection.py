@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.signatures import examined
-from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.grouping.signatures import check_examples
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
+from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import frozen_network
 from sightsmith.features.table import halved
@@ -43,7 +43,7 @@ def extractor_for(
 def features_of(examples: Sequence[Example], extractor: Extractor) -> tuple[list[int], np.ndarray]:
     """The positions of those that can be read, and their rows. The others are reported to the extractor's reader."""
     reader, places, readable = extractor.reader, [], []
-    for place, (example, error) in enumerate(track(examined(examples, reader), "Reading", len(examples))):
+    for place, (example, error) in enumerate(track(check_examples(examples, reader), "Reading", len(examples))):
         if error:
             reader.skip(example, error)
         else:
@@ -70,8 +70,8 @@ def indexed_features(examples: Sequence[Example], extractor: Extractor, name: st
     fresh["stamp"], fresh["row"] = [stamps[place] for place in places[len(old) :]], halved(rows)
     index = np.concatenate([stored[[known[stamps[place]] for place in old]], fresh])
     if any(isinstance(examples[place].source, str) for place in places[len(old) :]):
-        cache.keep({key: index.tobytes()})
-    require(places, f"No picture in {name} can be read{commonest_cause(extractor.reader.skipped)}; give others.")
+        cache.store({key: index.tobytes()})
+    require(places, f"No picture in {name} can be read{commonest_skip_reason(extractor.reader.skipped)}; give others.")
     order = np.argsort(places)
     return sorted(places), index["row"][order]
 

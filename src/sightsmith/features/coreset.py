@@ -15,7 +15,7 @@ _CANDIDATES_PER_PICK = 8  # A round picks at random among this many times as man
 _CHUNK_ROWS = 8192  # This many patches are converted to fp32 at a time, to save memory.
 
 
-def coreset(patches: Tensor, count: int) -> Tensor:
+def select_coreset(patches: Tensor, count: int) -> Tensor:
     """Return the indices of `count` rows of `patches` that lie far apart. If there are too few rows, they repeat."""
     if len(patches) <= count:
         return torch.arange(count) % len(patches)

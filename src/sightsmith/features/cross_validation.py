@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend, HeldOutputs
 from sightsmith.features.head import LinearHead, Ridges
 from sightsmith.features.table import FeatureTable
@@ -29,8 +29,8 @@ def cross_validate(
     prior: Blend, features: FeatureTable, held: int = 0, hurry: Callable[[], bool] = bool
 ) -> CrossValidation:
     """The last `held` pictures make the first fold. No further fold is begun once `hurry()` is true."""
-    (folds, whole), targets = _folds(prior.labels, features, held), prior.targets(features)
-    most, fitted, parts = _LOGITS // len(prior.labels.classes) // (FOLDS if whole else 1), [], []
+    (folds, whole), targets = _folds(prior.encoder, features, held), prior.targets(features)
+    most, fitted, parts = _LOGITS // len(prior.encoder.classes) // (FOLDS if whole else 1), [], []
     for fold in np.unique(folds[folds >= 0]):
         rows, others = np.flatnonzero(folds == fold), folds != fold
         if others.any():
@@ -54,7 +54,7 @@ def cross_validate(
     return CrossValidation(blend, heads)
 
 
-def _folds(labels: Labels, features: FeatureTable, held: int) -> tuple[np.ndarray, bool]:
+def _folds(labels: LabelEncoder, features: FeatureTable, held: int) -> tuple[np.ndarray, bool]:
     """The fold of each picture, and whether all have one.
 
     Groups and copies stay together, and each class is spread evenly over the folds.

@@ -8,7 +8,7 @@ import numpy as np
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import content_digest
 from sightsmith.datasets.reader import Reader
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import to_device
 from sightsmith.model.engines.runner import Compute, Runner
@@ -38,7 +38,7 @@ class Extractor:
         self.computed = 0
         self._batch_size = min(runner.batch_size, batch_limit or runner.batch_size)
         self.prefix = (
-            f"features of {reader.pixels_name}".encode() + runner.program.fingerprint + compute.precision.encode()
+            f"features of {reader.cache_tag}".encode() + runner.program.fingerprint + compute.precision.encode()
         )
         self._remembered: dict[bytes, bytes] = {}
         self._ahead = 0
@@ -46,7 +46,7 @@ class Extractor:
     @cached_property
     def seconds(self) -> float:
         """Of an eager forward pass, for one picture."""
-        return self.runner.program.seconds(self.runner.compute.device)
+        return self.runner.program.seconds_per_picture(self.runner.compute.device)
 
     def expect(self, pictures: int) -> None:
         self._ahead = pictures
@@ -101,4 +101,4 @@ class Extractor:
         if made and len(self._remembered) * max(map(len, made.values())) < _REMEMBERED_BYTES:
             self._remembered |= made
         if made and self.on_disk:
-            cache.keep(made)
+            cache.store(made)

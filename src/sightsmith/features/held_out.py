@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
@@ -65,7 +65,7 @@ def references_of(network: Network, table: FeatureTable) -> References:
 
 
 def predict_features(
-    table: FeatureTable, head: LinearHead, references: References | None, encoder: Labels
+    table: FeatureTable, head: LinearHead, references: References | None, encoder: LabelEncoder
 ) -> list[PredictionTable]:
     """Return a head's uncalibrated predictions for a table of features, in batches as `HeldOut` takes them."""
     batches = []
@@ -85,14 +85,14 @@ def predict_validation(extractor: Extractor, data: TrainingData, seed: int) -> H
     extractor.expect(data.reference_pictures + len(data.val))
 
     count, sample = data.train.sample(_reference_count(network, data.reference_pictures), seed)
-    train = FeatureTable.collect(track(extractor.rows(sample), "References", count), count, width, data.labels)
+    train = FeatureTable.collect(track(extractor.rows(sample), "References", count), count, width, data.encoder)
     references = choose_references(network, train, data.reference_pictures)
 
     def batches() -> Iterator[PredictionTable]:
         rows = track(extractor.rows(data.val.shuffled("calibration")), "Calibrating", len(data.val))
         for chunk in batched(rows, _STREAMED_PICTURES):
-            table = FeatureTable.collect(chunk, len(chunk), width, data.labels)
-            yield from predict_features(table, head, references, data.labels)
+            table = FeatureTable.collect(chunk, len(chunk), width, data.encoder)
+            yield from predict_features(table, head, references, data.encoder)
 
     return HeldOut(references.features, batches())
 

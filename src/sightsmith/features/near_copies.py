@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import Pair, connected_sets, pairs_within
-from sightsmith.datasets.grouping.groups import Settled
+from sightsmith.datasets.grouping.components import Pair, find_clusters, pairs_within
+from sightsmith.datasets.grouping.groups import GroupedExamples
 
 _NEIGHBOURS = 10  # The last of these gives a picture's background distance, so a burst may be nearly this long.
 _MIN_PICTURES = 4 * _NEIGHBOURS + 1
@@ -32,11 +32,11 @@ _MIN_WHITENED_AXES, _MAX_WHITENED_AXES = 32, 768
 _PICTURES_PER_AXIS = 3  # Whitening needs several pictures for each axis.
 _ENOUGH_AXES = 256  # Along fewer axes, pictures come near by chance, so the whitened ratio is made stricter.
 
-_LEAF = 4096  # Up to this many pictures are all compared with each other.
+_LEAF_SIZE = 4096  # Up to this many pictures are all compared with each other.
 _TREES = 3
 
 
-def near_copies(rows: np.ndarray) -> list[Pair]:
+def find_near_copies(rows: np.ndarray) -> list[Pair]:
     """Return the pairs of near-copies, as sorted indices into `rows`, which holds each picture's features."""
     if len(rows) < _MIN_PICTURES:
         return []
@@ -56,20 +56,20 @@ def near_copies_among(examples: Sequence[Example], rows: np.ndarray) -> list[Pai
 
     A pair is dropped if both pictures are in a crowd of look-alikes, where near features show nothing.
     """
-    return [(a, b) for a, b in near_copies(rows) if not (examples[a].crowded and examples[b].crowded)]
+    return [(a, b) for a, b in find_near_copies(rows) if not (examples[a].crowded and examples[b].crowded)]
 
 
-def copy_sets(grouping: Settled, rows: np.ndarray | None) -> list[list[int]]:
+def find_copy_sets(grouping: GroupedExamples, rows: np.ndarray | None) -> list[list[int]]:
     """Return the sets of pictures that are copies of each other, as indices. With features, near-copies count too."""
     pairs = pairs_within(grouping.copies)
     if rows is not None:
         pairs = pairs + near_copies_among(grouping.examples, rows)
-    return connected_sets(len(grouping.examples), pairs)
+    return find_clusters(len(grouping.examples), pairs)
 
 
 def _project(features: Tensor, axes: int, generator: torch.Generator, whiten: bool) -> Tensor:
     """Standardise the features, project them at random on at most `axes` axes, and scale each row to length 1."""
-    sample = features[:: len(features) // _LEAF + 1]
+    sample = features[:: len(features) // _LEAF_SIZE + 1]
     deviation, mean = torch.std_mean(sample, 0)
     min_deviation = 0.1 * float(deviation.mean()) + 1e-12  # A feature that hardly varies must not be magnified.
 
@@ -81,12 +81,14 @@ def _project(features: Tensor, axes: int, generator: torch.Generator, whiten: bo
         variances, directions = torch.linalg.eigh(projected.T @ projected)  # The largest variance comes last.
         min_variance = 1e-5 * float(variances[-1]) + 1e-12
         projection = projection @ (directions / variances.clamp(min=min_variance).sqrt())
-    return torch.cat([F.normalize((chunk - mean) @ projection) for chunk in features.split(_LEAF)])
+    return torch.cat([F.normalize((chunk - mean) @ projection) for chunk in features.split(_LEAF_SIZE)])
 
 
 def _close_pairs(points: Tensor, ratio: float, generator: torch.Generator) -> set[Pair]:
     """Return the pairs of points whose distance is below `ratio` times the background distance of each."""
-    trees = 1 if len(points) <= _LEAF else _TREES  # A pair that one tree parts is likely to share a leaf in another.
+    trees = (
+        1 if len(points) <= _LEAF_SIZE else _TREES
+    )  # A pair that one tree parts is likely to share a leaf in another.
     pairs: set[Pair] = set()
     for _ in range(trees):
         for leaf in _split_into_leaves(points, torch.arange(len(points)), generator):
@@ -113,7 +115,7 @@ def _split_into_leaves(points: Tensor, indices: Tensor, generator: torch.Generat
 
     The points are halved, again and again, along the line between two of them. That seldom parts near ones.
     """
-    if len(indices) <= _LEAF:
+    if len(indices) <= _LEAF_SIZE:
         yield indices
         return
     first, second = points[indices[torch.randint(len(indices), (2,), generator=generator)]]

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sightsmith.features.head import View
-from sightsmith.model.novelty import unit
+from sightsmith.model.novelty import unit_rows
 
 _MEAN_SAMPLE = 2000  # The mean of the features is taken over at most this many pictures.
 _MEAN_SHRINKAGE = 20  # The mean of this many pictures is halved, and that of many more is left nearly whole.
 _CHUNK_ROWS = 4096  # This many pictures' features are in memory at a time.
 
 
-def nearest(
+def find_most_similar(
     query: np.ndarray, rows_at: Callable[[slice], np.ndarray], count: int, views: Sequence[View], top: int
 ) -> list[tuple[int, float]]:
     """Return the index and the similarity of the `top` pictures whose features are most like `query`, the best first.
@@ -49,4 +49,4 @@ def _shrunken_mean(rows_at: Callable[[slice], np.ndarray], count: int) -> np.nda
 
 def _cosines(rows: np.ndarray, query: np.ndarray) -> np.ndarray:
     """Return the cosine between each row and the query."""
-    return unit(rows) @ unit(query[None])[0]
+    return unit_rows(rows) @ unit_rows(query[None])[0]

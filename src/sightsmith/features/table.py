@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 
 FEATURE_BYTES = 2 * 2**30  # for one table; fitting a head needs about as much again
 _CONTENT_BYTES = 256 * 2**20  # of pictures from a stream, kept so that a report can show them
@@ -26,7 +26,7 @@ class FeatureTable:
 
     @classmethod
     def collect(
-        cls, pairs: Iterable[tuple[Example, np.ndarray]], most: int, width: int, labels: Labels
+        cls, pairs: Iterable[tuple[Example, np.ndarray]], most: int, width: int, labels: LabelEncoder
     ) -> "FeatureTable":
         rows, examples, room = np.empty((most, width), np.float32), list[Example](), _CONTENT_BYTES
         for example, row in pairs:

@@ -11,7 +11,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from sightsmith.images.preprocessing import Box, Preprocessing
 from sightsmith.images.randaugment import FULL_MAGNITUDE, RANDAUGMENT
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 _MAX_ASPECT_CHANGE = 4 / 3  # how far a random crop's proportions may differ from the input's, either way
 
@@ -49,7 +49,7 @@ class Augmentation:
         self, picture: Image.Image, preprocessing: Preprocessing, random: Random, flip_counter: int = 0
     ) -> np.ndarray:
         """Return an augmented view of a picture as H×W×3 bytes. `draw_changes` explains `flip_counter`."""
-        picture = self.cropped(picture, preprocessing, random)
+        picture = self.crop_picture(picture, preprocessing, random)
 
         changes = self.draw_changes(random, flip_counter)
         if changes.is_mirrored:
@@ -68,7 +68,7 @@ class Augmentation:
             pixels = _shift_pixels(pixels, *self.draw_shift(preprocessing.size, random))
         return pixels
 
-    def cropped(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> Image.Image:
+    def crop_picture(self, picture: Image.Image, preprocessing: Preprocessing, random: Random) -> Image.Image:
         """Return the picture at the input size: a random part of it for "area", and otherwise its central view."""
         if self.crop == "area":
             box = _draw_box(picture, preprocessing.size, self.min_area, random)

@@ -14,13 +14,13 @@ from PIL import Image
 from sightsmith.images.preprocessing import Box, Preprocessing
 from sightsmith.support.errors import require
 
-CROPS = (1, 2, 12, 144)
+CROP_COUNTS = (1, 2, 12, 144)
 _SCALES = (256 / 224, 288 / 224, 320 / 224, 352 / 224)  # the side of a square, divided by the side of a crop
 _CORNERS_AND_CENTRE = ((0, 0), (1, 0), (0, 1), (1, 1), (0.5, 0.5))  # as (x, y), from the top left to the bottom right
 
 
 def check_crops(crops: int) -> None:
-    require(crops in CROPS, f"--crops takes 1, 2, 12 or 144, not {crops}.")
+    require(crops in CROP_COUNTS, f"--crops takes 1, 2, 12 or 144, not {crops}.")
 
 
 def views(picture: Image.Image, preprocessing: Preprocessing, crops: int) -> Iterator[np.ndarray]:

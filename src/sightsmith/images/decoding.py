@@ -51,25 +51,25 @@ class _PixelBudget:
     """A limit on the pixels that all threads together decode at one time, which bounds their memory."""
 
     def __init__(self, limit: int) -> None:
-        self.most = limit
-        self.taken = 0
+        self.limit = limit
+        self.in_use = 0
         self._released = threading.Condition()
 
     @contextmanager
     def reserve(self, pixels: int) -> Iterator[None]:
         """Wait until there is room for `pixels`, and hold it. A picture above the limit waits until it is alone."""
         with self._released:
-            self._released.wait_for(lambda: self.taken == 0 or self.taken + pixels <= self.most)
-            self.taken += pixels
+            self._released.wait_for(lambda: self.in_use == 0 or self.in_use + pixels <= self.limit)
+            self.in_use += pixels
         try:
             yield
         finally:
             with self._released:
-                self.taken -= pixels
+                self.in_use -= pixels
                 self._released.notify_all()
 
 
-_decoding = _PixelBudget(MAX_PIXELS)
+_pixel_budget = _PixelBudget(MAX_PIXELS)
 
 
 def decode(
@@ -93,7 +93,7 @@ def preview(source: PictureSource, max_pixels: int, least_side: int, levels: Lev
     return _decode(source, max_pixels, least_side, levels, draft=True)
 
 
-def for_display(source: PictureSource, max_pixels: int, least_side: int) -> Image.Image:
+def preview_for_display(source: PictureSource, max_pixels: int, least_side: int) -> Image.Image:
     """Return a preview for a person to look at. A picture of high bit depth is scaled by its own range of values."""
     levels = find_levels([source], max_pixels)
     return preview(source, max_pixels, least_side, levels)
@@ -106,14 +106,14 @@ def preview_differs(source: PictureSource, max_pixels: int, least_side: int) -> 
             source = source.load()
         if not isinstance(source, str | bytes | os.PathLike):
             return False
-        with opened(source, max_pixels) as picture:
+        with open_header(source, max_pixels) as picture:
             full_size = picture.size
             picture.draft(None, (least_side, least_side))
             return picture.size != full_size
 
 
 @contextmanager
-def opened(source: PictureSource, max_pixels: int) -> Iterator[Image.Image]:
+def open_header(source: PictureSource, max_pixels: int) -> Iterator[Image.Image]:
     """Open a picture, reading only its header. A PIL image is passed through as it is."""
     if isinstance(source, Deferred):
         source = source.load()
@@ -128,13 +128,13 @@ def opened(source: PictureSource, max_pixels: int) -> Iterator[Image.Image]:
 
 def check_header(source: PathLike | bytes, max_pixels: int) -> None:
     """Raise `UnreadablePicture` unless the header is that of a supported picture within the limit on pixels."""
-    with _reporting_damage(), opened(source, max_pixels):
+    with _reporting_damage(), open_header(source, max_pixels):
         pass
 
 
 def upright_size(source: PictureSource, max_pixels: int) -> tuple[int, int]:
     """Return a picture's height and width from its header. Only a JPEG's EXIF orientation is looked up."""
-    with _reporting_damage(), opened(source, max_pixels) as picture:
+    with _reporting_damage(), open_header(source, max_pixels) as picture:
         if picture.format == "JPEG" and swaps_sides(read_orientation(picture)):
             return picture.width, picture.height
         return picture.height, picture.width
@@ -146,7 +146,7 @@ def find_levels(sources: Iterable[PictureSource], max_pixels: int) -> Levels | N
     def high_bit_depth_samples() -> Iterator[Samples]:
         for source in sources:
             # An unreadable picture is passed over here, because the check of the data reports it.
-            with suppress(UnreadablePicture), _reporting_damage(), opened(source, max_pixels) as picture:
+            with suppress(UnreadablePicture), _reporting_damage(), open_header(source, max_pixels) as picture:
                 samples = read_samples(picture, include_colour_png=True)
                 if samples is not None:
                     yield samples
@@ -154,7 +154,7 @@ def find_levels(sources: Iterable[PictureSource], max_pixels: int) -> Levels | N
     return estimate_levels(high_bit_depth_samples())
 
 
-def kept(picture: Any) -> bytes | Image.Image:
+def convert_in_memory_picture(picture: Any) -> bytes | Image.Image:
     """Convert a picture that was given in Python to the form in which a data set holds it.
 
     An ordinary picture is decoded. An instrument's raw counts must wait until the data set's levels are known, as a
@@ -183,17 +183,17 @@ def _decode(
             source = tensor_to_array(source)
 
         if isinstance(source, np.ndarray):
-            return _finished(array_to_picture(source, levels), least_side, None)
+            return _to_upright_rgb(array_to_picture(source, levels), least_side, None)
         if isinstance(source, Image.Image):
-            return _finished(source, least_side, levels)
-        with opened(source, max_pixels) as picture:
+            return _to_upright_rgb(source, least_side, levels)
+        with open_header(source, max_pixels) as picture:
             if draft and least_side:
                 picture.draft(None, (least_side, least_side))
-            with _decoding.reserve(picture.width * picture.height), closing(picture):
-                return _finished(picture, least_side, levels)
+            with _pixel_budget.reserve(picture.width * picture.height), closing(picture):
+                return _to_upright_rgb(picture, least_side, levels)
 
 
-def _finished(original: Image.Image, least_side: int | None, levels: Levels | None) -> Image.Image:
+def _to_upright_rgb(original: Image.Image, least_side: int | None, levels: Levels | None) -> Image.Image:
     """Return a new picture that is 8-bit, opaque, reduced, upright and RGB.
 
     Each step overwrites the result of the step before, since a large picture takes hundreds of megabytes.

@@ -83,7 +83,7 @@ def _explain_unknown_format(first_bytes: bytes, file_name: str) -> str:
     """Say what a file is that Pillow does not recognise, and where possible how to make it readable."""
     if "HEIF" not in _FORMATS and first_bytes[4:12] in _HEIC_SIGNATURES:
         return f"HEIC needs an extra; install it with: {install_command('heic')}"
-    file_format = unsupported_formats.find_by_content(first_bytes) or unsupported_formats.by_name(file_name)
+    file_format = unsupported_formats.find_by_content(first_bytes) or unsupported_formats.find_by_name(file_name)
     if file_format is not None:
         return str(file_format)
     return "not a picture in a supported format" if first_bytes else "empty file"

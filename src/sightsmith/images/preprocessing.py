@@ -17,7 +17,7 @@ from PIL import Image
 from sightsmith.images.bit_depth import Levels
 from sightsmith.images.decoding import BACKGROUND, MAX_PIXELS, PictureSource, decode
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size, parse_size
+from sightsmith.support.quantities import Size, parse_size
 
 if TYPE_CHECKING:
     import torch
@@ -127,12 +127,12 @@ class Preprocessing:
         """Convert N×H×W×3 bytes to normalised N×3×H×W floats, which are channels-last in memory except on MPS."""
         import torch  # `data` and the light runtime use this module without torch.
 
-        mean, std = self.statistics(device)
+        mean, std = self.mean_and_std(device)
         batch = torch.as_tensor(pixels).to(device, non_blocking=mean.is_cuda).float()
         batch = batch.sub_(mean).div_(std).permute(0, 3, 1, 2)
         return batch.contiguous() if batch.is_mps else batch
 
-    def statistics(self, device: "torch.device") -> "torch.Tensor":
+    def mean_and_std(self, device: "torch.device") -> "torch.Tensor":
         """Return each channel's mean and standard deviation as a 2×3 tensor, on the scale from 0 to 255."""
         import torch  # `data` and the light runtime use this module without torch.
 

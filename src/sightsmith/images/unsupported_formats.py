@@ -79,7 +79,7 @@ def find_by_content(first_bytes: bytes) -> UnsupportedFormat | None:
     return None
 
 
-def by_name(file_name: str) -> UnsupportedFormat | None:
+def find_by_name(file_name: str) -> UnsupportedFormat | None:
     """Return the unsupported format that a file's extension stands for, if there is one."""
     for file_format in FORMATS:
         if file_format.matches_name(file_name):

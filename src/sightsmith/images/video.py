@@ -13,7 +13,7 @@ from sightsmith.images.headers import check_pixel_limit
 from sightsmith.images.unsupported_formats import VIDEO
 from sightsmith.support.errors import UnreadablePicture, first_line
 
-STEP = 1.0  # the default number of seconds from one frame that is taken to the next
+DEFAULT_FRAME_STEP = 1.0  # the default number of seconds from one frame that is taken to the next
 
 # Playlists are left out of the containers that FFmpeg may read, since they would open other files or addresses.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv"
@@ -44,7 +44,7 @@ def is_video(source: object) -> bool:
     return VIDEO.matches_name(os.fspath(source)) and find_spec("av") is not None
 
 
-def frames(
+def read_frames(
     path: Path, step_seconds: float, max_pixels: int, max_frames: int | None = None
 ) -> Iterator[tuple[float, Image.Image]]:
     """Yield the first frame at or after each multiple of `step_seconds`, as its time and its picture.

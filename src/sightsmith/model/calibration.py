@@ -41,8 +41,8 @@ class Calibration:
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, "'temperature' must be above 0.")
-        require(REFUSABLE.holds(self.refuse), f"'refuse' {REFUSABLE.words}.")
-        require(self.max_error is None or REACHABLE.holds(self.max_error), f"'max_error' {REACHABLE.words}.")
+        require(REFUSABLE.accepts(self.refuse), f"'refuse' {REFUSABLE.requirement}.")
+        require(self.max_error is None or REACHABLE.accepts(self.max_error), f"'max_error' {REACHABLE.requirement}.")
 
     @property
     def review_limit(self) -> float | None:

@@ -81,10 +81,10 @@ class ModelConfig:
 
     def build(self) -> "Network":
         """Build the model's network, with fresh weights."""
-        from sightsmith.networks.creation import build
+        from sightsmith.networks.creation import build_network
         from sightsmith.networks.patches import NearestPatches
 
-        network = build(self.spec, len(self.classes))
+        network = build_network(self.spec, len(self.classes))
         if self.taps and self.patches:
             network.use_transfer_head(self.taps, 1)
             network.head = NearestPatches(self.taps[0], network.head.linear.in_features, self.patches)
@@ -94,9 +94,9 @@ class ModelConfig:
 
     def program(self, network: "Network", positions: bool = False) -> "Program":
         """Return what an engine runs to get the features. With `positions`, it also gives the maps for heat maps."""
-        from sightsmith.model.engines.program import Features, Program, WithPositions
+        from sightsmith.model.engines.program import FeatureModule, PositionFeatureModule, Program
 
-        module = WithPositions(network) if positions else Features(network)
+        module = PositionFeatureModule(network) if positions else FeatureModule(network)
         return Program(module, self.spec, self.preprocessing)
 
 
@@ -131,9 +131,9 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
         "taps": config.taps,
         "patches": config.patches,
         "classes": config.classes,
-        "preprocessing": schema.plain(config.preprocessing),
+        "preprocessing": schema.to_plain_values(config.preprocessing),
         **config.task.to_json(),
-        "calibration": schema.plain(config.calibration),
+        "calibration": schema.to_plain_values(config.calibration),
     }
 
 

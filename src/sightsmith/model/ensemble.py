@@ -8,7 +8,7 @@ from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.images.decoding import PictureSource
 from sightsmith.model.predictor import Inference, InferenceOrError, Model, Predictor
 from sightsmith.support.console import warn
-from sightsmith.support.errors import UnreadablePicture, require, some
+from sightsmith.support.errors import UnreadablePicture, require, short_list
 
 
 class Ensemble(Predictor):
@@ -73,7 +73,7 @@ def _check_members(members: Sequence[Model]) -> None:
         unshared = sorted(set(member.classes) ^ set(members[0].classes))
         require(
             not unshared,
-            f"Models 1 and {number} do not share the classes {some(unshared)}; "
+            f"Models 1 and {number} do not share the classes {short_list(unshared)}; "
             "an ensemble needs models trained on the same classes.",
         )
     tasks = {member.task for member in members}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from sightsmith.model.config import ModelConfig
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 from sightsmith.support.pages import render
 from sightsmith.tasks.task import Task
 
@@ -34,7 +34,7 @@ def score_lines(task: Task, score: Mapping[str, Any]) -> list[str]:
     recalls = [(rates["recall"], name) for name, rates in score["per_class"].items() if rates["support"]]
     weakest = [f"{name} {recall:.0%}" for recall, name in sorted(recalls)[:3] if recall < 1]
     if weakest:
-        lines.append(f"Least often found: {some(weakest)}")
+        lines.append(f"Least often found: {short_list(weakest)}")
     return lines
 
 
@@ -43,7 +43,7 @@ def model_html(config: ModelConfig, metrics: dict[str, Any]) -> str:
     telling = config.task.telling
     description = f"It gives each picture {telling.answer_kind}"
     if telling.count_classes(len(config.classes)):
-        description += f": {some(config.classes, 10)}"
+        description += f": {short_list(config.classes, 10)}"
     lines = [f"{description}."]
 
     if "test" in metrics:

@@ -43,14 +43,14 @@ def dot_products(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         return rows @ others.T
 
 
-def unit(rows: np.ndarray) -> np.ndarray:
+def unit_rows(rows: np.ndarray) -> np.ndarray:
     """Return the rows scaled to length 1."""
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
 
 
 def as_references(features: np.ndarray, width: int) -> np.ndarray:
     """Return the last stage's features, which are the last `width` numbers of each row, scaled to length 1."""
-    return unit(features[:, -width:])
+    return unit_rows(features[:, -width:])
 
 
 def reference_distances(features: np.ndarray, references: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:

@@ -15,7 +15,7 @@ from sightsmith.support.errors import SightsmithError
 from sightsmith.support.libraries import package_folder
 
 
-def read(file: Path) -> Any:
+def read_model(file: Path) -> Any:
     """Read an ONNX file as a `ModelProto`."""
     from google.protobuf.message import DecodeError  # Only a model that is an ONNX file needs protobuf.
 
@@ -27,14 +27,14 @@ def read(file: Path) -> Any:
         raise SightsmithError(f"{file} is damaged, or is not ONNX; export it again.") from None
 
 
-def floats(tensor: Any) -> np.ndarray:
+def tensor_values(tensor: Any) -> np.ndarray:
     """Return the values of a `TensorProto` of single or half precision, as a float32 array."""
     dtypes = {tensor.FLOAT: "<f4", tensor.FLOAT16: "<f2"}
     values = np.frombuffer(tensor.raw_data, dtypes[tensor.data_type])
     return values.reshape(tensor.dims).astype(np.float32)
 
 
-def part(model: Any, input_name: str, output_names: Sequence[str]) -> bytes:
+def extract_subgraph(model: Any, input_name: str, output_names: Sequence[str]) -> bytes:
     """Return a serialised model with only the nodes that compute the named outputs from the named input.
 
     The input and the outputs may be intermediate values of `model`.

@@ -15,14 +15,14 @@ from sightsmith.model.engines.runtimes import (
     INPUT,
     OUTPUT,
     POSITIONS,
-    all_outputs,
     check_engine,
     cpu_batch_size,
     open_engine,
+    open_with_all_outputs,
 )
 from sightsmith.model.predictor import Model
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.machine import timed
+from sightsmith.support.machine import time_fastest_call
 
 CONFIG_KEY = "sightsmith"  # in the file's metadata
 PICTURES = "pictures"  # the file's input
@@ -34,15 +34,15 @@ class Exported(Model):
         """`migrated` brings the stored card to its present form."""
         require(engine != "eager", f"{file} runs on onnxruntime or openvino; for --engine eager, give the run.")
         check_engine(engine, "cpu")
-        model = self._whole = onnx_file.read(file)
+        model = self._whole = onnx_file.read_model(file)
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         require(CONFIG_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
         try:
             config = config_from_values(migrated(json.loads(metadata[CONFIG_KEY])), file, lazy=True)
             stored = {tensor.name: tensor for tensor in model.graph.initializer}
-            weight, bias = (onnx_file.floats(stored[name]) for name in (WEIGHT, BIAS))
+            weight, bias = (onnx_file.tensor_values(stored[name]) for name in (WEIGHT, BIAS))
             if REFERENCES in stored:
-                config = replace(config, references=onnx_file.floats(stored[REFERENCES]))
+                config = replace(config, references=onnx_file.tensor_values(stored[REFERENCES]))
             # ONNX Runtime unless told otherwise: it is what export measured, and engines round INT8 differently.
             opened = open_engine("onnxruntime" if engine == "auto" else engine, self._part([OUTPUT]))
         except SightsmithError:
@@ -67,7 +67,7 @@ class Exported(Model):
 
     def seconds(self) -> float:
         pixels = np.zeros((4, *self.config.preprocessing.size, 3), np.uint8)
-        return timed(lambda: self.engine(pixels)) / len(pixels)
+        return time_fastest_call(lambda: self.engine(pixels)) / len(pixels)
 
     def expect(self, views: int) -> None:
         """It is compiled already."""
@@ -75,10 +75,10 @@ class Exported(Model):
     @cached_property
     def _by_position(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """Opened for the first heat map, so that predictions do not pay for it."""
-        opened, self._whole = all_outputs("onnxruntime", self._part(self._taps)), None
+        opened, self._whole = open_with_all_outputs("onnxruntime", self._part(self._taps)), None
         return opened
 
     def _part(self, outputs: list[str]) -> bytes:
         """From prepared pictures to those values. A file of fixed size takes prepared pictures as its input."""
         source = INPUT if any(value.name == INPUT for value in self._whole.graph.value_info) else PICTURES
-        return onnx_file.part(self._whole, source, outputs)
+        return onnx_file.extract_subgraph(self._whole, source, outputs)

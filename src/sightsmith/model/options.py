@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.images.crops import CROPS
+from sightsmith.images.crops import CROP_COUNTS
 from sightsmith.support.errors import require
-from sightsmith.support.options import FREE, Check, Only, Option, Options, as_path
-from sightsmith.support.schema import parse_share
+from sightsmith.support.options import MAY_CHANGE_ON_RESUME, Check, OfferOnly, Option, Options, as_path
+from sightsmith.support.quantities import parse_share
 
 if TYPE_CHECKING:
     from sightsmith.model.engines.runner import Compute
@@ -26,7 +26,8 @@ Weights = Annotated[str | None, Option("The checkpoint for a model given by name
 Crops = Annotated[
     int,
     Option(
-        "Views to average for each picture: 1, 2, 12 or 144.", check=Check(CROPS.__contains__, "takes 1, 2, 12 or 144")
+        "Views to average for each picture: 1, 2, 12 or 144.",
+        check=Check(CROP_COUNTS.__contains__, "takes 1, 2, 12 or 144"),
     ),
 ]
 
@@ -46,7 +47,7 @@ def parse_shares(given: str | float | Sequence[Any] | Mapping[str, Any]) -> Shar
         name, share = entry if isinstance(entry, tuple | list) else str(entry).rpartition("=")[::2]
         if name or share != "none":
             name, share = nfc(str(name).strip()), parse_share(share)
-            require(REACHABLE.holds(share), f"{REACHABLE.words}, not {share:g}.")
+            require(REACHABLE.accepts(share), f"{REACHABLE.requirement}, not {share:g}.")
             require(found.setdefault(name, share) == share, f"names '{name or 'each class'}' twice; give one share.")
     return tuple(sorted(found.items()))
 
@@ -56,7 +57,7 @@ def parse_max_error(given: float | str) -> float:
     if given == "none":
         return 0.0
     share = parse_share(given)
-    require(REACHABLE.holds(share), f"{REACHABLE.words}, not {share:g}.")
+    require(REACHABLE.accepts(share), f"{REACHABLE.requirement}, not {share:g}.")
     return share
 
 
@@ -76,9 +77,11 @@ def _device(device: Any) -> str:
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions(Options):
     title = "Hardware"
-    device: Annotated[str | None, Option("cpu, cuda or mps. Default: the best present.", parse=_device), FREE] = None
+    device: Annotated[
+        str | None, Option("cpu, cuda or mps. Default: the best present.", parse=_device), MAY_CHANGE_ON_RESUME
+    ] = None
     engine: Annotated[
-        Literal["auto", "eager", "onnxruntime", "openvino"], Option("What runs a frozen network."), FREE
+        Literal["auto", "eager", "onnxruntime", "openvino"], Option("What runs a frozen network."), MAY_CHANGE_ON_RESUME
     ] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "bf16", "fp16"], Option("Half precision is the default where it is faster.")
@@ -98,4 +101,4 @@ class LoadOptions(EngineOptions):
     refuse: Refuse = None
 
 
-Hardware = Annotated[EngineOptions, Only("device engine")]
+Hardware = Annotated[EngineOptions, OfferOnly("device engine")]

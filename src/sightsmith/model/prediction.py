@@ -8,11 +8,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from sightsmith.datasets.thumbnails import inline
-from sightsmith.images.decoding import MAX_PIXELS, Deferred, for_display
+from sightsmith.datasets.thumbnails import to_data_url
+from sightsmith.images.decoding import MAX_PIXELS, Deferred, preview_for_display
 from sightsmith.model.notebook import PICTURE_SIDE, Panel, panels_html
-from sightsmith.support.console import frame_name, interval_texts
 from sightsmith.support.errors import UnreadablePicture
+from sightsmith.support.formatting import frame_name, interval_texts
 
 _MAX_SHOWN = 8  # A notebook shows no more predictions, since each heat map takes a pass of the network.
 
@@ -57,7 +57,7 @@ class _Illustrated:
         with suppress(UnreadablePicture):  # The file may have gone since.
             if hasattr(model, "illustrate"):
                 return model.illustrate(source, label)
-            return {"The picture": inline(for_display(source, MAX_PIXELS, PICTURE_SIDE), PICTURE_SIDE)}
+            return {"The picture": to_data_url(preview_for_display(source, MAX_PIXELS, PICTURE_SIDE), PICTURE_SIDE)}
         return {}
 
     def __getstate__(self) -> dict[str, Any]:

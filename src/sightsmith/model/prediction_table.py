@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.examples import Example, group_of, path_of
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.model.decision import mark_answers
 from sightsmith.support.errors import SightsmithError
-from sightsmith.support.files import as_text, from_text
+from sightsmith.support.files import escape_formula, unescape_formula
 from sightsmith.tasks.operators import in_numpy
 
 HELD_OUT_FILE = "held_out.csv"
@@ -32,7 +32,7 @@ class PredictionTable:
     It is indexed like an array: `table[:100]` and `table[mask]` are tables of those rows.
     """
 
-    encoder: Labels
+    encoder: LabelEncoder
 
     # These are the columns of the CSV file. Several labels in one cell are sorted, and joined by semicolons.
     paths: np.ndarray
@@ -53,7 +53,7 @@ class PredictionTable:
     @classmethod
     def from_outputs(
         cls,
-        encoder: Labels,
+        encoder: LabelEncoder,
         examples: Iterable[Example],
         outputs: np.ndarray,
         novelties: np.ndarray | None,
@@ -78,7 +78,7 @@ class PredictionTable:
     @classmethod
     def from_logits(
         cls,
-        encoder: Labels,
+        encoder: LabelEncoder,
         examples: Iterable[Example],
         logits: np.ndarray,
         distances: np.ndarray,
@@ -91,7 +91,7 @@ class PredictionTable:
         return replace(table, outputs=None, logits=logits, head_weights=_object_column([head_weight] * len(table)))
 
     @classmethod
-    def from_rows(cls, encoder: Labels, rows: Sequence[dict[str, Any]]) -> "PredictionTable":
+    def from_rows(cls, encoder: LabelEncoder, rows: Sequence[dict[str, Any]]) -> "PredictionTable":
         """Return the table with these rows, which are in the form that `rows` gives."""
         return cls(
             encoder,
@@ -104,7 +104,7 @@ class PredictionTable:
         )
 
     @classmethod
-    def from_csv(cls, encoder: Labels, content: bytes, source: object) -> "PredictionTable":
+    def from_csv(cls, encoder: LabelEncoder, content: bytes, source: object) -> "PredictionTable":
         """Parse a table that `to_csv` wrote. `source` names the file in an error message."""
         try:
             text = io.StringIO(content.decode("utf-8-sig"), newline="")
@@ -116,7 +116,7 @@ class PredictionTable:
         return cls.from_rows(encoder, rows)
 
     @classmethod
-    def empty(cls, encoder: Labels) -> "PredictionTable":
+    def empty(cls, encoder: LabelEncoder) -> "PredictionTable":
         return cls.from_rows(encoder, [])
 
     @classmethod
@@ -148,7 +148,7 @@ class PredictionTable:
         writer = csv.writer(text)
         writer.writerow(_CSV_COLUMNS)
         for row in self.rows():
-            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row.values())
+            writer.writerow(escape_formula(cell) if isinstance(cell, str) else cell for cell in row.values())
         return text.getvalue().encode(errors="backslashreplace")
 
     @property
@@ -180,7 +180,7 @@ class PredictionTable:
 
     def class_numbers(self, cell: str) -> list[int]:
         """Return the numbers of the classes that a cell of `true` or `predicted` names."""
-        numbers = self.encoder.numbers
+        numbers = self.encoder.class_numbers
         if cell in numbers:  # A class's own name may hold a semicolon.
             return [numbers[cell]]
         return [numbers[name] for name in cell.split(";") if name in numbers]
@@ -228,7 +228,7 @@ def _number_column(values: Sequence[float | None]) -> np.ndarray | None:
 
 def _parse_row(cells: dict[str, str]) -> dict[str, Any]:
     """Return the values in one row of the CSV file."""
-    row: dict[str, Any] = {name: from_text(cells[name]) for name in ("path", "label", "predicted", "group")}
+    row: dict[str, Any] = {name: unescape_formula(cells[name]) for name in ("path", "label", "predicted", "group")}
     for name in ("probability", "novelty"):
         row[name] = float(cells[name]) if cells[name] else None
     return row

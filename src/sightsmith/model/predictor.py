@@ -14,10 +14,10 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.sources.dataframes import as_frame, is_frame
-from sightsmith.datasets.thumbnails import inline
+from sightsmith.datasets.sources.dataframes import as_in_memory_table, is_in_memory_table
+from sightsmith.datasets.thumbnails import to_data_url
 from sightsmith.images.crops import check_crops, views
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.calibration import Calibration
@@ -30,7 +30,7 @@ from sightsmith.model.novelty import dot_products, novelty, reference_distances
 from sightsmith.model.prediction import Guess, Prediction, Predictions
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.support.console import warn
-from sightsmith.support.errors import UnreadablePicture, require, some
+from sightsmith.support.errors import UnreadablePicture, require, short_list
 from sightsmith.support.parallel import batched, ordered_map
 from sightsmith.tasks.operators import Operate, in_numpy
 from sightsmith.tasks.parts.deciding import Decision
@@ -67,9 +67,9 @@ class Predictor(ABC):
     folder: Path | None = None  # The run that it was loaded from, if any.
 
     @property
-    def encoder(self) -> Labels:
+    def encoder(self) -> LabelEncoder:
         """The encoder of labels for this model's classes and task."""
-        return Labels(self.classes, self.task, self.aliases)
+        return LabelEncoder(self.classes, self.task, self.aliases)
 
     def held_out_table(self) -> PredictionTable:
         """Return the held-out predictions. The table is empty unless the model is a run."""
@@ -165,8 +165,8 @@ class Predictor(ABC):
 
 def _as_pictures(sources: Any) -> Any:
     """Return something to iterate over for pictures. One picture stands for a list of one."""
-    if is_frame(sources):
-        return as_frame(sources).pictures()
+    if is_in_memory_table(sources):
+        return as_in_memory_table(sources).pictures()
     is_one_array = getattr(sources, "ndim", None) in (2, 3)  # An array of four dimensions is a batch.
     if is_one_array or isinstance(sources, str | bytes | os.PathLike | Image.Image):
         return [sources]
@@ -202,7 +202,7 @@ class Model(Predictor):
         self.set_config(replace(self.config, calibration=replace(self.calibration, **changes)))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.config.name}, {some(self.classes)}>"
+        return f"<{type(self).__name__}: {self.config.name}, {short_list(self.classes)}>"
 
     def _repr_html_(self) -> str:
         return model_html(self.config, json.loads(self.stored_metrics))
@@ -212,8 +212,8 @@ class Model(Predictor):
         picture = self.config.preprocessing.read(source)
         heat = picture_heat_map(self, picture, self.classes.index(label) if label else 0)
         return {
-            "The picture": inline(picture, PICTURE_SIDE),
-            "Heat map": inline(draw_heat(picture, heat), PICTURE_SIDE),
+            "The picture": to_data_url(picture, PICTURE_SIDE),
+            "Heat map": to_data_url(draw_heat(picture, heat), PICTURE_SIDE),
         }
 
     def refuse(self, share: float) -> None:

@@ -8,11 +8,16 @@ from sightsmith.model.config import CONFIG_FILE, ModelConfig
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.catalogue import CATALOGUE, TIMM_PREFIX, find_spec
-from sightsmith.networks.creation import build
+from sightsmith.networks.creation import build_network
 from sightsmith.networks.network import Spec
-from sightsmith.networks.weights.loading import load_weights, read_state
-from sightsmith.networks.weights.provenance import as_stated
-from sightsmith.networks.weights.public import checkpoint_name, input_settings, locate, public_classes
+from sightsmith.networks.weights.loading import load_weights, read_state_dict
+from sightsmith.networks.weights.provenance import apply_checkpoint_config
+from sightsmith.networks.weights.public import (
+    checkpoint_classes,
+    locate_weights,
+    preprocessing_settings,
+    public_checkpoint_name,
+)
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, WeightsUnavailable, require
 from sightsmith.support.files import PathLike
@@ -21,7 +26,7 @@ from sightsmith.support.hub import WEIGHTS_FILE
 
 def preprocessing_for(spec: Spec, weights: Path | None) -> Preprocessing:
     """timm surrounds a picture with the mean colour in its border mode, and otherwise with black."""
-    found = schema.parse(Preprocessing, {"size": spec.size, **input_settings(spec, weights)}, weights)
+    found = schema.parse(Preprocessing, {"size": spec.size, **preprocessing_settings(spec, weights)}, weights)
     if found.fit == "pad":
         red, green, blue = (round(255 * level) for level in found.mean)
         return replace(found, fill=(red, green, blue))
@@ -39,9 +44,11 @@ def load_public(run: str, weights: PathLike | None, compute: Compute) -> Classif
             "or a model with public weights from `sightsmith models`."
         )
     spec = find_spec(run)
-    require(weights or checkpoint_name(spec), f"{run} has no public weights; train it first, with --model {run}.")
+    require(
+        weights or public_checkpoint_name(spec), f"{run} has no public weights; train it first, with --model {run}."
+    )
     try:
-        file = locate(weights or "auto", spec)
+        file = locate_weights(weights or "auto", spec)
     except WeightsUnavailable as error:
         raise SightsmithError(
             f"The weights of {run} cannot be had ({error.reason}); give a local copy with --weights PATH."
@@ -51,10 +58,10 @@ def load_public(run: str, weights: PathLike | None, compute: Compute) -> Classif
         f"{weights} is a run, with its own network and classes; give it in place of {run}.",
     )
     given = None if weights in (None, "auto") else file
-    spec = as_stated(spec, given) if given else spec
-    classes, aliases = public_classes(spec, given)
-    spec = spec.keeping_head(read_state(file), file, len(classes))
-    network = build(spec, len(classes))
+    spec = apply_checkpoint_config(spec, given) if given else spec
+    classes, aliases = checkpoint_classes(spec, given)
+    spec = spec.with_checkpoint_head(read_state_dict(file), file, len(classes))
+    network = build_network(spec, len(classes))
     require(
         load_weights(network, spec, file),
         f"{file} has no head for the {len(classes):,} classes that it should have; train on it first, with --weights, "

@@ -23,24 +23,24 @@ from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.predictor import InferenceOrError, Model
 from sightsmith.networks.network import Network
-from sightsmith.networks.weights.loading import REFERENCES, read_state
+from sightsmith.networks.weights.loading import NOVELTY_REFERENCES_KEY, read_state_dict
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import (
-    INCOMING,
-    PARTIAL,
+    INCOMING_FOLDER,
+    PARTIAL_SUFFIX,
     PathLike,
-    current,
+    atomic_write,
     make_folder,
+    newest_version,
     read_json,
-    replacing,
     write_failure,
     write_json,
 )
 from sightsmith.support.hub import WEIGHTS_FILE
 from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
-from sightsmith.support.ownership import RUN_FORMS, check_none, is_run, is_taken
+from sightsmith.support.ownership import RUN_FILES, is_occupied, is_run, refuse_foreign_files
 
 _MODEL_FILES = CONFIG_FILE, WEIGHTS_FILE
 
@@ -123,7 +123,7 @@ class Classifier(Model):
         return {"parameters": sum(map(torch.numel, weights)), "bytes": sum(tensor.nbytes for tensor in tensors)}
 
     def seconds(self) -> float:
-        return self.runner.program.seconds(self.device)
+        return self.runner.program.seconds_per_picture(self.device)
 
     def expect(self, views: int) -> None:
         self.runner.expect(views)
@@ -150,19 +150,19 @@ class Classifier(Model):
         A model that was trained without `out` brings the rest of its run, such as the report.
         """
         folder = output_path(folder, "save")
-        incoming, partial = folder / INCOMING, folder / PARTIAL
+        incoming, partial = folder / INCOMING_FOLDER, folder / PARTIAL_SUFFIX
         require(not (is_run(folder) or is_run(incoming)), f"{folder} holds a model already; give another folder.")
         self.follow_weights()
         whole = self.folder if self.temporary and self.stored_metrics != b"{}" else None
-        others = [name for name in RUN_FORMS if whole and (whole / name).is_file() and name not in _MODEL_FILES]
-        others = [name for name in others if name != "README.md" or not is_taken(folder / name)]
+        others = [name for name in RUN_FILES if whole and (whole / name).is_file() and name not in _MODEL_FILES]
+        others = [name for name in others if name != "README.md" or not is_occupied(folder / name)]
         names = [*_MODEL_FILES, *others]
-        check_none(filter(is_taken, [incoming, *(folder / name for name in names)]), "give another folder")
+        refuse_foreign_files(filter(is_occupied, [incoming, *(folder / name for name in names)]), "give another folder")
         try:
             shutil.rmtree(partial, ignore_errors=True)  # what a killed attempt has left
             make_folder(partial)
             for name in others:
-                with Path(whole or "", name).open("rb") as source, replacing(partial / name) as stream:
+                with Path(whole or "", name).open("rb") as source, atomic_write(partial / name) as stream:
                     shutil.copyfileobj(source, stream)
             write_model(partial, self.config, self.network.state_dict())
             with uninterrupted():
@@ -203,8 +203,8 @@ class _StoredModel:
         if stamp == self._last_seen:
             return True
         try:
-            classes = read_json(current(self.folder / CONFIG_FILE))["classes"]
-            stored = read_state(current(self.folder / WEIGHTS_FILE))
+            classes = read_json(newest_version(self.folder / CONFIG_FILE))["classes"]
+            stored = read_state_dict(newest_version(self.folder / WEIGHTS_FILE))
             checksum = _checksum(stored[name].to(own.dtype) for name, own in network.state_dict().items())
         except (SightsmithError, OSError, KeyError):
             return False
@@ -215,7 +215,7 @@ class _StoredModel:
 
     def _stamp(self) -> tuple[int, ...] | None:
         try:
-            status = current(self.folder / WEIGHTS_FILE).stat()
+            status = newest_version(self.folder / WEIGHTS_FILE).stat()
         except OSError:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -238,7 +238,7 @@ def write_model(folder: Path, config: ModelConfig, state: Mapping[str, Tensor]) 
     # Copies, because safetensors takes neither channels-last nor shared tensors.
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
     if config.references is not None:
-        tensors[REFERENCES] = torch.tensor(config.references)
-    with replacing(folder / WEIGHTS_FILE) as stream:
+        tensors[NOVELTY_REFERENCES_KEY] = torch.tensor(config.references)
+    with atomic_write(folder / WEIGHTS_FILE) as stream:
         stream.write(safetensors.torch.save(tensors))
     write_json(folder / CONFIG_FILE, config_to_values(config))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sightsmith.networks.layers import ACTIVATIONS, Activation, Pool
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,9 @@ from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.networks.network import Spec
 from sightsmith.networks.timm_models.spec import TimmSpec
 from sightsmith.support import schema
-from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.errors import SightsmithError, closest_match, require
 from sightsmith.support.files import PathLike
+from sightsmith.support.quantities import parse_size
 
 TIMM_PREFIX = "timm:"
 
@@ -205,7 +206,7 @@ def find_spec(model: PathLike | Spec, size: Any = None) -> Spec:
         spec = spec_from_table(schema.read_toml(Path(model)), model)
     else:
         spec = _spec_from_name(str(model))
-    return spec if size is None else replace(spec, size=schema.parse_size(size))
+    return spec if size is None else replace(spec, size=parse_size(size))
 
 
 def _spec_from_name(name: str) -> Spec:
@@ -216,7 +217,7 @@ def _spec_from_name(name: str) -> Spec:
     name = name.strip().lower()
     if name not in CATALOGUE:
         raise SightsmithError(
-            f"There is no model '{name}'; did you mean '{nearest(name, CATALOGUE)}'? "
+            f"There is no model '{name}'; did you mean '{closest_match(name, CATALOGUE)}'? "
             "(`sightsmith models` lists ours; timm's are written timm:NAME.)"
         )
     return CATALOGUE[name].spec
@@ -230,7 +231,7 @@ def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
     values = dict(table)
     if "base" in values:
         base = _spec_from_name(str(values.pop("base")))
-        return schema.changed(base, values, source)
+        return schema.with_changes(base, values, source)
     return spec_from_values(values, source)
 
 
@@ -246,7 +247,7 @@ def spec_to_values(spec: Spec) -> dict[str, Any]:
     values = {"family": spec.family}
     if not spec.is_built_in():
         values["module"] = spec.defining_module
-    return values | schema.plain(spec)
+    return values | schema.to_plain_values(spec)
 
 
 def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:

@@ -19,10 +19,10 @@ from sightsmith.networks.layers import (
     make_pool,
 )
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
-from sightsmith.networks.network import Network, Spec, StagedTrunk, State
+from sightsmith.networks.network import Network, Spec, StagedTrunk, StateDict
 from sightsmith.networks.weights.conversion import convert_coatnet
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 
 class TransformerBlock(nn.Module):
@@ -128,7 +128,7 @@ class CoAtNetSpec(Spec):
             return MBConv(*widths, stride, self.mbconv, drop_rate)
         return TransformerBlock(widths, stride, grid, self.attention, drop_rate)
 
-    def convert_checkpoint(self, state: State, path: Path) -> State:
+    def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert the state dict of one of timm's CoAtNets."""
         return convert_coatnet(state, self.attention.head_size)
 

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from sightsmith.networks.attention import RelativeAttention
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def count_multiply_adds(calls: list[ModuleCall], within: nn.Module) -> int:
     return sum(call.multiply_adds for call in calls if call.module in members)
 
 
-def parameters(*modules: nn.Module) -> int:
+def count_parameters(*modules: nn.Module) -> int:
     """Return the number of values in these modules' parameters."""
     return sum(parameter.numel() for module in modules for parameter in module.parameters())
 

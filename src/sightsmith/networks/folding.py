@@ -14,7 +14,7 @@ from sightsmith.networks.attention import RelativeAttention
 from sightsmith.networks.cost import record_calls
 from sightsmith.networks.inception.modules import Branches, ConvUnit, PooledUnit
 from sightsmith.networks.mbconv import MBConv, Stem
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 
 class FixedBias(nn.Module):
@@ -29,7 +29,7 @@ class FixedBias(nn.Module):
 
 
 @torch.no_grad()
-def folded(module: nn.Module, size: Size) -> nn.Module:
+def fold_for_inference(module: nn.Module, size: Size) -> nn.Module:
     """Return a copy of the module, on the CPU and in evaluation mode, that is valid only for pictures of this size."""
     module = copy.deepcopy(module).cpu().eval().to(memory_format=torch.contiguous_format)
     _specialise_for_size(module, size)

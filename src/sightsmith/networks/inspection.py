@@ -7,19 +7,19 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_to_values
-from sightsmith.networks.cost import MetaResultCache, count_multiply_adds, parameters, record_calls
-from sightsmith.networks.creation import build
+from sightsmith.networks.cost import MetaResultCache, count_multiply_adds, count_parameters, record_calls
+from sightsmith.networks.creation import build_network
 from sightsmith.networks.network import Spec, StagedTrunk
 from sightsmith.networks.principles import design_notes
-from sightsmith.networks.weights.public import checkpoint_name
+from sightsmith.networks.weights.public import public_checkpoint_name
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import public
-from sightsmith.support.schema import Size
+from sightsmith.support.options import public_function
+from sightsmith.support.quantities import Size
 
 _META_RESULTS = MetaResultCache()  # One cache serves every network, since they have many calls in common.
 
 
-@public
+@public_function
 def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, classes: int = 1000) -> dict[str, Any]:
     """Return a network's cost, stage by stage, without auxiliary heads, as `sightsmith models NAME --json` prints it.
 
@@ -40,12 +40,12 @@ def describe_model(name: PathLike | Spec, size: int | str | Size | None = None, 
         **cost,
         "paper_top1": entry.paper_top1 if entry else None,
         "paper_note": entry.paper_note if entry else "",
-        "public_weights": checkpoint_name(spec),
+        "public_weights": public_checkpoint_name(spec),
         "description": spec_to_values(spec),
     }
 
 
-@public
+@public_function
 def list_models(size: int | str | Size | None = None) -> list[dict[str, Any]]:
     """Return `describe_model` for every network of the catalogue, at its own input size or at `size`."""
     return [describe_model(name, size) for name in CATALOGUE]
@@ -54,7 +54,7 @@ def list_models(size: int | str | Size | None = None) -> list[dict[str, Any]]:
 def _cost_by_stage(spec: Spec, classes: int) -> dict[str, Any]:
     """Count the cost of one of our own networks. It is built on the meta device, so it takes no memory."""
     with torch.device("meta"), _META_RESULTS:
-        network = build(spec, classes).eval()
+        network = build_network(spec, classes).eval()
         with record_calls(network) as calls:
             network(torch.zeros(1, 3, *spec.size))
     total = count_multiply_adds(calls, network)
@@ -65,7 +65,7 @@ def _cost_by_stage(spec: Spec, classes: int) -> dict[str, Any]:
             "name": name,
             "grid": list(grid),
             "width": width,
-            "parameters": parameters(module),
+            "parameters": count_parameters(module),
             "multiply_adds": multiply_adds,
             "share": multiply_adds / total,
         }
@@ -77,7 +77,7 @@ def _cost_by_stage(spec: Spec, classes: int) -> dict[str, Any]:
     ]
     stages.append(describe_stage("head", network.head, (1, 1), classes))
     return {
-        "parameters": parameters(trunk, network.head),
+        "parameters": count_parameters(trunk, network.head),
         "multiply_adds": total,
         "stages": stages,
         "notes": design_notes(trunk, calls),
@@ -89,7 +89,7 @@ def _total_cost(spec: Spec, classes: int) -> dict[str, Any]:
     from torch.utils.flop_counter import FlopCounterMode  # It imports Triton, which is slow.
 
     # The meta device will not do here, because some timm models read their own tensors' values as they run.
-    network = build(spec, classes).eval()
+    network = build_network(spec, classes).eval()
     picture = torch.zeros(1, 3, *spec.size)
 
     # A name with a dot, such as "s3.class", is another view of a vision transformer's stage.
@@ -104,4 +104,4 @@ def _total_cost(spec: Spec, classes: int) -> dict[str, Any]:
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         network(picture)
     multiply_adds = counter.get_total_flops() // 2  # PyTorch counts the multiplication and the addition apart.
-    return {"parameters": parameters(network), "multiply_adds": multiply_adds, "stages": stages, "notes": []}
+    return {"parameters": count_parameters(network), "multiply_adds": multiply_adds, "stages": stages, "notes": []}

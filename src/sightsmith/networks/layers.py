@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 Activation = Literal["gelu", "gelu-tanh", "silu", "relu"]
 Pool = Literal["max", "average"]

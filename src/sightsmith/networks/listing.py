@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 import sightsmith
 from sightsmith.networks.options import InputSize
-from sightsmith.support.console import amount, print_json, printable, size_text, table
-from sightsmith.support.options import ARGUMENT, Json, Option
+from sightsmith.support.console import print_json, print_table, printable
+from sightsmith.support.formatting import abbreviate_count, size_text
+from sightsmith.support.options import POSITIONAL, Json, Option
 
 
 def command_line(
-    name: Annotated[str | None, Option("A name, timm:NAME or FILE.toml."), ARGUMENT] = None,
+    name: Annotated[str | None, Option("A name, timm:NAME or FILE.toml."), POSITIONAL] = None,
     size: InputSize = None,
     json: Json = False,
 ) -> None:
@@ -29,15 +30,15 @@ def _show_catalogue(models: list[dict[str, Any]]) -> None:
     rows = [
         (
             model["name"],
-            amount(model["parameters"]),
-            amount(model["multiply_adds"]),
+            abbreviate_count(model["parameters"]),
+            abbreviate_count(model["multiply_adds"]),
             size_text(model["size"]),
             "yes" if model["public_weights"] else "no",
             _paper_accuracy(model),
         )
         for model in models
     ]
-    table(
+    print_table(
         ("model", "parameters", "multiply-adds", "input", "public weights", "the paper's top-1"),
         rows,
         "<>>><<",
@@ -47,7 +48,9 @@ def _show_catalogue(models: list[dict[str, Any]]) -> None:
 
 def _show_model(model: dict[str, Any]) -> None:
     """Print one network's totals, a row for each of its stages, and any notes on its design."""
-    cost = f"{amount(model['parameters'])} parameters, {amount(model['multiply_adds'])} multiply-adds"
+    cost = (
+        f"{abbreviate_count(model['parameters'])} parameters, {abbreviate_count(model['multiply_adds'])} multiply-adds"
+    )
     print(f"{printable(model['name'])}: {cost} at {size_text(model['size'])}")
     print(f"The paper's top-1: {_paper_accuracy(model)}. Public weights: {model['public_weights'] or 'none'}.\n")
     rows = [
@@ -55,12 +58,12 @@ def _show_model(model: dict[str, Any]) -> None:
             stage["name"],
             size_text(stage["grid"]),
             stage["width"],
-            amount(stage["parameters"]),
+            abbreviate_count(stage["parameters"]),
             "-" if stage["share"] is None else f"{stage['share']:.1%}",
         )
         for stage in model["stages"]
     ]
-    table(("stage", "grid", "width", "parameters", "share of cost"), rows, "<>>>>")
+    print_table(("stage", "grid", "width", "parameters", "share of cost"), rows, "<>>>>")
     for note in model["notes"]:
         print(f"\nNote: {note}")
 

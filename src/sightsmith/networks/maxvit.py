@@ -12,10 +12,10 @@ from sightsmith.networks.attention import AttentionStyle, FeedForward, RelativeA
 from sightsmith.networks.heads import HeadKind, finish_network
 from sightsmith.networks.layers import StochasticDepth, check_stages, drop_rates, grid_after_stride
 from sightsmith.networks.mbconv import MBConv, MBConvStyle, Stem
-from sightsmith.networks.network import Network, Spec, StagedTrunk, State
+from sightsmith.networks.network import Network, Spec, StagedTrunk, StateDict
 from sightsmith.networks.weights.conversion import convert_maxvit
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 _TOTAL_STRIDE = 32  # how much smaller than the picture the last stage's grid is, in the paper's networks
 
@@ -137,6 +137,6 @@ class MaxViTSpec(Spec):
             trunk.add_stage(f"s{number}", blocks, width)
         return finish_network(trunk, self.head, num_classes, self.attention.eps)
 
-    def convert_checkpoint(self, state: State, path: Path) -> State:
+    def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert the state dict of one of timm's ports of the TensorFlow release."""
         return convert_maxvit(state)

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from sightsmith.networks.attention import record_attention_maps
 from sightsmith.networks.pooling import POOLINGS, parse_tap
 from sightsmith.support.errors import SightsmithError, WrongArgument, require
-from sightsmith.support.schema import Size, parse_size
+from sightsmith.support.quantities import Size, parse_size
 
 FeatureMaps = Mapping[str, Tensor]  # an N×C×H×W map for each stage, by its name
-State = dict[str, Tensor]  # a state dict
+StateDict = dict[str, Tensor]  # a state dict
 
 
 class HeatMapInputs(NamedTuple):
@@ -68,16 +68,16 @@ class Trunk(nn.Module, ABC):
     def blocks(self) -> list[nn.Module]:
         """Return the modules that are sharded across devices, or recomputed to save memory, one at a time."""
 
-    def sequence(self) -> dict[str, nn.Module]:
+    def stage_modules(self) -> dict[str, nn.Module]:
         """Return each stage as a module that takes the previous stage's output, or {} if the trunk cannot be split."""
         return {}
 
-    def depths(self) -> dict[int, int]:
+    def parameter_depths(self) -> dict[int, int]:
         """Map the `id` of each parameter to the number of later stages that have parameters.
 
         Layer-wise learning rates decay with that number.
         """
-        stages = [stage for stage in self.sequence().values() if list(stage.parameters())]
+        stages = [stage for stage in self.stage_modules().values() if list(stage.parameters())]
         depths = {}
         for depth, stage in enumerate(reversed(stages)):
             for parameter in stage.parameters():
@@ -88,7 +88,7 @@ class Trunk(nn.Module, ABC):
         """Fit a checkpoint's tensor of another shape to this trunk's input size, or else return it unchanged."""
         return value
 
-    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> HeatMapInputs:
+    def heat_map_inputs(self, pictures: Tensor, taps: Collection[str]) -> HeatMapInputs:
         """Run the trunk, and return both the maps that the head pools and those that a heat map is drawn from."""
         maps = self(pictures, taps)
         return HeatMapInputs(maps, maps)
@@ -126,7 +126,7 @@ class StagedTrunk(Trunk):
         """Return the blocks of all the stages."""
         return [block for stage in self.stages.values() for block in stage.children()]
 
-    def sequence(self) -> dict[str, nn.Module]:
+    def stage_modules(self) -> dict[str, nn.Module]:
         """Return the stages by name."""
         return dict(self.stages)
 
@@ -212,7 +212,7 @@ class Network(nn.Module):
             self.train(was_training)
         return True
 
-    def lasting(self, state: State) -> State:
+    def final_state_dict(self, state: StateDict) -> StateDict:
         """Return the tensors of a state dict that the final model keeps. A subclass may have some only for training."""
         return state
 
@@ -300,11 +300,11 @@ class Spec(ABC):
     def check_size(self, network: Network) -> None:  # noqa: B027 (most families run at any size)
         """Refuse an input size that the built network cannot run at."""
 
-    def keeping_head(self, state: State, path: Path, num_classes: int) -> "Spec":
+    def with_checkpoint_head(self, state: StateDict, path: Path, num_classes: int) -> "Spec":
         """Return the description that can hold the checkpoint's whole head, if that has `num_classes` outputs."""
         return self
 
-    def convert_checkpoint(self, state: State, path: Path) -> State:
+    def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert a state dict from timm or torchvision to this network's names and tensor layouts."""
         return state
 

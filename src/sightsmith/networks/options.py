@@ -4,17 +4,18 @@ import os
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from sightsmith.support.argument_types import SpecOrRecipe
 from sightsmith.support.errors import SightsmithError
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import COMMON, Description, Option, Options
-from sightsmith.support.schema import Size, parse_size
+from sightsmith.support.options import COMMON, Option, Options
+from sightsmith.support.quantities import Size, parse_size
 
 InputSize = Annotated[Size | None, Option("The network's input: one side, or HEIGHTxWIDTH.", "N|HxW", parse=parse_size)]
 
 
-def model_value(model: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
+def parse_model_option(model: PathLike | dict[str, Any] | SpecOrRecipe) -> str | dict[str, Any]:
     """Return the `model` option in a form that can be stored: a name or a path as text, and a `Spec` as a dict."""
-    if isinstance(model, Description):
+    if isinstance(model, SpecOrRecipe):
         # These import torch, which `--help` must not wait for.
         from sightsmith.networks.catalogue import spec_to_values
         from sightsmith.networks.network import Spec
@@ -36,7 +37,7 @@ class NetworkOptions(Options):
 
     title = "The network"
     model: Annotated[
-        str | dict[str, Any], Option("The network: a name, timm:NAME or FILE.toml.", parse=model_value), COMMON
+        str | dict[str, Any], Option("The network: a name, timm:NAME or FILE.toml.", parse=parse_model_option), COMMON
     ] = "auto"
     weights: Annotated[str, Option("Its pretrained weights: none, a file, a run or hf:REPO.", parse=_parse_weights)] = (
         "auto"

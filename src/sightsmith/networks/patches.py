@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sightsmith.networks.cost import count_multiply_adds, record_calls
 from sightsmith.networks.network import FeatureMaps, Head, Network
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 _MAX_BANK_PATCHES = 16_384
 _MAX_BANK_VALUES = 2**23  # patches times channels
@@ -49,10 +49,10 @@ class NearestPatches(Patches):
     def features(self, maps: FeatureMaps) -> Tensor:
         """Return each picture's anomaly score, N×1."""
         [distances] = self.by_position(maps)
-        return strangeness(distances.flatten(1))
+        return anomaly_score(distances.flatten(1))
 
 
-def strangeness(distances: Tensor) -> Tensor:
+def anomaly_score(distances: Tensor) -> Tensor:
     """Return each picture's anomaly score, N×1: the mean of the largest of its patches' distances, N×P."""
     count = max(1, round(_SCORED_SHARE * distances.shape[1]))
     return distances.topk(count, 1).values.mean(1, keepdim=True)
@@ -65,7 +65,7 @@ class BankLayout(NamedTuple):
     num_patches: int
 
 
-def patch_bank(network: Network, size: Size, pictures: int) -> BankLayout:
+def choose_bank_layout(network: Network, size: Size, pictures: int) -> BankLayout:
     """Choose the stage and the size of the bank, for this input size and number of normal pictures."""
     trunk = network.trunk.eval()
     # The last stage but one, if there is one, shows small parts better than the last.

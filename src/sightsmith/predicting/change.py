@@ -7,13 +7,13 @@ from functools import partial
 from math import exp, lgamma
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.bursts import successive
-from sightsmith.datasets.grouping.components import equal_pairs, families
-from sightsmith.datasets.grouping.groups import settle
-from sightsmith.datasets.grouping.signatures import examined_for_copies, small_reader
+from sightsmith.datasets.grouping.bursts import find_successive_frames
+from sightsmith.datasets.grouping.components import connected_components, pairs_with_equal_keys
+from sightsmith.datasets.grouping.groups import assign_groups
+from sightsmith.datasets.grouping.signatures import check_from_previews, make_preview_reader
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.model.prediction import Prediction
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 
 SIGNIFICANCE = 0.001  # low, since the test is made on every folder
 _EXAMINED = 1000
@@ -38,7 +38,7 @@ class Summary:
         return prediction
 
     def sentence(self, has_unknown: bool, has_target: bool) -> str:
-        parts = [some((f"{label} {count:,}" for label, count in self.labels.most_common()), 10)]
+        parts = [short_list((f"{label} {count:,}" for label, count in self.labels.most_common()), 10)]
         parts += [f"{self.unknown:,} unknown"] * has_unknown + [f"{self.review:,} for review"] * has_target
         return f"{self.count:,} pictures{' and frames' * bool(self.frames)}: {'; '.join(filter(None, parts))}."
 
@@ -48,14 +48,16 @@ class Summary:
         return test(1) and test(self._group_size(decoding))
 
     def _group_size(self, decoding: DecodeOptions) -> float:
-        examined = examined_for_copies([Example(path, path, path) for path in self.strangers], decoding)
+        examined = check_from_previews([Example(path, path, path) for path in self.strangers], decoding)
         if not (examples := [example for example, error in examined if not error]):
             return 1.0
         # Time alone will do here, as joining too much only makes the test more cautious.
-        frames = successive([replace(example, label="") for example in examples], decoding.max_pixels)
-        settled = settle(examples, small_reader(decoding, examples), quiet=True)
-        units = equal_pairs(example.group_id for example in settled.examples)
-        return sum(len(family) ** 2 for family in families(len(examples), [*frames, *units])) / len(examples)
+        frames = find_successive_frames([replace(example, label="") for example in examples], decoding.max_pixels)
+        settled = assign_groups(examples, make_preview_reader(decoding, examples), quiet=True)
+        units = pairs_with_equal_keys(example.group_id for example in settled.examples)
+        return sum(len(family) ** 2 for family in connected_components(len(examples), [*frames, *units])) / len(
+            examples
+        )
 
 
 def has_drifted(unknown: int, count: int, expected: float, calibrated_on: float, group_size: float) -> bool:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from sightsmith.datasets.reader import MaxPixels
-from sightsmith.datasets.sources.memory import Dataset, input_pictures
+from sightsmith.datasets.sources.memory import Dataset, list_input_pictures
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.heat import draw_heat, picture_heat_map
@@ -18,10 +18,11 @@ from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
 from sightsmith.predicting.picture_folders import check_places
 from sightsmith.runs.loading import OneModel, load_single
-from sightsmith.support.console import interval_texts, table
-from sightsmith.support.errors import SightsmithError, UnreadablePicture, nearest
-from sightsmith.support.files import PathLike, make_folder, write_new
-from sightsmith.support.options import ARGUMENT, Only, Option, public
+from sightsmith.support.console import print_table
+from sightsmith.support.errors import SightsmithError, UnreadablePicture, closest_match
+from sightsmith.support.files import PathLike, make_folder, write_new_file
+from sightsmith.support.formatting import interval_texts
+from sightsmith.support.options import POSITIONAL, OfferOnly, Option, public_function
 from sightsmith.support.outputs import output_path
 from sightsmith.tasks.operators import in_numpy
 
@@ -46,7 +47,7 @@ class Explanation:
         return self.path, self.label, f"{self.probability:.1%}", self.file
 
 
-@public
+@public_function
 def explain(
     model: OneModel,
     inputs: Annotated[
@@ -57,18 +58,20 @@ def explain(
     *,
     label: Annotated[str | None, Option("The class to explain. Default: the likeliest.")] = None,
     max_pixels: MaxPixels = MAX_PIXELS,
-    loading: Annotated[LoadOptions, Only("weights device")],
+    loading: Annotated[LoadOptions, OfferOnly("weights device")],
 ) -> list[Explanation]:
     """Draw where in each picture the evidence lies.
 
     The model may be a loaded one. It returns a heat map for each picture.
     """
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-    files = input_pictures(inputs)
+    files = list_input_pictures(inputs)
     model = load_single(model, loading)
     model.task.check_options(["label"] * (label is not None))
     if label is not None and (label := nfc(label)) not in model.classes:
-        raise SightsmithError(f"The model has no class '{label}'; did you mean '{nearest(label, model.classes)}'?")
+        raise SightsmithError(
+            f"The model has no class '{label}'; did you mean '{closest_match(label, model.classes)}'?"
+        )
     folder = output_path(out, "--out") if out else None
     if folder:
         check_places([folder], "--out", model, inputs, files)
@@ -78,14 +81,14 @@ def explain(
 
 def command_line(
     model: OneModel,
-    images: Annotated[list[str], Option("Files or folders.", "IMAGE..."), ARGUMENT],
+    images: Annotated[list[str], Option("Files or folders.", "IMAGE..."), POSITIONAL],
     out: Annotated[str, Option("The folder to draw into.", "DIR")] = "heat-maps",
     **flags: Any,
 ) -> int:
     results = explain(model, images, out, **flags)
     rows = [result.cells for result in results]
     said = ("value", "90% interval") if any(result.interval for result in results) else ("label", "probability")
-    table(("path", *said, "heat map"), rows, "<<><")
+    print_table(("path", *said, "heat map"), rows, "<<><")
     return sum(result.error is not None for result in results)
 
 
@@ -105,7 +108,9 @@ def _explanations(
         heat, written = picture_heat_map(model, picture, target), None
         if folder:
             draw_heat(picture, heat).save(stream := io.BytesIO(), "PNG")
-            written = write_new(folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue())
+            written = write_new_file(
+                folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue()
+            )
         decision = model.decide(in_numpy, answer.outputs[None], None)
         fields = model.task.deciding.explanation_fields(answer.outputs, decision, model.classes, target)
         yield Explanation(path, heat=heat, file=written, **fields)

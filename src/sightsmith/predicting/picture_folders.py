@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sightsmith.datasets.sources.names import SPLITS
+from sightsmith.datasets.sources.names import SPLIT_WORDS
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.predictor import Predictor
 from sightsmith.runs.folder import RunDir
@@ -39,6 +39,6 @@ def check_places(places: Iterable[Path], flag: str, model: Predictor, inputs: ob
 
 
 def _with_other_splits(folder: Path) -> list[Path]:
-    if folder.name.casefold() not in SPLITS:
+    if folder.name.casefold() not in SPLIT_WORDS:
         return [folder]
-    return [other for other in folder.parent.iterdir() if other.name.casefold() in SPLITS]
+    return [other for other in folder.parent.iterdir() if other.name.casefold() in SPLIT_WORDS]

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 from PIL import Image
 
-from sightsmith.datasets.reader import DecodeOptions, Decoding
-from sightsmith.datasets.sources.memory import Dataset, input_pictures
+from sightsmith.datasets.reader import DecodeOptions, LenientDecodeOptions
+from sightsmith.datasets.sources.memory import Dataset, list_input_pictures
 from sightsmith.images.decoding import PictureSource
-from sightsmith.images.video import STEP, frames, is_video
+from sightsmith.images.video import DEFAULT_FRAME_STEP, is_video, read_frames
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import Prediction
@@ -25,20 +25,21 @@ from sightsmith.predicting.printing import print_predictions
 from sightsmith.predicting.sorting import Sorter
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import Models, load, loaded, names_model
-from sightsmith.support.console import command, say, warn
+from sightsmith.support.console import say, warn
 from sightsmith.support.errors import UnreadablePicture, require
 from sightsmith.support.files import PathLike, make_folder
+from sightsmith.support.formatting import command_text
 from sightsmith.support.intervals import effective_count
-from sightsmith.support.options import ARGUMENT, Option, above, at_least, public
+from sightsmith.support.options import POSITIONAL, Option, above, at_least, public_function
 from sightsmith.support.outputs import output_path
 from sightsmith.support.parallel import batched
-from sightsmith.support.schema import parse_duration
+from sightsmith.support.quantities import parse_duration
 
 _TOP = 5
 _FRAMES = 8
 
 
-@public
+@public_function
 def predict(
     model: Annotated[Models, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
     inputs: Annotated[
@@ -52,16 +53,16 @@ def predict(
     link: Annotated[bool, Option("With --sort-into: make symbolic links in place of copies.")] = False,
     every: Annotated[
         float, Option("The step between the frames of a video. Default: 1s.", "TIME", above(0), parse_duration)
-    ] = STEP,
+    ] = DEFAULT_FRAME_STEP,
     loading: LoadOptions,
-    decoding: Decoding,
+    decoding: LenientDecodeOptions,
 ) -> Iterator[Prediction]:
     """Label pictures, and the frames of videos.
 
     It yields a prediction for each, in order, as it becomes ready.
     """
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-    files = input_pictures(inputs)
+    files = list_input_pictures(inputs)
     predictor = loaded(model, loading)
     predictor.task.check_options(["sort_into"] * bool(sort_into))
     predictor.task.check_crops(crops)
@@ -102,7 +103,7 @@ def _of_video(
 
     def readable() -> Iterator[tuple[float, Image.Image]]:
         try:
-            yield from frames(Path(video), every, max_pixels)
+            yield from read_frames(Path(video), every, max_pixels)
         except UnreadablePicture as error:
             faults.append(str(error))
 
@@ -113,13 +114,13 @@ def _of_video(
 
 
 def command_line(
-    words: Annotated[list[str], Option("Runs or public models, then files or folders.", "RUN... INPUT..."), ARGUMENT],
+    words: Annotated[list[str], Option("Runs or public models, then files or folders.", "RUN... INPUT..."), POSITIONAL],
     format: Annotated[Literal["table", "csv", "jsonl"], Option("How the predictions are printed.")] = "table",
     **flags: Any,
 ) -> int:
     first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
-    model = load(words[:first_input], **{name: flags.pop(name, None) for name in LoadOptions.declared()})
+    model = load(words[:first_input], **{name: flags.pop(name, None) for name in LoadOptions.declarations()})
     top = min(flags.get("top", _TOP), len(model.classes))
     stream = cast(Stream, predict(model, words[first_input:], **flags))
     return print_predictions(stream, format, top, model.task, stream.has_videos)
@@ -140,7 +141,7 @@ def _summed_up(
         warn(
             f"{summary.unknown / summary.count:.0%} of these pictures are unknown, where the model expects "
             f"{expected:.0%}, so something has changed or there is a new class. Look at them, and label some: "
-            + command("review", data, "--unlabelled", folder, "--out", "new-labels.csv")
+            + command_text("review", data, "--unlabelled", folder, "--out", "new-labels.csv")
         )
 
 

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from sightsmith.model.prediction import Prediction
-from sightsmith.support.console import frame_name, table
+from sightsmith.support.console import print_table
+from sightsmith.support.formatting import frame_name
 from sightsmith.tasks.parts.telling import Telling, text_cell
 from sightsmith.tasks.task import Task
 
@@ -31,7 +32,7 @@ def print_predictions(
         _print_csv(counted(), telling, top, has_videos)
     else:
         rows = (_table_row(prediction, telling) for prediction in counted())
-        table(("path", *telling.table_header), rows, "<" + telling.table_alignment)
+        print_table(("path", *telling.table_header), rows, "<" + telling.table_alignment)
     return failures
 
 

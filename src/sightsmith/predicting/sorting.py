@@ -10,7 +10,7 @@ from PIL import Image
 
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.files import make_folder, numbered, write_new
+from sightsmith.support.files import make_folder, numbered_paths, write_new_file
 
 UNKNOWN, UNLABELLED, REVIEW = "_unknown", "_none", "_review"
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # by Windows
@@ -44,17 +44,17 @@ class Sorter:
                 make_folder(place)
                 if frame:
                     frame.save(stream := io.BytesIO(), "JPEG", quality=95)
-                    write_new(place / f"{source.stem[:200]}-{prediction.time:09.3f}s.jpg", stream.getvalue())
+                    write_new_file(place / f"{source.stem[:200]}-{prediction.time:09.3f}s.jpg", stream.getvalue())
                 elif self.link:
                     _link_new(place / source.name, source.resolve())
                 else:
-                    write_new(place / source.name, source.read_bytes())
+                    write_new_file(place / source.name, source.read_bytes())
         return prediction
 
 
 def _link_new(path: Path, target: Path) -> None:
-    """As `write_new`: a name that is taken by anything else gets a number."""
-    for free in numbered(path):
+    """As `write_new_file`: a name that is taken by anything else gets a number."""
+    for free in numbered_paths(path):
         try:
             return free.symlink_to(target)
         except FileExistsError:

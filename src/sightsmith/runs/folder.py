@@ -12,19 +12,26 @@ from sightsmith.model.prediction_table import HELD_OUT_FILE
 from sightsmith.runs import migrations
 from sightsmith.support.errors import SightsmithError, WriteFailure, require
 from sightsmith.support.files import (
-    INCOMING,
-    PARTIAL,
-    REPLACEMENT,
+    INCOMING_FOLDER,
+    PARTIAL_SUFFIX,
+    REPLACEMENT_FOLDER,
     PathLike,
-    current,
-    locked,
+    hold_lock,
     make_folder,
+    newest_version,
     read_json,
     write_failure,
 )
 from sightsmith.support.hub import WEIGHTS_FILE
 from sightsmith.support.interrupts import uninterrupted
-from sightsmith.support.ownership import PROBABILITIES_FILE, RUN_FORMS, check_none, is_ours, is_run, is_taken
+from sightsmith.support.ownership import (
+    PROBABILITIES_FILE,
+    RUN_FILES,
+    is_occupied,
+    is_ours,
+    is_run,
+    refuse_foreign_files,
+)
 
 
 class RunDir:
@@ -68,7 +75,7 @@ class RunDir:
     @property
     def replacement(self) -> "RunDir":
         """Where `--overwrite` trains, so that this run stays whole until the new one is finished."""
-        return RunDir(self.folder / REPLACEMENT, self.name)
+        return RunDir(self.folder / REPLACEMENT_FOLDER, self.name)
 
     @property
     def in_progress(self) -> "RunDir":
@@ -81,11 +88,11 @@ class RunDir:
 
     def in_the_way(self, folds: int = 0) -> list[Path]:
         """What is the user's, at a name that a run writes to. A README.md is simply left as it is."""
-        named = {self.folder / name for name in RUN_FORMS if "/" not in name} - {self.readme, *self.contents()}
-        return sorted(filter(is_taken, named)) + [path for n in range(folds) for path in self.fold(n).in_the_way()]
+        named = {self.folder / name for name in RUN_FILES if "/" not in name} - {self.readme, *self.contents()}
+        return sorted(filter(is_occupied, named)) + [path for n in range(folds) for path in self.fold(n).in_the_way()]
 
     def has_foreign_readme(self) -> bool:
-        return is_taken(self.readme) and not is_ours(self.readme, RUN_FORMS[self.readme.name])
+        return is_occupied(self.readme) and not is_ours(self.readme, RUN_FILES[self.readme.name])
 
     def is_vacant(self) -> bool:
         """A run that failed before it saved any weights leaves nothing to lose."""
@@ -103,26 +110,28 @@ class RunDir:
 
     def discard(self, pattern: str, but: str | None = None) -> None:
         """Remove our files whose paths fit the pattern, `but` for those in the folder of that name."""
-        files = (file for name in RUN_FORMS if fnmatch(name, pattern) for file in self._ours(name))
+        files = (file for name in RUN_FILES if fnmatch(name, pattern) for file in self._ours(name))
         self._remove([file for file in files if file.parent.name != but])
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         taken = f"Another run is writing to {self.folder}; wait, or give another --out."
-        with locked(self.folder / ".lock", self.folder, taken):
+        with hold_lock(self.folder / ".lock", self.folder, taken):
             self.settle()
             yield
 
     @contextmanager
     def writing(self, overwrite: bool, resume: bool, folds: int = 0) -> Iterator["RunDir"]:
         """Claim the folder and give the place to train in. A replacement takes this run's place if all goes well."""
-        check_none(self.in_the_way(folds), "give another --out")
+        refuse_foreign_files(self.in_the_way(folds), "give another --out")
         with self.claimed():
             replacing, earlier = overwrite and not self.is_vacant(), self.replacement.contents()
             target = self.replacement if replacing else self.in_progress if resume else self
             inside = {path for path in target.folder.rglob("*") if path.is_file()} if replacing else set()
             foreign = [path for path in inside - {*earlier} if not path.name.endswith("partial")]
-            check_none([*foreign, *filter(is_taken, [self.folder / INCOMING])], "give another --out")
+            refuse_foreign_files(
+                [*foreign, *filter(is_occupied, [self.folder / INCOMING_FOLDER])], "give another --out"
+            )
             require(
                 not (resume and _is_empty(self.replacement.folder)),
                 f"An --overwrite of {self.folder} stopped before it saved anything, so there is nothing to resume; "
@@ -144,7 +153,7 @@ class RunDir:
     @contextmanager
     def changing(self) -> Iterator["RunDir"]:
         """A place to write new versions of some files. They take effect together when the block ends, or not at all."""
-        staged = RunDir(self.folder / PARTIAL, self.name)
+        staged = RunDir(self.folder / PARTIAL_SUFFIX, self.name)
         try:
             shutil.rmtree(staged.folder, ignore_errors=True)
             make_folder(staged.folder)
@@ -155,7 +164,7 @@ class RunDir:
 
     def settle(self) -> None:
         """Move the incoming files into place. If this is interrupted, the next claim on the folder completes it."""
-        incoming = RunDir(self.folder / INCOMING)
+        incoming = RunDir(self.folder / INCOMING_FOLDER)
         if not (incoming.folder.is_dir() and (is_run(self.folder) or is_run(incoming.folder))):
             return
         files = incoming._files()
@@ -163,7 +172,7 @@ class RunDir:
             self._remove([file for file in self.contents() if file not in self.model])
             files.insert(0, files.pop())
         elif incoming.model[1] in files:  # what describes the old model must not stand beside the new
-            self._remove([f for f in (self.report, self.readme) if current(f) in files and f in self.contents()])
+            self._remove([f for f in (self.report, self.readme) if newest_version(f) in files and f in self.contents()])
         for file in files:
             place = self.folder / file.relative_to(incoming.folder)
             if place == self.readme and self.has_foreign_readme():
@@ -175,20 +184,22 @@ class RunDir:
         _remove_if_empty(incoming.folder)
 
     def _commit(self, finished: "RunDir", foreign: list[Path]) -> None:
-        check_none([*foreign, *filter(is_taken, [self.folder / INCOMING])], "give it another name")
+        refuse_foreign_files([*foreign, *filter(is_occupied, [self.folder / INCOMING_FOLDER])], "give it another name")
         with uninterrupted():
             try:
-                finished.folder.replace(self.folder / INCOMING)  # from this rename on, `load` gives the new model
+                finished.folder.replace(
+                    self.folder / INCOMING_FOLDER
+                )  # from this rename on, `load` gives the new model
                 self.settle()
             except OSError as error:
                 raise write_failure(self.folder, error) from error
 
     def _files(self) -> list[Path]:
         folds = [f for fold in self.folds.glob("*") if fold.name.isdecimal() for f in RunDir(fold).contents()]
-        return folds + [file for name in RUN_FORMS for file in self._ours(name)]
+        return folds + [file for name in RUN_FILES for file in self._ours(name)]
 
     def _ours(self, name: str) -> list[Path]:
-        return [file for file in self.folder.glob(name) if is_ours(file, RUN_FORMS[name])]
+        return [file for file in self.folder.glob(name) if is_ours(file, RUN_FILES[name])]
 
     def _remove(self, files: list[Path]) -> None:
         for file in files:
@@ -211,4 +222,4 @@ def run_folder(path: PathLike) -> Path | None:
     """The run that a path names: its folder, or either of its model files."""
     path = Path(path).expanduser()
     folder = path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path
-    return folder if current(folder / CONFIG_FILE).is_file() else None
+    return folder if newest_version(folder / CONFIG_FILE).is_file() else None

@@ -14,19 +14,19 @@ from sightsmith.runs import migrations
 from sightsmith.runs.folder import run_folder
 from sightsmith.support import hub
 from sightsmith.support.console import warn
-from sightsmith.support.errors import SightsmithError, WeightsUnavailable, require, require_full_package, some
+from sightsmith.support.errors import SightsmithError, WeightsUnavailable, require, require_full_package, short_list
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.options import POSITIONAL, Option, public_function
 
 if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
 
 
 Models = Predictor | PathLike | Sequence[PathLike]
-OneModel = Annotated[Model | PathLike, Option("A run, an exported file or a public model.", "RUN"), ARGUMENT]
+OneModel = Annotated[Model | PathLike, Option("A run, an exported file or a public model.", "RUN"), POSITIONAL]
 
 
-@public
+@public_function
 def load(
     run: Annotated[
         PathLike | Sequence[PathLike],
@@ -50,8 +50,11 @@ def load(
 def loaded(model: Models, loading: LoadOptions = LoadOptions()) -> Predictor:
     """For a command that takes a model which may have been loaded already."""
     if not isinstance(model, Predictor):
-        return load(model, **loading.stored())
-    require(not loading.stored(), f"The model is loaded already; give {some(loading.stored())} to `load` instead.")
+        return load(model, **loading.non_default_values())
+    require(
+        not loading.non_default_values(),
+        f"The model is loaded already; give {short_list(loading.non_default_values())} to `load` instead.",
+    )
     return model
 
 
@@ -97,7 +100,7 @@ def _load_one(run: str, loading: LoadOptions) -> "Classifier | Exported":
         try:
             folder = download_run(run.removeprefix(hub.HUB_PREFIX))
         except WeightsUnavailable as error:
-            advice = " It must be a run that `sightsmith train` made." * isinstance(error, hub.Missing)
+            advice = " It must be a run that `sightsmith train` made." * isinstance(error, hub.MissingHubFile)
             raise SightsmithError(f"Cannot open {run}: {error.reason}.{advice}") from error
         classifier = read_classifier(folder, compute)
         classifier.folder = None  # nothing may write to the hub's cache

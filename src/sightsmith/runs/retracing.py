@@ -4,9 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import MOST_SEARCHED, settle
-from sightsmith.datasets.grouping.overlap import Traces
-from sightsmith.datasets.grouping.signatures import examined, short_digest
+from sightsmith.datasets.grouping.groups import MAX_SEARCHED_PICTURES, assign_groups
+from sightsmith.datasets.grouping.overlap import PictureSignatures
+from sightsmith.datasets.grouping.signatures import check_examples, short_digest
 from sightsmith.datasets.reader import Reader
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.runs.folder import RunDir
@@ -16,7 +16,7 @@ from sightsmith.runs.seen import CHOSE, Seen
 def with_shots(seen: Seen, run: RunDir, reader: Reader) -> Seen | None:
     """Return the record with what it takes to recognise other shots, or None if the training pictures are gone."""
     split = run.read_split()
-    if len(seen.traces) > MOST_SEARCHED or not all(split["folders"].values()):
+    if len(seen.traces) > MAX_SEARCHED_PICTURES or not all(split["folders"].values()):
         return None
     files = [Path(split["folders"][side], name) for side in ("train", "val") for name in split[side]]
     positions = {digest.decode(): position for position, digest in reversed(list(enumerate(seen.traces.digests)))}
@@ -24,7 +24,7 @@ def with_shots(seen: Seen, run: RunDir, reader: Reader) -> Seen | None:
     if not examples:
         return None
     own = [positions[short_digest(example)] for example in examples]
-    return Seen(Traces.of(examples, reader), seen.val[own], seen.roles[own]) + seen
+    return Seen(PictureSignatures.from_examples(examples, reader), seen.val[own], seen.roles[own]) + seen
 
 
 def calibration_pictures(table: PredictionTable, reader: Reader) -> Seen:
@@ -35,6 +35,6 @@ def calibration_pictures(table: PredictionTable, reader: Reader) -> Seen:
 def _traced(labels: dict[Path, str], reader: Reader, digests: Collection[str] | None = None) -> list[Example]:
     """Check and settle the files that can still be read, and that have one of the `digests` if those are given."""
     examples = [Example(file.name, label, str(file)) for file, label in labels.items()]
-    readable = [example for example, error in examined(examples, reader) if not error]
+    readable = [example for example, error in check_examples(examples, reader) if not error]
     unchanged = [example for example in readable if digests is None or short_digest(example) in digests]
-    return settle(unchanged, reader, quiet=True).examples
+    return assign_groups(unchanged, reader, quiet=True).examples

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.overlap import Traces, find_overlap
+from sightsmith.datasets.grouping.overlap import PictureSignatures, find_overlap
 from sightsmith.datasets.reader import Reader
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import SightsmithError
-from sightsmith.support.files import replacing
+from sightsmith.support.files import atomic_write
 
 # What a picture did for a model, in rising order.
 NEW, CHOSE, TAUGHT_HEAD, TAUGHT_NETWORK = range(4)
@@ -49,7 +49,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Seen:
-    traces: Traces
+    traces: PictureSignatures
     val: np.ndarray
     roles: np.ndarray
 
@@ -58,7 +58,7 @@ class Seen:
         """Record these pictures. The role of a run's own is left open, since it depends on how the run ends."""
         examples = [*train, *val]
         is_val = np.arange(len(examples)) >= len(train)
-        return cls(Traces.of(examples, reader), is_val, np.full(len(examples), role, np.uint8))
+        return cls(PictureSignatures.from_examples(examples, reader), is_val, np.full(len(examples), role, np.uint8))
 
     @classmethod
     def read(cls, folder: Path, followers: tuple[Path, ...] = ()) -> "Seen | None":
@@ -93,18 +93,18 @@ class Seen:
             parts = np.split(arrays["details"], shapes.prod(1).cumsum())
             details = map(np.reshape, parts, shapes.tolist())
             by_position = dict(zip(arrays["detail_positions"].tolist(), details, strict=True))
-            traces = Traces(**{name: arrays[name] for name in _TRACE_ARRAYS}, details=by_position)
+            traces = PictureSignatures(**{name: arrays[name] for name in _TRACE_ARRAYS}, detail_maps=by_position)
             return cls(traces, arrays["val"], arrays["roles"])
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             raise SightsmithError(f"{file} is damaged; restore it from a copy, or delete it.") from None
 
     def write(self, file: Path) -> None:
-        details = self.traces.details
+        details = self.traces.detail_maps
         arrays: dict[str, Any] = {name: getattr(self.traces, name) for name in _TRACE_ARRAYS}
         arrays["detail_positions"] = np.array(list(details), int)
         arrays["detail_shapes"] = np.array([detail.shape for detail in details.values()], int).reshape(-1, 2)
         arrays["details"] = np.frombuffer(b"".join(detail.tobytes() for detail in details.values()), np.uint8)
-        with replacing(file) as stream:
+        with atomic_write(file) as stream:
             np.savez(stream, **arrays, val=self.val, roles=self.roles)
 
     def inherited(self) -> "Seen":
@@ -135,5 +135,5 @@ class Seen:
 
     def learnt_among(self, pictures: Pictures | None, reader: Reader) -> int:
         """How many of these pictures have trained the network itself."""
-        listed = pictures.listed().examples if pictures and pictures.random_access else []
+        listed = pictures.as_listed().examples if pictures and pictures.random_access else []
         return int((self.overlap(listed, reader).roles == TAUGHT_NETWORK).sum())

@@ -8,22 +8,24 @@ from sightsmith.model.config import CONFIG_FILE, ModelConfig, config_from_values
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.network import Network
-from sightsmith.networks.weights.loading import REFERENCES, check_fit, read_state
+from sightsmith.networks.weights.loading import NOVELTY_REFERENCES_KEY, check_fit, read_state_dict
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.tables import stored_csv
-from sightsmith.support.files import current, read_json
+from sightsmith.support.files import newest_version, read_json
 from sightsmith.support.hub import WEIGHTS_FILE
 
 
 def read_config(folder: Path) -> ModelConfig:
-    return config_from_values(migrations.model_config(read_json(current(folder / CONFIG_FILE))), folder / CONFIG_FILE)
+    return config_from_values(
+        migrations.model_config(read_json(newest_version(folder / CONFIG_FILE))), folder / CONFIG_FILE
+    )
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, Network]:
     """Everything is copied out of the mapped file, which may later be overwritten in place."""
-    config, state = read_config(folder), read_state(current(folder / WEIGHTS_FILE))
-    references = state.pop(REFERENCES, None)
+    config, state = read_config(folder), read_state_dict(newest_version(folder / WEIGHTS_FILE))
+    references = state.pop(NOVELTY_REFERENCES_KEY, None)
     if config.calibration.novelty_percentiles and references is not None:
         config = replace(config, references=references.float().numpy().copy())
     network = config.build()
@@ -43,8 +45,8 @@ def attach_run(classifier: Classifier, folder: Path) -> None:
     run = RunDir(folder)
     classifier.folder = folder
     with suppress(OSError):  # the two model files may have been copied alone
-        classifier.stored_history = current(run.history).read_bytes()
+        classifier.stored_history = newest_version(run.history).read_bytes()
     with suppress(OSError):
         classifier.stored_rows = stored_csv(run, run.held_out)
     with suppress(OSError):
-        classifier.stored_metrics = current(run.metrics).read_bytes()
+        classifier.stored_metrics = newest_version(run.metrics).read_bytes()

@@ -16,8 +16,8 @@ from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import require
-from sightsmith.support.files import current, replacing
-from sightsmith.support.ownership import own_copy
+from sightsmith.support.files import atomic_write, newest_version
+from sightsmith.support.ownership import read_archived_table
 from sightsmith.tasks.operators import in_numpy
 
 _CONFIDENCE_TOLERANCE = 1e-5
@@ -25,7 +25,7 @@ _CONFIDENCE_TOLERANCE = 1e-5
 
 def stored_csv(run: RunDir, file: Path) -> bytes:
     """Return one of the run's tables as the run wrote it, or as its file is now if the run has kept no copy."""
-    copy = own_copy(current(run.probabilities), file.name)
+    copy = read_archived_table(newest_version(run.probabilities), file.name)
     return _file_content(file) if copy is None else copy
 
 
@@ -51,7 +51,7 @@ def write_tables(run: RunDir, staged: RunDir, held_out: PredictionTable, test: P
             continue
         copies[file.name] = table.to_csv()
         if not file.exists() or copies[file.name] != stored_csv(run, file):
-            with replacing(staged.folder / file.name) as stream:
+            with atomic_write(staged.folder / file.name) as stream:
                 stream.write(copies[file.name])
 
     content = io.BytesIO()
@@ -59,17 +59,17 @@ def write_tables(run: RunDir, staged: RunDir, held_out: PredictionTable, test: P
     with zipfile.ZipFile(content, "a") as archive:
         for name, copy in copies.items():
             archive.writestr(zipfile.ZipInfo(name), copy, zipfile.ZIP_DEFLATED)
-    with replacing(staged.probabilities) as stream:
+    with atomic_write(staged.probabilities) as stream:
         stream.write(content.getvalue())
 
 
 def _file_content(file: Path) -> bytes:
-    return current(file).read_bytes() if current(file).is_file() else b""
+    return newest_version(file).read_bytes() if newest_version(file).is_file() else b""
 
 
 def _read(run: RunDir, name: str, file: Path, model: Model) -> PredictionTable:
     """Return the table in a CSV file, with the outputs that are stored under `name` if they go with it."""
-    copy = own_copy(current(run.probabilities), file.name)
+    copy = read_archived_table(newest_version(run.probabilities), file.name)
     table = PredictionTable.from_csv(model.encoder, _file_content(file) if copy is None else copy, file)
     try:
         with np.load(run.probabilities) as stored:

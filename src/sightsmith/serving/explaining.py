@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from sightsmith.datasets.thumbnails import inline
+from sightsmith.datasets.thumbnails import to_data_url
 from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.predictor import Model
 from sightsmith.serving.batching import Batcher
@@ -44,4 +44,8 @@ class Explainer:
         picture = preprocessing.read(content, self.max_pixels)
         heat = picture_heat_map(self.model, picture, self.model.classes.index(label), turn)
         crop = [edge / side for edge, side in zip(preprocessing.region(picture), 2 * picture.size, strict=True)]
-        return {"picture": inline(picture, _SIDE), "heat": inline(draw_heat(picture, heat), _SIDE), "crop": crop}
+        return {
+            "picture": to_data_url(picture, _SIDE),
+            "heat": to_data_url(draw_heat(picture, heat), _SIDE),
+            "crop": crop,
+        }

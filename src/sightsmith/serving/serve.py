@@ -17,15 +17,15 @@ from sightsmith.serving.limits import TOKEN_VARIABLE, Limits
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require_extra
 from sightsmith.support.files import PathLike, make_folder
-from sightsmith.support.listening import Port, listening, run
-from sightsmith.support.options import Option, public
+from sightsmith.support.options import Option, public_function
 from sightsmith.support.outputs import output_file
 from sightsmith.support.ownership import is_log
+from sightsmith.support.web_server import Port, open_listener, run_app
 
 _WARM_UP_PASSES = 3  # two to time eager PyTorch, and one to choose the engine
 
 
-@public
+@public_function
 def serve(
     model: OneModel,
     *,
@@ -47,16 +47,16 @@ def serve(
     bounds = replace(limits, token=os.environ.get(TOKEN_VARIABLE)) if limits.token is None else limits
     log_file = None if log is None else _checked_log(log)
     model = load_single(model, loading)
-    with listening(host, port) as listener:
+    with open_listener(host, port) as listener:
         _warm_up(model)
         address = listener.getsockname()[0]
         if not (bounds.token or ipaddress.ip_address(address).is_loopback):
             warn(f"Anyone who can reach {host} can use this model; set {TOKEN_VARIABLE} to ask for a token.")
-        run(make_app(model, bounds, log_file), listener, host)
+        run_app(make_app(model, bounds, log_file), listener, host)
 
 
 def _checked_log(given: PathLike) -> Path:
-    file = output_file(given, "--log", ".jsonl .ndjson .log", form=is_log)
+    file = output_file(given, "--log", ".jsonl .ndjson .log", recogniser=is_log)
     make_folder(file.parent)
     try:
         file.open("ab").close()

@@ -12,10 +12,10 @@ from typing import Any, cast
 from sightsmith.networks.catalogue import find_spec, spec_from_table
 from sightsmith.networks.inspection import describe_model
 from sightsmith.networks.network import Spec
-from sightsmith.studies.definition import Row, Setting, Study, TomlTable
+from sightsmith.studies.definition import RowSettings, Study, StudyRow, TomlTable
 from sightsmith.support.errors import SightsmithError
-from sightsmith.support.schema import Size
-from sightsmith.training.loop.recipes import Recipe, find_recipe, usual_recipe
+from sightsmith.support.quantities import Size
+from sightsmith.training.loop.recipes import Recipe, default_recipe_name, find_recipe
 
 # The width multipliers among which `equal_cost` chooses: from 1/16 to 5, in steps of 1/64.
 _CANDIDATE_WIDTHS = [sixty_fourths / 64 for sixty_fourths in range(4, 321)]
@@ -33,8 +33,8 @@ class TrainingSetup:
 class Arm:
     """One row of a study, ready to be trained."""
 
-    row: Row
-    settings: Setting
+    row: StudyRow
+    settings: RowSettings
     training: TrainingSetup
     pretraining: TrainingSetup | None  # for a first run on --pretrain-data, if the row has one
     cost: dict[str, Any]  # what `describe_model` says of one model on one crop, such as "multiply_adds"
@@ -58,7 +58,7 @@ def build_arms(study: Study, size: Size | None, class_count: int, choices: Fixed
             scaled_size = [max(1, round(side * settings.size_factor)) for side in usual_spec.size]
             spec = find_spec(usual_spec, scaled_size)
 
-            if study.heading.equal_cost and arms:
+            if study.top_level.equal_cost and arms:
                 width = choices.widths.get(row.name) or _width_at_cost(spec, arms[0].cost["multiply_adds"], class_count)
                 spec = spec.with_width(width)
 
@@ -82,7 +82,7 @@ def passes_per_epoch(share: float) -> int:
 
 
 @contextmanager
-def _naming_row_in_errors(study: Study, row: Row) -> Iterator[None]:
+def _naming_row_in_errors(study: Study, row: StudyRow) -> Iterator[None]:
     """Put the names of the study and the row before the message of any `SightsmithError`."""
     try:
         yield
@@ -90,13 +90,13 @@ def _naming_row_in_errors(study: Study, row: Row) -> Iterator[None]:
         raise SightsmithError(f"{study.name}, row '{row.name}': {error}") from None
 
 
-def _row_spec(settings: Setting) -> Spec:
+def _row_spec(settings: RowSettings) -> Spec:
     """Return the network that a row names. `read_study` has already turned a bare name into a table."""
     return spec_from_table(cast(TomlTable, settings.model), "model")
 
 
 def _training_setups(
-    settings: Setting, spec: Spec, pretraining_size: Size, choices: FixedChoices
+    settings: RowSettings, spec: Spec, pretraining_size: Size, choices: FixedChoices
 ) -> tuple[TrainingSetup, TrainingSetup | None]:
     """Return how a row is trained, and how it is pretrained if it is."""
     pretraining = None
@@ -111,10 +111,10 @@ def _training_setups(
 
 def _with_recipe(spec: Spec, row_recipe: str | TomlTable, choices: FixedChoices, pretrained: bool) -> TrainingSetup:
     """Pair a network with a row's recipe. A recipe that names no `base` changes the usual one for that network."""
-    default_name = usual_recipe(spec, pretrained, choices.default_recipe)
+    default_name = default_recipe_name(spec, pretrained, choices.default_recipe)
     family = spec.family if spec.takes_stochastic_depth else None
     recipe = find_recipe(row_recipe, default_name, family)
-    return TrainingSetup(recipe.network(spec), recipe)
+    return TrainingSetup(recipe.adapt_spec(spec), recipe)
 
 
 def _width_at_cost(spec: Spec, multiply_adds: int, class_count: int) -> float:

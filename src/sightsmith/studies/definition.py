@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sightsmith.support import schema
-from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.errors import SightsmithError, closest_match, require
 from sightsmith.support.files import PathLike
 
 SCALES = ("small", "paper")
@@ -25,7 +25,7 @@ TomlTable = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setting:
+class RowSettings:
     """How a row is trained and scored. The top level of the file sets these for all rows, and a row can change them."""
 
     model: str | TomlTable = field(default_factory=dict)  # a name, or the fields that --model FILE.toml takes
@@ -43,7 +43,7 @@ class Setting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SettingsByScale(Setting):
+class SettingsByScale(RowSettings):
     """Settings, with further changes that apply at only one --scale."""
 
     small: TomlTable = field(default_factory=dict)
@@ -51,7 +51,7 @@ class SettingsByScale(Setting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row(SettingsByScale):
+class StudyRow(SettingsByScale):
     """One of the file's [[rows]], which can also change any of the settings."""
 
     name: str
@@ -74,7 +74,7 @@ class Claim:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heading(SettingsByScale):
+class StudyFile(SettingsByScale):
     """The top level of a study's file, which can also set any of the settings for all rows."""
 
     title: str = ""
@@ -91,9 +91,9 @@ class Study:
     """A study that has been read and checked, for one scale."""
 
     name: str
-    heading: Heading
-    rows: list[Row]
-    settings: list[Setting]  # for each row, the result of applying all the layers
+    top_level: StudyFile
+    rows: list[StudyRow]
+    settings: list[RowSettings]  # for each row, the result of applying all the layers
     claims: list[Claim]
 
 
@@ -103,8 +103,8 @@ def read_study(name: PathLike, scale: str = "small") -> Study:
     file = _find_study_file(str(name))
     values = _read_with_base(file)
 
-    top_level = schema.parse(Heading, values, name)
-    rows = [schema.parse(Row, row, f"{name}, row {number}") for number, row in enumerate(top_level.rows, 1)]
+    top_level = schema.parse(StudyFile, values, name)
+    rows = [schema.parse(StudyRow, row, f"{name}, row {number}") for number, row in enumerate(top_level.rows, 1)]
     claims = [schema.parse(Claim, claim, f"{name}, claim {number}") for number, claim in enumerate(top_level.claims, 1)]
     _check_row_names(rows, claims, name)
 
@@ -113,7 +113,7 @@ def read_study(name: PathLike, scale: str = "small") -> Study:
     for row, row_table in zip(rows, top_level.rows, strict=True):
         location = f"{name}, row '{row.name}'"
         row_values = _apply_layer(inherited_values, row_table, scale, location)
-        settings.append(schema.parse(Setting, row_values, location))
+        settings.append(schema.parse(RowSettings, row_values, location))
         if top_level.cumulative:
             inherited_values = row_values
     return Study(file.stem, top_level, rows, settings, claims)
@@ -122,7 +122,7 @@ def read_study(name: PathLike, scale: str = "small") -> Study:
 def list_studies() -> list[dict[str, Any]]:
     """Return the name, the question and the rows of each built-in study."""
     return [
-        {"name": study.name, "question": study.heading.question, "rows": [row.name for row in study.rows]}
+        {"name": study.name, "question": study.top_level.question, "rows": [row.name for row in study.rows]}
         for study in map(read_study, _built_in_names())
     ]
 
@@ -138,12 +138,12 @@ def _find_study_file(name: str) -> Path:
     names = _built_in_names()
     require(
         name.lower() in names,
-        f"There is no study '{name}'; did you mean '{nearest(name, names)}'? (A file must end in .toml.)",
+        f"There is no study '{name}'; did you mean '{closest_match(name, names)}'? (A file must end in .toml.)",
     )
     return _DEFINITIONS_FOLDER / f"{name.lower()}.toml"
 
 
-def _check_row_names(rows: list[Row], claims: list[Claim], study_name: PathLike) -> None:
+def _check_row_names(rows: list[StudyRow], claims: list[Claim], study_name: PathLike) -> None:
     """Refuse too few or too many rows, two rows of one name, and a claim about a row that does not exist."""
     row_names = [row.name for row in rows]
     require(1 <= len(rows) <= MAX_ROWS, f"{study_name} must have from 1 to {MAX_ROWS} [[rows]].")
@@ -151,7 +151,9 @@ def _check_row_names(rows: list[Row], claims: list[Claim], study_name: PathLike)
     for claim in claims:
         for name in (claim.row, claim.than):
             if name not in row_names:
-                raise SightsmithError(f"{study_name} has no row '{name}'; did you mean '{nearest(name, row_names)}'?")
+                raise SightsmithError(
+                    f"{study_name} has no row '{name}'; did you mean '{closest_match(name, row_names)}'?"
+                )
 
 
 def _read_with_base(file: Path, derived_files: tuple[Path, ...] = ()) -> TomlTable:
@@ -169,7 +171,7 @@ def _read_with_base(file: Path, derived_files: tuple[Path, ...] = ()) -> TomlTab
         base_name = str(file.parent / Path(base_name).expanduser())
     base_values = _read_with_base(_find_study_file(base_name), (*derived_files, file.resolve()))
 
-    schema.parse(Heading, values, file)  # This refuses values of the wrong type before they are merged.
+    schema.parse(StudyFile, values, file)  # This refuses values of the wrong type before they are merged.
     merged = _merge_tables(base_values, values)
     merged["rows"] = _merge_lists(base_values.get("rows", []), values.get("rows", []), key="name")
     merged["claims"] = _merge_lists(base_values.get("claims", []), values.get("claims", []), key="text")
@@ -195,9 +197,9 @@ def _apply_layer(settings: TomlTable, layer: TomlTable, scale: str, location: ob
     `location` begins any error message. The tables for both scales are checked, so that a mistake shows at once.
     """
     for each_scale in SCALES:
-        schema.parse(Setting, layer.get(each_scale, {}), f"{location}, {each_scale}")
+        schema.parse(RowSettings, layer.get(each_scale, {}), f"{location}, {each_scale}")
 
-    general_changes = {setting.name: layer[setting.name] for setting in fields(Setting) if setting.name in layer}
+    general_changes = {setting.name: layer[setting.name] for setting in fields(RowSettings) if setting.name in layer}
     scale_changes = layer.get(scale, {})
     for changes in (general_changes, scale_changes):
         settings = _merge_tables(settings, {key: _name_as_table(key, value) for key, value in changes.items()})

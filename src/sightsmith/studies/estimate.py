@@ -11,14 +11,14 @@ from functools import cache
 
 import torch
 
-from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.datasets.training_data import TrainingData
-from sightsmith.networks.creation import build
+from sightsmith.networks.creation import build_network
 from sightsmith.studies.arms import Arm, TrainingSetup
 from sightsmith.studies.jobs import Job
 from sightsmith.studies.results import count_scored_views
 from sightsmith.support.console import track
-from sightsmith.training.budget import SCORING_COST, step_seconds
+from sightsmith.training.budget import SCORING_COST, measure_training_seconds
 from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.loop.objective import Objective
@@ -116,13 +116,13 @@ class TimeEstimator:
         class_count = len(self.data.classes)
         batch_size = max(2, min(training.recipe.batch_size, len(self.data.train)))
 
-        objective = Objective(training.recipe, self.data.labels.task, [1] * class_count, device)
-        network = build(training.spec, class_count)
-        step = TrainStep(network, objective, ProcessOptions(), self.precision, ProcessGroup(device, Share()))
+        objective = Objective(training.recipe, self.data.encoder.task, [1] * class_count, device)
+        network = build_network(training.spec, class_count)
+        step = TrainStep(network, objective, ProcessOptions(), self.precision, ProcessGroup(device, ProcessShare()))
 
         thread_count = torch.get_num_threads()
         torch.set_num_threads(max(1, thread_count // len(self.devices)))
         try:
-            return step_seconds(step, training.spec.size, batch_size)
+            return measure_training_seconds(step, training.spec.size, batch_size)
         finally:
             torch.set_num_threads(thread_count)

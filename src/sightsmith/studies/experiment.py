@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from sightsmith.datasets.finding import Opened
-from sightsmith.datasets.grouping.signatures import small_reader
+from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.training_data import TrainingData, check_training_data, find_training_data
-from sightsmith.features.backbone import small_size
+from sightsmith.features.backbone import small_input_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
 from sightsmith.model.engines.runner import Compute
 from sightsmith.studies.arms import Arm, build_arms, common_recipe, passes_per_epoch
@@ -19,17 +19,18 @@ from sightsmith.studies.definition import Study
 from sightsmith.studies.estimate import TimeEstimate, TimeEstimator
 from sightsmith.studies.jobs import StudyJobs
 from sightsmith.studies.options import StudyOptions
-from sightsmith.studies.page import write_study
 from sightsmith.studies.record import StudyRecord
+from sightsmith.studies.report import write_study_report
 from sightsmith.studies.results import is_measured, measure, summarise_claim, summarise_row
 from sightsmith.studies.scheduling import run_jobs, slot_devices
 from sightsmith.studies.verdicts import smallest_resolvable_effect
-from sightsmith.support.console import clock, say, track
+from sightsmith.support.console import say, track
 from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, read_json, write_json
-from sightsmith.support.machine import peak_bytes, processor_name
-from sightsmith.support.ownership import STUDY_FORMS, check_none, is_ours, is_study, is_taken
-from sightsmith.support.schema import Size
+from sightsmith.support.formatting import duration_text
+from sightsmith.support.machine import peak_memory_bytes, processor_name
+from sightsmith.support.ownership import STUDY_FILES, is_occupied, is_ours, is_study, refuse_foreign_files
+from sightsmith.support.quantities import Size
 from sightsmith.training.config import TrainConfig
 
 DEFAULT_BUDGET_SECONDS = 3600
@@ -41,10 +42,10 @@ RESULTS_FILE = "results.json"
 def check_folder(folder: Path) -> None:
     """Refuse a folder in which a study would replace files that sightsmith did not write, or that have been edited."""
     if is_study(folder):
-        foreign_names = [name for name, form in STUDY_FORMS.items() if not is_ours(folder / name, form)]
+        foreign_names = [name for name, form in STUDY_FILES.items() if not is_ours(folder / name, form)]
     else:
-        foreign_names = [*STUDY_FORMS, "runs", "scores"]
-    check_none([folder / name for name in foreign_names if is_taken(folder / name)], "give another --out")
+        foreign_names = [*STUDY_FILES, "runs", "scores"]
+    refuse_foreign_files([folder / name for name in foreign_names if is_occupied(folder / name)], "give another --out")
 
 
 class Experiment:
@@ -96,7 +97,7 @@ class Experiment:
         epochs = steps / self.steps_per_epoch
         say(
             f"{len(jobs)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({epochs:.1f} epochs) each. "
-            f"Estimated time: {clock(estimate.seconds(steps))}."
+            f"Estimated time: {duration_text(estimate.seconds(steps))}."
         )
         say(_describe_resolvable_effect(len(self.data.val), self.options.seeds))
         return {
@@ -105,7 +106,7 @@ class Experiment:
             "epochs": epochs,
             "runs": len(jobs),
             "seconds": estimate.seconds(steps),
-            "bytes": peak_bytes() * self.estimator.parallel_runs(len(jobs)),
+            "bytes": peak_memory_bytes() * self.estimator.parallel_runs(len(jobs)),
             "rows": [_planned_row(arm) for arm in self.arms],
         }
 
@@ -127,11 +128,11 @@ class Experiment:
         rows = [summarise_row(arm, self._read_measurements(arm), self.data) for arm in self.arms]
         results = {
             "name": self.study.name,
-            "title": self.study.heading.title or self.study.name,
-            "question": self.study.heading.question,
-            "source": self.study.heading.source,
+            "title": self.study.top_level.title or self.study.name,
+            "question": self.study.top_level.question,
+            "source": self.study.top_level.source,
             "scale": self.options.scale,
-            "data": self.source.name if isinstance(self.source, Path) else self.source.title,
+            "data": self.source.name if isinstance(self.source, Path) else self.source.display_name,
             "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
             "seeds": self.options.seeds,
             "least_effect": smallest_resolvable_effect(len(self.data.val), self.options.seeds),
@@ -145,17 +146,17 @@ class Experiment:
 
         check_folder(self.folder)  # The user may have added or edited a file while the runs were training.
         write_json(self.folder / RESULTS_FILE, results)
-        write_study(self.folder, results)
+        write_study_report(self.folder, results)
         return results
 
     def _read_data(self, source: Opened) -> TrainingData:
         """List, check and split the pictures of a source, just as each run will."""
         config = TrainConfig.parse({**self.options.training_options(source), "cache_mb": 0})
-        layout = find_training_data(source, None, config.part(DataOptions), config)
+        layout = find_training_data(source, None, config.subset(DataOptions), config)
         layout.announce()
         training_pictures = layout.splits["train"]
-        require(not training_pictures.several, f"{source} has several labels to a picture; a study takes one.")
-        reader = small_reader(config.part(DecodeOptions), training_pictures)
+        require(not training_pictures.multi_label, f"{source} has several labels to a picture; a study takes one.")
+        reader = make_preview_reader(config.subset(DecodeOptions), training_pictures)
         return check_training_data(layout, reader, config)
 
     def _data_sets(self) -> list[TrainingData]:
@@ -169,7 +170,7 @@ class Experiment:
         if self.options.scale == "paper":
             return None
         first_data = self.pretraining_data or self.data
-        return small_size(first_data.train.typical_size(self.options.max_pixels))
+        return small_input_size(first_data.train.typical_size(self.options.max_pixels))
 
     def _steps_per_epoch(self) -> float:
         """Return the steps that the first job takes for one pass over all its data, which a study calls an epoch.
@@ -197,15 +198,15 @@ class Experiment:
         min_seconds = spent_seconds + estimate.seconds(MIN_STEPS)
         require(
             steps >= MIN_STEPS,
-            f"{run_count} runs take about {clock(min_seconds)} with hardly any training, more than --time "
-            f"{clock(budget_seconds)}; give more time, fewer --seeds or a smaller --size.",
+            f"{run_count} runs take about {duration_text(min_seconds)} with hardly any training, more than --time "
+            f"{duration_text(budget_seconds)}; give more time, fewer --seeds or a smaller --size.",
         )
         return steps
 
     def _measure_runs(self) -> None:
         """Measure each arm under each seed and store the numbers, unless they are stored already."""
         make_folder(self.folder / "scores")
-        decoding = TrainConfig(max_pixels=self.options.max_pixels).part(DecodeOptions)
+        decoding = TrainConfig(max_pixels=self.options.max_pixels).subset(DecodeOptions)
         for seeded in track(self.jobs.seeded_arms, "Measuring", len(self.jobs.seeded_arms)):
             if not is_measured(seeded.score_file):
                 compute = Compute(self.device, "eager")  # This is the engine that validated the runs.

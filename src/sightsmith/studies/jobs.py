@@ -54,7 +54,7 @@ class Job:
             "out": str(self.run.folder),
             "model": spec_to_values(self.training.spec),
             "size": self.training.spec.size,
-            "recipe": schema.plain(recipe),
+            "recipe": schema.to_plain_values(recipe),
             "weights": str(self.starts_from.run.folder) if self.starts_from else "none",
             "seed": self.seed,
             "share": self.share,

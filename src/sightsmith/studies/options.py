@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import MaxPixels
-from sightsmith.datasets.sources.tables.sheets import is_table
+from sightsmith.datasets.sources.tables.parsing import is_table
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import InputSize
 from sightsmith.studies.definition import MAX_SEEDS
 from sightsmith.support.errors import require
 from sightsmith.support.options import DryRun, Option, above, as_path, between
-from sightsmith.support.schema import parse_duration
+from sightsmith.support.quantities import parse_duration
 
 SPLIT_SEED = 0  # Every run of a study splits the pictures with this seed, whatever seed it trains with.
 
@@ -50,11 +50,11 @@ class StudyOptions(EngineOptions, DataOptions):
 
     def training_options(self, data: Opened) -> dict[str, Any]:
         """Return the keyword arguments of `train` that are the same for every run on `data`."""
-        data_options = self.part(DataOptions)
+        data_options = self.subset(DataOptions)
         if self.pretrain_data and isinstance(data, Path) and not is_table(data):
             # The flags for columns may be meant for the other data set, and `train` would refuse them for this one.
             data_options = self.for_paths
-        return data_options.stored() | {
+        return data_options.non_default_values() | {
             "split_seed": SPLIT_SEED,
             "test": False,  # The test pictures take no part in a study.
             "precision": self.precision,

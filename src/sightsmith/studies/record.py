@@ -13,7 +13,7 @@ from sightsmith.datasets.training_data import TrainingData
 from sightsmith.runs import migrations
 from sightsmith.studies.arms import Arm, FixedChoices
 from sightsmith.support import schema
-from sightsmith.support.errors import require, some
+from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import read_json, write_json
 
 FORMAT_VERSION = 1
@@ -47,12 +47,12 @@ class StudyRecord:
         arms_by_name = {arm.row.name: arm for arm in arms}
         changed_names = []
         for name, stored_row in self._stored_rows.items():
-            if name not in arms_by_name or not schema.agrees(stored_row, _stored_form(arms_by_name[name])):
+            if name not in arms_by_name or not schema.matches_stored(stored_row, _stored_form(arms_by_name[name])):
                 changed_names.append(name)
         require(
             not changed_names,
             f"{self._folder} holds another study, or this one at another --scale or --size (the rows "
-            f"{some(changed_names, 3)} differ, and rows can only be added); give another --out.",
+            f"{short_list(changed_names, 3)} differ, and rows can only be added); give another --out.",
         )
 
         new_names = [name for name in arms_by_name if name not in self._stored_rows]
@@ -100,11 +100,11 @@ def _read_record(file: Path) -> dict[str, Any]:
 
 def _stored_form(arm: Arm) -> list[Any]:
     """Return an arm as a row of study.json."""
-    network = schema.plain(arm.training.spec) | {"family": arm.training.spec.family}
-    training = [network, schema.plain(arm.training.recipe)]
+    network = schema.to_plain_values(arm.training.spec) | {"family": arm.training.spec.family}
+    training = [network, schema.to_plain_values(arm.training.recipe)]
     row = [arm.row.name, arm.settings.share, arm.settings.crops, arm.settings.ensemble, training]
     if arm.pretraining:
-        row.append([schema.plain(arm.pretraining.spec), schema.plain(arm.pretraining.recipe)])
+        row.append([schema.to_plain_values(arm.pretraining.spec), schema.to_plain_values(arm.pretraining.recipe)])
     return row
 
 

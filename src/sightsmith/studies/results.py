@@ -8,7 +8,7 @@ from statistics import mean, median
 from typing import Any
 
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.evaluation.scorer import score_pictures
 from sightsmith.model.engines.runner import Compute
@@ -104,7 +104,7 @@ def summarise_row(arm: Arm, measurements: Sequence[dict[str, Any]], data: Traini
         "curve": curve,
         "still_falling": is_loss_still_falling(curve, len(data.classes)),
         "network": spec_to_values(arm.training.spec),
-        "recipe": schema.plain(arm.training.recipe),
+        "recipe": schema.to_plain_values(arm.training.recipe),
     }
 
 
@@ -136,7 +136,7 @@ def _needs_rescoring(arm: Arm) -> bool:
 
 def _training_sample(arm: Arm, data: TrainingData) -> Pictures:
     """Return a fixed random sample of the pictures that an arm was trained on."""
-    trained_on = data.train.listed().part(arm.settings.share, SPLIT_SEED)
+    trained_on = data.train.as_listed().subsample(arm.settings.share, SPLIT_SEED)
     sample = islice(trained_on.shuffled("sample"), TRAINING_SAMPLE_SIZE)
     return replace(trained_on, examples=list(sample))
 

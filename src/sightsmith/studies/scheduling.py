@@ -13,7 +13,7 @@ from sightsmith.support.console import say
 from sightsmith.support.errors import Interrupted, SightsmithError
 from sightsmith.support.files import make_folder
 from sightsmith.support.interrupts import deferred_signals
-from sightsmith.training.distributed.launcher import Workers, explained
+from sightsmith.training.distributed.launcher import Workers, explain_worker_error
 from sightsmith.training.train import train
 
 _POLL_SECONDS = 0.2  # how often to look for a signal such as Ctrl-C while the workers train
@@ -88,7 +88,7 @@ def _next_assignments(waiting: list[Job], running: Collection[_Assignment], slot
 
 def _job_error(job: Job, worker_error: BaseException) -> BaseException:
     """Return the exception to raise for a job that failed in a worker. A message for the user gets the job's name."""
-    error = explained(worker_error)
+    error = explain_worker_error(worker_error)
     if isinstance(error, SightsmithError):
         return SightsmithError(f"{job.name}: {error}")
     return error

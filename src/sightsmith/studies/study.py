@@ -8,14 +8,15 @@ from sightsmith.datasets.finding import Data, Opened, open_data
 from sightsmith.runs.folder import RunDir
 from sightsmith.studies.definition import Study, list_studies, read_study
 from sightsmith.studies.options import StudyOptions
-from sightsmith.support.console import amount, command, cost_text, printable, size_text, table
+from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import require, require_full_package
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import ARGUMENT, Option, public
+from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
+from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.support.outputs import output_path
 
 
-@public
+@public_function
 def study(
     name: Annotated[PathLike, Option("A study from `list_studies`, or a TOML file.")],
     data: Annotated[Data, Option("Labelled pictures, in any form that train takes.")],
@@ -62,7 +63,7 @@ def _open_source(data: Data) -> Opened:
 
 
 def command_line(
-    name: Annotated[str | None, Option("A study, or FILE.toml. Without one, they are listed."), ARGUMENT] = None,
+    name: Annotated[str | None, Option("A study, or FILE.toml. Without one, they are listed."), POSITIONAL] = None,
     data: Annotated[str | None, Option("Labelled pictures, in any form that train takes.", "DATA")] = None,
     out: Annotated[str, Option("The study's folder. Give it again to continue.", "DIR")] = "",
     **flags: Any,
@@ -89,17 +90,22 @@ def command_line(
 def _show_studies(studies: list[dict[str, Any]]) -> None:
     """Print a table of the built-in studies, and the command that runs one."""
     lines = [(entry["name"], len(entry["rows"]), entry["question"]) for entry in studies]
-    table(("study", "rows", "question"), lines, "<><")
-    print(f"\nNext: {command('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
+    print_table(("study", "rows", "question"), lines, "<><")
+    print(f"\nNext: {command_text('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
 
 
 def _show_plan(plan: dict[str, Any]) -> None:
     """Print the result of --dry-run: the size and cost of each row's network, and the estimated time and memory."""
     lines = [
-        (row["name"], size_text(row["size"]), amount(row["parameters"]), amount(row["multiply_adds"]))
+        (
+            row["name"],
+            size_text(row["size"]),
+            abbreviate_count(row["parameters"]),
+            abbreviate_count(row["multiply_adds"]),
+        )
         for row in plan["rows"]
     ]
-    table(("row", "size", "parameters", "multiply-adds"), lines, "<>>>")
+    print_table(("row", "size", "parameters", "multiply-adds"), lines, "<>>>")
     print(f"\n{plan['runs']} runs of {plan['steps']:,} steps: {cost_text(plan['seconds'], plan['bytes'])}.")
 
 
@@ -112,10 +118,12 @@ def _show_results(results: dict[str, Any], folder: Path) -> None:
         if half_width is not None:
             top1 += f" ± {100 * half_width:.1f}"
         paper_top1 = "-" if row["paper_top1"] is None else f"{row['paper_top1']}%"
-        lines.append((row["name"], amount(row["parameters"]), amount(row["multiply_adds"]), top1, paper_top1))
-    table(("row", "parameters", "multiply-adds", "top-1 here", "the paper's"), lines, "<>>>>")
+        lines.append(
+            (row["name"], abbreviate_count(row["parameters"]), abbreviate_count(row["multiply_adds"]), top1, paper_top1)
+        )
+    print_table(("row", "parameters", "multiply-adds", "top-1 here", "the paper's"), lines, "<>>>>")
 
     if results["claims"]:
         print()
-        table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
+        print_table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
     print(f"\nThe page is {printable(folder / 'report.html')}")

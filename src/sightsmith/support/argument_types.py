@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args
 
 
 @runtime_checkable
-class Description(Protocol):
+class SpecOrRecipe(Protocol):
     """Any dataclass. It stands for `Spec` or `Recipe` in annotations, since importing those would load torch."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -37,7 +37,7 @@ _TYPE_RULES: dict[Any, _TypeRule] = {
     abc.Sequence: _TypeRule(abc.Iterable, "a list"),
     abc.Iterable: _TypeRule(abc.Iterable, "a list"),
     abc.Callable: _TypeRule(abc.Callable, "a function"),
-    Description: _TypeRule(Description, "a description"),
+    SpecOrRecipe: _TypeRule(SpecOrRecipe, "a description"),
     Any: _TypeRule(object, "anything"),
     NoneType: _TypeRule(NoneType, ""),
 }

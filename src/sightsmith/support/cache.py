@@ -40,7 +40,7 @@ def fetch(keys: Iterable[bytes]) -> dict[bytes, bytes]:
     return values
 
 
-def keep(values: Mapping[bytes, bytes], seconds: float | None = None) -> None:
+def store(values: Mapping[bytes, bytes], seconds: float | None = None) -> None:
     """Store values, to expire after `seconds` if that is given.
 
     When the cache is full, the least recently used values are dropped. One larger than half the cache is not stored.

@@ -27,7 +27,7 @@ class Axis:
     pattern: str  # the format string for the ticks' labels, such as "{:.0%}"
 
     @classmethod
-    def over(cls, title: str, values: Sequence[float], pattern: str = "{:g}", least_step: float = 0.0) -> "Axis":
+    def covering(cls, title: str, values: Sequence[float], pattern: str = "{:g}", least_step: float = 0.0) -> "Axis":
         """Return an axis that covers the values, with ticks at round numbers at least `least_step` apart."""
         low = min(values)
         high = max(values)
@@ -47,9 +47,9 @@ class Axis:
         return cls(title, ticks, pattern)
 
     @classmethod
-    def shares(cls, title: str, values: Sequence[float] = (0, 1)) -> "Axis":
+    def percentages(cls, title: str, values: Sequence[float] = (0, 1)) -> "Axis":
         """Return an axis for values from 0 to 1, labelled in whole percentages."""
-        return cls.over(title, values, "{:.0%}", least_step=0.01)
+        return cls.covering(title, values, "{:.0%}", least_step=0.01)
 
     def share(self, value: float) -> float:
         """Return how far along the axis a value lies, from 0 at the first tick to 1 at the last."""

@@ -16,17 +16,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from sightsmith.support.formatting import (  # noqa: F401
-    amount,
-    chance,
-    clock,
-    command,
-    cost_text,
-    frame_name,
-    interval_texts,
-    number_text,
-    size_text,
-)
+from sightsmith.support.formatting import duration_text
 
 T = TypeVar("T")
 ShowProgress = Callable[[float, str], None]  # takes the share that is done, and the time left as text
@@ -69,7 +59,7 @@ def print_json(result: object) -> None:
     print(json.dumps(result))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
     """Print a table to standard output. `align` has a character for each column: < for left, or > for right.
 
     Cells are never wrapped or cut, so that names can be copied from them.
@@ -87,14 +77,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
     """Yield the items while showing the progress through them. There may prove to be more than `total`."""
-    with progress(title) as update:
+    with show_progress(title) as update:
         for count, item in enumerate(items, 1):
             yield item
             update(count / max(total, count))
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[float], None]]:
+def show_progress(title: str) -> Iterator[Callable[[float], None]]:
     """Show progress and the time left. Yield a function to call with the share that is done, from 0 to 1."""
     if _is_notebook():
         display = _notebook_bar(title)
@@ -129,7 +119,7 @@ def time_left(samples: Sequence[tuple[float, float]]) -> str:
     rate = median(rates) if len(rates) >= _MIN_RATES else 0
     if rate > 0:
         _, share_done = samples[-1]
-        return f"{clock(max(0, 1 - share_done) / rate)} left"
+        return f"{duration_text(max(0, 1 - share_done) / rate)} left"
     return ""
 
 

@@ -86,12 +86,12 @@ def install_command(extra: str) -> str:
     return f'pip install "{package}[{extra}]"'
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def closest_match(word: str, choices: Iterable[str]) -> str:
     """Return the choice that is spelt most like the word, however little, for a "did you mean" message."""
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
+def short_list(names: Iterable[object], limit: int = 5) -> str:
     """Return the first few names and a count of the rest, as in "a, b, c and 4 more"."""
     texts = [str(name) for name in names]
     first_few = ", ".join(texts[:limit])

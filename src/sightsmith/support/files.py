@@ -13,26 +13,26 @@ from sightsmith.support.errors import SightsmithError, WriteFailure, first_line,
 PathLike = str | os.PathLike[str]
 
 # The names of temporary files and folders. `runs/folder.py` uses them to change a run wholly or not at all.
-REPLACEMENT = ".replacement"  # the folder within a run in which --overwrite trains the new run
-INCOMING = ".incoming"  # holds finished files while they are moved over the old ones in the folder above
-PARTIAL = ".sightsmith-partial"  # ends the name of a file or folder that is still being written
+REPLACEMENT_FOLDER = ".replacement"  # the folder within a run in which --overwrite trains the new run
+INCOMING_FOLDER = ".incoming"  # holds finished files while they are moved over the old ones in the folder above
+PARTIAL_SUFFIX = ".sightsmith-partial"  # ends the name of a file or folder that is still being written
 
 _FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet runs a cell that begins with one of these
 
 
-def current(path: Path) -> Path:
+def newest_version(path: Path) -> Path:
     """Return the path of the newest version of a run's file.
 
     If an update of the run was interrupted half-way, that version is still waiting in the folder of incoming files.
     """
-    incoming = path.parent / INCOMING / path.name
+    incoming = path.parent / INCOMING_FOLDER / path.name
     return incoming if incoming.exists() else path
 
 
 def write_failure(path: Path, error: BaseException) -> WriteFailure:
     """Return the error to raise when the system refuses a write. It names the file by its final path."""
     reason = getattr(error, "strerror", None) or first_line(error)
-    final_path = Path(*(part for part in path.parts if part != PARTIAL))
+    final_path = Path(*(part for part in path.parts if part != PARTIAL_SUFFIX))
     return WriteFailure(
         f"Cannot write {final_path} ({reason}); what was saved before is whole, so free some disk space "
         "or check the folder's permissions, then try again."
@@ -40,9 +40,9 @@ def write_failure(path: Path, error: BaseException) -> WriteFailure:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a stream whose content replaces the file when the block ends. After an error, the file is as it was."""
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as stream:
             yield stream
@@ -63,23 +63,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def write_json(path: Path, value: object) -> None:
     """Write a value as indented JSON, atomically."""
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(json.dumps(value, indent=1).encode() + b"\n")
 
 
-def numbered(path: Path) -> Iterator[Path]:
+def numbered_paths(path: Path) -> Iterator[Path]:
     """Yield paths to try until one is free, without end: photo.png, photo-2.png, photo-3.png and so on."""
     yield path
     for number in count(2):
         yield path.with_stem(f"{path.stem}-{number}")
 
 
-def write_new(path: Path, content: bytes) -> Path:
+def write_new_file(path: Path, content: bytes) -> Path:
     """Write a file without replacing any, and return its path.
 
     If other content has the name already, a number is added to it. If the same content has, nothing is written.
     """
-    for candidate in numbered(path):
+    for candidate in numbered_paths(path):
         try:
             with candidate.open("xb") as stream:
                 stream.write(content)
@@ -103,7 +103,7 @@ def make_folder(path: Path) -> None:
 
 
 @contextmanager
-def locked(lock_file: Path, guarded: Path, if_taken: str) -> Iterator[None]:
+def hold_lock(lock_file: Path, guarded: Path, if_taken: str) -> Iterator[None]:
     """Hold the lock on the file or folder `guarded`, or raise the message `if_taken` if someone else holds it.
 
     The system releases the lock when its holder dies, so a killed process blocks nothing.
@@ -148,16 +148,16 @@ def read_json(path: Path) -> Any:
         raise SightsmithError(f"{path} is damaged ({error}); restore it from a copy.") from None
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Put an apostrophe before a CSV cell that begins like a formula, so that a spreadsheet will not run it.
 
-    A formula that follows apostrophes already gets one more, so that `from_text` can restore every cell exactly.
+    A formula that follows apostrophes already gets one more, so that `unescape_formula` can restore every cell exactly.
     """
     looks_like_formula = cell.lstrip("'").lstrip().startswith(_FORMULA_STARTS)
     return f"'{cell}" if looks_like_formula else cell
 
 
-def from_text(cell: str) -> str:
-    """Remove the apostrophe that `as_text` added to a CSV cell, if it added one."""
-    was_escaped = cell.startswith("'") and as_text(cell[1:]) == cell
+def unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `escape_formula` added to a CSV cell, if it added one."""
+    was_escaped = cell.startswith("'") and escape_formula(cell[1:]) == cell
     return cell[1:] if was_escaped else cell

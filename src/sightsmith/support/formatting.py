@@ -12,7 +12,7 @@ _MIN_DIGITS = 4
 _MAX_DIGITS = 15
 
 
-def amount(number: int | None) -> str:
+def abbreviate_count(number: int | None) -> str:
     """Return a large count, such as of parameters, in the form 23.83M or 1.81G. None gives a dash."""
     if number is None:
         return "-"
@@ -23,7 +23,7 @@ def amount(number: int | None) -> str:
     return f"{number / 1e3:.2f}K"
 
 
-def chance(probability: float) -> str:
+def probability_text(probability: float) -> str:
     """Return a probability as a whole percentage. It is only an estimate, so it is never shown as 100%."""
     return ">99%" if probability > 0.99 else f"{probability:.0%}"
 
@@ -48,14 +48,14 @@ def interval_texts(value: float, interval: Sequence[float]) -> tuple[str, str]:
     return number_text(value, half_width), f"{number_text(low, half_width)} to {number_text(high, half_width)}"
 
 
-def clock(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     """Return a duration as 01:37, or from an hour upwards as 2:01:37."""
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
 def cost_text(seconds: float, memory_bytes: int) -> str:
     """Return an estimate such as "about 01:37 and 2.5 GB of memory". A memory of 0 is unknown, and is left out."""
-    text = f"about {clock(seconds)}"
+    text = f"about {duration_text(seconds)}"
     if memory_bytes:
         text += f" and {memory_bytes / 1e9:.1f} GB of memory"
     return text
@@ -71,7 +71,7 @@ def frame_name(video: object, seconds: float | None) -> str:
     return str(video) if seconds is None else f"{video} at {seconds:.10g} s"
 
 
-def command(*words: object) -> str:
+def command_text(*words: object) -> str:
     """Return the sightsmith command with these arguments, quoted so that it can be pasted into this system's shell."""
     parts = ["sightsmith", *map(str, words)]
     if sys.platform == "win32":

@@ -24,7 +24,7 @@ _PAUSE_SECONDS = (1.0, 2.0, 4.0)  # the pause before each retry, unless the hub 
 _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")  # git's SHA-1 for a small file, or the SHA-256 of a large one
 
 
-class Missing(WeightsUnavailable):
+class MissingHubFile(WeightsUnavailable):
     """A repository has no such file, as the hub has answered now or the client remembers."""
 
 
@@ -47,7 +47,7 @@ def fetch(name: str, file: str, again: bool = False) -> Path:
             return _download_with_retries(repository, file, revision or None, again)
     except Exception as error:  # the client passes on its HTTP library's errors, which differ by version
         if _is_missing_file(error):
-            raise Missing(name, f"the repository has no {file}") from error
+            raise MissingHubFile(name, f"the repository has no {file}") from error
         raise WeightsUnavailable(name, _failure_reason(error, name)) from error
 
 

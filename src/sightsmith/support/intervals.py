@@ -45,7 +45,7 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
     return bound(-1), bound(+1)
 
 
-def chosen_interval(share: float, count: float, rivals: Sequence[float]) -> tuple[float, float]:
+def best_model_interval(share: float, count: float, rivals: Sequence[float]) -> tuple[float, float]:
     """Return the interval for a model that was picked for scoring above its `rivals` on these same pictures.
 
     It may really be no better than the rivals that scored within its interval. So the lower bound is computed from the
@@ -58,7 +58,7 @@ def chosen_interval(share: float, count: float, rivals: Sequence[float]) -> tupl
     return cautious_low, high
 
 
-def crossed_interval(share: float, count: float, classes: int) -> tuple[float, float]:
+def out_of_fold_interval(share: float, count: float, classes: int) -> tuple[float, float]:
     """Return the interval for a head fitted on all the pictures, given the out-of-fold score of cross-validation.
 
     Both corrections below fade as the classes get more pictures. Their constants come from simulations, which the

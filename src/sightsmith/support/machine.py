@@ -19,7 +19,7 @@ _CPUINFO_KEYS = ("vendor_id", "model name", "flags", "Features")
 
 
 @cache
-def processor() -> str:
+def processor_description() -> str:
     """Return the processor's maker, model and instruction sets in one line, as far as the system tells them."""
     cpuinfo = Path("/proc/cpuinfo")
     if not cpuinfo.is_file():
@@ -30,12 +30,12 @@ def processor() -> str:
 
 def processor_name() -> str:
     """Return the name of the processor's model, for people to read."""
-    if match := re.search(r"model name\s*: (.*?)(?: flags|$)", processor()):
+    if match := re.search(r"model name\s*: (.*?)(?: flags|$)", processor_description()):
         return match[1]
     return platform.processor() or platform.machine()
 
 
-def threads() -> int:
+def thread_count() -> int:
     """Return how many threads an engine may compute on.
 
     This is torch's setting if torch is loaded, or else OMP_NUM_THREADS, or else the number of physical cores.
@@ -68,7 +68,7 @@ def keep_freed_memory() -> None:
     os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
 
 
-def timed(work: Callable[[], object], tries: int = 2) -> float:
+def time_fastest_call(work: Callable[[], object], tries: int = 2) -> float:
     """Call a function several times, and return the seconds that the fastest call took. The first includes warm-up."""
     durations = []
     for _ in range(tries):
@@ -78,7 +78,7 @@ def timed(work: Callable[[], object], tries: int = 2) -> float:
     return min(durations)
 
 
-def peak_bytes() -> int:
+def peak_memory_bytes() -> int:
     """Return the most memory that this process has held, or 0 on Windows, which has no `resource` module."""
     if sys.platform == "win32":
         return 0

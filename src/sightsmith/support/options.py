@@ -27,15 +27,8 @@ from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from sightsmith.support import schema
-from sightsmith.support.argument_types import (  # noqa: F401
-    Description,
-    coerce_bool,
-    describe_type,
-    fits_type,
-    join_with_or,
-    union_members,
-)
-from sightsmith.support.errors import SightsmithError, WrongArgument, nearest
+from sightsmith.support.argument_types import coerce_bool, describe_type, fits_type, join_with_or, union_members
+from sightsmith.support.errors import SightsmithError, WrongArgument, closest_match
 from sightsmith.support.files import PathLike
 from sightsmith.support.libraries import explaining_imports
 
@@ -47,17 +40,17 @@ _DOCSTRING_WIDTH = 116
 
 # A mark is a tag that follows the `Option` in an annotation. Its text only says what it means. Other packages define
 # further marks for their own use.
-ARGUMENT = "the option is a positional argument on the command line"
+POSITIONAL = "the option is a positional argument on the command line"
 PYTHON_ONLY = "the option has no flag"
 COMMON = "the option is listed in the first section of the help"
-FREE = "the option may have another value when a run is resumed"
+MAY_CHANGE_ON_RESUME = "the option may have another value when a run is resumed"
 
 
 class Check(NamedTuple):
     """A condition on an option's value."""
 
-    holds: Callable[[Any], object]
-    words: str  # the condition as it follows the flag in a message, such as "must be at least 1"
+    accepts: Callable[[Any], object]
+    requirement: str  # the condition as it follows the flag in a message, such as "must be at least 1"
 
 
 def at_least(least: float) -> Check:
@@ -95,7 +88,7 @@ class Option:
 
 
 @dataclass(frozen=True)
-class Only:
+class OfferOnly:
     """A mark for a parameter whose type is a class of `Options`, to offer callers only some of that class's options."""
 
     names: str  # separated by spaces, as in "device engine"
@@ -186,8 +179,8 @@ class Declaration:
 
     def validate(self, value: Any) -> None:
         """Raise an error if a parsed value fails the option's check. None is never checked."""
-        if value is not None and self.check and not self.check.holds(value):
-            raise SightsmithError(f"{self.flag} {self.check.words}, not {value!r}.")
+        if value is not None and self.check and not self.check.accepts(value):
+            raise SightsmithError(f"{self.flag} {self.check.requirement}, not {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,16 +192,16 @@ class Options:
 
     title: ClassVar[str] = ""  # the heading under which `--help` lists the options that this class declares
     # The names of the options that the caller set, even if to their defaults. This field is not itself an option.
-    named: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    explicit_names: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, declaration in self.declared().items():
+        for name, declaration in self.declarations().items():
             if declaration.check:
                 declaration.validate(getattr(self, name))
 
     @classmethod
     @functools.cache
-    def declared(cls) -> dict[str, Declaration]:
+    def declarations(cls) -> dict[str, Declaration]:
         """Return the declaration of each of the class's options, by name."""
         # An option is listed under the heading of the most derived class that declares it.
         sections: dict[str, str] = {}
@@ -227,33 +220,33 @@ class Options:
         """Build the options from a caller's arguments. `source` is the name of the function that was called."""
         values = {}
         for name, argument in arguments.items():
-            declaration = cls.declared()[name]
+            declaration = cls.declarations()[name]
             if declaration.is_given(argument):
                 values[name] = declaration.parse(argument, source)
         if not values:
             return cls()
-        return schema.parse(cls, values | {"named": list(values)}, source)
+        return schema.parse(cls, values | {"explicit_names": list(values)}, source)
 
-    def changed(self, mark: str) -> list[str]:
+    def changed_with_mark(self, mark: str) -> list[str]:
         """Return the names of the options that have this mark and are not at their defaults."""
         return [
             name
-            for name, declaration in self.declared().items()
+            for name, declaration in self.declarations().items()
             if mark in declaration.marks and getattr(self, name) != declaration.default
         ]
 
-    def stored(self) -> dict[str, Any]:
+    def non_default_values(self) -> dict[str, Any]:
         """Return the options that are not at their defaults, as plain values that `schema.parse` can read back."""
-        values = schema.plain(self)
+        values = schema.to_plain_values(self)
         return {
             name: values[name]
-            for name, declaration in self.declared().items()
+            for name, declaration in self.declarations().items()
             if getattr(self, name) != declaration.default
         }
 
-    def part(self, base: type[OptionsT]) -> OptionsT:
+    def subset(self, base: type[OptionsT]) -> OptionsT:
         """Return an instance of one of the class's bases, with this object's values for that base's options."""
-        return base(**{name: getattr(self, name) for name in base.declared()})
+        return base(**{name: getattr(self, name) for name in base.declarations()})
 
 
 # Options that several commands have.
@@ -276,7 +269,7 @@ def options_by_parameter(function: Callable[..., Any]) -> dict[str, list[Declara
     return options
 
 
-def public(function: Callable[..., R]) -> Callable[..., R]:
+def public_function(function: Callable[..., R]) -> Callable[..., R]:
     """Decorate a function of the public API, so that callers give its options one by one, as in the module's example.
 
     The signature and the docstring list every option. At each call the arguments are parsed and checked, and those of
@@ -296,7 +289,7 @@ def public(function: Callable[..., R]) -> Callable[..., R]:
         other_keywords = {name: value for name, value in kwargs.items() if name not in options}
         if other_keywords and not takes_any_keyword:
             name = next(iter(other_keywords))
-            suggestion = nearest(name, options)
+            suggestion = closest_match(name, options)
             raise WrongArgument(f"{function_name}: there is no argument '{name}'; did you mean '{suggestion}'?")
 
         arguments = public_signature.bind(*args, **option_keywords).arguments
@@ -324,9 +317,9 @@ def _options_class(parameter: inspect.Parameter) -> type[Options] | None:
 
 def _offered_fields(parameter: Declaration) -> list[Declaration]:
     """Return the options that a parameter offers from its class. A field with no help is internal, and is left out."""
-    options = [declaration for declaration in parameter.value_type.declared().values() if declaration.option.help]
+    options = [declaration for declaration in parameter.value_type.declarations().values() if declaration.option.help]
     for mark in parameter.marks:
-        if isinstance(mark, Only):
+        if isinstance(mark, OfferOnly):
             return [option for option in options if option.name in mark.names.split()]
     return options
 

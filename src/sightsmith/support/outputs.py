@@ -10,7 +10,15 @@ from pathlib import Path
 
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
-from sightsmith.support.ownership import RUN_FORMS, STUDY_FORMS, check_none, is_ours, is_run, is_study, is_taken
+from sightsmith.support.ownership import (
+    RUN_FILES,
+    STUDY_FILES,
+    is_occupied,
+    is_ours,
+    is_run,
+    is_study,
+    refuse_foreign_files,
+)
 from sightsmith.support.recognisers import Recogniser
 
 # The start of hf:OWNER/NAME or of a URL. A scheme has two letters or more, so a Windows drive such as C: is not one.
@@ -32,24 +40,26 @@ def output_path(output: PathLike, flag: str, *inputs: object) -> Path:
             continue
         input_path = Path(source).expanduser()
         problem = f"is inside the data folder {input_path}" if input_path.is_dir() else "is an input"
-        require(not lies_in(path, input_path), f"{path} {problem}, which is never written to; put {flag} outside it.")
+        require(not is_within(path, input_path), f"{path} {problem}, which is never written to; put {flag} outside it.")
     return path
 
 
-def output_file(output: PathLike, flag: str, extensions: str, *inputs: object, form: Recogniser | None = None) -> Path:
-    """Return the path of an output file, after the checks of `output_path` and `check_file`.
+def output_file(
+    output: PathLike, flag: str, extensions: str, *inputs: object, recogniser: Recogniser | None = None
+) -> Path:
+    """Return the path of an output file, after the checks of `output_path` and `check_output_name`.
 
     A file that is there already must be one that sightsmith wrote and nobody has edited. For a kind of file that
-    carries no digest, `form` is how that is judged.
+    carries no digest, `recogniser` is how that is judged.
     """
     file = output_path(output, flag, *inputs)
-    check_file(file, flag, extensions)
-    if is_taken(file) and not is_ours(file, form):
-        check_none([file], f"give {flag} another file")
+    check_output_name(file, flag, extensions)
+    if is_occupied(file) and not is_ours(file, recogniser):
+        refuse_foreign_files([file], f"give {flag} another file")
     return file
 
 
-def check_file(file: Path, flag: str, extensions: str) -> None:
+def check_output_name(file: Path, flag: str, extensions: str) -> None:
     """Refuse an output file with the wrong extension, or in the place of one of a run's or a study's own files.
 
     `extensions` lists those that are allowed, with spaces between them, as in ".html .htm".
@@ -61,13 +71,13 @@ def check_file(file: Path, flag: str, extensions: str) -> None:
     )
 
     real_path = file.resolve()
-    for owner, file_names, is_owner in (("run", RUN_FORMS, is_run), ("study", STUDY_FORMS, is_study)):
+    for owner, file_names, is_owner in (("run", RUN_FILES, is_run), ("study", STUDY_FILES, is_study)):
         # Case is ignored, as it is by the usual file systems of Windows and macOS.
         if real_path.name.casefold() in map(str.casefold, file_names):
             require(not is_owner(real_path.parent), f"{file} is the {owner}'s own file; give {flag} another.")
 
 
-def lies_in(path: Path, other: Path) -> bool:
+def is_within(path: Path, other: Path) -> bool:
     """Return whether `path` is `other` or lies below it, however either is spelt or linked."""
     real_path = path.resolve()
     if not other.exists():

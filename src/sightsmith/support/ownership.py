@@ -25,8 +25,8 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from sightsmith.support.errors import require, some
-from sightsmith.support.files import INCOMING, make_folder, replacing
+from sightsmith.support.errors import require, short_list
+from sightsmith.support.files import INCOMING_FOLDER, atomic_write, make_folder
 from sightsmith.support.recognisers import Recogniser, file_with_patterns, json_with_keys, npz_with_arrays
 
 PROBABILITIES_FILE = "probabilities.npz"
@@ -40,10 +40,10 @@ _NUMBER_COLUMNS = slice(3, 5)  # probability and novelty
 _NUMBER = re.compile(r"-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 
 
-def is_ours(file: Path, form: Recogniser | None = None) -> bool:
+def is_ours(file: Path, recogniser: Recogniser | None = None) -> bool:
     """Return whether sightsmith wrote the file just as it now is.
 
-    A receipt or a seal decides, if the file has one. Otherwise `form` does, and without that the answer is no.
+    A receipt or a seal decides, if the file has one. Otherwise `recogniser` does, and without that the answer is no.
     """
     try:
         if not file.is_file():
@@ -56,22 +56,22 @@ def is_ours(file: Path, form: Recogniser | None = None) -> bool:
             if seal := re.search(_SEAL_PATTERN.encode(), content):
                 content_without_seal = content.replace(seal[0], b"")
                 return _digest(content_without_seal).encode() == seal[1]
-        return form is not None and form(file)
+        return recogniser is not None and recogniser(file)
     except (OSError, ValueError, AttributeError, RecursionError, csv.Error, zipfile.BadZipFile):
         return False  # it cannot be read as the kind of file that sightsmith would have written
 
 
 def is_run(folder: Path) -> bool:
     """Return whether the folder holds a run, finished or not."""
-    return any(is_ours(folder / name, RUN_FORMS[name]) for name in ("recipe.json", "model.json"))
+    return any(is_ours(folder / name, RUN_FILES[name]) for name in ("recipe.json", "model.json"))
 
 
 def is_study(folder: Path) -> bool:
     """Return whether the folder holds a study."""
-    return is_ours(folder / "study.json", STUDY_FORMS["study.json"])
+    return is_ours(folder / "study.json", STUDY_FILES["study.json"])
 
 
-def is_taken(path: Path) -> bool:
+def is_occupied(path: Path) -> bool:
     """Return whether there is anything to lose at the path: a link, a folder, or a file that is not empty."""
     if path.is_symlink():
         return True
@@ -80,10 +80,10 @@ def is_taken(path: Path) -> bool:
     return path.exists()
 
 
-def check_none(foreign_files: Iterable[Path], otherwise: str) -> None:
+def refuse_foreign_files(foreign_files: Iterable[Path], otherwise: str) -> None:
     """Raise an error if any of the user's files are in the way. It says to move them, or to do as `otherwise` says."""
     files = list(foreign_files)
-    names = some(files, limit=3)
+    names = short_list(files, limit=3)
     require(
         not files,
         f"sightsmith replaces only what it wrote itself, and {names} is something else or has been edited; "
@@ -100,7 +100,7 @@ def write_sealed(file: Path, text: str) -> None:
     content = text.replace("\r\n", "\n").rstrip("\n").encode() + b"\n"
     seal = _SEAL.format(digest=_digest(content))
     make_folder(file.parent)
-    with replacing(file) as stream:
+    with atomic_write(file) as stream:
         stream.write(content + seal.encode())
 
 
@@ -111,9 +111,9 @@ def write_with_receipt(file: Path, content: bytes) -> None:
     digests = [_digest(content)]
     if file.is_file():
         digests.append(_digest(file.read_bytes()))
-    with replacing(_receipt_path(file)) as stream:
+    with atomic_write(_receipt_path(file)) as stream:
         stream.write("\n".join(digests).encode())
-    with replacing(file) as stream:
+    with atomic_write(file) as stream:
         stream.write(content)
 
 
@@ -128,7 +128,7 @@ def _digest(content: bytes) -> str:
 # A run's tables of predictions
 
 
-def own_copy(archive: Path, name: str) -> bytes | None:
+def read_archived_table(archive: Path, name: str) -> bytes | None:
     """Return the copy of a table that a run keeps in its probabilities.npz, or None if there is no copy."""
     try:
         with zipfile.ZipFile(archive) as zip_file:
@@ -140,9 +140,9 @@ def own_copy(archive: Path, name: str) -> bytes | None:
 def _is_unedited_table(file: Path) -> bool:
     """Return whether a run's table of predictions holds only what the run wrote. Sorting it is not an edit."""
     content = file.read_bytes()
-    copy = own_copy(file.with_name(PROBABILITIES_FILE), file.name)
+    copy = read_archived_table(file.with_name(PROBABILITIES_FILE), file.name)
     # While a run's files are being replaced, the archive that goes with this table may not have been moved yet.
-    incoming_copy = own_copy(file.parent / INCOMING / PROBABILITIES_FILE, file.name)
+    incoming_copy = read_archived_table(file.parent / INCOMING_FOLDER / PROBABILITIES_FILE, file.name)
     if content in (copy, incoming_copy):
         return True
 
@@ -202,7 +202,7 @@ _any_content = file_with_patterns()
 
 # The files of a run, by glob pattern. New versions are moved into place in this order, so that what describes a model
 # follows the model.
-RUN_FORMS: dict[str, Recogniser] = {
+RUN_FILES: dict[str, Recogniser] = {
     f"{_SHARD_FOLDER}/__*.distcp": _any_content,
     f"{_SHARD_FOLDER}/.metadata*": _any_content,
     "checkpoint.pt": file_with_patterns(b"format_version", b"position", b"skipped_steps", b"scaler"),
@@ -224,7 +224,7 @@ RUN_FORMS: dict[str, Recogniser] = {
     "recipe.json": json_with_keys("format_version", "model", "options", "finished"),
 }
 
-STUDY_FORMS: dict[str, Recogniser] = {
+STUDY_FILES: dict[str, Recogniser] = {
     "study.json": json_with_keys("format_version", "steps", "pictures", "rows"),
     "results.json": json_with_keys("question", "rows", "claims"),
     "report.html": _has_our_footer,
@@ -233,7 +233,7 @@ STUDY_FORMS: dict[str, Recogniser] = {
 }
 
 # An ONNX file is a protobuf message, whose first two fields are the format's version and the producer's name.
-EXPORTED = file_with_patterns(rb"(?s)\A\x08.\x12\x0asightsmith")
+is_exported_model = file_with_patterns(rb"(?s)\A\x08.\x12\x0asightsmith")
 
 _starts_with_our_log_line = file_with_patterns(rb'\A{"time": .*"sha256": "\w{64}"}')
 

@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from sightsmith.support.console import printable
-from sightsmith.support.formatting import amount, chance
+from sightsmith.support.formatting import abbreviate_count, probability_text
 from sightsmith.support.ownership import write_sealed
 from sightsmith.support.version import VERSION
 
@@ -27,7 +27,7 @@ def write_page(file: Path, template: str, **values: Any) -> None:
     write_sealed(file, render(template, **values))
 
 
-def markdown_text(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Escape text so that Markdown shows it as it is."""
     return re.sub(r"([\\`*_\[\]<>|&#!])", r"\\\1", printable(text))
 
@@ -46,8 +46,8 @@ def _environment() -> Environment:
     )
     environment.filters["percent"] = "{:.1%}".format
     environment.filters["thousands"] = "{:,}".format
-    environment.filters["amount"] = amount
-    environment.filters["chance"] = chance
+    environment.filters["abbreviate_count"] = abbreviate_count
+    environment.filters["probability_text"] = probability_text
     return environment
 
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 import loky
 
 from sightsmith.support.errors import SightsmithError
-from sightsmith.support.machine import threads
+from sightsmith.support.machine import thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,7 +32,7 @@ def default_workers() -> int:
         # torchrun gives each process one thread to compute on, which is too few to feed a GPU, so share the cores out.
         workers = max(1, loky.cpu_count() // local_processes)
     elif "torch" in sys.modules:
-        workers = threads()
+        workers = thread_count()
     else:
         workers = loky.cpu_count()
     return min(_MAX_DEFAULT_WORKERS, workers)

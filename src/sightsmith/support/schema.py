@@ -13,14 +13,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.errors import SightsmithError, closest_match, require
 from sightsmith.support.files import read_text
-from sightsmith.support.quantities import Size, parse_duration, parse_share, parse_size  # noqa: F401
 
 T = TypeVar("T")
 
 
-def plain(value: Any) -> dict[str, Any]:
+def to_plain_values(value: Any) -> dict[str, Any]:
     """Return a dataclass as it is stored: a dictionary of JSON's types, in which tuples have become lists."""
     return json.loads(json.dumps(value, default=_field_values))
 
@@ -43,12 +42,12 @@ def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
         raise SightsmithError(f"{source}: {_explain(error)}") from None
 
 
-def changed(base: T, changes: Mapping[str, Any], source: object) -> T:
+def with_changes(base: T, changes: Mapping[str, Any], source: object) -> T:
     """Return a copy of a dataclass with some fields changed, and checked as `parse` checks them.
 
     The change to a nested dataclass is a dictionary, and leaves the fields that it does not name as they were.
     """
-    values = plain(base)
+    values = to_plain_values(base)
     for name, change in changes.items():
         if isinstance(change, Mapping) and isinstance(values.get(name), dict):
             values[name] = {**values[name], **change}
@@ -57,12 +56,12 @@ def changed(base: T, changes: Mapping[str, Any], source: object) -> T:
     return parse(type(base), values, source)
 
 
-def agrees(stored: Any, current: Any) -> bool:
+def matches_stored(stored: Any, current: Any) -> bool:
     """Return whether two plain values are equal, ignoring keys that have been added since `stored` was written."""
     if isinstance(stored, dict) and isinstance(current, dict):
-        return all(key in current and agrees(value, current[key]) for key, value in stored.items())
+        return all(key in current and matches_stored(value, current[key]) for key, value in stored.items())
     if isinstance(stored, list) and isinstance(current, list):
-        return len(stored) == len(current) and all(map(agrees, stored, current))
+        return len(stored) == len(current) and all(map(matches_stored, stored, current))
     return bool(stored == current)
 
 
@@ -109,7 +108,7 @@ def _check_field_names(kind: Any, values: Mapping[str, Any], source: object) -> 
         if key not in field_names:
             # A nested field may have been written at the top, such as "flip" for "augmentation.flip".
             nested_matches = [name for name in field_names if name.endswith(f".{key}")]
-            suggestion = nested_matches[0] if nested_matches else nearest(key, field_names)
+            suggestion = nested_matches[0] if nested_matches else closest_match(key, field_names)
             raise SightsmithError(f"{source}: there is no field '{key}'; did you mean '{suggestion}'?")
 
 

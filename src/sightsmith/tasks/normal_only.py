@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.support.charts import Chart
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.spelling import match_spellings, plain_spelling, split_words
 from sightsmith.tasks.figures import Figure, recall_figure
 from sightsmith.tasks.metrics.base import Metrics
@@ -88,7 +88,7 @@ class NormalOnlyReading(SingleLabelReading):
         either = f"{self.normal} or {ANOMALOUS}"
         require(
             not unclear,
-            f"It is unclear whether the pictures of {some(unclear)} in {source} are {either}; "
+            f"It is unclear whether the pictures of {short_list(unclear)} in {source} are {either}; "
             f"name their class {either}.",
         )
 
@@ -99,7 +99,7 @@ class NormalOnlyReading(SingleLabelReading):
         """Refuse data with fewer than two normal pictures."""
         problem = f"{source} needs two or more pictures of '{self.normal}'"
         if self.defects:
-            problem += f"; its other classes are {some(self.defects)}"
+            problem += f"; its other classes are {short_list(self.defects)}"
         require(counts.get(self.normal, 0) > 1, f"{problem}.")
 
     def no_training_pictures(self, source: object) -> str:
@@ -133,7 +133,7 @@ class NormalOnlyTraining(SingleLabelTraining):
     picture_fit = "squash"  # A defect may lie at the edge, which a crop would cut off.
 
     def check_fine_tuning_flags(self, flags: Sequence[str]) -> None:
-        require(not flags, f"--normal compares patches on a frozen, pretrained network; leave out {some(flags)}.")
+        require(not flags, f"--normal compares patches on a frozen, pretrained network; leave out {short_list(flags)}.")
 
 
 class NormalOnlyDeciding(SingleLabelDeciding):
@@ -380,4 +380,7 @@ class NormalOnly(Task):
         super().check_comparable(other)
         assert isinstance(other, NormalOnly)
         names = sorted({self.normal, other.normal})
-        require(len(names) == 1, f"These runs take different classes for normal ({some(names)}); give runs that agree.")
+        require(
+            len(names) == 1,
+            f"These runs take different classes for normal ({short_list(names)}); give runs that agree.",
+        )

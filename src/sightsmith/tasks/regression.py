@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from sightsmith.support.charts import Axis, Chart
-from sightsmith.support.console import interval_texts, number_text
 from sightsmith.support.errors import require
+from sightsmith.support.formatting import interval_texts, number_text
 from sightsmith.tasks.figures import Figure
 from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.metrics.regression import RegressionMetrics
@@ -379,8 +379,8 @@ class RegressionTelling(Telling):
         chart = Chart(
             "Predicted against true",
             "Each dot is a picture. On the diagonal, the answer is exact.",
-            Axis.over(f"true{less}", values),
-            Axis.over(f"predicted{less}", values),
+            Axis.covering(f"true{less}", values),
+            Axis.covering(f"predicted{less}", values),
             {"pictures": points},
             diagonal=True,
             dots=True,

@@ -12,14 +12,14 @@ from random import Random
 
 import torch
 
-from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneLimit, usual_limit
+from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneLimit, default_limit
 from sightsmith.features.cross_validation import CROSS_VALIDATED, FOLDS
 from sightsmith.features.head import View
 from sightsmith.model.engines.hardware import DTYPES
-from sightsmith.support.console import clock
 from sightsmith.support.errors import require
-from sightsmith.support.machine import timed
-from sightsmith.support.schema import Size
+from sightsmith.support.formatting import duration_text
+from sightsmith.support.machine import time_fastest_call
+from sightsmith.support.quantities import Size
 from sightsmith.tasks.metrics.base import DENSE_CONFUSION_CLASSES
 from sightsmith.training.loop.step import TrainStep
 
@@ -54,7 +54,7 @@ class Budget:
         """The seconds that remain, which are infinite without a limit."""
         return (self.seconds or math.inf) - self.spent
 
-    def pass_seconds(self) -> float:
+    def feature_pass_seconds(self) -> float:
         """Return how long the pass that computes the pictures' features may take."""
         return _FEATURE_PASS_SHARE * (self.left - CLOSING_SECONDS)
 
@@ -64,12 +64,13 @@ class Budget:
         suggested = 1.25 * total + 3  # The margin keeps a second try from being refused too.
         require(
             total <= _TOLERATED_OVERRUN * (self.seconds or math.inf),
-            f"Reading the pictures and a pass of {model_name} over them take about {clock(total)}, more than --time "
-            f"{clock(self.seconds or 0)}; give --time {suggested:.0f}s or more, or a smaller --model or --size.",
+            f"Reading the pictures and a pass of {model_name} over them take about {duration_text(total)}, "
+            f"more than --time {duration_text(self.seconds or 0)}; give --time {suggested:.0f}s or more, "
+            "or a smaller --model or --size.",
         )
 
 
-class Length:
+class TrainingLength:
     """The number of training steps, as set by the recipe, by the time budget, or by whichever ends first.
 
     Under a budget, the number is estimated again after each step from the pace so far. The learning-rate schedule
@@ -98,7 +99,7 @@ class Length:
         share_of_time = self.budget.spent / (self.deadline or math.inf)
         return min(1.0, max(share_of_steps, share_of_time))
 
-    def opening_guess(self, step: int) -> int:
+    def initial_total_steps(self, step: int) -> int:
         """Return the total number of steps to assume before any is timed.
 
         Under a budget it is large, so that the first steps fall in the learning rate's warm-up.
@@ -118,13 +119,13 @@ class Length:
             self._start_seconds = now
 
         if step == self._start_step:
-            affordable = self.opening_guess(step) if now < self.deadline else step
+            affordable = self.initial_total_steps(step) if now < self.deadline else step
         else:
             steps_per_second = (step - self._start_step) / (now - self._start_seconds)
             affordable = step + int((self.deadline - now) * steps_per_second - self.closing_steps)
         return max(step, min(affordable, self.steps or affordable))
 
-    def timed(self) -> tuple[int, float] | None:
+    def timing(self) -> tuple[int, float] | None:
         """Return the step at which the timing started and the seconds since, for a checkpoint to store."""
         if self._start_step is None:
             return None
@@ -139,7 +140,7 @@ class Length:
         self._start_seconds = self.budget.spent - seconds
 
 
-def ladder_limit(
+def backbone_limit(
     budget: Budget, device: torch.device, pictures: int, classes: int, every_picture: bool = False
 ) -> BackboneLimit:
     """Return the limit that rules out the backbones whose feature pass would not fit in the budget.
@@ -147,7 +148,7 @@ def ladder_limit(
     The pass need cover only a large enough sample of the pictures, unless `every_picture` is set.
     """
     if not budget.seconds:
-        return usual_limit(pictures, device.type)
+        return default_limit(pictures, device.type)
 
     rate = matrix_rate(device)
     if not every_picture:
@@ -155,9 +156,10 @@ def ladder_limit(
 
     def reason_against(candidate: BackboneCandidate) -> str | None:
         seconds = pictures * candidate.seconds_at(rate)
-        if seconds <= budget.pass_seconds() - _SETUP_SECONDS:
+        if seconds <= budget.feature_pass_seconds() - _SETUP_SECONDS:
             return None
-        return f"its pass over the pictures would take about {clock(seconds)}, with {clock(max(0, budget.left))} left"
+        left = duration_text(max(0, budget.left))
+        return f"its pass over the pictures would take about {duration_text(seconds)}, with {left} left"
 
     return reason_against
 
@@ -185,14 +187,16 @@ def matrix_rate(device: torch.device, precision: str = "fp32") -> float:
     rows = 1024 if device.type == "cpu" else 32768
     tokens = torch.ones(rows, 384, device=device, dtype=DTYPES[precision])
     weight = torch.ones(384, 1536, device=device, dtype=DTYPES[precision])
-    seconds = timed(lambda: (tokens @ weight)[0, 0].item(), tries=8)  # Reading a value waits for the device.
+    seconds = time_fastest_call(
+        lambda: (tokens @ weight)[0, 0].item(), tries=8
+    )  # Reading a value waits for the device.
     return rows * weight.numel() / seconds
 
 
-def step_seconds(step: TrainStep, size: Size, batch_size: int) -> float:
+def measure_training_seconds(step: TrainStep, size: Size, batch_size: int) -> float:
     """Measure the time that training takes for each picture, by taking a few steps on random pixels."""
     pictures = torch.randn(batch_size, *size, 3, device=step.group.device).permute(0, 3, 1, 2)
     classes = len(step.objective.prior)
     labels = torch.arange(batch_size, device=step.group.device) % classes
     step.train_mode()
-    return timed(lambda: step([(pictures, labels)], 1, 0.0, Random(0)).item(), tries=3) / batch_size
+    return time_fastest_call(lambda: step([(pictures, labels)], 1, 0.0, Random(0)).item(), tries=3) / batch_size

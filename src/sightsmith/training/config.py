@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.options import DataOptions, TaskOptions
-from sightsmith.datasets.reader import CACHE_MB, DecodeOptions
+from sightsmith.datasets.reader import DEFAULT_CACHE_MB, DecodeOptions
 from sightsmith.datasets.training_data import SplitOptions
-from sightsmith.features.backbone_candidates import LEAST_SIDE
+from sightsmith.features.backbone_candidates import MIN_PRETRAINED_SIDE
 from sightsmith.images.preprocessing import TINY_SIDE, Fit
 from sightsmith.model.calibration import REFUSED_SHARE, Calibration
 from sightsmith.model.options import (
@@ -25,10 +25,12 @@ from sightsmith.model.options import (
 )
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support import schema
+from sightsmith.support.argument_types import SpecOrRecipe
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import COMMON, FREE, Description, Option, Options, above, as_path, at_least, between
-from sightsmith.support.schema import agrees, parse_duration, parse_share
+from sightsmith.support.options import COMMON, MAY_CHANGE_ON_RESUME, Option, Options, above, as_path, at_least, between
+from sightsmith.support.quantities import parse_duration, parse_share
+from sightsmith.support.schema import matches_stored
 
 Loss = Callable[[Any, Any], Any]
 Callback = Callable[[dict[str, Any]], object]
@@ -38,9 +40,9 @@ ASKS_FOR_EPOCHS = "it would mean nothing to a head alone, so it makes a pretrain
 SERVES_EPOCHS = "it only observes epochs or speeds them up, so it never changes what is trained"
 
 
-def _recipe(recipe: PathLike | dict[str, Any] | Description) -> str | dict[str, Any]:
-    if isinstance(recipe, Description):
-        return schema.plain(recipe)
+def _recipe(recipe: PathLike | dict[str, Any] | SpecOrRecipe) -> str | dict[str, Any]:
+    if isinstance(recipe, SpecOrRecipe):
+        return schema.to_plain_values(recipe)
     return recipe if isinstance(recipe, dict) else os.fspath(recipe)
 
 
@@ -69,32 +71,34 @@ class TrainingOptions(Options):
     custom_loss: Annotated[bool, ASKS_FOR_EPOCHS] = False  # whether `loss=` was given; a function cannot be stored
 
     def recipe_changes(self) -> dict[str, Any]:
-        changes = {name: getattr(self, name) for name in self.changed(IN_RECIPE)}
+        changes = {name: getattr(self, name) for name in self.changed_with_mark(IN_RECIPE)}
         changes |= {"steps": None} if self.epochs else {}
         return changes if self.flip is None else {**changes, "augmentation": {"flip": self.flip}}
 
     @property
     def asking_for_epochs(self) -> list[str]:
         """The flags that do. --no-flip is true of a head alone."""
-        return [flag(name) for name in self.changed(ASKS_FOR_EPOCHS) if getattr(self, name) is not False]
+        return [flag(name) for name in self.changed_with_mark(ASKS_FOR_EPOCHS) if getattr(self, name) is not False]
 
     @property
     def tiny_side(self) -> int:
         """Enlarging tiny pictures pays for a frozen network, but would make every epoch many times slower."""
         if self.tune == "head":
             return 0
-        return TINY_SIDE if self.tune == "all" or self.asking_for_epochs else LEAST_SIDE - 1
+        return TINY_SIDE if self.tune == "all" or self.asking_for_epochs else MIN_PRETRAINED_SIDE - 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationOptions(Options):
     title = "Calibration"
-    max_error: Annotated[float | None, Option(MAX_ERROR, "SHARE", parse=parse_max_error), COMMON, FREE] = None
+    max_error: Annotated[
+        float | None, Option(MAX_ERROR, "SHARE", parse=parse_max_error), COMMON, MAY_CHANGE_ON_RESUME
+    ] = None
     refuse: Annotated[
         float, Option("The share of ordinary pictures to call unknown.", "SHARE", REFUSABLE, parse_share)
     ] = REFUSED_SHARE
-    catch: Annotated[Shares, Option(CATCH, "[CLASS=]SHARE", parse=parse_shares), FREE] = ()
-    expect: Annotated[Shares, Option(EXPECT, "CLASS=SHARE", parse=parse_shares), FREE] = ()
+    catch: Annotated[Shares, Option(CATCH, "[CLASS=]SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
+    expect: Annotated[Shares, Option(EXPECT, "CLASS=SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
 
     @property
     def asked(self) -> Calibration:
@@ -107,26 +111,34 @@ class CalibrationOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessOptions(EngineOptions):
-    devices: Annotated[int, Option("Processes, one for each GPU.", check=between(1, 64)), FREE, SERVES_EPOCHS] = 1
+    devices: Annotated[
+        int, Option("Processes, one for each GPU.", check=between(1, 64)), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+    ] = 1
     shard: Annotated[bool, Option("Divide the weights among the processes (FSDP2)."), SERVES_EPOCHS] = False
-    compile: Annotated[bool, Option("Use torch.compile."), FREE, SERVES_EPOCHS] = False
-    checkpoint_activations: Annotated[bool, Option("Recompute activations to save memory."), FREE, SERVES_EPOCHS] = (
-        False
+    compile: Annotated[bool, Option("Use torch.compile."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS] = False
+    checkpoint_activations: Annotated[
+        bool, Option("Recompute activations to save memory."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+    ] = False
+    cache_mb: Annotated[int, Option("Memory for decoded pictures.", check=at_least(0)), MAY_CHANGE_ON_RESUME] = (
+        DEFAULT_CACHE_MB
     )
-    cache_mb: Annotated[int, Option("Memory for decoded pictures.", check=at_least(0)), FREE] = CACHE_MB
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     title = "The run"
-    resume: Annotated[bool, Option("Continue the run in --out."), COMMON, FREE] = False
-    overwrite: Annotated[bool, Option("Replace the run in --out, once the new one is finished."), COMMON, FREE] = False
+    resume: Annotated[bool, Option("Continue the run in --out."), COMMON, MAY_CHANGE_ON_RESUME] = False
+    overwrite: Annotated[
+        bool, Option("Replace the run in --out, once the new one is finished."), COMMON, MAY_CHANGE_ON_RESUME
+    ] = False
     checkpoint_every: Annotated[
         float,
         Option("The time between checkpoints in an epoch, in seconds or as 5m.", "TIME", parse=parse_duration),
-        FREE,
+        MAY_CHANGE_ON_RESUME,
     ] = 300
-    tensorboard: Annotated[bool, Option("Log each epoch to RUN/tensorboard."), FREE, SERVES_EPOCHS] = False
+    tensorboard: Annotated[bool, Option("Log each epoch to RUN/tensorboard."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS] = (
+        False
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,7 +155,7 @@ class TrainConfig(
 ):
     """All of them. A step takes only the base that it uses."""
 
-    val: Annotated[str | None, FREE] = None  # the argument, if that is a path
+    val: Annotated[str | None, MAY_CHANGE_ON_RESUME] = None  # the argument, if that is a path
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -184,12 +196,12 @@ class TrainConfig(
     def resuming(self, first: "TrainConfig", named: Collection[str]) -> "TrainConfig":
         """For --resume: what is left out is taken from the run's `first` config, and what is `named` must agree."""
         require(self.custom_loss or not first.custom_loss, "This run began with a `loss`; pass it again to resume it.")
-        free = {name for name in named if FREE in self.declared()[name].marks}
+        free = {name for name in named if MAY_CHANGE_ON_RESUME in self.declarations()[name].marks}
         for name in set(named) - free:
             was, now = getattr(first, name), getattr(self, name)
             began = f"no {flag(name)}" if was == getattr(TrainConfig, name) else f"{flag(name)} {reprlib.repr(was)}"
             require(
-                agrees(was, now),
+                matches_stored(was, now),
                 f"This run began with {began}, so it cannot resume with {flag(name)} {reprlib.repr(now)}; "
                 "leave that out, or start a new run from this one with --weights.",
             )
@@ -207,4 +219,4 @@ class Inputs:
 
 
 def flag(name: str) -> str:
-    return "`loss`" if name == "custom_loss" else TrainConfig.declared()[name].flag
+    return "`loss`" if name == "custom_loss" else TrainConfig.declarations()[name].flag

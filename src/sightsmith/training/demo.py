@@ -15,12 +15,13 @@ from sightsmith.evaluation.score import Score
 from sightsmith.model.prediction import Prediction
 from sightsmith.predicting.printing import print_predictions
 from sightsmith.runs.folder import RunDir
-from sightsmith.support.console import command, printable, say
+from sightsmith.support.console import printable, say
 from sightsmith.support.errors import require
-from sightsmith.support.files import PathLike, make_folder, write_new
-from sightsmith.support.options import Option, public
+from sightsmith.support.files import PathLike, make_folder, write_new_file
+from sightsmith.support.formatting import command_text
+from sightsmith.support.options import Option, public_function
 from sightsmith.support.outputs import output_path
-from sightsmith.support.ownership import check_none
+from sightsmith.support.ownership import refuse_foreign_files
 from sightsmith.tasks import DEFAULT_TASK
 from sightsmith.training.train import train
 
@@ -36,7 +37,7 @@ class Demo:
     predictions: list[Prediction]
 
 
-@public
+@public_function
 def demo(
     out: Annotated[
         PathLike | None, Option("The folder for the run and the digits. Default: runs/demo-N.", "RUN")
@@ -48,13 +49,13 @@ def demo(
     free = (path for path in defaults if RunDir(path).is_vacant() and not _in_the_way(path, files))
     run = output_path(out, "--out") if out else next(free)
     require(RunDir(run).is_vacant(), f"{run} holds a run; give another --out.")
-    check_none(_in_the_way(run, files), "give another --out")
+    refuse_foreign_files(_in_the_way(run, files), "give another --out")
     digits = run / "digits"
     for name, content in files.items():
         make_folder((digits / name).parent)
-        write_new(digits / name, content)
+        write_new_file(digits / name, content)
     flags = ("--model", "coatnet-mini", "--size", SIZE, "--epochs", EPOCHS, "--no-flip")
-    say(f"Wrote the digits to {digits}. Now: {command('train', digits / 'train', '--out', run, *flags)}")
+    say(f"Wrote the digits to {digits}. Now: {command_text('train', digits / 'train', '--out', run, *flags)}")
     classifier = train(digits / "train", run, model="coatnet-mini", size=SIZE, epochs=EPOCHS, flip=False)
     samples = [min(folder.iterdir()) for folder in sorted((digits / "test").iterdir())]
     return Demo(run, digits / "test", evaluate(classifier, digits / "test"), classifier.predict(samples, top=2))
@@ -65,7 +66,7 @@ def show(result: Demo) -> None:
     print()
     print_predictions(result.predictions, "table", 2, DEFAULT_TASK)
     print(f"\nThe model is in {printable(result.run)}.")
-    print(f"Next, with a folder for each class: {command('train', 'YOUR_PHOTOS', '--out', 'runs/mine')}")
+    print(f"Next, with a folder for each class: {command_text('train', 'YOUR_PHOTOS', '--out', 'runs/mine')}")
 
 
 def _in_the_way(run: Path, files: dict[Path, bytes]) -> list[Path]:

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.runs.folder import RunDir
 from sightsmith.support import schema
 from sightsmith.support.errors import require
-from sightsmith.support.machine import peak_bytes
-from sightsmith.support.ownership import check_none
+from sightsmith.support.machine import peak_memory_bytes
+from sightsmith.support.ownership import refuse_foreign_files
 from sightsmith.training.budget import REPORT_PICTURES, Budget, closing_seconds
 from sightsmith.training.config import Inputs, TrainConfig
 from sightsmith.training.distillation.teacher import Teacher
@@ -27,16 +27,16 @@ _SAVING_COPIES = 3  # Saving the model holds this many more copies of its weight
 def dry_run(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) -> dict[str, Any]:
     """Return the plan and its estimates. The pictures are read and a few steps are timed, but nothing is written."""
     require(not config.resume, f"A run that is resumed has its plan in {run.plan}; leave out --dry-run or --resume.")
-    check_none(run.in_the_way(config.folds or 0), "give another --out")
+    refuse_foreign_files(run.in_the_way(config.folds or 0), "give another --out")
     require(config.overwrite or run.is_vacant(), f"{run.folder} holds a run; give another --out, or --overwrite.")
 
     # This process plans as the first of the run's processes would, without starting the others.
     device = config.compute().device
-    group = ProcessGroup(device, Share(0, config.devices))
+    group = ProcessGroup(device, ProcessShare(0, config.devices))
     job, teacher, _ = prepare(TrainRequest(inputs, config, run, group, Budget(config.budget, started)))
     cost = _estimate(job, teacher)
     run_count = 1 + (config.folds or 0)
-    memory_so_far = peak_bytes()  # It is 0 on a system that does not say.
+    memory_so_far = peak_memory_bytes()  # It is 0 on a system that does not say.
 
     plan = job.plan
     data = job.data
@@ -46,8 +46,8 @@ def dry_run(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) ->
         "size": list(plan.model.spec.size),
         "weights": plan.weights,
         "tune": plan.tune,
-        "recipe": schema.plain(plan.recipe) if plan.recipe else None,
-        "batching": schema.plain(plan.batching) if plan.batching else None,
+        "recipe": schema.to_plain_values(plan.recipe) if plan.recipe else None,
+        "batching": schema.to_plain_values(plan.batching) if plan.batching else None,
         "steps": plan.batching.steps_of(plan.recipe) if plan.recipe and plan.batching else None,
         "classes": data.classes,
         "pictures": {"train": len(data.train), "val": len(data.val), "test": len(data.test or ())},
@@ -64,9 +64,11 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
     data = job.data
     device = job.group.device
     seconds = job.budget.spent
-    forward_seconds = job.plan.model.program(job.network).seconds(device)
+    forward_seconds = job.plan.model.program(job.network).seconds_per_picture(device)
     if teacher:
-        seconds += teacher.config.program(teacher.network).seconds(device) * (len(data.taught) + len(data.val))
+        seconds += teacher.config.program(teacher.network).seconds_per_picture(device) * (
+            len(data.taught) + len(data.val)
+        )
 
     memory = _SAVING_COPIES * weight_bytes(job.network)
     for fitter in fitters_of(job.task):

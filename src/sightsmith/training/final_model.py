@@ -7,12 +7,12 @@ from statistics import mean, stdev
 from typing import Any, NamedTuple
 
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.calibration import HeldOutScores, calibrate_model, learnt_priors
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.scorer import Scorer, score_pictures, size_caveats, with_groups
+from sightsmith.evaluation.scorer import Scorer, score_pictures, scored_size_caveats, with_groups
 from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import predict_validation
@@ -23,7 +23,7 @@ from sightsmith.runs import migrations
 from sightsmith.runs.storage import read_model
 from sightsmith.runs.tables import write_tables
 from sightsmith.support.files import write_json
-from sightsmith.support.intervals import chosen_interval, crossed_interval
+from sightsmith.support.intervals import best_model_interval, out_of_fold_interval
 from sightsmith.training.candidate import Candidate, Validation
 from sightsmith.training.fitters import head_fitter_of
 from sightsmith.training.job import TrainJob
@@ -120,17 +120,17 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
     leaks = dict(data.leaks)
     if job.record.tuning and job.record.tuning.near_copies:
         leaks["val"] = leaks.get("val", 0) + job.record.tuning.near_copies
-    make_score = partial(Score.of, task=job.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), caveats=data.doubts)
+    make_score = partial(Score.of, task=job.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), caveats=data.caveats)
 
     # An epoch was chosen for its validation score, so its interval allows for the epochs that came close to it.
     is_epoch = validation.weights != "head"
-    interval = partial(chosen_interval, rivals=_epoch_accuracies(job) if is_epoch else [])
+    interval = partial(best_model_interval, rivals=_epoch_accuracies(job) if is_epoch else [])
     role = "chose" if is_epoch else "held out"
     validation_score = make_score(held_out.validation.to_json(interval, data.group_size), role=role)
     held_out_score = validation_score
     if held_out.all_held_out is not held_out.validation:
-        out_of_fold_interval = partial(crossed_interval, classes=len(data.classes))
-        held_out_score = make_score(held_out.all_held_out.to_json(out_of_fold_interval), role="crossed")
+        interval = partial(out_of_fold_interval, classes=len(data.classes))
+        held_out_score = make_score(held_out.all_held_out.to_json(interval), role="crossed")
 
     metrics = validation.to_json(validation_score) | {
         **data.left_out,
@@ -155,10 +155,10 @@ def _epoch_accuracies(job: TrainJob) -> list[float]:
 
 def _score_test(job: TrainJob, model: Classifier, test: Pictures) -> _Scored:
     """Score the final model on the test pictures."""
-    decoding = job.config.part(DecodeOptions)
+    decoding = job.config.subset(DecodeOptions)
     pictures = with_groups(test, decoding, job.config.find_groups)
     metrics, scorer = score_pictures(model, pictures, decoding)
-    caveats = size_caveats(pictures, decoding.max_pixels)
+    caveats = scored_size_caveats(pictures, decoding.max_pixels)
     leaked = job.data.leaks.get("test", 0)
     return _Scored(Score.of(metrics, job.task, "test", job.run.test_table.name, leaked, caveats), scorer)
 
@@ -214,7 +214,7 @@ def _reported_held_out(job: TrainJob, metrics: dict[str, Any], held_out: HeldOut
 def _report_context(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutScores | None) -> ReportContext:
     """Return what the run's report says beside its score."""
     data = job.data
-    source = (data.test or data.val).title
+    source = (data.test or data.val).display_name
     if data.own_split and not data.test and not data.leaks:
         source += " (held out)"
     return ReportContext(

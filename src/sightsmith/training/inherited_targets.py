@@ -18,13 +18,13 @@ def with_inherited_targets(config: TrainConfig, parent: ModelConfig, model: Mode
     Only the targets carry over. The limits that keep them are set on the new run's own held-out pictures.
     `origin` names the parent in messages.
     """
-    overridden = set(config.named)
+    overridden = set(config.explicit_names)
     exclusive = model.task.calibrating.exclusive_targets
     if overridden & exclusive:
         overridden |= exclusive
 
     inherited: dict[str, Any] = {}
-    for name in CalibrationOptions.declared():
+    for name in CalibrationOptions.declarations():
         target = getattr(parent.calibration, name)
         if name in overridden or target == getattr(Calibration(), name):
             continue

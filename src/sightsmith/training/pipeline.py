@@ -16,7 +16,7 @@ from sightsmith.training.budget import Budget
 from sightsmith.training.candidate import Candidate
 from sightsmith.training.config import Callback, Inputs, TrainConfig
 from sightsmith.training.distributed.launcher import launch
-from sightsmith.training.distributed.process_group import join_group, launched
+from sightsmith.training.distributed.process_group import join_group, was_launched
 from sightsmith.training.final_model import finish
 from sightsmith.training.fitters import fitters_of
 from sightsmith.training.job import TrainJob, TrainRequest
@@ -60,14 +60,14 @@ def _fold_jobs(job: TrainJob) -> Iterator[TrainJob]:
 def start_processes(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) -> None:
     """Take the steps in this process, or in a new process for each device."""
     devices = config.devices
-    require(not config.shard or launched() or devices > 1, "--shard needs --devices N, or torchrun.")
+    require(not config.shard or was_launched() or devices > 1, "--shard needs --devices N, or torchrun.")
     if config.compute().device.type == "cuda":
         gpus = torch.cuda.device_count()
         require(devices <= gpus, f"--devices {devices} needs {devices} GPUs; there are {gpus}.")
 
     # The callbacks stay in this process, so they are passed apart from the rest, which is pickled.
     work = partial(_run_process, replace(inputs, callbacks=()), config, run, started)
-    if devices > 1 and not launched():
+    if devices > 1 and not was_launched():
         launch(work, devices, torch.get_num_threads(), inputs.callbacks)
     else:
         work(inputs.callbacks)

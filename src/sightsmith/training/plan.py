@@ -12,12 +12,12 @@ from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.options import EngineOptions
-from sightsmith.support.errors import require, some
-from sightsmith.support.schema import Size
+from sightsmith.support.errors import require, short_list
+from sightsmith.support.quantities import Size
 from sightsmith.tasks.task import Task
 from sightsmith.training.config import TrainConfig, TrainingOptions
 from sightsmith.training.distributed.process_group import ProcessGroup
-from sightsmith.training.loop.recipes import Recipe, find_recipe, usual_recipe, with_changes
+from sightsmith.training.loop.recipes import Recipe, default_recipe_name, find_recipe, with_changes
 
 # Without --epochs or --time: about this many pictures are shown, within these numbers of epochs.
 _SCRATCH_LENGTH = (300_000, 6, 60)
@@ -132,8 +132,8 @@ def make_plan(
     return Plan(
         model=model_config,
         weights=backbone.origin,
-        base_weights=backbone.base,
-        from_run=backbone.run is not None,
+        base_weights=backbone.base_weights,
+        from_run=backbone.run_config is not None,
         passed_over=backbone.passed_over,
         tune=tune,
         recipe=recipe,
@@ -150,9 +150,11 @@ def choose_tune(config: TrainingOptions, backbone: Backbone, processes: int) -> 
     flags = config.asking_for_epochs
     if config.tune == "head":
         require(backbone.file, "--tune head needs pretrained weights; give --weights, or leave --tune out.")
-        require(not flags, f"--tune head runs no training loop, so {some(flags)} would do nothing; use --tune all.")
+        require(
+            not flags, f"--tune head runs no training loop, so {short_list(flags)} would do nothing; use --tune all."
+        )
         return "head"
-    if config.tune == "all" or backbone.file is None or backbone.run is not None or flags:
+    if config.tune == "all" or backbone.file is None or backbone.run_config is not None or flags:
         return "all"
     if config.time is None:
         return "head"
@@ -165,7 +167,7 @@ def choose_recipe(
     """The recipe and the preprocessing, which must agree on whether pictures are cropped."""
     recipe, preprocessing = None, backbone.preprocessing
     if tune != "head":
-        default = usual_recipe(backbone.spec, pretrained=backbone.file is not None)
+        default = default_recipe_name(backbone.spec, pretrained=backbone.file is not None)
         named = backbone.name if backbone.spec.takes_stochastic_depth else None
         recipe = with_changes(find_recipe(config.recipe or default, default, named), config.recipe_changes(), "train")
         recipe = with_changes(recipe, dict(task.training.recipe_changes), "train")
@@ -183,4 +185,4 @@ def _usual_fit(backbone: Backbone, recipe: Recipe | None, typical_size: Size) ->
     stretch = typical_size[0] * width / (typical_size[1] * height)
     if own == "crop":
         return None if 1 / _LONGEST <= stretch <= _LONGEST else "squash"
-    return own if backbone.run and (recipe is None or recipe.centre_crop) else None
+    return own if backbone.run_config and (recipe is None or recipe.centre_crop) else None

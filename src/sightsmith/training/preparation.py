@@ -24,10 +24,10 @@ from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import Seen
 from sightsmith.support.console import say, warn
-from sightsmith.support.errors import require, some
-from sightsmith.training.budget import ladder_limit
+from sightsmith.support.errors import require, short_list
+from sightsmith.training.budget import backbone_limit
 from sightsmith.training.config import SERVES_EPOCHS, TrainConfig, flag
-from sightsmith.training.distillation.teacher import Teacher, choose_teacher, vetted, with_unlabelled
+from sightsmith.training.distillation.teacher import Teacher, choose_teacher, vet_teacher, with_unlabelled
 from sightsmith.training.fitters import head_fitter_of
 from sightsmith.training.inherited_targets import with_inherited_targets
 from sightsmith.training.job import TrainJob, TrainRequest
@@ -67,7 +67,7 @@ def prepare(request: TrainRequest) -> Preparation:
 
     backbone, tune, recipe, preprocessing = _choose_network(request, layout)
     teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, config.max_pixels)
-    reader = Reader(preprocessing, config.part(DecodeOptions))
+    reader = Reader(preprocessing, config.subset(DecodeOptions))
     data, teacher, inherited = _split(request, layout, unlabelled, reader, backbone, teacher)
     if not data.val:
         _check_unscored(request, tune)
@@ -77,8 +77,8 @@ def prepare(request: TrainRequest) -> Preparation:
     recipe = fitted_recipe(recipe, data, backbone, group, config)
     model_config, network = _starting_network(backbone, recipe, data, reader, config.seed)
     # A run that was planned before, and each of its folds, has taken over its parent's targets already.
-    if backbone.run and data.val and not was_planned and config.fold is None:
-        config = with_inherited_targets(config, backbone.run, model_config, str(backbone.origin))
+    if backbone.run_config and data.val and not was_planned and config.fold is None:
+        config = with_inherited_targets(config, backbone.run_config, model_config, str(backbone.origin))
     check_targets(model_config, config.asked)
     plan = make_plan(model_config, backbone, tune, recipe, data, group, config)
     announce(plan, config)
@@ -96,10 +96,10 @@ def list_pictures(request: TrainRequest, known_classes: Sequence[str]) -> tuple[
     A resumed run gives the classes that it began with.
     """
     config = request.config
-    reading = config.part(DataOptions)
+    reading = config.subset(DataOptions)
     layout = find_training_data(request.inputs.data, request.inputs.val, reading, config, known_classes, config)
     if config.teacher is not None:  # A teacher's outputs are looked up by picture, which a stream does not allow.
-        layout.splits |= {name: pictures.listed() for name, pictures in layout.splits.items()}
+        layout.splits |= {name: pictures.as_listed() for name, pictures in layout.splits.items()}
     if config.unlabelled is None:
         return layout, []
     unlabelled = unlabelled_pictures(Path(config.unlabelled).expanduser(), reading)
@@ -113,7 +113,7 @@ def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:
     typical_size = train.typical_size(config.max_pixels)
     # The test pictures count only against a time budget, so that adding some does not change the default model.
     picture_count = sum(len(pictures) for name, pictures in layout.splits.items() if name != "test" or config.time)
-    limit = ladder_limit(request.budget, request.group.device, picture_count, len(train.class_counts()))
+    limit = backbone_limit(request.budget, request.group.device, picture_count, len(train.class_counts()))
 
     backbone, tune = head_fitter_of(layout.task).choose_backbone(request, train, limit)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)
@@ -135,7 +135,7 @@ def _split(
     Return them, the teacher as it may be used with them, and the pictures that the run inherits from those two.
     """
     config = request.config
-    parent_seen = Seen.read(backbone.file.parent) if backbone.run and backbone.file else None
+    parent_seen = Seen.read(backbone.file.parent) if backbone.run_config and backbone.file else None
     inherited = parent_seen.inherited() if parent_seen else None
     teacher_seen = teacher.seen.inherited() if teacher and teacher.seen else None
     seen_before = _joined(inherited, teacher_seen)
@@ -146,11 +146,11 @@ def _split(
     data = check_training_data(layout, reader, config, config.flip is not False, earlier_sides)
     data = with_unlabelled(data, unlabelled, reader)
 
-    if backbone.run and not (inherited and data.val.random_access):
+    if backbone.run_config and not (inherited and data.val.random_access):
         warn(f"There is no record of whether {backbone.origin} has learnt the validation pictures.")
     if teacher:
-        teacher = vetted(teacher, data, reader)
-        inherited = _joined(inherited, teacher.passed_on)
+        teacher = vet_teacher(teacher, data, reader)
+        inherited = _joined(inherited, teacher.inherited_pictures)
     return with_inherited_leaks(data, inherited, reader), teacher, inherited
 
 
@@ -196,13 +196,13 @@ def _starting_network(
     backbone: Backbone, recipe: Recipe | None, data: TrainingData, reader: Reader, seed: int
 ) -> tuple[ModelConfig, Network]:
     """Build the network with its starting weights. Its config has `taps` if a new head is to be fitted."""
-    task = data.labels.task
-    spec = recipe.network(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
+    task = data.encoder.task
+    spec = recipe.adapt_spec(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
     config = ModelConfig(backbone.name, spec, data.classes, reader.preprocessing, task=task)
     torch.manual_seed(seed)
     network = config.build()
     if recipe and recipe.grow:
-        progressive_resizing.check_smallest(network, spec.size)
+        progressive_resizing.check_smallest_size(network, spec.size)
 
     if backbone.file is None:
         assert recipe  # Only a network with pretrained weights is left frozen.
@@ -211,7 +211,7 @@ def _starting_network(
 
     has_loaded_head = load_weights(network, spec, backbone.file)
     # A parent's transfer head is never carried over, because it may have been refitted on the validation pictures.
-    parent = backbone.run
+    parent = backbone.run_config
     has_same_head = parent and parent.taps is None and parent.classes == config.classes and parent.task == task
     if recipe and has_loaded_head and has_same_head:
         say(f"The classes are those of {backbone.origin}, so its head carries over.")
@@ -226,7 +226,7 @@ def _initialise(network: Network, recipe: Recipe, data: TrainingData, reader: Re
         torch.nn.init.constant_(network.head.linear.bias, -math.log(len(data.classes) - 1))
     if recipe.whiten:
         preprocessing = reader.preprocessing
-        _, sample = data.train.sample(whitening.PICTURES, seed)
+        _, sample = data.train.sample(whitening.SAMPLE_PICTURES, seed)
         batches = (preprocessing.pixels(reader.read(example))[None].copy() for example in sample)
         whitening.whiten_first_layer(
             network, (preprocessing.normalise(batch, torch.device("cpu")) for batch in batches)
@@ -244,7 +244,7 @@ def _check_budget(job: TrainJob) -> None:
         pictures = round(sample_size * job.extractor.new_share(data.train))
         picture_seconds = job.extractor.seconds
     else:
-        picture_seconds = job.plan.model.program(job.network).seconds(job.group.device) / job.group.size
+        picture_seconds = job.plan.model.program(job.network).seconds_per_picture(job.group.device) / job.group.size
     job.budget.check_pass(picture_seconds * (pictures + len(data.test or ())), job.plan.model.name)
 
 
@@ -254,8 +254,11 @@ def announce(plan: Plan, config: TrainConfig) -> None:
     origin = plan.weights or "scratch"
     say(f"{plan.model.name} at {height}x{width}, from {origin}, on {plan.device} in {plan.precision}.")
     if not (plan.recipe and plan.batching):
-        if unused := [flag(name) for name in config.changed(SERVES_EPOCHS)]:
-            say(f"A head on a frozen network has no epochs, so {some(unused)} will do nothing; --tune all fine-tunes.")
+        if unused := [flag(name) for name in config.changed_with_mark(SERVES_EPOCHS)]:
+            say(
+                f"A head on a frozen network has no epochs, so {short_list(unused)} will do nothing; "
+                "--tune all fine-tunes."
+            )
         return
 
     steps = f"{plan.batching.steps_per_epoch:,} steps an epoch, of {plan.batching.total_batch:,} pictures each"

@@ -12,7 +12,7 @@ from sightsmith.support.console import say
 from sightsmith.support.errors import require
 from sightsmith.support.files import write_json
 from sightsmith.training.distillation.targets import DistillationTargets
-from sightsmith.training.distillation.teacher import take_lesson, with_unlabelled
+from sightsmith.training.distillation.teacher import compute_distillation_targets, with_unlabelled
 from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop.checkpoint import read_checkpoint
 from sightsmith.training.loop.state import State
@@ -66,11 +66,11 @@ def _begin(request: TrainRequest, earlier_plan: Plan | None) -> TrainJob:
     job.record.write(run)
     write_json(run.split, data.split_record())
     if data.train.random_access and data.val.random_access:
-        seen = Seen.of(data.taught.listed().examples, data.val.listed().examples, job.reader) + inherited
+        seen = Seen.of(data.taught.as_listed().examples, data.val.as_listed().examples, job.reader) + inherited
         seen.write(run.seen)
     if teacher:
         student = job.plan.model, job.network
-        job.distillation_targets = take_lesson(
+        job.distillation_targets = compute_distillation_targets(
             teacher, student, data, job.config, job.budget, job.group.device, run.lesson
         )
     return job
@@ -112,7 +112,7 @@ def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Rea
     """
     config = request.config
     run = request.run
-    reader = Reader(plan.model.preprocessing, config.part(DecodeOptions))
+    reader = Reader(plan.model.preprocessing, config.subset(DecodeOptions))
     layout, unlabelled = list_pictures(request, plan.model.classes)
     data = check_training_data(layout, reader, config, config.flip is not False, recorded_validation(run))
     if (plan.from_run or config.teacher) and run.seen.exists():
@@ -145,7 +145,7 @@ def _share(job: TrainJob | None, request: TrainRequest) -> TrainJob | None:
         request,
         record,
         data=data,
-        reader=Reader(record.plan.model.preprocessing, request.config.part(DecodeOptions)),
+        reader=Reader(record.plan.model.preprocessing, request.config.subset(DecodeOptions)),
         distillation_targets=distillation_targets,
         state=read_checkpoint(request.run) if has_checkpoint else State(),
         network=record.plan.model.build(),

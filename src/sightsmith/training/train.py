@@ -17,11 +17,12 @@ from sightsmith.evaluation.score import scores_of
 from sightsmith.model.options import target_words
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load
-from sightsmith.support.console import amount, command, cost_text, is_main_process, printable, size_text, table
+from sightsmith.support.console import is_main_process, print_table, printable
 from sightsmith.support.errors import WriteFailure, require, require_extra
 from sightsmith.support.files import PathLike
-from sightsmith.support.options import PYTHON_ONLY, DryRun, Option, public
-from sightsmith.support.outputs import lies_in, output_path
+from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
+from sightsmith.support.options import PYTHON_ONLY, DryRun, Option, public_function
+from sightsmith.support.outputs import is_within, output_path
 from sightsmith.training.config import CalibrationOptions, Callback, Inputs, Loss, TrainConfig, flag
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _LOSS = (
 _CALLBACKS = "Called with each epoch's row, or once if only a head is fitted. One that returns True stops the run."
 
 
-@public
+@public_function
 def train(
     data: DataArgument,
     out: Annotated[PathLike | None, Option("The run's folder. Without one, the model lasts until it is saved.")] = None,
@@ -58,8 +59,8 @@ def train(
     temporary = None if out is not None else TemporaryDirectory(prefix="sightsmith-")
     run = RunDir(Path(temporary.name, "model") if temporary else output_path(cast(PathLike, out), "--out"))
     path = os.fspath(val) if isinstance(val, str | os.PathLike) else None
-    named = (*config.named, *["val"] * bool(path), *["custom_loss"] * bool(loss))
-    config = _resumed(replace(config, val=path, custom_loss=bool(loss), named=named), run)
+    named = (*config.explicit_names, *["val"] * bool(path), *["custom_loss"] * bool(loss))
+    config = _resumed(replace(config, val=path, custom_loss=bool(loss), explicit_names=named), run)
     val = config.val if val is None else val
     inputs = Inputs(open_data(data), None if val is None else open_data(val), loss, list(callbacks))
     _check(inputs, config, run)
@@ -100,7 +101,7 @@ def _show_plan(plan: dict[str, Any]) -> None:
         "estimate": cost_text(plan["seconds"], plan["bytes"]),
         "on each GPU": plan["device_bytes"] and f"about {plan['device_bytes'] / 1e9:.1f} GB",
     }
-    table(("the plan", ""), [row for row in rows.items() if row[1]], "<<")
+    print_table(("the plan", ""), [row for row in rows.items() if row[1]], "<<")
 
 
 def _how_to_continue(run: RunDir, config: TrainConfig, out: PathLike | None) -> str:
@@ -118,11 +119,11 @@ def show(classifier: "Classifier") -> None:
         print("\n" + printable(promise_text(metrics["review"])))
     if teacher := metrics.get("teacher"):
         rows = [
-            (name, f"{of['score']:.1%}", amount(of["parameters"]), f"{1000 * of['seconds']:.1f} ms")
+            (name, f"{of['score']:.1%}", abbreviate_count(of["parameters"]), f"{1000 * of['seconds']:.1f} ms")
             for name, of in ((f"teacher ({teacher['name']})", teacher), ("student", teacher["student"]))
         ]
         print()
-        table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
+        print_table(("model", "validation", "parameters", "a picture"), rows, "<>>>")
     if folds := metrics.get("folds"):
         words = last.task.telling.words
         summary = folds[last.task.scoring.summary_metrics[0]]
@@ -132,7 +133,7 @@ def show(classifier: "Classifier") -> None:
     print(
         f"\nThe report is {printable(run.report)}" if scores else "The model has no score, as no picture was held out."
     )
-    print(f"Next: {printable(command('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
+    print(f"Next: {printable(command_text('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
 
 
 def _resumed(config: TrainConfig, run: RunDir) -> TrainConfig:
@@ -142,18 +143,21 @@ def _resumed(config: TrainConfig, run: RunDir) -> TrainConfig:
     from sightsmith.runs.storage import read_config
     from sightsmith.training.run_record import RunRecord
 
-    record, named = RunRecord.read(earlier), set(config.named) - ({"weights"} if config.weights == "auto" else set())
+    record, named = (
+        RunRecord.read(earlier),
+        set(config.explicit_names) - ({"weights"} if config.weights == "auto" else set()),
+    )
     if record.finished:
         calibration = read_config(earlier.folder).calibration
-        for name in named & CalibrationOptions.declared().keys():
+        for name in named & CalibrationOptions.declarations().keys():
             asked = getattr(config.asked, name)
             words = target_words(flag(name), asked)
             require(
                 asked == getattr(calibration, name),
                 f"{run.folder} is finished, so --resume cannot give it {' '.join(words)}; "
-                f"set that with: {command('calibrate', run.folder, *words)}",
+                f"set that with: {command_text('calibrate', run.folder, *words)}",
             )
-        named -= CalibrationOptions.declared().keys()
+        named -= CalibrationOptions.declarations().keys()
     return config.resuming(record.config, named)
 
 
@@ -163,7 +167,7 @@ def _check(inputs: Inputs, config: TrainConfig, run: RunDir) -> None:
     for name, source in {"--weights": config.weights, "--teacher": config.teacher, "DATA": inputs.data}.items():
         if isinstance(source, str | Path) and source not in ("auto", "none"):
             path = Path(source).expanduser()
-            inside = lies_in(path, run.folder) and any(lies_in(file, path) for file in replaced)
+            inside = is_within(path, run.folder) and any(is_within(file, path) for file in replaced)
             require(not inside, f"{source} cannot be both {name} and part of --out; give another --out.")
     require(all(map(callable, inputs.callbacks)), "Each of `callbacks` must be a function that takes an epoch's row.")
     if config.tensorboard:

@@ -8,10 +8,10 @@ from sightsmith.curation.auditing.findings import AuditFindings
 from sightsmith.curation.label_table import path_cell, write_table
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.copies import find_conflicts
-from sightsmith.datasets.sources.tables.cells import label_cell
+from sightsmith.datasets.sources.tables.cells import format_label_cell
 from sightsmith.support.console import warn
-from sightsmith.support.errors import some
-from sightsmith.support.files import as_text
+from sightsmith.support.errors import short_list
+from sightsmith.support.files import escape_formula
 
 _SURELY_WRONG = 0.9  # A picture is left out if its label is at least this likely to be wrong.
 _HELD_OUT_SPLITS = ("test", "val")
@@ -36,7 +36,7 @@ def write_clean_table(file: Path, findings: AuditFindings) -> dict[str, Any]:
     if len(set(findings.split_names)) > 1:
         columns["split"] = findings.split_names
     if any(example.group or example.subject for example in examples):
-        columns["group"] = [as_text(example.group or example.subject) for example in examples]
+        columns["group"] = [escape_formula(example.group or example.subject) for example in examples]
     all_rows = zip(*columns.values(), strict=True)
     rows = [row for index, row in enumerate(all_rows) if index not in reasons]
     write_table(file, list(columns), rows)
@@ -127,7 +127,7 @@ def _pictures_that_classes_need(
             rescued_classes.append(label)
 
     if rescued_classes:
-        names = some(rescued_classes)
+        names = short_list(rescued_classes)
         warn(f"Cleaning would leave no picture of {names} to train on, so those are kept; look at them.")
     return rescued_pictures
 
@@ -135,5 +135,5 @@ def _pictures_that_classes_need(
 def _label_text(example: Example) -> str:
     """Return the text of an example's label cell. A number cannot be a formula, so it needs no escaping."""
     if example.value is None:
-        return label_cell(example.all_labels)
+        return format_label_cell(example.all_labels)
     return example.answer[0]

@@ -9,16 +9,15 @@ from sightsmith.curation.auditing.feature_matrix import FeatureMatrix, compute_f
 from sightsmith.curation.auditing.label_issues import LabelCheck, check_labels, values_without_outliers
 from sightsmith.curation.auditing.oddities import find_oddities
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import COPIES, found_groups, settle
-from sightsmith.datasets.grouping.signatures import examined, small_reader
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.grouping.groups import COPIES, assign_groups, list_found_groups
+from sightsmith.datasets.grouping.signatures import check_examples, make_preview_reader
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.features.blend import Blend
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import frozen_network
-from sightsmith.features.near_copies import copy_sets
+from sightsmith.features.near_copies import find_copy_sets
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import say, track, warn
@@ -61,19 +60,19 @@ def run_audit(
     that an error.
     """
     first_split = next(iter(splits.values()))
-    reader = small_reader(decoding, first_split)
+    reader = make_preview_reader(decoding, first_split)
     files = _check_files(splits, reader)
-    grouping = settle(files.examples, reader, find_groups, quiet=True)
+    grouping = assign_groups(files.examples, reader, find_groups, quiet=True)
     examples = grouping.examples
-    pictures = ListedPictures(first_split.root, examples, first_split.several)
+    pictures = ListedPictures(first_split.root, examples, first_split.multi_label)
 
     network_name, extractor = _load_network(pictures, network, hardware, decoding, needs_weights)
     if extractor:
         features = compute_feature_matrix(examples, extractor)
-        all_copy_sets = copy_sets(grouping, extractor.means(features.rows))
+        all_copy_sets = find_copy_sets(grouping, extractor.means(features.rows))
     else:
         features = None
-        all_copy_sets = copy_sets(grouping, None)
+        all_copy_sets = find_copy_sets(grouping, None)
     label_check = _check_labels_if_possible(pictures, task, all_copy_sets, features)
 
     result: dict[str, Any] = {
@@ -94,7 +93,7 @@ def _check_files(splits: dict[str, Pictures], reader: Reader) -> _CheckedFiles:
     """Read every picture, which gives each readable example its digest and its thumbnail."""
     files = _CheckedFiles(examples=[], split_names=[], errors={})
     for split_name, pictures in splits.items():
-        for example, error in track(examined(pictures.listed().examples, reader), "Reading", len(pictures)):
+        for example, error in track(check_examples(pictures.as_listed().examples, reader), "Reading", len(pictures)):
             if error:
                 files.errors[str(example)] = str(error)
             else:
@@ -136,7 +135,7 @@ def _check_labels_if_possible(
     if features is None or len({example.answer for example in examples}) < 2:
         say("Labels are not judged: that takes two classes or values, and pretrained weights.")
         return None
-    labels = Labels(sorted(pictures.class_counts()), task.with_values(values_without_outliers(examples)))
+    labels = LabelEncoder(sorted(pictures.class_counts()), task.with_values(values_without_outliers(examples)))
     return check_labels(examples, Blend(labels, features.views), all_copy_sets, features.rows)
 
 
@@ -158,7 +157,7 @@ def _describe_copies(
             across_classes.append(members)
 
     with_near_copies = set(map(tuple, all_copy_sets)) - set(map(tuple, true_copy_sets))
-    shot_groups = [group for group in found_groups(examples) if group[0].grouping_reason != COPIES]
+    shot_groups = [group for group in list_found_groups(examples) if group[0].grouping_reason != COPIES]
     return {
         "duplicates": as_paths(all_copy_sets),
         "exact_duplicates": as_paths(identical),

@@ -13,9 +13,9 @@ import numpy as np
 
 from sightsmith.curation.auditing.noise_model import NoiseModel
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import equal_pairs, families, pairs_within
-from sightsmith.datasets.labels import Labels
-from sightsmith.datasets.splitting import dealt
+from sightsmith.datasets.grouping.components import connected_components, pairs_with_equal_keys, pairs_within
+from sightsmith.datasets.labels import LabelEncoder
+from sightsmith.datasets.splitting import divide_into_folds
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import LinearHead
@@ -88,7 +88,7 @@ def check_labels(
     folds = _assign_folds(examples, copy_sets)
     if folds.max() < 1:
         return None
-    labels = prior.labels
+    labels = prior.encoder
     table = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
     shuffled_indices = np.random.default_rng(0).permutation(len(examples))
 
@@ -122,17 +122,17 @@ def values_without_outliers(examples: Sequence[Example]) -> list[float]:
 
 def _assign_folds(examples: Sequence[Example], copy_sets: Sequence[Sequence[int]]) -> np.ndarray:
     """Return each example's fold. Copies and groups share one, or a picture would confirm another's wrong label."""
-    pairs = pairs_within(copy_sets) + equal_pairs(example.group_id or example.group for example in examples)
-    groups = [[examples[index] for index in members] for members in families(len(examples), pairs)]
+    pairs = pairs_within(copy_sets) + pairs_with_equal_keys(example.group_id or example.group for example in examples)
+    groups = [[examples[index] for index in members] for members in connected_components(len(examples), pairs)]
     fold_of: dict[Example, int] = {}
-    for fold, fold_examples in enumerate(dealt(groups, min(_FOLDS, len(groups)), 0)):
+    for fold, fold_examples in enumerate(divide_into_folds(groups, min(_FOLDS, len(groups)), 0)):
         fold_of |= dict.fromkeys(fold_examples, fold)
     return np.array([fold_of[example] for example in examples])
 
 
 def _fit_fold_heads(prior: Blend, table: FeatureTable, folds: np.ndarray, trainable_indices: np.ndarray) -> _FoldHeads:
     """Fit each fold's head on the first of `trainable_indices` that are in other folds."""
-    max_pictures = max(_MAX_TRAINING_PICTURES, _TRAINING_PICTURES_PER_CLASS * len(prior.labels.classes))
+    max_pictures = max(_MAX_TRAINING_PICTURES, _TRAINING_PICTURES_PER_CLASS * len(prior.encoder.classes))
     # The head's settings are tuned once, for all the folds.
     tuning = cross_validate(prior, table[trainable_indices[: max_pictures // 2]])
 
@@ -142,11 +142,11 @@ def _fit_fold_heads(prior: Blend, table: FeatureTable, folds: np.ndarray, traina
         indices = trainable_indices[folds[trainable_indices] != fold][:max_pictures]
         training_table = table[indices] if len(indices) else table[folds != fold]
         heads.append(tuning.fit(training_table))
-        trained_classes.append(prior.labels.task.training.class_frequencies(prior.targets(training_table)) > 0)
+        trained_classes.append(prior.encoder.task.training.class_frequencies(prior.targets(training_table)) > 0)
     return _FoldHeads(table.rows, folds, heads, trained_classes)
 
 
-def _are_plausible(labels: Labels, encoded_labels: np.ndarray) -> np.ndarray:
+def _are_plausible(labels: LabelEncoder, encoded_labels: np.ndarray) -> np.ndarray:
     """Return a mask of the labels that may train a head. One wild number would spoil every prediction.
 
     The target of a number is its z-score. That of a class is 0 or 1, so a class is always plausible.
@@ -165,7 +165,7 @@ def _are_in_mostly_disputed_class(class_indices: np.ndarray, agrees: np.ndarray)
     return is_mostly_disputed[class_indices]
 
 
-def _have_trained_classes(labels: Labels, encoded_labels: np.ndarray, heads: _FoldHeads) -> np.ndarray:
+def _have_trained_classes(labels: LabelEncoder, encoded_labels: np.ndarray, heads: _FoldHeads) -> np.ndarray:
     """Return a mask of the pictures whose head has had pictures of their classes. It cannot judge the others."""
     mask = np.ones(len(encoded_labels), bool)
     for fold, is_trained in enumerate(heads.trained_classes):
@@ -176,7 +176,7 @@ def _have_trained_classes(labels: Labels, encoded_labels: np.ndarray, heads: _Fo
 
 
 def _rank_issues(
-    labels: Labels, table: FeatureTable, heads: _FoldHeads, judged_indices: np.ndarray, agrees: np.ndarray
+    labels: LabelEncoder, table: FeatureTable, heads: _FoldHeads, judged_indices: np.ndarray, agrees: np.ndarray
 ) -> LabelCheck:
     """Fit the noise model on a sample of the judged pictures, and list the disputed labels that it finds suspect."""
     sample = judged_indices[: _MAX_NOISE_LOGITS // len(labels.classes)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.reader import Reader
-from sightsmith.images.decoding import decode, opened
+from sightsmith.images.decoding import decode, open_header
 from sightsmith.support.console import track
 
 # A picture is dark if no value is above this, out of 255. That just covers 12-bit values read on a 16-bit scale.
@@ -49,7 +49,7 @@ def find_oddities(examples: Sequence[Example], reader: Reader) -> list[dict[str,
 
 def _read_header(example: Example, reader: Reader) -> _PictureHeader:
     """Read a picture's header, without decoding its pixels."""
-    with opened(example.source, reader.decoding.max_pixels) as picture:
+    with open_header(example.source, reader.decoding.max_pixels) as picture:
         # Pillow gives 16-bit colour the mode "RGB", so only its decoder's arguments, such as "RGB;16B", show the depth.
         tiles = getattr(picture, "tile", None)
         decoder_arguments = str(tiles[0].args) if tiles else ""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.thumbnails import thumbnails
+from sightsmith.datasets.thumbnails import thumbnail_urls
 from sightsmith.support.pages import write_page
 
 _MAX_FINDINGS = 60  # shown of each kind
@@ -51,7 +51,7 @@ def write_audit_page(
     thumbnail_paths += [oddity["path"] for oddity in result["oddities"][:_MAX_FINDINGS]]
     for copy_set in copy_sets:
         thumbnail_paths += [copy.path for copy in copy_set.copies[:_MAX_THUMBNAILS_PER_SET]]
-    data_urls = thumbnails((example_by_path[path].source for path in thumbnail_paths), max_pixels)
+    data_urls = thumbnail_urls((example_by_path[path].source for path in thumbnail_paths), max_pixels)
 
     class_sizes = {label: sum(counts.values()) for label, counts in result["classes"].items()}
     smallest_classes = sorted(class_sizes, key=lambda label: class_sizes[label])[:_MAX_CLASSES]

@@ -10,12 +10,12 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel
 
 from sightsmith.curation.labelling.checking import ReviewChecker
-from sightsmith.curation.labelling.choosing import BATCH
+from sightsmith.curation.labelling.choosing import BATCH_SIZE
 from sightsmith.curation.labelling.listing import id_of
+from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.progress import measure_progress
-from sightsmith.curation.labelling.rows import Decision
 from sightsmith.curation.labelling.session import ReviewSession
-from sightsmith.images.decoding import for_display
+from sightsmith.images.decoding import preview_for_display
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.pages import render
 
@@ -35,8 +35,8 @@ class DecisionChange(BaseModel):
     """A change of one picture's decision, from the one that the page last saw to a new one."""
 
     id: str
-    was: Decision
-    now: Decision
+    was: LabelDecision
+    now: LabelDecision
 
 
 class ClassRenaming(BaseModel):
@@ -73,11 +73,11 @@ def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
 
     @app.get("/next")
     def next_pictures() -> list[dict[str, Any]]:
-        return session.next_pictures(BATCH)
+        return session.next_pictures(BATCH_SIZE)
 
     @app.get("/like/{id}")
     def similar_pictures(id: str) -> list[dict[str, Any]]:
-        return session.similar_pictures(id, BATCH)
+        return session.similar_pictures(id, BATCH_SIZE)
 
     @app.get("/counts")
     def counts() -> dict[str, Any]:
@@ -134,7 +134,7 @@ def _picture_response(session: ReviewSession, id: str, max_side: int) -> Respons
     if not session.store.has(id):
         return _error_response(404, "That picture is not under review.")
     try:
-        picture = for_display(session.store.items[id].example.source, session.max_pixels, max_side)
+        picture = preview_for_display(session.store.items[id].example.source, session.max_pixels, max_side)
     except UnreadablePicture as error:
         return _error_response(422, str(error))
 

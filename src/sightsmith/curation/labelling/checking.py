@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from sightsmith.curation.auditing.label_issues import check_labels
 from sightsmith.curation.auditing.oddities import find_oddities
-from sightsmith.curation.labelling.rows import Decision
+from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.session import ReviewSession
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import settle
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.grouping.groups import assign_groups
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.features.blend import Blend
-from sightsmith.features.near_copies import copy_sets
-from sightsmith.support.console import chance
+from sightsmith.features.near_copies import find_copy_sets
+from sightsmith.support.formatting import probability_text
 
 _MAX_SHOWN = 100  # pictures in one section of the page, and sets of copies
 
@@ -75,8 +75,8 @@ class ReviewChecker:
 
         # The feature worker has usually found the copies already. It also searches for repeated shots, which is slow
         # and not needed here, so the page does not wait for it to finish.
-        grouping = features.current_grouping(ids) or settle(examples, reader, search=False, quiet=True)
-        index_sets = copy_sets(grouping, features.extractor.means(features.rows(ids)))
+        grouping = features.current_grouping(ids) or assign_groups(examples, reader, search=False, quiet=True)
+        index_sets = find_copy_sets(grouping, features.extractor.means(features.rows(ids)))
         id_sets = [[ids[index] for index in members] for members in index_sets]
 
         id_by_file = {str(example): id for id, example in example_by_id.items()}
@@ -84,7 +84,7 @@ class ReviewChecker:
         self._picture_findings = _PictureFindings(id_sets, oddities)
         self._checked_pictures = pictures
 
-    def _update_label_issues(self, decisions: Mapping[str, Decision]) -> None:
+    def _update_label_issues(self, decisions: Mapping[str, LabelDecision]) -> None:
         """Find the labels that are probably wrong again, if any label has changed."""
         labels = self._session.usable_labels(decisions, with_test_split=True)
         if labels != self._checked_labels:
@@ -107,25 +107,25 @@ class ReviewChecker:
             if members := [index_of[id] for id in ids if id in labels]:
                 labelled_copy_sets.append(members)
 
-        prior = Blend(Labels(classes), session.head_fitter.views)
+        prior = Blend(LabelEncoder(classes), session.head_fitter.views)
         label_check = check_labels(examples, prior, labelled_copy_sets, session.features.rows(list(labels)))
         if not label_check:
             return {}
         return {
             issue.example.name: {
                 "suggested": issue.suggested_labels,
-                "note": f"{chance(issue.error_probability)} wrong",
+                "note": f"{probability_text(issue.error_probability)} wrong",
             }
             for issue in label_check.issues
         }
 
-    def _section(self, heading: str, details: _DetailsById, decisions: Mapping[str, Decision]) -> dict[str, Any]:
+    def _section(self, heading: str, details: _DetailsById, decisions: Mapping[str, LabelDecision]) -> dict[str, Any]:
         """Return a section of the page, with those of the pictures that have been neither checked nor left out."""
         open_ids = [id for id in details if _source_of(id, decisions) not in ("checked", LEFT_OUT)]
         entries = [self._session.entry(id, **details[id]) for id in open_ids[:_MAX_SHOWN]]
         return {"title": heading, "count": len(open_ids), "pictures": entries}
 
-    def _copy_sections(self, id_sets: list[list[str]], decisions: Mapping[str, Decision]) -> list[dict[str, Any]]:
+    def _copy_sections(self, id_sets: list[list[str]], decisions: Mapping[str, LabelDecision]) -> list[dict[str, Any]]:
         """Return a section for each set of copies of which several are still in use, and not all have been checked."""
         sections: list[dict[str, Any]] = []
         for ids in id_sets:
@@ -143,5 +143,5 @@ class ReviewChecker:
         return "" if split == "train" else f"in {split}"
 
 
-def _source_of(id: str, decisions: Mapping[str, Decision]) -> str:
-    return decisions.get(id, Decision()).source
+def _source_of(id: str, decisions: Mapping[str, LabelDecision]) -> str:
+    return decisions.get(id, LabelDecision()).source

@@ -16,13 +16,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import LinearHead, View
 from sightsmith.features.table import FeatureTable
 
-BATCH = 24
+BATCH_SIZE = 24
 RANDOM_SHARE = 1 / 6  # of a batch
 _VARIETY_SHARE = 1 / 6  # of a batch, once the head is trusted
 _SUGGESTED_CLASSES = 3
@@ -33,8 +33,8 @@ _MIN_LABELS = 20
 _MIN_LABELS_PER_CLASS = 2
 
 # These bound the time that choosing a batch takes.
-MOST_TAUGHT = 2000  # labelled pictures that the head is fitted on
-MOST_CANDIDATES = 4000  # unlabelled pictures that a batch is chosen from
+MAX_TRAINING_LABELS = 2000  # labelled pictures that the head is fitted on
+MAX_CANDIDATES = 4000  # unlabelled pictures that a batch is chosen from
 _MAX_VARIETY_CANDIDATES = 1500  # candidates that are all compared with each other
 _MAX_TUNING_PICTURES = 600  # labelled pictures that the head's settings are cross-validated on
 _RETUNING_GROWTH = 1.5  # The settings are tuned again once the number of labels has grown by this factor.
@@ -60,7 +60,7 @@ class ChosenPicture:
     suggested_classes: list[str]  # the likeliest first; empty until two classes have labels
 
 
-class Heads:
+class ReviewHeads:
     """Fits the same linear head as `train`, again and again as labels come in.
 
     Tuning the head's settings by cross-validation is the slow part, so it is repeated only when the classes have
@@ -70,7 +70,7 @@ class Heads:
     def __init__(self, views: tuple[View, ...]) -> None:
         self.views = views
         # The tuned settings, and the number of labels when they were tuned. Threads share them, so they are one value.
-        self._tuning = Blend(Labels([]), views), 0
+        self._tuning = Blend(LabelEncoder([]), views), 0
 
     def fit(
         self, rows: np.ndarray, row_labels: Sequence[str], group_ids: Sequence[str], classes: Sequence[str]
@@ -80,19 +80,19 @@ class Heads:
             Example(name=str(index), label=label, source="", group_id=group_id)
             for index, (label, group_id) in enumerate(zip(row_labels, group_ids, strict=True))
         ]
-        labels = Labels(classes)
+        labels = LabelEncoder(classes)
         table = FeatureTable(rows, labels.encode(examples), np.array(examples, object))
 
         blend, tuned_label_count = self._tuning
-        if blend.labels.classes != labels.classes or len(table) > _RETUNING_GROWTH * tuned_label_count:
+        if blend.encoder.classes != labels.classes or len(table) > _RETUNING_GROWTH * tuned_label_count:
             stride = len(table) // _MAX_TUNING_PICTURES + 1
             blend = cross_validate(Blend(labels, self.views), table[::stride]).blend
             self._tuning = blend, len(table)
         return blend.fit(table)
 
 
-def choose(
-    head_fitter: Heads,
+def choose_batch(
+    head_fitter: ReviewHeads,
     labelled_rows: np.ndarray,
     labels: Sequence[str],
     group_ids: Sequence[str],

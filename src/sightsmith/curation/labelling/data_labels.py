@@ -9,18 +9,18 @@ from collections.abc import Mapping
 
 from sightsmith.curation.labelling.editor import TableEditor
 from sightsmith.curation.labelling.journal import CellsChange
-from sightsmith.curation.labelling.listing import Item, Listing
-from sightsmith.curation.labelling.rows import Decision, Rows
+from sightsmith.curation.labelling.listing import Listing, ReviewItem
+from sightsmith.curation.labelling.picture_rows import LabelDecision, PictureRows
 
 
-def find_initial_classes(rows: Rows, listing: Listing) -> list[str]:
+def find_initial_classes(rows: PictureRows, listing: Listing) -> list[str]:
     """Return DATA's classes, or none if the table shows that its pictures were labelled without regard to them.
 
     That is so if the table has labels to compare with DATA's, and not one of them agrees.
     """
     data_classes = {item.example.label for item in listing.items.values()} - {""}
     has_disagreement = False
-    for path in rows.numbers:
+    for path in rows.row_numbers:
         item = rows.items.get(path)
         if item and not item.example.label:
             continue
@@ -41,16 +41,16 @@ def import_data_labels(editor: TableEditor, listing: Listing) -> dict[str, Cells
     items = [
         item
         for item in listing.items.values()
-        if item.example.label and item.example.label != imported_labels.get(item.cell)
+        if item.example.label and item.example.label != imported_labels.get(item.path)
     ]
-    if items and listing.by_folders:
+    if items and listing.labels_are_folder_names:
         classes = _extend_class_folders(editor, listing, items, imported_labels)
         items = [item for item in items if item.example.label in classes]
 
-    new_items = [item for item in items if not editor.is_recorded(item.cell) and not imported_labels.get(item.cell)]
-    if rows.sheet.new:
+    new_items = [item for item in items if not editor.is_recorded(item.path) and not imported_labels.get(item.path)]
+    if rows.table.is_new:
         rows.add_columns(list(listing.items.values()))
-        rows.sheet.column("source")
+        rows.table.ensure_column("source")
     else:
         rows.add_columns(new_items)
 
@@ -58,18 +58,18 @@ def import_data_labels(editor: TableEditor, listing: Listing) -> dict[str, Cells
     corrected_items = [
         item
         for item in items
-        if item.cell in rows.numbers and rows.decision(item.cell) == (imported_labels.get(item.cell), "data")
+        if item.path in rows.row_numbers and rows.decision(item.path) == (imported_labels.get(item.path), "data")
     ]
-    editor.pending.imported_labels |= {item.cell: item.example.label for item in items}
+    editor.pending.imported_labels |= {item.path: item.example.label for item in items}
 
     changes = {}
     for item in new_items + corrected_items:
-        changes[item.cell] = editor.set_decision(item.cell, Decision(item.example.label, "data"))
+        changes[item.path] = editor.set_decision(item.path, LabelDecision(item.example.label, "data"))
     return changes
 
 
 def _extend_class_folders(
-    editor: TableEditor, listing: Listing, items: list[Item], imported_labels: Mapping[str, str]
+    editor: TableEditor, listing: Listing, items: list[ReviewItem], imported_labels: Mapping[str, str]
 ) -> set[str]:
     """Decide which of these pictures' folders become classes, and return all the folders that are classes.
 
@@ -82,9 +82,9 @@ def _extend_class_folders(
     rows = editor.rows
     folders = {item.example.label for item in items}
     folders_with_known_pictures = {
-        item.example.label for item in items if item.cell in rows.numbers or imported_labels.get(item.cell)
+        item.example.label for item in items if item.path in rows.row_numbers or imported_labels.get(item.path)
     }
-    table_classes = {rows.decision(path).label for path in rows.numbers}
+    table_classes = {rows.decision(path).label for path in rows.row_numbers}
     classes |= (folders & table_classes) | (folders - folders_with_known_pictures)
     editor.pending.class_folders[listing.data_key] = sorted(classes)
     return classes

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sightsmith.curation.labelling.fingerprints import FileFingerprint, take_fingerprint
-from sightsmith.curation.labelling.journal import Cells, CellsChange, Journal
+from sightsmith.curation.labelling.journal import CellsChange, DecisionCells, Journal
 from sightsmith.curation.labelling.memory import ReviewMemory
-from sightsmith.curation.labelling.rows import NOTED, Decision, Rows
+from sightsmith.curation.labelling.picture_rows import SOURCES_WITHOUT_LABEL, LabelDecision, PictureRows
 from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.support.errors import require
 from sightsmith.support.files import read_json, write_json
@@ -37,7 +37,12 @@ class TableEditor:
     """
 
     def __init__(
-        self, rows: Rows, notes_file: Path, memory: ReviewMemory, journal: Journal, added_rows: dict[str, list[str]]
+        self,
+        rows: PictureRows,
+        notes_file: Path,
+        memory: ReviewMemory,
+        journal: Journal,
+        added_rows: dict[str, list[str]],
     ) -> None:
         self.rows = rows
         self.memory = memory
@@ -55,45 +60,49 @@ class TableEditor:
 
     def recorded_paths(self) -> list[str]:
         """Return the paths that have a note or a row, whether or not their files are there."""
-        return list(dict.fromkeys([*self.notes, *self.rows.numbers]))
+        return list(dict.fromkeys([*self.notes, *self.rows.row_numbers]))
 
     def is_recorded(self, path: str) -> bool:
-        return path in self.rows.numbers or path in self.notes
+        return path in self.rows.row_numbers or path in self.notes
 
-    def decision(self, path: str) -> Decision:
+    def decision(self, path: str) -> LabelDecision:
         """Return what a picture's rows and its note say."""
         note = self.notes.get(path, "")
-        return self.rows.decision(path, note if note in NOTED else "")
+        return self.rows.decision(path, note if note in SOURCES_WITHOUT_LABEL else "")
 
     def drop_overruled_notes(self) -> None:
         """Delete the notes that the table contradicts, as when the user has typed a label for a left-out picture."""
         for path, note in list(self.notes.items()):
-            if note in NOTED and self.decision(path).source != note:
+            if note in SOURCES_WITHOUT_LABEL and self.decision(path).source != note:
                 del self.notes[path]
 
-    def set_decision(self, path: str, decision: Decision, spelling: Cells = ()) -> CellsChange:
+    def set_decision(self, path: str, decision: LabelDecision, spelling: DecisionCells = ()) -> CellsChange:
         """Write a decision into a picture's rows and its note, and return the change of its cells.
 
         `spelling` is the exact text for the cells, where an earlier decision is being restored.
         """
         rows = self.rows
-        before = rows.cells(path)
+        before = rows.decision_cells(path)
         # A row that review added goes when its label does, unless the user has written in it.
         if not decision.label and len(before) == 1 and self.added_rows.get(path) == rows.other_cells(path):
             rows.remove(path)
         else:
-            rows.put(path, decision, spelling)
+            rows.write_decision(path, decision, spelling)
         if decision.label and not before:
             self.added_rows[path] = rows.other_cells(path)
 
-        needs_note = decision.source == LEFT_OUT or (decision.source in NOTED and rows.decision(path) != decision)
+        needs_note = decision.source == LEFT_OUT or (
+            decision.source in SOURCES_WITHOUT_LABEL and rows.decision(path) != decision
+        )
         if needs_note:
             self.notes[path] = decision.source
         else:
             self.notes.pop(path, None)
-        return CellsChange(before, rows.cells(path))
+        return CellsChange(before, rows.decision_cells(path))
 
-    def update_added_rows(self, earlier_rows: Rows, moves: Mapping[str, str], imported_paths: Container[str]) -> None:
+    def update_added_rows(
+        self, earlier_rows: PictureRows, moves: Mapping[str, str], imported_paths: Container[str]
+    ) -> None:
         """Carry `added_rows` over from the earlier reading to this one, under the pictures' new paths.
 
         A row still counts as review's only if it is in both readings, or has just been imported.
@@ -101,7 +110,7 @@ class TableEditor:
         added_rows = {}
         for old_path, cells in self.added_rows.items():
             path = moves.get(old_path, old_path)
-            if path in self.rows.numbers and (old_path in earlier_rows.numbers or old_path in imported_paths):
+            if path in self.rows.row_numbers and (old_path in earlier_rows.row_numbers or old_path in imported_paths):
                 added_rows[path] = cells
         self.added_rows = added_rows
 
@@ -116,12 +125,12 @@ class TableEditor:
                 continue
             if time.monotonic() > deadline:
                 break
-            if fingerprint := take_fingerprint(self.rows.items[path].path):
+            if fingerprint := take_fingerprint(self.rows.items[path].file):
                 self.pending.fingerprints[path] = fingerprint
 
     def save(self) -> None:
         """Write whatever has changed. The table goes first, since the other records describe what it already holds."""
-        self.rows.sheet.save()
+        self.rows.table.save()
         if self.pending.changes:
             self.journal.record(self.pending.changes)
         if self.notes != self._saved_notes:

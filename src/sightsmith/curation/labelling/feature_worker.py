@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sightsmith.curation.labelling.file_stamps import Stamp, stamp
+from sightsmith.curation.labelling.file_stamps import FileStamp, read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
-from sightsmith.curation.labelling.listing import Item
+from sightsmith.curation.labelling.listing import ReviewItem
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import Settled, settle
-from sightsmith.datasets.grouping.signatures import examined
+from sightsmith.datasets.grouping.groups import GroupedExamples, assign_groups
+from sightsmith.datasets.grouping.signatures import check_examples
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.table import halved
 from sightsmith.support.console import track, warn
@@ -30,7 +30,7 @@ class _GroupingSnapshot(NamedTuple):
 
     version: int
     ids: list[str]  # in the order of the grouping's examples
-    grouping: Settled
+    grouping: GroupedExamples
 
 
 class FeatureWorker:
@@ -40,7 +40,7 @@ class FeatureWorker:
     threads read the dictionaries while they grow, so they must copy one before they iterate over it.
     """
 
-    def __init__(self, store: LabelStore, items: Sequence[Item], extractor: Extractor, find_groups: bool) -> None:
+    def __init__(self, store: LabelStore, items: Sequence[ReviewItem], extractor: Extractor, find_groups: bool) -> None:
         """Queue the items in order. With `find_groups`, bursts and repeated shots are grouped, as copies always are."""
         self.extractor = extractor
         self.examples: dict[str, Example] = {}  # the pictures that have features, with their digests and thumbnails
@@ -55,7 +55,7 @@ class FeatureWorker:
         self._queue = deque(items)
         self._known_ids = {item.id for item in items}
         self._known_order = store.order
-        self._unreadable_stamps: dict[str, Stamp | None] = {}  # so that a file is tried again once it has changed
+        self._unreadable_stamps: dict[str, FileStamp | None] = {}  # so that a file is tried again once it has changed
         self._rows: dict[str, np.ndarray] = {}  # in half precision
         self._row_width = 0
         self._grouped_version = 0
@@ -75,7 +75,7 @@ class FeatureWorker:
         """Return the pictures that have features and are still there."""
         return {id: example for id, example in list(self.examples.items()) if self._store.has(id)}
 
-    def current_grouping(self, ids: list[str]) -> Settled | None:
+    def current_grouping(self, ids: list[str]) -> GroupedExamples | None:
         """Return the copies and groups among exactly these pictures, if the thread has found them already."""
         snapshot = self._snapshot
         if snapshot and snapshot.version == self.version and snapshot.ids == ids:
@@ -87,7 +87,7 @@ class FeatureWorker:
         store = self._store
         changed_ids = set(store.replaced)
         for id, earlier_stamp in list(self._unreadable_stamps.items()):
-            if stamp(store.items[id].path) != earlier_stamp:
+            if read_stamp(store.items[id].file) != earlier_stamp:
                 changed_ids.add(id)
         for id in changed_ids:
             self._unreadable_stamps.pop(id, None)
@@ -148,17 +148,17 @@ class FeatureWorker:
         self._grouped_version = self.version
         examples = self.present_examples()
         try:
-            grouping = settle(list(examples.values()), self.extractor.reader, self._find_groups, quiet=True)
+            grouping = assign_groups(list(examples.values()), self.extractor.reader, self._find_groups, quiet=True)
         except SightsmithError:
             # A file has been moved. It will be queued under its new path, and after that this runs again.
             return
         self.group_ids = {id: example.group_id for id, example in zip(examples, grouping.examples, strict=True)}
         self._snapshot = _GroupingSnapshot(self._grouped_version, list(examples), grouping)
 
-    def _compute_chunk(self, items: Sequence[Item]) -> None:
+    def _compute_chunk(self, items: Sequence[ReviewItem]) -> None:
         """Check that these pictures can be read, and compute the features of those that can."""
-        stamps = [stamp(item.path) for item in items]
-        outcomes = examined([item.example for item in items], self.extractor.reader)
+        stamps = [read_stamp(item.file) for item in items]
+        outcomes = check_examples([item.example for item in items], self.extractor.reader)
         readable = []
         for item, file_stamp, (example, error) in zip(items, stamps, outcomes, strict=True):
             if error:
@@ -166,7 +166,7 @@ class FeatureWorker:
                 self._unreadable_stamps[item.id] = file_stamp
             else:
                 readable.append((item, example))
-        self._store.learn(readable)
+        self._store.record_fingerprints(readable)
 
         examples_with_rows = self.extractor.rows(example for _, example in readable)
         for (example, row), (item, _) in zip(examples_with_rows, readable, strict=True):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     """The facts about a file that change when it is edited or replaced."""
 
     size: int
@@ -13,10 +13,10 @@ class Stamp(NamedTuple):
     inode: int
 
 
-def stamp(path: Path | str) -> Stamp | None:
+def read_stamp(path: Path | str) -> FileStamp | None:
     """Return a file's or a folder's stamp, or None if nothing is at that path."""
     try:
         status = os.stat(path)  # noqa: PTH116 (Path would double the time)
     except (OSError, ValueError):
         return None
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ino)
+    return FileStamp(status.st_size, status.st_mtime_ns, status.st_ino)

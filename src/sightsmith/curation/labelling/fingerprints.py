@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sightsmith.curation.labelling.file_stamps import stamp
+from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import content_digest
 
@@ -23,7 +23,7 @@ def take_fingerprint(file: str, previous: FileFingerprint | None = None, digest:
 
     The file is not read if the caller has its `digest`, or if it has not changed since the `previous` fingerprint.
     """
-    file_stamp = stamp(file)
+    file_stamp = read_stamp(file)
     if not file_stamp:
         return None
     if previous and file_stamp == (previous.size, previous.modified_ns, previous.inode):

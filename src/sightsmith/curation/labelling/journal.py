@@ -9,21 +9,23 @@ that looks as it did in that version, although review has changed it since, has 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-Cells = tuple[tuple[str, str], ...]  # the text of the label cell and of the source cell, in each of a picture's rows
+DecisionCells = tuple[
+    tuple[str, str], ...
+]  # the text of the label cell and of the source cell, in each of a picture's rows
 
 
 class CellsChange(NamedTuple):
     """A picture's label and source cells before and after a write."""
 
-    before: Cells
-    after: Cells
+    before: DecisionCells
+    after: DecisionCells
 
 
 class _CellsVersion(NamedTuple):
     """A picture's cells from one write onwards."""
 
     write_number: int  # 0 for the cells as they were before review changed them
-    cells: Cells
+    cells: DecisionCells
 
 
 class Journal:
@@ -47,7 +49,7 @@ class Journal:
         moved = {new: self._histories.pop(old) for old, new in moves.items() if old in self._histories}
         self._histories.update(moved)
 
-    def find_lost_decisions(self, current_cells: Callable[[str], Cells]) -> list[str]:
+    def find_lost_decisions(self, current_cells: Callable[[str], DecisionCells]) -> list[str]:
         """Return the paths whose latest decisions the table lacks because its writer had opened an earlier version."""
         seen_writes = (_write_that_explains(current_cells(path), history) for path, history in self._histories.items())
         last_seen_write = max(seen_writes, default=0)
@@ -66,7 +68,7 @@ class Journal:
         self._histories = {path: self._histories[path] for path in paths if path in self._histories}
 
 
-def _write_that_explains(cells: Cells, history: list[_CellsVersion]) -> int:
+def _write_that_explains(cells: DecisionCells, history: list[_CellsVersion]) -> int:
     """Return the number of the earliest write that gave a picture these cells, or 0 if none did.
 
     The user may have edited the label or the source. So if no version matches wholly, one matching cell is enough.
@@ -80,7 +82,7 @@ def _write_that_explains(cells: Cells, history: list[_CellsVersion]) -> int:
     return 0
 
 
-def _share_a_cell(first: Cells, second: Cells) -> bool:
+def _share_a_cell(first: DecisionCells, second: DecisionCells) -> bool:
     """Return whether any row of the one has the same label, or the same source, as any row of the other."""
     for label, source in first:
         for other_label, other_source in second:

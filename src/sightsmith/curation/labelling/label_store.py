@@ -13,20 +13,20 @@ from typing import Any, TypeVar
 
 from sightsmith.curation.labelling.data_labels import find_initial_classes, import_data_labels
 from sightsmith.curation.labelling.digit_keys import assign_digit_keys
+from sightsmith.curation.labelling.editable_table import EditableTable, WriteConflict
 from sightsmith.curation.labelling.editor import TableEditor
-from sightsmith.curation.labelling.file_stamps import stamp
+from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.fingerprints import take_fingerprint
-from sightsmith.curation.labelling.journal import Cells, Journal
-from sightsmith.curation.labelling.listing import Item, Listing, check_picture_count, id_of
+from sightsmith.curation.labelling.journal import DecisionCells, Journal
+from sightsmith.curation.labelling.listing import Listing, ReviewItem, check_picture_count, id_of
 from sightsmith.curation.labelling.memory import ReviewMemory
 from sightsmith.curation.labelling.moves import find_replaced_files, follow_moves
-from sightsmith.curation.labelling.rows import Decision, Rows
-from sightsmith.curation.labelling.sheet import Overtaken, Sheet
+from sightsmith.curation.labelling.picture_rows import LabelDecision, PictureRows
 from sightsmith.curation.labelling.write_back import RestoredDecision, write_back_decisions
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.support.console import warn
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 
 _RETRIES = 3  # A write is repeated this often if another program saves the table in the middle of it.
 # After a listing of the folders that took more than these seconds, the next one waits for this factor times as long.
@@ -49,9 +49,9 @@ class LabelStore:
         self.listing = listing
         self.notes_file = file.with_suffix(".review.json")
 
-        self.items: dict[str, Item] = {}  # every picture since the command began, also those that have gone
+        self.items: dict[str, ReviewItem] = {}  # every picture since the command began, also those that have gone
         self.order: list[str] = []  # the sorted ids of the pictures that are there; ids are hashes, so this is random
-        self.decisions: dict[str, Decision] = {}  # in the order in which they were made
+        self.decisions: dict[str, LabelDecision] = {}  # in the order in which they were made
         self.externally_edited: set[str] = set()  # the pictures whose latest change was another program's
         self.replaced: set[str] = set()  # the pictures whose files have new content; the feature worker empties it
         self.problems: list[str] = []  # sentences about rows or folders that cannot be used
@@ -61,24 +61,24 @@ class LabelStore:
         self._must_reread = False  # even if the table is unchanged: after a failure, or a new listing of the folders
         self._next_listing_time = 0.0
         self._listing_problems: list[str] = []
-        self._located: dict[str, tuple[str, Item | None]] = {}  # a cache of the files that unlisted paths name
+        self._located: dict[str, tuple[str, ReviewItem | None]] = {}  # a cache of the files that unlisted paths name
         # The text that a picture's cells had under each of its earlier decisions, so that Undo restores it exactly.
-        self._spellings: dict[str, dict[Decision, Cells]] = defaultdict(dict)
+        self._spellings: dict[str, dict[LabelDecision, DecisionCells]] = defaultdict(dict)
 
-        table = Sheet(file, listing.table_options)
-        self.memory = ReviewMemory(file, is_table_new=table.new)
+        table = EditableTable(file, listing.table_options)
+        self.memory = ReviewMemory(file, is_table_new=table.is_new)
         rows = self._list_pictures_at_start(table)
         self._editor = TableEditor(rows, self.notes_file, self.memory, Journal(), added_rows={})
         self._load(self._editor, check_files=True)
 
-    def __getitem__(self, id: str) -> Decision:
-        return self.decisions.get(id, Decision())
+    def __getitem__(self, id: str) -> LabelDecision:
+        return self.decisions.get(id, LabelDecision())
 
     def has(self, id: str) -> bool:
         """Return whether a picture is still there."""
-        return id in self.items and self.items[id].cell in self._editor.rows.items
+        return id in self.items and self.items[id].path in self._editor.rows.items
 
-    def decide(self, changes: Mapping[str, tuple[Decision, Decision]]) -> list[str]:
+    def decide(self, changes: Mapping[str, tuple[LabelDecision, LabelDecision]]) -> list[str]:
         """Save changes, each given as the decision that the caller last saw and the new one.
 
         Return the ids whose changes were stale and so not made: the picture has gone, or was decided otherwise since.
@@ -100,32 +100,36 @@ class LabelStore:
         if must_list and seconds > _SLOW_LISTING_SECONDS:
             self._next_listing_time = start_time + _LISTING_PAUSE_FACTOR * seconds
 
-    def learn(self, pictures: Iterable[tuple[Item, Example]]) -> None:
+    def record_fingerprints(self, pictures: Iterable[tuple[ReviewItem, Example]]) -> None:
         """Record the fingerprints of pictures whose examples have digests, so as to recognise them if they move."""
         fingerprints = {}
         for item, example in pictures:
-            if item.cell in self.memory.fingerprints:
+            if item.path in self.memory.fingerprints:
                 continue
-            if fingerprint := take_fingerprint(item.path, digest=example.digest):
-                fingerprints[item.cell] = fingerprint
+            if fingerprint := take_fingerprint(item.file, digest=example.digest):
+                fingerprints[item.path] = fingerprint
         self.memory.add_fingerprints(fingerprints)
 
     # Listing the folders
 
-    def _list_pictures_at_start(self, table: Sheet) -> Rows:
+    def _list_pictures_at_start(self, table: EditableTable) -> PictureRows:
         """List the pictures and return the table's rows. For new DATA, decide whether its folders are classes."""
         listing = self.listing
         listing.read(ignore_folder_names=self._has_no_class_folders(), announce=True)
-        rows = Rows(table, listing, self._located)
+        rows = PictureRows(table, listing, self._located)
         rows.check()
         if listing.data_key in self.memory.class_folders:
             return rows
 
         classes = find_initial_classes(rows, listing)
         self.memory.add_class_folders({listing.data_key: classes})
-        if not classes and listing.by_folders and any(item.example.label for item in listing.items.values()):
+        if (
+            not classes
+            and listing.labels_are_folder_names
+            and any(item.example.label for item in listing.items.values())
+        ):
             listing.read(ignore_folder_names=True, announce=False)
-            rows = Rows(table, listing, self._located)
+            rows = PictureRows(table, listing, self._located)
         return rows
 
     def _list_pictures_again(self) -> None:
@@ -147,7 +151,7 @@ class LabelStore:
     def _with_current_table(self, action: Callable[[], _T], retries: int = _RETRIES) -> _T:
         """Bring the store up to date with the table on disk, and then run `action`."""
         try:
-            if self._must_reread or stamp(self.file) != self._editor.rows.sheet.stamp:
+            if self._must_reread or read_stamp(self.file) != self._editor.rows.table.stamp:
                 self._reread_table()
             if self._may_write:
                 self._editor.save()
@@ -155,24 +159,26 @@ class LabelStore:
         except BaseException as error:
             # The editor may now hold changes that never reached the file.
             self._must_reread = True
-            if isinstance(error, Overtaken) and retries:
+            if isinstance(error, WriteConflict) and retries:
                 return self._with_current_table(action, retries - 1)
             raise
 
     def _reread_table(self) -> None:
         """Read the table again, unless it seems that another program has not finished saving it."""
         earlier = self._editor
-        earlier_table = earlier.rows.sheet
-        table = Sheet(self.file, self.listing.table_options)
-        if not earlier_table.new:
-            is_incomplete = table.new or (table.stamp != earlier_table.stamp and table.is_cut_from(earlier_table))
+        earlier_table = earlier.rows.table
+        table = EditableTable(self.file, self.listing.table_options)
+        if not earlier_table.is_new:
+            is_incomplete = table.is_new or (
+                table.stamp != earlier_table.stamp and table.is_truncated_version_of(earlier_table)
+            )
             require(
                 not is_incomplete,
                 f"{self.file} is missing or only half saved; save or restore it, or run review again to take it as "
                 "it is.",
             )
 
-        rows = Rows(table, self.listing, self._located)
+        rows = PictureRows(table, self.listing, self._located)
         rows.check()
         editor = TableEditor(rows, self.notes_file, self.memory, earlier.journal, earlier.added_rows)
         self._load(editor, check_files=self._must_reread)
@@ -184,7 +190,7 @@ class LabelStore:
         """
         rows = editor.rows
         earlier_rows = self._editor.rows
-        was_saved_elsewhere = rows.sheet.stamp != earlier_rows.sheet.stamp
+        was_saved_elsewhere = rows.table.stamp != earlier_rows.table.stamp
 
         replaced_paths = find_replaced_files(editor) if check_files else set()
         self.replaced |= {rows.items[path].id for path in replaced_paths}
@@ -197,7 +203,7 @@ class LabelStore:
         editor.fingerprint_files(path for path in editor.recorded_paths() if path in rows.items)
 
         # No spreadsheet can have an earlier version of a new table open, so its first rows need no journal.
-        editor.pending.changes = {} if rows.sheet.new else imports
+        editor.pending.changes = {} if rows.table.is_new else imports
         if self._may_write:
             editor.save()
 
@@ -210,7 +216,7 @@ class LabelStore:
         self._adopt(editor, decisions)
         self._report(moves, restorations)
 
-    def _adopt(self, editor: TableEditor, decisions: dict[str, Decision]) -> None:
+    def _adopt(self, editor: TableEditor, decisions: dict[str, LabelDecision]) -> None:
         """Replace the store's pictures and decisions with those of a reading that is up to date."""
         rows = editor.rows
         items = {item.id: item for item in map(rows.item, rows.items)}
@@ -229,7 +235,7 @@ class LabelStore:
         self._editor = editor
         self._must_reread = False
 
-        self.listing.watch({os.path.dirname(item.path) for _, item in self._located.values() if item})  # noqa: PTH120
+        self.listing.watch({os.path.dirname(item.file) for _, item in self._located.values() if item})  # noqa: PTH120
         self._update_digit_keys(earlier_decisions, renames={})
 
     def _report(self, moves: dict[str, str], restorations: dict[str, RestoredDecision]) -> None:
@@ -241,7 +247,7 @@ class LabelStore:
                 "Open it again in your spreadsheet to see them."
             )
         if moved_paths := [path for path in moves.values() if self._editor.is_recorded(path)]:
-            names = some(moved_paths, 3)
+            names = short_list(moved_paths, 3)
             sentences.append(f"The decisions of pictures that were renamed or moved have followed them: {names}.")
         if sentences:
             changes = [
@@ -258,19 +264,19 @@ class LabelStore:
 
     # Writing decisions
 
-    def _apply_changes(self, changes: Mapping[str, tuple[Decision, Decision]]) -> list[str]:
+    def _apply_changes(self, changes: Mapping[str, tuple[LabelDecision, LabelDecision]]) -> list[str]:
         """Write and save the changes that are not stale, and return the ids of those that are."""
         editor = self._editor
         stale_ids = []
-        written: dict[str, Decision] = {}  # by id, as the table now gives them
+        written: dict[str, LabelDecision] = {}  # by id, as the table now gives them
         for id, (seen, new) in changes.items():
-            path = self.items[id].cell
+            path = self.items[id].path
             current = self[id]
             if not self.has(id) or _outcome(current) not in (_outcome(seen), _outcome(new)):
                 stale_ids.append(id)
             elif current != new:
                 spellings = self._spellings[id]
-                spellings[current] = editor.rows.cells(path)
+                spellings[current] = editor.rows.decision_cells(path)
                 editor.pending.changes[path] = editor.set_decision(path, new, spellings.get(new, ()))
                 written[id] = editor.decision(path)
         changed_paths = list(editor.pending.changes)
@@ -288,7 +294,7 @@ class LabelStore:
         self._update_digit_keys(earlier_decisions, _find_renames(earlier_decisions, written))
         return stale_ids
 
-    def _update_digit_keys(self, earlier_decisions: Mapping[str, Decision], renames: Mapping[str, str]) -> None:
+    def _update_digit_keys(self, earlier_decisions: Mapping[str, LabelDecision], renames: Mapping[str, str]) -> None:
         """Give digit keys to the classes that lack one, and remember them for the next run of the command."""
         classes = _classes_of(self.decisions)
         digit_classes = assign_digit_keys(self.memory.digit_classes, classes, _classes_of(earlier_decisions), renames)
@@ -297,7 +303,7 @@ class LabelStore:
             self.memory.save()
 
 
-def _read_decisions(editor: TableEditor) -> dict[str, Decision]:
+def _read_decisions(editor: TableEditor) -> dict[str, LabelDecision]:
     """Return by id the decisions that the notes and the rows give, for the pictures that are there."""
     decisions = {}
     for path in editor.recorded_paths():
@@ -308,12 +314,14 @@ def _read_decisions(editor: TableEditor) -> dict[str, Decision]:
     return decisions
 
 
-def _outcome(decision: Decision) -> tuple[str, bool]:
+def _outcome(decision: LabelDecision) -> tuple[str, bool]:
     """Return what a decision means for training: its label, and whether the picture is left out."""
     return decision.label, decision.source == LEFT_OUT
 
 
-def _find_renames(earlier_decisions: Mapping[str, Decision], written: Mapping[str, Decision]) -> dict[str, str]:
+def _find_renames(
+    earlier_decisions: Mapping[str, LabelDecision], written: Mapping[str, LabelDecision]
+) -> dict[str, str]:
     """Return the new label for each old one. Renaming a class is told by its pictures keeping their sources."""
     renames = {}
     for id, decision in written.items():
@@ -323,5 +331,5 @@ def _find_renames(earlier_decisions: Mapping[str, Decision], written: Mapping[st
     return renames
 
 
-def _classes_of(decisions: Mapping[str, Decision]) -> set[str]:
+def _classes_of(decisions: Mapping[str, LabelDecision]) -> set[str]:
     return {decision.label for decision in decisions.values()} - {""}

@@ -6,34 +6,34 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sightsmith.curation.label_table import check_files, path_cell
-from sightsmith.curation.labelling.file_stamps import stamp
+from sightsmith.curation.label_table import path_cell, require_pictures_on_disk
+from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import check_table_flags, read_layout, unlabelled_pictures
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.dataframes import Frame
+from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
 from sightsmith.datasets.sources.names import is_clutter, may_be_picture, nfc
-from sightsmith.datasets.sources.tables.locating import pictures_folder
+from sightsmith.datasets.sources.tables.locating import find_pictures_folder
 from sightsmith.support.console import warn
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 
 _MAX_PICTURES = 200_000
 _ID_LENGTH = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class ReviewItem:
     """One picture under review."""
 
     id: str
-    cell: str  # its path as the table writes it
+    path: str  # its path as the table writes it
     example: Example  # with the label that DATA gives it, if any
     split: str
 
     @property
-    def path(self) -> str:
+    def file(self) -> str:
         """The picture's file on disk."""
         return str(self.example)
 
@@ -53,7 +53,9 @@ class Listing:
     The pictures in the unlabelled folder have no label, even if that folder lies within DATA.
     """
 
-    def __init__(self, data: Path | Frame, unlabelled_folder: Path | None, table: Path, options: DataOptions) -> None:
+    def __init__(
+        self, data: Path | InMemoryTable, unlabelled_folder: Path | None, table: Path, options: DataOptions
+    ) -> None:
         data_path = data.resolve() if isinstance(data, Path) else None
         is_data_the_table = data_path == table.resolve()
         is_data_unlabelled = unlabelled_folder is not None and unlabelled_folder.resolve() == data_path
@@ -66,20 +68,20 @@ class Listing:
         # Flags such as --path-column describe DATA, so they apply to the table only if it is DATA.
         self.table_options = options if is_data_the_table else DataOptions()
         self.base = table.parent  # the folder that the table's paths are relative to
-        if folder_from_flag := pictures_folder(self.table_options, table.parent, None):
+        if folder_from_flag := find_pictures_folder(self.table_options, table.parent, None):
             self.base = folder_from_flag.path
         self._table_in_base = self.base / table.name
 
         # This names DATA in the memory file. It is relative to the table, so that the two can be moved together.
         self.data_key = str(self._data)
         if isinstance(self._data, Path):
-            self.data_key = str(self.cell(str(self._data / "_")))
+            self.data_key = str(self.table_path_of(str(self._data / "_")))
 
-        self.items: dict[str, Item] = {}  # by id
-        self.by_folders = False  # whether DATA's labels, if it has any, are only the names of its folders
+        self.items: dict[str, ReviewItem] = {}  # by id
+        self.labels_are_folder_names = False  # whether DATA's labels, if it has any, are only the names of its folders
         self._watched_states: dict[str, object] = {}  # by file or folder
 
-    def cell(self, file: str) -> str | None:
+    def table_path_of(self, file: str) -> str | None:
         """Return a file's path as the table writes it, or None if no table can hold its name."""
         return path_cell(file, self._table_in_base)
 
@@ -96,24 +98,26 @@ class Listing:
             layout.announce(notes=bool(layout.splits))
 
         pictures = self._examples_with_splits(layout, unlabelled)
-        check_files((example for example, _ in pictures), "review")
+        require_pictures_on_disk((example for example, _ in pictures), "review")
         # The two may overlap, so each is checked alone here. The label store checks the total.
         check_picture_count(max(len(unlabelled), len(pictures) - len(unlabelled)))
 
         items = {}
         unwritable_examples = []
         for example, split in pictures:
-            path = self.cell(str(example))
+            path = self.table_path_of(str(example))
             if path is None:
                 unwritable_examples.append(example)
             # Files found in folders exist, but a table may name missing ones.
-            elif self.by_folders or os.path.exists(str(example)):  # noqa: PTH110
-                item = Item(id_of(path), path, example, split)
+            elif self.labels_are_folder_names or os.path.exists(str(example)):  # noqa: PTH110
+                item = ReviewItem(id_of(path), path, example, split)
                 items[item.id] = item
         if unwritable_examples and announce:
-            warn(f"No table can hold the names {some(unwritable_examples, 3)}, so they are left out; rename them.")
+            warn(
+                f"No table can hold the names {short_list(unwritable_examples, 3)}, so they are left out; rename them."
+            )
 
-        self.watch({os.path.dirname(item.path) for item in items.values()})  # noqa: PTH120
+        self.watch({os.path.dirname(item.file) for item in items.values()})  # noqa: PTH120
         self.items = items
 
     def watch(self, locations: Iterable[str]) -> None:
@@ -132,21 +136,21 @@ class Listing:
             if not isinstance(root, Path):
                 continue
             if root.is_dir():
-                self.watch(map(str, Tree(root, self._options, depth=MAX_DEPTH).folders))
+                self.watch(map(str, Tree(root, self._options, depth=MAX_DEPTH).folders_by_path))
             else:
                 self.watch([str(root)])
 
     def _state_of(self, location: str) -> object:
         """Return a value that changes when a file does, or when a folder gains or loses a picture."""
         location = location or "."
-        location_stamp = stamp(location)
-        if location_stamp and location_stamp == stamp(self._table.parent):
+        location_stamp = read_stamp(location)
+        if location_stamp and location_stamp == read_stamp(self._table.parent):
             # Every decision changes the stamp of the table's own folder, so there the pictures' names are compared.
             names = os.listdir(location)  # noqa: PTH208
             return {name for name in names if may_be_picture(name) and not is_clutter(name)}
         return location_stamp
 
-    def _read_layout(self, data: Path | Frame, ignore_folder_names: bool) -> Layout:
+    def _read_layout(self, data: Path | InMemoryTable, ignore_folder_names: bool) -> Layout:
         """Read DATA as `train` would. With `ignore_folder_names`, labels that come only from folders are dropped."""
         try:
             layout = read_layout(data, self._options, need_labels=False)
@@ -156,8 +160,8 @@ class Listing:
                 raise
             layout = Layout()
         check_table_flags(self._options, layout)
-        self.by_folders = not (layout.from_table or self._options.label_from)
-        if not (ignore_folder_names and self.by_folders and isinstance(data, Path)):
+        self.labels_are_folder_names = not (layout.from_table or self._options.label_from)
+        if not (ignore_folder_names and self.labels_are_folder_names and isinstance(data, Path)):
             return layout
 
         # What the layout left out, such as masks, stays out. The separator lets one test match files and folders.
@@ -172,10 +176,10 @@ class Listing:
         pictures = []
         for split, split_pictures in layout.splits.items():
             require(
-                not split_pictures.several,
+                not split_pictures.multi_label,
                 f"{self._data} has several labels to a picture; review takes one, audit any.",
             )
-            for example in split_pictures.listed().examples:
+            for example in split_pictures.as_listed().examples:
                 pictures.append((replace(example, group=example.group or example.subject), split))
 
         for example in layout.unlabelled + unlabelled:

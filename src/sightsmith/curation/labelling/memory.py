@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith.curation.labelling.fingerprints import FileFingerprint
-from sightsmith.datasets.random_draws import memory_file, remembered
+from sightsmith.datasets.random_draws import memory_file, read_memory_file
 from sightsmith.support.files import make_folder, write_failure
 
 # The kinds of fact, as the file names them.
@@ -34,7 +34,7 @@ class ReviewMemory:
         self._unsaved_lines: list[str] = []
         self._must_overwrite = is_table_new
 
-        stored_facts = remembered(table)
+        stored_facts = read_memory_file(table)
         self._facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         if is_table_new:
             # The draws stay, because `--list` draws pictures before there is a table.

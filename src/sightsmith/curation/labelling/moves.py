@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from sightsmith.curation.labelling.editor import TableEditor
-from sightsmith.curation.labelling.file_stamps import stamp
+from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.fingerprints import FileFingerprint, take_fingerprint
-from sightsmith.curation.labelling.listing import Item, Listing, id_of
+from sightsmith.curation.labelling.listing import Listing, ReviewItem, id_of
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import may_be_picture
@@ -26,7 +26,7 @@ def find_replaced_files(editor: TableEditor) -> set[str]:
         previous = editor.memory.fingerprints.get(path)
         if not previous:
             continue
-        current = take_fingerprint(item.path, previous)
+        current = take_fingerprint(item.file, previous)
         if current and current != previous:
             editor.pending.fingerprints[path] = current
             if current.digest != previous.digest:
@@ -35,7 +35,7 @@ def find_replaced_files(editor: TableEditor) -> set[str]:
 
 
 def follow_moves(
-    editor: TableEditor, listing: Listing, replaced_paths: set[str], located: dict[str, tuple[str, Item | None]]
+    editor: TableEditor, listing: Listing, replaced_paths: set[str], located: dict[str, tuple[str, ReviewItem | None]]
 ) -> dict[str, str]:
     """Give the rows and notes of moved pictures their new paths. Return the new path for each old one.
 
@@ -51,9 +51,9 @@ def follow_moves(
         return {}
 
     candidates = {
-        path: item.path for path, item in items.items() if path not in recorded_paths or path in replaced_paths
+        path: item.file for path, item in items.items() if path not in recorded_paths or path in replaced_paths
     }
-    if not listing.by_folders:
+    if not listing.labels_are_folder_names:
         # DATA may be only a table, with no folder whose files are listed, so look near where the pictures were.
         nearby_files = _files_near([path for path in lost_paths if path in fingerprints], listing)
         candidates |= {path: file for path, file in nearby_files.items() if path not in recorded_paths}
@@ -67,7 +67,7 @@ def follow_moves(
 
     _apply_moves(editor, moves)
     for path in set(moves.values()) - items.keys():
-        items[path] = Item(id_of(path), path, Example(path, "", candidates[path]), "train")
+        items[path] = ReviewItem(id_of(path), path, Example(path, "", candidates[path]), "train")
         located[path] = path, items[path]
     return moves
 
@@ -81,7 +81,7 @@ def _files_near(paths: Iterable[str], listing: Listing) -> dict[str, str]:
         for file, _ in Tree(folder, depth=2).root.all_files():
             if not may_be_picture(Path(file).name):
                 continue
-            if path := listing.cell(file):
+            if path := listing.table_path_of(file):
                 files[path] = file
     return files
 
@@ -123,7 +123,7 @@ def _group_by_digest(
     """Return the candidates' paths by digest. Only files of these sizes are read, since no other can match."""
     paths_by_digest = defaultdict(list)
     for path, file in candidates.items():
-        file_stamp = stamp(file)
+        file_stamp = read_stamp(file)
         if not file_stamp or file_stamp.size not in sizes:
             continue
         if fingerprint := take_fingerprint(file, fingerprints.get(path)):

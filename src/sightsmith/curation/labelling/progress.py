@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.curation.labelling.rows import Decision
+from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.session import ReviewSession, is_decided, limit_training_labels
 from sightsmith.support.intervals import effective_count, wilson_interval
 
@@ -31,7 +31,7 @@ def measure_progress(session: ReviewSession) -> dict[str, Any]:
     }
 
 
-def _fair_sample(session: ReviewSession, decisions: Mapping[str, Decision]) -> list[str]:
+def _fair_sample(session: ReviewSession, decisions: Mapping[str, LabelDecision]) -> list[str]:
     """Return the ids of the pictures that were not chosen for being hard.
 
     Those are the start of the store's random order, as far as it has been decided, and the pictures that DATA labels.

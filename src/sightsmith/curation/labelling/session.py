@@ -8,17 +8,23 @@ from itertools import zip_longest
 from random import Random
 from typing import Any
 
-from sightsmith.curation.labelling.choosing import MOST_CANDIDATES, MOST_TAUGHT, RANDOM_SHARE, Heads, choose
+from sightsmith.curation.labelling.choosing import (
+    MAX_CANDIDATES,
+    MAX_TRAINING_LABELS,
+    RANDOM_SHARE,
+    ReviewHeads,
+    choose_batch,
+)
 from sightsmith.curation.labelling.feature_worker import FeatureWorker
 from sightsmith.curation.labelling.label_store import LabelStore
-from sightsmith.curation.labelling.rows import Decision
+from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.datasets.random_draws import draw_key
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.features.frozen import frozen_network
 from sightsmith.features.head import views_of
-from sightsmith.features.neighbours import nearest
+from sightsmith.features.neighbours import find_most_similar
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.errors import WriteFailure, require
@@ -37,10 +43,10 @@ class ReviewSession:
         self.features = features
         self.max_pixels = max_pixels
         self.lock = threading.Lock()  # It must be held to refresh the store or to write to it.
-        self.head_fitter = Heads(views_of(features.extractor.network))
+        self.head_fitter = ReviewHeads(views_of(features.extractor.network))
         self._last_random_id = ""  # the greatest id that has been offered as a random draw
 
-    def refresh(self) -> dict[str, Decision]:
+    def refresh(self) -> dict[str, LabelDecision]:
         """Take in any changes to the table and the folders, and return the decisions by id. They will not change."""
         with self.lock:
             self.store.refresh(folders=True)
@@ -73,7 +79,7 @@ class ReviewSession:
             if id != query_id and id in features.examples and not is_decided(decisions.get(id))
         ]
         [query_row] = features.rows([query_id])
-        neighbours = nearest(
+        neighbours = find_most_similar(
             query_row,
             lambda span: features.rows(candidate_ids[span]),
             len(candidate_ids),
@@ -81,7 +87,7 @@ class ReviewSession:
             count,
         )
 
-        label = decisions.get(query_id, Decision()).label
+        label = decisions.get(query_id, LabelDecision()).label
         suggested = [label] if label else []
         entries = [self.entry(candidate_ids[index], reason="like", suggested=suggested) for index, _ in neighbours]
         self._record_random_draws(entries)
@@ -107,13 +113,13 @@ class ReviewSession:
 
     def entry(self, id: str, **details: Any) -> dict[str, Any]:
         """Return a picture as the page is told of it, with any further details."""
-        return {"id": id, "path": self.store.items[id].path, "decision": self.store[id], **details}
+        return {"id": id, "path": self.store.items[id].file, "decision": self.store[id], **details}
 
     def unreadable_pictures(self) -> dict[str, str]:
         """Return by id why each picture that is still there cannot be read."""
         return {id: reason for id, reason in list(self.features.unreadable.items()) if self.store.has(id)}
 
-    def usable_labels(self, decisions: Mapping[str, Decision], with_test_split: bool = False) -> dict[str, str]:
+    def usable_labels(self, decisions: Mapping[str, LabelDecision], with_test_split: bool = False) -> dict[str, str]:
         """Return by id the labels of the pictures that have features: first DATA's, then the user's, the latest last.
 
         By default the test split is left out, so that it has no influence on which pictures are chosen.
@@ -137,20 +143,20 @@ class ReviewSession:
         return group_from_data or self.features.group_ids.get(id) or self.features.examples[id].digest.hex()
 
     def _choose_entries(
-        self, candidate_ids: list[str], decisions: Mapping[str, Decision], count: int
+        self, candidate_ids: list[str], decisions: Mapping[str, LabelDecision], count: int
     ) -> list[dict[str, Any]]:
         """Choose a batch by active learning, from candidates that are in the store's random order."""
         if not candidate_ids:
             return []
         # The share is counted on from the decisions so far, so that even batches of one picture get their part of it.
         random_count = round(RANDOM_SHARE * (len(decisions) + count)) - round(RANDOM_SHARE * len(decisions))
-        max_candidates = max(MOST_CANDIDATES, 2 * count)
+        max_candidates = max(MAX_CANDIDATES, 2 * count)
         if len(candidate_ids) > max_candidates:
             sample = Random(len(decisions)).sample(candidate_ids[random_count:], max_candidates - random_count)
             candidate_ids = candidate_ids[:random_count] + sample
 
         labels = limit_training_labels(self.usable_labels(decisions))
-        choices = choose(
+        choices = choose_batch(
             self.head_fitter,
             labelled_rows=self.features.rows(list(labels)),
             labels=list(labels.values()),
@@ -209,14 +215,14 @@ def open_session(
     return ReviewSession(store, FeatureWorker(store, items, extractor, find_groups), decoding.max_pixels)
 
 
-def is_decided(decision: Decision | None) -> bool:
+def is_decided(decision: LabelDecision | None) -> bool:
     """Return whether a picture needs no more labelling, because it has a label or is left out."""
     return decision is not None and (bool(decision.label) or decision.source == LEFT_OUT)
 
 
 def limit_training_labels(labels: dict[str, str]) -> dict[str, str]:
     """Return no more labels than a head is fitted on: the latest few of every class, and then the latest of any."""
-    if len(labels) <= MOST_TAUGHT:
+    if len(labels) <= MAX_TRAINING_LABELS:
         return labels
     reserved_ids, other_ids = [], []
     class_counts = Counter[str]()
@@ -226,4 +232,4 @@ def limit_training_labels(labels: dict[str, str]) -> dict[str, str]:
             reserved_ids.append(id)
         else:
             other_ids.append(id)
-    return {id: labels[id] for id in (reserved_ids + other_ids)[:MOST_TAUGHT]}
+    return {id: labels[id] for id in (reserved_ids + other_ids)[:MAX_TRAINING_LABELS]}

@@ -5,22 +5,22 @@ from typing import NamedTuple
 
 from sightsmith.curation.labelling.editor import TableEditor
 from sightsmith.curation.labelling.listing import id_of
-from sightsmith.curation.labelling.rows import Decision, Rows
+from sightsmith.curation.labelling.picture_rows import LabelDecision, PictureRows
 
 
 class RestoredDecision(NamedTuple):
     """What the other program's save said about a picture, and the decision that review wrote back over that."""
 
-    overwritten: Decision
-    restored: Decision
+    overwritten: LabelDecision
+    restored: LabelDecision
 
 
 def write_back_decisions(
     editor: TableEditor,
-    earlier_rows: Rows,
+    earlier_rows: PictureRows,
     moves: Mapping[str, str],
     known_ids: Container[str],
-    decisions: Mapping[str, Decision],
+    decisions: Mapping[str, LabelDecision],
 ) -> dict[str, RestoredDecision]:
     """Write the lost decisions into a new reading of the table, and return them by path.
 
@@ -28,7 +28,7 @@ def write_back_decisions(
     still know a moved picture by its old path.
     """
     rows = editor.rows
-    lost_paths = editor.journal.find_lost_decisions(lambda path: rows.cells(moves.get(path, path)))
+    lost_paths = editor.journal.find_lost_decisions(lambda path: rows.decision_cells(moves.get(path, path)))
     lost_paths = [path for path in lost_paths if id_of(path) in known_ids]
 
     # A single missing decision may as well have been deleted on purpose. That is taken to be so if the save added
@@ -42,17 +42,17 @@ def write_back_decisions(
     for old_path in lost_paths:
         path = moves.get(old_path, old_path)
         if path in rows.items:
-            decision = decisions.get(id_of(old_path), Decision())
+            decision = decisions.get(id_of(old_path), LabelDecision())
             restorations[path] = RestoredDecision(overwritten=rows.decision(path), restored=decision)
             editor.set_decision(path, decision)
     return restorations
 
 
-def _cell_texts(rows: Rows, excluded_path: str) -> set[tuple[str, str]]:
+def _cell_texts(rows: PictureRows, excluded_path: str) -> set[tuple[str, str]]:
     """Return each filled cell as its picture's path and its text, except one picture's. A header has an empty path."""
-    texts = {("", header) for header in rows.sheet.header if header}
-    for path, row_numbers in rows.numbers.items():
+    texts = {("", header) for header in rows.table.header if header}
+    for path, row_numbers in rows.row_numbers.items():
         if path != excluded_path:
             for number in row_numbers:
-                texts.update((path, text) for text in rows.sheet.rows[number] if text)
+                texts.update((path, text) for text in rows.table.rows[number] if text)
     return texts

@@ -15,7 +15,7 @@ from PIL import Image
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.components import Pair
-from sightsmith.images.decoding import opened
+from sightsmith.images.decoding import open_header
 
 _MAX_GAP_SECONDS = 10  # A longer pause between two frames ends a sequence.
 _MAX_BURST_FRAMES = 60  # A longer sequence is no burst but a session, as in a studio.
@@ -35,7 +35,7 @@ class _TimedFrame(NamedTuple):
     example_index: int
 
 
-def successive(examples: Sequence[Example], max_pixels: int) -> dict[Pair, float]:
+def find_successive_frames(examples: Sequence[Example], max_pixels: int) -> dict[Pair, float]:
     """Return the pairs of successive frames that may be part of a burst, with the seconds between the two.
 
     Both frames of a pair come from the same camera and have the same labels.
@@ -57,7 +57,7 @@ def _frames_by_camera(examples: Sequence[Example], max_pixels: int) -> list[list
     frames = defaultdict[Hashable, list[_TimedFrame]](list)
     for index, example in enumerate(examples):
         # A picture whose EXIF data is damaged, or has no time, is simply in no burst.
-        with suppress(Exception), opened(example.source, max_pixels) as picture:
+        with suppress(Exception), open_header(example.source, max_pixels) as picture:
             tags = _read_exif(picture)
             photo_tags = tags.get_ifd(_EXIF_DIRECTORY)
             time = datetime.strptime(photo_tags[_DATE_TIME_ORIGINAL].strip("\0 "), "%Y:%m:%d %H:%M:%S")

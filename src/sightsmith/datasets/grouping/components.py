@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 Pair = tuple[int, int]
 
 
-def families(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
+def connected_components(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
     """Return the connected components of the indices below `count`, found by union-find.
 
     Each component is in rising order, and the components are in the order of their first members.
@@ -31,17 +31,17 @@ def families(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
     return list(members_by_root.values())
 
 
-def connected_sets(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
+def find_clusters(count: int, pairs: Iterable[Pair]) -> list[list[int]]:
     """Return the clusters: the connected components that have more than one member."""
-    return [component for component in families(count, pairs) if len(component) > 1]
+    return [component for component in connected_components(count, pairs) if len(component) > 1]
 
 
 def component_ids(count: int, pairs: Iterable[Pair]) -> dict[int, int]:
     """Return the ID of each index's component, which is that component's first member."""
-    return {index: component[0] for component in families(count, pairs) for index in component}
+    return {index: component[0] for component in connected_components(count, pairs) for index in component}
 
 
-def equal_pairs(keys: Iterable[Hashable]) -> list[Pair]:
+def pairs_with_equal_keys(keys: Iterable[Hashable]) -> list[Pair]:
     """Pair the index of each repeated key with the index at which that key first appears. Empty keys match nothing."""
     first_indices: dict[Hashable, int] = {}
     pairs = []

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import Pair, connected_sets, equal_pairs, pairs_within
+from sightsmith.datasets.grouping.components import Pair, find_clusters, pairs_with_equal_keys, pairs_within
 from sightsmith.datasets.grouping.look_alikes import (
     SMALL_CLUSTER,
     all_orientations,
@@ -26,7 +26,7 @@ from sightsmith.datasets.grouping.look_alikes import (
     thumbnails_of,
 )
 from sightsmith.datasets.reader import Reader
-from sightsmith.images.decoding import opened
+from sightsmith.images.decoding import open_header
 from sightsmith.support.errors import UnreadablePicture
 from sightsmith.support.parallel import ordered_map
 
@@ -52,7 +52,7 @@ class CopyClusters:
 
 def find_copies(examples: Sequence[Example], reader: Reader, any_orientation: bool = True) -> CopyClusters:
     """Find the copies among checked examples. Without `any_orientation`, a mirrored or turned picture is no copy."""
-    same_bytes = equal_pairs(example.digest for example in examples)
+    same_bytes = pairs_with_equal_keys(example.digest for example in examples)
 
     # Of files with the same bytes, only the first needs to be compared with other pictures.
     duplicates = {second for _, second in same_bytes}
@@ -60,7 +60,7 @@ def find_copies(examples: Sequence[Example], reader: Reader, any_orientation: bo
     thumbnails = thumbnails_of([examples[index] for index in distinct])
     look_alikes = [
         [distinct[member] for member in cluster]
-        for cluster in connected_sets(len(distinct), find_look_alike_pairs(thumbnails))
+        for cluster in find_clusters(len(distinct), find_look_alike_pairs(thumbnails))
     ]
 
     def copy_pairs_within(cluster: list[int]) -> list[Pair]:
@@ -69,8 +69,8 @@ def find_copies(examples: Sequence[Example], reader: Reader, any_orientation: bo
 
     same_pixels = [pair for pairs in ordered_map(copy_pairs_within, look_alikes, reader.workers) for pair in pairs]
     return CopyClusters(
-        copies=connected_sets(len(examples), same_bytes + same_pixels),
-        look_alikes=connected_sets(len(examples), same_bytes + pairs_within(look_alikes)),
+        copies=find_clusters(len(examples), same_bytes + same_pixels),
+        look_alikes=find_clusters(len(examples), same_bytes + pairs_within(look_alikes)),
     )
 
 
@@ -111,7 +111,7 @@ class _LazyPicture:
     @cached_property
     def encoding(self) -> _FileEncoding:
         """The picture's size and compression, from its header."""
-        with opened(self.source, self.reader.decoding.max_pixels) as header:
+        with open_header(self.source, self.reader.decoding.max_pixels) as header:
             if header.format in _LOSSLESS_FORMATS:
                 return _FileEncoding(sorted(header.size), "")
             return _FileEncoding(sorted(header.size), f"{header.format} {getattr(header, 'quantization', '')}")
@@ -119,7 +119,7 @@ class _LazyPicture:
     @cached_property
     def pixels(self) -> np.ndarray:
         """The picture's pixels, decoded large enough to be halved for the comparison."""
-        return np.asarray(self.reader.decoded(self.source, 2 * _MAX_COMPARED_SIDE))
+        return np.asarray(self.reader.decode_preview(self.source, 2 * _MAX_COMPARED_SIDE))
 
 
 def _find_copy_pairs(look_alikes: Sequence[Example], reader: Reader, any_orientation: bool) -> list[Pair]:

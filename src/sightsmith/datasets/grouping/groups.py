@@ -13,16 +13,22 @@ from statistics import median
 from typing import Annotated
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import Pair, component_ids, equal_pairs, families, pairs_within
+from sightsmith.datasets.grouping.components import (
+    Pair,
+    component_ids,
+    connected_components,
+    pairs_with_equal_keys,
+    pairs_within,
+)
 from sightsmith.datasets.grouping.copies import find_conflicts, find_copies
 from sightsmith.datasets.grouping.crowds import find_crowded
 from sightsmith.datasets.reader import Reader
 from sightsmith.images.decoding import upright_size
 from sightsmith.support.console import warn
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 from sightsmith.support.options import Option
 
-MOST_SEARCHED = 50_000  # A data set with more pictures is not searched for bursts and repeated shots.
+MAX_SEARCHED_PICTURES = 50_000  # A data set with more pictures is not searched for bursts and repeated shots.
 _MIN_SEARCHED_SIDE = 48  # Smaller pictures have too little fine structure for that search.
 _SIZE_SAMPLE = 20  # Whether the pictures are that small is judged from at most this many.
 
@@ -36,22 +42,24 @@ FindGroups = Annotated[bool, Option("Keep bursts and repeated shots of one objec
 
 
 @dataclass(frozen=True)
-class Settled:
+class GroupedExamples:
     """Examples that have been assigned their groups, and what else was learnt on the way."""
 
     examples: list[Example]
-    doubts: list[str]  # Sentences that say why a score on these pictures may mislead.
+    caveats: list[str]  # Sentences that say why a score on these pictures may mislead.
     copies: list[list[int]]  # The clusters of true copies, as indices into `examples`.
 
 
-def settle(examples: Sequence[Example], reader: Reader, search: bool = True, quiet: bool = False) -> Settled:
+def assign_groups(
+    examples: Sequence[Example], reader: Reader, search: bool = True, quiet: bool = False
+) -> GroupedExamples:
     """Assign each checked example its group, by joining the data's own groups and the copies.
 
     With `search`, bursts and repeated shots are joined too. `quiet` leaves out the warning about copies whose labels
     differ.
     """
     if not examples:
-        return Settled([], [], [])
+        return GroupedExamples([], [], [])
     clusters = find_copies(examples, reader)
     crowded = find_crowded(examples, clusters.look_alikes)
     if not quiet:
@@ -65,8 +73,8 @@ def settle(examples: Sequence[Example], reader: Reader, search: bool = True, qui
 
     caveats = []
     least_grades = [0] * len(examples)
-    if search and can_search() and _are_large_enough(examples, reader.decoding.max_pixels):
-        if len(examples) <= MOST_SEARCHED:
+    if search and can_search_for_shots() and _are_large_enough(examples, reader.decoding.max_pixels):
+        if len(examples) <= MAX_SEARCHED_PICTURES:
             # This is imported late because it needs OpenCV, which the light runtime lacks.
             from sightsmith.datasets.grouping.repeated_shots import find_shots
 
@@ -76,7 +84,9 @@ def settle(examples: Sequence[Example], reader: Reader, search: bool = True, qui
             caveats = shots.caveats
             least_grades = shots.least_grades
         elif not any(example.group or example.subject for example in examples):
-            caveats = [f"Over {MOST_SEARCHED:,} pictures are not searched for repeated shots; give them groups."]
+            caveats = [
+                f"Over {MAX_SEARCHED_PICTURES:,} pictures are not searched for repeated shots; give them groups."
+            ]
 
     group_ids, reasons = _join_groups(examples, pairs_by_reason)
     grouped_examples = [
@@ -89,15 +99,15 @@ def settle(examples: Sequence[Example], reader: Reader, search: bool = True, qui
         )
         for index, example in enumerate(examples)
     ]
-    return Settled(grouped_examples, caveats, clusters.copies)
+    return GroupedExamples(grouped_examples, caveats, clusters.copies)
 
 
-def can_search() -> bool:
+def can_search_for_shots() -> bool:
     """Return whether OpenCV is installed, which the search for bursts and repeated shots needs."""
     return find_spec("cv2") is not None
 
 
-def found_groups(examples: Iterable[Example]) -> list[list[Example]]:
+def list_found_groups(examples: Iterable[Example]) -> list[list[Example]]:
     """Return the groups that the data's own groups do not account for, with those of mere copies last."""
     members_by_id = defaultdict(list)
     for example in examples:
@@ -109,7 +119,9 @@ def found_groups(examples: Iterable[Example]) -> list[list[Example]]:
 
 def _join_groups(examples: Sequence[Example], pairs_by_reason: dict[str, list[Pair]]) -> tuple[list[str], list[str]]:
     """Join the data's own groups and these pairs, and return each example's `group_id` and `grouping_reason`."""
-    pairs = equal_pairs(example.group for example in examples) + equal_pairs(example.subject for example in examples)
+    pairs = pairs_with_equal_keys(example.group for example in examples) + pairs_with_equal_keys(
+        example.subject for example in examples
+    )
 
     # A reason counts only where it joins pictures that the data and the earlier reasons have left apart.
     reason_by_index = {}
@@ -124,7 +136,7 @@ def _join_groups(examples: Sequence[Example], pairs_by_reason: dict[str, list[Pa
 
     group_ids = [""] * len(examples)
     reasons = [""] * len(examples)
-    for group in families(len(examples), pairs):
+    for group in connected_components(len(examples), pairs):
         group_id = _name_group([examples[index] for index in group])
         group_reasons = [reason_by_index[index] for index in group if index in reason_by_index]
         main_reason = min(group_reasons, key=_REASON_PRIORITY.index, default="")
@@ -158,5 +170,5 @@ def _warn_of_conflicts(examples: Sequence[Example], conflicts: list[list[int]]) 
     if descriptions:
         warn(
             f"The same picture is in two classes, or has two values ({len(descriptions):,} in all): "
-            f"{some(sorted(descriptions), 2)}. `sightsmith audit` lists them."
+            f"{short_list(sorted(descriptions), 2)}. `sightsmith audit` lists them."
         )

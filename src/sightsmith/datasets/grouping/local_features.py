@@ -54,7 +54,7 @@ def compute_detail_maps(examples: Sequence[Example], reader: Reader) -> list[np.
     """Return the detail map of each checked example."""
 
     def compute(example: Example) -> list[np.ndarray]:
-        return [_detail_map(reader.at_least(example, _DECODED_SIDE))]
+        return [_detail_map(reader.read_preview(example, _DECODED_SIDE))]
 
     key_prefix = f"detail 1 {cv2.__version__} {reader.preprocessing.levels}".encode()
     keyed_examples = [(key_prefix + example.digest, example) for example in examples]
@@ -125,7 +125,7 @@ def _map_with_cache(
         missing_items = {key: item for key, item in batch if key not in entries}
         results = ordered_map(compute_as_bytes, missing_items.values(), workers, 8)
         new_entries = dict(zip(missing_items, results, strict=True))
-        cache.keep(new_entries)
+        cache.store(new_entries)
 
         entries |= new_entries
         for key, _ in batch:

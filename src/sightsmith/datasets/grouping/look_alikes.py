@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import Pair, families
+from sightsmith.datasets.grouping.components import Pair, connected_components
 from sightsmith.datasets.grouping.signatures import THUMBNAIL_SIDE
 
 SMALL_CLUSTER = 10  # Up to this many look-alikes may well show one object.
@@ -59,12 +59,12 @@ def find_look_alike_pairs(thumbnails: np.ndarray) -> list[Pair]:
     # The members of a large component are all of each other's nearest neighbours, which hides any match outside it.
     # So while there is a large one, the search is repeated among one representative of each component.
     representatives = list(range(len(thumbnails)))
-    components = families(len(thumbnails), pairs)
+    components = connected_components(len(thumbnails), pairs)
     while len(components) > 1 and any(len(component) > _NEIGHBOURS for component in components):
         representatives = [representatives[component[0]] for component in components]
         new_pairs = _match_neighbours(thumbnails[representatives])
         pairs += [(representatives[first], representatives[second]) for first, second in new_pairs]
-        components = families(len(representatives), new_pairs)
+        components = connected_components(len(representatives), new_pairs)
     return pairs
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.components import Pair, equal_pairs, families
-from sightsmith.datasets.grouping.groups import MOST_SEARCHED, can_search
+from sightsmith.datasets.grouping.components import Pair, connected_components, pairs_with_equal_keys
+from sightsmith.datasets.grouping.groups import MAX_SEARCHED_PICTURES, can_search_for_shots
 from sightsmith.datasets.grouping.look_alikes import SMALL_CLUSTER, find_look_alike_pairs, thumbnails_of
 from sightsmith.datasets.grouping.signatures import short_digest
 from sightsmith.datasets.reader import Reader
@@ -24,7 +24,7 @@ _DIGEST_DTYPE = "S16"  # A stored digest is 16 hexadecimal digits.
 
 
 @dataclass(frozen=True)
-class Traces:
+class PictureSignatures:
     """What is stored of some pictures in order to recognise them later. The arrays have one entry for each picture."""
 
     digests: np.ndarray
@@ -32,10 +32,12 @@ class Traces:
     thumbnails: np.ndarray  # This array stops after the first `_MAX_THUMBNAILS` pictures.
     crowded: np.ndarray  # See `Example.crowded`.
     least_grades: np.ndarray  # See `Example.least_grade`.
-    details: dict[int, np.ndarray]  # The detail maps of the pictures that were searched for repeated shots, by index.
+    detail_maps: dict[
+        int, np.ndarray
+    ]  # The detail maps of the pictures that were searched for repeated shots, by index.
 
     @classmethod
-    def of(cls, examples: Sequence[Example], reader: Reader | None) -> "Traces":
+    def from_examples(cls, examples: Sequence[Example], reader: Reader | None) -> "PictureSignatures":
         """Take the signatures of checked examples. Without a `reader`, other shots of them will not be recognised."""
         return cls(
             digests=np.array([short_digest(example) for example in examples], _DIGEST_DTYPE),
@@ -43,31 +45,31 @@ class Traces:
             thumbnails=thumbnails_of(examples[:_MAX_THUMBNAILS]),
             crowded=np.array([example.crowded for example in examples], bool),
             least_grades=np.array([example.least_grade for example in examples], np.uint8),
-            details=_detail_maps(dict(enumerate(examples)), reader) if reader else {},
+            detail_maps=_detail_maps(dict(enumerate(examples)), reader) if reader else {},
         )
 
     def __len__(self) -> int:
         return len(self.digests)
 
-    def __add__(self, other: "Traces") -> "Traces":
+    def __add__(self, other: "PictureSignatures") -> "PictureSignatures":
         """Return these signatures followed by the others, within the limits on thumbnails and detail maps."""
         thumbnails = self.thumbnails
         if len(thumbnails) == len(self):  # Otherwise the other thumbnails would land at the wrong indices.
             thumbnails = np.concatenate([thumbnails, other.thumbnails])[:_MAX_THUMBNAILS]
 
         # Runs that start from one another have mostly the same pictures, and one detail map of each file is enough.
-        digests_with_maps = {self.digests[index] for index in self.details}
-        new_indices = [index for index in other.details if other.digests[index] not in digests_with_maps]
-        room = MOST_SEARCHED - len(self.details)
-        new_maps = {len(self) + index: other.details[index] for index in new_indices[:room]}
+        digests_with_maps = {self.digests[index] for index in self.detail_maps}
+        new_indices = [index for index in other.detail_maps if other.digests[index] not in digests_with_maps]
+        room = MAX_SEARCHED_PICTURES - len(self.detail_maps)
+        new_maps = {len(self) + index: other.detail_maps[index] for index in new_indices[:room]}
 
-        return Traces(
+        return PictureSignatures(
             digests=np.concatenate([self.digests, other.digests]),
             groups=np.concatenate([self.groups, other.groups]),
             thumbnails=thumbnails,
             crowded=np.concatenate([self.crowded, other.crowded]),
             least_grades=np.concatenate([self.least_grades, other.least_grades]),
-            details=self.details | new_maps,
+            detail_maps=self.detail_maps | new_maps,
         )
 
     def has_files(self, examples: Sequence[Example]) -> np.ndarray:
@@ -84,7 +86,7 @@ class OverlapLink:
     known: list[int]  # Indices into the stored signatures.
 
 
-def find_overlap(known: Traces, examples: Sequence[Example], reader: Reader) -> list[OverlapLink]:
+def find_overlap(known: PictureSignatures, examples: Sequence[Example], reader: Reader) -> list[OverlapLink]:
     """Link new examples to the known pictures that they belong with. Unreadable ones are not compared by their looks.
 
     Other shots are looked for only among the examples that `assign_groups` has searched for repeated shots. A linked
@@ -103,15 +105,15 @@ def find_overlap(known: Traces, examples: Sequence[Example], reader: Reader) -> 
     return links + _link_rest_of_groups(links, examples)
 
 
-def _link_by_digests(known: Traces, examples: Sequence[Example]) -> Iterator[OverlapLink]:
+def _link_by_digests(known: PictureSignatures, examples: Sequence[Example]) -> Iterator[OverlapLink]:
     """Link the pictures that have the same content, or to which the data gave the same group or subject."""
     file_digests = known.digests.tolist() + [_file_digest(example) for example in examples]
     group_digests = known.groups.tolist() + [_group_digest(example) for example in examples]
-    pairs = equal_pairs(file_digests) + equal_pairs(group_digests)
+    pairs = pairs_with_equal_keys(file_digests) + pairs_with_equal_keys(group_digests)
     return _links_from_pairs(pairs, len(known), range(len(examples)))
 
 
-def _link_by_thumbnails(known: Traces, examples: dict[int, Example]) -> Iterator[OverlapLink]:
+def _link_by_thumbnails(known: PictureSignatures, examples: dict[int, Example]) -> Iterator[OverlapLink]:
     """Link the pictures whose thumbnails match, except within a crowd of objects that are made alike."""
     if not examples or not len(known.thumbnails):
         return
@@ -127,9 +129,11 @@ def _link_by_thumbnails(known: Traces, examples: dict[int, Example]) -> Iterator
             yield link
 
 
-def _link_by_local_features(known: Traces, examples: dict[int, Example], reader: Reader) -> Iterator[OverlapLink]:
+def _link_by_local_features(
+    known: PictureSignatures, examples: dict[int, Example], reader: Reader
+) -> Iterator[OverlapLink]:
     """Link each picture that is another shot of a known picture's object."""
-    if not known.details or not can_search():
+    if not known.detail_maps or not can_search_for_shots():
         return
     new_maps = _detail_maps(examples, reader)
     if not new_maps:
@@ -139,9 +143,9 @@ def _link_by_local_features(known: Traces, examples: dict[int, Example], reader:
     from sightsmith.datasets.grouping.shot_matching import find_graded_pairs
 
     # The known and the new pictures are searched as one list, and `indices` leads back to each one's own index.
-    indices = [*known.details, *new_maps]
-    features = compute_local_features([*known.details.values(), *new_maps.values()], reader.workers)
-    graded_pairs = find_graded_pairs(features, reader.workers, known_count=len(known.details))
+    indices = [*known.detail_maps, *new_maps]
+    features = compute_local_features([*known.detail_maps.values(), *new_maps.values()], reader.workers)
+    graded_pairs = find_graded_pairs(features, reader.workers, known_count=len(known.detail_maps))
     grades_by_new_index = defaultdict[int, dict[int, int]](dict)
     for (known_member, new_member), grade in graded_pairs.items():
         grades_by_new_index[indices[new_member]][indices[known_member]] = grade
@@ -155,7 +159,7 @@ def _link_by_local_features(known: Traces, examples: dict[int, Example], reader:
             yield OverlapLink([new_index], [index for index, grade in grades.items() if grade >= required_grade])
 
 
-def _include_identical_files(links: Sequence[OverlapLink], known: Traces) -> list[OverlapLink]:
+def _include_identical_files(links: Sequence[OverlapLink], known: PictureSignatures) -> list[OverlapLink]:
     """Extend each link to all known pictures that have the same content as one that it has already.
 
     One file can be stored several times, and each entry may have had a different role in training.
@@ -193,7 +197,7 @@ def _links_from_pairs(pairs: list[Pair], known_count: int, new_indices: Sequence
 
     The pairs number the known pictures first, and then the new ones in the order of `new_indices`.
     """
-    for component in families(known_count + len(new_indices), pairs):
+    for component in connected_components(known_count + len(new_indices), pairs):
         if component[0] < known_count <= component[-1]:  # A component is sorted, so its ends show whether it has both.
             known = [member for member in component if member < known_count]
             new = [new_indices[member - known_count] for member in component if member >= known_count]

@@ -19,14 +19,14 @@ import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.alignment import correlate_cells, score_alignment
-from sightsmith.datasets.grouping.bursts import successive
-from sightsmith.datasets.grouping.components import Pair, component_ids, connected_sets, pairs_within
+from sightsmith.datasets.grouping.bursts import find_successive_frames
+from sightsmith.datasets.grouping.components import Pair, component_ids, find_clusters, pairs_within
 from sightsmith.datasets.grouping.crowds import dominated_classes
 from sightsmith.datasets.grouping.local_features import LocalFeatures, compute_detail_maps, compute_local_features
 from sightsmith.datasets.grouping.look_alikes import SMALL_CLUSTER
 from sightsmith.datasets.grouping.shot_matching import GRADE_THRESHOLDS, TOP_GRADE, find_graded_pairs
 from sightsmith.datasets.reader import Reader
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 
 _MAX_WEAK_CLUSTER = 30  # Pairs of grade 1 may join at most this many pictures.
 _MIN_PAIRS_TO_JUDGE = 20  # A grade with fewer pairs is not judged by their labels.
@@ -62,7 +62,7 @@ def find_shots(examples: Sequence[Example], reader: Reader) -> ShotSearchResult:
     features = compute_local_features(compute_detail_maps(examples, reader), reader.workers)
     burst_pairs = [
         (first, second)
-        for (first, second), seconds in successive(examples, reader.decoding.max_pixels).items()
+        for (first, second), seconds in find_successive_frames(examples, reader.decoding.max_pixels).items()
         if _show_same_scene(features[first], features[second], seconds)
     ]
 
@@ -80,8 +80,9 @@ def find_shots(examples: Sequence[Example], reader: Reader) -> ShotSearchResult:
     dominated = {label for cluster in pruned.oversized_clusters for label in classes_dominated_by(cluster)}
     if dominated:
         caveats.append(
-            f"Most pictures of {some(sorted(dominated))} look like shots of one thing, which cannot be held out from "
-            "itself. If they are, the score is optimistic; add other objects, or give groups."
+            f"Most pictures of {short_list(sorted(dominated))} look like shots of one thing, "
+            "which cannot be held out from itself. If they are, the score is optimistic; add other objects, "
+            "or give groups."
         )
 
     least_grades = _least_grades(len(examples), all_grades, reliable_grades, pruned)
@@ -116,7 +117,7 @@ def prune_oversized_clusters(
     oversized: list[list[int]] = []
     for lowest_grade in range(1, TOP_GRADE + 1):
         oversized = []
-        for cluster in connected_sets(count, grades):
+        for cluster in find_clusters(count, grades):
             is_weak_chain = lowest_grade == 1 and len(cluster) > _MAX_WEAK_CLUSTER
             if is_weak_chain or classes_dominated_by(cluster):
                 oversized.append(cluster)

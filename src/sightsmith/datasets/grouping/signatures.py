@@ -17,9 +17,9 @@ from typing import NamedTuple, Protocol
 from PIL import Image
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.reader import DecodeOptions, PreviewReader, Reader, levels_among
+from sightsmith.datasets.reader import DecodeOptions, PreviewReader, Reader, find_dataset_levels
 from sightsmith.images.bit_depth import Levels
-from sightsmith.images.decoding import Deferred, check_header, opened
+from sightsmith.images.decoding import Deferred, check_header, open_header
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.support import cache
 from sightsmith.support.console import track
@@ -71,24 +71,24 @@ def short_digest(example: Example) -> str:
     return content_digest(example)[:8].hex()
 
 
-def small_reader(decoding: DecodeOptions, pictures: Sequence[Example] | HasLevels) -> Reader:
+def make_preview_reader(decoding: DecodeOptions, pictures: Sequence[Example] | HasLevels) -> Reader:
     """Return a fast reader of small previews, for checking and comparing pictures that no network is to see."""
     if isinstance(pictures, Sequence):
-        levels = levels_among(pictures, decoding.max_pixels)
+        levels = find_dataset_levels(pictures, decoding.max_pixels)
     else:
         levels = pictures.levels(decoding.max_pixels)
     return PreviewReader(Preprocessing(size=_PREVIEW_SIZE, levels=levels), replace(decoding, cache_mb=0))
 
 
-def examined_for_copies(examples: Sequence[Example], decoding: DecodeOptions) -> Iterator[CheckResult]:
+def check_from_previews(examples: Sequence[Example], decoding: DecodeOptions) -> Iterator[CheckResult]:
     """Check the examples from previews and show the progress, for a caller that has no use for the decoded pictures."""
-    return track(examined(examples, small_reader(decoding, examples)), "Reading", len(examples))
+    return track(check_examples(examples, make_preview_reader(decoding, examples)), "Reading", len(examples))
 
 
-def examined(examples: Iterable[Example], reader: Reader) -> Iterator[CheckResult]:
+def check_examples(examples: Iterable[Example], reader: Reader) -> Iterator[CheckResult]:
     """Yield each example with its digest and thumbnail, or with the reason why it cannot be read."""
     preprocessing = reader.preprocessing
-    key_prefix = f"thumbnail 3 {reader.pixels_name} {preprocessing.size} {preprocessing.levels}".encode()
+    key_prefix = f"thumbnail 3 {reader.cache_tag} {preprocessing.size} {preprocessing.levels}".encode()
     add_digest = partial(_add_digest, max_pixels=reader.decoding.max_pixels)
     add_thumbnail = partial(_add_thumbnail, reader=reader)
 
@@ -116,7 +116,7 @@ def examined(examples: Iterable[Example], reader: Reader) -> Iterator[CheckResul
                 new_thumbnails[key] = result.example.thumbnail
             yield result
         if new_thumbnails:
-            cache.keep(new_thumbnails)
+            cache.store(new_thumbnails)
 
 
 def _add_digest(example: Example, max_pixels: int) -> _HashedExample:
@@ -129,7 +129,7 @@ def _add_digest(example: Example, max_pixels: int) -> _HashedExample:
     try:
         content = _read_if_small(example)
         if content is None:
-            with opened(example.source, max_pixels):
+            with open_header(example.source, max_pixels):
                 digest = content_digest(example)
         else:
             if not _is_tiny(content):
@@ -143,12 +143,12 @@ def _add_digest(example: Example, max_pixels: int) -> _HashedExample:
 def _add_thumbnail(hashed: _HashedExample, reader: Reader) -> CheckResult:
     """Decode a picture, and give its example a thumbnail."""
     example, content = hashed
-    picture = reader.attempt(example, content)
+    picture = reader.try_read(example, content)
     if isinstance(picture, UnreadablePicture):
         return CheckResult(example, picture)
     if reader.preprocessing.fit == "pad":
         # The thumbnail must show the picture alone, so it is decoded again without the padding.
-        picture = reader.decoded(content or example.source, 8 * THUMBNAIL_SIDE)
+        picture = reader.decode_preview(content or example.source, 8 * THUMBNAIL_SIDE)
     thumbnail = picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
     return CheckResult(replace(example, thumbnail=thumbnail.tobytes()), None)
 

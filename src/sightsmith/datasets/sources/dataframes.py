@@ -15,10 +15,10 @@ from PIL import Image
 
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.names import split_of
-from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, titled
+from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, columns_for_role
 from sightsmith.datasets.sources.tables.table import TableRow
-from sightsmith.images.decoding import Deferred, PictureSource, kept
-from sightsmith.support.errors import require, some
+from sightsmith.images.decoding import Deferred, PictureSource, convert_in_memory_picture
+from sightsmith.support.errors import require, short_list
 
 # The attributes by which each kind of table is recognised. The kinds that cannot be read are recognised too, so that
 # the user is told what to do about them.
@@ -44,19 +44,19 @@ class EmbeddedPicture(Deferred):
             value = value[self.column]
         if isinstance(value, dict):  # Hugging Face stores either a file's bytes or its path.
             return value["bytes"] or Path(value["path"]).read_bytes()
-        return value if isinstance(value, bytes) else kept(value)
+        return value if isinstance(value, bytes) else convert_in_memory_picture(value)
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class InMemoryTable:
     """A table in memory, as cells of text. An embedded picture's cell has a made-up file name, such as "image 3"."""
 
-    title: str  # what messages call it: "the DataFrame" or "the Dataset"
+    display_name: str  # what messages call it: "the DataFrame" or "the Dataset"
     columns: dict[str, list[str]] = field(repr=False)  # the cells, by their header
     embedded_pictures: dict[str, EmbeddedPicture] = field(repr=False)  # by their made-up names
 
     def __str__(self) -> str:
-        return self.title
+        return self.display_name
 
     def rows(self) -> list[TableRow]:
         """Return the header as row 0, and the other rows numbered from 1."""
@@ -75,7 +75,9 @@ class Frame:
         """Return each row's picture or path, in order, for a command that needs no labels."""
         cells = self.columns[self._picture_header()]
         empty_rows = [number for number, cell in enumerate(cells, start=1) if not cell]
-        require(not empty_rows, f"{self} has no picture in the rows {some(empty_rows)}; fill them in, or drop them.")
+        require(
+            not empty_rows, f"{self} has no picture in the rows {short_list(empty_rows)}; fill them in, or drop them."
+        )
         return [self.embedded_pictures.get(cell, cell) for cell in cells]
 
     def _picture_header(self) -> str:
@@ -83,28 +85,28 @@ class Frame:
         headers = list(self.columns)
         if len(headers) == 1:
             return headers[0]
-        indices = titled("path", headers, self.prefer_embedded_pictures(DataOptions()).path_column)
+        indices = columns_for_role("path", headers, self.prefer_embedded_pictures(DataOptions()).path_column)
         require(len(indices) == 1, f"It is unclear which column of {self} has the pictures; give that column alone.")
         return headers[indices[0]]
 
 
-def is_frame(data: object) -> bool:
+def is_in_memory_table(data: object) -> bool:
     """Return whether the data is a table in memory, or a mapping of such tables by split, as a DatasetDict is."""
-    if isinstance(data, Frame):
+    if isinstance(data, InMemoryTable):
         return True
     if isinstance(data, Mapping):
-        return bool(data) and all(map(is_frame, data.values()))
+        return bool(data) and all(map(is_in_memory_table, data.values()))
     return any(all(hasattr(type(data), name) for name in names) for names in _TABLE_ATTRIBUTES)
 
 
-def as_frame(data: Any) -> Frame:
+def as_in_memory_table(data: Any) -> InMemoryTable:
     """Convert a DataFrame or a Dataset. A mapping of them by split becomes one table, with a column "split"."""
-    if isinstance(data, Frame):
+    if isinstance(data, InMemoryTable):
         return data
     require(
         hasattr(data, "__len__"), f"A {type(data).__name__} cannot be read row by row; collect it, or do not stream it."
     )
-    table = Frame("the DataFrame" if hasattr(type(data), "to_numpy") else "the Dataset", {}, {})
+    table = InMemoryTable("the DataFrame" if hasattr(type(data), "to_numpy") else "the Dataset", {}, {})
 
     parts = data if isinstance(data, Mapping) else {"": data}
     for split, part in parts.items():
@@ -123,7 +125,7 @@ def as_frame(data: Any) -> Frame:
     return table
 
 
-def _extend_column(table: Frame, header: str, values: Sequence[Any]) -> None:
+def _extend_column(table: InMemoryTable, header: str, values: Sequence[Any]) -> None:
     """Append values to a column as text, making up a name for each embedded picture."""
     cells = table.columns.setdefault(header, [])
     for value in values:
@@ -145,7 +147,7 @@ def _dataframe_columns(dataframe: Any) -> dict[str, Sequence[Any]]:
     headers = [str(name) for name in dataframe.columns]
     require(
         len(set(headers)) == len(headers),
-        f"The DataFrame repeats a column among {some(headers, MAX_COLUMNS_SHOWN)}; rename one.",
+        f"The DataFrame repeats a column among {short_list(headers, MAX_COLUMNS_SHOWN)}; rename one.",
     )
     return {str(name): _series_values(dataframe[name], is_pandas) for name in dataframe.columns}
 

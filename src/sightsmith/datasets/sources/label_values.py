@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from itertools import islice
 
-from sightsmith.datasets.sources.names import is_unlabelled, words
-from sightsmith.support.errors import require, some
+from sightsmith.datasets.sources.names import is_unlabelled, words_in
+from sightsmith.support.errors import require, short_list
 from sightsmith.support.spelling import plain_spelling
 
 _MISSING_MARKER = re.compile(r"(?i:nan|null|n/a|n\.a\.|<na>|#na)|NA|na|NaT|\\N|[?–—-]+|\.|-1")
@@ -30,16 +30,16 @@ _MIN_DECIMAL_CLASS_COUNT = 5  # decimal labels may be classes only if each has a
 _LITERAL_ADVICE = "add --label-separator none"
 
 
-def meanings(labels: Iterable[str], known: Collection[str] = (), marks: bool = True) -> dict[str, str]:
+def interpret_labels(labels: Iterable[str], known: Collection[str] = (), detect_missing: bool = True) -> dict[str, str]:
     """Return the class that each of a data set's labels stands for, or "" for one that means no label.
 
-    The `known` classes, such as a model's, keep their own spelling. If `marks` is false, no label is taken for a
-    missing marker.
+    The `known` classes, such as a model's, keep their own spelling. If `detect_missing` is false, no label is taken for
+    a missing marker.
     """
     stripped_names = {label: label.strip() or label for label in labels}
     integers = _integers_written_as_floats(set(stripped_names.values()))
     names = {label: integers.get(name, name) for label, name in stripped_names.items()}
-    markers = _missing_markers(set(names.values())) if marks else set()
+    markers = _missing_markers(set(names.values())) if detect_missing else set()
     known_by_name = {_as_integer(known_class) or known_class.strip(): known_class for known_class in known}
 
     classes = {}
@@ -53,7 +53,7 @@ def meanings(labels: Iterable[str], known: Collection[str] = (), marks: bool = T
     return classes
 
 
-def is_mark(label: str) -> bool:
+def is_missing_marker(label: str) -> bool:
     """Return whether a label is a usual way to write that there is none. "none" and "unknown" are often classes."""
     if _MISSING_MARKER.fullmatch(label):
         return True
@@ -61,15 +61,15 @@ def is_mark(label: str) -> bool:
     return label[:2].lower() in ("un", "no") and is_unlabelled(label)
 
 
-def marks_note(class_by_label: dict[str, str], source: object) -> list[str]:
+def missing_marker_warnings(class_by_label: dict[str, str], source: object) -> list[str]:
     """Return a warning that names the labels which were read as missing markers, or no warning if none was."""
     markers = sorted(f"'{label}'" for label, name in class_by_label.items() if label and not name)
     if not markers:
         return []
-    return [f"In {source}, {some(markers)} is read as no label; if it is a class, {_LITERAL_ADVICE}."]
+    return [f"In {source}, {short_list(markers)} is read as no label; if it is a class, {_LITERAL_ADVICE}."]
 
 
-def twin_notes(labels: Iterable[str], source: object) -> list[str]:
+def near_duplicate_label_warnings(labels: Iterable[str], source: object) -> list[str]:
     """Return a warning that names the labels which are nearly the same, such as Rose and rose, if there are any."""
     labels_by_spelling = defaultdict(list)
     for label in sorted(labels):
@@ -79,11 +79,11 @@ def twin_notes(labels: Iterable[str], source: object) -> list[str]:
         return []
     return [
         f"{source} has labels that differ only in letter case, spacing or a full stop, "
-        f"and so are different classes: {some(near_duplicates)}."
+        f"and so are different classes: {short_list(near_duplicates)}."
     ]
 
 
-def measurement_notes(counts: Counter[str], header: str, column_is_named: bool, source: object) -> list[str]:
+def check_for_measurements(counts: Counter[str], header: str, column_is_named: bool, source: object) -> list[str]:
     """Refuse labels that are plainly measurements rather than classes, and return a warning for those that may be.
 
     `counts` has the number of pictures with each label, and `header` is that of the label column. `column_is_named`
@@ -93,7 +93,7 @@ def measurement_notes(counts: Counter[str], header: str, column_is_named: bool, 
         return []
 
     if all(label.lstrip("-").isdecimal() for label in counts):
-        header_words = set(words(header))
+        header_words = set(words_in(header))
         if not header or header_words & _CLASS_WORDS:
             return []
         is_numbering = _count_up_like_class_numbers(counts)
@@ -140,7 +140,7 @@ def _integers_written_as_floats(names: set[str]) -> dict[str, str]:
 
 def _missing_markers(names: set[str]) -> set[str]:
     """Return those of a data set's names that mean no label."""
-    candidates = {name for name in names if is_mark(name)}
+    candidates = {name for name in names if is_missing_marker(name)}
     classes = names - candidates - {""}
     return {marker for marker in candidates if not _fits_among_classes(marker, classes)}
 

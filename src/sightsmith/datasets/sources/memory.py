@@ -12,12 +12,12 @@ from PIL import Image
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import content_digest
-from sightsmith.datasets.sources.dataframes import as_frame, is_frame
+from sightsmith.datasets.sources.dataframes import as_in_memory_table, is_in_memory_table
 from sightsmith.datasets.sources.folders.tree import input_files
-from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.datasets.sources.tables.cells import positions_of_ones
-from sightsmith.images.decoding import Deferred, PictureSource, kept
+from sightsmith.datasets.sources.pictures import ListedPictures, with_rarest_label
+from sightsmith.datasets.sources.tables.cells import decode_multi_hot
+from sightsmith.images.decoding import Deferred, PictureSource, convert_in_memory_picture
 from sightsmith.support.console import track
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 
@@ -34,7 +34,7 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-InMemory = tuple[Any, Any] | Dataset  # The tuple is (pictures, labels).
+InMemoryData = tuple[Any, Any] | Dataset  # The tuple is (pictures, labels).
 
 
 # These are compared by identity, because two datasets have different pictures at the same index.
@@ -47,10 +47,10 @@ class DatasetPicture(Deferred):
 
     def load(self) -> bytes | Image.Image:
         with _dataset_lock:
-            return kept(self.pairs[self.index][0])
+            return convert_in_memory_picture(self.pairs[self.index][0])
 
 
-def from_memory(data: InMemory) -> ListedPictures:
+def read_in_memory_data(data: InMemoryData) -> ListedPictures:
     """List the labelled pictures of data in memory.
 
     A picture is named by its path, or by its index if it has none. If a Dataset has a `classes` attribute, labels that
@@ -75,7 +75,7 @@ def from_memory(data: InMemory) -> ListedPictures:
     return ListedPictures("the data in memory", with_rarest_label(examples), is_multi_label)
 
 
-def input_pictures(inputs: Any) -> list[PictureSource]:
+def list_input_pictures(inputs: Any) -> list[PictureSource]:
     """List the pictures to predict or explain.
 
     `inputs` may be files and folders, pictures in memory, or labelled data, whose labels are ignored.
@@ -100,8 +100,8 @@ def input_pictures(inputs: Any) -> list[PictureSource]:
 
 def _as_collection(inputs: Any) -> Any:
     """Return any form of input as a collection of paths, pictures or `(picture, label)` pairs."""
-    if is_frame(inputs):
-        return as_frame(inputs).pictures()
+    if is_in_memory_table(inputs):
+        return as_in_memory_table(inputs).pictures()
     is_one_array = getattr(inputs, "ndim", 0) in (2, 3)  # An array of four dimensions is a batch.
     if is_one_array or isinstance(inputs, str | bytes | os.PathLike | Image.Image):
         return [inputs]
@@ -163,7 +163,7 @@ def _unlabelled_example(picture: Any, pairs: Any, index: int) -> Example:
         return Example(path, "", path)
 
     try:
-        content = kept(picture)
+        content = convert_in_memory_picture(picture)
     except UnreadablePicture as error:
         raise SightsmithError(
             f"Cannot read picture {index} ({error}); give pictures as they are, without normalising them."
@@ -194,7 +194,7 @@ def _as_label_lists(targets: list[Any]) -> list[list[Any]]:
     lists = [list(target) if isinstance(target, list | tuple | set | frozenset) else [target] for target in targets]
     if any(isinstance(target, set) for target in targets):  # A set has no order, so {0, 1} cannot be a vector.
         return lists
-    return positions_of_ones(lists)
+    return decode_multi_hot(lists)
 
 
 def _label_text(value: Any, class_names: Sequence[str] | None, index: int) -> str:

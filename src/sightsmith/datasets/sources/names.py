@@ -3,13 +3,15 @@
 import re
 import unicodedata
 
+from sightsmith.support.spelling import split_words
+
 PICTURE_EXTENSIONS = (
     *("jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif", "heic", "heif", "avif"),
     *("ppm", "pgm", "pbm", "pnm"),
 )
-TABLE_ENDINGS = ("csv", "tsv", "txt", "xlsx", "jsonl", "ndjson", "json")
+TABLE_EXTENSIONS = ("csv", "tsv", "txt", "xlsx", "jsonl", "ndjson", "json")
 _NON_PICTURE_EXTENSIONS = {
-    *TABLE_ENDINGS,
+    *TABLE_EXTENSIONS,
     *("md", "rst", "pdf", "doc", "docx", "html", "xml", "yaml", "yml", "toml", "ini", "cfg", "log", "names", "xls"),
     *("py", "ipynb", "sh", "m", "mat", "npy", "npz", "pkl", "pt", "h5"),
     *("zip", "tar", "gz", "tgz", "xz", "bz2", "7z", "rar", "parquet"),
@@ -18,7 +20,7 @@ _DOCUMENT_NAMES = {"readme", "license", "licence", "copying", "notice", "citatio
 _CLUTTER_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
 # Each word that names a split, and the split that it names.
-SPLITS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -30,17 +32,15 @@ _FILLER_WORDS = {
     *("jpg", "jpeg", "png"),
 }
 _MASK_WORDS = {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "groundtruth", "trimap", "trimaps"}
-_GENERIC_WORDS = _FILLER_WORDS | _MASK_WORDS | SPLITS.keys()
+_GENERIC_WORDS = _FILLER_WORDS | _MASK_WORDS | SPLIT_WORDS.keys()
 # A name that has only these generic words may still be a class, such as "raw" beside "cooked".
 _POSSIBLE_CLASS_WORDS = {"raw", "full", "original", "mask", "v"}
 _UNLABELLED_TOPICS = (("unlabelled",), ("unlabeled",), ("no", "label"), ("no", "labels"))
 
 # This finds a mask word even inside another word. It is a quick test, before a name is divided into words.
-MASK_LETTERS = re.compile("|".join(_MASK_WORDS), re.IGNORECASE)
-_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_LETTERS = re.compile(r"[^\W\d_]+")
+MASK_WORD_PATTERN = re.compile("|".join(_MASK_WORDS), re.IGNORECASE)
 # A split word and a filler word that are written as one, such as "trainset".
-_JOINED_SPLIT_AND_FILLER = re.compile(f"^({'|'.join(SPLITS)})({'|'.join(_FILLER_WORDS - {'v'})})$")
+_JOINED_SPLIT_AND_FILLER = re.compile(f"^({'|'.join(SPLIT_WORDS)})({'|'.join(_FILLER_WORDS - {'v'})})$")
 
 
 def nfc(name: str) -> str:
@@ -74,35 +74,34 @@ def is_shard(name: str) -> bool:
     return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
-def words(name: str) -> list[str]:
+def words_in(name: str) -> list[str]:
     """Return the words of a name in lower case, without digits and punctuation.
 
     "TrainSet_v2" and "trainset-v2" both give "train", "set" and "v".
     """
-    spaced_name = _CAMEL_CASE_BOUNDARY.sub(" ", name).casefold()
     name_words = []
-    for letters in _LETTERS.findall(spaced_name):
+    for letters in split_words(name):
         name_words += _JOINED_SPLIT_AND_FILLER.sub(r"\1 \2", letters).split()
     return name_words
 
 
 def split_of(name: str) -> str | None:
     """Return the split that a name mentions: "train", "val" or "test". Return None unless it mentions exactly one."""
-    splits = {SPLITS[word] for word in words(name) if word in SPLITS}
+    splits = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 
-def topic(name: str) -> tuple[str, ...]:
+def topic_words(name: str) -> tuple[str, ...]:
     """Return the words of a name that say what its pictures show, which are all but the split and filler words.
 
     "bullet train" gives "bullet", and "train_images" gives none.
     """
-    return tuple(word for word in words(name) if word not in SPLITS and word not in _FILLER_WORDS)
+    return tuple(word for word in words_in(name) if word not in SPLIT_WORDS and word not in _FILLER_WORDS)
 
 
-def is_container(name: str) -> bool:
+def is_generic_name(name: str) -> bool:
     """Return whether a folder's name is too generic for a class, as "images_part_1" and "masks" are."""
-    name_words = set(words(name))
+    name_words = set(words_in(name))
     if name_words <= _POSSIBLE_CLASS_WORDS:  # This includes a name without any words, such as "3".
         return False
     return name_words <= _GENERIC_WORDS
@@ -110,9 +109,9 @@ def is_container(name: str) -> bool:
 
 def is_unlabelled(name: str) -> bool:
     """Return whether a name says that its pictures have no labels, as "unlabeled_images" does."""
-    return topic(name) in _UNLABELLED_TOPICS
+    return topic_words(name) in _UNLABELLED_TOPICS
 
 
-def mask_word(name: str) -> str | None:
+def find_mask_word(name: str) -> str | None:
     """Return the first word of a name that stands for segmentation masks, such as "seg", or None."""
-    return next((word for word in words(name) if word in _MASK_WORDS), None)
+    return next((word for word in words_in(name) if word in _MASK_WORDS), None)

@@ -10,8 +10,9 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.sources.spool import SpooledPicture, copy_to_spool
 from sightsmith.images.decoding import MAX_PIXELS
-from sightsmith.images.video import STEP, frames, is_video
-from sightsmith.support.console import frame_name, track
+from sightsmith.images.video import DEFAULT_FRAME_STEP, is_video, read_frames
+from sightsmith.support.console import track
+from sightsmith.support.formatting import frame_name
 
 MAX_FRAMES_PER_VIDEO = 100  # A long video must not outweigh the rest of the data.
 _MIN_REDUCED_SIDE = 1024  # A large frame is reduced by a whole factor that leaves its shorter side at least this long.
@@ -32,7 +33,7 @@ class VideoFrame(SpooledPicture):
         return frame_name(self.file, self.seconds)
 
 
-def with_frames(examples: list[Example], layout: Layout) -> list[Example]:
+def expand_videos(examples: list[Example], layout: Layout) -> list[Example]:
     """Return the examples with each video replaced by its frames. Damaged videos get a warning in `layout`."""
     videos = [example for example in examples if is_video(example.source)]
     if not videos:
@@ -85,7 +86,7 @@ def _read_frames(video: Example, layout: Layout) -> list[VideoFrame]:
 
 def _extract_frames(file: Path, _column: str) -> Iterator[tuple[int, bytes]]:
     """Yield the time in milliseconds and the JPEG bytes of each frame that is taken from a video."""
-    for seconds, picture in frames(file, STEP, MAX_PIXELS, MAX_FRAMES_PER_VIDEO):
+    for seconds, picture in read_frames(file, DEFAULT_FRAME_STEP, MAX_PIXELS, MAX_FRAMES_PER_VIDEO):
         factor = max(1, min(picture.size) // _MIN_REDUCED_SIDE)
         stream = io.BytesIO()
         picture.reduce(factor).save(stream, "JPEG", quality=95, subsampling=0)

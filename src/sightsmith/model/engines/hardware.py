@@ -5,10 +5,10 @@ from typing import TypeVar
 
 import torch
 
-from sightsmith.model.engines.layouts import memory_format
+from sightsmith.model.engines.memory_formats import memory_format
 from sightsmith.model.engines.runtimes import cpu_batch_size
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.machine import processor
+from sightsmith.support.machine import processor_description
 
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
@@ -69,10 +69,10 @@ def _cpu_is_faster_in_bf16() -> bool:
     if not (torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()):
         return False
     # AMD's AVX-512 BF16 is fast. Intel's is slower than its fp32, and only its AMX units gain.
-    return torch.cpu._is_amx_tile_supported() or "AuthenticAMD" in processor()
+    return torch.cpu._is_amx_tile_supported() or "AuthenticAMD" in processor_description()
 
 
-def pictures_per_pass(size: tuple[int, int], device: torch.device) -> int:
+def inference_batch_size(size: tuple[int, int], device: torch.device) -> int:
     """Return the batch size for inference on pictures of this height and width."""
     if device.type == "cpu":
         return cpu_batch_size(size)
@@ -91,7 +91,7 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[obj
     return torch.autocast(device.type, DTYPES[precision] if is_half else None, enabled=is_half)
 
 
-def resized(pictures: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+def resize_batch(pictures: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
     """Resize an N×C×H×W batch on its device, with antialiasing as Pillow does it."""
     if pictures.shape[2:] == size:
         return pictures

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.engines.hardware import autocast, pictures_per_pass, to_device
+from sightsmith.model.engines.hardware import autocast, inference_batch_size, to_device
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT, POSITIONS
-from sightsmith.networks.folding import folded
+from sightsmith.networks.folding import fold_for_inference
 from sightsmith.networks.network import Network, Spec
 from sightsmith.support import cache
 from sightsmith.support.errors import SightsmithError, first_line
-from sightsmith.support.machine import timed
+from sightsmith.support.machine import time_fastest_call
 from sightsmith.support.version import VERSION
 
 OPSET = 18  # the first version of ONNX's operators whose Resize antialiases as Pillow does
@@ -40,7 +40,7 @@ class NotExportable(SightsmithError):
         return f"{self.problem}; {self.advice}."
 
 
-class Features(nn.Module):
+class FeatureModule(nn.Module):
     """A network up to the input of its last linear layer. It shares its weights with the network.
 
     The head reads, or "taps", some of the trunk's stages and pools each into features.
@@ -59,14 +59,14 @@ class Features(nn.Module):
         return f"{type(self.head).__name__} on {self.head.taps} by {self.head.poolings}"
 
 
-class WithPositions(Features):
+class PositionFeatureModule(FeatureModule):
     """A module for heat maps. After the pooled features, it returns those at each position of each tapped stage.
 
     It returns only the pooled features if a tapped stage has no positions.
     """
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        maps, position_maps = self.trunk.with_positions(pictures, self.head.taps)
+        maps, position_maps = self.trunk.heat_map_inputs(pictures, self.head.taps)
         features = self.head.features(maps)
         if not position_maps:
             return (features,)
@@ -111,19 +111,19 @@ class Program:
         return digest.digest()[:16]
 
     @torch.inference_mode()
-    def eager(self, pixels: np.ndarray, device: torch.device, precision: str = "fp32") -> np.ndarray:
+    def run_eager(self, pixels: np.ndarray, device: torch.device, precision: str = "fp32") -> np.ndarray:
         """Return the features of N×H×W×3 bytes, computed by eager PyTorch. The module must be on `device`."""
         with autocast(precision, device):
             features = self.module(self.preprocessing.normalise(pixels, device))
             return features.float().cpu().numpy()
 
-    def seconds(self, device: torch.device) -> float:
+    def seconds_per_picture(self, device: torch.device) -> float:
         """Measure the seconds that an eager forward pass takes for each picture. This moves the module to `device`."""
         size = self.preprocessing.size
-        count = max(2, pictures_per_pass(size, device) // 2)
+        count = max(2, inference_batch_size(size, device) // 2)
         pixels = np.zeros((count, *size, 3), np.uint8)
         to_device(self.module, device).eval()
-        return timed(lambda: self.eager(pixels, device)) / count
+        return time_fastest_call(lambda: self.run_eager(pixels, device)) / count
 
     def cached_graph(self, simplified: bool = False) -> bytes:
         """Return `graph` from the cache on disk, exporting it only if it is not there."""
@@ -131,7 +131,7 @@ class Program:
         graph = cache.fetch([key]).get(key)
         if graph is None:
             graph = self.graph(simplified)
-            cache.keep({key: graph})
+            cache.store({key: graph})
         return graph
 
     def graph(self, simplified: bool = False) -> bytes:
@@ -144,15 +144,15 @@ class Program:
             raise NotExportable("One ONNX file holds under 2 GB of weights", "use the run folder itself")
 
         size = self.preprocessing.size
-        module = nn.Sequential(Normalise(self.preprocessing), folded(self.module, size)).eval()
+        module = nn.Sequential(Normalise(self.preprocessing), fold_for_inference(self.module, size)).eval()
         try:
-            return traced(module, torch.zeros(2, *size, 3, dtype=torch.uint8), simplified)
+            return export_to_onnx(module, torch.zeros(2, *size, 3, dtype=torch.uint8), simplified)
         except Exception as error:  # A timm model may use any operator, so the exporter can fail in any way.
             problem = f"This network cannot be written as ONNX ({first_line(error)})"
             raise NotExportable(problem, "use the run with --engine eager") from error
 
 
-def traced(module: nn.Module, example_input: Tensor, simplified: bool = True) -> bytes:
+def export_to_onnx(module: nn.Module, example_input: Tensor, simplified: bool = True) -> bytes:
     """Export a module as a serialised ONNX model with a variable batch size."""
     logging.disable(logging.WARNING)  # The exporter's remarks are meant for developers, not for our users.
     try:

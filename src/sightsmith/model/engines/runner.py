@@ -14,9 +14,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from sightsmith.model.engines.hardware import choose_precision, pictures_per_pass
+from sightsmith.model.engines.hardware import choose_precision, inference_batch_size
 from sightsmith.model.engines.program import NotExportable, Program
-from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, check_engine, installed
+from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, check_engine, installed_runtimes
 from sightsmith.model.engines.trial import EngineTrial, features_agree
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
@@ -45,7 +45,7 @@ class Compute:
         """Return the names of the engines to choose among, or an empty list if only eager PyTorch can be used."""
         if self.device.type != "cpu" or self.engine == "eager":
             return []
-        names = ["eager", *installed()] if self.engine == "auto" else [self.engine]
+        names = ["eager", *installed_runtimes()] if self.engine == "auto" else [self.engine]
         if "openvino" in names and choose_precision(self.precision, self.device) == "bf16":
             names.append(OPENVINO_BF16)
         return names
@@ -64,14 +64,14 @@ class Runner:
     def __init__(self, program: Program, compute: Compute) -> None:
         self.program = program
         self.compute = compute
-        self.batch_size = pictures_per_pass(program.preprocessing.size, compute.device)
+        self.batch_size = inference_batch_size(program.preprocessing.size, compute.device)
         self.name = "eager"  # the name of the engine in use
         self._engine = self._eager_engine("fp32" if compute.precision == "auto" else compute.precision)
         self._lock = threading.Lock()
 
         # These choices are still to be made. Each is cleared once it has been.
         self._engines_to_try = compute.candidate_engines()
-        self._half = compute.candidate_half_precision()
+        self._half_precision_to_try = compute.candidate_half_precision()
         self._trial: EngineTrial | None = None
 
         # These measure the size of the job.
@@ -89,7 +89,7 @@ class Runner:
         with self._lock:
             if self._engines_to_try and self._should_choose_engine():
                 self._choose_engine(pixels)
-            if self._half is not None and len(pixels) >= _HALF_PRECISION_PICTURES:
+            if self._half_precision_to_try is not None and len(pixels) >= _HALF_PRECISION_PICTURES:
                 self._try_half_precision(pixels[:_HALF_PRECISION_PICTURES])
 
             start = time.perf_counter()
@@ -149,8 +149,8 @@ class Runner:
     def _try_half_precision(self, pixels: np.ndarray) -> None:
         """Change to half precision on a GPU, if it agrees with fp32 on these pictures."""
         # fp16 is tried first because it is the more precise. bf16 is the fallback because it does not overflow.
-        precisions = ["fp16", "bf16"] if self._half == "bf16" else ["fp16"]
-        self._half = None
+        precisions = ["fp16", "bf16"] if self._half_precision_to_try == "bf16" else ["fp16"]
+        self._half_precision_to_try = None
 
         fp32_engine = self._engine
         expected = fp32_engine(pixels)
@@ -162,7 +162,7 @@ class Runner:
                 return
 
     def _eager_engine(self, precision: str) -> Engine:
-        return partial(self.program.eager, device=self.compute.device, precision=precision)
+        return partial(self.program.run_eager, device=self.compute.device, precision=precision)
 
 
 def _run_with_fallback(half_engine: Engine, fp32_engine: Engine, pixels: np.ndarray) -> np.ndarray:

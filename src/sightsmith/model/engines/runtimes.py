@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.support.errors import require, require_extra
-from sightsmith.support.machine import threads
+from sightsmith.support.machine import thread_count
 
 Engine = Callable[[np.ndarray], np.ndarray]  # It takes N×H×W×3 bytes, and gives a row of features for each picture.
 OPENVINO_BF16 = "openvino-bf16"  # the name of the engine that is OpenVINO in half precision
@@ -31,7 +31,7 @@ _MAX_OPENVINO_REQUEST_SIZE = 16
 _LOG_ONLY_FATAL_ERRORS = 4  # a severity level of ONNX Runtime
 
 
-def installed() -> list[str]:
+def installed_runtimes() -> list[str]:
     """Return the names of the runtimes that are installed. ONNX Runtime always is, and OpenVINO is an extra."""
     names = ["onnxruntime"]
     if find_spec("openvino"):
@@ -55,19 +55,19 @@ def cpu_batch_size(size: tuple[int, int]) -> int:
     batch_size = min(_MAX_CPU_BATCH_SIZE, _CPU_BATCH_PIXELS // (height * width))
     if batch_size == 0:
         return 1
-    return _round_up(batch_size, threads())
+    return _round_up(batch_size, thread_count())
 
 
 def open_engine(name: str, graph: bytes) -> Engine:
     """Compile a graph for the named runtime, and return a function that gives its first output."""
     if name != "onnxruntime":
         return OpenVinoEngine(graph, "bf16" if name == OPENVINO_BF16 else "f32")
-    inference_session = session(graph)
+    inference_session = open_session(graph)
     [graph_input] = inference_session.get_inputs()
     return lambda pixels: inference_session.run(None, {graph_input.name: pixels})[0]
 
 
-def all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+def open_with_all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     """Compile any graph of one input, and return a function that gives all its outputs by name.
 
     The graph is run plainly, as a user's own program would run it.
@@ -85,7 +85,7 @@ def all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.
 
         return run_on_openvino
 
-    inference_session = session(graph)
+    inference_session = open_session(graph)
     input_name = inference_session.get_inputs()[0].name
     output_names = [output.name for output in inference_session.get_outputs()]
 
@@ -96,11 +96,11 @@ def all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dict[str, np.
     return run_on_onnxruntime
 
 
-def session(graph: bytes) -> Any:
+def open_session(graph: bytes) -> Any:
     """Return an ONNX Runtime session that runs a graph on the CPU."""
-    runtime = onnxruntime()
+    runtime = import_onnxruntime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads()
+    options.intra_op_num_threads = thread_count()
     options.log_severity_level = _LOG_ONLY_FATAL_ERRORS  # Other failures arrive as exceptions anyway.
     # Its threads must not spin between runs, because the cores are then needed to decode pictures.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -126,7 +126,7 @@ class OpenVinoEngine:
         settings = {
             "INFERENCE_PRECISION_HINT": precision,
             "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_NUM_THREADS": threads(),
+            "INFERENCE_NUM_THREADS": thread_count(),
         }
         self.queue = runtime.AsyncInferQueue(core.compile_model(model, "CPU", settings))
         self.queue.set_callback(_store_output)
@@ -150,7 +150,7 @@ def _store_output(request: Any, output: list[np.ndarray]) -> None:
     output.append(request.get_output_tensor().data.copy())
 
 
-def onnxruntime() -> Any:
+def import_onnxruntime() -> Any:
     """Import ONNX Runtime with its telemetry turned off, and return the module."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it loads.
     import onnxruntime as runtime

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from sightsmith.model.engines.program import Program
-from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, installed, open_engine
+from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, installed_runtimes, open_engine
 from sightsmith.support import cache
-from sightsmith.support.machine import processor
+from sightsmith.support.machine import processor_description
 
 TOLERANCE = 1e-3  # the largest error of an fp32 engine, relative to the norm of the features
 HALF_TOLERANCE = 0.03  # the largest error in half precision, relative to how much the features vary between pictures
@@ -42,7 +42,7 @@ class EngineTrial:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        machine = (processor(), torch.get_num_threads(), [version(name) for name in installed()])
+        machine = (processor_description(), torch.get_num_threads(), [version(name) for name in installed_runtimes()])
         machine_digest = hashlib.sha256(repr(machine).encode()).digest()[:16]
         self._cache_key = b"trial" + program.fingerprint + machine_digest
         cached_timings = cache.fetch([self._cache_key]).get(self._cache_key, b"{}")
@@ -103,13 +103,13 @@ class EngineTrial:
                 self.timings[name] = min(self.timings[name], seconds_per_picture)
 
         if len(pixels) >= _MIN_PICTURES:
-            cache.keep({self._cache_key: json.dumps(self.timings).encode()}, CACHE_SECONDS)
+            cache.store({self._cache_key: json.dumps(self.timings).encode()}, CACHE_SECONDS)
 
     def _open(self, name: str) -> Engine:
         return self._run_eager if name == "eager" else open_engine(name, self._load_graph())
 
     def _run_eager(self, pixels: np.ndarray) -> np.ndarray:
-        return self.program.eager(pixels, torch.device("cpu"))
+        return self.program.run_eager(pixels, torch.device("cpu"))
 
     def _load_graph(self) -> bytes:
         """Return the program as ONNX. It is exported, or fetched from the cache, only once."""

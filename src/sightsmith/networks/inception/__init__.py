@@ -2,7 +2,3 @@
 
 `plans` holds the papers' tables, `spec` the switches over them, and `modules` the layers that both become.
 """
-
-from sightsmith.networks.inception.spec import InceptionSpec
-
-__all__ = ["InceptionSpec"]

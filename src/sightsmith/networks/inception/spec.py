@@ -12,10 +12,10 @@ from torch import nn
 
 from sightsmith.networks.inception.modules import AuxiliaryHead, Branches, ConvUnit, PooledUnit
 from sightsmith.networks.inception.plans import PLANS, Conv, InceptionModule, Stage
-from sightsmith.networks.network import Head, Network, Spec, StagedTrunk, State
+from sightsmith.networks.network import Head, Network, Spec, StagedTrunk, StateDict
 from sightsmith.networks.weights.conversion import convert_inception
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 Auxiliary = Literal["none", "plain", "batch-norm"]
 _SAFE_SIDE = 128  # Every Inception network runs on pictures with sides of at least this.
@@ -87,7 +87,7 @@ class InceptionSpec(Spec):
                 f"give --size {smallest} or more, or use inception-mini."
             )
 
-    def convert_checkpoint(self, state: State, path: Path) -> State:
+    def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert the state dict of timm's or torchvision's Inception-v3."""
         return convert_inception(state)
 

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sightsmith.networks.network import Head, Network, Spec, State
+from sightsmith.networks.network import Head, Network, Spec, StateDict
 from sightsmith.networks.timm_models.heads import POOLED, cut_head, pool_features
 from sightsmith.networks.timm_models.token_trunk import TokenTrunk, is_plain_transformer
 from sightsmith.networks.timm_models.trunk import TimmTrunk
@@ -26,7 +26,7 @@ from sightsmith.networks.weights.loading import (
     check_fit,
     has_our_keys,
 )
-from sightsmith.support.errors import SightsmithError, first_line, nearest, require, some
+from sightsmith.support.errors import SightsmithError, closest_match, first_line, require, short_list
 
 _USUAL_SIDE = 224
 # These are arguments of timm's factory rather than of a network, and some would fetch or open a file.
@@ -44,12 +44,14 @@ def timm_pretrained_config(name: str) -> Any:
 
     # Prefixes such as hf-hub: are refused, so that a stored description can never cause a download.
     if not (re.fullmatch(r"[\w.-]+", name) and timm.is_model(name)):
-        raise SightsmithError(f"timm has no model '{name}'; did you mean 'timm:{nearest(name, timm.list_models())}'?")
+        raise SightsmithError(
+            f"timm has no model '{name}'; did you mean 'timm:{closest_match(name, timm.list_models())}'?"
+        )
     try:
         return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError:
         architecture = without_tag(name)
-        closest = nearest(name, [*timm.list_pretrained(f"{architecture}.*"), architecture])
+        closest = closest_match(name, [*timm.list_pretrained(f"{architecture}.*"), architecture])
         raise SightsmithError(f"timm has no weights '{name}'; did you mean 'timm:{closest}'?") from None
 
 
@@ -57,7 +59,7 @@ class _ModelAndState(NamedTuple):
     """A timm model whose weights are not yet set, and a state dict in that model's names."""
 
     model: Any
-    state: State
+    state: StateDict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +80,8 @@ class TimmSpec(Spec):
         require(self.head_classes >= 0, "'head_classes' must be at least 0.")
         factory_arguments = [key for key in self.model_args if re.fullmatch(_FACTORY_ARGUMENTS, key)]
         require(
-            not factory_arguments, f"'model_args' may only describe the network; take out {some(factory_arguments)}."
+            not factory_arguments,
+            f"'model_args' may only describe the network; take out {short_list(factory_arguments)}.",
         )
 
     @classmethod
@@ -132,7 +135,7 @@ class TimmSpec(Spec):
             trunk = TokenTrunk(model, probe) if is_plain_transformer(model) else TimmTrunk(model, probe)
         return Network(trunk, Head([POOLED], trunk.widths[POOLED], num_classes))
 
-    def keeping_head(self, state: State, path: Path, num_classes: int) -> "TimmSpec":
+    def with_checkpoint_head(self, state: StateDict, path: Path, num_classes: int) -> "TimmSpec":
         """Set `head_classes`: as our own checkpoint records it, or to `num_classes` if timm's has that many."""
         if has_our_keys(state):
             return replace(self, head_classes=int(state.get("trunk.model.head_classes", 0)))
@@ -140,7 +143,7 @@ class TimmSpec(Spec):
         return replace(self, head_classes=num_classes if has_same_classes else 0)
 
     @torch.no_grad()
-    def convert_checkpoint(self, state: State, path: Path) -> State:
+    def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert a timm state dict, by loading it into timm's model and cutting off that model's classifier.
 
         The result also holds a probe picture and timm's own output for it, which the loaded network must give too.
@@ -150,7 +153,7 @@ class TimmSpec(Spec):
         keep_whole = num_classes > 0 and self.head_classes > 0
         bias_probe, probe = _noise_pictures(self._padded_size).split(1)
 
-        head: State = {}
+        head: StateDict = {}
         with self._explain_timm_errors():
             expected = model(probe)
             bias_probe_logits: Any = model(bias_probe) if keep_whole else None
@@ -188,7 +191,7 @@ class TimmSpec(Spec):
             options["drop_path_rate"] = self.stochastic_depth
         return timm.create_model(self.name, **(self.model_args | options))
 
-    def _load_timm_model(self, state: State, path: Path, num_classes: int) -> Any:
+    def _load_timm_model(self, state: StateDict, path: Path, num_classes: int) -> Any:
         """Return timm's own model with these weights, in evaluation mode.
 
         timm's loader is not used, because for some families it accepts a partial checkpoint.
@@ -200,7 +203,7 @@ class TimmSpec(Spec):
         model.load_state_dict(state, strict=False)
         return model.eval()
 
-    def _apply_checkpoint_filter(self, state: State, path: Path, num_classes: int) -> _ModelAndState:
+    def _apply_checkpoint_filter(self, state: StateDict, path: Path, num_classes: int) -> _ModelAndState:
         """Pass a state dict through timm's filter for this family, which knows older names and other input sizes."""
         from timm.models import model_entrypoint
 
@@ -218,7 +221,7 @@ class TimmSpec(Spec):
                 f"{path} does not fit timm:{self.name} ({first_line(error)}); give weights made for it."
             ) from error
 
-    def _count_classes(self, state: State, path: Path) -> int:
+    def _count_classes(self, state: StateDict, path: Path) -> int:
         """Return the number of outputs of a timm checkpoint's classifier, or 0 if it has none."""
         config = timm_pretrained_config(self.name)
         num_classes = _classifier_outputs(state, config)
@@ -273,7 +276,7 @@ def _rejects_option(name: str, option: str, value: object) -> bool:
     return False
 
 
-def _classifier_outputs(state: State, config: Any) -> int:
+def _classifier_outputs(state: StateDict, config: Any) -> int:
     """Return the number of outputs of the classifying layer that timm's config names, or 0 if the state lacks it."""
     layers = [config.classifier] if isinstance(config.classifier, str) else config.classifier
     for layer in layers or []:

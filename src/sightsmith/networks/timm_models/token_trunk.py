@@ -61,7 +61,7 @@ class TokenTrunk(Trunk):
         """Return the transformer's blocks."""
         return top_level_blocks(self.model)
 
-    def sequence(self) -> dict[str, nn.Module]:
+    def stage_modules(self) -> dict[str, nn.Module]:
         """Return the stages by name. They hand each other tokens rather than maps."""
         return self._stages
 

@@ -55,11 +55,11 @@ class TimmTrunk(Trunk):
         """Return the model's blocks or stages."""
         return top_level_blocks(self.model)
 
-    def sequence(self) -> dict[str, nn.Module]:
+    def stage_modules(self) -> dict[str, nn.Module]:
         """Return the stages by name, or {} if the model's modules do not simply run one after another."""
         return self._stages
 
-    def with_positions(self, pictures: Tensor, taps: Collection[str]) -> HeatMapInputs:
+    def heat_map_inputs(self, pictures: Tensor, taps: Collection[str]) -> HeatMapInputs:
         """Run the trunk for a heat map.
 
         The pooled features have no positions. To give them some, the model's head runs on each position of its last

@@ -14,6 +14,7 @@ from sightsmith.networks.weights.repository import TIMM_CONFIG_FILE
 from sightsmith.support import schema
 from sightsmith.support.errors import require
 from sightsmith.support.files import read_json
+from sightsmith.support.quantities import Size, parse_size
 
 # These flags of timm's training script have the same names in a `pretrained_cfg`.
 _PRETRAINED_CFG_FLAGS = ("input_size", "crop_pct", "interpolation", "num_classes")
@@ -33,12 +34,12 @@ class CheckpointConfig:
     pretrained_cfg: dict[str, Any] = field(default_factory=dict)  # the preprocessing, among other things
 
     @property
-    def size(self) -> schema.Size | None:
+    def size(self) -> Size | None:
         """The height and width that the checkpoint was made for, if it says so."""
         if self.model_args.get("img_size") and self.pretrained_cfg.get("fixed_input_size", True):
-            return schema.parse_size(self.model_args["img_size"])
+            return parse_size(self.model_args["img_size"])
         if self.input_size:
-            return schema.parse_size(self.input_size[1:])
+            return parse_size(self.input_size[1:])
         return None
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from sightsmith.networks.network import State
+from sightsmith.networks.network import StateDict
 
 RenamingRules = list[tuple[str, str | Callable[[re.Match[str]], str]]]  # pairs of a pattern and its replacement
 
@@ -134,22 +134,22 @@ _TRANSFORMER_RULES: RenamingRules = [
 ]
 
 
-def convert_inception(state: State) -> State:
+def convert_inception(state: StateDict) -> StateDict:
     """Convert timm's or torchvision's Inception-v3. Only the names differ."""
     return {_rename(key, _INCEPTION_RULES): value for key, value in state.items()}
 
 
-def convert_coatnet(state: State, head_size: int) -> State:
+def convert_coatnet(state: StateDict, head_size: int) -> StateDict:
     """Convert one of timm's CoAtNets, whose attention has heads of this size."""
     return {key: _coatnet_layout(key, value, head_size) for key, value in _rename_hybrid(state).items()}
 
 
-def convert_maxvit(state: State) -> State:
+def convert_maxvit(state: StateDict) -> StateDict:
     """Convert one of timm's ports of the TensorFlow MaxViT."""
     return {key: _maxvit_layout(key, value) for key, value in _rename_hybrid(state).items()}
 
 
-def _rename_hybrid(state: State) -> State:
+def _rename_hybrid(state: StateDict) -> StateDict:
     """Give the tensors of a CoAtNet or a MaxViT our names."""
     # "norm1" and "norm2" mean one thing in a block with attention, and another in an MBConv block.
     attention_blocks = tuple({key.split(".attn.")[0] + "." for key in state if ".attn." in key})

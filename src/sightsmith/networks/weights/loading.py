@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from sightsmith.networks.attention import resize_bias_table
-from sightsmith.networks.network import Network, Spec, State
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.networks.network import Network, Spec, StateDict
+from sightsmith.support.errors import SightsmithError, require, short_list
 
 # A model's file holds the features that novelty is measured against under this key, beside the network's tensors.
-REFERENCES = "novelty.references"
+NOVELTY_REFERENCES_KEY = "novelty.references"
 # A converted timm checkpoint holds an input under the first key, and timm's own output for it under the second.
 PROBE_INPUT_KEY = "check.input"
 PROBE_OUTPUT_KEY = "check.output"
@@ -59,7 +59,7 @@ def read_checkpoint(path: Path) -> Any:
         ) from error
 
 
-def read_state(path: Path) -> State:
+def read_state_dict(path: Path) -> StateDict:
     """Return the state dict in a file. Of a training checkpoint, that is the averaged weights if it has them."""
     state = read_checkpoint(path)
     for wrapper in ("state_dict_ema", "model_ema", "state_dict", "model"):
@@ -80,8 +80,8 @@ def has_our_keys(keys: Iterable[str]) -> bool:
 
 def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     """Load a checkpoint's trunk, and its heads as far as they apply. Return whether the whole main head was loaded."""
-    state = read_state(path)
-    state.pop(REFERENCES, None)
+    state = read_state_dict(path)
+    state.pop(NOVELTY_REFERENCES_KEY, None)
     state.pop(_PATCH_BANK_KEY, None)
     if not has_our_keys(state):
         state = spec.convert_checkpoint(state, path)
@@ -99,7 +99,7 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     return is_head_loaded
 
 
-def _load_state(network: Network, state: State, path: Path, is_head_optional: bool) -> bool:
+def _load_state(network: Network, state: StateDict, path: Path, is_head_optional: bool) -> bool:
     """Load a state dict that has our names, or refuse it. Return whether the main head's linear layer was loaded.
 
     `is_head_optional` is for timm's checkpoints, some of which have no classifying layer.
@@ -122,7 +122,7 @@ def _load_state(network: Network, state: State, path: Path, is_head_optional: bo
     return _LINEAR not in skipped_prefixes
 
 
-def check_fit(state: State, network_state: State, path: Path) -> None:
+def check_fit(state: StateDict, network_state: StateDict, path: Path) -> None:
     """Refuse a checkpoint's state dict unless it has the same keys and shapes as the network's."""
     missing = [key for key in network_state if key not in state and "num_batches_tracked" not in key]
     unexpected = [key for key in state if key not in network_state]
@@ -133,7 +133,7 @@ def check_fit(state: State, network_state: State, path: Path) -> None:
     ]
 
     keys_by_problem = {"it lacks": missing, "the network has no": unexpected, "shapes differ in": misshapen}
-    problems = [f"{problem} {some(keys, 3)}" for problem, keys in keys_by_problem.items() if keys]
+    problems = [f"{problem} {short_list(keys, 3)}" for problem, keys in keys_by_problem.items() if keys]
     require(not problems, f"{path} does not fit this network: {'; '.join(problems)}; give weights made for it.")
 
 
@@ -154,7 +154,7 @@ def _adapt_shape(network: Network, key: str, value: Tensor, target: Tensor | Non
     return network.trunk.resize_weight(key, value)
 
 
-def _prefixes_to_skip(state: State, network_state: State) -> tuple[str, ...]:
+def _prefixes_to_skip(state: StateDict, network_state: StateDict) -> tuple[str, ...]:
     """Return the key prefixes of the parts that are neither loaded nor compared."""
     # Either side may lack an auxiliary head.
     prefixes = [head for head in _AUXILIARY_HEADS if not (_shapes(state, head) and _shapes(network_state, head))]
@@ -169,18 +169,18 @@ def _prefixes_to_skip(state: State, network_state: State) -> tuple[str, ...]:
     return tuple(prefixes)
 
 
-def _shapes(state: State, prefix: str) -> dict[str, torch.Size]:
+def _shapes(state: StateDict, prefix: str) -> dict[str, torch.Size]:
     """Return the shapes of the tensors whose keys start with `prefix`."""
     return {key: value.shape for key, value in state.items() if key.startswith(prefix)}
 
 
-def _without_prefixes(state: State, prefixes: tuple[str, ...]) -> State:
+def _without_prefixes(state: StateDict, prefixes: tuple[str, ...]) -> StateDict:
     """Return the tensors whose keys start with none of `prefixes`."""
     return {key: value for key, value in state.items() if not key.startswith(prefixes)}
 
 
 @torch.no_grad()
-def _reproduces_output(network: Network, state: State, probe: Tensor, expected: Tensor) -> bool:
+def _reproduces_output(network: Network, state: StateDict, probe: Tensor, expected: Tensor) -> bool:
     """Return whether the network's features for the probe lead to the expected output.
 
     They go through the checkpoint's linear layer, if it has one, since the network's own may be for other classes.

@@ -13,7 +13,7 @@ from sightsmith.networks.timm_models.spec import TimmSpec, timm_pretrained_confi
 from sightsmith.networks.weights.checkpoint_config import CheckpointConfig, read_checkpoint_config
 from sightsmith.networks.weights.repository import RUN_CONFIG_FILE
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.files import current, read_json
+from sightsmith.support.files import newest_version, read_json
 from sightsmith.support.hub import WEIGHTS_FILE
 
 # A description may differ from a catalogue entry's in these fields, and still take the entry's public weights.
@@ -39,7 +39,7 @@ def _defining_fields(spec: Spec) -> dict[str, Any]:
     return fields | {"family": spec.family}
 
 
-def stated_model(file: Path) -> str | None:
+def model_name_from_config(file: Path) -> str | None:
     """Return the name of the network that a checkpoint's config describes, or None if it has no config.
 
     That is a catalogue name if we have exactly that network, and `timm:NAME` otherwise.
@@ -54,13 +54,13 @@ def stated_model(file: Path) -> str | None:
     return TIMM_PREFIX + _timm_spec_from_config(config, file).name
 
 
-def as_stated(spec: Spec, file: Path) -> Spec:
+def apply_checkpoint_config(spec: Spec, file: Path) -> Spec:
     """Return the named network with what its checkpoint's config adds, or refuse a checkpoint for another network.
 
     The checkpoint's input size is taken only if `spec` has its network's default size, as any other is a choice.
     """
     if file.name == WEIGHTS_FILE:
-        run_config_file = current(file.with_name(RUN_CONFIG_FILE))
+        run_config_file = newest_version(file.with_name(RUN_CONFIG_FILE))
         if run_config_file.is_file():
             return _apply_run_config(spec, run_config_file, file)
 

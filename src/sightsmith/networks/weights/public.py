@@ -20,7 +20,7 @@ from sightsmith.networks.weights.repository import (
     download_weights,
     matches_digest,
 )
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike, read_text
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.support.libraries import package_folder
@@ -32,7 +32,7 @@ _FIELD_BY_TIMM_KEY = {"mean": "mean", "std": "std", "crop_pct": "crop_fraction",
 _FIT_BY_CROP_MODE = {"center": "crop", "squash": "squash", "border": "pad"}
 
 
-def checkpoint_name(spec: Spec) -> str | None:
+def public_checkpoint_name(spec: Spec) -> str | None:
     """Return timm's name for the public weights of this description, or None if it has none."""
     if spec.timm_name:
         config = timm_pretrained_config(spec.timm_name)
@@ -40,7 +40,7 @@ def checkpoint_name(spec: Spec) -> str | None:
     return catalogue_checkpoint(spec)
 
 
-def checkpoint_record(spec: Spec) -> dict[str, Any]:
+def public_pretrained_config(spec: Spec) -> dict[str, Any]:
     """Return what is known of the public weights, under the keys of timm's `pretrained_cfg`. It may be empty."""
     if spec.timm_name:
         return timm_pretrained_config(spec.timm_name).to_dict()
@@ -61,7 +61,7 @@ def checkpoint_record(spec: Spec) -> dict[str, Any]:
 
 def public_repository(spec: Spec) -> str:
     """Return the hub repository that holds the public weights, or raise if there is none."""
-    pretrained_cfg = checkpoint_record(spec)
+    pretrained_cfg = public_pretrained_config(spec)
     if repository := pretrained_cfg.get("hf_hub_id"):
         return repository
     if url := pretrained_cfg.get("url"):
@@ -72,7 +72,7 @@ def public_repository(spec: Spec) -> str:
     raise SightsmithError("This network has no public weights; give --weights PATH, or --weights none.")
 
 
-def locate(weights: PathLike, spec: Spec) -> Path:
+def locate_weights(weights: PathLike, spec: Spec) -> Path:
     """Return the checkpoint file behind `auto`, `hf:REPO`, a folder or a path, and download it if need be."""
     if weights == "auto":
         return download_weights(public_repository(spec))
@@ -94,15 +94,15 @@ def _checkpoint_in_folder(folder: Path) -> Path:
             return folder / name
 
     checkpoints = sorted(file for file in folder.iterdir() if file.name.lower().endswith(_CHECKPOINT_EXTENSIONS))
-    names = some(file.name for file in checkpoints)
+    names = short_list(file.name for file in checkpoints)
     require(len(checkpoints) < 2, f"{folder} holds several checkpoints ({names}); give one of them.")
     # If there is none, the standard name is reported as missing when it is read.
     return checkpoints[0] if checkpoints else folder / WEIGHTS_FILE
 
 
-def input_settings(spec: Spec, file: Path | None) -> dict[str, Any]:
+def preprocessing_settings(spec: Spec, file: Path | None) -> dict[str, Any]:
     """Return fields of `Preprocessing` for a checkpoint: as its config gives them, or else as the public weights'."""
-    pretrained_cfg = checkpoint_record(spec)
+    pretrained_cfg = public_pretrained_config(spec)
     for key, value in read_checkpoint_config(file).pretrained_cfg.items():
         if value is not None:
             pretrained_cfg[key] = value
@@ -123,7 +123,7 @@ class CheckpointClasses(NamedTuple):
     name_by_wordnet_id: dict[str, str]  # empty unless the classes are ImageNet's
 
 
-def public_classes(spec: Spec, file: Path | None = None) -> CheckpointClasses:
+def checkpoint_classes(spec: Spec, file: Path | None = None) -> CheckpointClasses:
     """Return a checkpoint's classes: those that its config lists, or else ImageNet's."""
     config = read_checkpoint_config(file)
     if config.label_names:

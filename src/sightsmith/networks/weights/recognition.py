@@ -8,11 +8,11 @@ import hashlib
 from pathlib import Path
 
 from sightsmith.networks.catalogue import CATALOGUE, TIMM_PREFIX, find_spec
-from sightsmith.networks.creation import build
-from sightsmith.networks.network import State
+from sightsmith.networks.creation import build_network
+from sightsmith.networks.network import StateDict
 from sightsmith.networks.timm_models.spec import timm_pretrained_config, without_tag
-from sightsmith.networks.weights.loading import SkipRandomInit, load_weights, read_state
-from sightsmith.networks.weights.public import checkpoint_name
+from sightsmith.networks.weights.loading import SkipRandomInit, load_weights, read_state_dict
+from sightsmith.networks.weights.public import public_checkpoint_name
 from sightsmith.support.errors import SightsmithError
 
 # These timm models are tried. Each is listed with timm's other networks whose tensors have the same names and shapes.
@@ -33,9 +33,9 @@ CANDIDATES = [TIMM_PREFIX + name for name in LOOKALIKES]
 CANDIDATES += [name for name, entry in CATALOGUE.items() if entry.checkpoint]
 
 
-def recognised(file: Path) -> str:
+def recognise_network(file: Path) -> str:
     """Return the name of the one network that the file can be for, or raise if there is none or several."""
-    state = read_state(file)
+    state = read_state_dict(file)
     with file.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
     if digest in _TIMM_NAME_BY_DIGEST:
@@ -51,20 +51,20 @@ def recognised(file: Path) -> str:
     return name
 
 
-def _fits(name: str, state: State, file: Path) -> bool:
+def _fits(name: str, state: StateDict, file: Path) -> bool:
     """Return whether the file, whose state dict this is, loads into the named network as it is."""
     spec = find_spec(name)
     # Loading alone is not enough: it resizes patches and bias tables, which would let another network's weights pass.
-    if not _has_same_sizes(state, str(checkpoint_name(spec))):
+    if not _has_same_sizes(state, str(public_checkpoint_name(spec))):
         return False
     try:
-        load_weights(build(spec, 1), spec, file)
+        load_weights(build_network(spec, 1), spec, file)
     except SightsmithError:
         return False
     return True
 
 
-def _has_same_sizes(state: State, timm_name: str) -> bool:
+def _has_same_sizes(state: StateDict, timm_name: str) -> bool:
     """Return whether each tensor that a state dict shares with a timm model has as many values as the model's.
 
     The position embedding and the classifier may differ, as they do at another input size or with other classes.

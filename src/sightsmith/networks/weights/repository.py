@@ -35,8 +35,8 @@ def download_weights(name: str) -> Path:
         raise
     except WeightsUnavailable as error:
         # If the hub is out of reach, only a cached PyTorch file is worth trying.
-        if isinstance(error, hub.Missing) or hub.is_cached(name, PYTORCH_WEIGHTS_FILE):
-            with suppress(hub.Missing):
+        if isinstance(error, hub.MissingHubFile) or hub.is_cached(name, PYTORCH_WEIGHTS_FILE):
+            with suppress(hub.MissingHubFile):
                 return _fetch_verified(name, PYTORCH_WEIGHTS_FILE)
         raise
 
@@ -78,14 +78,14 @@ def matches_digest(file: Path, name: str | None = None) -> bool:
     digest = hub.digest_of(file, name) or cache.fetch([digest_key]).get(digest_key, b"").decode()
     if not digest:
         return True
-    cache.keep({digest_key: digest.encode()})
+    cache.store({digest_key: digest.encode()})
 
     # The hub knows large files by their SHA-256, and small ones by the SHA-1 that git gives a blob.
     hasher = hashlib.sha256() if len(digest) == _SHA256_HEX_LENGTH else hashlib.sha1(b"blob %d\0" % status.st_size)
     with file.open("rb") as stream:
         if hashlib.file_digest(stream, lambda: hasher).hexdigest() != digest:
             return False
-    cache.keep({passed_key: b"1"}, _TRUSTED_SECONDS)
+    cache.store({passed_key: b"1"}, _TRUSTED_SECONDS)
     return True
 
 
@@ -128,8 +128,8 @@ def _fetch_if_present(name: str, filename: str, beside: Path) -> bool:
     missing_key = f"missing {beside.with_name(filename)}".encode()
     try:
         _fetch_verified(name, filename)
-    except hub.Missing:
-        cache.keep({missing_key: b"1"})
+    except hub.MissingHubFile:
+        cache.store({missing_key: b"1"})
         return False
     except WeightsUnavailable:
         if not is_cached and cache.fetch([missing_key]):

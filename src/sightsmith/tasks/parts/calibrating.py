@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.errors import SightsmithError, closest_match, require
 from sightsmith.tasks.parts.deciding import Deciding
 
 
@@ -74,7 +74,7 @@ class Calibrating:
     def _class_number(self, name: str, classes: Sequence[str], flag: str) -> int:
         """Return the number of the class that a flag names."""
         if name not in classes:
-            meant = self.class_name(name) if self.class_name(name) in classes else nearest(name, classes)
+            meant = self.class_name(name) if self.class_name(name) in classes else closest_match(name, classes)
             raise SightsmithError(f"{flag} names '{name}', which is no class of the model; did you mean '{meant}'?")
         return classes.index(name)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.spelling import match_spellings
 
 # A function that returns the number in a label, or None if the label holds no number.
@@ -71,8 +71,10 @@ class Reading(ABC):
         fix = "give data with two or more classes"
         if not skip_cause:
             fix += ", add --label-from if the classes are in the names"
-            fix += f", or --normal {some(counts)} to learn from good ones alone"
-        require(len(counts) >= 2, f"{source} has only one class with pictures ({some(counts)}){skip_cause}; {fix}.")
+            fix += f", or --normal {short_list(counts)} to learn from good ones alone"
+        require(
+            len(counts) >= 2, f"{source} has only one class with pictures ({short_list(counts)}){skip_cause}; {fix}."
+        )
 
     def no_training_pictures(self, source: object) -> str | None:
         """Return the task's own message for data without training pictures, if it has one."""

@@ -12,8 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from sightsmith.support.charts import Axis, Chart
-from sightsmith.support.console import chance
-from sightsmith.support.files import as_text
+from sightsmith.support.files import escape_formula
+from sightsmith.support.formatting import probability_text
 from sightsmith.tasks.figures import Figure
 from sightsmith.tasks.metrics.base import ConfidenceBins, Metrics
 from sightsmith.tasks.parts.scoring import ClassClaim
@@ -128,7 +128,9 @@ class Telling(ABC):
         """Return the report's caption for a wrong answer. `true` holds the picture's labels."""
         verb = "Missed" if claim.missed else "Said"
         labels = ", ".join(true) or "as none"
-        return Caption(f"{verb} ", classes[claim.class_number], f", {chance(claim.confidence)} sure; labelled {labels}")
+        return Caption(
+            f"{verb} ", classes[claim.class_number], f", {probability_text(claim.confidence)} sure; labelled {labels}"
+        )
 
     def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
         """Return the task's own keys for the result of `calibrate`."""
@@ -199,7 +201,7 @@ def refusal_phrases(result: Mapping[str, Any], word: str) -> list[str]:
 
 def text_cell(text: str | None) -> str:
     """Return a user's text as a CSV cell that a spreadsheet will not run as a formula."""
-    return as_text((text or "").replace("\r", "\\r"))
+    return escape_formula((text or "").replace("\r", "\\r"))
 
 
 def flag_cell(flag: bool | None) -> str:
@@ -217,8 +219,8 @@ def _reliability_chart(bins: ConfidenceBins) -> Chart:
     return Chart(
         "Reliability",
         caption,
-        Axis.shares("confidence"),
-        Axis.shares("right"),
+        Axis.percentages("confidence"),
+        Axis.percentages("right"),
         {"answers": [(point.confidence, point.accuracy) for point in points]},
         diagonal=True,
         weights=[point.count_of_answers for point in points],
@@ -236,7 +238,7 @@ def _coverage_chart(bins: ConfidenceBins) -> Chart:
     return Chart(
         "Accuracy against coverage",
         caption,
-        Axis.shares("answers kept, the surest first"),
-        Axis.shares("right", [1, *(point.accuracy for point in points)]),
+        Axis.percentages("answers kept, the surest first"),
+        Axis.percentages("right", [1, *(point.accuracy for point in points)]),
         {"answers": [(point.share, point.accuracy) for point in points]},
     )

@@ -22,9 +22,9 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.engines.hardware import autocast, resized, to_device
+from sightsmith.model.engines.hardware import autocast, resize_batch, to_device
 from sightsmith.networks.network import Network
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 from sightsmith.training.distillation.targets import DistillationTargets
 from sightsmith.training.loop.loader import Loader
 from sightsmith.training.loop.objective import Objective
@@ -57,19 +57,19 @@ class Student(Network):
         auxiliary_logits = [head(maps) for head in auxiliary_heads]
         return torch.stack([logits, *auxiliary_logits]), self.projection(features)
 
-    def lasting(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def final_state_dict(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return the state dict without the extra layer."""
         return {key: value for key, value in state.items() if not key.startswith("projection.")}
 
 
 @dataclass(frozen=True, kw_only=True)
-class LessonLoader(Loader):
+class DistillationLoader(Loader):
     """A loader that gives each training picture's row in the distillation targets, in place of its label."""
 
     row_by_example: dict[Example, int]
 
     @classmethod
-    def of(cls, loader: Loader, targets: DistillationTargets, data: TrainingData) -> "LessonLoader":
+    def of(cls, loader: Loader, targets: DistillationTargets, data: TrainingData) -> "DistillationLoader":
         """Make it from the ordinary loader of the same run."""
         if targets.teacher is not None:  # One view of each picture serves both networks, so it must suit the larger.
             preprocessing = loader.reader.preprocessing
@@ -91,7 +91,7 @@ def _enlarge_to_cover(size: Size, other: Size) -> Size:
     return round(height * factor), round(width * factor)
 
 
-class Distillation(Objective):
+class DistillationObjective(Objective):
     """The loss of a `Student` against its teacher and the labels."""
 
     def __init__(
@@ -106,7 +106,7 @@ class Distillation(Objective):
         device = self.prior.device
         self.student_preprocessing = student_preprocessing
         self.precision = precision
-        self.labels = torch.from_numpy(data.labels.encode(list(data.train.in_order()))).to(device)
+        self.labels = torch.from_numpy(data.encoder.encode(list(data.train.in_order()))).to(device)
 
         self.stored_outputs = targets.outputs.to(device)
         self.output_weight = targets.weight.to(device)
@@ -131,7 +131,7 @@ class Distillation(Objective):
         targets = LABEL_SHARE * labels + (1 - LABEL_SHARE * has_label) * probabilities
         weights = targets @ self.class_weights / targets.sum(1) if self.recipe.balance else None
 
-        logits, predicted_components = forward(resized(pictures, self.student_preprocessing.size))
+        logits, predicted_components = forward(resize_batch(pictures, self.student_preprocessing.size))
         class_loss = self.loss(logits, targets, weights)
         feature_loss = F.mse_loss(predicted_components.float(), components)
         return class_loss + FEATURE_WEIGHT * feature_loss
@@ -159,10 +159,10 @@ class Distillation(Objective):
     def _run_teacher(self, pictures: Tensor) -> Tensor:
         """Return the teacher's outputs for pictures that were normalised for the student."""
         assert self.teacher is not None
-        student_mean, student_std = self.student_preprocessing.statistics(pictures.device)
-        teacher_mean, teacher_std = self.teacher_preprocessing.statistics(pictures.device)
+        student_mean, student_std = self.student_preprocessing.mean_and_std(pictures.device)
+        teacher_mean, teacher_std = self.teacher_preprocessing.mean_and_std(pictures.device)
 
-        pictures = resized(pictures, self.teacher_preprocessing.size)
+        pictures = resize_batch(pictures, self.teacher_preprocessing.size)
         pixels = pictures.permute(0, 2, 3, 1) * student_std + student_mean  # N×H×W×3, from 0 to 255
         pictures = ((pixels - teacher_mean) / teacher_std).permute(0, 3, 1, 2)
         with autocast(self.precision, pictures.device):

@@ -11,7 +11,7 @@ from sightsmith.model.config import ModelConfig, config_from_values, config_to_v
 from sightsmith.networks.network import Network
 from sightsmith.runs import migrations
 from sightsmith.support.errors import SightsmithError
-from sightsmith.support.files import replacing
+from sightsmith.support.files import atomic_write
 
 
 class TeacherSnapshot(NamedTuple):
@@ -51,7 +51,7 @@ class DistillationTargets:
         if self.teacher is not None:
             stored["card"] = config_to_values(self.teacher.config)
             stored["state"] = self.teacher.weights
-        with replacing(file) as stream:
+        with atomic_write(file) as stream:
             torch.save(stored, stream)
 
     @classmethod

@@ -15,9 +15,8 @@ import torch
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_cause
-from sightsmith.datasets.sources.base import Pictures
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
+from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import choose_backbone
 from sightsmith.features.blend import Blend
@@ -28,16 +27,16 @@ from sightsmith.features.head import LinearHead, views_of
 from sightsmith.features.table import FEATURE_BYTES, FeatureTable
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import Compute
-from sightsmith.networks.cost import parameters
+from sightsmith.networks.cost import count_parameters
 from sightsmith.networks.network import Network
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.runs.folder import run_folder
 from sightsmith.runs.seen import CHOSE, NEW, TAUGHT_HEAD, TAUGHT_NETWORK, Seen
 from sightsmith.runs.storage import read_model
 from sightsmith.support.console import say, track, warn
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.parallel import batched
-from sightsmith.training.budget import STEP_COST, Budget, ladder_limit
+from sightsmith.training.budget import STEP_COST, Budget, backbone_limit
 from sightsmith.training.config import TrainConfig
 from sightsmith.training.distillation.targets import DistillationTargets, TeacherSnapshot
 
@@ -59,7 +58,7 @@ class Teacher:
     needs_head: bool  # whether a new head is to be fitted for it, on the student's training pictures
 
     @property
-    def passed_on(self) -> Seen | None:
+    def inherited_pictures(self) -> Seen | None:
         """The pictures that reach the student through the teacher. A head that is replaced passes on no learning."""
         if self.seen is not None and self.needs_head:
             return self.seen.inherited()
@@ -96,7 +95,7 @@ def _pretrained_teacher(
     labelled_count = sum(len(pictures) for split, pictures in layout.splits.items() if split != "test")
     if budget.seconds is not None:
         budget = replace(budget, seconds=budget.seconds / 2)
-    limit = ladder_limit(budget, device, labelled_count + unlabelled_count, len(classes), every_picture=True)
+    limit = backbone_limit(budget, device, labelled_count + unlabelled_count, len(classes), every_picture=True)
 
     say("Choosing the teacher.")
     backbone = choose_backbone(NetworkOptions(), train, max_pixels, limit)
@@ -104,7 +103,7 @@ def _pretrained_teacher(
     return Teacher(backbone.name, replace(model_config, task=layout.task), network, seen=None, needs_head=True)
 
 
-def vetted(teacher: Teacher, data: TrainingData, reader: Reader) -> Teacher:
+def vet_teacher(teacher: Teacher, data: TrainingData, reader: Reader) -> Teacher:
     """Check the teacher against the split pictures, and return it as it may be used with them.
 
     A head that has learnt held-out pictures is to be fitted again. A network that has learnt validation pictures
@@ -117,7 +116,7 @@ def vetted(teacher: Teacher, data: TrainingData, reader: Reader) -> Teacher:
     unshared_classes = sorted(set(teacher.config.classes) ^ set(data.classes))
     require(
         not unshared_classes,
-        f"The teacher {teacher.name} and the data do not share the classes {some(unshared_classes)}; "
+        f"The teacher {teacher.name} and the data do not share the classes {short_list(unshared_classes)}; "
         "give a teacher trained on the same classes, or --teacher auto.",
     )
     if teacher.seen is None:
@@ -144,8 +143,8 @@ def with_unlabelled(data: TrainingData, examples: list[Example], reader: Reader)
     """
     if not examples:
         return data
-    readable = ListedPictures("--unlabelled", examples).checked(reader)
-    require(readable, f"No picture in --unlabelled can be read{commonest_cause(reader.skipped)}; give others.")
+    readable = ListedPictures("--unlabelled", examples).keep_readable(reader)
+    require(readable, f"No picture in --unlabelled can be read{commonest_skip_reason(reader.skipped)}; give others.")
 
     # Sharing a group with a training picture does no harm, so those pictures' groups are left out of the comparison.
     ungrouped_train = [replace(example, group="", subject="") for example in data.train.in_order()]
@@ -170,7 +169,7 @@ def _held_out_examples(data: TrainingData) -> Sequence[Example]:
     return examples
 
 
-def take_lesson(
+def compute_distillation_targets(
     teacher: Teacher,
     student: tuple[ModelConfig, Network],
     data: TrainingData,
@@ -228,7 +227,7 @@ def _check_output_size(pictures: int, classes: int) -> None:
 def _make_extractor(teacher: Teacher, config: TrainConfig, device: torch.device) -> Extractor:
     """Return an extractor of the teacher's features, which caches them on disk and keeps no decoded pictures."""
     compute = Compute(device, config.engine, config.precision)
-    reader = Reader(teacher.config.preprocessing, replace(config.part(DecodeOptions), cache_mb=0))
+    reader = Reader(teacher.config.preprocessing, replace(config.subset(DecodeOptions), cache_mb=0))
     return Extractor(teacher.config, teacher.network, compute, reader, on_disk=True)
 
 
@@ -236,8 +235,8 @@ def _measure_costs(model_config: ModelConfig, network: Network, device: torch.de
     """Return a model's input size, number of parameters and seconds for a picture, as metrics.json has them."""
     return {
         "size": list(model_config.spec.size),
-        "parameters": parameters(network.trunk, network.head),
-        "seconds": model_config.program(network).seconds(device),
+        "parameters": count_parameters(network.trunk, network.head),
+        "seconds": model_config.program(network).seconds_per_picture(device),
     }
 
 
@@ -248,10 +247,10 @@ def _fit_output_layer(
     width = teacher.network.head.linear.in_features
     max_rows = FEATURE_BYTES // (width * torch.float32.itemsize) if teacher.needs_head else _COMPONENT_SAMPLE
     count, sample = data.train.sample(max_rows, config.seed)
-    table = FeatureTable.collect(track(extractor.rows(sample), "Teacher", count), count, width, data.labels)
+    table = FeatureTable.collect(track(extractor.rows(sample), "Teacher", count), count, width, data.encoder)
 
     if teacher.needs_head:
-        blend = Blend(data.labels, views_of(teacher.network), config.balance)
+        blend = Blend(data.encoder, views_of(teacher.network), config.balance)
         head = cross_validate(blend, table).fit(table)
     else:
         head = _existing_head(teacher, data.classes)
@@ -300,11 +299,11 @@ def _compute_outputs(output_layer: LinearHead, extractor: Extractor, pictures: P
 
 def _validation_score(teacher: Teacher, head: LinearHead, extractor: Extractor, data: TrainingData) -> float:
     """Return the task's main score for the teacher, on the student's validation pictures."""
-    metrics = data.labels.metrics()
+    metrics = data.encoder.metrics()
     for chunk in batched(extractor.rows(data.val.in_order()), _CHUNK_ROWS):
         examples, features = zip(*chunk, strict=True)
         probabilities = teacher.config.task.deciding.outputs(head.logits(np.stack(features)))
-        metrics.add(probabilities, data.labels.encode(examples))
+        metrics.add(probabilities, data.encoder.encode(examples))
     return metrics.score(False)
 
 

@@ -94,10 +94,10 @@ def launch(work: Callable[..., None], count: int, threads: int, callbacks: Seque
     if errors:
         # When one process fails, the others lose their peer. The user needs the cause and not that effect.
         causes = [error for error in errors if not isinstance(error, PeerLost)]
-        raise explained(causes[0] if causes else errors[0])
+        raise explain_worker_error(causes[0] if causes else errors[0])
 
 
-def explained(error: BaseException) -> BaseException:
+def explain_worker_error(error: BaseException) -> BaseException:
     """Return a worker's exception as the user should see it: with a plain message if the worker was killed."""
     if isinstance(error, loky.BrokenProcessPool):
         return SightsmithError("A training process was killed, perhaps for memory; continue the run with --resume.")

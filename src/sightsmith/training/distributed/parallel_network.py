@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from sightsmith.model.engines.hardware import to_device
-from sightsmith.model.engines.layouts import safe_layouts
+from sightsmith.model.engines.memory_formats import safe_memory_formats
 from sightsmith.networks.network import Network
 from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed.process_group import ProcessGroup
@@ -58,12 +58,12 @@ class ParallelNetwork:
             return self._wrapped.no_sync()
         return nullcontext()
 
-    def release(self) -> None:
+    def reshard(self) -> None:
         """Shard the root module's weights again, which FSDP leaves gathered after inference."""
         if self.sharded:
             self._wrapped.reshard()
 
-    def whole_state(self) -> dict[str, Any]:
+    def full_state_dict(self) -> dict[str, Any]:
         """Return the unsharded state dict. Every process must call this, but only the main one is sure to get it."""
         if not self.sharded:
             return self.network.state_dict()
@@ -110,7 +110,7 @@ def _with_safe_layouts(forward: Callable[..., Any], device_type: str) -> Callabl
     """Return `forward`, guarded against the kernels that give wrong gradients for channels-last tensors."""
 
     def guarded_forward(*inputs: Any, **options: Any) -> Any:
-        with safe_layouts(device_type):
+        with safe_memory_formats(device_type):
             return forward(*inputs, **options)
 
     return guarded_forward

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from sightsmith.datasets.sources.base import Share
+from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.support.errors import PeerLost, SightsmithError, require
 from sightsmith.training.distributed.launcher import STORE_VARIABLE
 
@@ -29,7 +29,7 @@ class ProcessGroup:
     """One process's handle on its group. Every process must call the same methods, in the same order."""
 
     device: torch.device
-    share: Share  # this process's rank, and the number of processes
+    share: ProcessShare  # this process's rank, and the number of processes
     control: Any = None  # a gloo group for small messages, so that they never wait for a GPU
 
     @property
@@ -39,7 +39,7 @@ class ProcessGroup:
     @property
     def size(self) -> int:
         """The number of processes."""
-        return self.share.world
+        return self.share.world_size
 
     def on_main(self, work: Callable[[], T]) -> T | None:
         """Call `work` in the main process and return its result there. The others wait, and get None."""
@@ -92,7 +92,7 @@ class ProcessGroup:
             tensor.copy_(contiguous)
 
 
-def launched() -> bool:
+def was_launched() -> bool:
     """Say whether torchrun or `--devices` started this process."""
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
@@ -103,11 +103,11 @@ def join_group(device: torch.device) -> Iterator[ProcessGroup]:
 
     If another process ends while the block runs, this raises `PeerLost`.
     """
-    if not launched():
-        yield ProcessGroup(device, Share())
+    if not was_launched():
+        yield ProcessGroup(device, ProcessShare())
         return
 
-    share = Share(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    share = ProcessShare(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     device = _select_device(device)
     initialised_by_user = dist.is_initialized()
     if not initialised_by_user:
@@ -134,14 +134,14 @@ def _select_device(device: torch.device) -> torch.device:
     return gpu
 
 
-def _initialise_distributed(device: torch.device, share: Share) -> None:
+def _initialise_distributed(device: torch.device, share: ProcessShare) -> None:
     """Start torch's default process group, which carries the weights and the gradients."""
     backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"  # Windows has no NCCL.
     store = None  # Under torchrun, torch finds the other processes from the environment.
     if store_file := os.environ.get(STORE_VARIABLE):
         # A file:// address would do the same, but would misread some characters in the folder's name.
-        store = dist.FileStore(store_file, share.world)
-    dist.init_process_group(backend, store=store, world_size=share.world, rank=share.rank)
+        store = dist.FileStore(store_file, share.world_size)
+    dist.init_process_group(backend, store=store, world_size=share.world_size, rank=share.rank)
 
 
 def _is_lost_connection(error: RuntimeError) -> bool:

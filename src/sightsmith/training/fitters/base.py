@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import NamedTuple
 
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone
 from sightsmith.features.backbone_candidates import BackboneLimit

@@ -3,12 +3,20 @@
 import math
 from dataclasses import replace
 
-from sightsmith.datasets.sources.base import Share
-from sightsmith.support.console import clock, say
-from sightsmith.training.budget import REPORT_PICTURES, SCORING_COST, STEP_COST, Length, closing_seconds, step_seconds
+from sightsmith.datasets.sources.pictures import ProcessShare
+from sightsmith.support.console import say
+from sightsmith.support.formatting import duration_text
+from sightsmith.training.budget import (
+    REPORT_PICTURES,
+    SCORING_COST,
+    STEP_COST,
+    TrainingLength,
+    closing_seconds,
+    measure_training_seconds,
+)
 from sightsmith.training.candidate import Candidate, HeadFindings
 from sightsmith.training.config import ProcessOptions
-from sightsmith.training.distillation.objective import Distillation, LessonLoader, Student
+from sightsmith.training.distillation.objective import DistillationLoader, DistillationObjective, Student
 from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.fitters.base import FitCost, Fitter
 from sightsmith.training.job import TrainJob
@@ -56,8 +64,8 @@ class FineTuner(Fitter):
             return FitCost()
         device = job.group.device
         objective = Objective(plan.recipe, job.task, [1] * len(job.data.classes), device)
-        step = TrainStep(job.network, objective, ProcessOptions(), plan.precision, ProcessGroup(device, Share()))
-        picture_seconds = step_seconds(step, plan.model.spec.size, max(2, plan.batching.batch_size))
+        step = TrainStep(job.network, objective, ProcessOptions(), plan.precision, ProcessGroup(device, ProcessShare()))
+        picture_seconds = measure_training_seconds(step, plan.model.spec.size, max(2, plan.batching.batch_size))
         validation_per_step = forward_seconds * len(job.data.val) / plan.batching.steps_per_epoch
         seconds_per_step = picture_seconds * plan.batching.total_batch + validation_per_step
 
@@ -94,7 +102,9 @@ def _choose_tuning(job: TrainJob, head: HeadFindings) -> Tuning:
     passes_per_epoch = STEP_COST * len(data.train) + len(data.val)
     forward_passes = MIN_EPOCHS * passes_per_epoch + data.closing_pictures + REPORT_PICTURES
     if forward_passes * head.forward_seconds > job.budget.left - closing_seconds(len(data.classes)):
-        say(f"The head is the model: the {clock(max(0, job.budget.left))} left are too little to train further.")
+        say(
+            f"The head is the model: the {duration_text(max(0, job.budget.left))} left are too little to train further."
+        )
         return head_alone
     return replace(head_alone, recipe=replace(recipe, epochs=MAX_EPOCHS), head_losses=head.losses)
 
@@ -106,15 +116,15 @@ def _step_and_loader(job: TrainJob, recipe: Recipe) -> tuple[TrainStep, Loader]:
     network = job.network
     counts = data.train.class_counts()
     objective = Objective(recipe, job.task, [counts[name] for name in data.classes], group.device, job.inputs.loss)
-    loader = Loader(job.reader, data.labels, group.device, group.share, job.config.batch_size)
+    loader = Loader(job.reader, data.encoder, group.device, group.share, job.config.batch_size)
     if targets := job.distillation_targets:
-        objective = Distillation(objective, targets, data, job.reader.preprocessing, job.plan.precision)
+        objective = DistillationObjective(objective, targets, data, job.reader.preprocessing, job.plan.precision)
         network = Student(network, len(targets.bias) - len(data.classes))
-        loader = LessonLoader.of(loader, targets, data)
+        loader = DistillationLoader.of(loader, targets, data)
     return TrainStep(network, objective, job.config, job.plan.precision, group), loader
 
 
-def _training_length(job: TrainJob, recipe: Recipe) -> Length:
+def _training_length(job: TrainJob, recipe: Recipe) -> TrainingLength:
     """Return the length of training, which under a time budget leaves room for the passes that follow it."""
     plan = job.plan
     data = job.data
@@ -124,8 +134,8 @@ def _training_length(job: TrainJob, recipe: Recipe) -> Length:
     closing_pictures = (data.closing_pictures + REPORT_PICTURES) * plan.batching.processes
 
     # Scoring is at full size and in fp32, so it costs more steps if those are on small pictures or in half precision.
-    step_speed = progressive_resizing.pace(plan.model.spec.size) if recipe.grow else 1.0
+    step_speed = progressive_resizing.speed_up(plan.model.spec.size) if recipe.grow else 1.0
     if plan.precision != "fp32":
         step_speed *= 2
     closing_steps = step_speed * SCORING_COST * (validation_pictures + closing_pictures) / plan.batching.total_batch
-    return Length(plan.batching.steps_of(recipe), job.budget, closing_steps, data.closing_pictures)
+    return TrainingLength(plan.batching.steps_of(recipe), job.budget, closing_steps, data.closing_pictures)

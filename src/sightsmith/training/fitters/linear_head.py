@@ -14,8 +14,8 @@ import numpy as np
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.picture_warnings import warn_of_mirroring
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.picture_warnings import check_mirroring
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import BackboneLimit
@@ -31,7 +31,7 @@ from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.model.torch_model import write_model
 from sightsmith.networks.network import Network
 from sightsmith.support.console import say, track, warn
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 from sightsmith.support.parallel import batched
 from sightsmith.training.budget import CLOSING_SECONDS, REPORT_PICTURES, closing_seconds, head_seconds, matrix_rate
 from sightsmith.training.candidate import Candidate, HeadFindings, Validation, copy_weights
@@ -78,7 +78,7 @@ class LinearHeadFitter(HeadFitter):
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Choose a head, score it on the validation pictures, and then refit it on those too if the split is ours."""
         data = job.data
-        prior = Blend(data.labels, views_of(extractor.network), job.balanced)
+        prior = Blend(data.encoder, views_of(extractor.network), job.balanced)
         if not data.val:
             return _fit_without_validation(job, extractor, prior)
 
@@ -97,7 +97,7 @@ class LinearHeadFitter(HeadFitter):
             training_folds = []
 
         val_logits = head.logits(val.rows)
-        metrics = data.labels.metrics(val_logits, val.labels)
+        metrics = data.encoder.metrics(val_logits, val.labels)
         validation = Validation.of(metrics, 0, "head", job.balanced)
         shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
         score_text = job.task.telling.words.validation_pattern.format(validation.score)
@@ -132,10 +132,10 @@ class LinearHeadFitter(HeadFitter):
         train_count, train_sample = sample(data.train)
         extractor.expect(val_count + train_count)
         rows = track(extractor.rows(chain(val_sample, train_sample)), "Features", val_count + train_count)
-        val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.labels)
+        val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.encoder)
         if deadline is not None:
             rows = _until_deadline(job, extractor.network, prior, rows, deadline)
-        train = FeatureTable.collect(rows, train_count, width, data.labels)
+        train = FeatureTable.collect(rows, train_count, width, data.encoder)
 
         if len(train) < len(data.train):
             limit = "the time; give more --time to use them all" if job.budget.seconds else "memory"
@@ -162,7 +162,7 @@ def _fit_without_validation(job: TrainJob, extractor: Extractor, prior: Blend) -
     linear = extractor.network.head.linear
     count, sample = job.data.train.sample(FEATURE_BYTES // (4 * linear.in_features), job.plan.seed)
     rows = track(extractor.rows(sample), "Features", count)
-    prior.fit(FeatureTable.collect(rows, count, linear.in_features, job.data.labels)).copy_to(linear)
+    prior.fit(FeatureTable.collect(rows, count, linear.in_features, job.data.encoder)).copy_to(linear)
     return Candidate(copy_weights(extractor.network))
 
 
@@ -182,7 +182,7 @@ def _until_deadline(job: TrainJob, network: Network, prior: Blend, rows: Feature
         if time.monotonic() > deadline:
             return
         if not has_early_head and time.monotonic() > early_head_time:
-            table = FeatureTable.collect(early_rows, len(early_rows), len(row), job.data.labels)
+            table = FeatureTable.collect(early_rows, len(early_rows), len(row), job.data.encoder)
             early_rows.clear()
             _save(job, network, prior.fit(table))
             has_early_head = True
@@ -212,8 +212,8 @@ def _count_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable,
     if descriptions:
         warn(
             f"{len(descriptions):,} validation pictures look like near-copies of training pictures, which flatters the "
-            f"score: {some(descriptions.values(), 2)}. `sightsmith audit` lists them; --group-from or a group column "
-            "joins them."
+            f"score: {short_list(descriptions.values(), 2)}. `sightsmith audit` lists them; "
+            "--group-from or a group column joins them."
         )
     return len(descriptions)
 
@@ -246,7 +246,7 @@ def _mirroring_matters(job: TrainJob, extractor: Extractor, head: LinearHead, sa
     def is_right(features: np.ndarray) -> np.ndarray:
         return job.task.scoring.agrees(job.task.deciding.outputs(head.logits(features)), sample.labels)
 
-    return warn_of_mirroring(is_right(sample.rows), is_right(mirrored_features))
+    return check_mirroring(is_right(sample.rows), is_right(mirrored_features))
 
 
 def _held_out_predictions(
@@ -258,7 +258,7 @@ def _held_out_predictions(
     training_folds: list[tuple[np.ndarray, LinearHead]],
 ) -> HeldOut:
     """Return the predictions of `head` for the validation pictures, and of each fold's head for that fold's rows."""
-    encoder = job.data.labels
+    encoder = job.data.encoder
     references = choose_references(network, train, job.data.reference_pictures)
     out_of_fold = []
     if not job.plan.from_run:  # The network of an earlier run may have learnt the training pictures.

@@ -13,18 +13,18 @@ import torch
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example, group_of
-from sightsmith.datasets.sources.base import Pictures
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import BackboneLimit, for_small_files
-from sightsmith.features.coreset import coreset
+from sightsmith.features.coreset import select_coreset
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import HeldOut
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import write_model
 from sightsmith.networks.network import Network
-from sightsmith.networks.patches import NearestPatches, Patches, patch_bank, strangeness
+from sightsmith.networks.patches import NearestPatches, Patches, anomaly_score, choose_bank_layout
 from sightsmith.support.console import say, track
 from sightsmith.support.errors import require
 from sightsmith.training.budget import CLOSING_SECONDS
@@ -54,7 +54,7 @@ class PatchBankFitter(HeadFitter):
         picture_count = data.train.counts()[normal]
         if data.own_split:
             picture_count += data.val.counts()[normal]
-        tap, patch_count = patch_bank(network, config.spec.size, picture_count)
+        tap, patch_count = choose_bank_layout(network, config.spec.size, picture_count)
         network.head = NearestPatches(tap, network.trunk.widths[tap], patch_count)
         return replace(config, taps=(tap,), patches=patch_count)
 
@@ -123,7 +123,7 @@ class _Bank:
 
     def __init__(self, pictures: dict[Example, Tensor], patch_count: int) -> None:
         all_patches = torch.cat(list(pictures.values()))
-        chosen = coreset(all_patches, patch_count)
+        chosen = select_coreset(all_patches, patch_count)
         self.patches = all_patches[chosen].float()
 
         groups = list(map(group_of, pictures))
@@ -137,7 +137,7 @@ class _Bank:
         is_own_group = self._patch_groups == self._group_numbers.get(group_of(example), -1)
         similarities = (patches.float() @ self.patches.T).masked_fill_(is_own_group, -1)
         distances = 1 - similarities.amax(1)
-        return float(strangeness(distances[None]))
+        return float(anomaly_score(distances[None]))
 
 
 def _affordable_pictures(job: TrainJob, extractor: Extractor) -> list[Example]:
@@ -181,4 +181,4 @@ def _as_table(data: TrainingData, novelties: dict[Example, float]) -> Prediction
     """Return the uncalibrated predictions for pictures with these novelties, whose logits are 0 and the novelty."""
     distances = np.array(list(novelties.values()))
     logits = np.stack([np.zeros_like(distances), distances], 1).astype(np.float32)
-    return PredictionTable.from_logits(data.labels, novelties, logits, distances)
+    return PredictionTable.from_logits(data.encoder, novelties, logits, distances)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 
-class Average:
+class WeightAverage:
     """The moving average of each floating-point tensor in a network's state dict."""
 
     def __init__(self, network: nn.Module, decay: float) -> None:
@@ -34,7 +34,7 @@ class Average:
             torch._foreach_lerp_(averages, weights, 1 - decay)
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def swapped_in(self) -> Iterator[None]:
         """Put the averages into the network for the length of a `with` block."""
         self._swap()
         try:

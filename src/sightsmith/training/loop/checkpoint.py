@@ -10,7 +10,7 @@ import torch
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.files import replacing, write_failure
+from sightsmith.support.files import atomic_write, write_failure
 from sightsmith.training.candidate import Validation
 from sightsmith.training.loop.state import State
 from sightsmith.training.loop.step import TrainStep
@@ -34,7 +34,7 @@ def save_checkpoint(run: RunDir, step: TrainStep, state: State) -> None:
         saved["average"] = step.average.tensors if step.average else {}
 
     def commit() -> None:
-        with replacing(run.checkpoint) as stream:
+        with atomic_write(run.checkpoint) as stream:
             torch.save(saved, stream)
         run.discard("checkpoint-shards/*", but=saved.get("shards"))
 

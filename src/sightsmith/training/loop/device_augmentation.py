@@ -10,7 +10,7 @@ from torch import Tensor
 from sightsmith.images.augmentation import Augmentation
 
 
-def finished(pixels: Tensor, draws: Tensor, augmentation: Augmentation) -> Tensor:
+def augment_batch(pixels: Tensor, draws: Tensor, augmentation: Augmentation) -> Tensor:
     """Augment N×H×W×3 cropped pictures, given as bytes, and return their values from 0 to 255.
 
     `draws` has a row of random draws for each picture: whether to mirror it, its factors of brightness, contrast and

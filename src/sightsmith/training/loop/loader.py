@@ -16,16 +16,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sightsmith.datasets.augmented_batches import ViewMaker, Views
+from sightsmith.datasets.augmented_batches import AugmentedBatch, BatchAugmenter
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.labels import Labels
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.reader import Reader
-from sightsmith.datasets.sources.base import Pictures, Share
+from sightsmith.datasets.sources.pictures import Pictures, ProcessShare
 from sightsmith.images.augmentation import Augmentation
 from sightsmith.images.preprocessing import TINY_SIDE
-from sightsmith.model.engines.hardware import pictures_per_pass
+from sightsmith.model.engines.hardware import inference_batch_size
 from sightsmith.support.parallel import batched, ordered_map, process_map
-from sightsmith.training.loop.device_augmentation import finished
+from sightsmith.training.loop.device_augmentation import augment_batch
 from sightsmith.training.plan import Batching
 
 FEWEST_PROCESSES = 4  # With fewer decoding workers than this, threads are as fast as processes.
@@ -49,13 +49,13 @@ class Loader:
     """Makes batches from this process's share of the pictures."""
 
     reader: Reader
-    labels: Labels
+    encoder: LabelEncoder
     device: torch.device
-    share: Share
+    share: ProcessShare
     batch_limit: int | None = None  # the user's --batch-size, which also caps the validation batches
     view_reader: Reader | None = None  # reads the training pictures, if they need another size than the network's
 
-    def training(
+    def training_batches(
         self,
         pictures: Pictures,
         augmentation: Augmentation,
@@ -68,7 +68,7 @@ class Loader:
         seeded_batches = batched(self._seeded_examples(pictures, batching, seed, first_step), batching.batch_size)
 
         crop_only = self._augments_on_device(augmentation)
-        make_views = ViewMaker(self.view_reader or self.reader, augmentation, crop_only, epoch)
+        make_views = BatchAugmenter(self.view_reader or self.reader, augmentation, crop_only, epoch)
         parallel_map = process_map if self._needs_processes(pictures) else ordered_map
         views = parallel_map(make_views, seeded_batches, self._workers)
 
@@ -76,30 +76,30 @@ class Loader:
         for batch in ordered_map(self._stage, views, staging_threads):
             pixels = self._to_device(batch.pixels)
             if batch.draws is not None:
-                pixels = finished(pixels, self._to_device(batch.draws), augmentation)
+                pixels = augment_batch(pixels, self._to_device(batch.draws), augmentation)
             yield self.reader.preprocessing.normalise(pixels, self.device), self._to_device(batch.targets)
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
         """Return what the objective gets beside these pictures: their encoded labels."""
-        return self.labels.task.training.device_labels(self.labels.encode(examples))
+        return self.encoder.task.training.device_labels(self.encoder.encode(examples))
 
-    def plain(self, examples: Iterable[Example]) -> Iterator[Batch]:
+    def evaluation_batches(self, examples: Iterable[Example]) -> Iterator[Batch]:
         """Yield batches without augmentation, as prediction sees them. The labels stay on the CPU."""
         preprocessing = self.reader.preprocessing
 
         def decode(example: Example) -> tuple[np.ndarray, Example]:
             return preprocessing.pixels(self.reader.read(example)), example
 
-        decoded = ordered_map(decode, examples, self._workers, self.plain_size)
-        for batch in batched(decoded, self.plain_size):
+        decoded = ordered_map(decode, examples, self._workers, self.evaluation_batch_size)
+        for batch in batched(decoded, self.evaluation_batch_size):
             pixels, batch_examples = zip(*batch, strict=True)
             pictures = preprocessing.normalise(np.stack(pixels), self.device)
-            yield pictures, torch.from_numpy(self.labels.encode(batch_examples))
+            yield pictures, torch.from_numpy(self.encoder.encode(batch_examples))
 
     @property
-    def plain_size(self) -> int:
+    def evaluation_batch_size(self) -> int:
         """The number of pictures in a batch without augmentation."""
-        default = pictures_per_pass(self.reader.preprocessing.size, self.device)
+        default = inference_batch_size(self.reader.preprocessing.size, self.device)
         return min(default, self.batch_limit or default)
 
     @property
@@ -126,7 +126,7 @@ class Loader:
         per_step = batching.batch_size * batching.passes
         examples = enumerate(self._shuffled_epoch(pictures, batching, seed))
         for index, example in islice(examples, first_step * per_step, batching.steps_per_epoch * per_step):
-            index_over_all_processes = index * self.share.world + self.share.rank
+            index_over_all_processes = index * self.share.world_size + self.share.rank
             yield example, f"{seed} picture {index_over_all_processes}"
 
     def _shuffled_epoch(self, pictures: Pictures, batching: Batching, seed: str) -> Iterator[Example]:
@@ -151,7 +151,7 @@ class Loader:
         # Only paths and bytes can be sent to another process cheaply. A stream's pictures come as bytes.
         return not pictures.random_access or isinstance(next(pictures.in_order()).source, str | bytes)
 
-    def _stage(self, views: Views) -> _StagedBatch:
+    def _stage(self, views: AugmentedBatch) -> _StagedBatch:
         """Turn the workers' arrays into tensors. For an accelerator this runs on a thread, ahead of the step."""
         pixels = self._to_tensor(views.pixels)
         targets = self._to_tensor(self.training_targets(views.examples))

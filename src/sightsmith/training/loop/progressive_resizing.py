@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sightsmith.networks.network import Network
 from sightsmith.support.errors import require
-from sightsmith.support.schema import Size
+from sightsmith.support.quantities import Size
 
 
 class _Phase(NamedTuple):
@@ -34,7 +34,7 @@ def scale_at(progress: float) -> float:
     return 1.0
 
 
-def pace(size: Size) -> float:
+def speed_up(size: Size) -> float:
     """Return about how many steps a growing run takes, on average, in the time of one step at the full size."""
     full_area = math.prod(size)
     return sum(phase.time_share * full_area / math.prod(_scaled_size(size, phase.scale)) for phase in _PHASES)
@@ -48,7 +48,7 @@ def shrink(pictures: Tensor, scale: float) -> Tensor:
     return F.interpolate(pictures, _scaled_size((height, width), scale), mode="bilinear")
 
 
-def check_smallest(network: Network, size: Size) -> None:
+def check_smallest_size(network: Network, size: Size) -> None:
     """Refuse a network that cannot run on the small pictures of the first phase."""
     smallest = _scaled_size(size, scale_at(0))
     require(network.runs_at(smallest), "This network does not run at half its size; set grow = false in the recipe.")

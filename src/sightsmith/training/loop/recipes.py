@@ -9,7 +9,7 @@ from sightsmith.images.augmentation import Augmentation
 from sightsmith.images.preprocessing import TINY_SIDE
 from sightsmith.networks.network import Spec
 from sightsmith.support import schema
-from sightsmith.support.errors import SightsmithError, nearest, require
+from sightsmith.support.errors import SightsmithError, closest_match, require
 
 _FIELDS_ABOVE_ZERO = (
     "epochs",
@@ -94,7 +94,7 @@ class Recipe:
     def without_mirroring(self) -> "Recipe":
         return replace(self, augmentation=replace(self.augmentation, flip=False))
 
-    def network(self, spec: Spec) -> Spec:
+    def adapt_spec(self, spec: Spec) -> Spec:
         """Return the spec with this recipe's stochastic depth, and without auxiliary heads if they get no weight."""
         return spec.for_training(self.stochastic_depth, auxiliary_heads=bool(self.auxiliary_weight))
 
@@ -227,7 +227,7 @@ RECIPES = {
 
 # For each of its recipes, the fields that the CoAtNet paper sets model by model. Any other network that has
 # stochastic depth takes the recipe's first row.
-BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
+CHANGES_BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
     "coatnet": {
         "coatnet-0": {"stochastic_depth": 0.2},
         "coatnet-1": {"stochastic_depth": 0.3},
@@ -256,7 +256,7 @@ BY_MODEL: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def usual_recipe(spec: Spec, pretrained: bool, from_scratch: str | None = None) -> str:
+def default_recipe_name(spec: Spec, pretrained: bool, from_scratch: str | None = None) -> str:
     """Return the name of the recipe that this network gets unless the user gives one.
 
     `from_scratch` takes the place of the family's recipe for training from scratch, so that a study can train every
@@ -291,7 +291,7 @@ def with_changes(recipe: Recipe, changes: dict[str, Any], source: object) -> Rec
     """Return the recipe with the user's changes to its fields. An error names `source` as where they came from."""
     if "total_batch" in changes:  # A total batch that the user sets is not lowered, however little data there is.
         changes = {"min_steps_per_epoch": 0, **changes}
-    return schema.changed(recipe, changes, source)
+    return schema.with_changes(recipe, changes, source)
 
 
 def _named_recipe(name: str, model: str | None) -> Recipe:
@@ -299,11 +299,11 @@ def _named_recipe(name: str, model: str | None) -> Recipe:
     name = name.strip().lower()
     if name not in RECIPES:
         raise SightsmithError(
-            f"There is no recipe '{name}'; did you mean '{nearest(name, RECIPES)}'? (A file must end in .toml.)"
+            f"There is no recipe '{name}'; did you mean '{closest_match(name, RECIPES)}'? (A file must end in .toml.)"
         )
-    if model is None or name not in BY_MODEL:
+    if model is None or name not in CHANGES_BY_MODEL:
         return RECIPES[name]
 
-    rows = BY_MODEL[name]
+    rows = CHANGES_BY_MODEL[name]
     first_row = next(iter(rows.values()))
-    return schema.changed(RECIPES[name], rows.get(model, first_row), name)
+    return schema.with_changes(RECIPES[name], rows.get(model, first_row), name)

@@ -18,7 +18,7 @@ from sightsmith.support.errors import SightsmithError
 from sightsmith.training.config import ProcessOptions
 from sightsmith.training.distributed.parallel_network import ParallelNetwork
 from sightsmith.training.distributed.process_group import ProcessGroup
-from sightsmith.training.loop.averaging import Average
+from sightsmith.training.loop.averaging import WeightAverage
 from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.optimizers import make_optimizer
 from sightsmith.training.loop.progressive_resizing import shrink
@@ -37,14 +37,16 @@ class TrainStep:
         self.recipe = recipe
         self.precision = precision
         self.group = group
-        self.scale = 1.0  # the factor on the pictures' sides, which progressive resizing changes
+        self.picture_scale = 1.0  # the factor on the pictures' sides, which progressive resizing changes
 
         if recipe.freeze_first_layer:
             first_convolution(network, "freeze_first_layer").requires_grad_(False)
         self.parallel = ParallelNetwork(network, config, group)
-        self.optimizer = make_optimizer(network, recipe, fused=not config.shard, depths=network.trunk.depths())
+        self.optimizer = make_optimizer(
+            network, recipe, fused=not config.shard, depths=network.trunk.parameter_depths()
+        )
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=precision == "fp16")
-        self.average = Average(network, recipe.average_decay) if recipe.average_decay else None
+        self.average = WeightAverage(network, recipe.average_decay) if recipe.average_decay else None
         # Reading from a GPU whether the gradient is finite would leave it idle. So an optimiser that can do so
         # decides on the device whether to skip the step.
         self.decides_on_device = group.device.type == "cuda" and not config.shard and recipe.optimizer != "momentum"
@@ -98,7 +100,7 @@ class TrainStep:
 
     def _forward(self, pictures: Tensor) -> Tensor:
         """Return the output of every head, at the run's precision and the current size of the pictures."""
-        pictures = shrink(pictures, self.scale)
+        pictures = shrink(pictures, self.picture_scale)
         try:
             with autocast(self.precision, self.group.device):
                 return self.parallel.forward(pictures, with_auxiliary=True)

@@ -16,13 +16,14 @@ from sightsmith.datasets.examples import group_of
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.model.torch_model import write_model
 from sightsmith.runs.folder import RunDir
-from sightsmith.support.console import clock, progress, say
+from sightsmith.support.console import say, show_progress
 from sightsmith.support.errors import Interrupted, SightsmithError
 from sightsmith.support.files import write_json
+from sightsmith.support.formatting import duration_text
 from sightsmith.support.interrupts import deferred_signals
 from sightsmith.support.intervals import is_clear_gain
 from sightsmith.tasks.metrics.base import Metrics
-from sightsmith.training.budget import Length
+from sightsmith.training.budget import TrainingLength
 from sightsmith.training.candidate import Candidate, Validation
 from sightsmith.training.config import Callback, RunOptions
 from sightsmith.training.loop import progressive_resizing
@@ -41,7 +42,7 @@ LOG_STEPS = 50  # between readings of the loss from an accelerator, each of whic
 class Trainer:
     step: TrainStep
     loader: Loader
-    length: Length
+    length: TrainingLength
     state: State
     plan: Plan
     data: TrainingData
@@ -54,7 +55,7 @@ class Trainer:
         step, state = self.step, self.state
         assert self.plan.batching
         self.group, self.recipe, self.batching = step.group, step.recipe, self.plan.batching
-        self.total_steps = self.length.opening_guess(state.step)
+        self.total_steps = self.length.initial_total_steps(state.step)
         self.best: Candidate | None = None
         self.lr, self.bad_steps, self.saved_at = 0.0, 0, time.monotonic()
         self.losses: list[torch.Tensor] = []  # of the steps that have not been counted yet
@@ -71,7 +72,7 @@ class Trainer:
     def fit(self) -> Candidate | None:
         """Train to the end of the run. Returns its best model, if that beats every earlier one."""
         state = self.state
-        with deferred_signals() as signals, progress("Training") as show:
+        with deferred_signals() as signals, show_progress("Training") as show:
             while not state.done:
                 stop_signal = self.train_epoch(signals, show)
                 if state.step % self.batching.steps_per_epoch == 0 or state.step >= self.total_steps:
@@ -89,11 +90,13 @@ class Trainer:
         state, batching = self.state, self.batching
         epoch, first = len(state.history), state.step % batching.steps_per_epoch
         seed = f"{self.plan.seed} epoch {epoch}"
-        batches = self.loader.training(self.data.taught, self.recipe.augmentation, batching, seed, first, epoch)
+        batches = self.loader.training_batches(self.data.taught, self.recipe.augmentation, batching, seed, first, epoch)
         self.step.train_mode()
         for number in range(first, batching.steps_per_epoch):
             self.lr = learning_rate(self.recipe, state.step, self.total_steps, batching.steps_per_epoch)
-            self.step.scale = progressive_resizing.scale_at(state.step / self.total_steps) if self.recipe.grow else 1.0
+            self.step.picture_scale = (
+                progressive_resizing.scale_at(state.step / self.total_steps) if self.recipe.grow else 1.0
+            )
             random = Random(f"{seed} step {number} process {self.group.share.rank}")
             self.losses.append(self.step(islice(batches, batching.passes), batching.passes, self.lr, random))
             state.step += 1
@@ -142,7 +145,7 @@ class Trainer:
         row["skipped_steps"] = state.skipped_steps
         self.step.align_buffers()
         for weights, column in [("live", "val"), ("averaged", "averaged")][: 2 if average else 1]:
-            with average.in_place() if average and weights == "averaged" else nullcontext():
+            with average.swapped_in() if average and weights == "averaged" else nullcontext():
                 score = self.keep_if_best(*self.validate(), epoch, weights)
             row |= {f"{column}_top1": score.top1, f"{column}_loss": score.loss, f"{column}_score": score.score}
 
@@ -169,18 +172,20 @@ class Trainer:
     @torch.no_grad()
     def validate(self) -> tuple[Metrics, bool]:
         """Score every validation picture once, in fp32 as `evaluate` does. Also says whether the head is beaten."""
-        network, pictures, labels = self.step.network.eval(), self.data.val, self.loader.labels
+        network, pictures, labels = self.step.network.eval(), self.data.val, self.loader.encoder
         metrics, passes, kept = labels.metrics(), 0, []
-        for batch, targets in self.loader.plain(pictures.in_order(self.group.share)):
+        for batch, targets in self.loader.evaluation_batches(pictures.in_order(self.group.share)):
             logits = network(batch).cpu().numpy()
             with np.errstate(invalid="ignore"):  # a diverged network is reported from its loss
                 metrics.add(labels.task.deciding.outputs(logits), targets.numpy())
             kept += [(logits, targets.numpy())] * bool(self.head_losses)
             passes += 1
         if self.step.parallel.sharded:  # each pass gathers weights from every process, so all must make as many
-            for _ in range(math.ceil(math.ceil(len(pictures) / self.group.size) / self.loader.plain_size) - passes):
+            for _ in range(
+                math.ceil(math.ceil(len(pictures) / self.group.size) / self.loader.evaluation_batch_size) - passes
+            ):
                 network(torch.zeros(1, 3, *self.plan.model.spec.size, device=self.group.device))
-        self.step.parallel.release()
+        self.step.parallel.reshard()
         whole = map(np.concatenate, zip(*kept, strict=True))
         sound = not self.head_losses or self.beats_head(
             labels.task.training.calibrated_losses(*whole)
@@ -199,18 +204,18 @@ class Trainer:
         score = Validation.of(metrics, epoch, weights, self.recipe.balance)
         if sound and score.beats(self.state.best):
             self.state.best, self.best = score, Candidate(self.write_model(), score)
-            self.group.on_main(lambda: score.write(metrics, self.loader.labels.task, self.run))
+            self.group.on_main(lambda: score.write(metrics, self.loader.encoder.task, self.run))
         return score
 
     def write_model(self) -> dict[str, torch.Tensor]:
         """The best model so far is always on disk, in case the run is stopped. Returns a copy of its weights."""
-        state = self.step.network.lasting(self.step.parallel.whole_state())
+        state = self.step.network.final_state_dict(self.step.parallel.full_state_dict())
         weights = {key: value.to("cpu", copy=True) for key, value in state.items()}
         self.group.on_main(lambda: write_model(self.run.folder, self.plan.model, weights))
         return weights
 
     def save(self) -> None:
-        self.state.seconds, self.state.timed = self.length.budget.spent, self.length.timed()
+        self.state.seconds, self.state.timed = self.length.budget.spent, self.length.timing()
         save_checkpoint(self.run, self.step, self.state)
         self.saved_at = time.monotonic()
 
@@ -232,7 +237,7 @@ def _record_epoch(
         f"validation {merit.format(row['val_score'])}",
         f"averaged {merit.format(row['averaged_score'])}" if "averaged_top1" in row else "",
         f"{row['skipped_steps']} steps skipped as not finite" if row["skipped_steps"] else "",
-        clock(row["seconds"]),
+        duration_text(row["seconds"]),
         "best" if row["best"] else "",
     ]
     say("  ".join(filter(None, parts)))

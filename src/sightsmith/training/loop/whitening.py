@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sightsmith.support.errors import SightsmithError
 
-PICTURES = 256  # A sample of this many pictures is enough for the covariance of a patch's few dozen values.
+SAMPLE_PICTURES = 256  # A sample of this many pictures is enough for the covariance of a patch's few dozen values.
 _MIN_VARIANCE = 5e-4  # A direction with less variance gets no filter, since whitening it would only magnify noise.
 
 

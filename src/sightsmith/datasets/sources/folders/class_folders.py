@@ -12,22 +12,30 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import captured
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
-from sightsmith.datasets.sources.names import SPLITS, is_container, is_unlabelled, may_be_picture, nfc, split_of, topic
-from sightsmith.support.errors import require, some
+from sightsmith.datasets.sources.names import (
+    SPLIT_WORDS,
+    is_generic_name,
+    is_unlabelled,
+    may_be_picture,
+    nfc,
+    split_of,
+    topic_words,
+)
+from sightsmith.support.errors import require, short_list
 
 _MAX_WRAPPER_PICTURES = 3  # A wrapper may hold a few pictures itself, such as a preview of the data.
 
 
 @dataclass
-class Part:
+class SplitFolders:
     """The folders of one split, or of all the data if it has no splits."""
 
-    top: Folder  # the split's own folder
-    inner: Folder  # the folder inside any wrappers, which holds the class folders; often the same as `top`
-    classes: list[Folder] = field(default_factory=list)  # empty if the pictures are not in class folders
+    top_folder: Folder  # the split's own folder
+    inner_folder: Folder  # the folder inside any wrappers, which holds the class folders; often the same as `top`
+    class_folders: list[Folder] = field(default_factory=list)  # empty if the pictures are not in class folders
 
 
-def find_parts(root: Folder, known_classes: Collection[str], layout: Layout) -> dict[str, Part]:
+def find_splits_and_classes(root: Folder, known_classes: Collection[str], layout: Layout) -> dict[str, SplitFolders]:
     """Return the folders of each split, by the split's name. Data without splits is all "train".
 
     `known_classes` are those that the data is expected to have. They settle whether a lone folder is a class.
@@ -41,7 +49,7 @@ def find_parts(root: Folder, known_classes: Collection[str], layout: Layout) -> 
     for split in sorted(top_folders, key=lambda split: split != "train"):
         inner_folder = _skip_wrappers(top_folders[split], known_classes)
         class_folders = _find_class_folders(inner_folder, split, known_classes)
-        parts[split] = Part(top_folders[split], inner_folder, class_folders)
+        parts[split] = SplitFolders(top_folders[split], inner_folder, class_folders)
         known_classes = known_classes or {folder.name for folder in class_folders}
 
     if split_folders:
@@ -49,16 +57,18 @@ def find_parts(root: Folder, known_classes: Collection[str], layout: Layout) -> 
     return parts
 
 
-def class_examples(part: Part, tree: Tree, labels_by_folder: Mapping[str, str]) -> Iterator[tuple[Example, str]]:
+def class_folder_examples(
+    part: SplitFolders, tree: Tree, labels_by_folder: Mapping[str, str]
+) -> Iterator[tuple[Example, str]]:
     """Yield an example for each file in a split's class folders, with the file's path from the tree's root."""
-    for folder in part.classes:
+    for folder in part.class_folders:
         label = labels_by_folder[folder.name]
         for file in folder.all_files():
-            name = nfc(file.relative_path.removeprefix(part.inner.below))
+            name = nfc(file.relative_path.removeprefix(part.inner_folder.relative_path))
             yield Example(name, label, tree.source(file.path)), file.relative_path
 
 
-def matched_examples(tree: Tree, pattern: str) -> Iterator[tuple[Example, str | None]]:
+def pattern_labelled_examples(tree: Tree, pattern: str) -> Iterator[tuple[Example, str | None]]:
     """Yield an example for each picture, labelled by the pattern of --label-from, with its split or None.
 
     The label is "" where the pattern does not match. The split is that of the outermost folder that names one.
@@ -66,7 +76,7 @@ def matched_examples(tree: Tree, pattern: str) -> Iterator[tuple[Example, str | 
 
     def visit(folder: Folder, split: str | None) -> Iterator[tuple[Example, str | None]]:
         for name in filter(may_be_picture, folder.files):
-            relative_path = folder.below + name
+            relative_path = folder.relative_path + name
             label = captured(pattern, relative_path)
             yield Example(nfc(relative_path), label, tree.source(str(folder.path / name))), split
 
@@ -77,31 +87,35 @@ def matched_examples(tree: Tree, pattern: str) -> Iterator[tuple[Example, str | 
     return visit(tree.root, None)
 
 
-def doubt_classes(part: Part, layout: Layout) -> None:
+def warn_about_class_folders(part: SplitFolders, layout: Layout) -> None:
     """Warn of empty folders, of pictures outside the class folders, and of class folders that may not be classes."""
-    empty_paths = [folder.path for folder in part.inner.folders if not folder.picture_count and not folder.files]
+    empty_paths = [
+        folder.path for folder in part.inner_folder.subfolders if not folder.picture_count and not folder.files
+    ]
     if empty_paths:
-        layout.warnings.append(f"These folders are empty, so they are left out: {some(empty_paths)}.")
-    if part.inner.pictures:
+        layout.warnings.append(f"These folders are empty, so they are left out: {short_list(empty_paths)}.")
+    if part.inner_folder.pictures:
         layout.warnings.append(
-            f"Ignoring files in {part.inner.path} that are in no class folder: {some(part.inner.pictures)}."
+            f"Ignoring files in {part.inner_folder.path} that are in no class folder: "
+            f"{short_list(part.inner_folder.pictures)}."
         )
 
-    class_names = [folder.name for folder in part.classes]
+    class_names = [folder.name for folder in part.class_folders]
     if len(class_names) < 2:
         return
-    shared_names = _shared_subfolder_names(part.classes)
+    shared_names = _shared_subfolder_names(part.class_folders)
     if len(shared_names) > 1:
-        deep_pattern = _subfolder_pattern(_skip_wrappers(part.classes[0]))
-        shallow_pattern = _subfolder_pattern(part.inner)
+        deep_pattern = _subfolder_pattern(_skip_wrappers(part.class_folders[0]))
+        shallow_pattern = _subfolder_pattern(part.inner_folder)
         layout.warnings.append(
-            f"The classes are read as {some(class_names, 3)}, but each has the folders {some(shared_names, 3)}. "
-            f"If those are the classes, add --label-from '{deep_pattern}'; if not, add --label-from "
-            f"'{shallow_pattern}', and leave any that do not belong out with --ignore."
+            f"The classes are read as {short_list(class_names, 3)}, "
+            f"but each has the folders {short_list(shared_names, 3)}. If those are the classes, "
+            f"add --label-from '{deep_pattern}'; if not, add --label-from '{shallow_pattern}', "
+            "and leave any that do not belong out with --ignore."
         )
-    elif all(map(is_container, class_names)):
+    elif all(map(is_generic_name, class_names)):
         layout.warnings.append(
-            f"The folders {some(class_names, 3)} are read as the classes. If they only hold the pictures, give a "
+            f"The folders {short_list(class_names, 3)} are read as the classes. If they only hold the pictures, give a "
             "table of labels, or --label-from; leave any masks out with --ignore."
         )
 
@@ -149,8 +163,8 @@ def _find_split_folders(parent: Folder) -> dict[str, Folder]:
         return {}
     require(
         not possible_classes,
-        f"It is unclear whether {some(folder.path for folder in candidates)} is a split or a class beside "
-        f"{some(possible_classes)}; if a split, put the training classes in train/ and give that; "
+        f"It is unclear whether {short_list(folder.path for folder in candidates)} is a split or a class beside "
+        f"{short_list(possible_classes)}; if a split, put the training classes in train/ and give that; "
         "if a class, add --label-from '^([^/]+)/'.",
     )
     return split_folders
@@ -170,7 +184,7 @@ def _split_candidates(siblings: list[Folder]) -> dict[Folder, str]:
     candidates = {}
     for folder, split in mentions.items():
         other_splits = (other for other in mentions if mentions[other] != split)
-        if not topic(folder.name) or any(_are_counterparts(folder, other) for other in other_splits):
+        if not topic_words(folder.name) or any(_are_counterparts(folder, other) for other in other_splits):
             candidates[folder] = split
 
     # A folder called just "train" is preferred to one such as "train_images".
@@ -184,7 +198,7 @@ def _split_candidates(siblings: list[Folder]) -> dict[Folder, str]:
 
 def _are_counterparts(first: Folder, second: Folder) -> bool:
     """Return whether two folders look like splits of the same data: their names or several of their classes agree."""
-    return topic(first.name) == topic(second.name) or len(_shared_subfolder_names([first, second])) > 1
+    return topic_words(first.name) == topic_words(second.name) or len(_shared_subfolder_names([first, second])) > 1
 
 
 def _look_like_classes(candidates: Mapping[Folder, str], other_folders: list[Folder]) -> bool:
@@ -206,7 +220,7 @@ def _holds_class_folders(folder: Folder) -> bool:
 
 def _could_be_class(name: str) -> bool:
     """Return whether a folder beside a split could be a class. One such as "seg_pred" holds pictures to predict."""
-    return not is_container(name) and "pred" not in name.lower()
+    return not is_generic_name(name) and "pred" not in name.lower()
 
 
 def _find_class_folders(parent: Folder, split: str, known_classes: Collection[str]) -> list[Folder]:
@@ -217,9 +231,9 @@ def _find_class_folders(parent: Folder, split: str, known_classes: Collection[st
         return subfolders
 
     # A lone folder, as in test/unknown/, is a class only if nothing speaks against it.
-    if len(names) == 1 and (known_classes or is_container(names[0]) or split_of(names[0]) or parent.pictures):
+    if len(names) == 1 and (known_classes or is_generic_name(names[0]) or split_of(names[0]) or parent.pictures):
         return []
-    if split == "test" and known_classes and all(map(is_container, names)):
+    if split == "test" and known_classes and all(map(is_generic_name, names)):
         return []
     return subfolders
 
@@ -244,11 +258,11 @@ def _splits_under_pattern(siblings: list[Folder], pattern: str) -> dict[Folder, 
     for folder in siblings:
         if split := split_of(folder.name):
             mentions[folder] = split
-            splits_by_topic[topic(folder.name)].add(split)
+            splits_by_topic[topic_words(folder.name)].add(split)
 
     splits = {}
     for folder, split in mentions.items():
-        folder_topic = topic(folder.name)
+        folder_topic = topic_words(folder.name)
         if folder_topic and len(splits_by_topic[folder_topic]) == 1:
             continue
         is_class = any(captured(pattern, file.relative_path) == folder.name for file in folder.all_files())
@@ -267,7 +281,7 @@ def _shared_subfolder_names(folders: list[Folder]) -> list[str]:
 
 def _subfolder_pattern(folder: Folder) -> str:
     """Return a pattern for --label-from that captures the names at the depth of a folder's subfolders."""
-    depth = folder.below.count("/")
+    depth = folder.relative_path.count("/")
     return f"^(?:[^/]+/){{{depth}}}([^/]+)/"
 
 
@@ -278,4 +292,4 @@ def _labelled_subfolders(folder: Folder) -> list[Folder]:
 
 def _has_exact_split_name(folder: Folder) -> bool:
     """Return whether a folder's whole name is a split word, such as "Validation"."""
-    return folder.name.lower() in SPLITS
+    return folder.name.lower() in SPLIT_WORDS

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
-from sightsmith.datasets.sources.names import extension, is_container, mask_word, topic
-from sightsmith.support.console import command
-from sightsmith.support.errors import SightsmithError, some
+from sightsmith.datasets.sources.names import extension, find_mask_word, is_generic_name, topic_words
+from sightsmith.support.errors import SightsmithError, short_list
+from sightsmith.support.formatting import command_text
 
 # A folder of masks is named with a word for masks or one of these, perhaps with a qualifier, as in "ground_truth".
 _ANNOTATION_WORDS = {"annotation", "annotations", "label", "labels", "ann", "truth"}
@@ -59,13 +59,14 @@ class DetectionLayout(NamedTuple):
     annotation_files: set[str]  # the paths of its boxes and lists, which must not be read as tables of labels
 
 
-def leave_masks_out(tree: Tree, beside: bool) -> bool:
+def remove_masks(tree: Tree, also_beside_pictures: bool) -> bool:
     """Remove folders of masks from the tree, with a warning, and return whether anything was removed.
 
-    If `beside` is true, also remove masks that lie beside their pictures, such as a_mask.png beside a.png.
+    If `also_beside_pictures` is true, also remove masks that lie beside their pictures, such as a_mask.png beside
+    a.png.
     """
     removed_paths = _remove_mask_folders(tree.root)
-    if beside:
+    if also_beside_pictures:
         for folder in tree.root.walk():
             removed_paths += _remove_mask_files(folder)
     if not removed_paths:
@@ -74,7 +75,7 @@ def leave_masks_out(tree: Tree, beside: bool) -> bool:
     tree.clear_cached_pictures()
     tree.layout.leave_out(removed_paths, "it is a mask, or holds masks")
     tree.layout.warnings.append(
-        f"Masks are no pictures to classify, so these are left out: {some(removed_paths, 2)}. "
+        f"Masks are no pictures to classify, so these are left out: {short_list(removed_paths, 2)}. "
         "--ignore does that without a warning."
     )
     return True
@@ -84,26 +85,26 @@ def _remove_mask_folders(root: Folder) -> list[Path]:
     """Remove the folders of masks at any depth, and return their paths."""
     removed_paths = []
     for parent in list(root.walk()):
-        mask_folders = [folder for folder in parent.folders if _is_mask_folder(folder, root)]
+        mask_folders = [folder for folder in parent.subfolders if _is_mask_folder(folder, root)]
         for folder in mask_folders:
-            parent.folders.remove(folder)
+            parent.subfolders.remove(folder)
             removed_paths.append(folder.path)
     return removed_paths
 
 
 def _is_mask_folder(folder: Folder, root: Folder) -> bool:
     """Return whether a folder is named for masks, and most of its pictures are named after pictures elsewhere."""
-    name_words = set(topic(folder.name)) - _QUALIFIER_WORDS
+    name_words = set(topic_words(folder.name)) - _QUALIFIER_WORDS
     if not name_words or not folder.picture_count:
         return False
-    if not all(word in _ANNOTATION_WORDS or mask_word(word) for word in name_words):
+    if not all(word in _ANNOTATION_WORDS or find_mask_word(word) for word in name_words):
         return False
 
     inner_folders = set(folder.walk())
-    other_folders = [other for other in root.walk() if other not in inner_folders and not mask_word(other.name)]
+    other_folders = [other for other in root.walk() if other not in inner_folders and not find_mask_word(other.name)]
     if name_words == {"mask"}:
         # "mask" may be a class beside faces without one, so only pictures under a folder such as "images" count.
-        other_folders = [other for other in other_folders if any(map(is_container, other.below.split("/")))]
+        other_folders = [other for other in other_folders if any(map(is_generic_name, other.relative_path.split("/")))]
 
     picture_stems = {_stem(name) for other in other_folders for name in other.pictures}
     mask_stems = [_stem_without_mask_suffix(name) for inner in inner_folders for name in inner.pictures]
@@ -122,14 +123,14 @@ def _remove_mask_files(folder: Folder) -> list[Path]:
     return [folder.path / name for name in sorted(mask_names)]
 
 
-def detection_layout(tree: Tree) -> DetectionLayout:
+def find_detection_layout(tree: Tree) -> DetectionLayout:
     """Recognise the layouts of Pascal VOC, YOLO, LabelMe and CVAT.
 
     Class folders that have sidecar files beside their pictures are still read as class folders.
     """
     files_by_extension = _files_by_extension(tree, [sidecar_format.extension for sidecar_format in _SIDECAR_FORMATS])
     # Pascal VOC lists the pictures of each split in the folder ImageSets.
-    voc_lists = {file.path for file in files_by_extension["txt"] if "ImageSets" in file.folder.below}
+    voc_lists = {file.path for file in files_by_extension["txt"] if "ImageSets" in file.folder.relative_path}
 
     for file in files_by_extension["xml"]:
         if file.name == "annotations.xml" and b"<annotations>" in _peek(tree, file.path):
@@ -147,13 +148,13 @@ def detection_layout(tree: Tree) -> DetectionLayout:
     return DetectionLayout("Pascal VOC" if voc_lists else "", voc_lists)
 
 
-def advice(data: Path, format_name: str) -> str:
+def detection_advice(data: Path, format_name: str) -> str:
     """Return the message that says how to label data that is laid out for detection or segmentation."""
     return (
         f"{data} is laid out for detection or segmentation ({format_name}), so its folders are not taken for classes. "
         "To classify its pictures, put a CSV table with the columns path and label in it, or an export in COCO's JSON; "
-        f"or label them with: {command('review', data, '--out', 'labels.csv')}. If the folders that hold the pictures "
-        "do name their classes, add --label-from '([^/]+)/[^/]+$'."
+        f"or label them with: {command_text('review', data, '--out', 'labels.csv')}. "
+        "If the folders that hold the pictures do name their classes, add --label-from '([^/]+)/[^/]+$'."
     )
 
 
@@ -171,7 +172,7 @@ def _are_in_class_folders(sidecars: list[_FileInFolder]) -> bool:
     """Return whether sidecar files lie beside pictures in folders that are named for at least two different things."""
     folder_names = {file.folder.name for file in sidecars if file.folder.pictures}
     folder_names.discard("obj_train_data")  # This is the usual name of the pictures' folder in a YOLO export.
-    topics = {topic(name) for name in folder_names if topic(name)}
+    topics = {topic_words(name) for name in folder_names if topic_words(name)}
     return len(topics) > 1
 
 

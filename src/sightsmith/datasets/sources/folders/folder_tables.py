@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.folders.class_folders import Part
+from sightsmith.datasets.sources.folders.class_folders import SplitFolders
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
-from sightsmith.datasets.sources.names import TABLE_ENDINGS, extension, is_container, split_of
+from sightsmith.datasets.sources.names import TABLE_EXTENSIONS, extension, is_generic_name, split_of
 from sightsmith.datasets.sources.tables.entries import TableEntry
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnclearLabelColumn, UnreadableTable
-from sightsmith.datasets.sources.tables.headers import say_the_same, subject_note
-from sightsmith.datasets.sources.tables.locating import BaseFolder, Neighbourhood, PictureLocator, pictures_folder
+from sightsmith.datasets.sources.tables.headers import columns_agree, subject_note
+from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator, find_pictures_folder
+from sightsmith.datasets.sources.tables.parsing import parse_file
 from sightsmith.datasets.sources.tables.reading import TableContents, read_entries
-from sightsmith.datasets.sources.tables.sheets import parse_file
 from sightsmith.support.errors import SightsmithError
 
 _MAX_TABLES_PER_FOLDER = 20  # if a folder has more, they are taken for notes on single pictures
@@ -30,15 +30,15 @@ _OTHER_COCO_FILES = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 _PREDICTIONS_NAME = re.compile("submission|predictions", re.IGNORECASE)
 
 
-def has_real_classes(part: Part) -> bool:
+def has_real_classes(part: SplitFolders) -> bool:
     """Return whether a split has a class folder that is not a mere container, such as images_part_1."""
-    return not all(is_container(folder.name) for folder in part.classes)
+    return not all(is_generic_name(folder.name) for folder in part.class_folders)
 
 
 class FolderTables:
     """The tables in a folder of data. `read` fills in the public attributes, and adds notes to the tree's layout."""
 
-    def __init__(self, tree: Tree, parts: dict[str, Part], options: DataOptions) -> None:
+    def __init__(self, tree: Tree, parts: dict[str, SplitFolders], options: DataOptions) -> None:
         """`parts` has the folder of each split, with its class folders."""
         self.entries: list[TableEntry] = []  # the rows that give labels
         self.overridden_splits: set[str] = set()  # those whose labels come from a table, whatever folders they have
@@ -55,16 +55,16 @@ class FolderTables:
         self._split_by_folder: dict[Path, str] = {}
         self._class_by_folder: dict[Path, str] = {}
         for split, part in parts.items():
-            self._split_by_folder |= {folder.path: split for folder in part.top.walk()}
-            for class_folder in part.classes:
+            self._split_by_folder |= {folder.path: split for folder in part.top_folder.walk()}
+            for class_folder in part.class_folders:
                 self._class_by_folder |= {folder.path: class_folder.name for folder in class_folder.walk()}
         self._has_split_folders = _has_split_folders(parts)
         self._flags_ask_for_table = _asks_for_table(options)
 
     def read(self, known_classes: Collection[str], skipped_files: Collection[str]) -> None:
         """Try each table in the tree, but for `skipped_files`. The labels are expected to be in `known_classes`."""
-        flag_base = pictures_folder(self._options, self._tree.root.path, self._tree)
-        nearby = Neighbourhood(lambda: self._tree, self._tree)
+        flag_base = find_pictures_folder(self._options, self._tree.root.path, self._tree)
+        nearby = NearbyPictures(lambda: self._tree, self._tree)
 
         entries_without_split = []
         for file in self._table_files(skipped_files):
@@ -102,7 +102,7 @@ class FolderTables:
         """Yield each file that may be a table of labels. Those within a class folder are not."""
         for folder in self._tree.root.walk():
             class_name = self._class_by_folder.get(folder.path)
-            if class_name is not None and not is_container(class_name):
+            if class_name is not None and not is_generic_name(class_name):
                 continue
             for name in _table_names(folder, skipped_files):
                 if _PREDICTIONS_NAME.search(name):
@@ -208,13 +208,13 @@ class FolderTables:
         part = self._parts[split]
         table_file = entries[0].table_file
         folder_classes = [self._class_by_folder.get(entry.file.parent) for entry in entries]
-        labels_agree = say_the_same([folder_classes, [entry.label for entry in entries]])
+        labels_agree = columns_agree([folder_classes, [entry.label for entry in entries]])
         table_names_a_split = not self._has_split_folders and split_of(table_file.name) is not None
         adds_splits = table_names_a_split or any(entry.split != split for entry in entries)
 
         most_are_in_no_class_folder = folder_classes.count(None) > len(entries) / 2
         # Such a table is labels.csv beside images/, which may have folders of its own.
-        table_is_above_folders = not self._has_split_folders and not table_file.is_relative_to(part.inner.path)
+        table_is_above_folders = not self._has_split_folders and not table_file.is_relative_to(part.inner_folder.path)
         if self._flags_ask_for_table or most_are_in_no_class_folder or not has_real_classes(part):
             use_table = True
         elif not table_is_above_folders:
@@ -237,12 +237,12 @@ class FolderTables:
         return False
 
 
-def _has_split_folders(parts: dict[str, Part]) -> bool:
+def _has_split_folders(parts: dict[str, SplitFolders]) -> bool:
     """Return whether the data has folders for its splits, even if only one for training."""
     if list(parts) != ["train"]:
         return True
-    top = parts["train"].top
-    return bool(top.below and split_of(top.name))
+    top = parts["train"].top_folder
+    return bool(top.relative_path and split_of(top.name))
 
 
 def _asks_for_table(options: DataOptions) -> bool:
@@ -254,7 +254,7 @@ def _asks_for_table(options: DataOptions) -> bool:
 
 def _table_names(folder: Folder, skipped_files: Collection[str]) -> list[str]:
     """Return the names of the files in one folder that are worth trying as tables."""
-    names = [name for name in folder.files if extension(name) in TABLE_ENDINGS]
+    names = [name for name in folder.files if extension(name) in TABLE_EXTENSIONS]
     names = [name for name in names if not name.startswith(_EXCEL_LOCK_PREFIX)]
     names = [name for name in names if str(folder.path / name) not in skipped_files]
     # Beside its objects, which give the labels, COCO keeps other kinds of annotation of the same pictures.

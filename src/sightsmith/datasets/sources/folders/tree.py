@@ -32,9 +32,9 @@ class Folder:
     """One folder of a `Tree`, with the names of its files and with its subfolders."""
 
     path: Path
-    below: str = ""  # the path from the tree's root, with a slash after each name; "" for the root
+    relative_path: str = ""  # the path from the tree's root, with a slash after each name; "" for the root
     files: list[str] = field(default_factory=list)
-    folders: list["Folder"] = field(default_factory=list)
+    subfolders: list["Folder"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -48,33 +48,33 @@ class Folder:
     @cached_property
     def picture_count(self) -> int:
         """The number of pictures in this folder, at any depth."""
-        return len(self.pictures) + sum(subfolder.picture_count for subfolder in self.folders)
+        return len(self.pictures) + sum(subfolder.picture_count for subfolder in self.subfolders)
 
     @property
     def picture_subfolders(self) -> list["Folder"]:
         """The subfolders that have pictures, at any depth."""
-        return [subfolder for subfolder in self.folders if subfolder.picture_count]
+        return [subfolder for subfolder in self.subfolders if subfolder.picture_count]
 
     def add_subfolder(self, name: str) -> "Folder":
         """Add an empty subfolder to the listing, and return it."""
         require(
-            self.below.count("/") < MAX_DEPTH,
-            f"The folders in {self.below.partition('/')[0]} are nested more than {MAX_DEPTH} deep; flatten them, "
-            "or leave them out with --ignore.",
+            self.relative_path.count("/") < MAX_DEPTH,
+            f"The folders in {self.relative_path.partition('/')[0]} are nested more than {MAX_DEPTH} deep; "
+            "flatten them, or leave them out with --ignore.",
         )
-        subfolder = Folder(self.path / name, f"{self.below}{name}/")
-        self.folders.append(subfolder)
+        subfolder = Folder(self.path / name, f"{self.relative_path}{name}/")
+        self.subfolders.append(subfolder)
         return subfolder
 
     def walk(self) -> Iterator["Folder"]:
         """Yield this folder, and then every folder in it at any depth."""
         yield self
-        for subfolder in self.folders:
+        for subfolder in self.subfolders:
             yield from subfolder.walk()
 
     def all_files(self) -> Iterator[TreeFile]:
         """Yield every file in this folder at any depth. Files and subfolders are sorted together, by name."""
-        subfolders = {subfolder.path.name: subfolder for subfolder in self.folders}
+        subfolders = {subfolder.path.name: subfolder for subfolder in self.subfolders}
         names = dict.fromkeys([*self.files, *subfolders])
         # Adding a name to this prefix gives the same text as `self.path / name`, and is much faster.
         prefix = str(self.path / "_").removesuffix("_")
@@ -82,7 +82,7 @@ class Folder:
             if name in subfolders:
                 yield from subfolders[name].all_files()
             else:
-                yield TreeFile(prefix + name, self.below + name)
+                yield TreeFile(prefix + name, self.relative_path + name)
 
 
 class Tree:
@@ -98,21 +98,22 @@ class Tree:
         options: DataOptions = DataOptions(),
         layout: Layout | None = None,
         depth: int | None = None,
-        held: Mapping[str, Deferred] | None = None,
+        in_memory: Mapping[str, Deferred] | None = None,
     ) -> None:
         """List a folder or a zip archive.
 
         With a `depth`, folders that are nested more deeply are not looked into, and neither are archives in a folder.
-        With `held`, which has pictures in memory by name, those are the tree's only files, and the disk is not read.
+        With `in_memory`, which has pictures in memory by name, those are the tree's only files, and the disk is not
+        read.
         """
         self.root = Folder(path)
         self.options = options
         self.layout = layout or Layout()
-        self.members: dict[str, Deferred] = {}  # the files that are in an archive or in memory, by their path
+        self.deferred_files: dict[str, Deferred] = {}  # the files that are in an archive or in memory, by their path
 
-        if held is not None:
-            self.members = dict(held)
-            self.root.files = list(held)
+        if in_memory is not None:
+            self.deferred_files = dict(in_memory)
+            self.root.files = list(in_memory)
         elif path.is_dir():
             self._list_disk(depth)
             if depth is None and not self._has_pictures():
@@ -120,14 +121,14 @@ class Tree:
         else:
             self._list_archive(self.root)
 
-        self.folders = {folder.path: folder for folder in self.root.walk()}
-        for folder in self.folders.values():
+        self.folders_by_path = {folder.path: folder for folder in self.root.walk()}
+        for folder in self.folders_by_path.values():
             folder.files.sort(key=nfc)
-            folder.folders.sort(key=lambda subfolder: subfolder.name)
+            folder.subfolders.sort(key=lambda subfolder: subfolder.name)
 
     def source(self, path: str) -> str | Deferred:
         """Return what to read a file from: its path if it is on disk, and otherwise an object that loads it."""
-        return self.members.get(path, path)
+        return self.deferred_files.get(path, path)
 
     def clear_cached_pictures(self) -> None:
         """Make the folders find and count their pictures again. Call this after removing anything from the tree."""
@@ -135,10 +136,10 @@ class Tree:
             vars(folder).pop("pictures", None)
             vars(folder).pop("picture_count", None)
 
-    def within(self, path: Path) -> "Tree":
+    def subtree(self, path: Path) -> "Tree":
         """Return a view of this tree whose root is one of its folders. Relative paths still start at the old root."""
         view = copy(self)
-        view.root = self.folders[path]
+        view.root = self.folders_by_path[path]
         return view
 
     def _has_pictures(self) -> bool:
@@ -166,7 +167,7 @@ class Tree:
                 self.layout.leave_out([folder.path], f"it is another way to {first_paths[real_path]}")
                 continue
             first_paths[real_path] = folder.path
-            if depth is not None and folder.below.count("/") > depth:
+            if depth is not None and folder.relative_path.count("/") > depth:
                 continue
 
             for entry in self._scan(folder):
@@ -200,7 +201,7 @@ class Tree:
             return False
         if not self.options.ignore:
             return True
-        if glob := self.options.ignoring(parent.below + name):
+        if glob := self.options.ignoring(parent.relative_path + name):
             self.layout.leave_out([parent.path / name], f"--ignore {glob}")
             return False
         return True
@@ -227,7 +228,7 @@ class Tree:
             name = parts[-1]
             if folder and self._admit(folder, name):
                 folder.files.append(name)
-                self.members[str(folder.path / name)] = member
+                self.deferred_files[str(folder.path / name)] = member
 
     def _add_if_admitted(self, parent: Folder | None, name: str) -> Folder | None:
         """Add a subfolder and return it. Return None if it is left out, or if its parent was."""

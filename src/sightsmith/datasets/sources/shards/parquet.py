@@ -15,21 +15,21 @@ from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.names import nfc, split_of
 from sightsmith.datasets.sources.spool import SpooledPicture
-from sightsmith.datasets.sources.tables.cells import positions_of_ones
+from sightsmith.datasets.sources.tables.cells import decode_multi_hot
 from sightsmith.datasets.sources.tables.headers import (
-    absence_note,
+    absence_warning,
+    columns_agree,
+    columns_for_role,
+    columns_with_label_headers,
+    empty_column_message,
+    groups_from_subjects,
     is_absent,
-    label_titles,
-    no_values,
+    list_columns_with_samples,
     presence_column,
-    say_the_same,
     subject_columns,
     subject_note,
-    subjects_in,
-    titled,
-    with_values,
 )
-from sightsmith.support.errors import SightsmithError, first_line, require, require_extra, some
+from sightsmith.support.errors import SightsmithError, first_line, require, require_extra, short_list
 
 _READ_BUFFER_BYTES = 2**20
 _BATCH_ROWS = 64  # the number of pictures that are read at a time
@@ -59,7 +59,9 @@ class _ParquetColumns:
     stratum: str | None  # the column that `evaluate --by` names
 
 
-def parquet_rows(file: Path, name: str, options: DataOptions, layout: Layout) -> Iterator[tuple[Example, str | None]]:
+def read_parquet_examples(
+    file: Path, name: str, options: DataOptions, layout: Layout
+) -> Iterator[tuple[Example, str | None]]:
     """Yield an example for each row, with its split if a column gives one. The pictures are not read yet.
 
     `name` is the file's path within the data. Notes and warnings are added to `layout`.
@@ -70,18 +72,18 @@ def parquet_rows(file: Path, name: str, options: DataOptions, layout: Layout) ->
 
     groups = _column_text(rows, columns.group)
     if columns.group:
-        require(any(groups), no_values(f"The column '{columns.group}' of {file}", "group"))
+        require(any(groups), empty_column_message(f"The column '{columns.group}' of {file}", "group"))
 
     if columns.presence and columns.presence not in columns.labels:
         absent_rows = [index for index, cell in enumerate(_column_text(rows, columns.presence)) if is_absent(cell)]
         for index in absent_rows:
             labels[index] = ()
         if absent_rows:
-            layout.warnings.append(absence_note(columns.presence, len(absent_rows), name))
+            layout.warnings.append(absence_warning(columns.presence, len(absent_rows), name))
 
     subjects = []
     if columns.subject:
-        subjects = subjects_in(columns.subject, _column_text(rows, columns.subject))
+        subjects = groups_from_subjects(columns.subject, _column_text(rows, columns.subject))
         if subjects:
             layout.notes.append(subject_note(columns.subject, name))
 
@@ -187,17 +189,17 @@ def _find_column(
     If the role's flag names a column, that one must exist. Otherwise a usual header is looked for, but the columns in
     `right_type` are preferred, whatever their headers.
     """
-    matches = [schema.headers[index] for index in titled(role, schema.headers, flag_value)]
+    matches = [schema.headers[index] for index in columns_for_role(role, schema.headers, flag_value)]
     if flag_value:
         require(
             matches or flag_value == "none",
-            f"{schema.file} has no column '{flag_value}', only {some(schema.headers, 12)}; name one of those.",
+            f"{schema.file} has no column '{flag_value}', only {short_list(schema.headers, 12)}; name one of those.",
         )
     elif right_type:
         matches = [header for header in matches if header in right_type] or list(right_type)
     require(
         len(matches) <= 1,
-        f"{schema.file} has several columns for the {role} ({some(matches)}); choose with --{role}-column.",
+        f"{schema.file} has several columns for the {role} ({short_list(matches)}); choose with --{role}-column.",
     )
     return matches[0] if matches else None
 
@@ -207,7 +209,7 @@ def _possible_label_columns(schema: _ParquetSchema, options: DataOptions) -> lis
     if options.label_column:
         header = _find_column(schema, "label", options.label_column)
         return [header] if header else []
-    usual_headers = [schema.headers[index] for index in label_titles(schema.headers)]
+    usual_headers = [schema.headers[index] for index in columns_with_label_headers(schema.headers)]
     if certain_headers := [header for header in usual_headers if header.lower() in ("label", "labels")]:
         return certain_headers
     return list(dict.fromkeys([*schema.class_names, *usual_headers]))
@@ -225,8 +227,8 @@ def _read_labels(schema: _ParquetSchema, columns: _ParquetColumns, rows: list[di
         labels_by_column[header] = labels
         texts_by_column[header] = [";".join(row_labels) for row_labels in labels]
     require(
-        len(texts_by_column) == 1 or say_the_same(list(texts_by_column.values())),
-        f"{schema.file} has no column that is clearly the labels among {with_values(texts_by_column)}; "
+        len(texts_by_column) == 1 or columns_agree(list(texts_by_column.values())),
+        f"{schema.file} has no column that is clearly the labels among {list_columns_with_samples(texts_by_column)}; "
         "name it with --label-column.",
     )
     return labels_by_column[columns.labels[0]]
@@ -236,7 +238,7 @@ def _column_labels(cells: list[Any], class_names: list[str] | None, file: Path) 
     """Return the labels in each cell of a column. A cell is one label, a list of labels or a multi-hot vector."""
     lists = {index: cell for index, cell in enumerate(cells) if isinstance(cell, list)}
     if _may_be_multi_hot(lists.values(), class_names):
-        lists = dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
+        lists = dict(zip(lists, decode_multi_hot(list(lists.values())), strict=True))
     return [_cell_labels(lists.get(index, [cell]), class_names, file, index) for index, cell in enumerate(cells)]
 
 

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.label_values import meanings
-from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, mask_word, nfc
+from sightsmith.datasets.sources.label_values import interpret_labels
+from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, find_mask_word, nfc
 from sightsmith.datasets.sources.spool import SpooledPicture
 from sightsmith.images import unsupported_formats
 from sightsmith.images.decoding import Deferred
-from sightsmith.support.errors import SightsmithError, first_line, require, some
+from sightsmith.support.errors import SightsmithError, first_line, require, short_list
 
 
 class _TarMember(NamedTuple):
@@ -55,7 +55,9 @@ class TarPicture(Deferred):
             return stream.read(self.size)
 
 
-def samples(file: Path, classes: list[str] | None, options: DataOptions, deferred: bool = False) -> Iterator[Example]:
+def read_shard_samples(
+    file: Path, classes: list[str] | None, options: DataOptions, deferred: bool = False
+) -> Iterator[Example]:
     """Yield an example for each sample of a shard that has a picture. Its label is "" if the sample has none.
 
     `classes` are the names of the class numbers, if they are known. An example holds its picture's bytes, or with
@@ -97,10 +99,10 @@ def _choose_member(sample: dict[str, _TarMember], extensions: tuple[str, ...], s
     if not suffixes:
         return None
     bare_extensions = [suffix for suffix in suffixes if "." not in suffix]
-    best_suffixes = bare_extensions or [suffix for suffix in suffixes if not mask_word(suffix)] or suffixes
+    best_suffixes = bare_extensions or [suffix for suffix in suffixes if not find_mask_word(suffix)] or suffixes
     require(
         len(best_suffixes) == 1,
-        f"The sample {sample_name} has the members {some(best_suffixes)}; leave all but one out, "
+        f"The sample {sample_name} has the members {short_list(best_suffixes)}; leave all but one out, "
         f"as with --ignore '*.{best_suffixes[-1]}'.",
     )
     return sample[best_suffixes[0]]
@@ -109,7 +111,7 @@ def _choose_member(sample: dict[str, _TarMember], extensions: tuple[str, ...], s
 def _missing_picture_error(sample: dict[str, _TarMember], sample_name: str) -> SightsmithError:
     """Return the error for a sample that has a label but no picture. It names any unsupported format in the sample."""
     for member in sample.values():
-        if unsupported_format := unsupported_formats.by_name(member.header.name):
+        if unsupported_format := unsupported_formats.find_by_name(member.header.name):
             return SightsmithError(f"The sample {sample_name} holds {unsupported_format}.")
     return SightsmithError(f"The sample {sample_name} has a label but no picture; restore it.")
 
@@ -125,7 +127,7 @@ def _read_label(sample: dict[str, _TarMember], classes: list[str] | None, sample
     if member is None:
         return ""
     text = nfc(member.content.decode(errors="replace").strip())
-    label = meanings([text])[text]  # This turns "1.0" into "1", and a placeholder such as "-1" into "".
+    label = interpret_labels([text])[text]  # This turns "1.0" into "1", and a placeholder such as "-1" into "".
     if not label or classes is None:
         return label
     require(
@@ -149,7 +151,7 @@ def _read_members(file: Path) -> Iterator[_TarMember]:
                 stream = archive.extractfile(header) if _is_sample_member(name) and header.isfile() else None
                 if stream:
                     yield _TarMember(header, stream.read())
-                elif unsupported_formats.by_name(name):
+                elif unsupported_formats.find_by_name(name):
                     yield _TarMember(header, b"")
             _check_end_marker(archive)
     except (tarfile.TarError, OSError, EOFError) as error:

@@ -21,10 +21,9 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import Reader
-from sightsmith.datasets.sources.base import EVERYTHING, Pictures, Share
-from sightsmith.datasets.sources.listed import ListedPictures
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.datasets.sources.shards.tars import samples
+from sightsmith.datasets.sources.pictures import SINGLE_PROCESS, ListedPictures, Pictures, ProcessShare
+from sightsmith.datasets.sources.shards.tars import read_shard_samples
 from sightsmith.datasets.splitting import validation_counts
 from sightsmith.support import schema
 from sightsmith.support.console import track
@@ -90,14 +89,14 @@ class ShardPictures(Pictures):
     random_access = False
 
     @property
-    def may_repeat(self) -> bool:
+    def needs_grouping(self) -> bool:
         """Whether to look for groups: if `pack` found some, or if it never looked and the pictures can be listed."""
         if self.group_count is None:
             return len(self) <= MAX_LISTED_PICTURES
         return self.group_count > 0
 
     @classmethod
-    def at(cls, files: list[Path], data_folder: Path, options: DataOptions, layout: Layout) -> Self:
+    def from_files(cls, files: list[Path], data_folder: Path, options: DataOptions, layout: Layout) -> Self:
         """Return the pictures in these shards.
 
         The counts in the index that `pack` wrote are trusted. Other shards are read through once, to count them.
@@ -106,7 +105,7 @@ class ShardPictures(Pictures):
         indexed_shards, group_count = _read_index(root)
         if len(indexed_shards) != len(files):  # The index describes another set of shards, so its count is wrong.
             group_count = None
-        classes = cls.class_names(root, data_folder)
+        classes = cls.read_class_names(root, data_folder)
 
         shards = []
         for file in track(files, "Counting", len(files)):
@@ -118,14 +117,14 @@ class ShardPictures(Pictures):
                 f"{file} has changed since it was packed; restore it, or pack the data again.",
             )
             if shard is None or options.ignore:  # The index also counts the samples that --ignore leaves out.
-                counts = Counter(example.label for example in samples(file, classes, options))
+                counts = Counter(example.label for example in read_shard_samples(file, classes, options))
                 layout.unlabelled_in_shards += counts.pop("", 0)
                 shard = Shard(name, size, "", counts)
             shards.append(shard)
         return cls(root, shards, classes, options=options, group_count=group_count)
 
     @staticmethod
-    def class_names(*folders: Path) -> list[str] | None:
+    def read_class_names(*folders: Path) -> list[str] | None:
         """Return the class names from the first of these folders that has an index or a list of classes, or None."""
         for folder in folders:
             if (folder / INDEX_FILE).is_file():
@@ -137,7 +136,7 @@ class ShardPictures(Pictures):
                 return [nfc(line.strip()) for line in lines]
         return None
 
-    def listed(self) -> ListedPictures:
+    def as_listed(self) -> ListedPictures:
         """Read through the shards, and return a list of examples that load their pictures when needed."""
         examples: list[Example] = []
         for entry in self._stream():
@@ -150,16 +149,16 @@ class ShardPictures(Pictures):
         selected = {label: self._count_selected(label, total) for label, total in totals.items()}
         return Counter({label: count for label, count in selected.items() if count > 0})
 
-    def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
+    def in_order(self, share: ProcessShare = SINGLE_PROCESS) -> Iterator[Example]:
         return self._read_share(self._stream(), share)
 
-    def shuffled(self, seed: str, share: Share = EVERYTHING) -> Iterator[Example]:
+    def shuffled(self, seed: str, share: ProcessShare = SINGLE_PROCESS) -> Iterator[Example]:
         """Shuffle the order of the shards, alike in all processes, and then this process's pictures in a buffer."""
         stream = self._stream()
         Random(seed).shuffle(stream)
         return _buffered_shuffle(self._read_share(stream, share), Random(f"{seed} {share.rank}"))
 
-    def checked(self, reader: Reader) -> Self:
+    def keep_readable(self, reader: Reader) -> Self:
         """Return the readable pictures. Only shards that have no digest yet are read, since `pack` checked the rest."""
         shards = track(self.shards, "Reading", len(self.shards))
         return replace(self, shards=[shard if shard.digest else self._check_shard(shard, reader) for shard in shards])
@@ -174,18 +173,18 @@ class ShardPictures(Pictures):
         training = {label: replace(selection, inverted=True) for label, selection in validation.items()}
         return replace(self, selections=training), replace(self, selections=validation)
 
-    def only(self, classes: Collection[str]) -> Self:
+    def select_classes(self, classes: Collection[str]) -> Self:
         """Return the pictures of these classes."""
         selections = self.selections or dict.fromkeys(self.counts(), _SELECT_ALL)
         return replace(self, selections={label: rule for label, rule in selections.items() if label in classes})
 
-    def record(self) -> object:
+    def to_record(self) -> object:
         """Return the shards' names and the selections, which a run stores in place of a list of its pictures."""
-        selections = {label: schema.plain(rule) for label, rule in (self.selections or {}).items()}
+        selections = {label: schema.to_plain_values(rule) for label, rule in (self.selections or {}).items()}
         return {"shards": [shard.name for shard in self.shards], "selections": selections}
 
     def fingerprint(self) -> str:
-        description = json.dumps([schema.plain(shard) for shard in self.shards])
+        description = json.dumps([schema.to_plain_values(shard) for shard in self.shards])
         return hashlib.sha256(description.encode()).hexdigest()
 
     def _count_selected(self, label: str, count: int) -> int:
@@ -208,11 +207,11 @@ class ShardPictures(Pictures):
             stream.append(_ShardInStream(shard, earlier_counts, selected_after - selected_before))
         return stream
 
-    def _read_share(self, stream: list[_ShardInStream], share: Share) -> Iterator[Example]:
+    def _read_share(self, stream: list[_ShardInStream], share: ProcessShare) -> Iterator[Example]:
         """Yield one process's pictures. They are a contiguous range of the stream, so that it opens few shards."""
         total = sum(entry.selected_count for entry in stream)
-        share_start = total * share.rank // share.world
-        share_stop = total * (share.rank + 1) // share.world
+        share_start = total * share.rank // share.world_size
+        share_stop = total * (share.rank + 1) // share.world_size
 
         shard_start = 0
         for entry in stream:
@@ -241,7 +240,7 @@ class ShardPictures(Pictures):
 
     def _read_labelled(self, shard: Shard, deferred: bool = False) -> Iterator[Example]:
         """Yield every sample of a shard that has a label, whether it is selected or not."""
-        for example in samples(self.root / shard.name, self.classes, self.options, deferred):
+        for example in read_shard_samples(self.root / shard.name, self.classes, self.options, deferred):
             if example.label:
                 yield example
 
@@ -251,7 +250,10 @@ class ShardPictures(Pictures):
         unreadable = []
         digest = hashlib.sha256()
         outcomes = ordered_map(
-            lambda example: (example, reader.attempt(example)), self._read_labelled(shard), reader.workers, _CHECK_CHUNK
+            lambda example: (example, reader.try_read(example)),
+            self._read_labelled(shard),
+            reader.workers,
+            _CHECK_CHUNK,
         )
         for position, (example, outcome) in enumerate(outcomes):
             digest.update(ascii(example.label).encode())

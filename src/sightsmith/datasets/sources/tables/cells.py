@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.label_values import marks_note, meanings
+from sightsmith.datasets.sources.label_values import interpret_labels, missing_marker_warnings
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.tables.json_exports import label_studio_labels
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.files import as_text, from_text
+from sightsmith.support.files import escape_formula, unescape_formula
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
@@ -44,11 +44,11 @@ def read_labels(
 
     names_by_cell = {}
     for cell in plain_cells:
-        text = from_text(cell)
+        text = unescape_formula(cell)
         names_by_cell[cell] = _clean_names(text.split(separator) if separator else [text])
     all_names = {name for names in names_by_cell.values() for name in names}
-    class_by_name = meanings(all_names, known_classes, marks=not options.literal)
-    layout.warnings += marks_note(class_by_name, table_name)
+    class_by_name = interpret_labels(all_names, known_classes, detect_missing=not options.literal)
+    layout.warnings += missing_marker_warnings(class_by_name, table_name)
 
     # A name in a list is meant as it stands, even if it is "NA" or "1.0".
     labels_by_cell = {cell: _clean_names(entries) - {""} for cell, entries in lists.items()}
@@ -57,15 +57,15 @@ def read_labels(
     return ColumnLabels(labels_by_cell, has_separator=bool(separator))
 
 
-def label_cell(labels: Sequence[str]) -> str:
+def format_label_cell(labels: Sequence[str]) -> str:
     """Return the cell that `read_labels` reads as exactly these labels, and that a spreadsheet shows as text."""
     if not labels:
         return ""
     if len(labels) == 1:
         label = labels[0]
-        is_read_as_missing = not meanings([label])[label]
+        is_read_as_missing = not interpret_labels([label])[label]
         if not is_read_as_missing and not _NEEDS_QUOTING.search(label):
-            return as_text(label)
+            return escape_formula(label)
     return json.dumps(list(labels), ensure_ascii=False)
 
 
@@ -79,8 +79,8 @@ class LabelCodec:
     def __init__(self, column: Iterable[str], literal: bool) -> None:
         """With `literal`, each cell is the name of one class, whatever it looks like."""
         self._options = DataOptions(label_separator="none" if literal else None)
-        names = {from_text(cell) for cell in column}
-        self._classes = set(meanings(names, marks=not literal).values()) - {""}
+        names = {unescape_formula(cell) for cell in column}
+        self._classes = set(interpret_labels(names, detect_missing=not literal).values()) - {""}
         self._labels_by_cell: dict[str, tuple[str, ...]] = {}
 
     def read(self, cell: str) -> tuple[str, ...]:
@@ -93,7 +93,7 @@ class LabelCodec:
         """Return the cell that is read as this one label. The label "" gives an empty cell."""
         if not label:
             return ""
-        return as_text(label) if self._options.literal else label_cell([label])
+        return escape_formula(label) if self._options.literal else format_label_cell([label])
 
     def _parse(self, cell: str) -> tuple[str, ...]:
         """Return a cell's labels, without looking in the cache."""
@@ -107,7 +107,7 @@ class LabelCodec:
         return tuple(sorted(labels))
 
 
-def positions_of_ones(lists: list[list[Any]]) -> list[list[Any]]:
+def decode_multi_hot(lists: list[list[Any]]) -> list[list[Any]]:
     """Turn multi-hot vectors such as [0, 1, 1] into class numbers such as [1, 2]. Other lists are returned unchanged.
 
     The lists are taken for such vectors if they hold only zeros and ones, and all have one length of two or more.
@@ -137,7 +137,7 @@ def _parse_lists(cells: Iterable[str], table_name: str) -> dict[str, list[Any]]:
             f"The cell {cell[:_MAX_CHARACTERS_SHOWN]} in {table_name} is no list of labels; "
             "choose another column with --label-column.",
         )
-    return dict(zip(lists, positions_of_ones(list(lists.values())), strict=True))
+    return dict(zip(lists, decode_multi_hot(list(lists.values())), strict=True))
 
 
 def _parse_literal(cell: str) -> Any:

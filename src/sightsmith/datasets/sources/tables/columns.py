@@ -12,17 +12,17 @@ from itertools import islice
 from pathlib import Path
 
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.names import SPLITS, split_of, words
+from sightsmith.datasets.sources.names import SPLIT_WORDS, split_of, words_in
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnreadableTable
 from sightsmith.datasets.sources.tables.guessing import (
     choose_among_label_headers,
     find_table_by_pictures,
     guess_label_columns,
 )
-from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, USUAL_HEADERS, columns_named, titled
+from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, USUAL_HEADERS, columns_for_role, columns_named
 from sightsmith.datasets.sources.tables.locating import PictureLocator
 from sightsmith.datasets.sources.tables.table import YES_OR_NO_CELLS, LabelTable, TableParse
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 
 _HEADER_SEARCH_ROWS = 50  # the header must be among this many rows at the top
 
@@ -77,7 +77,7 @@ def column_index(table: LabelTable, name: str) -> int:
         return int(name) - 1
 
     if table.header:
-        choices = some(table.header, MAX_COLUMNS_SHOWN)
+        choices = short_list(table.header, MAX_COLUMNS_SHOWN)
     else:
         choices = f"the columns 1 to {table.width} without a header"
     raise NoLabels(f"{table.file} has no column '{name}', only {choices}", "name one of those, or count from 1.")
@@ -85,8 +85,8 @@ def column_index(table: LabelTable, name: str) -> int:
 
 def _is_header(cells: list[str], options: DataOptions) -> bool:
     """Return whether a row names both the path column and the label column."""
-    path_indices = titled("path", cells, options.path_column)
-    label_indices = titled("label", cells, options.label_column)
+    path_indices = columns_for_role("path", cells, options.path_column)
+    label_indices = columns_for_role("label", cells, options.label_column)
     if not (path_indices and label_indices):
         return False
 
@@ -100,9 +100,9 @@ def _is_header(cells: list[str], options: DataOptions) -> bool:
 
 def _assign_role(table: LabelTable, role: str, flag_value: str | None) -> None:
     """Give a role to the column that its flag names, or without a flag, to the column with a usual header."""
-    indices = titled(role, table.header, flag_value)
+    indices = columns_for_role(role, table.header, flag_value)
     if len(indices) > 1:
-        names = some(map(table.column_name, indices))
+        names = short_list(map(table.column_name, indices))
         raise UnreadableTable(
             f"{table.file} has several columns that could hold the {role} ({names})",
             f"choose with --{role}-column, or rename one.",
@@ -127,7 +127,7 @@ def _assign_split_by_cells(table: LabelTable) -> None:
     """Give the role "split" to the one unused column that looks like splits, if there is any."""
     candidates = [index for index, cells in table.unused_columns().items() if _looks_like_splits(table, index, cells)]
     if len(candidates) > 1:
-        names = some(map(table.column_name, candidates))
+        names = short_list(map(table.column_name, candidates))
         raise UnreadableTable(
             f"{table.file} has several columns that could hold the split ({names})", "choose with --split-column."
         )
@@ -139,9 +139,9 @@ def _looks_like_splits(table: LabelTable, index: int, cells: set[str]) -> bool:
     """Return whether a column holds train, val and test under any header, or yes and no under one such as is_valid."""
     values = {cell.casefold() for cell in cells}
     name = table.column_name(index)
-    if words(name)[:1] == ["is"] and split_of(name) and values <= YES_OR_NO_CELLS:
+    if words_in(name)[:1] == ["is"] and split_of(name) and values <= YES_OR_NO_CELLS:
         return True
     # While no other column has the labels, words such as "train" and "test" may be the classes.
     if "label" not in table.columns:
         return False
-    return values <= SPLITS.keys() and len({SPLITS[value] for value in values}) > 1
+    return values <= SPLIT_WORDS.keys() and len({SPLIT_WORDS[value] for value in values}) > 1

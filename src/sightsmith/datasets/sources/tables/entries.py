@@ -9,12 +9,12 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
 from sightsmith.datasets.sources.folders.tree import Tree
-from sightsmith.datasets.sources.listed import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.names import is_unlabelled, nfc
+from sightsmith.datasets.sources.pictures import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, read_labels
-from sightsmith.datasets.sources.tables.headers import absence_note
+from sightsmith.datasets.sources.tables.headers import absence_warning
 from sightsmith.images.decoding import Deferred
-from sightsmith.support.errors import SightsmithError, require, some
+from sightsmith.support.errors import SightsmithError, require, short_list
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ def add_entries(
 
     `tree` is needed for pictures that are not on disk, such as the members of a zip archive.
     """
-    table_names = some(dict.fromkeys(entry.table_file for entry in entries), 3)
+    table_names = short_list(dict.fromkeys(entry.table_file for entry in entries), 3)
     entries = _select_entries(layout, entries, data_folder, options)
     layout.tables += dict.fromkeys(entry.table_file for entry in entries)
     layout.label_title = entries[0].label_header if entries else ""
@@ -110,7 +110,7 @@ def _select_entries(
 
     if error_entries:
         first = error_entries[0]
-        numbers = some(entry.number for entry in error_entries)
+        numbers = short_list(entry.number for entry in error_entries)
         layout.warnings.append(
             f"{first.table_file} has {first.label} for a label, so these rows are left out: {numbers}."
         )
@@ -121,7 +121,7 @@ def _warn_of_absent_labels(layout: Layout, entries: Iterable[TableEntry]) -> Non
     """Add a warning for each table in which a column such as Confidence takes the labels from some rows."""
     counts = Counter((entry.absence_header, entry.table_file) for entry in entries if entry.absence_header)
     for (header, table_file), count in counts.items():
-        layout.warnings.append(absence_note(header, count, table_file))
+        layout.warnings.append(absence_warning(header, count, table_file))
 
 
 def _merge_by_picture(
@@ -173,7 +173,7 @@ def _add_unlabelled(layout: Layout, entries: list[TableEntry], data_folder: Path
         source = _picture_source(entry.file, tree)
         layout.unlabelled.append(Example(name, "", source, group=entry.group, subject=entry.subject))
     if entries:
-        numbers = some(entry.number for entry in entries)
+        numbers = short_list(entry.number for entry in entries)
         layout.warnings.append(f"{entries[0].table_file} has no label in the rows {numbers}, so they are left out.")
 
 

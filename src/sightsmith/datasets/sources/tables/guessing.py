@@ -6,20 +6,20 @@ from itertools import islice
 from pathlib import Path
 
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, is_unlabelled, words
+from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, is_unlabelled, words_in
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnclearLabelColumn, UnreadableTable
 from sightsmith.datasets.sources.tables.headers import (
+    columns_agree,
+    columns_for_role,
+    columns_with_label_headers,
     is_box_header,
-    label_titles,
+    list_columns_with_samples,
     presence_column,
-    say_the_same,
     subject_columns,
-    titled,
-    with_values,
 )
 from sightsmith.datasets.sources.tables.locating import PictureLocator
 from sightsmith.datasets.sources.tables.table import YES_CELLS, YES_OR_NO_CELLS, LabelTable, TableParse
-from sightsmith.support.errors import some
+from sightsmith.support.errors import short_list
 
 _SAMPLE_ROWS = 100  # the number of rows at the top in which paths are looked for
 _FEW_ROWS = 10  # in a table with fewer rows than this, no label need occur twice
@@ -62,7 +62,7 @@ def _table_with_path_column(
     if not candidates:
         return None
     if len(candidates) > 1:
-        numbers = some(index + 1 for index in candidates)
+        numbers = short_list(index + 1 for index in candidates)
         raise UnreadableTable(f"{file} names pictures in the columns {numbers}", "choose with --path-column.")
 
     path_index = candidates[0]
@@ -83,7 +83,7 @@ def _path_candidates(columns: list[list[str]], picture_counts: list[int], flag_v
 
     # The header row is not known yet, so any cell of a column may be its header.
     flag_is_number = flag_value is not None and flag_value.isdecimal()
-    with_path_header = [index for index in indices if titled("path", columns[index], flag_value)]
+    with_path_header = [index for index in indices if columns_for_role("path", columns[index], flag_value)]
     if with_path_header and not flag_is_number:
         return with_path_header
     if flag_value:
@@ -118,13 +118,13 @@ def choose_among_label_headers(table: LabelTable, known_classes: Collection[str]
 
     A column of known classes is taken. Without one, the columns must agree with each other, and the first is taken.
     """
-    indices = [index for index in label_titles(table.header) if any(table.column_cells(index))]
+    indices = [index for index in columns_with_label_headers(table.header) if any(table.column_cells(index))]
     if len(indices) < 2:
         return
     with_known_classes = [index for index in indices if _are_known(table.column_cells(index), known_classes)]
     if with_known_classes:
         table.columns["label"] = with_known_classes[0]
-    elif say_the_same([table.column_cells(index) for index in indices]):
+    elif columns_agree([table.column_cells(index) for index in indices]):
         table.columns["label"] = indices[0]
     else:
         raise _unclear_label_error(table, indices)
@@ -197,7 +197,7 @@ def _is_one_hot(table: LabelTable, indices: list[int]) -> bool:
 
 def _holds_measurements(table: LabelTable, index: int, values: set[str]) -> bool:
     """Return whether a column holds numbers, under a header that does not call them an id."""
-    if not table.header or _ID_WORDS & set(words(table.header[index])):
+    if not table.header or _ID_WORDS & set(words_in(table.header[index])):
         return False
     return all(re.fullmatch(r"[-+.,\de]*", value) for value in values)
 
@@ -214,7 +214,7 @@ def _describes_box(table: LabelTable, index: int, values: set[str]) -> bool:
 def _unclear_label_error(table: LabelTable, indices: Iterable[int]) -> UnclearLabelColumn:
     """Return the error that asks the user to choose the labels among these columns."""
     problem = f"{table.file} has no column that is clearly the labels"
-    if choices := with_values({table.column_name(index): table.column_cells(index) for index in indices}):
+    if choices := list_columns_with_samples({table.column_name(index): table.column_cells(index) for index in indices}):
         problem += f" among {choices}"
     remedy = "name it with --label-column." if table.header else "give its number with --label-column."
     return UnclearLabelColumn(problem, remedy)

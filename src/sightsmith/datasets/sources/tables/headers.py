@@ -10,8 +10,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sightsmith.datasets.sources.names import nfc
-from sightsmith.support.errors import some
-from sightsmith.support.files import from_text
+from sightsmith.support.errors import short_list
+from sightsmith.support.files import unescape_formula
 
 # The usual headers for each role, in tiers. A header in an earlier tier is preferred to one in a later tier.
 USUAL_HEADERS = {
@@ -53,7 +53,7 @@ _MAX_VALUES_SHOWN = 3
 _MAX_CHARACTERS_SHOWN = 20
 
 
-def titled(role: str, header: list[str], name: str | None) -> list[int]:
+def columns_for_role(role: str, header: list[str], name: str | None) -> list[int]:
     """Return the indices of the columns with the name that the user gave, or else with a usual header for the role."""
     if name:
         return columns_named(header, name)
@@ -68,7 +68,7 @@ def columns_named(header: list[str], name: str) -> list[int]:
     return _columns_among(header, {_normalise(name)})
 
 
-def label_titles(header: list[str]) -> list[int]:
+def columns_with_label_headers(header: list[str]) -> list[int]:
     """Return the indices of the columns headed "label", or if there is none, of all with a usual header for labels."""
     first_tier, *later_tiers = USUAL_HEADERS["label"]
     if indices := _columns_among(header, first_tier):
@@ -76,7 +76,7 @@ def label_titles(header: list[str]) -> list[int]:
     return [index for tier in later_tiers for index in _columns_among(header, tier)]
 
 
-def say_the_same(columns: Sequence[Sequence[object]]) -> bool:
+def columns_agree(columns: Sequence[Sequence[object]]) -> bool:
     """Return whether the columns' values correspond one to one, as a class's number and its name do."""
     combinations = set(zip(*columns, strict=True))
     return all(len(set(column)) == len(combinations) for column in columns)
@@ -95,12 +95,12 @@ def subject_columns(header: list[str]) -> list[int]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def subjects_in(column_name: str, cells: Iterable[str]) -> list[str]:
+def groups_from_subjects(column_name: str, cells: Iterable[str]) -> list[str]:
     """Return the group for each cell of a subject's column, such as "patientid 17", or "" for an unknown subject.
 
     The list is empty if the column is of no use as groups: if no subject repeats, or there is only one.
     """
-    subjects = [from_text(cell).casefold() for cell in cells]
+    subjects = [unescape_formula(cell).casefold() for cell in cells]
     known_subjects = [subject for subject in subjects if subject not in _UNKNOWN_SUBJECT_CELLS]
     if not 1 < len(set(known_subjects)) < len(known_subjects):
         return []
@@ -129,12 +129,12 @@ def subject_note(column_name: str, file: object) -> str:
     return f"Taking '{column_name}' in {file} as the groups, which no split parts; --group-column none undoes that."
 
 
-def absence_note(column_name: str, count: int, file: object) -> str:
+def absence_warning(column_name: str, count: int, file: object) -> str:
     """Return the warning that the presence column takes the labels from some rows."""
     return f"{count:,} rows of {file} say by '{column_name}' that their label is absent, so they give none."
 
 
-def no_values(column_description: str, role: str) -> str:
+def empty_column_message(column_description: str, role: str) -> str:
     """Return the whole error message for a column that has only empty cells."""
     return f"{column_description} has no values; {empty_column_remedy(role)}"
 
@@ -148,7 +148,7 @@ def empty_column_remedy(role: str) -> str:
     )
 
 
-def with_values(columns: Mapping[str, Iterable[str]]) -> str:
+def list_columns_with_samples(columns: Mapping[str, Iterable[str]]) -> str:
     """Return the columns' names, each with its first few values, for a message that asks the user to choose one."""
     descriptions = []
     for name, cells in columns.items():
@@ -157,7 +157,7 @@ def with_values(columns: Mapping[str, Iterable[str]]) -> str:
         if len(values) > _MAX_VALUES_SHOWN:
             sample.append("…")
         descriptions.append(f"'{name}' ({', '.join(sample)})")
-    return some(descriptions, MAX_COLUMNS_SHOWN)
+    return short_list(descriptions, MAX_COLUMNS_SHOWN)
 
 
 def _columns_among(header: list[str], normalised_names: Collection[str]) -> list[int]:

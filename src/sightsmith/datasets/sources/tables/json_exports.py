@@ -7,7 +7,7 @@ from typing import Any
 
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension
 from sightsmith.datasets.sources.tables.errors import UnreadableTable
-from sightsmith.datasets.sources.tables.headers import subject_columns, titled
+from sightsmith.datasets.sources.tables.headers import columns_for_role, subject_columns
 from sightsmith.datasets.sources.tables.urls import path_in_url
 
 
@@ -57,19 +57,19 @@ def _is_label_studio(content: Any) -> bool:
     """Return whether the JSON is a list of tasks, which is Label Studio's word for the things to be labelled."""
     if not (isinstance(content, list) and content):
         return False
-    task = content[0]
-    return isinstance(task, dict) and isinstance(task.get("data"), dict) and _annotations(task) is not None
+    entry = content[0]
+    return isinstance(entry, dict) and isinstance(entry.get("data"), dict) and _annotations(entry) is not None
 
 
-def _flatten_label_studio(file: Path, tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _flatten_label_studio(file: Path, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return an object for each annotation, with a field for each control of the labelling form that gives labels.
 
     A task that nobody has answered gives no object.
     """
     pictures, answers = [], []
-    for task in tasks:
-        picture = _group_and_split_fields(task["data"]) | {"path": _picture_url(file, task)}
-        for annotation in _valid_annotations(task):
+    for entry in entries:
+        picture = _group_and_split_fields(entry["data"]) | {"path": _picture_url(file, entry)}
+        for annotation in _valid_annotations(entry):
             pictures.append(picture)
             answers.append(_labels_by_control(annotation))
 
@@ -81,23 +81,23 @@ def _flatten_label_studio(file: Path, tasks: list[dict[str, Any]]) -> list[dict[
     return [picture | answer for picture, answer in zip(pictures, answers, strict=True)]
 
 
-def _picture_url(file: Path, task: dict[str, Any]) -> Any:
+def _picture_url(file: Path, entry: dict[str, Any]) -> Any:
     """Return the URL of a task's one picture: the value with a picture's extension, or else the field "image"."""
-    texts = (value for value in task["data"].values() if isinstance(value, str))
-    urls = {text for text in texts if extension(path_in_url(text)) in PICTURE_EXTENSIONS} or {task["data"]["image"]}
+    texts = (value for value in entry["data"].values() if isinstance(value, str))
+    urls = {text for text in texts if extension(path_in_url(text)) in PICTURE_EXTENSIONS} or {entry["data"]["image"]}
     if len(urls) > 1:
         raise UnreadableTable(f"A task in {file} has several pictures", "make a table with a row for each.")
     return urls.pop()
 
 
-def _annotations(task: dict[str, Any]) -> Any:
+def _annotations(entry: dict[str, Any]) -> Any:
     """Return a task's annotations, which some exports call completions, or None if it has neither field."""
-    return task.get("annotations", task.get("completions"))
+    return entry.get("annotations", entry.get("completions"))
 
 
-def _valid_annotations(task: dict[str, Any]) -> list[dict[str, Any]]:
+def _valid_annotations(entry: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the annotations that were not cancelled. If some are marked as the ground truth, return only those."""
-    finished = [annotation for annotation in _annotations(task) or () if not annotation.get("was_cancelled")]
+    finished = [annotation for annotation in _annotations(entry) or () if not annotation.get("was_cancelled")]
     return [annotation for annotation in finished if annotation.get("ground_truth")] or finished
 
 
@@ -113,5 +113,5 @@ def _labels_by_control(annotation: dict[str, Any]) -> dict[str, list[str]]:
 def _group_and_split_fields(metadata: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of a picture's metadata that give its subject, group or split. No others are needed."""
     keys = list(metadata)
-    indices = subject_columns(keys) + titled("group", keys, None) + titled("split", keys, None)
+    indices = subject_columns(keys) + columns_for_role("group", keys, None) + columns_for_role("split", keys, None)
     return {keys[index]: metadata[keys[index]] for index in indices}

@@ -17,7 +17,7 @@ from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, nfc, split_of
 from sightsmith.datasets.sources.tables.errors import UnreadableTable
 from sightsmith.datasets.sources.tables.urls import path_in_url, upload_name, upload_name_in_url
-from sightsmith.support.errors import SightsmithError, some
+from sightsmith.support.errors import SightsmithError, short_list
 
 _SAMPLE_SIZE = 200  # the number of paths that are tried, to see whether they lead from the base folder
 # A cell that is no path may have thousands of parts, and trying a tail takes time in proportion to its length.
@@ -31,7 +31,7 @@ class NearbyMatch(NamedTuple):
     leading_folders: tuple[str, ...]  # the names before that tail, from the top of the search, in lower case
 
 
-class Neighbourhood:
+class NearbyPictures:
     """The pictures near a table, indexed by the tails of their paths. They are listed only when first searched."""
 
     def __init__(self, list_tree: Callable[[], Tree], listed_tree: Tree | None = None) -> None:
@@ -42,12 +42,12 @@ class Neighbourhood:
 
     def is_file(self, path: Path) -> bool:
         """Return whether a file is at that path, in the listed tree or on disk."""
-        if self._listed_tree and str(path) in self._listed_tree.members:
+        if self._listed_tree and str(path) in self._listed_tree.deferred_files:
             return True
         # For a name that no file could have, os.path returns False where pathlib raises an error.
         return os.path.isfile(path)  # noqa: PTH113
 
-    def ending_in(self, tail: Sequence[str]) -> list[NearbyMatch]:
+    def find_by_tail(self, tail: Sequence[str]) -> list[NearbyMatch]:
         """Return the pictures whose paths end with these parts, in any letter case and with or without an extension."""
         *folders, name = (_fold(part) for part in tail)
         if not folders:
@@ -73,7 +73,7 @@ class Neighbourhood:
         """The pictures, by `(name,)` and by `(folder, name)`. Each has the names of all the folders that it is in."""
         pictures: dict[tuple[str, ...], list[NearbyMatch]] = defaultdict(list)
         for folder in self._list_tree().root.walk():
-            parents = tuple(_fold(folder.below).split("/")[:-1])
+            parents = tuple(_fold(folder.relative_path).split("/")[:-1])
             for name in folder.pictures:
                 match = NearbyMatch(folder.path / name, parents)
                 for spelling in _spellings(name):
@@ -84,9 +84,9 @@ class Neighbourhood:
 
     def _list_entries_by_spelling(self, folder: Path) -> dict[str, list[str]]:
         """Return the names of a folder's files and folders, by each way in which a table may spell them."""
-        if self._listed_tree and folder in self._listed_tree.folders:
-            listed_folder = self._listed_tree.folders[folder]
-            names = [*listed_folder.files, *(child.path.name for child in listed_folder.folders)]
+        if self._listed_tree and folder in self._listed_tree.folders_by_path:
+            listed_folder = self._listed_tree.folders_by_path[folder]
+            names = [*listed_folder.files, *(child.path.name for child in listed_folder.subfolders)]
         elif os.path.isdir(folder):  # noqa: PTH112
             names = sorted(entry.name for entry in folder.iterdir())
         else:
@@ -102,11 +102,11 @@ class Neighbourhood:
 class BaseFolder(NamedTuple):
     """The folder that a table's paths are relative to, and the pictures to search if they lead nowhere."""
 
-    nearby: Neighbourhood
+    nearby: NearbyPictures
     path: Path
 
 
-def pictures_folder(options: DataOptions, data_folder: Path, tree: Tree | None) -> BaseFolder | None:
+def find_pictures_folder(options: DataOptions, data_folder: Path, tree: Tree | None) -> BaseFolder | None:
     """Return the folder that --pictures names, or None without that flag.
 
     The name is relative to the working folder, or else to `data_folder`. It may be a folder of `tree`.
@@ -115,11 +115,11 @@ def pictures_folder(options: DataOptions, data_folder: Path, tree: Tree | None) 
         return None
     for folder in (Path(options.pictures).expanduser(), data_folder / options.pictures):
         if tree:
-            for listed_path in tree.folders:
+            for listed_path in tree.folders_by_path:
                 if listed_path.resolve() == folder.resolve():
-                    return BaseFolder(Neighbourhood(partial(tree.within, listed_path), tree), listed_path)
+                    return BaseFolder(NearbyPictures(partial(tree.subtree, listed_path), tree), listed_path)
         if folder.is_dir():
-            return BaseFolder(Neighbourhood(partial(Tree, folder, options)), folder)
+            return BaseFolder(NearbyPictures(partial(Tree, folder, options)), folder)
     raise SightsmithError(f"There is no folder {options.pictures}; check the path given to --pictures.")
 
 
@@ -146,7 +146,7 @@ class PictureLocator:
         for cell, matches in zip(cells, candidates, strict=True):
             if len(matches) > 1:
                 raise UnreadableTable(
-                    f"'{cell}' in {table_file} fits {some(matches, 3)}",
+                    f"'{cell}' in {table_file} fits {short_list(matches, 3)}",
                     "name the folder with --pictures, or write it in full.",
                 )
             files.append(matches[0] if matches else Path(self.literal_path(cell)))
@@ -217,7 +217,7 @@ class PictureLocator:
             candidates.append([match.file for match in matches if match.leading_folders in locations])
 
         if folders := sorted({str(files[0].parent) for files in candidates if files}):
-            self.notes[f"The pictures of {table_file.name} are in {some(folders, 3)}."] = None
+            self.notes[f"The pictures of {table_file.name} are in {short_list(folders, 3)}."] = None
         return candidates
 
     def _search(self, cell: str) -> list[NearbyMatch]:
@@ -236,7 +236,7 @@ class PictureLocator:
         parts = parsed.parts[1:] if parsed.anchor else parsed.parts
         tail = [part for part in parts if part != ".."][-_MAX_TAIL_PARTS:]
         for start in range(len(tail)):
-            if matches := self.nearby.ending_in(tail[start:]):
+            if matches := self.nearby.find_by_tail(tail[start:]):
                 return matches
         return []
 

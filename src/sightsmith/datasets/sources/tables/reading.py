@@ -9,26 +9,25 @@ from typing import NamedTuple
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.dataframes import Frame
+from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.folders.tree import Tree
-from sightsmith.datasets.sources.names import extension, nfc, split_of, topic
+from sightsmith.datasets.sources.names import extension, nfc, split_of, topic_words
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS
 from sightsmith.datasets.sources.tables.columns import column_index, find_table
 from sightsmith.datasets.sources.tables.entries import TableEntry, add_entries
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnreadableTable
 from sightsmith.datasets.sources.tables.headers import (
     empty_column_remedy,
+    groups_from_subjects,
     is_absent,
     presence_column,
     subject_columns,
     subject_note,
-    subjects_in,
 )
-from sightsmith.datasets.sources.tables.locating import BaseFolder, Neighbourhood, PictureLocator, pictures_folder
+from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator, find_pictures_folder
 from sightsmith.datasets.sources.tables.number_formats import UnclearCell
-from sightsmith.datasets.sources.tables.sheets import parse_file
+from sightsmith.datasets.sources.tables.parsing import parse_file
 from sightsmith.datasets.sources.tables.table import (
-    LEFT_OUT,  # noqa: F401 (label_store imports it from here)
     YES_CELLS,
     YES_OR_NO_CELLS,
     LabelTable,
@@ -49,9 +48,9 @@ class TableContents(NamedTuple):
 
 def read_table(file: Path, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
     """Read a table file that the user gave as DATA."""
-    base = pictures_folder(options, file.parent, None)
+    base = find_pictures_folder(options, file.parent, None)
     if base is None:
-        base = BaseFolder(Neighbourhood(partial(_list_folders_near, file, options)), file.parent)
+        base = BaseFolder(NearbyPictures(partial(_list_folders_near, file, options)), file.parent)
     contents = read_entries(file, parse_file(file, str(file)), PictureLocator(base), options, known_classes)
 
     layout = Layout(from_table=True, notes=contents.notes)
@@ -66,22 +65,22 @@ def read_table(file: Path, options: DataOptions, known_classes: Collection[str] 
     return layout
 
 
-def read_frame(frame: Frame, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
+def read_in_memory_table(frame: InMemoryTable, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
     """Read a table that is in memory, such as a DataFrame. Its paths are relative to the working folder."""
     options = frame.prefer_embedded_pictures(options)
     working_folder = Path()
     # Pictures that the table holds itself are found as if they were files in the working folder.
-    tree = Tree(working_folder, options, held=frame.embedded_pictures) if frame.embedded_pictures else None
-    base = pictures_folder(options, working_folder, None)
+    tree = Tree(working_folder, options, in_memory=frame.embedded_pictures) if frame.embedded_pictures else None
+    base = find_pictures_folder(options, working_folder, None)
     if base is None:
-        nearby = Neighbourhood(lambda: tree or Tree(working_folder, options, depth=_SEARCH_DEPTH), tree)
+        nearby = NearbyPictures(lambda: tree or Tree(working_folder, options, depth=_SEARCH_DEPTH), tree)
         base = BaseFolder(nearby, working_folder)
     parse = TableParse("in memory", partial(iter, frame.rows()))
-    contents = read_entries(Path(frame.title), [parse], PictureLocator(base), options, known_classes)
+    contents = read_entries(Path(frame.display_name), [parse], PictureLocator(base), options, known_classes)
 
     layout = Layout(from_table=True, notes=contents.notes)
     add_entries(layout, contents.entries, working_folder, tree, options, known_classes)
-    layout.splits = {split: replace(part.listed(), root=frame.title) for split, part in layout.splits.items()}
+    layout.splits = {split: replace(part.as_listed(), root=frame.display_name) for split, part in layout.splits.items()}
     if not layout.splits:
         layout.why_no_train = f"{frame} has no labelled rows; fill in its column of labels."
     return layout
@@ -122,7 +121,7 @@ def _lie_in_several_splits(entries: list[TableEntry], top_folder: Path) -> bool:
     """Return whether the pictures below a folder are in folders of different splits, such as train/ and test/."""
     folders = {entry.file.parent for entry in entries if entry.file.is_relative_to(top_folder)}
     names = {name for folder in folders for name in folder.relative_to(top_folder).parts}
-    splits = {split_of(name) for name in names if not topic(name)}  # "bullet train" is a class, not a split.
+    splits = {split_of(name) for name in names if not topic_words(name)}  # "bullet train" is a class, not a split.
     return len(splits - {None}) > 1
 
 
@@ -156,7 +155,7 @@ def _find_subjects(table: LabelTable, options: DataOptions) -> tuple[str, dict[i
         return "", {}
     label_index = table.columns.get("label")
     for index in subject_columns(table.header):
-        subjects = subjects_in(table.header[index], table.column_cells(index))
+        subjects = groups_from_subjects(table.header[index], table.column_cells(index))
         if not subjects:
             continue
         # Subjects that only repeat the classes would leave nothing to hold out. But a column that was only guessed to

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sightsmith.datasets.sources.names import nfc, split_of
-from sightsmith.support.files import from_text
+from sightsmith.support.files import unescape_formula
 
 MAX_TABLE_BYTES = 2**28
 
@@ -104,7 +104,7 @@ class LabelTable:
 
     def group(self, number: int) -> str:
         """Return a row's group, in which letter case does not count, or "" if it has none."""
-        return from_text(self.cell(number, "group")).casefold()
+        return unescape_formula(self.cell(number, "group")).casefold()
 
     def split(self, number: int) -> str | None:
         """Return a row's split ("train", "val" or "test"), or None if the row names none."""

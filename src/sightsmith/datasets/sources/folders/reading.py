@@ -12,33 +12,40 @@ from dataclasses import replace
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, captured
-from sightsmith.datasets.sources.folders.class_folders import Part, class_examples, doubt_classes, find_parts
-from sightsmith.datasets.sources.folders.detection import advice, detection_layout
+from sightsmith.datasets.sources.folders.class_folders import (
+    SplitFolders,
+    class_folder_examples,
+    find_splits_and_classes,
+    warn_about_class_folders,
+)
+from sightsmith.datasets.sources.folders.detection import detection_advice, find_detection_layout
 from sightsmith.datasets.sources.folders.folder_tables import FolderTables, has_real_classes
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
-from sightsmith.datasets.sources.label_values import meanings
-from sightsmith.datasets.sources.listed import ListedPictures
+from sightsmith.datasets.sources.label_values import interpret_labels
 from sightsmith.datasets.sources.names import may_be_picture, nfc, split_of
+from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.datasets.sources.tables.entries import add_entries
 from sightsmith.datasets.sources.tables.errors import UnclearLabelColumn
 from sightsmith.images import unsupported_formats
-from sightsmith.support.errors import SightsmithError, some
+from sightsmith.support.errors import SightsmithError, short_list
 
 # The --label-from pattern that is suggested for names such as cat.12.jpg. It takes what stands before the number.
 _NAME_BEFORE_NUMBER = r"([^/\d]+?)[-_. ]*\(?\d[^/]*$"
 _MIN_PICTURES_PER_CLASS = 3  # on average, for that pattern to be suggested
 
 
-def read_download(tree: Tree, options: DataOptions, known_classes: Collection[str], had_masks: bool) -> Layout:
+def read_folder(tree: Tree, options: DataOptions, known_classes: Collection[str], had_masks: bool) -> Layout:
     """Fill in and return the tree's layout. `had_masks` says that segmentation masks have been taken from the tree."""
     layout = tree.layout
-    detection_format, annotation_files = detection_layout(tree)
-    parts = _parts_without_classes(tree) if detection_format else find_parts(tree.root, known_classes, layout)
+    detection_format, annotation_files = find_detection_layout(tree)
+    parts = (
+        _parts_without_classes(tree) if detection_format else find_splits_and_classes(tree.root, known_classes, layout)
+    )
 
     tables = FolderTables(tree, parts, options)
     tables.read(known_classes or _training_folder_names(parts), skipped_files=annotation_files)
-    folder_names = (folder.name for part in parts.values() for folder in part.classes)
-    class_by_folder = meanings(folder_names, known_classes, marks=False)
+    folder_names = (folder.name for part in parts.values() for folder in part.class_folders)
+    class_by_folder = interpret_labels(folder_names, known_classes, detect_missing=False)
     if tables.entries:
         layout.from_table = True
         expected_classes = known_classes or set(class_by_folder.values())
@@ -46,9 +53,9 @@ def read_download(tree: Tree, options: DataOptions, known_classes: Collection[st
 
     used_files = tables.used_files()
     for split, part in parts.items():
-        if part.classes and split not in layout.splits and split not in tables.overridden_splits:
+        if part.class_folders and split not in layout.splits and split not in tables.overridden_splits:
             _add_class_folders(tree, split, part, options, class_by_folder, tables.group_by_file)
-            used_files |= {file for folder in part.classes for file, _ in folder.all_files()}
+            used_files |= {file for folder in part.class_folders for file, _ in folder.all_files()}
     _record_unused_files(tree, used_files)
 
     if "train" not in layout.splits:
@@ -59,33 +66,33 @@ def read_download(tree: Tree, options: DataOptions, known_classes: Collection[st
     return layout
 
 
-def _parts_without_classes(tree: Tree) -> dict[str, Part]:
+def _parts_without_classes(tree: Tree) -> dict[str, SplitFolders]:
     """Return the splits of data that is laid out for detection, whose folders are never classes."""
     try:
-        parts = find_parts(tree.root, (), Layout())
+        parts = find_splits_and_classes(tree.root, (), Layout())
     except SightsmithError:
-        parts = {"train": Part(tree.root, tree.root)}
-    return {split: replace(part, classes=[]) for split, part in parts.items()}
+        parts = {"train": SplitFolders(tree.root, tree.root)}
+    return {split: replace(part, class_folders=[]) for split, part in parts.items()}
 
 
-def _training_folder_names(parts: dict[str, Part]) -> set[str]:
+def _training_folder_names(parts: dict[str, SplitFolders]) -> set[str]:
     """Return the names of the training set's class folders, by which a table's label column can be recognised."""
     if "train" not in parts or not has_real_classes(parts["train"]):
         return set()
-    return {folder.name for folder in parts["train"].classes}
+    return {folder.name for folder in parts["train"].class_folders}
 
 
 def _add_class_folders(
     tree: Tree,
     split: str,
-    part: Part,
+    part: SplitFolders,
     options: DataOptions,
     class_by_folder: dict[str, str],
     group_by_file: dict[str, str],
 ) -> None:
     """Add a split to the tree's layout, with the pictures in its class folders."""
     examples = []
-    for example, relative_path in class_examples(part, tree, class_by_folder):
+    for example, relative_path in class_folder_examples(part, tree, class_by_folder):
         if group_by_file:
             example = replace(example, subject=group_by_file.get(str(example), ""))
         if options.group_from:
@@ -93,11 +100,11 @@ def _add_class_folders(
         examples.append(example)
 
     layout = tree.layout
-    layout.splits[split] = ListedPictures(part.inner.path, examples)
-    is_split_folder = part.top.below and split_of(part.top.name)
+    layout.splits[split] = ListedPictures(part.inner_folder.path, examples)
+    is_split_folder = part.top_folder.relative_path and split_of(part.top_folder.name)
     as_split = f" as {split}" if is_split_folder else ""
-    layout.notes.append(f"Reading the class folders in {part.inner.path}{as_split}.")
-    doubt_classes(part, layout)
+    layout.notes.append(f"Reading the class folders in {part.inner_folder.path}{as_split}.")
+    warn_about_class_folders(part, layout)
 
 
 def _record_unused_files(tree: Tree, used_files: set[str]) -> None:
@@ -118,40 +125,42 @@ def _record_unused_files(tree: Tree, used_files: set[str]) -> None:
             layout.leave_out([file], "it is neither a picture nor a table of labels")
 
 
-def _report_missing_held_out_splits(layout: Layout, parts: dict[str, Part], tables: FolderTables) -> None:
+def _report_missing_held_out_splits(layout: Layout, parts: dict[str, SplitFolders], tables: FolderTables) -> None:
     """Say why a validation or test split, for which there is a table or a folder, has no labelled pictures."""
     for split, error in tables.errors.items():
         if split != "train" and split not in layout.splits:
             layout.warnings.append(str(error))
     for split, part in parts.items():
         if split != "train" and split not in layout.splits:
-            layout.notes.append(f"{part.top.path} has no class folders or labels, so it is not scored.")
+            layout.notes.append(f"{part.top_folder.path} has no class folders or labels, so it is not scored.")
 
 
-def _explain_missing_training_set(tree: Tree, part: Part | None, tables: FolderTables, detection_format: str) -> str:
+def _explain_missing_training_set(
+    tree: Tree, part: SplitFolders | None, tables: FolderTables, detection_format: str
+) -> str:
     """Return the message for data in which no training picture has a label."""
     # A table that lacks only the choice of its label column is nearer to working than the advice about detection.
     needs_label_column = any(isinstance(error, UnclearLabelColumn) for error in tables.errors.values())
     if detection_format and not needs_label_column:
-        return advice(tree.root.path, detection_format)
+        return detection_advice(tree.root.path, detection_format)
     if "train" in tables.errors:
         return str(tables.errors["train"])
     if part is None:
         return f"{tree.root.path} has no train/ folder or rows; add them, or give the folder of the classes."
 
-    picture_names = [name for folder in part.top.walk() for name in folder.pictures]
+    picture_names = [name for folder in part.top_folder.walk() for name in folder.pictures]
     if not picture_names:
-        return _explain_missing_pictures(part.top)
+        return _explain_missing_pictures(part.top_folder)
     return (
-        f"{part.top.path} has no class folders and no table of labels; put each class's pictures in its own folder, "
-        f"or if the class is in a name such as {picture_names[0]}, {_suggest_label_from(picture_names)}. "
-        "If they are all good ones, --normal good learns from them alone."
+        f"{part.top_folder.path} has no class folders and no table of labels; "
+        f"put each class's pictures in its own folder, or if the class is in a name such as {picture_names[0]}, "
+        f"{_suggest_label_from(picture_names)}. If they are all good ones, --normal good learns from them alone."
     )
 
 
 def _explain_missing_pictures(top: Folder) -> str:
     """Return the message for a folder without pictures. It names the commonest unsupported format there, if any."""
-    formats = [unsupported_formats.by_name(name) for folder in top.walk() for name in folder.files]
+    formats = [unsupported_formats.find_by_name(name) for folder in top.walk() for name in folder.files]
     format_counts = Counter(filter(None, formats))
     if not format_counts:
         return f"{top.path} has no class folders with files; put each class's pictures in its own folder."
@@ -163,5 +172,5 @@ def _suggest_label_from(picture_names: list[str]) -> str:
     """Return the advice to use --label-from, with a ready pattern if one finds plausible classes in these names."""
     labels = {captured(_NAME_BEFORE_NUMBER, name) for name in picture_names}
     if "" not in labels and 2 <= len(labels) <= len(picture_names) / _MIN_PICTURES_PER_CLASS:
-        return f"add --label-from '{_NAME_BEFORE_NUMBER}', which finds {some(sorted(labels))}"
+        return f"add --label-from '{_NAME_BEFORE_NUMBER}', which finds {short_list(sorted(labels))}"
     return "give --label-from REGEX"

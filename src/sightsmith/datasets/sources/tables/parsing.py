@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from sightsmith.datasets.sources.names import TABLE_ENDINGS, extension
+from sightsmith.datasets.sources.names import TABLE_EXTENSIONS, extension
 from sightsmith.datasets.sources.tables.errors import UnreadableTable
 from sightsmith.datasets.sources.tables.json_tables import json_rows
 from sightsmith.datasets.sources.tables.table import MAX_TABLE_BYTES, TableParse, TableRow
@@ -16,7 +16,7 @@ from sightsmith.support.errors import first_line, require_extra
 
 
 def is_table(path: Path) -> bool:
-    return extension(path.name) in TABLE_ENDINGS and path.is_file()
+    return extension(path.name) in TABLE_EXTENSIONS and path.is_file()
 
 
 def parse_file(file: Path, source: str | Deferred) -> list[TableParse]:

@@ -15,9 +15,9 @@ from rich.cells import cell_len
 from sightsmith.studies.definition import MAX_SEEDS
 from sightsmith.studies.verdicts import UNRESOLVED
 from sightsmith.support.charts import Axis, Chart
-from sightsmith.support.console import amount
+from sightsmith.support.formatting import abbreviate_count
 from sightsmith.support.ownership import write_sealed
-from sightsmith.support.pages import markdown_text, render, write_page
+from sightsmith.support.pages import escape_markdown, render, write_page
 
 PAGE_FILE = "report.html"
 MARKDOWN_FILE = "results.md"
@@ -50,7 +50,7 @@ class _ClaimCells(NamedTuple):
     verdict: str
 
 
-def write_study(folder: Path, results: dict[str, Any]) -> None:
+def write_study_report(folder: Path, results: dict[str, Any]) -> None:
     """Write report.html, results.md and top1.svg into a study's folder."""
     rows = results["rows"]
     row_cells = [_row_cells(row) for row in rows]
@@ -100,8 +100,8 @@ def _row_cells(row: dict[str, Any]) -> list[str]:
         top1 += f" ± {100 * row['reach']:.1f}"
     return [
         row["name"],
-        amount(row["parameters"]),
-        amount(row["multiply_adds"]),
+        abbreviate_count(row["parameters"]),
+        abbreviate_count(row["multiply_adds"]),
         top1,
         f"{mean(row['train_top1']):.1%}",
         f"{mean(row['train_loss']):.3f}",
@@ -139,12 +139,12 @@ def _what_would_resolve(claim: dict[str, Any]) -> str | None:
 
 def _markdown(results: dict[str, Any], row_cells: list[list[str]], claim_cells: list[_ClaimCells]) -> str:
     """Return the text of results.md."""
-    blocks = [f"# {markdown_text(results['title'])}", markdown_text(_describe_method(results))]
+    blocks = [f"# {escape_markdown(results['title'])}", escape_markdown(_describe_method(results))]
     blocks.append(_markdown_table(_ROW_HEADERS, row_cells))
     if claim_cells:
         blocks.append(_markdown_table(_CLAIM_HEADERS, claim_cells))
     if results["source"]:
-        blocks.append(f"The paper's figures: {markdown_text(results['source'])}")
+        blocks.append(f"The paper's figures: {escape_markdown(results['source'])}")
     blocks.append(f"![Top-1 by row]({PLOT_FILE})")
     return "\n\n".join(blocks) + "\n"
 
@@ -152,7 +152,7 @@ def _markdown(results: dict[str, Any], row_cells: list[list[str]], claim_cells: 
 def _markdown_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Return a table in Markdown, with every cell escaped."""
     rule = ["---"] * len(headers)
-    lines = [f"| {' | '.join(map(markdown_text, cells))} |" for cells in (headers, rule, *rows)]
+    lines = [f"| {' | '.join(map(escape_markdown, cells))} |" for cells in (headers, rule, *rows)]
     return "\n".join(lines)
 
 
@@ -162,7 +162,7 @@ def _top1_plot(rows: list[dict[str, Any]], narrow: bool) -> str:
     for row in rows:
         half_width = row["reach"] or 0
         plotted_values += [row["mean"] - half_width, row["mean"] + half_width, *row["top1"]]
-    axis = Axis.shares("top-1", [min(1, max(0, value)) for value in plotted_values])
+    axis = Axis.percentages("top-1", [min(1, max(0, value)) for value in plotted_values])
     labels = [_wrap_label(row["name"]) for row in rows]
     return render("intervals.svg", rows=rows, labels=labels, axis=axis, narrow=narrow)
 
@@ -190,21 +190,21 @@ def _learning_curves(rows: list[dict[str, Any]]) -> list[Chart]:
 
     points = [point for row in rows for point in row["curve"]]
     steps, top1_values, losses = zip(*points, strict=True)
-    step_axis = Axis.over("step", [0, *steps], "{:,.0f}", 1)
+    step_axis = Axis.covering("step", [0, *steps], "{:,.0f}", 1)
     return [
-        Chart("Validation", "", step_axis, Axis.shares("top-1", top1_values), top1_lines),
-        Chart("Training loss", "", step_axis, Axis.over("loss", losses), loss_lines),
+        Chart("Validation", "", step_axis, Axis.percentages("top-1", top1_values), top1_lines),
+        Chart("Training loss", "", step_axis, Axis.covering("loss", losses), loss_lines),
     ]
 
 
 def _cost_charts(rows: list[dict[str, Any]]) -> list[Chart]:
     """Return charts of the rows' top-1 against their parameters, their multiply-adds and their latency."""
-    top1_axis = Axis.shares("top-1", [row["mean"] for row in rows])
+    top1_axis = Axis.percentages("top-1", [row["mean"] for row in rows])
 
     def cost_chart(title: str, key: str, unit: str, factor: float) -> Chart:
         costs = [factor * row[key] for row in rows]
         points = {row["name"]: [(cost, row["mean"])] for row, cost in zip(rows, costs, strict=True)}
-        return Chart(title, "", Axis.over(unit, [0, *costs]), top1_axis, points, dots=True)
+        return Chart(title, "", Axis.covering(unit, [0, *costs]), top1_axis, points, dots=True)
 
     return [
         cost_chart("Against parameters", "parameters", "millions", 1e-6),

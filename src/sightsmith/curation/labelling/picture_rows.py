@@ -12,20 +12,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
-from sightsmith.curation.labelling.journal import Cells
-from sightsmith.curation.labelling.listing import Item, Listing, id_of
-from sightsmith.curation.labelling.sheet import Sheet, not_a_label_table
+from sightsmith.curation.labelling.editable_table import EditableTable, not_a_label_table
+from sightsmith.curation.labelling.journal import DecisionCells
+from sightsmith.curation.labelling.listing import Listing, ReviewItem, id_of
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, may_be_picture, nfc
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, LabelCodec
-from sightsmith.datasets.sources.tables.locating import BaseFolder, Neighbourhood, PictureLocator
+from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator
 from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
-from sightsmith.support.errors import require, some
-from sightsmith.support.files import as_text
+from sightsmith.support.errors import require, short_list
+from sightsmith.support.files import escape_formula
 
 # The sources that a decision can have without a label. Where no row can hold one, the file of notes does.
-NOTED = ("checked", LEFT_OUT)
+SOURCES_WITHOUT_LABEL = ("checked", LEFT_OUT)
 _SOURCES_WITH_LABEL = ("data", "person", "confirmed", "checked")
 # Anything else in the column "source" was typed by the user, and is never overwritten.
 _REVIEW_SOURCES = frozenset(get_args(LabelSource))
@@ -35,7 +35,7 @@ _CONTROL_OR_SURROGATE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _TOLERATED_MULTI_LABEL_ROWS = 3  # or a tenth of the rows, if that is more; these are taken for slips of the hand
 
 
-class Decision(NamedTuple):
+class LabelDecision(NamedTuple):
     """A picture's label and where that is from. Both are empty for a picture that is still undecided."""
 
     label: str = ""
@@ -48,23 +48,25 @@ class Decision(NamedTuple):
             is_tidy and len(self.label) <= _MAX_LABEL_LENGTH,
             f"A class's name is one line of up to {_MAX_LABEL_LENGTH} characters, without spaces at its ends.",
         )
-        allowed_sources = _SOURCES_WITH_LABEL if self.label else ("", *NOTED)
+        allowed_sources = _SOURCES_WITH_LABEL if self.label else ("", *SOURCES_WITHOUT_LABEL)
         require(self.source in allowed_sources, "That label does not go with that source; reload the page.")
 
 
-class Rows:
+class PictureRows:
     """One reading of the review table, with its rows grouped by picture. Every `path` argument is a canonical path."""
 
-    def __init__(self, table: Sheet, listing: Listing, located: dict[str, tuple[str, Item | None]]) -> None:
+    def __init__(
+        self, table: EditableTable, listing: Listing, located: dict[str, tuple[str, ReviewItem | None]]
+    ) -> None:
         """`located` caches the canonical path and the picture of each path cell, from one reading to the next."""
-        self.sheet = table
-        self.items = {item.cell: item for item in listing.items.values()}  # the pictures whose files exist, by path
-        self.numbers: dict[str, list[int]] = {}  # the numbers of each path's rows, even if its file is missing
+        self.table = table
+        self.items = {item.path: item for item in listing.items.values()}  # the pictures whose files exist, by path
+        self.row_numbers: dict[str, list[int]] = {}  # the numbers of each path's rows, even if its file is missing
         self._problem_by_row: dict[int, str] = {}
         label_cells = (table.cell(number, "label") for number in table.rows)
         self._codec = LabelCodec(label_cells, listing.table_options.literal)
 
-        locator = PictureLocator(BaseFolder(Neighbourhood(lambda: Tree(listing.base)), listing.base))
+        locator = PictureLocator(BaseFolder(NearbyPictures(lambda: Tree(listing.base)), listing.base))
         for number in table.rows:
             path = table.raw_cell(number, "path")
             if not path:
@@ -75,12 +77,12 @@ class Rows:
                 path, item = located[path]
                 if item:
                     self.items.setdefault(path, item)
-            self.numbers.setdefault(path, []).append(number)
+            self.row_numbers.setdefault(path, []).append(number)
 
     def check(self) -> None:
         """Refuse a table that is about something other than pictures, or that gives them several labels each."""
-        table = self.sheet
-        names_a_picture = any(path in self.items or extension(path) in PICTURE_EXTENSIONS for path in self.numbers)
+        table = self.table
+        names_a_picture = any(path in self.items or extension(path) in PICTURE_EXTENSIONS for path in self.row_numbers)
         if table.rows and not names_a_picture:
             raise not_a_label_table(table.file, "names no picture")
 
@@ -90,61 +92,63 @@ class Rows:
             f"{table.file} has several labels to a picture; review takes one, audit any.",
         )
 
-    def cells(self, path: str) -> Cells:
+    def decision_cells(self, path: str) -> DecisionCells:
         """Return the label cell and the source cell of each of a picture's rows, as they are written."""
-        raw_cell = self.sheet.raw_cell
-        return tuple((raw_cell(number, "label"), raw_cell(number, "source")) for number in self.numbers.get(path, ()))
+        raw_cell = self.table.raw_cell
+        return tuple(
+            (raw_cell(number, "label"), raw_cell(number, "source")) for number in self.row_numbers.get(path, ())
+        )
 
-    def decision(self, path: str, note: str = "") -> Decision:
+    def decision(self, path: str, note: str = "") -> LabelDecision:
         """Return the label and the source in a picture's rows. Rows that give different labels give none.
 
         `note` is the source that was saved in the file of notes. It is used if the picture has no row, or if the user
         has typed something else into each of its source cells.
         """
-        cells = self.cells(path)
+        cells = self.decision_cells(path)
         labels = {label for label_cell, _ in cells for label in self._codec.read(label_cell)}
         source = cast(LabelSource, next((source for _, source in cells if source in _REVIEW_SOURCES), note))
         if len(labels) == 1:
-            return Decision(labels.pop(), source if source in _SOURCES_WITH_LABEL else "data")
-        if not labels and source in NOTED:
-            return Decision("", source)
-        return Decision()
+            return LabelDecision(labels.pop(), source if source in _SOURCES_WITH_LABEL else "data")
+        if not labels and source in SOURCES_WITHOUT_LABEL:
+            return LabelDecision("", source)
+        return LabelDecision()
 
-    def item(self, path: str) -> Item:
+    def item(self, path: str) -> ReviewItem:
         """Return a picture with the split and the group that its first row gives it, where that row has them."""
         item = self.items[path]
-        if path not in self.numbers or not ("split" in self.sheet.columns or "group" in self.sheet.columns):
+        if path not in self.row_numbers or not ("split" in self.table.columns or "group" in self.table.columns):
             return item
-        number = self.numbers[path][0]
-        split = self.sheet.split(number) or item.split
-        group = self.sheet.group(number) or item.example.group
+        number = self.row_numbers[path][0]
+        split = self.table.split(number) or item.split
+        group = self.table.group(number) or item.example.group
         if split == item.split and group == item.example.group:
             return item
-        return Item(item.id, path, replace(item.example, group=group), split)
+        return ReviewItem(item.id, path, replace(item.example, group=group), split)
 
-    def put(self, path: str, decision: Decision, spelling: Cells = ()) -> None:
+    def write_decision(self, path: str, decision: LabelDecision, spelling: DecisionCells = ()) -> None:
         """Write a decision into a picture's rows, or into a new row if it has none and the decision has a label.
 
         `spelling` has the cells with which these rows once recorded the same decision, so that Undo can restore them
         as they were typed.
         """
-        if path not in self.numbers:
+        if path not in self.row_numbers:
             if decision.label:
                 self._append_row(path, decision)
             return
 
-        numbers = self.numbers[path]
+        numbers = self.row_numbers[path]
         new_cells = spelling if len(spelling) == len(numbers) else self._cells_for(path, decision)
         for number, (label_cell, source_cell) in zip(numbers, new_cells, strict=True):
-            self.sheet.put(number, "label", label_cell)
-            if self.sheet.raw_cell(number, "source") in _REVIEW_SOURCES:
-                self.sheet.put(number, "source", source_cell)
+            self.table.set_cell(number, "label", label_cell)
+            if self.table.raw_cell(number, "source") in _REVIEW_SOURCES:
+                self.table.set_cell(number, "source", source_cell)
 
     def other_cells(self, path: str) -> list[str]:
         """Return the filled cells of a picture's rows, other than its path, its label and review's own source."""
-        table = self.sheet
+        table = self.table
         texts = []
-        for number in self.numbers[path]:
+        for number in self.row_numbers[path]:
             roles = ["path", "label"]
             if table.raw_cell(number, "source") in _REVIEW_SOURCES:
                 roles.append("source")
@@ -154,29 +158,29 @@ class Rows:
 
     def remove(self, path: str) -> None:
         """Remove all of a picture's rows."""
-        for number in self.numbers.pop(path):
-            self.sheet.remove_row(number)
+        for number in self.row_numbers.pop(path):
+            self.table.remove_row(number)
 
     def move(self, moves: dict[str, str]) -> None:
         """Write the new paths into the rows of pictures that have moved. `moves` maps old paths to new ones."""
         # All the old paths are taken out first, because two pictures may have swapped their names.
-        numbers_by_new_path = {new: self.numbers.pop(old) for old, new in moves.items() if old in self.numbers}
+        numbers_by_new_path = {new: self.row_numbers.pop(old) for old, new in moves.items() if old in self.row_numbers}
         for path, numbers in numbers_by_new_path.items():
             for number in numbers:
-                self.sheet.put(number, "path", path)
-        self.numbers |= numbers_by_new_path
+                self.table.set_cell(number, "path", path)
+        self.row_numbers |= numbers_by_new_path
 
-    def add_columns(self, items: list[Item]) -> None:
+    def add_columns(self, items: list[ReviewItem]) -> None:
         """Add a split column and a group column, if these pictures need them. The existing rows get their splits."""
-        table = self.sheet
+        table = self.table
         if "split" not in table.columns and any(item.split != "train" for item in items):
-            table.column("split")
-            for path, numbers in self.numbers.items():
+            table.ensure_column("split")
+            for path, numbers in self.row_numbers.items():
                 split = self.items[path].split if path in self.items else "train"
                 for number in numbers:
-                    table.put(number, "split", split)
+                    table.set_cell(number, "split", split)
         if any(item.example.group for item in items):
-            table.column("group")
+            table.ensure_column("group")
 
     def problems(self, changed: Iterable[str] | None = None) -> list[str]:
         """Return a sentence for each kind of row that cannot be used. Such rows stay in the table as they were typed.
@@ -186,29 +190,29 @@ class Rows:
         if changed is None:
             self._problem_by_row = {
                 number: "the label has no path; fill it in, or delete the row"
-                for number in self.sheet.rows
-                if self.sheet.raw_cell(number, "label") and not self.sheet.raw_cell(number, "path")
+                for number in self.table.rows
+                if self.table.raw_cell(number, "label") and not self.table.raw_cell(number, "path")
             }
-            changed = self.numbers
+            changed = self.row_numbers
         for path in changed:
-            for number in self.numbers.get(path, ()):
+            for number in self.row_numbers.get(path, ()):
                 self._problem_by_row.pop(number, None)
                 if problem := self._find_problem(path, number):
                     self._problem_by_row[number] = problem
 
         numbers_by_problem = defaultdict(list)
         for number, problem in sorted(self._problem_by_row.items()):
-            if number in self.sheet.rows:
+            if number in self.table.rows:
                 numbers_by_problem[problem].append(number)
         sentences = []
         for problem, numbers in numbers_by_problem.items():
             noun = "rows" if len(numbers) > 1 else "row"
-            sentences.append(f"{self.sheet.file.name}, {noun} {some(numbers)}: {problem}.")
+            sentences.append(f"{self.table.file.name}, {noun} {short_list(numbers)}: {problem}.")
         return sentences
 
     def _find_problem(self, path: str, number: int) -> str | None:
         """Return why one of a picture's rows cannot be used, or None if it can."""
-        table = self.sheet
+        table = self.table
         if path not in self.items:
             # The user may well delete a picture after leaving it out.
             return None if table.is_left_out(number) else "no picture is at that path, so the row does not count"
@@ -228,28 +232,28 @@ class Rows:
 
     def _rows_disagree(self, path: str) -> bool:
         """Return whether two of a picture's rows give it different labels. A row without a label does not count."""
-        numbers = self.numbers[path]
+        numbers = self.row_numbers[path]
         return len(numbers) > 1 and len({self._row_labels(number) for number in numbers} - {()}) > 1
 
     def _row_labels(self, number: int) -> tuple[str, ...]:
-        return self._codec.read(self.sheet.raw_cell(number, "label"))
+        return self._codec.read(self.table.raw_cell(number, "label"))
 
-    def _append_row(self, path: str, decision: Decision) -> None:
+    def _append_row(self, path: str, decision: LabelDecision) -> None:
         """Add a picture's first row, with its split and its group if the table has columns for them."""
         item = self.items[path]
         cell_by_role = {"path": path, "label": self._codec.write(decision.label), "source": decision.source}
-        if "split" in self.sheet.columns:
-            cell_by_role["split"] = self.sheet.split_cell(item.split)
-        if "group" in self.sheet.columns:
-            cell_by_role["group"] = as_text(item.example.group)
-        self.numbers[path] = [self.sheet.append_row(cell_by_role)]
+        if "split" in self.table.columns:
+            cell_by_role["split"] = self.table.split_cell(item.split)
+        if "group" in self.table.columns:
+            cell_by_role["group"] = escape_formula(item.example.group)
+        self.row_numbers[path] = [self.table.append_row(cell_by_role)]
 
-    def _cells_for(self, path: str, decision: Decision) -> Cells:
+    def _cells_for(self, path: str, decision: LabelDecision) -> DecisionCells:
         """Return the cells with which a picture's rows would record a decision. A cell that already does so is kept."""
         # Marking a picture as checked keeps its label cells, even those that cannot be used.
         is_only_checked = decision.source == "checked" and decision.label == self.decision(path).label
         new_cells = []
-        for label_cell, source_cell in self.cells(path):
+        for label_cell, source_cell in self.decision_cells(path):
             if not is_only_checked and self._codec.read(label_cell) != (decision.label,):
                 label_cell = self._codec.write(decision.label)
             # An empty source is read as "data" already.
@@ -259,7 +263,7 @@ class Rows:
         return tuple(new_cells)
 
 
-def _locate_picture(path_cell: str, locator: PictureLocator, listing: Listing) -> tuple[str, Item | None]:
+def _locate_picture(path_cell: str, locator: PictureLocator, listing: Listing) -> tuple[str, ReviewItem | None]:
     """Return the canonical path for a row's path cell, and the picture there, or None if there is no picture."""
     file = locator.literal_path(path_cell)
     exists = os.path.isfile(file)  # noqa: PTH113
@@ -269,9 +273,11 @@ def _locate_picture(path_cell: str, locator: PictureLocator, listing: Listing) -
             file = str(matches[0])
             exists = True
 
-    path = None if "\0" in file else listing.cell(file)  # Resolving a path with a null character raises an error.
+    path = (
+        None if "\0" in file else listing.table_path_of(file)
+    )  # Resolving a path with a null character raises an error.
     if path is None:
         return path_cell, None
     if not (exists and may_be_picture(Path(file).name)):
         return path, None
-    return path, Item(id_of(path), path, Example(path_cell, "", file), "train")
+    return path, ReviewItem(id_of(path), path, Example(path_cell, "", file), "train")

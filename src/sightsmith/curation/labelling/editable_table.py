@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sightsmith.curation.label_table import encode_table
-from sightsmith.curation.labelling.file_stamps import Stamp, stamp
+from sightsmith.curation.labelling.file_stamps import FileStamp, read_stamp
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.tables.columns import assign_roles, find_table_by_header
 from sightsmith.datasets.sources.tables.table import MAX_TABLE_BYTES, LabelTable
@@ -26,7 +26,7 @@ from sightsmith.datasets.sources.tables.text import (
     split_at_separator,
 )
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.files import make_folder, replacing
+from sightsmith.support.files import atomic_write, make_folder
 
 QUIET_SECONDS = 0.25  # after this long without a change, another program is taken to have finished saving
 _READ_ATTEMPTS = 20
@@ -36,20 +36,20 @@ _QUOTED_FIELD = r' *"(?:[^"]|"")*+"'
 _NEEDS_QUOTES = re.compile(f'["\r\n{SEPARATORS}]')
 
 
-class Overtaken(SightsmithError):
+class WriteConflict(SightsmithError):
     """Another program wrote to the table after it was read, so saving would lose that program's changes."""
 
 
-class Sheet(LabelTable):
+class EditableTable(LabelTable):
     """A label table that can be edited and saved. A missing or empty file gives a new table."""
 
     def __init__(self, file: Path, options: DataOptions) -> None:
         self.stamp, text = _read_when_quiet(file)  # The stamp is that of the file as last read or saved.
         self._byte_order_mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
         text = text.removeprefix(BYTE_ORDER_MARK)
-        self.new = not text.strip()  # true until the table is first saved
-        self._has_unsaved_changes = self.new
-        if self.new:
+        self.is_new = not text.strip()  # true until the table is first saved
+        self._has_unsaved_changes = self.is_new
+        if self.is_new:
             text = _NEW_TABLE
 
         table = find_table_by_header(file, delimited_parses(file, text), options)
@@ -64,12 +64,12 @@ class Sheet(LabelTable):
         self._index_rows(text)
         self._line_break = _split_line_break(self._row_texts[self._header_numbers[0]])[1] or "\n"
 
-    def put(self, number: int, role: str, text: str) -> None:
+    def set_cell(self, number: int, role: str, text: str) -> None:
         """Set one cell. If no column has that role yet, one is added."""
         if self.raw_cell(number, role) != text:
-            self._set_field(number, self.rows[number], self.column(role), text)
+            self._set_field(number, self.rows[number], self.ensure_column(role), text)
 
-    def column(self, role: str) -> int:
+    def ensure_column(self, role: str) -> int:
         """Return the index of a role's column, which is added if there is none."""
         if role not in self.columns:
             # A row may have cells beyond the header, and the new column must not take those over.
@@ -80,7 +80,7 @@ class Sheet(LabelTable):
 
     def append_row(self, cell_by_role: Mapping[str, str]) -> int:
         """Add a row at the end, and return its number."""
-        cell_by_index = {self.column(role): text for role, text in cell_by_role.items()}
+        cell_by_index = {self.ensure_column(role): text for role, text in cell_by_role.items()}
         cells = [cell_by_index.get(index, "") for index in range(len(self.header))]
 
         if not self._row_texts[-1].endswith(("\r", "\n")):
@@ -99,7 +99,7 @@ class Sheet(LabelTable):
             self._row_texts.pop()
         self._has_unsaved_changes = True
 
-    def is_cut_from(self, earlier: "Sheet") -> bool:
+    def is_truncated_version_of(self, earlier: "EditableTable") -> bool:
         """Return whether this table ends in the middle of a row of an earlier version, as a half-saved file does."""
         last_row, line_break = _split_line_break(self._row_texts[-1])
         if line_break:
@@ -111,7 +111,7 @@ class Sheet(LabelTable):
         return any(row.startswith(last_row) and row != last_row for row in earlier_rows)
 
     def save(self) -> None:
-        """Write any changes by replacing the whole file. Raise `Overtaken` if another program has changed it."""
+        """Write any changes by replacing the whole file. Raise `WriteConflict` if another program has changed it."""
         if not self._has_unsaved_changes:
             return
         target = self.file.resolve()  # This keeps a link a link.
@@ -127,21 +127,21 @@ class Sheet(LabelTable):
         except SightsmithError as error:
             require(not (existed and isinstance(error.__cause__, PermissionError)), locked_message)
             raise
-        self.new = False
+        self.is_new = False
         self._has_unsaved_changes = False
 
-    def _replace_file(self, target: Path) -> Stamp | None:
+    def _replace_file(self, target: Path) -> FileStamp | None:
         """Write the table to a temporary file, move that over the target, and return the new file's stamp."""
-        with replacing(target) as stream:
+        with atomic_write(target) as stream:
             stream.write(encode_table(self._byte_order_mark + "".join(self._row_texts)))
             if self.stamp and target.exists():
                 shutil.copymode(target, stream.name)
             # Syncing is the slow step, so it comes before the last check for another program's changes.
             stream.flush()
             os.fsync(stream.fileno())
-            if stamp(target) != self.stamp:
-                raise Overtaken(f"Another program keeps writing to {self.file}; try again when it has finished.")
-            return stamp(stream.name)
+            if read_stamp(target) != self.stamp:
+                raise WriteConflict(f"Another program keeps writing to {self.file}; try again when it has finished.")
+            return read_stamp(stream.name)
 
     def _index_rows(self, text: str) -> None:
         """Join the lines of each row that has several, note where the headers are, and refuse an unclosed quote."""
@@ -187,10 +187,10 @@ def not_a_label_table(file: Path, problem: str) -> SightsmithError:
     )
 
 
-def _read_when_quiet(file: Path) -> tuple[Stamp | None, str]:
+def _read_when_quiet(file: Path) -> tuple[FileStamp | None, str]:
     """Return a file's stamp and text, once no other program is saving it. A missing file gives None and ""."""
     for _ in range(_READ_ATTEMPTS):
-        stamp_before = stamp(file)
+        stamp_before = read_stamp(file)
         if stamp_before is None:
             return None, ""
         require(stamp_before.size <= MAX_TABLE_BYTES, f"{file} holds over {MAX_TABLE_BYTES // 2**20} MB; divide it.")
@@ -203,7 +203,7 @@ def _read_when_quiet(file: Path) -> tuple[Stamp | None, str]:
             content = file.read_bytes()
         except OSError as error:
             raise SightsmithError(f"Cannot read {file} ({error.strerror}); close it, and try again.") from None
-        if stamp(file) == stamp_before:
+        if read_stamp(file) == stamp_before:
             return stamp_before, decode_text(file, content)
     raise SightsmithError(f"Another program keeps writing to {file}; try again when it has finished.")
 

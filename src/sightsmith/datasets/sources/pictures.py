@@ -17,9 +17,9 @@ from random import Random
 from typing import ClassVar, NamedTuple, Self
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.signatures import examined
-from sightsmith.datasets.reader import LEVEL_PICTURES, Reader, levels_among
-from sightsmith.datasets.splitting import collect_groups, dealt, held_out
+from sightsmith.datasets.grouping.signatures import check_examples
+from sightsmith.datasets.reader import LEVELS_SAMPLE_SIZE, Reader, find_dataset_levels
+from sightsmith.datasets.splitting import choose_validation_examples, collect_groups, divide_into_folds
 from sightsmith.images.bit_depth import Levels
 from sightsmith.images.decoding import upright_size
 from sightsmith.support.console import track
@@ -28,14 +28,14 @@ from sightsmith.support.errors import UnreadablePicture
 _TYPICAL_SIZE_SAMPLE = 101  # The typical size is the median of this many pictures.
 
 
-class Share(NamedTuple):
+class ProcessShare(NamedTuple):
     """The part of the pictures that one process reads, given by its rank and the number of processes."""
 
     rank: int = 0
-    world: int = 1
+    world_size: int = 1
 
 
-EVERYTHING = Share()  # A single process reads all of the pictures.
+SINGLE_PROCESS = ProcessShare()  # A single process reads all of the pictures.
 
 
 class Pictures(ABC):
@@ -44,7 +44,7 @@ class Pictures(ABC):
     # The folder or file that the pictures came from, or a description of pictures that have neither.
     root: Path | str
     # Whether a picture can have any number of labels.
-    several: bool = False
+    multi_label: bool = False
     # Whether the pictures are a list already, so that converting them costs nothing. Others are read as a stream.
     random_access: ClassVar[bool]
 
@@ -52,7 +52,7 @@ class Pictures(ABC):
         return self.counts().total()
 
     @property
-    def title(self) -> str:
+    def display_name(self) -> str:
         """A short name for the data, for messages and reports."""
         return self.root.name if isinstance(self.root, Path) else self.root
 
@@ -65,7 +65,7 @@ class Pictures(ABC):
         return folder.resolve()
 
     @property
-    def may_repeat(self) -> bool:
+    def needs_grouping(self) -> bool:
         """Whether some pictures may belong together, and the set is small enough to be listed to find out."""
         return True
 
@@ -78,22 +78,22 @@ class Pictures(ABC):
         return self.counts()
 
     @abstractmethod
-    def listed(self) -> "ListedPictures":
+    def as_listed(self) -> "ListedPictures":
         """Return the same pictures as a list, which can be indexed, divided into folds and searched for copies."""
 
     @abstractmethod
-    def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
+    def in_order(self, share: ProcessShare = SINGLE_PROCESS) -> Iterator[Example]:
         """Iterate over one process's examples in a fixed order. Together, the processes get each exactly once."""
 
     @abstractmethod
-    def shuffled(self, seed: str, share: Share = EVERYTHING) -> Iterator[Example]:
+    def shuffled(self, seed: str, share: ProcessShare = SINGLE_PROCESS) -> Iterator[Example]:
         """Iterate over one process's examples in random order.
 
         Each process gets at least an equal share, rounded down, and no example goes to two.
         """
 
     @abstractmethod
-    def checked(self, reader: Reader) -> Self:
+    def keep_readable(self, reader: Reader) -> Self:
         """Return the pictures that can be read, and report the others to `reader`."""
 
     @abstractmethod
@@ -101,11 +101,11 @@ class Pictures(ABC):
         """Return a training and a validation set, stratified by class."""
 
     @abstractmethod
-    def only(self, classes: Collection[str]) -> Self:
+    def select_classes(self, classes: Collection[str]) -> Self:
         """Return the pictures of these classes."""
 
     @abstractmethod
-    def record(self) -> object:
+    def to_record(self) -> object:
         """Return what a run saves in split.json to say which pictures these were."""
 
     @abstractmethod
@@ -146,9 +146,9 @@ class Pictures(ABC):
     def levels(self, max_pixels: int) -> Levels | None:
         """Return the range of values that the pictures use if they have more than 8 bits, and otherwise None."""
         if self.random_access:
-            return levels_among(self.listed().examples, max_pixels)
-        sample = list(islice(self.shuffled("size"), LEVEL_PICTURES))
-        return levels_among(sample, max_pixels)
+            return find_dataset_levels(self.as_listed().examples, max_pixels)
+        sample = list(islice(self.shuffled("size"), LEVELS_SAMPLE_SIZE))
+        return find_dataset_levels(sample, max_pixels)
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class ListedPictures(Pictures):
 
     root: Path | str
     examples: list[Example]
-    several: bool = False
+    multi_label: bool = False
     digest: str = ""  # The fingerprint, which is set when the pictures are checked.
     random_access = True
 
@@ -170,25 +170,25 @@ class ListedPictures(Pictures):
     def class_counts(self) -> Counter[str]:
         return Counter(label for example in self.examples for label in example.all_labels)
 
-    def listed(self) -> Self:
+    def as_listed(self) -> Self:
         return self
 
-    def in_order(self, share: Share = EVERYTHING) -> Iterator[Example]:
-        return iter(self.examples[share.rank :: share.world])
+    def in_order(self, share: ProcessShare = SINGLE_PROCESS) -> Iterator[Example]:
+        return iter(self.examples[share.rank :: share.world_size])
 
-    def shuffled(self, seed: str, share: Share = EVERYTHING) -> Iterator[Example]:
+    def shuffled(self, seed: str, share: ProcessShare = SINGLE_PROCESS) -> Iterator[Example]:
         """Iterate over one process's examples in random order.
 
         The processes take examples in turn, so a training step sees the same pictures however many processes share it.
         """
         examples = Random(seed).sample(self.examples, len(self.examples))
-        return iter(examples[share.rank :: share.world])
+        return iter(examples[share.rank :: share.world_size])
 
-    def checked(self, reader: Reader) -> Self:
+    def keep_readable(self, reader: Reader) -> Self:
         """Return the pictures that can be read, with their digests and thumbnails. Report the others to `reader`."""
         readable_examples = []
         digest = hashlib.sha256()
-        for example, error in track(examined(self.examples, reader), "Reading", len(self.examples)):
+        for example, error in track(check_examples(self.examples, reader), "Reading", len(self.examples)):
             if error:
                 reader.skip(example, error)
             else:
@@ -201,32 +201,32 @@ class ListedPictures(Pictures):
 
         `earlier_sides` gives "train" or "val" for pictures that are to stay on the side that an earlier run gave them.
         """
-        return self.parted(held_out(collect_groups(self.examples), seed, earlier_sides))
+        return self.partition(choose_validation_examples(collect_groups(self.examples), seed, earlier_sides))
 
     def fold(self, number: int, fold_count: int, seed: int) -> tuple[Self, Self]:
         """Return the training and the validation set for one fold of a cross-validation, counted from 0."""
-        folds = dealt(collect_groups(self.examples), fold_count, seed)
-        return self.parted(set(folds[number]))
+        folds = divide_into_folds(collect_groups(self.examples), fold_count, seed)
+        return self.partition(set(folds[number]))
 
-    def part(self, fraction: float, seed: int) -> Self:
+    def subsample(self, fraction: float, seed: int) -> Self:
         """Return a random fraction of each class, and at least one picture. A smaller fraction lies within a larger."""
         quotas = Counter({label: max(1, round(fraction * count)) for label, count in self.counts().items()})
         selection = set(_take_quotas(self.shuffled(f"{seed} part"), quotas))
-        _, subset = self.parted(selection)
+        _, subset = self.partition(selection)
         return subset
 
-    def parted(self, selection: set[Example]) -> tuple[Self, Self]:
+    def partition(self, selection: set[Example]) -> tuple[Self, Self]:
         """Return the pictures that are outside `selection` and those that are in it, both in their present order."""
         outside = [example for example in self.examples if example not in selection]
         inside = [example for example in self.examples if example in selection]
         return replace(self, examples=outside), replace(self, examples=inside)
 
-    def only(self, classes: Collection[str]) -> Self:
+    def select_classes(self, classes: Collection[str]) -> Self:
         """Return the pictures of these classes. Where pictures can have several labels, all of them stay."""
-        examples = [example for example in self.examples if self.several or example.label in classes]
+        examples = [example for example in self.examples if self.multi_label or example.label in classes]
         return replace(self, examples=examples)
 
-    def record(self) -> object:
+    def to_record(self) -> object:
         return [example.name for example in self.examples]
 
     def fingerprint(self) -> str:

@@ -11,8 +11,8 @@ from sightsmith.support.options import Option, between
 Port = Annotated[int, Option("The port to listen on; 0 takes any that is free.", check=between(0, 65535))]
 
 
-def listening(host: str, port: int) -> socket.socket:
-    """Return a socket that listens at this address, for `run` to serve on. The caller closes it."""
+def open_listener(host: str, port: int) -> socket.socket:
+    """Return a socket that listens at this address, for `run_app` to serve on. The caller closes it."""
     require(host.strip(), "--host is empty; give 127.0.0.1, or 0.0.0.0 for every address.")
     family = socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
     try:
@@ -26,7 +26,7 @@ def listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(app: Any, listener: socket.socket, host: str) -> None:
+def run_app(app: Any, listener: socket.socket, host: str) -> None:
     """Print the address, and serve an ASGI application there until Ctrl-C or SIGTERM."""
     import uvicorn  # imported late, as it comes with an optional extra
 

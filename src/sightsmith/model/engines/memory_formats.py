@@ -20,7 +20,7 @@ def memory_format(device_type: str) -> torch.memory_format:
     return torch.contiguous_format if device_type == "mps" else torch.channels_last
 
 
-def safe_layouts(device_type: str) -> AbstractContextManager[object]:
+def safe_memory_formats(device_type: str) -> AbstractContextManager[object]:
     """Return a context that keeps channels-last tensors from the faulty kernels.
 
     Use it around every forward pass whose gradients will be computed.
