@@ -61,8 +61,8 @@ def test_pickle_clone_pipeline_and_search(timm_model, pairs):
 
 
 def test_folds_share_the_frozen_pass(timm_model, pairs, empty_cache, monkeypatch):
-    computed, keep = [], Extractor._keep
-    monkeypatch.setattr(Extractor, "_keep", lambda self, made: computed.extend(made) or keep(self, made))
+    computed, keep = [], Extractor._store
+    monkeypatch.setattr(Extractor, "_store", lambda self, made: computed.extend(made) or keep(self, made))
     groups = np.arange(30) % 5
     scores = cross_val_score(
         ImageClassifier(**timm_model), *pairs, groups=groups, cv=GroupKFold(3), error_score="raise"

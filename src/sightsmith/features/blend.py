@@ -1,129 +1,247 @@
-"""One linear head from the ridge regressions of all views, by weights that their held-out outputs choose."""
+"""Stacking the ridge regressions of `head.py` into one linear head.
+
+There are M regressions and K classes. Each regression m gives a picture a prediction for each class k, and the blend
+turns those into logits:
+
+    blended[k] = Σₘ ridge_weights[m] · (prediction[m, k] − lda_weight · in_class_means[m, k])
+    logit[k]   = class_scales[k] · blended[k] + frequency_weight · constant_logits[k] + class_biases[k]
+
+    class_scales[k] = (frequency of class k / mean frequency) ^ −rarity_power
+
+`in_class_means` are each regression's mean prediction for a class, over that class's training pictures.
+`constant_logits` are those of a model that knows only how frequent each class is. The logits are linear in the
+features, so the whole blend can be written as a single linear layer.
+
+The other five names are the blend's parameters. They are tuned on out-of-fold predictions, as a MAP estimate: L-BFGS-B
+minimises the task's log loss, summed over the pictures, plus the negative log of these priors:
+
+    parameter          what it does                                         prior
+    ridge_weights      their shares mix the regressions                     Dirichlet, at the sets' prior weights
+                       their sum is an inverse temperature                  log-normal, at the task's `logit_scale`
+    lda_weight         ½ gives the biases of linear discriminant analysis   normal, at 0
+    rarity_power       enlarges the predictions for rare classes            normal, at 0
+    frequency_weight   says how far the classes' frequencies count          normal, at 1, or at 0 if `balanced`
+    class_biases       shift each class's logit                             normal, at 0
+
+So with few labels the blend stays near its priors, and with many the data decide.
+"""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.features.head import STRENGTHS, LinearHead, Ridges, View
+from sightsmith.features.head import STRENGTHS, LinearHead, RidgeEnsemble, View
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.novelty import one_thread
+from sightsmith.tasks.parts.training import Training
 
-_NEVER = -20.0  # the logit of a class that has no training picture
-_PRIOR_PICTURES = 1.5  # what the views' prior weights count for
-# Normal priors pull on the log of the logits' scale, on the three numbers of `_terms`, and on each class's bias.
-_SCALE_PULL, _TERM_PULLS, _BIAS_PULL = 1.0, (8.0, 8.0, 0.5), 10.0
+_ABSENT_CLASS_LOGIT = -20.0  # the logit of a class that has no training picture
+_SHARE_PRIOR_PICTURES = 1.5  # The Dirichlet prior on the regressions' shares counts as this many pictures.
+
+# A normal prior is an L2 penalty: one of these factors times the squared distance from the prior's centre.
+_LOG_SCALE_PENALTY = 1.0
+_LDA_WEIGHT_PENALTY = 8.0
+_RARITY_POWER_PENALTY = 8.0
+_FREQUENCY_WEIGHT_PENALTY = 0.5
+_CLASS_BIAS_PENALTY = 10.0
+_SCALAR_PENALTIES = (_LDA_WEIGHT_PENALTY, _RARITY_POWER_PENALTY, _FREQUENCY_WEIGHT_PENALTY)
+
+_DEVIATION_BOUNDS = (-12, 6)  # The optimiser keeps every entry of `Blend.deviations` within these.
+_OPTIMISER_OPTIONS = {"maxiter": 60, "ftol": 1e-5}
 
 
 @dataclass(frozen=True)
-class HeldOutputs:
-    """What ridge regressions gave for pictures that they had not learnt."""
+class OutOfFoldPredictions:
+    """The predictions for N pictures, each by the regressions that were fitted without that picture's fold."""
 
-    outputs: np.ndarray  # members × pictures × classes
-    own: np.ndarray  # `Ridges.own` of each fold: folds × members × classes
-    folds: np.ndarray  # of each picture
-    targets: np.ndarray
+    predictions: np.ndarray  # M×N×K
+    in_class_means: np.ndarray  # folds×M×K, since each fold has regressions of its own
+    folds: np.ndarray  # N, the fold of each picture
+    targets: np.ndarray  # N×K
 
-    def __getitem__(self, chosen: np.ndarray) -> "HeldOutputs":
-        return HeldOutputs(self.outputs[:, chosen], self.own, self.folds[chosen], self.targets[chosen])
+    def without_fold(self, fold: int) -> "OutOfFoldPredictions":
+        """Return the predictions for the pictures of all the other folds."""
+        mask = self.folds != fold
+        return OutOfFoldPredictions(
+            self.predictions[:, mask], self.in_class_means, self.folds[mask], self.targets[mask]
+        )
+
+
+class _BlendParameters(NamedTuple):
+    """The parameters in the formula at the top of this file."""
+
+    ridge_weights: Tensor  # M
+    lda_weight: Tensor  # a scalar, as are the next two
+    rarity_power: Tensor
+    frequency_weight: Tensor
+    class_biases: Tensor  # K
 
 
 @dataclass(frozen=True)
 class Blend:
-    """Without `choices` it is the prior, which is all that one picture to a class allows."""
+    """The settings by which ridge regressions are stacked into a head. It holds no regressions itself.
+
+    A new blend is "the prior": each parameter is at the centre of its prior. That is also the blend that is used where
+    no picture can be held out, as with one picture of each class.
+    """
 
     encoder: LabelEncoder
     views: tuple[View, ...]
-    balanced: bool = False  # whether every class counts alike
-    choices: np.ndarray | None = field(default=None, compare=False)  # each as its distance from the prior
+    balanced: bool = False  # whether every class counts alike, however many pictures it has
+    # The tuned parameters, as the one vector that the optimiser sees, or None for the prior. Each entry is a deviation
+    # from a prior's centre. They are in the order of `_BlendParameters`, and the first M are on a log scale.
+    deviations: np.ndarray | None = field(default=None, compare=False)
 
     @property
     def shares(self) -> dict[str, float]:
-        """Of each view."""
-        weights = self._terms(self._chosen)[0].view(len(self.views), -1).sum(1)
-        return {view.name: float(own / weights.sum()) for view, own in zip(self.views, weights, strict=True)}
+        """Each feature set's share of the regressions' total weight, by its name."""
+        ridge_weights = self._parameters(self._deviations_tensor()).ridge_weights
+        set_weights = ridge_weights.reshape(len(self.views), len(STRENGTHS)).sum(1)
+        shares = (set_weights / set_weights.sum()).tolist()
+        return {feature_set.name: share for feature_set, share in zip(self.views, shares, strict=True)}
 
     def targets(self, table: FeatureTable) -> np.ndarray:
-        return self.encoder.task.training.targets(table.labels, len(self.encoder.classes))
+        """Return the N×K targets that the regressions fit for a table's labels."""
+        return self._training.targets(table.labels, len(self.encoder.classes))
 
     def fit(self, table: FeatureTable) -> LinearHead:
+        """Fit the regressions on all of a table's pictures, and stack them with this blend's parameters."""
         targets = self.targets(table)
-        return self.head(Ridges.fit(self.views, table.rows, targets), targets)
+        return self.stack(RidgeEnsemble.fit(self.views, table.rows, targets), targets)
 
-    def head(self, ridges: Ridges, targets: np.ndarray) -> LinearHead:
-        """`targets` are those of all the pictures, for the classes' frequencies."""
-        weights, shift, *_ = self._terms(self._chosen)
-        scales, biases = (part.numpy() for part in self._by_class(self._chosen, targets))
-        weight = np.zeros((targets.shape[1], max(view.columns.stop for view in self.views)), np.float32)
-        for share, own, (columns, member) in zip(weights.tolist(), ridges.own, ridges.members, strict=True):
-            weight[:, columns] += share * scales[:, None] * member.weight
-            biases = biases + share * scales * (member.bias - float(shift) * own)
-        return LinearHead(
-            weight,
-            np.where(self.encoder.task.training.class_frequencies(targets) > 0, biases, _NEVER).astype(np.float32),
-        )
+    def stack(self, ensemble: RidgeEnsemble, all_targets: np.ndarray) -> LinearHead:
+        """Return the one linear head that gives the blended logits. `all_targets` give the classes' frequencies."""
+        parameters = self._parameters(self._deviations_tensor())
+        class_scales = self._class_scales(parameters, all_targets).numpy()
+        lda_weight = float(parameters.lda_weight)
 
-    def chosen_by(self, held: HeldOutputs, targets: np.ndarray) -> "Blend":
-        """The likeliest choices, given the prior and those outputs."""
-        from scipy.optimize import minimize
+        width = max(feature_set.columns.stop for feature_set in self.views)
+        weight = np.zeros((all_targets.shape[1], width), np.float32)
+        bias = self._class_intercepts(parameters, all_targets).numpy()
+        for ridge_weight, regression in zip(parameters.ridge_weights.tolist(), ensemble.regressions, strict=True):
+            factors = ridge_weight * class_scales  # K
+            weight[:, regression.columns] += factors[:, None] * regression.head.weight
+            bias = bias + factors * (regression.head.bias - lda_weight * regression.in_class_means)
 
-        task, count = self.encoder.task, len(held.targets)
-        if not count:
-            return replace(self, choices=None)
-        # As in Platt's scaling, n pictures without a mistake show an error rate of 1/(n+2), not 0.
-        wanted = held.targets + (targets.mean(0) - held.targets) / (count + 2)
-        rarity = np.abs(held.targets) @ (1 / task.training.class_frequencies(targets).clip(1e-9))
-        weighing = np.where(rarity > 0, rarity, 1) if self.balanced else np.ones(count)
-        weighing = (weighing / weighing.mean()).astype(np.float32)
-        outputs, own, folds = map(torch.from_numpy, (held.outputs, held.own, held.folds))
+        is_present = self._training.class_frequencies(all_targets) > 0
+        return LinearHead(weight, np.where(is_present, bias, _ABSENT_CLASS_LOGIT).astype(np.float32))
+
+    def tuned_on(self, out_of_fold: OutOfFoldPredictions, all_targets: np.ndarray) -> "Blend":
+        """Return the blend with the MAP estimate of the parameters. The search starts from the present ones.
+
+        `all_targets` are those of all the pictures, also those with no prediction. They give the classes' frequencies.
+        """
+        from scipy.optimize import minimize  # It loads slowly.
+
+        # As in Platt scaling, n pictures without a mistake are taken to show an error rate of 1/(n+2), not 0.
+        targets = out_of_fold.targets
+        smoothed_targets = targets + (all_targets.mean(0) - targets) / (len(targets) + 2)
+        picture_weights = self._picture_weights(targets, all_targets)
 
         @torch.enable_grad()
-        def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            choices = torch.tensor(values, dtype=torch.float32, requires_grad=True)
-            (weights, shift, *_), (scales, biases) = self._terms(choices), self._by_class(choices, targets)
-            logits = (torch.tensordot(weights, outputs, 1) - shift * (weights @ own)[folds]) * scales + biases
-            losses, slopes = task.training.losses_and_gradients(logits.detach().numpy(), wanted)
-            penalty = self._penalty(choices)
-            ((logits * torch.from_numpy(slopes * weighing[:, None])).sum() + penalty).backward()
-            assert choices.grad is not None
-            return float((losses * weighing).sum(dtype=float)) + penalty.item(), choices.grad.double().numpy()
+        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+            deviations = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+            logits = self._logits(self._parameters(deviations), out_of_fold, all_targets)
+            losses, logit_gradients = self._training.losses_and_gradients(logits.detach().numpy(), smoothed_targets)
+            penalty = self._negative_log_prior(deviations)
+            loss = float((losses * picture_weights).sum(dtype=float)) + penalty.item()
 
-        start, settings = self._chosen.double().numpy(), {"maxiter": 60, "ftol": 1e-5}
+            # The task's loss is computed in NumPy, out of autograd's sight. By the chain rule, the logits times their
+            # gradients have the same gradient by the deviations as that loss has.
+            surrogate_loss = (logits * torch.from_numpy(logit_gradients * picture_weights[:, None])).sum()
+            (surrogate_loss + penalty).backward()
+            assert deviations.grad is not None
+            return loss, deviations.grad.double().numpy()
+
+        start = self._deviations_tensor().double().numpy()
+        bounds = [_DEVIATION_BOUNDS] * len(start)
         with one_thread():
-            found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-12, 6)] * len(start), options=settings)
-        return replace(self, choices=found.x.astype(np.float32))
+            optimum = minimize(
+                loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=_OPTIMISER_OPTIONS
+            )
+        return replace(self, deviations=optimum.x.astype(np.float32))
 
     @property
-    def _prior(self) -> Tensor:
-        """Each member's share."""
-        priors = torch.tensor([view.prior for view in self.views]).repeat_interleave(len(STRENGTHS))
-        return priors / priors.sum()
+    def _training(self) -> Training:
+        """The part of the task that gives the targets and the loss."""
+        return self.encoder.task.training
 
-    @property
-    def _chosen(self) -> Tensor:
-        count = len(self._prior) + len(_TERM_PULLS) + len(self.encoder.classes)
-        return torch.zeros(count) if self.choices is None else torch.from_numpy(self.choices)
+    def _prior_shares(self) -> Tensor:
+        """Return the M regressions' shares under the prior. A feature set's alphas divide its share evenly."""
+        set_weights = torch.tensor([feature_set.prior for feature_set in self.views])
+        ridge_weights = set_weights.repeat_interleave(len(STRENGTHS))
+        return ridge_weights / ridge_weights.sum()
 
-    def _terms(self, choices: Tensor) -> tuple[Tensor, ...]:
-        """The members' weights; how much of `Ridges.own` is taken off; the power by which rare classes' outputs are
-        enlarged; how far the classes' frequencies count; and each class's further bias."""
-        members = len(prior := self._prior)
-        shift, power, frequency = choices[members : members + len(_TERM_PULLS)]
-        weights = self.encoder.task.training.logit_scale * prior * choices[:members].exp()
-        return weights, shift, power, frequency + (not self.balanced), choices[members + len(_TERM_PULLS) :]
+    def _deviations_tensor(self) -> Tensor:
+        """Return this blend's deviations, which are all zero for the prior."""
+        if self.deviations is not None:
+            return torch.from_numpy(self.deviations)
+        ridge_count = len(self.views) * len(STRENGTHS)
+        return torch.zeros(ridge_count + len(_SCALAR_PENALTIES) + len(self.encoder.classes))
 
-    def _by_class(self, choices: Tensor, targets: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The scale and the bias of each class's logit."""
-        task, (_, _, power, frequency, biases) = self.encoder.task, self._terms(choices)
-        shares = torch.from_numpy(task.training.class_frequencies(targets).clip(0.5 / len(targets)))
-        return (shares / shares.mean()) ** -power, frequency * torch.from_numpy(
-            task.training.constant_logits(targets)
-        ) + biases
+    def _parameters(self, deviations: Tensor) -> _BlendParameters:
+        """Return the parameters that a vector of deviations stands for."""
+        prior_shares = self._prior_shares()
+        sizes = [len(prior_shares), len(_SCALAR_PENALTIES), len(self.encoder.classes)]
+        log_weight_deviations, scalars, class_biases = deviations.split(sizes)
+        lda_weight, rarity_power, frequency_deviation = scalars
+        return _BlendParameters(
+            ridge_weights=self._training.logit_scale * prior_shares * log_weight_deviations.exp(),
+            lda_weight=lda_weight,
+            rarity_power=rarity_power,
+            frequency_weight=frequency_deviation + (0 if self.balanced else 1),
+            class_biases=class_biases,
+        )
 
-    def _penalty(self, choices: Tensor) -> Tensor:
-        members, weights = len(prior := self._prior), self._terms(choices)[0]
-        pulls = torch.tensor([*_TERM_PULLS, *[_BIAS_PULL] * len(self.encoder.classes)])
-        scale = _SCALE_PULL * (weights.sum() / self.encoder.task.training.logit_scale).log() ** 2
-        return scale - _PRIOR_PICTURES * prior @ (weights / weights.sum()).log() + pulls @ choices[members:] ** 2
+    def _logits(
+        self, parameters: _BlendParameters, out_of_fold: OutOfFoldPredictions, all_targets: np.ndarray
+    ) -> Tensor:
+        """Return the N×K logits for out-of-fold predictions, by the formula at the top of this file."""
+        ridge_weights = parameters.ridge_weights
+        predictions = torch.tensordot(ridge_weights, torch.from_numpy(out_of_fold.predictions), 1)  # N×K
+        in_class_means = ridge_weights @ torch.from_numpy(out_of_fold.in_class_means)  # folds×K
+        blended = predictions - parameters.lda_weight * in_class_means[torch.from_numpy(out_of_fold.folds)]
+        return blended * self._class_scales(parameters, all_targets) + self._class_intercepts(parameters, all_targets)
+
+    def _class_scales(self, parameters: _BlendParameters, all_targets: np.ndarray) -> Tensor:
+        """Return the K factors of the blended predictions. A class without pictures counts as half a picture."""
+        half_a_picture = 0.5 / len(all_targets)
+        frequencies = torch.from_numpy(self._training.class_frequencies(all_targets).clip(half_a_picture))
+        return (frequencies / frequencies.mean()) ** -parameters.rarity_power
+
+    def _class_intercepts(self, parameters: _BlendParameters, all_targets: np.ndarray) -> Tensor:
+        """Return the K terms of the logits that do not come from the regressions."""
+        constant_logits = torch.from_numpy(self._training.constant_logits(all_targets))
+        return parameters.frequency_weight * constant_logits + parameters.class_biases
+
+    def _picture_weights(self, targets: np.ndarray, all_targets: np.ndarray) -> np.ndarray:
+        """Return the weight in the loss of each picture of `targets`. Their mean is 1.
+
+        In a balanced blend, a picture weighs the sum of its classes' inverse frequencies, or 1 if it has no class.
+        """
+        if not self.balanced:
+            return np.ones(len(targets), np.float32)
+        inverse_frequencies = 1 / self._training.class_frequencies(all_targets).clip(1e-9)
+        weights = np.abs(targets) @ inverse_frequencies
+        weights = np.where(weights > 0, weights, 1)
+        return (weights / weights.mean()).astype(np.float32)
+
+    def _negative_log_prior(self, deviations: Tensor) -> Tensor:
+        """Return the penalty that all the priors put on a vector of deviations, up to a constant."""
+        ridge_weights = self._parameters(deviations).ridge_weights
+        log_scale = (ridge_weights.sum() / self._training.logit_scale).log()
+        scale_penalty = _LOG_SCALE_PENALTY * log_scale**2
+
+        log_shares = (ridge_weights / ridge_weights.sum()).log()
+        pseudo_counts = _SHARE_PRIOR_PICTURES * self._prior_shares()
+        share_penalty = -(pseudo_counts @ log_shares)
+
+        # All the deviations after those of the regressions have normal priors.
+        bias_penalties = [_CLASS_BIAS_PENALTY] * len(self.encoder.classes)
+        factors = torch.tensor([*_SCALAR_PENALTIES, *bias_penalties])
+        normal_penalty = factors @ deviations[len(ridge_weights) :] ** 2
+        return scale_penalty + share_penalty + normal_penalty

@@ -1,9 +1,15 @@
-"""The features of a whole collection of pictures, with no labels and no run, for `embed` and `similar`."""
+"""The features of a collection of pictures that needs no labels, for `embed` and `similar`.
+
+The extractor's cache goes by a picture's content, so it still has to read every file. `similar` searches the same
+collection again and again, and so keeps an index besides: one cache entry with the features of the whole collection,
+each row under a "stamp" of its file's name, size and times. A file whose stamp is in the index is not opened.
+"""
 
 import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,60 +31,97 @@ from sightsmith.support.errors import require
 _STAMP_BYTES = 16
 
 
+class CollectionFeatures(NamedTuple):
+    """The features of those pictures of a collection that can be read."""
+
+    positions: list[int]  # where those pictures are among the examples, in rising order
+    rows: np.ndarray  # a row of features for each of them
+
+
 def extractor_for(
-    examples: list[Example], asked: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions
+    examples: list[Example], options: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions
 ) -> Extractor:
-    """A run's own features, or a frozen network's. The default is the same for any number of pictures."""
-    named = asked.model if isinstance(asked.model, str) else ""
-    require(not named.lower().endswith(".onnx"), f"--model takes a network or a run; give the run that made {named}.")
-    if folder := named and run_folder(named):
-        require(asked == NetworkOptions(model=named), f"{named} is a run; leave out --weights and --size.")
+    """Return an extractor for the run or the network that `--model` names.
+
+    The default network does not depend on the number of pictures, so features of different collections are comparable.
+    """
+    model = options.model if isinstance(options.model, str) else ""
+    require(not model.lower().endswith(".onnx"), f"--model takes a network or a run; give the run that made {model}.")
+
+    folder = run_folder(model) if model else None
+    if folder:
+        require(options == NetworkOptions(model=model), f"{model} is a run; leave out --weights and --size.")
         config, network = read_model(folder)
         if not config.feature_is_novelty:
             return Extractor(config, network, hardware.compute(), Reader(config.preprocessing, decoding), on_disk=True)
-        asked = NetworkOptions(weights=str(folder))
-    return frozen_network(ListedPictures("", examples), asked, hardware, decoding, any_number=True)[1]
+        # This run's only feature is its anomaly score, so its weights are put under an ordinary head instead.
+        options = NetworkOptions(weights=str(folder))
+
+    pictures = ListedPictures("", examples)
+    return frozen_network(pictures, options, hardware, decoding, fixed_default=True).extractor
 
 
-def features_of(examples: Sequence[Example], extractor: Extractor) -> tuple[list[int], np.ndarray]:
-    """The positions of those that can be read, and their rows. The others are reported to the extractor's reader."""
-    reader, places, readable = extractor.reader, [], []
-    for place, (example, error) in enumerate(track(check_examples(examples, reader), "Reading", len(examples))):
+def features_of(examples: Sequence[Example], extractor: Extractor) -> CollectionFeatures:
+    """Return the examples' features. Pictures that cannot be read are reported to the extractor's reader."""
+    positions = []
+    readable_examples = []
+    checks = track(check_examples(examples, extractor.reader), "Reading", len(examples))
+    for position, (example, error) in enumerate(checks):
         if error:
-            reader.skip(example, error)
+            extractor.reader.skip(example, error)
         else:
-            places.append(place)
-            readable.append(replace(example, thumbnail=b""))
-    rows = np.empty((len(places), extractor.network.head.linear.in_features), np.float32)
-    extractor.expect(len(places))
-    for number, (_, row) in enumerate(track(extractor.rows(readable), "Features", len(places))):
+            positions.append(position)
+            readable_examples.append(replace(example, thumbnail=b""))  # The thumbnails would only take up memory.
+
+    count = len(readable_examples)
+    rows = np.empty((count, extractor.network.head.linear.in_features), np.float32)
+    extractor.expect(count)
+    for number, (_, row) in enumerate(track(extractor.rows(readable_examples), "Features", count)):
         rows[number] = row
-    return places, rows
+    return CollectionFeatures(positions, rows)
 
 
-def indexed_features(examples: Sequence[Example], extractor: Extractor, name: str) -> tuple[list[int], np.ndarray]:
-    """The same in half precision, through an index of the collection `name`, so that no unchanged file is opened."""
-    width, limit = extractor.network.head.linear.in_features, extractor.reader.decoding.max_pixels
-    key = b"index" + extractor.prefix + hashlib.sha256(ascii((name, limit)).encode()).digest()
-    kind = np.dtype([("stamp", f"V{_STAMP_BYTES}"), ("row", np.float16, (width,))])
-    stored = np.frombuffer(cache.fetch([key]).get(key, b""), kind)
-    known, stamps = {stamp: n for n, stamp in enumerate(stored["stamp"].tolist())}, list(map(_stamp, examples))
-    old = [place for place, stamp in enumerate(stamps) if stamp in known]
-    new = [place for place, stamp in enumerate(stamps) if stamp not in known]
-    read, rows = features_of([examples[place] for place in new], extractor)
-    places, fresh = old + [new[number] for number in read], np.zeros(len(read), kind)
-    fresh["stamp"], fresh["row"] = [stamps[place] for place in places[len(old) :]], halved(rows)
-    index = np.concatenate([stored[[known[stamps[place]] for place in old]], fresh])
-    if any(isinstance(examples[place].source, str) for place in places[len(old) :]):
+def indexed_features(examples: Sequence[Example], extractor: Extractor, name: str) -> CollectionFeatures:
+    """Return the examples' features as float16, through the index of the collection `name`, and update that index."""
+    key = _index_key(extractor, name)
+    width = extractor.network.head.linear.in_features
+    entry_type = np.dtype([("stamp", f"V{_STAMP_BYTES}"), ("row", np.float16, (width,))])
+    old_index = np.frombuffer(cache.fetch([key]).get(key, b""), entry_type)
+    entry_numbers = {stamp: number for number, stamp in enumerate(old_index["stamp"].tolist())}
+
+    stamps = [_file_stamp(example) for example in examples]
+    unchanged_positions = [position for position, stamp in enumerate(stamps) if stamp in entry_numbers]
+    changed_positions = [position for position, stamp in enumerate(stamps) if stamp not in entry_numbers]
+
+    new_features = features_of([examples[position] for position in changed_positions], extractor)
+    new_positions = [changed_positions[number] for number in new_features.positions]
+    new_entries = np.zeros(len(new_positions), entry_type)
+    new_entries["stamp"] = [stamps[position] for position in new_positions]
+    new_entries["row"] = halved(new_features.rows)
+
+    unchanged_numbers = [entry_numbers[stamps[position]] for position in unchanged_positions]
+    index = np.concatenate([old_index[unchanged_numbers], new_entries])
+    # Only a file's entry can ever be found again, so nothing else makes the index worth writing.
+    has_new_files = any(isinstance(examples[position].source, str) for position in new_positions)
+    if has_new_files:
         cache.store({key: index.tobytes()})
-    require(places, f"No picture in {name} can be read{commonest_skip_reason(extractor.reader.skipped)}; give others.")
-    order = np.argsort(places)
-    return sorted(places), index["row"][order]
+
+    positions = unchanged_positions + new_positions
+    reason = commonest_skip_reason(extractor.reader.skipped)
+    require(positions, f"No picture in {name} can be read{reason}; give others.")
+    return CollectionFeatures(sorted(positions), index["row"][np.argsort(positions)])
 
 
-def _stamp(example: Example) -> bytes:
-    """What changes whenever a file does. A picture that is no file gets one that never recurs."""
-    if not (isinstance(example.source, str) and os.path.isfile(example.source)):  # noqa: PTH113 (Path is slower)
+def _index_key(extractor: Extractor, name: str) -> bytes:
+    """Return the cache key of a collection's index. It holds `max_pixels`, which decides what files can be read."""
+    description = ascii((name, extractor.reader.decoding.max_pixels))
+    return b"index" + extractor.key_prefix + hashlib.sha256(description.encode()).digest()
+
+
+def _file_stamp(example: Example) -> bytes:
+    """Return a digest that changes whenever the picture's file does. A picture that is no file gets a random one."""
+    # This runs for every picture of every search, and `os` is faster than `Path`.
+    if not (isinstance(example.source, str) and os.path.isfile(example.source)):  # noqa: PTH113
         return os.urandom(_STAMP_BYTES)
     status = os.stat(example.source)  # noqa: PTH116
     facts = example.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

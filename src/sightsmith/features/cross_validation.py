@@ -1,72 +1,157 @@
-"""Choosing a head's blend by cross-validation."""
+"""Tuning a blend by cross-validation.
 
-from collections.abc import Callable
+1. The pictures are divided into folds, much as by scikit-learn's `StratifiedGroupKFold`: a group of dependent pictures
+   stays in one fold, and each class's groups are spread evenly over the folds.
+2. For each fold, the ridge regressions of `head.py` are fitted on all the other pictures, and predict that fold.
+3. The blend of `blend.py` is tuned on those out-of-fold predictions.
+4. That blend has seen every fold's labels, so it would flatter a score on them. Each fold therefore gets a head of its
+   own: the regressions of step 2, stacked by a blend that is tuned again on the other folds' predictions alone.
+   That tuning starts from the blend of step 3.
+
+A large data set needs less: only one fold is held out in step 2, and step 4 is left out.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.features.blend import Blend, HeldOutputs
-from sightsmith.features.head import LinearHead, Ridges
+from sightsmith.features.blend import Blend, OutOfFoldPredictions
+from sightsmith.features.head import LinearHead, RidgeEnsemble
 from sightsmith.features.table import FeatureTable
 
 FOLDS = 5
-CROSS_VALIDATED = 5000  # independent pictures at most; of more, a single fold chooses
-_LOGITS = 1_000_000  # that the blend is chosen on
-_ALWAYS_TRAINED = -1  # in place of a fold's number
+CROSS_VALIDATED = 5000  # With more independent pictures than this, only one fold is held out.
+_MAX_TUNING_LOGITS = 1_000_000  # The blend is tuned on at most this many logits (pictures times classes).
+_NEVER_HELD_OUT = -1  # This stands in place of a fold's number, for a picture that every fit learns from.
+
+
+class FoldHead(NamedTuple):
+    """A fold's pictures, and a head that was fitted and tuned without them."""
+
+    indices: np.ndarray  # the pictures' rows in the table
+    head: LinearHead
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    blend: Blend
-    folds: list[tuple[np.ndarray, LinearHead]]  # the rows of each, and a head that was chosen and fitted without them
+    """The result of `cross_validate`."""
+
+    blend: Blend  # the tuned blend, or the prior if no picture could be held out
+    folds: list[tuple[np.ndarray, LinearHead]]  # It is empty if fewer than two folds were held out.
 
     def fit(self, features: FeatureTable) -> LinearHead:
+        """Fit a head on all of these pictures, with the tuned blend."""
         return self.blend.fit(features)
 
 
+class _FoldAssignment(NamedTuple):
+    """The division of a table's pictures into folds."""
+
+    folds: np.ndarray  # the fold of each picture, or `_NEVER_HELD_OUT`
+    is_large: bool  # whether the pictures are so many that only one fold is held out
+
+
+class _FittedFold(NamedTuple):
+    """A fold, the regressions that were fitted without it, and their predictions for it."""
+
+    indices: np.ndarray  # the fold's rows in the table
+    ensemble: RidgeEnsemble
+    sample_indices: np.ndarray  # those of the rows that the blend is tuned on; all of them, unless they are too many
+    predictions: np.ndarray  # regressions × pictures of the sample × classes
+
+
 def cross_validate(
-    prior: Blend, features: FeatureTable, held: int = 0, hurry: Callable[[], bool] = bool
+    prior: Blend, features: FeatureTable, val_count: int = 0, hurry: Callable[[], bool] = lambda: False
 ) -> CrossValidation:
-    """The last `held` pictures make the first fold. No further fold is begun once `hurry()` is true."""
-    (folds, whole), targets = _folds(prior.encoder, features, held), prior.targets(features)
-    most, fitted, parts = _LOGITS // len(prior.encoder.classes) // (FOLDS if whole else 1), [], []
-    for fold in np.unique(folds[folds >= 0]):
-        rows, others = np.flatnonzero(folds == fold), folds != fold
-        if others.any():
-            fitted.append((rows, ridges := Ridges.fit(prior.views, features.rows[others], targets[others])))
-            parts.append((sample := rows[:: len(rows) // most + 1], ridges.outputs(features.rows[sample])))
+    """Return the tuned blend, and a head for each fold that gives its held-out predictions.
+
+    The table's last `val_count` pictures are a validation split, and make up the first fold. (In a large data set they
+    are only learnt from.) No further fold is begun once `is_out_of_time()` is true.
+    """
+    folds, is_large = _assign_folds(prior.encoder, features, val_count)
+    targets = prior.targets(features)
+    fold_count = 1 if is_large else FOLDS
+    max_sample_size = _MAX_TUNING_LOGITS // len(prior.encoder.classes) // fold_count
+
+    fitted_folds = []
+    for fold in np.unique(folds[folds != _NEVER_HELD_OUT]):
+        is_training = folds != fold
+        if is_training.any():
+            ensemble = RidgeEnsemble.fit(prior.views, features.rows[is_training], targets[is_training])
+            indices = np.flatnonzero(folds == fold)
+            stride = len(indices) // max_sample_size + 1
+            sample_indices = indices[::stride]
+            predictions = ensemble.predict(features.rows[sample_indices])
+            fitted_folds.append(_FittedFold(indices, ensemble, sample_indices, predictions))
         if hurry():
             break
-    if not fitted:
+    if not fitted_folds:
         return CrossValidation(prior, [])
-    outputs = HeldOutputs(
-        np.concatenate([own for _, own in parts], 1),
-        np.stack([ridges.own for _, ridges in fitted]),
-        np.concatenate([np.full(len(rows), number) for number, (rows, _) in enumerate(parts)]),
-        targets[np.concatenate([rows for rows, _ in parts])],
+
+    out_of_fold = _join_predictions(fitted_folds, targets)
+    blend = prior.tuned_on(out_of_fold, targets)
+    if len(fitted_folds) == 1:  # There is no other fold to tune this fold's blend on.
+        return CrossValidation(blend, [])
+
+    fold_heads: list[tuple[np.ndarray, LinearHead]] = []
+    for number, fitted_fold in enumerate(fitted_folds):
+        fold_blend = blend.tuned_on(out_of_fold.without_fold(number), targets)
+        fold_heads.append(FoldHead(fitted_fold.indices, fold_blend.stack(fitted_fold.ensemble, targets)))
+    return CrossValidation(blend, fold_heads)
+
+
+def _join_predictions(fitted_folds: Sequence[_FittedFold], targets: np.ndarray) -> OutOfFoldPredictions:
+    """Return the predictions of all the folds together. The folds are numbered by their places in the list."""
+    sample_sizes = [len(fold.sample_indices) for fold in fitted_folds]
+    sample_indices = np.concatenate([fold.sample_indices for fold in fitted_folds])
+    return OutOfFoldPredictions(
+        predictions=np.concatenate([fold.predictions for fold in fitted_folds], axis=1),
+        in_class_means=np.stack([fold.ensemble.in_class_means for fold in fitted_folds]),
+        folds=np.repeat(np.arange(len(fitted_folds)), sample_sizes),
+        targets=targets[sample_indices],
     )
-    blend = prior.chosen_by(outputs, targets)
-    heads = [
-        (rows, blend.chosen_by(outputs[outputs.folds != number], targets).head(ridges, targets))
-        for number, (rows, ridges) in enumerate(fitted if whole and len(fitted) > 1 else ())
-    ]
-    return CrossValidation(blend, heads)
 
 
-def _folds(labels: LabelEncoder, features: FeatureTable, held: int) -> tuple[np.ndarray, bool]:
-    """The fold of each picture, and whether all have one.
+def _assign_folds(encoder: LabelEncoder, features: FeatureTable, val_count: int) -> _FoldAssignment:
+    """Divide the pictures into folds. A stratum is the class by which the task has them stratified."""
+    train_count = len(features) - val_count
+    picture_strata = encoder.task.training.strata(features.labels)
+    picture_groups = _number_groups(features.examples[:train_count])
 
-    Groups and copies stay together, and each class is spread evenly over the folds.
-    """
-    numbers: dict[object, int] = {}
-    own, every = features.examples[: len(features) - held], labels.task.training.strata(features.labels)
-    units = np.array([numbers.setdefault(example.group_id or index, len(numbers)) for index, example in enumerate(own)])
-    strata, first = every[np.unique(units, return_index=True)[1]], int(held > 0)
-    sizes = np.bincount(strata, minlength=every.max() + 1)
-    folds = np.empty(len(strata), int)
-    folds[np.argsort(strata, kind="stable")] = first + np.arange(len(strata)) % min(FOLDS - first, max(1, sizes.max()))
-    folds[(sizes + np.bincount(every[len(own) :], minlength=len(sizes)).clip(max=1))[strata] < 2] = _ALWAYS_TRAINED
-    if len(strata) + held <= CROSS_VALIDATED:
-        return np.append(folds[units], np.zeros(held, int)), True
-    return np.append(np.where(folds == first, first, _ALWAYS_TRAINED)[units], np.full(held, _ALWAYS_TRAINED)), False
+    # A group takes the stratum of its first picture.
+    _, first_pictures = np.unique(picture_groups, return_index=True)
+    group_strata = picture_strata[first_pictures]
+    group_count = len(group_strata)
+    stratum_sizes = np.bincount(group_strata, minlength=picture_strata.max() + 1)  # in groups
+
+    # The groups are sorted by stratum, and dealt to the folds in turn. Fold 0 is left for any validation pictures.
+    first_fold = 1 if val_count else 0
+    fold_count = min(FOLDS - first_fold, max(1, stratum_sizes.max()))
+    group_folds = np.empty(group_count, int)
+    group_folds[np.argsort(group_strata, kind="stable")] = first_fold + np.arange(group_count) % fold_count
+
+    # To hold out a stratum's only group would leave nothing to learn it from. Validation pictures count as one more.
+    is_in_validation = np.bincount(picture_strata[train_count:], minlength=len(stratum_sizes)) > 0
+    has_second_group = stratum_sizes + is_in_validation >= 2
+    group_folds[~has_second_group[group_strata]] = _NEVER_HELD_OUT
+
+    is_large = group_count + val_count > CROSS_VALIDATED
+    val_folds = np.zeros(val_count, int)
+    if is_large:
+        group_folds[group_folds != first_fold] = _NEVER_HELD_OUT
+        val_folds[:] = _NEVER_HELD_OUT
+    return _FoldAssignment(np.append(group_folds[picture_groups], val_folds), is_large)
+
+
+def _number_groups(examples: Iterable[Example]) -> np.ndarray:
+    """Return the number of each picture's group, counting from 0. A picture with no `group_id` is a group by itself."""
+    group_numbers: dict[str | int, int] = {}
+    picture_groups = []
+    for index, example in enumerate(examples):
+        key = example.group_id or index
+        picture_groups.append(group_numbers.setdefault(key, len(group_numbers)))
+    return np.array(picture_groups)

@@ -1,6 +1,10 @@
-"""A frozen network's features for labelled pictures, computed once for each distinct picture."""
+"""Running a frozen network over pictures to get their features, once for each distinct picture.
 
-from collections.abc import Iterable, Iterator, Sequence
+Features are cached under a key that is made of the picture's content and of all else that decides them: the decoder,
+the preprocessing, the network's weights and the precision. So a picture that is moved or copied is not run again.
+"""
+
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -17,12 +21,17 @@ from sightsmith.support import cache
 from sightsmith.support.errors import require
 from sightsmith.support.parallel import batched, ordered_map
 
-_REMEMBERED_BYTES = 256 * 2**20  # in memory, so that one run does not depend on the disk's cache
-_CHUNK = 256
+# About this much of the features is also cached in memory, so that one run does not depend on the cache on disk.
+_MEMORY_CACHE_BYTES = 256 * 2**20
+_CHUNK_PICTURES = 256  # This many pictures are looked up in the cache, and stored in it, at a time.
+_PICTURES_PER_THREAD = 4  # A decoding thread takes this many pictures at a time.
 
 
 class Extractor:
-    """Runs a network without its last layer. `on_disk` keeps the features in the cache, by each picture's content."""
+    """Computes features with a network, which it runs without its last layer, and caches them.
+
+    Features are always cached in memory. With `on_disk`, they are also read from and written to the cache on disk.
+    """
 
     def __init__(
         self,
@@ -33,72 +42,102 @@ class Extractor:
         on_disk: bool,
         batch_limit: int | None = None,
     ) -> None:
-        self.runner = runner = Runner(config.program(to_device(network, compute.device).eval()), compute)
-        self.network, self.reader, self.on_disk = network, reader, on_disk
-        self.computed = 0
-        self._batch_size = min(runner.batch_size, batch_limit or runner.batch_size)
-        self.prefix = (
-            f"features of {reader.cache_tag}".encode() + runner.program.fingerprint + compute.precision.encode()
-        )
-        self._remembered: dict[bytes, bytes] = {}
-        self._ahead = 0
+        self.network = network
+        self.reader = reader
+        self.on_disk = on_disk
+        self.computed = 0  # how many pictures have been run through the network, rather than found in a cache
+
+        program = config.program(to_device(network, compute.device).eval())
+        self.runner = Runner(program, compute)
+        self._batch_size = self.runner.batch_size
+        if batch_limit:
+            self._batch_size = min(self._batch_size, batch_limit)
+
+        self.key_prefix = f"features of {reader.cache_tag}".encode() + program.fingerprint + compute.precision.encode()
+        self._memory_cache: dict[bytes, bytes] = {}
+        self._pictures_to_come = 0
 
     @cached_property
     def seconds(self) -> float:
-        """Of an eager forward pass, for one picture."""
+        """The seconds that one picture's forward pass takes in eager PyTorch. They are measured on first use."""
         return self.runner.program.seconds_per_picture(self.runner.compute.device)
 
     def expect(self, pictures: int) -> None:
-        self._ahead = pictures
+        """Announce how many pictures will come, so that the runner can judge whether a faster engine would pay."""
+        self._pictures_to_come = pictures
 
     def new_share(self, pictures: Pictures) -> float:
-        """About what share of the pictures have no features in the cache."""
-        sample = next(batched(pictures.shuffled("cached"), _CHUNK))
-        known = self._known(sample)
-        return sum(self._key(example) not in known for example in sample) / len(sample)
+        """Estimate, from a random sample, the share of these pictures whose features are not cached."""
+        sample = next(batched(pictures.shuffled("cached"), _CHUNK_PICTURES))
+        keys = [self._cache_key(example) for example in sample]
+        cached_features = self._fetch(keys)
+        return sum(key not in cached_features for key in keys) / len(keys)
 
     def rows(self, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
-        """Each example with its features, in order, as soon as its batch is done."""
-        for chunk in batched(examples, _CHUNK):
-            keys, known = list(map(self._key, chunk)), self._known(chunk)
-            missing = {key: example for key, example in zip(keys, chunk, strict=True) if key not in known}
-            self.runner.expect(max(self._ahead, len(chunk)) * len(missing) // len(chunk))
-            self._ahead -= len(chunk)
-            computed, made = self._compute(missing.values()), {}
+        """Yield each example with its row of features, in order, as soon as its batch is done."""
+        for chunk in batched(examples, _CHUNK_PICTURES):
+            keys = [self._cache_key(example) for example in chunk]
+            features = self._fetch(keys)
+            # Copies of a picture have the same key, so only one of them is run.
+            uncached = {key: example for key, example in zip(keys, chunk, strict=True) if key not in features}
+
+            # The pictures still to come are assumed to miss the cache as often as those of this chunk.
+            remaining = max(self._pictures_to_come, len(chunk))
+            self.runner.expect(remaining * len(uncached) // len(chunk))
+            self._pictures_to_come -= len(chunk)
+
+            new_rows = self._run_network(uncached.values())
+            new_features = {}
             try:
                 for key, example in zip(keys, chunk, strict=True):
-                    if key not in known:
-                        known[key] = made[key] = next(computed).tobytes()
-                    yield example, np.frombuffer(known[key], np.float32)
-            finally:  # also if the caller stops early
-                self._keep(made)
+                    if key not in features:
+                        new_features[key] = next(new_rows).tobytes()
+                        features[key] = new_features[key]
+                    yield example, np.frombuffer(features[key], np.float32)
+            finally:  # What has been yielded is cached even if the caller stops early.
+                self._store(new_features)
 
     def means(self, rows: np.ndarray) -> np.ndarray:
-        """The columns of the plain taps, which a crop or a turn changes least. Projected rows are left whole."""
+        """Return the columns of the features that are means over a feature map, which a crop or a turn changes least.
+
+        Rows whose columns do not follow the head's taps, such as randomly projected ones, are returned whole.
+        """
         head = self.network.head
-        plain = np.repeat([not how for how in head.poolings], [self.network.trunk.widths[tap] for tap in head.taps])
-        return rows[:, plain] if len(plain) == rows.shape[1] else rows
+        tap_widths = [self.network.trunk.widths[tap] for tap in head.taps]
+        if sum(tap_widths) != rows.shape[1]:
+            return rows
+        is_mean_tap = [pooling == "" for pooling in head.poolings]  # The mean is the pooling that has no name.
+        return rows[:, np.repeat(is_mean_tap, tap_widths)]
 
-    def _key(self, example: Example) -> bytes:
-        return self.prefix + content_digest(example)
+    def _run_network(self, examples: Iterable[Example]) -> Iterator[np.ndarray]:
+        """Yield each example's features. The pictures are decoded on the reader's threads, and run in batches."""
 
-    def _known(self, examples: Sequence[Example]) -> dict[bytes, bytes]:
-        keys = set(map(self._key, examples))
-        known = {key: self._remembered[key] for key in keys if key in self._remembered}
-        return known | (cache.fetch(keys - known.keys()) if self.on_disk else {})
-
-    def _compute(self, examples: Iterable[Example]) -> Iterator[np.ndarray]:
-        def prepare(example: Example) -> np.ndarray:
+        def read_pixels(example: Example) -> np.ndarray:
             return self.reader.preprocessing.pixels(self.reader.read(example))
 
-        for pixels in batched(ordered_map(prepare, examples, self.reader.workers, 4), self._batch_size):
-            rows = self.runner(np.stack(pixels))
+        pixels = ordered_map(read_pixels, examples, self.reader.workers, _PICTURES_PER_THREAD)
+        for batch in batched(pixels, self._batch_size):
+            rows = self.runner(np.stack(batch))
             require(np.isfinite(rows).all(), "These weights give NaN features; use others, or --precision fp32.")
             self.computed += len(rows)
             yield from rows
 
-    def _keep(self, made: dict[bytes, bytes]) -> None:
-        if made and len(self._remembered) * max(map(len, made.values())) < _REMEMBERED_BYTES:
-            self._remembered |= made
-        if made and self.on_disk:
-            cache.store(made)
+    def _cache_key(self, example: Example) -> bytes:
+        return self.key_prefix + content_digest(example)
+
+    def _fetch(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        """Return the features that are cached under any of these keys, in memory or else on disk."""
+        features = {key: self._memory_cache[key] for key in keys if key in self._memory_cache}
+        if self.on_disk:
+            features |= cache.fetch(set(keys) - features.keys())
+        return features
+
+    def _store(self, features: dict[bytes, bytes]) -> None:
+        """Cache new features: in memory while there is room, and on disk if that cache is in use."""
+        if not features:
+            return
+        row_bytes = max(len(row) for row in features.values())
+        if len(self._memory_cache) * row_bytes < _MEMORY_CACHE_BYTES:
+            self._memory_cache |= features
+        if self.on_disk:
+            cache.store(features)

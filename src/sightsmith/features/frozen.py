@@ -1,4 +1,9 @@
-"""The frozen network whose features judge pictures, in `audit` and `review`, and that `--teacher auto` takes."""
+"""Building a pretrained network that is only run for its features, and never trained.
+
+`audit`, `review`, `embed` and `similar` compare pictures with such a network, and `--teacher auto` fits a head on one.
+"""
+
+from typing import NamedTuple
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.pictures import Pictures
@@ -14,31 +19,42 @@ from sightsmith.networks.weights.loading import load_weights
 from sightsmith.support.errors import SightsmithError
 
 
+class FrozenNetwork(NamedTuple):
+    """The name of a pretrained network, and the extractor that runs it."""
+
+    name: str
+    extractor: Extractor
+
+
 def frozen_network(
     pictures: Pictures,
-    asked: NetworkOptions,
+    options: NetworkOptions,
     hardware: EngineOptions,
     decoding: DecodeOptions,
-    any_number: bool = False,
-) -> tuple[str, Extractor]:
-    """Its name and its extractor. It is chosen and built as `train` would, so that both share the cache.
+    fixed_default: bool = False,
+) -> FrozenNetwork:
+    """Choose and build a network for these pictures as `train` would, so that the two share their cached features.
 
-    With `any_number`, the choice depends neither on the number of pictures nor on the device.
+    With `fixed_default`, what `--model auto` takes depends neither on the number of pictures nor on the device.
     """
     compute = hardware.compute()
-    limit = rule_out_large if any_number else default_limit(len(pictures), compute.device.type)
-    backbone = choose_backbone(asked, pictures, decoding.max_pixels, limit)
+    limit = rule_out_large if fixed_default else default_limit(len(pictures), compute.device.type)
+    backbone = choose_backbone(options, pictures, decoding.max_pixels, limit)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
-    config, network = frozen_model(backbone, [""])
-    return backbone.name, Extractor(config, network, compute, Reader(config.preprocessing, decoding), on_disk=True)
+
+    config, network = frozen_model(backbone, classes=[""])  # The last layer is never run, so any one class will do.
+    reader = Reader(config.preprocessing, decoding)
+    return FrozenNetwork(backbone.name, Extractor(config, network, compute, reader, on_disk=True))
 
 
 def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelConfig, Network]:
-    """A backbone with its weights, under a transfer head that is still to be fitted."""
+    """Return a backbone's config, and its network with the weights loaded and a transfer head still to be fitted."""
     assert backbone.file
-    spec = backbone.spec.for_training(None, auxiliary_heads=False)
-    network = build_network(spec, 1)
+    spec = backbone.spec.for_training(stochastic_depth=None, auxiliary_heads=False)
+    network = build_network(spec, 1)  # This head of one class is replaced below.
     load_weights(network, spec, backbone.file)
-    network.use_transfer_head(taps := network.trunk.head_taps, len(classes))
+
+    taps = network.trunk.head_taps
+    network.use_transfer_head(taps, len(classes))
     return ModelConfig(backbone.name, spec, classes, backbone.preprocessing, taps), network

@@ -1,4 +1,4 @@
-"""The features of labelled pictures, as one array."""
+"""`FeatureTable`, which holds the features of labelled pictures in one array."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,39 +8,54 @@ import numpy as np
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 
-FEATURE_BYTES = 2 * 2**30  # for one table; fitting a head needs about as much again
-_CONTENT_BYTES = 256 * 2**20  # of pictures from a stream, kept so that a report can show them
+FEATURE_BYTES = 2 * 2**30  # Callers keep one table's features within this. Fitting a head needs about as much again.
+# An example from a stream holds its file's bytes. A table keeps this much of those, so that a report can show pictures.
+_MAX_CONTENT_BYTES = 256 * 2**20
 
 
 def halved(rows: np.ndarray) -> np.ndarray:
-    """In half precision, where a large feature would otherwise become infinite."""
-    most = float(np.finfo(np.float16).max)
-    return rows.clip(-most, most).astype(np.float16)
+    """Return features as float16. They are clipped first, since a large one would otherwise become infinite."""
+    largest = float(np.finfo(np.float16).max)
+    return rows.clip(-largest, largest).astype(np.float16)
 
 
 @dataclass(frozen=True)
 class FeatureTable:
-    rows: np.ndarray
-    labels: np.ndarray  # encoded
-    examples: np.ndarray  # of `Example` objects
+    """The features, labels and examples of N pictures. Indexing selects pictures, and `+` joins two tables."""
+
+    rows: np.ndarray  # N×D features, as float32
+    labels: np.ndarray  # as `LabelEncoder.encode` returns them
+    examples: np.ndarray  # an array of `Example` objects, so that it can be indexed like the other two
 
     @classmethod
     def collect(
-        cls, pairs: Iterable[tuple[Example, np.ndarray]], most: int, width: int, labels: LabelEncoder
+        cls, pairs: Iterable[tuple[Example, np.ndarray]], max_count: int, width: int, encoder: LabelEncoder
     ) -> "FeatureTable":
-        rows, examples, room = np.empty((most, width), np.float32), list[Example](), _CONTENT_BYTES
-        for example, row in pairs:
-            rows[len(examples)] = row
-            if isinstance(example.source, bytes) and (room := room - len(example.source)) < 0:
-                example = replace(example, source=b"")
+        """Return a table of these examples and their features. There must be no more than `max_count` of them.
+
+        The array is allocated once and then filled, so that the features are never in memory twice.
+        """
+        rows = np.empty((max_count, width), np.float32)
+        examples: list[Example] = []
+        content_bytes = 0
+        for index, (example, row) in enumerate(pairs):
+            rows[index] = row
+            if isinstance(example.source, bytes):
+                content_bytes += len(example.source)
+                if content_bytes > _MAX_CONTENT_BYTES:
+                    example = replace(example, source=b"")
             examples.append(example)
-        return cls(rows[: len(examples)], labels.encode(examples), np.array(examples, object))
+        return cls(rows[: len(examples)], encoder.encode(examples), np.array(examples, object))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __add__(self, other: "FeatureTable") -> "FeatureTable":
-        return FeatureTable(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+        return FeatureTable(
+            np.concatenate([self.rows, other.rows]),
+            np.concatenate([self.labels, other.labels]),
+            np.concatenate([self.examples, other.examples]),
+        )
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "FeatureTable":
-        return FeatureTable(self.rows[chosen], self.labels[chosen], self.examples[chosen])
+    def __getitem__(self, selection: np.ndarray | slice) -> "FeatureTable":
+        return FeatureTable(self.rows[selection], self.labels[selection], self.examples[selection])
