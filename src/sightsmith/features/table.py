@@ -8,7 +8,8 @@ import numpy as np
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 
-FEATURE_BYTES = 2 * 2**30  # Callers keep one table's features within this. Fitting a head needs about as much again.
+# Callers keep one table's features within this. Fitting a head needs about as much again.
+FEATURE_BYTES = 2 * 2**30
 # An example from a stream holds its file's bytes. A table keeps this much of those, so that a report can show pictures.
 _MAX_CONTENT_BYTES = 256 * 2**20
 
