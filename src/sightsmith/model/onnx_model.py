@@ -1,4 +1,9 @@
-"""A model from the ONNX file that `export` wrote. Its trunk is cut out and run like any other."""
+"""A model that runs from the ONNX file that `export` wrote, without torch.
+
+The file's graph does everything from resizing a picture to deciding its answer, for programs that have only an ONNX
+runtime. sightsmith cuts out just the trunk, which turns prepared pixels into features, and reads the config and the
+last layer from the file. The rest is done by `Model`, with the same code as for a run.
+"""
 
 import json
 from collections.abc import Callable
@@ -24,61 +29,85 @@ from sightsmith.model.predictor import Model
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.machine import time_fastest_call
 
-CONFIG_KEY = "sightsmith"  # in the file's metadata
-PICTURES = "pictures"  # the file's input
-WEIGHT, BIAS, REFERENCES = "linear_weight", "linear_bias", "novelty_references"
+# The names of the parts of an exported file that are read here.
+CONFIG_KEY = "sightsmith"  # The file's metadata holds the model's config under this key.
+PICTURES = "pictures"  # The input of the whole graph.
+WEIGHT = "linear_weight"
+BIAS = "linear_bias"
+REFERENCES = "novelty_references"
+
+_TIMING_BATCH_SIZE = 4
 
 
-class Exported(Model):
-    def __init__(self, file: Path, engine: str, migrated: Callable[[Any], Any]) -> None:
-        """`migrated` brings the stored card to its present form."""
+class ExportedModel(Model):
+    """A model whose network is in an ONNX file. It runs on the CPU, in ONNX Runtime or OpenVINO."""
+
+    def __init__(self, file: Path, engine: str, migrate_config: Callable[[Any], Any]) -> None:
+        """Open an exported file. `migrate_config` brings the values of its config to their present form."""
         require(engine != "eager", f"{file} runs on onnxruntime or openvino; for --engine eager, give the run.")
         check_engine(engine, "cpu")
-        model = self._whole = onnx_file.read_model(file)
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        if engine == "auto":
+            engine = "onnxruntime"  # This is the engine that `export` measured, and engines round INT8 differently.
+
+        proto = onnx_file.read_model(file)
+        metadata = {entry.key: entry.value for entry in proto.metadata_props}
         require(CONFIG_KEY in metadata, f"{file} was not made by `sightsmith export`; give a file that was, or a run.")
         try:
-            config = config_from_values(migrated(json.loads(metadata[CONFIG_KEY])), file, lazy=True)
-            stored = {tensor.name: tensor for tensor in model.graph.initializer}
-            weight, bias = (onnx_file.tensor_values(stored[name]) for name in (WEIGHT, BIAS))
-            if REFERENCES in stored:
-                config = replace(config, references=onnx_file.tensor_values(stored[REFERENCES]))
-            # ONNX Runtime unless told otherwise: it is what export measured, and engines round INT8 differently.
-            opened = open_engine("onnxruntime" if engine == "auto" else engine, self._part([OUTPUT]))
+            config_values = migrate_config(json.loads(metadata[CONFIG_KEY]))
+            config = config_from_values(config_values, file, lazy=True)
+            tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+            self._weight = onnx_file.tensor_values(tensors[WEIGHT])
+            self._bias = onnx_file.tensor_values(tensors[BIAS])
+            if REFERENCES in tensors:
+                config = replace(config, references=onnx_file.tensor_values(tensors[REFERENCES]))
+            trunk_engine = open_engine(engine, _extract_trunk(proto, [OUTPUT]))
         except SightsmithError:
             raise
         except Exception as error:
             raise SightsmithError(f"{file} has been changed or damaged since its export; export it again.") from error
-        self._linear, self._bytes = (weight, bias), file.stat().st_size
-        self._taps = [value.name for value in model.graph.value_info if value.name.startswith(f"{POSITIONS}_")]
-        if not self._taps:  # no other part will be cut from it
-            self._whole = None
-        super().__init__(config, opened, cpu_batch_size(config.preprocessing.size), None)
+
+        self._file_bytes = file.stat().st_size
+        value_names = [value.name for value in proto.graph.value_info]
+        self._feature_map_names = [name for name in value_names if name.startswith(f"{POSITIONS}_")]
+        # The whole graph stays in memory only while the engine for feature maps may still be cut from it.
+        self._proto = proto if self._feature_map_names else None
+        super().__init__(config, trunk_engine, cpu_batch_size(config.preprocessing.size), aliases=None)
 
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._linear
+        """The last layer's weight and bias."""
+        return self._weight, self._bias
 
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
-        return [part[0] for part in self._by_position(np.stack([pixels])).values()] if self._taps else []
+        """Return one picture's H×W×C features for each stage that the head reads, or none if the file has none."""
+        if not self._feature_map_names:
+            return []
+        outputs = self._feature_map_engine(np.stack([pixels]))
+        return [batch[0] for batch in outputs.values()]
 
     def size(self) -> dict[str, int | None]:
-        return {"parameters": None, "bytes": self._bytes}
+        """Return the file's size in `bytes`. The number of `parameters` is not known."""
+        return {"parameters": None, "bytes": self._file_bytes}
 
     def seconds(self) -> float:
-        pixels = np.zeros((4, *self.config.preprocessing.size, 3), np.uint8)
+        """Measure the time that the engine takes for one picture in a small batch."""
+        pixels = np.zeros((_TIMING_BATCH_SIZE, *self.config.preprocessing.size, 3), np.uint8)
         return time_fastest_call(lambda: self.engine(pixels)) / len(pixels)
 
     def expect(self, views: int) -> None:
-        """It is compiled already."""
+        """Do nothing, since the engine is compiled already, however much work is coming."""
 
     @cached_property
-    def _by_position(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-        """Opened for the first heat map, so that predictions do not pay for it."""
-        opened, self._whole = open_with_all_outputs("onnxruntime", self._part(self._taps)), None
-        return opened
+    def _feature_map_engine(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        """The engine that gives feature maps. It is opened for the first heat map, so predictions do not pay for it."""
+        engine = open_with_all_outputs("onnxruntime", _extract_trunk(self._proto, self._feature_map_names))
+        self._proto = None
+        return engine
 
-    def _part(self, outputs: list[str]) -> bytes:
-        """From prepared pictures to those values. A file of fixed size takes prepared pictures as its input."""
-        source = INPUT if any(value.name == INPUT for value in self._whole.graph.value_info) else PICTURES
-        return onnx_file.extract_subgraph(self._whole, source, outputs)
+
+def _extract_trunk(proto: Any, output_names: list[str]) -> bytes:
+    """Return, as a serialised model, the part of an exported graph that computes these values from prepared pixels."""
+    # A file that was exported at a fixed size does no resizing, so its own input is the prepared pixels.
+    resizes_pictures = any(value.name == INPUT for value in proto.graph.value_info)
+    input_name = INPUT if resizes_pictures else PICTURES
+    return onnx_file.extract_subgraph(proto, input_name, output_names)

@@ -1,6 +1,10 @@
-"""The options that say where a model runs, and how it is opened."""
+"""The options that several commands share for a model: its targets, how it is opened, and where it runs.
 
-from collections.abc import Mapping, Sequence
+A target is a promise that the user asks of a model, with `--max-error`, `--catch` or `--expect`. `train` and
+`calibrate` declare those flags with different defaults, from the help texts and parsers here.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,9 +17,75 @@ from sightsmith.support.quantities import parse_share
 if TYPE_CHECKING:
     from sightsmith.model.engines.runner import Compute
 
-REFUSABLE = Check(lambda share: 0 <= share < 1, "is a share from 0 to below 1, such as 0.05 for 5%")
-REACHABLE = Check(lambda share: 0 < share < 1, "is a share between 0 and 1, such as 0.05 or 5%")
+# Targets
+
+# Pairs of a class's name and a share, sorted by name. An empty name stands for each class.
+Shares = tuple[tuple[str, float], ...]
+
 MAX_ERROR = "Mark answers for review, so that the errors among the rest stay under this, with 95% confidence."
+CATCH = "At least this share of the class gets its label or goes to a person, with 95% confidence. It can be repeated."
+EXPECT = "The class's share in use, where that differs from its share in training. It can be repeated."
+
+REACHABLE = Check(lambda share: 0 < share < 1, "is a share between 0 and 1, such as 0.05 or 5%")
+REFUSABLE = Check(lambda share: 0 <= share < 1, "is a share from 0 to below 1, such as 0.05 for 5%")
+
+
+def parse_shares(argument: str | float | Sequence[Any] | Mapping[str, Any]) -> Shares:
+    """Return the shares by class that `--catch` or `--expect` was given.
+
+    The argument is "defective=95%", or a bare 0.95 for each class, or "none" for no target, or a list of those. Python
+    callers may also give a mapping, or a list of (class, share) pairs.
+    """
+    entries: Iterable[Any]
+    if isinstance(argument, Mapping):
+        entries = argument.items()
+    elif isinstance(argument, str | float | int):
+        entries = [argument]
+    else:
+        entries = argument
+
+    share_by_class: dict[str, float] = {}
+    for entry in entries:
+        if isinstance(entry, tuple | list):
+            name, value = entry
+        else:
+            name, _, value = str(entry).rpartition("=")
+        if not name and value == "none":
+            continue
+        name = nfc(str(name).strip())
+        share = _parse_target_share(value)
+        if name in share_by_class:
+            require(share_by_class[name] == share, f"names '{name or 'each class'}' twice; give one share.")
+        share_by_class[name] = share
+    return tuple(sorted(share_by_class.items()))
+
+
+def parse_max_error(argument: float | str) -> float:
+    """Return the share of errors that `--max-error` was given. "none" gives 0, which stands for no target."""
+    return 0.0 if argument == "none" else _parse_target_share(argument)
+
+
+def _parse_target_share(value: float | str) -> float:
+    """Return a share that must lie strictly between 0 and 1. The flag's name is later put before any error."""
+    share = parse_share(value)
+    require(REACHABLE.accepts(share), f"{REACHABLE.requirement}, not {share:g}.")
+    return share
+
+
+def target_words(flag: str, target: float | Shares | None) -> list[str]:
+    """Return the command-line arguments that ask for a target, such as ["--catch", "defective=0.95"]."""
+    if target is None or target == ():
+        return [flag, "none"]
+    if not isinstance(target, tuple):
+        return [flag, f"{target:g}"]
+    arguments = []
+    for name, share in target:
+        arguments += [flag, f"{name}={share:g}" if name else f"{share:g}"]
+    return arguments
+
+
+# Opening and running a model
+
 Refuse = Annotated[
     float | None,
     Option(
@@ -27,58 +97,23 @@ Crops = Annotated[
     int,
     Option(
         "Views to average for each picture: 1, 2, 12 or 144.",
-        check=Check(CROP_COUNTS.__contains__, "takes 1, 2, 12 or 144"),
+        check=Check(lambda count: count in CROP_COUNTS, "takes 1, 2, 12 or 144"),
     ),
 ]
 
 
-Shares = tuple[tuple[str, float], ...]  # by class; an empty name stands for each class
-CATCH = "At least this share of the class gets its label or goes to a person, with 95% confidence. It can be repeated."
-EXPECT = "The class's share in use, where that differs from its share in training. It can be repeated."
-
-
-def parse_shares(given: str | float | Sequence[Any] | Mapping[str, Any]) -> Shares:
-    """Such as "defective=95%", 0.95 for each class, a list of those, or "none"."""
-    entries = (
-        given.items() if isinstance(given, Mapping) else [given] if isinstance(given, str | float | int) else given
-    )
-    found: dict[str, float] = {}
-    for entry in entries:
-        name, share = entry if isinstance(entry, tuple | list) else str(entry).rpartition("=")[::2]
-        if name or share != "none":
-            name, share = nfc(str(name).strip()), parse_share(share)
-            require(REACHABLE.accepts(share), f"{REACHABLE.requirement}, not {share:g}.")
-            require(found.setdefault(name, share) == share, f"names '{name or 'each class'}' twice; give one share.")
-    return tuple(sorted(found.items()))
-
-
-def parse_max_error(given: float | str) -> float:
-    """Read a share of errors. "none" gives 0, which stands for no target."""
-    if given == "none":
-        return 0.0
-    share = parse_share(given)
-    require(REACHABLE.accepts(share), f"{REACHABLE.requirement}, not {share:g}.")
-    return share
-
-
-def target_words(flag: str, target: float | Shares | None) -> list[str]:
-    """Return the words of a command line that ask for a target."""
-    if isinstance(target, tuple):
-        values = [f"{name}={share:g}" if name else f"{share:g}" for name, share in target] or ["none"]
-    else:
-        values = ["none" if target is None else f"{target:g}"]
-    return [word for value in values for word in (flag, value)]
-
-
-def _device(device: Any) -> str:
+def _parse_device(device: Any) -> str:
+    """Return a device's name. The parameter is `Any` so that callers may give a `torch.device`."""
     return str(device)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions(Options):
+    """The options that say where and how a network runs."""
+
     title = "Hardware"
     device: Annotated[
-        str | None, Option("cpu, cuda or mps. Default: the best present.", parse=_device), MAY_CHANGE_ON_RESUME
+        str | None, Option("cpu, cuda or mps. Default: the best present.", parse=_parse_device), MAY_CHANGE_ON_RESUME
     ] = None
     engine: Annotated[
         Literal["auto", "eager", "onnxruntime", "openvino"], Option("What runs a frozen network."), MAY_CHANGE_ON_RESUME
@@ -88,6 +123,8 @@ class EngineOptions(Options):
     ] = "auto"
 
     def compute(self) -> "Compute":
+        """Choose the device, and return it together with the engine and the precision."""
+        # These import torch, which `--help` must not wait for and the light runtime lacks.
         from sightsmith.model.engines.hardware import choose_device
         from sightsmith.model.engines.runner import Compute
 
@@ -96,9 +133,12 @@ class EngineOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions(EngineOptions):
+    """The options of `load`, and of every command that opens a model to use it."""
+
     title = "The model"
     weights: Weights = None
     refuse: Refuse = None
 
 
+# This is for the commands that offer --device and --engine, but not --precision.
 Hardware = Annotated[EngineOptions, OfferOnly("device engine")]

@@ -25,46 +25,65 @@ from sightsmith.support.hub import WEIGHTS_FILE
 
 
 def preprocessing_for(spec: Spec, weights: Path | None) -> Preprocessing:
-    """timm surrounds a picture with the mean colour in its border mode, and otherwise with black."""
-    found = schema.parse(Preprocessing, {"size": spec.size, **preprocessing_settings(spec, weights)}, weights)
-    if found.fit == "pad":
-        red, green, blue = (round(255 * level) for level in found.mean)
-        return replace(found, fill=(red, green, blue))
-    return replace(found, fill=(0, 0, 0)) if found.crop_fraction > 1 else found
+    """Return the preprocessing that a checkpoint expects, or that the public weights expect if `weights` is None."""
+    settings = {"size": spec.size, **preprocessing_settings(spec, weights)}
+    preprocessing = schema.parse(Preprocessing, settings, weights)
+
+    # timm surrounds a picture with the mean colour in its border mode, and otherwise with black.
+    if preprocessing.fit == "pad":
+        red, green, blue = (round(255 * level) for level in preprocessing.mean)
+        return replace(preprocessing, fill=(red, green, blue))
+    if preprocessing.crop_fraction > 1:
+        return replace(preprocessing, fill=(0, 0, 0))
+    return preprocessing
 
 
-def is_model_name(word: str) -> bool:
-    return word.lower() in CATALOGUE or word.startswith(TIMM_PREFIX)
+def is_model_name(name: str) -> bool:
+    """Return whether a name is in the catalogue, or has the prefix of a timm model."""
+    return name.lower() in CATALOGUE or name.startswith(TIMM_PREFIX)
 
 
-def load_public(run: str, weights: PathLike | None, compute: Compute) -> Classifier:
-    if not is_model_name(run):
-        raise SightsmithError(
-            f"{run} holds no {CONFIG_FILE}; give a folder made by `sightsmith train`, "
-            "or a model with public weights from `sightsmith models`."
-        )
-    spec = find_spec(run)
+def load_pretrained(name: str, weights: PathLike | None, compute: Compute) -> Classifier:
+    """Return the named network as a classifier, with its public weights or with the checkpoint that `weights` gives."""
+    # `load` tries this last, so a name that is no model's is most likely meant as the path of a run.
     require(
-        weights or public_checkpoint_name(spec), f"{run} has no public weights; train it first, with --model {run}."
+        is_model_name(name),
+        f"{name} holds no {CONFIG_FILE}; give a folder made by `sightsmith train`, "
+        "or a model with public weights from `sightsmith models`.",
+    )
+    spec = find_spec(name)
+    file = _find_checkpoint(name, spec, weights)
+
+    # The user's own checkpoint may have a config.json beside it, with other classes, layers or preprocessing.
+    user_file = None if weights in (None, "auto") else file
+    if user_file:
+        spec = apply_checkpoint_config(spec, user_file)
+    classes, aliases = checkpoint_classes(spec, user_file)
+    spec = spec.with_checkpoint_head(read_state_dict(file), file, len(classes))
+
+    network = build_network(spec, len(classes))
+    has_head = load_weights(network, spec, file)
+    require(
+        has_head,
+        f"{file} has no head for the {len(classes):,} classes that it should have; train on it first, with --weights, "
+        "or list its label_names in a config.json beside it.",
+    )
+    config = ModelConfig(name, spec, classes, preprocessing_for(spec, user_file))
+    return Classifier(config, network, compute, aliases)
+
+
+def _find_checkpoint(name: str, spec: Spec, weights: PathLike | None) -> Path:
+    """Return the file of the weights to load, which is downloaded if need be. Refuse the weights of a run."""
+    require(
+        weights or public_checkpoint_name(spec), f"{name} has no public weights; train it first, with --model {name}."
     )
     try:
         file = locate_weights(weights or "auto", spec)
     except WeightsUnavailable as error:
         raise SightsmithError(
-            f"The weights of {run} cannot be had ({error.reason}); give a local copy with --weights PATH."
+            f"The weights of {name} cannot be had ({error.reason}); give a local copy with --weights PATH."
         ) from error
-    require(
-        not file.with_name(CONFIG_FILE).is_file() or file.name != WEIGHTS_FILE,
-        f"{weights} is a run, with its own network and classes; give it in place of {run}.",
-    )
-    given = None if weights in (None, "auto") else file
-    spec = apply_checkpoint_config(spec, given) if given else spec
-    classes, aliases = checkpoint_classes(spec, given)
-    spec = spec.with_checkpoint_head(read_state_dict(file), file, len(classes))
-    network = build_network(spec, len(classes))
-    require(
-        load_weights(network, spec, file),
-        f"{file} has no head for the {len(classes):,} classes that it should have; train on it first, with --weights, "
-        "or list its label_names in a config.json beside it.",
-    )
-    return Classifier(ModelConfig(run, spec, classes, preprocessing_for(spec, given)), network, compute, aliases)
+
+    belongs_to_run = file.name == WEIGHTS_FILE and file.with_name(CONFIG_FILE).is_file()
+    require(not belongs_to_run, f"{weights} is a run, with its own network and classes; give it in place of {name}.")
+    return file

@@ -1,4 +1,9 @@
-"""A model whose network is at hand, in PyTorch."""
+"""`Classifier`, the model whose network is a PyTorch module, and the writing of a model's two files.
+
+A classifier and the run that it was loaded from can drift apart in two ways. The user may change the network's weights
+in memory, and then the run's calibration and scores no longer apply. Or another command may replace the run on disk,
+and then its files describe another model. A checksum of the weights detects both.
+"""
 
 import json
 import shutil
@@ -7,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -24,25 +29,23 @@ from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.predictor import InferenceOrError, Model
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights.loading import NOVELTY_REFERENCES_KEY, read_state_dict
+from sightsmith.support import staging
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import (
     INCOMING_FOLDER,
-    PARTIAL_SUFFIX,
     PathLike,
     atomic_write,
-    make_folder,
     newest_version,
     read_json,
-    write_failure,
     write_json,
 )
 from sightsmith.support.hub import WEIGHTS_FILE
-from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import RUN_FILES, is_occupied, is_run, refuse_foreign_files
 
-_MODEL_FILES = CONFIG_FILE, WEIGHTS_FILE
+_MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE)
+_NO_METRICS = b"{}"
 
 
 class Classifier(Model):
@@ -59,37 +62,30 @@ class Classifier(Model):
         self.device = compute.device
         self.network = to_device(network, self.device).eval()
         self.runner = Runner(config.program(self.network), compute)
-        self._versions, self._checksum = _versions(self.network), _checksum(self.network.state_dict().values())
-        self._stored: _StoredModel | None = None
-        self.stored_history, self.stored_rows = b"[]", b""  # a run's files, parsed when they are asked for
-        self.temporary: TemporaryDirectory[str] | None = None  # holds a run that was given no folder
+
+        # These two describe the weights as they were when last looked at.
+        self._versions = _parameter_versions(self.network)
+        self._checksum = _checksum(self.network.state_dict().values())
+
+        # A classifier that comes from a run is given these afterwards. The files are parsed only when they are used.
+        self._stored_model: _StoredModel | None = None
+        self.stored_history = b"[]"  # The content of history.json.
+        self.stored_held_out = b""  # The content of held_out.csv.
+        # A run that was trained without `out` is in a temporary folder, which lasts as long as this reference does.
+        self.temporary: TemporaryDirectory[str] | None = None
+
         super().__init__(config, self.runner, self.runner.batch_size, aliases)
 
     @property
     def folder(self) -> Path | None:
-        """The run that it was loaded from, for as long as that folder holds this model."""
-        return self._stored.folder if self._stored and self._stored.is_there(self.network) else None
+        """The run that the model was loaded from, for as long as that folder holds this model."""
+        if self._stored_model and self._stored_model.is_still_there(self.network):
+            return self._stored_model.folder
+        return None
 
     @folder.setter
     def folder(self, folder: Path | None) -> None:
-        self._stored = None if folder is None else _StoredModel(folder, self.classes, self._checksum)
-
-    def check_as_stored(self) -> None:
-        """Refuse to go on if this model and the run that it was loaded from are no longer the same."""
-        if not self._stored:
-            return
-        folder = self._stored.folder
-        require(
-            self.folder,
-            f"{folder} no longer holds this model, as it has been replaced or removed; load the run again, or save "
-            "this model to another folder and calibrate that on new pictures.",
-        )
-        self.follow_weights()
-        require(
-            self._checksum == self._stored.checksum,
-            f"This model's weights have changed since it was loaded from {folder}; save it to another folder, and "
-            "calibrate that on new pictures.",
-        )
+        self._stored_model = None if folder is None else _StoredModel(folder, self.classes, self._checksum)
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -100,48 +96,65 @@ class Classifier(Model):
     def scores(self) -> dict[str, float]:
         """The run's final scores as flat numbers for a tracker, such as `held_out_top1` and `test_top1`."""
         metrics = json.loads(self.stored_metrics)
-        parts = {"held_out": metrics.get("held_out", metrics), "test": metrics.get("test", {})}
-        pairs = ((f"{name}_{key}", value) for name, part in parts.items() for key, value in part.items())
-        return {key: value for key, value in pairs if type(value) in (int, float)}
+        # The top level of the metrics is the validation score, which stands in if there is no held-out one.
+        score_by_prefix = {"held_out": metrics.get("held_out", metrics), "test": metrics.get("test", {})}
+        numbers = {}
+        for prefix, score in score_by_prefix.items():
+            for key, value in score.items():
+                if type(value) in (int, float):  # `isinstance` would let booleans through.
+                    numbers[f"{prefix}_{key}"] = value
+        return numbers
 
     def held_out_table(self) -> PredictionTable:
-        return PredictionTable.from_csv(self.encoder, self.stored_rows, HELD_OUT_FILE)
+        """Return the held-out predictions of the model's run."""
+        return PredictionTable.from_csv(self.encoder, self.stored_held_out, HELD_OUT_FILE)
 
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
+        """The last layer's weight and bias."""
         layer = self.network.head.linear
         return layer.weight.numpy(force=True), layer.bias.numpy(force=True)
 
     @torch.inference_mode()
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Return one picture's H×W×C features for each stage that the head reads."""
         program = self.config.program(self.network, positions=True)
-        _, *parts = program.module(self.config.preprocessing.normalise(np.stack([pixels]), self.device))
-        return [part[0].float().numpy(force=True) for part in parts]
+        batch = self.config.preprocessing.normalise(np.stack([pixels]), self.device)
+        _features, *stage_maps = program.module(batch)
+        return [stage_map[0].float().numpy(force=True) for stage_map in stage_maps]
 
     def size(self) -> dict[str, int | None]:
-        weights, tensors = self.network.parameters(), self.network.state_dict().values()
-        return {"parameters": sum(map(torch.numel, weights)), "bytes": sum(tensor.nbytes for tensor in tensors)}
+        """Return the network's number of `parameters`, and the size of its state dict in `bytes`."""
+        return {
+            "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
+            "bytes": sum(tensor.nbytes for tensor in self.network.state_dict().values()),
+        }
 
     def seconds(self) -> float:
+        """Measure the time that eager PyTorch takes for one picture in a batch."""
         return self.runner.program.seconds_per_picture(self.device)
 
     def expect(self, views: int) -> None:
+        """Tell the runner how much work is coming, so that it compiles the network if that repays its cost."""
         self.runner.expect(views)
 
     def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
-        if _versions(self.network) != self._versions:  # far cheaper than the checksum
+        """Return each picture's numbers, from the weights as they are now."""
+        # Comparing the versions costs far less than the checksum, which would be too slow for every call.
+        if _parameter_versions(self.network) != self._versions:
             self.follow_weights()
         return super().infer(sources, crops, decoding)
 
     def attention_maps(self, picture: PictureSource, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
-        """The attention weights of each block of a CoAtNet or a MaxViT for one picture, by the block's name.
+        """Return the attention weights of each block of a CoAtNet or a MaxViT for one picture, by the block's name.
 
         Each is heads×H×W×h×w. For the query at each position of the H×W grid, it holds weights that sum to 1
         over h×w keys: the whole grid in CoAtNet, and the query's own window or grid group in MaxViT.
         """
         preprocessing = self.config.preprocessing
-        pixels = np.stack([preprocessing.pixels(preprocessing.read(picture, max_pixels))])
-        maps = self.network.attention_maps(preprocessing.normalise(pixels, self.device))
+        pixels = preprocessing.pixels(preprocessing.read(picture, max_pixels))
+        batch = preprocessing.normalise(np.stack([pixels]), self.device)
+        maps = self.network.attention_maps(batch)
         return {name: weights[0].cpu().numpy() for name, weights in maps.items()}
 
     def save(self, folder: PathLike) -> None:
@@ -149,96 +162,150 @@ class Classifier(Model):
 
         A model that was trained without `out` brings the rest of its run, such as the report.
         """
-        folder = output_path(folder, "save")
-        incoming, partial = folder / INCOMING_FOLDER, folder / PARTIAL_SUFFIX
-        require(not (is_run(folder) or is_run(incoming)), f"{folder} holds a model already; give another folder.")
+        destination = output_path(folder, "save")
+        incoming = destination / INCOMING_FOLDER
+        holds_model = is_run(destination) or is_run(incoming)
+        require(not holds_model, f"{destination} holds a model already; give another folder.")
+
         self.follow_weights()
-        whole = self.folder if self.temporary and self.stored_metrics != b"{}" else None
-        others = [name for name in RUN_FILES if whole and (whole / name).is_file() and name not in _MODEL_FILES]
-        others = [name for name in others if name != "README.md" or not is_occupied(folder / name)]
-        names = [*_MODEL_FILES, *others]
-        refuse_foreign_files(filter(is_occupied, [incoming, *(folder / name for name in names)]), "give another folder")
-        try:
-            shutil.rmtree(partial, ignore_errors=True)  # what a killed attempt has left
-            make_folder(partial)
-            for name in others:
-                with Path(whole or "", name).open("rb") as source, atomic_write(partial / name) as stream:
+        run_files = self._run_files_to_copy(destination)
+        names = [*_MODEL_FILES, *(file.name for file in run_files)]
+        needed_paths = [incoming, *(destination / name for name in names)]
+        refuse_foreign_files(filter(is_occupied, needed_paths), "give another folder")
+
+        # The plan moves first, as it does whenever a whole run arrives, so that a later command can finish the move.
+        names.sort(key=lambda name: name != PLAN_FILE)
+        with staging.partial_folder(destination) as partial:
+            for file in run_files:
+                with atomic_write(partial / file.name) as stream, file.open("rb") as source:
                     shutil.copyfileobj(source, stream)
             write_model(partial, self.config, self.network.state_dict())
-            with uninterrupted():
-                partial.replace(incoming)  # from this rename on, the folder opens
-                # The plan goes first, as whenever a run takes its place, so that a later command can finish the move.
-                for name in sorted(names, key=lambda name: name != PLAN_FILE):
-                    (incoming / name).replace(folder / name)
-                incoming.rmdir()
-        except OSError as error:
-            raise write_failure(folder, error) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            staging.commit(partial, destination, move_files=lambda: staging.move_into_place(destination, names))
+
+    def _run_files_to_copy(self, destination: Path) -> list[Path]:
+        """Return the files that `save` copies beside the model: those of a temporary run that still describes it."""
+        if not self.temporary or self.stored_metrics == _NO_METRICS:
+            return []
+        run_folder = self.folder
+        if run_folder is None:
+            return []
+
+        names = [name for name in RUN_FILES if name not in _MODEL_FILES]
+        if is_occupied(destination / "README.md"):  # The user's README stays, and the model goes without its card.
+            names.remove("README.md")
+        return [run_folder / name for name in names if (run_folder / name).is_file()]
 
     def follow_weights(self) -> None:
-        """If the network's weights have been changed, drop the calibration and any engine compiled from them."""
-        self._versions, checksum = _versions(self.network), _checksum(self.network.state_dict().values())
+        """If the network's weights have been changed, drop the calibration, the scores and any compiled engine."""
+        self._versions = _parameter_versions(self.network)
+        checksum = _checksum(self.network.state_dict().values())
         if checksum == self._checksum:
             return
-        self._checksum, self.stored_rows, self.stored_metrics = checksum, b"", b"{}"
-        self.engine = self.runner = Runner(self.config.program(self.network), self.runner.compute)
+
+        self._checksum = checksum
+        self.stored_held_out = b""
+        self.stored_metrics = _NO_METRICS
+        self.runner = Runner(self.config.program(self.network), self.runner.compute)
+        self.engine = self.runner
         if self.config.calibration != Calibration():
             warn(
                 "The network's weights have changed, so its calibration and its test for unknown pictures are dropped."
             )
             self.set_config(replace(self.config, calibration=Calibration(), references=None))
 
-
-class _StoredModel:
-    """Knows whether a folder still holds the model that was read from it."""
-
-    def __init__(self, folder: Path, classes: list[str], checksum: int) -> None:
-        self.folder, self.classes, self.checksum = folder, classes, checksum
-        self._last_seen = self._stamp()
-
-    def is_there(self, network: Network) -> bool:
-        """Read the files again only if they have been written since. `calibrate` writes the same weights anew."""
-        stamp = self._stamp()
-        if stamp == self._last_seen:
-            return True
-        try:
-            classes = read_json(newest_version(self.folder / CONFIG_FILE))["classes"]
-            stored = read_state_dict(newest_version(self.folder / WEIGHTS_FILE))
-            checksum = _checksum(stored[name].to(own.dtype) for name, own in network.state_dict().items())
-        except (SightsmithError, OSError, KeyError):
-            return False
-        if (classes, checksum) != (self.classes, self.checksum):
-            return False
-        self._last_seen = stamp
-        return True
-
-    def _stamp(self) -> tuple[int, ...] | None:
-        try:
-            status = newest_version(self.folder / WEIGHTS_FILE).stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _versions(network: Network) -> list[tuple[int, int]]:
-    """PyTorch counts the changes made in place to each tensor."""
-    return [(id(weight), 0 if weight.is_inference() else weight._version) for weight in network.parameters()]
-
-
-def _checksum(tensors: Iterable[Tensor]) -> int:
-    checksum = 0
-    for tensor in tensors:
-        checksum = zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, checksum)
-    return checksum
+    def check_as_stored(self) -> None:
+        """Refuse to go on if this model and the run that it was loaded from are no longer the same."""
+        if not self._stored_model:
+            return
+        folder = self._stored_model.folder
+        require(
+            self._stored_model.is_still_there(self.network),
+            f"{folder} no longer holds this model, as it has been replaced or removed; load the run again, or save "
+            "this model to another folder and calibrate that on new pictures.",
+        )
+        self.follow_weights()
+        require(
+            self._checksum == self._stored_model.checksum,
+            f"This model's weights have changed since it was loaded from {folder}; save it to another folder, and "
+            "calibrate that on new pictures.",
+        )
 
 
 def write_model(folder: Path, config: ModelConfig, state: Mapping[str, Tensor]) -> None:
-    """The weights go first. A run's card changes only to gain its calibration, so the two files always agree."""
-    # Copies, because safetensors takes neither channels-last nor shared tensors.
+    """Write a model's weights, and then its config.
+
+    Within a run, the config changes only to gain its calibration. So the two files agree even if the process is killed
+    between the two writes.
+    """
+    # safetensors takes neither channels-last nor shared tensors, so each is copied.
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
     if config.references is not None:
         tensors[NOVELTY_REFERENCES_KEY] = torch.tensor(config.references)
     with atomic_write(folder / WEIGHTS_FILE) as stream:
         stream.write(safetensors.torch.save(tensors))
     write_json(folder / CONFIG_FILE, config_to_values(config))
+
+
+class _FileStamp(NamedTuple):
+    """The parts of a file's status that change when it is written or replaced."""
+
+    inode: int
+    size: int
+    modified_ns: int
+    status_changed_ns: int
+
+
+class _StoredModel:
+    """A model as it was read from a folder, remembered by its classes and the checksum of its weights."""
+
+    def __init__(self, folder: Path, classes: list[str], checksum: int) -> None:
+        self.folder = folder
+        self.classes = classes
+        self.checksum = checksum
+        self._last_stamp = self._weights_stamp()
+
+    def is_still_there(self, network: Network) -> bool:
+        """Return whether the folder still holds this model. `network` gives the order and the types of its tensors.
+
+        The files are read again only if the weights' file has been written since. That alone does not make it another
+        model, because `calibrate` writes the same weights anew.
+        """
+        stamp = self._weights_stamp()
+        if stamp == self._last_stamp:
+            return True
+        try:
+            classes = read_json(newest_version(self.folder / CONFIG_FILE))["classes"]
+            stored_state = read_state_dict(newest_version(self.folder / WEIGHTS_FILE))
+            checksum = _checksum(stored_state[name].to(tensor.dtype) for name, tensor in network.state_dict().items())
+        except (SightsmithError, OSError, KeyError):
+            return False
+        if classes != self.classes or checksum != self.checksum:
+            return False
+        self._last_stamp = stamp
+        return True
+
+    def _weights_stamp(self) -> _FileStamp | None:
+        """Return the stamp of the weights' file, or None if the file is gone."""
+        try:
+            status = newest_version(self.folder / WEIGHTS_FILE).stat()
+        except OSError:
+            return None
+        return _FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _parameter_versions(network: Network) -> list[tuple[int, int]]:
+    """Return each parameter's identity and version, which is PyTorch's count of the changes made to it in place."""
+    versions = []
+    for parameter in network.parameters():
+        version = 0 if parameter.is_inference() else parameter._version  # An inference tensor keeps no count.
+        versions.append((id(parameter), version))
+    return versions
+
+
+def _checksum(tensors: Iterable[Tensor]) -> int:
+    """Return the CRC-32 of the tensors' bytes, in order."""
+    checksum = 0
+    for tensor in tensors:
+        as_bytes = tensor.cpu().contiguous().view(-1).view(torch.uint8)
+        checksum = zlib.crc32(as_bytes.numpy().data, checksum)
+    return checksum

@@ -1,6 +1,21 @@
-"""A run's folder: which of its files are ours, who may write to it, and how it changes wholly or not at all."""
+"""A run's folder: the paths of its files, which of them sightsmith wrote, and how they are changed safely.
 
-import shutil
+A run changes wholly or not at all, even if the disk fills up or the process is killed. Three hidden folders inside it
+make that so:
+
+- The partial folder, `.sightsmith-partial`, is where new versions of some files are written, as by `calibrate` or at
+  the end of training. Nothing reads it, and one that is left over is thrown away.
+- The replacement folder, `.replacement`, is where `train --overwrite` trains a whole new run while the old one stays
+  usable. It outlasts a stop, so that `--resume` can continue it.
+- The incoming folder, `.incoming`, is what either of those is renamed to once it is complete. From that rename on,
+  `load` gives the new model. The files are then moved over the old ones, and if that is cut short, the next command
+  that locks the run moves the rest.
+
+`support/staging.py` does the renaming and the moving, and this module decides which files go and in what order.
+"Our" files are those that sightsmith wrote and nobody has edited, as `support/ownership.py` judges. No others are ever
+replaced or removed.
+"""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -10,20 +25,18 @@ from typing import Any
 from sightsmith.model.config import CONFIG_FILE, HISTORY_FILE, PLAN_FILE
 from sightsmith.model.prediction_table import HELD_OUT_FILE
 from sightsmith.runs import migrations
+from sightsmith.support import staging
 from sightsmith.support.errors import SightsmithError, WriteFailure, require
 from sightsmith.support.files import (
     INCOMING_FOLDER,
-    PARTIAL_SUFFIX,
     REPLACEMENT_FOLDER,
     PathLike,
     hold_lock,
     make_folder,
     newest_version,
     read_json,
-    write_failure,
 )
 from sightsmith.support.hub import WEIGHTS_FILE
-from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.ownership import (
     PROBABILITIES_FILE,
     RUN_FILES,
@@ -35,191 +48,249 @@ from sightsmith.support.ownership import (
 
 
 class RunDir:
+    """A run's folder, with an attribute for the path of each of its files. None of them need exist yet."""
+
     def __init__(self, folder: Path, name: str | None = None) -> None:
-        self.folder, self.name = folder, name or folder.resolve().name
-        self.model = [folder / CONFIG_FILE, folder / WEIGHTS_FILE]
+        self.folder = folder
+        self.name = name or folder.resolve().name  # The hidden folders go by the name of the run that they are in.
+
+        # The model, and how it was trained.
+        self.config = folder / CONFIG_FILE
+        self.weights = folder / WEIGHTS_FILE
+        self.model = [self.config, self.weights]
         self.plan = folder / PLAN_FILE
         self.split = folder / "split.json"
         self.history = folder / HISTORY_FILE
+        self.tensorboard = folder / "tensorboard"
+        self.seen = folder / "seen.npz"  # This records the pictures that made the model.
+        self.seen_in_calibration = folder / "seen_in_calibration.npz"  # This records those of `calibrate --data`.
+
+        # How well it does.
         self.metrics = folder / "metrics.json"
         self.held_out = folder / HELD_OUT_FILE
         self.test_table = folder / "test_predictions.csv"
-        self.probabilities = folder / PROBABILITIES_FILE  # of each class for the rows of those two, and the rows again
-        self.seen = folder / "seen.npz"
-        self.seen_in_calibration = folder / "seen_in_calibration.npz"  # the pictures of `calibrate --data`
+        self.probabilities = folder / PROBABILITIES_FILE  # This holds copies of both tables, and the model's outputs.
         self.report = folder / "report.html"
         self.readme = folder / "README.md"
+        self.folds = folder / "folds"
+
+        # What only `--resume` needs.
         self.checkpoint = folder / "checkpoint.pt"
         self.checkpoint_shards = folder / "checkpoint-shards"
-        self.tensorboard = folder / "tensorboard"
-        self.folds = folder / "folds"
-        self.lesson = folder / "lesson.pt"  # a teacher's answers, until the run is finished
+        self.lesson = folder / "lesson.pt"  # This is removed once the run is finished.
+
+    # Reading
 
     def read_plan(self) -> dict[str, Any]:
-        """This and the next three give a file in its present form, or nothing if there is no such file."""
-        return migrations.plan(read_json(self.plan)) if self.plan.is_file() else {}
+        """Return the values of recipe.json in their present form, or an empty dict if there is no such file."""
+        return migrations.migrate_plan(read_json(self.plan)) if self.plan.is_file() else {}
 
     def read_metrics(self) -> dict[str, Any]:
-        stored = read_json(self.metrics) if self.metrics.is_file() else {}
-        return migrations.metrics(stored, tuned=bool(stored and self.read_history()))
+        """Return the values of metrics.json in their present form, or an empty dict if there is no such file."""
+        metrics = read_json(self.metrics) if self.metrics.is_file() else {}
+        if not metrics:
+            return metrics
+        return migrations.migrate_metrics(metrics, has_epochs=bool(self.read_history()))
 
     def read_history(self) -> list[dict[str, Any]]:
-        return migrations.history(read_json(self.history)) if self.history.is_file() else []
+        """Return the rows of history.json in their present form, or an empty list if there is no such file."""
+        return migrations.migrate_history(read_json(self.history)) if self.history.is_file() else []
 
     def read_split(self) -> dict[str, Any]:
+        """Return the values of split.json, or an empty dict if there is no such file."""
         return read_json(self.split) if self.split.is_file() else {}
 
+    # The runs inside this one
+
     def fold(self, number: int) -> "RunDir":
+        """Return the run of one fold of cross-validation. `number` counts from 0, and the folders count from 1."""
         return RunDir(self.folds / str(number + 1))
 
     @property
     def replacement(self) -> "RunDir":
-        """Where `--overwrite` trains, so that this run stays whole until the new one is finished."""
+        """The run that `--overwrite` trains, so that this one stays whole until the new one is finished."""
         return RunDir(self.folder / REPLACEMENT_FOLDER, self.name)
 
     @property
     def in_progress(self) -> "RunDir":
-        """The run that `--resume` continues."""
+        """The run that `--resume` continues: the replacement if one has been begun, and otherwise this run."""
         return self.replacement if is_run(self.replacement.folder) else self
 
+    # What the folder holds
+
     def contents(self) -> list[Path]:
-        """The files that sightsmith wrote here, with the plan last."""
-        return self._files() if is_run(self.folder) else []
+        """Return the files that sightsmith wrote here, with the plan last. A folder that holds no run has none."""
+        return self._recognised_files() if is_run(self.folder) else []
 
     def in_the_way(self, folds: int = 0) -> list[Path]:
-        """What is the user's, at a name that a run writes to. A README.md is simply left as it is."""
-        named = {self.folder / name for name in RUN_FILES if "/" not in name} - {self.readme, *self.contents()}
-        return sorted(filter(is_occupied, named)) + [path for n in range(folds) for path in self.fold(n).in_the_way()]
+        """Return the user's files that stand where a run with this many folds would write.
+
+        A README.md is never in the way, because the run then simply goes without its model card.
+        """
+        paths = {self.folder / name for name in RUN_FILES if "/" not in name}
+        paths -= {self.readme, *self.contents()}
+        foreign_files = sorted(filter(is_occupied, paths))
+        for number in range(folds):
+            foreign_files += self.fold(number).in_the_way()
+        return foreign_files
 
     def has_foreign_readme(self) -> bool:
+        """Return whether there is a README.md that the user has written or edited."""
         return is_occupied(self.readme) and not is_ours(self.readme, RUN_FILES[self.readme.name])
 
     def is_vacant(self) -> bool:
-        """A run that failed before it saved any weights leaves nothing to lose."""
-        return set(self.contents()) <= {self.lesson, self.seen, self.split, self.plan}
+        """Return whether there is no run here to lose. A run that failed before it saved any weights is no loss."""
+        files_before_training = {self.lesson, self.seen, self.split, self.plan}
+        return set(self.contents()) <= files_before_training
 
     def how_to_continue(self, overwriting: bool) -> str:
-        """What to tell the user once training has been stopped."""
-        target = self.in_progress
-        kept = f"What {self.folder} held before is unchanged. " if target is not self or overwriting else ""
-        if overwriting and target is self and (self.replacement.folder.exists() or self.report.exists()):
-            return f"{kept}Give the same command again."
-        usable = f"The best model so far is in {self.folder}. " if self.model[0].exists() else ""
-        how = "Give --resume in place of --overwrite" if overwriting else "Add --resume to the same command"
-        return f"{kept if target is not self else usable}{how} to continue."
+        """Return the advice for a user whose training has been stopped, with or without `--overwrite`."""
+        old_run_is_safe = f"What {self.folder} held before is unchanged."
+        if overwriting:
+            how_to_resume = "Give --resume in place of --overwrite to continue."
+        else:
+            how_to_resume = "Add --resume to the same command to continue."
+
+        if self.in_progress is not self:
+            return f"{old_run_is_safe} {how_to_resume}"
+        if overwriting and (self.replacement.folder.exists() or self.report.exists()):
+            # The replacement has saved nothing yet, so there is nothing to resume.
+            return f"{old_run_is_safe} Give the same command again."
+        if self.config.exists():
+            return f"The best model so far is in {self.folder}. {how_to_resume}"
+        return how_to_resume
+
+    def _recognised_files(self) -> list[Path]:
+        """Return our files, whether or not they make up a run: the folds' first, then in the order of `RUN_FILES`."""
+        files = []
+        for fold_folder in self.folds.glob("*"):
+            if fold_folder.name.isdecimal():
+                files += RunDir(fold_folder).contents()
+        for name in RUN_FILES:
+            files += self._files_of_kind(name)
+        return files
+
+    def _files_of_kind(self, name: str) -> list[Path]:
+        """Return our files for one entry of `RUN_FILES`, whose name may be a glob pattern."""
+        return [file for file in self.folder.glob(name) if is_ours(file, RUN_FILES[name])]
+
+    # Changing the folder
 
     def discard(self, pattern: str, but: str | None = None) -> None:
-        """Remove our files whose paths fit the pattern, `but` for those in the folder of that name."""
-        files = (file for name in RUN_FILES if fnmatch(name, pattern) for file in self._ours(name))
-        self._remove([file for file in files if file.parent.name != but])
+        """Remove our files whose paths fit a glob pattern. Those in the subfolder that is named, if any, are spared."""
+        files = []
+        for name in RUN_FILES:
+            if fnmatch(name, pattern):
+                files += [file for file in self._files_of_kind(name) if file.parent.name != but]
+        staging.remove_files(files, self.folder)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        taken = f"Another run is writing to {self.folder}; wait, or give another --out."
-        with hold_lock(self.folder / ".lock", self.folder, taken):
+        """Keep other commands from writing to the folder during the block. An interrupted update is finished first."""
+        if_taken = f"Another run is writing to {self.folder}; wait, or give another --out."
+        with hold_lock(self.folder / ".lock", self.folder, if_taken):
             self.settle()
             yield
 
     @contextmanager
     def writing(self, overwrite: bool, resume: bool, folds: int = 0) -> Iterator["RunDir"]:
-        """Claim the folder and give the place to train in. A replacement takes this run's place if all goes well."""
+        """Lock the folder and yield the run to train in, which is this one or its replacement.
+
+        A replacement takes this run's place when the block ends without an error.
+        """
         refuse_foreign_files(self.in_the_way(folds), "give another --out")
         with self.claimed():
-            replacing, earlier = overwrite and not self.is_vacant(), self.replacement.contents()
-            target = self.replacement if replacing else self.in_progress if resume else self
-            inside = {path for path in target.folder.rglob("*") if path.is_file()} if replacing else set()
-            foreign = [path for path in inside - {*earlier} if not path.name.endswith("partial")]
-            refuse_foreign_files(
-                [*foreign, *filter(is_occupied, [self.folder / INCOMING_FOLDER])], "give another --out"
-            )
-            require(
-                not (resume and _is_empty(self.replacement.folder)),
-                f"An --overwrite of {self.folder} stopped before it saved anything, so there is nothing to resume; "
-                f"give --overwrite again, or remove {self.replacement.folder} to go on with the earlier run.",
-            )
-            if overwrite:
-                self._remove(earlier)
+            is_new_replacement = overwrite and not self.is_vacant()
+            self._check_hidden_folders(is_new_replacement, resume)
+            if is_new_replacement:
+                target = self.replacement
+            elif resume:
+                target = self.in_progress
+            else:
+                target = self
+
+            if overwrite:  # An earlier --overwrite may have been stopped, and this one begins afresh.
+                staging.remove_files(self.replacement.contents(), self.folder)
             make_folder(target.folder)
             try:
                 yield target
             except SightsmithError as error:
-                if replacing and not (isinstance(error, WriteFailure) or target.checkpoint.exists()):
-                    self._remove(target.contents())  # it was refused, and there is nothing to resume
-                    _remove_if_empty(target.folder)
+                can_resume = isinstance(error, WriteFailure) or target.checkpoint.exists()
+                if is_new_replacement and not can_resume:
+                    staging.remove_files(target.contents(), self.folder)
+                    staging.remove_if_empty(target.folder)
                 raise
+
             if target is not self:
                 self._commit(target, self.in_the_way(folds))
 
+    def _check_hidden_folders(self, is_new_replacement: bool, resume: bool) -> None:
+        """Refuse to train if the hidden folders hold files of the user's, or if `--resume` has nothing to continue."""
+        replacement = self.replacement
+        foreign_files = []
+        if is_new_replacement:
+            files = {path for path in replacement.folder.rglob("*") if path.is_file()}
+            files -= set(replacement.contents())
+            # What a killed write has left behind is not the user's.
+            foreign_files = sorted(file for file in files if not file.name.endswith("partial"))
+        self._refuse_foreign_files(foreign_files, "give another --out")
+
+        require(
+            not (resume and staging.is_empty_folder(replacement.folder)),
+            f"An --overwrite of {self.folder} stopped before it saved anything, so there is nothing to resume; "
+            f"give --overwrite again, or remove {replacement.folder} to go on with the earlier run.",
+        )
+
     @contextmanager
     def changing(self) -> Iterator["RunDir"]:
-        """A place to write new versions of some files. They take effect together when the block ends, or not at all."""
-        staged = RunDir(self.folder / PARTIAL_SUFFIX, self.name)
-        try:
-            shutil.rmtree(staged.folder, ignore_errors=True)
-            make_folder(staged.folder)
+        """Yield a place for new versions of files. They take effect together when the block ends, or not at all."""
+        with staging.partial_folder(self.folder) as partial:
+            staged = RunDir(partial, self.name)
             yield staged
-            self._commit(staged, [path for path in self.in_the_way() if (staged.folder / path.name).exists()])
-        finally:
-            shutil.rmtree(staged.folder, ignore_errors=True)
+            foreign_files = [path for path in self.in_the_way() if (partial / path.name).exists()]
+            self._commit(staged, foreign_files)
+
+    def _commit(self, finished: "RunDir", foreign_files: list[Path]) -> None:
+        """Put the files of a finished partial or replacement folder in place, unless the user's are in the way."""
+        self._refuse_foreign_files(foreign_files, "give it another name")
+        staging.commit(finished.folder, self.folder, move_files=self.settle)
+
+    def _refuse_foreign_files(self, foreign_files: list[Path], otherwise: str) -> None:
+        """Refuse these files, and any incoming folder: ours is gone by now, so one that is left is the user's."""
+        incoming = self.folder / INCOMING_FOLDER
+        if is_occupied(incoming):
+            foreign_files = [*foreign_files, incoming]
+        refuse_foreign_files(foreign_files, otherwise)
 
     def settle(self) -> None:
-        """Move the incoming files into place. If this is interrupted, the next claim on the folder completes it."""
+        """Move any incoming files into place. This may be interrupted at any point, and finishes when called again."""
         incoming = RunDir(self.folder / INCOMING_FOLDER)
-        if not (incoming.folder.is_dir() and (is_run(self.folder) or is_run(incoming.folder))):
+        if not incoming.folder.is_dir():
             return
-        files = incoming._files()
-        if {incoming.plan, incoming.split} <= set(files):  # another run, whose plan is moved first to end this state
-            self._remove([file for file in self.contents() if file not in self.model])
-            files.insert(0, files.pop())
-        elif incoming.model[1] in files:  # what describes the old model must not stand beside the new
-            self._remove([f for f in (self.report, self.readme) if newest_version(f) in files and f in self.contents()])
-        for file in files:
-            place = self.folder / file.relative_to(incoming.folder)
-            if place == self.readme and self.has_foreign_readme():
-                file.unlink()
-            else:
-                make_folder(place.parent)
-                file.replace(place)
-        self._remove(files)
-        _remove_if_empty(incoming.folder)
+        if not is_run(self.folder) and not is_run(incoming.folder):  # The folder is not of our making.
+            return
 
-    def _commit(self, finished: "RunDir", foreign: list[Path]) -> None:
-        refuse_foreign_files([*foreign, *filter(is_occupied, [self.folder / INCOMING_FOLDER])], "give it another name")
-        with uninterrupted():
-            try:
-                finished.folder.replace(
-                    self.folder / INCOMING_FOLDER
-                )  # from this rename on, `load` gives the new model
-                self.settle()
-            except OSError as error:
-                raise write_failure(self.folder, error) from error
+        new_files = incoming._recognised_files()
+        if incoming.plan in new_files and incoming.split in new_files:
+            # A whole new run is arriving, so the old one is cleared away, except for the model, which is overwritten.
+            old_files = [file for file in self.contents() if file not in self.model]
+            staging.remove_files(old_files, self.folder)
+            # The plan moves first, so that a second call does not come here again and clear away the new files.
+            new_files.remove(incoming.plan)
+            new_files.insert(0, incoming.plan)
+        elif incoming.weights in new_files:
+            # The pages that describe the old model must not stand beside the new one, even for a moment.
+            pages = [page for page in (self.report, self.readme) if newest_version(page) in new_files]
+            staging.remove_files([page for page in pages if page in self.contents()], self.folder)
 
-    def _files(self) -> list[Path]:
-        folds = [f for fold in self.folds.glob("*") if fold.name.isdecimal() for f in RunDir(fold).contents()]
-        return folds + [file for name in RUN_FILES for file in self._ours(name)]
-
-    def _ours(self, name: str) -> list[Path]:
-        return [file for file in self.folder.glob(name) if is_ours(file, RUN_FILES[name])]
-
-    def _remove(self, files: list[Path]) -> None:
-        for file in files:
-            file.unlink(missing_ok=True)
-            for folder in file.relative_to(self.folder).parents[:-1]:
-                _remove_if_empty(self.folder / folder)
-
-
-def _is_empty(folder: Path) -> bool:
-    """What a killed write left behind does not count."""
-    return folder.is_dir() and all(path.match(".*partial") for path in folder.iterdir())
-
-
-def _remove_if_empty(folder: Path) -> None:
-    if _is_empty(folder):
-        shutil.rmtree(folder, ignore_errors=True)
+        if incoming.readme in new_files and self.has_foreign_readme():
+            new_files.remove(incoming.readme)
+            incoming.readme.unlink()
+        staging.move_into_place(self.folder, [file.relative_to(incoming.folder) for file in new_files])
 
 
 def run_folder(path: PathLike) -> Path | None:
-    """The run that a path names: its folder, or either of its model files."""
+    """Return the folder of the run that a path names, or None. The path may be that of either of its model files."""
     path = Path(path).expanduser()
     folder = path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path
     return folder if newest_version(folder / CONFIG_FILE).is_file() else None

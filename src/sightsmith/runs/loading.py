@@ -1,4 +1,7 @@
-"""Opening runs, exported files and public models. Only what needs torch imports it."""
+"""Opening a model: from a run, an exported file, the hub, or by the name of a network with public weights.
+
+An exported file must open in the light runtime, which has no torch. So whatever needs torch is imported late.
+"""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from sightsmith.model.ensemble import Ensemble
-from sightsmith.model.onnx_model import Exported
+from sightsmith.model.onnx_model import ExportedModel
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model, Predictor
 from sightsmith.runs import migrations
@@ -21,8 +24,9 @@ from sightsmith.support.options import POSITIONAL, Option, public_function
 if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
 
-
+# What a command may be given as its model: one that is loaded already, or anything that `load` takes.
 Models = Predictor | PathLike | Sequence[PathLike]
+# The first argument of a command that takes no ensemble.
 OneModel = Annotated[Model | PathLike, Option("A run, an exported file or a public model.", "RUN"), POSITIONAL]
 
 
@@ -36,73 +40,93 @@ def load(
     ],
     *,
     loading: LoadOptions,
-) -> "Classifier | Exported | Ensemble":
+) -> "Classifier | ExportedModel | Ensemble":
     """Open a run folder, an exported file, or a model with public weights by name; several make an ensemble."""
-    runs = [run] if isinstance(run, str | os.PathLike) else list(run)
-    require(runs, "Name at least one run.")
-    require(loading.weights is None or len(runs) == 1, "--weights goes with one model name, not with an ensemble.")
-    members = [_load_one(str(one), loading) for one in runs]
-    for member in members if loading.refuse is not None else ():
-        member.refuse(loading.refuse or 0)
-    return members[0] if len(members) == 1 else Ensemble(members)
+    sources = [run] if isinstance(run, str | os.PathLike) else list(run)
+    require(sources, "Name at least one run.")
+    require(loading.weights is None or len(sources) == 1, "--weights goes with one model name, not with an ensemble.")
+
+    models = [_load_one(str(source), loading) for source in sources]
+    if loading.refuse is not None:
+        for model in models:
+            model.refuse(loading.refuse)
+    return models[0] if len(models) == 1 else Ensemble(models)
 
 
 def loaded(model: Models, loading: LoadOptions = LoadOptions()) -> Predictor:
-    """For a command that takes a model which may have been loaded already."""
+    """Load a command's model, or return it as it is if it is loaded already. Options for loading are then refused."""
+    options = loading.non_default_values()
     if not isinstance(model, Predictor):
-        return load(model, **loading.non_default_values())
-    require(
-        not loading.non_default_values(),
-        f"The model is loaded already; give {short_list(loading.non_default_values())} to `load` instead.",
-    )
+        return load(model, **options)
+    require(not options, f"The model is loaded already; give {short_list(options)} to `load` instead.")
     return model
 
 
 def load_single(model: Model | PathLike, loading: LoadOptions = LoadOptions()) -> Model:
-    """The same, but an ensemble is refused."""
-    if not isinstance(found := loaded(model, loading), Model):
+    """Load a command's model unless it is loaded already, and refuse an ensemble."""
+    predictor = loaded(model, loading)
+    if not isinstance(predictor, Model):
         raise SightsmithError("This takes one model, not an ensemble; give one run.")
-    return found
+    return predictor
 
 
-def names_model(word: PathLike) -> bool:
-    if run_folder(word) or _is_exported(word) or Path(word).exists():
-        return bool(run_folder(word)) or _is_exported(word)
+def names_model(argument: PathLike) -> bool:
+    """Return whether an argument of a command stands for a model, rather than for pictures."""
+    if run_folder(argument) or _is_onnx_path(argument):
+        return True
+    if Path(argument).exists():  # A folder of pictures may happen to be called like a network.
+        return False
     if not find_spec("torch"):
         return False
     from sightsmith.model.pretrained import is_model_name
 
-    return is_model_name(str(word)) or str(word).startswith(hub.HUB_PREFIX)
+    return is_model_name(str(argument)) or str(argument).startswith(hub.HUB_PREFIX)
 
 
-def _is_exported(word: PathLike) -> bool:
-    return Path(word).suffix.lower() == ".onnx" and not Path(word).is_dir()
+def _is_onnx_path(path: PathLike) -> bool:
+    """Return whether a path is that of an ONNX file, which need not exist."""
+    return Path(path).suffix.lower() == ".onnx" and not Path(path).is_dir()
 
 
-def _load_one(run: str, loading: LoadOptions) -> "Classifier | Exported":
-    weights, device = loading.weights, loading.device
-    folder, on_hub = run_folder(run), run.startswith(hub.HUB_PREFIX)
-    require(
-        weights is None or not (folder or on_hub or _is_exported(run)),
-        f"{run} has its own weights; leave out --weights.",
-    )
-    if _is_exported(run) and not on_hub:
-        if device not in (None, "auto", "cpu"):
-            warn(f"An exported file runs on the CPU, not on {device}; give the run itself to use another device.")
-        return Exported(Path(run).expanduser(), loading.engine, migrations.model_config)
-    require_full_package(f"{run} is not an exported .onnx file, so opening it")
-    from sightsmith.model.pretrained import load_public
-    from sightsmith.networks.weights.repository import download_run
+def _load_one(source: str, loading: LoadOptions) -> "Classifier | ExportedModel":
+    """Open one model from any of the sources that `load` takes."""
+    folder = run_folder(source)
+    is_on_hub = source.startswith(hub.HUB_PREFIX)
+    is_onnx = _is_onnx_path(source)
+    if folder or is_on_hub or is_onnx:
+        require(loading.weights is None, f"{source} has its own weights; leave out --weights.")
+    if is_onnx and not is_on_hub:
+        return _load_exported(Path(source).expanduser(), loading)
+
+    require_full_package(f"{source} is not an exported .onnx file, so opening it")
+    from sightsmith.model.pretrained import load_pretrained
     from sightsmith.runs.storage import read_classifier
 
     compute = loading.compute()
-    if on_hub and not folder:
-        try:
-            folder = download_run(run.removeprefix(hub.HUB_PREFIX))
-        except WeightsUnavailable as error:
-            advice = " It must be a run that `sightsmith train` made." * isinstance(error, hub.MissingHubFile)
-            raise SightsmithError(f"Cannot open {run}: {error.reason}.{advice}") from error
-        classifier = read_classifier(folder, compute)
-        classifier.folder = None  # nothing may write to the hub's cache
+    if folder:
+        return read_classifier(folder, compute)
+    if is_on_hub:
+        classifier = read_classifier(_download(source), compute)
+        classifier.folder = None  # Nothing may write to the hub's cache, as `calibrate` would.
         return classifier
-    return read_classifier(folder, compute) if folder else load_public(run, weights, compute)
+    return load_pretrained(source, loading.weights, compute)
+
+
+def _load_exported(file: Path, loading: LoadOptions) -> ExportedModel:
+    """Open an exported file, with a warning if a device other than the CPU was asked for."""
+    if loading.device not in (None, "auto", "cpu"):
+        warn(f"An exported file runs on the CPU, not on {loading.device}; give the run itself to use another device.")
+    return ExportedModel(file, loading.engine, migrations.model_config)
+
+
+def _download(address: str) -> Path:
+    """Download the run at `hf:OWNER/NAME`, and return its folder in the hub's cache."""
+    from sightsmith.networks.weights.repository import download_run
+
+    try:
+        return download_run(address.removeprefix(hub.HUB_PREFIX))
+    except WeightsUnavailable as error:
+        message = f"Cannot open {address}: {error.reason}."
+        if isinstance(error, hub.MissingHubFile):
+            message += " It must be a run that `sightsmith train` made."
+        raise SightsmithError(message) from error

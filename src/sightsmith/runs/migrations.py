@@ -1,98 +1,142 @@
-"""Bringing what earlier releases stored to the present form. Nothing else knows that there were other forms.
+"""Bringing what earlier releases stored to the present form. No other module knows that there were other forms.
 
-Each function takes a file's plain values, of any release, and changes no file. What is damaged is passed on as it is,
-for the file's reader to refuse.
+Each function takes the plain values of a file, from any release, and returns them as this release would have stored
+them. It changes no file. Damaged values are passed on as they are, for the file's reader to refuse.
+
+Most migrations only add missing keys, as `defaults | values`, in which whatever was stored wins.
 """
 
 from typing import Any
 
 import numpy as np
 
-Values = dict[str, Any]
-LEFT_BY_STOPPED_RUNS = ("held-out.safetensors",)  # 0.1 kept a head's predictions there
+_Values = dict[str, Any]
+
+# Release 0.1 kept a head's predictions in this file while it trained. It is removed when such a run is finished.
+LEFT_BY_STOPPED_RUNS = ("held-out.safetensors",)
+_OLD_EPOCHS_PER_PHASE = 30  # Under --time, releases 0.1 and 0.2 ended each phase after this many epochs at most.
 
 
 def model_config(values: Any) -> Any:
-    """model.json, which recipe.json, lesson.pt and an exported file hold too."""
+    """Migrate a model's config, which is model.json. recipe.json, lesson.pt and an exported file each hold one too."""
     if not isinstance(values, dict):
         return values
-    several = values.get("multi_label", False)
-    task = ("multi-label" if several else "single-label") if isinstance(several, bool) else None
+
+    # Before a task had a name, this flag told the only two apart.
+    multi_label = values.get("multi_label", False)
+    task = None  # This stays if the flag is damaged.
+    if isinstance(multi_label, bool):
+        task = "multi-label" if multi_label else "single-label"
     return {"taps": None, "patches": 0, "calibration": {}, "task": task} | values
 
 
-def plan(values: Any) -> Any:
-    """recipe.json."""
+def migrate_plan(values: Any) -> Any:
+    """Migrate a run's plan, which is recipe.json."""
     if not isinstance(values, dict):
         return values
-    values = {
+
+    # Only the head's mean loss used to be stored. It is broadcast in place of the loss on each validation picture.
+    mean_head_loss = values.get("head_loss")
+    defaults: _Values = {
         "base_weights": None,
         "from_run": False,
         "head_blend": None,
-        "head_losses": [loss] if (loss := values.get("head_loss")) else None,  # the mean stands for every picture
+        "head_losses": [mean_head_loss] if mean_head_loss else None,
         "near_copies": 0,
-    } | values
-    if isinstance(values.get("options"), dict):  # 0.1 and 0.2 skipped videos, and a run keeps its pictures
-        values["options"] = {"videos": False} | values["options"]
-    if "model" in values:
-        values["model"] = model_config(values["model"])
-    if values.get("recipe") and not values.get("finished") and (values.get("tune") == "staged" or values.get("refit")):
-        # Under --time, 0.1 and 0.2 tuned the last stages first, and ended each phase after 30 epochs at most.
-        values |= {"tune": "all", "recipe": values["recipe"] | {"epochs": values["recipe"]["epochs"] or 30}}
-    return values
-
-
-def position(values: Values) -> Values:
-    """How far the run in checkpoint.pt has come."""
-    values = dict(values)
-    if values.pop("stage", "all") == "last":  # no loop can take up its optimiser, so its best model so far stands
-        values["done"] = True
-    best = values["best"] and {"merit": values["best"]["top1"]} | values["best"]
-    return {key: value for key, value in values.items() if key not in ("stopped", "earlier_epochs")} | {
-        "best": best,
-        "history": history(values["history"]),
     }
+    plan = defaults | values
+
+    if isinstance(plan.get("options"), dict):
+        # Releases 0.1 and 0.2 skipped videos, and a resumed run must find the pictures that it began with.
+        plan["options"] = {"videos": False} | plan["options"]
+    if "model" in plan:
+        plan["model"] = model_config(plan["model"])
+
+    # Under --time, releases 0.1 and 0.2 trained in phases, and tuned the network's last stages first. A run that was
+    # stopped during those goes on as one phase that tunes the whole network.
+    has_phases = plan.get("tune") == "staged" or plan.get("refit")
+    if has_phases and plan.get("recipe") and not plan.get("finished"):
+        epochs = plan["recipe"]["epochs"] or _OLD_EPOCHS_PER_PHASE
+        plan["tune"] = "all"
+        plan["recipe"] = plan["recipe"] | {"epochs": epochs}
+    return plan
 
 
-def history(rows: list[Values]) -> list[Values]:
-    """history.json."""
+def position(values: _Values) -> _Values:
+    """Migrate the part of checkpoint.pt that says how far training has come."""
+    migrated = {key: value for key, value in values.items() if key not in ("stage", "stopped", "earlier_epochs")}
+    if values.get("stage") == "last":
+        # The run was tuning only its last stages. Today's loop cannot take up that optimiser, so the run ends with its
+        # best model so far.
+        migrated["done"] = True
+    if best := values["best"]:
+        # "merit" is the key of the selection metric, which used always to be top-1 accuracy.
+        migrated["best"] = {"merit": best["top1"]} | best
+    migrated["history"] = migrate_history(values["history"])
+    return migrated
+
+
+def migrate_history(rows: list[_Values]) -> list[_Values]:
+    """Migrate the rows of history.json, in which the validation score used always to be top-1 accuracy."""
     return [{"val_score": row["val_top1"]} | row for row in rows]
 
 
-def metrics(values: Values, tuned: bool) -> Values:
-    """metrics.json, whose scores did not say what they were of. `tuned` says whether the run had epochs."""
-    if "role" in values or not values:
-        return values
-    tuned = tuned and values.get("weights") != "head"
-    leaks, own = values.get("leaks", {}), "chose" if tuned else "held out"
-    task = {"task": "multi-label" if "map" in values else "single-label"}
+def migrate_metrics(metrics: _Values, has_epochs: bool) -> _Values:
+    """Migrate metrics.json, whose scores used not to say which pictures they were of.
 
-    def marked(score: Values, role: str, split: str) -> Values:
-        table = "held_out.csv" if split == "val" and "held_out" in values else None
-        return {"groups": score["count"], "role": role, "table": table, "leaked": leaks.get(split, 0)} | task | score
+    Its top level is the validation score, and the held-out and test scores are nested in that. `has_epochs` says
+    whether the run's history has any rows.
+    """
+    if "role" in metrics:
+        return metrics
+    is_fine_tuned = has_epochs and metrics.get("weights") != "head"
+    validation_role = "chose" if is_fine_tuned else "held out"  # `evaluation/score.py` explains the roles.
+    migrated = _migrate_score(metrics, validation_role, "val", metrics)
 
-    found = marked(values, own, "val")
-    if whole := values.get("held_out"):
-        crossed = "crossed" if whole["count"] > values["count"] and not tuned else own
-        found["held_out"] = marked(whole, "calibrated" if "data" in whole else crossed, "val")
-    return found | ({"test": marked(values["test"], "test", "test")} if "test" in values else {})
+    if held_out := metrics.get("held_out"):
+        if "data" in held_out:  # These are the pictures of `calibrate --data`.
+            role = "calibrated"
+        elif held_out["count"] > metrics["count"] and not is_fine_tuned:  # The rest are out-of-fold predictions.
+            role = "crossed"
+        else:
+            role = validation_role
+        migrated["held_out"] = _migrate_score(held_out, role, "val", metrics)
+    if "test" in metrics:
+        migrated["test"] = _migrate_score(metrics["test"], "test", "test", metrics)
+    return migrated
 
 
-def seen(arrays: Values) -> Values:
-    """seen.npz, in which 0.2 and 0.3 kept nothing to know other shots of the pictures by."""
+def _migrate_score(score: _Values, role: str, split: str, metrics: _Values) -> _Values:
+    """Return one of the scores in `metrics` with the keys that describe its pictures."""
+    defaults = {
+        "groups": score["count"],
+        "role": role,
+        "table": "held_out.csv" if split == "val" and "held_out" in metrics else None,
+        "leaked": metrics.get("leaks", {}).get(split, 0),
+        "task": "multi-label" if "map" in metrics else "single-label",
+    }
+    return defaults | score
+
+
+def migrate_seen_pictures(arrays: _Values) -> _Values:
+    """Migrate the arrays of seen.npz. Releases 0.2 and 0.3 stored nothing by which to recognise other shots."""
     count = len(arrays["digests"])
-    return {
+    defaults = {
         "crowded": np.zeros(count, bool),
         "least_grades": np.zeros(count, np.uint8),
         "detail_positions": np.empty(0, int),
         "detail_shapes": np.empty((0, 2), int),
         "details": np.empty(0, np.uint8),
-    } | arrays
+    }
+    return defaults | arrays
 
 
 def study(values: Any) -> Any:
-    """study.json. A study that 0.1 began goes on with the recipe that was the default then.
+    """Migrate study.json, so that the rest of a study's runs are trained as its finished ones were.
 
-    One that 0.1 or 0.2 began goes on ignoring its recipes' `repeats`, as its finished runs did.
+    A study that release 0.1 began keeps the recipe that was the default then. One that 0.1 or 0.2 began goes on
+    ignoring its recipes' `repeats`.
     """
-    return {"default_recipe": "scratch", "own_repeats": False} | values if isinstance(values, dict) else values
+    if not isinstance(values, dict):
+        return values
+    return {"default_recipe": "scratch", "own_repeats": False} | values

@@ -1,4 +1,8 @@
-"""Tracing a run's pictures from their files, where the run has not stored what is needed to know them again."""
+"""Rebuilding the record of a run's pictures from their files, for a run that stored too little to recognise them.
+
+Earlier releases stored no detail maps, by which other shots of the same object are found, and no record of the
+pictures that `calibrate --data` used. Both can be made afterwards, as long as the files are still where they were.
+"""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -14,27 +18,42 @@ from sightsmith.runs.seen import CHOSE, Seen
 
 
 def with_shots(seen: Seen, run: RunDir, reader: Reader) -> Seen | None:
-    """Return the record with what it takes to recognise other shots, or None if the training pictures are gone."""
+    """Return a run's record with detail maps of its pictures, or None if those are gone or are too many to search."""
     split = run.read_split()
     if len(seen.traces) > MAX_SEARCHED_PICTURES or not all(split["folders"].values()):
         return None
-    files = [Path(split["folders"][side], name) for side in ("train", "val") for name in split[side]]
-    positions = {digest.decode(): position for position, digest in reversed(list(enumerate(seen.traces.digests)))}
-    examples = _traced({file: file.parent.name for file in files}, reader, positions)
+
+    label_by_file = {}
+    for side in ("train", "val"):
+        for name in split[side]:
+            file = Path(split["folders"][side], name)
+            label_by_file[file] = file.parent.name
+
+    # A file may be in the record several times, and its first entry is the run's own.
+    index_by_digest: dict[str, int] = {}
+    for index, digest in enumerate(seen.traces.digests):
+        index_by_digest.setdefault(digest.decode(), index)
+
+    examples = _read_examples(label_by_file, reader, index_by_digest.keys())
     if not examples:
         return None
-    own = [positions[short_digest(example)] for example in examples]
-    return Seen(PictureSignatures.from_examples(examples, reader), seen.val[own], seen.roles[own]) + seen
+    indices = [index_by_digest[short_digest(example)] for example in examples]
+    rebuilt = Seen(PictureSignatures.from_examples(examples, reader), seen.val[indices], seen.roles[indices])
+    return rebuilt + seen  # The stored record still stands for the files that are gone or have changed.
 
 
 def calibration_pictures(table: PredictionTable, reader: Reader) -> Seen:
-    """Return a record of those pictures in a table of predictions that are still there."""
-    return Seen.of([], _traced(dict(zip(map(Path, table.paths), table.true, strict=True)), reader), reader, CHOSE)
+    """Return a record of the pictures that calibrated a run, from those files of its held-out table that remain."""
+    label_by_file = {Path(path): label for path, label in zip(table.paths, table.true, strict=True)}
+    return Seen.of([], _read_examples(label_by_file, reader), reader, CHOSE)
 
 
-def _traced(labels: dict[Path, str], reader: Reader, digests: Collection[str] | None = None) -> list[Example]:
-    """Check and settle the files that can still be read, and that have one of the `digests` if those are given."""
-    examples = [Example(file.name, label, str(file)) for file, label in labels.items()]
-    readable = [example for example, error in check_examples(examples, reader) if not error]
-    unchanged = [example for example in readable if digests is None or short_digest(example) in digests]
-    return assign_groups(unchanged, reader, quiet=True).examples
+def _read_examples(
+    label_by_file: dict[Path, str], reader: Reader, known_digests: Collection[str] | None = None
+) -> list[Example]:
+    """Return grouped examples of the files that can still be read. With `known_digests`, changed files are left out."""
+    examples = [Example(file.name, label, str(file)) for file, label in label_by_file.items()]
+    examples = [example for example, error in check_examples(examples, reader) if not error]
+    if known_digests is not None:
+        examples = [example for example in examples if short_digest(example) in known_digests]
+    return assign_groups(examples, reader, quiet=True).examples

@@ -1,7 +1,15 @@
-"""Which pictures made a run and the runs that it started from, so that they are never called held out."""
+"""The record of which pictures made a model, so that no command later takes them for held-out pictures.
+
+A run stores the record in seen.npz. It has a signature of each picture, by which the same file, a copy or another shot
+is recognised, and the picture's role, which is what it did for the model. A run that starts from another's weights, or
+learns from a teacher, takes over that run's record too.
+
+The file is written before training, when it is not yet known whether the run will end with a head alone or with a
+fine-tuned network. So the run's own pictures are stored with no role, and get one when the record is read.
+"""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,17 +25,23 @@ from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import SightsmithError
 from sightsmith.support.files import atomic_write
 
-# What a picture did for a model, in rising order.
-NEW, CHOSE, TAUGHT_HEAD, TAUGHT_NETWORK = range(4)
-_TRACE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades")
+# The roles that a picture can have. The greater the number, the more the model knows of the picture. Files store these
+# numbers, so they must not change.
+NEW = 0
+CHOSE = 1  # It was held out from training, and helped to select or to calibrate the model.
+TAUGHT_HEAD = 2  # It trained a head on the frozen network.
+TAUGHT_NETWORK = 3  # It trained the network itself.
+
+# These fields of `PictureSignatures` are stored as they are, under their own names.
+_SIGNATURE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades")
 
 
 @dataclass(frozen=True)
 class Overlap:
     """How some pictures overlap with those that made a model. Each array has a value for each of those pictures."""
 
-    roles: np.ndarray  # The most that it, or any picture that it belongs with, did for the model.
-    only_in_validation: np.ndarray
+    roles: np.ndarray  # The greatest role of the picture itself, or of any that it belongs with.
+    only_in_validation: np.ndarray  # Whether it overlaps with validation pictures, and with no training picture.
     is_same_file: np.ndarray  # It is False for a copy, another shot or another picture of the same group.
 
     @property
@@ -38,102 +52,186 @@ class Overlap:
     @property
     def is_learnt(self) -> np.ndarray:
         """Whether each picture has trained the model."""
-        return self.roles > CHOSE
+        return self.roles >= TAUGHT_HEAD
+
+    @property
+    def _is_in_training(self) -> np.ndarray:
+        """Whether each picture overlaps with the training side of the split."""
+        return self.is_seen & ~self.only_in_validation
 
     def __or__(self, other: "Overlap") -> "Overlap":
         """Return the overlap of the same pictures with either of two models."""
-        roles = np.maximum(self.roles, other.roles)
-        in_training = (self.is_seen & ~self.only_in_validation) | (other.is_seen & ~other.only_in_validation)
-        return Overlap(roles, (roles > NEW) & ~in_training, self.is_same_file | other.is_same_file)
+        is_seen = self.is_seen | other.is_seen
+        is_in_training = self._is_in_training | other._is_in_training
+        return Overlap(
+            roles=np.maximum(self.roles, other.roles),
+            only_in_validation=is_seen & ~is_in_training,
+            is_same_file=self.is_same_file | other.is_same_file,
+        )
 
 
 @dataclass(frozen=True)
 class Seen:
+    """The record of the pictures that made a model. Each field has an entry for each picture."""
+
     traces: PictureSignatures
-    val: np.ndarray
+    val: np.ndarray  # Whether the picture was on the validation side of its run's split.
     roles: np.ndarray
 
     @classmethod
     def of(cls, train: Sequence[Example], val: Sequence[Example], reader: Reader | None, role: int = NEW) -> "Seen":
-        """Record these pictures. The role of a run's own is left open, since it depends on how the run ends."""
+        """Return a record of these pictures, all with one role. Without a `reader`, it recognises no other shots."""
         examples = [*train, *val]
         is_val = np.arange(len(examples)) >= len(train)
-        return cls(PictureSignatures.from_examples(examples, reader), is_val, np.full(len(examples), role, np.uint8))
+        roles = np.full(len(examples), role, np.uint8)
+        return cls(PictureSignatures.from_examples(examples, reader), is_val, roles)
 
     @classmethod
-    def read(cls, folder: Path, followers: tuple[Path, ...] = ()) -> "Seen | None":
-        """None if there is no record, as of shards or of a model whose two files were copied alone."""
-        run = RunDir(folder)
-        if not ((plan := run.read_plan()) and (digests := run.read_split().get("digests"))):
-            return None
-        scores = run.read_metrics()
-        if run.seen.exists():
-            seen = cls.stored(run.seen)
-        else:  # the split has the digests at least
-            train, val = ([Example("", "", "", digest=bytes.fromhex(d)) for d in digests[p]] for p in ("train", "val"))
-            seen = cls.of(train, val, None)
-            parent = Path(plan["weights"]).resolve() if plan["from_run"] else None
-            earlier = cls.read(parent, (*followers, parent)) if parent and parent not in followers else None
-            seen += earlier and earlier.inherited()
-        head = scores.get("weights", "head" if plan["model"]["taps"] else "live") == "head"
-        refitted, taught = (
-            scores.get("refitted", head and "val" not in plan["data"]),
-            TAUGHT_HEAD if head else TAUGHT_NETWORK,
-        )
-        own = np.where(seen.val & (not refitted), CHOSE, taught)
-        return replace(seen, roles=np.where(seen.roles == NEW, own, seen.roles).astype(np.uint8))
+    def read(cls, folder: Path) -> "Seen | None":
+        """Return a run's record with a role for every picture, or None if the run has no record.
+
+        A run on a stream of shards has none, and nor has a model whose two files were copied alone.
+        """
+        return _read_run(folder, visited_runs=())
 
     @classmethod
     def stored(cls, file: Path) -> "Seen":
-        """Read a record as it was written. In a run's own, only the pictures of earlier runs have roles."""
+        """Read a record just as it was written. In a run's seen.npz, only the pictures of earlier runs have roles."""
         try:
-            with np.load(file) as stored:
-                arrays = migrations.seen(dict(stored))
-            shapes = arrays["detail_shapes"]
-            parts = np.split(arrays["details"], shapes.prod(1).cumsum())
-            details = map(np.reshape, parts, shapes.tolist())
-            by_position = dict(zip(arrays["detail_positions"].tolist(), details, strict=True))
-            traces = PictureSignatures(**{name: arrays[name] for name in _TRACE_ARRAYS}, detail_maps=by_position)
-            return cls(traces, arrays["val"], arrays["roles"])
+            with np.load(file) as archive:
+                arrays = migrations.migrate_seen_pictures(dict(archive))
+            fields = {name: arrays[name] for name in _SIGNATURE_ARRAYS}
+            signatures = PictureSignatures(**fields, detail_maps=_unpack_detail_maps(arrays))
+            return cls(signatures, arrays["val"], arrays["roles"])
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             raise SightsmithError(f"{file} is damaged; restore it from a copy, or delete it.") from None
 
     def write(self, file: Path) -> None:
-        details = self.traces.detail_maps
-        arrays: dict[str, Any] = {name: getattr(self.traces, name) for name in _TRACE_ARRAYS}
-        arrays["detail_positions"] = np.array(list(details), int)
-        arrays["detail_shapes"] = np.array([detail.shape for detail in details.values()], int).reshape(-1, 2)
-        arrays["details"] = np.frombuffer(b"".join(detail.tobytes() for detail in details.values()), np.uint8)
+        """Write the record as an .npz file."""
+        arrays: dict[str, Any] = {name: getattr(self.traces, name) for name in _SIGNATURE_ARRAYS}
+        arrays |= _pack_detail_maps(self.traces.detail_maps)
         with atomic_write(file) as stream:
             np.savez(stream, **arrays, val=self.val, roles=self.roles)
 
     def inherited(self) -> "Seen":
-        """For a run that starts from this one's weights. A transfer head is not carried over."""
-        return replace(self, roles=np.where(self.roles == TAUGHT_HEAD, CHOSE, self.roles).astype(np.uint8))
+        """Return the record for a run that starts from this model's network, and so leaves its head behind.
+
+        The pictures that trained only that head then count as having validated the model.
+        """
+        roles = np.where(self.roles == TAUGHT_HEAD, CHOSE, self.roles)
+        return replace(self, roles=roles.astype(np.uint8))
 
     def __add__(self, other: "Seen | None") -> "Seen":
+        """Return this record followed by the other, if there is one."""
         if other is None:
             return self
-        val, roles = np.concatenate([self.val, other.val]), np.concatenate([self.roles, other.roles])
-        return Seen(self.traces + other.traces, val, roles)
+        is_val = np.concatenate([self.val, other.val])
+        roles = np.concatenate([self.roles, other.roles])
+        return Seen(self.traces + other.traces, is_val, roles)
 
     def overlap(self, examples: Sequence[Example], reader: Reader) -> Overlap:
-        """Say what each of these pictures, or any that it belongs with, did for the model."""
-        roles, val = np.full(len(examples), NEW), np.ones(len(examples), bool)
+        """Return what each of these pictures, or any that it belongs with, did for the model."""
+        roles = np.full(len(examples), NEW)
+        is_in_training = np.zeros(len(examples), bool)
         for link in find_overlap(self.traces, examples, reader):
             roles[link.new] = np.maximum(roles[link.new], self.roles[link.known].max())
-            val[link.new] &= self.val[link.known].all()
-        return Overlap(roles, val & (roles > NEW), self.traces.has_files(examples))
+            if not self.val[link.known].all():
+                is_in_training[link.new] = True
+        only_in_validation = (roles > NEW) & ~is_in_training
+        return Overlap(roles, only_in_validation, self.traces.has_files(examples))
 
     def sides(self, examples: Sequence[Example], reader: Reader) -> list[str]:
-        """As `Sides` are given to the split."""
-        met = self.overlap(examples, reader)
-        return [
-            "" if role == NEW else "train" if not val else "learnt val" if role == TAUGHT_NETWORK else "val"
-            for role, val in zip(met.roles, met.only_in_validation, strict=True)
-        ]
+        """Return the side of the split that each picture was on for this model, so that a new run can keep it there.
+
+        A side is "train", "val", "learnt val" for a validation picture that the network has also been trained on, or ""
+        for a picture that the model has not seen.
+        """
+        overlap = self.overlap(examples, reader)
+        sides = []
+        for role, is_only_in_validation in zip(overlap.roles, overlap.only_in_validation, strict=True):
+            if role == NEW:
+                sides.append("")
+            elif not is_only_in_validation:
+                sides.append("train")
+            elif role == TAUGHT_NETWORK:
+                sides.append("learnt val")
+            else:
+                sides.append("val")
+        return sides
 
     def learnt_among(self, pictures: Pictures | None, reader: Reader) -> int:
-        """How many of these pictures have trained the network itself."""
-        listed = pictures.as_listed().examples if pictures and pictures.random_access else []
-        return int((self.overlap(listed, reader).roles == TAUGHT_NETWORK).sum())
+        """Return how many of these pictures have trained the network itself. A stream is not searched, and gives 0."""
+        examples = pictures.as_listed().examples if pictures and pictures.random_access else []
+        roles = self.overlap(examples, reader).roles
+        return int((roles == TAUGHT_NETWORK).sum())
+
+
+def _read_run(folder: Path, visited_runs: tuple[Path, ...]) -> Seen | None:
+    """Return a run's record with a role for every picture. `visited_runs` are the parents that have been followed."""
+    run = RunDir(folder)
+    plan = run.read_plan()
+    if not plan:
+        return None
+    digests = run.read_split().get("digests")
+    if not digests:
+        return None
+
+    if run.seen.exists():
+        seen = Seen.stored(run.seen)
+    else:
+        # The digests in the split are enough to recognise the very same files, and the parent run knows the rest.
+        train = _examples_with_digests(digests["train"])
+        val = _examples_with_digests(digests["val"])
+        seen = Seen.of(train, val, None) + _read_parent_run(plan, visited_runs)
+    return _with_final_roles(seen, plan, run.read_metrics())
+
+
+def _examples_with_digests(hex_digests: Sequence[str]) -> list[Example]:
+    """Return examples that have nothing but a digest each."""
+    return [Example("", "", "", digest=bytes.fromhex(digest)) for digest in hex_digests]
+
+
+def _read_parent_run(plan: dict[str, Any], visited_runs: tuple[Path, ...]) -> Seen | None:
+    """Return what a run inherits from the run whose weights it started from, or None if there is nothing."""
+    if not plan["from_run"]:
+        return None
+    parent = Path(plan["weights"]).resolve()
+    if parent in visited_runs:  # Runs that have been overwritten or moved can name one another as parents.
+        return None
+    seen = _read_run(parent, (*visited_runs, parent))
+    return seen.inherited() if seen else None
+
+
+def _with_final_roles(seen: Seen, plan: dict[str, Any], metrics: dict[str, Any]) -> Seen:
+    """Give a run's own pictures their roles, by how the run ended. Where the metrics do not say, the plan decides."""
+    has_transfer_head = bool(plan["model"]["taps"])
+    is_head_only = metrics["weights"] == "head" if "weights" in metrics else has_transfer_head
+    training_role = TAUGHT_HEAD if is_head_only else TAUGHT_NETWORK
+
+    # A head is refitted on the validation pictures too, unless the user gave those as a set of their own.
+    was_refitted = metrics.get("refitted", is_head_only and "val" not in plan["data"])
+    validation_role = training_role if was_refitted else CHOSE
+
+    final_roles = np.where(seen.val, validation_role, training_role)
+    roles = np.where(seen.roles == NEW, final_roles, seen.roles)
+    return replace(seen, roles=roles.astype(np.uint8))
+
+
+def _pack_detail_maps(detail_maps: Mapping[int, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return detail maps, whose shapes differ, as three arrays: the pictures' indices, the shapes and the pixels."""
+    shapes = [detail_map.shape for detail_map in detail_maps.values()]
+    pixels = b"".join(detail_map.tobytes() for detail_map in detail_maps.values())
+    return {
+        "detail_positions": np.array(list(detail_maps), int),
+        "detail_shapes": np.array(shapes, int).reshape(-1, 2),
+        "details": np.frombuffer(pixels, np.uint8),
+    }
+
+
+def _unpack_detail_maps(arrays: Mapping[str, np.ndarray]) -> dict[int, np.ndarray]:
+    """Return the detail maps that `_pack_detail_maps` packed, by their pictures' indices."""
+    shapes = arrays["detail_shapes"]
+    ends = shapes.prod(axis=1).cumsum()
+    flat_maps = np.split(arrays["details"], ends)[:-1]  # The piece after the last end is empty.
+    detail_maps = [flat_map.reshape(shape) for flat_map, shape in zip(flat_maps, shapes.tolist(), strict=True)]
+    return dict(zip(arrays["detail_positions"].tolist(), detail_maps, strict=True))

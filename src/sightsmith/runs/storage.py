@@ -1,4 +1,4 @@
-"""Reading a run's model, which is model.json and model.safetensors."""
+"""Reading a run's model from its two files, model.json and model.safetensors."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -17,25 +17,35 @@ from sightsmith.support.hub import WEIGHTS_FILE
 
 
 def read_config(folder: Path) -> ModelConfig:
-    return config_from_values(
-        migrations.model_config(read_json(newest_version(folder / CONFIG_FILE))), folder / CONFIG_FILE
-    )
+    """Read the config of a run's model. It lacks the reference features for novelty, which are in the weights' file."""
+    file = folder / CONFIG_FILE
+    values = migrations.model_config(read_json(newest_version(file)))
+    return config_from_values(values, file)
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, Network]:
-    """Everything is copied out of the mapped file, which may later be overwritten in place."""
-    config, state = read_config(folder), read_state_dict(newest_version(folder / WEIGHTS_FILE))
+    """Return a run's whole config, and its network with the weights loaded.
+
+    The weights' file is mapped into memory, and may later be overwritten in place. So everything is copied out of it.
+    """
+    config = read_config(folder)
+    weights_file = folder / WEIGHTS_FILE
+    state = read_state_dict(newest_version(weights_file))
+
     references = state.pop(NOVELTY_REFERENCES_KEY, None)
     if config.calibration.novelty_percentiles and references is not None:
         config = replace(config, references=references.float().numpy().copy())
+
     network = config.build()
-    check_fit(state, network.state_dict(), folder / WEIGHTS_FILE)
+    check_fit(state, network.state_dict(), weights_file)
     network.load_state_dict(state)
     return config, network
 
 
 def read_classifier(folder: Path, compute: Compute) -> Classifier:
-    classifier = Classifier(*read_model(folder), compute)
+    """Return a run's model as a classifier that is ready to predict, and knows the run's history and scores."""
+    config, network = read_model(folder)
+    classifier = Classifier(config, network, compute)
     attach_run(classifier, folder)
     return classifier
 
@@ -44,9 +54,10 @@ def attach_run(classifier: Classifier, folder: Path) -> None:
     """Give a classifier the folder that holds it, with the history, predictions and scores that are there now."""
     run = RunDir(folder)
     classifier.folder = folder
-    with suppress(OSError):  # the two model files may have been copied alone
+    # Any of these may be missing, since the two model files may have been copied alone.
+    with suppress(OSError):
         classifier.stored_history = newest_version(run.history).read_bytes()
     with suppress(OSError):
-        classifier.stored_rows = stored_csv(run, run.held_out)
+        classifier.stored_held_out = stored_csv(run, run.held_out)
     with suppress(OSError):
         classifier.stored_metrics = newest_version(run.metrics).read_bytes()
