@@ -379,6 +379,18 @@ def test_index_files_beside_shards_are_no_pictures(desk):
     desk.finds(classes=["0", "1", "2"], train=12, validation=12)
 
 
+def test_shards_too_large_to_search_for_copies_get_a_caveat(desk, monkeypatch):
+    desk.shard("a.tar", [0, 1, 2] * 3)
+    monkeypatch.setattr("sightsmith.datasets.sources.shards.webdataset.MAX_LISTED_PICTURES", 8)
+    summary = desk.finds(classes=["0", "1", "2"], labelled=9, warns="too large to be searched for copies")
+    assert len(summary["doubts"]) == 1
+
+
+def test_pictures_in_memory_without_labels_are_refused_in_one_sentence():
+    with pytest.raises(sightsmith.SightsmithError, match=r"^the data in memory has no labelled picture"):
+        sightsmith.data((np.zeros((2, 8, 8, 3), np.uint8), [[], []]))
+
+
 def test_an_archive_beside_its_unpacked_folders_is_not_the_data(desk):
     desk.put("{k}/{n}.jpg")
     desk.shard("download.tar", [0, 1])

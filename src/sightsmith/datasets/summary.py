@@ -1,14 +1,17 @@
-"""`sightsmith data`: what `train` would use, found by the same code and without torch."""
+"""The `data` command, which shows what `train` would use. It runs the same code as `train`, but needs no torch."""
 
 from collections import Counter, defaultdict
 from typing import Annotated, Any
 
-from sightsmith.datasets.finding import DataArgument, open_data
 from sightsmith.datasets.grouping.groups import can_search_for_shots
 from sightsmith.datasets.grouping.signatures import make_preview_reader
-from sightsmith.datasets.options import DataOptions, TaskOptions
-from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.training_data import NONE_HELD_OUT, SplitOptions, Val, check_training_data, find_training_data
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.opening import DataArgument, open_data
+from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
+from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.sources.pictures import Pictures
+from sightsmith.datasets.training_data import NONE_HELD_OUT, TrainingData, check_training_data
+from sightsmith.datasets.training_layout import Val, find_training_data
 from sightsmith.images.bit_depth import levels_note
 from sightsmith.support.console import print_table, printable, warn
 from sightsmith.support.errors import short_list
@@ -16,8 +19,12 @@ from sightsmith.support.formatting import size_text
 from sightsmith.support.options import OfferOnly, public_function
 from sightsmith.tasks import task_named
 
-_MEASURED = 500  # pictures whose sizes are read
-_MAX_CLASS_ROWS, _MAX_REASONS = 50, 20
+_SIZE_SAMPLE = 500  # The sizes of at most this many training pictures are read.
+
+# The terminal shows at most this many classes, found groups, and reasons for leaving files out. The JSON has them all.
+_MAX_CLASSES_SHOWN = 50
+_MAX_GROUPS_SHOWN = 3
+_MAX_REASONS_SHOWN = 20
 
 
 @public_function
@@ -25,80 +32,130 @@ def data(
     data: DataArgument,
     *,
     val: Val = None,
-    splitting: Annotated[SplitOptions, OfferOnly("seed split_seed share test find_groups")],
-    kind: TaskOptions,
-    reading: DataOptions,
-    decoding: DecodeOptions,
+    split_options: Annotated[SplitOptions, OfferOnly("seed split_seed share test find_groups")],
+    task_options: TaskOptions,
+    data_options: DataOptions,
+    decode_options: DecodeOptions,
 ) -> dict[str, Any]:
     """Show what train would use: the layout, the classes, the splits and what is left out.
 
     It returns what `sightsmith data --json` prints.
     """
-    layout = find_training_data(open_data(data), None if val is None else open_data(val), reading, splitting, (), kind)
-    layout.announce(notes=False)
-    reader = make_preview_reader(decoding, layout.splits["train"])
-    layout.notes += [levels_note(levels)] if (levels := reader.preprocessing.levels) else []
-    found = check_training_data(layout, reader, splitting)
-    if not found.val:
+    source = open_data(data)
+    val_source = None if val is None else open_data(val)
+    layout = find_training_data(source, val_source, data_options, split_options, task_options=task_options)
+    layout.announce(notes=False)  # The notes are part of the result.
+
+    reader = make_preview_reader(decode_options, layout.splits["train"])
+    if levels := reader.preprocessing.levels:
+        layout.notes.append(levels_note(levels))
+    training_data = check_training_data(layout, reader, split_options)
+    if not training_data.val:
         warn(f"{NONE_HELD_OUT}. Until then, only a head can be fitted, and it has no score.")
-    parts = {
-        "train": found.train,
-        "validation": found.val,
-        "test": found.test and found.test.select_classes(found.classes),
-    }
-    counts = {name: part.class_counts() if part else Counter() for name, part in parts.items()}
-    sizes = found.train.sizes(_MEASURED, decoding.max_pixels)
-    left_out = layout.left_out | {entry["path"]: entry["error"] for entry in reader.skipped}
-    own = ["A share of each class is held out for validation, with each group on one side."] * found.own_split
-    if splitting.find_groups:
-        searched = "Bursts and repeated shots have been looked for, so train will add no further groups."
-        own += [
-            searched
-            if can_search_for_shots()
-            else "train will also look for bursts and repeated shots, and keep them together."
-        ]
+    return _summarise(training_data, layout, reader, split_options)
+
+
+def _summarise(data: TrainingData, layout: Layout, reader: Reader, options: SplitOptions) -> dict[str, Any]:
+    """Return the command's result, as plain values."""
+    test = data.test.select_classes(data.classes) if data.test else None
+    splits = {"train": data.train, "validation": data.val, "test": test}
+    class_counts = {name: pictures.class_counts() if pictures else Counter() for name, pictures in splits.items()}
+    found_groups = [{"kind": group[0].grouping_reason, "paths": list(map(str, group))} for group in data.found_groups]
+    sizes = _summarise_sizes(data.train, reader.decoding.max_pixels)
+    reason_by_path = layout.left_out | {entry["path"]: entry["error"] for entry in reader.skipped}
     return {
-        "layout": [*dict.fromkeys(layout.notes), *own],
-        "classes": found.classes,
-        **found.encoder.task.to_json(),
-        **{name: len(part or ()) for name, part in parts.items()},
+        "layout": _layout_notes(layout, data, options),
+        "classes": data.classes,
+        **data.encoder.task.to_json(),
+        "train": len(data.train),
+        "validation": len(data.val),
+        "test": len(test or ()),
         "unlabelled": layout.unlabelled_count,
-        "groups": found.group_count,
-        "found_groups": [{"kind": unit[0].grouping_reason, "paths": [*map(str, unit)]} for unit in found.found_groups],
-        "doubts": found.caveats,
-        "counts": {label: {name: counts[name][label] for name in parts} for label in found.classes},
-        "sizes": {
-            "count": len(sizes),
-            "least": [*sizes[0]],
-            "median": [*sizes[len(sizes) // 2]],
-            "greatest": [*sizes[-1]],
-        },
-        "left_out": [{"path": path, "reason": reason} for path, reason in left_out.items()],
+        "groups": data.group_count,
+        "found_groups": found_groups,
+        "doubts": data.caveats,
+        "counts": {label: {name: class_counts[name][label] for name in splits} for label in data.classes},
+        "sizes": sizes,
+        "left_out": [{"path": path, "reason": reason} for path, reason in reason_by_path.items()],
+    }
+
+
+def _layout_notes(layout: Layout, data: TrainingData, options: SplitOptions) -> list[str]:
+    """Return the sentences that say how the data was read, split and grouped."""
+    notes = list(dict.fromkeys(layout.notes))
+    if data.own_split:
+        notes.append("A share of each class is held out for validation, with each group on one side.")
+    if options.find_groups and can_search_for_shots():
+        notes.append("Bursts and repeated shots have been looked for, so train will add no further groups.")
+    elif options.find_groups:
+        notes.append("train will also look for bursts and repeated shots, and keep them together.")
+    return notes
+
+
+def _summarise_sizes(pictures: Pictures, max_pixels: int) -> dict[str, Any]:
+    """Return the height and width of the smallest, the median and the largest picture in a sample."""
+    sizes = pictures.sizes(_SIZE_SAMPLE, max_pixels)
+    return {
+        "count": len(sizes),
+        "least": list(sizes[0]),
+        "median": list(sizes[len(sizes) // 2]),
+        "greatest": list(sizes[-1]),
     }
 
 
 def show(result: dict[str, Any]) -> None:
-    task = task_named(result["task"])
-    print(*map(printable, result["layout"]), sep="\n")
-    splits, classes = [name for name in ("train", "validation", "test") if result[name]], result["counts"]
-    rows = [[name, *(f"{counts[split]:,}" for split in splits)] for name, counts in classes.items()]
-    more = [[f"and {len(rows) - _MAX_CLASS_ROWS:,} more", *[""] * len(splits)]] * (len(rows) > _MAX_CLASS_ROWS)
-    total = ["(all pictures)", *(f"{result[split]:,}" for split in splits)]
+    """Print the result of `data` in the terminal."""
+    print("\n".join(map(printable, result["layout"])))
     print()
-    print_table(("class", *splits), [*rows[:_MAX_CLASS_ROWS], *more, total], "<" + ">" * len(splits))
-    if class_count := task.telling.count_classes(len(classes)):
-        print(f"\n{class_count}, and each picture has {task.telling.answer_kind}.")
+    _show_class_table(result)
+    print()
+
+    telling = task_named(result["task"]).telling
+    if class_phrase := telling.count_classes(len(result["counts"])):
+        print(f"{class_phrase}, and each picture has {telling.answer_kind}.")
     else:
-        print(f"\nEach picture gets {task.telling.answer_kind}.")
+        print(f"Each picture gets {telling.answer_kind}.")
+
     print(f"Independent groups among the training and validation pictures: {result['groups']:,}")
-    for group in result["found_groups"][:3]:
+    for group in result["found_groups"][:_MAX_GROUPS_SHOWN]:
         print(printable(f"  Found as {group['kind']}: {short_list(group['paths'], 2)}"))
     print(f"Pictures without a label, which are set aside: {result['unlabelled']:,}")
-    least, usual, greatest = (size_text(result["sizes"][key]) for key in ("least", "median", "greatest"))
-    print(f"Height by width, of {result['sizes']['count']:,} pictures: {least} to {greatest}, usually {usual}")
-    by_reason = defaultdict(list)
-    for entry in result["left_out"]:
-        by_reason[entry["reason"]].append(entry["path"])
-    print(f"Left out: {len(result['left_out']):,}" + " (--json lists all)" * bool(by_reason))
-    for reason, paths in sorted(by_reason.items(), key=lambda item: -len(item[1]))[:_MAX_REASONS]:
-        print(printable(f"  {short_list(paths, 2)}: {reason}"))
+    _show_sizes(result["sizes"])
+    _show_left_out(result["left_out"])
+
+
+def _show_class_table(result: dict[str, Any]) -> None:
+    """Print the number of pictures of each class, with a column for each split that has any."""
+    splits = [split for split in ("train", "validation", "test") if result[split]]
+
+    def make_row(name: str, count_by_split: dict[str, int]) -> list[str]:
+        return [name, *(f"{count_by_split[split]:,}" for split in splits)]
+
+    rows = [make_row(label, counts) for label, counts in result["counts"].items()]
+    hidden_count = len(rows) - _MAX_CLASSES_SHOWN
+    if hidden_count > 0:
+        empty_cells = [""] * len(splits)
+        rows = [*rows[:_MAX_CLASSES_SHOWN], [f"and {hidden_count:,} more", *empty_cells]]
+    rows.append(make_row("(all pictures)", {split: result[split] for split in splits}))
+
+    alignments = "<" + ">" * len(splits)
+    print_table(("class", *splits), rows, alignments)
+
+
+def _show_sizes(sizes: dict[str, Any]) -> None:
+    """Print the range of the pictures' sizes, and the usual one."""
+    size_range = f"{size_text(sizes['least'])} to {size_text(sizes['greatest'])}"
+    print(f"Height by width, of {sizes['count']:,} pictures: {size_range}, usually {size_text(sizes['median'])}")
+
+
+def _show_left_out(entries: list[dict[str, str]]) -> None:
+    """Print how many files and folders are left out, and a few for each reason, with the commonest reason first."""
+    hint = " (--json lists all)" if entries else ""
+    print(f"Left out: {len(entries):,}{hint}")
+
+    paths_by_reason = defaultdict(list)
+    for entry in entries:
+        paths_by_reason[entry["reason"]].append(entry["path"])
+    reasons = sorted(paths_by_reason, key=lambda reason: len(paths_by_reason[reason]), reverse=True)
+    for reason in reasons[:_MAX_REASONS_SHOWN]:
+        print(printable(f"  {short_list(paths_by_reason[reason], 2)}: {reason}"))

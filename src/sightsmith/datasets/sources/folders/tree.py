@@ -202,7 +202,7 @@ class Tree:
         if not self.options.ignore:
             return True
         if glob := self.options.ignoring(parent.relative_path + name):
-            self.layout.leave_out([parent.path / name], f"--ignore {glob}")
+            self.layout.record_ignored(parent.path / name, glob)
             return False
         return True
 

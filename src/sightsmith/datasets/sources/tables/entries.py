@@ -99,7 +99,7 @@ def _select_entries(
             entry = replace(entry, group=options.group_of(path, entry.group))
 
         if glob := options.ignoring(path):
-            layout.leave_out([entry.file], f"--ignore {glob}")
+            layout.record_ignored(entry.file, glob)
         elif entry.is_left_out:
             layout.leave_out([entry.file], "it was left out in review")
         elif entry.label in SPREADSHEET_ERRORS:

@@ -1,0 +1,97 @@
+"""Listing the pictures of a training run, from DATA and from --val.
+
+Nothing is decoded here, so that a wrong folder is refused quickly, before any weights are downloaded.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from sightsmith.datasets.finding import check_table_flags, read_layout
+from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.opening import Data, Opened
+from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
+from sightsmith.datasets.reader import commonest_skip_reason
+from sightsmith.datasets.sources.pictures import Pictures
+from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.options import Option
+from sightsmith.tasks.task import Task
+
+# The declaration of --val, which `train` and `data` share.
+Val = Annotated[Data | None, Option("Validation pictures. Default: val/, or a fifth of the data.", "DATA")]
+
+
+def find_training_data(
+    data: Opened,
+    val: Opened | None,
+    data_options: DataOptions,
+    split_options: SplitOptions,
+    known_classes: Collection[str] = (),
+    task_options: TaskOptions = TaskOptions(),
+) -> Layout:
+    """Return the layout of a run's pictures, and refuse data that cannot be trained on.
+
+    It always has a "train" split. It has "val" and "test" only if the user gave those and the run is to use them.
+    """
+    layout = read_layout(data, data_options, known_classes, task=task_options.task)
+    if "train" not in layout.splits:
+        raise SightsmithError(_explain_missing_training_set(layout, data))
+    train = layout.splits["train"]
+    if val:
+        _add_validation_pictures(layout, val, data_options)
+    check_table_flags(data_options, layout)
+
+    if split_options.folds or split_options.share < 1:  # A stream cannot be divided into folds or subsampled.
+        layout.splits["train"] = train.as_listed()
+    if not split_options.test:
+        layout.splits.pop("test", None)
+    check_class_counts(train, layout.task, skipped_files=[])
+
+    if split_options.fold is not None:  # A fold of a cross-validation is made of the training pictures alone.
+        return replace(layout, splits={"train": layout.splits["train"]})
+    return layout
+
+
+def check_class_counts(train: Pictures, task: Task, skipped_files: list[dict[str, str]]) -> None:
+    """Refuse training pictures that are too few for the task, or of too few classes.
+
+    `skipped_files` are those that could not be read, as `Reader.skipped` has them. The message gives their main reason.
+    """
+    counts = train.class_counts()
+    skip_reason = commonest_skip_reason(skipped_files)
+    require(counts, f"{train.root} has no readable picture{skip_reason}.")
+    task.reading.check_class_counts(counts, train.root, skip_reason)
+
+
+def _explain_missing_training_set(layout: Layout, data: Opened) -> str:
+    """Return the error message for data without training pictures: the task's, the reader's, or a general one."""
+    general_message = f"{data} has no train/ folder or rows; add them, or give the folder of the classes."
+    return layout.task.reading.no_training_pictures(data) or layout.why_no_train or general_message
+
+
+def _add_validation_pictures(layout: Layout, val_data: Opened, options: DataOptions) -> None:
+    """Make the pictures of --val the layout's validation split, in place of any that DATA has.
+
+    If --val has splits of its own, its "val" is taken, or else its "test", or else its "train".
+    """
+    train = layout.splits["train"]
+    val_layout = read_layout(val_data, options, train.class_counts(), task=layout.task, scoring=True)
+    val = next(val_layout.splits[name] for name in ("val", "test", "train") if name in val_layout.splits)
+    layout.merge_without_splits(val_layout)
+    layout.splits["val"] = val
+
+    require(
+        train.multi_label or not val.multi_label,
+        f"{val.root} has several labels to a picture, and {train.root} has one; give data of one kind.",
+    )
+    if isinstance(val_data, Path):
+        for name, pictures in layout.splits.items():
+            if name != "val" and _are_same_files(pictures, val):
+                raise SightsmithError(f"--val names the {name} pictures; give other pictures, or leave it out.")
+
+
+def _are_same_files(first: Pictures, second: Pictures) -> bool:
+    """Return whether two sets of pictures come from the same place and have the same names."""
+    have_same_root = Path(first.root).resolve() == Path(second.root).resolve()
+    return have_same_root and first.to_record() == second.to_record()
