@@ -346,7 +346,7 @@ def test_the_page_retries_gives_up_and_sends_again_only_what_failed(model, red, 
     with serving(model, token="t") as client:
         page.goto(str(client.base_url))
         page.fill("#token", "t")
-        page.evaluate("PATIENCE.predict = 2")
+        page.evaluate("TIMEOUT_SECONDS.predict = 2")
         page.route("**/predict?*", answer)
         dropped(page, 3, red)
         page.wait_for_selector("#status:has-text('2 of 3')")

@@ -1,10 +1,16 @@
-"""What a folder's predictions come to, and whether its pictures have drifted from the training ones."""
+"""The test of whether a folder's pictures have drifted from the training pictures.
+
+A model is calibrated to call a set share of ordinary pictures unknown. If a folder has more unknown pictures than
+chance allows, then something has changed. The test is beta-binomial rather than binomial, because the model's limit for
+novelty comes from a finite sample, so the true share beyond that limit is uncertain too. A group of dependent pictures,
+such as many shots of one odd object, counts as one.
+"""
 
 import math
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from math import exp, lgamma
+
+import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.bursts import find_successive_frames
@@ -12,66 +18,112 @@ from sightsmith.datasets.grouping.components import connected_components, pairs_
 from sightsmith.datasets.grouping.groups import assign_groups
 from sightsmith.datasets.grouping.signatures import check_from_previews, make_preview_reader
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.model.prediction import Prediction
-from sightsmith.support.errors import short_list
+from sightsmith.model.ensemble import members_of
+from sightsmith.model.predictor import Model, Predictor
+from sightsmith.predicting.summary import PredictionSummary
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.console import warn
+from sightsmith.support.files import PathLike
+from sightsmith.support.formatting import command_text
+from sightsmith.support.intervals import effective_count
 
-SIGNIFICANCE = 0.001  # low, since the test is made on every folder
-_EXAMINED = 1000
-
-
-class Summary:
-    def __init__(self) -> None:
-        self.count, self.unknown, self.review, self.frames = 0, 0, 0, 0
-        self.labels = Counter[str]()
-        self.strangers: list[str] = []  # the first of the unknown files
-
-    def add(self, prediction: Prediction) -> Prediction:
-        if prediction.error is None:
-            self.count += 1
-            self.frames += prediction.time is not None
-            self.unknown += bool(prediction.unknown)
-            self.review += bool(prediction.needs_review)
-            if prediction.unknown and prediction.path and len(self.strangers) < _EXAMINED:
-                self.strangers.append(prediction.path)
-            if prediction.label is not None and not prediction.unknown:
-                self.labels.update([prediction.label] if prediction.labels is None else prediction.labels)
-        return prediction
-
-    def sentence(self, has_unknown: bool, has_target: bool) -> str:
-        parts = [short_list((f"{label} {count:,}" for label, count in self.labels.most_common()), 10)]
-        parts += [f"{self.unknown:,} unknown"] * has_unknown + [f"{self.review:,} for review"] * has_target
-        return f"{self.count:,} pictures{' and frames' * bool(self.frames)}: {'; '.join(filter(None, parts))}."
-
-    def has_changed(self, expected: float, calibrated_on: float, decoding: DecodeOptions) -> bool:
-        """Only if the pictures' own count says so are the unknown ones searched for bursts and repeated shots."""
-        test = partial(has_drifted, self.unknown, self.count, expected, calibrated_on)
-        return test(1) and test(self._group_size(decoding))
-
-    def _group_size(self, decoding: DecodeOptions) -> float:
-        examined = check_from_previews([Example(path, path, path) for path in self.strangers], decoding)
-        if not (examples := [example for example, error in examined if not error]):
-            return 1.0
-        # Time alone will do here, as joining too much only makes the test more cautious.
-        frames = find_successive_frames([replace(example, label="") for example in examples], decoding.max_pixels)
-        settled = assign_groups(examples, make_preview_reader(decoding, examples), quiet=True)
-        units = pairs_with_equal_keys(example.group_id for example in settled.examples)
-        return sum(len(family) ** 2 for family in connected_components(len(examples), [*frames, *units])) / len(
-            examples
-        )
+_SIGNIFICANCE = 0.001  # It is low, since the test is made on every folder.
+_DEFAULT_CALIBRATION_COUNT = 100  # This is assumed of a model that gives no sign of how many pictures calibrated it.
 
 
-def has_drifted(unknown: int, count: int, expected: float, calibrated_on: float, group_size: float) -> bool:
-    """The limit for novelty is a quantile of `calibrated_on` pictures, so the share beyond it is uncertain too."""
-    beyond = max(1, expected * (calibrated_on + 1))
-    found, trials = math.floor(unknown / group_size), max(1, math.ceil(count / group_size))
-    return chance_of_at_least(found, trials, beyond, max(1, calibrated_on + 1 - beyond)) < SIGNIFICANCE
+def warn_of_drift(summary: PredictionSummary, model: Predictor, folder: PathLike, decoding: DecodeOptions) -> None:
+    """Warn if too many of a folder's pictures are unknown, and give the `review` command that would label them."""
+    if summary.has_frames:  # A video's frames are not independent, so the test does not hold for them.
+        return
+    members = members_of(model)
+    expected_share = float(np.mean([member.config.calibration.refuse for member in members]))
+    if summary.unknown_count <= expected_share * summary.picture_count:
+        return
+
+    # Searching for groups is slow, so it is done only if the test finds drift with the pictures taken as independent.
+    calibration_count = min(_calibration_count(member) for member in members)
+    if not has_drifted(summary.unknown_count, summary.picture_count, expected_share, calibration_count, group_size=1):
+        return
+    group_size = _mean_group_size(summary.unknown_paths, decoding)
+    if not has_drifted(summary.unknown_count, summary.picture_count, expected_share, calibration_count, group_size):
+        return
+
+    unknown_share = summary.unknown_count / summary.picture_count
+    command = command_text("review", _training_data_name(model), "--unlabelled", folder, "--out", "new-labels.csv")
+    warn(
+        f"{unknown_share:.0%} of these pictures are unknown, where the model expects {expected_share:.0%}, so "
+        f"something has changed or there is a new class. Look at them, and label some: {command}"
+    )
 
 
-def chance_of_at_least(found: int, count: int, a: float, b: float) -> float:
-    """The upper tail of the beta-binomial distribution."""
+def has_drifted(
+    unknown_count: int, picture_count: int, expected_share: float, calibration_count: float, group_size: float
+) -> bool:
+    """Tell whether more pictures are unknown than chance allows, if they come in groups of `group_size`.
 
-    def log_beta(x: float, y: float) -> float:
-        return lgamma(x) + lgamma(y) - lgamma(x + y)
+    The limit for novelty was set on `calibration_count` independent pictures, so that `expected_share` lies beyond it.
+    """
+    # The share of new pictures beyond the k-th greatest of n has the distribution Beta(k, n + 1 - k).
+    alpha = max(1, expected_share * (calibration_count + 1))
+    beta = max(1, calibration_count + 1 - alpha)
+    unknown_groups = math.floor(unknown_count / group_size)
+    all_groups = max(1, math.ceil(picture_count / group_size))
+    return chance_of_at_least(unknown_groups, all_groups, alpha, beta) < _SIGNIFICANCE
 
-    logs = (log_beta(k + a, count - k + b) - log_beta(k + 1, count - k + 1) for k in range(found, count + 1))
-    return sum(exp(value - log_beta(a, b)) for value in logs) / (count + 1)
+
+def chance_of_at_least(successes: int, trials: int, alpha: float, beta: float) -> float:
+    """Return the probability of at least this many successes, under a beta-binomial distribution."""
+    # With B as the beta function, P(k) = C(n, k) B(k + alpha, n - k + beta) / B(alpha, beta), where the binomial
+    # coefficient C(n, k) is 1 / ((n + 1) B(k + 1, n - k + 1)). The factor n + 1 is taken out of the sum.
+    total = 0.0
+    for k in range(successes, trials + 1):
+        log_term = _log_beta(k + alpha, trials - k + beta) - _log_beta(k + 1, trials - k + 1) - _log_beta(alpha, beta)
+        total += math.exp(log_term)
+    return total / (trials + 1)
+
+
+def _log_beta(x: float, y: float) -> float:
+    """Return the logarithm of the beta function."""
+    return math.lgamma(x) + math.lgamma(y) - math.lgamma(x + y)
+
+
+def _calibration_count(model: Model) -> float:
+    """Return the number of independent pictures that set a model's limit for novelty, or else an estimate of it."""
+    calibration = model.config.calibration
+    if calibration.independent:
+        return calibration.independent
+    if table := model.held_out_table():
+        return effective_count(table.groups)
+
+    percentiles = calibration.novelty_percentiles
+    if not percentiles:
+        return _DEFAULT_CALIBRATION_COUNT
+    # With only n pictures, about the last 100 / (n + 1) percentiles are all the greatest novelty. Solve that for n.
+    return 100 / percentiles.count(percentiles[-1]) - 1
+
+
+def _mean_group_size(paths: Sequence[str], decoding: DecodeOptions) -> float:
+    """Return the size of the group that a picture is in, as a mean over these files.
+
+    Copies, bursts and repeated shots of one object make groups.
+    """
+    unchecked = [Example(name=path, label=path, source=path) for path in paths]
+    examples = [example for example, error in check_from_previews(unchecked, decoding) if not error]
+    if not examples:
+        return 1.0
+
+    # Frames are paired only if their labels agree, so the labels are cleared. Closeness in time is evidence enough of a
+    # burst here, as joining too much only makes the test more cautious.
+    unlabelled = [replace(example, label="") for example in examples]
+    burst_pairs = find_successive_frames(unlabelled, decoding.max_pixels)
+    grouped = assign_groups(examples, make_preview_reader(decoding, examples), quiet=True)
+    group_pairs = pairs_with_equal_keys(example.group_id for example in grouped.examples)
+
+    groups = connected_components(len(examples), [*burst_pairs, *group_pairs])
+    return sum(len(group) ** 2 for group in groups) / len(examples)
+
+
+def _training_data_name(model: Predictor) -> str:
+    """Return the path of a model's training data for a suggested command, or a placeholder if it is not known."""
+    split = RunDir(model.folder).read_split() if model.folder else {}
+    return split.get("source") or "TRAINING_DATA"

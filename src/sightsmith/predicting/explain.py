@@ -1,13 +1,14 @@
-"""`sightsmith explain`."""
+"""`sightsmith explain`: draw a heat map for each picture. `model/heat.py` computes the maps."""
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+from PIL import Image
 
 from sightsmith.datasets.reader import MaxPixels
 from sightsmith.datasets.sources.memory import Dataset, list_input_pictures
@@ -16,35 +17,31 @@ from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
-from sightsmith.predicting.picture_folders import check_places
-from sightsmith.runs.loading import OneModel, load_single
+from sightsmith.predicting.destinations import check_destinations
+from sightsmith.runs.loading import OneModel, load, load_single
 from sightsmith.support.console import print_table
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, closest_match
 from sightsmith.support.files import PathLike, make_folder, write_new_file
-from sightsmith.support.formatting import interval_texts
 from sightsmith.support.options import POSITIONAL, OfferOnly, Option, public_function
 from sightsmith.support.outputs import output_path
 from sightsmith.tasks.operators import in_numpy
+from sightsmith.tasks.parts.telling import Telling
+
+_MAX_STEM_LENGTH = 200  # A picture's name is cut to this many characters, since file systems limit a name's length.
 
 
 @dataclass(frozen=True)
 class Explanation:
-    path: str | None  # None for a picture in memory
+    """One picture's heat map, with the answer that it explains. If the picture cannot be read, `error` says why."""
+
+    path: str | None  # It is None for a picture in memory.
     label: str | None = None
     probability: float | None = None
-    heat: np.ndarray | None = None  # from 0 to 1, over the whole picture as the model read it
-    file: Path | None = None
+    heat: np.ndarray | None = None  # A value from 0 to 1 for each pixel of the whole picture, as the model read it.
+    file: Path | None = None  # The file that the heat map was drawn into, if any.
     error: str | None = None
-    value: float | None = None  # of a numeric model, whose heat lies on what raises it
-    interval: list[float] | None = None  # that holds 90% of true values
-
-    @property
-    def cells(self) -> tuple[object, ...]:
-        if self.error:
-            return self.path, "-", "-", f"error: {self.error}"
-        if self.value is not None and self.interval is not None:
-            return self.path, *interval_texts(self.value, self.interval), self.file
-        return self.path, self.label, f"{self.probability:.1%}", self.file
+    value: float | None = None  # A numeric model gives this in place of a label, and the heat lies on what raises it.
+    interval: list[float] | None = None  # Such intervals hold 90% of the true values.
 
 
 @public_function
@@ -64,19 +61,21 @@ def explain(
 
     The model may be a loaded one. It returns a heat map for each picture.
     """
-    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-    files = list_input_pictures(inputs)
+    if isinstance(inputs, Iterator):
+        inputs = list(inputs)  # The inputs are gone through more than once.
+    sources = list_input_pictures(inputs)
     model = load_single(model, loading)
-    model.task.check_options(["label"] * (label is not None))
-    if label is not None and (label := nfc(label)) not in model.classes:
-        raise SightsmithError(
-            f"The model has no class '{label}'; did you mean '{closest_match(label, model.classes)}'?"
-        )
-    folder = output_path(out, "--out") if out else None
-    if folder:
-        check_places([folder], "--out", model, inputs, files)
+    class_number = None if label is None else _find_class(model, label)
+
+    folder = None
+    if out:
+        folder = output_path(out, "--out")
+        check_destinations([folder], "--out", model, inputs, sources)
         make_folder(folder)
-    return list(_explanations(model, files, folder, label, max_pixels))
+
+    return [
+        _explain_picture(model, source, index, class_number, folder, max_pixels) for index, source in enumerate(sources)
+    ]
 
 
 def command_line(
@@ -85,32 +84,67 @@ def command_line(
     out: Annotated[str, Option("The folder to draw into.", "DIR")] = "heat-maps",
     **flags: Any,
 ) -> int:
-    results = explain(model, images, out, **flags)
-    rows = [result.cells for result in results]
-    said = ("value", "90% interval") if any(result.interval for result in results) else ("label", "probability")
-    print_table(("path", *said, "heat map"), rows, "<<><")
-    return sum(result.error is not None for result in results)
+    """Run `explain` and print a row for each picture. Return the number of pictures that could not be read."""
+    # The model is loaded here, because the columns depend on its task.
+    load_flags = {name: flags.pop(name, None) for name in LoadOptions.declarations()}
+    loaded_model = load(model, **load_flags)
+    explanations = explain(loaded_model, images, out, **flags)
+
+    telling = loaded_model.task.telling
+    rows = [_table_row(explanation, telling) for explanation in explanations]
+    print_table(("path", *telling.explanation_header, "heat map"), rows, "<<><")
+    return sum(explanation.error is not None for explanation in explanations)
 
 
-def _explanations(
-    model: Model, files: Sequence[PictureSource], folder: Path | None, label: str | None, max_pixels: int
-) -> Iterator[Explanation]:
+def _table_row(explanation: Explanation, telling: Telling) -> tuple[object, ...]:
+    """Return an explanation's row in the table. An error stands in the last column."""
+    if explanation.error:
+        return explanation.path, "-", "-", f"error: {explanation.error}"
+    return explanation.path, *telling.explanation_cells(vars(explanation)), explanation.file
+
+
+def _find_class(model: Model, label: str) -> int:
+    """Return the number of the class that `--label` names, or raise an error if the model has no such class."""
+    model.task.check_options(["label"])
+    label = nfc(label)
+    if label not in model.classes:
+        suggestion = closest_match(label, model.classes)
+        raise SightsmithError(f"The model has no class '{label}'; did you mean '{suggestion}'?")
+    return model.classes.index(label)
+
+
+def _explain_picture(
+    model: Model, source: PictureSource, index: int, class_number: int | None, folder: Path | None, max_pixels: int
+) -> Explanation:
+    """Explain one picture's answer for a class, or else for the likeliest. Draw the heat map if there is a folder.
+
+    A picture in memory has no name, so its file is named after its `index` among the inputs.
+    """
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     preprocessing = model.config.preprocessing
-    for index, file in enumerate(files):
-        path = os.fspath(file) if isinstance(file, str | os.PathLike) else None
-        try:
-            picture = preprocessing.read(file, max_pixels)
-        except UnreadablePicture as error:
-            yield Explanation(path, error=str(error))
-            continue
-        [answer] = model.infer_from_features(model.engine(np.stack([preprocessing.pixels(picture)])))
-        target = int(answer.outputs.argmax()) if label is None else model.classes.index(label)
-        heat, written = picture_heat_map(model, picture, target), None
-        if folder:
-            draw_heat(picture, heat).save(stream := io.BytesIO(), "PNG")
-            written = write_new_file(
-                folder / f"{Path(path or f'picture-{index}').stem[:200]}-heat.png", stream.getvalue()
-            )
-        decision = model.decide(in_numpy, answer.outputs[None], None)
-        fields = model.task.deciding.explanation_fields(answer.outputs, decision, model.classes, target)
-        yield Explanation(path, heat=heat, file=written, **fields)
+    try:
+        picture = preprocessing.read(source, max_pixels)
+    except UnreadablePicture as error:
+        return Explanation(path, error=str(error))
+
+    features = model.engine(np.stack([preprocessing.pixels(picture)]))
+    [inference] = model.infer_from_features(features)
+    if class_number is None:
+        class_number = int(inference.outputs.argmax())
+    heat = picture_heat_map(model, picture, class_number)
+
+    file = None
+    if folder:
+        stem = Path(path).stem if path else f"picture-{index}"
+        file = _write_heat_map(folder / f"{stem[:_MAX_STEM_LENGTH]}-heat.png", picture, heat)
+
+    decision = model.decide(in_numpy, inference.outputs[None], novelties=None)
+    answer_fields = model.task.deciding.explanation_fields(inference.outputs, decision, model.classes, class_number)
+    return Explanation(path, heat=heat, file=file, **answer_fields)
+
+
+def _write_heat_map(path: Path, picture: Image.Image, heat: np.ndarray) -> Path:
+    """Save a picture with its heat laid over it. Return the file's path, which gets a number if `path` is taken."""
+    buffer = io.BytesIO()
+    draw_heat(picture, heat).save(buffer, "PNG")
+    return write_new_file(path, buffer.getvalue())

@@ -1,9 +1,8 @@
-"""`predict --sort-into`: copies of the pictures, or links to them, in a folder for each label."""
+"""`predict --sort-into`: putting copies of the pictures, or links to them, in a folder for each label."""
 
 import io
 import re
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 from PIL import Image
@@ -12,60 +11,108 @@ from sightsmith.model.prediction import Prediction
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder, numbered_paths, write_new_file
 
-UNKNOWN, UNLABELLED, REVIEW = "_unknown", "_none", "_review"
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # by Windows
+_UNKNOWN_FOLDER = "_unknown"
+_NO_LABEL_FOLDER = "_none"  # A multi-label model may give a picture no label at all.
+_REVIEW_FOLDER = "_review"
+_SPECIAL_FOLDERS = (_UNKNOWN_FOLDER, _NO_LABEL_FOLDER, _REVIEW_FOLDER)
+
+# Names are cut to these numbers of characters, since file systems limit their length.
+_MAX_LABEL_LENGTH = 60
+_MAX_STEM_LENGTH = 200
+
+# Control characters, those that Windows forbids, lone surrogates, and a dot or a space at either end of a name.
+_UNSAFE_CHARACTER = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$')
+_WINDOWS_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
 class Sorter:
+    """Sorts pictures into the subfolders of one folder by their predictions. It never replaces a file."""
+
     def __init__(self, folder: Path, classes: Sequence[str], link: bool = False) -> None:
-        self.folder, self.link = folder, link
-        self.names: dict[str, str] = {}
-        taken = {UNKNOWN, UNLABELLED, REVIEW}
-        # Labels that are fit to be names choose first. Some systems do not tell letter cases apart.
-        for label in sorted(classes, key=lambda label: _as_name(label) != label):
-            names = (_as_name(label) + (f"-{number}" if number > 1 else "") for number in count(1))
-            self.names[label] = next(name for name in names if name.casefold() not in taken)
-            taken.add(self.names[label].casefold())
+        self.folder = folder
+        self.link = link  # Whether to make symbolic links in place of copies.
+        self._names_by_label = _folder_names_by_label(classes)
 
     @property
-    def places(self) -> list[Path]:
+    def destinations(self) -> list[Path]:
         """Every folder that may get pictures."""
-        return [self.folder / name for name in (*self.names.values(), UNKNOWN, UNLABELLED, REVIEW)]
+        return [self.folder / name for name in (*self._names_by_label.values(), *_SPECIAL_FOLDERS)]
 
-    def place(self, prediction: Prediction, frame: Image.Image | None = None) -> Prediction:
-        """A `frame` of a video has no file, so it is saved as a picture."""
-        if prediction.label is not None and prediction.path is not None:
-            labels = [prediction.label] if prediction.labels is None else prediction.labels
-            source = Path(prediction.path)
-            aside = [REVIEW] if prediction.needs_review else [UNKNOWN] if prediction.unknown else []
-            for name in aside or [self.names[label] for label in labels] or [UNLABELLED]:
-                place = self.folder / name
-                require(not place.is_symlink(), f"{place} is a link, which may lead elsewhere; remove it.")
-                make_folder(place)
-                if frame:
-                    frame.save(stream := io.BytesIO(), "JPEG", quality=95)
-                    write_new_file(place / f"{source.stem[:200]}-{prediction.time:09.3f}s.jpg", stream.getvalue())
-                elif self.link:
-                    _link_new(place / source.name, source.resolve())
-                else:
-                    write_new_file(place / source.name, source.read_bytes())
-        return prediction
+    def place(self, prediction: Prediction, frame: Image.Image | None = None) -> None:
+        """Put a picture into the folders for its prediction, unless it was unreadable or is not from a file.
+
+        A `frame` of a video has no file of its own, so it is saved as a JPEG with its time in the name.
+        """
+        if prediction.label is None or prediction.path is None:
+            return
+        source = Path(prediction.path)
+        labels = [prediction.label] if prediction.labels is None else prediction.labels
+
+        for name in self._folder_names(prediction, labels):
+            destination = self.folder / name
+            require(not destination.is_symlink(), f"{destination} is a link, which may lead elsewhere; remove it.")
+            make_folder(destination)
+            if frame is not None:
+                file_name = f"{source.stem[:_MAX_STEM_LENGTH]}-{prediction.time:09.3f}s.jpg"
+                write_new_file(destination / file_name, _encode_jpeg(frame))
+            elif self.link:
+                _make_new_link(destination / source.name, source.resolve())
+            else:
+                write_new_file(destination / source.name, source.read_bytes())
+
+    def _folder_names(self, prediction: Prediction, labels: Sequence[str]) -> list[str]:
+        """Return the names of the folders that a picture goes into: a special one, or one for each of its labels."""
+        if prediction.needs_review:
+            return [_REVIEW_FOLDER]
+        if prediction.unknown:
+            return [_UNKNOWN_FOLDER]
+        if not labels:
+            return [_NO_LABEL_FOLDER]
+        return [self._names_by_label[label] for label in labels]
 
 
-def _link_new(path: Path, target: Path) -> None:
-    """As `write_new_file`: a name that is taken by anything else gets a number."""
-    for free in numbered_paths(path):
+def _folder_names_by_label(classes: Sequence[str]) -> dict[str, str]:
+    """Return a safe folder name for each class. One that would clash with another gets a number, as in "cat-2"."""
+    names = {}
+    taken_names = set(_SPECIAL_FOLDERS)  # These are case-folded, as some file systems do not tell letter cases apart.
+    # Labels that are safe as they stand choose first, so that an altered label cannot take their names.
+    for label in sorted(classes, key=lambda label: _safe_name(label) != label):
+        name = _safe_name(label)
+        number = 1
+        while name.casefold() in taken_names:
+            number += 1
+            name = f"{_safe_name(label)}-{number}"
+        names[label] = name
+        taken_names.add(name.casefold())
+    return names
+
+
+def _safe_name(label: str) -> str:
+    """Return a label as a name that any file system accepts, and that cannot lead out of its folder."""
+    name = _UNSAFE_CHARACTER.sub("_", label[:_MAX_LABEL_LENGTH]) or "_"
+    return f"_{name}" if _WINDOWS_DEVICE_NAME.match(name) else name
+
+
+def _encode_jpeg(picture: Image.Image) -> bytes:
+    """Return the content of a JPEG file of high quality."""
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=95)
+    return buffer.getvalue()
+
+
+def _make_new_link(path: Path, target: Path) -> None:
+    """Make a symbolic link without replacing anything.
+
+    If something else has the name already, a number is added to it. If a link to the same file has, nothing is made.
+    """
+    for candidate in numbered_paths(path):
         try:
-            return free.symlink_to(target)
+            candidate.symlink_to(target)
+            return
         except FileExistsError:
-            if free.is_symlink() and free.exists() and free.samefile(target):
-                return None
+            if candidate.is_symlink() and candidate.exists() and candidate.samefile(target):
+                return
         except OSError as error:
             raise SightsmithError(
-                f"Cannot make the link {free} ({error.strerror}); leave out --link to copy."
+                f"Cannot make the link {candidate} ({error.strerror}); leave out --link to copy."
             ) from None
-
-
-def _as_name(label: str) -> str:
-    name = re.sub(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$', "_", label[:60]) or "_"
-    return f"_{name}" if _RESERVED.match(name) else name

@@ -1,4 +1,8 @@
-"""The shapes of the server's answers and errors, for its OpenAPI schema."""
+"""The shapes of the server's answers and errors, for its OpenAPI schema.
+
+The routes write their JSON themselves, so these classes only describe it. People generate clients from the schema,
+which shows each class's name and docstring, so the names must not change.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,8 +10,20 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from sightsmith.model.prediction import Guess
 
+_ERROR_CAUSES = {
+    400: "The body is not valid multipart form data.",
+    401: "The token is missing or wrong.",
+    408: "The upload took too long.",
+    413: "There are too many bytes or pixels.",
+    422: "There is no file, or it is not a readable picture.",
+    500: "The server failed on this request.",
+    503: "The queue is full; see Retry-After.",
+}
+
 
 class Answer(BaseModel):
+    """The answer of a model that gives labels."""
+
     model_config = ConfigDict(extra="forbid")
 
     path: str | None = Field(description="The upload's name.")
@@ -21,6 +37,8 @@ class Answer(BaseModel):
 
 
 class Valued(BaseModel):
+    """The answer of a model that gives a number."""
+
     model_config = ConfigDict(extra="forbid")
 
     path: str | None = Field(description="The upload's name.")
@@ -30,17 +48,19 @@ class Valued(BaseModel):
     novelty: float | None
 
 
-class _Drawn(BaseModel):
+class _HeatMapFields(BaseModel):
+    """The fields that /explain adds to an answer."""
+
     picture: str = Field(description="The picture as the model read it, as a data URL.")
     heat: str = Field(description="Its heat map, as a data URL.")
     crop: list[float] = Field(description="The part that the network saw: left, top, right and bottom, from 0 to 1.")
 
 
-class Explained(_Drawn, Answer):
+class Explained(_HeatMapFields, Answer):
     """An answer with its heat map."""
 
 
-class ExplainedValue(_Drawn, Valued):
+class ExplainedValue(_HeatMapFields, Valued):
     """A value with its heat map."""
 
 
@@ -56,23 +76,19 @@ SCHEMAS = {"probabilities": AnswerSchemas(Answer, Explained), "value": AnswerSch
 
 
 class Health(BaseModel):
+    """The answer of /health."""
+
     status: str
 
 
 class Error(BaseModel):
+    """The answer to a request that has failed."""
+
     error: str = Field(description="The cause, and what to do about it.")
     path: str | None = Field(None, description="The upload's name, if the fault is in the picture.")
 
 
-def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    causes = {
-        400: "The body is not valid multipart form data.",
-        401: "The token is missing or wrong.",
-        408: "The upload took too long.",
-        413: "There are too many bytes or pixels.",
-        422: "There is no file, or it is not a readable picture.",
-        500: "The server failed on this request.",
-        503: "The queue is full; see Retry-After.",
-    }
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describe the errors with these statuses, or by default all errors, for the `responses` of a FastAPI route."""
     content = {"application/json": {"schema": Error.model_json_schema()}}
-    return {status: {"description": causes[status], "content": content} for status in statuses or causes}
+    return {status: {"description": _ERROR_CAUSES[status], "content": content} for status in statuses or _ERROR_CAUSES}

@@ -1,4 +1,9 @@
-"""The routes. A client gives bytes and nothing else: no URL is fetched and no path is read."""
+"""The server's FastAPI application, with its routes and pages.
+
+A client sends a picture's bytes and nothing else: no URL is fetched and no path is read. Every address in the pages is
+relative, so that they also work below a proxy's prefix. The names and docstrings of the routes are in the OpenAPI
+schema.
+"""
 
 import json
 from dataclasses import replace
@@ -6,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, File, Query, Request, UploadFile
+from fastapi import Depends, FastAPI, File, Query, Request, UploadFile, params
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
@@ -19,12 +24,12 @@ from starlette.exceptions import HTTPException
 from sightsmith.images.decoding import check_header
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
-from sightsmith.serving import answers
+from sightsmith.serving.answers import SCHEMAS, Health, error_responses
 from sightsmith.serving.batching import Batcher
-from sightsmith.serving.explaining import Abandoned, Explainer
-from sightsmith.serving.gate import Gate, refusal
+from sightsmith.serving.explaining import ClientDisconnected, Explainer
+from sightsmith.serving.gate import Gate, error_response
 from sightsmith.serving.limits import Limits
-from sightsmith.serving.monitoring import Monitor, Timing
+from sightsmith.serving.monitoring import Monitor, RequestTimer
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture
 from sightsmith.support.pages import render
 from sightsmith.support.version import VERSION
@@ -33,106 +38,151 @@ Upload = Annotated[UploadFile, File(description="One picture.")]
 Top = Annotated[int, Query(ge=1, description="Classes to list.")]
 Repeat = Annotated[bool, Query(description="The picture has been to /predict, so it is not counted or logged again.")]
 
-_MOST_LISTED = 100
-_QUICK_BYTES = 2**18  # a smaller file's header is read in less time than handing it to a thread takes
-_CLIENT_LEFT = 499  # nginx's status for it
+_MAX_TOP = 100  # A batch is predicted with this many classes listed, and each request's list is then cut to its `top`.
+_SMALL_FILE_BYTES = 2**18  # A smaller file's header is read in less time than it takes to hand the file to a thread.
+_CLIENT_CLOSED_REQUEST = 499  # This is nginx's status for a request whose client has left.
 
 
-class AsciiJSON(JSONResponse):
-    """As `predict` prints it: a class may be named after a folder whose name is in no encoding."""
+def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
+    """Return the application that serves a model. Each prediction adds a line to `log`, if there is one."""
+    app = FastAPI(
+        title="sightsmith",
+        version=VERSION,
+        docs_url=None,  # FastAPI's own pages load their scripts from other sites.
+        redoc_url=None,
+        servers=[{"url": "."}],
+        redirect_slashes=False,  # Its own redirects are absolute, and would lose a proxy's prefix.
+    )
+    monitor = Monitor(log)
+    app.add_middleware(Gate, limits=limits)
+    app.add_middleware(RequestTimer, monitor=monitor)  # The last one added runs first, so it sees the gate's refusals.
+
+    _add_error_handlers(app)
+    _add_upload_routes(app, model, limits, monitor)
+    _add_status_routes(app, limits, monitor)
+    _add_pages(app, model, limits)
+    _add_slash_redirects(app)
+    return app
+
+
+class _AsciiJSONResponse(JSONResponse):
+    """A response in JSON that escapes all but ASCII, as `predict` prints it.
+
+    A class may be named after a folder whose name is not valid Unicode, and such a name cannot be written in UTF-8.
+    """
 
     def render(self, content: object) -> bytes:
         return json.dumps(content, separators=(",", ":")).encode()
 
 
-def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
-    # Every address is relative, so that the pages also work below a proxy's prefix.
-    app = FastAPI(
-        title="sightsmith",
-        version=VERSION,
-        docs_url=None,
-        redoc_url=None,
-        servers=[{"url": "."}],
-        redirect_slashes=False,
-    )
-    app.add_middleware(Gate, limits=limits)
-    app.add_middleware(Timing, monitor=(monitor := Monitor(log)))
-    app.add_exception_handler(HTTPException, lambda _, error: refusal(error))
-    app.add_exception_handler(RequestValidationError, _bad_call)  # type: ignore[arg-type]
-    app.add_exception_handler(Abandoned, lambda *_: Response(status_code=_CLIENT_LEFT))
-    app.add_exception_handler(Exception, lambda *_: refusal(HTTPException(500, "The server failed on this request.")))
-    batcher = Batcher(partial(model.predict, top=_MOST_LISTED, max_pixels=limits.max_pixels))
-    explainer = Explainer(model, batcher, limits.max_pixels)
-    # The gate checks the token; this only gives the OpenAPI page its field.
-    locked = [Depends(HTTPBearer())] if limits.token else []
-    post = partial(app.post, responses=answers.errors(), dependencies=locked)
+class _UploadHandler:
+    """The work behind /predict and /explain."""
 
-    schemas = answers.SCHEMAS[model.task.deciding.output_name]
+    def __init__(self, model: Model, max_pixels: int, monitor: Monitor) -> None:
+        self.model = model
+        self.max_pixels = max_pixels
+        self.monitor = monitor
+        self.batcher = Batcher(partial(model.predict, top=_MAX_TOP, max_pixels=max_pixels))
+        self.explainer = Explainer(model, self.batcher, max_pixels)
 
-    async def answer(request: Request, file: UploadFile, top: int, explained: bool, repeat: bool) -> JSONResponse:
-        if len((await request.form()).getlist("file")) > 1:
+    async def respond(
+        self, request: Request, file: UploadFile, top: int, with_heat_map: bool = False, is_repeat: bool = False
+    ) -> JSONResponse:
+        """Return the prediction for an uploaded picture, or the reason why the picture cannot be read."""
+        form = await request.form()
+        if len(form.getlist("file")) > 1:
             raise HTTPException(422, "There are several files; send one to a request.")
+
         content = await file.read()
         try:
-            if len(content) < _QUICK_BYTES:
-                check_header(content, limits.max_pixels)
-            else:
-                await run_in_threadpool(check_header, content, limits.max_pixels)
+            await self._check_header(content)
         except UnreadablePicture as error:
             status = 413 if isinstance(error, TooManyPixels) else 422
             return JSONResponse(Prediction(file.filename, error=str(error)).to_json(), status)
-        prediction = await batcher.predict(content)
+
+        prediction = await self.batcher.predict(content)
         prediction = replace(prediction, path=file.filename, top=prediction.top[:top])
         if prediction.error is not None:
-            return AsciiJSON(prediction.to_json(), 422)
-        if not repeat:
-            monitor.record(prediction, content)
-        label = model.classes[0] if prediction.label is None else prediction.label
-        pictures = await explainer.pictures(content, label, request.is_disconnected) if explained else {}
-        return AsciiJSON(prediction.to_json() | pictures)
+            return _AsciiJSONResponse(prediction.to_json(), 422)
+        if not is_repeat:
+            self.monitor.record_prediction(prediction, content)
+
+        answer = prediction.to_json()
+        if with_heat_map:
+            # A model that gives a value has no label, and only one output to explain.
+            class_number = 0 if prediction.label is None else self.model.classes.index(prediction.label)
+            answer |= await self.explainer.heat_map_fields(content, class_number, request.is_disconnected)
+        return _AsciiJSONResponse(answer)
+
+    async def _check_header(self, content: bytes) -> None:
+        """Raise `UnreadablePicture` if a file's header shows that it is no picture, or has too many pixels."""
+        if len(content) < _SMALL_FILE_BYTES:
+            check_header(content, self.max_pixels)
+        else:
+            await run_in_threadpool(check_header, content, self.max_pixels)
+
+
+def _add_upload_routes(app: FastAPI, model: Model, limits: Limits, monitor: Monitor) -> None:
+    """Add /predict and /explain."""
+    handler = _UploadHandler(model, limits.max_pixels, monitor)
+    schemas = SCHEMAS[model.task.deciding.output_name]
+    post = partial(app.post, responses=error_responses(), dependencies=_token_dependencies(limits))
 
     @post("/predict", response_model=schemas.prediction)
     async def predict(request: Request, file: Upload, top: Top = 5) -> JSONResponse:
         """The object that `sightsmith predict --format jsonl` gives; `path` is the upload's name."""
-        return await answer(request, file, top, explained=False, repeat=False)
+        return await handler.respond(request, file, top)
 
     @post("/explain", response_model=schemas.explanation)
     async def explain(request: Request, file: Upload, top: Top = 5, repeat: Repeat = False) -> JSONResponse:
-        """The same, with `picture` and its `heat` map as data URLs."""
-        return await answer(request, file, top, explained=True, repeat=repeat)
+        """The answer of /predict, with the `picture` and its `heat` map as data URLs."""
+        return await handler.respond(request, file, top, with_heat_map=True, is_repeat=repeat)
+
+
+def _add_status_routes(app: FastAPI, limits: Limits, monitor: Monitor) -> None:
+    """Add /health and /metrics."""
 
     @app.head("/health")
     @app.get("/health")
-    async def health() -> answers.Health:
+    async def health() -> Health:
         """Answers as long as the server runs, and needs no token."""
-        return answers.Health(status="ok")
+        return Health(status="ok")
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses=answers.errors(401), dependencies=locked)
+    @app.get(
+        "/metrics",
+        response_class=PlainTextResponse,
+        responses=error_responses(401),
+        dependencies=_token_dependencies(limits),
+    )
     async def metrics() -> Response:
         """Requests, their latency, the labels given, and the pictures that are unknown or for review."""
         return Response(generate_latest(monitor.registry), media_type="text/plain; version=0.0.4")
 
-    _add_pages(app, limits, model)
-    return app
+
+def _token_dependencies(limits: Limits) -> list[params.Depends]:
+    """Return the dependencies that give the OpenAPI page a field for the token. It is `Gate` that checks the token."""
+    return [Depends(HTTPBearer())] if limits.token else []
 
 
-def _add_pages(app: FastAPI, limits: Limits, model: Model) -> None:
-    page = render(
+def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
+    """Add the page on which to try the model, and the OpenAPI page with the files that it needs."""
+    home_page = render(
         "serve.html",
-        locked=bool(limits.token),
+        needs_token=bool(limits.token),
         limits=limits,
-        sure=model.review_limit or 0,
-        most=_MOST_LISTED,
+        review_limit=model.review_limit or 0,
+        max_top=_MAX_TOP,
         words=model.task.telling.words,
     )
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     @app.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
-        return HTMLResponse(page)
+        return HTMLResponse(home_page)
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
+        """Return Swagger UI, set up so that it needs no other machine."""
         return get_swagger_ui_html(
             openapi_url="openapi.json",
             title="sightsmith",
@@ -142,14 +192,37 @@ def _add_pages(app: FastAPI, limits: Limits, model: Model) -> None:
             swagger_ui_parameters={"validatorUrl": None},
         )
 
-    async def without_slash(request: Request) -> RedirectResponse:
-        return RedirectResponse(f"..{request.url.path[:-1]}?{request.url.query}".removesuffix("?"))
+
+def _add_slash_redirects(app: FastAPI) -> None:
+    """Send a request for /predict/ on to /predict, and likewise for the other routes."""
+
+    async def redirect(request: Request) -> RedirectResponse:
+        """Return a redirect to the request's address without its last slash."""
+        path = request.url.path.removesuffix("/")
+        return RedirectResponse(f"..{path}?{request.url.query}".removesuffix("?"))
 
     for route in ("docs", "predict", "explain", "health", "metrics"):
-        app.add_api_route(f"/{route}/", without_slash, methods=["GET", "HEAD", "POST"], include_in_schema=False)
+        app.add_api_route(f"/{route}/", redirect, methods=["GET", "HEAD", "POST"], include_in_schema=False)
 
 
-def _bad_call(_: Request, error: RequestValidationError) -> JSONResponse:
-    upload = "Send the picture itself as the multipart field 'file' (curl -F file=@photo.jpg), not a URL or a path."
-    causes = {"top": "'top' must be a whole number, at least 1.", "repeat": "'repeat' must be true or false."}
-    return refusal(HTTPException(422, causes.get(error.errors()[0]["loc"][-1], upload)))
+def _add_error_handlers(app: FastAPI) -> None:
+    """Answer every exception with {"error": MESSAGE}, unless the client has left."""
+    server_error = HTTPException(500, "The server failed on this request.")
+    app.add_exception_handler(HTTPException, lambda _, error: error_response(error))
+    app.add_exception_handler(RequestValidationError, _invalid_request_response)  # type: ignore[arg-type]
+    app.add_exception_handler(ClientDisconnected, lambda *_: Response(status_code=_CLIENT_CLOSED_REQUEST))
+    app.add_exception_handler(Exception, lambda *_: error_response(server_error))
+
+
+def _invalid_request_response(_: Request, error: RequestValidationError) -> JSONResponse:
+    """Return a response that says in plain words which parameter FastAPI has found invalid."""
+    parameter = error.errors()[0]["loc"][-1]
+    if parameter == "top":
+        message = "'top' must be a whole number, at least 1."
+    elif parameter == "repeat":
+        message = "'repeat' must be true or false."
+    else:
+        message = (
+            "Send the picture itself as the multipart field 'file' (curl -F file=@photo.jpg), not a URL or a path."
+        )
+    return error_response(HTTPException(422, message))

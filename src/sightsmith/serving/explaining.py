@@ -1,4 +1,8 @@
-"""Heat maps for the server. They take turns with predictions, and stop when their client has left."""
+"""Drawing the heat maps of POST /explain.
+
+A heat map can take dozens of passes of the network. So it is drawn on a thread of its own, which hands one pass at a
+time to the model's thread. Predictions run between the passes, and the drawing stops if its client has left.
+"""
 
 import asyncio
 import threading
@@ -11,41 +15,55 @@ from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.predictor import Model
 from sightsmith.serving.batching import Batcher
 
-_SIDE = 640
-_POLL_SECONDS = 0.1
+_MAX_PICTURE_SIDE = 640  # The pictures in an answer are shrunk to this many pixels.
+_POLL_SECONDS = 0.1  # The time between checks on whether the client is still there.
 
 
-class Abandoned(Exception):
-    """Nobody waits for the result any more."""
+class ClientDisconnected(Exception):
+    """The client has left, so nobody waits for the heat map any more."""
 
 
 class Explainer:
+    """Draws heat maps for the server, one at a time."""
+
     def __init__(self, model: Model, batcher: Batcher, max_pixels: int) -> None:
-        self.model, self.batcher, self.max_pixels = model, batcher, max_pixels
-        self._thread = ThreadPoolExecutor(1)
+        self.model = model
+        self.batcher = batcher
+        self.max_pixels = max_pixels
+        self._drawing_thread = ThreadPoolExecutor(1)
 
-    async def pictures(self, content: bytes, label: str, has_left: Callable[[], Awaitable[bool]]) -> dict[str, Any]:
-        left = threading.Event()
-        work = asyncio.wrap_future(self._thread.submit(self._draw, content, label, left))
-        while (await asyncio.wait([work], timeout=_POLL_SECONDS))[1]:
-            if await has_left():
-                left.set()
-        return work.result()
+    async def heat_map_fields(
+        self, content: bytes, class_number: int, is_disconnected: Callable[[], Awaitable[bool]]
+    ) -> dict[str, Any]:
+        """Return the fields that /explain adds to an answer: `picture`, `heat` and `crop`."""
+        disconnected = threading.Event()
+        drawing = asyncio.wrap_future(self._drawing_thread.submit(self._draw, content, class_number, disconnected))
+        while True:
+            await asyncio.wait([drawing], timeout=_POLL_SECONDS)
+            if drawing.done():
+                return drawing.result()
+            if await is_disconnected():
+                disconnected.set()
 
-    def _draw(self, content: bytes, label: str, left: threading.Event) -> dict[str, Any]:
-        def turn(work: Callable[[], Any]) -> Any:
-            if left.is_set():
-                raise Abandoned
-            return self.batcher.between_batches(work)
+    def _draw(self, content: bytes, class_number: int, disconnected: threading.Event) -> dict[str, Any]:
+        """Decode a picture and draw its heat map. It raises `ClientDisconnected` soon after the event is set."""
 
-        if left.is_set():
-            raise Abandoned
+        def schedule(network_pass: Callable[[], Any]) -> Any:
+            """Run one pass of the network on the model's thread, unless the client has left."""
+            if disconnected.is_set():
+                raise ClientDisconnected
+            return self.batcher.run_between_batches(network_pass)
+
+        if disconnected.is_set():  # The client left while earlier heat maps were being drawn.
+            raise ClientDisconnected
         preprocessing = self.model.config.preprocessing
         picture = preprocessing.read(content, self.max_pixels)
-        heat = picture_heat_map(self.model, picture, self.model.classes.index(label), turn)
-        crop = [edge / side for edge, side in zip(preprocessing.region(picture), 2 * picture.size, strict=True)]
+        heat = picture_heat_map(self.model, picture, class_number, schedule)
+
+        left, top, right, bottom = preprocessing.region(picture)
+        width, height = picture.size
         return {
-            "picture": to_data_url(picture, _SIDE),
-            "heat": to_data_url(draw_heat(picture, heat), _SIDE),
-            "crop": crop,
+            "picture": to_data_url(picture, _MAX_PICTURE_SIDE),
+            "heat": to_data_url(draw_heat(picture, heat), _MAX_PICTURE_SIDE),
+            "crop": [left / width, top / height, right / width, bottom / height],
         }

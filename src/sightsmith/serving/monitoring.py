@@ -1,4 +1,4 @@
-"""What the server has done: metrics for Prometheus, and a log with a line for each prediction."""
+"""Recording what the server has done: metrics for Prometheus, and a log with a line for each prediction."""
 
 import hashlib
 import json
@@ -12,66 +12,97 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sightsmith.model.prediction import Prediction
 from sightsmith.support.console import printable, warn
 
-_ROUTES = ("/predict", "/explain", "/health", "/metrics")  # any other path would let a client add series without end
+# All other paths are counted together, as a client could otherwise add time series without end.
+_COUNTED_ROUTES = ("/predict", "/explain", "/health", "/metrics")
 
 
 class Monitor:
-    def __init__(self, log: Path | None) -> None:
-        self.log, self._log_fails = log, False
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.requests = Counter("sightsmith_requests", "Requests answered.", ["route", "status"], registry=registry)
-        self.seconds = Histogram("sightsmith_request_seconds", "The time to answer.", ["route"], registry=registry)
-        self.pictures = Counter("sightsmith_predictions", "Pictures answered.", registry=registry)
-        self.labels = Counter(
+    """The metrics and the log of one server. /metrics shows its `registry`."""
+
+    def __init__(self, log_file: Path | None) -> None:
+        self._log = PredictionLog(log_file) if log_file else None
+
+        registry = CollectorRegistry()
+        self.registry = registry
+        ProcessCollector(registry=registry)  # It adds the process's own metrics, such as its memory and CPU time.
+        self._requests = Counter("sightsmith_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self._seconds = Histogram("sightsmith_request_seconds", "The time to answer.", ["route"], registry=registry)
+        self._predictions = Counter("sightsmith_predictions", "Pictures answered.", registry=registry)
+        self._by_label = Counter(
             "sightsmith_labels", "Labels given to pictures that are not unknown.", ["label"], registry=registry
         )
-        self.unknown = Counter("sightsmith_unknown", "Pictures unlike the training ones.", registry=registry)
-        self.review = Counter("sightsmith_needs_review", "Answers marked for review.", registry=registry)
+        self._unknown = Counter("sightsmith_unknown", "Pictures unlike the training ones.", registry=registry)
+        self._needs_review = Counter("sightsmith_needs_review", "Answers marked for review.", registry=registry)
 
-    def record(self, prediction: Prediction, content: bytes) -> None:
-        self.pictures.inc()
-        self.unknown.inc(bool(prediction.unknown))
-        self.review.inc(bool(prediction.needs_review))
-        labels = [prediction.label] if prediction.labels is None else prediction.labels
-        if prediction.unknown:  # The nearest class of an out-of-distribution picture is no answer.
-            labels = []
-        for label in filter(None, labels):
-            self.labels.labels(printable(label)).inc()
-        if self.log:
-            stamp = {"time": datetime.now(UTC).isoformat(timespec="milliseconds")}
-            self._append(self.log, stamp | prediction.to_json() | {"sha256": hashlib.sha256(content).hexdigest()})
+    def record_request(self, path: str, status: int, seconds: float) -> None:
+        """Count a request and its duration."""
+        route = path if path in _COUNTED_ROUTES else "other"
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
 
-    def _append(self, log: Path, line: dict[str, object]) -> None:
-        """The file is opened for each line, so that it can be rotated. A full disk does not stop the answers."""
+    def record_prediction(self, prediction: Prediction, content: bytes) -> None:
+        """Count a prediction, and log it if there is a log. `content` is the uploaded file."""
+        self._predictions.inc()
+        if prediction.needs_review:
+            self._needs_review.inc()
+        if prediction.unknown:
+            self._unknown.inc()
+        else:  # The nearest class of an out-of-distribution picture is no answer, so only other labels are counted.
+            labels = [prediction.label] if prediction.labels is None else prediction.labels
+            for label in labels:
+                if label:
+                    self._by_label.labels(printable(label)).inc()
+
+        if self._log:
+            self._log.append(prediction, content)
+
+
+class PredictionLog:
+    """The file of `--log`, with a line of JSON for each prediction.
+
+    The file is opened anew for each line, so that it can be rotated. A full disk does not stop the server's answers.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._last_write_failed = False
+
+    def append(self, prediction: Prediction, content: bytes) -> None:
+        """Add a line with the time, the prediction and the file's digest. Warn once when writing begins to fail."""
+        entry = {
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            **prediction.to_json(),
+            "sha256": hashlib.sha256(content).hexdigest(),
+        }
         try:
-            with log.open("ab") as stream:
-                stream.write(json.dumps(line).encode() + b"\n")
-            self._log_fails = False
+            with self.file.open("ab") as stream:
+                stream.write(json.dumps(entry).encode() + b"\n")
+            self._last_write_failed = False
         except OSError as error:
-            if not self._log_fails:
-                warn(f"Cannot write {log} ({error.strerror}); predictions go unlogged until that is mended.")
-            self._log_fails = True
+            if not self._last_write_failed:
+                warn(f"Cannot write {self.file} ({error.strerror}); predictions go unlogged until that is mended.")
+            self._last_write_failed = True
 
 
-class Timing:
-    """Counts and times every request, also those that are refused before they reach a route."""
+class RequestTimer:
+    """ASGI middleware that counts and times every request, also those that are refused before they reach a route."""
 
     def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
-        self.app, self.monitor = app, monitor
+        self.app = app
+        self.monitor = monitor
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, status = time.perf_counter(), 500
+        start = time.perf_counter()
+        status = 500  # It stays so if the app raises an error before it has sent a response.
 
-        async def noting(message: Message) -> None:
+        async def send_and_note_status(message: Message) -> None:
+            """Pass an ASGI message on. The first one of a response holds its status."""
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self.app(scope, receive, noting)
+            await self.app(scope, receive, send_and_note_status)
         finally:
             if scope["type"] == "http":
-                route = scope["path"] if scope["path"] in _ROUTES else "other"
-                self.monitor.requests.labels(route, status).inc()
-                self.monitor.seconds.labels(route).observe(time.perf_counter() - began)
+                self.monitor.record_request(scope["path"], status, time.perf_counter() - start)

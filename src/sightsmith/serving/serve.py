@@ -1,4 +1,4 @@
-"""`sightsmith serve`."""
+"""`sightsmith serve`: load a model, warm it up, and answer HTTP requests with it."""
 
 import ipaddress
 import os
@@ -22,7 +22,8 @@ from sightsmith.support.outputs import output_file
 from sightsmith.support.ownership import is_log
 from sightsmith.support.web_server import Port, open_listener, run_app
 
-_WARM_UP_PASSES = 3  # two to time eager PyTorch, and one to choose the engine
+_WARM_UP_PASSES = 3  # Two passes time eager PyTorch, and the third chooses the engine.
+_WARM_UP_PICTURES = 8
 
 
 @public_function
@@ -42,21 +43,24 @@ def serve(
     require_extra(
         "serve", "The server", "fastapi", "uvicorn", "python_multipart", "prometheus_client", "fastapi_offline"
     )
-    from sightsmith.serving.app import make_app
+    from sightsmith.serving.app import make_app  # It is imported late, as it needs that optional extra.
 
-    bounds = replace(limits, token=os.environ.get(TOKEN_VARIABLE)) if limits.token is None else limits
-    log_file = None if log is None else _checked_log(log)
+    if limits.token is None:
+        limits = replace(limits, token=os.environ.get(TOKEN_VARIABLE))
+    log_file = None if log is None else _prepare_log_file(log)
     model = load_single(model, loading)
+
     with open_listener(host, port) as listener:
         _warm_up(model)
-        address = listener.getsockname()[0]
-        if not (bounds.token or ipaddress.ip_address(address).is_loopback):
+        address = ipaddress.ip_address(listener.getsockname()[0])
+        if not limits.token and not address.is_loopback:
             warn(f"Anyone who can reach {host} can use this model; set {TOKEN_VARIABLE} to ask for a token.")
-        run_app(make_app(model, bounds, log_file), listener, host)
+        run_app(make_app(model, limits, log_file), listener, host)
 
 
-def _checked_log(given: PathLike) -> Path:
-    file = output_file(given, "--log", ".jsonl .ndjson .log", recogniser=is_log)
+def _prepare_log_file(log: PathLike) -> Path:
+    """Return the path of the log, after making sure that lines can be added to it."""
+    file = output_file(log, "--log", ".jsonl .ndjson .log", recogniser=is_log)
     make_folder(file.parent)
     try:
         file.open("ab").close()
@@ -66,9 +70,10 @@ def _checked_log(given: PathLike) -> Path:
 
 
 def _warm_up(model: Model) -> None:
-    """So that no request waits for an engine to be compiled."""
-    pictures = list(made_up_pictures(model.config.preprocessing.size, 8))
-    model.expect(sys.maxsize)
+    """Run the model on made-up pictures, so that no request has to wait for an engine to be compiled."""
+    size = model.config.preprocessing.size
+    pictures = list(made_up_pictures(size, _WARM_UP_PICTURES))
+    model.expect(sys.maxsize)  # A server's work has no end, so the time to compile an engine is always repaid.
     for _ in range(_WARM_UP_PASSES):
         model.predict(pictures)
-    model.feature_maps(np.zeros((*model.config.preprocessing.size, 3), np.uint8))
+    model.feature_maps(np.zeros((*size, 3), np.uint8))  # Heat maps need these.

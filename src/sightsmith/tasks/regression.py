@@ -335,6 +335,7 @@ class RegressionTelling(Telling):
     )
     table_header = ("value", f"{COVERAGE:.0%} interval")
     table_alignment = "><"
+    explanation_header = table_header
 
     def __init__(self, scale: LabelScale) -> None:
         self.scale = scale
@@ -416,6 +417,10 @@ class RegressionTelling(Telling):
         if prediction["unknown"]:
             interval += " (unknown)"
         return value, interval
+
+    def explanation_cells(self, explanation: Mapping[str, Any]) -> tuple[str, str]:
+        """Return the value and its interval."""
+        return interval_texts(explanation["value"], explanation["interval"])
 
     def csv_columns(self, top: int) -> list[str]:
         return ["path", "value", "low", "high", "unknown", "novelty", "error"]

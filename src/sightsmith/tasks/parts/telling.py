@@ -67,6 +67,8 @@ class Telling(ABC):
     # The columns that `predict` prints after a picture's path, and how each is aligned.
     table_header: ClassVar[tuple[str, ...]] = ("label", "probability", "others")
     table_alignment: ClassVar[str] = "<><"
+    # The two columns that `explain` prints between a picture's path and the file of its heat map.
+    explanation_header: ClassVar[tuple[str, str]] = ("label", "probability")
 
     @property
     def answer_kind(self) -> str:
@@ -171,6 +173,10 @@ class Telling(ABC):
 
     def _label_text(self, prediction: Mapping[str, Any]) -> str:
         return prediction["label"]
+
+    def explanation_cells(self, explanation: Mapping[str, Any]) -> tuple[str, str]:
+        """Return the cells under `explanation_header`, from the fields of an `Explanation`."""
+        return explanation["label"], f"{explanation['probability']:.1%}"
 
     def csv_columns(self, top: int) -> list[str]:
         """Return the header of the CSV file that `predict` prints, for the `top` likeliest classes."""
