@@ -1,164 +1,282 @@
-"""The default model beside its peer, `probe.py`, on five kinds of picture.
+"""Measure the default model beside its peer, `probe.py`, on five kinds of picture.
 
-Usage: headline.py DATA WORK [GROUP...]
+    python benchmarks/headline.py DATA WORK [MEASUREMENT...]
 
-`default` comes first, since the other groups use its runs, its cache and the peer's times. The tiles have no test
-pictures, so they are cross-validated by tile. SETS=birds,solar in the environment chooses some of the sets.
+DATA holds birds, flowers, solar, eurosat, tiles and bottle. SETS=birds,solar in the environment chooses some of the
+first five. The tiles have no test pictures, so they are cross-validated by tile. Each result is a line of JSON.
+
+- default: both sides' accuracy and seconds. Run it first, in an empty WORK, since the others use what it leaves there.
+- few: both sides' accuracy with three labels to a class.
+- half: our accuracy and seconds with half the peer's time as `--time`.
+- long: the same with `--time 20m`.
+- strangers: how well "none of these" finds a class that was left out of training.
+- heat: how often the heat map's peak lies near the defect, on the tiles and the bottles.
 """
 
-import csv
 import json
 import os
 import pickle
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from random import Random
+from typing import Any, NamedTuple
 
 import numpy as np
 import probe
-from harness import emit, main, python, sightsmith
+from harness import main, print_json, read_metrics, run_python, run_sightsmith
+from labelled_sets import (
+    LabelledFile,
+    files_and_labels,
+    groups_of,
+    infer_through_cache,
+    labels_of,
+    list_class_folders,
+    list_split,
+    training_source,
+)
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.pipeline import Pipeline
 
-import sightsmith as api
-from sightsmith.datasets.examples import Example
-from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.features.extractor import Extractor
+import sightsmith
 
 SETS = os.environ.get("SETS", "birds,flowers,solar,eurosat,tiles").split(",")
+DRAWS = 3  # A figure that depends on a random choice is the mean over this many choices.
+FEW_LABELS = 3  # for each class
+
+MAP_SIZE = (224, 224)  # Heat maps and masks are compared at this size.
+NEAR_PIXELS = 14  # A peak counts as near a defect within this distance, which is a sixteenth of the picture.
+MASK_THRESHOLD = 30  # A resized mask shows a defect where it is above this grey level.
 
 
-def listed(data, name, split="train"):
-    """The file, the label and the group of each picture."""
-    if name != "tiles":
-        return [(str(file), file.parent.name, str(file)) for file in sorted((data / name / split).glob("*/*"))]
-    with (data / "tiles/by-tile.csv").open() as table:
-        return [(str(data / "tiles" / row["path"]), row["label"], row["group"]) for row in csv.DictReader(table)]
+class PeerFit(NamedTuple):
+    """The peer's features of one data set, and its classifier."""
+
+    train_features: np.ndarray
+    test_features: np.ndarray
+    classifier: Pipeline
 
 
-def source(data, name):
-    return data / "tiles/by-tile.csv" if name == "tiles" else data / name / "train"
+def use_cache_of(run: str) -> Path:
+    """Make this process and its children use the cache that belongs to a run, and return that cache's folder."""
+    folder = Path(f"cache-{run}").resolve()
+    os.environ["SIGHTSMITH_CACHE"] = str(folder)
+    return folder
 
 
-def answers(model, pictures):
-    """As `predict` gives them, but through the cache, so that several heads share one pass."""
-    reader = Reader(model.config.preprocessing, DecodeOptions())
-    extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
-    extractor.expect(len(pictures))
-    rows = extractor.rows(Example(file, label, file) for file, label, _ in pictures)
-    return model.infer_from_features(np.stack([row for _, row in rows]))
+def accuracy(model: sightsmith.Classifier, pictures: Sequence[LabelledFile]) -> float:
+    """Return the share of the pictures whose likeliest class is their label."""
+    predicted_labels = [model.classes[inference.outputs.argmax()] for inference in infer_through_cache(model, pictures)]
+    return float(np.mean(labels_of(pictures) == predicted_labels))
 
 
-def top1(model, pictures):
-    said = [model.classes[answer.outputs.argmax()] for answer in answers(model, pictures)]
-    return float(np.mean([own == label for own, (_, label, _) in zip(said, pictures, strict=True)]))
+def time_training(data: Path, name: str, run: str, *flags: object) -> dict[str, Any]:
+    """Run `sightsmith train` with an empty cache, and return its figures. The scoring on test pictures is not timed."""
+    cache_folder = use_cache_of(run)
+    assert not cache_folder.exists(), "give an empty WORK folder"
+    process = run_sightsmith("train", training_source(data, name), "--out", run, *flags)
 
-
-def timed(data, name, run, *flags):
-    """The whole command, with an empty cache. The scoring afterwards is not timed."""
-    os.environ["SIGHTSMITH_CACHE"] = str(Path(f"cache-{run}").resolve())
-    assert not Path(f"cache-{run}").exists(), "give an empty WORK folder"
-    finished, model = sightsmith("train", source(data, name), "--out", run, *flags), api.load(run)
-    held_out = json.loads(Path(run, "metrics.json").read_text())["held_out"]["top1"]
+    model = sightsmith.load(run)
+    assert isinstance(model, sightsmith.Classifier)
+    held_out_top1 = read_metrics(run)["held_out"]["top1"]
     return {
         "network": f"{model.config.name} at {model.config.preprocessing.size[0]}",
-        "seconds": round(finished.seconds, 1),
-        "peak_mb": finished.peak_mb,
-        "held_out": held_out,
-        "top1": held_out if name == "tiles" else top1(model, listed(data, name, "test")),
+        "seconds": round(process.seconds, 1),
+        "peak_mb": process.peak_mb,
+        "held_out": held_out_top1,
+        "top1": held_out_top1 if name == "tiles" else accuracy(model, list_split(data, name, "test")),
     }
 
 
+def time_peer(data: Path, name: str) -> float:
+    """Run `probe.py` on a data set, and return its seconds. Those and its results are saved for later measurements."""
+    Path("pictures.json").write_text(json.dumps(list_split(data, name, "train")))
+    seconds = run_python(probe.__file__, "pictures.json", f"{name}.pickle").seconds
+    Path(f"{name}.seconds").write_text(str(seconds))
+    return seconds
+
+
 @cache
-def peer_rows(data, name):
-    """Of the training pictures and of the test pictures, and the peer's model."""
-    rows, model = pickle.loads(Path(f"{name}.pickle").read_bytes())
-    return rows, rows if name == "tiles" else probe.features([file for file, *_ in listed(data, name, "test")]), model
+def load_peer_fit(data: Path, name: str) -> PeerFit:
+    """Load what `time_peer` saved for a data set, and compute the peer's features of the test pictures."""
+    train_features, classifier = pickle.loads(Path(f"{name}.pickle").read_bytes())
+    if name == "tiles":
+        return PeerFit(train_features, train_features, classifier)
+    test_features = probe.extract_features([picture.file for picture in list_split(data, name, "test")])
+    return PeerFit(train_features, test_features, classifier)
 
 
-def default(data):
+def peer_accuracy(data: Path, name: str) -> float:
+    """Return the peer's accuracy on the test pictures, or for the tiles in five folds that keep each tile whole."""
+    peer = load_peer_fit(data, name)
+    pictures = list_split(data, name, "test")
+    labels = labels_of(pictures)
+    if name != "tiles":
+        return np.mean(peer.classifier.predict(peer.test_features) == labels)
+
+    features = peer.train_features
+    groups = groups_of(pictures)
+    is_correct = []
+    for train, test in StratifiedGroupKFold(5).split(features, labels, groups):
+        classifier = probe.fit(features[train], labels[train], groups[train])
+        is_correct.append(classifier.predict(features[test]) == labels[test])
+    return np.hstack(is_correct).mean()
+
+
+def compare_defaults(data: Path) -> None:
+    """Print both sides' accuracy and seconds with all the labels. Here `ratio` is our time over the peer's."""
     for name in SETS:
-        Path("pictures.json").write_text(json.dumps(pictures := listed(data, name)))
-        seconds = python(Path(probe.__file__), "pictures.json", f"{name}.pickle").seconds
-        Path(f"{name}.seconds").write_text(str(seconds))
-        ours, (rows, tested, model) = timed(data, name, name), peer_rows(data, name)
-        _, labels, groups = map(np.array, zip(*pictures, strict=True))
-        if name == "tiles":
-            folds = StratifiedGroupKFold(5).split(rows, labels, groups)
-            right = np.hstack(
-                [probe.fit(rows[a], labels[a], groups[a]).predict(rows[b]) == labels[b] for a, b in folds]
-            )
-        else:
-            right = model.predict(tested) == [label for _, label, _ in listed(data, name, "test")]
-        emit(name=name, **ours, peer_top1=right.mean(), peer_seconds=round(seconds, 1), ratio=ours["seconds"] / seconds)
-
-
-def few(data):
-    """Three labels to a class, from different groups, in three draws."""
-    for name in SETS:
-        os.environ["SIGHTSMITH_CACHE"] = str(Path(f"cache-{name}").resolve())
-        pictures, tests, (rows, tested, _) = listed(data, name), listed(data, name, "test"), peer_rows(data, name)
-        ours, peers = [], []
-        for seed in range(3):
-            taken = {}
-            for index in Random(seed).sample(range(len(pictures)), len(pictures)):
-                _, label, group = pictures[index]
-                if group not in taken and sum(pictures[other][1] == label for other in taken.values()) < 3:
-                    taken[group] = index
-            files, labels, groups = zip(*(pictures[index] for index in taken.values()), strict=True)
-            rest = [index for index, (*_, group) in enumerate(tests) if group not in taken]
-            ours.append(top1(api.train((files, labels), "few", overwrite=True), [tests[index] for index in rest]))
-            peer = probe.fit(rows[list(taken.values())], labels, groups)
-            peers.append(np.mean(peer.predict(tested[rest]) == [tests[index][1] for index in rest]))
-        emit(name=f"{name}, three to a class", top1=np.mean(ours), peer_top1=np.mean(peers), draws=ours)
-
-
-def half(data):
-    for name in SETS:
-        budget = round(float(Path(f"{name}.seconds").read_text()) / 2)
-        emit(name=f"{name}, --time {budget}", **timed(data, name, f"{name}-half", "--time", budget))
-
-
-def long(data):
-    for name in SETS:
-        emit(name=f"{name}, --time 20m", **timed(data, name, f"{name}-long", "--time", "20m"))
-
-
-def strangers(data):
-    """Each of three classes in turn is left out of training. Its test pictures are the strangers."""
-    for name in (name for name in SETS if name not in ("solar", "tiles")):
-        os.environ["SIGHTSMITH_CACHE"] = str(Path(f"cache-{name}").resolve())
-        tests, found = listed(data, name, "test"), []
-        for absent in Random(0).sample(sorted({label for _, label, _ in tests}), 3):
-            model = api.train(source(data, name), "without", ignore=absent, overwrite=True, find_groups=False)
-            novelty = np.array([answer.novelty for answer in answers(model, tests)])
-            strange, unknown = np.array([label == absent for _, label, _ in tests]), novelty > model.novelty_limit
-            found.append((roc_auc_score(strange, novelty), unknown[strange].mean(), unknown[~strange].mean()))
-        emit(
-            name=f"{name}, a class left out",
-            **dict(zip(("auroc", "caught", "refused"), np.mean(found, 0), strict=True)),
+        peer_seconds = time_peer(data, name)
+        figures = time_training(data, name, run=name)
+        print_json(
+            name=name,
+            **figures,
+            peer_top1=peer_accuracy(data, name),
+            peer_seconds=round(peer_seconds, 1),
+            ratio=figures["seconds"] / peer_seconds,
         )
 
 
-def heat(data):
-    """Of new defects that are rightly classed: how often the peak is within a sixteenth of the picture of one."""
-    bottles = [(str(file), file.parent.name, str(file)) for file in sorted(data.glob("bottle/t*/*/*"))]
-    for name, pictures, masks in (("tiles", listed(data, "tiles"), "masks"), ("bottle", bottles, "ground_truth")):
-        os.environ["SIGHTSMITH_CACHE"] = str(Path(f"cache-{name}").resolve())
-        files, labels, groups = map(np.array, zip(*pictures, strict=True))
-        learnt, new = next(StratifiedGroupKFold(3, shuffle=True, random_state=0).split(files, labels, groups))
-        model, hits, chances = api.train((files[learnt].tolist(), labels[learnt]), "heat", overwrite=True), [], []
-        for file in map(Path, files[new]):
-            mask = next((data / name / masks / file.parent.name).glob(f"{file.stem}[._]*"), None)
-            if mask and (explanation := api.explain(model, file)[0]).label == file.parent.name:
-                seen = np.asarray(Image.open(mask).convert("L").resize((224, 224), Image.Resampling.BOX)) > 30
-                warmth = np.asarray(Image.fromarray(explanation.heat).resize((224, 224), Image.Resampling.BILINEAR))
-                hits.append((near := distance_transform_edt(~seen) <= 14).flat[warmth.argmax()])
-                chances.append(near.mean())
-        emit(name=f"{name}, heat", defects=len(hits), near=np.mean(hits), by_chance=np.mean(chances))
+def compare_on_few_labels(data: Path) -> None:
+    """Print both sides' mean accuracy with three labels to a class, and ours in each of the `draws`."""
+    for name in SETS:
+        use_cache_of(name)
+        pictures = list_split(data, name, "train")
+        test_pictures = list_split(data, name, "test")
+        peer = load_peer_fit(data, name)
+
+        our_accuracies = []
+        peer_accuracies = []
+        for seed in range(DRAWS):
+            train_indices = draw_few(pictures, seed)
+            train = [pictures[index] for index in train_indices]
+            # The tiles are scored on the set that they are drawn from, so the drawn tiles must be left out.
+            train_groups = {picture.group for picture in train}
+            test_indices = [index for index, picture in enumerate(test_pictures) if picture.group not in train_groups]
+            test = [test_pictures[index] for index in test_indices]
+
+            model = sightsmith.train(files_and_labels(train), "few", overwrite=True)
+            our_accuracies.append(accuracy(model, test))
+            classifier = probe.fit(peer.train_features[train_indices], labels_of(train), groups_of(train))
+            peer_accuracies.append(np.mean(classifier.predict(peer.test_features[test_indices]) == labels_of(test)))
+
+        print_json(
+            name=f"{name}, three to a class",
+            top1=np.mean(our_accuracies),
+            peer_top1=np.mean(peer_accuracies),
+            draws=our_accuracies,
+        )
+
+
+def draw_few(pictures: Sequence[LabelledFile], seed: int) -> list[int]:
+    """Return the indices of `FEW_LABELS` random pictures of each class, no two of which share a group."""
+    index_by_group: dict[str, int] = {}
+    class_counts: Counter[str] = Counter()
+    for index in Random(seed).sample(range(len(pictures)), len(pictures)):
+        picture = pictures[index]
+        if picture.group not in index_by_group and class_counts[picture.label] < FEW_LABELS:
+            index_by_group[picture.group] = index
+            class_counts[picture.label] += 1
+    return list(index_by_group.values())
+
+
+def train_in_half_the_time(data: Path) -> None:
+    """Print our figures when `--time` is half of what the peer took."""
+    for name in SETS:
+        peer_seconds = float(Path(f"{name}.seconds").read_text())
+        budget = round(peer_seconds / 2)
+        print_json(name=f"{name}, --time {budget}", **time_training(data, name, f"{name}-half", "--time", budget))
+
+
+def train_for_twenty_minutes(data: Path) -> None:
+    """Print our figures with `--time 20m`."""
+    for name in SETS:
+        print_json(name=f"{name}, --time 20m", **time_training(data, name, f"{name}-long", "--time", "20m"))
+
+
+def detect_unknown_classes(data: Path) -> None:
+    """Leave each of three classes out of training in turn, and print how well novelty finds its test pictures.
+
+    `caught` is the share of that class that gets "none of these", and `refused` the share of the other classes.
+    """
+    for name in SETS:
+        if name in ("solar", "tiles"):  # The solar cells have only two classes, and the tiles no test pictures.
+            continue
+        use_cache_of(name)
+        source = training_source(data, name)
+        test = list_split(data, name, "test")
+        classes = sorted({picture.label for picture in test})
+
+        figures = []
+        for unknown_class in Random(0).sample(classes, DRAWS):
+            model = sightsmith.train(source, "without", ignore=unknown_class, overwrite=True, find_groups=False)
+            novelties = np.array([inference.novelty for inference in infer_through_cache(model, test)])
+            is_unknown = labels_of(test) == unknown_class
+            is_refused = novelties > model.novelty_limit
+            auroc = roc_auc_score(is_unknown, novelties)
+            figures.append((auroc, is_refused[is_unknown].mean(), is_refused[~is_unknown].mean()))
+
+        auroc, caught, refused = np.mean(figures, 0)
+        print_json(name=f"{name}, a class left out", auroc=auroc, caught=caught, refused=refused)
+
+
+def locate_defects(data: Path) -> None:
+    """Print how often the heat map's peak lies near the defect, for the tiles and for the bottles."""
+    print_heat_accuracy("tiles", list_split(data, "tiles", "train"), data / "tiles/masks")
+    bottles = list_class_folders(data / "bottle", "t*/*/*")  # This takes both train/ and test/.
+    print_heat_accuracy("bottle", bottles, data / "bottle/ground_truth")
+
+
+def print_heat_accuracy(name: str, pictures: Sequence[LabelledFile], mask_folder: Path) -> None:
+    """Train on two thirds of the pictures, and check the heat maps of the other defects that are rightly classed.
+
+    `near` is the share of peaks that lie near the defect, and `by_chance` the share of random points that would.
+    """
+    use_cache_of(name)
+    folds = StratifiedGroupKFold(3, shuffle=True, random_state=0)
+    train_indices, test_indices = next(folds.split(pictures, labels_of(pictures), groups_of(pictures)))
+    model = sightsmith.train(files_and_labels([pictures[index] for index in train_indices]), "heat", overwrite=True)
+
+    is_peak_near = []
+    near_shares = []
+    for index in test_indices:
+        file = Path(pictures[index].file)
+        mask_file = next((mask_folder / file.parent.name).glob(f"{file.stem}[._]*"), None)
+        if mask_file is None:
+            continue
+        explanation = sightsmith.explain(model, file)[0]
+        if explanation.label != file.parent.name:
+            continue
+
+        assert explanation.heat is not None
+        heat = np.asarray(Image.fromarray(explanation.heat).resize(MAP_SIZE, Image.Resampling.BILINEAR))
+        is_near = pixels_near_defect(mask_file)
+        is_peak_near.append(is_near.flat[heat.argmax()])
+        near_shares.append(is_near.mean())
+
+    print_json(
+        name=f"{name}, heat", defects=len(is_peak_near), near=np.mean(is_peak_near), by_chance=np.mean(near_shares)
+    )
+
+
+def pixels_near_defect(mask_file: Path) -> np.ndarray:
+    """Return whether each pixel, at `MAP_SIZE`, is within `NEAR_PIXELS` of the defect in a mask."""
+    mask = Image.open(mask_file).convert("L").resize(MAP_SIZE, Image.Resampling.BOX)
+    is_defect = np.asarray(mask) > MASK_THRESHOLD
+    return distance_transform_edt(~is_defect) <= NEAR_PIXELS
 
 
 if __name__ == "__main__":
-    main((default, few, half, long, strangers, heat), __doc__)
+    measurements = {
+        "default": compare_defaults,
+        "few": compare_on_few_labels,
+        "half": train_in_half_the_time,
+        "long": train_for_twenty_minutes,
+        "strangers": detect_unknown_classes,
+        "heat": locate_defects,
+    }
+    main(measurements, __doc__)

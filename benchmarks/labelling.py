@@ -1,14 +1,20 @@
-"""`sightsmith review`, simulated with the data's own labels. A line of JSON for each goes to standard output.
+"""Measure `sightsmith review`, with the data's own labels standing in for a person.
 
-    python benchmarks/labelling.py DATA WORK [GROUP...]
+    python benchmarks/labelling.py DATA WORK [MEASUREMENT...]
 
-DATA holds flowers and solar, each with train and test. `curves` draws labelling.svg in WORK.
+DATA holds flowers and solar, each with train/ and test/. Each result is printed as a line of JSON.
+
+- curves: the test accuracy by the number of labels, when review chooses the pictures and when they come at random.
+  It also draws labelling.svg in WORK.
+- refitting: the seconds that it takes to fit the head and choose the next batch.
 """
 
 import time
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from harness import emit, main
+from harness import main, print_json
 
 from sightsmith.curation.labelling.choosing import (
     BATCH_SIZE,
@@ -29,86 +35,134 @@ from sightsmith.features.table import FeatureTable
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 
-COUNTS = (25, 50, 100, 150, 200, 300)
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LABEL_COUNTS = (25, 50, 100, 150, 200, 300)  # The curves have a point at each of these.
 SEEDS = 5
+RANDOM_PER_BATCH = round(RANDOM_SHARE * BATCH_SIZE)
+
+# The width of DINOv2-S's features, and the ranges of columns that they fall into.
+DINOV2_WIDTH = 2688
+DINOV2_VIEWS = (
+    View("earlier", slice(0, 1536), standardised=True),
+    View("peaks", slice(1536, 2304)),
+    View("last", slice(2304, DINOV2_WIDTH)),
+)
 
 
-def tables(folder):
+class SetFeatures(NamedTuple):
+    """The frozen features of one data set."""
+
+    train: FeatureTable
+    test: FeatureTable
+    prior: Blend  # the head's settings before cross-validation has tuned them
+
+
+def extract_features(folder: Path) -> SetFeatures:
+    """Return the features of a data set, from the backbone that `review` takes by default."""
     splits = find_splits(folder)
-    labels, (_, extractor) = (
-        LabelEncoder(sorted(splits["train"].counts())),
-        frozen_network(splits["train"], NetworkOptions(), EngineOptions(), DecodeOptions()),
-    )
-    extractor.expect(sum(map(len, splits.values())))
-    pairs = {name: list(extractor.rows(part.in_order())) for name, part in splits.items()}
-    prior = Blend(labels, views_of(extractor.network))
-    return prior, {name: FeatureTable.collect(own, len(own), len(own[0][1]), labels) for name, own in pairs.items()}
+    encoder = LabelEncoder(sorted(splits["train"].counts()))
+    _, extractor = frozen_network(splits["train"], NetworkOptions(), EngineOptions(), DecodeOptions())
+    extractor.expect(sum(len(pictures) for pictures in splits.values()))
+
+    tables = {}
+    for split, pictures in splits.items():
+        examples_and_rows = list(extractor.rows(pictures.in_order()))
+        _, first_row = examples_and_rows[0]
+        tables[split] = FeatureTable.collect(examples_and_rows, len(examples_and_rows), len(first_row), encoder)
+    return SetFeatures(tables["train"], tables["test"], Blend(encoder, views_of(extractor.network)))
 
 
-def chosen_order(prior, pool, count):
-    """The pool is shuffled, as the page's is."""
-    taken, heads = [], ReviewHeads(prior.views)
-    while len(taken) < count:
-        rest = np.setdiff1d(np.arange(len(pool)), taken)
-        names = [example.label for example in pool.examples[taken]]
-        choices = choose_batch(
-            heads,
-            pool.rows[taken],
-            names,
-            [""] * len(names),
-            pool.rows[rest],
-            BATCH_SIZE,
-            round(RANDOM_SHARE * BATCH_SIZE),
+def order_by_review(pool: FeatureTable, views: tuple[View, ...], count: int) -> np.ndarray:
+    """Return the indices of at least `count` pictures, in the order in which review would ask for their labels.
+
+    The pool must be shuffled, as the page's is.
+    """
+    heads = ReviewHeads(views)
+    labelled: list[int] = []
+    while len(labelled) < count:
+        candidates = np.setdiff1d(np.arange(len(pool)), labelled)
+        labels = [example.label for example in pool.examples[labelled]]
+        no_groups = [""] * len(labels)
+        batch = choose_batch(
+            heads, pool.rows[labelled], labels, no_groups, pool.rows[candidates], BATCH_SIZE, RANDOM_PER_BATCH
         )
-        taken += [rest[choice.position] for choice in choices]
-    return np.array(taken)
+        labelled += [candidates[choice.position] for choice in batch]
+    return np.array(labelled)
 
 
-def accuracies(prior, pool, order, test):
-    """Of the head that `train` would fit on the first pictures of that order."""
-    taught = (pool[order[:count]] for count in COUNTS)
-    heads = (cross_validate(prior, part).fit(part) for part in taught)
-    return [prior.encoder.metrics(head.logits(test.rows), test.labels).top1 for head in heads]
+def learning_curve(pool: FeatureTable, test: FeatureTable, prior: Blend) -> list[float | None]:
+    """Return the test accuracy of the head that `train` would fit on the first pictures, for each of `LABEL_COUNTS`."""
+    accuracies = []
+    for count in LABEL_COUNTS:
+        labelled = pool[:count]
+        head = cross_validate(prior, labelled).fit(labelled)
+        accuracies.append(prior.encoder.metrics(head.logits(test.rows), test.labels).top1)
+    return accuracies
 
 
-def curves(data):
-    from matplotlib.figure import Figure
+def simulate_labelling(folder: Path) -> dict[str, np.ndarray]:
+    """Return the learning curves of a data set for each way to choose pictures, as seeds × `LABEL_COUNTS`."""
+    train, test, prior = extract_features(folder)
+    review_curves = []
+    random_curves = []
+    for seed in range(SEEDS):
+        pool = train[np.random.default_rng(seed).permutation(len(train))]
+        review_order = order_by_review(pool, prior.views, max(LABEL_COUNTS))
+        review_curves.append(learning_curve(pool[review_order], test, prior))
+        random_curves.append(learning_curve(pool, test, prior))
+    return {"chosen by review": np.array(review_curves), "random": np.array(random_curves)}
+
+
+def draw_curves(data: Path) -> None:
+    """Print the mean learning curves of both data sets, and draw them in labelling.svg."""
+    from matplotlib.figure import Figure  # The other measurement runs without matplotlib.
 
     figure = Figure((8, 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("flowers", "solar"), strict=True):
-        prior, splits = tables(data / name)
-        scores = {"chosen by review": [], "random": []}
-        for seed in range(SEEDS):
-            pool = splits["train"][np.random.default_rng(seed).permutation(len(splits["train"]))]
-            for own, order in zip(
-                scores.values(), (chosen_order(prior, pool, max(COUNTS)), np.arange(len(pool))), strict=True
-            ):
-                own.append(accuracies(prior, pool, order, splits["test"]))
-        for way, own in scores.items():
-            emit(name=name, way=way, top1=dict(zip(COUNTS, np.mean(own, 0).round(4).tolist(), strict=True)))
-            axes.plot(COUNTS, np.mean(own, 0), "o-", label=way)
-            axes.fill_between(COUNTS, np.min(own, 0), np.max(own, 0), alpha=0.15)
-        axes.set(title=name, xlabel="labels", ylabel="accuracy on the test pictures")
-        axes.yaxis.set_major_formatter("{x:.0%}")
-        axes.yaxis.get_major_locator().set_params(steps=[1, 2, 5, 10])
-        axes.grid(alpha=0.3)
-        axes.legend(loc="lower right")
+        curves_by_way = simulate_labelling(data / name)
+        for way, curves in curves_by_way.items():
+            mean_curve = curves.mean(0).round(4).tolist()
+            print_json(name=name, way=way, top1=dict(zip(LABEL_COUNTS, mean_curve, strict=True)))
+        plot_curves(axes, name, curves_by_way)
     figure.savefig("labelling.svg", metadata={"Date": None})
 
 
-def refitting(_):
-    """Fitting the head and choosing a batch, on random features as wide as DINOv2-S's."""
-    rows = np.random.default_rng(0).standard_normal((9000, 2688), np.float32)
-    views = View("earlier", slice(0, 1536), 1, True), View("peaks", slice(1536, 2304)), View("last", slice(2304, 2688))
-    for labelled, waiting, classes in ((1000, 1000, 5), (1900, 100, 200), (MAX_TRAINING_LABELS, MAX_CANDIDATES, 200)):
-        names, times = [str(number % classes) for number in range(labelled)], []
-        heads = ReviewHeads(views)
-        for _ in range(3):
-            began = time.perf_counter()
-            choose_batch(heads, rows[:labelled], names, [""] * labelled, rows[-waiting:], BATCH_SIZE, 4)
-            times.append(time.perf_counter() - began)
-        emit(labelled=labelled, waiting=waiting, classes=classes, seconds=round(np.median(times), 2))
+def plot_curves(axes: "Axes", title: str, curves_by_way: dict[str, np.ndarray]) -> None:
+    """Plot each way's mean over the seeds as a line, and its range as a band."""
+    for way, curves in curves_by_way.items():
+        axes.plot(LABEL_COUNTS, curves.mean(0), "o-", label=way)
+        axes.fill_between(LABEL_COUNTS, curves.min(0), curves.max(0), alpha=0.15)
+    axes.set(title=title, xlabel="labels", ylabel="accuracy on the test pictures")
+    axes.yaxis.set_major_formatter("{x:.0%}")
+    axes.locator_params("y", steps=[1, 2, 5, 10])
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+
+
+def time_refitting(_data: Path) -> None:
+    """Time the choice of a batch on random features, at three sizes. The last is the most that review works on."""
+    rows = np.random.default_rng(0).standard_normal((9000, DINOV2_WIDTH), np.float32)
+    print_refitting_time(rows[:1000], rows[-1000:], class_count=5)
+    print_refitting_time(rows[:1900], rows[-100:], class_count=200)
+    print_refitting_time(rows[:MAX_TRAINING_LABELS], rows[-MAX_CANDIDATES:], class_count=200)
+
+
+def print_refitting_time(labelled_rows: np.ndarray, candidate_rows: np.ndarray, class_count: int) -> None:
+    """Print the median time of three choices. Only the first of them tunes the head's settings."""
+    labels = [str(number % class_count) for number in range(len(labelled_rows))]
+    no_groups = [""] * len(labels)
+    heads = ReviewHeads(DINOV2_VIEWS)
+
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        choose_batch(heads, labelled_rows, labels, no_groups, candidate_rows, BATCH_SIZE, RANDOM_PER_BATCH)
+        times.append(time.perf_counter() - started)
+    seconds = round(np.median(times), 2)
+    print_json(labelled=len(labelled_rows), waiting=len(candidate_rows), classes=class_count, seconds=seconds)
 
 
 if __name__ == "__main__":
-    main((curves, refitting), __doc__)
+    main({"curves": draw_curves, "refitting": time_refitting}, __doc__)

@@ -1,41 +1,54 @@
-"""The peer of the default model: what a careful user of timm and scikit-learn would write.
+"""The peer of the default model: a linear probe on DINOv2-S, as a careful user of timm and scikit-learn would write it.
 
-python benchmarks/probe.py PICTURES.json OUT.pickle
+    python benchmarks/probe.py PICTURES.json OUT.pickle
+
+PICTURES.json lists [file, label, group] for each picture. The script prints nothing, and pickles the features and the
+fitted classifier. `headline.py` times it as a whole command, and then scores that classifier.
 """
 
 import json
 import pickle
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
+from numpy.typing import ArrayLike
 from PIL import Image
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import StratifiedGroupKFold
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from timm.data import create_transform
 
+BATCH_SIZE = 8  # Larger batches do not fit in the processor's cache.
+
 
 @torch.inference_mode()
-def features(files):
+def extract_features(files: Sequence[str]) -> np.ndarray:
+    """Return a row of features for each picture, squashed to 224 px. They are computed in bf16 if the CPU has it."""
     model = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224).eval()
-    prepare = create_transform(224, interpolation="bicubic", crop_pct=1.0, crop_mode="squash")
-    batches = (files[start : start + 8] for start in range(0, len(files), 8))  # larger ones leave the cache
+    transform = create_transform(224, interpolation="bicubic", crop_pct=1.0, crop_mode="squash")
+    features = []
     with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
-        rows = [model(torch.stack([prepare(Image.open(file).convert("RGB")) for file in batch])) for batch in batches]
-    return torch.cat(rows).float().numpy()
+        for start in range(0, len(files), BATCH_SIZE):
+            pictures = [transform(Image.open(file).convert("RGB")) for file in files[start : start + BATCH_SIZE]]
+            features.append(model(torch.stack(pictures)))
+    return torch.cat(features).float().numpy()
 
 
-def fit(rows, labels, groups):
-    folds = StratifiedGroupKFold(min(5, *np.unique(labels, return_counts=True)[1])).split(rows, labels, groups)
+def fit(features: np.ndarray, labels: ArrayLike, groups: ArrayLike) -> Pipeline:
+    """Fit a logistic regression, whose penalty is chosen on up to five folds that keep each group whole."""
+    _, class_counts = np.unique(labels, return_counts=True)
+    folds = StratifiedGroupKFold(min(5, class_counts.min())).split(features, labels, groups)
     regression = LogisticRegressionCV(cv=list(folds), scoring="neg_log_loss", max_iter=1000)
-    return make_pipeline(StandardScaler(), regression).fit(rows, labels)
+    return make_pipeline(StandardScaler(), regression).fit(features, labels)
 
 
 if __name__ == "__main__":
     files, labels, groups = zip(*json.loads(Path(sys.argv[1]).read_text()), strict=True)
-    rows = features(files)
-    Path(sys.argv[2]).write_bytes(pickle.dumps((rows, fit(rows, labels, groups))))
+    features = extract_features(files)
+    classifier = fit(features, labels, groups)
+    Path(sys.argv[2]).write_bytes(pickle.dumps((features, classifier)))

@@ -1,86 +1,135 @@
-"""Learning from scratch, beside the plain convnet of convnet.py. A line of JSON for each goes to standard output.
+"""Measure learning from scratch, beside the plain convnet of `convnet.py` with the same time budget.
 
-    python benchmarks/scratch.py DATA WORK [GROUP...]
+    python benchmarks/scratch.py DATA WORK [MEASUREMENT...]
 
-DATA holds cifar10.tar.xz and eurosat/{train,test}.
+DATA holds cifar10.tar.xz, and eurosat with train/ and test/. Each result is printed as a line of JSON.
+
+- five_minutes: each side's real seconds, test accuracy and epochs on CIFAR-10, with a budget of five minutes.
+- half_hour: the same with thirty minutes.
+- eurosat: the same on eurosat with one minute, and also for `coatnet-mini`.
+- profile: the seconds in each part of a run of one epoch on CIFAR-10.
 """
 
 import json
 import time
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from harness import cifar, emit, main, python, sightsmith
+import torch
+from harness import main, print_json, read_metrics, run_python, run_sightsmith, unpack_cifar
+
+import sightsmith
+from sightsmith.datasets.augmented_batches import BatchAugmenter
+from sightsmith.model.engines.hardware import choose_precision
+from sightsmith.support.machine import keep_freed_memory
+from sightsmith.training import pipeline, resuming
+from sightsmith.training.budget import matrix_rate
+from sightsmith.training.loop import loader
+from sightsmith.training.loop.muon import Muon
+from sightsmith.training.loop.step import TrainStep
+from sightsmith.training.loop.trainer import Trainer
+
+CONVNET_SCRIPT = Path(__file__).with_name("convnet.py")
+CPU = torch.device("cpu")
+FORWARD_PASSES_PER_STEP = 3  # The backward pass is counted as two forward passes.
+
+# The functions whose time makes up each part of a run, each as its class or module and its name. A function that is
+# imported by name has to be replaced in the module that calls it.
+PROFILED_FUNCTIONS: dict[str, list[tuple[object, str]]] = {
+    "checking and decoding": [(resuming, "prepare")],
+    "augmenting": [(BatchAugmenter, "__call__"), (loader, "augment_batch")],
+    "forward and backward": [(TrainStep, "_forward"), (torch.Tensor, "backward")],
+    "optimiser": [(Muon, "_update"), (torch.optim.AdamW, "step")],
+    "validation": [(Trainer, "validate")],
+    "closing": [(pipeline, "finish")],
+}
 
 
-def side_by_side(folder, seconds, **rivals):
-    """Each is a whole process with the same budget. `rivals` are further flags for ours."""
-    peer = python(Path(__file__).with_name("convnet.py"), folder, seconds)
-    emit(data=folder.name, budget=seconds, name="convnet", seconds=round(peer.seconds), **json.loads(peer.printed))
-    for name, flags in {"--weights none": (), **rivals}.items():
-        run = Path(f"{folder.name}-in-{seconds}s")
-        ours = sightsmith("train", folder, "--out", run, "--overwrite", "--weights", "none", "--time", seconds, *flags)
-        metrics, epochs = (json.loads((run / file).read_text()) for file in ("metrics.json", "history.json"))
-        scores = {"test": metrics["test"]["top1"], "validation": metrics["top1"], "epochs": len(epochs)}
-        emit(data=folder.name, budget=seconds, name=name, seconds=round(ours.seconds), **scores)
+def compare_with_convnet(folder: Path, budget: int) -> None:
+    """Train the peer and then our default network from scratch. Each is a whole process with `budget` seconds."""
+    peer = run_python(CONVNET_SCRIPT, folder, budget)
+    print_json(data=folder.name, budget=budget, name="convnet", seconds=round(peer.seconds), **peer.json())
+    train_from_scratch("--weights none", folder, budget)
 
 
-def five_minutes(data):
-    side_by_side(cifar(data), 300)
+def train_from_scratch(name: str, folder: Path, budget: int, *flags: str) -> None:
+    """Run `sightsmith train --weights none` with a budget in seconds, and print its figures."""
+    run = Path(f"{folder.name}-in-{budget}s")
+    process = run_sightsmith(
+        "train", folder, "--out", run, "--overwrite", "--weights", "none", "--time", budget, *flags
+    )
+    metrics = read_metrics(run)
+    history = json.loads((run / "history.json").read_text())
+    print_json(
+        data=folder.name,
+        budget=budget,
+        name=name,
+        seconds=round(process.seconds),
+        test=metrics["test"]["top1"],
+        validation=metrics["top1"],
+        epochs=len(history),
+    )
 
 
-def half_hour(data):
-    side_by_side(cifar(data), 1800)
+def compare_in_five_minutes(data: Path) -> None:
+    compare_with_convnet(unpack_cifar(data), budget=5 * 60)
 
 
-def eurosat(data):
-    side_by_side(data / "eurosat", 60, coatnet=("--model", "coatnet-mini"))
+def compare_in_half_an_hour(data: Path) -> None:
+    compare_with_convnet(unpack_cifar(data), budget=30 * 60)
 
 
-def profile(data):
-    """The seconds in each part of a run of one epoch, and the step's rate as a share of a matrix product's."""
-    import torch
+def compare_on_eurosat(data: Path) -> None:
+    """Give one minute each to the peer, to our default network and to `coatnet-mini`."""
+    budget = 60
+    compare_with_convnet(data / "eurosat", budget)
+    train_from_scratch("coatnet", data / "eurosat", budget, "--model", "coatnet-mini")
 
-    import sightsmith
-    from sightsmith.model.engines.hardware import choose_precision
-    from sightsmith.support.machine import keep_freed_memory
-    from sightsmith.training import budget, pipeline
-    from sightsmith.training.loop import device_augmentation, loader, muon, step, trainer
 
-    spent = Counter()
+def profile_one_epoch(data: Path) -> None:
+    """Print the seconds in each part of a run, and the step's rate as a share of the best in a matrix product."""
+    seconds_by_part = install_timers()
+    keep_freed_memory()
+    model = sightsmith.train(unpack_cifar(data), "profile", weights="none", epochs=1, overwrite=True)
 
-    def timing(owner, name, part):
-        work = getattr(owner, name)
+    picture_count = len(json.loads(Path("profile/split.json").read_text())["train"])
+    multiply_adds_per_picture = sightsmith.describe_model(model.config.spec, classes=10)["multiply_adds"]
+    multiply_adds = FORWARD_PASSES_PER_STEP * picture_count * multiply_adds_per_picture
+    training_rate = multiply_adds / seconds_by_part["forward and backward"]
+    # One timing of the matrix product is so short that a moment's other work can halve its rate.
+    best_rate = max(matrix_rate(CPU, choose_precision("auto", CPU)) for _ in range(50))
+    print_json(
+        seconds={part: round(seconds, 1) for part, seconds in seconds_by_part.items()},
+        of_matrix_rate=round(training_rate / best_rate, 2),
+    )
 
-        def timed(*arguments, **options):
-            began = time.perf_counter()
-            result = work(*arguments, **options)
-            spent[part] += time.perf_counter() - began
+
+def install_timers() -> dict[str, float]:
+    """Wrap each of `PROFILED_FUNCTIONS` in a timer, for good. Return the totals by part, which their calls add to."""
+    seconds_by_part: dict[str, float] = defaultdict(float)
+
+    def with_timer(function: Callable[..., Any], part: str) -> Callable[..., Any]:
+        def timed_function(*arguments: Any, **options: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments, **options)
+            seconds_by_part[part] += time.perf_counter() - started
             return result
 
-        setattr(owner, name, timed)
+        return timed_function
 
-    parts = {
-        "checking and decoding": [(pipeline, "prepare")],
-        "augmenting": [(loader.ViewMaker, "__call__"), (loader, device_augmentation.augment_batch.__name__)],
-        "forward and backward": [(step.TrainStep, "_forward"), (torch.Tensor, "backward")],
-        "optimiser": [(muon.Muon, "_update"), (torch.optim.AdamW, "step")],
-        "validation": [(trainer.Trainer, "validate")],
-        "closing": [(pipeline, name) for name in ("calibrated", "measured", "save")],
-    }
-    for part, places in parts.items():
-        for place in places:
-            timing(*place, part)
-    keep_freed_memory()
-    model = sightsmith.train(cifar(data), "profile", weights="none", epochs=1, overwrite=True)
-    cpu = torch.device("cpu")
-    pictures = len(json.loads(Path("profile/split.json").read_text())["train"])
-    work = 3 * pictures * sightsmith.describe_model(model.config.spec, classes=10)["multiply_adds"]
-    # One timing is so short that a moment's other work can halve it.
-    peak = max(budget.matrix_rate(cpu, choose_precision("auto", cpu)) for _ in range(50))
-    share = work / spent["forward and backward"] / peak
-    emit(seconds={part: round(seconds, 1) for part, seconds in spent.items()}, of_matrix_rate=round(share, 2))
+    for part, functions in PROFILED_FUNCTIONS.items():
+        for owner, name in functions:
+            setattr(owner, name, with_timer(getattr(owner, name), part))
+    return seconds_by_part
 
 
 if __name__ == "__main__":
-    main((five_minutes, half_hour, eurosat, profile), __doc__)
+    measurements = {
+        "five_minutes": compare_in_five_minutes,
+        "half_hour": compare_in_half_an_hour,
+        "eurosat": compare_on_eurosat,
+        "profile": profile_one_epoch,
+    }
+    main(measurements, __doc__)

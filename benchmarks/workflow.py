@@ -1,69 +1,103 @@
-"""Folds in scikit-learn, search by picture, and the estimates of --dry-run. A line of JSON for each is printed.
+"""Measure the estimates of `--dry-run`, cross-validation in scikit-learn, and search by picture.
 
-    python benchmarks/workflow.py DATA WORK [GROUP...]
+    python benchmarks/workflow.py DATA WORK [MEASUREMENT...]
 
-DATA holds eurosat/train, solar/train, flowers/train and cifar10.tar.xz.
+DATA holds eurosat/train, solar/train, flowers/train and cifar10.tar.xz. Each result is printed as a line of JSON.
+
+- dry_run: the estimated and the real seconds and peak memory of two runs. It must come first, because a process
+  inherits the peak memory of the one that starts it.
+- folds: the seconds of one fit of `ImageClassifier` and of five folds after it, and the folds' accuracy.
+- second_search: the seconds of `similar` once the features are cached, among ten pictures and among 10,000.
+- neighbours: the share of a picture's ten nearest neighbours that are of its class.
 """
 
 import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from harness import cifar, emit, main, python, race, sightsmith
+from harness import main, print_json, run_python, run_sightsmith, time_in_turn, unpack_cifar
 from sklearn.model_selection import cross_val_score
 
-import sightsmith as api
+import sightsmith
 from sightsmith.features.backbone_candidates import MOBILENET
+from sightsmith.features.head import View
+from sightsmith.features.neighbours import find_most_similar
 from sightsmith.sklearn import ImageClassifier
 
+NEIGHBOURS = 10
+QUERY_STRIDE = 5  # The neighbours are looked up for one picture in this many.
+# These are the columns of DINOv2-S's features that `similar` compares.
+COMPARED_VIEWS = (View("peaks", slice(1536, 2304)), View("last", slice(2304, 2688)))
 
-def folds(data):
-    """The first fit has an empty cache. It has done the frozen pass, so the folds add only their own work."""
+
+def check_dry_run(data: Path) -> None:
+    """Print what a dry run estimates and what the real run takes. Each is a process of its own, without a cache."""
+    folder = str(data / "eurosat/train")
+    for name, options in {"a head": {}, "from scratch": {"weights": "none", "epochs": 20}}.items():
+        dry_script = (
+            f"import sightsmith; plan = sightsmith.train({folder!r}, **{options}, dry_run=True); "
+            "print(plan['seconds'], plan['bytes'] / 2**20)"
+        )
+        real_script = f"import sightsmith; sightsmith.train({folder!r}, **{options})"
+        dry_run = run_python("-c", dry_script, SIGHTSMITH_CACHE_MB="0")
+        real_run = run_python("-c", real_script, SIGHTSMITH_CACHE_MB="0")
+
+        estimates = [round(float(number)) for number in dry_run.stdout.split()]
+        print_json(name=name, estimated_seconds_and_mb=estimates, real=[round(real_run.seconds), real_run.peak_mb])
+
+
+def time_folds(data: Path) -> None:
+    """Time one fit with an empty cache, and then five folds. Those find the features cached, so they only fit heads."""
     paths = sorted(data.glob("eurosat/train/*/*"))
-    labels, times = [path.parent.name for path in paths], [time.monotonic()]
+    labels = [path.parent.name for path in paths]
+    times = [time.monotonic()]
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SIGHTSMITH_CACHE=cache):
         ImageClassifier().fit(paths, labels)
         times.append(time.monotonic())
         scores = cross_val_score(ImageClassifier(), paths, labels, cv=5)
         times.append(time.monotonic())
-    emit(name="one fit, then five folds", seconds=np.diff(times).round().tolist(), top1=round(scores.mean(), 3))
+    print_json(name="one fit, then five folds", seconds=np.diff(times).round().tolist(), top1=round(scores.mean(), 3))
 
 
-def second_search(data):
-    """Among 10,000 pictures, beside a search among ten, which is all start-up."""
-    files = sorted((cifar(data) / "test").glob("*/*"))
-    Path("ten").mkdir(exist_ok=True)
-    for file in files[::1000]:
-        Path("ten", f"{file.parent.name}.jpg").write_bytes(file.read_bytes())
-    words = "similar", files[0], "--model", MOBILENET, "--size", 96, "--among"
-    race("similar", {"ten": lambda: sightsmith(*words, "ten"), "all": lambda: sightsmith(*words, "cifar10/test")}, 2)
+def time_second_search(data: Path) -> None:
+    """Time a search among 10,000 pictures beside one among ten, which is all start-up."""
+    test_folder = unpack_cifar(data) / "test"
+    files = sorted(test_folder.glob("*/*"))
+    ten_folder = Path("ten")
+    ten_folder.mkdir(exist_ok=True)
+    for file in files[::1000]:  # This takes one picture of each class.
+        (ten_folder / f"{file.parent.name}.jpg").write_bytes(file.read_bytes())
+
+    # The round of warm-up is the first search, which fills the cache.
+    search_among = partial(run_sightsmith, "similar", files[0], "--model", MOBILENET, "--size", 96, "--among")
+    contenders = {"ten": partial(search_among, ten_folder), "all": partial(search_among, test_folder)}
+    time_in_turn("similar", contenders, rounds=2)
 
 
-def neighbours(data):
-    """The share of a picture's ten nearest that are of its class."""
-    from sightsmith.features.head import View
-    from sightsmith.features.neighbours import find_most_similar
-
-    views = View("", slice(1536, 2304)), View("", slice(2304, 2688))
+def score_neighbours(data: Path) -> None:
+    """Print the share of a picture's ten nearest neighbours that are of its class, for the flowers and solar cells."""
     for name in ("flowers", "solar"):
-        found = api.embed(data / name / "train")
-        labels, rows = np.array([Path(path).parent.name for path in found["paths"]]), found["features"]
-        near = [[p for p, _ in find_most_similar(row, rows.__getitem__, len(rows), views, 11)[1:]] for row in rows[::5]]
-        emit(name=name, same_class=round((labels[near] == labels[::5, None]).mean(), 3))
+        embedding = sightsmith.embed(data / name / "train")
+        features = embedding["features"]
+        labels = np.array([Path(path).parent.name for path in embedding["paths"]])
 
-
-def dry_run(data):
-    """It goes first, since a process inherits the peak memory of the one that starts it."""
-    for name, options in {"a head": {}, "from scratch": {"weights": "none", "epochs": 20}}.items():
-        call = f"import sightsmith; r = sightsmith.train({str(data / 'eurosat/train')!r}, **{options}"
-        plan = python("-c", f"{call}, dry_run=True); print(r['seconds'], r['bytes'] / 2**20)", SIGHTSMITH_CACHE_MB="0")
-        real = python("-c", f"{call})", SIGHTSMITH_CACHE_MB="0")
-        estimate = [round(float(word)) for word in plan.printed.split()]
-        emit(name=name, estimated_seconds_and_mb=estimate, real=[round(real.seconds), real.peak_mb])
+        neighbour_indices = []
+        for query in features[::QUERY_STRIDE]:
+            matches = find_most_similar(query, features.__getitem__, len(features), COMPARED_VIEWS, top=1 + NEIGHBOURS)
+            neighbour_indices.append([index for index, _ in matches[1:]])  # The best match is the query itself.
+        is_same_class = labels[neighbour_indices] == labels[::QUERY_STRIDE, None]
+        print_json(name=name, same_class=round(is_same_class.mean(), 3))
 
 
 if __name__ == "__main__":
-    main((dry_run, folds, second_search, neighbours), __doc__)
+    measurements = {
+        "dry_run": check_dry_run,
+        "folds": time_folds,
+        "second_search": time_second_search,
+        "neighbours": score_neighbours,
+    }
+    main(measurements, __doc__)
