@@ -20,7 +20,7 @@ import numpy as np
 from harness import main, print_json, read_metrics, time_in_turn
 
 import sightsmith
-from sightsmith.model.onnx_model import Exported
+from sightsmith.model.onnx_model import ExportedModel
 from sightsmith.support.machine import keep_freed_memory
 
 MINI_MODELS = ("coatnet-mini", "inception-mini")
@@ -98,7 +98,7 @@ def prepare_twenty_passes(run: str) -> Callable[[], None]:
     if not Path(file).exists():
         sightsmith.export(run, file, fixed_size=True)
     model = sightsmith.load(file)
-    assert isinstance(model, Exported)
+    assert isinstance(model, ExportedModel)
     pixels = np.zeros((1, *model.config.preprocessing.size, 3), np.uint8)
 
     def run_twenty_passes() -> None:
