@@ -10,9 +10,10 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.exporting import checking, graph
-from sightsmith.exporting.comparison import compare, outputs_of
-from sightsmith.exporting.export import _check_int8_marks
+from sightsmith.exporting import graph_checks
+from sightsmith.exporting.comparison import as_named_outputs, compare_answers
+from sightsmith.exporting.graph import assembly
+from sightsmith.exporting.int8_checks import _check_marks
 from sightsmith.images import decoding
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.calibration import Calibration
@@ -27,7 +28,7 @@ CPU = Compute(torch.device("cpu"))
 
 @pytest.fixture(autouse=True)
 def _one_engine(monkeypatch):
-    monkeypatch.setattr(checking, "installed", lambda: ["onnxruntime"])
+    monkeypatch.setattr(graph_checks, "installed_runtimes", lambda: ["onnxruntime"])
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +64,9 @@ def changed(model, **attributes):
 
 def assert_refused(model, written, outputs, folder):
     """Export `model` with a graph that was written from another, and expect a refusal that names those outputs."""
-    whole_model = graph.whole_model
+    assemble_graph = assembly.assemble_graph
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graph, "whole_model", lambda _, *rest: whole_model(written, *rest))
+        patch.setattr(assembly, "assemble_graph", lambda _, *rest: assemble_graph(written, *rest))
         with pytest.raises(SightsmithError, match=rf"\(in {outputs}\), so nothing was written"):
             sightsmith.export(model, folder / "wrong.onnx")
     assert not (folder / "wrong.onnx").exists()
@@ -121,28 +122,30 @@ def test_a_model_loaded_in_half_precision_is_checked_in_single(run, tmp_path):
 
 def outputs(model, *pictures):
     """Give the outputs for pictures that each have some probabilities and a novelty."""
-    return outputs_of(model, [Inference(np.array(row, np.float32), np.zeros(1), novelty) for row, novelty in pictures])
+    return as_named_outputs(
+        model, [Inference(np.array(row, np.float32), np.zeros(1), novelty) for row, novelty in pictures]
+    )
 
 
 def test_pictures_on_a_threshold_are_no_fault_but_lower_the_agreement(labelling):
     model, sure = changed(labelling, novelty_limit=0.3), [0.9, 0.1, 0]
     expected = outputs(model, ([0.501, 0.499, 0], 0.1), ([0.601, 0.399, 0], 0.1), (sure, 0.299), (sure, 0.1))
     found = outputs(model, ([0.499, 0.501, 0], 0.1), ([0.599, 0.401, 0], 0.1), (sure, 0.301), (sure, 0.101))
-    comparison = compare(model, expected, found)
-    assert not comparison.wrong.any()
+    comparison = compare_answers(model, expected, found)
+    assert not comparison.has_fault.any()
     assert comparison.figures()["agreement"] == 0.25
 
 
 def test_nan_is_a_fault(labelling):
     expected = outputs(labelling, ([0.9, 0.1, 0], 0.1), ([0.9, 0.1, 0], 0.1))
     found = outputs(labelling, ([np.nan, 0.1, 0], 0.1), ([0.9, 0.1, 0], np.nan))
-    assert compare(labelling, expected, found).wrong.all()
+    assert compare_answers(labelling, expected, found).has_fault.all()
 
 
 def test_int8_may_move_marks_both_ways_but_not_change_their_share():
     numbers = np.arange(200)
     expected = {"unknown": numbers < 10}
-    _check_int8_marks(expected, {"unknown": (numbers >= 4) & (numbers < 17)}, max_loss=1)
+    _check_marks(expected, {"unknown": (numbers >= 4) & (numbers < 17)}, max_loss=1)
     with pytest.raises(SightsmithError, match=r"INT8 marks 20\.0% of 200 pictures as unknown against 5\.0%"):
-        _check_int8_marks(expected, {"unknown": numbers < 40}, max_loss=1)
-    _check_int8_marks(expected, {"unknown": numbers < 40}, max_loss=10)
+        _check_marks(expected, {"unknown": numbers < 40}, max_loss=1)
+    _check_marks(expected, {"unknown": numbers < 40}, max_loss=10)

@@ -9,7 +9,11 @@ from helpers import FAMILIES, small_network, write_pictures
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.exporting import checking, graph
+from sightsmith.exporting import graph_checks
+from sightsmith.exporting.checking import made_up_pictures
+from sightsmith.exporting.graph import assembly
+from sightsmith.exporting.graph.preprocessing import _shrink_if_large
+from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.decoding import decode
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
@@ -54,7 +58,7 @@ def test_every_family_exports(family, tmp_path):
     stored = open_session(content).get_modelmeta().custom_metadata_map
     assert json.loads(stored["labels"]) == ["a", "b", "ç"] and json.loads(stored["preprocessing"])["size"] == [80, 112]
 
-    pixels = np.stack([picture.resize(spec.size[::-1]) for picture in checking.made_up_pictures(spec.size, 3)])
+    pixels = np.stack([picture.resize(spec.size[::-1]) for picture in made_up_pictures(spec.size, 3)])
     outputs, expected = open_with_all_outputs("onnxruntime", content)(pixels), classifier.embed(pixels)
     assert expected.std(0).mean() > 1e-4
     for engine in installed_runtimes():
@@ -75,15 +79,15 @@ def test_the_export_says_which_engines_agree(cli, run, tmp_path, monkeypatch):
         outputs = open_with_all_outputs("onnxruntime", content)
         return outputs if engine == "onnxruntime" else lambda pictures: outputs(pictures[:, ::4, ::4])
 
-    monkeypatch.setattr(checking, "open_with_all_outputs", skipping_pixels)
+    monkeypatch.setattr(graph_checks, "open_with_all_outputs", skipping_pixels)
     assert "openvino differs; --fixed-size" in cli("export", run, "--out", tmp_path / "b.onnx", "--data", data)[1]
 
 
 def test_large_pictures_are_reduced_exactly_as_pillow_does():
-    write = graph.Writer(bare := onnx.GraphProto())
+    write = GraphWriter(bare := onnx.GraphProto())
     ends = [
         [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.UINT8, None)]
-        for n in ("pictures", graph._reduced(write, 8))
+        for n in ("pictures", _shrink_if_large(write, 8))
     ]
     whole = onnx.helper.make_graph(write.nodes, "reduce", *ends, bare.initializer)
     opened = open_session(
@@ -103,12 +107,12 @@ def test_the_graph_prepares_pictures_as_predict_does(run, trunk, fit, interpolat
     fraction = 1.0 if fit == "pad" else 0.875
     preprocessing = Preprocessing(size=(16, 24), fit=fit, crop_fraction=fraction, interpolation=interpolation)
     classifier = Classifier(replace(base.config, preprocessing=preprocessing), base.network, CPU)
-    model = onnx.load_model_from_string(graph.whole_model(classifier, trunk))
+    model = onnx.load_model_from_string(assembly.assemble_graph(classifier, trunk))
     whole = open_session(model.SerializeToString())
     model.graph.output.append(onnx.ValueInfoProto(name="pixels"))
     front = open_session(model.SerializeToString())
     assert whole.run(None, {"pictures": np.zeros((2, 9, 40, 3), np.uint8)})[0].shape == (2, 3)
-    for picture in checking.made_up_pictures((30, 30), 8):
+    for picture in made_up_pictures((30, 30), 8):
         for sized in (
             picture,
             picture.resize((211, 157)),
@@ -137,10 +141,10 @@ def test_the_commands_take_the_file(cli, run, exported, colours):
 def test_a_wrong_graph_fails_the_export(run, tmp_path, monkeypatch):
     def upside_down(classifier, *rest):
         classifier.network.head.linear.weight.data *= -1
-        return whole_model(classifier, *rest)
+        return assemble_graph(classifier, *rest)
 
-    whole_model = graph.whole_model
-    monkeypatch.setattr(graph, "whole_model", upside_down)
+    assemble_graph = assembly.assemble_graph
+    monkeypatch.setattr(assembly, "assemble_graph", upside_down)
     with pytest.raises(SightsmithError, match="nothing was written"):
         sightsmith.export(run, tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
@@ -177,7 +181,7 @@ def test_int8_is_judged_by_its_probabilities_and_never_on_noise(run, colours, tm
         """Every label stays, and every probability moves."""
         model = onnx.load_model_from_string(trunk)
         next(node for node in model.graph.node if "features" in node.output).output[0] = "whole"
-        write = graph.Writer(model.graph)
+        write = GraphWriter(model.graph)
         write("Mul", "whole", write.constant(0.2, "fifth"), out="features")
         model.graph.node.extend(write.nodes)
         return model.SerializeToString()

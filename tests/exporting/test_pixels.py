@@ -13,8 +13,9 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 import sightsmith
-from sightsmith.exporting import graph
 from sightsmith.exporting.folder import write_folder
+from sightsmith.exporting.graph.preprocessing import write_preprocessing
+from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runtimes import INPUT, import_onnxruntime, open_session
 
@@ -52,19 +53,19 @@ def example(config, tmp_path, monkeypatch):
 
     def pixels_function(view, fixed_size):
         model = SimpleNamespace(config=replace(config, preprocessing=view), folder=None)
-        write_folder(tmp_path, b"", model, graph.described(view, fixed_size), int8=False)
+        write_folder(tmp_path, b"", model, fixed_size, int8=False)
         with monkeypatch.context() as patch:
             patch.setattr(import_onnxruntime(), "InferenceSession", lambda _: None)
             patch.setattr("sys.argv", ["example.py"])
-            return runpy.run_path(str(tmp_path / "example.py"))["pixels"]
+            return runpy.run_path(str(tmp_path / "example.py"))["read_pixels"]
 
     return pixels_function
 
 
 def front_of_graph(view):
     """Open the nodes that come before the network."""
-    write = graph.Writer(constants := onnx.GraphProto())
-    graph._prepare(write, view)
+    write = GraphWriter(constants := onnx.GraphProto())
+    write_preprocessing(write, view)
     inputs = [helper.make_tensor_value_info("pictures", TensorProto.UINT8, ["N", "H", "W", 3])]
     outputs = [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, None)]
     nodes = helper.make_graph(write.nodes, "front", inputs, outputs, constants.initializer)

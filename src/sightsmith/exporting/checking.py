@@ -1,114 +1,141 @@
-"""Running an exported file as its users will, in a bare engine, beside the model that it came from."""
+"""Choosing the pictures that an export is checked on, and getting `predict`'s answers for them.
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+The pictures come from `--data` if it is given. Otherwise they are the run's validation pictures, and if none of those
+can be read, they are made up.
+"""
+
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from PIL import Image
 
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.exporting.comparison import TOLERANCE, Outputs, compare
+from sightsmith.datasets.sources.pictures import Pictures
+from sightsmith.exporting.comparison import NamedOutputs, as_named_outputs
 from sightsmith.images.decoding import PictureSource
-from sightsmith.model.engines.runtimes import OUTPUT, installed_runtimes, open_with_all_outputs
-from sightsmith.model.predictor import Inference, Model
-from sightsmith.support.console import track
+from sightsmith.model.predictor import Inference
+from sightsmith.runs.folder import RunDir
+from sightsmith.support.quantities import Size
 
 if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
 
-_FEATURE_ERROR = 0.02  # of what tells the pictures' features apart
-_OTHER_ENGINES_PICTURES = 24
+_MAX_CHECKED_PICTURES = 1000
+_MAX_CALIBRATION_PICTURES = 100
 
-Feed = Callable[[PictureSource], np.ndarray]  # a picture as the file takes it
+PictureOrigin = Literal["given", "validation", "made-up"]
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What a graph gave for some pictures."""
+class CheckSet:
+    """The readable pictures that an export is checked on, with the answers that the file must give for them."""
 
-    outputs: Outputs
-    seconds: float  # for a picture, decoding apart
+    origin: PictureOrigin
+    sources: list[PictureSource]
+    expected: NamedOutputs
+    # These two are empty unless the pictures come from `--data`. The first has the same pictures with their labels,
+    # and the second has other pictures, on which INT8 measures the ranges of the activations.
+    examples: list[Example] = field(default_factory=list)
+    calibration_examples: list[Example] = field(default_factory=list)
 
 
-def original(model: "Classifier", sources: Sequence[PictureSource], decoding: DecodeOptions) -> dict[int, Inference]:
-    """Give `predict`'s answers in single precision on the CPU, by the position of each readable source.
+def check_set_from_data(
+    classifier: "Classifier", splits: dict[str, Pictures], decoding: DecodeOptions, int8: bool
+) -> CheckSet:
+    """Return a check set of the user's labelled pictures, from the test split, or else validation, or else training.
 
-    A loaded model may run on a GPU or in half precision, whose rounding is no fault of an exported file.
+    It has no pictures if none can be read.
     """
+    checked_split = next(splits[name] for name in ("test", "val", "train") if name in splits)
+    known_classes = {*classifier.classes, *classifier.aliases}
+    unknown_classes(checked_split, known_classes, strict=False)  # This warns of the classes that are left out.
+    candidates = checked_split.select_classes(known_classes)
+    shuffled_candidates = candidates.shuffled("export")
+
+    training_split = splits.get("train", checked_split)
+    if not int8:
+        calibration_examples = []
+    elif training_split is checked_split:
+        # Up to a quarter of the pictures are taken from the iterator, so that the check gets only the others.
+        calibration_count = min(_MAX_CALIBRATION_PICTURES, len(candidates) // 4)
+        calibration_examples = list(islice(shuffled_candidates, calibration_count))
+    else:
+        calibration_examples = list(islice(training_split.shuffled("export"), _MAX_CALIBRATION_PICTURES))
+
+    examples = list(islice(shuffled_candidates, _MAX_CHECKED_PICTURES))
+    check_set = _predict_check_set(classifier, "given", [example.source for example in examples], decoding, examples)
+    return replace(check_set, calibration_examples=calibration_examples)
+
+
+def default_check_set(classifier: "Classifier", run_folder: Path | None, decoding: DecodeOptions) -> CheckSet:
+    """Return a check set of a run's validation pictures, or of made-up ones if there are none that can be read."""
+    if run_folder:
+        check_set = _predict_check_set(classifier, "validation", _validation_files(RunDir(run_folder)), decoding)
+        if check_set.sources:
+            return check_set
+    pictures = list(made_up_pictures(classifier.config.preprocessing.size))
+    return _predict_check_set(classifier, "made-up", pictures, decoding)
+
+
+def made_up_pictures(size: Size, count: int = 24) -> Iterator[PictureSource]:
+    """Yield smooth random patterns of about that size and of many proportions. They are the same on every call."""
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        rows, columns = random.integers(2, 12, 2)
+        pattern = random.integers(0, 256, (rows, columns, 3), np.uint8)
+        height, width = (max(1, round(side * random.uniform(0.7, 1.9))) for side in size)
+        yield Image.fromarray(pattern).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _validation_files(run: RunDir) -> list[Path]:
+    """Return an evenly spaced selection of a run's validation pictures, if its record lists them as files."""
+    split = run.read_split()
+    if not split or not isinstance(split["val"], list) or not split["folders"]["val"]:
+        return []
+    folder = Path(split["folders"]["val"])
+    step = len(split["val"]) // _MAX_CHECKED_PICTURES + 1
+    return [folder / name for name in split["val"][::step]]
+
+
+def _predict_check_set(
+    classifier: "Classifier",
+    origin: PictureOrigin,
+    sources: Sequence[PictureSource],
+    decoding: DecodeOptions,
+    examples: Sequence[Example] = (),
+) -> CheckSet:
+    """Return a check set of those pictures that can be read. Any `examples` are the same pictures, with labels."""
+    results = _in_fp32_on_cpu(classifier).infer(sources, 1, decoding)
+    inferences = {index: result for index, result in enumerate(results) if isinstance(result, Inference)}
+    if not inferences:
+        return CheckSet(origin, sources=[], expected={})
+    return CheckSet(
+        origin,
+        sources=[sources[index] for index in inferences],
+        expected=as_named_outputs(classifier, list(inferences.values())),
+        examples=[example for index, example in enumerate(examples) if index in inferences],
+    )
+
+
+def _in_fp32_on_cpu(classifier: "Classifier") -> "Classifier":
+    """Return the same model in single precision on the CPU.
+
+    A loaded model may run on a GPU or in half precision, and that rounding is no fault of an exported file.
+    """
+    # `--help` and the light runtime's server import this module without torch.
     import torch
 
     from sightsmith.model.engines.runner import Compute
     from sightsmith.model.torch_model import Classifier
 
-    network = model.network if model.device.type == "cpu" else deepcopy(model.network)
-    exact = Classifier(model.config, network, Compute(torch.device("cpu"), precision="fp32"))
-    outcomes = enumerate(exact.infer(sources, 1, decoding))
-    return {index: outcome for index, outcome in outcomes if isinstance(outcome, Inference)}
-
-
-def bare(
-    graphs: Sequence[bytes], sources: Sequence[PictureSource], feed: Feed, engine: str = "onnxruntime"
-) -> list[Trial]:
-    """Run each graph on each picture. They take turns, so that their times are comparable."""
-    opened = [open_with_all_outputs(engine, graph) for graph in graphs]
-    batches: list[list[Outputs]] = [[] for _ in graphs]
-    seconds: list[list[float]] = [[] for _ in graphs]
-    for source in track(sources, "Checking", len(sources)):
-        pictures = np.stack([feed(source)])
-        for number, run in enumerate(opened):
-            began = time.perf_counter()
-            outputs = run(pictures)
-            seconds[number].append(time.perf_counter() - began)
-            outputs.pop("heat", None)  # it is large, and no part of the answer
-            batches[number].append(outputs)
-    return [Trial(_joined(found), float(np.median(times))) for found, times in zip(batches, seconds, strict=True)]
-
-
-def _joined(batches: Sequence[Outputs]) -> Outputs:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-
-
-def engines(
-    model: Model, graph: bytes, sources: Sequence[PictureSource], feed: Feed, checked: Outputs, int8: bool
-) -> dict[str, Any]:
-    """Say whether each installed engine gives the outputs that were `checked` in ONNX Runtime."""
-    verdicts: dict[str, Any] = {"onnxruntime": {"agrees": True}}
-    some = slice(None, None, -(-len(sources) // _OTHER_ENGINES_PICTURES))
-    expected = {name: values[some] for name, values in checked.items() if name != OUTPUT}
-    features = checked[OUTPUT][some]
-    for name in installed_runtimes()[1:]:
-        try:
-            [trial] = bare([graph], sources[some], feed, name)
-        except Exception as error:  # each runtime has its own exceptions for an operator that it lacks
-            verdicts[name] = {"agrees": False, "error": (str(error).strip() or repr(error)).splitlines()[-1]}
-            continue
-        comparison = compare(model, expected, trial.outputs)
-        if int8:  # engines round INT8 differently, so one picture's numbers count only if its answer changes
-            agrees = comparison.mean_difference <= TOLERANCE and not (comparison.wrong & ~comparison.same).any()
-        else:
-            agrees = not comparison.wrong.any() and _features_agree(features, trial.outputs[OUTPUT])
-        verdicts[name] = {"agrees": bool(agrees), **comparison.figures()}
-    return verdicts
-
-
-def _features_agree(expected: np.ndarray, found: np.ndarray) -> bool:
-    """Compare features, which show a wrong resize where a sure model's probabilities hide it."""
-    allowed = _FEATURE_ERROR * np.linalg.norm(expected - expected.mean(0)) + 1e-4 * np.linalg.norm(expected)
-    return bool(np.linalg.norm(found - expected) <= allowed)
-
-
-def spread(probabilities: np.ndarray) -> float:
-    """How far the pictures' probabilities lie from their mean: near 0 if the model cannot tell them apart."""
-    return float(np.abs(probabilities - probabilities.mean(0)).max(1).mean())
-
-
-def made_up_pictures(size: tuple[int, int], count: int = 24) -> Iterator[PictureSource]:
-    """Smooth patterns of many proportions, for a model whose own pictures are not at hand."""
-    random = np.random.default_rng(0)
-    for _ in range(count):
-        pattern = random.integers(0, 256, (*random.integers(2, 12, 2), 3), np.uint8)
-        height, width = (max(1, round(side * random.uniform(0.7, 1.9))) for side in size)
-        yield Image.fromarray(pattern).resize((width, height), Image.Resampling.BICUBIC)
+    network = classifier.network
+    if classifier.device.type != "cpu":
+        network = deepcopy(network)  # The new classifier moves its network, and the user's must stay where it is.
+    return Classifier(classifier.config, network, Compute(torch.device("cpu"), precision="fp32"))

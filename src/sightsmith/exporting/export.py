@@ -1,28 +1,25 @@
-"""`sightsmith export`: write the file only once it has been seen to give the model's answers."""
+"""`sightsmith export`, which writes an ONNX file only once it has been seen to give the model's answers."""
 
 from copy import copy
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import Data, find_splits, open_data
-from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, MaxPixels, Reader
-from sightsmith.datasets.sources.pictures import Pictures
-from sightsmith.exporting import checking
-from sightsmith.exporting.comparison import Comparison, Outputs, compare, marks_in, outputs_of
-from sightsmith.exporting.folder import MODEL, checked_folder, names_folder, write_folder
-from sightsmith.images.decoding import MAX_PIXELS, PictureSource, decode
+from sightsmith.exporting.checking import check_set_from_data, default_check_set
+from sightsmith.exporting.folder import MODEL_FILE, is_folder_name, output_folder, write_folder
+from sightsmith.exporting.graph_checks import GraphChecker
+from sightsmith.exporting.int8_checks import check_classes_are_told_apart, check_int8
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
-from sightsmith.runs.folder import RunDir, run_folder
+from sightsmith.runs.folder import run_folder
 from sightsmith.runs.loading import loaded
-from sightsmith.support.console import print_table, printable, warn
+from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import PathLike, atomic_write, make_folder
 from sightsmith.support.formatting import command_text
@@ -30,10 +27,8 @@ from sightsmith.support.options import POSITIONAL, Option, at_least, public_func
 from sightsmith.support.outputs import output_file
 from sightsmith.support.ownership import is_exported_model
 
-INT8_DIFFERENCE = 0.04  # that INT8 may move the probabilities by, beside --max-loss
-LEAST_SPREAD = 0.02  # of the probabilities, among pictures that tell the classes apart
-CHECKED_PICTURES = 1000
-CALIBRATION_PICTURES = 100
+if TYPE_CHECKING:
+    from sightsmith.model.torch_model import Classifier
 
 
 @public_function
@@ -59,211 +54,160 @@ def export(
 
     The model may be a loaded classifier. It returns what was measured of the file.
     """
-    from sightsmith.exporting.graph import described, whole_model
-    from sightsmith.exporting.quantisation import quantised
-    from sightsmith.model.torch_model import Classifier
-
-    opened = None if data is None else open_data(data)
-    folder = checked_folder(out, overwrite, opened, reading.pictures) if names_folder(out) else None
-    out = output_file(
-        folder / MODEL if folder else out, "--out", ".onnx", opened, reading.pictures, recogniser=is_exported_model
+    opened_data = None if data is None else open_data(data)
+    destination = _choose_destination(out, overwrite, opened_data, reading.pictures)
+    require(
+        opened_data or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data."
     )
+    classifier = _load_classifier(model, weights, refuse)
+
     decoding = DecodeOptions(max_pixels=max_pixels)
-    require(overwrite or not out.exists(), f"{out} exists; give another --out, or add --overwrite.")
-    require(opened or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data.")
-    exactly = LoadOptions() if isinstance(model, Model) else LoadOptions(device="cpu", precision="fp32")
-    classifier = loaded(model, replace(exactly, weights=weights))
+    if opened_data:
+        splits = find_splits(opened_data, reading, classifier.encoder)
+        check_set = check_set_from_data(classifier, splits, decoding, int8)
+        require(check_set.sources, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
+    else:
+        run = None if isinstance(model, Model) else run_folder(model)
+        check_set = default_check_set(classifier, run, decoding)
+
+    calibration_pixels = None
+    if int8:
+        calibration_pixels = _read_calibration_pixels(classifier, check_set.calibration_examples, decoding)
+        check_classes_are_told_apart(classifier, check_set)
+    graphs = _build_graphs(classifier, fixed_size, calibration_pixels)
+
+    checker = GraphChecker(classifier, check_set, fixed_size, max_pixels)
+    measurements = _check_graphs(checker, graphs, max_loss)
+
+    _write_export(destination, graphs["int8" if int8 else "fp32"], classifier, fixed_size, int8)
+    return {
+        "file": str(destination.file),
+        "count": len(check_set.sources),
+        "pictures": check_set.origin,
+        "fixed_size": fixed_size,
+        **measurements,
+    }
+
+
+class _ExportDestination(NamedTuple):
+    """Where an export is written."""
+
+    file: Path  # This is the ONNX file.
+    folder: Path | None  # If `--out` names a folder, it holds that file and those that go with it.
+
+
+def _choose_destination(out: PathLike, overwrite: bool, *inputs: object) -> _ExportDestination:
+    """Return what `--out` names, after checking that it may be written. It must not lie in any of the `inputs`."""
+    folder = None
+    if is_folder_name(out):
+        folder = output_folder(out, overwrite, *inputs)
+        out = folder / MODEL_FILE
+    file = output_file(out, "--out", ".onnx", *inputs, recogniser=is_exported_model)
+    require(overwrite or not file.exists(), f"{file} exists; give another --out, or add --overwrite.")
+    return _ExportDestination(file, folder)
+
+
+def _load_classifier(model: Model | PathLike, weights: Weights, refuse: Refuse) -> "Classifier":
+    """Return the classifier to export. A model that is not loaded yet is loaded in single precision on the CPU."""
+    from sightsmith.model.torch_model import Classifier  # `--help` must not import torch.
+
+    if isinstance(model, Model):
+        options = LoadOptions(weights=weights)
+    else:
+        options = LoadOptions(weights=weights, device="cpu", precision="fp32")
+    classifier = loaded(model, options)
     if not isinstance(classifier, Classifier):
         raise SightsmithError(f"Cannot export {model}; give one run.")
-    classifier.follow_weights()
+
+    classifier.follow_weights()  # The caller may have changed the weights, which drops the calibration.
     if refuse is not None:
-        classifier = copy(classifier)
+        classifier = copy(classifier)  # The caller's own model keeps its limit for novelty.
         classifier.refuse(refuse)
-    splits = opened and find_splits(opened, reading, classifier.encoder)
-    calibration, examples = _examples(splits, classifier, int8) if splits else ([], [])
-    sources: list[PictureSource] = [example.source for example in examples] or _validation_files(model)
-    answers = checking.original(classifier, sources, decoding)
-    require(answers or not opened, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
-    kind = "given" if opened else "validation" if answers else "made-up"
-    if not answers:
-        sources = list(checking.made_up_pictures(classifier.config.preprocessing.size))
-        answers = checking.original(classifier, sources, decoding)
+    return classifier
 
-    task, preprocessing = classifier.task, classifier.config.preprocessing
-    sources = [sources[index] for index in answers]
-    labelled = [examples[index] for index in answers] if examples else []
-    expected = outputs_of(classifier, list(answers.values()))
-    pixels = _pixels(calibration, Reader(preprocessing, decoding)) if int8 else None
-    if int8:
-        _check_telling(expected[task.deciding.output_name], labelled, classifier)
 
-    def feed(source: PictureSource) -> np.ndarray:
-        """Decode the whole picture, as the file's users will, with none of the short cuts that `predict` may take."""
-        whole = decode(source, max_pixels, None, preprocessing.levels)
-        return preprocessing.pixels(preprocessing.read(whole)) if fixed_size else np.asarray(whole)
+def _read_calibration_pixels(model: Model, examples: list[Example], decoding: DecodeOptions) -> np.ndarray:
+    """Return the network's input for each example that can be read, as N×H×W×3 bytes."""
+    preprocessing = model.config.preprocessing
+    reader = Reader(preprocessing, decoding)
+    pictures = [picture for picture in map(reader.try_read, examples) if not isinstance(picture, UnreadablePicture)]
+    # As little as a quarter of the data is used for calibration, so it takes four pictures to get one.
+    require(pictures, "--int8 needs at least four readable pictures in --data; give more.")
+    return np.stack([preprocessing.pixels(picture) for picture in pictures])
 
-    trunks = [classifier.config.program(classifier.network, positions=True).cached_graph(simplified=True)]
-    trunks += [] if pixels is None else [quantised(trunks[0], pixels)]
-    graphs = [whole_model(classifier, trunk, fixed_size) for trunk in trunks]
-    trials = checking.bare(graphs, sources, feed)
-    _check_exact(compare(classifier, expected, trials[0].outputs))
-    forms = [_measured(*pair, expected, labelled, classifier) for pair in zip(graphs, trials, strict=True)]
-    if int8:
-        _check_int8(
-            forms[0],
-            forms[1],
-            task.deciding.as_shares(expected[task.deciding.output_name]),
-            task.scoring.summary_metrics[0],
-            max_loss,
-        )
-        _check_int8_marks(expected, trials[1].outputs, max_loss)
-    engines = checking.engines(classifier, graphs[-1], sources, feed, trials[-1].outputs, int8)
-    if int8 and classifier.review_limit is not None:
-        warn("The error target was set before quantising; check it with `sightsmith evaluate` on the exported file.")
-    if folder:
-        write_folder(folder, graphs[-1], classifier, described(preprocessing, fixed_size), int8)
+
+def _build_graphs(
+    classifier: "Classifier", fixed_size: bool, calibration_pixels: np.ndarray | None
+) -> dict[str, bytes]:
+    """Return the content of an exported file by its precision: "fp32", and "int8" if there are calibration pixels."""
+    # `--help` must not import torch or onnx.
+    from sightsmith.exporting.graph.assembly import assemble_graph
+    from sightsmith.exporting.quantisation import quantised
+
+    program = classifier.config.program(classifier.network, positions=True)
+    trunks = {"fp32": program.cached_graph(simplified=True)}
+    if calibration_pixels is not None:
+        trunks["int8"] = quantised(trunks["fp32"], calibration_pixels)
+    return {precision: assemble_graph(classifier, trunk, fixed_size) for precision, trunk in trunks.items()}
+
+
+def _check_graphs(checker: GraphChecker, graphs: dict[str, bytes], max_loss: float) -> dict[str, Any]:
+    """Refuse the export if a graph fails its checks. Return the engines' verdicts, and the figures by precision."""
+    results = checker.run(graphs)
+    checker.check_answers(results["fp32"])
+    figures = {precision: checker.measure(result) for precision, result in results.items()}
+
+    if "int8" in results:
+        check_int8(checker.model, checker.check_set.expected, results["int8"].outputs, figures, max_loss)
+        verdicts = checker.compare_engines(results["int8"], int8=True)
     else:
-        make_folder(out.parent)
-        with atomic_write(out) as stream:
-            stream.write(graphs[-1])
-    named = dict(zip(("fp32", "int8"), forms, strict=False))
-    return {
-        "file": str(out),
-        "count": len(answers),
-        "pictures": kind,
-        "fixed_size": fixed_size,
-        "engines": engines,
-        **named,
-    }
+        verdicts = checker.compare_engines(results["fp32"], int8=False)
+    return {"engines": verdicts, **figures}
+
+
+def _write_export(destination: _ExportDestination, graph: bytes, model: Model, fixed_size: bool, int8: bool) -> None:
+    """Write the ONNX file, alone or in a folder with the files that go with it."""
+    if destination.folder:
+        write_folder(destination.folder, graph, model, fixed_size, int8)
+        return
+    make_folder(destination.file.parent)
+    with atomic_write(destination.file) as stream:
+        stream.write(graph)
 
 
 def show(result: dict[str, Any]) -> None:
-    rows = [
-        (
-            name,
-            f"{form['agreement']:.1%}",
-            f"{form['largest_difference']:.3f}",
-            "-" if form["top1"] is None else f"{form['top1']:.1%}",
-            f"{form['bytes'] / 1e6:.1f} MB",
-            f"{1000 * form['seconds']:.1f} ms",
-        )
-        for name in ("fp32", "int8")
-        if (form := result.get(name))
-    ]
+    """Print what `export` returned: a table with a row for each precision, and each engine's verdict."""
     print(f"Checked in bare ONNX Runtime on {result['count']:,} {result['pictures']} pictures:\n")
-    print_table(("form", "predict's answer", "largest difference", "top-1", "size", "a picture"), rows, "<>>>>>")
+    header = ("form", "predict's answer", "largest difference", "top-1", "size", "a picture")
+    rows = [_table_row(precision, result[precision]) for precision in ("fp32", "int8") if precision in result]
+    print_table(header, rows, "<>>>>>")
+
     print()
-    for engine, found in result["engines"].items():
-        verdict = (
-            "agrees" if found["agrees"] else f"cannot run it ({found['error']})" if "error" in found else "differs"
-        )
-        if found["agrees"]:
-            hint = ""
-        elif "int8" in result and "error" not in found:
-            hint = "; engines round INT8 differently, so run this file in ONNX Runtime"
-        else:
-            hint = "" if result["fixed_size"] else "; --fixed-size leaves out the resize, a likely cause"
-        print(printable(f"{engine} {verdict}{hint}."))
+    for engine, verdict in result["engines"].items():
+        text = _verdict_text(verdict, int8="int8" in result, fixed_size=result["fixed_size"])
+        print(printable(f"{engine} {text}."))
     print(f"\nNext: {printable(command_text('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
 
-def _examples(splits: dict[str, Pictures], classifier: Model, int8: bool) -> tuple[list[Example], list[Example]]:
-    """Pictures to calibrate on, and others to measure on."""
-    held_out = next(splits[name] for name in ("test", "val", "train") if name in splits)
-    known = {*classifier.classes, *classifier.aliases}
-    unknown_classes(held_out, known, strict=False)
-    stream = held_out.select_classes(known).shuffled("export")
-    if not int8:
-        calibration = []
-    elif splits.get("train", held_out) is held_out:
-        calibration = list(islice(stream, min(CALIBRATION_PICTURES, len(held_out.select_classes(known)) // 4)))
-    else:
-        calibration = list(islice(splits["train"].shuffled("export"), CALIBRATION_PICTURES))
-    return calibration, list(islice(stream, CHECKED_PICTURES))
-
-
-def _validation_files(model: Model | PathLike) -> list[PictureSource]:
-    folder = None if isinstance(model, Model) else run_folder(model)
-    if not (folder and (split := RunDir(folder).read_split())):
-        return []
-    names = split["val"] if isinstance(split["val"], list) and split["folders"]["val"] else []
-    return [Path(split["folders"]["val"]) / name for name in names[:: len(names) // CHECKED_PICTURES + 1]]
-
-
-def _pixels(examples: list[Example], reader: Reader) -> np.ndarray:
-    pictures = [picture for picture in map(reader.try_read, examples) if not isinstance(picture, UnreadablePicture)]
-    require(pictures, "--int8 needs at least four readable pictures in --data; give more.")
-    return np.stack([reader.preprocessing.pixels(picture) for picture in pictures])
-
-
-def _measured(
-    graph: bytes, trial: checking.Trial, expected: Outputs, examples: list[Example], classifier: Model
-) -> dict[str, Any]:
-    metrics, task = classifier.encoder.metrics(), classifier.task
-    if examples:
-        metrics.add(trial.outputs[task.deciding.output_name], classifier.encoder.encode(examples))
-    return {
-        **compare(classifier, expected, trial.outputs).figures(),
-        "top1": metrics.top1 if examples else None,
-        **({task.scoring.summary_metrics[0]: task.scoring.main_score(metrics)} if examples else {}),
-        "bytes": len(graph),
-        "seconds": trial.seconds,
-    }
-
-
-def _check_telling(probabilities: np.ndarray, examples: list[Example], classifier: Model) -> None:
-    """On pictures that the model cannot sort, a ruined network would score as well as the whole one."""
-    labels = classifier.encoder
-    (metrics := labels.metrics()).add(probabilities, labels.encode(examples))
-    scores = metrics.to_json()
-    chance = labels.task.scoring.chance_score(scores)
-    luck = 2 * np.sqrt(chance * (1 - chance) / scores["count"])  # two standard errors of guessing
-    least = chance + max(0.2 * (1 - chance), luck)
-    require(
-        checking.spread(labels.task.deciding.as_shares(probabilities)) >= LEAST_SPREAD
-        and chance < 1
-        and metrics.score(True) >= least,
-        "The model does not tell the classes apart on the pictures in --data, so they cannot show what INT8 costs; "
-        "give more real pictures, of several of its classes.",
+def _table_row(precision: str, figures: dict[str, Any]) -> tuple[str, ...]:
+    """Return the cells that show the figures of one precision."""
+    return (
+        precision,
+        f"{figures['agreement']:.1%}",
+        f"{figures['largest_difference']:.3f}",
+        "-" if figures["top1"] is None else f"{figures['top1']:.1%}",
+        f"{figures['bytes'] / 1e6:.1f} MB",
+        f"{1000 * figures['seconds']:.1f} ms",
     )
 
 
-def _check_exact(comparison: Comparison) -> None:
-    """Refuse a graph in single precision that gives any picture a wrong answer."""
-    wrong = comparison.wrong
-    names = ", ".join(name for name, faults in comparison.faults.items() if faults.any())
-    require(
-        not wrong.any(),
-        f"The exported graph differs from predict on {wrong.sum():,} of {len(wrong):,} pictures (in {names}), "
-        "so nothing was written; use the run folder itself.",
-    )
-
-
-def _check_int8(exact: dict[str, Any], int8: dict[str, Any], shares: np.ndarray, score: str, max_loss: float) -> None:
-    """Refuse INT8 if it loses too much of the score, or moves the probabilities too far."""
-    loss = round(100 * (exact[score] - int8[score]), 6)
-    require(
-        loss <= max_loss,
-        f"INT8 scores {int8[score]:.1%} against {exact[score]:.1%} on {len(shares)} pictures, a loss of "
-        f"{loss:.1f} points, so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(loss):g}.",
-    )
-    excess = int8["difference"] - min(INT8_DIFFERENCE, checking.spread(shares) / 4)
-    require(
-        100 * excess <= max_loss,
-        f"INT8 moves the probabilities by {int8['difference']:.3f} on average, so nothing was written; "
-        f"drop --int8, or allow it with --max-loss {np.ceil(100 * excess):g}.",
-    )
-
-
-def _check_int8_marks(expected: Outputs, found: Outputs, max_loss: float) -> None:
-    """Refuse INT8 if it changes the share of pictures that get a mark, which no score shows."""
-    for name in marks_in(expected):
-        before, after = expected[name], found[name]
-        # Rounding sends pictures near a limit either way, so two standard errors of that are allowed.
-        luck = 2 * np.sqrt((before != after).sum()) / len(before)
-        excess = abs(after.mean() - before.mean()) - luck
-        require(
-            100 * excess <= max_loss,
-            f"INT8 marks {after.mean():.1%} of {len(after)} pictures as {name} against {before.mean():.1%}, "
-            f"so nothing was written; drop --int8, or allow it with --max-loss {np.ceil(100 * excess):g}.",
-        )
+def _verdict_text(verdict: dict[str, Any], int8: bool, fixed_size: bool) -> str:
+    """Return the words that follow an engine's name: whether it agrees, and if it does not, what may help."""
+    if verdict["agrees"]:
+        return "agrees"
+    resize_hint = "" if fixed_size else "; --fixed-size leaves out the resize, a likely cause"
+    if "error" in verdict:
+        return f"cannot run it ({verdict['error']}){resize_hint}"
+    if int8:
+        return "differs; engines round INT8 differently, so run this file in ONNX Runtime"
+    return f"differs{resize_hint}"

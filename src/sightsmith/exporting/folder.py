@@ -1,4 +1,4 @@
-"""`export --out FOLDER/`: the ONNX file, with what a colleague needs to use it from any language."""
+"""Exporting to a folder, which holds the ONNX file and what a colleague needs to use it from any language."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from sightsmith.evaluation.model_card import model_card
+from sightsmith.exporting.metadata import describe_preprocessing
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import printable
@@ -24,42 +25,61 @@ from sightsmith.support.ownership import (
 )
 from sightsmith.support.pages import render
 
-MODEL, CLASSES, PREPROCESSING, CARD, EXAMPLE = FILES = (
-    *("model.onnx", "classes.txt", "preprocessing.json", "README.md", "example.py"),
-)
+MODEL_FILE = "model.onnx"
+CLASSES_FILE = "classes.txt"
+PREPROCESSING_FILE = "preprocessing.json"
+MODEL_CARD_FILE = "README.md"
+EXAMPLE_FILE = "example.py"
+FILES = (MODEL_FILE, CLASSES_FILE, PREPROCESSING_FILE, MODEL_CARD_FILE, EXAMPLE_FILE)
 
 
-def names_folder(out: PathLike) -> bool:
-    return os.fspath(out).endswith(("/", os.sep)) or not Path(out).suffix or Path(out).expanduser().is_dir()
+def is_folder_name(out: PathLike) -> bool:
+    """Tell whether `--out` means a folder: it ends in a slash, has no extension, or is a folder already."""
+    ends_in_slash = os.fspath(out).endswith(("/", os.sep))
+    return ends_in_slash or not Path(out).suffix or Path(out).expanduser().is_dir()
 
 
-def checked_folder(out: PathLike, overwrite: bool, *inputs: object) -> Path:
+def output_folder(out: PathLike, overwrite: bool, *inputs: object) -> Path:
+    """Return the path of the folder to export to, after checking that nothing of the user's would be replaced.
+
+    `inputs` are the command's data, which the folder must not lie in.
+    """
     folder = output_path(out, "--out", *inputs)
     require(not folder.is_file(), f"{folder} is a file; give --out a folder, or FILE.onnx.")
     require(not is_run(folder), f"{folder} holds a run, which has a model card of its own; give --out another folder.")
-    taken = [folder / name for name in FILES if is_occupied(folder / name)]
-    refuse_foreign_files(
-        (f for f in taken if not is_ours(f, is_exported_model if f.name == MODEL else None)),
-        "give --out another folder",
-    )
-    require(overwrite or not taken, f"{folder} holds an export; give another --out, or add --overwrite.")
+
+    existing_files = [folder / name for name in FILES if is_occupied(folder / name)]
+    foreign_files = (file for file in existing_files if not _is_from_an_export(file))
+    refuse_foreign_files(foreign_files, "give --out another folder")
+    require(overwrite or not existing_files, f"{folder} holds an export; give another --out, or add --overwrite.")
     return folder
 
 
-def write_folder(folder: Path, graph: bytes, model: Model, preprocessing: dict[str, object], int8: bool) -> None:
-    """The files are written apart and then moved, so that those of two models never stand together."""
-    run, config = model.folder and RunDir(model.folder), model.config
+def _is_from_an_export(file: Path) -> bool:
+    """Tell whether sightsmith wrote a file. The ONNX file is known by its content, and the others by their digests."""
+    recogniser = is_exported_model if file.name == MODEL_FILE else None
+    return is_ours(file, recogniser)
+
+
+def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int8: bool) -> None:
+    """Write an exported graph into a folder, with its classes, preprocessing, model card and example program.
+
+    The files are written to a scratch folder and then moved, so that those of two models never stand together.
+    """
+    config = model.config
+    preprocessing = describe_preprocessing(config.preprocessing, fixed_size)
     texts = {
-        CLASSES: "".join(f"{printable(name)}\n" for name in config.classes),
-        PREPROCESSING: json.dumps(preprocessing, indent=1) + "\n",
-        EXAMPLE: render("example.txt", config=config, view=preprocessing) + "\n",
+        CLASSES_FILE: "".join(f"{printable(name)}\n" for name in config.classes),
+        PREPROCESSING_FILE: json.dumps(preprocessing, indent=1) + "\n",
+        EXAMPLE_FILE: render("example.txt", config=config, fixed_size=fixed_size) + "\n",
     }
-    stored = (run.read_plan(), run.read_metrics()) if run and model.held_out else ({}, {})
+    card = _model_card_text(model, int8)
+
     make_folder(folder)
     try:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
-            Path(scratch, MODEL).write_bytes(graph)
-            write_sealed(Path(scratch, CARD), model_card(config, *stored, exported="INT8" if int8 else "fp32"))
+            Path(scratch, MODEL_FILE).write_bytes(graph)
+            write_sealed(Path(scratch, MODEL_CARD_FILE), card)
             for name, text in texts.items():
                 write_with_receipt(Path(scratch, name), text.encode())
             with uninterrupted():
@@ -67,3 +87,13 @@ def write_folder(folder: Path, graph: bytes, model: Model, preprocessing: dict[s
                     file.replace(folder / file.name)
     except OSError as error:
         raise write_failure(folder, error) from error
+
+
+def _model_card_text(model: Model, int8: bool) -> str:
+    """Return the model card. It tells of training and scores only if the model is a run with held-out predictions."""
+    precision = "INT8" if int8 else "fp32"
+    run_folder = model.folder
+    if run_folder and model.held_out:
+        run = RunDir(run_folder)
+        return model_card(model.config, run.read_plan(), run.read_metrics(), exported=precision)
+    return model_card(model.config, plan={}, metrics={}, exported=precision)

@@ -1,0 +1,37 @@
+"""What an exported file says about itself, for the programs that use it and for sightsmith when it loads the file."""
+
+import json
+
+from sightsmith.images.decoding import BACKGROUND
+from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.config import ModelConfig, config_to_values
+from sightsmith.model.onnx_model import CONFIG_KEY
+
+
+def file_metadata(config: ModelConfig, fixed_size: bool) -> dict[str, str]:
+    """Return the metadata of an exported file. Each value is JSON text."""
+    return {
+        "labels": json.dumps(config.classes),
+        "preprocessing": json.dumps(describe_preprocessing(config.preprocessing, fixed_size)),
+        CONFIG_KEY: json.dumps(config_to_values(config)),
+    }
+
+
+def describe_preprocessing(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, object]:
+    """Return the settings that turn a picture into the network's input, for the metadata and preprocessing.json.
+
+    With `fixed_size` the file's user has to resize by them. Otherwise they say what the graph does.
+    """
+    return {
+        "input": "uint8, N x height x width x 3, RGB, upright; the graph normalises it",
+        "levels": preprocessing.levels,
+        "resized_in_graph": not fixed_size,
+        "least_side": preprocessing.least_side,
+        "size": preprocessing.size,
+        "fit": preprocessing.fit,
+        "crop_fraction": preprocessing.crop_fraction,
+        "outer_size": preprocessing.outer_size,
+        "interpolation": preprocessing.interpolation,
+        "antialias": True,
+        "background": preprocessing.fill or BACKGROUND,
+    }
