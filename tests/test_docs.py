@@ -15,6 +15,7 @@ from sightsmith.cli.commands import application
 from sightsmith.studies.definition import read_study
 from sightsmith.support.quantities import parse_duration
 from sightsmith.training.loop.recipes import find_recipe
+from sightsmith.training.plan import _DefaultLength
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,7 +55,7 @@ def reader(desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.setattr("sightsmith.training.demo.EPOCHS", 1)
     for length in ("_SCRATCH_LENGTH", "_FINETUNE_LENGTH"):
-        monkeypatch.setattr(f"sightsmith.training.plan.{length}", (1, 2, 2))
+        monkeypatch.setattr(f"sightsmith.training.plan.{length}", _DefaultLength(1, 2, 2))
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)

@@ -44,7 +44,7 @@ def test_every_argument_is_named_typed_and_documented(name):
 def test_train_names_every_option():
     options = set(TrainConfig.declarations()) - {"custom_loss", "videos"}
     assert options <= set(inspect.signature(sightsmith.train).parameters)
-    assert "Passes over the data" in pydoc.render_doc(sightsmith)
+    assert "Train for this many passes over the data" in pydoc.render_doc(sightsmith)
 
 
 @pytest.mark.parametrize(

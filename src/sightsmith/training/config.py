@@ -1,8 +1,11 @@
-"""What a user can ask of `train`. Each option is declared here, or in the class that it shares with other commands."""
+"""The options of `train`.
+
+`TrainConfig` has them all. Those that only `train` has are declared here, and the rest come from the classes that it
+shares with other commands. `support/options.py` explains the form of a declaration.
+"""
 
 import os
-import reprlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
@@ -30,17 +33,18 @@ from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import COMMON, MAY_CHANGE_ON_RESUME, Option, Options, above, as_path, at_least, between
 from sightsmith.support.quantities import parse_duration, parse_share
-from sightsmith.support.schema import matches_stored
 
-Loss = Callable[[Any, Any], Any]
-Callback = Callable[[dict[str, Any]], object]
+Loss = Callable[[Any, Any], Any]  # takes the logits and the targets as tensors, and returns a scalar tensor
+Callback = Callable[[dict[str, Any]], object]  # takes an epoch's row of the history, and returns True to stop the run
 
-IN_RECIPE = "it sets the recipe's field of the same name"
-ASKS_FOR_EPOCHS = "it would mean nothing to a head alone, so it makes a pretrained network train"
-SERVES_EPOCHS = "it only observes epochs or speeds them up, so it never changes what is trained"
+# These are marks for the options below.
+SETS_RECIPE_FIELD = "the option sets the recipe's field of the same name"
+IMPLIES_FINE_TUNING = "the option means nothing to a head on a frozen network, so giving it trains the whole network"
+SERVES_EPOCHS = "the option only observes epochs or makes them cheaper, so it never changes what is trained"
 
 
-def _recipe(recipe: PathLike | dict[str, Any] | SpecOrRecipe) -> str | dict[str, Any]:
+def _parse_recipe(recipe: PathLike | dict[str, Any] | SpecOrRecipe) -> str | dict[str, Any]:
+    """Return the `recipe` option in a form that can be stored: a name or a path as text, and a `Recipe` as a dict."""
     if isinstance(recipe, SpecOrRecipe):
         return schema.to_plain_values(recipe)
     return recipe if isinstance(recipe, dict) else os.fspath(recipe)
@@ -48,84 +52,170 @@ def _recipe(recipe: PathLike | dict[str, Any] | SpecOrRecipe) -> str | dict[str,
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(Options):
+    """The options that say what is trained, how, and for how long."""
+
     title = "Training"
     time: Annotated[
-        float | None, Option("A budget for it all, such as 90s or 10m.", "TIME", above(0), parse_duration), COMMON
+        float | None,
+        Option("Finish the whole run within this time, such as 90s or 10m.", "TIME", above(0), parse_duration),
+        COMMON,
     ] = None
-    tune: Annotated[Literal["auto", "head", "all"], Option("Fit only a head, or fine-tune the network too.")] = "auto"
+    tune: Annotated[
+        Literal["auto", "head", "all"],
+        Option(
+            "Fit only a head on the frozen network, or train all of the network. "
+            "With auto, the starting weights, the time and the other options decide."
+        ),
+    ] = "auto"
     recipe: Annotated[
-        str | dict[str, Any] | None, Option("A recipe's name, or FILE.toml.", parse=_recipe), ASKS_FOR_EPOCHS
+        str | dict[str, Any] | None,
+        Option("Take the settings of training from the recipe of this name, or from a TOML file.", parse=_parse_recipe),
+        IMPLIES_FINE_TUNING,
     ] = None
     teacher: Annotated[
-        str | None, Option("A run, or auto, for the model to learn from.", "RUN|auto", parse=as_path), ASKS_FOR_EPOCHS
+        str | None,
+        Option(
+            "Learn from this run's model as well as from the labels (distillation). "
+            "With auto, the teacher is the default model.",
+            "RUN|auto",
+            parse=as_path,
+        ),
+        IMPLIES_FINE_TUNING,
     ] = None
-    unlabelled: Annotated[str | None, Option("More pictures, for the teacher to label.", "DIR", parse=as_path)] = None
-    epochs: Annotated[int | None, Option("Passes over the data."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
-    batch_size: Annotated[int | None, Option("Pictures in one process's pass.", check=at_least(1)), IN_RECIPE] = None
-    total_batch: Annotated[int | None, Option("Pictures in one step, over passes."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
-    lr: Annotated[float | None, Option("The peak learning rate."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
-    patience: Annotated[int | None, Option("Stop after so many epochs of no gain."), IN_RECIPE, ASKS_FOR_EPOCHS] = None
-    flip: Annotated[bool | None, Option("Mirror training pictures. Turn it off for text."), ASKS_FOR_EPOCHS] = None
-    fit: Annotated[Fit | None, Option("How pictures reach the input's proportions.")] = None
-    balance: Annotated[bool, Option("Weigh every class alike, however few its pictures."), IN_RECIPE] = False
-    custom_loss: Annotated[bool, ASKS_FOR_EPOCHS] = False  # whether `loss=` was given; a function cannot be stored
+    unlabelled: Annotated[
+        str | None, Option("Also train on the pictures in this folder, which the teacher labels.", "DIR", parse=as_path)
+    ] = None
+    epochs: Annotated[
+        int | None, Option("Train for this many passes over the data."), SETS_RECIPE_FIELD, IMPLIES_FINE_TUNING
+    ] = None
+    batch_size: Annotated[
+        int | None,
+        Option("Put this many pictures through the network at a time, in each process.", check=at_least(1)),
+        SETS_RECIPE_FIELD,
+    ] = None
+    total_batch: Annotated[
+        int | None,
+        Option("Update the weights once for this many pictures, by adding up gradients over batches and processes."),
+        SETS_RECIPE_FIELD,
+        IMPLIES_FINE_TUNING,
+    ] = None
+    lr: Annotated[float | None, Option("Use this peak learning rate."), SETS_RECIPE_FIELD, IMPLIES_FINE_TUNING] = None
+    patience: Annotated[
+        int | None,
+        Option("Stop after this many epochs without a better validation score."),
+        SETS_RECIPE_FIELD,
+        IMPLIES_FINE_TUNING,
+    ] = None
+    flip: Annotated[
+        bool | None,
+        Option("Also train on mirrored pictures. Turn this off where mirroring changes the class, as with text."),
+        IMPLIES_FINE_TUNING,
+    ] = None
+    fit: Annotated[
+        Fit | None, Option("Crop, squash or pad each picture to give it the proportions of the network's input.")
+    ] = None
+    balance: Annotated[
+        bool, Option("Give every class the same weight, however few pictures it has."), SETS_RECIPE_FIELD
+    ] = False
+    # A function cannot be stored with the run, so this only records whether `train` was given a `loss`.
+    custom_loss: Annotated[bool, IMPLIES_FINE_TUNING] = False
 
     def recipe_changes(self) -> dict[str, Any]:
-        changes = {name: getattr(self, name) for name in self.changed_with_mark(IN_RECIPE)}
-        changes |= {"steps": None} if self.epochs else {}
-        return changes if self.flip is None else {**changes, "augmentation": {"flip": self.flip}}
+        """Return the recipe's fields that these options set, with their new values."""
+        changes = {name: getattr(self, name) for name in self.changed_with_mark(SETS_RECIPE_FIELD)}
+        if self.epochs:  # A length in steps would otherwise overrule the epochs.
+            changes["steps"] = None
+        if self.flip is not None:
+            changes["augmentation"] = {"flip": self.flip}
+        return changes
 
-    @property
-    def asking_for_epochs(self) -> list[str]:
-        """The flags that do. --no-flip is true of a head alone."""
-        return [flag(name) for name in self.changed_with_mark(ASKS_FOR_EPOCHS) if getattr(self, name) is not False]
+    def fine_tuning_flags(self) -> list[str]:
+        """Return the flags among those given that make sense only if the whole network is trained."""
+        names = self.changed_with_mark(IMPLIES_FINE_TUNING)
+        if self.flip is False:  # A head is never fitted on mirrored pictures, so --no-flip suits it too.
+            names.remove("flip")
+        return [flag(name) for name in names]
 
     @property
     def tiny_side(self) -> int:
-        """Enlarging tiny pictures pays for a frozen network, but would make every epoch many times slower."""
+        """The longest side of pictures that `--model auto` learns from scratch, rather than with a pretrained network.
+
+        Enlarging tiny pictures for a pretrained network pays if that stays frozen. But if it is trained, every epoch
+        becomes many times slower.
+        """
         if self.tune == "head":
             return 0
-        return TINY_SIDE if self.tune == "all" or self.asking_for_epochs else MIN_PRETRAINED_SIDE - 1
+        if self.tune == "all" or self.fine_tuning_flags():
+            return TINY_SIDE
+        return MIN_PRETRAINED_SIDE - 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationOptions(Options):
+    """The targets that the trained model is calibrated to keep."""
+
     title = "Calibration"
     max_error: Annotated[
         float | None, Option(MAX_ERROR, "SHARE", parse=parse_max_error), COMMON, MAY_CHANGE_ON_RESUME
     ] = None
     refuse: Annotated[
-        float, Option("The share of ordinary pictures to call unknown.", "SHARE", REFUSABLE, parse_share)
+        float,
+        Option(
+            "Call unfamiliar pictures unknown, with a limit that also refuses this share of ordinary ones.",
+            "SHARE",
+            REFUSABLE,
+            parse_share,
+        ),
     ] = REFUSED_SHARE
     catch: Annotated[Shares, Option(CATCH, "[CLASS=]SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
     expect: Annotated[Shares, Option(EXPECT, "CLASS=SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
 
     @property
     def asked(self) -> Calibration:
-        return Calibration(max_error=self.max_error or None, refuse=self.refuse, catch=self.catch, expect=self.expect)
+        """The targets, as a calibration that has no limits yet."""
+        max_error = self.max_error or None  # `--max-error none` is parsed as 0.
+        return Calibration(max_error=max_error, refuse=self.refuse, catch=self.catch, expect=self.expect)
 
-    def asking(self, asked: Calibration) -> Self:
-        """Return these options with the targets of `asked`."""
-        return replace(self, max_error=asked.max_error, refuse=asked.refuse, catch=asked.catch, expect=asked.expect)
+    def asking(self, targets: Calibration) -> Self:
+        """Return these options with other targets."""
+        return replace(
+            self, max_error=targets.max_error, refuse=targets.refuse, catch=targets.catch, expect=targets.expect
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessOptions(EngineOptions):
+    """The options that say how training uses the hardware."""
+
     devices: Annotated[
-        int, Option("Processes, one for each GPU.", check=between(1, 64)), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+        int,
+        Option("Train in this many processes, one for each GPU.", check=between(1, 64)),
+        MAY_CHANGE_ON_RESUME,
+        SERVES_EPOCHS,
     ] = 1
-    shard: Annotated[bool, Option("Divide the weights among the processes (FSDP2)."), SERVES_EPOCHS] = False
-    compile: Annotated[bool, Option("Use torch.compile."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS] = False
-    checkpoint_activations: Annotated[
-        bool, Option("Recompute activations to save memory."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+    shard: Annotated[
+        bool, Option("Save memory by dividing the weights among the processes (FSDP2)."), SERVES_EPOCHS
     ] = False
-    cache_mb: Annotated[int, Option("Memory for decoded pictures.", check=at_least(0)), MAY_CHANGE_ON_RESUME] = (
-        DEFAULT_CACHE_MB
-    )
+    compile: Annotated[
+        bool, Option("Compile the network for training, with torch.compile."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+    ] = False
+    checkpoint_activations: Annotated[
+        bool,
+        Option("Save memory by computing the activations again in the backward pass."),
+        MAY_CHANGE_ON_RESUME,
+        SERVES_EPOCHS,
+    ] = False
+    cache_mb: Annotated[
+        int,
+        Option("Keep up to this many megabytes of decoded pictures in memory.", check=at_least(0)),
+        MAY_CHANGE_ON_RESUME,
+    ] = DEFAULT_CACHE_MB
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
+    """The options that concern the run's folder."""
+
     title = "The run"
     resume: Annotated[bool, Option("Continue the run in --out."), COMMON, MAY_CHANGE_ON_RESUME] = False
     overwrite: Annotated[
@@ -133,12 +223,16 @@ class RunOptions(Options):
     ] = False
     checkpoint_every: Annotated[
         float,
-        Option("The time between checkpoints in an epoch, in seconds or as 5m.", "TIME", parse=parse_duration),
+        Option(
+            "Save a checkpoint this often within an epoch. Give seconds, or a time such as 5m.",
+            "TIME",
+            parse=parse_duration,
+        ),
         MAY_CHANGE_ON_RESUME,
     ] = 300
-    tensorboard: Annotated[bool, Option("Log each epoch to RUN/tensorboard."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS] = (
-        False
-    )
+    tensorboard: Annotated[
+        bool, Option("Log each epoch for TensorBoard, in RUN/tensorboard."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,9 +247,9 @@ class TrainConfig(
     TrainingOptions,
     NetworkOptions,
 ):
-    """All of them. A step takes only the base that it uses."""
+    """All the options of `train`, as a run stores them. Code that needs only some of them takes one of the bases."""
 
-    val: Annotated[str | None, MAY_CHANGE_ON_RESUME] = None  # the argument, if that is a path
+    val: Annotated[str | None, MAY_CHANGE_ON_RESUME] = None  # the `val` argument of `train`, if that is a path
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -164,15 +258,15 @@ class TrainConfig(
         require(self.teacher or self.unlabelled is None, "--unlabelled needs a --teacher to label the pictures.")
         self._check_task()
         if self.teacher is not None:
-            require(not self.custom_loss, "`teacher` brings its own loss; leave out `loss`.")
-            require(
-                self.teacher == "auto" or not self.folds,
-                "--folds needs a new teacher for each fold; give --teacher auto.",
-            )
-            require(
-                self.model != "auto" or self.weights != "auto",
-                "--teacher needs a student; name one with --model, such as coatnet-mini.",
-            )
+            self._check_teacher()
+
+    @property
+    def budget(self) -> float | None:
+        """The seconds that one model may take, or None. The final model and any folds share `--time` evenly."""
+        if self.time is None:
+            return None
+        model_count = 1 + (self.folds or 0)
+        return self.time / model_count
 
     def _check_task(self) -> None:
         """Refuse the options that make no sense for the task."""
@@ -181,31 +275,24 @@ class TrainConfig(
             options.append("loss")
         self.task.check_options(options)
 
-        fine_tuning_flags = self.asking_for_epochs
+        flags = self.fine_tuning_flags()
         if self.tune == "all":
-            fine_tuning_flags.append("--tune all")
+            flags.append("--tune all")
         if self.weights == "none":
-            fine_tuning_flags.append("--weights none")
-        self.task.training.check_fine_tuning_flags(fine_tuning_flags)
+            flags.append("--weights none")
+        self.task.training.check_fine_tuning_flags(flags)
 
-    @property
-    def budget(self) -> float | None:
-        """In seconds. The folds and the delivered model share the time evenly."""
-        return self.time and self.time / (1 + (self.folds or 0))
-
-    def resuming(self, first: "TrainConfig", named: Collection[str]) -> "TrainConfig":
-        """For --resume: what is left out is taken from the run's `first` config, and what is `named` must agree."""
-        require(self.custom_loss or not first.custom_loss, "This run began with a `loss`; pass it again to resume it.")
-        free = {name for name in named if MAY_CHANGE_ON_RESUME in self.declarations()[name].marks}
-        for name in set(named) - free:
-            was, now = getattr(first, name), getattr(self, name)
-            began = f"no {flag(name)}" if was == getattr(TrainConfig, name) else f"{flag(name)} {reprlib.repr(was)}"
-            require(
-                matches_stored(was, now),
-                f"This run began with {began}, so it cannot resume with {flag(name)} {reprlib.repr(now)}; "
-                "leave that out, or start a new run from this one with --weights.",
-            )
-        return replace(first, **{name: getattr(self, name) for name in free | {"overwrite", "device", "workers"}})
+    def _check_teacher(self) -> None:
+        """Refuse the options that do not go with `--teacher`."""
+        require(not self.custom_loss, "`teacher` brings its own loss; leave out `loss`.")
+        require(
+            self.teacher == "auto" or not self.folds,
+            "--folds needs a new teacher for each fold; give --teacher auto.",
+        )
+        require(
+            self.model != "auto" or self.weights != "auto",
+            "--teacher needs a student; name one with --model, such as coatnet-mini.",
+        )
 
 
 @dataclass(frozen=True)
@@ -219,4 +306,5 @@ class Inputs:
 
 
 def flag(name: str) -> str:
+    """Return how a message names one of the options. That is by its flag, except for `loss`, which has none."""
     return "`loss`" if name == "custom_loss" else TrainConfig.declarations()[name].flag

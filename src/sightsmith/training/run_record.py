@@ -1,6 +1,8 @@
-"""recipe.json: what was asked, what was planned, and what was decided once the head was fitted."""
+"""Writing and reading recipe.json, the record from which a run is resumed."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from sightsmith.model.config import config_from_values, config_to_values
 from sightsmith.runs.folder import RunDir
@@ -12,55 +14,81 @@ from sightsmith.training.loop.recipes import Recipe
 from sightsmith.training.plan import Batching, Plan, Tuning
 
 FORMAT_VERSION = 1
-_AS_THEY_ARE = ("weights", "base_weights", "from_run", "passed_over", "device", "seed", "seconds")
+# These fields of a `Plan` are plain values, and are stored under their own names.
+_PLAIN_PLAN_FIELDS = ("weights", "base_weights", "from_run", "passed_over", "device", "seed", "seconds")
 
 
 @dataclass(frozen=True)
 class RunRecord:
+    """The user's options, the plan that was made from them, and what was decided once the head was fitted."""
+
     config: TrainConfig
     plan: Plan
-    tuning: Tuning | None = None
+    tuning: Tuning | None = None  # None until it is decided
     finished: bool = False
 
     def write(self, run: RunDir) -> None:
-        """`tune` and `recipe` say what is trained, as far as that is decided."""
-        config, plan, tuning = self.config, self.plan, self.tuning
-        recipe = tuning.recipe if tuning else plan.recipe
-        execution = {name: getattr(config, name) for name in ("compile", "checkpoint_activations", "shard")}
-        stored = {
+        """Write the run's recipe.json. Its "tune" and "recipe" are the plan's, until the tuning takes their place."""
+        config = self.config
+        plan = self.plan
+        if self.tuning:
+            tuning = self.tuning
+            tune = "all" if tuning.recipe else "head"
+        else:
+            tuning = Tuning(plan.recipe)
+            tune = plan.tune
+
+        values = {
             "format_version": FORMAT_VERSION,
             "model": config_to_values(plan.model),
-            **{name: getattr(plan, name) for name in _AS_THEY_ARE},
-            "tune": ("all" if recipe else "head") if tuning else plan.tune,
-            "recipe": recipe and schema.to_plain_values(recipe),
-            "batching": recipe and schema.to_plain_values(plan.batching),
-            "execution": {"precision": plan.precision, **execution},
+            **{name: getattr(plan, name) for name in _PLAIN_PLAN_FIELDS},
+            "tune": tune,
+            "recipe": schema.to_plain_values(tuning.recipe) if tuning.recipe else None,
+            "batching": schema.to_plain_values(plan.batching) if tuning.recipe else None,
+            "execution": {
+                "precision": plan.precision,
+                "compile": config.compile,
+                "checkpoint_activations": config.checkpoint_activations,
+                "shard": config.shard,
+            },
+            # "videos" is stored even at its default, because a file without it is of a release that skipped videos.
             "options": config.non_default_values() | {"videos": config.videos},
             "data": plan.fingerprints,
-            "head_blend": tuning and tuning.head_blend,
-            "head_losses": tuning and tuning.head_losses,
-            "near_copies": tuning.near_copies if tuning else 0,
+            "head_blend": tuning.head_blend,
+            "head_losses": tuning.head_losses,
+            "near_copies": tuning.near_copies,
             "finished": self.finished,
         }
-        write_json(run.plan, stored)
+        write_json(run.plan, values)
 
     @classmethod
     def read(cls, run: RunDir) -> "RunRecord":
-        """Its tuning counts only once there is a checkpoint."""
-        stored, path = run.read_plan(), run.plan
-        version = stored.get("format_version") if isinstance(stored, dict) else None
-        require(version == FORMAT_VERSION, f"{path} is not of format {FORMAT_VERSION}; upgrade sightsmith.")
+        """Read a run's recipe.json.
+
+        The file does not say whether the tuning has been decided, so the record always has one. It can be relied on
+        only if the run has a checkpoint. A run without one is planned anew when it is resumed.
+        """
+        values = run.read_plan()
+        file = run.plan
+        version = values.get("format_version") if isinstance(values, dict) else None
+        require(version == FORMAT_VERSION, f"{file} is not of format {FORMAT_VERSION}; upgrade sightsmith.")
         try:
-            plan = Plan(
-                model=config_from_values(stored["model"], path),
-                **{name: stored[name] for name in _AS_THEY_ARE},
-                tune=stored["tune"],
-                recipe=stored["recipe"] and schema.parse(Recipe, stored["recipe"], path),
-                batching=stored["batching"] and schema.parse(Batching, stored["batching"], path),
-                precision=stored["execution"]["precision"],
-                fingerprints=stored["data"],
-            )
-            tuning = Tuning(plan.recipe, stored["head_blend"], stored["head_losses"], stored["near_copies"])
-            return cls(schema.parse(TrainConfig, stored["options"], path), plan, tuning, stored["finished"])
+            plan = _plan_from_values(values, file)
+            tuning = Tuning(plan.recipe, values["head_blend"], values["head_losses"], values["near_copies"])
+            config = schema.parse(TrainConfig, values["options"], file)
+            return cls(config, plan, tuning, values["finished"])
         except (KeyError, TypeError) as error:
-            raise SightsmithError(f"{path} is damaged ({error}); restore it from a copy.") from None
+            raise SightsmithError(f"{file} is damaged ({error}); restore it from a copy.") from None
+
+
+def _plan_from_values(values: dict[str, Any], file: Path) -> Plan:
+    """Return the plan among the values of a recipe.json. An error names `file` as where they came from."""
+    return Plan(
+        model=config_from_values(values["model"], file),
+        **{name: values[name] for name in _PLAIN_PLAN_FIELDS},
+        tune=values["tune"],
+        recipe=schema.parse(Recipe, values["recipe"], file) if values["recipe"] else None,
+        batching=schema.parse(Batching, values["batching"], file) if values["batching"] else None,
+        precision=values["execution"]["precision"],
+        fingerprints=values["data"],
+    )

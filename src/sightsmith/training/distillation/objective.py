@@ -38,6 +38,7 @@ class Student(Network):
     """A network with one more layer, which predicts the teacher's features and is left out of the final model."""
 
     def __init__(self, network: Network, components: int) -> None:
+        """Share the layers of `network`, and add one that predicts this many components of the teacher's features."""
         super().__init__(network.trunk, network.head, dict(network.auxiliary))  # type: ignore[arg-type]
         self.projection = nn.Linear(network.head.linear.in_features, components)
         for parameter in self.projection.parameters():  # Random values would at first damage pretrained features.
@@ -70,7 +71,7 @@ class DistillationLoader(Loader):
 
     @classmethod
     def of(cls, loader: Loader, targets: DistillationTargets, data: TrainingData) -> "DistillationLoader":
-        """Make it from the ordinary loader of the same run."""
+        """Return a loader for distillation, with the settings of the same run's ordinary loader."""
         if targets.teacher is not None:  # One view of each picture serves both networks, so it must suit the larger.
             preprocessing = loader.reader.preprocessing
             size = _enlarge_to_cover(preprocessing.size, targets.teacher.config.spec.size)
@@ -80,6 +81,7 @@ class DistillationLoader(Loader):
         return cls(**vars(loader), row_by_example=row_by_example)
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
+        """Return these pictures' rows in the distillation targets."""
         return np.array([self.row_by_example[example] for example in examples])
 
 
@@ -102,11 +104,13 @@ class DistillationObjective(Objective):
         student_preprocessing: Preprocessing,
         precision: str,
     ) -> None:
-        vars(self).update(vars(base))  # This takes over the ordinary objective's recipe, task and class weights.
-        device = self.prior.device
+        """Take the recipe, the task and the class counts from `base`, the ordinary objective of the same run."""
+        device = base.device
+        super().__init__(base.recipe, base.task, base.class_counts, device)
         self.student_preprocessing = student_preprocessing
         self.precision = precision
-        self.labels = torch.from_numpy(data.encoder.encode(list(data.train.in_order()))).to(device)
+        labels = data.encoder.encode(list(data.train.in_order()))
+        self.labels = torch.from_numpy(labels).to(device)
 
         self.stored_outputs = targets.outputs.to(device)
         self.output_weight = targets.weight.to(device)
@@ -121,15 +125,18 @@ class DistillationObjective(Objective):
         labels, has_label = self._look_up_labels(rows)
         if self.teacher is None:
             probabilities, components = self._split_outputs(self.stored_outputs[rows])
-            pictures, labels, has_label, probabilities, components = self._mix_up(
+            pictures, labels, has_label, probabilities, components = self._mix_up_together(
                 pictures, [labels, has_label, probabilities, components], random
             )
         else:
-            pictures, labels, has_label = self._mix_up(pictures, [labels, has_label], random)
+            pictures, labels, has_label = self._mix_up_together(pictures, [labels, has_label], random)
             probabilities, components = self._split_outputs(self._run_teacher(pictures))
 
+        # An unlabelled picture's label is all zeros, so it takes its whole target from the teacher.
         targets = LABEL_SHARE * labels + (1 - LABEL_SHARE * has_label) * probabilities
-        weights = targets @ self.class_weights / targets.sum(1) if self.recipe.balance else None
+        weights = None
+        if self.recipe.balance:  # A picture weighs the mean of the class weights, each counted by its target.
+            weights = targets @ self.class_weights / targets.sum(1)
 
         logits, predicted_components = forward(resize_batch(pictures, self.student_preprocessing.size))
         class_loss = self.loss(logits, targets, weights)
@@ -143,8 +150,8 @@ class DistillationObjective(Objective):
         targets = self.task.training.smoothed_targets(labels, self.prior, 0.0)
         return targets * has_label, has_label.float()
 
-    def _mix_up(self, pictures: Tensor, targets: list[Tensor], random: Random) -> list[Tensor]:
-        """Apply the recipe's Mixup alike to the pictures and to several targets. Return the pictures, then those."""
+    def _mix_up_together(self, pictures: Tensor, targets: list[Tensor], random: Random) -> list[Tensor]:
+        """Apply the recipe's Mixup alike to the pictures and to several targets. Return all, in that order."""
         pictures, joined_targets = self.mixed(pictures, torch.cat(targets, 1), random)
         widths = [target.shape[1] for target in targets]
         return [pictures, *joined_targets.split(widths, 1)]

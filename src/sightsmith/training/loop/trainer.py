@@ -1,45 +1,55 @@
-"""The one training loop."""
+"""The training loop: steps, epochs, checkpoints, and the reasons to stop.
+
+Every process of a distributed run goes through the same loop. Their clocks differ and a signal may reach only one of
+them, so after each step they agree on the length of the run, on whether to save, and on whether to stop.
+
+A "bad" step is one whose gradient was not finite. `TrainStep` skips it, and gives NaN as its loss.
+"""
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from sightsmith.datasets.examples import group_of
 from sightsmith.datasets.training_data import TrainingData
-from sightsmith.model.torch_model import write_model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import say, show_progress
 from sightsmith.support.errors import Interrupted, SightsmithError
-from sightsmith.support.files import write_json
-from sightsmith.support.formatting import duration_text
 from sightsmith.support.interrupts import deferred_signals
-from sightsmith.support.intervals import is_clear_gain
-from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.training.budget import TrainingLength
 from sightsmith.training.candidate import Candidate, Validation
 from sightsmith.training.config import Callback, RunOptions
 from sightsmith.training.loop import progressive_resizing
-from sightsmith.training.loop.checkpoint import restore, save_checkpoint
-from sightsmith.training.loop.loader import Loader
+from sightsmith.training.loop.checkpoint import restore_step, save_checkpoint
+from sightsmith.training.loop.epoch_report import EpochReporter
+from sightsmith.training.loop.loader import Batch, Loader
 from sightsmith.training.loop.optimizers import learning_rate
+from sightsmith.training.loop.selection import ModelSelector
 from sightsmith.training.loop.state import State
 from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.plan import Plan
 
-MAX_BAD_STEPS = 20  # in a row; fp16 needs a few to find its loss scale
-LOG_STEPS = 50  # between readings of the loss from an accelerator, each of which waits for it
+_MAX_BAD_STEPS = 20  # This many bad steps in a row stop the run. fp16 needs a few to find its loss scale.
+_MAX_FINAL_BAD_STEPS = 3  # A run that ends with this many bad steps has diverged too.
+_GPU_READING_INTERVAL = 50  # Reading a loss waits for the GPU, so the losses of this many steps are read together.
+
+
+class _Agreement(NamedTuple):
+    """What all the processes do after a step."""
+
+    stop_signal: int  # the number of a signal that one of them has received, or 0
+    checkpoint_is_due: bool
 
 
 @dataclass
 class Trainer:
+    """Trains a network to the end of a run, from its start or from the checkpoint that `state` was read from."""
+
     step: TrainStep
     loader: Loader
     length: TrainingLength
@@ -49,204 +59,200 @@ class Trainer:
     run: RunDir
     options: RunOptions
     callbacks: Sequence[Callback]
-    head_losses: list[float | None] | None  # as in `Tuning`
+    head_losses: list[float | None] | None  # A head on the frozen network had these, and an epoch must beat them.
 
     def __post_init__(self) -> None:
-        step, state = self.step, self.state
         assert self.plan.batching
-        self.group, self.recipe, self.batching = step.group, step.recipe, self.plan.batching
-        self.total_steps = self.length.initial_total_steps(state.step)
-        self.best: Candidate | None = None
-        self.lr, self.bad_steps, self.saved_at = 0.0, 0, time.monotonic()
-        self.losses: list[torch.Tensor] = []  # of the steps that have not been counted yet
-        self.log_steps = LOG_STEPS if step.decides_on_device else 1
-        if state.saved:
-            restore(self.run, step, state.saved)
-            state.saved.clear()  # its tensors are as large as the network's and the optimiser's
-            if state.timed:
-                self.length.resume(*state.timed)
-                self.total_steps = max(state.step + 1, self.group.broadcast(self.length.total_steps(state.step)))
-            epoch, steps = len(state.history) + 1, self.batching.steps_per_epoch
-            say(f"Resuming at epoch {epoch}, step {state.step % steps} of {steps} ({state.step} done).")
+        self.batching = self.plan.batching
+        self.group = self.step.group
+        self.recipe = self.step.recipe
+        self.selector = ModelSelector(
+            self.step, self.loader, self.data.val, self.plan.model, self.run, self.state, self.head_losses
+        )
+        self.reporter = EpochReporter(
+            self.run, self.plan.model.task, self.recipe.epochs, self.options.tensorboard, self.callbacks
+        )
+
+        self._total_steps = self.length.initial_total_steps(self.state.step)  # A time budget keeps changing this.
+        self._lr = 0.0
+        self._bad_steps_in_a_row = 0
+        self._unread_losses: list[torch.Tensor] = []  # These are still on the device.
+        self._reading_interval = _GPU_READING_INTERVAL if self.step.decides_on_device else 1
+        self._last_saved = time.monotonic()
+        if self.state.saved:
+            self._resume()
 
     def fit(self) -> Candidate | None:
-        """Train to the end of the run. Returns its best model, if that beats every earlier one."""
-        state = self.state
-        with deferred_signals() as signals, show_progress("Training") as show:
-            while not state.done:
-                stop_signal = self.train_epoch(signals, show)
-                if state.step % self.batching.steps_per_epoch == 0 or state.step >= self.total_steps:
-                    self.finish_epoch()
-                if not self.bad_steps:
-                    self.save()
+        """Train to the end of the run. Return the best weights, or None if no epoch beat the run's earlier best."""
+        with deferred_signals() as signals, show_progress("Training") as show_share_done:
+            while not self.state.done:
+                stop_signal = self._train_epoch(signals, show_share_done)
+                if self._epoch_is_over:
+                    self._finish_epoch()
+                self._save_checkpoint()
                 if stop_signal:
-                    if state.best is None:  # stopped before the first validation; leave a model all the same
-                        self.write_model()
+                    if self.state.best is None:  # Nothing has been validated yet, but the run should leave a model.
+                        self.selector.save_weights()
                     raise Interrupted(stop_signal)
-        return self.best
+        return self.selector.best
 
-    def train_epoch(self, signals: list[int], show: Callable[[float], None]) -> int:
-        """Train to the end of the epoch or of the run, or until a signal, whose number it returns."""
-        state, batching = self.state, self.batching
-        epoch, first = len(state.history), state.step % batching.steps_per_epoch
+    def _train_epoch(self, signals: list[int], show_share_done: Callable[[float], None]) -> int:
+        """Take steps until the epoch is over or a signal comes. Return that signal's number, or 0."""
+        epoch = len(self.state.history)
+        first_step = self.state.step % self.batching.steps_per_epoch  # It is above 0 on resuming within an epoch.
         seed = f"{self.plan.seed} epoch {epoch}"
-        batches = self.loader.training_batches(self.data.taught, self.recipe.augmentation, batching, seed, first, epoch)
-        self.step.train_mode()
-        for number in range(first, batching.steps_per_epoch):
-            self.lr = learning_rate(self.recipe, state.step, self.total_steps, batching.steps_per_epoch)
-            self.step.picture_scale = (
-                progressive_resizing.scale_at(state.step / self.total_steps) if self.recipe.grow else 1.0
-            )
-            random = Random(f"{seed} step {number} process {self.group.share.rank}")
-            self.losses.append(self.step(islice(batches, batching.passes), batching.passes, self.lr, random))
-            state.step += 1
-            if self.step.average:
-                self.step.average.update(state.step)
-            stop_signal, save_is_due = self.synchronise(signals)
-            last = number + 1 == batching.steps_per_epoch or state.step >= self.total_steps
-            if last or stop_signal or save_is_due or len(self.losses) >= self.log_steps:
-                self.count_losses()
-            show(self.length.share_done(state.step))
-            if stop_signal or state.step >= self.total_steps:
-                return stop_signal
-            if save_is_due and not self.bad_steps and not last:
-                self.save()
-        return 0
-
-    def synchronise(self, signals: list[int]) -> tuple[int, bool]:
-        """Share any signal. Whatever depends on a clock is decided by the main process."""
-        due, main = time.monotonic() - self.saved_at >= self.options.checkpoint_every, self.group.is_main
-        signalled, total_steps, save = self.group.sum(
-            len(signals), main * self.length.total_steps(self.state.step), main * due
+        batches = self.loader.training_batches(
+            self.data.taught, self.recipe.augmentation, self.batching, seed, first_step, epoch
         )
-        self.total_steps = int(total_steps)
-        return max(self.group.gather(max(signals, default=0))) if signalled else 0, bool(save)
 
-    def count_losses(self) -> None:
-        state, losses, self.losses = self.state, self.losses, []
-        for loss in self.group.sum(*torch.stack(losses).tolist()):
-            if math.isfinite(loss):
-                self.bad_steps = 0
-                state.loss_sum += loss / self.group.size
-                state.good_steps += 1
+        self.step.train_mode()
+        for number in range(first_step, self.batching.steps_per_epoch):
+            self._take_step(batches, Random(f"{seed} step {number} process {self.group.share.rank}"))
+            stop_signal, checkpoint_is_due = self._agree_with_other_processes(signals)
+            is_last_step = self._epoch_is_over or stop_signal != 0
+            if is_last_step or checkpoint_is_due or len(self._unread_losses) >= self._reading_interval:
+                self._read_losses()
+            show_share_done(self.length.share_done(self.state.step))
+            if is_last_step:
+                break
+            if checkpoint_is_due:
+                self._save_checkpoint()
+        return stop_signal
+
+    @property
+    def _is_at_end(self) -> bool:
+        """Whether the run has taken all its steps."""
+        return self.state.step >= self._total_steps
+
+    @property
+    def _epoch_is_over(self) -> bool:
+        """Whether the latest step was its epoch's last. The end of the run cuts an epoch short."""
+        return self.state.step % self.batching.steps_per_epoch == 0 or self._is_at_end
+
+    def _take_step(self, batches: Iterator[Batch], random: Random) -> None:
+        """Update the weights once, at the learning rate and the picture size that the schedules give."""
+        state = self.state
+        self._lr = learning_rate(self.recipe, state.step, self._total_steps, self.batching.steps_per_epoch)
+        if self.recipe.grow:
+            self.step.picture_scale = progressive_resizing.scale_at(state.step / self._total_steps)
+
+        passes = self.batching.passes
+        loss = self.step(islice(batches, passes), passes, self._lr, random)
+        self._unread_losses.append(loss)
+        state.step += 1
+        if self.step.average:
+            self.step.average.update(state.step)
+
+    def _agree_with_other_processes(self, signals: list[int]) -> _Agreement:
+        """Share any signal, and take from the main process all that depends on a clock, including the total steps."""
+        checkpoint_is_due = time.monotonic() - self._last_saved >= self.options.checkpoint_every
+        total_steps = self.length.total_steps(self.state.step)
+        if not self.group.is_main:  # The others add zeros, so that one sum carries the main process's values too.
+            checkpoint_is_due = False
+            total_steps = 0
+        signal_count, main_total_steps, main_is_due = self.group.sum(len(signals), total_steps, checkpoint_is_due)
+        self._total_steps = int(main_total_steps)
+
+        stop_signal = 0
+        if signal_count:
+            stop_signal = max(self.group.gather(max(signals, default=0)))
+        return _Agreement(stop_signal, bool(main_is_due))
+
+    def _read_losses(self) -> None:
+        """Fetch the latest steps' losses from the device and add them up. Stop the run after too many bad steps."""
+        losses = torch.stack(self._unread_losses).tolist()
+        self._unread_losses = []
+        for loss_over_processes in self.group.sum(*losses):
+            if math.isfinite(loss_over_processes):
+                self._bad_steps_in_a_row = 0
+                self.state.loss_sum += loss_over_processes / self.group.size
+                self.state.good_steps += 1
             else:
-                self.bad_steps += 1
-                state.skipped_steps += 1
-                if self.bad_steps >= MAX_BAD_STEPS:
-                    raise self.diverged(f"{self.bad_steps} steps in a row")
+                self._bad_steps_in_a_row += 1
+                self.state.skipped_steps += 1
+                if self._bad_steps_in_a_row >= _MAX_BAD_STEPS:
+                    raise self._divergence_error(f"{self._bad_steps_in_a_row} steps in a row")
 
-    def finish_epoch(self) -> None:
-        state, average = self.state, self.step.average
-        if state.step >= self.total_steps and self.bad_steps >= min(3, state.step):
-            raise self.diverged(f"the last {self.bad_steps} steps")
+    def _finish_epoch(self) -> None:
+        """Validate the epoch, add its row to the history, report it, and decide whether the run is done."""
+        state = self.state
+        if self._is_at_end and self._bad_steps_in_a_row >= min(_MAX_FINAL_BAD_STEPS, state.step):
+            raise self._divergence_error(f"the last {self._bad_steps_in_a_row} steps")
+
         epoch = len(state.history) + 1
-        row: dict[str, Any] = {"epoch": epoch, "step": state.step, "lr": self.lr}
-        row["train_loss"] = state.loss_sum / state.good_steps if state.good_steps else None
-        row["skipped_steps"] = state.skipped_steps
-        self.step.align_buffers()
-        for weights, column in [("live", "val"), ("averaged", "averaged")][: 2 if average else 1]:
-            with average.swapped_in() if average and weights == "averaged" else nullcontext():
-                score = self.keep_if_best(*self.validate(), epoch, weights)
-            row |= {f"{column}_top1": score.top1, f"{column}_loss": score.loss, f"{column}_score": score.score}
+        validation_columns = self._validate_live_and_averaged(epoch)
+        epochs_since_best = epoch - state.best.epoch if state.best else 0
+        row = {
+            "epoch": epoch,
+            "step": state.step,
+            "lr": self._lr,
+            "train_loss": state.loss_sum / state.good_steps if state.good_steps else None,
+            "skipped_steps": state.skipped_steps,
+            **validation_columns,
+            "best": epochs_since_best == 0,
+            "seconds": self.length.budget.spent,
+        }
+        state.history.append(row)
+        state.loss_sum = 0.0
+        state.good_steps = 0
+        state.skipped_steps = 0
 
-        since_best = epoch - state.best.epoch if state.best else 0
-        state.history.append({**row, "best": since_best == 0, "seconds": self.length.budget.spent})
-        state.loss_sum, state.good_steps, state.skipped_steps = 0.0, 0, 0
-        state.done = self.group.broadcast(self.group.on_main(self.report_epoch)) or state.step >= self.total_steps
-        if not state.done and since_best >= (self.recipe.patience or math.inf):
-            say(f"Stopping early: no better score for {since_best} epochs.")
+        stopped_by_callback = self.group.on_main(lambda: self.reporter.report(state.history))
+        state.done = self.group.broadcast(stopped_by_callback) or self._is_at_end
+        if not state.done and epochs_since_best >= (self.recipe.patience or math.inf):
+            say(f"Stopping early: no better score for {epochs_since_best} epochs.")
             state.done = True
 
-    def report_epoch(self) -> bool:
-        """Record the epoch and call the callbacks. Returns whether one of them stops the run."""
-        _record_epoch(
-            self.run,
-            self.state.history,
-            self.recipe.epochs,
-            self.options.tensorboard,
-            self.plan.model.task.telling.words.validation_pattern,
-        )
-        answers = [callback(dict(self.state.history[-1])) for callback in self.callbacks]
-        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+    def _validate_live_and_averaged(self, epoch: int) -> dict[str, Any]:
+        """Validate the weights, and their moving average if there is one. Return their columns of the history."""
+        self.step.align_buffers()
+        columns = _as_columns("val", self.validate(epoch, "live"))
+        if self.step.average:
+            with self.step.average.swapped_in():
+                columns |= _as_columns("averaged", self.validate(epoch, "averaged"))
+        return columns
 
-    @torch.no_grad()
-    def validate(self) -> tuple[Metrics, bool]:
-        """Score every validation picture once, in fp32 as `evaluate` does. Also says whether the head is beaten."""
-        network, pictures, labels = self.step.network.eval(), self.data.val, self.loader.encoder
-        metrics, passes, kept = labels.metrics(), 0, []
-        for batch, targets in self.loader.evaluation_batches(pictures.in_order(self.group.share)):
-            logits = network(batch).cpu().numpy()
-            with np.errstate(invalid="ignore"):  # a diverged network is reported from its loss
-                metrics.add(labels.task.deciding.outputs(logits), targets.numpy())
-            kept += [(logits, targets.numpy())] * bool(self.head_losses)
-            passes += 1
-        if self.step.parallel.sharded:  # each pass gathers weights from every process, so all must make as many
-            for _ in range(
-                math.ceil(math.ceil(len(pictures) / self.group.size) / self.loader.evaluation_batch_size) - passes
-            ):
-                network(torch.zeros(1, 3, *self.plan.model.spec.size, device=self.group.device))
-        self.step.parallel.reshard()
-        whole = map(np.concatenate, zip(*kept, strict=True))
-        sound = not self.head_losses or self.beats_head(
-            labels.task.training.calibrated_losses(*whole)
-        )  # of one process only
-        return sum(self.group.gather(metrics), labels.metrics()), sound
-
-    def beats_head(self, losses: np.ndarray) -> bool:
-        """By a paired test, since the best of many epochs can score higher by chance."""
-        gains = np.array(self.head_losses, float) - losses
-        groups = np.array([group_of(example) for example in self.data.val.in_order()])
-        return is_clear_gain(gains[known := np.isfinite(gains)], groups[known])
-
-    def keep_if_best(self, metrics: Metrics, sound: bool, epoch: int, weights: str) -> Validation:
+    def validate(self, epoch: int, weights: str) -> Validation:
+        """Score the weights that are in the network, "live" or "averaged", and keep them if they are the best yet."""
+        metrics, beats_head = self.selector.score_network()
         if not math.isfinite(metrics.loss):
-            raise self.diverged("the validation pictures")
-        score = Validation.of(metrics, epoch, weights, self.recipe.balance)
-        if sound and score.beats(self.state.best):
-            self.state.best, self.best = score, Candidate(self.write_model(), score)
-            self.group.on_main(lambda: score.write(metrics, self.loader.encoder.task, self.run))
-        return score
+            raise self._divergence_error("the validation pictures")
+        validation = Validation.of(metrics, epoch, weights, self.recipe.balance)
+        if beats_head:
+            self.selector.keep_if_best(validation, metrics)
+        return validation
 
-    def write_model(self) -> dict[str, torch.Tensor]:
-        """The best model so far is always on disk, in case the run is stopped. Returns a copy of its weights."""
-        state = self.step.network.final_state_dict(self.step.parallel.full_state_dict())
-        weights = {key: value.to("cpu", copy=True) for key, value in state.items()}
-        self.group.on_main(lambda: write_model(self.run.folder, self.plan.model, weights))
-        return weights
-
-    def save(self) -> None:
-        self.state.seconds, self.state.timed = self.length.budget.spent, self.length.timing()
+    def _save_checkpoint(self) -> None:
+        """Save a checkpoint, unless the latest step was bad. A run that is diverging keeps its earlier checkpoint."""
+        if self._bad_steps_in_a_row:
+            return
+        self.state.seconds = self.length.budget.spent
+        self.state.timed = self.length.timing()
         save_checkpoint(self.run, self.step, self.state)
-        self.saved_at = time.monotonic()
+        self._last_saved = time.monotonic()
 
-    def diverged(self, where: str) -> SightsmithError:
+    def _resume(self) -> None:
+        """Take over the checkpoint's weights and optimiser and, under a time budget, the pace of its steps."""
+        state = self.state
+        restore_step(self.run, self.step, state.saved)
+        state.saved.clear()  # This frees a whole copy of the network's and the optimiser's tensors.
+        if state.timed:
+            self.length.resume(*state.timed)
+            total_steps = self.group.broadcast(self.length.total_steps(state.step))
+            self._total_steps = max(state.step + 1, total_steps)
+
+        epoch = len(state.history) + 1
+        steps_per_epoch = self.batching.steps_per_epoch
+        say(f"Resuming at epoch {epoch}, step {state.step % steps_per_epoch} of {steps_per_epoch} ({state.step} done).")
+
+    def _divergence_error(self, what_failed: str) -> SightsmithError:
+        """Return the error for a loss that is not finite. `what_failed` may be, say, "the last 3 steps"."""
         return SightsmithError(
-            f"The loss was NaN or infinite for {where} at step {self.state.step}, so training stopped and kept what "
-            "was saved before; start a new run with a lower --lr or --precision fp32."
+            f"The loss was NaN or infinite for {what_failed} at step {self.state.step}, so training stopped and kept "
+            "what was saved before; start a new run with a lower --lr or --precision fp32."
         )
 
 
-def _record_epoch(
-    run: RunDir, history: list[dict[str, Any]], epochs: int | None, tensorboard: bool, merit: str
-) -> None:
-    """A line on the terminal, history.json, and TensorBoard if asked."""
-    row = history[-1]
-    parts = [
-        f"Epoch {row['epoch']}" + (f"/{epochs}" if epochs else ""),
-        "no step had a finite loss" if row["train_loss"] is None else f"loss {row['train_loss']:.3f}",
-        f"validation {merit.format(row['val_score'])}",
-        f"averaged {merit.format(row['averaged_score'])}" if "averaged_top1" in row else "",
-        f"{row['skipped_steps']} steps skipped as not finite" if row["skipped_steps"] else "",
-        duration_text(row["seconds"]),
-        "best" if row["best"] else "",
-    ]
-    say("  ".join(filter(None, parts)))
-    write_json(run.history, history)
-    if tensorboard:
-        from torch.utils.tensorboard import SummaryWriter
-
-        # Purging drops what a killed run logged beyond its checkpoint.
-        with SummaryWriter(run.tensorboard, purge_step=row["step"]) as writer:
-            for name in row.keys() - {"step", "best"}:
-                if row[name] is not None:
-                    writer.add_scalar(name, row[name], row["step"])
+def _as_columns(prefix: str, validation: Validation) -> dict[str, Any]:
+    """Return a validation's figures under their names in history.json."""
+    return {f"{prefix}_top1": validation.top1, f"{prefix}_loss": validation.loss, f"{prefix}_score": validation.score}
