@@ -1,0 +1,30 @@
+"""The default model on real photos. Patches of colour, which the other tests train on, would hide a loss of accuracy."""
+
+import pytest
+
+import sightsmith
+from sightsmith.features.backbone_candidates import DINOV2
+from sightsmith.networks.catalogue import find_spec
+from sightsmith.networks.weights.public import locate_weights
+from sightsmith.support.errors import WeightsUnavailable
+
+TRAINING_PHOTOS, SCORED_PHOTOS = 4, 4  # of each species
+
+
+def test_the_default_head_tells_birds_apart(shared_data):
+    try:
+        locate_weights("auto", find_spec(DINOV2))
+    except WeightsUnavailable as error:
+        pytest.skip(f"{error.what}: {error.reason}")
+    species = sorted((shared_data / "birds/train").iterdir())[:12]
+    photos = [sorted(folder.iterdir()) for folder in species]
+
+    def labelled(start, count):
+        files = [file for of_one_species in photos for file in of_one_species[start : start + count]]
+        return files, [file.parent.name for file in files]
+
+    model = sightsmith.train(labelled(0, TRAINING_PHOTOS), precision="fp32")
+    score = sightsmith.evaluate(model, labelled(TRAINING_PHOTOS, SCORED_PHOTOS))
+    print(score["top1"], score["loss"], model.scores)
+    assert model.config.name == DINOV2 and score["count"] == 48
+    assert score["top1"] >= TOP1 and score["loss"] <= LOSS
