@@ -21,7 +21,7 @@ from harness import main, print_json, read_metrics
 from labelled_sets import LabelledFile, files_and_labels, infer_through_cache, labels_of, list_split, training_source
 
 import sightsmith
-from sightsmith.runs.loading import load_single
+from sightsmith.runs.loading import ensure_single_model
 from sightsmith.tasks.operators import in_numpy
 
 RARE_PERCENT = 3  # A class is made rare by cutting it to this share of the training pictures.
@@ -134,7 +134,7 @@ def print_anomaly_score(name: str, score: dict[str, Any]) -> None:
 
 def print_anomaly_cost(anomaly_run: str, classifier_run: str) -> None:
     """Print an anomaly model's `time` for a picture as a multiple of a classifier's, and the size of its file."""
-    models = [load_single(anomaly_run), load_single(classifier_run)]
+    models = [ensure_single_model(anomaly_run), ensure_single_model(classifier_run)]
     rounds = [[model.seconds() for model in models] for _ in range(3)]
     anomaly_seconds, classifier_seconds = np.min(rounds, 0)
     megabytes = Path(anomaly_run, "model.safetensors").stat().st_size / 1e6

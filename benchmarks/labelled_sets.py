@@ -67,5 +67,5 @@ def infer_through_cache(model: Classifier, pictures: Sequence[LabelledFile]) -> 
     extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
     extractor.expect(len(pictures))
     examples = (Example(name=picture.file, label=picture.label, source=picture.file) for picture in pictures)
-    features = np.stack([row for _, row in extractor.rows(examples)])
+    features = np.stack([row for _, row in extractor.extract(examples)])
     return model.infer_from_features(features)

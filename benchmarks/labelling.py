@@ -29,8 +29,8 @@ from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
-from sightsmith.features.frozen import frozen_network
-from sightsmith.features.head import View, views_of
+from sightsmith.features.frozen import choose_frozen_network
+from sightsmith.features.head import FeatureSet, feature_sets_of
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
@@ -45,9 +45,9 @@ RANDOM_PER_BATCH = round(RANDOM_SHARE * BATCH_SIZE)
 # The width of DINOv2-S's features, and the ranges of columns that they fall into.
 DINOV2_WIDTH = 2688
 DINOV2_VIEWS = (
-    View("earlier", slice(0, 1536), standardised=True),
-    View("peaks", slice(1536, 2304)),
-    View("last", slice(2304, DINOV2_WIDTH)),
+    FeatureSet("earlier", slice(0, 1536), standardised=True),
+    FeatureSet("peaks", slice(1536, 2304)),
+    FeatureSet("last", slice(2304, DINOV2_WIDTH)),
 )
 
 
@@ -63,23 +63,23 @@ def extract_features(folder: Path) -> SetFeatures:
     """Return the features of a data set, from the backbone that `review` takes by default."""
     splits = find_splits(folder)
     encoder = LabelEncoder(sorted(splits["train"].counts()))
-    _, extractor = frozen_network(splits["train"], NetworkOptions(), EngineOptions(), DecodeOptions())
+    _, extractor = choose_frozen_network(splits["train"], NetworkOptions(), EngineOptions(), DecodeOptions())
     extractor.expect(sum(len(pictures) for pictures in splits.values()))
 
     tables = {}
     for split, pictures in splits.items():
-        examples_and_rows = list(extractor.rows(pictures.in_order()))
+        examples_and_rows = list(extractor.extract(pictures.in_order()))
         _, first_row = examples_and_rows[0]
         tables[split] = FeatureTable.collect(examples_and_rows, len(examples_and_rows), len(first_row), encoder)
-    return SetFeatures(tables["train"], tables["test"], Blend(encoder, views_of(extractor.network)))
+    return SetFeatures(tables["train"], tables["test"], Blend(encoder, feature_sets_of(extractor.network)))
 
 
-def order_by_review(pool: FeatureTable, views: tuple[View, ...], count: int) -> np.ndarray:
+def order_by_review(pool: FeatureTable, feature_sets: tuple[FeatureSet, ...], count: int) -> np.ndarray:
     """Return the indices of at least `count` pictures, in the order in which review would ask for their labels.
 
     The pool must be shuffled, as the page's is.
     """
-    heads = ReviewHeads(views)
+    heads = ReviewHeads(feature_sets)
     labelled: list[int] = []
     while len(labelled) < count:
         candidates = np.setdiff1d(np.arange(len(pool)), labelled)
@@ -109,7 +109,7 @@ def simulate_labelling(folder: Path) -> dict[str, np.ndarray]:
     random_curves = []
     for seed in range(SEEDS):
         pool = train[np.random.default_rng(seed).permutation(len(train))]
-        review_order = order_by_review(pool, prior.views, max(LABEL_COUNTS))
+        review_order = order_by_review(pool, prior.feature_sets, max(LABEL_COUNTS))
         review_curves.append(learning_curve(pool[review_order], test, prior))
         random_curves.append(learning_curve(pool, test, prior))
     return {"chosen by review": np.array(review_curves), "random": np.array(random_curves)}

@@ -34,7 +34,7 @@ from torch import Tensor, nn
 
 import sightsmith
 from sightsmith.datasets.sources.pictures import ProcessShare
-from sightsmith.exporting.quantisation import quantised
+from sightsmith.exporting.quantisation import quantise_trunk
 from sightsmith.images.decoding import MAX_PIXELS, preview
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, choose_precision
@@ -153,7 +153,7 @@ def time_int8(data: Path) -> None:
     """Time our INT8 Inception-v3 on each engine, beside timm's in eager PyTorch with channels last."""
     keep_freed_memory()  # Both sides gain from this.
     timm_network, program, pixels = make_network_pair("inception-v3", data)
-    graph = quantised(program.graph(), pixels)
+    graph = quantise_trunk(program.graph(), pixels)
     timm_network.to(memory_format=torch.channels_last)
     pictures = program.preprocessing.normalise(pixels, CPU)
 

@@ -24,14 +24,14 @@ from sklearn.model_selection import cross_val_score
 
 import sightsmith
 from sightsmith.features.backbone_candidates import MOBILENET
-from sightsmith.features.head import View
+from sightsmith.features.head import FeatureSet
 from sightsmith.features.neighbours import find_most_similar
 from sightsmith.sklearn import ImageClassifier
 
 NEIGHBOURS = 10
 QUERY_STRIDE = 5  # The neighbours are looked up for one picture in this many.
 # These are the columns of DINOv2-S's features that `similar` compares.
-COMPARED_VIEWS = (View("peaks", slice(1536, 2304)), View("last", slice(2304, 2688)))
+COMPARED_VIEWS = (FeatureSet("peaks", slice(1536, 2304)), FeatureSet("last", slice(2304, 2688)))
 
 
 def check_dry_run(data: Path) -> None:

@@ -1,8 +1,11 @@
 import gc
+import inspect
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -26,8 +29,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # tests that run side by side take a co
 
 @pytest.fixture(scope="session", autouse=True)
 def _cache_apart(tmp_path_factory):
+    """A new cache for each run of the tests. Its workers share it, so that a network is exported to ONNX once."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SIGHTSMITH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SIGHTSMITH_CACHE", str(shared / "cache"))
         yield
 
 
@@ -94,6 +100,11 @@ def frozen(timm_model):
     return {key: value for key, value in timm_model.items() if key != "precision"}
 
 
+def _innermost_frame(_):
+    frame = sys._getframe(1)
+    return [inspect.FrameInfo(frame, frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None, None)]
+
+
 @pytest.fixture(scope="session")
 def browser():
     """The system's Chromium, or the Firefox that SIGHTSMITH_FIREFOX names."""
@@ -105,7 +116,11 @@ def browser():
     )
     if not (firefox or chromium):
         pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
+    with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:
+        # Playwright looks up the source of every frame at each call, only to name the call in its traces.
+        patch.setattr(
+            "playwright._impl._sync_base.inspect", SimpleNamespace(**vars(inspect) | {"stack": _innermost_frame})
+        )
         if firefox:
             yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
         else:

@@ -137,7 +137,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         extractor = Extractor(model.config, model.network, compute, reader, on_disk=not model.history)
         extractor.expect(len(pictures))
         examples = unlabelled.keep_readable(reader).examples
-        return np.stack([row for _, row in extractor.rows(examples)])
+        return np.stack([row for _, row in extractor.extract(examples)])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -163,7 +163,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             for name, content in state["classifier_"].items():
                 Path(temporary.name, Path(name).name).write_bytes(content)
             self.classifier_ = cast(Classifier, sightsmith.load(temporary.name, engine=state["engine"]))
-            self.classifier_.temporary = temporary  # the folder lasts as long as the classifier does
+            self.classifier_.temporary_folder = temporary  # the folder lasts as long as the classifier does
 
 
 def _target_array(y: Any) -> np.ndarray:

@@ -85,7 +85,7 @@ def test_no_clean_table_is_written_when_the_weights_cannot_be_had(cli, tmp_path,
     def unavailable(*_):
         raise WeightsUnavailable("the default", "the hub is out of reach")
 
-    monkeypatch.setattr("sightsmith.curation.auditing.findings.frozen_network", unavailable)
+    monkeypatch.setattr("sightsmith.curation.auditing.findings.choose_frozen_network", unavailable)
     data = write_pictures(tmp_path / "data", 3)
     table = tmp_path / "clean.csv"
     status, _, stderr = cli("audit", data, "--write", table)

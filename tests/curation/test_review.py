@@ -25,7 +25,7 @@ from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.session import open_session
 from sightsmith.curation.review import open_listing
 from sightsmith.datasets.options import DataOptions
-from sightsmith.features.head import View
+from sightsmith.features.head import FeatureSet
 from sightsmith.training.config import TrainConfig
 
 # A class name that would do harm if it were taken for a formula, for HTML, or for several cells.
@@ -255,7 +255,7 @@ def test_a_class_without_a_label_is_brought_forward():
     random = np.random.default_rng(0)
     classes = np.append(np.arange(560) % 3, [3] * 20)
     rows = (random.normal(size=(4, 64))[classes] + 0.7 * random.normal(size=(580, 64))).astype(np.float32)
-    head_fitter = ReviewHeads((View("all", slice(0, rows.shape[1])),))
+    head_fitter = ReviewHeads((FeatureSet("all", slice(0, rows.shape[1])),))
     choices = choose_batch(head_fitter, rows[:60], list(map(str, classes[:60])), [""] * 60, rows[60:], 24, 4)
     assert len({choice.position for choice in choices}) == 24
     assert 3 in [classes[60 + choice.position] for choice in choices if choice.reason == "unlike"]

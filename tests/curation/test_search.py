@@ -45,7 +45,7 @@ def test_the_nearest_come_first_and_a_second_search_opens_only_what_changed(cli,
     )
 
     opened = []
-    original = collection.features_of
+    original = collection.compute_features
 
     def record_and_compute(examples, extractor):
         opened.extend(examples)

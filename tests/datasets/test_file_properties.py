@@ -20,7 +20,7 @@ from sightsmith.support import schema
 from sightsmith.training.loop.recipes import RECIPES, Recipe, find_recipe
 
 CARD = read(Path(__file__).parents[1] / "fixtures/format-1/run/model.json")
-CARD = config_to_values(config_from_values(migrations.model_config(CARD), Path()))
+CARD = config_to_values(config_from_values(migrations.migrate_model_config(CARD), Path()))
 SCALARS = st.booleans() | st.integers(-5, 10**6) | st.floats() | st.text(max_size=6)
 VALUES = st.recursive(
     st.none() | SCALARS,

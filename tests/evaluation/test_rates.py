@@ -11,11 +11,11 @@ from sightsmith.evaluation.calibration import fit_calibration
 from sightsmith.evaluation.comparison import compare_tables
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
-from sightsmith.features.head import View
+from sightsmith.features.head import FeatureSet
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.predicting.change import has_drifted
+from sightsmith.predicting.drift import has_drifted
 from sightsmith.support.intervals import best_model_interval, effective_count, out_of_fold_interval, wilson_interval
 
 LEAST_COVERAGE = 0.93
@@ -84,7 +84,7 @@ def test_cross_validation_on_few_pictures_against_the_delivered_head(random, cla
     for _ in range(100):
         table = drawn(count)
         chosen = cross_validate(
-            Blend(LabelEncoder("abcde"[:classes]), (View("all", slice(0, width)),)), table, count // 5
+            Blend(LabelEncoder("abcde"[:classes]), (FeatureSet("all", slice(0, width)),)), table, count // 5
         )
         answers = [right(head, table[rows]) for rows, head in chosen.folds]
         intervals.append(out_of_fold_interval(np.concatenate(answers).mean(), count, classes))

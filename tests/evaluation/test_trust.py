@@ -148,7 +148,9 @@ def test_several_labels_through_prediction_report_and_export(cli, tmp_path, timm
 @pytest.mark.parametrize("transfer", [False, True])
 def test_balance_weighs_each_class_alike(tmp_path, timm_model, transfer):
     objective = Objective(Recipe(balance=True), SINGLE_LABEL, [90, 10], torch.device("cpu"))
-    assert (objective.weights(torch.tensor([0, 1])) * torch.tensor([90, 10])).tolist() == pytest.approx([50, 50])
+    assert (objective.picture_weights(torch.tensor([0, 1])) * torch.tensor([90, 10])).tolist() == pytest.approx(
+        [50, 50]
+    )
     random = np.random.default_rng(0)
     for name, count, brightness in [("train/common", 180, 110), ("train/rare", 20, 140), ("new/rare", 60, 140)]:
         for number in range(count):  # the classes overlap

@@ -10,7 +10,7 @@ from helpers import FAMILIES, small_network, write_pictures
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.exporting import graph_checks
-from sightsmith.exporting.checking import made_up_pictures
+from sightsmith.exporting.check_set import made_up_pictures
 from sightsmith.exporting.graph import assembly
 from sightsmith.exporting.graph.preprocessing import _shrink_if_large
 from sightsmith.exporting.graph.writer import GraphWriter
@@ -163,7 +163,7 @@ def test_int8_that_loses_accuracy_is_refused_unless_allowed(run, colours, tmp_pa
     for weight in untrained.network.trunk.parameters():
         weight.data.zero_()
     monkeypatch.setattr(
-        "sightsmith.exporting.quantisation.quantised", lambda *_: untrained.runner.program.cached_graph()
+        "sightsmith.exporting.quantisation.quantise_trunk", lambda *_: untrained.runner.program.cached_graph()
     )
     with pytest.raises(SightsmithError, match="--max-loss"):
         sightsmith.export(run, tmp_path / "m.onnx", int8=True, data=colours)
@@ -186,7 +186,7 @@ def test_int8_is_judged_by_its_probabilities_and_never_on_noise(run, colours, tm
         model.graph.node.extend(write.nodes)
         return model.SerializeToString()
 
-    monkeypatch.setattr("sightsmith.exporting.quantisation.quantised", faint)
+    monkeypatch.setattr("sightsmith.exporting.quantisation.quantise_trunk", faint)
     with pytest.raises(SightsmithError, match="moves the probabilities"):
         sightsmith.export(run, tmp_path / "m.onnx", int8=True, data=colours)
 

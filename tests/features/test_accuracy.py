@@ -1,4 +1,4 @@
-"""The default model on real photos. Patches of colour, which the other tests train on, would hide a loss of accuracy."""
+"""The default model on real photos. Patches of colour, as in the other tests, would hide a loss of accuracy."""
 
 import pytest
 
@@ -27,4 +27,4 @@ def test_the_default_head_tells_birds_apart(shared_data):
     score = sightsmith.evaluate(model, labelled(TRAINING_PHOTOS, SCORED_PHOTOS))
     print(score["top1"], score["loss"], model.scores)
     assert model.config.name == DINOV2 and score["count"] == 48
-    assert score["top1"] >= TOP1 and score["loss"] <= LOSS
+    assert score["top1"] >= 0.9 and score["loss"] <= 0.001

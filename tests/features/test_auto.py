@@ -59,7 +59,7 @@ def test_a_hub_outage_is_an_error_and_not_another_choice(tmp_path, monkeypatch):
         asked.append(spec)
         raise WeightsUnavailable("it", "the hub answered 503")
 
-    monkeypatch.setattr(backbone, "locate", out_of_reach)
+    monkeypatch.setattr(backbone, "locate_weights", out_of_reach)
     with pytest.raises(SightsmithError, match=r"503.*--weights none"):
         sightsmith.train(write_pictures(tmp_path / "data", 3, side=100), tmp_path / "run")
     assert len(asked) == 1

@@ -13,14 +13,14 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
-from sightsmith.features.head import View
+from sightsmith.features.head import FeatureSet
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.novelty import fit_margin_penalty, novelty
 from sightsmith.networks.pooling import POOLINGS
 from sightsmith.support.intervals import is_clear_gain
 from sightsmith.tasks.operators import in_numpy
 
-VIEWS = View("first", slice(0, 40)), View("last", slice(40, 80), prior=12)
+FEATURE_SETS = FeatureSet("first", slice(0, 40)), FeatureSet("last", slice(40, 80), prior_weight=12)
 
 
 def table(rows, labels, units=None):
@@ -29,7 +29,7 @@ def table(rows, labels, units=None):
 
 
 def drawn(each, telling, seed=0):
-    """Four classes, which only that view tells apart."""
+    """Four classes, which only that feature set tells apart."""
     labels = np.arange(4 * each) % 4
     return table(
         np.random.default_rng(seed).normal(size=(4 * each, 80)) + 4 * np.eye(80)[labels + 40 * telling], labels
@@ -37,23 +37,23 @@ def drawn(each, telling, seed=0):
 
 
 @pytest.mark.parametrize("telling", [0, 1])
-def test_the_view_that_tells_is_found_and_more_labels_never_cost_much(telling):
+def test_the_feature_set_that_tells_is_found_and_more_labels_never_cost_much(telling):
     fresh, scores = drawn(200, telling, seed=9), []
     for each in (1, 3, 10, 100):
         fits = [
-            (own := drawn(each, telling, seed), cross_validate(Blend(LabelEncoder("abcd"), VIEWS), own))
+            (own := drawn(each, telling, seed), cross_validate(Blend(LabelEncoder("abcd"), FEATURE_SETS), own))
             for seed in range(4)
         ]
         scores.append(np.mean([chosen.fit(own).logits(fresh.rows).argmax(1) == fresh.labels for own, chosen in fits]))
-    assert scores == sorted(scores) and scores[2] > 0.93 and fits[0][1].blend.shares[VIEWS[telling].name] > 0.8
+    assert scores == sorted(scores) and scores[2] > 0.93 and fits[0][1].blend.shares[FEATURE_SETS[telling].name] > 0.8
     assert scores[0] > 0.6 or not telling  # one label a class goes by the prior
 
 
-def test_a_view_that_only_knows_the_groups_gets_no_weight():
+def test_a_feature_set_that_only_knows_the_groups_gets_no_weight():
     random, units = np.random.default_rng(0), np.arange(240) // 6
     rows = drawn(60, 1).rows[np.argsort(np.arange(240) % 4, kind="stable")] / 2 + random.normal(size=(240, 80)) / 2
     rows[:, :40] = random.normal(size=(40, 40))[units]
-    prior, labels = Blend(LabelEncoder("abcd"), VIEWS), np.arange(240) // 60
+    prior, labels = Blend(LabelEncoder("abcd"), FEATURE_SETS), np.arange(240) // 60
     honest, fooled = (cross_validate(prior, table(rows, labels, own)).blend.shares["first"] for own in (units, None))
     assert honest < 0.15 and fooled > 0.5
 
@@ -63,7 +63,7 @@ def test_a_thousand_classes_come_near_the_best_possible():
     centres, truth = random.normal(size=(1000, 48)), np.arange(14_000) % 1000
     rows = centres[truth] + random.normal(size=(14_000, 48)) * 1.3
     train, fresh = table(rows[:12_000], truth[:12_000]), table(rows[12_000:], truth[12_000:])
-    head = cross_validate(Blend(labels, (View("all", slice(0, 48)),)), train).fit(train)
+    head = cross_validate(Blend(labels, (FeatureSet("all", slice(0, 48)),)), train).fit(train)
     metrics = labels.metrics(head.logits(fresh.rows), fresh.labels)
     best = ((fresh.rows @ centres.T - (centres**2).sum(1) / 2).argmax(1) == fresh.labels).mean()
     assert best - 0.08 < metrics.top1 < 0.95 and metrics.confidence_bins.ece < 0.05
@@ -73,7 +73,7 @@ def test_a_thousand_classes_come_near_the_best_possible():
 def test_either_task_is_learnt_and_an_absent_class_is_never_named(task):
     own = drawn(75, 1)
     features = table(own.rows, task.reading.encode(own.labels[:, None], 5))
-    head = cross_validate(Blend(LabelEncoder("abcde", task), VIEWS), features).fit(features)
+    head = cross_validate(Blend(LabelEncoder("abcde", task), FEATURE_SETS), features).fit(features)
     chances = task.deciding.outputs(head.logits(features.rows))
     assert (chances.argmax(1) == own.labels).mean() > 0.98 and chances[:, 4].max() < 0.01 < 0.9 < chances.max(1).mean()
 

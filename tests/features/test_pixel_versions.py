@@ -27,8 +27,8 @@ def test_features_of_other_pixels_are_computed_again(run, photo):
     def computed(kind):
         reader = kind(model.config.preprocessing, DecodeOptions())
         extractor = Extractor(model.config, model.network, Compute(torch.device("cpu")), reader, on_disk=True)
-        list(extractor.rows([photo]))
-        return extractor.computed
+        list(extractor.extract([photo]))
+        return extractor.computed_count
 
     assert [computed(kind) for kind in (PreviewReader, Reader, Reader)] == [1, 1, 0]
 

@@ -178,7 +178,7 @@ def test_bf16_on_the_processors_that_gain(monkeypatch, maker, amx, precision):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
-    monkeypatch.setattr(hardware, "processor", lambda: maker)
+    monkeypatch.setattr(hardware, "processor_description", lambda: maker)
     assert hardware.choose_precision("auto", CPU) == precision
 
 

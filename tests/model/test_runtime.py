@@ -10,7 +10,7 @@ from scipy.stats import betabinom
 from sklearn.metrics import average_precision_score
 
 import sightsmith
-from sightsmith.predicting.change import chance_of_at_least
+from sightsmith.predicting.drift import beta_binomial_tail
 from sightsmith.tasks.metrics.multi_label import average_precision
 
 
@@ -47,4 +47,4 @@ def test_the_statistics_that_stand_in_for_scipys_and_scikit_learns():
     random = np.random.default_rng(0)
     truth, chances = random.random(200) < 0.3, random.random(200).round(1)
     assert average_precision(truth, chances) == pytest.approx(average_precision_score(truth, chances))
-    assert chance_of_at_least(70, 500, 10.05, 191) == pytest.approx(betabinom.sf(69, 500, 10.05, 191))
+    assert beta_binomial_tail(70, 500, 10.05, 191) == pytest.approx(betabinom.sf(69, 500, 10.05, 191))

@@ -34,7 +34,7 @@ def test_a_model_gives_its_predictions(name):
 def test_a_finished_run_is_whole(name, tmp_path):
     run, table = shutil.copytree(RELEASE / name, tmp_path / name), RELEASE / TABLES[name]
     stored = read(run / "metrics.json")
-    assert not RunDir(run).in_the_way()
+    assert not RunDir(run).files_in_the_way()
     assert len(sightsmith.load(run).held_out) == stored["held_out"]["count"]
     score, expected = sightsmith.evaluate(run, table, pictures=PICTURES), stored.get("test")
     if expected:

@@ -13,6 +13,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.training import final_model
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +109,7 @@ def test_targets_carry_over_unless_others_are_given(world, cli, tmp_path):
 
 def test_they_outlast_a_stop(world, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        on_call(patch, sightsmith.training.pipeline, "calibrated", 1, die)
+        on_call(patch, final_model, "calibrate_model", 1, die)
         sightsmith.train(world / "data", tmp_path, weights=world / "run", tune="head", catch="none")
     own = sightsmith.train(world / "data", tmp_path, resume=True).calibration
     assert (own.max_error, own.catch) == (0.2, ())

@@ -284,7 +284,7 @@ def test_calibrate_changes_a_run_wholly_or_not_at_all(run_copy, tmp_path, on_new
         target = sightsmith.load(out).max_error
         for page in (out / "report.html", out / "README.md"):
             assert not page.exists() or ("40% errors" in page.read_text()) == bool(target)
-        with RunDir(out).claimed():
+        with RunDir(out).lock():
             assert files_of(out) == (after if target else before)
         final_targets.add(target)
     assert final_targets == {None, 0.4}

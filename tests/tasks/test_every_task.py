@@ -216,6 +216,6 @@ def test_nothing_outside_its_package_asks_which_task_it_has():
         r"task\.name *(==|!=|in |not in )|isinstance\([\w.]*task,|reading\.multi_label|task\.to_json\(\)(\[|\.get)"
     )
     for file in OUTSIDE:
-        text = file.read_text().replace("sightsmith.tasks.task", "")
+        text = file.read_text().replace("sightsmith.tasks.task", "").replace("{task.description}", "")  # rich's own
         assert set(re.findall(r"\btask\.([a-z_]+)", text)) <= interface, file
         assert not re.search(questions, text), file

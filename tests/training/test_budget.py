@@ -133,7 +133,7 @@ def test_the_head_is_the_model_where_no_epoch_fits(colours, tmp_path, timm_model
     assert not sightsmith.train(colours, tmp_path / "few", **timm_model, time=600).history
     assert "too few pictures are held out" in capsys.readouterr().err
     monkeypatch.setattr(fine_tuning, "MIN_VALIDATION_GROUPS", 0)
-    monkeypatch.setattr(Extractor, "seconds", 4.0)
+    monkeypatch.setattr(Extractor, "seconds_per_picture", 4.0)
     assert not sightsmith.train(colours, tmp_path, **timm_model, time=600).history
     assert "too little to train further" in capsys.readouterr().err and read(tmp_path / "recipe.json")["tune"] == "head"
 
@@ -154,7 +154,7 @@ def test_a_short_budget_fits_the_head_on_a_sample_and_saves_one_early(tmp_path, 
 
     monkeypatch.setattr(Runner, "__call__", slow)
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    monkeypatch.setattr(Extractor, "seconds", 1.0)
+    monkeypatch.setattr(Extractor, "seconds_per_picture", 1.0)
     monkeypatch.setattr(linear_head, "write_model", lambda *given: saves.append(now[0]) or save(*given))
     sightsmith.train(
         data, tmp_path / "run", **timm_model, tune="head", time=200, started=0, batch_size=4, engine="eager"

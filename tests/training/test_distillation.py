@@ -116,7 +116,7 @@ def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
     monkeypatch.setattr(
         "sightsmith.features.backbone.BACKBONE_CANDIDATES", [BackboneCandidate(timm_model["model"], 32, 0.0)]
     )
-    monkeypatch.setattr(backbone, "locate", lambda *_: timm_model["weights"])
+    monkeypatch.setattr(backbone, "locate_weights", lambda *_: timm_model["weights"])
     if kind == "run":
         sightsmith.train(data, kind := tmp_path / "teacher", **timm_model)
         assert read(kind / "metrics.json")["refitted"]
@@ -128,7 +128,7 @@ def test_a_head_never_learns_the_validation_pictures_and_features_are_cached(
     for name in "ab":
         sightsmith.train(data, tmp_path / name, teacher=kind, **STUDENT | {"epochs": 1})
     assert {example.name for example in fitted[0].examples} == set(read(tmp_path / "a/split.json")["train"])
-    assert extractors[1].computed == 0
+    assert extractors[1].computed_count == 0
 
 
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])

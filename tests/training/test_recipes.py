@@ -74,18 +74,18 @@ def test_smoothed_loss_with_the_auxiliary_head(prior, u):
     def smoothed(p):  # (1−ε)·H(q, p) + ε·H(u, p)
         return -0.9 * math.log(p[1]) - 0.1 * sum(a * math.log(b) for a, b in zip(u, p, strict=True))
 
-    loss = objective.loss(torch.tensor([[main], [auxiliary]]).log(), objective.targets(torch.tensor([1])))
+    loss = objective.loss(torch.tensor([[main], [auxiliary]]).log(), objective.smoothed_targets(torch.tensor([1])))
     assert loss.item() == pytest.approx(smoothed(main) + 0.4 * smoothed(auxiliary))
 
 
 def test_sigmoid_loss_sums_over_classes():
     objective = Objective(replace(RECIPES["coatnet-pretrain"], label_smoothing=0.2), SINGLE_LABEL, [1, 1], CPU)
-    loss = objective.loss(torch.tensor([[[0.8, 0.4]]]).logit(), objective.targets(torch.tensor([0])))
+    loss = objective.loss(torch.tensor([[[0.8, 0.4]]]).logit(), objective.smoothed_targets(torch.tensor([0])))
     assert loss.item() == pytest.approx(-0.9 * math.log(0.8 * 0.6) - 0.1 * math.log(0.2 * 0.4))
 
 
 def test_mixup_blends_pictures_and_targets_alike():
-    pictures, targets = Objective(Recipe(mixup=0.8), SINGLE_LABEL, [1] * 3, CPU).mixed(
+    pictures, targets = Objective(Recipe(mixup=0.8), SINGLE_LABEL, [1] * 3, CPU).mix_up(
         torch.eye(3), torch.eye(3), Random(0)
     )
     assert torch.equal(pictures, targets)

@@ -121,7 +121,7 @@ def stopped(data, tmp_path):
 
 
 def snapshot(run):
-    return {path.name: path.read_bytes() for path in RunDir(run).contents()}
+    return {path.name: path.read_bytes() for path in RunDir(run).our_files()}
 
 
 @pytest.mark.parametrize("change", ["added", "removed", "edited", "relabelled"])
@@ -187,7 +187,7 @@ def test_repeated_nan_stops_and_one_is_skipped(colours, tmp_path, monkeypatch):
 
 def test_two_runs_cannot_share_a_folder(data, stopped):
     before = snapshot(stopped)
-    with RunDir(stopped).claimed():
+    with RunDir(stopped).lock():
         for option in ("resume", "overwrite"):
             with pytest.raises(SightsmithError, match="Another run is writing"):
                 sightsmith.train(data, stopped, **OPTIONS, **{option: True})

@@ -234,7 +234,7 @@ def test_transfer_fits_a_head(tmp_path, out, timm_model, counts):
 
 
 def test_the_head_is_scored_on_held_out_pictures_then_refitted_on_all(tmp_path, out, timm_model, monkeypatch):
-    monkeypatch.setattr("sightsmith.features.head.STRENGTHS", (1e-4, 1e-4))
+    monkeypatch.setattr("sightsmith.features.head.RIDGE_ALPHAS", (1e-4, 1e-4))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})  # nothing to learn but the pictures themselves
     classifier = sightsmith.train(noise, out, **timm_model)
     assert read(out / "metrics.json")["top1"] < 0.85
@@ -247,7 +247,7 @@ def test_a_small_batch_or_no_flip_does_not_start_fine_tuning(colours, out, timm_
 
 
 def test_a_head_that_saw_the_validation_pictures_is_not_carried_over(tmp_path, out, timm_model, monkeypatch):
-    monkeypatch.setattr("sightsmith.features.head.STRENGTHS", (1e-4, 1e-4))
+    monkeypatch.setattr("sightsmith.features.head.RIDGE_ALPHAS", (1e-4, 1e-4))
     noise = write_pictures(tmp_path / "data", {"a": 30, "b": 30})
     sightsmith.train(noise, tmp_path / "first", **timm_model)
     sightsmith.train(noise, out, weights=tmp_path / "first", epochs=1, lr=1e-9)

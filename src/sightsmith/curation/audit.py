@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from sightsmith.curation.auditing.page import write_audit_page
 from sightsmith.curation.label_table import require_pictures_on_disk
-from sightsmith.datasets.finding import Data, check_table_flags, open_data, read_layout
+from sightsmith.datasets.finding import check_table_flags, read_layout
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.layout import Layout
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures

@@ -34,13 +34,13 @@ def embed(
     It returns `paths`, `features` with a row for each of them, and the files that were `skipped`.
     """
     # This imports torch, which `--help` does without.
-    from sightsmith.features.collection import extractor_for, features_of
+    from sightsmith.features.collection import choose_extractor, compute_features
 
     file = None if out is None else output_file(out, "--out", ".npz", data, reading.pictures)
     examples = list_examples(data, reading)
-    extractor = extractor_for(examples, network.subset(NetworkOptions), hardware, decoding)
+    extractor = choose_extractor(examples, network.subset(NetworkOptions), hardware, decoding)
 
-    readable_indices, features = features_of(examples, extractor)
+    readable_indices, features = compute_features(examples, extractor)
     skipped = extractor.reader.skipped
     require(readable_indices, f"No picture can be read{commonest_skip_reason(skipped)}; give others.")
     paths = np.array([str(examples[index]) for index in readable_indices])

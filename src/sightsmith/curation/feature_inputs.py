@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import Data, every_picture, open_data
+from sightsmith.datasets.finding import list_all_pictures
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.dataframes import is_in_memory_table
 from sightsmith.datasets.sources.memory import list_input_pictures, read_in_memory_data
@@ -34,7 +35,7 @@ class FeatureOptions(NetworkOptions):
 def list_examples(data: PictureCollection, options: DataOptions) -> list[Example]:
     """Return an example for every picture in the data, whether or not it has a label."""
     if isinstance(data, str | os.PathLike) or is_in_memory_table(data):
-        examples = every_picture(open_data(data), options)  # type: ignore[arg-type]
+        examples = list_all_pictures(open_data(data), options)  # type: ignore[arg-type]
     else:
         pictures = list_input_pictures(data)
         no_labels = [None] * len(pictures)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import Listing
-from sightsmith.datasets.finding import Data, open_data
 from sightsmith.datasets.grouping.groups import FindGroups
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures

@@ -34,8 +34,8 @@ def similar(
     It returns the `path` and the `similarity`, from -1 to 1, of each, nearest first. The file itself is left out.
     """
     # These import torch, which `--help` does without.
-    from sightsmith.features.collection import extractor_for, indexed_features
-    from sightsmith.features.head import views_of
+    from sightsmith.features.collection import choose_extractor, indexed_features
+    from sightsmith.features.head import feature_sets_of
     from sightsmith.features.neighbours import find_most_similar
 
     query_file = Path(picture).expanduser() if isinstance(picture, str | os.PathLike) else None
@@ -44,7 +44,7 @@ def similar(
             # A wrong path should fail at once, before the collection is listed and the network loaded.
             check_header(query_file, decoding.max_pixels)
         examples = list_examples(among, reading)
-        extractor = extractor_for(examples, network.subset(NetworkOptions), hardware, decoding)
+        extractor = choose_extractor(examples, network.subset(NetworkOptions), hardware, decoding)
         preprocessing = extractor.reader.preprocessing
         query_picture = preprocessing.read(query_file or picture, decoding.max_pixels)
         [query_features] = extractor.runner(np.stack([preprocessing.pixels(query_picture)]))
@@ -54,7 +54,7 @@ def similar(
     readable_indices, features = indexed_features(examples, extractor, _collection_name(among))
     # One more is asked for, since the query's own file may be in the collection.
     neighbours = find_most_similar(
-        query_features, features.__getitem__, len(features), views_of(extractor.network), top + 1
+        query_features, features.__getitem__, len(features), feature_sets_of(extractor.network), top + 1
     )
     matches = []
     for row, similarity in neighbours:

@@ -14,7 +14,7 @@ from typing import Any
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.opening import Opened
+from sightsmith.datasets.opening import OpenedData
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.relabelling import apply_implied_label, parse_values, rename_classes
 from sightsmith.datasets.sources.dataframes import InMemoryTable
@@ -31,14 +31,11 @@ from sightsmith.tasks import DEFAULT_TASK, task_for_data
 from sightsmith.tasks.parts.reading import Reading
 from sightsmith.tasks.task import Task
 
-# isort: split
-from sightsmith.datasets.opening import Data, DataArgument, open_data  # noqa: F401  # TEMPORARY
-
 _NO_LABEL_PATTERN = "()"  # As --label-from, this pattern gives every picture an empty label.
 
 
 def read_layout(
-    data: Opened,
+    data: OpenedData,
     options: DataOptions = DataOptions(),
     known_classes: Collection[str] = (),
     need_labels: bool = True,
@@ -68,7 +65,7 @@ def read_layout(
 
     if not layout.splits and (need_labels or not layout.unlabelled):
         raise SightsmithError(
-            layout.why_no_train or f"{source} has no labelled picture; give a table or class folders."
+            layout.no_train_message or f"{source} has no labelled picture; give a table or class folders."
         )
     _check_ignore_globs(layout, options)
     _check_group_pattern(layout, options)
@@ -78,7 +75,7 @@ def read_layout(
 
 
 def find_splits(
-    data: Opened, options: DataOptions = DataOptions(), labels: LabelEncoder | None = None
+    data: OpenedData, options: DataOptions = DataOptions(), labels: LabelEncoder | None = None
 ) -> dict[str, Pictures]:
     """Return the labelled pictures of each split, and print any warnings. Data without splits is all "train".
 
@@ -93,7 +90,7 @@ def find_splits(
     return layout.splits
 
 
-def find_held_out(data: Opened, options: DataOptions, labels: LabelEncoder) -> Pictures:
+def find_held_out(data: OpenedData, options: DataOptions, labels: LabelEncoder) -> Pictures:
     """Return the pictures to score a model on: the test split, or else the validation split, or else all."""
     splits = find_splits(data, options, labels)
     name = next(name for name in ("test", "val", "train") if name in splits)
@@ -102,7 +99,7 @@ def find_held_out(data: Opened, options: DataOptions, labels: LabelEncoder) -> P
     return splits[name]
 
 
-def every_picture(data: Opened, options: DataOptions) -> list[Example]:
+def list_all_pictures(data: OpenedData, options: DataOptions) -> list[Example]:
     """Return every picture of DATA, for a command that needs neither labels nor splits."""
     if isinstance(data, ListedPictures):
         return data.examples
@@ -118,7 +115,7 @@ def every_picture(data: Opened, options: DataOptions) -> list[Example]:
     return examples
 
 
-def unlabelled_pictures(folder: Path, options: DataOptions) -> list[Example]:
+def list_pictures_below(folder: Path, options: DataOptions) -> list[Example]:
     """Return every picture at any depth below a folder, such as that of --unlabelled."""
     require(folder.is_dir(), f"There is no folder {folder}; check the path given to --unlabelled.")
     examples = []
@@ -140,7 +137,7 @@ def check_table_flags(options: DataOptions, layout: Layout) -> None:
     if options.label_separator == "none":
         options = replace(options, label_separator=None)
     require(
-        options == options.for_paths,
+        options == options.without_table_flags,
         "The data is no table, so the flags for columns and labels would do nothing; leave them out.",
     )
 
@@ -214,7 +211,7 @@ def _check_labels(layout: Layout, options: DataOptions, known_classes: Collectio
         counts += pictures.class_counts()
     layout.warnings += near_duplicate_label_warnings(counts, source)
 
-    are_known_to_be_classes = known_classes or options.literal or options.label_from
+    are_known_to_be_classes = known_classes or options.has_literal_labels or options.label_from
     if layout.from_table and not are_known_to_be_classes:
         column_is_named = bool(options.label_column)
-        layout.warnings += check_for_measurements(counts, layout.label_title, column_is_named, source)
+        layout.warnings += check_for_measurements(counts, layout.label_header, column_is_named, source)

@@ -23,7 +23,7 @@ class Layout:
     # The task that the options and the labels together call for.
     task: Task = DEFAULT_TASK
     # The error message for a command that needs training pictures, in case there are none.
-    why_no_train: str = ""
+    no_train_message: str = ""
 
     # Sentences that tell the user how the data was read.
     notes: list[str] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Layout:
     # Whether any pictures were read from a table, be it a file, a DataFrame or Parquet.
     from_table: bool = False
     # The header of the column that gave the labels.
-    label_title: str = ""
+    label_header: str = ""
     # The table files that gave labels.
     tables: list[Path] = field(default_factory=list)
 

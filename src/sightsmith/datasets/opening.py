@@ -17,7 +17,7 @@ from sightsmith.support.options import POSITIONAL, Option
 # DATA in any form that a caller may give.
 Data = PathLike | InMemoryData | InMemoryTable | ListedPictures
 # DATA as `open_data` returns it: a path, pictures in memory, or a table in memory.
-Opened = Path | ListedPictures | InMemoryTable
+OpenedData = Path | ListedPictures | InMemoryTable
 
 # The declaration of DATA as a command's positional argument.
 DataArgument = Annotated[
@@ -31,7 +31,7 @@ DataArgument = Annotated[
 _MAX_PATTERN_FILES = 100_000  # A brace pattern may name at most this many files.
 
 
-def open_data(data: Data) -> Opened:
+def open_data(data: Data) -> OpenedData:
     """Return DATA as a path, as pictures in memory, or as a table in memory. Refuse a path that does not exist.
 
     A path may be a brace pattern such as train-{000..099}.tar, which is returned as it is if all its files exist.

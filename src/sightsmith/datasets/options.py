@@ -83,14 +83,14 @@ class DataOptions(Options):
     by: str | None = field(default=None, compare=False)  # The column that `evaluate --by` names.
 
     @property
-    def for_paths(self) -> "DataOptions":
+    def without_table_flags(self) -> "DataOptions":
         """These options, with those that apply only to a table set back to their defaults."""
         return DataOptions(
             label_from=self.label_from, group_from=self.group_from, ignore=self.ignore, videos=self.videos
         )
 
     @property
-    def literal(self) -> bool:
+    def has_literal_labels(self) -> bool:
         """Whether each cell is the name of one class, even if it looks like a list or like a missing value."""
         return (self.label_separator or "").lower() == "none"
 
@@ -102,9 +102,9 @@ class DataOptions(Options):
         """Return the group that --group-from finds in a picture's path within DATA, or `default` without that flag."""
         if not self.group_from:
             return default
-        return captured(self.group_from, path).casefold()
+        return capture_from_path(self.group_from, path).casefold()
 
-    def ignoring(self, path: str) -> str | None:
+    def matching_ignore_glob(self, path: str) -> str | None:
         """Return the first glob of --ignore that matches a path within DATA, or None."""
         for glob in self.ignore:
             if _compile_glob(glob).match(f"/{nfc(path)}/"):
@@ -153,7 +153,7 @@ class SplitOptions(Options):
         require(self.fold is None or 0 <= self.fold < (self.folds or 0), "'fold' counts from 0 within `folds`.")
 
 
-def captured(pattern: str, path: str) -> str:
+def capture_from_path(pattern: str, path: str) -> str:
     """Return what the first parentheses of a pattern match in a path, or "" if the pattern does not match."""
     match = re.search(pattern, nfc(path))
     if not match:

@@ -15,9 +15,10 @@ from typing import Annotated, cast
 from PIL import Image
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import Data, find_splits, open_data
+from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.grouping.groups import FindGroups, assign_groups
 from sightsmith.datasets.grouping.signatures import make_preview_reader
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures

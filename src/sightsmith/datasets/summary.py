@@ -10,8 +10,8 @@ from sightsmith.datasets.opening import DataArgument, open_data
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.pictures import Pictures
-from sightsmith.datasets.training_data import NONE_HELD_OUT, TrainingData, check_training_data
-from sightsmith.datasets.training_layout import Val, find_training_data
+from sightsmith.datasets.training_data import NO_VALIDATION_MESSAGE, TrainingData, prepare_training_data
+from sightsmith.datasets.training_layout import ValArgument, read_training_layout
 from sightsmith.images.bit_depth import levels_note
 from sightsmith.support.console import print_table, printable, warn
 from sightsmith.support.errors import short_list
@@ -31,7 +31,7 @@ _MAX_REASONS_SHOWN = 20
 def data(
     data: DataArgument,
     *,
-    val: Val = None,
+    val: ValArgument = None,
     split_options: Annotated[SplitOptions, OfferOnly("seed split_seed share test find_groups")],
     task_options: TaskOptions,
     data_options: DataOptions,
@@ -43,15 +43,15 @@ def data(
     """
     source = open_data(data)
     val_source = None if val is None else open_data(val)
-    layout = find_training_data(source, val_source, data_options, split_options, task_options=task_options)
+    layout = read_training_layout(source, val_source, data_options, split_options, task_options=task_options)
     layout.announce(notes=False)  # The notes are part of the result.
 
     reader = make_preview_reader(decode_options, layout.splits["train"])
     if levels := reader.preprocessing.levels:
         layout.notes.append(levels_note(levels))
-    training_data = check_training_data(layout, reader, split_options)
+    training_data = prepare_training_data(layout, reader, split_options)
     if not training_data.val:
-        warn(f"{NONE_HELD_OUT}. Until then, only a head can be fitted, and it has no score.")
+        warn(f"{NO_VALIDATION_MESSAGE}. Until then, only a head can be fitted, and it has no score.")
     return _summarise(training_data, layout, reader, split_options)
 
 
@@ -83,7 +83,7 @@ def _summarise(data: TrainingData, layout: Layout, reader: Reader, options: Spli
 def _layout_notes(layout: Layout, data: TrainingData, options: SplitOptions) -> list[str]:
     """Return the sentences that say how the data was read, split and grouped."""
     notes = list(dict.fromkeys(layout.notes))
-    if data.own_split:
+    if data.val_is_drawn:
         notes.append("A share of each class is held out for validation, with each group on one side.")
     if options.find_groups and can_search_for_shots():
         notes.append("Bursts and repeated shots have been looked for, so train will add no further groups.")

@@ -23,11 +23,8 @@ from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.intervals import effective_count
 from sightsmith.tasks.task import Task
 
-# isort: split
-from sightsmith.datasets.training_layout import Val, find_training_data  # noqa: F401  # TEMPORARY
-
 # The message for data that leaves no validation picture. It has no full stop, so that a command can add to it.
-NONE_HELD_OUT = (
+NO_VALIDATION_MESSAGE = (
     "Every class has one picture (or one group, or copies of one), so none can be held out; add more, give --val, or "
     "if they are wrongly joined add --no-find-groups"
 )
@@ -47,7 +44,7 @@ class TrainingData:
     val: Pictures
     test: Pictures | None
     # Whether the validation pictures were drawn from the training pictures, rather than given by the user.
-    own_split: bool
+    val_is_drawn: bool
     encoder: LabelEncoder
     # A digest of each set of pictures as the user gave it, by which a resumed run sees whether its data has changed.
     fingerprints: dict[str, str]
@@ -63,7 +60,7 @@ class TrainingData:
     unlabelled: Sequence[Example] = ()
 
     @cached_property
-    def taught(self) -> Pictures:
+    def epoch_pictures(self) -> Pictures:
         """The pictures that one epoch goes through: the training pictures, and then any unlabelled ones."""
         if not self.unlabelled:
             return self.train
@@ -93,19 +90,19 @@ class TrainingData:
         A drawn split holds large groups out less often than small ones, so its validation pictures would understate it.
         """
         group_ids = [example.group_id for example in self._grouped_examples() if not example.hard]
-        if not (group_ids and self.own_split):
+        if not (group_ids and self.val_is_drawn):
             return 1.0
         return len(group_ids) / effective_count(group_ids)
 
     @property
-    def reference_pictures(self) -> int:
+    def reference_count(self) -> int:
         """The number of training pictures that the model compares a picture with, to judge how novel it is."""
         return min(len(self.train), max(REFERENCE_PICTURES, _REFERENCES_PER_CLASS * len(self.classes)))
 
     @property
-    def closing_pictures(self) -> int:
+    def final_pass_count(self) -> int:
         """The number of pictures that go through the final model once training is over."""
-        return self.reference_pictures + len(self.val) + len(self.test or ())
+        return self.reference_count + len(self.val) + len(self.test or ())
 
     def split_record(self) -> dict[str, Any]:
         """Return the content of a run's split.json, which says which pictures it trained and validated on."""
@@ -139,18 +136,14 @@ class _ReadableSplits(NamedTuple):
     unknown_val_classes: dict[str, int]  # The number of validation pictures of each class that is not trained on.
 
 
-def check_training_data(
-    layout: Layout, reader: Reader, options: SplitOptions, flip: bool = True, history: Any = None
+def prepare_training_data(
+    layout: Layout, reader: Reader, options: SplitOptions, flip: bool = True, history: SplitHistory | None = None
 ) -> TrainingData:
     """Decode a layout's pictures, find their groups, hold out validation pictures, and warn of what may mislead.
 
     Unreadable pictures are left out. `flip` says that training may mirror pictures, so that it is worth checking
     whether that changes their class. `history` is for a run that is resumed, or that builds on another.
     """
-    if callable(history):  # TEMPORARY
-        history = SplitHistory(find_earlier_sides=history)  # TEMPORARY
-    elif isinstance(history, frozenset):  # TEMPORARY
-        history = SplitHistory(recorded_val_digests=history, began_on_stream=not history)  # TEMPORARY
     history = history or SplitHistory()
     readable = _keep_readable(layout, reader)
     class_counts = readable.train.class_counts()
@@ -172,7 +165,7 @@ def check_training_data(
         train=train,
         val=val,
         test=test,
-        own_split="val" not in layout.splits,
+        val_is_drawn="val" not in layout.splits,
         encoder=LabelEncoder(readable.classes, _task_with_values(layout.task, train)),
         fingerprints=readable.fingerprints,
         left_out={"skipped": reader.skipped, "unknown_classes": readable.unknown_val_classes, "leaks": leaks},

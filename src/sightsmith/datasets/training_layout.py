@@ -10,7 +10,7 @@ from typing import Annotated
 
 from sightsmith.datasets.finding import check_table_flags, read_layout
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.opening import Data, Opened
+from sightsmith.datasets.opening import Data, OpenedData
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
@@ -19,12 +19,12 @@ from sightsmith.support.options import Option
 from sightsmith.tasks.task import Task
 
 # The declaration of --val, which `train` and `data` share.
-Val = Annotated[Data | None, Option("Validation pictures. Default: val/, or a fifth of the data.", "DATA")]
+ValArgument = Annotated[Data | None, Option("Validation pictures. Default: val/, or a fifth of the data.", "DATA")]
 
 
-def find_training_data(
-    data: Opened,
-    val: Opened | None,
+def read_training_layout(
+    data: OpenedData,
+    val: OpenedData | None,
     data_options: DataOptions,
     split_options: SplitOptions,
     known_classes: Collection[str] = (),
@@ -64,13 +64,13 @@ def check_class_counts(train: Pictures, task: Task, skipped_files: list[dict[str
     task.reading.check_class_counts(counts, train.root, skip_reason)
 
 
-def _explain_missing_training_set(layout: Layout, data: Opened) -> str:
+def _explain_missing_training_set(layout: Layout, data: OpenedData) -> str:
     """Return the error message for data without training pictures: the task's, the reader's, or a general one."""
     general_message = f"{data} has no train/ folder or rows; add them, or give the folder of the classes."
-    return layout.task.reading.no_training_pictures(data) or layout.why_no_train or general_message
+    return layout.task.reading.no_training_pictures(data) or layout.no_train_message or general_message
 
 
-def _add_validation_pictures(layout: Layout, val_data: Opened, options: DataOptions) -> None:
+def _add_validation_pictures(layout: Layout, val_data: OpenedData, options: DataOptions) -> None:
     """Make the pictures of --val the layout's validation split, in place of any that DATA has.
 
     If --val has splits of its own, its "val" is taken, or else its "test", or else its "train".

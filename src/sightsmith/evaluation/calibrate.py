@@ -3,16 +3,26 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from sightsmith.datasets.finding import Data, find_splits, open_data
+from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.grouping.groups import FindGroups
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.model.calibration import Calibration
-from sightsmith.model.options import CATCH, EXPECT, MAX_ERROR, Hardware, Refuse, Shares, parse_max_error, parse_shares
+from sightsmith.model.options import (
+    CATCH_HELP,
+    EXPECT_HELP,
+    MAX_ERROR_HELP,
+    ClassShares,
+    Hardware,
+    Refuse,
+    parse_max_error,
+    parse_shares,
+)
 from sightsmith.model.predictor import Model
-from sightsmith.runs.folder import RunDir, run_folder
+from sightsmith.runs.folder import RunDir, find_run_folder
 from sightsmith.support.console import printable
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import PathLike
@@ -25,10 +35,15 @@ def calibrate(
     run: Annotated[Model | PathLike, Option("The run to change.", "RUN"), POSITIONAL],
     *,
     max_error: Annotated[
-        float | None, Option(f"{MAX_ERROR} none removes it. Default: the run's own.", "SHARE", parse=parse_max_error)
+        float | None,
+        Option(f"{MAX_ERROR_HELP} none removes it. Default: the run's own.", "SHARE", parse=parse_max_error),
     ] = None,
-    catch: Annotated[Shares | None, Option(f"{CATCH} none removes it.", "[CLASS=]SHARE", parse=parse_shares)] = None,
-    expect: Annotated[Shares | None, Option(f"{EXPECT} none removes it.", "CLASS=SHARE", parse=parse_shares)] = None,
+    catch: Annotated[
+        ClassShares | None, Option(f"{CATCH_HELP} none removes it.", "[CLASS=]SHARE", parse=parse_shares)
+    ] = None,
+    expect: Annotated[
+        ClassShares | None, Option(f"{EXPECT_HELP} none removes it.", "CLASS=SHARE", parse=parse_shares)
+    ] = None,
     refuse: Refuse = None,
     data: Annotated[Data | None, Option("New labelled pictures. Default: the held-out predictions.", "DATA")] = None,
     find_groups: FindGroups = True,
@@ -44,17 +59,17 @@ def calibrate(
     # These import torch, which `--help` must not wait for.
     from sightsmith.evaluation.recalibration import calibrate_on_pictures, retarget
     from sightsmith.model.torch_model import Classifier
-    from sightsmith.runs.storage import attach_run, read_classifier
+    from sightsmith.runs.stored_model import attach_run, read_classifier
 
     if isinstance(run, Classifier):
-        run.check_as_stored()
-    folder = run.folder if isinstance(run, Model) else run_folder(run)
+        run.check_matches_run()
+    folder = run.folder if isinstance(run, Model) else find_run_folder(run)
     if folder is None:
         raise SightsmithError("Only a run can be calibrated; give a folder made by `sightsmith train`, then export it.")
     opened = None if data is None else open_data(data)
 
     run_dir = RunDir(folder)
-    with run_dir.claimed():
+    with run_dir.lock():
         model = read_classifier(folder, hardware.compute())
         targets = _changed_targets(model, max_error=max_error, catch=catch, expect=expect, refuse=refuse)
         check_targets(model.config, targets)

@@ -10,9 +10,10 @@ from typing import Annotated, Any
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import Data, Opened, find_held_out, open_data
+from sightsmith.datasets.finding import find_held_out
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.labels import unknown_classes
+from sightsmith.datasets.opening import Data, OpenedData, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, LenientDecodeOptions
 from sightsmith.datasets.sources.names import nfc
@@ -23,8 +24,8 @@ from sightsmith.model.options import Hardware, LoadOptions
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.loading import load_single
-from sightsmith.runs.seen import CHOSE
+from sightsmith.runs.loading import ensure_single_model
+from sightsmith.runs.seen import VALIDATED_MODEL
 from sightsmith.support.console import print_table, printable, say, warn
 from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
@@ -56,7 +57,7 @@ def compare(
     require(len(runs) >= 2, "Give two or more runs to compare; `sightsmith evaluate` scores one.")
     opened = None if data is None else open_data(data)
     loading = LoadOptions(**hardware.non_default_values())
-    models = [run if isinstance(run, Model) else load_single(run, loading) for run in runs]
+    models = [run if isinstance(run, Model) else ensure_single_model(run, loading) for run in runs]
     names = [str(run.folder or run.config.name) if isinstance(run, Model) else str(run) for run in runs]
     task = models[0].task
     for model in models[1:]:
@@ -178,7 +179,7 @@ def _rows_by_picture(held_out: PredictionTable, run: RunDir) -> dict[tuple[str, 
 def _predict_new_pictures(
     names: list[str],
     models: list[Model],
-    data: Opened,
+    data: OpenedData,
     reading: DataOptions,
     decoding: DecodeOptions,
     find_groups: bool,
@@ -214,7 +215,7 @@ def _unlearnt_examples(
         for caveat in exposure.caveats:
             warn(f"{name}: {caveat}")
         is_learnt |= exposure.training.is_learnt
-        has_chosen |= (exposure.training.roles == CHOSE) | exposure.set_limits
+        has_chosen |= (exposure.training.roles == VALIDATED_MODEL) | exposure.set_limits
 
     require(
         not is_learnt.all(),

@@ -7,8 +7,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
-from sightsmith.datasets.finding import Data, find_held_out, open_data
+from sightsmith.datasets.finding import find_held_out
 from sightsmith.datasets.grouping.groups import FindGroups, list_found_groups
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import Pictures
@@ -24,7 +25,7 @@ from sightsmith.model.notebook import Panel, panels_html, score_lines
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.loading import Models, loaded
+from sightsmith.runs.loading import ModelSource, ensure_loaded
 from sightsmith.support.console import say, warn
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import POSITIONAL, Option, public_function
@@ -35,7 +36,7 @@ from sightsmith.support.ownership import write_with_receipt
 @public_function
 def evaluate(
     model: Annotated[
-        Models, Option("A run, exported file or public model; several are an ensemble.", "RUN..."), POSITIONAL
+        ModelSource, Option("A run, exported file or public model; several are an ensemble.", "RUN..."), POSITIONAL
     ],
     data: Annotated[Data, Option("Labelled pictures. Of splits, test/ is taken, or else val/.", "DATA")],
     *,
@@ -60,7 +61,7 @@ def evaluate(
     report_file = output_file(report, "--report", ".html .htm", *inputs) if report else None
     table_file = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
-    predictor = loaded(model, loading)
+    predictor = ensure_loaded(model, loading)
     predictor.task.check_crops(crops)
     members = members_of(predictor)
 

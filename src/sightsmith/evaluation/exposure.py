@@ -12,9 +12,9 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.model.predictor import Model
-from sightsmith.runs import retracing
+from sightsmith.runs import rebuilding
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.seen import Overlap, Seen
+from sightsmith.runs.seen import Overlap, SeenPictures
 
 _NO_SHOTS = (
     "The run has kept nothing to recognise other shots of its training pictures by, so only copies and groups were "
@@ -52,7 +52,7 @@ class Exposure:
 def find_exposure(model: Model, examples: Sequence[Example], decoding: DecodeOptions) -> Exposure | None:
     """Compare pictures that have been grouped with those that made a model. Return None if those are not recorded."""
     folder = model.folder
-    seen = Seen.read(folder) if folder else None
+    seen = SeenPictures.from_run(folder) if folder else None
     if not (folder and seen):
         return None
     run = RunDir(folder)
@@ -61,8 +61,8 @@ def find_exposure(model: Model, examples: Sequence[Example], decoding: DecodeOpt
     # A run of an earlier release has not stored what other shots are recognised by, so its pictures are read again.
     caveats = []
     looks_for_shots = any(example.least_grade for example in examples)
-    if looks_for_shots and not seen.traces.detail_maps and run.read_plan()["options"].get("find_groups", True):
-        retraced = retracing.with_shots(seen, run, reader)
+    if looks_for_shots and not seen.signatures.detail_maps and run.read_plan()["options"].get("find_groups", True):
+        retraced = rebuilding.add_detail_maps(seen, run, reader)
         if retraced is None:
             caveats.append(_NO_SHOTS)
         else:
@@ -73,10 +73,10 @@ def find_exposure(model: Model, examples: Sequence[Example], decoding: DecodeOpt
     return Exposure(seen.overlap(examples, reader), set_limits, tuple(caveats))
 
 
-def _calibration_pictures(model: Model, run: RunDir, reader: Reader) -> Seen | None:
+def _calibration_pictures(model: Model, run: RunDir, reader: Reader) -> SeenPictures | None:
     """Return the record of the pictures that `calibrate --data` was given, or None if it never was."""
     if run.seen_in_calibration.exists():
-        return Seen.stored(run.seen_in_calibration)
+        return SeenPictures.from_file(run.seen_in_calibration)
     if "data" in run.read_metrics().get("held_out", {}):
-        return retracing.calibration_pictures(model.held_out_table(), reader)
+        return rebuilding.rebuild_calibration_record(model.held_out_table(), reader)
     return None

@@ -36,7 +36,7 @@ from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.seen import CHOSE, Seen
+from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
 from sightsmith.runs.tables import read_held_out, read_test, write_tables
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
@@ -82,7 +82,7 @@ def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: i
     anomalies = held_out.table[model.task.calibrating.anomalous_rows(held_out.table.true)]
     model.set_config(with_targets(model.config, targets, _learnt_priors(model, run, metrics), anomalies))
 
-    with run.changing() as staged:
+    with run.stage_changes() as staged:
         if (model.config.offsets != old_offsets).any():
             has_outputs = held_out.table.outputs is not None
             require(has_outputs, f"{run.folder} has not kept each class's probability; give --data too.")
@@ -198,7 +198,7 @@ def calibrate_on_pictures(
     find_groups: bool,
 ) -> dict[str, Any]:
     """Calibrate a run anew, on those of some labelled pictures that have not trained it."""
-    refuse_foreign_files({run.held_out, run.report} & set(run.in_the_way()), "give it another name")
+    refuse_foreign_files({run.held_out, run.report} & set(run.files_in_the_way()), "give it another name")
     metrics = run.read_metrics()
     test = replace(read_test(run, model), outputs=None)  # Its outputs are of the earlier temperature.
     reader = Reader(model.config.preprocessing, decoding)
@@ -224,9 +224,9 @@ def calibrate_on_pictures(
         max_pixels=decoding.max_pixels,
     )
     shown = Score(score.values | {"skipped": reader.skipped, "unknown_classes": {}})
-    with run.changing() as staged:
+    with run.stage_changes() as staged:
         write_tables(run, staged, scores.all_held_out.table, test)
-        Seen.of([], sample, reader, CHOSE).write(staged.seen_in_calibration)
+        SeenPictures.from_examples([], sample, reader, VALIDATED_MODEL).write(staged.seen_in_calibration)
         write_report(staged.report, context, model, shown, scores.all_held_out)
         _mark_outdated(metrics, test, model)
         _write_calibration(run, staged, model, metrics, score.values)
@@ -275,11 +275,11 @@ def _sample(examples: list[Example], max_count: int) -> list[Example]:
 def _predict(model: Classifier, sample: list[Example], new: _NewPictures, reader: Reader) -> HeldOut:
     """Return the model's uncalibrated predictions for a sample of the new pictures."""
     extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
-    head = LinearHead.of(model.network.head.linear)
+    head = LinearHead.from_linear(model.network.head.linear)
 
     def features(examples: list[Example]) -> FeatureTable:
         extractor.expect(len(examples))
-        rows = track(extractor.rows(examples), "Features", len(examples))
+        rows = track(extractor.extract(examples), "Features", len(examples))
         return FeatureTable.collect(rows, len(examples), head.weight.shape[1], model.encoder)
 
     table = features(sample)

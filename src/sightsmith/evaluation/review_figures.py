@@ -7,18 +7,18 @@ import numpy as np
 
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.decision import mark_answers
-from sightsmith.model.options import Shares
+from sightsmith.model.options import ClassShares
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Predictor
 from sightsmith.tasks.operators import in_numpy
 
 
-def catch_shares(model: Predictor | ModelConfig, catch: Shares) -> dict[int, float]:
+def catch_shares(model: Predictor | ModelConfig, catch: ClassShares) -> dict[int, float]:
     """Return the shares of `--catch` by class number."""
     return model.task.calibrating.shares_by_class(catch, model.classes, "--catch")
 
 
-def expected_shares(model: Predictor | ModelConfig, expect: Shares, usual: np.ndarray) -> np.ndarray:
+def expected_shares(model: Predictor | ModelConfig, expect: ClassShares, usual: np.ndarray) -> np.ndarray:
     """Return every class's share in use, from the shares that `--expect` names and the usual ones."""
     named = model.task.calibrating.shares_by_class(expect, model.classes, "--expect")
     return model.task.calibrating.expected_shares(named, usual)

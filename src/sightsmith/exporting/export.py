@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import Data, find_splits, open_data
+from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, MaxPixels, Reader
-from sightsmith.exporting.checking import check_set_from_data, default_check_set
+from sightsmith.exporting.check_set import check_set_from_data, default_check_set
 from sightsmith.exporting.folder import MODEL_FILE, is_folder_name, output_folder, write_folder
 from sightsmith.exporting.graph_checks import GraphChecker
 from sightsmith.exporting.int8_checks import check_classes_are_told_apart, check_int8
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
-from sightsmith.runs.folder import run_folder
-from sightsmith.runs.loading import loaded
+from sightsmith.runs.folder import find_run_folder
+from sightsmith.runs.loading import ensure_loaded
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import PathLike, atomic_write, make_folder
@@ -67,7 +68,7 @@ def export(
         check_set = check_set_from_data(classifier, splits, decoding, int8)
         require(check_set.sources, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
     else:
-        run = None if isinstance(model, Model) else run_folder(model)
+        run = None if isinstance(model, Model) else find_run_folder(model)
         check_set = default_check_set(classifier, run, decoding)
 
     calibration_pixels = None
@@ -115,11 +116,11 @@ def _load_classifier(model: Model | PathLike, weights: Weights, refuse: Refuse) 
         options = LoadOptions(weights=weights)
     else:
         options = LoadOptions(weights=weights, device="cpu", precision="fp32")
-    classifier = loaded(model, options)
+    classifier = ensure_loaded(model, options)
     if not isinstance(classifier, Classifier):
         raise SightsmithError(f"Cannot export {model}; give one run.")
 
-    classifier.follow_weights()  # The caller may have changed the weights, which drops the calibration.
+    classifier.sync_with_weights()  # The caller may have changed the weights, which drops the calibration.
     if refuse is not None:
         classifier = copy(classifier)  # The caller's own model keeps its limit for novelty.
         classifier.refuse(refuse)
@@ -142,12 +143,12 @@ def _build_graphs(
     """Return the content of an exported file by its precision: "fp32", and "int8" if there are calibration pixels."""
     # `--help` must not import torch or onnx.
     from sightsmith.exporting.graph.assembly import assemble_graph
-    from sightsmith.exporting.quantisation import quantised
+    from sightsmith.exporting.quantisation import quantise_trunk
 
     program = classifier.config.program(classifier.network, positions=True)
     trunks = {"fp32": program.cached_graph(simplified=True)}
     if calibration_pixels is not None:
-        trunks["int8"] = quantised(trunks["fp32"], calibration_pixels)
+        trunks["int8"] = quantise_trunk(trunks["fp32"], calibration_pixels)
     return {precision: assemble_graph(classifier, trunk, fixed_size) for precision, trunk in trunks.items()}
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.exporting.checking import CheckSet
+from sightsmith.exporting.check_set import CheckSet
 from sightsmith.exporting.comparison import TOLERANCE, NamedOutputs, compare_answers
 from sightsmith.images.decoding import PictureSource, decode
 from sightsmith.model.engines.runtimes import OUTPUT, installed_runtimes, open_with_all_outputs

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.exporting.checking import CheckSet
+from sightsmith.exporting.check_set import CheckSet
 from sightsmith.exporting.comparison import NamedOutputs
 from sightsmith.model.predictor import Model
 from sightsmith.support.console import warn

@@ -20,7 +20,7 @@ _CALIBRATION_BATCH_SIZE = 4
 _SMOOTH_ACTIVATIONS = {"Softmax", "Sigmoid", "Erf", "Tanh"}  # A plain ReLU network has none of these operators.
 
 
-def quantised(trunk: bytes, calibration_pixels: np.ndarray) -> bytes:
+def quantise_trunk(trunk: bytes, calibration_pixels: np.ndarray) -> bytes:
     """Return a trunk's serialised ONNX model in INT8. The pixels are N×H×W×3 bytes at the network's input size."""
     model = onnx.load_model_from_string(trunk)
     del model.graph.value_info[:]  # The quantiser infers the shapes again, and refuses any that differ from these.

@@ -19,7 +19,7 @@ from sightsmith.features.backbone_candidates import BACKBONE_CANDIDATES, Backbon
 from sightsmith.images.bit_depth import Levels, levels_note
 from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.model.config import ModelConfig
-from sightsmith.model.pretrained import preprocessing_for
+from sightsmith.model.pretrained import checkpoint_preprocessing
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
 from sightsmith.networks.network import Spec
 from sightsmith.networks.options import NetworkOptions
@@ -31,8 +31,8 @@ from sightsmith.networks.weights.public import (
     public_repository,
 )
 from sightsmith.networks.weights.recognition import recognise_network
-from sightsmith.runs.folder import RunDir, run_folder
-from sightsmith.runs.storage import read_config
+from sightsmith.runs.folder import RunDir, find_run_folder
+from sightsmith.runs.stored_model import read_config
 from sightsmith.support.console import say
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.support.quantities import Size
@@ -159,11 +159,11 @@ def _resolve_model(options: NetworkOptions) -> tuple[str, Spec]:
 
 def _from_named_weights(options: NetworkOptions) -> Backbone:
     """Return the backbone for `--weights` that name an earlier run or a checkpoint, on disk or on the hub."""
-    if folder := run_folder(options.weights):
+    if folder := find_run_folder(options.weights):
         return _from_run(folder, options)
 
     file = locate_weights(options.weights, find_spec(_SCRATCH_MODEL))  # The spec would matter only for "auto".
-    downloaded_run = run_folder(file) if options.weights.startswith(HUB_PREFIX) else None
+    downloaded_run = find_run_folder(file) if options.weights.startswith(HUB_PREFIX) else None
     if downloaded_run:
         return replace(_from_run(downloaded_run, options), origin=options.weights)
 
@@ -174,7 +174,7 @@ def _from_named_weights(options: NetworkOptions) -> Backbone:
     else:
         name, spec = _resolve_model(options)
     spec = find_spec(apply_checkpoint_config(spec, file), options.size)
-    return Backbone(name, spec, preprocessing_for(spec, file), file, options.weights)
+    return Backbone(name, spec, checkpoint_preprocessing(spec, file), file, options.weights)
 
 
 def _from_run(folder: Path, options: NetworkOptions) -> Backbone:
@@ -190,7 +190,7 @@ def _from_run(folder: Path, options: NetworkOptions) -> Backbone:
 def _from_public_weights(name: str, spec: Spec) -> Backbone:
     """Return the network with its public weights, which are downloaded if need be."""
     file = locate_weights("auto", spec)
-    return Backbone(name, spec, preprocessing_for(spec, None), file, HUB_PREFIX + public_repository(spec))
+    return Backbone(name, spec, checkpoint_preprocessing(spec, None), file, HUB_PREFIX + public_repository(spec))
 
 
 def _from_scratch(name: str, spec: Spec, options: NetworkOptions, typical_size: Size) -> Backbone:

@@ -1,6 +1,6 @@
 """The pretrained backbones that `--model auto` chooses among, and the limits that rule some of them out.
 
-`benchmarks/ladder.py` measures the candidates.
+`benchmarks/backbones.py` measures the candidates.
 """
 
 import math

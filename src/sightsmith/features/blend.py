@@ -34,7 +34,7 @@ import torch
 from torch import Tensor
 
 from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.features.head import STRENGTHS, LinearHead, RidgeEnsemble, View
+from sightsmith.features.head import RIDGE_ALPHAS, FeatureSet, LinearHead, RidgeEnsemble
 from sightsmith.features.table import FeatureTable
 from sightsmith.model.novelty import one_thread
 from sightsmith.tasks.parts.training import Training
@@ -90,7 +90,7 @@ class Blend:
     """
 
     encoder: LabelEncoder
-    views: tuple[View, ...]
+    feature_sets: tuple[FeatureSet, ...]
     balanced: bool = False  # whether every class counts alike, however many pictures it has
     # The tuned parameters, as the one vector that the optimiser sees, or None for the prior. Each entry is a deviation
     # from a prior's centre. They are in the order of `_BlendParameters`, and the first M are on a log scale.
@@ -100,9 +100,9 @@ class Blend:
     def shares(self) -> dict[str, float]:
         """Each feature set's share of the regressions' total weight, by its name."""
         ridge_weights = self._parameters(self._deviations_tensor()).ridge_weights
-        set_weights = ridge_weights.reshape(len(self.views), len(STRENGTHS)).sum(1)
+        set_weights = ridge_weights.reshape(len(self.feature_sets), len(RIDGE_ALPHAS)).sum(1)
         shares = (set_weights / set_weights.sum()).tolist()
-        return {feature_set.name: share for feature_set, share in zip(self.views, shares, strict=True)}
+        return {feature_set.name: share for feature_set, share in zip(self.feature_sets, shares, strict=True)}
 
     def targets(self, table: FeatureTable) -> np.ndarray:
         """Return the N×K targets that the regressions fit for a table's labels."""
@@ -111,7 +111,7 @@ class Blend:
     def fit(self, table: FeatureTable) -> LinearHead:
         """Fit the regressions on all of a table's pictures, and stack them with this blend's parameters."""
         targets = self.targets(table)
-        return self.stack(RidgeEnsemble.fit(self.views, table.rows, targets), targets)
+        return self.stack(RidgeEnsemble.fit(self.feature_sets, table.rows, targets), targets)
 
     def stack(self, ensemble: RidgeEnsemble, all_targets: np.ndarray) -> LinearHead:
         """Return the one linear head that gives the blended logits. `all_targets` give the classes' frequencies."""
@@ -119,7 +119,7 @@ class Blend:
         class_scales = self._class_scales(parameters, all_targets).numpy()
         lda_weight = float(parameters.lda_weight)
 
-        width = max(feature_set.columns.stop for feature_set in self.views)
+        width = max(feature_set.columns.stop for feature_set in self.feature_sets)
         weight = np.zeros((all_targets.shape[1], width), np.float32)
         bias = self._class_intercepts(parameters, all_targets).numpy()
         for ridge_weight, regression in zip(parameters.ridge_weights.tolist(), ensemble.regressions, strict=True):
@@ -172,15 +172,15 @@ class Blend:
 
     def _prior_shares(self) -> Tensor:
         """Return the M regressions' shares under the prior. A feature set's alphas divide its share evenly."""
-        set_weights = torch.tensor([feature_set.prior for feature_set in self.views])
-        ridge_weights = set_weights.repeat_interleave(len(STRENGTHS))
+        set_weights = torch.tensor([feature_set.prior_weight for feature_set in self.feature_sets])
+        ridge_weights = set_weights.repeat_interleave(len(RIDGE_ALPHAS))
         return ridge_weights / ridge_weights.sum()
 
     def _deviations_tensor(self) -> Tensor:
         """Return this blend's deviations, which are all zero for the prior."""
         if self.deviations is not None:
             return torch.from_numpy(self.deviations)
-        ridge_count = len(self.views) * len(STRENGTHS)
+        ridge_count = len(self.feature_sets) * len(RIDGE_ALPHAS)
         return torch.zeros(ridge_count + len(_SCALAR_PENALTIES) + len(self.encoder.classes))
 
     def _parameters(self, deviations: Tensor) -> _BlendParameters:

@@ -18,12 +18,12 @@ from sightsmith.datasets.grouping.signatures import check_examples
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.frozen import frozen_network
-from sightsmith.features.table import halved
+from sightsmith.features.frozen import choose_frozen_network
+from sightsmith.features.table import to_half_precision
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.runs.folder import run_folder
-from sightsmith.runs.storage import read_model
+from sightsmith.runs.folder import find_run_folder
+from sightsmith.runs.stored_model import read_model
 from sightsmith.support import cache
 from sightsmith.support.console import track
 from sightsmith.support.errors import require
@@ -38,7 +38,7 @@ class CollectionFeatures(NamedTuple):
     rows: np.ndarray  # a row of features for each of them
 
 
-def extractor_for(
+def choose_extractor(
     examples: list[Example], options: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions
 ) -> Extractor:
     """Return an extractor for the run or the network that `--model` names.
@@ -48,7 +48,7 @@ def extractor_for(
     model = options.model if isinstance(options.model, str) else ""
     require(not model.lower().endswith(".onnx"), f"--model takes a network or a run; give the run that made {model}.")
 
-    folder = run_folder(model) if model else None
+    folder = find_run_folder(model) if model else None
     if folder:
         require(options == NetworkOptions(model=model), f"{model} is a run; leave out --weights and --size.")
         config, network = read_model(folder)
@@ -58,10 +58,10 @@ def extractor_for(
         options = NetworkOptions(weights=str(folder))
 
     pictures = ListedPictures("", examples)
-    return frozen_network(pictures, options, hardware, decoding, fixed_default=True).extractor
+    return choose_frozen_network(pictures, options, hardware, decoding, fixed_default=True).extractor
 
 
-def features_of(examples: Sequence[Example], extractor: Extractor) -> CollectionFeatures:
+def compute_features(examples: Sequence[Example], extractor: Extractor) -> CollectionFeatures:
     """Return the examples' features. Pictures that cannot be read are reported to the extractor's reader."""
     positions = []
     readable_examples = []
@@ -76,7 +76,7 @@ def features_of(examples: Sequence[Example], extractor: Extractor) -> Collection
     count = len(readable_examples)
     rows = np.empty((count, extractor.network.head.linear.in_features), np.float32)
     extractor.expect(count)
-    for number, (_, row) in enumerate(track(extractor.rows(readable_examples), "Features", count)):
+    for number, (_, row) in enumerate(track(extractor.extract(readable_examples), "Features", count)):
         rows[number] = row
     return CollectionFeatures(positions, rows)
 
@@ -93,11 +93,11 @@ def indexed_features(examples: Sequence[Example], extractor: Extractor, name: st
     unchanged_positions = [position for position, stamp in enumerate(stamps) if stamp in entry_numbers]
     changed_positions = [position for position, stamp in enumerate(stamps) if stamp not in entry_numbers]
 
-    new_features = features_of([examples[position] for position in changed_positions], extractor)
+    new_features = compute_features([examples[position] for position in changed_positions], extractor)
     new_positions = [changed_positions[number] for number in new_features.positions]
     new_entries = np.zeros(len(new_positions), entry_type)
     new_entries["stamp"] = [stamps[position] for position in new_positions]
-    new_entries["row"] = halved(new_features.rows)
+    new_entries["row"] = to_half_precision(new_features.rows)
 
     unchanged_numbers = [entry_numbers[stamps[position]] for position in unchanged_positions]
     index = np.concatenate([old_index[unchanged_numbers], new_entries])

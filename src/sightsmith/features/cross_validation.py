@@ -24,7 +24,7 @@ from sightsmith.features.head import LinearHead, RidgeEnsemble
 from sightsmith.features.table import FeatureTable
 
 FOLDS = 5
-CROSS_VALIDATED = 5000  # With more independent pictures than this, only one fold is held out.
+MAX_CROSS_VALIDATED = 5000  # With more independent pictures than this, only one fold is held out.
 _MAX_TUNING_LOGITS = 1_000_000  # The blend is tuned on at most this many logits (pictures times classes).
 _NEVER_HELD_OUT = -1  # This stands in place of a fold's number, for a picture that every fit learns from.
 
@@ -41,7 +41,7 @@ class CrossValidation:
     """The result of `cross_validate`."""
 
     blend: Blend  # the tuned blend, or the prior if no picture could be held out
-    folds: list[tuple[np.ndarray, LinearHead]]  # It is empty if fewer than two folds were held out.
+    folds: list[FoldHead]  # It is empty if fewer than two folds were held out.
 
     def fit(self, features: FeatureTable) -> LinearHead:
         """Fit a head on all of these pictures, with the tuned blend."""
@@ -65,7 +65,7 @@ class _FittedFold(NamedTuple):
 
 
 def cross_validate(
-    prior: Blend, features: FeatureTable, val_count: int = 0, hurry: Callable[[], bool] = lambda: False
+    prior: Blend, features: FeatureTable, val_count: int = 0, is_out_of_time: Callable[[], bool] = lambda: False
 ) -> CrossValidation:
     """Return the tuned blend, and a head for each fold that gives its held-out predictions.
 
@@ -81,13 +81,13 @@ def cross_validate(
     for fold in np.unique(folds[folds != _NEVER_HELD_OUT]):
         is_training = folds != fold
         if is_training.any():
-            ensemble = RidgeEnsemble.fit(prior.views, features.rows[is_training], targets[is_training])
+            ensemble = RidgeEnsemble.fit(prior.feature_sets, features.rows[is_training], targets[is_training])
             indices = np.flatnonzero(folds == fold)
             stride = len(indices) // max_sample_size + 1
             sample_indices = indices[::stride]
             predictions = ensemble.predict(features.rows[sample_indices])
             fitted_folds.append(_FittedFold(indices, ensemble, sample_indices, predictions))
-        if hurry():
+        if is_out_of_time():
             break
     if not fitted_folds:
         return CrossValidation(prior, [])
@@ -97,7 +97,7 @@ def cross_validate(
     if len(fitted_folds) == 1:  # There is no other fold to tune this fold's blend on.
         return CrossValidation(blend, [])
 
-    fold_heads: list[tuple[np.ndarray, LinearHead]] = []
+    fold_heads: list[FoldHead] = []
     for number, fitted_fold in enumerate(fitted_folds):
         fold_blend = blend.tuned_on(out_of_fold.without_fold(number), targets)
         fold_heads.append(FoldHead(fitted_fold.indices, fold_blend.stack(fitted_fold.ensemble, targets)))
@@ -139,7 +139,7 @@ def _assign_folds(encoder: LabelEncoder, features: FeatureTable, val_count: int)
     has_second_group = stratum_sizes + is_in_validation >= 2
     group_folds[~has_second_group[group_strata]] = _NEVER_HELD_OUT
 
-    is_large = group_count + val_count > CROSS_VALIDATED
+    is_large = group_count + val_count > MAX_CROSS_VALIDATED
     val_folds = np.zeros(val_count, int)
     if is_large:
         group_folds[group_folds != first_fold] = _NEVER_HELD_OUT

@@ -45,7 +45,7 @@ class Extractor:
         self.network = network
         self.reader = reader
         self.on_disk = on_disk
-        self.computed = 0  # how many pictures have been run through the network, rather than found in a cache
+        self.computed_count = 0  # how many pictures have been run through the network, rather than found in a cache
 
         program = config.program(to_device(network, compute.device).eval())
         self.runner = Runner(program, compute)
@@ -58,7 +58,7 @@ class Extractor:
         self._pictures_to_come = 0
 
     @cached_property
-    def seconds(self) -> float:
+    def seconds_per_picture(self) -> float:
         """The seconds that one picture's forward pass takes in eager PyTorch. They are measured on first use."""
         return self.runner.program.seconds_per_picture(self.runner.compute.device)
 
@@ -66,14 +66,14 @@ class Extractor:
         """Announce how many pictures will come, so that the runner can judge whether a faster engine would pay."""
         self._pictures_to_come = pictures
 
-    def new_share(self, pictures: Pictures) -> float:
+    def uncached_share(self, pictures: Pictures) -> float:
         """Estimate, from a random sample, the share of these pictures whose features are not cached."""
         sample = next(batched(pictures.shuffled("cached"), _CHUNK_PICTURES))
         keys = [self._cache_key(example) for example in sample]
         cached_features = self._fetch(keys)
         return sum(key not in cached_features for key in keys) / len(keys)
 
-    def rows(self, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
+    def extract(self, examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
         """Yield each example with its row of features, in order, as soon as its batch is done."""
         for chunk in batched(examples, _CHUNK_PICTURES):
             keys = [self._cache_key(example) for example in chunk]
@@ -97,7 +97,7 @@ class Extractor:
             finally:  # What has been yielded is cached even if the caller stops early.
                 self._store(new_features)
 
-    def means(self, rows: np.ndarray) -> np.ndarray:
+    def mean_pooled_columns(self, rows: np.ndarray) -> np.ndarray:
         """Return the columns of the features that are means over a feature map, which a crop or a turn changes least.
 
         Rows whose columns do not follow the head's taps, such as randomly projected ones, are returned whole.
@@ -119,7 +119,7 @@ class Extractor:
         for batch in batched(pixels, self._batch_size):
             rows = self.runner(np.stack(batch))
             require(np.isfinite(rows).all(), "These weights give NaN features; use others, or --precision fp32.")
-            self.computed += len(rows)
+            self.computed_count += len(rows)
             yield from rows
 
     def _cache_key(self, example: Example) -> bytes:

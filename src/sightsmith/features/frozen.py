@@ -26,7 +26,7 @@ class FrozenNetwork(NamedTuple):
     extractor: Extractor
 
 
-def frozen_network(
+def choose_frozen_network(
     pictures: Pictures,
     options: NetworkOptions,
     hardware: EngineOptions,
@@ -43,12 +43,14 @@ def frozen_network(
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
 
-    config, network = frozen_model(backbone, classes=[""])  # The last layer is never run, so any one class will do.
+    config, network = build_frozen_model(
+        backbone, classes=[""]
+    )  # The last layer is never run, so any one class will do.
     reader = Reader(config.preprocessing, decoding)
     return FrozenNetwork(backbone.name, Extractor(config, network, compute, reader, on_disk=True))
 
 
-def frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelConfig, Network]:
+def build_frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelConfig, Network]:
     """Return a backbone's config, and its network with the weights loaded and a transfer head still to be fitted."""
     assert backbone.file
     spec = backbone.spec.for_training(stochastic_depth=None, auxiliary_heads=False)

@@ -26,7 +26,7 @@ from sightsmith.networks.network import Head, Network
 
 # The strengths of the L2 penalty. Each stands for a level of noise in the labels, and is weighed against the sum of the
 # squared errors rather than their mean, so the same values suit any number of pictures.
-STRENGTHS = (0.15, 2.0)
+RIDGE_ALPHAS = (0.15, 2.0)
 _LAST_STAGE_PRIOR_WEIGHT = 12.0  # Where labels are few, the head relies mostly on the last stage.
 # A column's variance is shrunk towards the mean variance of its set, which counts as this many pictures. Otherwise
 # standardising would magnify a nearly constant column without limit.
@@ -43,7 +43,7 @@ class LinearHead:
     bias: np.ndarray  # K
 
     @classmethod
-    def of(cls, linear: nn.Linear) -> "LinearHead":
+    def from_linear(cls, linear: nn.Linear) -> "LinearHead":
         """Return a copy of a PyTorch layer."""
         return cls(linear.weight.numpy(force=True).copy(), linear.bias.numpy(force=True).copy())
 
@@ -61,16 +61,16 @@ class LinearHead:
 
 
 @dataclass(frozen=True)
-class View:
+class FeatureSet:
     """A range of the features' columns that gets ridge regressions of its own."""
 
     name: str  # Runs store the blend's shares under these names.
     columns: slice
-    prior: float = 1.0  # its weight in the blend, relative to the other sets, before any label is seen
+    prior_weight: float = 1.0  # its weight in the blend, relative to the other sets, before any label is seen
     standardised: bool = False  # whether each column is scaled by its own variance, rather than all by one factor
 
 
-def views_of(network: Network) -> tuple[View, ...]:
+def feature_sets_of(network: Network) -> tuple[FeatureSet, ...]:
     """Return the feature sets of a network's head, leaving out any that has no columns.
 
     Photos are told apart by the last stage, textures by the earlier stages, and small defects by the peaks.
@@ -79,7 +79,7 @@ def views_of(network: Network) -> tuple[View, ...]:
     if (
         type(head) is not Head
     ):  # A subclass has further layers after the pooling, so its columns do not follow the taps.
-        return (View("last stage", slice(0, head.linear.in_features)),)
+        return (FeatureSet("last stage", slice(0, head.linear.in_features)),)
 
     # The taps' columns lie side by side, in the order of `Trunk.head_taps`: earlier stages, peaks, last stage.
     tap_widths = [network.trunk.widths[tap] for tap in head.taps]
@@ -90,9 +90,9 @@ def views_of(network: Network) -> tuple[View, ...]:
         peaks_start = sum(tap_widths[: head.poolings.index("peak")])
 
     feature_sets = (
-        View("earlier stages", slice(0, peaks_start), standardised=True),
-        View("peaks", slice(peaks_start, last_stage_start)),
-        View("last stage", slice(last_stage_start, width), prior=_LAST_STAGE_PRIOR_WEIGHT),
+        FeatureSet("earlier stages", slice(0, peaks_start), standardised=True),
+        FeatureSet("peaks", slice(peaks_start, last_stage_start)),
+        FeatureSet("last stage", slice(last_stage_start, width), prior_weight=_LAST_STAGE_PRIOR_WEIGHT),
     )
     return tuple(feature_set for feature_set in feature_sets if feature_set.columns.start < feature_set.columns.stop)
 
@@ -113,7 +113,7 @@ class RidgeEnsemble:
     regressions: list[RidgeRegression]  # by feature set, and within a set by alpha
 
     @classmethod
-    def fit(cls, feature_sets: Sequence[View], rows: np.ndarray, targets: np.ndarray) -> "RidgeEnsemble":
+    def fit(cls, feature_sets: Sequence[FeatureSet], rows: np.ndarray, targets: np.ndarray) -> "RidgeEnsemble":
         """Fit a regression for each feature set and alpha, on N×D features and N×K targets."""
         regressions: list[RidgeRegression] = []
         for feature_set in feature_sets:
@@ -136,7 +136,7 @@ class RidgeEnsemble:
         return np.stack(predictions)
 
 
-def _fit_regressions(feature_set: View, rows: np.ndarray, targets: np.ndarray) -> Iterator[RidgeRegression]:
+def _fit_regressions(feature_set: FeatureSet, rows: np.ndarray, targets: np.ndarray) -> Iterator[RidgeRegression]:
     """Yield a regression on one feature set for each alpha. They share one Gram matrix, which is the costly part."""
     y = torch.from_numpy(targets - targets.mean(0))  # N×K
     class_sizes = torch.from_numpy(np.abs(targets).sum(0).clip(1))
@@ -152,7 +152,7 @@ def _fit_regressions(feature_set: View, rows: np.ndarray, targets: np.ndarray) -
     xt_y = x.T @ y  # D×K
     gram = x @ x.T if use_dual_form else x.T @ x
 
-    for alpha in STRENGTHS:
+    for alpha in RIDGE_ALPHAS:
         if use_dual_form:
             dual_coefficients = _solve_penalised(gram, alpha, y)  # N×K
             coefficients = x.T @ dual_coefficients  # D×K

@@ -80,16 +80,16 @@ def predict_features(
 def predict_validation(extractor: Extractor, data: TrainingData, seed: int) -> HeldOut:
     """Return the predictions of the extractor's network for the validation pictures, as a stream."""
     network = extractor.network
-    head = LinearHead.of(network.head.linear)
+    head = LinearHead.from_linear(network.head.linear)
     width = head.weight.shape[1]
-    extractor.expect(data.reference_pictures + len(data.val))
+    extractor.expect(data.reference_count + len(data.val))
 
-    count, sample = data.train.sample(_reference_count(network, data.reference_pictures), seed)
-    train = FeatureTable.collect(track(extractor.rows(sample), "References", count), count, width, data.encoder)
-    references = choose_references(network, train, data.reference_pictures)
+    count, sample = data.train.sample(_reference_count(network, data.reference_count), seed)
+    train = FeatureTable.collect(track(extractor.extract(sample), "References", count), count, width, data.encoder)
+    references = choose_references(network, train, data.reference_count)
 
     def batches() -> Iterator[PredictionTable]:
-        rows = track(extractor.rows(data.val.shuffled("calibration")), "Calibrating", len(data.val))
+        rows = track(extractor.extract(data.val.shuffled("calibration")), "Calibrating", len(data.val))
         for chunk in batched(rows, _STREAMED_PICTURES):
             table = FeatureTable.collect(chunk, len(chunk), width, data.encoder)
             yield from predict_features(table, head, references, data.encoder)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sightsmith.features.head import View
+from sightsmith.features.head import FeatureSet
 from sightsmith.model.novelty import unit_rows
 
 _MEAN_SAMPLE = 2000  # The mean of the features is taken over at most this many pictures.
@@ -13,17 +13,17 @@ _CHUNK_ROWS = 4096  # This many pictures' features are in memory at a time.
 
 
 def find_most_similar(
-    query: np.ndarray, rows_at: Callable[[slice], np.ndarray], count: int, views: Sequence[View], top: int
+    query: np.ndarray, rows_at: Callable[[slice], np.ndarray], count: int, feature_sets: Sequence[FeatureSet], top: int
 ) -> list[tuple[int, float]]:
     """Return the index and the similarity of the `top` pictures whose features are most like `query`, the best first.
 
     `rows_at` returns the features of a slice of the `count` pictures. Similarity runs from -1 to 1. It is the cosine
-    between the features once their mean is taken off, averaged over the `views`, which are ranges of their columns.
+    between the features once their mean is taken off, averaged over the `feature_sets`.
     """
     if not count:
         return []
-    # The standardised view is that of the network's earlier stages, which match mostly colour and grain.
-    column_ranges = [view.columns for view in views if not view.standardised]
+    # The standardised feature set is that of the network's earlier stages, which match mostly colour and grain.
+    column_ranges = [feature_set.columns for feature_set in feature_sets if not feature_set.standardised]
     mean = _shrunken_mean(rows_at, count)
     centred_query = query - mean
 

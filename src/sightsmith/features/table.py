@@ -9,12 +9,12 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 
 # Callers keep one table's features within this. Fitting a head needs about as much again.
-FEATURE_BYTES = 2 * 2**30
+MAX_FEATURE_BYTES = 2 * 2**30
 # An example from a stream holds its file's bytes. A table keeps this much of those, so that a report can show pictures.
 _MAX_CONTENT_BYTES = 256 * 2**20
 
 
-def halved(rows: np.ndarray) -> np.ndarray:
+def to_half_precision(rows: np.ndarray) -> np.ndarray:
     """Return features as float16. They are clipped first, since a large one would otherwise become infinite."""
     largest = float(np.finfo(np.float16).max)
     return rows.clip(-largest, largest).astype(np.float16)

@@ -1,6 +1,6 @@
 """From a picture to an answer. This package opens an exported file without torch.
 
 A `ModelConfig` is all that is stored of a model beside its weights. A `Predictor` is anything that answers: an
-`Ensemble`, or one `Model`. A `Model` is a `Classifier` if its network is in PyTorch, and an `Exported` one if its
+`Ensemble`, or one `Model`. A `Model` is a `Classifier` if its network is in PyTorch, and an `ExportedModel` if its
 network is in an ONNX file. A `PredictionTable` holds a model's answers for labelled pictures.
 """

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sightsmith.model.options import REACHABLE, REFUSABLE, Shares
+from sightsmith.model.options import REFUSE_CHECK, TARGET_CHECK, ClassShares
 from sightsmith.support.errors import require
 
 REFUSED_SHARE = 0.05  # The default of --refuse.
@@ -33,16 +33,18 @@ class Calibration:
     refuse: float = REFUSED_SHARE  # The share of ordinary pictures to call unknown.
     max_error: float | None = None  # The greatest share of errors among the answers that need no review.
     review_threshold: float | None = None  # The least confidence of those answers, or None if none can be promised.
-    catch: Shares = ()  # The share of a class that must get its label or go to a person.
+    catch: ClassShares = ()  # The share of a class that must get its label or go to a person.
     watch: tuple[float, ...] = ()  # For each class, the probability from which any other answer needs review.
     score_limit: float | None = None  # The limit for novelty, where `catch` has set it in place of `refuse`.
-    expect: Shares = ()  # The classes' shares in use.
+    expect: ClassShares = ()  # The classes' shares in use.
     offsets: tuple[float, ...] = ()  # These are added to the scaled logits, to adjust them to those shares.
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, "'temperature' must be above 0.")
-        require(REFUSABLE.accepts(self.refuse), f"'refuse' {REFUSABLE.requirement}.")
-        require(self.max_error is None or REACHABLE.accepts(self.max_error), f"'max_error' {REACHABLE.requirement}.")
+        require(REFUSE_CHECK.accepts(self.refuse), f"'refuse' {REFUSE_CHECK.requirement}.")
+        require(
+            self.max_error is None or TARGET_CHECK.accepts(self.max_error), f"'max_error' {TARGET_CHECK.requirement}."
+        )
 
     @property
     def review_limit(self) -> float | None:

@@ -31,10 +31,10 @@ from sightsmith.support.machine import time_fastest_call
 
 # The names of the parts of an exported file that are read here.
 CONFIG_KEY = "sightsmith"  # The file's metadata holds the model's config under this key.
-PICTURES = "pictures"  # The input of the whole graph.
-WEIGHT = "linear_weight"
-BIAS = "linear_bias"
-REFERENCES = "novelty_references"
+PICTURES_INPUT = "pictures"  # The input of the whole graph.
+WEIGHT_TENSOR = "linear_weight"
+BIAS_TENSOR = "linear_bias"
+REFERENCES_TENSOR = "novelty_references"
 
 _TIMING_BATCH_SIZE = 4
 
@@ -56,10 +56,10 @@ class ExportedModel(Model):
             config_values = migrate_config(json.loads(metadata[CONFIG_KEY]))
             config = config_from_values(config_values, file, lazy=True)
             tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
-            self._weight = onnx_file.tensor_values(tensors[WEIGHT])
-            self._bias = onnx_file.tensor_values(tensors[BIAS])
-            if REFERENCES in tensors:
-                config = replace(config, references=onnx_file.tensor_values(tensors[REFERENCES]))
+            self._weight = onnx_file.tensor_values(tensors[WEIGHT_TENSOR])
+            self._bias = onnx_file.tensor_values(tensors[BIAS_TENSOR])
+            if REFERENCES_TENSOR in tensors:
+                config = replace(config, references=onnx_file.tensor_values(tensors[REFERENCES_TENSOR]))
             trunk_engine = open_engine(engine, _extract_trunk(proto, [OUTPUT]))
         except SightsmithError:
             raise
@@ -109,5 +109,5 @@ def _extract_trunk(proto: Any, output_names: list[str]) -> bytes:
     """Return, as a serialised model, the part of an exported graph that computes these values from prepared pixels."""
     # A file that was exported at a fixed size does no resizing, so its own input is the prepared pixels.
     resizes_pictures = any(value.name == INPUT for value in proto.graph.value_info)
-    input_name = INPUT if resizes_pictures else PICTURES
+    input_name = INPUT if resizes_pictures else PICTURES_INPUT
     return onnx_file.extract_subgraph(proto, input_name, output_names)

@@ -20,17 +20,19 @@ if TYPE_CHECKING:
 # Targets
 
 # Pairs of a class's name and a share, sorted by name. An empty name stands for each class.
-Shares = tuple[tuple[str, float], ...]
+ClassShares = tuple[tuple[str, float], ...]
 
-MAX_ERROR = "Mark answers for review, so that the errors among the rest stay under this, with 95% confidence."
-CATCH = "At least this share of the class gets its label or goes to a person, with 95% confidence. It can be repeated."
-EXPECT = "The class's share in use, where that differs from its share in training. It can be repeated."
+MAX_ERROR_HELP = "Mark answers for review, so that the errors among the rest stay under this, with 95% confidence."
+CATCH_HELP = (
+    "At least this share of the class gets its label or goes to a person, with 95% confidence. It can be repeated."
+)
+EXPECT_HELP = "Say how common a class is in use, if that differs from its share in training. It can be repeated."
 
-REACHABLE = Check(lambda share: 0 < share < 1, "is a share between 0 and 1, such as 0.05 or 5%")
-REFUSABLE = Check(lambda share: 0 <= share < 1, "is a share from 0 to below 1, such as 0.05 for 5%")
+TARGET_CHECK = Check(lambda share: 0 < share < 1, "is a share between 0 and 1, such as 0.05 or 5%")
+REFUSE_CHECK = Check(lambda share: 0 <= share < 1, "is a share from 0 to below 1, such as 0.05 for 5%")
 
 
-def parse_shares(argument: str | float | Sequence[Any] | Mapping[str, Any]) -> Shares:
+def parse_shares(argument: str | float | Sequence[Any] | Mapping[str, Any]) -> ClassShares:
     """Return the shares by class that `--catch` or `--expect` was given.
 
     The argument is "defective=95%", or a bare 0.95 for each class, or "none" for no target, or a list of those. Python
@@ -68,11 +70,11 @@ def parse_max_error(argument: float | str) -> float:
 def _parse_target_share(value: float | str) -> float:
     """Return a share that must lie strictly between 0 and 1. The flag's name is later put before any error."""
     share = parse_share(value)
-    require(REACHABLE.accepts(share), f"{REACHABLE.requirement}, not {share:g}.")
+    require(TARGET_CHECK.accepts(share), f"{TARGET_CHECK.requirement}, not {share:g}.")
     return share
 
 
-def target_words(flag: str, target: float | Shares | None) -> list[str]:
+def target_arguments(flag: str, target: float | ClassShares | None) -> list[str]:
     """Return the command-line arguments that ask for a target, such as ["--catch", "defective=0.95"]."""
     if target is None or target == ():
         return [flag, "none"]
@@ -89,7 +91,7 @@ def target_words(flag: str, target: float | Shares | None) -> list[str]:
 Refuse = Annotated[
     float | None,
     Option(
-        "The share of ordinary pictures to call unknown. Default: the model's own.", "SHARE", REFUSABLE, parse_share
+        "The share of ordinary pictures to call unknown. Default: the model's own.", "SHARE", REFUSE_CHECK, parse_share
     ),
 ]
 Weights = Annotated[str | None, Option("The checkpoint for a model given by name.", "PATH|hf:REPO", parse=as_path)]

@@ -24,7 +24,7 @@ from sightsmith.support.files import PathLike
 from sightsmith.support.hub import WEIGHTS_FILE
 
 
-def preprocessing_for(spec: Spec, weights: Path | None) -> Preprocessing:
+def checkpoint_preprocessing(spec: Spec, weights: Path | None) -> Preprocessing:
     """Return the preprocessing that a checkpoint expects, or that the public weights expect if `weights` is None."""
     settings = {"size": spec.size, **preprocessing_settings(spec, weights)}
     preprocessing = schema.parse(Preprocessing, settings, weights)
@@ -68,7 +68,7 @@ def load_pretrained(name: str, weights: PathLike | None, compute: Compute) -> Cl
         f"{file} has no head for the {len(classes):,} classes that it should have; train on it first, with --weights, "
         "or list its label_names in a config.json beside it.",
     )
-    config = ModelConfig(name, spec, classes, preprocessing_for(spec, user_file))
+    config = ModelConfig(name, spec, classes, checkpoint_preprocessing(spec, user_file))
     return Classifier(config, network, compute, aliases)
 
 

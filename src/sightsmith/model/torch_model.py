@@ -72,7 +72,7 @@ class Classifier(Model):
         self.stored_history = b"[]"  # The content of history.json.
         self.stored_held_out = b""  # The content of held_out.csv.
         # A run that was trained without `out` is in a temporary folder, which lasts as long as this reference does.
-        self.temporary: TemporaryDirectory[str] | None = None
+        self.temporary_folder: TemporaryDirectory[str] | None = None
 
         super().__init__(config, self.runner, self.runner.batch_size, aliases)
 
@@ -142,7 +142,7 @@ class Classifier(Model):
         """Return each picture's numbers, from the weights as they are now."""
         # Comparing the versions costs far less than the checksum, which would be too slow for every call.
         if _parameter_versions(self.network) != self._versions:
-            self.follow_weights()
+            self.sync_with_weights()
         return super().infer(sources, crops, decoding)
 
     def attention_maps(self, picture: PictureSource, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
@@ -167,7 +167,7 @@ class Classifier(Model):
         holds_model = is_run(destination) or is_run(incoming)
         require(not holds_model, f"{destination} holds a model already; give another folder.")
 
-        self.follow_weights()
+        self.sync_with_weights()
         run_files = self._run_files_to_copy(destination)
         names = [*_MODEL_FILES, *(file.name for file in run_files)]
         needed_paths = [incoming, *(destination / name for name in names)]
@@ -184,7 +184,7 @@ class Classifier(Model):
 
     def _run_files_to_copy(self, destination: Path) -> list[Path]:
         """Return the files that `save` copies beside the model: those of a temporary run that still describes it."""
-        if not self.temporary or self.stored_metrics == _NO_METRICS:
+        if not self.temporary_folder or self.stored_metrics == _NO_METRICS:
             return []
         run_folder = self.folder
         if run_folder is None:
@@ -195,7 +195,7 @@ class Classifier(Model):
             names.remove("README.md")
         return [run_folder / name for name in names if (run_folder / name).is_file()]
 
-    def follow_weights(self) -> None:
+    def sync_with_weights(self) -> None:
         """If the network's weights have been changed, drop the calibration, the scores and any compiled engine."""
         self._versions = _parameter_versions(self.network)
         checksum = _checksum(self.network.state_dict().values())
@@ -213,7 +213,7 @@ class Classifier(Model):
             )
             self.set_config(replace(self.config, calibration=Calibration(), references=None))
 
-    def check_as_stored(self) -> None:
+    def check_matches_run(self) -> None:
         """Refuse to go on if this model and the run that it was loaded from are no longer the same."""
         if not self._stored_model:
             return
@@ -223,7 +223,7 @@ class Classifier(Model):
             f"{folder} no longer holds this model, as it has been replaced or removed; load the run again, or save "
             "this model to another folder and calibrate that on new pictures.",
         )
-        self.follow_weights()
+        self.sync_with_weights()
         require(
             self._checksum == self._stored_model.checksum,
             f"This model's weights have changed since it was loaded from {folder}; save it to another folder, and "

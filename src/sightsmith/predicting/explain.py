@@ -18,7 +18,7 @@ from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
 from sightsmith.predicting.destinations import check_destinations
-from sightsmith.runs.loading import OneModel, load, load_single
+from sightsmith.runs.loading import SingleModelArgument, ensure_single_model, load
 from sightsmith.support.console import print_table
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, closest_match
 from sightsmith.support.files import PathLike, make_folder, write_new_file
@@ -46,7 +46,7 @@ class Explanation:
 
 @public_function
 def explain(
-    model: OneModel,
+    model: SingleModelArgument,
     inputs: Annotated[
         PictureSource | Iterable[PictureSource] | Dataset,
         Option("Files and folders, or pictures in memory. Labels are ignored."),
@@ -64,7 +64,7 @@ def explain(
     if isinstance(inputs, Iterator):
         inputs = list(inputs)  # The inputs are gone through more than once.
     sources = list_input_pictures(inputs)
-    model = load_single(model, loading)
+    model = ensure_single_model(model, loading)
     class_number = None if label is None else _find_class(model, label)
 
     folder = None
@@ -79,7 +79,7 @@ def explain(
 
 
 def command_line(
-    model: OneModel,
+    model: SingleModelArgument,
     images: Annotated[list[str], Option("Files or folders.", "IMAGE..."), POSITIONAL],
     out: Annotated[str, Option("The folder to draw into.", "DIR")] = "heat-maps",
     **flags: Any,

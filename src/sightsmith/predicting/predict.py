@@ -21,12 +21,12 @@ from sightsmith.images.video import DEFAULT_FRAME_STEP, is_video, read_frames
 from sightsmith.model.options import Crops, LoadOptions
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Predictor
-from sightsmith.predicting.change import warn_of_drift
 from sightsmith.predicting.destinations import check_destinations, folders_among
+from sightsmith.predicting.drift import warn_of_drift
 from sightsmith.predicting.printing import print_predictions
 from sightsmith.predicting.sorting import Sorter
 from sightsmith.predicting.summary import PredictionSummary
-from sightsmith.runs.loading import Models, load, loaded, names_model
+from sightsmith.runs.loading import ModelSource, ensure_loaded, is_model_argument, load
 from sightsmith.support.console import say
 from sightsmith.support.errors import UnreadablePicture, require
 from sightsmith.support.files import PathLike, make_folder
@@ -66,7 +66,7 @@ class PredictionStream(Iterator[Prediction]):
 
 @public_function
 def predict(
-    model: Annotated[Models, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
+    model: Annotated[ModelSource, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
     inputs: Annotated[
         PictureSource | Iterable[PictureSource] | Dataset,
         Option("Files and folders, a DataFrame, or pictures in memory."),
@@ -91,7 +91,7 @@ def predict(
     pictures = list_input_pictures(inputs)
     folders = folders_among(inputs)
 
-    predictor = loaded(model, loading)
+    predictor = ensure_loaded(model, loading)
     if sort_into:
         predictor.task.check_options(["sort_into"])
     predictor.task.check_crops(crops)
@@ -118,7 +118,7 @@ def command_line(
 ) -> int:
     """Run `predict` and print its predictions. Return the number of inputs that could not be read."""
     # The first word is always a model. The inputs begin at the first later word that names no model.
-    first_input = next((index for index in range(1, len(words)) if not names_model(words[index])), None)
+    first_input = next((index for index in range(1, len(words)) if not is_model_argument(words[index])), None)
     require(first_input, "Give the pictures after the run: sightsmith predict RUN photo.jpg")
 
     # The model is loaded here, because the columns depend on its task and its classes.

@@ -57,7 +57,7 @@ class RunDir:
         # The model, and how it was trained.
         self.config = folder / CONFIG_FILE
         self.weights = folder / WEIGHTS_FILE
-        self.model = [self.config, self.weights]
+        self.model_files = [self.config, self.weights]
         self.plan = folder / PLAN_FILE
         self.split = folder / "split.json"
         self.history = folder / HISTORY_FILE
@@ -77,7 +77,7 @@ class RunDir:
         # What only `--resume` needs.
         self.checkpoint = folder / "checkpoint.pt"
         self.checkpoint_shards = folder / "checkpoint-shards"
-        self.lesson = folder / "lesson.pt"  # This is removed once the run is finished.
+        self.distillation_targets = folder / "lesson.pt"  # This is removed once the run is finished.
 
     # Reading
 
@@ -118,20 +118,20 @@ class RunDir:
 
     # What the folder holds
 
-    def contents(self) -> list[Path]:
+    def our_files(self) -> list[Path]:
         """Return the files that sightsmith wrote here, with the plan last. A folder that holds no run has none."""
         return self._recognised_files() if is_run(self.folder) else []
 
-    def in_the_way(self, folds: int = 0) -> list[Path]:
+    def files_in_the_way(self, folds: int = 0) -> list[Path]:
         """Return the user's files that stand where a run with this many folds would write.
 
         A README.md is never in the way, because the run then simply goes without its model card.
         """
         paths = {self.folder / name for name in RUN_FILES if "/" not in name}
-        paths -= {self.readme, *self.contents()}
+        paths -= {self.readme, *self.our_files()}
         foreign_files = sorted(filter(is_occupied, paths))
         for number in range(folds):
-            foreign_files += self.fold(number).in_the_way()
+            foreign_files += self.fold(number).files_in_the_way()
         return foreign_files
 
     def has_foreign_readme(self) -> bool:
@@ -140,8 +140,8 @@ class RunDir:
 
     def is_vacant(self) -> bool:
         """Return whether there is no run here to lose. A run that failed before it saved any weights is no loss."""
-        files_before_training = {self.lesson, self.seen, self.split, self.plan}
-        return set(self.contents()) <= files_before_training
+        files_before_training = {self.distillation_targets, self.seen, self.split, self.plan}
+        return set(self.our_files()) <= files_before_training
 
     def how_to_continue(self, overwriting: bool) -> str:
         """Return the advice for a user whose training has been stopped, with or without `--overwrite`."""
@@ -165,7 +165,7 @@ class RunDir:
         files = []
         for fold_folder in self.folds.glob("*"):
             if fold_folder.name.isdecimal():
-                files += RunDir(fold_folder).contents()
+                files += RunDir(fold_folder).our_files()
         for name in RUN_FILES:
             files += self._files_of_kind(name)
         return files
@@ -176,30 +176,30 @@ class RunDir:
 
     # Changing the folder
 
-    def discard(self, pattern: str, but: str | None = None) -> None:
+    def discard(self, pattern: str, spare_folder: str | None = None) -> None:
         """Remove our files whose paths fit a glob pattern. Those in the subfolder that is named, if any, are spared."""
         files = []
         for name in RUN_FILES:
             if fnmatch(name, pattern):
-                files += [file for file in self._files_of_kind(name) if file.parent.name != but]
+                files += [file for file in self._files_of_kind(name) if file.parent.name != spare_folder]
         staging.remove_files(files, self.folder)
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Keep other commands from writing to the folder during the block. An interrupted update is finished first."""
         if_taken = f"Another run is writing to {self.folder}; wait, or give another --out."
         with hold_lock(self.folder / ".lock", self.folder, if_taken):
-            self.settle()
+            self.move_incoming_files()
             yield
 
     @contextmanager
-    def writing(self, overwrite: bool, resume: bool, folds: int = 0) -> Iterator["RunDir"]:
+    def open_for_training(self, overwrite: bool, resume: bool, folds: int = 0) -> Iterator["RunDir"]:
         """Lock the folder and yield the run to train in, which is this one or its replacement.
 
         A replacement takes this run's place when the block ends without an error.
         """
-        refuse_foreign_files(self.in_the_way(folds), "give another --out")
-        with self.claimed():
+        refuse_foreign_files(self.files_in_the_way(folds), "give another --out")
+        with self.lock():
             is_new_replacement = overwrite and not self.is_vacant()
             self._check_hidden_folders(is_new_replacement, resume)
             if is_new_replacement:
@@ -210,19 +210,19 @@ class RunDir:
                 target = self
 
             if overwrite:  # An earlier --overwrite may have been stopped, and this one begins afresh.
-                staging.remove_files(self.replacement.contents(), self.folder)
+                staging.remove_files(self.replacement.our_files(), self.folder)
             make_folder(target.folder)
             try:
                 yield target
             except SightsmithError as error:
                 can_resume = isinstance(error, WriteFailure) or target.checkpoint.exists()
                 if is_new_replacement and not can_resume:
-                    staging.remove_files(target.contents(), self.folder)
+                    staging.remove_files(target.our_files(), self.folder)
                     staging.remove_if_empty(target.folder)
                 raise
 
             if target is not self:
-                self._commit(target, self.in_the_way(folds))
+                self._commit(target, self.files_in_the_way(folds))
 
     def _check_hidden_folders(self, is_new_replacement: bool, resume: bool) -> None:
         """Refuse to train if the hidden folders hold files of the user's, or if `--resume` has nothing to continue."""
@@ -230,7 +230,7 @@ class RunDir:
         foreign_files = []
         if is_new_replacement:
             files = {path for path in replacement.folder.rglob("*") if path.is_file()}
-            files -= set(replacement.contents())
+            files -= set(replacement.our_files())
             # What a killed write has left behind is not the user's.
             foreign_files = sorted(file for file in files if not file.name.endswith("partial"))
         self._refuse_foreign_files(foreign_files, "give another --out")
@@ -242,18 +242,18 @@ class RunDir:
         )
 
     @contextmanager
-    def changing(self) -> Iterator["RunDir"]:
+    def stage_changes(self) -> Iterator["RunDir"]:
         """Yield a place for new versions of files. They take effect together when the block ends, or not at all."""
         with staging.partial_folder(self.folder) as partial:
             staged = RunDir(partial, self.name)
             yield staged
-            foreign_files = [path for path in self.in_the_way() if (partial / path.name).exists()]
+            foreign_files = [path for path in self.files_in_the_way() if (partial / path.name).exists()]
             self._commit(staged, foreign_files)
 
     def _commit(self, finished: "RunDir", foreign_files: list[Path]) -> None:
         """Put the files of a finished partial or replacement folder in place, unless the user's are in the way."""
         self._refuse_foreign_files(foreign_files, "give it another name")
-        staging.commit(finished.folder, self.folder, move_files=self.settle)
+        staging.commit(finished.folder, self.folder, move_files=self.move_incoming_files)
 
     def _refuse_foreign_files(self, foreign_files: list[Path], otherwise: str) -> None:
         """Refuse these files, and any incoming folder: ours is gone by now, so one that is left is the user's."""
@@ -262,7 +262,7 @@ class RunDir:
             foreign_files = [*foreign_files, incoming]
         refuse_foreign_files(foreign_files, otherwise)
 
-    def settle(self) -> None:
+    def move_incoming_files(self) -> None:
         """Move any incoming files into place. This may be interrupted at any point, and finishes when called again."""
         incoming = RunDir(self.folder / INCOMING_FOLDER)
         if not incoming.folder.is_dir():
@@ -273,7 +273,7 @@ class RunDir:
         new_files = incoming._recognised_files()
         if incoming.plan in new_files and incoming.split in new_files:
             # A whole new run is arriving, so the old one is cleared away, except for the model, which is overwritten.
-            old_files = [file for file in self.contents() if file not in self.model]
+            old_files = [file for file in self.our_files() if file not in self.model_files]
             staging.remove_files(old_files, self.folder)
             # The plan moves first, so that a second call does not come here again and clear away the new files.
             new_files.remove(incoming.plan)
@@ -281,7 +281,7 @@ class RunDir:
         elif incoming.weights in new_files:
             # The pages that describe the old model must not stand beside the new one, even for a moment.
             pages = [page for page in (self.report, self.readme) if newest_version(page) in new_files]
-            staging.remove_files([page for page in pages if page in self.contents()], self.folder)
+            staging.remove_files([page for page in pages if page in self.our_files()], self.folder)
 
         if incoming.readme in new_files and self.has_foreign_readme():
             new_files.remove(incoming.readme)
@@ -289,7 +289,7 @@ class RunDir:
         staging.move_into_place(self.folder, [file.relative_to(incoming.folder) for file in new_files])
 
 
-def run_folder(path: PathLike) -> Path | None:
+def find_run_folder(path: PathLike) -> Path | None:
     """Return the folder of the run that a path names, or None. The path may be that of either of its model files."""
     path = Path(path).expanduser()
     folder = path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path

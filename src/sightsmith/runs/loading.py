@@ -14,7 +14,7 @@ from sightsmith.model.onnx_model import ExportedModel
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model, Predictor
 from sightsmith.runs import migrations
-from sightsmith.runs.folder import run_folder
+from sightsmith.runs.folder import find_run_folder
 from sightsmith.support import hub
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, WeightsUnavailable, require, require_full_package, short_list
@@ -25,9 +25,11 @@ if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
 
 # What a command may be given as its model: one that is loaded already, or anything that `load` takes.
-Models = Predictor | PathLike | Sequence[PathLike]
+ModelSource = Predictor | PathLike | Sequence[PathLike]
 # The first argument of a command that takes no ensemble.
-OneModel = Annotated[Model | PathLike, Option("A run, an exported file or a public model.", "RUN"), POSITIONAL]
+SingleModelArgument = Annotated[
+    Model | PathLike, Option("A run, an exported file or a public model.", "RUN"), POSITIONAL
+]
 
 
 @public_function
@@ -53,7 +55,7 @@ def load(
     return models[0] if len(models) == 1 else Ensemble(models)
 
 
-def loaded(model: Models, loading: LoadOptions = LoadOptions()) -> Predictor:
+def ensure_loaded(model: ModelSource, loading: LoadOptions = LoadOptions()) -> Predictor:
     """Load a command's model, or return it as it is if it is loaded already. Options for loading are then refused."""
     options = loading.non_default_values()
     if not isinstance(model, Predictor):
@@ -62,17 +64,17 @@ def loaded(model: Models, loading: LoadOptions = LoadOptions()) -> Predictor:
     return model
 
 
-def load_single(model: Model | PathLike, loading: LoadOptions = LoadOptions()) -> Model:
+def ensure_single_model(model: Model | PathLike, loading: LoadOptions = LoadOptions()) -> Model:
     """Load a command's model unless it is loaded already, and refuse an ensemble."""
-    predictor = loaded(model, loading)
+    predictor = ensure_loaded(model, loading)
     if not isinstance(predictor, Model):
         raise SightsmithError("This takes one model, not an ensemble; give one run.")
     return predictor
 
 
-def names_model(argument: PathLike) -> bool:
+def is_model_argument(argument: PathLike) -> bool:
     """Return whether an argument of a command stands for a model, rather than for pictures."""
-    if run_folder(argument) or _is_onnx_path(argument):
+    if find_run_folder(argument) or _is_onnx_path(argument):
         return True
     if Path(argument).exists():  # A folder of pictures may happen to be called like a network.
         return False
@@ -90,7 +92,7 @@ def _is_onnx_path(path: PathLike) -> bool:
 
 def _load_one(source: str, loading: LoadOptions) -> "Classifier | ExportedModel":
     """Open one model from any of the sources that `load` takes."""
-    folder = run_folder(source)
+    folder = find_run_folder(source)
     is_on_hub = source.startswith(hub.HUB_PREFIX)
     is_onnx = _is_onnx_path(source)
     if folder or is_on_hub or is_onnx:
@@ -100,7 +102,7 @@ def _load_one(source: str, loading: LoadOptions) -> "Classifier | ExportedModel"
 
     require_full_package(f"{source} is not an exported .onnx file, so opening it")
     from sightsmith.model.pretrained import load_pretrained
-    from sightsmith.runs.storage import read_classifier
+    from sightsmith.runs.stored_model import read_classifier
 
     compute = loading.compute()
     if folder:
@@ -116,7 +118,7 @@ def _load_exported(file: Path, loading: LoadOptions) -> ExportedModel:
     """Open an exported file, with a warning if a device other than the CPU was asked for."""
     if loading.device not in (None, "auto", "cpu"):
         warn(f"An exported file runs on the CPU, not on {loading.device}; give the run itself to use another device.")
-    return ExportedModel(file, loading.engine, migrations.model_config)
+    return ExportedModel(file, loading.engine, migrations.migrate_model_config)
 
 
 def _download(address: str) -> Path:

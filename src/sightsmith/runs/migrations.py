@@ -13,11 +13,11 @@ import numpy as np
 _Values = dict[str, Any]
 
 # Release 0.1 kept a head's predictions in this file while it trained. It is removed when such a run is finished.
-LEFT_BY_STOPPED_RUNS = ("held-out.safetensors",)
+OBSOLETE_FILES = ("held-out.safetensors",)
 _OLD_EPOCHS_PER_PHASE = 30  # Under --time, releases 0.1 and 0.2 ended each phase after this many epochs at most.
 
 
-def model_config(values: Any) -> Any:
+def migrate_model_config(values: Any) -> Any:
     """Migrate a model's config, which is model.json. recipe.json, lesson.pt and an exported file each hold one too."""
     if not isinstance(values, dict):
         return values
@@ -50,7 +50,7 @@ def migrate_plan(values: Any) -> Any:
         # Releases 0.1 and 0.2 skipped videos, and a resumed run must find the pictures that it began with.
         plan["options"] = {"videos": False} | plan["options"]
     if "model" in plan:
-        plan["model"] = model_config(plan["model"])
+        plan["model"] = migrate_model_config(plan["model"])
 
     # Under --time, releases 0.1 and 0.2 trained in phases, and tuned the network's last stages first. A run that was
     # stopped during those goes on as one phase that tunes the whole network.
@@ -62,7 +62,7 @@ def migrate_plan(values: Any) -> Any:
     return plan
 
 
-def position(values: _Values) -> _Values:
+def migrate_checkpoint_position(values: _Values) -> _Values:
     """Migrate the part of checkpoint.pt that says how far training has come."""
     migrated = {key: value for key, value in values.items() if key not in ("stage", "stopped", "earlier_epochs")}
     if values.get("stage") == "last":
@@ -131,7 +131,7 @@ def migrate_seen_pictures(arrays: _Values) -> _Values:
     return defaults | arrays
 
 
-def study(values: Any) -> Any:
+def migrate_study(values: Any) -> Any:
     """Migrate study.json, so that the rest of a study's runs are trained as its finished ones were.
 
     A study that release 0.1 began keeps the recipe that was the default then. One that 0.1 or 0.2 began goes on

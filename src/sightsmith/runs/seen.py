@@ -27,10 +27,10 @@ from sightsmith.support.files import atomic_write
 
 # The roles that a picture can have. The greater the number, the more the model knows of the picture. Files store these
 # numbers, so they must not change.
-NEW = 0
-CHOSE = 1  # It was held out from training, and helped to select or to calibrate the model.
-TAUGHT_HEAD = 2  # It trained a head on the frozen network.
-TAUGHT_NETWORK = 3  # It trained the network itself.
+NO_ROLE = 0
+VALIDATED_MODEL = 1  # It was held out from training, and helped to select or to calibrate the model.
+TRAINED_HEAD = 2  # It trained a head on the frozen network.
+TRAINED_NETWORK = 3  # It trained the network itself.
 
 # These fields of `PictureSignatures` are stored as they are, under their own names.
 _SIGNATURE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades")
@@ -47,12 +47,12 @@ class Overlap:
     @property
     def is_seen(self) -> np.ndarray:
         """Whether each picture has had any part in making the model."""
-        return self.roles > NEW
+        return self.roles > NO_ROLE
 
     @property
     def is_learnt(self) -> np.ndarray:
         """Whether each picture has trained the model."""
-        return self.roles >= TAUGHT_HEAD
+        return self.roles >= TRAINED_HEAD
 
     @property
     def _is_in_training(self) -> np.ndarray:
@@ -71,15 +71,17 @@ class Overlap:
 
 
 @dataclass(frozen=True)
-class Seen:
+class SeenPictures:
     """The record of the pictures that made a model. Each field has an entry for each picture."""
 
-    traces: PictureSignatures
-    val: np.ndarray  # Whether the picture was on the validation side of its run's split.
+    signatures: PictureSignatures
+    is_val: np.ndarray  # Whether the picture was on the validation side of its run's split.
     roles: np.ndarray
 
     @classmethod
-    def of(cls, train: Sequence[Example], val: Sequence[Example], reader: Reader | None, role: int = NEW) -> "Seen":
+    def from_examples(
+        cls, train: Sequence[Example], val: Sequence[Example], reader: Reader | None, role: int = NO_ROLE
+    ) -> "SeenPictures":
         """Return a record of these pictures, all with one role. Without a `reader`, it recognises no other shots."""
         examples = [*train, *val]
         is_val = np.arange(len(examples)) >= len(train)
@@ -87,7 +89,7 @@ class Seen:
         return cls(PictureSignatures.from_examples(examples, reader), is_val, roles)
 
     @classmethod
-    def read(cls, folder: Path) -> "Seen | None":
+    def from_run(cls, folder: Path) -> "SeenPictures | None":
         """Return a run's record with a role for every picture, or None if the run has no record.
 
         A run on a stream of shards has none, and nor has a model whose two files were copied alone.
@@ -95,7 +97,7 @@ class Seen:
         return _read_run(folder, visited_runs=())
 
     @classmethod
-    def stored(cls, file: Path) -> "Seen":
+    def from_file(cls, file: Path) -> "SeenPictures":
         """Read a record just as it was written. In a run's seen.npz, only the pictures of earlier runs have roles."""
         try:
             with np.load(file) as archive:
@@ -108,39 +110,39 @@ class Seen:
 
     def write(self, file: Path) -> None:
         """Write the record as an .npz file."""
-        arrays: dict[str, Any] = {name: getattr(self.traces, name) for name in _SIGNATURE_ARRAYS}
-        arrays |= _pack_detail_maps(self.traces.detail_maps)
+        arrays: dict[str, Any] = {name: getattr(self.signatures, name) for name in _SIGNATURE_ARRAYS}
+        arrays |= _pack_detail_maps(self.signatures.detail_maps)
         with atomic_write(file) as stream:
-            np.savez(stream, **arrays, val=self.val, roles=self.roles)
+            np.savez(stream, **arrays, val=self.is_val, roles=self.roles)
 
-    def inherited(self) -> "Seen":
+    def without_head(self) -> "SeenPictures":
         """Return the record for a run that starts from this model's network, and so leaves its head behind.
 
         The pictures that trained only that head then count as having validated the model.
         """
-        roles = np.where(self.roles == TAUGHT_HEAD, CHOSE, self.roles)
+        roles = np.where(self.roles == TRAINED_HEAD, VALIDATED_MODEL, self.roles)
         return replace(self, roles=roles.astype(np.uint8))
 
-    def __add__(self, other: "Seen | None") -> "Seen":
+    def __add__(self, other: "SeenPictures | None") -> "SeenPictures":
         """Return this record followed by the other, if there is one."""
         if other is None:
             return self
-        is_val = np.concatenate([self.val, other.val])
+        is_val = np.concatenate([self.is_val, other.is_val])
         roles = np.concatenate([self.roles, other.roles])
-        return Seen(self.traces + other.traces, is_val, roles)
+        return SeenPictures(self.signatures + other.signatures, is_val, roles)
 
     def overlap(self, examples: Sequence[Example], reader: Reader) -> Overlap:
         """Return what each of these pictures, or any that it belongs with, did for the model."""
-        roles = np.full(len(examples), NEW)
+        roles = np.full(len(examples), NO_ROLE)
         is_in_training = np.zeros(len(examples), bool)
-        for link in find_overlap(self.traces, examples, reader):
+        for link in find_overlap(self.signatures, examples, reader):
             roles[link.new] = np.maximum(roles[link.new], self.roles[link.known].max())
-            if not self.val[link.known].all():
+            if not self.is_val[link.known].all():
                 is_in_training[link.new] = True
-        only_in_validation = (roles > NEW) & ~is_in_training
-        return Overlap(roles, only_in_validation, self.traces.has_files(examples))
+        only_in_validation = (roles > NO_ROLE) & ~is_in_training
+        return Overlap(roles, only_in_validation, self.signatures.has_files(examples))
 
-    def sides(self, examples: Sequence[Example], reader: Reader) -> list[str]:
+    def split_sides(self, examples: Sequence[Example], reader: Reader) -> list[str]:
         """Return the side of the split that each picture was on for this model, so that a new run can keep it there.
 
         A side is "train", "val", "learnt val" for a validation picture that the network has also been trained on, or ""
@@ -149,24 +151,24 @@ class Seen:
         overlap = self.overlap(examples, reader)
         sides = []
         for role, is_only_in_validation in zip(overlap.roles, overlap.only_in_validation, strict=True):
-            if role == NEW:
+            if role == NO_ROLE:
                 sides.append("")
             elif not is_only_in_validation:
                 sides.append("train")
-            elif role == TAUGHT_NETWORK:
+            elif role == TRAINED_NETWORK:
                 sides.append("learnt val")
             else:
                 sides.append("val")
         return sides
 
-    def learnt_among(self, pictures: Pictures | None, reader: Reader) -> int:
+    def count_learnt(self, pictures: Pictures | None, reader: Reader) -> int:
         """Return how many of these pictures have trained the network itself. A stream is not searched, and gives 0."""
         examples = pictures.as_listed().examples if pictures and pictures.random_access else []
         roles = self.overlap(examples, reader).roles
-        return int((roles == TAUGHT_NETWORK).sum())
+        return int((roles == TRAINED_NETWORK).sum())
 
 
-def _read_run(folder: Path, visited_runs: tuple[Path, ...]) -> Seen | None:
+def _read_run(folder: Path, visited_runs: tuple[Path, ...]) -> SeenPictures | None:
     """Return a run's record with a role for every picture. `visited_runs` are the parents that have been followed."""
     run = RunDir(folder)
     plan = run.read_plan()
@@ -177,12 +179,12 @@ def _read_run(folder: Path, visited_runs: tuple[Path, ...]) -> Seen | None:
         return None
 
     if run.seen.exists():
-        seen = Seen.stored(run.seen)
+        seen = SeenPictures.from_file(run.seen)
     else:
         # The digests in the split are enough to recognise the very same files, and the parent run knows the rest.
         train = _examples_with_digests(digests["train"])
         val = _examples_with_digests(digests["val"])
-        seen = Seen.of(train, val, None) + _read_parent_run(plan, visited_runs)
+        seen = SeenPictures.from_examples(train, val, None) + _read_parent_run(plan, visited_runs)
     return _with_final_roles(seen, plan, run.read_metrics())
 
 
@@ -191,7 +193,7 @@ def _examples_with_digests(hex_digests: Sequence[str]) -> list[Example]:
     return [Example("", "", "", digest=bytes.fromhex(digest)) for digest in hex_digests]
 
 
-def _read_parent_run(plan: dict[str, Any], visited_runs: tuple[Path, ...]) -> Seen | None:
+def _read_parent_run(plan: dict[str, Any], visited_runs: tuple[Path, ...]) -> SeenPictures | None:
     """Return what a run inherits from the run whose weights it started from, or None if there is nothing."""
     if not plan["from_run"]:
         return None
@@ -199,21 +201,21 @@ def _read_parent_run(plan: dict[str, Any], visited_runs: tuple[Path, ...]) -> Se
     if parent in visited_runs:  # Runs that have been overwritten or moved can name one another as parents.
         return None
     seen = _read_run(parent, (*visited_runs, parent))
-    return seen.inherited() if seen else None
+    return seen.without_head() if seen else None
 
 
-def _with_final_roles(seen: Seen, plan: dict[str, Any], metrics: dict[str, Any]) -> Seen:
+def _with_final_roles(seen: SeenPictures, plan: dict[str, Any], metrics: dict[str, Any]) -> SeenPictures:
     """Give a run's own pictures their roles, by how the run ended. Where the metrics do not say, the plan decides."""
     has_transfer_head = bool(plan["model"]["taps"])
     is_head_only = metrics["weights"] == "head" if "weights" in metrics else has_transfer_head
-    training_role = TAUGHT_HEAD if is_head_only else TAUGHT_NETWORK
+    training_role = TRAINED_HEAD if is_head_only else TRAINED_NETWORK
 
     # A head is refitted on the validation pictures too, unless the user gave those as a set of their own.
     was_refitted = metrics.get("refitted", is_head_only and "val" not in plan["data"])
-    validation_role = training_role if was_refitted else CHOSE
+    validation_role = training_role if was_refitted else VALIDATED_MODEL
 
-    final_roles = np.where(seen.val, validation_role, training_role)
-    roles = np.where(seen.roles == NEW, final_roles, seen.roles)
+    final_roles = np.where(seen.is_val, validation_role, training_role)
+    roles = np.where(seen.roles == NO_ROLE, final_roles, seen.roles)
     return replace(seen, roles=roles.astype(np.uint8))
 
 

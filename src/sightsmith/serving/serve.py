@@ -9,10 +9,10 @@ from typing import Annotated
 
 import numpy as np
 
-from sightsmith.exporting.checking import made_up_pictures
+from sightsmith.exporting.check_set import made_up_pictures
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
-from sightsmith.runs.loading import OneModel, load_single
+from sightsmith.runs.loading import SingleModelArgument, ensure_single_model
 from sightsmith.serving.limits import TOKEN_VARIABLE, Limits
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require_extra
@@ -28,7 +28,7 @@ _WARM_UP_PICTURES = 8
 
 @public_function
 def serve(
-    model: OneModel,
+    model: SingleModelArgument,
     *,
     host: Annotated[str, Option("The address to listen on.")] = "127.0.0.1",
     port: Port = 8000,
@@ -48,7 +48,7 @@ def serve(
     if limits.token is None:
         limits = replace(limits, token=os.environ.get(TOKEN_VARIABLE))
     log_file = None if log is None else _prepare_log_file(log)
-    model = load_single(model, loading)
+    model = ensure_single_model(model, loading)
 
     with open_listener(host, port) as listener:
         _warm_up(model)

@@ -95,7 +95,7 @@ class TimeEstimator:
         seconds_per_step = job.relative_length * picture_seconds * (training_cost + validation_cost)
 
         # The last epoch is validated even if it is cut short, which on average adds half a validation.
-        scored_count = validation_count / 2 + data.closing_pictures
+        scored_count = validation_count / 2 + data.final_pass_count
         if job.starts_from:  # Fine-tuning usually begins with a pass over the pictures, to fit a new head.
             scored_count += picture_count
         fixed_seconds = SCORING_COST * picture_seconds * scored_count

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from sightsmith.datasets.finding import Opened
 from sightsmith.datasets.grouping.signatures import make_preview_reader
+from sightsmith.datasets.opening import OpenedData
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions
-from sightsmith.datasets.training_data import TrainingData, check_training_data, find_training_data
+from sightsmith.datasets.training_data import TrainingData, prepare_training_data
+from sightsmith.datasets.training_layout import read_training_layout
 from sightsmith.features.backbone import small_input_size
 from sightsmith.model.engines.hardware import choose_device, choose_precision
 from sightsmith.model.engines.runner import Compute
@@ -52,7 +53,12 @@ class Experiment:
     """One study, on its pictures and on this machine. Call `plan`, `train` and `write_results`, in that order."""
 
     def __init__(
-        self, study: Study, options: StudyOptions, source: Opened, pretraining_source: Opened | None, folder: Path
+        self,
+        study: Study,
+        options: StudyOptions,
+        source: OpenedData,
+        pretraining_source: OpenedData | None,
+        folder: Path,
     ) -> None:
         """Read and check the pictures, and list the runs. Nothing is written to `folder` yet."""
         self.study = study
@@ -149,15 +155,15 @@ class Experiment:
         write_study_report(self.folder, results)
         return results
 
-    def _read_data(self, source: Opened) -> TrainingData:
+    def _read_data(self, source: OpenedData) -> TrainingData:
         """List, check and split the pictures of a source, just as each run will."""
         config = TrainConfig.parse({**self.options.training_options(source), "cache_mb": 0})
-        layout = find_training_data(source, None, config.subset(DataOptions), config)
+        layout = read_training_layout(source, None, config.subset(DataOptions), config)
         layout.announce()
         training_pictures = layout.splits["train"]
         require(not training_pictures.multi_label, f"{source} has several labels to a picture; a study takes one.")
         reader = make_preview_reader(config.subset(DecodeOptions), training_pictures)
-        return check_training_data(layout, reader, config)
+        return prepare_training_data(layout, reader, config)
 
     def _data_sets(self) -> list[TrainingData]:
         """Return the study's data, followed by its pretraining data if it has any."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from sightsmith.datasets.finding import Opened
+from sightsmith.datasets.opening import OpenedData
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import MaxPixels
 from sightsmith.datasets.sources.tables.parsing import is_table
@@ -48,12 +48,12 @@ class StudyOptions(EngineOptions, DataOptions):
         super().__post_init__()
         require(self.epochs is None or self.time is None, "--time and --epochs both set the length; give one.")
 
-    def training_options(self, data: Opened) -> dict[str, Any]:
+    def training_options(self, data: OpenedData) -> dict[str, Any]:
         """Return the keyword arguments of `train` that are the same for every run on `data`."""
         data_options = self.subset(DataOptions)
         if self.pretrain_data and isinstance(data, Path) and not is_table(data):
             # The flags for columns may be meant for the other data set, and `train` would refuse them for this one.
-            data_options = self.for_paths
+            data_options = self.without_table_flags
         return data_options.non_default_values() | {
             "split_seed": SPLIT_SEED,
             "test": False,  # The test pictures take no part in a study.

@@ -90,7 +90,7 @@ def _read_record(file: Path) -> dict[str, Any]:
     """Return the values in study.json, brought up to date, or none if the file does not exist."""
     if not file.exists():
         return {}
-    values = migrations.study(read_json(file))
+    values = migrations.migrate_study(read_json(file))
     require(
         isinstance(values, dict) and values.get("format_version") == FORMAT_VERSION,
         f"{file} is not of format {FORMAT_VERSION}; upgrade sightsmith, or give another --out.",

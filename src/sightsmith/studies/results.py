@@ -16,7 +16,7 @@ from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.predictor import Predictor
 from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.catalogue import spec_to_values
-from sightsmith.runs.storage import read_classifier
+from sightsmith.runs.stored_model import read_classifier
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.definition import Claim
 from sightsmith.studies.jobs import Job

@@ -4,7 +4,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
 
-from sightsmith.datasets.finding import Data, Opened, open_data
+from sightsmith.datasets.opening import Data, OpenedData, open_data
 from sightsmith.runs.folder import RunDir
 from sightsmith.studies.definition import Study, list_studies, read_study
 from sightsmith.studies.options import StudyOptions
@@ -42,7 +42,7 @@ def study(
     experiment = Experiment(definition, options, source, pretraining_source, folder)
     if options.dry_run:
         return experiment.plan(start_time)
-    with RunDir(folder).claimed():
+    with RunDir(folder).lock():
         steps = experiment.plan(start_time)["steps"]
         experiment.train(steps)
         return experiment.write_results(steps)
@@ -56,7 +56,7 @@ def _check_pretraining_data(definition: Study, options: StudyOptions) -> None:
         require(not options.pretrain_data, f"{definition.name} does not pretrain; leave out --pretrain-data.")
 
 
-def _open_source(data: Data) -> Opened:
+def _open_source(data: Data) -> OpenedData:
     """Open the data. If it is a path, make that absolute."""
     source = open_data(data)
     return source.resolve() if isinstance(source, Path) else source

@@ -186,8 +186,8 @@ class MultiLabelTelling(Telling):
         extra_class_columns=(("average_precision", "average precision"), ("threshold", "threshold")),
         example_code=(
             *Words.example_code,
-            'likeliest_first = np.argsort(-found["probabilities"], kind="stable")',
-            'answer["labels"] = [classes[number] for number in likeliest_first if found["present"][number]]',
+            'likeliest_first = np.argsort(-outputs["probabilities"], kind="stable")',
+            'answer["labels"] = [classes[number] for number in likeliest_first if outputs["present"][number]]',
         ),
     )
 

@@ -328,7 +328,7 @@ class RegressionTelling(Telling):
         target_flag="",
         scope="the range of values that it was trained on",
         printed_fields=("value", "interval", "unknown"),
-        example_code=('answer = {"value": found["value"].item(), "interval": found["interval"].tolist()}',),
+        example_code=('answer = {"value": outputs["value"].item(), "interval": outputs["interval"].tolist()}',),
         heat_caption="The heat lies on what raises the value.",
         unknown_heading="Unknown",
         unknown_note="so its value would say little",

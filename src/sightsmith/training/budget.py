@@ -13,8 +13,8 @@ from random import Random
 import torch
 
 from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneLimit, default_limit
-from sightsmith.features.cross_validation import CROSS_VALIDATED, FOLDS
-from sightsmith.features.head import View
+from sightsmith.features.cross_validation import FOLDS, MAX_CROSS_VALIDATED
+from sightsmith.features.head import FeatureSet
 from sightsmith.model.engines.hardware import DTYPES
 from sightsmith.support.errors import require
 from sightsmith.support.formatting import duration_text
@@ -170,15 +170,15 @@ def closing_seconds(classes: int) -> float:
     return CLOSING_SECONDS + 4 * thousands_of_classes**2
 
 
-def head_seconds(views: Sequence[View], pictures: int, classes: int) -> float:
+def head_seconds(feature_sets: Sequence[FeatureSet], pictures: int, classes: int) -> float:
     """Estimate roughly the time to cross-validate a linear head and fit it, on the CPU."""
     multiply_adds_per_fit = 0
-    for view in views:
-        width = view.columns.stop - view.columns.start
+    for feature_set in feature_sets:
+        width = feature_set.columns.stop - feature_set.columns.start
         rank = min(pictures, width)
         multiply_adds_per_fit += (pictures + rank) * width * (rank + 4 * classes)
 
-    fits = FOLDS + 1 if pictures <= CROSS_VALIDATED else 3
+    fits = FOLDS + 1 if pictures <= MAX_CROSS_VALIDATED else 3
     return 1.0 + fits * multiply_adds_per_fit / matrix_rate(torch.device("cpu"))
 
 

@@ -46,7 +46,7 @@ class Validation:
 class HeadFindings:
     """What fitting a linear head has found out, which decides whether and how the network is then fine-tuned."""
 
-    blend: dict[str, float]  # The share that each view of the features has in the head.
+    blend: dict[str, float]  # The share that each feature set has in the head.
     near_copies: int  # The number of validation pictures whose features are nearly those of a training picture.
     losses: list[float | None]  # The validation pictures' losses in order, if fine-tuning will have to beat them.
     mirroring_matters: bool

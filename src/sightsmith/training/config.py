@@ -9,20 +9,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
-from sightsmith.datasets.finding import Opened
-from sightsmith.datasets.options import DataOptions, TaskOptions
+from sightsmith.datasets.opening import OpenedData
+from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DEFAULT_CACHE_MB, DecodeOptions
-from sightsmith.datasets.training_data import SplitOptions
 from sightsmith.features.backbone_candidates import MIN_PRETRAINED_SIDE
 from sightsmith.images.preprocessing import TINY_SIDE, Fit
 from sightsmith.model.calibration import REFUSED_SHARE, Calibration
 from sightsmith.model.options import (
-    CATCH,
-    EXPECT,
-    MAX_ERROR,
-    REFUSABLE,
+    CATCH_HELP,
+    EXPECT_HELP,
+    MAX_ERROR_HELP,
+    REFUSE_CHECK,
+    ClassShares,
     EngineOptions,
-    Shares,
     parse_max_error,
     parse_shares,
 )
@@ -40,7 +39,7 @@ Callback = Callable[[dict[str, Any]], object]  # takes an epoch's row of the his
 # These are marks for the options below.
 SETS_RECIPE_FIELD = "the option sets the recipe's field of the same name"
 IMPLIES_FINE_TUNING = "the option means nothing to a head on a frozen network, so giving it trains the whole network"
-SERVES_EPOCHS = "the option only observes epochs or makes them cheaper, so it never changes what is trained"
+USED_ONLY_IN_EPOCHS = "the option only observes epochs or makes them cheaper, so it never changes what is trained"
 
 
 def _parse_recipe(recipe: PathLike | dict[str, Any] | SpecOrRecipe) -> str | dict[str, Any]:
@@ -134,7 +133,7 @@ class TrainingOptions(Options):
         names = self.changed_with_mark(IMPLIES_FINE_TUNING)
         if self.flip is False:  # A head is never fitted on mirrored pictures, so --no-flip suits it too.
             names.remove("flip")
-        return [flag(name) for name in names]
+        return [flag_of(name) for name in names]
 
     @property
     def tiny_side(self) -> int:
@@ -156,27 +155,27 @@ class CalibrationOptions(Options):
 
     title = "Calibration"
     max_error: Annotated[
-        float | None, Option(MAX_ERROR, "SHARE", parse=parse_max_error), COMMON, MAY_CHANGE_ON_RESUME
+        float | None, Option(MAX_ERROR_HELP, "SHARE", parse=parse_max_error), COMMON, MAY_CHANGE_ON_RESUME
     ] = None
     refuse: Annotated[
         float,
         Option(
             "Call unfamiliar pictures unknown, with a limit that also refuses this share of ordinary ones.",
             "SHARE",
-            REFUSABLE,
+            REFUSE_CHECK,
             parse_share,
         ),
     ] = REFUSED_SHARE
-    catch: Annotated[Shares, Option(CATCH, "[CLASS=]SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
-    expect: Annotated[Shares, Option(EXPECT, "CLASS=SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
+    catch: Annotated[ClassShares, Option(CATCH_HELP, "[CLASS=]SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
+    expect: Annotated[ClassShares, Option(EXPECT_HELP, "CLASS=SHARE", parse=parse_shares), MAY_CHANGE_ON_RESUME] = ()
 
     @property
-    def asked(self) -> Calibration:
+    def targets(self) -> Calibration:
         """The targets, as a calibration that has no limits yet."""
         max_error = self.max_error or None  # `--max-error none` is parsed as 0.
         return Calibration(max_error=max_error, refuse=self.refuse, catch=self.catch, expect=self.expect)
 
-    def asking(self, targets: Calibration) -> Self:
+    def with_targets(self, targets: Calibration) -> Self:
         """Return these options with other targets."""
         return replace(
             self, max_error=targets.max_error, refuse=targets.refuse, catch=targets.catch, expect=targets.expect
@@ -191,19 +190,19 @@ class ProcessOptions(EngineOptions):
         int,
         Option("Train in this many processes, one for each GPU.", check=between(1, 64)),
         MAY_CHANGE_ON_RESUME,
-        SERVES_EPOCHS,
+        USED_ONLY_IN_EPOCHS,
     ] = 1
     shard: Annotated[
-        bool, Option("Save memory by dividing the weights among the processes (FSDP2)."), SERVES_EPOCHS
+        bool, Option("Save memory by dividing the weights among the processes (FSDP2)."), USED_ONLY_IN_EPOCHS
     ] = False
     compile: Annotated[
-        bool, Option("Compile the network for training, with torch.compile."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+        bool, Option("Compile the network for training, with torch.compile."), MAY_CHANGE_ON_RESUME, USED_ONLY_IN_EPOCHS
     ] = False
     checkpoint_activations: Annotated[
         bool,
         Option("Save memory by computing the activations again in the backward pass."),
         MAY_CHANGE_ON_RESUME,
-        SERVES_EPOCHS,
+        USED_ONLY_IN_EPOCHS,
     ] = False
     cache_mb: Annotated[
         int,
@@ -231,7 +230,7 @@ class RunOptions(Options):
         MAY_CHANGE_ON_RESUME,
     ] = 300
     tensorboard: Annotated[
-        bool, Option("Log each epoch for TensorBoard, in RUN/tensorboard."), MAY_CHANGE_ON_RESUME, SERVES_EPOCHS
+        bool, Option("Log each epoch for TensorBoard, in RUN/tensorboard."), MAY_CHANGE_ON_RESUME, USED_ONLY_IN_EPOCHS
     ] = False
 
 
@@ -261,7 +260,7 @@ class TrainConfig(
             self._check_teacher()
 
     @property
-    def budget(self) -> float | None:
+    def budget_seconds(self) -> float | None:
         """The seconds that one model may take, or None. The final model and any folds share `--time` evenly."""
         if self.time is None:
             return None
@@ -296,15 +295,15 @@ class TrainConfig(
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TrainInputs:
     """The arguments of `train` that cannot be stored with a run."""
 
-    data: Opened
-    val: Opened | None = None
+    data: OpenedData
+    val: OpenedData | None = None
     loss: Loss | None = None
     callbacks: Sequence[Callback] = ()
 
 
-def flag(name: str) -> str:
+def flag_of(name: str) -> str:
     """Return how a message names one of the options. That is by its flag, except for `loss`, which has none."""
     return "`loss`" if name == "custom_loss" else TrainConfig.declarations()[name].flag

@@ -95,7 +95,7 @@ def _first_free_folder(digit_files: dict[Path, bytes]) -> Path:
 def _files_in_the_way(run: Path, digit_files: dict[Path, bytes]) -> list[Path]:
     """Return the user's files that the run would replace, or that lie among the digits and would be trained on."""
     digits_folder = run / _DIGITS_FOLDER
-    files_in_the_way = RunDir(run).in_the_way()
+    files_in_the_way = RunDir(run).files_in_the_way()
     for file in digits_folder.rglob("*"):
         if file.is_dir() or is_clutter(file.name):
             continue

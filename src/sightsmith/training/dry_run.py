@@ -13,7 +13,7 @@ from sightsmith.support.errors import require
 from sightsmith.support.machine import peak_memory_bytes
 from sightsmith.support.ownership import refuse_foreign_files
 from sightsmith.training.budget import REPORT_PICTURES, Budget, closing_seconds
-from sightsmith.training.config import Inputs, TrainConfig
+from sightsmith.training.config import TrainConfig, TrainInputs
 from sightsmith.training.distillation.teacher import Teacher
 from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.fitters import fitters_of
@@ -24,16 +24,16 @@ from sightsmith.training.preparation import prepare
 _SAVING_COPIES = 3  # Saving the model holds this many more copies of its weights.
 
 
-def dry_run(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) -> dict[str, Any]:
+def dry_run(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: float) -> dict[str, Any]:
     """Return the plan and its estimates. The pictures are read and a few steps are timed, but nothing is written."""
     require(not config.resume, f"A run that is resumed has its plan in {run.plan}; leave out --dry-run or --resume.")
-    refuse_foreign_files(run.in_the_way(config.folds or 0), "give another --out")
+    refuse_foreign_files(run.files_in_the_way(config.folds or 0), "give another --out")
     require(config.overwrite or run.is_vacant(), f"{run.folder} holds a run; give another --out, or --overwrite.")
 
     # This process plans as the first of the run's processes would, without starting the others.
     device = config.compute().device
     group = ProcessGroup(device, ProcessShare(0, config.devices))
-    job, teacher, _ = prepare(TrainRequest(inputs, config, run, group, Budget(config.budget, started)))
+    job, teacher, _ = prepare(TrainRequest(inputs, config, run, group, Budget(config.budget_seconds, started)))
     cost = _estimate(job, teacher)
     run_count = 1 + (config.folds or 0)
     memory_so_far = peak_memory_bytes()  # It is 0 on a system that does not say.
@@ -48,12 +48,12 @@ def dry_run(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) ->
         "tune": plan.tune,
         "recipe": schema.to_plain_values(plan.recipe) if plan.recipe else None,
         "batching": schema.to_plain_values(plan.batching) if plan.batching else None,
-        "steps": plan.batching.steps_of(plan.recipe) if plan.recipe and plan.batching else None,
+        "steps": plan.batching.total_steps(plan.recipe) if plan.recipe and plan.batching else None,
         "classes": data.classes,
         "pictures": {"train": len(data.train), "val": len(data.val), "test": len(data.test or ())},
         "device": plan.device,
         "precision": plan.precision,
-        "seconds": min(cost.seconds, config.budget or math.inf) * run_count,
+        "seconds": min(cost.seconds, config.budget_seconds or math.inf) * run_count,
         "bytes": (memory_so_far + cost.bytes) * config.devices if memory_so_far else 0,
         "device_bytes": torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None,
     }
@@ -67,7 +67,7 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
     forward_seconds = job.plan.model.program(job.network).seconds_per_picture(device)
     if teacher:
         seconds += teacher.config.program(teacher.network).seconds_per_picture(device) * (
-            len(data.taught) + len(data.val)
+            len(data.epoch_pictures) + len(data.val)
         )
 
     memory = _SAVING_COPIES * weight_bytes(job.network)
@@ -77,6 +77,6 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
         memory += cost.bytes
 
     # A head has its held-out predictions already, so only the test pictures then need another pass.
-    scored_pictures = data.closing_pictures if job.plan.recipe else len(data.test or ())
+    scored_pictures = data.final_pass_count if job.plan.recipe else len(data.test or ())
     seconds += forward_seconds * (scored_pictures + REPORT_PICTURES) + closing_seconds(len(data.classes))
     return FitCost(seconds, memory)

@@ -20,7 +20,7 @@ from sightsmith.model.engines.runner import Compute
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs import migrations
-from sightsmith.runs.storage import read_model
+from sightsmith.runs.stored_model import read_model
 from sightsmith.runs.tables import write_tables
 from sightsmith.support.files import write_json
 from sightsmith.support.intervals import best_model_interval, out_of_fold_interval
@@ -96,7 +96,7 @@ def _calibrate(job: TrainJob, best: Candidate, model: Classifier) -> HeldOutScor
         held_out = predict_validation(extractor, data, job.plan.seed)
     picture_count = len(data.train) + len(data.val) if best.refitted else len(data.train)
     priors = learnt_priors(job.plan.model, _learnt_counts(job, best), picture_count, job.balanced)
-    return calibrate_model(model, held_out, job.config.asked, priors, data.group_size)
+    return calibrate_model(model, held_out, job.config.targets, priors, data.group_size)
 
 
 def _learnt_counts(job: TrainJob, best: Candidate) -> Counter[str]:
@@ -184,7 +184,7 @@ def _save(
     test_table = test.scorer.table if test else no_rows
     reported = test or _reported_held_out(job, metrics, held_out)
 
-    with run.changing() as staged:
+    with run.stage_changes() as staged:
         write_json(staged.metrics, metrics)
         write_json(staged.history, job.state.history)
         if reported:
@@ -198,7 +198,7 @@ def _save(
 
     # The first file is of a calibration that the run was given while it was stopped. The others serve only a run that
     # is in progress.
-    for name in (run.seen_in_calibration.name, run.lesson.name, *migrations.LEFT_BY_STOPPED_RUNS):
+    for name in (run.seen_in_calibration.name, run.distillation_targets.name, *migrations.OBSOLETE_FILES):
         run.discard(name)
 
 
@@ -206,7 +206,7 @@ def _reported_held_out(job: TrainJob, metrics: dict[str, Any], held_out: HeldOut
     """Return the score for a report without test pictures. A validation split that the user gave stands alone."""
     if held_out is None:
         return None
-    if job.data.own_split:
+    if job.data.val_is_drawn:
         return _Scored(Score(metrics | metrics["held_out"]), held_out.all_held_out)
     return _Scored(Score(metrics), held_out.validation)
 
@@ -215,7 +215,7 @@ def _report_context(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutSco
     """Return what the run's report says beside its score."""
     data = job.data
     source = (data.test or data.val).display_name
-    if data.own_split and not data.test and not data.leaks:
+    if data.val_is_drawn and not data.test and not data.leaks:
         source += " (held out)"
     return ReportContext(
         name=job.run.name,

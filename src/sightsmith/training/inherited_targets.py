@@ -6,10 +6,10 @@ from typing import Any
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
-from sightsmith.model.options import target_words
+from sightsmith.model.options import target_arguments
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
-from sightsmith.training.config import CalibrationOptions, TrainConfig, flag
+from sightsmith.training.config import CalibrationOptions, TrainConfig, flag_of
 
 
 def with_inherited_targets(config: TrainConfig, parent: ModelConfig, model: ModelConfig, origin: str) -> TrainConfig:
@@ -54,4 +54,4 @@ def _suits(model: ModelConfig, targets: dict[str, Any], origin: str) -> bool:
 
 
 def _as_flags(targets: dict[str, Any]) -> str:
-    return " ".join(word for name, target in targets.items() for word in target_words(flag(name), target))
+    return " ".join(word for name, target in targets.items() for word in target_arguments(flag_of(name), target))

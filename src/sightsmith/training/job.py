@@ -10,7 +10,7 @@ from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
 from sightsmith.tasks.task import Task
 from sightsmith.training.budget import Budget
-from sightsmith.training.config import Inputs, TrainConfig
+from sightsmith.training.config import TrainConfig, TrainInputs
 from sightsmith.training.distillation.targets import DistillationTargets
 from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.loop.state import State
@@ -22,7 +22,7 @@ from sightsmith.training.run_record import RunRecord
 class TrainRequest:
     """What the user has asked for, and where and for how long it is to run."""
 
-    inputs: Inputs
+    inputs: TrainInputs
     config: TrainConfig
     run: RunDir
     group: ProcessGroup
@@ -45,7 +45,7 @@ class TrainJob(TrainRequest):
     def of(cls, request: TrainRequest, record: RunRecord, **parts: Any) -> "TrainJob":
         """Return the job for a request. Its targets, such as `--catch`, are the record's, which may be inherited."""
         arguments = {field.name: getattr(request, field.name) for field in fields(TrainRequest)}
-        arguments["config"] = request.config.asking(record.config.asked)
+        arguments["config"] = request.config.with_targets(record.config.targets)
         return cls(**arguments, record=record, **parts)
 
     @property
@@ -70,7 +70,9 @@ class TrainJob(TrainRequest):
     def new_extractor(self, network: Network) -> Extractor:
         """Return an extractor of the frozen features that this job's head is fitted on."""
         compute = self.plan.compute(self.config, self.group.device)
-        return Extractor(self.plan.model, network, compute, self.reader, not self.plan.exact, self.config.batch_size)
+        return Extractor(
+            self.plan.model, network, compute, self.reader, not self.plan.must_be_reproducible, self.config.batch_size
+        )
 
     def update_record(self, **changes: Any) -> None:
         """Change the run's record in every process, and write it."""

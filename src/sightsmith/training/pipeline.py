@@ -14,7 +14,7 @@ from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import make_folder
 from sightsmith.training.budget import Budget
 from sightsmith.training.candidate import Candidate
-from sightsmith.training.config import Callback, Inputs, TrainConfig
+from sightsmith.training.config import Callback, TrainConfig, TrainInputs
 from sightsmith.training.distributed.launcher import launch
 from sightsmith.training.distributed.process_group import join_group, was_launched
 from sightsmith.training.final_model import finish
@@ -53,11 +53,11 @@ def _fold_jobs(job: TrainJob) -> Iterator[TrainJob]:
         job.group.on_main(partial(make_folder, run.folder))
         config = job.group.broadcast(replace(job.config, fold=number, resume=run.plan.exists(), overwrite=False))
         inputs = replace(job.inputs, callbacks=())
-        if fold := start_job(TrainRequest(inputs, config, run, job.group, Budget(config.budget, monotonic()))):
+        if fold := start_job(TrainRequest(inputs, config, run, job.group, Budget(config.budget_seconds, monotonic()))):
             yield fold
 
 
-def start_processes(inputs: Inputs, config: TrainConfig, run: RunDir, started: float) -> None:
+def start_processes(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: float) -> None:
     """Take the steps in this process, or in a new process for each device."""
     devices = config.devices
     require(not config.shard or was_launched() or devices > 1, "--shard needs --devices N, or torchrun.")
@@ -74,15 +74,15 @@ def start_processes(inputs: Inputs, config: TrainConfig, run: RunDir, started: f
 
 
 def _run_process(
-    inputs: Inputs, config: TrainConfig, run: RunDir, started: float, callbacks: Sequence[Callback]
+    inputs: TrainInputs, config: TrainConfig, run: RunDir, started: float, callbacks: Sequence[Callback]
 ) -> None:
     """Join the other processes and take the steps, while the main process holds the run's folder."""
     with join_group(config.compute().device) as group, ExitStack() as claim:
-        writing = run.writing(config.overwrite, config.resume, config.folds or 0)
+        writing = run.open_for_training(config.overwrite, config.resume, config.folds or 0)
         destination = group.broadcast(group.on_main(partial(claim.enter_context, writing)))
         inputs = replace(inputs, callbacks=callbacks)
         try:
-            take_steps(TrainRequest(inputs, config, destination, group, Budget(config.budget, started)))
+            take_steps(TrainRequest(inputs, config, destination, group, Budget(config.budget_seconds, started)))
         except torch.OutOfMemoryError:
             raise SightsmithError(
                 "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."

@@ -56,7 +56,7 @@ class Batching:
         """The number of pictures in one step, over all its passes and processes."""
         return self.batch_size * self.passes * self.processes
 
-    def steps_of(self, recipe: Recipe) -> int | None:
+    def total_steps(self, recipe: Recipe) -> int | None:
         """Return the number of steps in a run of this recipe, or None if only a time budget ends the run."""
         if recipe.steps:
             return recipe.steps
@@ -112,7 +112,7 @@ class Plan:
     fingerprints: dict[str, str]  # one for each split, by which a resumed run notices that its pictures have changed
 
     @property
-    def exact(self) -> bool:
+    def must_be_reproducible(self) -> bool:
         """Whether the run has to repeat bit for bit, as one with epochs and no time budget does.
 
         Nothing in its model may then depend on a timing or on a cache.
@@ -122,7 +122,7 @@ class Plan:
     def compute(self, options: EngineOptions, device: torch.device) -> Compute:
         """Return the device, engine and precision for forward passes whose results end up in the model."""
         engine = options.engine
-        if engine == "auto" and self.exact:  # "auto" would choose an engine by timing.
+        if engine == "auto" and self.must_be_reproducible:  # "auto" would choose an engine by timing.
             engine = "eager"
         return Compute(device, engine, options.precision)
 
@@ -156,11 +156,11 @@ def make_plan(
         passed_over=backbone.passed_over,
         tune=tune,
         recipe=recipe,
-        batching=Batching.of(recipe, len(data.taught), group.size) if recipe else None,
+        batching=Batching.of(recipe, len(data.epoch_pictures), group.size) if recipe else None,
         device=group.device.type,
         precision=choose_precision(config.precision, group.device),
         seed=config.seed,
-        seconds=config.budget,
+        seconds=config.budget_seconds,
         fingerprints=data.fingerprints,
     )
 
@@ -229,14 +229,14 @@ def _default_fit(backbone: Backbone, recipe: Recipe | None, typical_size: Size) 
     return None
 
 
-def fitted_recipe(
+def adapt_recipe(
     recipe: Recipe | None, data: TrainingData, backbone: Backbone, group: ProcessGroup, config: TrainConfig
 ) -> Recipe | None:
     """Return the recipe with its number of epochs, and without any resizing or mirroring that does not suit the run."""
     if recipe is None:
         return None
 
-    picture_count = len(data.taught)
+    picture_count = len(data.epoch_pictures)
     if recipe.steps:
         steps_per_epoch = Batching.of(recipe, picture_count, group.size).steps_per_epoch
         recipe = replace(recipe, epochs=math.ceil(recipe.steps / steps_per_epoch))

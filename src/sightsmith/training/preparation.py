@@ -10,11 +10,13 @@ from typing import NamedTuple
 import torch
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import unlabelled_pictures
+from sightsmith.datasets.finding import list_pictures_below
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.training_data import NONE_HELD_OUT, TrainingData, check_training_data, find_training_data
+from sightsmith.datasets.training_data import NO_VALIDATION_MESSAGE, TrainingData, prepare_training_data
+from sightsmith.datasets.training_layout import read_training_layout
+from sightsmith.datasets.training_split import SplitHistory
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.features.backbone import Backbone
 from sightsmith.images.preprocessing import Preprocessing
@@ -22,18 +24,18 @@ from sightsmith.model.config import ModelConfig
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.seen import Seen
+from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, short_list
 from sightsmith.training.budget import backbone_limit
-from sightsmith.training.config import SERVES_EPOCHS, TrainConfig, flag
+from sightsmith.training.config import USED_ONLY_IN_EPOCHS, TrainConfig, flag_of
 from sightsmith.training.distillation.teacher import Teacher, choose_teacher, vet_teacher, with_unlabelled
 from sightsmith.training.fitters import head_fitter_of
 from sightsmith.training.inherited_targets import with_inherited_targets
 from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop import progressive_resizing, whitening
 from sightsmith.training.loop.recipes import Recipe
-from sightsmith.training.plan import Plan, choose_recipe, fitted_recipe, make_plan
+from sightsmith.training.plan import Plan, adapt_recipe, choose_recipe, make_plan
 from sightsmith.training.run_record import RunRecord
 
 _MIN_PICTURES_PER_CLASS = 3  # A time budget must at least allow a head on this many.
@@ -44,7 +46,7 @@ class Preparation(NamedTuple):
 
     job: TrainJob
     teacher: Teacher | None
-    inherited: Seen | None  # The pictures that have made the starting weights or the teacher.
+    inherited: SeenPictures | None  # The pictures that have made the starting weights or the teacher.
 
 
 class _NetworkChoice(NamedTuple):
@@ -74,12 +76,12 @@ def prepare(request: TrainRequest) -> Preparation:
         tune = "head"
         recipe = None
 
-    recipe = fitted_recipe(recipe, data, backbone, group, config)
+    recipe = adapt_recipe(recipe, data, backbone, group, config)
     model_config, network = _starting_network(backbone, recipe, data, reader, config.seed)
     # A run that was planned before, and each of its folds, has taken over its parent's targets already.
     if backbone.run_config and data.val and not was_planned and config.fold is None:
         config = with_inherited_targets(config, backbone.run_config, model_config, str(backbone.origin))
-    check_targets(model_config, config.asked)
+    check_targets(model_config, config.targets)
     plan = make_plan(model_config, backbone, tune, recipe, data, group, config)
     announce(plan, config)
 
@@ -97,12 +99,12 @@ def list_pictures(request: TrainRequest, known_classes: Sequence[str]) -> tuple[
     """
     config = request.config
     reading = config.subset(DataOptions)
-    layout = find_training_data(request.inputs.data, request.inputs.val, reading, config, known_classes, config)
+    layout = read_training_layout(request.inputs.data, request.inputs.val, reading, config, known_classes, config)
     if config.teacher is not None:  # A teacher's outputs are looked up by picture, which a stream does not allow.
         layout.splits |= {name: pictures.as_listed() for name, pictures in layout.splits.items()}
     if config.unlabelled is None:
         return layout, []
-    unlabelled = unlabelled_pictures(Path(config.unlabelled).expanduser(), reading)
+    unlabelled = list_pictures_below(Path(config.unlabelled).expanduser(), reading)
     return layout, [replace(example, group=reading.group_of(example.name, "")) for example in unlabelled]
 
 
@@ -129,21 +131,22 @@ def _split(
     reader: Reader,
     backbone: Backbone,
     teacher: Teacher | None,
-) -> tuple[TrainingData, Teacher | None, Seen | None]:
+) -> tuple[TrainingData, Teacher | None, SeenPictures | None]:
     """Check and divide the pictures, holding out none that made the starting weights or the teacher.
 
     Return them, the teacher as it may be used with them, and the pictures that the run inherits from those two.
     """
     config = request.config
-    parent_seen = Seen.read(backbone.file.parent) if backbone.run_config and backbone.file else None
-    inherited = parent_seen.inherited() if parent_seen else None
-    teacher_seen = teacher.seen.inherited() if teacher and teacher.seen else None
+    parent_seen = SeenPictures.from_run(backbone.file.parent) if backbone.run_config and backbone.file else None
+    inherited = parent_seen.without_head() if parent_seen else None
+    teacher_seen = teacher.seen.without_head() if teacher and teacher.seen else None
     seen_before = _joined(inherited, teacher_seen)
 
     # A run that is resumed before its first checkpoint keeps the split that it has recorded.
-    recorded = recorded_validation(request.run) if config.resume else None
-    earlier_sides = partial(seen_before.sides, reader=reader) if seen_before and recorded is None else recorded
-    data = check_training_data(layout, reader, config, config.flip is not False, earlier_sides)
+    history = read_split_history(request.run) if config.resume else None
+    if history is None and seen_before:
+        history = SplitHistory(find_earlier_sides=partial(seen_before.split_sides, reader=reader))
+    data = prepare_training_data(layout, reader, config, config.flip is not False, history)
     data = with_unlabelled(data, unlabelled, reader)
 
     if backbone.run_config and not (inherited and data.val.random_access):
@@ -154,29 +157,28 @@ def _split(
     return with_inherited_leaks(data, inherited, reader), teacher, inherited
 
 
-def _joined(first: Seen | None, second: Seen | None) -> Seen | None:
+def _joined(first: SeenPictures | None, second: SeenPictures | None) -> SeenPictures | None:
     return first + second if first else second
 
 
-def recorded_validation(run: RunDir) -> frozenset[str] | None:
-    """Return the short digests of a run's validation pictures, or None if it has recorded no split.
-
-    The set is empty for a run on a stream, whose split is recorded by position.
-    """
+def read_split_history(run: RunDir) -> SplitHistory | None:
+    """Return what a run has recorded of its split, or None if it has recorded no split."""
     split = run.read_split()
     if not split:
         return None
     digests = split.get("digests") or {}
-    return frozenset(digests.get("val", ()))
+    val_digests = frozenset(digests.get("val", ()))
+    # A run on a stream records its split by position, so it has no digests.
+    return SplitHistory(recorded_val_digests=val_digests, began_on_stream=not val_digests)
 
 
-def with_inherited_leaks(data: TrainingData, inherited: Seen | None, reader: Reader) -> TrainingData:
+def with_inherited_leaks(data: TrainingData, inherited: SeenPictures | None, reader: Reader) -> TrainingData:
     """Count among the data's leaks the held-out pictures that the starting weights or the teacher have learnt."""
     if inherited is None:
         return data
     leaks = dict(data.leaks)
     for name, pictures in (("val", data.val), ("test", data.test)):
-        if count := inherited.learnt_among(pictures, reader):
+        if count := inherited.count_learnt(pictures, reader):
             warn(
                 f"The starting weights or the teacher have learnt {count:,} {name} pictures, which flatters the score."
             )
@@ -188,8 +190,8 @@ def _check_unscored(request: TrainRequest, tune: str) -> None:
     """Warn that no picture can be held out, or refuse the run if it needs validation pictures."""
     config = request.config
     needs_limits = config.max_error or config.catch or config.expect or config.task.calibrating.is_required
-    require(tune != "all" and request.group.size == 1 and not needs_limits, f"{NONE_HELD_OUT}.")
-    warn(f"{NONE_HELD_OUT}. Until then, the model has no score and no calibration.")
+    require(tune != "all" and request.group.size == 1 and not needs_limits, f"{NO_VALIDATION_MESSAGE}.")
+    warn(f"{NO_VALIDATION_MESSAGE}. Until then, the model has no score and no calibration.")
 
 
 def _starting_network(
@@ -241,8 +243,8 @@ def _check_budget(job: TrainJob) -> None:
     pictures = len(data.train) + len(data.val)
     if job.extractor:  # A head can be fitted on a sample.
         sample_size = min(pictures, _MIN_PICTURES_PER_CLASS * len(data.classes))
-        pictures = round(sample_size * job.extractor.new_share(data.train))
-        picture_seconds = job.extractor.seconds
+        pictures = round(sample_size * job.extractor.uncached_share(data.train))
+        picture_seconds = job.extractor.seconds_per_picture
     else:
         picture_seconds = job.plan.model.program(job.network).seconds_per_picture(job.group.device) / job.group.size
     job.budget.check_pass(picture_seconds * (pictures + len(data.test or ())), job.plan.model.name)
@@ -254,7 +256,7 @@ def announce(plan: Plan, config: TrainConfig) -> None:
     origin = plan.weights or "scratch"
     say(f"{plan.model.name} at {height}x{width}, from {origin}, on {plan.device} in {plan.precision}.")
     if not (plan.recipe and plan.batching):
-        if unused := [flag(name) for name in config.changed_with_mark(SERVES_EPOCHS)]:
+        if unused := [flag_of(name) for name in config.changed_with_mark(USED_ONLY_IN_EPOCHS)]:
             say(
                 f"A head on a frozen network has no epochs, so {short_list(unused)} will do nothing; "
                 "--tune all fine-tunes."

@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from sightsmith.model.calibration import Calibration
-from sightsmith.model.options import target_words
+from sightsmith.model.options import target_arguments
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.storage import read_config
+from sightsmith.runs.stored_model import read_config
 from sightsmith.support.errors import require
 from sightsmith.support.formatting import command_text
 from sightsmith.support.options import MAY_CHANGE_ON_RESUME
 from sightsmith.support.schema import matches_stored
-from sightsmith.training.config import CalibrationOptions, TrainConfig, flag
+from sightsmith.training.config import CalibrationOptions, TrainConfig, flag_of
 from sightsmith.training.run_record import RunRecord
 
 # These options concern one command or one machine, so they are never taken from the run.
@@ -38,21 +38,21 @@ def config_for_resuming(config: TrainConfig, run: RunDir) -> TrainConfig:
         calibration = read_config(stopped_run.folder).calibration
         target_names = given_names & CalibrationOptions.declarations().keys()
         for name in target_names:
-            _check_same_target(name, config.asked, calibration, run)
+            _check_same_target(name, config.targets, calibration, run)
         given_names -= target_names
     return _merge(record.config, config, given_names)
 
 
 def _has_record(run: RunDir) -> bool:
     """Tell whether sightsmith has written the folder's recipe.json, and any model files that are there."""
-    model_files = [file for file in run.model if file.exists()]
-    return {run.plan, *model_files} <= set(run.contents())
+    model_files = [file for file in run.model_files if file.exists()]
+    return {run.plan, *model_files} <= set(run.our_files())
 
 
 def _check_same_target(name: str, targets: Calibration, calibration: Calibration, run: RunDir) -> None:
     """Refuse a new value for one target of a finished run, and name the command that would set it."""
     target = getattr(targets, name)
-    words = target_words(flag(name), target)
+    words = target_arguments(flag_of(name), target)
     require(
         target == getattr(calibration, name),
         f"{run.folder} is finished, so --resume cannot give it {' '.join(words)}; "
@@ -74,11 +74,11 @@ def _merge(original: TrainConfig, config: TrainConfig, given_names: set[str]) ->
 
 def _check_unchanged(name: str, original_value: Any, value: Any) -> None:
     """Refuse a value for an option that is not the one that the run began with."""
-    began_with = f"{flag(name)} {reprlib.repr(original_value)}"
+    began_with = f"{flag_of(name)} {reprlib.repr(original_value)}"
     if original_value == TrainConfig.declarations()[name].default:
-        began_with = f"no {flag(name)}"
+        began_with = f"no {flag_of(name)}"
     require(
         matches_stored(original_value, value),
-        f"This run began with {began_with}, so it cannot resume with {flag(name)} {reprlib.repr(value)}; "
+        f"This run began with {began_with}, so it cannot resume with {flag_of(name)} {reprlib.repr(value)}; "
         "leave that out, or start a new run from this one with --weights.",
     )

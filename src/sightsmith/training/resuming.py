@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.datasets.training_data import TrainingData, check_training_data
+from sightsmith.datasets.training_data import TrainingData, prepare_training_data
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.seen import Seen
+from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say
 from sightsmith.support.errors import require
 from sightsmith.support.files import write_json
@@ -17,7 +17,7 @@ from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop.checkpoint import read_checkpoint
 from sightsmith.training.loop.state import State
 from sightsmith.training.plan import Plan
-from sightsmith.training.preparation import announce, list_pictures, prepare, recorded_validation, with_inherited_leaks
+from sightsmith.training.preparation import announce, list_pictures, prepare, read_split_history, with_inherited_leaks
 from sightsmith.training.run_record import RunRecord
 
 
@@ -35,7 +35,7 @@ def start_job(request: TrainRequest) -> TrainJob | None:
 def _begin_or_resume(request: TrainRequest) -> TrainJob | None:
     """Start the job in the way that the run's folder calls for."""
     run = request.run
-    run.settle()
+    run.move_incoming_files()
     if not (request.config.resume and run.plan.exists()):
         require(
             run.is_vacant(),
@@ -66,12 +66,17 @@ def _begin(request: TrainRequest, earlier_plan: Plan | None) -> TrainJob:
     job.record.write(run)
     write_json(run.split, data.split_record())
     if data.train.random_access and data.val.random_access:
-        seen = Seen.of(data.taught.as_listed().examples, data.val.as_listed().examples, job.reader) + inherited
+        seen = (
+            SeenPictures.from_examples(
+                data.epoch_pictures.as_listed().examples, data.val.as_listed().examples, job.reader
+            )
+            + inherited
+        )
         seen.write(run.seen)
     if teacher:
         student = job.plan.model, job.network
         job.distillation_targets = compute_distillation_targets(
-            teacher, student, data, job.config, job.budget, job.group.device, run.lesson
+            teacher, student, data, job.config, job.budget, job.group.device, run.distillation_targets
         )
     return job
 
@@ -90,16 +95,16 @@ def _resume(request: TrainRequest, record: RunRecord) -> TrainJob:
     data, reader = _recorded_data(request, plan)
     announce(plan, config)
 
-    if config.asked != record.config.asked:  # New targets are recorded at once, so that they outlast another stop.
-        check_targets(plan.model, config.asked)
-        record = replace(record, config=record.config.asking(config.asked))
+    if config.targets != record.config.targets:  # New targets are recorded at once, so that they outlast another stop.
+        check_targets(plan.model, config.targets)
+        record = replace(record, config=record.config.with_targets(config.targets))
         record.write(run)
     return TrainJob.of(
         request,
         record,
         data=data,
         reader=reader,
-        distillation_targets=DistillationTargets.read(run.lesson) if config.teacher else None,
+        distillation_targets=DistillationTargets.read(run.distillation_targets) if config.teacher else None,
         network=plan.model.build(),
         state=read_checkpoint(run),
     )
@@ -114,9 +119,9 @@ def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Rea
     run = request.run
     reader = Reader(plan.model.preprocessing, config.subset(DecodeOptions))
     layout, unlabelled = list_pictures(request, plan.model.classes)
-    data = check_training_data(layout, reader, config, config.flip is not False, recorded_validation(run))
+    data = prepare_training_data(layout, reader, config, config.flip is not False, read_split_history(run))
     if (plan.from_run or config.teacher) and run.seen.exists():
-        data = with_inherited_leaks(data, Seen.stored(run.seen), reader)
+        data = with_inherited_leaks(data, SeenPictures.from_file(run.seen), reader)
     data = with_unlabelled(data, unlabelled, reader)
     _check_same_pictures(run, plan, data)
     return data, reader

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from sightsmith.datasets.finding import DataArgument, open_data
-from sightsmith.datasets.training_data import Val
+from sightsmith.datasets.opening import DataArgument, open_data
+from sightsmith.datasets.training_layout import ValArgument
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import load
 from sightsmith.support.console import is_main_process
@@ -20,7 +20,7 @@ from sightsmith.support.errors import WriteFailure, require, require_extra, requ
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import PYTHON_ONLY, DryRun, Option, public_function
 from sightsmith.support.outputs import is_within, output_path
-from sightsmith.training.config import Callback, Inputs, Loss, TrainConfig
+from sightsmith.training.config import Callback, Loss, TrainConfig, TrainInputs
 from sightsmith.training.printing import print_plan, print_results
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def train(
     data: DataArgument,
     out: Annotated[PathLike | None, Option(_OUT_HELP)] = None,
     *,
-    val: Val = None,
+    val: ValArgument = None,
     config: TrainConfig,
     dry_run: DryRun = False,
     loss: Annotated[Loss | None, Option(_LOSS_HELP), PYTHON_ONLY] = None,
@@ -68,7 +68,7 @@ def train(
     config = _complete_config(config, val, loss, run)
     if val is None:
         val = config.val  # A resumed run has stored the path.
-    inputs = Inputs(open_data(data), None if val is None else open_data(val), loss, list(callbacks))
+    inputs = TrainInputs(open_data(data), None if val is None else open_data(val), loss, list(callbacks))
     _check_arguments(inputs, config, run)
 
     if dry_run:
@@ -78,7 +78,7 @@ def train(
 
     _run_pipeline(inputs, config, run, started, is_temporary=out is None)
     classifier = cast("Classifier", load(run.folder, device=config.device, engine=config.engine))
-    classifier.temporary = temporary_folder  # A temporary folder is deleted once nothing refers to it.
+    classifier.temporary_folder = temporary_folder  # A temporary folder is deleted once nothing refers to it.
     return classifier
 
 
@@ -112,7 +112,7 @@ def _complete_config(config: TrainConfig, val: object, loss: Loss | None, run: R
     return config_for_resuming(config, run)
 
 
-def _check_arguments(inputs: Inputs, config: TrainConfig, run: RunDir) -> None:
+def _check_arguments(inputs: TrainInputs, config: TrainConfig, run: RunDir) -> None:
     """Refuse a run that would write among its own inputs, or that would fail only after its first epoch."""
     output_path(run.folder, "--out", inputs.data, inputs.val, config.unlabelled, config.pictures)
     _check_inputs_survive(run, {"--weights": config.weights, "--teacher": config.teacher, "DATA": inputs.data})
@@ -123,7 +123,7 @@ def _check_arguments(inputs: Inputs, config: TrainConfig, run: RunDir) -> None:
 
 def _check_inputs_survive(run: RunDir, source_by_argument: dict[str, object]) -> None:
     """Refuse an input that is, or holds, one of the files which the new run would replace."""
-    replaced_files = [*run.contents(), *run.replacement.contents()]
+    replaced_files = [*run.our_files(), *run.replacement.our_files()]
     for argument, source in source_by_argument.items():
         if isinstance(source, str | Path) and source not in ("auto", "none"):
             path = Path(source).expanduser()
@@ -131,7 +131,7 @@ def _check_inputs_survive(run: RunDir, source_by_argument: dict[str, object]) ->
             require(not is_replaced, f"{source} cannot be both {argument} and part of --out; give another --out.")
 
 
-def _run_pipeline(inputs: Inputs, config: TrainConfig, run: RunDir, started: float, is_temporary: bool) -> None:
+def _run_pipeline(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: float, is_temporary: bool) -> None:
     """Train the run. If a failed write or a signal stops it, tell the user how to continue."""
 
     def how_to_continue() -> str:

@@ -16,7 +16,7 @@ from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.features.blend import Blend
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.frozen import frozen_network
+from sightsmith.features.frozen import choose_frozen_network
 from sightsmith.features.near_copies import find_copy_sets
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
@@ -69,7 +69,7 @@ def run_audit(
     network_name, extractor = _load_network(pictures, network, hardware, decoding, needs_weights)
     if extractor:
         features = compute_feature_matrix(examples, extractor)
-        all_copy_sets = find_copy_sets(grouping, extractor.means(features.rows))
+        all_copy_sets = find_copy_sets(grouping, extractor.mean_pooled_columns(features.rows))
     else:
         features = None
         all_copy_sets = find_copy_sets(grouping, None)
@@ -113,7 +113,7 @@ def _load_network(
     if network.weights == "none" or len(pictures) < 2:
         return None, None
     try:
-        return frozen_network(pictures, network, hardware, decoding)
+        return choose_frozen_network(pictures, network, hardware, decoding)
     except WeightsUnavailable as error:
         is_default_network = network.model == "auto" and network.weights == "auto"
         if not is_default_network:
@@ -136,7 +136,7 @@ def _check_labels_if_possible(
         say("Labels are not judged: that takes two classes or values, and pretrained weights.")
         return None
     labels = LabelEncoder(sorted(pictures.class_counts()), task.with_values(values_without_outliers(examples)))
-    return check_labels(examples, Blend(labels, features.views), all_copy_sets, features.rows)
+    return check_labels(examples, Blend(labels, features.feature_sets), all_copy_sets, features.rows)
 
 
 def _describe_copies(

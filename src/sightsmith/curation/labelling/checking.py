@@ -76,7 +76,7 @@ class ReviewChecker:
         # The feature worker has usually found the copies already. It also searches for repeated shots, which is slow
         # and not needed here, so the page does not wait for it to finish.
         grouping = features.current_grouping(ids) or assign_groups(examples, reader, search=False, quiet=True)
-        index_sets = find_copy_sets(grouping, features.extractor.means(features.rows(ids)))
+        index_sets = find_copy_sets(grouping, features.extractor.mean_pooled_columns(features.rows(ids)))
         id_sets = [[ids[index] for index in members] for members in index_sets]
 
         id_by_file = {str(example): id for id, example in example_by_id.items()}
@@ -107,7 +107,7 @@ class ReviewChecker:
             if members := [index_of[id] for id in ids if id in labels]:
                 labelled_copy_sets.append(members)
 
-        prior = Blend(LabelEncoder(classes), session.head_fitter.views)
+        prior = Blend(LabelEncoder(classes), session.head_fitter.feature_sets)
         label_check = check_labels(examples, prior, labelled_copy_sets, session.features.rows(list(labels)))
         if not label_check:
             return {}

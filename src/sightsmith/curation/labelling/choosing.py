@@ -19,7 +19,7 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
-from sightsmith.features.head import LinearHead, View
+from sightsmith.features.head import FeatureSet, LinearHead
 from sightsmith.features.table import FeatureTable
 
 BATCH_SIZE = 24
@@ -67,10 +67,10 @@ class ReviewHeads:
     changed or the labels have grown by half.
     """
 
-    def __init__(self, views: tuple[View, ...]) -> None:
-        self.views = views
+    def __init__(self, feature_sets: tuple[FeatureSet, ...]) -> None:
+        self.feature_sets = feature_sets
         # The tuned settings, and the number of labels when they were tuned. Threads share them, so they are one value.
-        self._tuning = Blend(LabelEncoder([]), views), 0
+        self._tuning = Blend(LabelEncoder([]), feature_sets), 0
 
     def fit(
         self, rows: np.ndarray, row_labels: Sequence[str], group_ids: Sequence[str], classes: Sequence[str]
@@ -86,7 +86,7 @@ class ReviewHeads:
         blend, tuned_label_count = self._tuning
         if blend.encoder.classes != labels.classes or len(table) > _RETUNING_GROWTH * tuned_label_count:
             stride = len(table) // _MAX_TUNING_PICTURES + 1
-            blend = cross_validate(Blend(labels, self.views), table[::stride]).blend
+            blend = cross_validate(Blend(labels, self.feature_sets), table[::stride]).blend
             self._tuning = blend, len(table)
         return blend.fit(table)
 

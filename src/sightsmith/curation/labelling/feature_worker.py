@@ -16,7 +16,7 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.groups import GroupedExamples, assign_groups
 from sightsmith.datasets.grouping.signatures import check_examples
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.table import halved
+from sightsmith.features.table import to_half_precision
 from sightsmith.support.console import track, warn
 from sightsmith.support.errors import SightsmithError, first_line
 from sightsmith.support.parallel import batched
@@ -168,9 +168,9 @@ class FeatureWorker:
                 readable.append((item, example))
         self._store.record_fingerprints(readable)
 
-        examples_with_rows = self.extractor.rows(example for _, example in readable)
+        examples_with_rows = self.extractor.extract(example for _, example in readable)
         for (example, row), (item, _) in zip(examples_with_rows, readable, strict=True):
-            self._rows[item.id] = halved(row)
+            self._rows[item.id] = to_half_precision(row)
             self._row_width = len(row)
             # This comes last, since other threads take it to mean that the row is there.
             self.examples[item.id] = example

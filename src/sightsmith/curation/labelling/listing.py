@@ -9,7 +9,7 @@ from pathlib import Path
 from sightsmith.curation.label_table import path_cell, require_pictures_on_disk
 from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import check_table_flags, read_layout, unlabelled_pictures
+from sightsmith.datasets.finding import check_table_flags, list_pictures_below, read_layout
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.dataframes import InMemoryTable
@@ -92,7 +92,7 @@ class Listing:
         `announce` prints the notes and warnings about how DATA was read.
         """
         self._watch_roots()
-        unlabelled = unlabelled_pictures(self._unlabelled_folder, self._options) if self._unlabelled_folder else []
+        unlabelled = list_pictures_below(self._unlabelled_folder, self._options) if self._unlabelled_folder else []
         layout = self._read_layout(self._data, ignore_folder_names) if self._data else Layout()
         if announce:
             layout.announce(notes=bool(layout.splits))
@@ -166,7 +166,7 @@ class Listing:
 
         # What the layout left out, such as masks, stays out. The separator lets one test match files and folders.
         left_out_prefixes = tuple(f"{path}{os.sep}" for path in layout.left_out)
-        examples = unlabelled_pictures(data, self._options)
+        examples = list_pictures_below(data, self._options)
         return Layout(
             unlabelled=[example for example in examples if not f"{example}{os.sep}".startswith(left_out_prefixes)]
         )

@@ -64,7 +64,7 @@ class PictureRows:
         self.row_numbers: dict[str, list[int]] = {}  # the numbers of each path's rows, even if its file is missing
         self._problem_by_row: dict[int, str] = {}
         label_cells = (table.cell(number, "label") for number in table.rows)
-        self._codec = LabelCodec(label_cells, listing.table_options.literal)
+        self._codec = LabelCodec(label_cells, listing.table_options.has_literal_labels)
 
         locator = PictureLocator(BaseFolder(NearbyPictures(lambda: Tree(listing.base)), listing.base))
         for number in table.rows:

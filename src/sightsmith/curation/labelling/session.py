@@ -22,8 +22,8 @@ from sightsmith.datasets.random_draws import draw_key
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.datasets.sources.tables.table import LEFT_OUT
-from sightsmith.features.frozen import frozen_network
-from sightsmith.features.head import views_of
+from sightsmith.features.frozen import choose_frozen_network
+from sightsmith.features.head import feature_sets_of
 from sightsmith.features.neighbours import find_most_similar
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
@@ -43,7 +43,7 @@ class ReviewSession:
         self.features = features
         self.max_pixels = max_pixels
         self.lock = threading.Lock()  # It must be held to refresh the store or to write to it.
-        self.head_fitter = ReviewHeads(views_of(features.extractor.network))
+        self.head_fitter = ReviewHeads(feature_sets_of(features.extractor.network))
         self._last_random_id = ""  # the greatest id that has been offered as a random draw
 
     def refresh(self) -> dict[str, LabelDecision]:
@@ -83,7 +83,7 @@ class ReviewSession:
             query_row,
             lambda span: features.rows(candidate_ids[span]),
             len(candidate_ids),
-            self.head_fitter.views,
+            self.head_fitter.feature_sets,
             count,
         )
 
@@ -211,7 +211,7 @@ def open_session(
     items = [item for pair in zip_longest(unlabelled, labelled) for item in pair if item]
 
     pictures = ListedPictures(store.file, [item.example for item in items])
-    _, extractor = frozen_network(pictures, network, hardware, decoding)
+    _, extractor = choose_frozen_network(pictures, network, hardware, decoding)
     return ReviewSession(store, FeatureWorker(store, items, extractor, find_groups), decoding.max_pixels)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import DataOptions, captured
+from sightsmith.datasets.options import DataOptions, capture_from_path
 from sightsmith.datasets.sources.label_values import interpret_labels, missing_marker_warnings
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures, with_rarest_label
 
@@ -32,7 +32,7 @@ def collect_splits(
     examples_by_split = _apply_path_flags(examples, options, layout)
 
     labels = {label for split_examples in examples_by_split.values() for label in _labels_of(split_examples)}
-    detect_missing = not (options.label_from or options.literal)
+    detect_missing = not (options.label_from or options.has_literal_labels)
     class_by_label = interpret_labels(labels, known_classes, detect_missing)
     layout.warnings += missing_marker_warnings(class_by_label, root)
     if any(label != name for label, name in class_by_label.items()):
@@ -65,10 +65,10 @@ def _apply_path_flags(
     """
     examples_by_split = defaultdict(list)
     for example, split in examples:
-        if glob := options.ignoring(example.name):
+        if glob := options.matching_ignore_glob(example.name):
             layout.record_ignored(example, glob)
             continue
-        labels = (captured(options.label_from, example.name),) if options.label_from else example.all_labels
+        labels = (capture_from_path(options.label_from, example.name),) if options.label_from else example.all_labels
         labels = tuple(label for label in labels if label)
         group = options.group_of(example.name, example.group)
         examples_by_split[split or "train"].append(replace(example, label="", labels=labels, group=group))
@@ -97,5 +97,5 @@ def _report_labels_from_paths(training_examples: list[Example], root: Path | str
     unmatched_paths = [example.name for example in training_examples if not example.labels]
     if unmatched_paths:
         problem = f"--label-from finds no label in {len(unmatched_paths):,} paths, such as {unmatched_paths[0]}"
-        layout.why_no_train = f"{problem}; correct the pattern."
+        layout.no_train_message = f"{problem}; correct the pattern."
         layout.warnings.append(f"{problem}, so those pictures are set aside.")

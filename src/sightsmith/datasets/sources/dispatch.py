@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.opening import Opened, expand_braces
+from sightsmith.datasets.opening import OpenedData, expand_braces
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.collecting import collect_splits
 from sightsmith.datasets.sources.dataframes import InMemoryTable
@@ -31,7 +31,7 @@ from sightsmith.support.ownership import is_run
 _MAX_STRAY_PICTURES = 3  # A folder of shards or Parquet files may also hold this many picture files.
 
 
-def read_source(data: Opened, options: DataOptions, known_classes: Collection[str]) -> Layout:
+def read_source(data: OpenedData, options: DataOptions, known_classes: Collection[str]) -> Layout:
     """List the pictures of DATA with the reader for its kind of source.
 
     `known_classes` are those of a model or of the training pictures. They help a reader to recognise the labels.
@@ -74,7 +74,7 @@ def _read_tree(tree: Tree, options: DataOptions, known_classes: Collection[str])
         require(root.picture_count, f"{root.path} holds shards or Parquet files; unpack it, and give the folder.")
 
     had_masks = remove_masks(tree, also_beside_pictures=options.label_from is None)
-    has_table_flags = replace(options, multi_label=False) != options.for_paths
+    has_table_flags = replace(options, multi_label=False) != options.without_table_flags
     if options.label_from is None or has_table_flags:
         return read_folder(tree, options, known_classes, had_masks)
 

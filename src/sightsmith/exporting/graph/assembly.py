@@ -8,7 +8,7 @@ from sightsmith.exporting.graph.preprocessing import write_preprocessing
 from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.exporting.metadata import file_metadata
 from sightsmith.model.engines.runtimes import INPUT
-from sightsmith.model.onnx_model import PICTURES
+from sightsmith.model.onnx_model import PICTURES_INPUT
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.version import VERSION
 
@@ -26,7 +26,7 @@ def assemble_graph(classifier: Classifier, trunk: bytes, fixed_size: bool = Fals
 
     write = GraphWriter(trunk_graph)
     if fixed_size:
-        _rename_input(trunk_graph, INPUT, PICTURES)
+        _rename_input(trunk_graph, INPUT, PICTURES_INPUT)
     else:
         write_preprocessing(write, preprocessing)
     write.nodes.extend(trunk_graph.node)
@@ -34,7 +34,7 @@ def assemble_graph(classifier: Classifier, trunk: bytes, fixed_size: bool = Fals
     outputs += write_heat_map(write, classifier, feature_maps)
 
     height, width = preprocessing.size if fixed_size else ("H", "W")
-    pictures = helper.make_tensor_value_info(PICTURES, TensorProto.UINT8, ["N", height, width, 3])
+    pictures = helper.make_tensor_value_info(PICTURES_INPUT, TensorProto.UINT8, ["N", height, width, 3])
     # When sightsmith loads the file, it cuts the trunk out again at these tensors; see `model/onnx_model.py`.
     cut_points = feature_maps if fixed_size else [*trunk_graph.input, *feature_maps]
     whole_graph = helper.make_graph(

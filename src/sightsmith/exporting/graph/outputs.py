@@ -11,7 +11,7 @@ from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.model.engines.runtimes import OUTPUT
 from sightsmith.model.heat import upsampling_matrix
 from sightsmith.model.novelty import NEIGHBOUR, novelty
-from sightsmith.model.onnx_model import BIAS, REFERENCES, WEIGHT
+from sightsmith.model.onnx_model import BIAS_TENSOR, REFERENCES_TENSOR, WEIGHT_TENSOR
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.quantities import Size
 from sightsmith.tasks.operators import in_numpy
@@ -27,7 +27,7 @@ def write_answer(write: GraphWriter, classifier: Classifier) -> list[ValueInfoPr
     """Write the last linear layer, the calibration, the novelty and the decision. Return the outputs' declarations."""
     config = classifier.config
     weight, bias = classifier.linear
-    logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT), write.constant(bias, BIAS), transB=1)
+    logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT_TENSOR), write.constant(bias, BIAS_TENSOR), transB=1)
 
     # An Identity node gives a tensor the name that the file's users know it by.
     outputs = write("Identity", config.calibrated_outputs(write, logits), out=config.task.deciding.output_name)
@@ -57,7 +57,7 @@ def _reference_distances(write: GraphWriter, references: np.ndarray, novelty_lim
     unit_features = write("Div", features, lengths)
 
     stored_type = np.float16 if novelty_limit > _MIN_LIMIT_FOR_HALF_PRECISION else np.float32
-    stored_references = write.constant(references.astype(stored_type), REFERENCES)
+    stored_references = write.constant(references.astype(stored_type), REFERENCES_TENSOR)
     unit_references = write("Cast", stored_references, to=TensorProto.FLOAT)
 
     similarities = write("Gemm", unit_features, unit_references, transB=1)
@@ -104,7 +104,7 @@ def write_heat_map(
     deciding = classifier.task.deciding
     weight, _ = classifier.linear
     likeliest_classes = write("ArgMax", deciding.output_name, axis=1, keepdims=0)
-    directions = write("Sub", write("Gather", WEIGHT, likeliest_classes), deciding.heat_baseline(weight))
+    directions = write("Sub", write("Gather", WEIGHT_TENSOR, likeliest_classes), deciding.heat_baseline(weight))
 
     size = classifier.config.preprocessing.size
     heat = write("Sum", *_class_activation_maps(write, feature_maps, directions, size))

@@ -16,7 +16,7 @@ from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runtimes import INPUT
-from sightsmith.model.onnx_model import PICTURES
+from sightsmith.model.onnx_model import PICTURES_INPUT
 from sightsmith.support.quantities import Size
 
 _RECIPROCAL_SCALE = 2**24  # Pillow's `reduce` holds a reciprocal as a whole number, scaled by this.
@@ -35,10 +35,10 @@ def write_preprocessing(write: GraphWriter, preprocessing: Preprocessing) -> Non
 
 def _shrink_if_large(write: GraphWriter, least_side: int) -> str:
     """Shrink the file's input by the largest whole factor that leaves no side below `least_side`, as `decode` does."""
-    size = _size_of(write, PICTURES)
+    size = _size_of(write, PICTURES_INPUT)
     factor = _floor_divide(write, write("ReduceMin", size), least_side)
-    shrink = write.branch(lambda: _average_blocks(write, PICTURES, size, factor))
-    leave_alone = write.branch(lambda: write("Identity", PICTURES))
+    shrink = write.branch(lambda: _average_blocks(write, PICTURES_INPUT, size, factor))
+    leave_alone = write.branch(lambda: write("Identity", PICTURES_INPUT))
     return write("If", write("Greater", factor, 1), then_branch=shrink, else_branch=leave_alone)
 
 

@@ -41,8 +41,8 @@ class Words:
     scope: str = "its own classes"  # It completes "It knows only ...".
     printed_fields: tuple[str, ...] = ("label", "probability", "unknown", "needs_review")
     example_code: tuple[str, ...] = (
-        'best = found["probabilities"].argmax()',
-        'answer = {"label": classes[best], "probability": found["probabilities"][best].item()}',
+        'best = outputs["probabilities"].argmax()',
+        'answer = {"label": classes[best], "probability": outputs["probabilities"][best].item()}',
     )
 
     # The server's page.

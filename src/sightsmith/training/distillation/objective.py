@@ -77,7 +77,7 @@ class DistillationLoader(Loader):
             size = _enlarge_to_cover(preprocessing.size, targets.teacher.config.spec.size)
             view_reader = Reader(replace(preprocessing, size=size), loader.reader.decoding)
             loader = replace(loader, view_reader=view_reader)
-        row_by_example = {example: row for row, example in enumerate(data.taught.in_order())}
+        row_by_example = {example: row for row, example in enumerate(data.epoch_pictures.in_order())}
         return cls(**vars(loader), row_by_example=row_by_example)
 
     def training_targets(self, examples: Sequence[Example]) -> np.ndarray:
@@ -152,7 +152,7 @@ class DistillationObjective(Objective):
 
     def _mix_up_together(self, pictures: Tensor, targets: list[Tensor], random: Random) -> list[Tensor]:
         """Apply the recipe's Mixup alike to the pictures and to several targets. Return all, in that order."""
-        pictures, joined_targets = self.mixed(pictures, torch.cat(targets, 1), random)
+        pictures, joined_targets = self.mix_up(pictures, torch.cat(targets, 1), random)
         widths = [target.shape[1] for target in targets]
         return [pictures, *joined_targets.split(widths, 1)]
 

@@ -64,6 +64,6 @@ class DistillationTargets:
 
         teacher = None
         if "card" in stored:
-            config = config_from_values(migrations.model_config(stored["card"]), file)
+            config = config_from_values(migrations.migrate_model_config(stored["card"]), file)
             teacher = TeacherSnapshot(config, stored["state"])
         return cls(stored["answers"], stored["weight"], stored["bias"], stored["summary"], teacher)

@@ -22,17 +22,17 @@ from sightsmith.features.backbone import choose_backbone
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.frozen import frozen_model
-from sightsmith.features.head import LinearHead, views_of
-from sightsmith.features.table import FEATURE_BYTES, FeatureTable
+from sightsmith.features.frozen import build_frozen_model
+from sightsmith.features.head import LinearHead, feature_sets_of
+from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.cost import count_parameters
 from sightsmith.networks.network import Network
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.runs.folder import run_folder
-from sightsmith.runs.seen import CHOSE, NEW, TAUGHT_HEAD, TAUGHT_NETWORK, Seen
-from sightsmith.runs.storage import read_model
+from sightsmith.runs.folder import find_run_folder
+from sightsmith.runs.seen import NO_ROLE, TRAINED_HEAD, TRAINED_NETWORK, VALIDATED_MODEL, SeenPictures
+from sightsmith.runs.stored_model import read_model
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.parallel import batched
@@ -54,14 +54,14 @@ class Teacher:
     name: str
     config: ModelConfig
     network: Network
-    seen: Seen | None  # the pictures that made it, if there is a record of them
+    seen: SeenPictures | None  # the pictures that made it, if there is a record of them
     needs_head: bool  # whether a new head is to be fitted for it, on the student's training pictures
 
     @property
-    def inherited_pictures(self) -> Seen | None:
+    def inherited_pictures(self) -> SeenPictures | None:
         """The pictures that reach the student through the teacher. A head that is replaced passes on no learning."""
         if self.seen is not None and self.needs_head:
-            return self.seen.inherited()
+            return self.seen.without_head()
         return self.seen
 
 
@@ -74,11 +74,11 @@ def choose_teacher(
     if name == "auto":
         return _pretrained_teacher(layout, unlabelled_count, budget, device, max_pixels)
 
-    folder = run_folder(name)
+    folder = find_run_folder(name)
     if folder is None:
         raise SightsmithError(f"--teacher takes auto or a folder made by train, and {name} holds no model.")
     model_config, network = read_model(folder)
-    teacher = Teacher(folder.resolve().name, model_config, network, Seen.read(folder), needs_head=False)
+    teacher = Teacher(folder.resolve().name, model_config, network, SeenPictures.from_run(folder), needs_head=False)
     require(
         teacher.config.task == layout.task,
         f"Only one of {teacher.name} and the data has several labels to a picture; give a teacher of the data's kind.",
@@ -99,7 +99,7 @@ def _pretrained_teacher(
 
     say("Choosing the teacher.")
     backbone = choose_backbone(NetworkOptions(), train, max_pixels, limit)
-    model_config, network = frozen_model(backbone, classes)
+    model_config, network = build_frozen_model(backbone, classes)
     return Teacher(backbone.name, replace(model_config, task=layout.task), network, seen=None, needs_head=True)
 
 
@@ -124,13 +124,13 @@ def vet_teacher(teacher: Teacher, data: TrainingData, reader: Reader) -> Teacher
         return teacher
 
     roles = teacher.seen.overlap(_held_out_examples(data), reader).roles
-    learnt_count = int((roles[: len(data.val)] == TAUGHT_NETWORK).sum())
+    learnt_count = int((roles[: len(data.val)] == TRAINED_NETWORK).sum())
     require(
         not learnt_count,
         f"The teacher {teacher.name} has learnt {learnt_count:,} of the validation pictures, which would flatter the "
         "student; give other pictures with --val, or use --teacher auto.",
     )
-    if (roles == TAUGHT_HEAD).any():
+    if (roles == TRAINED_HEAD).any():
         say(f"The head of {teacher.name} has learnt held-out pictures, so it is fitted again on the training pictures.")
         return replace(teacher, needs_head=True)
     return teacher
@@ -148,9 +148,11 @@ def with_unlabelled(data: TrainingData, examples: list[Example], reader: Reader)
 
     # Sharing a group with a training picture does no harm, so those pictures' groups are left out of the comparison.
     ungrouped_train = [replace(example, group="", subject="") for example in data.train.in_order()]
-    labelled = Seen.of(ungrouped_train, _held_out_examples(data), None, CHOSE)  # Any role but NEW would do.
+    labelled = SeenPictures.from_examples(
+        ungrouped_train, _held_out_examples(data), None, VALIDATED_MODEL
+    )  # Any role but NO_ROLE would do.
     roles = labelled.overlap(readable.examples, reader).roles
-    unlabelled = [example for example, role in zip(readable.examples, roles, strict=True) if role == NEW]
+    unlabelled = [example for example, role in zip(readable.examples, roles, strict=True) if role == NO_ROLE]
     require(
         unlabelled, "Every picture in --unlabelled is a copy of a labelled one, or in a held-out group; give others."
     )
@@ -183,14 +185,14 @@ def compute_distillation_targets(
     They are saved to `file`, so that a resumed run learns from the very same ones. The teacher's features go to the
     cache, so that the next student need not wait for them.
     """
-    pictures = data.taught  # the training pictures, and then the unlabelled ones
+    pictures = data.epoch_pictures  # the training pictures, and then the unlabelled ones
     _check_output_size(len(pictures), len(data.classes))
     extractor = _make_extractor(teacher, config, device)
 
     teacher_costs = _measure_costs(teacher.config, teacher.network, device)
     student_costs = _measure_costs(*student, device)
     picture_count = len(pictures) + len(data.val)
-    budget.check_pass(teacher_costs["seconds"] * picture_count * extractor.new_share(pictures), teacher.name)
+    budget.check_pass(teacher_costs["seconds"] * picture_count * extractor.uncached_share(pictures), teacher.name)
     extractor.expect(picture_count)
 
     head, output_layer = _fit_output_layer(teacher, extractor, data, config)
@@ -245,12 +247,12 @@ def _fit_output_layer(
 ) -> tuple[LinearHead, LinearHead]:
     """Return the teacher's calibrated head, and a wider layer that gives the principal components after the logits."""
     width = teacher.network.head.linear.in_features
-    max_rows = FEATURE_BYTES // (width * torch.float32.itemsize) if teacher.needs_head else _COMPONENT_SAMPLE
+    max_rows = MAX_FEATURE_BYTES // (width * torch.float32.itemsize) if teacher.needs_head else _COMPONENT_SAMPLE
     count, sample = data.train.sample(max_rows, config.seed)
-    table = FeatureTable.collect(track(extractor.rows(sample), "Teacher", count), count, width, data.encoder)
+    table = FeatureTable.collect(track(extractor.extract(sample), "Teacher", count), count, width, data.encoder)
 
     if teacher.needs_head:
-        blend = Blend(data.encoder, views_of(teacher.network), config.balance)
+        blend = Blend(data.encoder, feature_sets_of(teacher.network), config.balance)
         head = cross_validate(blend, table).fit(table)
     else:
         head = _existing_head(teacher, data.classes)
@@ -263,7 +265,7 @@ def _fit_output_layer(
 
 def _existing_head(teacher: Teacher, classes: Sequence[str]) -> LinearHead:
     """Return the teacher's own head, divided by its temperature, with its rows in the order of `classes`."""
-    head = LinearHead.of(teacher.network.head.linear).scaled(1 / teacher.config.calibration.temperature)
+    head = LinearHead.from_linear(teacher.network.head.linear).scaled(1 / teacher.config.calibration.temperature)
     row_by_class = {name: row for row, name in enumerate(teacher.config.classes)}
     order = [row_by_class[name] for name in classes]
     return LinearHead(head.weight[order], head.bias[order])
@@ -289,7 +291,7 @@ def _principal_components(features: np.ndarray) -> LinearHead:
 
 def _compute_outputs(output_layer: LinearHead, extractor: Extractor, pictures: Pictures) -> torch.Tensor:
     """Return the teacher's outputs, in half precision, with a row for each picture."""
-    pairs = track(extractor.rows(pictures.in_order()), "Teacher's answers", len(pictures))
+    pairs = track(extractor.extract(pictures.in_order()), "Teacher's answers", len(pictures))
     chunks = []
     for chunk in batched(pairs, _CHUNK_ROWS):
         features = np.stack([row for _, row in chunk])
@@ -300,7 +302,7 @@ def _compute_outputs(output_layer: LinearHead, extractor: Extractor, pictures: P
 def _validation_score(teacher: Teacher, head: LinearHead, extractor: Extractor, data: TrainingData) -> float:
     """Return the task's main score for the teacher, on the student's validation pictures."""
     metrics = data.encoder.metrics()
-    for chunk in batched(extractor.rows(data.val.in_order()), _CHUNK_ROWS):
+    for chunk in batched(extractor.extract(data.val.in_order()), _CHUNK_ROWS):
         examples, features = zip(*chunk, strict=True)
         probabilities = teacher.config.task.deciding.outputs(head.logits(np.stack(features)))
         metrics.add(probabilities, data.encoder.encode(examples))

@@ -9,7 +9,7 @@ from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone
 from sightsmith.features.backbone_candidates import BackboneLimit
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.table import FEATURE_BYTES
+from sightsmith.features.table import MAX_FEATURE_BYTES
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import COMPILE_SECONDS
 from sightsmith.networks.network import Network
@@ -77,8 +77,8 @@ class HeadFitter(Fitter):
         if job.extractor is None:
             return FitCost()
         pictures = len(job.data.train) + len(job.data.val)
-        pass_seconds = forward_seconds * pictures * job.extractor.new_share(job.data.train)
-        memory = _FEATURE_COPIES * min(FEATURE_BYTES, 4 * pictures * job.network.head.linear.in_features)
+        pass_seconds = forward_seconds * pictures * job.extractor.uncached_share(job.data.train)
+        memory = _FEATURE_COPIES * min(MAX_FEATURE_BYTES, 4 * pictures * job.network.head.linear.in_features)
         if pass_seconds > COMPILE_SECONDS:
             memory += _COMPILING_COPIES * weight_bytes(job.network)
         return FitCost(pass_seconds + self.fitting_seconds(job), memory)

@@ -69,7 +69,7 @@ class FineTuner(Fitter):
         validation_per_step = forward_seconds * len(job.data.val) / plan.batching.steps_per_epoch
         seconds_per_step = picture_seconds * plan.batching.total_batch + validation_per_step
 
-        steps = plan.batching.steps_of(plan.recipe) or math.inf
+        steps = plan.batching.total_steps(plan.recipe) or math.inf
         speed_up = 1 if device.type == "cpu" else job.config.devices  # Processes on a CPU share its cores.
         return FitCost(steps * seconds_per_step / speed_up)
 
@@ -100,7 +100,7 @@ def _choose_tuning(job: TrainJob, head: HeadFindings) -> Tuning:
         say("The head is the model: too few pictures are held out to show that fine-tuning would do better.")
         return head_alone
     passes_per_epoch = STEP_COST * len(data.train) + len(data.val)
-    forward_passes = MIN_EPOCHS * passes_per_epoch + data.closing_pictures + REPORT_PICTURES
+    forward_passes = MIN_EPOCHS * passes_per_epoch + data.final_pass_count + REPORT_PICTURES
     if forward_passes * head.forward_seconds > job.budget.left - closing_seconds(len(data.classes)):
         say(
             f"The head is the model: the {duration_text(max(0, job.budget.left))} left are too little to train further."
@@ -131,11 +131,11 @@ def _training_length(job: TrainJob, recipe: Recipe) -> TrainingLength:
     assert plan.batching
     validation_pictures = len(data.val) * (2 if recipe.average_decay else 1)
     # One process makes the closing passes alone, while a step is shared among them all.
-    closing_pictures = (data.closing_pictures + REPORT_PICTURES) * plan.batching.processes
+    closing_pictures = (data.final_pass_count + REPORT_PICTURES) * plan.batching.processes
 
     # Scoring is at full size and in fp32, so it costs more steps if those are on small pictures or in half precision.
     step_speed = progressive_resizing.speed_up(plan.model.spec.size) if recipe.grow else 1.0
     if plan.precision != "fp32":
         step_speed *= 2
     closing_steps = step_speed * SCORING_COST * (validation_pictures + closing_pictures) / plan.batching.total_batch
-    return TrainingLength(plan.batching.steps_of(recipe), job.budget, closing_steps, data.closing_pictures)
+    return TrainingLength(plan.batching.total_steps(recipe), job.budget, closing_steps, data.final_pass_count)

@@ -20,12 +20,12 @@ from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import BackboneLimit
 from sightsmith.features.blend import Blend
-from sightsmith.features.cross_validation import cross_validate
+from sightsmith.features.cross_validation import FoldHead, cross_validate
 from sightsmith.features.extractor import Extractor
-from sightsmith.features.head import LinearHead, views_of
+from sightsmith.features.head import LinearHead, feature_sets_of
 from sightsmith.features.held_out import HeldOut, choose_references, predict_features
 from sightsmith.features.near_copies import near_copies_among
-from sightsmith.features.table import FEATURE_BYTES, FeatureTable
+from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.model.torch_model import write_model
@@ -73,12 +73,12 @@ class LinearHeadFitter(HeadFitter):
 
     def fitting_seconds(self, job: TrainJob) -> float:
         pictures = len(job.data.train) + len(job.data.val)
-        return head_seconds(views_of(job.network), pictures, len(job.data.classes))
+        return head_seconds(feature_sets_of(job.network), pictures, len(job.data.classes))
 
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Choose a head, score it on the validation pictures, and then refit it on those too if the split is ours."""
         data = job.data
-        prior = Blend(data.encoder, views_of(extractor.network), job.balanced)
+        prior = Blend(data.encoder, feature_sets_of(extractor.network), job.balanced)
         if not data.val:
             return _fit_without_validation(job, extractor, prior)
 
@@ -86,10 +86,10 @@ class LinearHeadFitter(HeadFitter):
         near_copies = _count_near_copies(job, extractor, train, val)
 
         # A validation split that we made is the first fold. One that the user gave is never learnt from.
-        learnable = train + val if data.own_split else train
-        first_fold = len(val) if data.own_split else 0
+        learnable = train + val if data.val_is_drawn else train
+        first_fold = len(val) if data.val_is_drawn else 0
         stop_below = CLOSING_SECONDS + job.budget.left / 3
-        chosen = cross_validate(prior, learnable, first_fold, hurry=lambda: job.budget.left < stop_below)
+        chosen = cross_validate(prior, learnable, first_fold, is_out_of_time=lambda: job.budget.left < stop_below)
         if first_fold and chosen.folds:
             (_, head), *training_folds = chosen.folds
         else:
@@ -108,15 +108,15 @@ class LinearHeadFitter(HeadFitter):
             near_copies=near_copies,
             losses=_losses_to_beat(job, val, val_logits),
             mirroring_matters=_mirroring_matters(job, extractor, head, val[:_MIRRORED_PICTURES]),
-            forward_seconds=extractor.seconds if job.budget.seconds else 0,
+            forward_seconds=extractor.seconds_per_picture if job.budget.seconds else 0,
         )
-        weights = _save(job, extractor.network, chosen.fit(learnable) if data.own_split else head)
+        weights = _save(job, extractor.network, chosen.fit(learnable) if data.val_is_drawn else head)
         validation.write(metrics, job.task, job.run)
 
         # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
         head.scaled(min(1, _FINE_TUNING_SCALE / job.task.training.logit_scale)).copy_to(extractor.network.head.linear)
         held_out = _held_out_predictions(job, extractor.network, train, val, head, training_folds)
-        return Candidate(weights, validation, held_out, refitted=data.own_split, head=findings)
+        return Candidate(weights, validation, held_out, refitted=data.val_is_drawn, head=findings)
 
     def _extract_features(self, job: TrainJob, extractor: Extractor, prior: Blend) -> tuple[FeatureTable, FeatureTable]:
         """Return the features of the training and the validation pictures, or of as many as memory and time allow."""
@@ -125,13 +125,13 @@ class LinearHeadFitter(HeadFitter):
         share, deadline = self._affordable_pass(job, extractor)
 
         def sample(pictures: Pictures) -> tuple[int, Iterator[Example]]:
-            max_count = min(FEATURE_BYTES // (4 * width), math.ceil(share * len(pictures)))
+            max_count = min(MAX_FEATURE_BYTES // (4 * width), math.ceil(share * len(pictures)))
             return pictures.sample(max_count, job.plan.seed)
 
         val_count, val_sample = sample(data.val)
         train_count, train_sample = sample(data.train)
         extractor.expect(val_count + train_count)
-        rows = track(extractor.rows(chain(val_sample, train_sample)), "Features", val_count + train_count)
+        rows = track(extractor.extract(chain(val_sample, train_sample)), "Features", val_count + train_count)
         val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.encoder)
         if deadline is not None:
             rows = _until_deadline(job, extractor.network, prior, rows, deadline)
@@ -140,8 +140,8 @@ class LinearHeadFitter(HeadFitter):
         if len(train) < len(data.train):
             limit = "the time; give more --time to use them all" if job.budget.seconds else "memory"
             say(f"The head uses {len(train):,} of {len(data.train):,} training pictures, to stay within {limit}.")
-        elif extractor.on_disk and extractor.computed < len(data.train) + len(data.val):
-            say(f"Features: {extractor.computed:,} pictures were new; the others were known.")
+        elif extractor.on_disk and extractor.computed_count < len(data.train) + len(data.val):
+            say(f"Features: {extractor.computed_count:,} pictures were new; the others were known.")
         return train, val
 
     def _affordable_pass(self, job: TrainJob, extractor: Extractor) -> tuple[float, float | None]:
@@ -149,10 +149,12 @@ class LinearHeadFitter(HeadFitter):
         if not job.budget.seconds:
             return 1.0, None
         data = job.data
-        closing = closing_seconds(len(data.classes)) + extractor.seconds * (len(data.test or ()) + REPORT_PICTURES)
+        closing_pictures = len(data.test or ()) + REPORT_PICTURES
+        closing = closing_seconds(len(data.classes)) + extractor.seconds_per_picture * closing_pictures
         fitting = self.fitting_seconds(job)
         available = max(job.budget.left - closing - fitting, job.budget.left / 3)
-        needed = (len(data.train) + len(data.val)) * extractor.seconds * extractor.new_share(data.train)
+        picture_count = len(data.train) + len(data.val)
+        needed = picture_count * extractor.seconds_per_picture * extractor.uncached_share(data.train)
         # The estimate is of eager PyTorch, so a little more is begun than it allows, and the deadline ends the pass.
         return min(1.0, 1.25 * available / max(needed, 1e-9)), time.monotonic() + available
 
@@ -160,8 +162,8 @@ class LinearHeadFitter(HeadFitter):
 def _fit_without_validation(job: TrainJob, extractor: Extractor, prior: Blend) -> Candidate:
     """Fit a head where no picture can be held out. Nothing can then choose the blend, so the prior is taken."""
     linear = extractor.network.head.linear
-    count, sample = job.data.train.sample(FEATURE_BYTES // (4 * linear.in_features), job.plan.seed)
-    rows = track(extractor.rows(sample), "Features", count)
+    count, sample = job.data.train.sample(MAX_FEATURE_BYTES // (4 * linear.in_features), job.plan.seed)
+    rows = track(extractor.extract(sample), "Features", count)
     prior.fit(FeatureTable.collect(rows, count, linear.in_features, job.data.encoder)).copy_to(linear)
     return Candidate(copy_weights(extractor.network))
 
@@ -202,7 +204,7 @@ def _count_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable,
         return 0
     both = train + val
     descriptions = {}
-    for first, second in near_copies_among(list(both.examples), extractor.means(both.rows)):
+    for first, second in near_copies_among(list(both.examples), extractor.mean_pooled_columns(both.rows)):
         original = both.examples[first]
         copy = both.examples[second]
         crosses_split = first < len(train) <= second
@@ -255,11 +257,11 @@ def _held_out_predictions(
     train: FeatureTable,
     val: FeatureTable,
     head: LinearHead,
-    training_folds: list[tuple[np.ndarray, LinearHead]],
+    training_folds: list[FoldHead],
 ) -> HeldOut:
     """Return the predictions of `head` for the validation pictures, and of each fold's head for that fold's rows."""
     encoder = job.data.encoder
-    references = choose_references(network, train, job.data.reference_pictures)
+    references = choose_references(network, train, job.data.reference_count)
     out_of_fold = []
     if not job.plan.from_run:  # The network of an earlier run may have learnt the training pictures.
         for rows, fold_head in training_folds:

@@ -52,7 +52,7 @@ class PatchBankFitter(HeadFitter):
         """Give the network an empty bank, whose size suits the number of normal pictures."""
         normal = data.classes[0]
         picture_count = data.train.counts()[normal]
-        if data.own_split:
+        if data.val_is_drawn:
             picture_count += data.val.counts()[normal]
         tap, patch_count = choose_bank_layout(network, config.spec.size, picture_count)
         network.head = NearestPatches(tap, network.trunk.widths[tap], patch_count)
@@ -69,7 +69,7 @@ class PatchBankFitter(HeadFitter):
 
         # A validation split that the user gave is never learnt from.
         val = set(data.val.in_order())
-        learnable = pictures if data.own_split else [example for example in pictures if example not in val]
+        learnable = pictures if data.val_is_drawn else [example for example in pictures if example not in val]
         patches = source.within_memory([example for example in learnable if example.label == normal])
         require(
             len(set(map(group_of, patches))) > 1,
@@ -81,7 +81,7 @@ class PatchBankFitter(HeadFitter):
 
         # The user's own validation pictures give the score alone, if they have normal ones to set the limit by.
         others = [example for example in pictures if example not in patches]
-        if not data.own_split and any(example.label == normal for example in val):
+        if not data.val_is_drawn and any(example.label == normal for example in val):
             novelties = {}
             others = [example for example in others if example in val]
         for example, its_patches in source.patches(others[:MAX_OTHERS_SCORED], "Scoring"):
@@ -92,7 +92,9 @@ class PatchBankFitter(HeadFitter):
         table = _as_table(data, novelties)
         is_val = np.array([example in val for example in novelties])
         out_of_fold = [] if is_val.all() else [table[~is_val]]
-        return Candidate(weights, None, HeldOut(None, [table[is_val]], out_of_fold, outliers), refitted=data.own_split)
+        return Candidate(
+            weights, None, HeldOut(None, [table[is_val]], out_of_fold, outliers), refitted=data.val_is_drawn
+        )
 
 
 class _PatchSource:
@@ -108,7 +110,7 @@ class _PatchSource:
 
     def patches(self, examples: list[Example], activity: str) -> Iterator[tuple[Example, Tensor]]:
         """Yield each picture with a row for each of its patches, in half precision."""
-        for example, features in track(self._extractor.rows(examples), activity, len(examples)):
+        for example, features in track(self._extractor.extract(examples), activity, len(examples)):
             yield example, torch.from_numpy(features.copy()).view(-1, self._width).half()
 
     def within_memory(self, examples: list[Example]) -> dict[Example, Tensor]:
@@ -146,7 +148,8 @@ def _affordable_pictures(job: TrainJob, extractor: Extractor) -> list[Example]:
     pictures = [*data.val.shuffled("bank"), *data.train.shuffled("bank")]
     if not job.budget.seconds:
         return pictures
-    affordable = _PASS_SHARE * (job.budget.left - CLOSING_SECONDS) / extractor.seconds - len(data.test or ())
+    pass_seconds = _PASS_SHARE * (job.budget.left - CLOSING_SECONDS)
+    affordable = pass_seconds / extractor.seconds_per_picture - len(data.test or ())
     first_normal = [example for example in pictures if example.label == data.classes[0]][:_MIN_PICTURES]
     return list(dict.fromkeys(first_normal + pictures[: max(_MIN_PICTURES, int(affordable))]))
 

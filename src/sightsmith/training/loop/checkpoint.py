@@ -54,7 +54,7 @@ def read_checkpoint(run: RunDir) -> State:
         ) from error
     require(checkpoint["format_version"] == FORMAT_VERSION, f"{run.checkpoint} has a newer format; upgrade sightsmith.")
 
-    state = _state_from_values(migrations.position(checkpoint["position"]))
+    state = _state_from_values(migrations.migrate_checkpoint_position(checkpoint["position"]))
     state.saved = checkpoint
     return state
 
@@ -75,7 +75,7 @@ def _replace_checkpoint(run: RunDir, checkpoint: dict[str, Any]) -> None:
     """Write checkpoint.pt, and then remove the shards of any earlier checkpoint."""
     with atomic_write(run.checkpoint) as stream:
         torch.save(checkpoint, stream)
-    run.discard("checkpoint-shards/*", but=checkpoint.get("shards"))
+    run.discard("checkpoint-shards/*", spare_folder=checkpoint.get("shards"))
 
 
 def _state_to_values(state: State) -> dict[str, Any]:

@@ -46,25 +46,25 @@ class Objective:
         if self.custom_loss:
             return self._apply_custom_loss(self.custom_loss, forward, pictures, labels, random)
 
-        targets = self.targets(labels)
+        targets = self.smoothed_targets(labels)
         if not self.recipe.balance:
-            pictures, targets = self.mixed(pictures, targets, random)
+            pictures, targets = self.mix_up(pictures, targets, random)
             return self.loss(forward(pictures), targets)
 
         # The pictures' weights go through Mixup as a last column, so that they are blended just as the targets are.
-        targets_and_weights = torch.column_stack([targets, self.weights(labels)])
-        pictures, targets_and_weights = self.mixed(pictures, targets_and_weights, random)
+        targets_and_weights = torch.column_stack([targets, self.picture_weights(labels)])
+        pictures, targets_and_weights = self.mix_up(pictures, targets_and_weights, random)
         return self.loss(forward(pictures), targets_and_weights[:, :-1], weights=targets_and_weights[:, -1])
 
-    def targets(self, labels: Tensor) -> Tensor:
+    def smoothed_targets(self, labels: Tensor) -> Tensor:
         """Return the N×K targets for these labels, with the recipe's label smoothing."""
         return self.task.training.smoothed_targets(labels, self.prior, self.recipe.label_smoothing)
 
-    def weights(self, labels: Tensor) -> Tensor:
+    def picture_weights(self, labels: Tensor) -> Tensor:
         """Return each picture's weight in a balanced loss. The rarer its classes are, the more it weighs."""
         return self.task.training.picture_weights(labels, self.class_weights)
 
-    def mixed(self, pictures: Tensor, targets: Tensor, random: Random) -> tuple[Tensor, Tensor]:
+    def mix_up(self, pictures: Tensor, targets: Tensor, random: Random) -> tuple[Tensor, Tensor]:
         """Apply Mixup, if the recipe has it: blend each picture and its target with those before it in the batch.
 
         The batch is shuffled already, so a neighbour is as good as a random partner.
@@ -96,7 +96,7 @@ class Objective:
         targets = labels
         if self.recipe.mixup:
             targets = self.task.training.smoothed_targets(labels, self.prior, 0.0)
-            pictures, targets = self.mixed(pictures, targets, random)
+            pictures, targets = self.mix_up(pictures, targets, random)
         head_losses = [_as_scalar(custom_loss(logits, targets)) for logits in forward(pictures).float()]
         return self._combine_heads(torch.stack(head_losses))
 

@@ -102,7 +102,7 @@ class Trainer:
         first_step = self.state.step % self.batching.steps_per_epoch  # It is above 0 on resuming within an epoch.
         seed = f"{self.plan.seed} epoch {epoch}"
         batches = self.loader.training_batches(
-            self.data.taught, self.recipe.augmentation, self.batching, seed, first_step, epoch
+            self.data.epoch_pictures, self.recipe.augmentation, self.batching, seed, first_step, epoch
         )
 
         self.step.train_mode()

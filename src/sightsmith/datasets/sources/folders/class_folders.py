@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import captured
+from sightsmith.datasets.options import capture_from_path
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
 from sightsmith.datasets.sources.names import (
     SPLIT_WORDS,
@@ -77,7 +77,7 @@ def pattern_labelled_examples(tree: Tree, pattern: str) -> Iterator[tuple[Exampl
     def visit(folder: Folder, split: str | None) -> Iterator[tuple[Example, str | None]]:
         for name in filter(may_be_picture, folder.files):
             relative_path = folder.relative_path + name
-            label = captured(pattern, relative_path)
+            label = capture_from_path(pattern, relative_path)
             yield Example(nfc(relative_path), label, tree.source(str(folder.path / name))), split
 
         subfolder_splits = {} if split else _splits_under_pattern(folder.picture_subfolders, pattern)
@@ -265,7 +265,7 @@ def _splits_under_pattern(siblings: list[Folder], pattern: str) -> dict[Folder, 
         folder_topic = topic_words(folder.name)
         if folder_topic and len(splits_by_topic[folder_topic]) == 1:
             continue
-        is_class = any(captured(pattern, file.relative_path) == folder.name for file in folder.all_files())
+        is_class = any(capture_from_path(pattern, file.relative_path) == folder.name for file in folder.all_files())
         if not is_class:
             splits[folder] = split
     return splits

@@ -249,7 +249,7 @@ def _asks_for_table(options: DataOptions) -> bool:
     """Return whether the user gave a flag that makes sense only if a table gives the labels, such as --label-column."""
     # These two flags are of use beside class folders too.
     other_options = replace(options, multi_label=False, group_column=None)
-    return other_options != options.for_paths or bool(options.by)
+    return other_options != options.without_table_flags or bool(options.by)
 
 
 def _table_names(folder: Folder, skipped_files: Collection[str]) -> list[str]:

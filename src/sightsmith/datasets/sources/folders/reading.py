@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import DataOptions, captured
+from sightsmith.datasets.options import DataOptions, capture_from_path
 from sightsmith.datasets.sources.folders.class_folders import (
     SplitFolders,
     class_folder_examples,
@@ -61,7 +61,7 @@ def read_folder(tree: Tree, options: DataOptions, known_classes: Collection[str]
     if "train" not in layout.splits:
         if not detection_format and had_masks and not tables.errors:
             detection_format = "pictures and masks"
-        layout.why_no_train = _explain_missing_training_set(tree, parts.get("train"), tables, detection_format)
+        layout.no_train_message = _explain_missing_training_set(tree, parts.get("train"), tables, detection_format)
     _report_missing_held_out_splits(layout, parts, tables)
     return layout
 
@@ -170,7 +170,7 @@ def _explain_missing_pictures(top: Folder) -> str:
 
 def _suggest_label_from(picture_names: list[str]) -> str:
     """Return the advice to use --label-from, with a ready pattern if one finds plausible classes in these names."""
-    labels = {captured(_NAME_BEFORE_NUMBER, name) for name in picture_names}
+    labels = {capture_from_path(_NAME_BEFORE_NUMBER, name) for name in picture_names}
     if "" not in labels and 2 <= len(labels) <= len(picture_names) / _MIN_PICTURES_PER_CLASS:
         return f"add --label-from '{_NAME_BEFORE_NUMBER}', which finds {short_list(sorted(labels))}"
     return "give --label-from REGEX"

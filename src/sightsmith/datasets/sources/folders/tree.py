@@ -201,7 +201,7 @@ class Tree:
             return False
         if not self.options.ignore:
             return True
-        if glob := self.options.ignoring(parent.relative_path + name):
+        if glob := self.options.matching_ignore_glob(parent.relative_path + name):
             self.layout.record_ignored(parent.path / name, glob)
             return False
         return True

@@ -68,7 +68,7 @@ def read_parquet_examples(
     """
     schema, columns, rows = _read_without_pictures(file, options)
     labels = _read_labels(schema, columns, rows)
-    layout.label_title = columns.labels[0] if columns.labels else ""
+    layout.label_header = columns.labels[0] if columns.labels else ""
 
     groups = _column_text(rows, columns.group)
     if columns.group:

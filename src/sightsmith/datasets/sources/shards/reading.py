@@ -41,7 +41,7 @@ def read_packed_files(
             examples += _list_parquet_rows(split_files, split, root, options, layout)
         elif options.label_from or options.group_from:
             # These flags need the name of every sample, so the shards are listed.
-            examples += _list_shard_samples(split_files, split, root, options)
+            examples += _list_shard_samples(split_files, split, root, options, layout)
         elif stream := ShardPictures.from_files(split_files, root, options, layout):
             layout.splits[split] = stream
 
@@ -51,8 +51,8 @@ def read_packed_files(
             first_file = files_by_split.get(split, files)[0]
             layout.splits[split] = replace(pictures.as_listed(), root=first_file)
 
-    if not layout.why_no_train:
-        layout.why_no_train = (
+    if not layout.no_train_message:
+        layout.no_train_message = (
             f"No training picture in {root} has a label. A sample of a shard needs a .cls member, and a Parquet file a "
             "--label-column; if an archive holds class folders, unpack it, or add --label-from."
         )
@@ -124,9 +124,11 @@ def _list_parquet_rows(
                 yield example, split
 
 
-def _list_shard_samples(files: list[Path], split: str, root: Path, options: DataOptions) -> Iterator[ExampleWithSplit]:
+def _list_shard_samples(
+    files: list[Path], split: str, root: Path, options: DataOptions, layout: Layout
+) -> Iterator[ExampleWithSplit]:
     """Yield an example for each sample in the shards of one split. Its picture is loaded only when it is needed."""
     class_names = ShardPictures.read_class_names(files[0].parent, root)
     for file in files:
-        for example in read_shard_samples(file, class_names, options, deferred=True):
+        for example in read_shard_samples(file, class_names, options, deferred=True, layout=layout):
             yield example, split

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.label_values import interpret_labels
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, find_mask_word, nfc
@@ -56,16 +57,16 @@ class TarPicture(Deferred):
 
 
 def read_shard_samples(
-    file: Path, classes: list[str] | None, options: DataOptions, deferred: bool = False
+    file: Path, classes: list[str] | None, options: DataOptions, deferred: bool = False, layout: Layout | None = None
 ) -> Iterator[Example]:
     """Yield an example for each sample of a shard that has a picture. Its label is "" if the sample has none.
 
     `classes` are the names of the class numbers, if they are known. An example holds its picture's bytes, or with
-    `deferred`, an object that loads them later.
+    `deferred`, an object that loads them later. What --ignore leaves out is recorded in the `layout`, if one is given.
     """
     members = _read_members(file)
     if options.ignore:
-        members = (member for member in members if not options.ignoring(member.header.name))
+        members = _without_ignored(members, file, options, layout)
     is_seekable = deferred and _is_uncompressed(file)
 
     for key, sample_members in groupby(members, lambda member: member.key):
@@ -135,6 +136,18 @@ def _read_label(sample: dict[str, _TarMember], classes: list[str] | None, sample
         f"The sample {sample_name} has class '{label}', but the class list has {len(classes)} names; complete it.",
     )
     return classes[int(label)]
+
+
+def _without_ignored(
+    members: Iterator[_TarMember], file: Path, options: DataOptions, layout: Layout | None
+) -> Iterator[_TarMember]:
+    """Yield the members of a shard that no glob of --ignore matches."""
+    for member in members:
+        glob = options.matching_ignore_glob(member.header.name)
+        if glob is None:
+            yield member
+        elif layout:
+            layout.record_ignored(f"{file.name}/{member.header.name}", glob)
 
 
 def _read_members(file: Path) -> Iterator[_TarMember]:

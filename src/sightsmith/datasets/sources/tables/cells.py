@@ -38,7 +38,7 @@ def read_labels(
     cells: Collection[str], table_name: str, options: DataOptions, layout: Layout, known_classes: Collection[str] = ()
 ) -> ColumnLabels:
     """Return the labels that each of a column's distinct cells means. Notes and warnings are added to `layout`."""
-    lists = {} if options.literal else _parse_lists(cells, table_name)
+    lists = {} if options.has_literal_labels else _parse_lists(cells, table_name)
     plain_cells = sorted(set(cells) - lists.keys())
     separator = _choose_separator(plain_cells, table_name, options, layout)
 
@@ -47,7 +47,7 @@ def read_labels(
         text = unescape_formula(cell)
         names_by_cell[cell] = _clean_names(text.split(separator) if separator else [text])
     all_names = {name for names in names_by_cell.values() for name in names}
-    class_by_name = interpret_labels(all_names, known_classes, detect_missing=not options.literal)
+    class_by_name = interpret_labels(all_names, known_classes, detect_missing=not options.has_literal_labels)
     layout.warnings += missing_marker_warnings(class_by_name, table_name)
 
     # A name in a list is meant as it stands, even if it is "NA" or "1.0".
@@ -93,7 +93,7 @@ class LabelCodec:
         """Return the cell that is read as this one label. The label "" gives an empty cell."""
         if not label:
             return ""
-        return escape_formula(label) if self._options.literal else format_label_cell([label])
+        return escape_formula(label) if self._options.has_literal_labels else format_label_cell([label])
 
     def _parse(self, cell: str) -> tuple[str, ...]:
         """Return a cell's labels, without looking in the cache."""
@@ -170,7 +170,7 @@ def _labels_in_entry(entry: Any) -> list[Any]:
 
 def _choose_separator(cells: list[str], table_name: str, options: DataOptions, layout: Layout) -> str | None:
     """Return what divides several labels within a cell, or None if each cell is one label."""
-    if options.literal:
+    if options.has_literal_labels:
         return None
     if options.label_separator:
         return options.label_separator

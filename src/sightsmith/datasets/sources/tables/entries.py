@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.options import DataOptions, captured
+from sightsmith.datasets.options import DataOptions, capture_from_path
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import is_unlabelled, nfc
 from sightsmith.datasets.sources.pictures import ListedPictures, with_rarest_label
@@ -64,7 +64,7 @@ def add_entries(
     table_names = short_list(dict.fromkeys(entry.table_file for entry in entries), 3)
     entries = _select_entries(layout, entries, data_folder, options)
     layout.tables += dict.fromkeys(entry.table_file for entry in entries)
-    layout.label_title = entries[0].label_header if entries else ""
+    layout.label_header = entries[0].label_header if entries else ""
 
     cells = {entry.label for entry in entries if isinstance(entry.label, str)}
     column = read_labels(cells, table_names, options, layout, known_classes)
@@ -94,11 +94,11 @@ def _select_entries(
     for entry in entries:
         path = _relative_path(entry.file, data_folder) if needs_paths else ""
         if options.label_from:
-            entry = replace(entry, label=frozenset({captured(options.label_from, path)} - {""}))
+            entry = replace(entry, label=frozenset({capture_from_path(options.label_from, path)} - {""}))
         if options.group_from:
             entry = replace(entry, group=options.group_of(path, entry.group))
 
-        if glob := options.ignoring(path):
+        if glob := options.matching_ignore_glob(path):
             layout.record_ignored(entry.file, glob)
         elif entry.is_left_out:
             layout.leave_out([entry.file], "it was left out in review")

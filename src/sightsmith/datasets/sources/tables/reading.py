@@ -61,7 +61,7 @@ def read_table(file: Path, options: DataOptions, known_classes: Collection[str] 
         )
     add_entries(layout, contents.entries, file.parent, None, options, known_classes)
     if not layout.splits:
-        layout.why_no_train = f"{file} has no labelled rows below its header; check that it was saved."
+        layout.no_train_message = f"{file} has no labelled rows below its header; check that it was saved."
     return layout
 
 
@@ -82,7 +82,7 @@ def read_in_memory_table(frame: InMemoryTable, options: DataOptions, known_class
     add_entries(layout, contents.entries, working_folder, tree, options, known_classes)
     layout.splits = {split: replace(part.as_listed(), root=frame.display_name) for split, part in layout.splits.items()}
     if not layout.splits:
-        layout.why_no_train = f"{frame} has no labelled rows; fill in its column of labels."
+        layout.no_train_message = f"{frame} has no labelled rows; fill in its column of labels."
     return layout
 
 

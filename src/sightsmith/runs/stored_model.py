@@ -19,7 +19,7 @@ from sightsmith.support.hub import WEIGHTS_FILE
 def read_config(folder: Path) -> ModelConfig:
     """Read the config of a run's model. It lacks the reference features for novelty, which are in the weights' file."""
     file = folder / CONFIG_FILE
-    values = migrations.model_config(read_json(newest_version(file)))
+    values = migrations.migrate_model_config(read_json(newest_version(file)))
     return config_from_values(values, file)
 
 

@@ -14,13 +14,13 @@ from sightsmith.datasets.grouping.signatures import check_examples, short_digest
 from sightsmith.datasets.reader import Reader
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.runs.folder import RunDir
-from sightsmith.runs.seen import CHOSE, Seen
+from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
 
 
-def with_shots(seen: Seen, run: RunDir, reader: Reader) -> Seen | None:
+def add_detail_maps(seen: SeenPictures, run: RunDir, reader: Reader) -> SeenPictures | None:
     """Return a run's record with detail maps of its pictures, or None if those are gone or are too many to search."""
     split = run.read_split()
-    if len(seen.traces) > MAX_SEARCHED_PICTURES or not all(split["folders"].values()):
+    if len(seen.signatures) > MAX_SEARCHED_PICTURES or not all(split["folders"].values()):
         return None
 
     label_by_file = {}
@@ -31,21 +31,21 @@ def with_shots(seen: Seen, run: RunDir, reader: Reader) -> Seen | None:
 
     # A file may be in the record several times, and its first entry is the run's own.
     index_by_digest: dict[str, int] = {}
-    for index, digest in enumerate(seen.traces.digests):
+    for index, digest in enumerate(seen.signatures.digests):
         index_by_digest.setdefault(digest.decode(), index)
 
     examples = _read_examples(label_by_file, reader, index_by_digest.keys())
     if not examples:
         return None
     indices = [index_by_digest[short_digest(example)] for example in examples]
-    rebuilt = Seen(PictureSignatures.from_examples(examples, reader), seen.val[indices], seen.roles[indices])
+    rebuilt = SeenPictures(PictureSignatures.from_examples(examples, reader), seen.is_val[indices], seen.roles[indices])
     return rebuilt + seen  # The stored record still stands for the files that are gone or have changed.
 
 
-def calibration_pictures(table: PredictionTable, reader: Reader) -> Seen:
+def rebuild_calibration_record(table: PredictionTable, reader: Reader) -> SeenPictures:
     """Return a record of the pictures that calibrated a run, from those files of its held-out table that remain."""
     label_by_file = {Path(path): label for path, label in zip(table.paths, table.true, strict=True)}
-    return Seen.of([], _read_examples(label_by_file, reader), reader, CHOSE)
+    return SeenPictures.from_examples([], _read_examples(label_by_file, reader), reader, VALIDATED_MODEL)
 
 
 def _read_examples(

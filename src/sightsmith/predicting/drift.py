@@ -68,10 +68,10 @@ def has_drifted(
     beta = max(1, calibration_count + 1 - alpha)
     unknown_groups = math.floor(unknown_count / group_size)
     all_groups = max(1, math.ceil(picture_count / group_size))
-    return chance_of_at_least(unknown_groups, all_groups, alpha, beta) < _SIGNIFICANCE
+    return beta_binomial_tail(unknown_groups, all_groups, alpha, beta) < _SIGNIFICANCE
 
 
-def chance_of_at_least(successes: int, trials: int, alpha: float, beta: float) -> float:
+def beta_binomial_tail(successes: int, trials: int, alpha: float, beta: float) -> float:
     """Return the probability of at least this many successes, under a beta-binomial distribution."""
     # With B as the beta function, P(k) = C(n, k) B(k + alpha, n - k + beta) / B(alpha, beta), where the binomial
     # coefficient C(n, k) is 1 / ((n + 1) B(k + 1, n - k + 1)). The factor n + 1 is taken out of the sum.
