@@ -178,7 +178,7 @@ def test_the_check_reuses_the_copies_that_the_feature_worker_found(network, data
         return {Path(entry["path"]).name for section in sections for entry in section["pictures"]}
 
     with monkeypatch.context() as patch:
-        patch.delattr(checking, checking.settle.__name__)  # so that grouping the pictures again would fail
+        patch.delattr(checking, "assign_groups")  # so that grouping the pictures again would fail
         assert shown_copies() >= {"green00.png", "twin.png", "triplet.png"}
     (data / "green/twin.png").unlink()
     assert shown_copies() & {"green00.png", "twin.png", "triplet.png"} == {"green00.png", "triplet.png"}

@@ -239,7 +239,8 @@ def _find_new_pictures(
     """Return the first of the splits val, train and test that has pictures which have not trained the model."""
     encoder = model.encoder
     learnt: list[Example] = []
-    for split in (splits[name] for name in ("val", "train", "test") if name in splits):
+    candidates = [splits[name] for name in ("val", "train", "test") if name in splits]
+    for split in candidates:
         if split.multi_label:
             model.task.reading.check_multi_label_data(split.root)
         unknown_classes(split, encoder.class_numbers, strict=False)

@@ -1,5 +1,8 @@
 """Rebuilding the record of a run's pictures from their files, for a run that stored too little to recognise them.
 
+The record is a `SeenPictures`, which a run stores as `seen.npz`. By it, `evaluate` tells whether a test picture has
+trained or calibrated the model.
+
 Earlier releases stored no detail maps, by which other shots of the same object are found, and no record of the
 pictures that `calibrate --data` used. Both can be made afterwards, as long as the files are still where they were.
 """

@@ -1,4 +1,8 @@
-"""Listing the training runs that a study needs. A job is one such run: one call of `train`."""
+"""Listing the training runs that a study needs. A job is one such run: one call of `train`.
+
+A study compares arms, as a trial does. An arm is a network with a recipe, and makes one row of the table of results.
+It needs a job for each seed, and more if it is pretrained first or is an ensemble.
+"""
 
 import re
 from collections.abc import Sequence

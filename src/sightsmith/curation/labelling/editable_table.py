@@ -3,6 +3,9 @@
 The file belongs to the user, who may have it open in a spreadsheet. It is parsed by the same code as for `train`, and
 the original text of each row is kept beside its cells. An edit replaces one field in that text, so the quoting, the
 spacing and the line breaks of the rest survive.
+
+A column is addressed by its role, such as "path" or "label", whatever its header says. A file's stamp is what the file
+system tells of it, such as its size and its time; a new stamp shows that another program has written to it.
 """
 
 import io

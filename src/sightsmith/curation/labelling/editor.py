@@ -1,7 +1,11 @@
-"""Applying decisions to one reading of the table, and saving it together with its side files.
+"""Applying the decisions of the review page to the user's CSV table of labels, and saving it with its side files.
 
-Beside the table lie the notes, `TABLE.review.json`, and the memory file. The notes say by path which pictures were left
-out, and which were checked where no cell can say so: the picture may have no row, or a source cell that the user typed.
+The table has a row for each picture, with its path, its label and its source, which says who gave the label. Two files
+lie beside it. The notes, `TABLE.review.json`, say by path which pictures were left out or checked where no cell can say
+so: the picture may have no row, or a source cell that the user typed. The hidden memory file holds what only `review`
+needs, such as the fingerprints by which renamed files are found again.
+
+Each change also goes into the journal, so that it can be written back if a spreadsheet saves an older table over it.
 """
 
 import time

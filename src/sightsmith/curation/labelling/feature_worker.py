@@ -1,4 +1,7 @@
-"""Computing the features of the pictures under review in a background thread, so that labelling can start at once."""
+"""Computing the features of the pictures under review in a background thread, so that labelling can start at once.
+
+A picture is known here by its id, the short text by which the review page asks for it.
+"""
 
 import threading
 from collections import deque
