@@ -162,10 +162,12 @@ def _labels_in_entry(entry: Any) -> list[Any]:
     if isinstance(entry, dict):
         # An object of another form is returned as it is, for the caller to refuse.
         with suppress(TypeError, AttributeError):
-            return list(label_studio_labels(entry)) or [entry]
-    if isinstance(entry, float) and entry.is_integer():
-        return [int(entry)]
-    return [entry]
+            return list(map(_whole_as_integer, label_studio_labels(entry))) or [entry]
+    return [_whole_as_integer(entry)]
+
+
+def _whole_as_integer(label: Any) -> Any:
+    return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def _choose_separator(cells: list[str], table_name: str, options: DataOptions, layout: Layout) -> str | None:
