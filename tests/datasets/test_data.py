@@ -173,3 +173,9 @@ def test_a_missing_or_cut_shard_is_named(packed, tmp_path):
     (copy / "000001.tar").unlink()
     with pytest.raises(SightsmithError, match=r"000001\.tar is missing"):
         find_splits(copy)
+
+
+def test_ignore_says_truly_whether_it_matches_in_a_stream(desk):
+    desk.shard("a.tar", [0, 1] * 5)
+    desk.finds("a.tar", classes=["0", "1"], labelled=9, flags={"ignore": "100.jpg"})
+    desk.finds("a.tar", classes=["0", "1"], labelled=10, flags={"ignore": "*.gif"}, warns="matches no file")

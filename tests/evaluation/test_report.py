@@ -43,7 +43,7 @@ def test_a_thousand_classes(tmp_path, page):
         (folder := tmp_path / "data" / f"{NAME}{number}").mkdir(parents=True)
         for copy in range(2):  # noise, which compresses worst
             Image.fromarray(random.integers(0, 256, (150, 150, 3), np.uint8)).save(folder / f"{copy}.jpg")
-    sightsmith.train(tmp_path / "data", tmp_path / "run", model=TINY, epochs=1)
+    sightsmith.train(tmp_path / "data", tmp_path / "run", model=TINY, epochs=1, find_groups=False)
     assert (tmp_path / "run/report.html").stat().st_size < 10e6
     page.goto((tmp_path / "run/report.html").as_uri())
     page.click("#classes th:has-text('class')")

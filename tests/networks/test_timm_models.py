@@ -123,7 +123,11 @@ def photo(width, height):
     return Image.fromarray(noise).resize((width, height), Image.Resampling.BICUBIC)
 
 
-def test_a_whole_head_is_saved_exported_explained_and_trained_on(colours, tmp_path):
+def test_a_whole_head_is_saved_exported_explained_and_trained_on(colours, tmp_path, monkeypatch):
+    # The head is what matters here, and the full trunk takes half a minute to export.
+    create = timm.models.shvit._create_shvit
+    small = {"embed_dim": (32, 32, 32), "depth": (1, 1, 1), "partial_dim": (8, 8, 8), "types": ("i", "i", "s")}
+    monkeypatch.setattr(timm.models.shvit, "_create_shvit", lambda name, **given: create(name, **given | small))
     write_timm_folder(tmp_path / "timm", "shvit_s1", input_size=[3, 64, 64])
     model = sightsmith.load("timm:shvit_s1", weights=tmp_path / "timm")
     picture = photo(90, 70)

@@ -172,8 +172,6 @@ def _listed_examples(layout: Layout) -> dict[str, list[Example]]:
 
 def _check_ignore_globs(layout: Layout, options: DataOptions) -> None:
     """Add a warning for the globs of --ignore that matched nothing."""
-    if not _listed_examples(layout):  # A stream of shards does not record what it leaves out.
-        return
     unmatched_globs = [glob for glob in options.ignore if glob not in layout.matched_globs]
     if unmatched_globs:
         layout.file_warnings.append(f"--ignore {short_list(unmatched_globs)} matches no file or folder.")

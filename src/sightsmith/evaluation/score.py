@@ -52,7 +52,7 @@ class Score:
     ) -> "Score":
         """Return the score with these metrics.
 
-        `print_table` names the file of its predictions. `leaked` counts the pictures that belong with one that made the
+        `table` names the file of its predictions. `leaked` counts the pictures that belong with one that made the
         model. `caveats` are those about the data, and those about independence are added here.
         """
         values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked, "doubts": list(caveats)}

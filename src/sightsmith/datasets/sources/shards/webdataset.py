@@ -117,7 +117,10 @@ class ShardPictures(Pictures):
                 f"{file} has changed since it was packed; restore it, or pack the data again.",
             )
             if shard is None or options.ignore:  # The index also counts the samples that --ignore leaves out.
-                counts = Counter(example.label for example in read_shard_samples(file, classes, options))
+                ignored = Layout()  # Only the globs are kept from it, since the samples may be too many to list.
+                samples = read_shard_samples(file, classes, options, layout=ignored)
+                counts = Counter(example.label for example in samples)
+                layout.matched_globs |= ignored.matched_globs
                 layout.unlabelled_in_shards += counts.pop("", 0)
                 shard = Shard(name, size, "", counts)
             shards.append(shard)
