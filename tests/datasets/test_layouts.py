@@ -111,7 +111,7 @@ def test_masks(desk, name, glob):
         (file := desk.folder / kind / name.format(n=number)).parent.mkdir(exist_ok=True)
         (mask := Image.new("L", (24, 24))).paste(255, (index, 2, index + 6, 9 + index))
         mask.save(file)
-    desk.finds(labelled=30 if "outline" in name else 15, warns="--ignore")  # what only looks like a mask stays
+    desk.finds(labelled=15, warns="--ignore")
     assert desk.finds(labelled=15, flags={"ignore": glob})["left_out"][0]["reason"] == f"--ignore {glob}"
     desk.finds(labelled=15, warns="matches no file", flags={"ignore": [glob, "*.gif"]})
 

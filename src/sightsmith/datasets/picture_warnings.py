@@ -4,23 +4,26 @@ They look for segmentation masks among the pictures, for sizes and file formats 
 classes that change when a picture is mirrored. The last two try a nearest-neighbour classifier on a sample.
 """
 
+import string
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from os.path import commonprefix
+from pathlib import Path, PurePosixPath
 from random import Random
 
 import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.look_alikes import thumbnails_of
-from sightsmith.datasets.sources.names import MASK_WORD_PATTERN, extension, find_mask_word, words_in
+from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.sources.names import MASK_WORD_PATTERN, find_mask_word, words_in
 from sightsmith.images.decoding import open_header
+from sightsmith.images.masks import read_grey_preview
 from sightsmith.support.console import warn
 
-_MASK_SAMPLE = 40  # The colours of this many pictures are counted.
-_MAX_MASK_COLOURS = 8
-# Pictures with so few colours are taken for masks only if their share of the sample lies between these.
+_MASK_SAMPLE = 40  # The pixels of this many pictures are looked at.
+# Pictures of flat regions are taken for masks only if their share of the sample lies between these.
 _MIN_MASK_SHARE = 0.15
 _MAX_MASK_SHARE = 0.85
 
@@ -34,20 +37,21 @@ _MIN_Z_SCORE = 2.6  # The loss must also be this many standard errors from none.
 
 
 def warn_of_masks(examples: Sequence[Example], max_pixels: int) -> None:
-    """Warn if some pictures seem to be masks: they are named so, or have a few colours where the others have many."""
+    """Warn if some pictures seem to be masks, by their names or their pixels, though of no picture in particular."""
     if masks := _find_masks_by_name(examples):
-        word = find_mask_word(_name_without_label(masks[0]))
+        mask_set = set(masks)
+        others = [example for example in examples if example not in mask_set]
     else:
-        sample = _sample(examples, _MASK_SAMPLE)
-        masks = [example for example in sample if _has_few_colours(example, max_pixels)]
-        if len(masks) < 2 or not _MIN_MASK_SHARE * len(sample) <= len(masks) <= _MAX_MASK_SHARE * len(sample):
-            return
-        others = [example for example in sample if example not in masks]
-        word = _distinguishing_word(masks, others)
-    warn(
-        f"Some pictures look like masks, such as {masks[0]}, and are trained on like the others; "
-        f"to leave them out, add --ignore '*{word}*'."
-    )
+        masks, others = _divide_by_pixels(_sample(examples, _MASK_SAMPLE), max_pixels)
+    if not masks:
+        return
+
+    advice = "if they are, move them out of the data"
+    for glob in _globs_for(masks):
+        if _leaves_out_only_masks(glob, masks, others, examples):
+            advice = f"to leave them out, add --ignore '{glob}'"
+            break
+    warn(f"Some pictures look like masks, such as {masks[0]}, and are trained on like the others; {advice}.")
 
 
 def size_caveats(examples: Sequence[Example], max_pixels: int) -> list[str]:
@@ -134,20 +138,45 @@ def _name_without_label(example: Example) -> str:
     return example.name.replace(example.label, "", 1)
 
 
-def _has_few_colours(example: Example, max_pixels: int) -> bool:
-    """Return whether a picture has as few colours as a mask. A JPEG or an unreadable file never counts."""
-    if extension(example.name) in ("jpg", "jpeg"):
+def _divide_by_pixels(sample: Sequence[Example], max_pixels: int) -> tuple[list[Example], list[Example]]:
+    """Return the pictures that look like masks, and the others. Where nearly all or hardly any do, none is a mask."""
+    masks, others = [], []
+    has_marked_mask = False  # Blank pictures alone may be dark frames.
+    for example in sample:
+        preview = read_grey_preview(example.source, max_pixels)
+        if preview and preview.looks_like_mask and not preview.is_jpeg:
+            masks.append(example)
+            has_marked_mask |= not preview.is_blank
+        else:
+            others.append(example)
+    is_plausible_count = max(2, _MIN_MASK_SHARE * len(sample)) <= len(masks) <= _MAX_MASK_SHARE * len(sample)
+    return (masks, others) if has_marked_mask and is_plausible_count else ([], list(sample))
+
+
+def _globs_for(masks: Sequence[Example]) -> list[str]:
+    """Return globs for what these paths have in common: a folder, the end or the start of the names, or a word."""
+    paths = [PurePosixPath(mask.name) for mask in masks]
+    folders = set.intersection(*(set(path.parent.parts) for path in paths))
+    words = set.intersection(*(set(words_in(path.stem)) for path in paths))
+    # Digits are stripped, since the masks outside a sample may have others.
+    end = commonprefix([path.name[::-1] for path in paths])[::-1].lstrip(string.digits)  # noqa: RUF071
+    start = commonprefix([path.name for path in paths]).rstrip(string.digits)  # noqa: RUF071
+    globs = [*sorted(folders), f"*{end}", f"{start}*", *(f"*{word}*" for word in sorted(words))]
+    return [glob for glob in globs if "'" not in glob]
+
+
+def _leaves_out_only_masks(
+    glob: str, masks: Sequence[Example], others: Sequence[Example], all_examples: Sequence[Example]
+) -> bool:
+    """Return whether a glob of --ignore matches all of the masks and none of the others, and spares every class."""
+    matches = DataOptions(ignore=(glob,)).matching_ignore_glob
+    if not all(matches(mask.name) for mask in masks):
         return False
-    with suppress(Exception), open_header(example.source, max_pixels) as picture:
-        return picture.format != "JPEG" and picture.getcolors(_MAX_MASK_COLOURS) is not None
-    return False
-
-
-def _distinguishing_word(masks: Sequence[Example], others: Sequence[Example]) -> str:
-    """Return a word that is in every mask's path and in no other picture's, or else the placeholder "GLOB"."""
-    words_of_all_masks = set.intersection(*(set(words_in(mask.name)) for mask in masks))
-    words_of_others = {word for example in others for word in words_in(example.name)}
-    return min(words_of_all_masks - words_of_others, default="GLOB")
+    # The whole paths are tried, since --ignore also sees the split's folder, which an example's name lacks.
+    if any(matches(Path(str(example)).as_posix()) for example in others):
+        return False
+    remaining_classes = {example.label for example in all_examples if not matches(example.name)}
+    return all(mask.label in remaining_classes for mask in masks)
 
 
 def _header_features(example: Example, max_pixels: int) -> list[float]:

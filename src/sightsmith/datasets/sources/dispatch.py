@@ -17,7 +17,7 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.collecting import collect_splits
 from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.folders.class_folders import pattern_labelled_examples
-from sightsmith.datasets.sources.folders.detection import remove_masks
+from sightsmith.datasets.sources.folders.masks import remove_masks
 from sightsmith.datasets.sources.folders.reading import read_folder
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension
@@ -73,7 +73,7 @@ def _read_tree(tree: Tree, options: DataOptions, known_classes: Collection[str])
             return read_packed_files(packed_files, root.path, options, tree.layout, known_classes)
         require(root.picture_count, f"{root.path} holds shards or Parquet files; unpack it, and give the folder.")
 
-    had_masks = remove_masks(tree, also_beside_pictures=options.label_from is None)
+    had_masks = remove_masks(tree)
     has_table_flags = replace(options, multi_label=False) != options.without_table_flags
     if options.label_from is None or has_table_flags:
         return read_folder(tree, options, known_classes, had_masks)

@@ -56,6 +56,11 @@ def extension(name: str) -> str:
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
+def stem(name: str) -> str:
+    """Return a file's name without its extension."""
+    return name.rpartition(".")[0] or name
+
+
 def is_clutter(name: str) -> bool:
     """Return whether a file or folder is hidden, or is one that systems make by themselves, such as Thumbs.db."""
     return name.startswith(".") or name.lower() in _CLUTTER_NAMES

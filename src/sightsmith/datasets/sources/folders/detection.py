@@ -1,6 +1,6 @@
 """Recognising data that was laid out for object detection or segmentation.
 
-Such data would be misread for classification: its folders are not classes, and its masks are not pictures to classify.
+Such data would be misread for classification: its folders are not classes. `masks` deals with its masks.
 """
 
 import re
@@ -10,16 +10,9 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
-from sightsmith.datasets.sources.names import extension, find_mask_word, is_generic_name, topic_words
-from sightsmith.support.errors import SightsmithError, short_list
+from sightsmith.datasets.sources.names import extension, stem, topic_words
+from sightsmith.support.errors import SightsmithError
 from sightsmith.support.formatting import command_text
-
-# A folder of masks is named with a word for masks or one of these, perhaps with a qualifier, as in "ground_truth".
-_ANNOTATION_WORDS = {"annotation", "annotations", "label", "labels", "ann", "truth"}
-_QUALIFIER_WORDS = {"ground", "class", "object", "instance", "instances", "semantic", "binary", "aug"}
-# What a mask's name adds to the name of its picture, as in "a_mask.png" or "a-seg2.png".
-_MASK_SUFFIX = re.compile(r"[-_. ](masks?|seg|segmentation|gt|trimap)([-_]?\d+)?$", re.IGNORECASE)
-_MIN_MATCHED_SHARE = 0.8  # In a folder of masks, at least this share is named after pictures elsewhere.
 
 _MIN_ANNOTATED_SHARE = 0.25  # In data for detection, more than this share of the pictures has a sidecar file.
 _MAX_SAMPLED_SIDECARS = 10  # the number of files that are opened to recognise a format
@@ -59,70 +52,6 @@ class DetectionLayout(NamedTuple):
     annotation_files: set[str]  # the paths of its boxes and lists, which must not be read as tables of labels
 
 
-def remove_masks(tree: Tree, also_beside_pictures: bool) -> bool:
-    """Remove folders of masks from the tree, with a warning, and return whether anything was removed.
-
-    If `also_beside_pictures` is true, also remove masks that lie beside their pictures, such as a_mask.png beside
-    a.png.
-    """
-    removed_paths = _remove_mask_folders(tree.root)
-    if also_beside_pictures:
-        for folder in tree.root.walk():
-            removed_paths += _remove_mask_files(folder)
-    if not removed_paths:
-        return False
-
-    tree.clear_cached_pictures()
-    tree.layout.leave_out(removed_paths, "it is a mask, or holds masks")
-    tree.layout.warnings.append(
-        f"Masks are no pictures to classify, so these are left out: {short_list(removed_paths, 2)}. "
-        "--ignore does that without a warning."
-    )
-    return True
-
-
-def _remove_mask_folders(root: Folder) -> list[Path]:
-    """Remove the folders of masks at any depth, and return their paths."""
-    removed_paths = []
-    for parent in list(root.walk()):
-        mask_folders = [folder for folder in parent.subfolders if _is_mask_folder(folder, root)]
-        for folder in mask_folders:
-            parent.subfolders.remove(folder)
-            removed_paths.append(folder.path)
-    return removed_paths
-
-
-def _is_mask_folder(folder: Folder, root: Folder) -> bool:
-    """Return whether a folder is named for masks, and most of its pictures are named after pictures elsewhere."""
-    name_words = set(topic_words(folder.name)) - _QUALIFIER_WORDS
-    if not name_words or not folder.picture_count:
-        return False
-    if not all(word in _ANNOTATION_WORDS or find_mask_word(word) for word in name_words):
-        return False
-
-    inner_folders = set(folder.walk())
-    other_folders = [other for other in root.walk() if other not in inner_folders and not find_mask_word(other.name)]
-    if name_words == {"mask"}:
-        # "mask" may be a class beside faces without one, so only pictures under a folder such as "images" count.
-        other_folders = [other for other in other_folders if any(map(is_generic_name, other.relative_path.split("/")))]
-
-    picture_stems = {_stem(name) for other in other_folders for name in other.pictures}
-    mask_stems = [_stem_without_mask_suffix(name) for inner in inner_folders for name in inner.pictures]
-    matched_count = sum(stem in picture_stems for stem in mask_stems)
-    return matched_count >= _MIN_MATCHED_SHARE * len(mask_stems)
-
-
-def _remove_mask_files(folder: Folder) -> list[Path]:
-    """Remove the masks that are in the same folder as their pictures, and return their paths."""
-    suffixed_names = [name for name in folder.pictures if _MASK_SUFFIX.search(_stem(name))]
-    if not suffixed_names:
-        return []
-    picture_stems = set(map(_stem, folder.pictures))
-    mask_names = {name for name in suffixed_names if _stem_without_mask_suffix(name) in picture_stems}
-    folder.files[:] = [name for name in folder.files if name not in mask_names]
-    return [folder.path / name for name in sorted(mask_names)]
-
-
 def find_detection_layout(tree: Tree) -> DetectionLayout:
     """Recognise the layouts of Pascal VOC, YOLO, LabelMe and CVAT.
 
@@ -137,10 +66,10 @@ def find_detection_layout(tree: Tree) -> DetectionLayout:
             return DetectionLayout("CVAT", voc_lists)
 
     if any(files_by_extension.values()):
-        picture_stems = {_stem(name) for folder in tree.root.walk() for name in folder.pictures}
+        picture_stems = {stem(name) for folder in tree.root.walk() for name in folder.pictures}
         for sidecar_format in _SIDECAR_FORMATS:
             files = files_by_extension[sidecar_format.extension]
-            sidecars = [file for file in files if _stem(file.name) in picture_stems]
+            sidecars = [file for file in files if stem(file.name) in picture_stems]
             are_common = len(sidecars) > _MIN_ANNOTATED_SHARE * len(picture_stems)
             if are_common and not _are_in_class_folders(sidecars) and _have_format(tree, sidecars, sidecar_format):
                 return DetectionLayout(sidecar_format.name, voc_lists | {file.path for file in sidecars})
@@ -192,13 +121,3 @@ def _peek(tree: Tree, path: str) -> bytes:
             with Path(source).open("rb") as stream:
                 return stream.read(_PEEK_BYTES)
     return b""
-
-
-def _stem(name: str) -> str:
-    """Return a file's name without its extension."""
-    return name.rpartition(".")[0] or name
-
-
-def _stem_without_mask_suffix(name: str) -> str:
-    """Return the stem of the picture that a mask would belong to: "a" for "a_mask.png", and also for "a.png"."""
-    return _MASK_SUFFIX.sub("", _stem(name))
