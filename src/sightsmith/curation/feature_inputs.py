@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import list_all_pictures
+from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.dataframes import is_in_memory_table
 from sightsmith.datasets.sources.memory import list_input_pictures, read_in_memory_data
+from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.networks.options import NetworkOptions, parse_model_option
 from sightsmith.support.errors import require
 from sightsmith.support.options import COMMON, OfferOnly, Option
@@ -39,6 +41,6 @@ def list_examples(data: PictureCollection, options: DataOptions) -> list[Example
     else:
         pictures = list_input_pictures(data)
         no_labels = [None] * len(pictures)
-        examples = read_in_memory_data((pictures, no_labels)).examples
+        examples = expand_videos(read_in_memory_data((pictures, no_labels)).examples, Layout())
     require(examples, f"There is no picture in {data}; give a folder or a table of them.")
     return examples

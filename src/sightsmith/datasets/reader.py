@@ -22,6 +22,7 @@ from sightsmith.images.decoding import (
     preview_differs,
 )
 from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.images.video import PartlyReadable
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.options import MAY_CHANGE_ON_RESUME, OfferOnly, Option, Options, at_least, between
@@ -57,7 +58,8 @@ class DecodeOptions(Options):
         """Add an unreadable picture to `skipped`, or raise under `--strict`. Only the first few get a warning."""
         require(not self.strict, f"Cannot read {example} ({error}); mend or remove it, or drop --strict.")
         if len(skipped) < _MAX_SKIP_WARNINGS:
-            warn(f"Skipping {example}: {error}.")
+            what = f"a part of {example}" if isinstance(error, PartlyReadable) else example
+            warn(f"Skipping {what}: {error}.")
         elif len(skipped) == _MAX_SKIP_WARNINGS:
             warn("More files cannot be read; `sightsmith data --json` lists them all.")
         skipped.append({"path": str(example), "error": str(error)})

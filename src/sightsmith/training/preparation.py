@@ -14,6 +14,7 @@ from sightsmith.datasets.finding import list_pictures_below
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.datasets.training_data import NO_VALIDATION_MESSAGE, TrainingData, prepare_training_data
 from sightsmith.datasets.training_layout import read_training_layout
 from sightsmith.datasets.training_split import SplitHistory
@@ -105,7 +106,10 @@ def list_pictures(request: TrainRequest, known_classes: Sequence[str]) -> tuple[
     if config.unlabelled is None:
         return layout, []
     unlabelled = list_pictures_below(Path(config.unlabelled).expanduser(), reading)
-    return layout, [replace(example, group=reading.group_of(example.name, "")) for example in unlabelled]
+    unlabelled = [replace(example, group=reading.group_of(example.name, "")) for example in unlabelled]
+    if config.videos:
+        unlabelled = expand_videos(unlabelled, layout, config.max_pixels)
+    return layout, unlabelled
 
 
 def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:

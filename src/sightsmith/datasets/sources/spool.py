@@ -61,7 +61,7 @@ class SpooledPicture(Deferred):
 def copy_to_spool(file: Path, extract: ExtractPictures, column: str = "") -> SpoolIndex:
     """Copy a file's pictures to the spool, and return their positions. A file is copied again only if it changes."""
     status = file.stat()
-    key = (file.absolute(), status.st_size, status.st_mtime_ns, column)
+    key = (file.absolute(), status.st_size, status.st_mtime_ns, extract, column)
     with _spool_lock:
         if key not in _indexes:
             index = SpoolIndex()
