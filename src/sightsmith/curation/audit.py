@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +14,7 @@ from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
+from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import print_table, printable
@@ -60,11 +60,10 @@ def audit(
         require(not output_path(write, "--write", *inputs).exists(), f"{write} exists; give --write another file.")
         table_file = output_file(write, "--write", ".csv", *inputs)
 
-    # A table holds paths of files, so it cannot name the frames of a video.
-    layout = read_layout(source, replace(reading, videos=not table_file), need_labels=False, task=kind.task)
+    layout = read_layout(source, reading, need_labels=False, task=kind.task)
     check_table_flags(reading, layout)
     layout.announce(notes=layout.from_table)
-    splits = _list_splits(layout, root=source if isinstance(source, Path) else "")
+    splits = _list_splits(layout, root=source if isinstance(source, Path) else "", max_pixels=decoding.max_pixels)
     if table_file:
         require_pictures_on_disk(
             (example for pictures in splits.values() for example in pictures.in_order()), "--write"
@@ -83,15 +82,16 @@ def audit(
     return findings.result
 
 
-def _list_splits(layout: Layout, root: Path | str) -> dict[str, Pictures]:
+def _list_splits(layout: Layout, root: Path | str, max_pixels: int) -> dict[str, Pictures]:
     """Return the pictures of each split as a list. Data without labels is one split, called "unlabelled"."""
-    splits = layout.splits or {"unlabelled": ListedPictures(root, layout.unlabelled)}
+    splits = layout.splits or {"unlabelled": ListedPictures(root, expand_videos(layout.unlabelled, layout, max_pixels))}
     return {name: pictures.as_listed() for name, pictures in splits.items()}
 
 
 def show(result: dict[str, Any]) -> None:
     """Print the audit's result for the command line."""
-    print(f"{result['count']:,} readable pictures")
+    videos_note = f", counting the frames of {result['videos']:,} videos" if result["videos"] else ""
+    print(f"{result['count']:,} readable pictures{videos_note}")
     if result["classes"]:
         _print_classes(result["classes"])
     _print_section("Unreadable files", ("path", "cause"), list(result["errors"].items()), "<<")
@@ -105,7 +105,7 @@ def show(result: dict[str, Any]) -> None:
     oddities = [(oddity["path"], oddity["note"]) for oddity in result["oddities"]]
     _print_section("Oddities", ("path", "note"), oddities, "<<")
     if "written" in result:
-        _print_clean_table(result["written"], were_labels_judged=bool(result["labels_judged_by"]))
+        _print_clean_table(result)
 
 
 def _print_section(heading: str, header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -> None:
@@ -160,14 +160,16 @@ def _print_label_issues(result: dict[str, Any]) -> None:
     print(f"{how_many} of all the labels seem wrong; {advice}.")
 
 
-def _print_clean_table(written: dict[str, Any], were_labels_judged: bool) -> None:
-    """Print how many pictures the table of `--write` has, and why the others were left out."""
+def _print_clean_table(result: dict[str, Any]) -> None:
+    """Print how many files the table of `--write` has, and why the others were left out."""
+    written = result["written"]
     paths_by_reason = defaultdict(list)
     for entry in written["left_out"]:
         paths_by_reason[entry["reason"]].append(entry["path"])
 
-    line = f"\n{printable(written['file'])} has {written['count']:,} pictures"
-    line += "." if were_labels_judged else ", whose labels were not judged."
+    noun = "files" if result["videos"] else "pictures"
+    line = f"\n{printable(written['file'])} has {written['count']:,} {noun}"
+    line += "." if result["labels_judged_by"] else ", whose labels were not judged."
     if paths_by_reason:
         line += " Left out:"
     print(line)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.tables.text import BYTE_ORDER_MARK
+from sightsmith.datasets.sources.videos import file_of
 from sightsmith.support.errors import require
 from sightsmith.support.files import atomic_write, make_folder
 
@@ -22,7 +23,7 @@ _UNSAFE_FIRST_CHARACTERS = ("=", "+", "-", "@", " ", "'", '"')
 def require_pictures_on_disk(examples: Iterable[Example], command: str) -> None:
     """Refuse pictures that have no path for a table to name, such as those in an archive."""
     require(
-        all(isinstance(example.source, str) for example in examples),
+        all(file_of(example) for example in examples),
         f"{command} writes a table of paths, so each picture must be a file; unpack the data first.",
     )
 

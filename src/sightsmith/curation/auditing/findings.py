@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sightsmith.curation.auditing.feature_matrix import FeatureMatrix, compute_feature_matrix
 from sightsmith.curation.auditing.label_issues import LabelCheck, check_labels, values_without_outliers
 from sightsmith.curation.auditing.oddities import find_oddities
+from sightsmith.curation.auditing.videos import copy_sets_between_items, count_frames, merge_frame_oddities
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.groups import COPIES, assign_groups, list_found_groups
 from sightsmith.datasets.grouping.signatures import check_examples, make_preview_reader
@@ -33,6 +34,7 @@ class AuditFindings:
     examples: list[Example]  # the readable pictures
     split_names: list[str]  # the split of each example
     true_copy_sets: list[list[int]]  # indices into `examples`; near-copies are not included
+    all_copy_sets: list[list[int]]  # the same with the near-copies
     reader: Reader  # for comparing the pictures' pixels
 
 
@@ -77,6 +79,7 @@ def run_audit(
 
     result: dict[str, Any] = {
         "count": len(examples),
+        "videos": len(count_frames(examples)),
         "unreadable": list(files.errors),
         "errors": files.errors,
         **_describe_copies(examples, files.split_names, all_copy_sets, grouping.copies),
@@ -84,9 +87,9 @@ def run_audit(
         "labels_judged_by": network_name if label_check else None,
         "wrong_labels": round(label_check.expected_error_count) if label_check else None,
         "classes": _count_classes(examples, files.split_names),
-        "oddities": find_oddities(examples, reader),
+        "oddities": merge_frame_oddities(examples, find_oddities(examples, reader)),
     }
-    return AuditFindings(result, examples, files.split_names, grouping.copies, reader)
+    return AuditFindings(result, examples, files.split_names, grouping.copies, all_copy_sets, reader)
 
 
 def _check_files(splits: dict[str, Pictures], reader: Reader) -> _CheckedFiles:
@@ -147,8 +150,12 @@ def _describe_copies(
     def as_paths(index_sets: Iterable[Sequence[int]]) -> list[list[str]]:
         return [[str(examples[index]) for index in members] for members in index_sets]
 
-    identical, across_splits, across_classes = [], [], []
-    for members in all_copy_sets:
+    copy_sets = copy_sets_between_items(examples, all_copy_sets, true_copy_sets)
+    original_of = {index: members[0] for members in true_copy_sets for index in members}
+    identical, with_near_copies, across_splits, across_classes = [], [], [], []
+    for members in copy_sets:
+        if len({original_of.get(index, index) for index in members}) > 1:
+            with_near_copies.append(members)
         if len({examples[index].digest for index in members}) == 1:
             identical.append(members)
         if len({split_names[index] for index in members}) > 1:
@@ -156,10 +163,9 @@ def _describe_copies(
         if len({examples[index].answer for index in members}) > 1:
             across_classes.append(members)
 
-    with_near_copies = set(map(tuple, all_copy_sets)) - set(map(tuple, true_copy_sets))
     shot_groups = [group for group in list_found_groups(examples) if group[0].grouping_reason != COPIES]
     return {
-        "duplicates": as_paths(all_copy_sets),
+        "duplicates": as_paths(copy_sets),
         "exact_duplicates": as_paths(identical),
         "near_duplicates": as_paths(sorted(with_near_copies)),
         "repeated_shots": [[str(example) for example in group] for group in shot_groups],

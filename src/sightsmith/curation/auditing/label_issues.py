@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.curation.auditing.noise_model import NoiseModel
+from sightsmith.curation.auditing.videos import count_frames, item_of, median_frames
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.components import connected_components, pairs_with_equal_keys, pairs_within
 from sightsmith.datasets.labels import LabelEncoder
@@ -183,11 +184,15 @@ def _rank_issues(
     index_chunks, logit_chunks = zip(*heads.out_of_fold_logits(sample), strict=True)
     noise = NoiseModel.fit(labels.task, np.vstack(logit_chunks), table.labels[np.concatenate(index_chunks)])
 
+    # The frames of a video share one label.
+    frame_counts = count_frames(table.examples)
+    label_shares = np.array([1 / frame_counts.get(item_of(example), 1) for example in table.examples])
+
     issues: dict[int, LabelIssue] = {}
     expected_error_count = 0.0
     for chunk, logits in heads.out_of_fold_logits(judged_indices):
         error_probabilities = noise.error_probabilities(logits, table.labels[chunk])
-        expected_error_count += float(error_probabilities.sum())
+        expected_error_count += float(error_probabilities @ label_shares[chunk])
         pictures = zip(chunk.tolist(), labels.task.deciding.outputs(logits), error_probabilities.tolist(), strict=True)
         for index, probabilities, error_probability in pictures:
             if error_probability >= _MIN_LISTED_PROBABILITY and not agrees[index]:
@@ -195,7 +200,8 @@ def _rank_issues(
                 issues[index] = LabelIssue(table.examples[index], suggested_labels, error_probability)
 
     ranking = sorted(issues, key=lambda index: (-issues[index].error_probability, index))
-    return LabelCheck([issues[index] for index in ranking], expected_error_count)
+    listed = median_frames(table.examples, table.examples[ranking])
+    return LabelCheck([issues[index] for index in ranking if issues[index].example in listed], expected_error_count)
 
 
 def _chunks(values: np.ndarray) -> list[np.ndarray]:
