@@ -78,3 +78,25 @@ def test_groups_and_several_labels(timm_model, pairs):
     for bad, message in [((np.zeros((30, 4)), names), "rows of features"), ((X, np.linspace(0, 1, 30)), "continuous")]:
         with pytest.raises(SightsmithError, match=message):
             ImageClassifier(**timm_model).fit(*bad)
+
+
+@pytest.mark.parametrize(
+    ("labels", "missing", "column"),
+    [("abc", np.nan, list), ([1, 2, 3], None, list), ([1.0, 2.0, 3.0], np.nan, np.array), ("abc", pd.NA, pd.array)],
+)
+def test_missing_labels_are_left_out_and_missing_groups_join_nothing(timm_model, pairs, labels, missing, column):
+    X, _ = pairs
+    y = column([missing if index == 0 else labels[index // 10] for index in range(30)])
+    groups = column([labels[0] if index in (1, 2) else missing for index in range(30)])
+    model = ImageClassifier(**timm_model, find_groups=False).fit(X, y, groups)
+    assert model.classes_.tolist() == list(labels) and model.score(X, y) == 1
+    scores = model.classifier_.scores
+    assert (scores["held_out_count"], scores["held_out_groups"]) == (29, 28)
+
+
+def test_labels_or_groups_that_are_all_missing_are_refused(pairs):
+    X, y = pairs
+    with pytest.raises(SightsmithError, match="Every label in y is missing"):
+        ImageClassifier().fit(X, [""] * 30)
+    with pytest.raises(SightsmithError, match="Every value in groups is missing"):
+        ImageClassifier().fit(X, y, [None] * 30)

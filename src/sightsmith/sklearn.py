@@ -3,6 +3,7 @@
 import inspect
 import os
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, cast
@@ -10,7 +11,7 @@ from typing import Any, Self, cast
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 import sightsmith
 from sightsmith.datasets.reader import DecodeOptions, Reader
@@ -19,6 +20,7 @@ from sightsmith.datasets.sources.label_values import interpret_labels
 from sightsmith.datasets.sources.memory import read_in_memory_data
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.pictures import ListedPictures
+from sightsmith.datasets.sources.python_values import is_missing
 from sightsmith.features.extractor import Extractor
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.errors import WrongArgument, closest_match, require
@@ -61,8 +63,11 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     )
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train a model. Pictures with the same value in `groups` stay together in the split that calibrates it."""
-        y = _target_array(y)
+        """Train a model. Pictures with the same value in `groups` stay together in the split that calibrates it.
+
+        A picture whose label is missing is left out, and one whose group is missing is a group of its own.
+        """
+        y, is_labelled = _given_labels(y)
         target_type = type_of_target(y)
         is_multi_label = target_type == "multilabel-indicator"
         require(
@@ -81,9 +86,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             class_names = _class_names(classes)
             labels = [class_names[index] for index in class_indices]
 
-        data = replace(read_in_memory_data((_picture_list(X), labels)), multi_label=is_multi_label)
+        given = iter(labels)
+        all_labels = [next(given) if has_label else None for has_label in is_labelled]
+        data = replace(read_in_memory_data((_picture_list(X), all_labels)), multi_label=is_multi_label)
         if groups is not None:
-            require(len(groups) == len(y), f"There are {len(y)} labels and {len(groups)} groups; give one each.")
             data = _with_groups(data, groups)
 
         self.classifier_ = sightsmith.train(data, **self._train_options())
@@ -115,6 +121,14 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         thresholds = np.ones(len(self.classes_))
         thresholds[self._places] = self.classifier_.thresholds
         return (probabilities >= thresholds).astype(int)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the pictures that have a label."""
+        y, is_labelled = _given_labels(y)
+        pictures = _picture_list(X)
+        check_consistent_length(pictures, is_labelled, sample_weight)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[is_labelled]
+        return super().score(list(compress(pictures, is_labelled)), y, weights)
 
     def _train_options(self) -> dict[str, Any]:
         """Return the keywords for `train`: the parameters that the user has set."""
@@ -166,11 +180,25 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             self.classifier_.temporary_folder = temporary  # the folder lasts as long as the classifier does
 
 
-def _target_array(y: Any) -> np.ndarray:
-    """Return y as a dense array, in which a single column has become a vector."""
+def _given_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels in y that are not missing as a dense array, and a mask of the samples that they belong to.
+
+    A single column becomes a vector. In rows of 0 and 1, a missing value counts as 0, as an empty cell does in a table.
+    """
     require(y is not None, "ImageClassifier requires y to be passed, but the target y is None.")
-    y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
-    return y.ravel() if y.shape[1:] == (1,) else y
+    y = y.toarray() if hasattr(y, "toarray") else y
+    values = np.asarray(y).astype(object) if hasattr(y, "dtype") else np.array(y, object)  # NaN must not become "nan".
+    missing = np.vectorize(is_missing, otypes=[bool])(values)
+    labels = values if missing.any() else np.asarray(y)
+
+    if labels.shape[1:] == (1,):
+        labels, missing = labels.ravel(), missing.ravel()
+    if not missing.any():
+        return labels, np.ones(len(labels), bool)
+    require(not missing.all(), "Every label in y is missing; give a class for each picture.")
+    if labels.ndim > 1:
+        return np.array(np.where(missing, 0, labels).tolist()), np.ones(len(labels), bool)
+    return np.array(labels[~missing].tolist()), ~missing
 
 
 def _picture_list(X: Any) -> list[Any]:
@@ -201,5 +229,8 @@ def _class_names(classes: np.ndarray) -> list[str]:
 
 def _with_groups(data: ListedPictures, groups: Any) -> ListedPictures:
     """Return the data with each picture's group as its subject, since the split keeps a subject's pictures together."""
-    pairs = zip(data.examples, groups, strict=True)
-    return replace(data, examples=[replace(example, subject=f"group {group}") for example, group in pairs])
+    require(len(groups) == len(data), f"There are {len(data)} labels and {len(groups)} groups; give one each.")
+    subjects = ["" if is_missing(group) else f"group {str(group).strip().casefold()}" for group in groups]
+    require(any(subjects), "Every value in groups is missing; fill them in, or leave groups out.")
+    pairs = zip(data.examples, subjects, strict=True)
+    return replace(data, examples=[replace(example, subject=subject) for example, subject in pairs])

@@ -5,8 +5,9 @@ import json
 import pytest
 from desk import KINDS
 
-from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.finding import find_splits, read_layout
 from sightsmith.datasets.options import DataOptions
+from sightsmith.tasks import task_named
 
 
 def write_coco(desk, rows, fields=lambda number: {}):
@@ -55,3 +56,31 @@ def test_a_field_of_a_task_is_not_taken_for_the_labels_among_several_controls(de
     write_label_studio(desk, desk.put("images/{n}.png"), answers, lambda n: {"class": f"guess{n % 2}"})
     desk.refuses("no column that is clearly the labels", "t.json")
     desk.finds("t.json", flags={"label_column": "kind"})
+
+
+def values_in(file, **options):
+    layout = read_layout(file, DataOptions(**options), task=task_named("regression"))
+    return [example.value for example in layout.splits["train"].in_order()]
+
+
+@pytest.mark.parametrize("key", ["number", "rating"])
+def test_label_studios_numbers_are_read(desk, key):
+    rows = desk.put("images/{n}.png", 1)
+    numbers = {100: 1.983, 101: 955, 102: 0}
+    write_label_studio(desk, rows, lambda n, _: {"size": {key: numbers[n]}}, lambda n: {"rig": n % 2})
+    assert values_in(desk.folder / "t.json") == [1.983, 955, 0]
+
+    # Beside a choice, which stays the label, the number is a column.
+    write_label_studio(desk, rows, lambda n, kind: choice(n, kind) | {"size": {key: numbers[n]}})
+    assert read_layout(desk.folder / "t.json").labels() == set(KINDS)
+    assert values_in(desk.folder / "t.json", label_column="size") == [1.983, 955, 0]
+
+    lines = [f'{n};1;images/{n}.png;2.5;[{{"{key}":{number}}}]' for n, number in numbers.items()]
+    (desk.folder / "t.csv").write_text("\n".join(["annotation_id;annotator;image;lead_time;size", *lines]))
+    assert values_in(desk.folder / "t.csv") == [1.983, 955, 0]
+    assert read_layout(desk.folder / "t.csv").labels() == {"1.983", "955", "0"}
+
+
+def test_choices_may_be_numbers(desk):
+    write_label_studio(desk, desk.put("images/{n}.png", 1, ["5 g", "10 g"]), choice)
+    assert values_in(desk.folder / "t.json") == [5, 10]

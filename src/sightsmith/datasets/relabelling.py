@@ -14,7 +14,8 @@ from sightsmith.datasets.sources.label_values import is_missing_marker
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.support.errors import SightsmithError, short_list
-from sightsmith.tasks.parts.reading import NumberParser, Reading
+from sightsmith.tasks.numbers import NumberParser, UnclearNumber
+from sightsmith.tasks.parts.reading import Reading
 
 VALUE = "value"  # Pictures whose labels are numbers all have this one class.
 
@@ -57,15 +58,18 @@ def rename_classes(layout: Layout, reading: Reading, known: Collection[str], sco
 
 def parse_values(layout: Layout, reading: Reading, source: object) -> None:
     """Give each picture the number in its label, if the task's labels are numbers. Those without one are set aside."""
-    parse = reading.number_parser(layout.labels())
-    if parse is None:
+    training_labels = layout.splits["train"].class_counts() if "train" in layout.splits else ()
+    parser = reading.number_parser(layout.labels(), training_labels)
+    if parser is None:
         return
+    if parser.unit:
+        layout.notes.append(f"Reading the labels as numbers in {parser.unit}.")
     for split, pictures in layout.splits.items():
         listed = pictures.as_listed()
         with_value = []
         without_value = []
         for example in listed.examples:
-            value = _value_of(example, parse, listed.root)
+            value = _value_of(example, parser, listed.root)
             if value is None:
                 without_value.append(replace(example, label="", labels=(), value=None))
             else:
@@ -77,11 +81,14 @@ def parse_values(layout: Layout, reading: Reading, source: object) -> None:
             layout.warnings.append(f"{source} has no number for {short_list(without_value, 3)}, so those are left out.")
 
 
-def _value_of(example: Example, parse: NumberParser, root: object) -> float | None:
+def _value_of(example: Example, parser: NumberParser, root: object) -> float | None:
     """Return a picture's number, or None if its label is empty or a placeholder such as "n/a". Refuse other text."""
-    text = ";".join(example.all_labels)
-    value = parse(text)
-    if value is None and text and not is_missing_marker(text):
+    labels = example.all_labels
+    text = labels[0] if len(labels) == 1 else ";".join(labels)  # Joining would make plain text of a `StoredNumber`.
+    try:
+        return parser.parse(text)
+    except UnclearNumber as error:
+        if not text or is_missing_marker(text):
+            return None
         where = f"{root}, row {example.row}," if example.row else str(example)
-        raise SightsmithError(f"{where} has the label '{text}', which is no plain number; write it as 12 or 0.5.")
-    return value
+        raise SightsmithError(f"{where} has the label '{text}', {error}") from None

@@ -31,7 +31,7 @@ from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.formatting import abbreviate_count
 from sightsmith.support.options import POSITIONAL, Option, public_function
-from sightsmith.tasks import task_named
+from sightsmith.tasks import task_of_result
 from sightsmith.tasks.parts.scoring import ComparedMetric
 
 # These options do not change the model, or else what they led to is listed in their place.
@@ -79,7 +79,7 @@ def compare(
 
 def show(result: dict[str, Any]) -> None:
     """Print what `compare` has returned."""
-    task = task_named(result["task"])
+    task = task_of_result(result)
     metric = task.scoring.compared
     pictures = f"{result['count']:,} pictures"
     if result["groups"] < result["count"]:

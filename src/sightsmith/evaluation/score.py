@@ -9,7 +9,7 @@ from typing import Any
 
 from sightsmith.evaluation.promises import has_set_limits, outcome_text
 from sightsmith.support.console import print_table
-from sightsmith.tasks import task_named
+from sightsmith.tasks import task_of_result
 from sightsmith.tasks.figures import Figure
 from sightsmith.tasks.task import Task
 
@@ -56,6 +56,7 @@ class Score:
         model. `caveats` are those about the data, and those about independence are added here.
         """
         values = metrics | {"task": task.name, "role": role, "table": table, "leaked": leaked, "doubts": list(caveats)}
+        values |= task.unit_keys()
         values["doubts"] = cls(values).caveats
         return cls(values)
 
@@ -64,7 +65,7 @@ class Score:
 
     @property
     def task(self) -> Task:
-        return task_named(self["task"])
+        return task_of_result(self.values)
 
     @property
     def figures(self) -> list[Figure]:

@@ -1,6 +1,7 @@
 """Several models that answer as one."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -79,6 +80,8 @@ def _check_members(members: Sequence[Model]) -> None:
     tasks = {member.task for member in members}
     kinds = " or ".join(sorted(task.telling.answer_kind for task in tasks))
     require(len(tasks) == 1, f"These models give {kinds}; an ensemble needs one kind.")
+    for member, other in combinations(members, 2):
+        member.task.check_same_unit(other.task)
 
 
 def _mean_if_all(values: Sequence[float | None]) -> float | None:

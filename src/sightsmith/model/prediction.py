@@ -80,6 +80,7 @@ class Prediction(_Illustrated):
     value: float | None = None  # A numeric model gives this in place of a label.
     interval: list[float] | None = None  # Such intervals hold 90% of the true values.
     time: float | None = None  # For a frame of a video, this is its time in seconds.
+    unit: str | None = None  # The value and its interval are in this, if the training labels had one.
 
     def to_json(self) -> dict[str, Any]:
         """Return the prediction as `predict --format jsonl` prints it, without the fields that it has no use for."""
@@ -87,7 +88,7 @@ class Prediction(_Illustrated):
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
         unused = {"value", "interval"} if self.value is None else {"label", "probability", "top", "needs_review"}
-        unused |= {key for key in ("error", "labels", "time") if values[key] is None}
+        unused |= {key for key in ("error", "labels", "time", "unit") if values[key] is None}
         return {key: value for key, value in values.items() if key not in unused}
 
     def _repr_html_(self) -> str:
@@ -101,7 +102,7 @@ class Prediction(_Illustrated):
 
         guesses = {guess.label: f"{guess.label} {guess.probability:.1%}" for guess in self.top}
         if self.value is not None and self.interval is not None:
-            value, interval = interval_texts(self.value, self.interval)
+            value, interval = interval_texts(self.value, self.interval, self.unit)
             heading = f"{value} ({interval})"
         else:
             labels = [str(self.label)] if self.labels is None else self.labels

@@ -42,6 +42,7 @@ class Explanation:
     error: str | None = None
     value: float | None = None  # A numeric model gives this in place of a label, and the heat lies on what raises it.
     interval: list[float] | None = None  # Such intervals hold 90% of the true values.
+    unit: str | None = None  # The value and its interval are in this, if the training labels had one.
 
 
 @public_function

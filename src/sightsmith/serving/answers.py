@@ -44,6 +44,7 @@ class Valued(BaseModel):
     path: str | None = Field(description="The upload's name.")
     value: float
     interval: list[float] = Field(description="The low and the high end. It holds 90% of true values.")
+    unit: str = Field("", description="Only if the training labels had one: the unit of the value and the interval.")
     unknown: bool | None = Field(description="Whether the picture is unlike the training pictures.")
     novelty: float | None
 

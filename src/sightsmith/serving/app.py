@@ -31,6 +31,7 @@ from sightsmith.serving.gate import Gate, error_response
 from sightsmith.serving.limits import Limits
 from sightsmith.serving.monitoring import Monitor, RequestTimer
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture
+from sightsmith.support.formatting import with_unit
 from sightsmith.support.pages import render
 from sightsmith.support.version import VERSION
 
@@ -173,6 +174,7 @@ def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
         review_limit=model.review_limit or 0,
         max_top=_MAX_TOP,
         words=model.task.telling.words,
+        number_pattern=with_unit("{}", model.task.unit),
     )
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 

@@ -4,12 +4,15 @@ import math
 import re
 import shlex
 import sys
+import unicodedata
 from collections.abc import Sequence
 from datetime import timedelta
 
 # The fewest and the most significant digits that a number is written with.
 _MIN_DIGITS = 4
 _MAX_DIGITS = 15
+
+_UNITS_WITHOUT_SPACE = ("%", "‰", "°", "'", '"', "′", "″")
 
 
 def abbreviate_count(number: int | None) -> str:
@@ -41,11 +44,21 @@ def number_text(value: float, scale: float) -> str:
     return f"{value:,.{min(digits, _MAX_DIGITS)}g}"
 
 
-def interval_texts(value: float, interval: Sequence[float]) -> tuple[str, str]:
+def with_unit(number: str, unit: str | None) -> str:
+    """Return a number's text with its unit, if it has one: "20 g", "35%" or "€4.5"."""
+    if not unit:
+        return number
+    if unicodedata.category(unit[-1]) == "Sc":  # This is a currency's symbol.
+        return unit + number
+    return number + unit if unit in _UNITS_WITHOUT_SPACE else f"{number} {unit}"
+
+
+def interval_texts(value: float, interval: Sequence[float], unit: str | None = None) -> tuple[str, str]:
     """Write a value and its interval, with enough digits to tell the three numbers apart."""
     low, high = interval
     half_width = (high - low) / 2
-    return number_text(value, half_width), f"{number_text(low, half_width)} to {number_text(high, half_width)}"
+    value_text, low_text, high_text = (with_unit(number_text(end, half_width), unit) for end in (value, low, high))
+    return value_text, f"{low_text} to {high_text}"
 
 
 def duration_text(seconds: float) -> str:

@@ -4,6 +4,7 @@ Each task is one file, and a line in `TASKS`. Code outside this package never as
 of the task that it needs, and `task.py` lists those parts.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from sightsmith.support.errors import SightsmithError
@@ -41,3 +42,8 @@ def task_named(name: str, source: object = "The file") -> Task:
         if task.name == name:
             return task
     raise SightsmithError(f"{source} is for the task '{name}', which this release lacks; upgrade sightsmith.")
+
+
+def task_of_result(result: Mapping[str, Any]) -> Task:
+    """Return the task that a score or a command's result names, with the unit that its figures are in."""
+    return task_named(result["task"]).with_unit(result.get("unit", ""))

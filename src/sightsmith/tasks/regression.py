@@ -6,7 +6,6 @@ is a value with an interval, whose half-width is stored as the model's one thres
 """
 
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,16 +14,17 @@ import numpy as np
 
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.errors import require
-from sightsmith.support.formatting import interval_texts, number_text
+from sightsmith.support.formatting import interval_texts, number_text, with_unit
 from sightsmith.tasks.figures import Figure
 from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.metrics.regression import RegressionMetrics
+from sightsmith.tasks.numbers import NumberParser, commonest_unit, split_quantities
 from sightsmith.tasks.operators import Operate, in_numpy
 from sightsmith.tasks.parts.calibrating import Calibrating
 from sightsmith.tasks.parts.deciding import Deciding, Decision
-from sightsmith.tasks.parts.reading import NumberParser, Reading
+from sightsmith.tasks.parts.reading import Reading
 from sightsmith.tasks.parts.scoring import ClassClaim, ComparedMetric, Likelihoods, Scoring
-from sightsmith.tasks.parts.telling import Caption, Telling, Words, flag_cell, refusal_phrases
+from sightsmith.tasks.parts.telling import Caption, Telling, Words, flag_cell, refusal_phrases, text_cell
 from sightsmith.tasks.parts.training import Training
 from sightsmith.tasks.task import Task
 
@@ -34,10 +34,6 @@ if TYPE_CHECKING:  # The light runtime has no torch.
 COVERAGE = 0.9  # The interval is to hold this share of the true values.
 _COVERAGE_DEVIATIONS = 1.645  # A normal distribution has that share within this many standard deviations of its mean.
 _VALUE_PATTERN = "{:,.4g}"
-
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
-_CLEAR_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
-_LARGEST_LABEL = 1e15
 
 _NOISE_VARIANCE = 0.1  # The log loss takes this share of the labels' variance to be left unexplained.
 
@@ -73,7 +69,10 @@ class LabelScale:
 
 
 class RegressionReading(Reading):
-    """Reads each label as a number."""
+    """Reads each label as a number. `unit` is the model's, or None if the labels are yet to give it."""
+
+    def __init__(self, unit: str | None) -> None:
+        self.unit = unit
 
     def option_changes(self, labels_in_paths: bool) -> dict[str, Any]:
         """Keep each cell whole, since a comma in a number does not separate two labels."""
@@ -82,23 +81,10 @@ class RegressionReading(Reading):
     def known_labels(self, classes: Collection[str], scoring: bool) -> Collection[str]:
         return ()
 
-    def number_parser(self, labels: Collection[str]) -> NumberParser:
-        """Return a function that reads plain numbers.
-
-        Alone, 1,234 could be over a thousand, so it is not read. Beside 1,5 it clearly has a decimal comma.
-        """
-        has_points = any("." in label for label in labels)
-        has_decimal_commas = not has_points and any(map(_CLEAR_DECIMAL_COMMA.fullmatch, labels))
-
-        def parse(label: str) -> float | None:
-            text = label.replace("−", "-")
-            if has_decimal_commas:
-                text = text.replace(",", ".")
-            if _NUMBER.fullmatch(text) and abs(float(text)) < _LARGEST_LABEL:
-                return float(text)
-            return None
-
-        return parse
+    def number_parser(self, labels: Collection[str], training_labels: Collection[str]) -> NumberParser:
+        """Return a parser that holds every split to the unit of the training labels."""
+        unit = commonest_unit(split_quantities(training_labels or labels))
+        return NumberParser(labels, unit, model_unit=self.unit)
 
     def check_value(self, value: float, picture: object) -> None:
         """Accept the number."""
@@ -172,8 +158,9 @@ class RegressionDeciding(Deciding):
     output_name = "value"
     has_thresholds = True
 
-    def __init__(self, scale: LabelScale) -> None:
+    def __init__(self, scale: LabelScale, unit: str = "") -> None:
         self.scale = scale
+        self.unit = unit
 
     def activate(self, operate: Operate, logits: Any) -> Any:
         """Return the values in the user's unit."""
@@ -201,7 +188,7 @@ class RegressionDeciding(Deciding):
         return {"confidence": None, "interval": operate("Add", outputs, distances_to_ends)}
 
     def prediction_fields(self, outputs: np.ndarray, decision: Decision, classes: Sequence[str]) -> dict[str, Any]:
-        return {"value": float(outputs[0]), "interval": decision["interval"][0].tolist()}
+        return {"value": float(outputs[0]), "interval": decision["interval"][0].tolist(), "unit": self.unit or None}
 
     def explanation_fields(
         self, outputs: np.ndarray, decision: Decision, classes: Sequence[str], explained_class: int
@@ -228,14 +215,20 @@ class RegressionCalibrating(Calibrating):
         return (float(np.quantile(errors, level, method="inverted_cdf")),)
 
 
+def _pattern_with_unit(pattern: str, unit: str) -> str:
+    """Return a pattern for `str.format` that also writes a unit."""
+    return with_unit(pattern, unit.replace("{", "{{").replace("}", "}}"))
+
+
 class RegressionScoring(Scoring):
     """Scores an answer by its absolute error."""
 
     summary_metrics = ("r2", "mae")
-    compared = ComparedMetric("mae", _VALUE_PATTERN, "{:+,.3g}", higher_is_better=False)
 
-    def __init__(self, scale: LabelScale) -> None:
+    def __init__(self, scale: LabelScale, unit: str) -> None:
         self.scale = scale
+        pattern = _pattern_with_unit(_VALUE_PATTERN, unit)
+        self.compared = ComparedMetric("mae", pattern, _pattern_with_unit("{:+,.3g}", unit), higher_is_better=False)
 
     def new_metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:
         half_width = self.scale.default_half_width if thresholds is None else float(thresholds[0])
@@ -337,8 +330,14 @@ class RegressionTelling(Telling):
     table_alignment = "><"
     explanation_header = table_header
 
-    def __init__(self, scale: LabelScale) -> None:
+    def __init__(self, scale: LabelScale, unit: str) -> None:
         self.scale = scale
+        self.unit = unit
+        self._pattern = _pattern_with_unit(_VALUE_PATTERN, unit)
+
+    @property
+    def answer_kind(self) -> str:
+        return f"{self.words.answer_kind} in {self.unit}" if self.unit else self.words.answer_kind
 
     def count_classes(self, count: int) -> str:
         return ""
@@ -346,16 +345,16 @@ class RegressionTelling(Telling):
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return the mean absolute error, R², and the share of the true values that lie inside their intervals."""
         error = self.words.compared_name
-        within = f"within ±{_VALUE_PATTERN.format(metrics['reach'])}"
+        within = f"within ±{self._pattern.format(metrics['reach'])}"
         return [
-            Figure(error, error, metrics["mae"], interval=metrics.get("mae_interval"), pattern=_VALUE_PATTERN),
+            Figure(error, error, metrics["mae"], interval=metrics.get("mae_interval"), pattern=self._pattern),
             Figure("R²", "R²", metrics["r2"], "the share of the variance that is explained", pattern="{:.3f}"),
             Figure(within, "inside the interval", metrics["coverage"], f"{within}, which aims at {COVERAGE:.0%}"),
         ]
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
         error = metrics["baseline_mae"]
-        return Figure("baseline", "a constant's error", error, "always the median", pattern=_VALUE_PATTERN)
+        return Figure("baseline", "a constant's error", error, "always the median", pattern=self._pattern)
 
     def confusion_advice(self, metrics: Mapping[str, Any], worst: tuple[str, str, int] | None) -> list[str]:
         return []
@@ -373,6 +372,7 @@ class RegressionTelling(Telling):
             origin = math.floor(self.scale.mean / step) * step
             less = f", less {number_text(origin, self.scale.deviation)}"
 
+        axis_note = f" ({self.unit}){less}" if self.unit else less
         stride = len(true) // _MAX_CHART_POINTS + 1
         pairs = zip(true[::stride], predicted[::stride], strict=True)
         points = [(float(x) - origin, float(y) - origin) for x, y in pairs]
@@ -380,8 +380,8 @@ class RegressionTelling(Telling):
         chart = Chart(
             "Predicted against true",
             "Each dot is a picture. On the diagonal, the answer is exact.",
-            Axis.covering(f"true{less}", values),
-            Axis.covering(f"predicted{less}", values),
+            Axis.covering(f"true{axis_note}", values),
+            Axis.covering(f"predicted{axis_note}", values),
             {"pictures": points},
             diagonal=True,
             dots=True,
@@ -394,7 +394,8 @@ class RegressionTelling(Telling):
     def mistake_caption(
         self, claim: ClassClaim, classes: Sequence[str], true: Sequence[str], predicted: str, novelty: float | None
     ) -> Caption:
-        return Caption(f"Said {number_text(float(predicted), self.scale.deviation)}; labelled {true[0]}")
+        said = number_text(float(predicted), self.scale.deviation)
+        return Caption(f"Said {with_unit(said, self.unit)}; labelled {with_unit(true[0], self.unit)}")
 
     def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
         return {"task": task_name, "novelty_limit": novelty_limit}
@@ -406,24 +407,26 @@ class RegressionTelling(Telling):
         """Return the model card's sentence on the interval."""
         if not thresholds:
             return ["The interval has not been calibrated."]
+        half_width = with_unit(f"{thresholds[0]:.4g}", self.unit)
         return [
-            f"The interval reaches {thresholds[0]:.4g} to each side of the value, "
+            f"The interval reaches {half_width} to each side of the value, "
             f"which holds {COVERAGE:.0%} of the held-out ones."
         ]
 
     def table_cells(self, prediction: Mapping[str, Any]) -> tuple[str, ...]:
         """Return the value and its interval."""
-        value, interval = interval_texts(prediction["value"], prediction["interval"])
+        value, interval = interval_texts(prediction["value"], prediction["interval"], self.unit)
         if prediction["unknown"]:
             interval += " (unknown)"
         return value, interval
 
     def explanation_cells(self, explanation: Mapping[str, Any]) -> tuple[str, str]:
         """Return the value and its interval."""
-        return interval_texts(explanation["value"], explanation["interval"])
+        return interval_texts(explanation["value"], explanation["interval"], self.unit)
 
     def csv_columns(self, top: int) -> list[str]:
-        return ["path", "value", "low", "high", "unknown", "novelty", "error"]
+        columns = ["path", "value", "low", "high", "unknown", "novelty", "error"]
+        return [*columns, "unit"] if self.unit else columns
 
     def csv_cells(self, prediction: Mapping[str, Any]) -> dict[str, object]:
         """Return the value, the ends of its interval, and its novelty."""
@@ -435,6 +438,7 @@ class RegressionTelling(Telling):
             "high": high,
             "unknown": unknown,
             "novelty": prediction["novelty"],
+            "unit": text_cell(self.unit),
         }
 
 
@@ -457,8 +461,16 @@ class Regression(Task):
     max_crops = 2  # More crops would cut off what is to be counted or measured.
 
     scale: LabelScale = field(default=LabelScale(), compare=False)
+    # The unit of the training labels. It is "" if they have none, and None until they have been read.
+    label_unit: str | None = field(default=None, compare=False)
 
-    reading = RegressionReading()
+    @property
+    def unit(self) -> str:
+        return self.label_unit or ""
+
+    @property
+    def reading(self) -> RegressionReading:
+        return RegressionReading(self.label_unit)
 
     @property
     def training(self) -> RegressionTraining:
@@ -470,18 +482,27 @@ class Regression(Task):
 
     @property
     def deciding(self) -> RegressionDeciding:
-        return RegressionDeciding(self.scale)
+        return RegressionDeciding(self.scale, self.unit)
 
     @property
     def scoring(self) -> RegressionScoring:
-        return RegressionScoring(self.scale)
+        return RegressionScoring(self.scale, self.unit)
 
     @property
     def telling(self) -> RegressionTelling:
-        return RegressionTelling(self.scale)
+        return RegressionTelling(self.scale, self.unit)
 
     def from_options(self, options: Any) -> Task | None:
         return self if options.numeric else None
+
+    def with_unit(self, unit: str) -> Task:
+        return replace(self, label_unit=unit)
+
+    def with_labels(self, labels: Collection[str]) -> Task:
+        """Return this task with the labels' unit, unless it has that of a model or of the training pictures."""
+        if self.label_unit is not None:
+            return self
+        return self.with_unit(commonest_unit(split_quantities(labels)))
 
     def with_values(self, values: Sequence[float]) -> Task:
         require(min(values) < max(values), f"Every picture has the value {values[0]:.15g}; give some that differ.")
@@ -491,4 +512,5 @@ class Regression(Task):
         return super().to_json() | {"centre": self.scale.mean, "spread": self.scale.deviation}
 
     def from_json(self, values: Mapping[str, Any]) -> Task:
-        return replace(self, scale=LabelScale(float(values["centre"]), float(values["spread"])))
+        scale = LabelScale(float(values["centre"]), float(values["spread"]))
+        return replace(self, scale=scale, label_unit=str(values.get("unit", "")))

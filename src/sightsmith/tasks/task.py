@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sightsmith.support.errors import require
+from sightsmith.tasks.numbers import same_unit
 from sightsmith.tasks.parts.calibrating import Calibrating
 from sightsmith.tasks.parts.deciding import Deciding
 from sightsmith.tasks.parts.reading import Reading
@@ -59,6 +60,19 @@ class Task(ABC):
     @abstractmethod
     def telling(self) -> Telling: ...
 
+    @property
+    def unit(self) -> str:
+        """The unit of the answers, such as "g", or "" if they have none."""
+        return ""
+
+    def with_unit(self, unit: str) -> "Task":
+        """Return this task with a unit for its answers, if they can have one."""
+        return self
+
+    def unit_keys(self) -> dict[str, str]:
+        """Return the key that gives the unit in a model's or a score's JSON, if there is a unit."""
+        return {"unit": self.unit} if self.unit else {}
+
     def from_options(self, options: Any) -> "Task | None":
         """Return this task if a command's options ask for it, and otherwise None."""
         return None
@@ -73,7 +87,7 @@ class Task(ABC):
 
     def to_json(self) -> dict[str, Any]:
         """Return the task's name and settings, as model.json stores them."""
-        return {"task": self.name, "multi_label": self.reading.multi_label}
+        return {"task": self.name, "multi_label": self.reading.multi_label, **self.unit_keys()}
 
     def from_json(self, values: Mapping[str, Any]) -> "Task":
         """Return this task with the settings that `to_json` stored."""
@@ -104,3 +118,11 @@ class Task(ABC):
         """Refuse to compare a run of this task with a run whose answers mean something else."""
         kinds = " or ".join(sorted({self.telling.answer_kind, other.telling.answer_kind}))
         require(self == other, f"These runs give {kinds}; give runs of one kind.")
+        self.check_same_unit(other)
+
+    def check_same_unit(self, other: "Task") -> None:
+        """Refuse another model's answers if both have units, and those differ."""
+        require(
+            not (self.unit and other.unit) or same_unit(self.unit, other.unit),
+            f"These models answer in {self.unit} and in {other.unit}; give models of one unit.",
+        )

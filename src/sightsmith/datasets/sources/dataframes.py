@@ -15,6 +15,7 @@ from PIL import Image
 
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.names import split_of
+from sightsmith.datasets.sources.python_values import is_missing, shorten_floats, to_python, value_text
 from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, columns_for_role
 from sightsmith.datasets.sources.tables.table import TableRow
 from sightsmith.images.decoding import Deferred, PictureSource, convert_in_memory_picture
@@ -154,11 +155,11 @@ def _dataframe_columns(dataframe: Any) -> dict[str, Sequence[Any]]:
 
 def _series_values(series: Any, is_pandas: bool) -> list[Any]:
     """Return one column's values, with None for a missing one and an `EmbeddedPicture` for a picture."""
-    raw_values = series.to_list()
+    raw_values = shorten_floats(series.to_list(), series.dtype)
     missing_mask = series.isna() if is_pandas else series.is_null()
     values: list[Any] = []
-    for index, (value, is_missing) in enumerate(zip(raw_values, missing_mask.to_list(), strict=True)):
-        if is_missing:
+    for index, (value, is_null) in enumerate(zip(raw_values, missing_mask.to_list(), strict=True)):
+        if is_null:
             values.append(None)
         elif _is_picture(value):
             values.append(EmbeddedPicture(raw_values, index))
@@ -181,7 +182,7 @@ def _dataset_columns(dataset: Any) -> dict[str, Sequence[Any]]:
         # A ClassLabel has the names itself, and a list of them has that ClassLabel as its `feature`.
         element_feature = getattr(feature, "feature", feature)
         classes = getattr(element_feature, "names", None)
-        values = one_column[:][name]
+        values = shorten_floats(one_column[:][name], getattr(element_feature, "dtype", None))
         columns[name] = [_class_names(value, classes) for value in values] if classes else values
     return columns
 
@@ -204,12 +205,11 @@ def _is_picture(value: Any) -> bool:
 
 def _cell_text(value: Any) -> str:
     """Return a value as a file's cell would have it. A collection becomes a JSON list."""
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars become Python's.
-        value = value.tolist()
+    value = to_python(value)
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return json.dumps(value, default=str)
-    if value is None or value != value:  # Only NaN differs from itself.
+    if is_missing(value):
         return ""
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value).strip()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value_text(value)

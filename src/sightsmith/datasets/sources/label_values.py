@@ -10,13 +10,15 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 
 from sightsmith.datasets.sources.names import is_unlabelled, words_in
+from sightsmith.datasets.sources.python_values import shorten_floats
 from sightsmith.support.errors import require, short_list
 from sightsmith.support.spelling import plain_spelling
+from sightsmith.tasks.numbers import Quantity, commonest_unit, dots_may_divide_thousands, split_quantities
 
 _MISSING_MARKER = re.compile(r"(?i:nan|null|n/a|n\.a\.|<na>|#na)|NA|na|NaT|\\N|[?–—-]+|\.|-1")
 _INTEGER_AS_FLOAT = re.compile(r"(?P<integer>-?\d+)\.0+")
 _DECIMAL = re.compile(r"-?\d+\.\d+")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
+_WIDENED_FLOAT = re.compile(r"-?\d+\.\d{12,}")  # such as 0.10000000149011612, for the float32 0.1
 
 # One of these words in the header says that a column of integers holds classes.
 _CLASS_WORDS = {"class", "classes", "category", "id", "idx", "index", "code", "species", "tag", "breed", "type"}
@@ -36,11 +38,11 @@ def interpret_labels(labels: Iterable[str], known: Collection[str] = (), detect_
     The `known` classes, such as a model's, keep their own spelling. If `detect_missing` is false, no label is taken for
     a missing marker.
     """
-    stripped_names = {label: label.strip() or label for label in labels}
+    stripped_names = {label: stripped(label) or label for label in labels}
     integers = _integers_written_as_floats(set(stripped_names.values()))
     names = {label: integers.get(name, name) for label, name in stripped_names.items()}
     markers = _missing_markers(set(names.values())) if detect_missing else set()
-    known_by_name = {_as_integer(known_class) or known_class.strip(): known_class for known_class in known}
+    known_by_name = {_name_in_data(known_class): known_class for known_class in known}
 
     classes = {}
     for label, name in names.items():
@@ -51,6 +53,12 @@ def interpret_labels(labels: Iterable[str], known: Collection[str] = (), detect_
         else:
             classes[label] = "" if name in markers else name
     return classes
+
+
+def stripped(label: str) -> str:
+    """Return a label without the spaces around it. One that has none keeps its class, such as `StoredNumber`."""
+    bare = label.strip()
+    return label if bare == label else bare
 
 
 def is_missing_marker(label: str) -> bool:
@@ -89,7 +97,7 @@ def check_for_measurements(counts: Counter[str], header: str, column_is_named: b
     `counts` has the number of pictures with each label, and `header` is that of the label column. `column_is_named`
     says that the user chose that column with a flag.
     """
-    if len(counts) <= _MAX_GRADES or not all(map(_NUMBER.fullmatch, counts)):
+    if not _are_many_numbers(counts):
         return []
 
     if all(label.lstrip("-").isdecimal() for label in counts):
@@ -113,10 +121,45 @@ def check_for_measurements(counts: Counter[str], header: str, column_is_named: b
     return [message]
 
 
+def check_for_units(counts: Counter[str], source: object) -> list[str]:
+    """Check labels that no table gave, such as folders' names, as `check_for_measurements` does if they have a unit."""
+    if not _shared_unit(split_quantities(counts)):
+        return []
+    return check_for_measurements(counts, "", False, source)
+
+
+def _are_many_numbers(labels: Collection[str]) -> bool:
+    """Return whether there are too many labels for grades, and all are numbers, either bare or mostly of one unit."""
+    if len(labels) <= _MAX_GRADES:
+        return False
+    quantities = split_quantities(labels)
+    if len(quantities) < len(labels):
+        return False
+    return not any(quantity.unit for quantity in quantities) or bool(_shared_unit(quantities))
+
+
+def _shared_unit(quantities: list[Quantity]) -> str:
+    """Return the unit of more than half of the quantities, or "". Numbered classes such as "type 7" have none."""
+    if all(quantity.may_be_name for quantity in quantities):
+        return ""
+    unit = commonest_unit(quantities)
+    return unit if sum(quantity.unit == unit for quantity in quantities) > len(quantities) / 2 else ""
+
+
 def _count_up_like_class_numbers(labels: Iterable[str]) -> bool:
     """Return whether integers start at 0 or 1, and have no gap."""
     numbers = sorted(map(int, labels))
     return numbers[0] in (0, 1) and numbers[-1] - numbers[0] < len(numbers)
+
+
+def _name_in_data(known_class: str) -> str:
+    """Return the name that a known class has once it is read from data. A model may spell it in an earlier way."""
+    if integer := _as_integer(known_class):
+        return integer
+    if _WIDENED_FLOAT.fullmatch(known_class):
+        [number] = shorten_floats([float(known_class)], "float32")
+        return str(number)
+    return known_class.strip()
 
 
 def _as_integer(name: str) -> str | None:
@@ -132,6 +175,8 @@ def _integers_written_as_floats(names: set[str]) -> dict[str, str]:
         if integer := _as_integer(name):
             integers[name] = integer
 
+    if integers and dots_may_divide_thousands(names):  # Beside 955, the name 1.000 need not be 1.
+        return {}
     # Beside 1.1 and 1.2, the name 1.0 is one of a series. It then stays as it is, unless 1 occurs too.
     if any(map(_DECIMAL.fullmatch, names - integers.keys())):
         return {name: integer for name, integer in integers.items() if integer in names}

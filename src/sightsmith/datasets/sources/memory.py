@@ -1,6 +1,5 @@
 """Pictures in memory: `(pictures, labels)`, or a map-style torch Dataset of `(picture, label)` pairs."""
 
-import math
 import os
 import reprlib
 import threading
@@ -16,10 +15,11 @@ from sightsmith.datasets.sources.dataframes import as_in_memory_table, is_in_mem
 from sightsmith.datasets.sources.folders.tree import input_files
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.pictures import ListedPictures, with_rarest_label
+from sightsmith.datasets.sources.python_values import has_fraction, is_missing, shorten_floats, to_python, value_text
 from sightsmith.datasets.sources.tables.cells import decode_multi_hot
 from sightsmith.images.decoding import Deferred, PictureSource, convert_in_memory_picture
-from sightsmith.support.console import track
-from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
+from sightsmith.support.console import track, warn
+from sightsmith.support.errors import SightsmithError, UnreadablePicture, require, short_list
 
 _ADVICE = "give a path, a DataFrame, (pictures, labels), or a Dataset of (picture, label) pairs"
 _dataset_lock = threading.Lock()  # A user's Dataset may not be safe to use from several threads.
@@ -62,7 +62,7 @@ def read_in_memory_data(data: InMemoryData) -> ListedPictures:
     for index in track(range(len(pairs)), "Listing", len(pairs)):
         picture, target = _pair_at(pairs, index)
         examples.append(_unlabelled_example(picture, pairs, index))
-        targets.append(_to_python(target))
+        targets.append(None if is_missing(target) else to_python(target))
     require(examples, "There are no pictures in the data; give at least two of each class.")
 
     class_names = _class_names(data)
@@ -70,9 +70,18 @@ def read_in_memory_data(data: InMemoryData) -> ListedPictures:
     for index, values in enumerate(_as_label_lists(targets)):
         labels = {_label_text(value, class_names, index) for value in values}
         is_multi_label |= len(labels) != 1
-        number = targets[index] if _has_fraction(targets[index]) else None
+        number = targets[index] if has_fraction(targets[index]) else None
         examples[index] = replace(examples[index], labels=tuple(sorted(labels - {""})), value=number)
+    if not is_multi_label:
+        _warn_of_missing_labels(examples)
     return ListedPictures("the data in memory", with_rarest_label(examples), is_multi_label)
+
+
+def _warn_of_missing_labels(examples: list[Example]) -> None:
+    """Warn of the pictures that have no label, unless none has one."""
+    indices = [index for index, example in enumerate(examples) if not example.labels]
+    if 0 < len(indices) < len(examples):
+        warn(f"The data in memory has no label for the pictures {short_list(indices)}, so they are left out.")
 
 
 def list_input_pictures(inputs: Any) -> list[PictureSource]:
@@ -123,16 +132,6 @@ def _is_tuple_of_two(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) == 2
 
 
-def _has_fraction(value: Any) -> bool:
-    """Return whether a value is a finite number that is not whole."""
-    return isinstance(value, float) and value % 1 > 0
-
-
-def _to_python(value: Any) -> Any:
-    """Return a tensor or a NumPy value as a Python number or list, and anything else as it is."""
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def _as_pairs(data: Any) -> Any:
     """Return data in memory as a collection of `(picture, label)` pairs. A Dataset is returned as it is."""
     if not _is_tuple_of_two(data):
@@ -142,6 +141,7 @@ def _as_pairs(data: Any) -> Any:
     are_lists = all(isinstance(part, Iterable) and not isinstance(part, str) for part in data)
     require(are_lists, f"That is no pair of lists; {_ADVICE}.")
     pictures, labels = map(list, data)
+    labels = shorten_floats(labels, getattr(data[1], "dtype", None))  # A column yields floats without their type.
     require(
         len(pictures) == len(labels), f"There are {len(pictures)} pictures and {len(labels)} labels; give one each."
     )
@@ -191,22 +191,21 @@ def _class_names(data: Any) -> Sequence[str] | None:
 
 def _as_label_lists(targets: list[Any]) -> list[list[Any]]:
     """Return a list of labels for each picture. One-hot and multi-hot vectors become lists of class numbers."""
-    lists = [list(target) if isinstance(target, list | tuple | set | frozenset) else [target] for target in targets]
+    lists = [list(target) if isinstance(target, list | set | frozenset) else [target] for target in targets]
     if any(isinstance(target, set) for target in targets):  # A set has no order, so {0, 1} cannot be a vector.
         return lists
-    return decode_multi_hot(lists)
+    given = {index: labels for index, labels in enumerate(lists) if not any(map(is_missing, labels))}
+    decoded = dict(zip(given, decode_multi_hot(list(given.values())), strict=True))
+    return [decoded.get(index, labels) for index, labels in enumerate(lists)]
 
 
 def _label_text(value: Any, class_names: Sequence[str] | None, index: int) -> str:
     """Return one label of the picture at `index` as text, or "" if the value stands for no label."""
-    value = _to_python(value)
-    if isinstance(value, str):
-        return nfc(value.strip())
-    is_nan = isinstance(value, float) and math.isnan(value)
-    if value is None or is_nan or (class_names and value == -1):
+    value = to_python(value)
+    if is_missing(value) or (class_names and value == -1):
         return ""
-    if _has_fraction(value):
-        return repr(value)
+    if isinstance(value, str) or has_fraction(value):
+        return nfc(value_text(value))
 
     is_whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
     require(is_whole, f"The label of picture {index} is {reprlib.repr(value)}; give a name or a number.")

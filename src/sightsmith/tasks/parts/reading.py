@@ -4,16 +4,14 @@ It sees only text and numbers. `datasets/relabelling.py` applies what it says to
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.spelling import match_spellings
-
-# A function that returns the number in a label, or None if the label holds no number.
-NumberParser = Callable[[str], float | None]
+from sightsmith.tasks.numbers import NumberParser
 
 
 class Reading(ABC):
@@ -48,8 +46,8 @@ class Reading(ABC):
         """
         return match_spellings(labels, known if scoring else ())
 
-    def number_parser(self, labels: Collection[str]) -> NumberParser | None:
-        """Return a function that reads these labels as numbers, or None if they are names."""
+    def number_parser(self, labels: Collection[str], training_labels: Collection[str]) -> NumberParser | None:
+        """Return what reads these labels as numbers, or None if they are names. They may be of several splits."""
         return None
 
     def check_value(self, value: float, picture: object) -> None:
@@ -82,7 +80,7 @@ class Reading(ABC):
 
     def classes(self, labels: Collection[str]) -> list[str]:
         """Return the classes of a model that is trained on these labels, in the order of its outputs."""
-        return sorted(labels)
+        return sorted(map(str, labels))  # A class is plain text, even if its label was a `StoredNumber`.
 
     @property
     def look_alike_classes(self) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ class Scoring(ABC):
     """
 
     summary_metrics: ClassVar[tuple[str, ...]]  # The JSON keys that sum a model up, with the main one first.
-    compared: ClassVar[ComparedMetric] = ComparedMetric("top1", "{:.1%}", "{:+.1f}", 100, " points")
+    compared: ComparedMetric = ComparedMetric("top1", "{:.1%}", "{:+.1f}", 100, " points")
 
     @abstractmethod
     def new_metrics(self, classes: Sequence[str], thresholds: np.ndarray | None = None) -> Metrics:

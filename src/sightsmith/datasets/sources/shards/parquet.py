@@ -7,6 +7,7 @@ describes each column in the file's metadata, as a "feature", which is where the
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.names import nfc, split_of
+from sightsmith.datasets.sources.python_values import shorten_floats, value_text
 from sightsmith.datasets.sources.spool import SpooledPicture
 from sightsmith.datasets.sources.tables.cells import decode_multi_hot
 from sightsmith.datasets.sources.tables.headers import (
@@ -43,6 +45,7 @@ class _ParquetSchema:
     headers: list[str]
     binary_columns: list[str]  # the columns whose type can hold a picture
     leaf_paths: list[str]  # the columns as they are stored, with one for each field of a struct, such as "image.path"
+    types: dict[str, str]  # the name of each column's type
     class_names: dict[str, list[str]]  # for each column of class numbers that has them
 
 
@@ -149,7 +152,8 @@ def _read_schema(parquet_file: Any, file: Path) -> _ParquetSchema:
     for header in arrow_schema.names:
         if names := _feature_class_names(features.get(header)):
             class_names[header] = names
-    return _ParquetSchema(file, arrow_schema.names, binary_columns, leaf_paths, class_names)
+    types = {column.name: str(column.type) for column in arrow_schema}
+    return _ParquetSchema(file, arrow_schema.names, binary_columns, leaf_paths, types, class_names)
 
 
 def _feature_class_names(feature: Any) -> list[str] | None:
@@ -223,7 +227,8 @@ def _read_labels(schema: _ParquetSchema, columns: _ParquetColumns, rows: list[di
     labels_by_column = {}
     texts_by_column = {}
     for header in columns.labels:
-        labels = _column_labels([row[header] for row in rows], schema.class_names.get(header), schema.file)
+        cells = shorten_floats([row[header] for row in rows], schema.types[header])
+        labels = _column_labels(cells, schema.class_names.get(header), schema.file)
         labels_by_column[header] = labels
         texts_by_column[header] = [";".join(row_labels) for row_labels in labels]
     require(
@@ -258,7 +263,7 @@ def _cell_labels(values: list[Any], class_names: list[str] | None, file: Path, r
         if not _as_text(value):
             continue
         require(
-            isinstance(value, str | int | float),
+            isinstance(value, str | int | float | Decimal),
             f"{location} has a label that is no name or number; use --label-column.",
         )
         if class_names and not isinstance(value, str):
@@ -269,7 +274,7 @@ def _cell_labels(values: list[Any], class_names: list[str] | None, file: Path, r
                 f"{location} has class {value}, but {len(class_names)} are named; mend it.",
             )
             value = class_names[int(value)]
-        labels.add(nfc(str(value).strip()))
+        labels.add(nfc(value_text(value)))
     return tuple(sorted(labels - {""}))
 
 

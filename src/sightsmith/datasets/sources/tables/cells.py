@@ -14,11 +14,18 @@ from typing import Any, NamedTuple
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.sources.label_values import interpret_labels, missing_marker_warnings
+from sightsmith.datasets.sources.label_values import (
+    interpret_labels,
+    is_missing_marker,
+    missing_marker_warnings,
+    stripped,
+)
 from sightsmith.datasets.sources.names import nfc
+from sightsmith.datasets.sources.python_values import value_text
 from sightsmith.datasets.sources.tables.json_exports import label_studio_labels
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import escape_formula, unescape_formula
+from sightsmith.tasks.numbers import split_quantity
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
@@ -38,7 +45,7 @@ def read_labels(
     cells: Collection[str], table_name: str, options: DataOptions, layout: Layout, known_classes: Collection[str] = ()
 ) -> ColumnLabels:
     """Return the labels that each of a column's distinct cells means. Notes and warnings are added to `layout`."""
-    lists = {} if options.has_literal_labels else _parse_lists(cells, table_name)
+    lists = _parse_listed_numbers(cells) if options.has_literal_labels else _parse_lists(cells, table_name)
     plain_cells = sorted(set(cells) - lists.keys())
     separator = _choose_separator(plain_cells, table_name, options, layout)
 
@@ -121,7 +128,7 @@ def decode_multi_hot(lists: list[list[Any]]) -> list[list[Any]]:
 
 
 def _clean_names(names: Iterable[object]) -> set[str]:
-    return {nfc(str(name).strip()) for name in names}
+    return {nfc(stripped(name) if isinstance(name, str) else value_text(name)) for name in names}
 
 
 def _parse_lists(cells: Iterable[str], table_name: str) -> dict[str, list[Any]]:
@@ -138,6 +145,15 @@ def _parse_lists(cells: Iterable[str], table_name: str) -> dict[str, list[Any]]:
             "choose another column with --label-column.",
         )
     return dict(zip(lists, decode_multi_hot(list(lists.values())), strict=True))
+
+
+def _parse_listed_numbers(cells: Iterable[str]) -> dict[str, list[Any]]:
+    """Return the entry of each cell that is a list of one number, such as Label Studio's [{"number": 3}].
+
+    These are read even where cells are otherwise kept whole, as they are under --numeric.
+    """
+    lists = {cell: _labels_in_literal(_parse_literal(cell)) for cell in cells if cell.startswith(("[", "{"))}
+    return {cell: labels for cell, labels in lists.items() if len(labels) == 1 and split_quantity(str(labels[0]))}
 
 
 def _parse_literal(cell: str) -> Any:
@@ -191,16 +207,24 @@ def _choose_separator(cells: list[str], table_name: str, options: DataOptions, l
         return ","
 
     if ambiguous_cell := _find_comma_list(cells):
-        raise SightsmithError(
-            f"'{ambiguous_cell}' in {table_name} may be one label or several; "
-            "add --label-separator none, or --label-separator ,"
-        )
+        raise _comma_error(ambiguous_cell, cells, table_name)
     if ambiguous_cell := _find_word_list(cells):
         layout.warnings.append(
             f"Each cell of {table_name}, such as '{ambiguous_cell}', is read as one class, though its words recur in "
             "others; add --label-separator ' ' if they are several labels, or --label-separator none if not."
         )
     return None
+
+
+def _comma_error(ambiguous_cell: str, cells: list[str], table_name: str) -> SightsmithError:
+    """Return the error for a cell whose comma may divide labels, or if all the cells are numbers, a number's digits."""
+    where = f"'{ambiguous_cell}' in {table_name}"
+    if all(split_quantity(cell) or is_missing_marker(cell) for cell in cells if cell):
+        return SightsmithError(
+            f"{where} may be a number, one label or several; for measurements add --numeric, "
+            "and otherwise --label-separator none, or --label-separator ,"
+        )
+    return SightsmithError(f"{where} may be one label or several; add --label-separator none, or --label-separator ,")
 
 
 def _find_comma_list(cells: list[str]) -> str | None:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from sightsmith.datasets.sources.python_values import has_fraction, value_text
 from sightsmith.datasets.sources.tables.errors import UnreadableTable
 from sightsmith.datasets.sources.tables.json_exports import flatten_export
 from sightsmith.datasets.sources.tables.table import MAX_TABLE_BYTES, TableRow
@@ -64,4 +65,4 @@ def _cell_text(value: Any) -> str:
     """Return a JSON value as a cell. A list stays JSON, in which form `cells.read_labels` reads it."""
     if value is None:
         return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value)
+    return value_text(value) if isinstance(value, str) or has_fraction(value) else json.dumps(value)

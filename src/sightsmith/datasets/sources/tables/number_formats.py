@@ -9,6 +9,8 @@ import re
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
+from sightsmith.tasks.numbers import StoredNumber
+
 # What may surround the value: "quoted" or \escaped text, _ for padding, a [Colour], signs and currency symbols.
 _DECORATION = r"""(?:"[^"]*"|\\.|_.|\[[A-Za-z]{3,}\]|[-+$€£() :%])*"""
 
@@ -79,7 +81,7 @@ def _format_number(value: int | float, number_format: str) -> str:
     stored_digits = str(value) if isinstance(value, int) else f"{value:.{_SIGNIFICANT_DIGITS}g}"
     magnitude = abs(Decimal(stored_digits)) * 100 ** _count_percent_signs(parts["prefix"] + parts["suffix"])
     digits = f"{magnitude:f}" if parts["general"] else _format_digits(magnitude, parts)
-    return (sign + _visible_text(parts["prefix"]) + digits + _visible_text(parts["suffix"])).strip()
+    return StoredNumber((sign + _visible_text(parts["prefix"]) + digits + _visible_text(parts["suffix"])).strip())
 
 
 def _shows_number_unscaled(parts: dict[str, str]) -> bool:

@@ -4,7 +4,12 @@ function formatPercent(share) {
   return `${(100 * share).toFixed(1)}%`;
 }
 
-// Write a numeric answer's value or an end of its interval, with enough digits to tell the three apart.
+// Write a numeric answer's value or an end of its interval, with the model's unit if it has one.
+function formatValue(number, interval) {
+  return byId("answer").dataset.numberPattern.split("{}").join(formatNumber(number, interval));
+}
+
+// Write such a number with enough digits to tell the value and the ends of its interval apart.
 function formatNumber(number, [low, high]) {
   if (number === 0) return number.toLocaleString("en");
   const wholeDigits = orderOfMagnitude(number) + 1;
@@ -44,7 +49,7 @@ function reviewSuffix(answer) {
 // Return an answer's label, its several labels or its value.
 function labelsOrValue(answer) {
   if (answer.labels) return answer.labels.join(", ") || "No label";
-  return answer.label ?? formatNumber(answer.value, answer.interval);
+  return answer.label ?? formatValue(answer.value, answer.interval);
 }
 
 // Return an answer with how sure it is: "daisy, 91.0%", "daisy 91.0%, rose 62.5%" or "3.2, likely 2.9 to 3.5".
@@ -55,7 +60,7 @@ function answerWithConfidence(answer) {
     return texts.join(", ") || "no label";
   }
   if (answer.interval) {
-    const [low, high] = answer.interval.map((end) => formatNumber(end, answer.interval));
+    const [low, high] = answer.interval.map((end) => formatValue(end, answer.interval));
     return `${labelsOrValue(answer)}, likely ${low} to ${high}`;
   }
   return `${answer.label}, ${formatPercent(answer.probability)}`;
