@@ -162,8 +162,8 @@ def test_checking_in_a_browser(network, data, tmp_path, page):
         page.evaluate("() => queue")
         assert "twin.png" not in page.inner_text("#groups") and "in doubt" not in page.inner_text("#groups")
     rows = rows_of(table)
-    assert len(rows) == 60 and (rows["red03.png"]["label"], rows["red03.png"]["source"]) == ("red", "checked")
-    assert rows["red04.png"]["source"] == "data"
+    assert len(rows) == 61 and (rows["red03.png"]["label"], rows["red03.png"]["source"]) == ("red", "checked")
+    assert (rows["red04.png"]["source"], rows["twin.png"]["source"]) == ("data", "left out")
 
 
 def test_the_check_reuses_the_copies_that_the_feature_worker_found(network, data, tmp_path, monkeypatch):

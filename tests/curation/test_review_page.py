@@ -70,11 +70,10 @@ def digit_buttons(page):
     return page.locator("#classes button").all_text_contents()
 
 
-def test_enter_takes_the_name_as_it_was_typed(open_page, page, table, tmp_path):
+def test_enter_takes_the_name_that_is_offered_first(open_page, page, table, tmp_path):
     open_page(write_unlabelled(tmp_path / "new", 3))
     press(page, "/primrose\n", "/rose\n", "/tulip\n", "/daisy\n", "/prim")
-    expect(page.locator("#matches .current")).to_have_text("New class: prim")
-    page.keyboard.press("ArrowDown")
+    expect(page.locator("#matches .current")).to_have_text("primrose")
     press(page, "\n")
     assert list(labels(table).values()) == ["primrose", "rose", "tulip", "daisy", "primrose"]
     press(page, "rtul\nprim\n", "rdaisy\nDaisy\n", "rrose\n\n")

@@ -24,10 +24,14 @@ from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import Listing, ReviewItem, id_of
 from sightsmith.curation.labelling.picture_rows import LabelDecision
+from sightsmith.curation.labelling.renaming import rename_class
 from sightsmith.curation.review import open_listing
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import read_layout
+from sightsmith.datasets.grouping.signatures import check_from_previews
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.random_draws import memory_file
+from sightsmith.datasets.reader import DecodeOptions
 
 QUIET = editable_table.QUIET_SECONDS
 
@@ -153,8 +157,8 @@ def test_rows_without_a_label_stay_and_are_offered(begun, itself):
         ),
         (
             "\ufeffMy plants;;\r\n\r\n Label ;Source;File Name\r\na;Ann;photos\\0.PNG\r\n;;\r\n",
-            "\ufeffMy plants;;\r\n\r\n Label ;Source;File Name\r\nb;Ann;photos\\0.PNG\r\n;;\r\n"
-            "c;person;photos/2.png\r\n",
+            "\ufeffMy plants;;\r\n\r\n Label ;Source;File Name;review_source\r\nb;Ann;photos\\0.PNG;person\r\n;;\r\n"
+            "c;;photos/2.png;person\r\n",
         ),
         (
             "PATH\tCLASS\r{folder}/photos/0.png\ta\r./photos/1.png\t007\r",
@@ -191,6 +195,7 @@ def test_a_table_stays_as_people_save_it(desk, before, after):
 )
 def test_train_and_review_read_awkward_tables_alike(desk, text):
     desk.text = text
+    memory_file(desk.table).touch()  # so that a column "source" is review's, whatever else has been typed into it
     layout = read_layout(desk.table)
     for_training = {
         example.name: (example.label, split, example.group, example.hard)
@@ -277,6 +282,158 @@ def test_decisions_that_a_spreadsheet_had_not_seen_are_written_back(begun, count
         opened = opened.replace("unsure", "very unsure")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("0.png,a,person", "0.png,,person"),
+        ("0.png,a,person", "0.png,,"),
+        ("photos/0.png,a,person\n", ""),
+        ("photos/0.png,a,person\nphotos/1.png,b,person", "photos/1.png,b,person\nphotos/0.png,a,person"),
+    ],
+)
+def test_a_single_decision_is_written_back_whatever_else_the_save_changed(begun, old, new):
+    opened = begun.text.replace(old, new)
+    begun.give(3, "c")
+    begun.text = opened
+    assert begun.labels()["3.png"] == "c" and begun.text == f"{opened}photos/3.png,c,person\n"
+
+
+@restarting
+def test_a_picture_that_is_left_out_keeps_its_row(tmp_path, restart):
+    desk = Desk(tmp_path, 1)
+    write_pictures(desk.photos, 1)
+    desk.start().give(0, "red")
+    text = desk.text
+    for name in ("red/red00.png", 0):
+        (desk.start() if restart else desk).give(name, "", "left out")
+    assert desk.text == text.replace(",red,data", ",,left out").replace(",red,person", ",,left out")
+
+
+@pytest.fixture
+def sorted_desk(tmp_path):
+    """A review of class folders with two pictures each."""
+    desk = Desk(tmp_path, 0)
+    write_pictures(desk.photos, 2)
+    return desk.start()
+
+
+@restarting
+@pytest.mark.parametrize("how", ["on the page", "after checking", "in a spreadsheet"])
+def test_a_photo_in_the_folder_of_a_renamed_class_gets_the_new_name(sorted_desk, restart, how):
+    desk = sorted_desk
+    if how == "after checking":
+        desk.give("red/red00.png", "red", "checked")
+        desk.give("red/red01.png", "red", "checked")
+    if how == "in a spreadsheet":
+        desk.text = desk.text.replace(",red,", ",rose,")
+    else:
+        rename_class(desk.store, "red", "rose")
+    desk.add("red/new.png", 1)
+    desk.move("blue/blue00.png", "red/blue00.png")
+    labels = (desk.start() if restart else desk).labels()
+    assert [label for name, label in labels.items() if name.startswith("red/")] == ["rose"] * 4
+    desk.move("red/new.png", "green/new.png")
+    assert desk.labels()["green/new.png"] == "green"
+
+
+def test_classes_that_swapped_their_names_keep_them(sorted_desk):
+    for old, new in [("red", "x"), ("blue", "red"), ("x", "blue")]:
+        rename_class(sorted_desk.store, old, new)
+    sorted_desk.add("red/new.png", 1)
+    assert sorted_desk.labels()["red/new.png"] == "blue"
+
+
+def test_one_corrected_label_renames_no_class(sorted_desk):
+    sorted_desk.add("grey/first.png", 1)
+    sorted_desk.seen()
+    sorted_desk.text = sorted_desk.text.replace(",grey,", ",blue,")
+    sorted_desk.add("grey/second.png", 2)
+    assert sorted_desk.labels()["grey/second.png"] == "grey"
+
+
+@restarting
+def test_a_photo_that_takes_the_name_of_another_does_not_take_its_decision(begun, restart):
+    begun.give(3, "", "left out")
+    opened = begun.text
+    begun.add("1.png", 99)
+    begun.add("3.png", 98)
+    assert (begun.start() if restart else begun).labels() == {"0.png": "a", "2.png": "a"} == begun.trained()
+    begun.text = opened.replace("0.png,a", "0.png,b")  # from a spreadsheet that was open all along
+    assert begun.labels() == {"0.png": "b", "2.png": "a"}
+
+    # The offer to put the decisions back outlasts the command.
+    offered = {change["id"]: change["was"] for change in begun.start().store.notice["changes"]}
+    assert offered == {id_of("photos/1.png"): ("b", "person"), id_of("photos/3.png"): ("", "left out")}
+    begun.give(1, "c")
+    begun.give(3, "c")
+    assert not begun.start().store.notice
+
+
+def test_in_a_class_folder_it_gets_the_label_of_the_folder(sorted_desk):
+    sorted_desk.give("red/red00.png", "blue", "checked")
+    text = sorted_desk.text
+    sorted_desk.add("red/red00.png", 1)
+    sorted_desk.add("red/red01.png", 2)
+    sorted_desk.seen()
+    assert sorted_desk.text == text.replace("blue,checked", "red,data")
+
+
+def test_a_label_that_was_typed_for_the_new_photo_stands(begun):
+    begun.add("1.png", 99)
+    begun.text = begun.text.replace("1.png,b", "1.png,c")
+    assert begun.labels()["1.png"] == "c"
+
+
+def test_a_photo_that_was_only_saved_again_keeps_its_label(desk):
+    file = desk.photos / "0.png"
+    photo = Image.linear_gradient("L")
+    photo.save(file)
+    desk.start().give(0, "a")
+    item = desk.store.items[id_of("photos/0.png")]
+    [checked] = check_from_previews([item.example], DecodeOptions())
+    desk.store.record_fingerprints([(item, checked.example)])
+
+    file.write_bytes(file.read_bytes()[:40])  # as while it is being written
+    assert desk.labels() == {"0.png": "a"}
+    for version in (photo.resize((100, 100)), photo.rotate(90)):
+        version.save(file, "JPEG")
+        assert desk.labels() == {"0.png": "a"} == desk.start().labels()
+    Image.radial_gradient("L").save(file)
+    assert not desk.labels()
+
+
+def test_rows_have_the_numbers_that_a_spreadsheet_shows(desk):
+    desk.text = 'path,label,notes\nphotos/0.png,a,"one\r\ntwo\nthree"\n\nphotos/1.png,b\nphotos/2.png,#N/A,"x\ny"\n'
+    assert "row 5: #N/A" in desk.start().store.problems[0]
+    assert any(warning.endswith("left out: 5.") for warning in read_layout(desk.table).warnings)
+
+    desk.give(3, "a")
+    desk.text += "photos/gone.png,a\n"
+    desk.give(3, "", "")
+    assert "row 6: no picture" in desk.store.problems[1]
+    desk.text += 'photos/4.png,"a\nb\n'
+    with pytest.raises(SightsmithError, match="row 7 has an unclosed quote"):
+        desk.start()
+    with pytest.raises(SightsmithError, match="row 7 has a line break"):
+        desk.trained()
+
+
+@restarting
+def test_a_source_column_of_the_users_own_is_neither_read_nor_written(desk, restart):
+    desk.text = text = "path,label,source\nphotos/0.png,a,drone\nphotos/1.png,b,person\nphotos/2.png,,left out\n"
+    desk.start()
+    assert list((desk.start() if restart else desk).store.decisions.values()) == [("a", "data"), ("b", "data")]
+    assert desk.text == text
+    desk.give(1, "c", "checked")
+    desk.give(3, "a", "confirmed")
+    desk.text = text.replace("drone", "data")  # from an older spreadsheet, and with only review's words left
+    assert desk.labels() == desk.start().labels() == {"0.png": "a", "1.png": "c", "3.png": "a"}
+    assert desk.text == (
+        "path,label,source,review_source\nphotos/0.png,a,data\nphotos/1.png,c,person,checked\n"
+        "photos/2.png,,left out\nphotos/3.png,a,,confirmed\n"
+    )
+
+
 def test_every_kind_of_decision_is_written_back_but_a_typed_label_wins(begun):
     opened = begun.text
     begun.give(0, "c")
@@ -316,7 +473,6 @@ def test_decisions_follow_the_content(begun, restart, itself):
 def test_a_row_whose_picture_has_gone_stays_and_does_not_count(begun):
     text = begun.text
     shutil.move(begun.photos / "1.png", begun.folder / "away.png")
-    begun.add("2.png", 99)  # edited where it is
     assert begun.labels() == {"0.png": "a", "2.png": "a"} and len(begun.seen()) == 11 and begun.text == text
     assert "row 3: no picture" in begun.store.problems[0]
     shutil.move(begun.folder / "away.png", begun.photos / "back.png")

@@ -16,9 +16,11 @@ Keeping the decisions. The table is a CSV file that the user may edit during the
 - `listing.py` lists the pictures in the folders, and `file_stamps.py` tells when a file or a folder has changed.
 - `editor.py` applies decisions to one reading of the table, and saves it with its side files. Below it,
   `picture_rows.py` knows what each picture's rows mean, and `editable_table.py` changes single cells of the CSV text.
-- Each reading is brought up to date in three steps. `moves.py` follows renamed files by their `fingerprints.py`.
+- Each reading is brought up to date in four steps. `moves.py` follows renamed files by their `fingerprints.py`.
   `write_back.py` restores the decisions that an out-of-date spreadsheet dropped, which it knows from `journal.py`.
-  `data_labels.py` copies in the labels that came with the data.
+  `replacements.py` withdraws those of files that now hold other pictures. `data_labels.py` copies in the labels that
+  came with the data. `notices.py` tells the user of such changes.
+- `renaming.py` renames a class, and keeps its old name from coming back.
 - `memory.py` is a hidden file for the facts that have no cell in the table, such as the classes of `digit_keys.py`.
 
 DATA is the command's first argument. A picture has three names here. Its *file* is where it is on disk. Its *path* is

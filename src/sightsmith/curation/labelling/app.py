@@ -14,6 +14,7 @@ from sightsmith.curation.labelling.choosing import BATCH_SIZE
 from sightsmith.curation.labelling.listing import id_of
 from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.progress import measure_progress
+from sightsmith.curation.labelling.renaming import decide_under_current_names, rename_class
 from sightsmith.curation.labelling.session import ReviewSession
 from sightsmith.images.decoding import preview_for_display
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
@@ -37,6 +38,13 @@ class DecisionChange(BaseModel):
     id: str
     was: LabelDecision
     now: LabelDecision
+
+
+class RequestedChange(DecisionChange):
+    """A change as the page asks for it."""
+
+    version: str = ""  # that of the file which the page showed
+    is_new_class: bool = False  # whether the user typed the label as a new class, even if a renamed one had that name
 
 
 class ClassRenaming(BaseModel):
@@ -83,6 +91,10 @@ def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
     def counts() -> dict[str, Any]:
         return session.counts()
 
+    @app.post("/entries")
+    def entries(ids: list[str]) -> list[dict[str, Any]]:
+        return [session.entry(id) for id in ids if session.store.has(id)]
+
     @app.get("/progress")
     def progress() -> dict[str, Any]:
         return measure_progress(session)
@@ -97,36 +109,46 @@ def _add_writing_routes(app: FastAPI, session: ReviewSession) -> None:
     store = session.store
 
     @app.post("/decide")
-    def decide(changes: list[DecisionChange]) -> JSONResponse:
-        """Save the changes, and answer with the current decisions of the pictures whose changes were "stale".
-
-        Those that another program has "edited" or that have "gone" are listed too. Another tab decided the rest.
-        """
+    def decide(changes: list[RequestedChange], all_or_none: bool = False) -> JSONResponse:
         with session.lock:
             if any(change.id not in store.items for change in changes):
                 return JSONResponse({"error": "That picture is not under review; reload the page.", "gone": True}, 400)
-            stale_ids = store.decide({change.id: (change.was, change.now) for change in changes})
-
-            answer: dict[str, Any] = {"stale": {id: store[id] for id in stale_ids}}
-            if edited_ids := [id for id in stale_ids if id in store.externally_edited and store.has(id)]:
-                answer["edited"] = edited_ids
-            if gone_ids := [id for id in stale_ids if not store.has(id)]:
-                answer["gone"] = gone_ids
-            return JSONResponse(answer)
+            return JSONResponse(_save_changes(session, changes, all_or_none))
 
     @app.post("/rename")
     def rename(names: ClassRenaming) -> list[DecisionChange]:
         """Relabel every picture of a class, and answer with the changes, so that the page can undo them."""
         require(names.old and names.new, "A class needs a name.")
         with session.lock:
-            store.refresh()
-            changes = {
-                id: (decision, decision._replace(label=names.new))
-                for id, decision in store.decisions.items()
-                if decision.label == names.old
-            }
-            stale_ids = set(store.decide(changes))
-        return [DecisionChange(id=id, was=was, now=now) for id, (was, now) in changes.items() if id not in stale_ids]
+            changes = rename_class(store, names.old, names.new)
+        return [DecisionChange(id=id, was=was, now=now) for id, (was, now) in changes.items()]
+
+
+def _save_changes(session: ReviewSession, changes: list[RequestedChange], all_or_none: bool) -> dict[str, Any]:
+    """Save the changes, and answer with the current decisions of the pictures whose changes were "stale".
+
+    Those that another program has "edited", or whose files have "gone" or been replaced, are listed too. Another tab
+    decided the rest. "renamed" has the decisions that were saved under the new name of their class.
+    """
+    store = session.store
+    replaced_ids = {change.id for change in changes if change.version not in ("", session.file_version(change.id))}
+    pairs = {change.id: (change.was, change.now) for change in changes if change.id not in replaced_ids}
+    if replaced_ids and all_or_none:
+        stale_ids = list(pairs)
+    else:
+        new_class_ids = {change.id for change in changes if change.is_new_class}
+        stale_ids = decide_under_current_names(store, pairs, new_class_ids, all_or_none)
+
+    stale = {id: store[id] for id in [*stale_ids, *replaced_ids]}
+    gone_ids = {id for id in stale if id in replaced_ids or not store.has(id)}
+    details = {
+        "edited": [id for id in stale if id in store.externally_edited and id not in gone_ids],
+        "gone": sorted(gone_ids),
+        "renamed": {
+            id: store[id] for id, (_, now) in pairs.items() if id not in stale and store[id].label != now.label
+        },
+    }
+    return {"stale": stale} | {key: value for key, value in details.items() if value}
 
 
 def _picture_response(session: ReviewSession, id: str, max_side: int) -> Response:

@@ -132,6 +132,8 @@ class ReviewChecker:
             if len(sections) == _MAX_SHOWN:
                 break
             used_ids = [id for id in ids if _source_of(id, decisions) != LEFT_OUT]
+            # The page offers to keep only the first, so a copy that the user has decided about comes first.
+            used_ids.sort(key=lambda id: _source_of(id, decisions) in ("", "data"))
             if len(used_ids) > 1 and any(_source_of(id, decisions) != "checked" for id in used_ids):
                 entries = [self._session.entry(id, note=self._split_note(id)) for id in used_ids[:_MAX_SHOWN]]
                 sections.append({"title": "Copies", "count": len(used_ids), "pictures": entries, "copies": True})

@@ -5,12 +5,15 @@ also sort pictures into folders that are not classes, such as weeks. So the memo
 classes. If there were none when the review began, no folder ever becomes one.
 """
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 from sightsmith.curation.labelling.editor import TableEditor
 from sightsmith.curation.labelling.journal import CellsChange
 from sightsmith.curation.labelling.listing import Listing, ReviewItem
 from sightsmith.curation.labelling.picture_rows import LabelDecision, PictureRows
+
+_MIN_RELABELLED_PICTURES = 2  # One picture with another label is a correction, and no new name for its class.
 
 
 def find_initial_classes(rows: PictureRows, listing: Listing) -> list[str]:
@@ -54,18 +57,44 @@ def import_data_labels(editor: TableEditor, listing: Listing) -> dict[str, Cells
     else:
         rows.add_columns(new_items)
 
+    if not items:
+        return {}
+    editor.pending.imported_labels |= {item.path: item.example.label for item in items}
+    table_names = find_table_names(editor, imported_labels, {item.example.label for item in items})
+
     # Where DATA has changed its own label, a row that still repeats the old one follows.
     corrected_items = [
         item
         for item in items
-        if item.path in rows.row_numbers and rows.decision(item.path) == (imported_labels.get(item.path), "data")
+        if rows.decision(item.path) == (table_names.get(imported_labels.get(item.path, "")), "data")
     ]
-    editor.pending.imported_labels |= {item.path: item.example.label for item in items}
+    return {
+        item.path: editor.set_decision(item.path, LabelDecision(table_names[item.example.label], "data"))
+        for item in new_items + corrected_items
+    }
 
-    changes = {}
-    for item in new_items + corrected_items:
-        changes[item.path] = editor.set_decision(item.path, LabelDecision(item.example.label, "data"))
-    return changes
+
+def find_table_names(
+    editor: TableEditor, imported_labels: Mapping[str, str], new_labels: Iterable[str] = ()
+) -> dict[str, str]:
+    """Return the name in the table of each of DATA's classes, which the user may have renamed.
+
+    The rows that came from DATA show that name, even if it was changed in a spreadsheet. Where they are too few, the
+    memory file tells of the renamings that were made on the page.
+    """
+    decisions = {path: editor.decision(path) for path in editor.rows.row_numbers}
+    classes = {decision.label for decision in decisions.values()}
+    counts_by_data_label = defaultdict[str, Counter[str]](Counter)
+    for path, decision in decisions.items():
+        if decision.source == "data" and imported_labels.get(path):
+            counts_by_data_label[imported_labels[path]][decision.label] += 1
+
+    names = {label: editor.memory.current_name(label, classes) for label in {*imported_labels.values(), *new_labels}}
+    for data_label, counts in counts_by_data_label.items():
+        [(name, count)] = counts.most_common(1)
+        if data_label not in counts and count >= _MIN_RELABELLED_PICTURES and count > counts.total() / 2:
+            names[data_label] = name
+    return names
 
 
 def _extend_class_folders(

@@ -8,11 +8,11 @@ A column is addressed by its role, such as "path" or "label", whatever its heade
 system tells of it, such as its size and its time; a new stamp shows that another program has written to it.
 """
 
-import io
 import os
 import re
 import shutil
 import time
+from bisect import bisect, insort
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from sightsmith.curation.label_table import encode_table
 from sightsmith.curation.labelling.file_stamps import FileStamp, read_stamp
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.tables.columns import assign_roles, find_table_by_header
+from sightsmith.datasets.sources.tables.source_column import assign_source_role
 from sightsmith.datasets.sources.tables.table import MAX_TABLE_BYTES, LabelTable
 from sightsmith.datasets.sources.tables.text import (
     BYTE_ORDER_MARK,
@@ -27,6 +28,7 @@ from sightsmith.datasets.sources.tables.text import (
     decode_text,
     delimited_parses,
     split_at_separator,
+    split_into_row_texts,
 )
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import atomic_write, make_folder
@@ -59,12 +61,17 @@ class EditableTable(LabelTable):
         if table is None:
             raise not_a_label_table(file, "has no header with the columns path and label")
         assign_roles(table, options)
+        table.columns.pop("source", None)
+        self.source_header = assign_source_role(table)
         super().__init__(file, table.header, table.rows, table.columns, table.separator)
 
         # The text of each row, with its line break, is at the index of its number. The other places hold "".
-        self._row_texts = ["", *io.StringIO(text, newline="")]
-        self._header_numbers: list[int] = []  # Tables that were joined together have several headers.
-        self._index_rows(text)
+        self._row_texts = ["", *split_into_row_texts(text, self.separator)]
+        # Tables that were joined together have several headers.
+        all_rows = split_at_separator(file, text, self.separator)
+        self._header_numbers = [number for number, cells in all_rows if cells == self.header]
+        self._removed_numbers: list[int] = []
+        self._refuse_unclosed_quote()
         self._line_break = _split_line_break(self._row_texts[self._header_numbers[0]])[1] or "\n"
 
     def set_cell(self, number: int, role: str, text: str) -> None:
@@ -77,8 +84,9 @@ class EditableTable(LabelTable):
         if role not in self.columns:
             # A row may have cells beyond the header, and the new column must not take those over.
             self.columns[role] = max(map(len, [self.header, *self.rows.values()]))
+            header = self.source_header if role == "source" else role
             for number in self._header_numbers:
-                self._set_field(number, self.header, self.columns[role], role)
+                self._set_field(number, self.header, self.columns[role], header)
         return self.columns[role]
 
     def append_row(self, cell_by_role: Mapping[str, str]) -> int:
@@ -98,9 +106,15 @@ class EditableTable(LabelTable):
         """Remove a row. The other rows keep their numbers."""
         del self.rows[number]
         self._row_texts[number] = ""
+        insort(self._removed_numbers, number)
         while not self._row_texts[-1]:
             self._row_texts.pop()
+            self._removed_numbers.pop()
         self._has_unsaved_changes = True
+
+    def number_in_file(self, number: int) -> int:
+        """Return the number that a spreadsheet shows for a row, which is lower once rows above it are removed."""
+        return number - bisect(self._removed_numbers, number)
 
     def is_truncated_version_of(self, earlier: "EditableTable") -> bool:
         """Return whether this table ends in the middle of a row of an earlier version, as a half-saved file does."""
@@ -146,24 +160,13 @@ class EditableTable(LabelTable):
                 raise WriteConflict(f"Another program keeps writing to {self.file}; try again when it has finished.")
             return read_stamp(stream.name)
 
-    def _index_rows(self, text: str) -> None:
-        """Join the lines of each row that has several, note where the headers are, and refuse an unclosed quote."""
-        first_line = next_line = 1
-        for number, cells in split_at_separator(self.file, text, self.separator):
-            first_line = next_line
-            next_line = number + 1
-            if first_line < number:
-                row_text = "".join(self._row_texts[first_line:next_line])
-                self._row_texts[first_line:number] = [""] * (number - first_line)
-                self._row_texts[number] = row_text
-            if cells == self.header:
-                self._header_numbers.append(number)
-
-        # An unclosed quote takes in the rest of the file, so it can only be in the last row.
+    def _refuse_unclosed_quote(self) -> None:
+        """Refuse a quote that is never closed. It takes in the rest of the file, so it can only be in the last row."""
+        number = len(self._row_texts) - 1
         for field in self._raw_fields(self._row_texts[-1]):
             if field.lstrip(" ").startswith('"') and not re.match(_QUOTED_FIELD, field):
                 raise SightsmithError(
-                    f"{self.file}, row {first_line} has an unclosed quote; close it, or save the file again."
+                    f"{self.file}, row {number} has an unclosed quote; close it, or save the file again."
                 )
 
     def _raw_fields(self, row_text: str) -> list[str]:

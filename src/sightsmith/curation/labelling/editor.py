@@ -32,6 +32,7 @@ class PendingRecords:
     fingerprints: dict[str, FileFingerprint] = field(default_factory=dict)
     imported_labels: dict[str, str] = field(default_factory=dict)
     class_folders: dict[str, list[str]] = field(default_factory=dict)
+    withdrawn_decisions: dict[str, LabelDecision] = field(default_factory=dict)
 
 
 class TableEditor:
@@ -87,8 +88,8 @@ class TableEditor:
         """
         rows = self.rows
         before = rows.decision_cells(path)
-        # A row that review added goes when its label does, unless the user has written in it.
-        if not decision.label and len(before) == 1 and self.added_rows.get(path) == rows.other_cells(path):
+        # A row that review added goes when its decision is taken back, unless the user has written in it.
+        if not decision.source and len(before) == 1 and self.added_rows.get(path) == rows.other_cells(path):
             rows.remove(path)
         else:
             rows.write_decision(path, decision, spelling)
@@ -144,5 +145,6 @@ class TableEditor:
         self.memory.add_fingerprints(self.pending.fingerprints)
         self.memory.add_imported_labels(self.pending.imported_labels)
         self.memory.add_class_folders(self.pending.class_folders)
+        self.memory.add_withdrawn_decisions(self.pending.withdrawn_decisions)
         self.pending = PendingRecords()
         self.memory.save()

@@ -7,26 +7,29 @@ changed, and a decision counts only once it is in the file. This package's `__in
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sightsmith.curation.labelling.data_labels import find_initial_classes, import_data_labels
 from sightsmith.curation.labelling.digit_keys import assign_digit_keys
 from sightsmith.curation.labelling.editable_table import EditableTable, WriteConflict
 from sightsmith.curation.labelling.editor import TableEditor
 from sightsmith.curation.labelling.file_stamps import read_stamp
-from sightsmith.curation.labelling.fingerprints import take_fingerprint
+from sightsmith.curation.labelling.fingerprints import appearance_of, take_fingerprint
 from sightsmith.curation.labelling.journal import DecisionCells, Journal
 from sightsmith.curation.labelling.listing import Listing, ReviewItem, check_picture_count, id_of
 from sightsmith.curation.labelling.memory import ReviewMemory
-from sightsmith.curation.labelling.moves import find_replaced_files, follow_moves
-from sightsmith.curation.labelling.picture_rows import LabelDecision, PictureRows
-from sightsmith.curation.labelling.write_back import RestoredDecision, write_back_decisions
+from sightsmith.curation.labelling.moves import follow_moves
+from sightsmith.curation.labelling.notices import make_notice
+from sightsmith.curation.labelling.picture_rows import DecisionPair, LabelDecision, PictureRows
+from sightsmith.curation.labelling.replacements import FileWatch, find_replaced_files, withdraw_decisions
+from sightsmith.curation.labelling.write_back import write_back_decisions
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.sources.tables.table import LEFT_OUT
+from sightsmith.datasets.sources.tables.source_column import SOURCE_HEADER, notes_file
+from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
 from sightsmith.support.console import warn
-from sightsmith.support.errors import SightsmithError, require, short_list
+from sightsmith.support.errors import SightsmithError, require
 
 _RETRIES = 3  # A write is repeated this often if another program saves the table in the middle of it.
 # After a listing of the folders that took more than these seconds, the next one waits for this factor times as long.
@@ -47,12 +50,13 @@ class LabelStore:
     def __init__(self, file: Path, listing: Listing) -> None:
         self.file = file
         self.listing = listing
-        self.notes_file = file.with_suffix(".review.json")
+        self.notes_file = notes_file(file)
 
         self.items: dict[str, ReviewItem] = {}  # every picture since the command began, also those that have gone
         self.order: list[str] = []  # the sorted ids of the pictures that are there; ids are hashes, so this is random
         self.decisions: dict[str, LabelDecision] = {}  # in the order in which they were made
         self.externally_edited: set[str] = set()  # the pictures whose latest change was another program's
+        self.external_edit_count = 0  # It goes up whenever decisions change other than through `decide`.
         self.replaced: set[str] = set()  # the pictures whose files have new content; the feature worker empties it
         self.problems: list[str] = []  # sentences about rows or folders that cannot be used
         self.notice: dict[str, Any] | None = None  # the latest change that review made unasked, for the page to show
@@ -67,6 +71,9 @@ class LabelStore:
 
         table = EditableTable(file, listing.table_options)
         self.memory = ReviewMemory(file, is_table_new=table.is_new)
+        if table.source_header != SOURCE_HEADER:
+            self.memory.add_own_column(SOURCE_HEADER)
+        self._file_watch = FileWatch(self.memory)
         rows = self._list_pictures_at_start(table)
         self._editor = TableEditor(rows, self.notes_file, self.memory, Journal(), added_rows={})
         self._load(self._editor, check_files=True)
@@ -78,15 +85,23 @@ class LabelStore:
         """Return whether a picture is still there."""
         return id in self.items and self.items[id].path in self._editor.rows.items
 
-    def decide(self, changes: Mapping[str, tuple[LabelDecision, LabelDecision]]) -> list[str]:
+    def classes(self) -> set[str]:
+        """Return the labels that are in use."""
+        return _classes_of(self.decisions)
+
+    def decide(self, changes: Mapping[str, DecisionPair], all_or_none: bool = False) -> list[str]:
         """Save changes, each given as the decision that the caller last saw and the new one.
 
         Return the ids whose changes were stale and so not made: the picture has gone, or was decided otherwise since.
+        With `all_or_none`, one stale change makes the others stale too.
         """
         for decision in {new for _, new in changes.values()}:
             decision.check()
         self._may_write = True
-        return self._with_current_table(lambda: self._apply_changes(changes))
+        # New content that is noticed only later would cost these pictures their new decisions.
+        if any(self._file_watch.has_changed(self.items[id]) for id in changes):
+            self._must_reread = True
+        return self._with_current_table(lambda: self._apply_changes(changes, all_or_none))
 
     def refresh(self, folders: bool = False) -> None:
         """Take in what other programs have done to the table and, with `folders`, to the pictures' folders."""
@@ -94,6 +109,8 @@ class LabelStore:
         must_list = folders and start_time >= self._next_listing_time and self.listing.has_changed()
         if must_list:
             self._list_pictures_again()
+        elif folders and self._file_watch.finds_a_change(self._editor.rows.items.values()):
+            self._must_reread = True
         self._with_current_table(lambda: None)
 
         seconds = time.monotonic() - start_time
@@ -101,13 +118,15 @@ class LabelStore:
             self._next_listing_time = start_time + _LISTING_PAUSE_FACTOR * seconds
 
     def record_fingerprints(self, pictures: Iterable[tuple[ReviewItem, Example]]) -> None:
-        """Record the fingerprints of pictures whose examples have digests, so as to recognise them if they move."""
+        """Record the fingerprints of pictures from their checked examples, so as to recognise them later."""
         fingerprints = {}
         for item, example in pictures:
-            if item.path in self.memory.fingerprints:
+            fingerprint = self.memory.fingerprints.get(item.path) or take_fingerprint(item.file, digest=example.digest)
+            if not fingerprint:
                 continue
-            if fingerprint := take_fingerprint(item.file, digest=example.digest):
-                fingerprints[item.path] = fingerprint
+            if example.thumbnail and not fingerprint.appearance and example.digest.hex().startswith(fingerprint.digest):
+                fingerprint = fingerprint._replace(appearance=appearance_of(example.thumbnail))
+            fingerprints[item.path] = fingerprint
         self.memory.add_fingerprints(fingerprints)
 
     # Listing the folders
@@ -197,24 +216,27 @@ class LabelStore:
         moves = follow_moves(editor, self.listing, replaced_paths, self._located)
         check_picture_count(len(rows.items))
         restorations = write_back_decisions(editor, earlier_rows, moves, self.items, self.decisions)
+        withdrawals = withdraw_decisions(editor, self._editor, replaced_paths, moves)
         imports = import_data_labels(editor, self.listing)
         decisions = _read_decisions(editor)
         editor.drop_overruled_notes()
         editor.fingerprint_files(path for path in editor.recorded_paths() if path in rows.items)
 
         # No spreadsheet can have an earlier version of a new table open, so its first rows need no journal.
-        editor.pending.changes = {} if rows.table.is_new else imports
+        editor.pending.changes = {} if rows.table.is_new else withdrawals | imports
         if self._may_write:
             editor.save()
 
         editor.journal.follow_moves(moves)
         if was_saved_elsewhere:
             # The other program still lacks what review has just written, and may save again.
-            editor.journal.keep_only([*restorations, *imports])
+            editor.journal.keep_only([*restorations, *withdrawals, *imports])
         editor.update_added_rows(earlier_rows, moves, imports)
 
+        # Withdrawn decisions are offered again at each start, as the user may not have seen the page since.
+        must_offer_withdrawn = bool(withdrawals) or not self.items
         self._adopt(editor, decisions)
-        self._report(moves, restorations)
+        self._report(moves, restorations, self._find_withdrawn(withdrawals) if must_offer_withdrawn else {})
 
     def _adopt(self, editor: TableEditor, decisions: dict[str, LabelDecision]) -> None:
         """Replace the store's pictures and decisions with those of a reading that is up to date."""
@@ -224,6 +246,7 @@ class LabelStore:
         for id in self.items.keys() & (decisions.keys() | self.decisions.keys()):
             if decisions.get(id) != self.decisions.get(id):
                 self.externally_edited.add(id)
+                self.external_edit_count += 1
                 self._spellings.pop(id, None)
 
         self.items |= items
@@ -238,43 +261,45 @@ class LabelStore:
         self.listing.watch({os.path.dirname(item.file) for _, item in self._located.values() if item})  # noqa: PTH120
         self._update_digit_keys(earlier_decisions, renames={})
 
-    def _report(self, moves: dict[str, str], restorations: dict[str, RestoredDecision]) -> None:
+    def _find_withdrawn(self, latest_paths: Container[str]) -> dict[str, DecisionPair]:
+        """Return by path the withdrawals of this reading, and the earlier ones whose pictures are still undecided."""
+        withdrawn = {}
+        for path, (label, source) in self.memory.withdrawn_decisions.items():
+            id = id_of(path)
+            if self.has(id) and (path in latest_paths or not self[id].source):
+                withdrawn[path] = LabelDecision(label, cast(LabelSource, source)), self[id]
+        return withdrawn
+
+    def _report(
+        self, moves: dict[str, str], restorations: Mapping[str, DecisionPair], withdrawals: Mapping[str, DecisionPair]
+    ) -> None:
         """Tell the page and the terminal what review has changed unasked, and of any new problems."""
-        sentences = []
-        if restorations:
-            sentences.append(
-                f"{self.file.name} was saved without {len(restorations):,} of your latest decisions, now written back. "
-                "Open it again in your spreadsheet to see them."
-            )
-        if moved_paths := [path for path in moves.values() if self._editor.is_recorded(path)]:
-            names = short_list(moved_paths, 3)
-            sentences.append(f"The decisions of pictures that were renamed or moved have followed them: {names}.")
-        if sentences:
-            changes = [
-                {"id": id_of(path), "was": restoration.overwritten, "now": restoration.restored}
-                for path, restoration in restorations.items()
-            ]
-            self.notice = {"id": str(time.time_ns()), "text": " ".join(sentences), "changes": changes}
+        moved_paths = [path for path in moves.values() if self._editor.is_recorded(path)]
+        if notice := make_notice(self.file.name, restorations, withdrawals, moved_paths):
+            self.notice = notice
+            warn(notice["text"])
 
         problems = self._listing_problems + self._editor.rows.problems()
-        new_problems = [problem for problem in problems if problem not in self.problems]
-        for sentence in sentences + new_problems:
-            warn(sentence)
+        for problem in problems:
+            if problem not in self.problems:
+                warn(problem)
         self.problems = problems
 
     # Writing decisions
 
-    def _apply_changes(self, changes: Mapping[str, tuple[LabelDecision, LabelDecision]]) -> list[str]:
+    def _apply_changes(self, changes: Mapping[str, DecisionPair], all_or_none: bool) -> list[str]:
         """Write and save the changes that are not stale, and return the ids of those that are."""
+        stale_ids = [id for id, (seen, new) in changes.items() if not self.has(id) or _is_stale(self[id], seen, new)]
+        if stale_ids and all_or_none:
+            return list(changes)
+
         editor = self._editor
-        stale_ids = []
+        skipped_ids = set(stale_ids)
         written: dict[str, LabelDecision] = {}  # by id, as the table now gives them
-        for id, (seen, new) in changes.items():
+        for id, (_, new) in changes.items():
             path = self.items[id].path
             current = self[id]
-            if not self.has(id) or _outcome(current) not in (_outcome(seen), _outcome(new)):
-                stale_ids.append(id)
-            elif current != new:
+            if id not in skipped_ids and current != new:
                 spellings = self._spellings[id]
                 spellings[current] = editor.rows.decision_cells(path)
                 editor.pending.changes[path] = editor.set_decision(path, new, spellings.get(new, ()))
@@ -312,6 +337,15 @@ def _read_decisions(editor: TableEditor) -> dict[str, LabelDecision]:
         if item and decision.source:
             decisions[item.id] = decision
     return decisions
+
+
+def _is_stale(current: LabelDecision, seen: LabelDecision, new: LabelDecision) -> bool:
+    """Return whether a change would overrule a decision that its maker has not seen."""
+    if _outcome(current) == _outcome(new):
+        return False
+    # To keep a picture as it is changes nothing for training, but it is a decision all the same.
+    was_kept_since = current.source == "checked" and seen.source != "checked"
+    return was_kept_since or _outcome(current) != _outcome(seen)
 
 
 def _outcome(decision: LabelDecision) -> tuple[str, bool]:

@@ -1,19 +1,20 @@
 """The hidden file `.TABLE.csv.memory`, for what review knows that has no cell in the table.
 
-It holds no decision, so losing it loses none. Each line is JSON of the form {kind: {key: value}}, and a later line
-overrides an earlier one. Lines are only ever appended, so saving a decision costs the same however large the file is.
-`train` reads the file too, through `datasets.random_draws`.
+It holds no decision that is in force, so losing it loses none. Each line is JSON of the form {kind: {key: value}}, and
+a later line overrides an earlier one. Lines are only ever appended, so saving a decision costs the same however large
+the file is. `train` reads the file too, through `datasets.random_draws`.
 """
 
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sightsmith.curation.labelling.fingerprints import FileFingerprint
 from sightsmith.datasets.random_draws import memory_file, read_memory_file
+from sightsmith.datasets.sources.tables.source_column import OWN_COLUMNS
 from sightsmith.support.files import make_folder, write_failure
 
 # The kinds of fact, as the file names them.
@@ -22,6 +23,8 @@ _IMPORTED_LABELS = "taken"
 _CLASS_FOLDERS = "folders"
 _PAGE_SETTINGS = "page"
 _RANDOM_DRAWS = "drawn"
+_NEW_NAMES = "renamed"
+_WITHDRAWN_DECISIONS = "withdrawn"
 
 
 class ReviewMemory:
@@ -64,6 +67,28 @@ class ReviewMemory:
     def digit_classes(self) -> list[str]:
         """The class that each digit key gives, from key 1 on. It may be one that has no picture at present."""
         return list(self._facts[_PAGE_SETTINGS].get("digits", []))
+
+    @property
+    def withdrawn_decisions(self) -> Mapping[str, Sequence[str]]:
+        """The label and the source that each file had until another picture took its name, by path."""
+        return self._facts[_WITHDRAWN_DECISIONS]
+
+    def current_name(self, name: str, classes: Container[str]) -> str:
+        """Return what a class is called now, through all its renamings. A name among `classes` stands for itself."""
+        while name not in classes and self._facts[_NEW_NAMES].get(name):
+            name = self._facts[_NEW_NAMES][name]
+        return name
+
+    def add_new_names(self, new_names: Mapping[str, str]) -> None:
+        """Record the new name of each renamed class. An empty one says that the old name is in use again."""
+        self._add(_NEW_NAMES, new_names)
+
+    def add_withdrawn_decisions(self, decisions: Mapping[str, Sequence[str]]) -> None:
+        self._add(_WITHDRAWN_DECISIONS, decisions)
+
+    def add_own_column(self, header: str) -> None:
+        """Record for `train`, and for the next review, that the column with this header is the user's own."""
+        self._add(OWN_COLUMNS, {header: True})
 
     def add_fingerprints(self, fingerprints: Mapping[str, FileFingerprint]) -> None:
         self._add(_FINGERPRINTS, fingerprints)

@@ -19,21 +19,6 @@ from sightsmith.datasets.sources.names import may_be_picture
 from sightsmith.datasets.sources.tables.table import LEFT_OUT
 
 
-def find_replaced_files(editor: TableEditor) -> set[str]:
-    """Return the paths whose files now have other content, and renew the fingerprints that are out of date."""
-    replaced_paths = set()
-    for path, item in editor.rows.items.items():
-        previous = editor.memory.fingerprints.get(path)
-        if not previous:
-            continue
-        current = take_fingerprint(item.file, previous)
-        if current and current != previous:
-            editor.pending.fingerprints[path] = current
-            if current.digest != previous.digest:
-                replaced_paths.add(path)
-    return replaced_paths
-
-
 def follow_moves(
     editor: TableEditor, listing: Listing, replaced_paths: set[str], located: dict[str, tuple[str, ReviewItem | None]]
 ) -> dict[str, str]:
@@ -133,7 +118,7 @@ def _group_by_digest(
 
 def _is_separate_copy(candidate: FileFingerprint | None, lost: FileFingerprint) -> bool:
     """Return whether a candidate was already on record as another file with the lost picture's bytes."""
-    return candidate is not None and candidate.digest == lost.digest and candidate != lost
+    return candidate is not None and candidate.digest == lost.digest and candidate.stamp != lost.stamp
 
 
 def _match_by_name(lost_paths: Collection[str], candidate_paths: Collection[str]) -> dict[str, str]:

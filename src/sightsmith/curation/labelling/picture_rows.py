@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, cast
 
 from sightsmith.curation.labelling.editable_table import EditableTable, not_a_label_table
 from sightsmith.curation.labelling.journal import DecisionCells
@@ -20,6 +20,7 @@ from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, may_be_picture, nfc
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, LabelCodec
 from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator
+from sightsmith.datasets.sources.tables.source_column import REVIEW_SOURCES
 from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
 from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import escape_formula
@@ -27,8 +28,6 @@ from sightsmith.support.files import escape_formula
 # The sources that a decision can have without a label. Where no row can hold one, the file of notes does.
 SOURCES_WITHOUT_LABEL = ("checked", LEFT_OUT)
 _SOURCES_WITH_LABEL = ("data", "person", "confirmed", "checked")
-# Anything else in the column "source" was typed by the user, and is never overwritten.
-_REVIEW_SOURCES = frozenset(get_args(LabelSource))
 
 _MAX_LABEL_LENGTH = 200
 _CONTROL_OR_SURROGATE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -50,6 +49,10 @@ class LabelDecision(NamedTuple):
         )
         allowed_sources = _SOURCES_WITH_LABEL if self.label else ("", *SOURCES_WITHOUT_LABEL)
         require(self.source in allowed_sources, "That label does not go with that source; reload the page.")
+
+
+# A change of a picture's decision: the one before, and the one after.
+DecisionPair = tuple[LabelDecision, LabelDecision]
 
 
 class PictureRows:
@@ -107,7 +110,7 @@ class PictureRows:
         """
         cells = self.decision_cells(path)
         labels = {label for label_cell, _ in cells for label in self._codec.read(label_cell)}
-        source = cast(LabelSource, next((source for _, source in cells if source in _REVIEW_SOURCES), note))
+        source = cast(LabelSource, next((source for _, source in cells if source in REVIEW_SOURCES), note))
         if len(labels) == 1:
             return LabelDecision(labels.pop(), source if source in _SOURCES_WITH_LABEL else "data")
         if not labels and source in SOURCES_WITHOUT_LABEL:
@@ -141,7 +144,8 @@ class PictureRows:
         new_cells = spelling if len(spelling) == len(numbers) else self._cells_for(path, decision)
         for number, (label_cell, source_cell) in zip(numbers, new_cells, strict=True):
             self.table.set_cell(number, "label", label_cell)
-            if self.table.raw_cell(number, "source") in _REVIEW_SOURCES:
+            # Anything else in that cell was typed by the user, and is never overwritten.
+            if self.table.raw_cell(number, "source") in REVIEW_SOURCES:
                 self.table.set_cell(number, "source", source_cell)
 
     def other_cells(self, path: str) -> list[str]:
@@ -150,7 +154,7 @@ class PictureRows:
         texts = []
         for number in self.row_numbers[path]:
             roles = ["path", "label"]
-            if table.raw_cell(number, "source") in _REVIEW_SOURCES:
+            if table.raw_cell(number, "source") in REVIEW_SOURCES:
                 roles.append("source")
             skipped_indices = {table.columns.get(role) for role in roles}
             texts += [text for index, text in enumerate(table.rows[number]) if text and index not in skipped_indices]
@@ -203,7 +207,7 @@ class PictureRows:
         numbers_by_problem = defaultdict(list)
         for number, problem in sorted(self._problem_by_row.items()):
             if number in self.table.rows:
-                numbers_by_problem[problem].append(number)
+                numbers_by_problem[problem].append(self.table.number_in_file(number))
         sentences = []
         for problem, numbers in numbers_by_problem.items():
             noun = "rows" if len(numbers) > 1 else "row"

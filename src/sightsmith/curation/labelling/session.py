@@ -16,6 +16,7 @@ from sightsmith.curation.labelling.choosing import (
     choose_batch,
 )
 from sightsmith.curation.labelling.feature_worker import FeatureWorker
+from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.datasets.random_draws import draw_key
@@ -109,11 +110,18 @@ class ReviewSession:
             "digits": [name if name in class_counts else None for name in self.store.memory.digit_classes],
             "problems": self.store.problems,
             "notice": self.store.notice,
+            "external_edits": self.store.external_edit_count,
         }
 
     def entry(self, id: str, **details: Any) -> dict[str, Any]:
         """Return a picture as the page is told of it, with any further details."""
-        return {"id": id, "path": self.store.items[id].file, "decision": self.store[id], **details}
+        file = self.store.items[id].file
+        return {"id": id, "path": file, "version": self.file_version(id), "decision": self.store[id], **details}
+
+    def file_version(self, id: str) -> str:
+        """Return a text that changes when a picture's file does, so that a decision is about what the page showed."""
+        stamp = read_stamp(self.store.items[id].file)
+        return f"{stamp.size}-{stamp.modified_ns}" if stamp else ""
 
     def unreadable_pictures(self) -> dict[str, str]:
         """Return by id why each picture that is still there cannot be read."""

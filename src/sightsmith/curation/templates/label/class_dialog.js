@@ -2,10 +2,11 @@
 
 const MAX_MATCHES = 8;
 const NO_HIGHLIGHT = -1;
+const MIN_MISTYPED_LETTERS = 5; // Shorter words that differ in one letter, as "cat" and "car" do, are different words.
 
 // Open the dialog, and call `onPick` with the name that the user picks. `describe` gives the text of a name's button.
-// With `allowsNewName`, the text as it was typed is offered first, so Enter never takes a longer name by mistake.
-function askForClass({ question, allowsNewName, describe = (name) => name, onPick }) {
+// With `allowsNewName`, the typed text is offered too, after the classes that `isNear` takes it to mean.
+function askForClass({ question, allowsNewName, isNear = isNearMatch, describe = (name) => name, onPick }) {
   const input = byId("name");
   let matches = [];
   let highlighted = NO_HIGHLIGHT;
@@ -25,8 +26,10 @@ function askForClass({ question, allowsNewName, describe = (name) => name, onPic
 
   function updateMatches() {
     const typed = input.value.normalize().trim();
-    matches = matchingClasses(typed);
-    if (allowsNewName && typed && !state.classes.includes(typed)) matches.unshift(typed);
+    const found = matchingClasses(typed);
+    const near = found.filter((name) => isNear(typed, name));
+    const newNames = allowsNewName && typed && !state.classes.includes(typed) ? [typed] : [];
+    matches = [...near, ...newNames, ...found.filter((name) => !near.includes(name))];
     highlighted = allowsNewName && !typed ? NO_HIGHLIGHT : 0;
     renderMatches();
   }
@@ -53,35 +56,79 @@ function askForClass({ question, allowsNewName, describe = (name) => name, onPic
   byId("search").showModal();
 }
 
-// Return the classes that contain the typed text, in any case. An exact match comes first, then one that differs only
-// in case, and then the others by how early they contain the text. Among equals, the current tile's suggestions lead.
-function matchingClasses(typed) {
-  const lowerTyped = typed.toLowerCase();
+// Return a name without what people vary in writing it: letter case, accents, and the marks between its words.
+function plainName(name) {
+  const withoutAccents = name.normalize("NFD").replace(/[\u0300-\u036f]/g, "");
+  return withoutAccents.toLowerCase().replace(/(?<=.)[\s_-]+(?=.)/g, " ");
+}
 
+function isSameName(typed, name) {
+  return plainName(typed).replaceAll(" ", "") === plainName(name).replaceAll(" ", "");
+}
+
+// Return whether typed text probably means a class: it is its name, the start of that, or that with one slip.
+function isNearMatch(typed, name) {
+  if (isSameName(typed, name)) return true;
+  const [text, target] = [plainName(typed), plainName(name)];
+  // Numbers must be whole and exact, since "class1" and "class11" are not "class10".
+  if (target.startsWith(text)) return !(/\d$/.test(text) && /^[\d.]/.test(target.slice(text.length)));
+
+  const [words, targetWords] = [text.split(" "), target.split(" ")];
+  if (words.length !== targetWords.length) return false;
+  return words.every((word, index) => word === targetWords[index] || isMistyped(word, targetWords[index]));
+}
+
+// Return whether a word is another with a letter added, dropped or changed, or two swapped, after the same first letter.
+function isMistyped(word, target) {
+  const isTooShort = Math.max(word.length, target.length) < MIN_MISTYPED_LETTERS;
+  if (isTooShort || word[0] !== target[0] || /\d/.test(word + target)) return false;
+  let start = 0;
+  while (word[start] === target[start]) start += 1;
+  const [rest, targetRest] = [word.slice(start), target.slice(start)];
+  const corrections = [rest.slice(1), targetRest[0] + rest, targetRest[0] + rest.slice(1)];
+  if (rest.length > 1) corrections.push(rest[1] + rest[0] + rest.slice(2));
+  return corrections.includes(targetRest);
+}
+
+// Return the classes that contain the typed text or nearly match it, the best match first. Among equals, the current
+// tile's suggestions lead.
+function matchingClasses(typed) {
   function rank(name) {
     if (name === typed) return -2;
-    if (name.toLowerCase() === lowerTyped) return -1;
-    return name.toLowerCase().indexOf(lowerTyped);
+    if (isSameName(typed, name)) return -1;
+    const position = plainName(name).indexOf(plainName(typed));
+    // A slip comes after the names that start with the text, and before those that only contain it.
+    return position < 0 ? 0.5 : position;
   }
 
   const suggestions = state.currentTile?.picture.suggested || [];
   const existingSuggestions = suggestions.filter((name) => state.classes.includes(name));
   const names = [...new Set([...existingSuggestions, ...state.classes])];
-  const matches = names.filter((name) => name.toLowerCase().includes(lowerTyped));
+  const matches = names.filter((name) => plainName(name).includes(plainName(typed)) || isNearMatch(typed, name));
   return matches.sort((a, b) => rank(a) - rank(b)).slice(0, MAX_MATCHES);
 }
 
 // Ask for a class, and give it to the tiles that were chosen when the dialog opened.
 function askForLabel() {
-  const tiles = targetTiles();
+  let tiles = [];
+  afterUndo(() => (tiles = targetTiles()));
+
+  function giveName(name) {
+    if (!tiles.length) {
+      showMessage("No picture was chosen, so nothing was saved.", { isError: true });
+      return;
+    }
+    const isNewClass = !state.classes.includes(name);
+    // The dialog may be opened again before the server has told of the class.
+    if (isNewClass) state.classes.push(name);
+    giveLabel(name, tiles, { isNewClass });
+  }
+
   askForClass({
     question: "Find a class, or name a new one.",
     allowsNewName: true,
     describe: (name) => (state.classes.includes(name) ? name : `New class: ${name}`),
-    onPick: (name) => {
-      if (tiles.length) giveLabel(name, tiles);
-      else showMessage("No picture was chosen, so nothing was saved.", { isError: true });
-    },
+    onPick: (name) => afterUndo(() => giveName(name)),
   });
 }
 
@@ -93,12 +140,14 @@ function askForNewName(oldName) {
   askForClass({
     question: `The new name for ${oldName}. The name of another class merges the two.`,
     allowsNewName: true,
+    // Enter must neither merge two classes on a likeness, nor refuse to correct this one's spelling.
+    isNear: (typed, name) => name === typed || (name !== oldName && isSameName(typed, name)),
     describe: (name) => {
       if (name === oldName) return `Leave it as ${oldName}`;
       return state.classes.includes(name) ? `Merge into ${name}` : `Rename to ${name}`;
     },
     onPick: (name) => {
-      if (name !== oldName) renameClass(oldName, name);
+      if (name !== oldName) afterUndo(() => renameClass(oldName, name));
     },
   });
 }

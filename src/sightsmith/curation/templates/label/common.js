@@ -1,6 +1,6 @@
 // The state and the helpers that all the scripts of the review page share.
 //
-// The server sends each picture as {id, path, decision}, perhaps with suggested classes, a reason and a note.
+// The server sends each picture as {id, path, version, decision}, perhaps with suggested classes, a reason and a note.
 // A decision is a pair [label, source]. The source says where the label is from: "data", "person", "confirmed" (an
 // accepted suggestion) or "checked". It is "left out" for a picture that is not to be used, and "" if undecided.
 // A tile is the element that shows a picture, and holds it as tile.picture.
@@ -15,6 +15,7 @@ const state = {
   // Whether every tile has just been decided. Keys that were typed ahead must not change the last one again.
   isBatchFinished: false,
   isWaitingForFeatures: false, // whether the Check tab is empty because features are still being computed
+  isServerFailing: false, // whether the server has given no answer, or no counts, since the last counts
 };
 
 function labelOf(decision) {
@@ -66,6 +67,7 @@ async function request(path, body) {
   try {
     response = await fetch(path, options);
   } catch {
+    state.isServerFailing = true;
     throw new Error("The server gives no answer. Run the same command again; nothing saved before is lost.");
   }
 
@@ -79,11 +81,24 @@ async function request(path, body) {
 }
 
 // Tasks run one after another, so that quick keys are saved in the order in which they were pressed.
-let queue = Promise.resolve();
+const waitingTasks = [];
+let queue = Promise.resolve(); // It is fulfilled once no task is left, even of those that other tasks have added.
 
 // Run a task after those before it. If it fails, show its error after the prefix.
 function enqueue(task, errorPrefix = "") {
-  queue = queue.then(() => task()).catch((error) => showMessage(errorPrefix + error.message, { isError: true }));
+  waitingTasks.push({ task, errorPrefix });
+  queue = queue.then(runWaitingTasks);
+}
+
+async function runWaitingTasks() {
+  while (waitingTasks.length) {
+    const { task, errorPrefix } = waitingTasks.shift();
+    try {
+      await task();
+    } catch (error) {
+      showMessage(errorPrefix + error.message, { isError: true });
+    }
+  }
 }
 
 // Queue a task that writes to the table.

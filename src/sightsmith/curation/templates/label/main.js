@@ -13,16 +13,17 @@ function showMoreLikeCurrent() {
   if (picture) enqueue(() => loadSimilarPictures(picture));
 }
 
-function undo() {
-  enqueueSave(undoLastStep);
-}
-
 function showNextPictures() {
   enqueue(loadSections);
 }
 
 function pressSectionButton() {
   if (!isLargeViewOpen()) state.currentTile?.closest("section").querySelector("button")?.click();
+}
+
+function giveClassOfDigit(digit) {
+  const label = state.digitClasses[digit - 1];
+  if (label) giveLabel(label);
 }
 
 function closeViewOrClearSelection() {
@@ -67,26 +68,32 @@ const KEY_ACTIONS = {
   ArrowDown: () => moveFocus("forwards", nextInColumn),
 };
 
+// These open the class dialog without waiting for Undo, since the next keys are meant for its text field.
+const DIALOG_ACTIONS = [askForLabel, askForClassToRename];
+
+function perform(action) {
+  if (DIALOG_ACTIONS.includes(action)) action();
+  else afterUndo(action);
+}
+
 // Return what a key press does, or nothing if it is left to the browser or to the class dialog.
 function actionForKey(event) {
   const activatesControl = ["Enter", " "].includes(event.key) && event.target.closest("button, summary");
   if (byId("search").open || event.altKey || (activatesControl && !isLargeViewOpen())) return null;
   if (event.ctrlKey || event.metaKey) return event.key === "z" ? undo : null;
 
-  if (/^[1-9]$/.test(event.key)) {
-    const label = state.digitClasses[Number(event.key) - 1];
-    return label ? () => giveLabel(label) : null;
-  }
+  if (/^[1-9]$/.test(event.key)) return () => giveClassOfDigit(Number(event.key));
   return KEY_ACTIONS[event.key];
 }
 
 function startPage() {
-  for (const [id, action] of Object.entries(BUTTON_ACTIONS)) byId(id).onclick = () => action();
+  watchGestures();
+  for (const [id, action] of Object.entries(BUTTON_ACTIONS)) byId(id).onclick = () => perform(action);
   document.onkeydown = (event) => {
     const action = actionForKey(event);
     if (action) {
       event.preventDefault();
-      action();
+      perform(action);
     }
   };
 

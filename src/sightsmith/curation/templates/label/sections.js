@@ -4,20 +4,24 @@
 
 const ACCEPT_REST_BUTTON = { text: "Accept the rest", action: (tiles) => acceptSuggestions(restOf(tiles)) };
 const KEEP_REST_BUTTON = { text: "Keep the rest as they are", action: (tiles) => keepLabels(restOf(tiles)) };
-const KEEP_FIRST_BUTTON = { text: "Keep only the first", action: (tiles) => keepOnlyFirst(tiles) };
+const KEEP_FIRST_BUTTON = { text: "Keep only the first, or those with a tick", action: (tiles) => keepOnlyFirst(tiles) };
 
 // This counts the loads, so that an answer which a later load has overtaken can be dropped.
 let loadCount = 0;
 
-// Return the tiles that are neither decided nor selected.
+// Return the tiles whose pictures are neither decided nor selected, in any section.
 function restOf(tiles) {
-  return tiles.filter((tile) => !tile.dataset.handled && !isSelected(tile));
+  const selectedTiles = tilesOfSamePictures(allTiles().filter(isSelected));
+  return tiles.filter((tile) => !tile.dataset.handled && !selectedTiles.includes(tile));
 }
 
 function createSection({ title, pictures, button }) {
   const tiles = pictures.map(createTile);
   const heading = createElement("div", {}, createElement("h2", {}, title));
-  if (button) heading.append(createElement("button", { onclick: () => button.action(tiles) }, button.text));
+  if (button) {
+    const onclick = () => afterUndo(() => heading.isConnected && button.action(tiles));
+    heading.append(createElement("button", { onclick }, button.text));
+  }
   const listbox = { className: "gallery", role: "listbox", ariaLabel: title, ariaMultiSelectable: "true" };
   return createElement("section", {}, heading, createElement("div", listbox, ...tiles));
 }
@@ -105,6 +109,7 @@ async function loadSimilarPictures(picture) {
 
   const button = pictures[0].suggested.length ? ACCEPT_REST_BUTTON : null;
   byId("groups").replaceChildren(createSection({ title: `Most like ${fileName(picture.path)}`, pictures, button }));
+  byId("groups").ariaBusy = "false";
   focusFirstTile();
   scrollTo(0, 0);
 }

@@ -5,6 +5,8 @@ const POLL_MILLISECONDS = 2000;
 // Requests for the counts are numbered, so that a slow answer does not replace a newer one.
 let statusRequestCount = 0;
 let shownStatusRequest = 0;
+// The server's count of the decisions that other programs have changed, as it was when the ticks were last updated.
+let shownExternalEdits = 0;
 
 // Fetch the counts, show them, and return them. A failure is shown among the problems, and thrown.
 async function refreshStatus() {
@@ -14,6 +16,7 @@ async function refreshStatus() {
   try {
     counts = await request("counts");
   } catch (error) {
+    state.isServerFailing = true;
     showProblems([error.message]);
     throw error;
   }
@@ -26,12 +29,41 @@ async function refreshStatus() {
   if (byId("problems").textContent !== counts.problems.join("")) showProblems(counts.problems);
   if (counts.notice && counts.notice.id !== stored.noticed) showNotice(counts.notice);
   byId("counts").textContent = describeCounts(counts);
+  if (state.isServerFailing) recoverFromFailure();
+  if (counts.external_edits !== shownExternalEdits) enqueue(updateTicks);
+  shownExternalEdits = counts.external_edits;
   return counts;
 }
 
 // Do the same, but return null after a failure, for callers to whom the counts are not essential.
 function tryToRefreshStatus() {
   return refreshStatus().catch(() => null);
+}
+
+// Take away the last error, now that the server answers again, and fetch what could not be fetched meanwhile.
+function recoverFromFailure() {
+  state.isServerFailing = false;
+  if (byId("message").classList.contains("failed")) showMessage("You can go on. Only pictures with a tick are saved.");
+  for (const tile of allTiles()) {
+    const image = tile.querySelector("img");
+    if (image.complete && !image.naturalWidth) image.src = addressOf(tile.picture);
+  }
+  enqueue(async () => {
+    if (byId("groups").ariaBusy === "true") await loadSections();
+  });
+}
+
+// Make the tiles with a tick show what the table says now. The others stay as the user saw them, so that the server
+// refuses a key which would overrule an edit in the table.
+async function updateTicks() {
+  const ids = [...document.querySelectorAll(".tile.decided")].map((tile) => tile.picture.id);
+  if (!ids.length) return;
+  const pictures = await request("entries", ids);
+  const versions = new Map(pictures.map(({ id, version }) => [id, version]));
+  for (const tile of allTiles()) {
+    if (versions.has(tile.picture.id)) showVersion(tile, versions.get(tile.picture.id));
+  }
+  showDecisions(new Map(pictures.map(({ id, decision }) => [id, decision])));
 }
 
 function showProblems(problems) {
@@ -46,19 +78,21 @@ function showClassButtons(digitClasses, classSizes) {
     for (const [index, name] of digitClasses.entries()) {
       if (name === null) continue;
       const key = createElement("kbd", {}, index + 1);
-      buttons.push(createElement("button", { value: name, onclick: () => giveLabel(name) }, key, ` ${name}`));
+      const onclick = () => afterUndo(() => giveLabel(name));
+      buttons.push(createElement("button", { value: name, onclick }, key, ` ${name}`));
     }
     byId("classes").replaceChildren(...buttons);
   }
   for (const button of byId("classes").children) button.title = `${formatCount(classSizes.get(button.value))} pictures`;
 }
 
-// Show what the server has changed unasked. If it wrote decisions back, offer to remove them again.
+// Show what the server has changed unasked. If it changed decisions, offer to reverse that.
 function showNotice(notice) {
   byId("notice").firstElementChild.textContent = notice.text;
   byId("notice").hidden = false;
   byId("remove").hidden = !notice.changes.length;
-  byId("remove").onclick = () => enqueueSave(() => reverseNotice(notice));
+  byId("remove").textContent = notice.button;
+  byId("remove").onclick = () => afterUndo(() => enqueueSave(() => reverseNotice(notice)));
   stored.noticed = notice.id;
   storeHistory();
 }

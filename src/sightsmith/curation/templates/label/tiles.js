@@ -12,18 +12,31 @@ function suggestionOf(tile) {
   return tile.picture.suggested?.[0];
 }
 
+// Return the address of a picture. Its version keeps the browser from showing what the file held before.
+function addressOf(picture, { large = false } = {}) {
+  return `pictures/${picture.id}?${new URLSearchParams({ large, version: picture.version ?? "" })}`;
+}
+
+// Return every tile of these tiles' pictures. In the Check tab, a picture may be in several sections.
+function tilesOfSamePictures(tiles) {
+  const ids = new Set(tiles.map((tile) => tile.picture.id));
+  return allTiles().filter((tile) => ids.has(tile.picture.id));
+}
+
 function createTile(picture) {
-  const image = createElement("img", { src: `pictures/${picture.id}`, alt: "", loading: "lazy", draggable: false });
+  const image = createElement("img", { src: addressOf(picture), alt: "", loading: "lazy", draggable: false });
   const name = createElement("small", {}, fileName(picture.path));
   const caption = createElement("figcaption", {}, createElement("span"), name);
   const tile = createElement("figure", { className: "tile", role: "option", tabIndex: -1, title: picture.path });
   tile.append(image, caption);
   tile.picture = picture;
   tile.onclick = () => {
-    focusTile(tile);
-    toggleSelected(tile);
+    afterUndo(() => {
+      if (!tile.isConnected) return;
+      focusTile(tile);
+      toggleSelected(tile);
+    });
   };
-  tile.ondblclick = toggleLargeView;
   setSelected(tile, false);
   renderTile(tile);
   return tile;
@@ -53,6 +66,13 @@ function renderTile(tile) {
   if (suggestionOf(tile) && !isDecided) details = label ? ` → ${suggestionOf(tile)}?` : `${suggestionOf(tile)}?`;
   if (picture.note) details += ` ${picture.note}`;
   tile.querySelector("span").replaceChildren(createElement("b", {}, decisionText), details);
+}
+
+// Show what a tile's file holds now, if that has changed. The suggestion was for the earlier picture.
+function showVersion(tile, version) {
+  if (version === tile.picture.version) return;
+  Object.assign(tile.picture, { version, suggested: [] });
+  tile.querySelector("img").src = addressOf(tile.picture);
 }
 
 // Show new decisions, given as a Map by id, on every tile of those pictures.
@@ -155,7 +175,7 @@ function isLargeViewOpen() {
 function renderLargeView() {
   const { picture } = state.currentTile;
   const caption = state.currentTile.querySelector("span").textContent;
-  byId("large").querySelector("img").src = `pictures/${picture.id}?large=true`;
+  byId("large").querySelector("img").src = addressOf(picture, { large: true });
   byId("large").querySelector("p").textContent = `${caption}  ${picture.path}`;
 }
 

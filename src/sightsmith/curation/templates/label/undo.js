@@ -9,6 +9,34 @@ const STORAGE_KEY = `review ${byId("groups").dataset.key}`;
 // merging of two large classes fits in the storage.
 const stored = JSON.parse(sessionStorage.getItem(STORAGE_KEY)) || { steps: [] };
 
+// Undo moves the focus only once the server has answered. Until then, what the user does is held back.
+let isUndoPending = false;
+const heldActions = [];
+
+// Do what a key or a click asks for: at once, or else when the Undo before it has shown its picture.
+function afterUndo(action) {
+  if (isUndoPending) heldActions.push(action);
+  else action();
+}
+
+// Undo the latest decision, which may still be on its way to the server, and then do what was held back.
+function undo() {
+  const awaitedSave = latestSave.isPending ? latestSave : null;
+  isUndoPending = true;
+  enqueueSave(async () => {
+    let isUndone = false;
+    try {
+      // If that decision was not saved, the last step is an earlier one, which the user did not mean.
+      if (!awaitedSave || awaitedSave.isSaved) isUndone = await undoLastStep();
+    } finally {
+      isUndoPending = false;
+      // The held actions were meant for the undone picture, and must not reach another.
+      if (!isUndone) heldActions.length = 0;
+      while (heldActions.length && !isUndoPending) heldActions.shift()();
+    }
+  });
+}
+
 // Record changes that have been saved as one step.
 function addUndoStep(changes, { isRenaming = false } = {}) {
   if (changes.length) {
@@ -55,10 +83,10 @@ function changesOf(step) {
   });
 }
 
-// Reverse the latest step on the server, and show its pictures.
+// Reverse the latest step on the server, and show its pictures. Return false if the server refuses all of it.
 async function undoLastStep() {
   const step = stored.steps.at(-1);
-  if (!step) return;
+  if (!step) return true;
 
   const changes = changesOf(step).map(reverseChange);
   let savedChanges;
@@ -71,11 +99,12 @@ async function undoLastStep() {
   }
   removeUndoStep(step);
   await tryToRefreshStatus();
-  if (!savedChanges.length) return;
+  if (!savedChanges.length) return false;
 
-  if (step.renamed) await loadSections();
+  if (step.renamed) await tryToLoadSections();
   else showUndonePictures(savedChanges);
   if (savedChanges.length === changes.length) showMessage("Undone.");
+  return true;
 }
 
 // Focus one of the pictures. If none is on the page any more, bring them back in a section of their own.

@@ -32,7 +32,7 @@ _cached_split_of = lru_cache(maxsize=1024)(split_of)
 class TableRow(NamedTuple):
     """One row of a file, split into cells."""
 
-    number: int  # as an editor shows it; a row of several lines has the number of its last
+    number: int  # as a spreadsheet shows it, where a cell with line breaks is still in one row
     cells: list[str]
 
 

@@ -5,7 +5,9 @@ import io
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS
 from sightsmith.datasets.sources.tables.errors import UnreadableTable
@@ -43,13 +45,24 @@ def delimited_parses(file: Path, text: str) -> list[TableParse]:
 
 def split_at_separator(file: Path, text: str, separator: str) -> Iterator[TableRow]:
     """Yield every row of delimited text, blank or not, without the spaces around its cells."""
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    number = 0
     try:
-        for cells in reader:
-            yield TableRow(reader.line_num, [cell.strip() for cell in cells])
+        for number, cells in enumerate(_csv_reader(io.StringIO(text, newline=None), separator), start=1):
+            yield TableRow(number, [cell.strip() for cell in cells])
     except csv.Error as error:
-        raise UnreadableTable(f"{file}, line {reader.line_num}: {error}", "look for an unclosed quote.") from None
+        raise UnreadableTable(f"{file}, row {number + 1}: {error}", "look for an unclosed quote.") from None
+
+
+def split_into_row_texts(text: str, separator: str) -> list[str]:
+    """Return the text of each row that `split_at_separator` yields, exactly as it is written, with its line breaks."""
+    lines = list(io.StringIO(text, newline=""))
+    reader = _csv_reader(io.StringIO(text, newline=None), separator)
+    row_ends = [reader.line_num for _ in reader]
+    return ["".join(lines[start:end]) for start, end in pairwise([0, *row_ends])]
+
+
+def _csv_reader(lines: io.StringIO, separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def space_parse(text: str) -> TableParse:
