@@ -50,7 +50,7 @@ def review(
 
     table = output_path(out, "--out")
     unlabelled_folder = None if unlabelled is None else Path(unlabelled).expanduser()
-    listing = open_listing(data, unlabelled_folder, table, replace(reading, videos=False))
+    listing = open_listing(data, unlabelled_folder, table, reading)
 
     if list is not None:
         session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
@@ -91,4 +91,5 @@ def open_listing(data: Data, unlabelled_folder: Path | None, table: Path, option
     is_table_the_data = isinstance(source, Path) and source.resolve() == table.resolve()
     protected_data = None if is_table_the_data else source
     check_output_name(output_path(table, "--out", protected_data, unlabelled_folder), "--out", ".csv")
-    return Listing(source, unlabelled_folder, table, options)
+    # A video is one row of the table, so it is listed as a file, and not as its frames.
+    return Listing(source, unlabelled_folder, table, replace(options, videos=False))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import content_digest
+from sightsmith.datasets.sources.videos import VideoFrame
 from sightsmith.support.console import say
 
 _MIN_FAIR_PICTURES = 10  # With fewer fair pictures than this, the hard ones must be scored too.
@@ -65,16 +66,24 @@ def mark_hard_examples(examples: list[Example], tables: Iterable[Path]) -> Marke
     if not was_random_by_key and not any(example.hard for example in examples):
         return MarkedExamples(examples, [])
 
+    # `review` chooses a video whole, so its frames share the key of its file, and count as one picture.
+    videos = {example.source.file for example in examples if isinstance(example.source, VideoFrame)}
+    video_keys = {video: draw_key(Example("", "", str(video))) for video in videos}
+
     marked_examples = []
-    for example in examples:
+    is_hard_by_item: dict[Path | int, bool] = {}
+    for index, example in enumerate(examples):
+        video = example.source.file if isinstance(example.source, VideoFrame) else None
+        key = video_keys[video] if video else draw_key(example)
         # A picture whose draw is not recorded keeps the mark that its table gave it.
-        is_fair = was_random_by_key.get(draw_key(example), not example.hard)
-        marked_examples.append(replace(example, hard=not is_fair))
-    hard_count = sum(example.hard for example in marked_examples)
+        is_hard = not was_random_by_key.get(key, not example.hard)
+        marked_examples.append(replace(example, hard=is_hard))
+        is_hard_by_item[video or index] = is_hard
+    hard_count = sum(is_hard_by_item.values())
     if hard_count == 0:
         return MarkedExamples(marked_examples, [])
 
-    if len(examples) - hard_count < _MIN_FAIR_PICTURES:
+    if len(is_hard_by_item) - hard_count < _MIN_FAIR_PICTURES:
         caveat = (
             f"Review chose {hard_count:,} of these pictures for being hard, and too few are known to have been drawn "
             "at random, so the score is lower than it will be in use; label more batches, or score a random sample."

@@ -6,6 +6,7 @@ Choosing what to show:
 
 - `session.py` joins the label store and the features, and gives the next pictures and the counts.
 - `feature_worker.py` computes the pictures' features in a background thread.
+- `videos.py` lets a video stand as one picture, with a contact sheet and the features of some frames.
 - `choosing.py` picks a batch from the features: this is the active learning.
 - `progress.py` measures how well the labels so far train a head.
 - `checking.py` runs the audit's checks for the page's Check tab.

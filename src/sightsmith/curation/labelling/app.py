@@ -16,7 +16,7 @@ from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.progress import measure_progress
 from sightsmith.curation.labelling.renaming import decide_under_current_names, rename_class
 from sightsmith.curation.labelling.session import ReviewSession
-from sightsmith.images.decoding import preview_for_display
+from sightsmith.curation.labelling.videos import preview_of
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.pages import render
 
@@ -156,7 +156,7 @@ def _picture_response(session: ReviewSession, id: str, max_side: int) -> Respons
     if not session.store.has(id):
         return _error_response(404, "That picture is not under review.")
     try:
-        picture = preview_for_display(session.store.items[id].example.source, session.max_pixels, max_side)
+        picture = preview_of(session.store.items[id].file, session.max_pixels, max_side)
     except UnreadablePicture as error:
         return _error_response(422, str(error))
 

@@ -81,6 +81,7 @@ class ReviewChecker:
 
         id_by_file = {str(example): id for id, example in example_by_id.items()}
         oddities = {id_by_file[oddity["path"]]: {"note": oddity["note"]} for oddity in find_oddities(examples, reader)}
+        oddities |= {id: {"note": features.video_problems[id]} for id in ids if features.video_problems.get(id)}
         self._picture_findings = _PictureFindings(id_sets, oddities)
         self._checked_pictures = pictures
 

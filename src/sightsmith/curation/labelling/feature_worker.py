@@ -1,12 +1,14 @@
 """Computing the features of the pictures under review in a background thread, so that labelling can start at once.
 
-A picture is known here by its id, the short text by which the review page asks for it.
+A picture is known here by its id, the short text by which the review page asks for it. The example of a video
+has its contact sheet for a picture, and the digest of its file.
 """
 
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +17,15 @@ import torch
 from sightsmith.curation.labelling.file_stamps import FileStamp, read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.listing import ReviewItem
+from sightsmith.curation.labelling.videos import ContactSheet, sample_video
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.groups import GroupedExamples, assign_groups
-from sightsmith.datasets.grouping.signatures import check_examples
+from sightsmith.datasets.grouping.signatures import check_examples, content_digest
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.table import to_half_precision
+from sightsmith.images.video import is_video
 from sightsmith.support.console import track, warn
-from sightsmith.support.errors import SightsmithError, first_line
+from sightsmith.support.errors import SightsmithError, UnreadablePicture, first_line
 from sightsmith.support.parallel import batched
 
 _CHUNK_PICTURES = 64
@@ -49,6 +53,7 @@ class FeatureWorker:
         self.examples: dict[str, Example] = {}  # the pictures that have features, with their digests and thumbnails
         self.group_ids: dict[str, str] = {}  # as they were when the queue was last empty
         self.unreadable: dict[str, str] = {}  # the reason for each
+        self.video_problems: dict[str, str] = {}  # why a part of a video cannot be read, or ""
         self.failure: str | None = None  # the error that has stopped the thread
         self.version = 0  # It goes up whenever features have been added.
 
@@ -159,23 +164,56 @@ class FeatureWorker:
         self._snapshot = _GroupingSnapshot(self._grouped_version, list(examples), grouping)
 
     def _compute_chunk(self, items: Sequence[ReviewItem]) -> None:
+        """Compute the features of these pictures and videos, and note why any of them cannot be read."""
+        self._compute_pictures([item for item in items if not is_video(item.file)])
+        for item in items:
+            if is_video(item.file) and not self._stopping.is_set():
+                self._compute_video(item)
+
+    def _compute_pictures(self, items: Sequence[ReviewItem]) -> None:
         """Check that these pictures can be read, and compute the features of those that can."""
         stamps = [read_stamp(item.file) for item in items]
         outcomes = check_examples([item.example for item in items], self.extractor.reader)
         readable = []
         for item, file_stamp, (example, error) in zip(items, stamps, outcomes, strict=True):
             if error:
-                self.unreadable[item.id] = str(error)
-                self._unreadable_stamps[item.id] = file_stamp
+                self._add_unreadable(item, file_stamp, error)
             else:
                 readable.append((item, example))
         self._store.record_fingerprints(readable)
 
         examples_with_rows = self.extractor.extract(example for _, example in readable)
         for (example, row), (item, _) in zip(examples_with_rows, readable, strict=True):
-            self._rows[item.id] = to_half_precision(row)
-            self._row_width = len(row)
-            # This comes last, since other threads take it to mean that the row is there.
-            self.examples[item.id] = example
+            self._add_features(item, example, row)
             if self._stopping.is_set():
                 return
+
+    def _compute_video(self, item: ReviewItem) -> None:
+        """Check that a video has frames that can be read, and if so, take the mean of their features."""
+        reader = self.extractor.reader
+        file_stamp = read_stamp(item.file)
+        try:
+            video = sample_video(item.file, reader.decoding.max_pixels)
+            sheet = ContactSheet(item.file, reader.decoding.max_pixels)
+            unchecked = replace(item.example, source=sheet, digest=content_digest(item.example))
+            [(example, error)] = check_examples([unchecked], reader)
+            if error:
+                raise error
+            frames = [replace(item.example, source=frame) for frame in video.frames]
+            rows = [row for _, row in self.extractor.extract(frames)]
+        except (UnreadablePicture, OSError) as error:
+            self._add_unreadable(item, file_stamp, error)
+            return
+        self._store.record_fingerprints([(item, example)])
+        self.video_problems[item.id] = video.problem or ""
+        self._add_features(item, example, np.mean(rows, axis=0))
+
+    def _add_unreadable(self, item: ReviewItem, file_stamp: FileStamp | None, error: Exception) -> None:
+        self.unreadable[item.id] = str(error)
+        self._unreadable_stamps[item.id] = file_stamp
+
+    def _add_features(self, item: ReviewItem, example: Example, row: np.ndarray) -> None:
+        self._rows[item.id] = to_half_precision(row)
+        self._row_width = len(row)
+        # This comes last, since other threads take it to mean that the row is there.
+        self.examples[item.id] = example

@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.curation.labelling.file_stamps import FileStamp, read_stamp
+from sightsmith.curation.labelling.videos import preview_of
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import THUMBNAIL_SIDE, content_digest
-from sightsmith.images.decoding import MAX_PIXELS, preview_for_display
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.support.errors import UnreadablePicture
 
 _DIGEST_BYTES = 12
@@ -60,7 +61,7 @@ def appearance_of(thumbnail: bytes) -> str:
 def read_appearance(file: str) -> str:
     """Return the appearance of the picture in a file, or "" if it cannot be read."""
     try:
-        picture = preview_for_display(file, MAX_PIXELS, 8 * THUMBNAIL_SIDE)
+        picture = preview_of(file, MAX_PIXELS, 8 * THUMBNAIL_SIDE)
     except UnreadablePicture:
         return ""
     return appearance_of(picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR).tobytes())

@@ -22,6 +22,7 @@ from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, LabelCo
 from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator
 from sightsmith.datasets.sources.tables.source_column import REVIEW_SOURCES
 from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
+from sightsmith.images.video import is_video
 from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import escape_formula
 
@@ -85,7 +86,9 @@ class PictureRows:
     def check(self) -> None:
         """Refuse a table that is about something other than pictures, or that gives them several labels each."""
         table = self.table
-        names_a_picture = any(path in self.items or extension(path) in PICTURE_EXTENSIONS for path in self.row_numbers)
+        names_a_picture = any(
+            path in self.items or extension(path) in PICTURE_EXTENSIONS or is_video(path) for path in self.row_numbers
+        )
         if table.rows and not names_a_picture:
             raise not_a_label_table(table.file, "names no picture")
 

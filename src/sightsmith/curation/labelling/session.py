@@ -26,6 +26,7 @@ from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.features.frozen import choose_frozen_network
 from sightsmith.features.head import feature_sets_of
 from sightsmith.features.neighbours import find_most_similar
+from sightsmith.images.video import is_video
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.errors import WriteFailure, require
@@ -116,7 +117,10 @@ class ReviewSession:
     def entry(self, id: str, **details: Any) -> dict[str, Any]:
         """Return a picture as the page is told of it, with any further details."""
         file = self.store.items[id].file
-        return {"id": id, "path": file, "version": self.file_version(id), "decision": self.store[id], **details}
+        entry: dict[str, Any] = {"id": id, "path": file, "version": self.file_version(id), "decision": self.store[id]}
+        if is_video(file):
+            entry["video"] = True
+        return entry | details
 
     def file_version(self, id: str) -> str:
         """Return a text that changes when a picture's file does, so that a decision is about what the page showed."""

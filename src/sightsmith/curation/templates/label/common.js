@@ -1,6 +1,7 @@
 // The state and the helpers that all the scripts of the review page share.
 //
 // The server sends each picture as {id, path, version, decision}, perhaps with suggested classes, a reason and a note.
+// A video is a picture too, with `video` set, and is shown as a grid of its frames.
 // A decision is a pair [label, source]. The source says where the label is from: "data", "person", "confirmed" (an
 // accepted suggestion) or "checked". It is "left out" for a picture that is not to be used, and "" if undecided.
 // A tile is the element that shows a picture, and holds it as tile.picture.

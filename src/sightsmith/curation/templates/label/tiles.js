@@ -14,7 +14,7 @@ function suggestionOf(tile) {
 
 // Return the address of a picture. Its version keeps the browser from showing what the file held before.
 function addressOf(picture, { large = false } = {}) {
-  return `pictures/${picture.id}?${new URLSearchParams({ large, version: picture.version ?? "" })}`;
+  return `pictures/${picture.id}?${new URLSearchParams({ large, version: picture.version })}`;
 }
 
 // Return every tile of these tiles' pictures. In the Check tab, a picture may be in several sections.
@@ -29,6 +29,7 @@ function createTile(picture) {
   const caption = createElement("figcaption", {}, createElement("span"), name);
   const tile = createElement("figure", { className: "tile", role: "option", tabIndex: -1, title: picture.path });
   tile.append(image, caption);
+  if (picture.video) tile.append(createElement("mark", {}, "▶ video"));
   tile.picture = picture;
   tile.onclick = () => {
     afterUndo(() => {
@@ -176,7 +177,8 @@ function renderLargeView() {
   const { picture } = state.currentTile;
   const caption = state.currentTile.querySelector("span").textContent;
   byId("large").querySelector("img").src = addressOf(picture, { large: true });
-  byId("large").querySelector("p").textContent = `${caption}  ${picture.path}`;
+  const remark = picture.video ? " (frames of a video)" : "";
+  byId("large").querySelector("p").textContent = `${caption}  ${picture.path}${remark}`;
 }
 
 function toggleLargeView() {

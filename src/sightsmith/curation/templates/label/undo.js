@@ -102,19 +102,21 @@ async function undoLastStep() {
   if (!savedChanges.length) return false;
 
   if (step.renamed) await tryToLoadSections();
-  else showUndonePictures(savedChanges);
+  else await showUndonePictures(savedChanges);
   if (savedChanges.length === changes.length) showMessage("Undone.");
   return true;
 }
 
 // Focus one of the pictures. If none is on the page any more, bring them back in a section of their own.
-function showUndonePictures(changes) {
+async function showUndonePictures(changes) {
   const ids = new Set(changes.map((change) => change.id));
   const shownTile = allTiles().find((tile) => ids.has(tile.picture.id));
   if (shownTile) {
     focusTile(shownTile);
   } else if (changes.length <= MAX_UNDONE_TILES) {
-    const pictures = changes.map(({ id, was, now }) => ({ id, path: "", decision: now, labelToKeep: labelOf(was) }));
+    const undoneLabels = new Map(changes.map(({ id, was }) => [id, labelOf(was)]));
+    const pictures = await request("entries", [...ids]);
+    for (const picture of pictures) picture.labelToKeep = undoneLabels.get(picture.id);
     byId("groups").prepend(createSection({ title: "Undone", pictures }));
     focusFirstTile();
   }
