@@ -212,6 +212,14 @@ def test_keys_after_undo_act_on_the_undone_picture(two_classes, page, table, key
     assert labels(table) == dict(zip(names, ["daisy", "sunflower", *expected], strict=False))
 
 
+def test_undo_brings_back_a_picture_that_has_left_the_page(two_classes, page, table):
+    name = page.locator(".tile small").last.inner_text()
+    press(page, "1" * 7, "u")
+    assert focused_name(page) == name and "Every picture is decided" not in page.inner_text("#groups")
+    press(page, "2", "u1")
+    assert labels(table)[name] == "daisy"
+
+
 def test_undo_typed_after_a_decision_that_is_refused_takes_back_no_other(two_classes, page, table):
     table.write_text(f"{table.read_text()}new/{focused_name(page)},theirs,\n")
     before = labels(table)

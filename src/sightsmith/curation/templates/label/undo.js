@@ -117,6 +117,7 @@ async function showUndonePictures(changes) {
     const undoneLabels = new Map(changes.map(({ id, was }) => [id, labelOf(was)]));
     const pictures = await request("entries", [...ids]);
     for (const picture of pictures) picture.labelToKeep = undoneLabels.get(picture.id);
+    byId("groups").querySelector(".note")?.remove(); // It says that nothing is left to decide.
     byId("groups").prepend(createSection({ title: "Undone", pictures }));
     focusFirstTile();
   }
