@@ -82,7 +82,7 @@ def _summarise(data: TrainingData, layout: Layout, reader: Reader, options: Spli
 
 def _layout_notes(layout: Layout, data: TrainingData, options: SplitOptions) -> list[str]:
     """Return the sentences that say how the data was read, split and grouped."""
-    notes = list(dict.fromkeys(layout.notes))
+    notes = list(dict.fromkeys(layout.notes + data.group_notes))
     if data.val_is_drawn:
         notes.append("A share of each class is held out for validation, with each group on one side.")
     if options.find_groups and can_search_for_shots():

@@ -56,6 +56,8 @@ class TrainingData:
     mirroring_matters: bool = False
     # Sentences that say why any score on these pictures may mislead.
     caveats: list[str] = field(default_factory=list)
+    # Sentences that say which key of the paths gives the groups.
+    group_notes: list[str] = field(default_factory=list)
     # Further pictures, for a teacher to label.
     unlabelled: Sequence[Example] = ()
 
@@ -150,7 +152,8 @@ def prepare_training_data(
 
     test = readable.test
     if isinstance(test, ListedPictures):
-        test = replace(test, examples=assign_groups(test.examples, reader, options.find_groups).examples)
+        grouped_test = assign_groups(test.examples, reader, options.find_groups, will_split=False)
+        test = replace(test, examples=grouped_test.examples)
     grouped = group_splits(
         readable.train, readable.val, reader, layout.tables, options.find_groups, keep_streams=history.began_on_stream
     )
@@ -171,10 +174,11 @@ def prepare_training_data(
         left_out={"skipped": reader.skipped, "unknown_classes": readable.unknown_val_classes, "leaks": leaks},
         leaks=leaks,
         caveats=grouped.caveats,
+        group_notes=grouped.notes,
     )
     data = _inspect_pictures(data, reader, flip)
 
-    announce_groups(grouped.examples)
+    announce_groups(grouped)
     for caveat in data.caveats:
         warn(caveat)
     _announce_counts(data, layout, len(class_counts), len(reader.skipped))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.groups import COPIES, assign_groups, list_found_groups
+from sightsmith.datasets.grouping.groups import COPIES, SHARED_PATH, assign_groups, list_found_groups
 from sightsmith.datasets.grouping.overlap import PictureSignatures, find_overlap
 from sightsmith.datasets.random_draws import mark_hard_examples
 from sightsmith.datasets.reader import Reader
@@ -28,6 +28,7 @@ class GroupedSplits(NamedTuple):
     val: Pictures | None  # This is None if the user gave no validation pictures.
     examples: list[Example]  # All the examples that were searched for groups.
     caveats: list[str]  # Sentences that say why a score on these pictures may mislead.
+    notes: list[str]  # Sentences that say which key of the paths gives the groups.
 
 
 def group_splits(
@@ -53,7 +54,7 @@ def group_splits(
             "These shards are too large to be searched for copies; `sightsmith pack` finds them as it packs."
         )
 
-    grouping = assign_groups(examples, reader, search)
+    grouping = assign_groups(examples, reader, search, will_split=val is None)
     has_groups = len({example.group_id for example in grouping.examples}) < len(examples)
 
     # The grouped examples are in the order of the splits, so each split takes back as many as it gave.
@@ -64,7 +65,8 @@ def group_splits(
         split_examples = list(islice(remaining_examples, len(listed)))
         if has_groups or splits[index].random_access:
             splits[index] = replace(listed, examples=split_examples)
-    return GroupedSplits(splits[0], splits[1] if val else None, grouping.examples, grouping.caveats + caveats)
+    caveats = grouping.caveats + caveats
+    return GroupedSplits(splits[0], splits[1] if val else None, grouping.examples, caveats, grouping.notes)
 
 
 def ungroup_look_alikes(splits: GroupedSplits, label: str) -> GroupedSplits:
@@ -84,13 +86,16 @@ def ungroup_look_alikes(splits: GroupedSplits, label: str) -> GroupedSplits:
     return splits._replace(train=replace(train, examples=examples), caveats=[*splits.caveats, caveat])
 
 
-def announce_groups(examples: list[Example]) -> None:
+def announce_groups(splits: GroupedSplits) -> None:
     """Tell the user if many pictures look alike, and how many groups were found other than mere copies."""
+    examples = splits.examples
+    for note in splits.notes:
+        say(note)
     if any(example.crowded for example in examples):
         say("Many pictures look alike, as parts before a fixed camera do. That alone does not make them one group.")
 
     reasons = [group[0].grouping_reason for group in list_found_groups(examples)]
-    counts = Counter(reason for reason in reasons if reason != COPIES)
+    counts = Counter(reason for reason in reasons if reason not in (COPIES, SHARED_PATH))
     if counts:
         summary = ", and ".join(f"{count:,} taken for {reason}" for reason, count in counts.items())
         say(f"Groups found: {summary}. Each stays on one side of the split; --no-find-groups turns that off.")

@@ -107,7 +107,8 @@ def with_groups(pictures: Pictures, decoding: DecodeOptions, search: bool = True
         examples = [example for example, _ in check_from_previews(examples, decoding)]
 
     readable = [example for example in examples if example.thumbnail]
-    grouped = iter(assign_groups(readable, make_preview_reader(decoding, examples), search).examples)
+    reader = make_preview_reader(decoding, examples)
+    grouped = iter(assign_groups(readable, reader, search, will_split=False).examples)
     return replace(listed, examples=[next(grouped) if example.thumbnail else example for example in examples])
 
 

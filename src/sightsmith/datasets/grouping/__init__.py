@@ -1,10 +1,15 @@
-"""Finding the pictures that are not independent of each other: copies, bursts and repeated shots of one object.
+"""Finding the pictures that are not independent of each other: copies, bursts, and several shots of one subject.
 
 Such pictures form a group, which must stay on one side of every split, or the score would be optimistic. Each kind of
 evidence gives pairs of pictures, and the groups are the connected components of those pairs (`components`).
 
 There are two entry points. `groups` gives each picture of a data set its group. `overlap` finds which new pictures
-belong with the pictures that a run has seen. They draw on two lines of evidence.
+belong with the pictures that a run has seen. They draw on three lines of evidence.
+
+The paths, for pictures of one subject that need not look alike:
+
+- `path_keys` lists the parts of the paths that could name a subject, such as the folder below the class.
+- `path_groups` decides whether one of those gives the groups.
 
 The whole picture, for copies:
 

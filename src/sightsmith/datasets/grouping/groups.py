@@ -1,14 +1,15 @@
 """Assigning each picture to its group: the pictures that are not independent of it.
 
 Groups are decided here, once, and every split, fold and confidence interval then reads `Example.group_id`. A group is a
-connected component of four kinds of pair: pictures to which the data gives the same group or subject, copies, frames of
-a burst, and repeated shots of one object.
+connected component of five kinds of pair: pictures to which the data gives the same group or subject, pictures that
+share a key in their paths, copies, frames of a burst, and repeated shots of one object.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from itertools import chain
 from statistics import median
 from typing import Annotated
 
@@ -22,6 +23,7 @@ from sightsmith.datasets.grouping.components import (
 )
 from sightsmith.datasets.grouping.copies import find_conflicts, find_copies
 from sightsmith.datasets.grouping.crowds import find_crowded
+from sightsmith.datasets.grouping.path_groups import PathGroups, find_path_groups
 from sightsmith.datasets.reader import Reader
 from sightsmith.images.decoding import upright_size
 from sightsmith.support.console import warn
@@ -36,9 +38,13 @@ _SIZE_SAMPLE = 20  # Whether the pictures are that small is judged from at most 
 COPIES = "copies"
 BURST = "a burst"
 REPEATED_SHOTS = "repeated shots"
-_REASON_PRIORITY = (BURST, REPEATED_SHOTS, COPIES)  # A group that was joined for several reasons reports the first.
+SHARED_PATH = "one subject, by their paths"
+# A group that was joined for several reasons reports the first.
+_REASON_PRIORITY = (SHARED_PATH, BURST, REPEATED_SHOTS, COPIES)
 
-FindGroups = Annotated[bool, Option("Keep bursts and repeated shots of one object together, as by default.")]
+FindGroups = Annotated[
+    bool, Option("Keep bursts, repeated shots and the subjects that paths name together, as by default.")
+]
 
 
 @dataclass(frozen=True)
@@ -48,15 +54,16 @@ class GroupedExamples:
     examples: list[Example]
     caveats: list[str]  # Sentences that say why a score on these pictures may mislead.
     copies: list[list[int]]  # The clusters of true copies, as indices into `examples`.
+    notes: list[str] = field(default_factory=list)  # Sentences that say which key of the paths was taken.
 
 
 def assign_groups(
-    examples: Sequence[Example], reader: Reader, search: bool = True, quiet: bool = False
+    examples: Sequence[Example], reader: Reader, search: bool = True, quiet: bool = False, will_split: bool = True
 ) -> GroupedExamples:
     """Assign each checked example its group, by joining the data's own groups and the copies.
 
-    With `search`, bursts and repeated shots are joined too. `quiet` leaves out the warning about copies whose labels
-    differ.
+    With `search`, bursts, repeated shots and the subjects that the paths name are joined too. `quiet` leaves out the
+    warning about copies whose labels differ. `will_split` is false for pictures that are only to be scored.
     """
     if not examples:
         return GroupedExamples([], [], [])
@@ -71,7 +78,7 @@ def assign_groups(
         uncrowded_clusters = [cluster for cluster in clusters.look_alikes if cluster[0] not in crowded]
         pairs_by_reason[REPEATED_SHOTS] += pairs_within(uncrowded_clusters)
 
-    caveats = []
+    caveats: list[str] = []
     least_grades = [0] * len(examples)
     if search and can_search_for_shots() and _are_large_enough(examples, reader.decoding.max_pixels):
         if len(examples) <= MAX_SEARCHED_PICTURES:
@@ -88,10 +95,15 @@ def assign_groups(
                 f"Over {MAX_SEARCHED_PICTURES:,} pictures are not searched for repeated shots; give them groups."
             ]
 
-    group_ids, reasons = _join_groups(examples, pairs_by_reason)
+    from_paths = PathGroups()
+    if search:
+        from_paths = find_path_groups(examples, list(chain(*pairs_by_reason.values())), will_split)
+    # The paths go first, so that shots within one subject's folder are not reported as a reason of their own.
+    group_ids, reasons = _join_groups(examples, {SHARED_PATH: from_paths.pairs} | pairs_by_reason)
     grouped_examples = [
         replace(
             example,
+            subject=from_paths.subjects.get(index) or example.subject,
             group_id=group_ids[index],
             grouping_reason=reasons[index],
             crowded=index in crowded,
@@ -99,7 +111,7 @@ def assign_groups(
         )
         for index, example in enumerate(examples)
     ]
-    return GroupedExamples(grouped_examples, caveats, clusters.copies)
+    return GroupedExamples(grouped_examples, caveats + from_paths.caveats, clusters.copies, from_paths.notes)
 
 
 def can_search_for_shots() -> bool:

@@ -19,6 +19,13 @@ _NON_PICTURE_EXTENSIONS = {
 _DOCUMENT_NAMES = {"readme", "license", "licence", "copying", "notice", "citation", "makefile"}
 _CLUTTER_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
+# The kinds of subject that is photographed, from the widest to the narrowest: a patient may have several lesions.
+SUBJECT_KINDS = (
+    *("patient", "participant", "donor", "person", "subject", "individual", "animal", "plant", "specimen", "case"),
+    *("lesion", "slide", "study", "exam", "series", "video", "sequence", "seq", "burst"),
+    *("object", "item", "part", "wafer", "tile", "serial"),
+)
+
 # Each word that names a split, and the split that it names.
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -9,7 +9,7 @@ column such as patient_id gives the groups where the user names no others.
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from sightsmith.datasets.sources.names import nfc
+from sightsmith.datasets.sources.names import SUBJECT_KINDS, nfc
 from sightsmith.support.errors import short_list
 from sightsmith.support.files import unescape_formula
 
@@ -29,13 +29,7 @@ USUAL_HEADERS = {
     "group": [{"group"}],
 }
 
-# The kinds of subject, from the widest to the narrowest: a patient may have several lesions.
-_SUBJECT_KINDS = (
-    *("patient", "participant", "donor", "person", "subject", "individual", "animal", "plant", "specimen", "case"),
-    *("lesion", "slide", "study", "exam", "series", "video", "sequence", "seq", "burst"),
-    *("object", "item", "part", "wafer", "tile", "serial"),
-)
-_SUBJECT_HEADER = re.compile(rf"(?:id)?(?P<kind>{'|'.join(_SUBJECT_KINDS)})(?:u?id|uuid|no|nr|num|number|code)?")
+_SUBJECT_HEADER = re.compile(rf"(?:id)?(?P<kind>{'|'.join(SUBJECT_KINDS)})(?:u?id|uuid|no|nr|num|number|code)?")
 # These name a subject even without "id" or the like. A column headed only "plant" may well hold the classes.
 _SUBJECTS_WITHOUT_ID = {"patient", "participant", "donor", "individual", "specimen", "serial"}
 _UNKNOWN_SUBJECT_CELLS = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
@@ -91,7 +85,7 @@ def subject_columns(header: list[str]) -> list[int]:
             continue
         has_id_word = name != match["kind"]
         if has_id_word or name in _SUBJECTS_WITHOUT_ID:
-            ranks[index] = _SUBJECT_KINDS.index(match["kind"])
+            ranks[index] = SUBJECT_KINDS.index(match["kind"])
     return sorted(ranks, key=ranks.__getitem__)
 
 
