@@ -29,6 +29,8 @@ class Example:
     hard: bool = field(default=False, compare=False)
     # The target, where labels are numbers.
     value: float | None = field(default=None, compare=False)
+    # The label that each annotator gave it, where those are measurements and their median is yet to be taken.
+    votes: tuple[str, ...] = field(default=(), compare=False)
     # The number of its row, if it comes from a table.
     row: int = field(default=0, compare=False)
     # Its cell in the column that `evaluate --by` names.

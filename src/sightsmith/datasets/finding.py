@@ -19,6 +19,7 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.relabelling import apply_implied_label, parse_values, rename_classes
 from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.dispatch import read_source
+from sightsmith.datasets.sources.folders.masks import remove_masks
 from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
 from sightsmith.datasets.sources.label_values import check_for_measurements, near_duplicate_label_warnings
 from sightsmith.datasets.sources.names import may_be_picture, nfc
@@ -57,6 +58,8 @@ def read_layout(
     layout = read_source(data, options, known_classes)
 
     apply_implied_label(layout, reading, scoring, source)
+    if layout.splits and layout.unusable_table_message:
+        raise SightsmithError(layout.unusable_table_message)
     layout.task = _task_for_layout(layout, task)
     rename_classes(layout, reading, known_classes, scoring, source)
     if options.videos:
@@ -119,7 +122,9 @@ def list_pictures_below(folder: Path, options: DataOptions) -> list[Example]:
     """Return every picture at any depth below a folder, such as that of --unlabelled."""
     require(folder.is_dir(), f"There is no folder {folder}; check the path given to --unlabelled.")
     examples = []
-    for file in Tree(folder, options, depth=MAX_DEPTH).root.all_files():
+    tree = Tree(folder, options, depth=MAX_DEPTH)
+    remove_masks(tree)
+    for file in tree.root.all_files():
         _, _, file_name = file.relative_path.rpartition("/")
         if may_be_picture(file_name):
             examples.append(Example(name=nfc(file.relative_path), label="", source=file.path))

@@ -31,6 +31,11 @@ class Layout:
     warnings: list[str] = field(default_factory=list)
     # Warnings about the files, which matter even to a command that needs no labels.
     file_warnings: list[str] = field(default_factory=list)
+    # Warnings and caveats that matter only if the validation pictures are drawn from these.
+    split_warnings: list[str] = field(default_factory=list)
+    split_caveats: list[str] = field(default_factory=list)
+    # The error message for a table that could not be used, if its labels may be the true ones.
+    unusable_table_message: str = ""
 
     # The reason why each file or folder was left out, by its path.
     left_out: dict[str, str] = field(default_factory=dict)

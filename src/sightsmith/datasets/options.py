@@ -78,9 +78,10 @@ class DataOptions(Options):
     ] = None
     multi_label: Annotated[bool, Option("In a table: rows with one path give that picture several labels.")] = False
 
-    # These two fields declare no option. The commands that need them set them.
+    # These fields declare no option. The commands that need them set them.
     videos: bool = True  # Whether a video is replaced by its frames.
     by: str | None = field(default=None, compare=False)  # The column that `evaluate --by` names.
+    labels_are_measurements: bool = field(default=False, compare=False)  # The task sets this.
 
     @property
     def without_table_flags(self) -> "DataOptions":

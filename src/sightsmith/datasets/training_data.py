@@ -164,16 +164,23 @@ def prepare_training_data(
     _warn_of_unscored_classes(class_counts, val)
     leaks = check_leaks(train, val, test, reader)
 
+    val_is_drawn = "val" not in layout.splits
+    caveats = grouped.caveats
+    if val_is_drawn:
+        caveats = caveats + layout.split_caveats
+        for warning in layout.split_warnings:
+            warn(warning)
+
     data = TrainingData(
         train=train,
         val=val,
         test=test,
-        val_is_drawn="val" not in layout.splits,
+        val_is_drawn=val_is_drawn,
         encoder=LabelEncoder(readable.classes, _task_with_values(layout.task, train)),
         fingerprints=readable.fingerprints,
         left_out={"skipped": reader.skipped, "unknown_classes": readable.unknown_val_classes, "leaks": leaks},
         leaks=leaks,
-        caveats=grouped.caveats,
+        caveats=caveats,
         group_notes=grouped.notes,
     )
     data = _inspect_pictures(data, reader, flip)

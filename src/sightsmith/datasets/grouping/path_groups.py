@@ -19,7 +19,8 @@ from sightsmith.datasets.grouping.path_keys import PathKey, PicturePath, has_dig
 from sightsmith.datasets.sources.names import is_generic_name
 from sightsmith.support.errors import short_list
 
-_MIN_SHARED = 1 / 3  # At least this share of the files must repeat a value. Fewer may do so by chance.
+_MIN_SHARED = 1 / 4  # At least this share of the files must repeat a value. Fewer may do so by chance.
+_MOST = 2 / 3  # More than this share is most of a class.
 _MIN_GROUPS = 10
 _MIN_GROUPS_PER_CLASS = 5  # With this many, a fifth of a class can be held out.
 _MIN_SUBJECTS_PER_CLASS = 3  # This many are enough where the groups would surely leak.
@@ -107,7 +108,7 @@ class _Files:
             path = _FRAME_TIME.sub("", example.name)
             if (root, path) not in index_by_file:
                 index_by_file[root, path] = len(self.paths)
-                self.paths.append(PicturePath(path.replace("\\", "/").casefold(), example.answer))
+                self.paths.append(PicturePath(path.replace("\\", "/").casefold(), example.label, example.answer))
                 self.classes.append(example.label)
                 self.roots.append(root)
             self.index_by_example.append(index_by_file[root, path])
@@ -164,7 +165,7 @@ class _Division:
 
         # Often only a rare class has been augmented.
         for label, values in shared_by_class.items():
-            if len(set(values)) >= _MIN_GROUPS_PER_CLASS and len(values) > 2 / 3 * self._files.class_sizes[label]:
+            if len(set(values)) >= _MIN_GROUPS_PER_CLASS and len(values) > _MOST * self._files.class_sizes[label]:
                 return True
         return sum(map(len, shared_by_class.values())) >= _MIN_SHARED * len(scoped_values)
 
@@ -234,13 +235,13 @@ class _Division:
         return sum(class_sizes[label] for label in newly_merged) > class_sizes.total() / 4
 
     def _merged_classes(self, pairs: list[Pair]) -> set[str]:
-        """Return the classes of which these pairs of examples join more than two thirds."""
+        """Return the classes of which these pairs of examples join most into one group."""
         classes = [self._files.classes[index] for index in self._files.index_by_example]
         class_sizes = Counter(classes)
         merged_classes = set()
         for component in connected_components(len(classes), pairs):
             counts = Counter(classes[index] for index in component)
-            merged_classes |= {label for label, count in counts.items() if count > 2 / 3 * class_sizes[label]}
+            merged_classes |= {label for label, count in counts.items() if count > _MOST * class_sizes[label]}
         return merged_classes
 
     @cached_property
@@ -256,8 +257,11 @@ class _Division:
         """The number of groups in a typical class that the key touches. A file without a value is a group itself."""
         counts = []
         for sizes in self._sizes_by_class.values():
-            if not sizes.keys() & self.outsized_values:
-                counts.append(len(sizes.keys() - {""}) + sizes[""])
+            if sizes.keys() & self.outsized_values:
+                continue
+            group_sizes = [size for value, size in sizes.items() if value]
+            is_mostly_one_group = max(group_sizes) > _MOST * sizes.total()
+            counts.append(1 if is_mostly_one_group else len(group_sizes) + sizes[""])
         return median(counts or [0])
 
     @property

@@ -5,7 +5,7 @@ A key is one part of every path, such as the folder below the class or the begin
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,9 +30,10 @@ _CAMERA_WORDS = {"dsc", "dscn", "dscf", "pxl", "dji", "gopr", "screenshot", "dow
 
 
 class PicturePath(NamedTuple):
-    """A file's path within the data, in lower case and with forward slashes, and the right answer for its picture."""
+    """A file's path within the data, in lower case and with forward slashes, and what its picture shows."""
 
     path: str
+    label: str  # its class, which is the same for all pictures that are labelled with a number
     answer: tuple[str, ...]
 
 
@@ -94,15 +95,14 @@ def _folder_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
 
 
 def _are_class_folders(names: list[str], files: Sequence[PicturePath]) -> bool:
-    """Return whether, at one depth, all files of some class lie in a folder of that class's name.
+    """Return whether, at one depth, most files of some class lie in a folder of that class's name.
 
     One class is enough, since a task may merge the other folders into one class, as it does with kinds of defect.
     """
-    is_in_own_folder: dict[tuple[str, ...], bool] = defaultdict(lambda: True)
-    for name, file in zip(names, files, strict=True):
-        is_in_own_folder[file.answer] &= (name,) == tuple(map(str.casefold, file.answer))
-    # The folder of patient 1 may happen to hold every picture with the label 1.
-    return any(is_own for answer, is_own in is_in_own_folder.items() if not "".join(answer).isdecimal())
+    class_sizes = Counter(file.label.casefold() for file in files)
+    own_counts = Counter(name for name, file in zip(names, files, strict=True) if name == file.label.casefold())
+    # The folder of patient 1 may happen to hold the pictures with the label 1.
+    return any(name and not name.isdecimal() and count > class_sizes[name] / 2 for name, count in own_counts.items())
 
 
 def _is_identifying_folder(name: str) -> bool:
@@ -124,11 +124,11 @@ def _name_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
     if any(len(fields) < longest for fields in fields_by_file):
         beginnings += [slice(-count) for count in range(1, min(longest, _MAX_TRAILING_FIELDS + 1))]
 
-    answers = [file.answer for file in files]
+    labels = [file.label for file in files]
     for part in beginnings:
-        yield PathKey("the beginning of the name", _shared_parts(fields_by_file, part), answers)
+        yield PathKey("the beginning of the name", _shared_parts(fields_by_file, part), labels)
     for part in ends:
-        yield PathKey("the end of the name", _shared_parts(fields_by_file, part), answers, is_name_end=True)
+        yield PathKey("the end of the name", _shared_parts(fields_by_file, part), labels, is_name_end=True)
 
 
 def _shared_parts(fields_by_file: list[list[str]], part: slice) -> list[str]:

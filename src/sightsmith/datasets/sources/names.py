@@ -16,7 +16,7 @@ _NON_PICTURE_EXTENSIONS = {
     *("py", "ipynb", "sh", "m", "mat", "npy", "npz", "pkl", "pt", "h5"),
     *("zip", "tar", "gz", "tgz", "xz", "bz2", "7z", "rar", "parquet"),
 }
-_DOCUMENT_NAMES = {"readme", "license", "licence", "copying", "notice", "citation", "makefile"}
+_DOCUMENT_NAMES = {"readme", "license", "licence", "copying", "notice", "citation", "credits", "makefile"}
 _CLUTTER_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
 # The kinds of subject that is photographed, from the widest to the narrowest: a patient may have several lesions.
@@ -79,6 +79,11 @@ def may_be_picture(name: str) -> bool:
     Pictures are recognised by their content, so only the names of other known kinds of file are ruled out.
     """
     return extension(name) not in _NON_PICTURE_EXTENSIONS and name.lower() not in _DOCUMENT_NAMES
+
+
+def is_document(name: str) -> bool:
+    """Return whether a file is named as a README or a licence is."""
+    return not _DOCUMENT_NAMES.isdisjoint(words_in(name))
 
 
 def is_shard(name: str) -> bool:

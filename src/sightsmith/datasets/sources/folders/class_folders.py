@@ -21,7 +21,7 @@ from sightsmith.datasets.sources.names import (
     split_of,
     topic_words,
 )
-from sightsmith.support.errors import require, short_list
+from sightsmith.support.errors import SightsmithError, require, short_list
 
 _MAX_WRAPPER_PICTURES = 3  # A wrapper may hold a few pictures itself, such as a preview of the data.
 
@@ -42,6 +42,8 @@ def find_splits_and_classes(root: Folder, known_classes: Collection[str], layout
     """
     data_folder = _skip_wrappers(root, known_classes)
     split_folders = _find_split_folders(data_folder)
+    if not split_folders:
+        _refuse_several_data_sets(data_folder)
     top_folders = split_folders or {"train": data_folder}
 
     parts = {}
@@ -168,6 +170,25 @@ def _find_split_folders(parent: Folder) -> dict[str, Folder]:
         "if a class, add --label-from '^([^/]+)/'.",
     )
     return split_folders
+
+
+def _refuse_several_data_sets(parent: Folder) -> None:
+    """Refuse a folder whose subfolders each have splits with classes in them, as bolt/train/good and nut/train/good do.
+
+    In cat/train/1.jpg there is no class below the split, so that "cat" is the class.
+    """
+    subfolders = _labelled_subfolders(parent)
+    data_sets = []
+    for folder in subfolders:
+        splits = _split_candidates(_labelled_subfolders(_skip_wrappers(folder)))
+        if len(splits) > 1 and any(map(_holds_class_folders, splits)):
+            data_sets.append(folder)
+    if len(data_sets) > max(1, len(subfolders) / 2):
+        raise SightsmithError(
+            f"{parent.path} holds several data sets ({short_list((folder.name for folder in data_sets), 3)}), each "
+            f"with its own splits; give one of them, such as {data_sets[0].path}. If they are the classes, add "
+            f"--label-from '{_subfolder_pattern(parent)}'."
+        )
 
 
 def _split_candidates(siblings: list[Folder]) -> dict[Folder, str]:

@@ -2,10 +2,12 @@
 
 A folder may hold any number of files that look like tables: train.csv and test.csv, a sample submission, a README.txt.
 Each is tried. Class folders go before a table unless there is a sign that they are not the classes, and even then a
-table may still give the groups. A table that cannot be read matters only where labels are missing without it.
+table may still give the groups. A table that cannot be read matters if labels are missing without it, or if it names
+the pictures (see `unusable_tables`).
 """
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -14,6 +16,13 @@ from pathlib import Path
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.folders.class_folders import SplitFolders
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
+from sightsmith.datasets.sources.folders.unusable_tables import (
+    UnusableTable,
+    are_numbered_series,
+    explain,
+    ignore_advice,
+    names_pictures,
+)
 from sightsmith.datasets.sources.names import TABLE_EXTENSIONS, extension, is_generic_name, split_of
 from sightsmith.datasets.sources.tables.entries import TableEntry
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnclearLabelColumn, UnreadableTable
@@ -21,11 +30,14 @@ from sightsmith.datasets.sources.tables.headers import columns_agree, subject_no
 from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator, find_pictures_folder
 from sightsmith.datasets.sources.tables.parsing import parse_file
 from sightsmith.datasets.sources.tables.reading import TableContents, read_entries
+from sightsmith.datasets.sources.tables.table import LabelTable
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.ownership import is_run
 
 _MAX_TABLES_PER_FOLDER = 20  # if a folder has more, they are taken for notes on single pictures
 _MIN_PLACEHOLDER_ROWS = 3  # from this many test rows on, a label that they all share is taken for a placeholder
 _EXCEL_LOCK_PREFIX = "~$"  # of the file that Excel keeps beside a workbook that is open
+_REVIEW_NOTES = ".review.json"
 _OTHER_COCO_FILES = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 _PREDICTIONS_NAME = re.compile("submission|predictions", re.IGNORECASE)
 
@@ -50,6 +62,7 @@ class FolderTables:
         self._parts = parts
         self._options = options
         self._group_tables: set[Path] = set()
+        self._unusable_tables: list[UnusableTable] = []
 
         # Every folder within a split's folder has that split, and every one within a class folder has that class.
         self._split_by_folder: dict[Path, str] = {}
@@ -76,13 +89,14 @@ class FolderTables:
                 gave_groups = isinstance(error, NoLabels) and self._take_groups(file, locator)
                 if not gave_groups:
                     self._handle_error(file, table_split, error)
+                self._unusable_tables.append(UnusableTable(file, table_split or "train", error))
                 continue
 
             entries = self._choose_entries(contents, table_split)
             if not entries:
                 self._take_groups(file, locator)
                 continue
-            self._layout.notes += contents.notes
+            contents.report_to(self._layout)
             if table_split or "split" in contents.table.columns:
                 self.entries += entries
             else:
@@ -92,6 +106,34 @@ class FolderTables:
         listed_files = {entry.file for entry in self.entries}
         self.entries += [entry for entry in entries_without_split if entry.file not in listed_files]
 
+    def report_unusable(self) -> None:
+        """Tell the layout of each table that names pictures but gave no labels, where no other table gave them."""
+        labelled_splits = {entry.split for entry in self.entries}
+        for table in self._unusable_tables:
+            is_test_list = table.split == "test" and isinstance(table.error, NoLabels)
+            if table.split in labelled_splits or is_test_list or not names_pictures(table, self._tree):
+                continue
+            part = self._parts.get(table.split) or self._parts.get("train")
+            class_folders = part.class_folders if part else []
+
+            if self._may_have_true_labels(table, class_folders):
+                message = explain(table, self._unusable_tables, self._tree)
+                self.errors.setdefault(table.split, SightsmithError(message))
+                advice = ignore_advice(table.file, class_folders, self._tree)
+                self._layout.unusable_table_message = self._layout.unusable_table_message or f"{message} {advice}"
+            elif class_folders and table.file not in self._group_tables:
+                self._layout.warnings.append(
+                    f"{table.file} names pictures but has no column of classes, so the folders are read as the classes."
+                )
+
+    def _may_have_true_labels(self, table: UnusableTable, class_folders: list[Folder]) -> bool:
+        """Return whether it would be a guess to pass over a table that names the pictures."""
+        if not isinstance(table.error, UnclearLabelColumn):
+            return table.file not in self._group_tables
+        if are_numbered_series(class_folders):
+            return table.error.has_choices
+        return table.error.may_have_classes and table.file not in self._group_tables
+
     def used_files(self) -> set[str]:
         """Return the paths of the tables that gave labels or groups, and of the pictures that they label."""
         pictures = {entry.file for entry in self.entries}
@@ -100,7 +142,7 @@ class FolderTables:
 
     def _table_files(self, skipped_files: Collection[str]) -> Iterator[Path]:
         """Yield each file that may be a table of labels. Those within a class folder are not."""
-        for folder in self._tree.root.walk():
+        for folder in _folders_outside_runs(self._tree.root):
             class_name = self._class_by_folder.get(folder.path)
             if class_name is not None and not is_generic_name(class_name):
                 continue
@@ -145,7 +187,7 @@ class FolderTables:
         self._group_tables.add(file)
         self._layout.from_table = True
         self._layout.left_out.pop(str(file), None)
-        header = contents.subject_header or contents.table.column_name(contents.table.columns["group"])
+        header = contents.implied_groups.header or contents.table.column_name(contents.table.columns["group"])
         self._layout.notes.append(subject_note(header, file))
         return True
 
@@ -189,7 +231,7 @@ class FolderTables:
                 self._layout.warnings.append(
                     f"The test rows of {table.file} all have one label, so they are not scored."
                 )
-            elif folder_split is None or self._override_folders(entries, folder_split, table.label_column_is_guessed):
+            elif folder_split is None or self._override_folders(entries, folder_split, contents):
                 chosen_entries += entries
         return chosen_entries
 
@@ -203,10 +245,11 @@ class FolderTables:
         lies_beside_the_splits = self._has_split_folders and not self._options.pictures
         return None if lies_beside_the_splits else "train"
 
-    def _override_folders(self, entries: list[TableEntry], split: str, label_column_is_guessed: bool) -> bool:
+    def _override_folders(self, entries: list[TableEntry], split: str, contents: TableContents) -> bool:
         """Decide between a table's entries and the class folders of their split. Return whether the table is used."""
         part = self._parts[split]
-        table_file = entries[0].table_file
+        table_file = contents.table.file
+        label_column_is_guessed = contents.table.label_column_is_guessed
         folder_classes = [self._class_by_folder.get(entry.file.parent) for entry in entries]
         labels_agree = columns_agree([folder_classes, [entry.label for entry in entries]])
         table_names_a_split = not self._has_split_folders and split_of(table_file.name) is not None
@@ -216,6 +259,10 @@ class FolderTables:
         # Such a table is labels.csv beside images/, which may have folders of its own.
         table_is_above_folders = not self._has_split_folders and not table_file.is_relative_to(part.inner_folder.path)
         if self._flags_ask_for_table or most_are_in_no_class_folder or not has_real_classes(part):
+            use_table = True
+        elif not labels_agree and (contents.has_folder_columns or are_numbered_series(part.class_folders)):
+            # Such folders say where the pictures were taken, rather than what they show.
+            self._require_named_labels(contents.table, part)
             use_table = True
         elif not table_is_above_folders:
             use_table = False
@@ -236,6 +283,25 @@ class FolderTables:
             )
         return False
 
+    def _require_named_labels(self, table: LabelTable, part: SplitFolders) -> None:
+        """Refuse to choose between doubtful class folders and a column that is only guessed to be the labels."""
+        if not table.label_column_is_guessed:
+            return
+        index = table.columns["label"]
+        column = table.header[index] if table.header else str(index + 1)
+        raise SightsmithError(
+            f"It is unclear whether {table.file} or the folders give the labels; if the table does, add "
+            f"--label-column {shlex.quote(column)}. {ignore_advice(table.file, part.class_folders, self._tree)}"
+        )
+
+
+def _folders_outside_runs(top: Folder) -> Iterator[Folder]:
+    """Yield a folder and those within it, except for any runs there, whose files list pictures for other reasons."""
+    yield top
+    for subfolder in top.subfolders:
+        if subfolder.picture_count or not is_run(subfolder.path):
+            yield from _folders_outside_runs(subfolder)
+
 
 def _has_split_folders(parts: dict[str, SplitFolders]) -> bool:
     """Return whether the data has folders for its splits, even if only one for training."""
@@ -255,7 +321,7 @@ def _asks_for_table(options: DataOptions) -> bool:
 def _table_names(folder: Folder, skipped_files: Collection[str]) -> list[str]:
     """Return the names of the files in one folder that are worth trying as tables."""
     names = [name for name in folder.files if extension(name) in TABLE_EXTENSIONS]
-    names = [name for name in names if not name.startswith(_EXCEL_LOCK_PREFIX)]
+    names = [name for name in names if not (name.startswith(_EXCEL_LOCK_PREFIX) or name.endswith(_REVIEW_NOTES))]
     names = [name for name in names if str(folder.path / name) not in skipped_files]
     # Beside its objects, which give the labels, COCO keeps other kinds of annotation of the same pictures.
     if any(name.startswith("instances_") for name in names):

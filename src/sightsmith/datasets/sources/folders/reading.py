@@ -21,6 +21,7 @@ from sightsmith.datasets.sources.folders.class_folders import (
 from sightsmith.datasets.sources.folders.detection import detection_advice, find_detection_layout
 from sightsmith.datasets.sources.folders.folder_tables import FolderTables, has_real_classes
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
+from sightsmith.datasets.sources.folders.unusable_tables import are_numbered_series
 from sightsmith.datasets.sources.label_values import interpret_labels
 from sightsmith.datasets.sources.names import may_be_picture, nfc, split_of
 from sightsmith.datasets.sources.pictures import ListedPictures
@@ -44,6 +45,8 @@ def read_folder(tree: Tree, options: DataOptions, known_classes: Collection[str]
 
     tables = FolderTables(tree, parts, options)
     tables.read(known_classes or _training_folder_names(parts), skipped_files=annotation_files)
+    if not detection_format:
+        tables.report_unusable()
     folder_names = (folder.name for part in parts.values() for folder in part.class_folders)
     class_by_folder = interpret_labels(folder_names, known_classes, detect_missing=False)
     if tables.entries:
@@ -77,7 +80,11 @@ def _parts_without_classes(tree: Tree) -> dict[str, SplitFolders]:
 
 def _training_folder_names(parts: dict[str, SplitFolders]) -> set[str]:
     """Return the names of the training set's class folders, by which a table's label column can be recognised."""
-    if "train" not in parts or not has_real_classes(parts["train"]):
+    if (
+        "train" not in parts
+        or not has_real_classes(parts["train"])
+        or are_numbered_series(parts["train"].class_folders)
+    ):
         return set()
     return {folder.name for folder in parts["train"].class_folders}
 
@@ -173,4 +180,4 @@ def _suggest_label_from(picture_names: list[str]) -> str:
     labels = {capture_from_path(_NAME_BEFORE_NUMBER, name) for name in picture_names}
     if "" not in labels and 2 <= len(labels) <= len(picture_names) / _MIN_PICTURES_PER_CLASS:
         return f"add --label-from '{_NAME_BEFORE_NUMBER}', which finds {short_list(sorted(labels))}"
-    return "give --label-from REGEX"
+    return "give --label-from a regular expression whose parentheses match it"

@@ -13,6 +13,7 @@ from sightsmith.datasets.sources.names import is_unlabelled, nfc
 from sightsmith.datasets.sources.pictures import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, read_labels
 from sightsmith.datasets.sources.tables.headers import absence_warning
+from sightsmith.datasets.sources.tables.votes import agreement_note, majority_labels
 from sightsmith.images.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, require, short_list
 
@@ -33,6 +34,8 @@ class TableEntry:
     is_labelled_in_review: bool
     label_header: str  # the header of the label column
     absence_header: str  # the header of a column that says that the row's label does not apply, if one does
+    annotator: str  # who gave the label, if a column says so
+    annotator_header: str
 
     @property
     def location(self) -> str:
@@ -46,7 +49,9 @@ class _LabelledPicture:
 
     first_entry: TableEntry
     last_entry: TableEntry
-    labels: set[str]
+    labels_by_annotator: dict[str, set[str]]  # Without a column of annotators, the only key is "".
+    labels: set[str]  # These are final only once the votes have been settled.
+    votes: tuple[str, ...] = ()  # see `Example.votes`
 
 
 def add_entries(
@@ -74,10 +79,11 @@ def add_entries(
 
     pictures, unlabelled_entries = _merge_by_picture(entries, label_sets, is_multilabel)
     _add_unlabelled(layout, unlabelled_entries, data_folder, tree)
+    pictures = _settle_votes(layout, pictures, is_multilabel, options.labels_are_measurements)
 
     # Subjects that only repeat the classes would leave nothing to hold out.
     subject_label_pairs = {(entry.subject, entry.label) for entry in entries}
-    use_subjects = not cells or len(subject_label_pairs) > len(cells)
+    use_subjects = options.labels_are_measurements or not cells or len(subject_label_pairs) > len(cells)
     layout.splits |= _make_splits(pictures, tree, is_multilabel, use_subjects)
 
 
@@ -142,10 +148,13 @@ def _merge_by_picture(
 
         if picture := pictures.get(entry.file):
             _check_repeated_row(picture, entry, labels, is_multilabel)
-            picture.labels = picture.labels | labels  # A new set, since rows with the same cell share theirs.
+            # These are new sets, since rows with the same cell share theirs.
+            earlier_labels = picture.labels_by_annotator.get(entry.annotator, set())
+            picture.labels_by_annotator[entry.annotator] = earlier_labels | labels
+            picture.labels = picture.labels | labels
             picture.last_entry = entry
         else:
-            pictures[entry.file] = _LabelledPicture(entry, entry, labels)
+            pictures[entry.file] = _LabelledPicture(entry, entry, {entry.annotator: labels}, labels)
     return pictures, [entry for file, entry in unlabelled.items() if file not in pictures]
 
 
@@ -160,10 +169,44 @@ def _check_repeated_row(picture: _LabelledPicture, entry: TableEntry, labels: se
     repeats = f"{entry.location} gives {entry.file.name} a second"
     after = f" after {first.location}" if first.table_file != entry.table_file else ""
     require(first.split == entry.split and first.group == entry.group, f"{repeats} split or group{after}; keep one.")
-    require(
-        is_multilabel or picture.labels == labels,
-        f"{repeats} label{after}; correct it, or add --multi-label if both are meant.",
-    )
+    if is_multilabel or picture.labels_by_annotator.get(entry.annotator, labels) == labels:
+        return
+    message = f"{repeats} label{after}; correct it, or add --multi-label if both are meant."
+    if not entry.annotator_header:
+        message += " If the rows are votes, a column headed 'annotator' must say who gave each."
+    raise SightsmithError(message)
+
+
+def _settle_votes(
+    layout: Layout, pictures: dict[Path, _LabelledPicture], is_multilabel: bool, are_measurements: bool
+) -> dict[Path, _LabelledPicture]:
+    """Give the pictures that several annotators have labelled their majority's labels, and drop those with a tie."""
+    votes_by_file = {
+        file: list(map(frozenset, picture.labels_by_annotator.values()))
+        for file, picture in pictures.items()
+        if len(picture.labels_by_annotator) > 1
+    }
+    if not votes_by_file:
+        return pictures
+
+    tied_files = set()
+    for file, votes in votes_by_file.items():
+        if are_measurements:
+            pictures[file].votes = tuple(label for vote in votes for label in vote)
+        elif (labels := majority_labels(votes, is_multilabel)) is not None:
+            pictures[file].labels = labels
+        else:
+            tied_files.add(file)
+    layout.leave_out(sorted(tied_files), "its annotators' votes are tied")
+
+    header = pictures[next(iter(votes_by_file))].first_entry.annotator_header or "annotator"
+    rule = "median" if are_measurements else "majority"
+    note = agreement_note(list(votes_by_file.values()), header, rule, len(tied_files))
+    have_disagreed = any(len(set(votes)) > 1 for votes in votes_by_file.values())
+    messages = layout.warnings if have_disagreed else layout.notes
+    messages.append(note)
+    require(len(tied_files) < len(pictures), f"{note} No picture remains; add another annotator's rows.")
+    return {file: picture for file, picture in pictures.items() if file not in tied_files}
 
 
 def _add_unlabelled(layout: Layout, entries: list[TableEntry], data_folder: Path, tree: Tree | None) -> None:
@@ -207,6 +250,7 @@ def _make_example(picture: _LabelledPicture, tree: Tree | None, use_subjects: bo
         group=entry.group,
         subject=entry.subject if use_subjects else "",
         hard=entry.is_labelled_in_review,
+        votes=picture.votes,
         row=entry.number,
         stratum=entry.stratum,
     )

@@ -9,10 +9,12 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, is_unlabelled, words_in
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnclearLabelColumn, UnreadableTable
 from sightsmith.datasets.sources.tables.headers import (
+    annotator_column,
     columns_agree,
     columns_for_role,
     columns_with_label_headers,
     is_box_header,
+    is_site_header,
     list_columns_with_samples,
     presence_column,
     subject_columns,
@@ -152,7 +154,7 @@ def guess_label_columns(table: LabelTable, known_classes: Collection[str]) -> No
 def _label_candidates(table: LabelTable, unused_columns: dict[int, set[str]]) -> dict[int, set[str]]:
     """Return the unused columns that have values. Those with another purpose, such as ids, are a last resort."""
     filled_columns = {index: values for index, values in unused_columns.items() if any(values)}
-    other_purposes = {*subject_columns(table.header), presence_column(table.header)}
+    other_purposes = {*subject_columns(table.header), presence_column(table.header), annotator_column(table.header)}
     if "annotation_id" in table.header:
         other_purposes |= {index for index, name in enumerate(table.header) if name in _LABEL_STUDIO_BOOKKEEPING}
     return {index: values for index, values in filled_columns.items() if index not in other_purposes} or filled_columns
@@ -170,7 +172,10 @@ def _likely_label_columns(
         [(index, values)] = candidates.items()
         return [index] if class_like or _holds_measurements(table, index, values) else []
 
-    if with_known_classes := [index for index in class_like if _are_known(candidates[index], known_classes)]:
+    # The known classes may be the names of folders, which a column of sites would repeat.
+    with_known_classes = [index for index in class_like if _are_known(candidates[index], known_classes)]
+    with_known_classes = [index for index in with_known_classes if not is_site_header(table.column_name(index))]
+    if with_known_classes:
         return with_known_classes
 
     # In a list of bounding boxes, the labels are the one column that does not describe the box.
@@ -211,10 +216,19 @@ def _describes_box(table: LabelTable, index: int, values: set[str]) -> bool:
     return table.width == _BOX_LIST_WIDTH and is_numeric and not is_binary
 
 
-def _unclear_label_error(table: LabelTable, indices: Iterable[int]) -> UnclearLabelColumn:
+def _unclear_label_error(table: LabelTable, indices: Collection[int]) -> UnclearLabelColumn:
     """Return the error that asks the user to choose the labels among these columns."""
     problem = f"{table.file} has no column that is clearly the labels"
     if choices := list_columns_with_samples({table.column_name(index): table.column_cells(index) for index in indices}):
         problem += f" among {choices}"
     remedy = "name it with --label-column." if table.header else "give its number with --label-column."
-    return UnclearLabelColumn(problem, remedy)
+    if not indices:
+        remedy = "add one, headed 'label'."
+    may_have_classes = any(_may_be_classes(table, index) for index in indices)
+    return UnclearLabelColumn(problem, remedy, bool(indices), may_have_classes)
+
+
+def _may_be_classes(table: LabelTable, index: int) -> bool:
+    """Return whether a column has a few values that repeat, and is no size."""
+    cells = [cell for cell in table.column_cells(index) if cell]
+    return 1 < len(set(cells)) <= len(cells) / 2 and not is_box_header(table.column_name(index))

@@ -34,6 +34,17 @@ _SUBJECT_HEADER = re.compile(rf"(?:id)?(?P<kind>{'|'.join(SUBJECT_KINDS)})(?:u?i
 _SUBJECTS_WITHOUT_ID = {"patient", "participant", "donor", "individual", "specimen", "serial"}
 _UNKNOWN_SUBJECT_CELLS = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
 
+_ID_ENDING = "(?:u?id|uuid|no|nr|num|number|code|name)?"
+# Where, when or with what a picture was taken.
+_SITE_HEADER = re.compile(
+    "(?:location|site|station|deployment|camera|scanner|device|hospital|cent(?:re|er)|farm|plot|batch|lot|session)"
+    + _ID_ENDING
+)
+_ANNOTATOR_HEADER = re.compile(
+    "(?:annotator|rater|label?ler|worker|reviewer|coder|judge|grader|expert|observer|reader|volunteer|voter|user|rad"
+    "|radiologist|pathologist|inspector|(?:annotated|label?led|completed|rated|classified|created)by)" + _ID_ENDING
+)
+
 _PRESENCE_HEADERS = {"confidence", "present", "ispresent", "presence", "exists", "applies"}
 _ABSENT_CELL = re.compile(r"0(\.0*)?|-1(\.0*)?|false|no|n|absent")
 
@@ -100,6 +111,21 @@ def groups_from_subjects(column_name: str, cells: Iterable[str]) -> list[str]:
         return []
     prefix = _normalise(column_name)
     return ["" if subject in _UNKNOWN_SUBJECT_CELLS else f"{prefix} {subject}" for subject in subjects]
+
+
+def annotator_column(header: list[str]) -> int | None:
+    """Return the index of a column that says who gave each row's label."""
+    return next((index for index, name in enumerate(header) if _ANNOTATOR_HEADER.fullmatch(_normalise(name))), None)
+
+
+def is_site_header(column_name: str) -> bool:
+    """Return whether a header names the place, the camera or the batch that a picture is from."""
+    return bool(_SITE_HEADER.fullmatch(_normalise(column_name)))
+
+
+def is_id_header(column_name: str) -> bool:
+    """Return whether a header ends in a word for an identifier, as mediaID does."""
+    return _normalise(column_name).endswith(("id", "key"))
 
 
 def presence_column(header: list[str]) -> int | None:

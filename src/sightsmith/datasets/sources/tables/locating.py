@@ -157,6 +157,10 @@ class PictureLocator:
         find = self._search if search_nearby else self.follow
         return sum(bool(find(cell)) for cell in set(cells) - {""})
 
+    def find(self, cell: str) -> list[Path]:
+        """Return the files that a cell may mean: from the base folder, or else among the nearby ones."""
+        return self.follow(cell) or [match.file for match in self._search(cell)]
+
     def literal_path(self, cell: str) -> str:
         """Return a cell's path as it is written, joined to the base folder. No file need be there."""
         # os.path is quicker than pathlib, and this runs for every row.

@@ -1,6 +1,8 @@
 """Opening a table's file, of any format, and listing the ways to split it into rows."""
 
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -24,13 +26,10 @@ def parse_file(file: Path, source: str | Deferred) -> list[TableParse]:
 
     `source` is where the bytes are: the file's path, or a member of a zip archive. The parses skip blank rows.
     """
-    try:
-        content = _read_bytes(source)
-        _check_size(file, len(content))
-        if extension(file.name) == "xlsx":
+    content = read_bytes(file, source)
+    if extension(file.name) == "xlsx":
+        with _explaining_damage(file):
             return _xlsx_parses(file, content)
-    except (OSError, zipfile.BadZipFile) as error:
-        raise UnreadableTable(f"Cannot read {file} ({first_line(error)})", "save it again.") from None
 
     text = decode_text(file, content).removeprefix(BYTE_ORDER_MARK)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -39,12 +38,25 @@ def parse_file(file: Path, source: str | Deferred) -> list[TableParse]:
     return [*delimited_parses(file, text), space_parse(text)]
 
 
-def _read_bytes(source: str | Deferred) -> bytes:
+def read_bytes(file: Path, source: str | Deferred) -> bytes:
     """Return a table's content. A file on disk is read only far enough to tell that it is too large."""
-    if not isinstance(source, str):
-        return cast(bytes, source.load())
-    with Path(source).open("rb") as stream:
-        return stream.read(MAX_TABLE_BYTES + 1)
+    with _explaining_damage(file):
+        if isinstance(source, str):
+            with Path(source).open("rb") as stream:
+                content = stream.read(MAX_TABLE_BYTES + 1)
+        else:
+            content = cast(bytes, source.load())
+    _check_size(file, len(content))
+    return content
+
+
+@contextmanager
+def _explaining_damage(file: Path) -> Iterator[None]:
+    """Turn the errors of a file that cannot be opened or unpacked into one for the user."""
+    try:
+        yield
+    except (OSError, zipfile.BadZipFile) as error:
+        raise UnreadableTable(f"Cannot read {file} ({first_line(error)})", "save it again.") from None
 
 
 def _check_size(file: Path, size: int) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.random_draws import memory_file
 from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import extension, nfc, split_of, topic_words
@@ -16,12 +17,13 @@ from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS
 from sightsmith.datasets.sources.tables.columns import column_index, find_table
 from sightsmith.datasets.sources.tables.entries import TableEntry, add_entries
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnreadableTable
+from sightsmith.datasets.sources.tables.folder_columns import join_folder_columns
+from sightsmith.datasets.sources.tables.group_columns import ImpliedGroups, find_implied_groups
 from sightsmith.datasets.sources.tables.headers import (
+    annotator_column,
     empty_column_remedy,
-    groups_from_subjects,
     is_absent,
     presence_column,
-    subject_columns,
     subject_note,
 )
 from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator, find_pictures_folder
@@ -30,6 +32,7 @@ from sightsmith.datasets.sources.tables.parsing import parse_file
 from sightsmith.datasets.sources.tables.table import (
     YES_CELLS,
     YES_OR_NO_CELLS,
+    LabelSource,
     LabelTable,
     TableParse,
 )
@@ -43,7 +46,14 @@ class TableContents(NamedTuple):
     table: LabelTable
     entries: list[TableEntry]
     notes: list[str]  # for the user, on how the table was read
-    subject_header: str  # that of the column which implies the groups, such as patient_id, or ""
+    implied_groups: ImpliedGroups
+    has_folder_columns: bool  # whether other columns were needed before the path column
+
+    def report_to(self, layout: Layout) -> None:
+        """Add to a layout what the user should be told of this table, once its labels are to be used."""
+        layout.notes += self.notes
+        layout.split_warnings += self.implied_groups.suggestions
+        layout.split_caveats += self.implied_groups.caveats
 
 
 def read_table(file: Path, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
@@ -53,7 +63,8 @@ def read_table(file: Path, options: DataOptions, known_classes: Collection[str] 
         base = BaseFolder(NearbyPictures(partial(_list_folders_near, file, options)), file.parent)
     contents = read_entries(file, parse_file(file, str(file)), PictureLocator(base), options, known_classes)
 
-    layout = Layout(from_table=True, notes=contents.notes)
+    layout = Layout(from_table=True)
+    contents.report_to(layout)
     if "split" not in contents.table.columns and _lie_in_several_splits(contents.entries, file.parent):
         layout.warnings.append(
             f"The pictures of {file} lie in folders of several splits, but it has no split column, so all are one "
@@ -78,7 +89,8 @@ def read_in_memory_table(frame: InMemoryTable, options: DataOptions, known_class
     parse = TableParse("in memory", partial(iter, frame.rows()))
     contents = read_entries(Path(frame.display_name), [parse], PictureLocator(base), options, known_classes)
 
-    layout = Layout(from_table=True, notes=contents.notes)
+    layout = Layout(from_table=True)
+    contents.report_to(layout)
     add_entries(layout, contents.entries, working_folder, tree, options, known_classes)
     layout.splits = {split: replace(part.as_listed(), root=frame.display_name) for split, part in layout.splits.items()}
     if not layout.splits:
@@ -92,8 +104,9 @@ def read_entries(
     """Find the table in a file's parses, check it, and return an entry for each row that names a picture."""
     table = find_table(file, parses, options, locator, known_classes)
     _check_stored_values(table)
-    subject_header, subjects = _find_subjects(table, options)
-    entries = _make_entries(table, subjects, locator, options)
+    implied = find_implied_groups(table, options)
+    paths = join_folder_columns(table, locator)
+    entries = _make_entries(table, paths.by_number, implied.subjects, locator, options)
 
     if not entries:
         raise NoLabels(f"{file} has no labelled rows below its header", "check that it was saved.")
@@ -104,9 +117,12 @@ def read_entries(
         )
 
     notes = [_describe_columns(table), *locator.notes]
-    if subject_header and subject_header != _label_header(table):
-        notes.append(subject_note(subject_header, file))
-    return TableContents(table, entries, notes, subject_header)
+    if paths.folder_columns:
+        names = " and ".join(f"'{table.column_name(index)}'" for index in paths.folder_columns)
+        notes.append(f"Taking each picture's folder from {names}.")
+    if implied.header and implied.header != _label_header(table):
+        notes.append(subject_note(implied.header, file))
+    return TableContents(table, entries, notes, implied, bool(paths.folder_columns))
 
 
 def _list_folders_near(file: Path, options: DataOptions) -> Tree:
@@ -146,47 +162,26 @@ def _check_stored_values(table: LabelTable) -> None:
                 )
 
 
-def _find_subjects(table: LabelTable, options: DataOptions) -> tuple[str, dict[int, str]]:
-    """Return the header of a column that implies groups, such as patient_id, and its subjects by row number.
-
-    Both are empty if there is no such column, or if the groups are given in another way.
-    """
-    if options.group_column or options.group_from or "group" in table.columns:
-        return "", {}
-    label_index = table.columns.get("label")
-    for index in subject_columns(table.header):
-        subjects = groups_from_subjects(table.header[index], table.column_cells(index))
-        if not subjects:
-            continue
-        # Subjects that only repeat the classes would leave nothing to hold out. But a column that was only guessed to
-        # be the labels is not compared with itself, since class folders may yet give the labels.
-        is_guessed_label_column = table.label_column_is_guessed and index == label_index
-        if label_index is not None and not is_guessed_label_column:
-            labels = table.column_cells(label_index)
-            if len(set(zip(subjects, labels, strict=True))) == len(set(labels)):
-                continue
-        return table.header[index], dict(zip(table.rows, subjects, strict=True))
-    return "", {}
-
-
 def _make_entries(
-    table: LabelTable, subjects: dict[int, str], locator: PictureLocator, options: DataOptions
+    table: LabelTable, paths: dict[int, str], subjects: dict[int, str], locator: PictureLocator, options: DataOptions
 ) -> list[TableEntry]:
-    """Return an entry for each row that names a picture."""
+    """Return an entry for each row that names a picture. `paths` and `subjects` are by the row's number."""
     class_labels = _read_class_columns(table)
     absences = _find_absent_labels(table)
     strata = _cells_by_row(table, column_index(table, options.by)) if options.by else {}
     label_header = _label_header(table)
+    annotator_header, annotators = _find_annotators(table)
+    is_from_review = _is_from_review(table)
 
     # In these two cases a row has its labels even without a label cell.
     labels_are_elsewhere = bool(table.class_columns or options.label_from)
     splits = _check_rows(table, labels_are_elsewhere)
-    files = _locate_files(table, splits, locator)
+    files = _locate_files(table, paths, splits, locator)
 
     entries = []
     for number, split in splits.items():
         label_cell = "" if number in absences else table.cell(number, "label")
-        source = table.cell(number, "source")
+        source = table.cell(number, "source") if is_from_review else ""
         entry = TableEntry(
             table_file=table.file,
             number=number,
@@ -200,9 +195,27 @@ def _make_entries(
             is_labelled_in_review=source in ("person", "confirmed"),
             label_header=label_header,
             absence_header=absences.get(number, ""),
+            annotator=annotators.get(number, ""),
+            annotator_header=annotator_header,
         )
         entries.append(entry)
     return entries
+
+
+def _find_annotators(table: LabelTable) -> tuple[str, dict[int, str]]:
+    """Return the header of the column that says who gave each label, and its cells by row number, if there is one."""
+    index = annotator_column(table.header)
+    if index is None or index == table.columns.get("label"):
+        return "", {}
+    return table.header[index], {number: cell.casefold() for number, cell in _cells_by_row(table, index).items()}
+
+
+def _is_from_review(table: LabelTable) -> bool:
+    """Return whether a table's column "source" holds the records of `review`, and not the user's own values."""
+    if "source" not in table.columns:
+        return False
+    has_only_reviews_words = set(table.column_cells(table.columns["source"])) <= set(get_args(LabelSource))
+    return has_only_reviews_words or memory_file(table.file).is_file()
 
 
 def _check_rows(table: LabelTable, labels_are_elsewhere: bool) -> dict[int, str | None]:
@@ -243,7 +256,9 @@ def _checked_split(table: LabelTable, number: int, is_labelled: bool) -> str | N
     )
 
 
-def _locate_files(table: LabelTable, splits: dict[int, str | None], locator: PictureLocator) -> dict[int, Path]:
+def _locate_files(
+    table: LabelTable, paths: dict[int, str], splits: dict[int, str | None], locator: PictureLocator
+) -> dict[int, Path]:
     """Return the file of each of these rows, by its number. The pictures of each split may be in a different place."""
     numbers_by_split = defaultdict(list)
     for number, split in splits.items():
@@ -252,8 +267,8 @@ def _locate_files(table: LabelTable, splits: dict[int, str | None], locator: Pic
     default_split = split_of(table.file.name) or split_of(table.file.parent.name) or "train"
     files: dict[int, Path] = {}
     for split, numbers in numbers_by_split.items():
-        paths = [table.cell(number, "path") for number in numbers]
-        files.update(zip(numbers, locator.locate(paths, split or default_split, table.file), strict=True))
+        split_paths = [paths[number] for number in numbers]
+        files.update(zip(numbers, locator.locate(split_paths, split or default_split, table.file), strict=True))
     return files
 
 
