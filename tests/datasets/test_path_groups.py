@@ -200,3 +200,11 @@ def test_a_run_knows_its_patients_again_and_carries_the_caveat(desk, timm_model,
 
     few = sightsmith.train(desk.folder / "train", ignore=["patient_[4-9]", "patient_1?"], **timm_model)
     assert "too few groups" in (few.folder / "report.html").read_text()
+
+
+def test_the_same_names_in_two_classes_are_other_subjects():
+    assert groups_of(examples_of("{k}/{r}_{t}.png", 24))[0] == subjects(24)
+
+
+def test_a_counter_that_two_batches_share_is_no_subject():
+    assert not groups_of(examples_of("{k}/{year}_{r}.png", 200, shots=2))[1].pairs

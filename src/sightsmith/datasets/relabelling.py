@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
@@ -69,11 +70,11 @@ def parse_values(layout: Layout, reading: Reading, source: object) -> None:
         with_value = []
         without_value = []
         for example in listed.examples:
-            value = _value_of(example, parser, listed.root)
+            value = _median_value(example, parser, listed.root)
             if value is None:
                 without_value.append(replace(example, label="", labels=(), value=None))
             else:
-                with_value.append(replace(example, label=VALUE, labels=(), value=value))
+                with_value.append(replace(example, label=VALUE, labels=(), votes=(), value=value))
 
         layout.splits[split] = replace(listed, examples=with_value, multi_label=False)
         if without_value:
@@ -81,10 +82,17 @@ def parse_values(layout: Layout, reading: Reading, source: object) -> None:
             layout.warnings.append(f"{source} has no number for {short_list(without_value, 3)}, so those are left out.")
 
 
-def _value_of(example: Example, parser: NumberParser, root: object) -> float | None:
-    """Return a picture's number, or None if its label is empty or a placeholder such as "n/a". Refuse other text."""
+def _median_value(example: Example, parser: NumberParser, root: object) -> float | None:
+    """Return a picture's number, which is the median if several annotators gave one, or None if it has none."""
     labels = example.all_labels
-    text = labels[0] if len(labels) == 1 else ";".join(labels)  # Joining would make plain text of a `StoredNumber`.
+    label = labels[0] if len(labels) == 1 else ";".join(labels)  # Joining would make plain text of a `StoredNumber`.
+    parsed = [_parse_label(text, example, parser, root) for text in example.votes or [label]]
+    values = [value for value in parsed if value is not None]
+    return median(values) if values else None
+
+
+def _parse_label(text: str, example: Example, parser: NumberParser, root: object) -> float | None:
+    """Return the number in a label, or None if it is empty or a placeholder such as "n/a". Refuse other text."""
     try:
         return parser.parse(text)
     except UnclearNumber as error:

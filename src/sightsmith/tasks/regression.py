@@ -76,7 +76,7 @@ class RegressionReading(Reading):
 
     def option_changes(self, labels_in_paths: bool) -> dict[str, Any]:
         """Keep each cell whole, since a comma in a number does not separate two labels."""
-        return {"label_separator": None if labels_in_paths else "none"}
+        return {"label_separator": None if labels_in_paths else "none", "labels_are_measurements": True}
 
     def known_labels(self, classes: Collection[str], scoring: bool) -> Collection[str]:
         return ()

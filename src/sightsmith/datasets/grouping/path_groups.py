@@ -117,10 +117,17 @@ class _Files:
         self.chance_of_same_answer = _share_of_equal_pairs([[file.answer for file in self.paths]])
 
     @property
-    def numbering_restarts(self) -> bool:
+    def numbering_restarts_in_each_split(self) -> bool:
         """Whether many paths recur under another root, as they do if each split is numbered from 1."""
         recurring_count = len(self.paths) - len({file.path for file in self.paths})
         return recurring_count > _RESTART_SHARE * len(self.paths)
+
+    @property
+    def names_restart_in_each_class(self) -> bool:
+        """Whether most names recur in another class, so that the same number there means another subject."""
+        names = [file.path.rpartition("/")[2] for file in self.paths]
+        class_counts = Counter(name for name, _ in set(zip(names, self.classes, strict=True)))
+        return sum(class_counts[name] > 1 for name in names) > len(names) / 2
 
     def pairs(self, values: Sequence[object]) -> list[Pair]:
         """Return the pairs of examples whose files have the same value."""
@@ -185,7 +192,7 @@ class _Division:
     def _could_be_subjects(self, sizes: list[int]) -> bool:
         """Return whether groups of these sizes are worth keeping together, though they do not go with the labels."""
         # Words that many names begin with are usually those of the web sites that the pictures came from.
-        if not (self.key.is_folder or self._has_numbers):
+        if not (self.key.is_folder or self._has_numbers) or self.key.follows_number:
             return False
         # With fewer values than classes, each class has its own numbering, and a later key keeps those apart.
         if len(sizes) < max(_MIN_GROUPS, len(self._files.class_sizes)):
@@ -301,14 +308,18 @@ def _best_first(keys: list[_Division]) -> list[_Division]:
 
 def _join_keys(keys: list[_Division], files: _Files, caveats: list[str]) -> PathGroups:
     """Group the files by the first key. Those that it gives no value are grouped by the later keys."""
-    restarts = files.numbering_restarts
+    restarts = files.numbering_restarts_in_each_split
     groups: list[object] = [None] * len(files.paths)
     subject_by_file = {}
     for rank, division in enumerate(keys):
+        is_part_of_name = not (division.key.is_folder or division.key.subject_kind)
+        is_per_class = is_part_of_name and files.names_restart_in_each_class
         for index, value in enumerate(division.values):
             if not value or groups[index]:
                 continue
-            groups[index] = (rank, value, files.roots[index] if restarts else "")
+            root = files.roots[index] if restarts else ""
+            label = files.classes[index] if is_per_class else ""
+            groups[index] = (rank, value, root, label)
             if not restarts and _is_lasting(value, division):
                 subject_by_file[index] = value
 

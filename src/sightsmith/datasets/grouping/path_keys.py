@@ -47,6 +47,7 @@ class PathKey:
     scopes: Sequence[object]
     is_folder: bool = False
     is_name_end: bool = False
+    follows_number: bool = False  # as the counter does in 2023_0001.jpg and 2024_0001.jpg
     subject_kind: str = ""  # a word such as "patient", if the values begin with one
     # Whether the values include the class's folder, so that their going with the labels says nothing.
     includes_class: bool = False
@@ -128,7 +129,10 @@ def _name_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
     for part in beginnings:
         yield PathKey("the beginning of the name", _shared_parts(fields_by_file, part), labels)
     for part in ends:
-        yield PathKey("the end of the name", _shared_parts(fields_by_file, part), labels, is_name_end=True)
+        numbered_count = sum(any(map(has_digit, fields[: part.start])) for fields in fields_by_file)
+        values = _shared_parts(fields_by_file, part)
+        follows_number = numbered_count > len(files) / 2
+        yield PathKey("the end of the name", values, labels, is_name_end=True, follows_number=follows_number)
 
 
 def _shared_parts(fields_by_file: list[list[str]], part: slice) -> list[str]:

@@ -66,11 +66,12 @@ def explain(table: UnusableTable, others: Iterable[UnusableTable], tree: Tree) -
     for other in others:
         if other.file == table.file or names_pictures(other, tree):
             continue
-        shared_headers = [name for name in _header(other.file, tree) if name in header and is_id_header(name)]
+        other_header = _header(other.file, tree)
+        shared_headers = [name for name in header if name in other_header and is_id_header(name)]
         if shared_headers:
             return (
-                f"{table.file} names the pictures but has no labels, and {other.file} names no pictures. If the labels "
-                f"are there, join the two into one table by their ids ({short_list(shared_headers)}), and give that."
+                f"{table.file} names the pictures but has no column that is clearly the labels. If those are in "
+                f"{other.file}, join the two into one table by their column '{shared_headers[0]}', and give that."
             )
     return str(table.error)
 
@@ -78,7 +79,7 @@ def explain(table: UnusableTable, others: Iterable[UnusableTable], tree: Tree) -
 def ignore_advice(file: Path, class_folders: Sequence[Folder], tree: Tree) -> str:
     """Return the sentence that says how to go on without a table."""
     glob = re.sub(r"[*?[]", r"[\g<0>]", file.relative_to(tree.root.path).as_posix())
-    condition = "If it has no labels"
+    condition = f"If {file.name} is not meant to give labels"
     if len(class_folders) > 1:
         condition = f"If the folders {short_list((folder.name for folder in class_folders), 3)} are the classes"
     return f"{condition}, add --ignore {shlex.quote(glob)}."

@@ -21,6 +21,7 @@ from sightsmith.datasets.sources.tables.guessing import (
 )
 from sightsmith.datasets.sources.tables.headers import MAX_COLUMNS_SHOWN, USUAL_HEADERS, columns_for_role, columns_named
 from sightsmith.datasets.sources.tables.locating import PictureLocator
+from sightsmith.datasets.sources.tables.source_column import assign_source_role
 from sightsmith.datasets.sources.tables.table import YES_OR_NO_CELLS, LabelTable, TableParse
 from sightsmith.support.errors import short_list
 
@@ -65,8 +66,7 @@ def assign_roles(table: LabelTable, options: DataOptions) -> None:
             _assign_role(table, role, options.column(role))
     if "split" not in table.columns and not options.split_column:
         _assign_split_by_cells(table)
-    if indices := columns_named(table.header, "source"):
-        table.columns["source"] = indices[0]
+    assign_source_role(table)
 
 
 def column_index(table: LabelTable, name: str) -> int:

@@ -5,11 +5,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.random_draws import memory_file
 from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import extension, nfc, split_of, topic_words
@@ -32,7 +31,6 @@ from sightsmith.datasets.sources.tables.parsing import parse_file
 from sightsmith.datasets.sources.tables.table import (
     YES_CELLS,
     YES_OR_NO_CELLS,
-    LabelSource,
     LabelTable,
     TableParse,
 )
@@ -171,7 +169,6 @@ def _make_entries(
     strata = _cells_by_row(table, column_index(table, options.by)) if options.by else {}
     label_header = _label_header(table)
     annotator_header, annotators = _find_annotators(table)
-    is_from_review = _is_from_review(table)
 
     # In these two cases a row has its labels even without a label cell.
     labels_are_elsewhere = bool(table.class_columns or options.label_from)
@@ -181,7 +178,7 @@ def _make_entries(
     entries = []
     for number, split in splits.items():
         label_cell = "" if number in absences else table.cell(number, "label")
-        source = table.cell(number, "source") if is_from_review else ""
+        source = table.cell(number, "source")
         entry = TableEntry(
             table_file=table.file,
             number=number,
@@ -208,14 +205,6 @@ def _find_annotators(table: LabelTable) -> tuple[str, dict[int, str]]:
     if index is None or index == table.columns.get("label"):
         return "", {}
     return table.header[index], {number: cell.casefold() for number, cell in _cells_by_row(table, index).items()}
-
-
-def _is_from_review(table: LabelTable) -> bool:
-    """Return whether a table's column "source" holds the records of `review`, and not the user's own values."""
-    if "source" not in table.columns:
-        return False
-    has_only_reviews_words = set(table.column_cells(table.columns["source"])) <= set(get_args(LabelSource))
-    return has_only_reviews_words or memory_file(table.file).is_file()
 
 
 def _check_rows(table: LabelTable, labels_are_elsewhere: bool) -> dict[int, str | None]:
