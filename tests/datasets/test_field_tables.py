@@ -96,7 +96,9 @@ def test_flat_pictures_are_not_taken_for_good_ones_beside_an_unusable_table(desk
 
 def test_files_that_plainly_hold_no_labels_do_not_stop_it(desk, run):
     paths = [f"{kind}/{number}.png" for number, kind in desk.put("{k}/{n}.png")]
-    (desk.folder / "LICENSE.txt").write_text("".join(f"{path} CC-BY by number {n % 2}\n" for n, path in enumerate(paths)))
+    (desk.folder / "LICENSE.txt").write_text(
+        "".join(f"{path} CC-BY by number {n % 2}\n" for n, path in enumerate(paths))
+    )
     (desk.folder / "settings.json").write_text(json.dumps({"cover": paths[0]}))
     sightsmith.train(desk.folder, desk.folder / "runs/a", weights=run, epochs=1)
     desk.finds(labelled=15)
@@ -123,7 +125,9 @@ def test_several_products_and_a_split_below_each_class(desk):
 def votes(desk, cells, header="image,Rater ID,label"):
     """Write a row for each vote. `cells` has a text for each picture, in which spaces divide its votes."""
     numbers = [number for number, _ in desk.put("{n}.png", len(cells), ["x"])]
-    rows = [(f"{n}.png", who, cell) for n, text in zip(numbers, cells, strict=True) for who, cell in enumerate(text.split())]
+    rows = [
+        (f"{n}.png", who, cell) for n, text in zip(numbers, cells, strict=True) for who, cell in enumerate(text.split())
+    ]
     write(desk, "t.csv", header, rows[::-1])
 
 

@@ -175,3 +175,24 @@ def test_a_cut_video_is_listed_and_its_frames_are_used(cli, run, data, tmp_path)
 def test_embed_takes_a_list_of_videos(run, tmp_path):
     clip = write_film(tmp_path / "a.mp4", range(20))
     assert list(sightsmith.embed([clip], model=str(run))["paths"]) == [f"{clip} at 0 s", f"{clip} at 1 s"]
+
+
+@pytest.mark.parametrize(
+    "command", ["data", "train", "evaluate", "calibrate", "predict", "pack", "audit", "embed", "similar"]
+)
+def test_frames_obey_the_limit_on_pixels(cli, run, data, tmp_path, command):
+    clip = write_film(data / "red/clip.mkv", range(30))
+    words = {
+        "data": [data],
+        "train": [data, "--out", tmp_path / "out", "--weights", run, "--dry-run"],
+        "evaluate": [run, "--data", data],
+        "calibrate": [shutil.copytree(run, tmp_path / "run"), "--data", data],
+        "predict": [run, clip],
+        "pack": [data, "--out", tmp_path / "out"],
+        "audit": [data, "--weights", "none"],
+        "embed": [data, "--model", run, "--out", tmp_path / "out.npz"],
+        "similar": [data / "red/red00.png", "--among", data, "--model", run],
+    }
+    _, printed, warned = cli(command, *words[command], "--max-pixels", 3000)
+    assert "64x48 is over the limit of 3,000 pixels" in printed + warned
+    assert f"{clip} at " not in printed + warned

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,7 +61,7 @@ def audit(
         require(not output_path(write, "--write", *inputs).exists(), f"{write} exists; give --write another file.")
         table_file = output_file(write, "--write", ".csv", *inputs)
 
-    layout = read_layout(source, reading, need_labels=False, task=kind.task)
+    layout = read_layout(source, replace(reading, max_pixels=decoding.max_pixels), need_labels=False, task=kind.task)
     check_table_flags(reading, layout)
     layout.announce(notes=layout.from_table)
     splits = _list_splits(layout, root=source if isinstance(source, Path) else "", max_pixels=decoding.max_pixels)

@@ -37,7 +37,7 @@ def embed(
     from sightsmith.features.collection import choose_extractor, compute_features
 
     file = None if out is None else output_file(out, "--out", ".npz", data, reading.pictures)
-    examples = list_examples(data, reading)
+    examples = list_examples(data, reading, decoding.max_pixels)
     extractor = choose_extractor(examples, network.subset(NetworkOptions), hardware, decoding)
 
     readable_indices, features = compute_features(examples, extractor)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from sightsmith.datasets.examples import Example
@@ -34,13 +34,13 @@ class FeatureOptions(NetworkOptions):
     ] = "auto"
 
 
-def list_examples(data: PictureCollection, options: DataOptions) -> list[Example]:
+def list_examples(data: PictureCollection, options: DataOptions, max_pixels: int) -> list[Example]:
     """Return an example for every picture in the data, whether or not it has a label."""
     if isinstance(data, str | os.PathLike) or is_in_memory_table(data):
-        examples = list_all_pictures(open_data(data), options)  # type: ignore[arg-type]
+        examples = list_all_pictures(open_data(data), replace(options, max_pixels=max_pixels))  # type: ignore[arg-type]
     else:
         pictures = list_input_pictures(data)
         no_labels = [None] * len(pictures)
-        examples = expand_videos(read_in_memory_data((pictures, no_labels)).examples, Layout())
+        examples = expand_videos(read_in_memory_data((pictures, no_labels)).examples, Layout(), max_pixels)
     require(examples, f"There is no picture in {data}; give a folder or a table of them.")
     return examples

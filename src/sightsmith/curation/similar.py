@@ -43,7 +43,7 @@ def similar(
         if query_file:
             # A wrong path should fail at once, before the collection is listed and the network loaded.
             check_header(query_file, decoding.max_pixels)
-        examples = list_examples(among, reading)
+        examples = list_examples(among, reading, decoding.max_pixels)
         extractor = choose_extractor(examples, network.subset(NetworkOptions), hardware, decoding)
         preprocessing = extractor.reader.preprocessing
         query_picture = preprocessing.read(query_file or picture, decoding.max_pixels)

@@ -63,7 +63,7 @@ def read_layout(
     layout.task = _task_for_layout(layout, task)
     rename_classes(layout, reading, known_classes, scoring, source)
     if options.videos:
-        _replace_videos_with_frames(layout)
+        _replace_videos_with_frames(layout, options.max_pixels)
     parse_values(layout, reading, source)
 
     if not layout.splits and (need_labels or not layout.unlabelled):
@@ -113,7 +113,7 @@ def list_all_pictures(data: OpenedData, options: DataOptions) -> list[Example]:
     layout = read_layout(data, options, need_labels=False)
     layout.warnings = []  # These are about labels, which are not needed here.
 
-    examples = expand_videos(layout.unlabelled, layout)
+    examples = expand_videos(layout.unlabelled, layout, options.max_pixels)
     layout.announce(notes=False)
     return examples
 
@@ -163,11 +163,11 @@ def _task_for_layout(layout: Layout, task: Task) -> Task:
     return task
 
 
-def _replace_videos_with_frames(layout: Layout) -> None:
+def _replace_videos_with_frames(layout: Layout, max_pixels: int) -> None:
     """Replace each video in the layout's splits with its frames. A stream is left as it is."""
     for split, pictures in layout.splits.items():
         if isinstance(pictures, ListedPictures):
-            layout.splits[split] = replace(pictures, examples=expand_videos(pictures.examples, layout))
+            layout.splits[split] = replace(pictures, examples=expand_videos(pictures.examples, layout, max_pixels))
 
 
 def _listed_examples(layout: Layout) -> dict[str, list[Example]]:

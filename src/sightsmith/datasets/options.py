@@ -9,6 +9,7 @@ from typing import Annotated
 
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.sources.names import nfc
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.options import PYTHON_ONLY, Option, Options, above, as_path, between
 from sightsmith.support.quantities import parse_share
@@ -80,6 +81,7 @@ class DataOptions(Options):
 
     # These fields declare no option. The commands that need them set them.
     videos: bool = True  # Whether a video is replaced by its frames.
+    max_pixels: int = MAX_PIXELS  # The limit for those frames, which are decoded as the data is listed.
     by: str | None = field(default=None, compare=False)  # The column that `evaluate --by` names.
     labels_are_measurements: bool = field(default=False, compare=False)  # The task sets this.
 
@@ -87,7 +89,11 @@ class DataOptions(Options):
     def without_table_flags(self) -> "DataOptions":
         """These options, with those that apply only to a table set back to their defaults."""
         return DataOptions(
-            label_from=self.label_from, group_from=self.group_from, ignore=self.ignore, videos=self.videos
+            label_from=self.label_from,
+            group_from=self.group_from,
+            ignore=self.ignore,
+            videos=self.videos,
+            max_pixels=self.max_pixels,
         )
 
     @property

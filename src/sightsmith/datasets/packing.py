@@ -57,7 +57,7 @@ def pack(
     require(out, "Data in memory has no place to put shards beside; give `out`.")
     out = output_path(cast(PathLike, out), "--out", source, reading.pictures)
 
-    splits = find_splits(source, reading)
+    splits = find_splits(source, replace(reading, max_pixels=decoding.max_pixels))
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
 
     first_split = splits.get("train") or next(iter(splits.values()))

@@ -1,6 +1,7 @@
 """The `data` command, which shows what `train` would use. It runs the same code as `train`, but needs no torch."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Annotated, Any
 
 from sightsmith.datasets.grouping.groups import can_search_for_shots
@@ -43,6 +44,7 @@ def data(
     """
     source = open_data(data)
     val_source = None if val is None else open_data(val)
+    data_options = replace(data_options, max_pixels=decode_options.max_pixels)
     layout = read_training_layout(source, val_source, data_options, split_options, task_options=task_options)
     layout.announce(notes=False)  # The notes are part of the result.
 

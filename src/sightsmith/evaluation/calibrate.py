@@ -76,7 +76,7 @@ def calibrate(
         if opened is None:
             score = retarget(run_dir, model, targets, decoding.max_pixels)
         else:
-            splits = find_splits(opened, reading, model.encoder)
+            splits = find_splits(opened, replace(reading, max_pixels=decoding.max_pixels), model.encoder)
             score = calibrate_on_pictures(run_dir, model, targets, splits, decoding, find_groups)
         if isinstance(run, Classifier):
             run.set_config(model.config)

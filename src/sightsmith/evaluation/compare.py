@@ -185,7 +185,7 @@ def _predict_new_pictures(
     find_groups: bool,
 ) -> list[PredictionTable]:
     """Return each model's predictions for the pictures that have trained none, in the classes that all of them know."""
-    held_out = find_held_out(data, reading, models[0].encoder).as_listed()
+    held_out = find_held_out(data, replace(reading, max_pixels=decoding.max_pixels), models[0].encoder).as_listed()
     pictures = with_groups(held_out, decoding, find_groups).as_listed()
     shared_classes = set.intersection(*(set(model.encoder.class_numbers) for model in models))
     unknown_classes(pictures, shared_classes, strict=False)

@@ -65,7 +65,7 @@ def evaluate(
     predictor.task.check_crops(crops)
     members = members_of(predictor)
 
-    pictures = find_held_out(opened, replace(reading, by=by), predictor.encoder)
+    pictures = find_held_out(opened, replace(reading, by=by, max_pixels=decoding.max_pixels), predictor.encoder)
     pictures = with_groups(pictures, decoding, find_groups)
     if by:
         check_strata({example.stratum for example in pictures.in_order()}, by)

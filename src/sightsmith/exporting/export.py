@@ -1,6 +1,7 @@
 """`sightsmith export`, which writes an ONNX file only once it has been seen to give the model's answers."""
 
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -64,7 +65,7 @@ def export(
 
     decoding = DecodeOptions(max_pixels=max_pixels)
     if opened_data:
-        splits = find_splits(opened_data, reading, classifier.encoder)
+        splits = find_splits(opened_data, replace(reading, max_pixels=max_pixels), classifier.encoder)
         check_set = check_set_from_data(classifier, splits, decoding, int8)
         require(check_set.sources, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
     else:
