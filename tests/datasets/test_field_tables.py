@@ -1,6 +1,7 @@
 """Tables as people keep them: folders in a column, several annotators, columns of subjects, and unusable files."""
 
 import json
+import shutil
 
 import pytest
 from desk import KINDS, picture
@@ -100,7 +101,8 @@ def test_files_that_plainly_hold_no_labels_do_not_stop_it(desk, run):
         "".join(f"{path} CC-BY by number {n % 2}\n" for n, path in enumerate(paths))
     )
     (desk.folder / "settings.json").write_text(json.dumps({"cover": paths[0]}))
-    sightsmith.train(desk.folder, desk.folder / "runs/a", weights=run, epochs=1)
+    copied_run = shutil.copytree(run, desk.folder / "runs/a")
+    (copied_run / "split.json").write_text(json.dumps({"train": paths}))
     desk.finds(labelled=15)
     write(desk, "sizes.csv", "file,width,height", [(path, 20 + n % 2, 20 + n % 3) for n, path in enumerate(paths)])
     desk.finds(labelled=15, warns="sizes.csv names pictures but has no column of classes")
@@ -172,6 +174,11 @@ def test_any_column_can_be_the_group_whatever_its_header(desk, header, flags):
     patients(desk, f"path,label,{header}", lambda n: f"{KINDS[n % 2]},{n}")
     summary = sightsmith.data(desk.folder, group_column=header, **flags)
     assert (summary["groups"], summary["train"] + summary["validation"]) == (12, 36)
+
+
+def test_the_group_is_no_rival_for_the_labels(desk):
+    patients(desk, "path,class,category", lambda n: f"{KINDS[n % 3]},{n}")
+    desk.finds(groups=12, flags={"group_column": "category"})
 
 
 def test_one_patient_to_a_class_is_a_caveat(desk):

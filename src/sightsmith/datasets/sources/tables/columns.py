@@ -33,6 +33,8 @@ def find_table(
 ) -> LabelTable:
     """Return the table in a file, with the roles of its columns. The labels are expected to be in `known_classes`."""
     table = find_table_by_header(file, parses, options) or find_table_by_pictures(file, parses, options, locator)
+    if options.group_column:  # The column that the user names is then no candidate for the other roles.
+        _assign_role(table, "group", options.group_column)
     if not (options.label_column or options.label_from):
         choose_among_label_headers(table, known_classes)
     assign_roles(table, options)
@@ -61,7 +63,8 @@ def find_table_by_header(file: Path, parses: list[TableParse], options: DataOpti
 
 def assign_roles(table: LabelTable, options: DataOptions) -> None:
     """Fill in `table.columns` from the flags and the headers. A split column is also recognised by its cells."""
-    for role in USUAL_HEADERS:
+    flagged_roles = [role for role in USUAL_HEADERS if options.column(role)]
+    for role in [*flagged_roles, *USUAL_HEADERS]:
         if role not in table.columns:
             _assign_role(table, role, options.column(role))
     if "split" not in table.columns and not options.split_column:
@@ -101,6 +104,9 @@ def _is_header(cells: list[str], options: DataOptions) -> bool:
 def _assign_role(table: LabelTable, role: str, flag_value: str | None) -> None:
     """Give a role to the column that its flag names, or without a flag, to the column with a usual header."""
     indices = columns_for_role(role, table.header, flag_value)
+    group_index = table.columns.get("group")
+    if group_index in indices and len(indices) > 1:
+        indices.remove(group_index)
     if len(indices) > 1:
         names = short_list(map(table.column_name, indices))
         raise UnreadableTable(
@@ -108,8 +114,9 @@ def _assign_role(table: LabelTable, role: str, flag_value: str | None) -> None:
             f"choose with --{role}-column, or rename one.",
         )
     if indices:
-        # Only a flag can give one column a second role.
-        if flag_value or indices[0] not in table.columns.values():
+        # Only a flag can give one column a second role, and the paths or the labels may serve as the groups too.
+        is_free = indices[0] not in table.columns.values()
+        if flag_value or is_free or (role in ("path", "label") and indices[0] == group_index):
             table.columns[role] = indices[0]
         return
 

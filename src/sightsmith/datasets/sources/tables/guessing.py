@@ -121,6 +121,7 @@ def choose_among_label_headers(table: LabelTable, known_classes: Collection[str]
     A column of known classes is taken. Without one, the columns must agree with each other, and the first is taken.
     """
     indices = [index for index in columns_with_label_headers(table.header) if any(table.column_cells(index))]
+    indices = [index for index in indices if index != table.columns.get("group")]
     if len(indices) < 2:
         return
     with_known_classes = [index for index in indices if _are_known(table.column_cells(index), known_classes)]

@@ -19,6 +19,7 @@ from sightsmith.datasets.sources.tables.errors import NoLabels, UnreadableTable
 from sightsmith.datasets.sources.tables.folder_columns import join_folder_columns
 from sightsmith.datasets.sources.tables.group_columns import ImpliedGroups, find_implied_groups
 from sightsmith.datasets.sources.tables.headers import (
+    USUAL_HEADERS,
     annotator_column,
     empty_column_remedy,
     is_absent,
@@ -300,8 +301,9 @@ def _label_header(table: LabelTable) -> str:
 def _describe_columns(table: LabelTable) -> str:
     """Return the note that tells the user which column was read as what."""
     uses = []
-    for role, index in table.main_columns.items():
-        name = table.column_name(index)
+    roles = [role for role in USUAL_HEADERS if role in table.columns]
+    for role in roles:
+        name = table.column_name(table.columns[role])
         uses.append(f"{role}s from '{name}'" if table.header else f"{role}s from {name}")
     if table.class_columns:
         uses.append("a column for each class")
