@@ -84,3 +84,28 @@ def test_label_studios_numbers_are_read(desk, key):
 def test_choices_may_be_numbers(desk):
     write_label_studio(desk, desk.put("images/{n}.png", 1, ["5 g", "10 g"]), choice)
     assert values_in(desk.folder / "t.json") == [5, 10]
+
+
+@pytest.mark.parametrize("tool", ["COCO", "Label Studio"])
+def test_pictures_without_annotations_are_kept_by_the_flag_that_is_advised(desk, tool):
+    def write(rows):
+        if tool == "COCO":
+            write_coco(desk, rows)
+        else:
+            write_label_studio(desk, rows, lambda n, kind: {} if kind == "good" else choice(n, kind))
+
+    rows = desk.put("images/{n}.png", kinds=["cat", "good"])
+    write(rows)
+    desk.refuses("only one class .* 5 pictures without a label.* --empty-label good")
+    desk.finds(flags={"empty_label": "good"}, classes=["cat", "good"], labelled=10)
+    desk.refuses("add --empty-label ok", normal="ok")
+    desk.finds(flags={"normal": "ok", "empty_label": "ok"}, classes=["ok", "anomalous"], labelled=10)
+
+    write(rows + desk.put("images/{n}.png", kinds=["dog"]))
+    desk.finds(warns="--empty-label good", classes=["cat", "dog"], unlabelled=5)
+    desk.finds("t.json", flags={"empty_label": "good"}, classes=["cat", "dog", "good"], labelled=15)
+
+
+def test_an_empty_label_in_parquet_can_be_named_too(desk):
+    desk.parquet("t.parquet", [0, None] * 5)
+    desk.finds(flags={"empty_label": "good"}, classes=["cat", "good"], labelled=10)

@@ -198,3 +198,19 @@ def test_data_or_a_model_in_another_unit_is_refused(weighed, timm_model, tmp_pat
         sightsmith.compare([run, other])
     with pytest.raises(SightsmithError, match="answer in g and in kg"):
         sightsmith.predict([run, other], picture)
+
+
+def test_folders_with_a_unit_are_not_many_classes(desk):
+    desk.put("{k}/{n}.png", 2, [f"{weight} g" for weight in range(12)])
+    desk.refuses("add --numeric")
+    desk.finds(flags={"numeric": True}, classes=["value"], labelled=24)
+
+
+def test_a_column_of_measurements_is_found_although_none_repeats(desk):
+    assert values_in(table_of(desk, [f"{weight},5 g" for weight in range(12)]))[1] == "g"
+
+
+def test_a_cleaned_table_gives_the_same_numbers(desk, frozen, tmp_path):
+    table = table_of(desk, ["1.9830 g", "955 g", "-2 g"])
+    sightsmith.audit(table, numeric=True, **frozen, write=tmp_path / "clean.csv")
+    assert values_in(tmp_path / "clean.csv") == ([1.983, 955, -2], "g")

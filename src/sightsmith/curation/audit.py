@@ -74,7 +74,7 @@ def audit(
         splits, layout.task, network, hardware, decoding, needs_weights=bool(table_file), find_groups=find_groups
     )
     if table_file:
-        findings.result["written"] = write_clean_table(table_file, findings)
+        findings.result["written"] = write_clean_table(table_file, findings, layout.task.unit)
     if page_file:
         data_name = source.resolve().name if isinstance(source, Path) else source.display_name
         write_audit_page(

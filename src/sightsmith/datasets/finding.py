@@ -21,7 +21,11 @@ from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.dispatch import read_source
 from sightsmith.datasets.sources.folders.masks import remove_masks
 from sightsmith.datasets.sources.folders.tree import MAX_DEPTH, Tree
-from sightsmith.datasets.sources.label_values import check_for_measurements, near_duplicate_label_warnings
+from sightsmith.datasets.sources.label_values import (
+    check_for_measurements,
+    check_for_units,
+    near_duplicate_label_warnings,
+)
 from sightsmith.datasets.sources.names import may_be_picture, nfc
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.sources.tables.parsing import is_table
@@ -218,3 +222,5 @@ def _check_labels(layout: Layout, options: DataOptions, known_classes: Collectio
     if layout.from_table and not are_known_to_be_classes:
         column_is_named = bool(options.label_column)
         layout.warnings += check_for_measurements(counts, layout.label_header, column_is_named, source)
+    elif not are_known_to_be_classes:
+        layout.warnings += check_for_units(counts, source)

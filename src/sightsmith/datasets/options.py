@@ -77,6 +77,9 @@ class DataOptions(Options):
     label_separator: Annotated[
         str | None, Option("In a table: what divides several labels; none makes each cell a class.")
     ] = None
+    empty_label: Annotated[
+        str | None, Option("In a table: the label of pictures that have none, such as good parts in COCO.", "LABEL")
+    ] = None
     multi_label: Annotated[bool, Option("In a table: rows with one path give that picture several labels.")] = False
 
     # These fields declare no option. The commands that need them set them.

@@ -3,6 +3,7 @@
 Nothing is decoded here, so that a wrong folder is refused quickly, before any weights are downloaded.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +36,9 @@ def read_training_layout(
     It always has a "train" split. It has "val" and "test" only if the user gave those and the run is to use them.
     """
     layout = read_layout(data, data_options, known_classes, task=task_options.task)
+    if layout.tables and layout.unlabelled:
+        counts = layout.splits["train"].class_counts() if "train" in layout.splits else Counter[str]()
+        layout.task.reading.check_unlabelled_are_spare(counts, len(layout.unlabelled), data)
     if "train" not in layout.splits:
         raise SightsmithError(_explain_missing_training_set(layout, data))
     train = layout.splits["train"]

@@ -6,6 +6,7 @@ label, and most of the single-label task applies unchanged.
 """
 
 import math
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -101,6 +102,14 @@ class NormalOnlyReading(SingleLabelReading):
         if self.defects:
             problem += f"; its other classes are {short_list(self.defects)}"
         require(counts.get(self.normal, 0) > 1, f"{problem}.")
+
+    def check_unlabelled_are_spare(self, counts: Mapping[str, int], unlabelled_count: int, source: object) -> None:
+        """Refuse a table in which no training picture has the normal label."""
+        require(
+            self.normal in counts,
+            f"{source} has no training pictures of '{self.normal}', and {unlabelled_count:,} without a label; "
+            f"correct --normal, or if those are the normal ones, add --empty-label {shlex.quote(self.normal)}.",
+        )
 
     def no_training_pictures(self, source: object) -> str:
         return f"{source} has no training pictures of '{self.normal}'; give --normal their folder's name."

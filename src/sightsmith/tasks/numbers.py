@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from sightsmith.support.errors import short_list
 from sightsmith.support.formatting import with_unit
 
 _LARGEST_LABEL = 1e15
@@ -111,12 +112,13 @@ class NumberParser:
 
         written = split_quantities(label for label in labels if not isinstance(label, StoredNumber))
         numbers = [quantity.number for quantity in written]
+        self._ambiguous_numbers = sorted(filter(_AMBIGUOUS.fullmatch, numbers))
         has_whole_numbers = any(_WHOLE.fullmatch(quantity.number) for quantity in quantities)
         proofs = {mark: _written_only_with(mark, numbers) for mark in _NOTATIONS}
 
         self.decimal_mark: str | None = max(proofs, key=lambda mark: len(proofs[mark]))  # None if it cannot be told
         self._has_thousands_marks = any(_THOUSANDS_MARKS[self.decimal_mark] in n for n in proofs[self.decimal_mark])
-        if has_whole_numbers and not any(proofs.values()) and any(map(_AMBIGUOUS.fullmatch, numbers)):
+        if has_whole_numbers and not any(proofs.values()) and self._ambiguous_numbers:
             self.decimal_mark = None
 
     def parse(self, label: str) -> float:
@@ -152,8 +154,10 @@ class NumberParser:
             own_mark = "." if "." in number else ","
             if own_mark != mark and not self._has_thousands_marks:
                 whole = number.replace(own_mark, "")
+                others = [other for other in self._ambiguous_numbers if other != number and own_mark in other]
+                as_in_others = f", as in {short_list(others, 2)}" if others else ""
                 raise UnclearNumber(
-                    f"whose '{own_mark}' may divide thousands or decimals; write such numbers as {whole} "
+                    f"whose '{own_mark}' may divide thousands or decimals{as_in_others}; write such numbers as {whole} "
                     f"or as {number.replace(own_mark, mark or own_mark)}0, whichever is meant."
                 )
         mark = mark or "."

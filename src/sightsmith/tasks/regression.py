@@ -95,6 +95,9 @@ class RegressionReading(Reading):
     def check_class_counts(self, counts: Mapping[str, int], source: object, skip_cause: str) -> None:
         """Accept the data, in which every picture has the same class and only the values differ."""
 
+    def check_unlabelled_are_spare(self, counts: Mapping[str, int], unlabelled_count: int, source: object) -> None:
+        """Accept the data, which needs no second class."""
+
     def answer_numbers(self, class_numbers: list[int], value: float | None) -> Sequence[float]:
         return [] if value is None else [value]
 

@@ -17,6 +17,8 @@ from sightsmith.datasets.sources.videos import VideoFrame
 from sightsmith.support.console import warn
 from sightsmith.support.errors import short_list
 from sightsmith.support.files import escape_formula
+from sightsmith.support.formatting import with_unit
+from sightsmith.tasks.numbers import unambiguous_text
 
 _SURELY_WRONG = 0.9  # A picture is left out if its label is at least this likely to be wrong.
 _HELD_OUT_SPLITS = ("test", "val")
@@ -25,7 +27,7 @@ _HELD_OUT_SPLITS = ("test", "val")
 _RemovalReasons = dict[int, str]
 
 
-def write_clean_table(file: Path, findings: AuditFindings) -> dict[str, Any]:
+def write_clean_table(file: Path, findings: AuditFindings, unit: str) -> dict[str, Any]:
     """Write the table. Return its file, its number of rows, and the files that were left out, with the reasons."""
     examples = findings.examples
     path_cells = [path_cell(item_of(example), file) for example in examples]
@@ -37,7 +39,7 @@ def write_clean_table(file: Path, findings: AuditFindings) -> dict[str, Any]:
 
     columns = {
         "path": [cell or "" for cell in path_cells],
-        "label": [_label_text(example) for example in examples],
+        "label": [_label_text(example, unit) for example in examples],
     }
     if len(set(findings.split_names)) > 1:
         columns["split"] = findings.split_names
@@ -160,11 +162,12 @@ def _pictures_that_classes_need(
     return rescued_pictures
 
 
-def _label_text(example: Example) -> str:
-    """Return the text of an example's label cell. A number cannot be a formula, so it needs no escaping."""
+def _label_text(example: Example, unit: str) -> str:
+    """Return the text of an example's label cell. A bare number cannot be a formula, so it needs no escaping."""
     if example.value is None:
         return format_label_cell(example.all_labels)
-    return example.answer[0]
+    number = unambiguous_text(example.value)
+    return escape_formula(with_unit(number, unit)) if unit else number
 
 
 def _group_text(example: Example) -> str:

@@ -74,6 +74,14 @@ class Reading(ABC):
             len(counts) >= 2, f"{source} has only one class with pictures ({short_list(counts)}){skip_cause}; {fix}."
         )
 
+    def check_unlabelled_are_spare(self, counts: Mapping[str, int], unlabelled_count: int, source: object) -> None:
+        """Refuse a table that lacks a class to train on, and whose pictures without a label may be that class."""
+        require(
+            len(counts) != 1,
+            f"{source} has only one class ({short_list(counts)}), and {unlabelled_count:,} pictures without a label; "
+            "label them, or if they are the other class, such as good parts, name it, as with --empty-label good.",
+        )
+
     def no_training_pictures(self, source: object) -> str | None:
         """Return the task's own message for data without training pictures, if it has one."""
         return None

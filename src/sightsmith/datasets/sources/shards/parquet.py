@@ -90,12 +90,13 @@ def read_parquet_examples(
         if subjects:
             layout.notes.append(subject_note(columns.subject, name))
 
+    empty_labels = (nfc(options.empty_label),) if options.empty_label and columns.labels else ()
     for index, row in enumerate(rows):
         example = Example(
             name=_example_name(name, index, row.get(columns.picture)),
             label="",
             source=SpooledPicture(file, index, _extract_pictures, columns.picture),
-            labels=labels[index],
+            labels=labels[index] or empty_labels,
             group=groups[index].casefold(),
             subject=subjects[index] if subjects else "",
             row=index + 1,

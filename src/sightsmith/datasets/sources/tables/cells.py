@@ -31,6 +31,7 @@ SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", 
 
 # A label with a separator in it, or one that begins like a list or a spreadsheet's error, could be misread.
 _NEEDS_QUOTING = re.compile(r"[;|,]|^[\[{#]")
+_EMPTY_LIST = "[]"  # the cell of a picture that an export lists without annotations
 _MAX_CHARACTERS_SHOWN = 60  # of a cell in a message
 
 
@@ -46,6 +47,10 @@ def read_labels(
 ) -> ColumnLabels:
     """Return the labels that each of a column's distinct cells means. Notes and warnings are added to `layout`."""
     lists = _parse_listed_numbers(cells) if options.has_literal_labels else _parse_lists(cells, table_name)
+    if _EMPTY_LIST in cells:
+        lists[_EMPTY_LIST] = []
+    if options.empty_label:
+        lists |= {cell: [options.empty_label] for cell in ("", _EMPTY_LIST) if cell in cells}
     plain_cells = sorted(set(cells) - lists.keys())
     separator = _choose_separator(plain_cells, table_name, options, layout)
 
@@ -61,6 +66,14 @@ def read_labels(
     labels_by_cell = {cell: _clean_names(entries) - {""} for cell, entries in lists.items()}
     for cell, names in names_by_cell.items():
         labels_by_cell[cell] = {class_by_name[name] for name in names} - {""}
+
+    # Where pictures can have several labels, those without annotations are kept, as examples of no class.
+    is_multi_label = options.multi_label or separator or any(len(labels) > 1 for labels in labels_by_cell.values())
+    if _EMPTY_LIST in cells and not (options.empty_label or is_multi_label):
+        layout.warnings.append(
+            f"{table_name} has pictures without annotations. If they are a class, such as good parts, "
+            "keep them under its name, as with --empty-label good."
+        )
     return ColumnLabels(labels_by_cell, has_separator=bool(separator))
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.sources.label_values import is_missing_marker
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, is_unlabelled, words_in
 from sightsmith.datasets.sources.tables.errors import NoLabels, UnclearLabelColumn, UnreadableTable
 from sightsmith.datasets.sources.tables.headers import (
@@ -22,6 +23,7 @@ from sightsmith.datasets.sources.tables.headers import (
 from sightsmith.datasets.sources.tables.locating import PictureLocator
 from sightsmith.datasets.sources.tables.table import YES_CELLS, YES_OR_NO_CELLS, LabelTable, TableParse
 from sightsmith.support.errors import short_list
+from sightsmith.tasks.numbers import split_quantity
 
 _SAMPLE_ROWS = 100  # the number of rows at the top in which paths are looked for
 _FEW_ROWS = 10  # in a table with fewer rows than this, no label need occur twice
@@ -205,7 +207,8 @@ def _holds_measurements(table: LabelTable, index: int, values: set[str]) -> bool
     """Return whether a column holds numbers, under a header that does not call them an id."""
     if not table.header or _ID_WORDS & set(words_in(table.header[index])):
         return False
-    return all(re.fullmatch(r"[-+.,\de]*", value) for value in values)
+    quantities = [split_quantity(value) for value in values if value and not is_missing_marker(value)]
+    return all(quantity and not quantity.may_be_name for quantity in quantities)
 
 
 def _describes_box(table: LabelTable, index: int, values: set[str]) -> bool:

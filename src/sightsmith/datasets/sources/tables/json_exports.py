@@ -87,7 +87,7 @@ def _flatten_label_studio(file: Path, entries: list[dict[str, Any]]) -> list[dic
     for fields, answer in zip(objects, answers, strict=True):
         fields |= answer
         if label_control is not None:
-            fields["label"] = answer.get(label_control)
+            fields["label"] = answer.get(label_control, [])
     return _with_metadata(objects, metadata, "data")
 
 
