@@ -96,12 +96,13 @@ def test_flat_pictures_are_not_taken_for_good_ones_beside_an_unusable_table(desk
 
 
 def test_files_that_plainly_hold_no_labels_do_not_stop_it(desk, run):
-    paths = [f"{kind}/{number}.png" for number, kind in desk.put("{k}/{n}.png")]
+    paths = [f"train/{kind}/{number}.png" for number, kind in desk.put("train/{k}/{n}.png")]
+    desk.put("test/{k}/{n}.png")
     (desk.folder / "LICENSE.txt").write_text(
         "".join(f"{path} CC-BY by number {n % 2}\n" for n, path in enumerate(paths))
     )
     (desk.folder / "settings.json").write_text(json.dumps({"cover": paths[0]}))
-    copied_run = shutil.copytree(run, desk.folder / "runs/a")
+    copied_run = shutil.copytree(run, desk.folder / "run")
     (copied_run / "split.json").write_text(json.dumps({"train": paths}))
     desk.finds(labelled=15)
     write(desk, "sizes.csv", "file,width,height", [(path, 20 + n % 2, 20 + n % 3) for n, path in enumerate(paths)])

@@ -61,7 +61,6 @@ class EditableTable(LabelTable):
         if table is None:
             raise not_a_label_table(file, "has no header with the columns path and label")
         assign_roles(table, options)
-        table.columns.pop("source", None)
         self.source_header = assign_source_role(table)
         super().__init__(file, table.header, table.rows, table.columns, table.separator)
 

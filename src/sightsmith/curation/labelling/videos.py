@@ -11,7 +11,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.sources.videos import VideoFrame, _read_frames
+from sightsmith.datasets.sources.videos import VideoFrame, read_video_frames
 from sightsmith.images.decoding import Deferred, decode, preview_for_display
 from sightsmith.images.video import is_video
 from sightsmith.support.errors import UnreadablePicture
@@ -47,7 +47,7 @@ class ContactSheet(Deferred):
 
 def sample_video(file: str, max_pixels: int, count: int = _FEATURE_FRAMES) -> SampledVideo:
     """Return up to `count` frames of a video, evenly spaced. Raise `UnreadablePicture` if it has none."""
-    frames, problem = _read_frames(Example(Path(file).name, "", file), max_pixels)
+    frames, problem = read_video_frames(Example(Path(file).name, "", file), max_pixels)
     if not frames:
         raise UnreadablePicture(problem or "none of its frames can be read")
     return SampledVideo(_evenly_spaced(frames, min(count, len(frames))), problem)

@@ -100,7 +100,7 @@ def file_of(example: Example) -> str | None:
 
 def _frame_examples(video: Example, max_pixels: int) -> list[Example]:
     """Return an example for each frame that is taken from a video. All have its label and the same `subject`."""
-    video_frames, problem = _read_frames(video, max_pixels)
+    video_frames, problem = read_video_frames(video, max_pixels)
 
     # The group is named after the frames' content, which stays the same when the video is moved or copied.
     digest = hashlib.sha256()
@@ -117,7 +117,7 @@ def _frame_examples(video: Example, max_pixels: int) -> list[Example]:
     return examples
 
 
-def _read_frames(video: Example, max_pixels: int) -> tuple[list[VideoFrame], str | None]:
+def read_video_frames(video: Example, max_pixels: int) -> tuple[list[VideoFrame], str | None]:
     """Return the frames of a video that can be read, and the reason if that is not all of them."""
     file = Path(str(video))
     extract = _FrameExtractor(max_pixels)

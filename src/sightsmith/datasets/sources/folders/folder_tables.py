@@ -299,7 +299,7 @@ def _folders_outside_runs(top: Folder) -> Iterator[Folder]:
     """Yield a folder and those within it, except for any runs there, whose files list pictures for other reasons."""
     yield top
     for subfolder in top.subfolders:
-        if subfolder.picture_count or not is_run(subfolder.path):
+        if not is_run(subfolder.path):
             yield from _folders_outside_runs(subfolder)
 
 
