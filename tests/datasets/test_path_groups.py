@@ -101,7 +101,16 @@ def test_other_paths_give_no_groups(pattern):
     assert len(groups) == 120 and not found.notes and not found.caveats
 
 
-@pytest.mark.parametrize("pattern", ["{k}/patient_{s}/{t}.png", "{k}/{name}/{t}.png", "{k}/A{s}_tile{t}.png"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{k}/patient_{s}/{t}.png",
+        "{k}/patient{r}_{t}.png",
+        "{k}/{name}/{t}.png",
+        "{k}/P{r}/{t}.png",
+        "{k}/A{s}_tile{t}.png",
+    ],
+)
 @pytest.mark.parametrize("count", [4, 6])
 def test_too_few_groups_give_a_caveat(pattern, count):
     groups, found = groups_of(examples_of(pattern, count, shots=40))
@@ -123,7 +132,9 @@ def test_a_subject_may_have_several_classes(pattern):
 
 
 def test_numbers_may_start_anew_in_each_class():
-    assert groups_of(examples_of("{k}/{r}/{t}.png", 12))[0] == subjects(12)
+    for pattern in ("{k}/{r}/{t}.png", "{k}/patient_{r}/{t}.png", "{k}/patient{r}_{t}.png"):
+        groups, found = groups_of(examples_of(pattern, 12, shots=40))
+        assert groups == subjects(12, 40) and not found.caveats
     # Nothing says whether number 3 of one class is number 3 of the other, so enough of them are kept together.
     assert groups_of(examples_of("{k}/{r}/{t}.png", 24))[0] == subjects(12, 12)
 

@@ -80,24 +80,25 @@ def assign_groups(
 
     caveats: list[str] = []
     least_grades = [0] * len(examples)
-    if search and can_search_for_shots() and _are_large_enough(examples, reader.decoding.max_pixels):
-        if len(examples) <= MAX_SEARCHED_PICTURES:
-            # This is imported late because it needs OpenCV, which the light runtime lacks.
-            from sightsmith.datasets.grouping.repeated_shots import find_shots
+    wants_shots = search and can_search_for_shots() and _are_large_enough(examples, reader.decoding.max_pixels)
+    are_too_many = len(examples) > MAX_SEARCHED_PICTURES
+    if wants_shots and not are_too_many:
+        # This is imported late because it needs OpenCV, which the light runtime lacks.
+        from sightsmith.datasets.grouping.repeated_shots import find_shots
 
-            shots = find_shots(examples, reader)
-            pairs_by_reason[BURST] += shots.burst_pairs
-            pairs_by_reason[REPEATED_SHOTS] += shots.repeated_shot_pairs
-            caveats = shots.caveats
-            least_grades = shots.least_grades
-        elif not any(example.group or example.subject for example in examples):
-            caveats = [
-                f"Over {MAX_SEARCHED_PICTURES:,} pictures are not searched for repeated shots; give them groups."
-            ]
+        shots = find_shots(examples, reader)
+        pairs_by_reason[BURST] += shots.burst_pairs
+        pairs_by_reason[REPEATED_SHOTS] += shots.repeated_shot_pairs
+        caveats = shots.caveats
+        least_grades = shots.least_grades
 
     from_paths = PathGroups()
     if search:
         from_paths = find_path_groups(examples, list(chain(*pairs_by_reason.values())), will_split)
+    has_subjects = bool(from_paths.pairs) or any(example.group or example.subject for example in examples)
+    if wants_shots and are_too_many and not has_subjects:
+        caveats = [f"Over {MAX_SEARCHED_PICTURES:,} pictures are not searched for repeated shots; give them groups."]
+
     # The paths go first, so that shots within one subject's folder are not reported as a reason of their own.
     group_ids, reasons = _join_groups(examples, {SHARED_PATH: from_paths.pairs} | pairs_by_reason)
     grouped_examples = [

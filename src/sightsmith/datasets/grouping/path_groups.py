@@ -32,6 +32,7 @@ _MANY_GROUPS = 30
 _OUTSIZED_FACTOR = 4  # A value that takes most of a class is no subject if it is this many times the usual size.
 _RESTART_SHARE = 0.05  # If this share of the paths recurs in another split, each split has its own numbering.
 
+_YEAR = re.compile(r"(19|20)\d\d")
 _FRAME_TIME = re.compile(r" at [\d.e+-]+ s$")  # This is what `frame_name` adds to the name of a video.
 
 # These subjects keep their numbers from one set of pictures to the next, as video_1 or item_1 often do not. Nor does a
@@ -75,12 +76,20 @@ def find_path_groups(examples: Sequence[Example], found_pairs: list[Pair], will_
         elif division.may_leak and not usable_keys and not too_few:
             too_few = division
 
-    # A finer key settles the matter if the coarse one was only a sign of a kind, such as a subtype's folder.
-    if too_few and (too_few.key.subject_kind or not usable_keys):
+    if too_few and not any(_settles(usable.key, too_few.key) for usable in usable_keys):
         caveats.append(_caveat(too_few.key, too_few.sizes))
     if not usable_keys:
         return PathGroups(caveats=caveats)
     return _join_keys(_best_first(usable_keys), files, caveats)
+
+
+def _settles(finer_key: PathKey, coarse_key: PathKey) -> bool:
+    """Return whether grouping by a finer key leaves no reason for a caveat about a coarse one with few groups.
+
+    It does if the coarse key may be a mere kind, such as a subtype's folder. Named subjects remain subjects, unless
+    they only seemed few because each class numbers its own.
+    """
+    return not coarse_key.subject_kind or finer_key.subject_kind == coarse_key.subject_kind
 
 
 def _data_gives_groups(examples: Sequence[Example]) -> bool:
@@ -183,11 +192,12 @@ class _Division:
         group_count = len(sizes) + self.values.count("")
         if len(sizes) < 2 or group_count < _MIN_GROUPS:
             return False
-        if self.key.subject_kind or (self.goes_with_labels and self._has_numbers):
+        names_subjects = bool(self.key.subject_kind)
+        if (names_subjects and not self.key.includes_class) or (self.goes_with_labels and self._has_numbers):
             return self._groups_per_class >= _MIN_SUBJECTS_PER_CLASS
         if self._groups_per_class < _MIN_GROUPS_PER_CLASS:
             return False
-        return self.goes_with_labels or self._could_be_subjects(sizes)
+        return names_subjects or self.goes_with_labels or self._could_be_subjects(sizes)
 
     def _could_be_subjects(self, sizes: list[int]) -> bool:
         """Return whether groups of these sizes are worth keeping together, though they do not go with the labels."""
@@ -197,6 +207,8 @@ class _Division:
         # With fewer values than classes, each class has its own numbering, and a later key keeps those apart.
         if len(sizes) < max(_MIN_GROUPS, len(self._files.class_sizes)):
             return False
+        if self.key.is_folder and self._are_telling_names:
+            return True
         are_small = median(sizes) <= _SMALL_GROUP
         are_many = len(sizes) >= _MANY_GROUPS
         if self.key.is_name_end:  # A name more often ends in the number of a view or of a tile than in its subject.
@@ -208,9 +220,11 @@ class _Division:
         """Whether a score would be in doubt if these groups lay on both sides of the split."""
         if self.key.subject_kind:
             return True
-        if not self.goes_with_labels or all(map(is_generic_name, self.sizes)):
+        if not self._are_telling_names or min(self._values_per_class, self._groups_per_class) < 2:
             return False
-        return (self.key.is_folder or self._has_numbers) and self._values_per_class >= 2
+        if self.key.is_below_class:
+            return True
+        return self.goes_with_labels and (self.key.is_folder or self._has_numbers)
 
     @cached_property
     def goes_with_labels(self) -> bool:
@@ -276,24 +290,26 @@ class _Division:
         return median(len(sizes.keys() - {""}) for sizes in self._sizes_by_class.values())
 
     @cached_property
+    def _are_telling_names(self) -> bool:
+        """Whether the values are more than years, or names such as "part_1", by which data is merely filed."""
+        names = {value.rpartition("/")[2] for value in self.sizes}
+        return not all(is_generic_name(name) or _YEAR.fullmatch(name) for name in names)
+
+    @cached_property
     def _has_numbers(self) -> bool:
         """Whether most of the files that have a value have one with a digit, as identifiers do."""
         return sum(size for value, size in self.sizes.items() if has_digit(value)) > self.sizes.total() / 2
 
     @property
     def _only_repeats_answers(self) -> bool:
-        """Whether each value is just another spelling of one answer, as a class's code is. A subject never is."""
-        pairs = {(value, file.answer) for value, file in zip(self.key.values, self._files.paths, strict=True)}
-        is_one_to_one = len(pairs) == len(set(self.key.values)) == len({answer for _, answer in pairs})
-        return is_one_to_one and not self.key.subject_kind and not self._has_one_class_of_many_answers
-
-    @property
-    def _has_one_class_of_many_answers(self) -> bool:
-        """Whether the answers are measurements, and the values more than those. Each subject may then have its own."""
-        if len(self._files.class_sizes) > 1 or len(self.sizes) < 2:
+        """Whether each value is just another spelling of one answer, as a class's code is."""
+        if self.key.subject_kind:
             return False
-        pairs = zip(self.key.values, self._files.paths, strict=True)
-        return not all((value.lstrip("0") or "0",) == file.answer for value, file in pairs)
+        pairs = {(value, file.answer) for value, file in zip(self.key.values, self._files.paths, strict=True)}
+        if len(self._files.class_sizes) == 1 and len(pairs) > 1:
+            # Each subject may well have a measurement of its own, so here the value has to spell the answer.
+            return all((value.lstrip("0") or "0",) == answer for value, answer in pairs)
+        return len(pairs) == len(set(self.key.values)) == len({answer for _, answer in pairs})
 
 
 def _best_first(keys: list[_Division]) -> list[_Division]:

@@ -7,7 +7,7 @@ A key is one part of every path, such as the folder below the class or the begin
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sightsmith.datasets.sources.names import SUBJECT_KINDS, extension, is_generic_name, is_shard, words_in
@@ -46,10 +46,11 @@ class PathKey:
     # Two files repeat a value only if they have the same scope too. Otherwise cat.12.jpg would go with dog.12.jpg.
     scopes: Sequence[object]
     is_folder: bool = False
+    is_below_class: bool = False  # whether it is a folder within a class's folder
     is_name_end: bool = False
     follows_number: bool = False  # as the counter does in 2023_0001.jpg and 2024_0001.jpg
     subject_kind: str = ""  # a word such as "patient", if the values begin with one
-    # Whether the values include the class's folder, so that their going with the labels says nothing.
+    # Whether the values include the class, so that their going with the labels says nothing.
     includes_class: bool = False
 
 
@@ -61,7 +62,10 @@ def list_path_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
 
 
 def _subject_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
-    """Yield a key for each kind of subject that the paths name with a number, as in "patient_07", the widest first."""
+    """Yield a key for each kind of subject that the paths name with a number, as in "patient_07", the widest first.
+
+    Each is followed by the same key within each class, for numbers that start anew there.
+    """
     values_by_kind: dict[str, list[str]] = defaultdict(lambda: [""] * len(files))
     for index, file in enumerate(files):
         # In person_12.jpg of the class "person", the number only counts the pictures.
@@ -71,7 +75,12 @@ def _subject_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
 
     one_scope = [None] * len(files)
     for kind in sorted(values_by_kind, key=SUBJECT_KINDS.index):
-        yield PathKey(f"the {kind} in the path", values_by_kind[kind], one_scope, subject_kind=kind)
+        values = values_by_kind[kind]
+        key = PathKey(f"the {kind} in the path", values, one_scope, subject_kind=kind)
+        yield key
+        with_classes = [f"{value} of {file.label}" if value else "" for value, file in zip(values, files, strict=True)]
+        if len(set(with_classes)) > len(set(values)):
+            yield replace(key, values=with_classes, includes_class=True)
 
 
 def _folder_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
@@ -81,18 +90,21 @@ def _folder_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
     """
     folders_by_file = [file.path.split("/")[:-1] for file in files]
     greatest_depth = max(map(len, folders_by_file))
+    is_below_class = False
     for depth in range(min(greatest_depth, _MAX_FOLDER_DEPTH)):
         names = [folders[depth] if depth < len(folders) else "" for folders in folders_by_file]
         if _are_class_folders(names, files):
+            is_below_class = True
             continue
         is_identifying = {name: _is_identifying_folder(name) for name in set(names)}
         names = [name if is_identifying[name] else "" for name in names]
         paths = [
             "/".join(folders[: depth + 1]) if name else "" for name, folders in zip(names, folders_by_file, strict=True)
         ]
-        yield PathKey("the folder", names, paths, is_folder=True)
+        key = PathKey("the folder", names, paths, is_folder=True, is_below_class=is_below_class)
+        yield key
         if len(set(paths)) > len(set(names)):
-            yield PathKey("the folder", paths, paths, is_folder=True, includes_class=True)
+            yield replace(key, values=paths, includes_class=True)
 
 
 def _are_class_folders(names: list[str], files: Sequence[PicturePath]) -> bool:
@@ -100,8 +112,13 @@ def _are_class_folders(names: list[str], files: Sequence[PicturePath]) -> bool:
 
     One class is enough, since a task may merge the other folders into one class, as it does with kinds of defect.
     """
-    class_sizes = Counter(file.label.casefold() for file in files)
-    own_counts = Counter(name for name, file in zip(names, files, strict=True) if name == file.label.casefold())
+    class_sizes = Counter[str]()
+    own_counts = Counter[str]()
+    for name, file in zip(names, files, strict=True):
+        labels = [label.casefold() for label in file.answer]
+        class_sizes.update(labels)
+        if name in labels:
+            own_counts[name] += 1
     # The folder of patient 1 may happen to hold the pictures with the label 1.
     return any(name and not name.isdecimal() and count > class_sizes[name] / 2 for name, count in own_counts.items())
 

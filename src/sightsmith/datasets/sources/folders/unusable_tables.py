@@ -53,7 +53,7 @@ def names_pictures(table: UnusableTable, tree: Tree) -> bool:
     if is_document(table.file.name):  # A licence may credit each picture.
         return False
     if isinstance(table.error, UnclearLabelColumn):
-        return True
+        return table.error.row_count >= _MIN_NAMED_PICTURES
     names = [name for folder in tree.root.walk() for name in folder.pictures]
     named_ends = set(_NAME_END.findall(_content(table.file, tree).lower()))
     named_count = sum(not named_ends.isdisjoint(_NAME_END.findall(_plain_bytes(name))) for name in names)

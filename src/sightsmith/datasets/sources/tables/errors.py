@@ -22,7 +22,10 @@ class NoLabels(UnreadableTable):
 class UnclearLabelColumn(NoLabels):
     """A table lists pictures, but none of its columns is clearly the labels."""
 
-    def __init__(self, problem: str, remedy: str, has_choices: bool = True, may_have_classes: bool = True) -> None:
+    def __init__(
+        self, problem: str, remedy: str, row_count: int = 0, has_choices: bool = True, may_have_classes: bool = True
+    ) -> None:
         super().__init__(problem, remedy)
+        self.row_count = row_count
         self.has_choices = has_choices  # This is false for a mere list of pictures.
         self.may_have_classes = may_have_classes  # This is false if the other columns are sizes, ids or the like.

@@ -229,7 +229,7 @@ def _unclear_label_error(table: LabelTable, indices: Collection[int]) -> Unclear
     if not indices:
         remedy = "add one, headed 'label'."
     may_have_classes = any(_may_be_classes(table, index) for index in indices)
-    return UnclearLabelColumn(problem, remedy, bool(indices), may_have_classes)
+    return UnclearLabelColumn(problem, remedy, len(table.rows), bool(indices), may_have_classes)
 
 
 def _may_be_classes(table: LabelTable, index: int) -> bool:
