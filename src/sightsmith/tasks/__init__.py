@@ -1,7 +1,7 @@
 """The tasks: the kinds of answer that a model can give.
 
-Each task is one file, and a line in `TASKS`. Code outside this package never asks which task it has. It calls the part
-of the task that it needs, and `task.py` lists those parts.
+Each task is one file, its words in `telling`, and a line in `TASKS`. Code outside this package never asks which task it
+has. It calls the part of the task that it needs, and `task.py` lists those parts.
 """
 
 from collections.abc import Mapping

@@ -7,6 +7,7 @@ import numpy as np
 
 from sightsmith.tasks.metrics.base import Metrics
 
+COVERAGE = 0.9  # The interval is to hold this share of the true values.
 _ROUNDING = 1e-6  # An error this little beyond the interval counts as inside it.
 
 

@@ -1,0 +1,49 @@
+"""What people are told of a model that gives each picture any number of labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.metrics.multi_label import map_by_guessing
+from sightsmith.tasks.parts.telling import Telling, Words, text_cell
+
+
+class MultiLabelTelling(Telling):
+    """Tells a score as mean average precision, and a prediction as its list of labels."""
+
+    words = Words(
+        answer_kind="any number of labels",
+        compared_name="wholly right",
+        main_metric_name="mAP",
+        confidence_note="Each yes or no for a class counts as an answer.",
+        extra_class_columns=(("average_precision", "average precision"), ("threshold", "threshold")),
+        example_code=(
+            *Words.example_code,
+            'likeliest_first = np.argsort(-outputs["probabilities"], kind="stable")',
+            'answer["labels"] = [classes[number] for number in likeliest_first if outputs["present"][number]]',
+        ),
+    )
+
+    def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
+        """Return the mean average precision, the F1, and the share of the pictures that are wholly right."""
+        wholly_right = self.words.compared_name
+        return [
+            Figure("mAP", "mean average precision", metrics["map"]),
+            Figure("F1", "F1", metrics["f1"], "the mean over classes"),
+            Figure(wholly_right, wholly_right, metrics["exact_match"], "every label, and no other"),
+        ]
+
+    def baseline(self, metrics: Mapping[str, Any]) -> Figure:
+        by_guessing = map_by_guessing(metrics["per_class"], metrics["count"])
+        return Figure("baseline", "by guessing", by_guessing, "the same, without looking at the picture")
+
+    def _label_text(self, prediction: Mapping[str, Any]) -> str:
+        return "; ".join(prediction["labels"]) or "(none)"
+
+    def csv_columns(self, top: int) -> list[str]:
+        columns = super().csv_columns(top)
+        columns.insert(columns.index("unknown"), "labels")
+        return columns
+
+    def csv_cells(self, prediction: Mapping[str, Any]) -> dict[str, object]:
+        return super().csv_cells(prediction) | {"labels": ";".join(map(text_cell, prediction["labels"]))}
