@@ -5,5 +5,6 @@ claim says how two rows compare. Every row is trained by the ordinary `train`, w
 steps, and each claim then gets a verdict.
 
 `definition` reads the file, `arms` turns its rows into networks and recipes, and `jobs` lists their training runs.
-`experiment` has those runs timed (`estimate`), trained (`scheduling`) and measured (`results`).
+`experiment` has those runs timed (`estimate`), trained (`scheduling`) and measured (`results`). `report` writes
+the page, with the figures as `wording` puts them.
 """

@@ -25,6 +25,7 @@ from sightsmith.studies.report import write_study_report
 from sightsmith.studies.results import is_measured, measure, summarise_claim, summarise_row
 from sightsmith.studies.scheduling import run_jobs, slot_devices
 from sightsmith.studies.verdicts import smallest_resolvable_effect
+from sightsmith.studies.wording import describe_resolvable_effect
 from sightsmith.support.console import say, track
 from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, read_json, write_json
@@ -105,7 +106,7 @@ class Experiment:
             f"{len(jobs)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({epochs:.1f} epochs) each. "
             f"Estimated time: {duration_text(estimate.seconds(steps))}."
         )
-        say(_describe_resolvable_effect(len(self.data.val), self.options.seeds))
+        say(describe_resolvable_effect(len(self.data.val), self.options.seeds))
         return {
             "name": self.study.name,
             "steps": steps,
@@ -243,15 +244,3 @@ def _planned_row(arm: Arm) -> dict[str, Any]:
         "parameters": arm.cost["parameters"],
         "multiply_adds": arm.cost["multiply_adds"],
     }
-
-
-def _describe_resolvable_effect(validation_count: int, seed_count: int) -> str:
-    """Return a sentence that says how small an effect the study can resolve, and what two more seeds would gain."""
-    effect = smallest_resolvable_effect(validation_count, seed_count)
-    effect_with_more_seeds = smallest_resolvable_effect(validation_count, seed_count + 2)
-    if effect is None or effect_with_more_seeds is None:
-        return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
-    return (
-        f"The smallest effect that {seed_count} seeds and {validation_count:,} validation pictures can resolve is "
-        f"about {100 * effect:.1f} points; {seed_count + 2} seeds would resolve {100 * effect_with_more_seeds:.1f}."
-    )

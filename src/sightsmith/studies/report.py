@@ -14,6 +14,7 @@ from rich.cells import cell_len
 
 from sightsmith.studies.definition import MAX_SEEDS
 from sightsmith.studies.verdicts import UNRESOLVED
+from sightsmith.studies.wording import difference_text, top1_text
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.formatting import abbreviate_count
 from sightsmith.support.ownership import write_sealed
@@ -37,8 +38,6 @@ _ROW_HEADERS = (
     "the paper's top-1",
 )
 _CLAIM_HEADERS = ("the claim", "difference here", "in the paper", "verdict")
-# The words that follow a claim's difference, by the claim's measure.
-_DIFFERENCE_UNITS = {"top1": "points", "early_top1": "points early on", "gap": "points of gap", "train_loss": "in loss"}
 
 
 class _ClaimCells(NamedTuple):
@@ -95,32 +94,22 @@ def _describe_method(results: dict[str, Any]) -> str:
 
 def _row_cells(row: dict[str, Any]) -> list[str]:
     """Return the texts in a row's line of the table, in the order of `_ROW_HEADERS`."""
-    top1 = f"{row['mean']:.1%}"
-    if row["reach"] is not None:
-        top1 += f" ± {100 * row['reach']:.1f}"
     return [
         row["name"],
         abbreviate_count(row["parameters"]),
         abbreviate_count(row["multiply_adds"]),
-        top1,
+        top1_text(row),
         f"{mean(row['train_top1']):.1%}",
         f"{mean(row['train_loss']):.3f}",
-        f"{100 * mean(row['gap']):.1f}",
+        f"{100 * mean(row['gap']):z.1f}",
         f"{1000 * row['latency']:.2f} ms",
         "–" if row["paper_top1"] is None else f"{row['paper_top1']}%",
     ]
 
 
 def _claim_cells(claim: dict[str, Any]) -> _ClaimCells:
-    """Return the texts in a claim's line of the table. A loss is shown as it is, and an accuracy in points."""
-    is_loss = claim["measure"] == "train_loss"
-    factor = 1 if is_loss else 100
-    decimals = 3 if is_loss else 1
-
-    difference = f"{factor * claim['difference']:+.{decimals}f}"
-    if claim["reach"] is not None:
-        difference += f" ± {factor * claim['reach']:.{decimals}f}"
-    difference += f" {_DIFFERENCE_UNITS[claim['measure']]}"
+    """Return the texts in a claim's line of the table."""
+    difference = difference_text(claim)
     if remedy := _what_would_resolve(claim):
         difference += f"; {remedy} would resolve it"
 

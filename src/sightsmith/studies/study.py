@@ -8,6 +8,7 @@ from sightsmith.datasets.opening import Data, OpenedData, open_data
 from sightsmith.runs.folder import RunDir
 from sightsmith.studies.definition import Study, list_studies, read_study
 from sightsmith.studies.options import StudyOptions
+from sightsmith.studies.wording import top1_text
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import require, require_full_package
 from sightsmith.support.files import PathLike
@@ -113,10 +114,7 @@ def _show_results(results: dict[str, Any], folder: Path) -> None:
     """Print each row's accuracy beside the paper's, each claim's verdict, and the path of the report."""
     lines = []
     for row in results["rows"]:
-        top1 = f"{row['mean']:.1%}"
-        half_width = row["reach"]
-        if half_width is not None:
-            top1 += f" ± {100 * half_width:.1f}"
+        top1 = top1_text(row)
         paper_top1 = "-" if row["paper_top1"] is None else f"{row['paper_top1']}%"
         lines.append(
             (row["name"], abbreviate_count(row["parameters"]), abbreviate_count(row["multiply_adds"]), top1, paper_top1)
