@@ -1,0 +1,142 @@
+"""One answer in words, as the server's page shows it. A task's `Telling` names the class that words its answers.
+
+`prediction` is always a prediction as it stands in JSON.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sightsmith.support.formatting import interval_texts
+
+_SHOWN_CLASSES = 5  # This many classes get a bar, and so does any further one that is among the answer's labels.
+_MAX_DECIMALS = 8
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A row of an answer's table, which is shaded as far as its `share`."""
+
+    name: str
+    text: str
+    share: float
+    limit: float | None = None  # A line is drawn at this share.
+    is_chosen: bool = False
+
+
+@dataclass(frozen=True)
+class LabelAnswer:
+    """The words for an answer of one label. The answers of the other tasks change what does not suit them."""
+
+    prediction: Mapping[str, Any]
+    thresholds: Mapping[str, float]  # These are the model's, by class. Not every model has them.
+    novelty_limit: float | None
+
+    unknown_note: ClassVar[str] = "It is unlike the training pictures, so the probabilities below say little."
+    bars_note: ClassVar[str] = ""
+
+    def heading(self) -> str:
+        """Return the answer in as few words as possible."""
+        return "None of these" if self.prediction["unknown"] else self._labels()
+
+    def summary(self) -> str:
+        """Return the answer with how sure it is, such as "daisy, 91.0%"."""
+        return self.heading() if self.prediction["unknown"] else self._labels_with_probabilities()
+
+    def bars(self) -> list[Bar]:
+        """Return the figures behind the answer."""
+        guesses = self.prediction["top"][:_SHOWN_CLASSES]
+        return [Bar(guess["label"], f"{guess['probability']:.1%}", guess["probability"]) for guess in guesses]
+
+    def _labels(self) -> str:
+        return self.prediction["label"]
+
+    def _labels_with_probabilities(self) -> str:
+        return f"{self.prediction['label']}, {self.prediction['probability']:.1%}"
+
+
+class SeveralLabelsAnswer(LabelAnswer):
+    """The words for an answer of any number of labels."""
+
+    bars_note = (
+        "A tick marks each label that is given. Each label has a threshold of its own, the upright line, "
+        "so one may be given where a likelier one is not."
+    )
+
+    def bars(self) -> list[Bar]:
+        """Return the likeliest classes and all that were given, each against its threshold."""
+        bars = []
+        for rank, guess in enumerate(self.prediction["top"]):
+            label = guess["label"]
+            is_chosen = label in self.prediction["labels"]
+            if rank < _SHOWN_CLASSES or is_chosen:
+                threshold = self.thresholds[label]
+                probability_text, threshold_text = _told_apart(100 * guess["probability"], 100 * threshold, 1)
+                text = f"{probability_text}% (needs {threshold_text}%)"
+                bars.append(Bar(label, text, guess["probability"], threshold, is_chosen))
+        return bars
+
+    def _labels(self) -> str:
+        return ", ".join(self.prediction["labels"]) or "No label"
+
+    def _labels_with_probabilities(self) -> str:
+        guesses = [guess for guess in self.prediction["top"] if guess["label"] in self.prediction["labels"]]
+        return ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in guesses) or "no label"
+
+
+class ScoreAnswer(LabelAnswer):
+    """The words for the answer of a good-only model. Its probabilities are not calibrated, so none is shown."""
+
+    bars_note = (
+        "The score says how unlike the normal pictures this one is. Above the limit, which is the upright line, "
+        "it is anomalous."
+    )
+
+    def summary(self) -> str:
+        """Return the label with the score, such as "good, score 0.312 against a limit of 0.350"."""
+        return f"{self.prediction['label']}, score {self._score_text()}"
+
+    def bars(self) -> list[Bar]:
+        """Return one bar for the score, with the limit in its middle."""
+        if not self.novelty_limit:
+            return []
+        share = min(1.0, self.prediction["novelty"] / (2 * self.novelty_limit))
+        return [Bar("score", self._score_text(), share, limit=0.5)]
+
+    def _score_text(self) -> str:
+        score = self.prediction["novelty"]
+        if self.novelty_limit is None:
+            return f"{score:.3f}"
+        score_text, limit_text = _told_apart(score, self.novelty_limit, 3)
+        return f"{score_text} against a limit of {limit_text}"
+
+
+class ValueAnswer(LabelAnswer):
+    """The words for an answer that is a number. An unknown picture keeps its value, as it does in `predict`."""
+
+    unknown_note = "It is unlike the training pictures, so the true value may well lie outside this interval."
+
+    def heading(self) -> str:
+        value, _ = self._texts()
+        return value + self._unknown_mark()
+
+    def summary(self) -> str:
+        """Return the value with its interval, such as "3.2 g, likely 2.9 g to 3.5 g"."""
+        value, interval = self._texts()
+        return f"{value}, likely {interval}{self._unknown_mark()}"
+
+    def bars(self) -> list[Bar]:
+        return []
+
+    def _texts(self) -> tuple[str, str]:
+        return interval_texts(self.prediction["value"], self.prediction["interval"], self.prediction.get("unit"))
+
+    def _unknown_mark(self) -> str:
+        return " (unknown)" if self.prediction["unknown"] else ""
+
+
+def _told_apart(number: float, limit: float, decimals: int) -> tuple[str, str]:
+    """Write a number and its limit with so many decimals, or with as many more as show which is the greater."""
+    while decimals < _MAX_DECIMALS and number != limit and f"{number:.{decimals}f}" == f"{limit:.{decimals}f}":
+        decimals += 1
+    return f"{number:.{decimals}f}", f"{limit:.{decimals}f}"
