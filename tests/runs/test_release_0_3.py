@@ -42,7 +42,11 @@ def test_a_finished_run_is_whole(name, tmp_path):
     else:
         assert score["met"]["train"] + score["met"]["val"] == 30
     sightsmith.calibrate(run)
-    assert read(run / "metrics.json")["review"] == stored["review"]
+    review = read(run / "metrics.json")["review"]
+    if review:  # Its entries have gained keys since.
+        pairs = zip(review["catch"], stored["review"]["catch"], strict=True)
+        review["catch"] = [{key: new[key] for key in old} for new, old in pairs]
+    assert review == stored["review"]
     assert read(run / "model.json") == read(RELEASE / name / "model.json")
 
 

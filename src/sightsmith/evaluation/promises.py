@@ -1,4 +1,4 @@
-"""What a model's targets promise and what they cost, in sentences and charts.
+"""What a model's targets promise and what they cost, in sentences.
 
 `review` is always that key of a score, as `review_figures` makes it.
 """
@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sightsmith.evaluation.review_figures import picture_weights
+from sightsmith.evaluation.review_figures import listed_pools, picture_weights, target_outcome, weights_within
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Predictor
-from sightsmith.support.charts import Axis, Chart
+from sightsmith.support.charts import Axis, Chart, Points
+from sightsmith.support.errors import short_list
+from sightsmith.tasks.parts.pools import Pool
 
 _NAMED_CLASSES = 5
 _CURVE_POINTS = 100
@@ -50,7 +52,7 @@ def _error_promise(review: Mapping[str, Any]) -> str:
 
 def _class_promise(entry: Mapping[str, Any]) -> str:
     """Return what is promised for one watched class."""
-    name = f"“{entry['class']}”"
+    name = _entry_name(entry)
     more = entry.get("more_pictures")
     if not entry["target"]:
         text = f"So that {name} does not slip through, answers that could be it go to a person."
@@ -63,10 +65,28 @@ def _class_promise(entry: Mapping[str, Any]) -> str:
             f"The held-out pictures cannot show that {target} of {name} is caught, so every "
             f"other answer needs review; {more:,} more independent pictures of it would do."
         )
-    return (
-        f"At least {target} of {name} gets that label or goes to a person, with 95% "
-        f"confidence, for {entry['false_alarms']:.0f} false alarms in 1,000 pictures."
-    )
+    label = "one of those labels" if _is_pool(entry) else "that label"
+    return f"At least {target} of {name} gets {label} or goes to a person, with 95% confidence{_cost_phrase(entry)}."
+
+
+def _is_pool(entry: Mapping[str, Any]) -> bool:
+    return len(entry.get("classes", ())) > 1
+
+
+def _entry_name(entry: Mapping[str, Any]) -> str:
+    """Return the quoted name of a class, or the names of a pool's classes."""
+    if not _is_pool(entry):
+        return f"“{entry['class']}”"
+    if entry["class"] == ",".join(entry["classes"]):
+        return " and ".join(f"“{name}”" for name in entry["classes"]) + " together"
+    return f"“{entry['class']}” ({short_list(entry['classes'])})"
+
+
+def _cost_phrase(entry: Mapping[str, Any]) -> str:
+    """Return the words on an entry's false alarms. The scores of earlier releases lack their share."""
+    if not entry.get("good"):
+        return ""
+    return f", for false alarms on {entry['false_alarm_rate']:.1%} of the good parts"
 
 
 def outcome_text(review: Mapping[str, Any]) -> str:
@@ -76,11 +96,8 @@ def outcome_text(review: Mapping[str, Any]) -> str:
     if review["error"] is not None:
         accepted += f", and {review['error']:.1%} of those are wrong"
     sentences = [f"Under {target}, {accepted}; the rest need review."]
-    for entry in _scored_classes(review):
-        sentences.append(
-            f"Of “{entry['class']}”, {entry['caught']:.1%} is caught, "
-            f"for {entry['false_alarms']:.0f} false alarms in 1,000 pictures."
-        )
+    for entry in scored_entries(review):
+        sentences.append(f"Of {_entry_name(entry)}, {entry['caught']:.1%} is caught{_cost_phrase(entry)}.")
     return " ".join(sentences)
 
 
@@ -90,44 +107,30 @@ def _expected_shares_phrase(review: Mapping[str, Any]) -> str:
     return f" where {shares}" if shares else ""
 
 
-def _scored_classes(review: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Return the entries of the first few watched classes that have pictures."""
+def scored_entries(review: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the entries of the first few watched classes or pools that have pictures."""
     return [entry for entry in review.get("catch", ()) if entry["count"]][:_NAMED_CLASSES]
 
 
 def trade_off_charts(model: Predictor, table: PredictionTable, review: Mapping[str, Any] | None) -> list[Chart]:
-    """Return the charts that show what catching more of each watched class would cost."""
-    names = [entry["class"] for entry in _scored_classes(review or {})]
+    """Return the charts that show what catching more of each watched class or pool would cost."""
+    names = list(chosen_points(review))
     if not names or table.outputs is None:
         return []
-    weights = picture_weights(model, table)
+    pools = {pool.name: pool for pool in listed_pools(model)}
     alarm_curves = {}
     precision_curves = {}
     for name in names:
-        number = model.classes.index(name)
-        likeliest_first = np.argsort(-table.outputs[:, number], kind="stable")
-        has_class = np.isin(likeliest_first, table.rows_of_class(number))
+        pool = pools.get(name) or Pool(name, (model.classes.index(name),))
+        alarm_curves[name], precision_curves[name] = _curves(model, table, pool)
 
-        # Each point lowers the limit to one of the class's pictures.
-        ranks = np.flatnonzero(has_class)
-        cuts = ranks[np.linspace(0, len(ranks) - 1, min(_CURVE_POINTS, len(ranks))).round().astype(int)]
-        caught = np.cumsum(has_class * weights[likeliest_first])[cuts]
-        flagged = np.cumsum(weights[likeliest_first])[cuts]
-        recalls = (caught / caught[-1]).tolist()
-        false_alarms = (1000 * (flagged - caught) / len(table)).tolist()
-        alarm_curves[name] = list(zip(recalls, false_alarms, strict=True))
-        precision_curves[name] = list(zip(recalls, (caught / flagged).tolist(), strict=True))
-
-    all_alarms = [alarms for curve in alarm_curves.values() for _, alarms in curve]
-    alarm_axis = Axis.covering("false alarms in 1,000 pictures", [0, 10, *all_alarms])
-    caught_axis = Axis.percentages("share of the class that is caught")
     quoted = ", ".join(f"“{name}”" for name in names)
     return [
         Chart(
             "What catching costs",
-            f"As the limit on the probability of {quoted} falls.",
-            caught_axis,
-            alarm_axis,
+            f"As the limit for {quoted} falls.",
+            Axis.percentages("defects caught"),
+            Axis.percentages("good parts stopped"),
             alarm_curves,
         ),
         Chart(
@@ -138,3 +141,36 @@ def trade_off_charts(model: Predictor, table: PredictionTable, review: Mapping[s
             precision_curves,
         ),
     ]
+
+
+def chosen_points(review: Mapping[str, Any] | None) -> dict[str, tuple[float, float]]:
+    """Return the share caught and the share of good parts stopped under the present limits, for each curve."""
+    entries = [entry for entry in scored_entries(review or {}) if entry.get("good")]
+    return {entry["class"]: (entry["caught"], entry["false_alarm_rate"]) for entry in entries}
+
+
+def _curves(model: Predictor, table: PredictionTable, pool: Pool) -> tuple[Points, Points]:
+    """Return the share of the good parts that is stopped, and the precision, against the share that is caught."""
+    assert table.outputs is not None
+    outcome = target_outcome(model, table, pool)
+    weights = picture_weights(model, table)
+
+    # An unknown picture is stopped at any limit. The novelty orders the probabilities that were rounded to 0 or 1.
+    likelihoods = table.outputs[:, list(pool.numbers)].sum(1)
+    likelihoods[table.is_unknown(model.novelty_limit)] = np.inf
+    novelties = np.zeros(len(table)) if table.novelties is None else table.novelties
+    order = np.lexsort((-novelties, -likelihoods))
+
+    # Each point lowers the limit to one of the pool's pictures.
+    ranks = np.flatnonzero(outcome.is_defect[order])
+    cuts = ranks[np.linspace(0, len(ranks) - 1, min(_CURVE_POINTS, len(ranks))).round().astype(int)]
+
+    def totals(values: np.ndarray) -> np.ndarray:
+        return np.cumsum(values[order])[cuts]
+
+    caught = totals(outcome.is_defect * weights_within(pool, weights))
+    recalls = (caught / caught[-1]).tolist()
+    false_alarm_rates = totals(outcome.is_good * weights) / weights[outcome.is_good].sum()
+    precisions = totals(outcome.is_defect * weights) / totals(weights)
+    alarm_curve = list(zip(recalls, false_alarm_rates.tolist(), strict=True))
+    return alarm_curve, list(zip(recalls, precisions.tolist(), strict=True))

@@ -23,7 +23,7 @@ from sightsmith.evaluation.calibration import CALIBRATION_PICTURES, calibrate_mo
 from sightsmith.evaluation.exposure import Exposure, find_exposure
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import review_section, rewrite_review_section, write_report
-from sightsmith.evaluation.review_figures import review_figures
+from sightsmith.evaluation.review_figures import limit_figures
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.scorer import Scorer, with_groups
 from sightsmith.evaluation.targets import set_review_limits, with_targets
@@ -93,8 +93,7 @@ def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: i
         held_out.values["count"] = len(held_out.table)
         held_out.values |= set_review_limits(model, held_out.table, held_out.values.get("group_size", 1))
         for score in others:
-            score.values["refused"] = score.table.unknown_share(model.novelty_limit)
-            score.values["review"] = review_figures(model, score.table)
+            score.values |= limit_figures(model, score.table)
         if not is_first_calibration:
             _mark_outdated(metrics, test.table, model)
         elif model.review_limit is not None:
@@ -320,6 +319,7 @@ def _mark_outdated(metrics: dict[str, Any], test: PredictionTable, model: Classi
     for score in filter(None, (metrics, metrics.get("test"))):
         score["refused"] = None
         score["review"] = None
+        score["line"] = None
         score["doubts"] = list(dict.fromkeys([*score.get("doubts", ()), _OUTDATED]))
     if test:  # A picture's novelty does not depend on the temperature, so this share can be brought up to date.
         metrics["test"]["refused"] = test.unknown_share(model.novelty_limit)

@@ -15,7 +15,7 @@ from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.gallery import Gallery
-from sightsmith.evaluation.review_figures import review_figures
+from sightsmith.evaluation.review_figures import limit_figures
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Inference, Predictor
 from sightsmith.support.console import track
@@ -48,7 +48,7 @@ class Scorer:
 
         # The limits for watched classes cannot be applied without the outputs, so those are then kept at any cost.
         self._output_count += batch.outputs.size
-        keeps_outputs = self._output_count <= MAX_KEPT_OUTPUTS or self.model.calibration.watch
+        keeps_outputs = self._output_count <= MAX_KEPT_OUTPUTS or self.model.watches
         outputs = batch.outputs.astype(np.float32) if keeps_outputs else None
         examples = np.fromiter(map(_without_content, batch.examples), object)
         self._batches.append(replace(batch, outputs=outputs, examples=examples, logits=None, head_weights=None))
@@ -83,8 +83,7 @@ class Scorer:
             **values,
             **scoring.novelty_metrics(table.true, table.novelties),
             "groups": len(set(table.groups)),
-            "refused": table.unknown_share(self.model.novelty_limit),
-            "review": review_figures(self.model, table),
+            **limit_figures(self.model, table),
         }
 
 

@@ -1,9 +1,9 @@
 """Comparing an exported file's answers with those of `predict`, picture by picture.
 
 Answers are compared through the file's outputs, whatever the task. An output holds either numbers (probabilities, a
-value, an interval, a novelty) or yes-or-no decisions. Numbers must be close to the expected ones. A decision may differ
-only if the model's own rule gives that decision for the file's numbers. So a picture that lies on a threshold may fall
-on either side of it, and any other picture must get the same decision.
+value, an interval, a novelty) or decisions (a yes or no, or the reason for review). Numbers must be close to the
+expected ones. A decision may differ only if the model's own rule gives that decision for the file's numbers. So a
+picture that lies on a threshold may fall on either side of it, and any other picture must get the same decision.
 """
 
 from collections.abc import Mapping, Sequence
@@ -62,7 +62,7 @@ def as_named_outputs(model: Predictor, inferences: Sequence[Inference]) -> Named
 def compare_answers(model: Predictor, expected: NamedOutputs, actual: NamedOutputs) -> AnswerComparison:
     """Compare each expected output with the actual one of the same name."""
     main_name = model.task.deciding.output_name
-    decision_names = [name for name, values in expected.items() if values.dtype == bool]
+    decision_names = [name for name, values in expected.items() if not np.issubdtype(values.dtype, np.floating)]
     number_names = [name for name in expected if name not in decision_names]
 
     differences = {}
@@ -81,7 +81,8 @@ def compare_answers(model: Predictor, expected: NamedOutputs, actual: NamedOutpu
         has_changed = actual[name] != expected[name]
         breaks_rule = actual[name] != decisions_by_rule[name]
         faults[name] = _any_in_row(has_changed & breaks_rule)
-        is_same_answer &= ~_any_in_row(has_changed)
+        if name != "reason":  # An answer that goes to a person for another reason is still the same answer.
+            is_same_answer &= ~_any_in_row(has_changed)
 
     mean_difference = _mean_difference(model, expected[main_name], actual[main_name])
     return AnswerComparison(is_same_answer, faults, differences[main_name], mean_difference)

@@ -4,14 +4,17 @@ import json
 
 from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
-from sightsmith.model.config import ModelConfig, config_to_values
+from sightsmith.model.config import config_to_values
 from sightsmith.model.onnx_model import CONFIG_KEY
+from sightsmith.model.predictor import Model
 
 
-def file_metadata(config: ModelConfig, fixed_size: bool) -> dict[str, str]:
+def file_metadata(model: Model, fixed_size: bool) -> dict[str, str]:
     """Return the metadata of an exported file. Each value is JSON text."""
+    config = model.config
     return {
         "labels": json.dumps(config.classes),
+        "reasons": json.dumps(model.reasons),  # The output "reason" is a position in this list.
         "preprocessing": json.dumps(describe_preprocessing(config.preprocessing, fixed_size)),
         CONFIG_KEY: json.dumps(config_to_values(config)),
     }

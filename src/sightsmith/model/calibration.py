@@ -33,8 +33,9 @@ class Calibration:
     refuse: float = REFUSED_SHARE  # The share of ordinary pictures to call unknown.
     max_error: float | None = None  # The greatest share of errors among the answers that need no review.
     review_threshold: float | None = None  # The least confidence of those answers, or None if none can be promised.
-    catch: ClassShares = ()  # The share of a class that must get its label or go to a person.
+    catch: ClassShares = ()  # The share of a class or a pool that must get its label or go to a person.
     watch: tuple[float, ...] = ()  # For each class, the probability from which any other answer needs review.
+    pool_limits: tuple[float, ...] = ()  # The same for each pool of several classes, on the sum of their probabilities.
     score_limit: float | None = None  # The limit for novelty, where `catch` has set it in place of `refuse`.
     expect: ClassShares = ()  # The classes' shares in use.
     offsets: tuple[float, ...] = ()  # These are added to the scaled logits, to adjust them to those shares.

@@ -124,6 +124,9 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
     """Return a config as the plain values of model.json. Its references are stored with the weights."""
     from sightsmith.networks.catalogue import spec_to_values
 
+    calibration = schema.to_plain_values(config.calibration)
+    if not config.calibration.pool_limits:  # Without this key, a runtime of an earlier release can open the model.
+        del calibration["pool_limits"]
     return {
         "format_version": FORMAT_VERSION,
         "name": config.name,
@@ -133,7 +136,7 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
         "classes": config.classes,
         "preprocessing": schema.to_plain_values(config.preprocessing),
         **config.task.to_json(),
-        "calibration": schema.to_plain_values(config.calibration),
+        "calibration": calibration,
     }
 
 
@@ -186,6 +189,11 @@ def _check_classes(values: dict[str, Any], calibration: Calibration, task: Task,
     require(
         are_names and 0 < len(set(classes)) == len(classes),
         f"{source}: classes and taps must be names, and no class may repeat; restore it from a copy.",
+    )
+    pools = [pool for pool in task.calibrating.catch_targets(calibration.catch, classes) if not pool.is_single]
+    require(
+        len(calibration.pool_limits) in (0, len(pools)),
+        f"{source}: the limits do not go with the targets; restore it from a copy.",
     )
     if calibration.thresholds is not None:
         require(

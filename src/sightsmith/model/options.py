@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 
 # Targets
 
-# Pairs of a class's name and a share, sorted by name. An empty name stands for each class.
+# Pairs of a class's or a pool's name and a share, sorted by name. An empty name stands for each class.
 ClassShares = tuple[tuple[str, float], ...]
 
 MAX_ERROR_HELP = "Mark answers for review, so that the errors among the rest stay under this, with 95% confidence."
 CATCH_HELP = (
-    "At least this share of the class gets its label or goes to a person, with 95% confidence. It can be repeated."
+    "At least this share of the class gets its label or goes to a person, with 95% confidence. 'A,B=95%' pools "
+    "classes, and 'not A=95%' all the others. It can be repeated."
 )
 EXPECT_HELP = "Say how common a class is in use, if that differs from its share in training. It can be repeated."
 
@@ -36,7 +37,7 @@ def parse_shares(argument: str | float | Sequence[Any] | Mapping[str, Any]) -> C
     """Return the shares by class that `--catch` or `--expect` was given.
 
     The argument is "defective=95%", or a bare 0.95 for each class, or "none" for no target, or a list of those. Python
-    callers may also give a mapping, or a list of (class, share) pairs.
+    callers may also give a mapping, or a list of (class, share) pairs, in which a tuple of classes is a pool.
     """
     entries: Iterable[Any]
     if isinstance(argument, Mapping):
@@ -52,6 +53,8 @@ def parse_shares(argument: str | float | Sequence[Any] | Mapping[str, Any]) -> C
             name, value = entry
         else:
             name, _, value = str(entry).rpartition("=")
+        if isinstance(name, tuple | list):
+            name = ",".join(map(str, name))
         if not name and value == "none":
             continue
         name = nfc(str(name).strip())

@@ -81,6 +81,7 @@ class Prediction(_Illustrated):
     interval: list[float] | None = None  # Such intervals hold 90% of the true values.
     time: float | None = None  # For a frame of a video, this is its time in seconds.
     unit: str | None = None  # The value and its interval are in this, if the training labels had one.
+    reason: str | None = None  # An answer that needs review says why.
 
     def to_json(self) -> dict[str, Any]:
         """Return the prediction as `predict --format jsonl` prints it, without the fields that it has no use for."""
@@ -88,7 +89,7 @@ class Prediction(_Illustrated):
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
         unused = {"value", "interval"} if self.value is None else {"label", "probability", "top", "needs_review"}
-        unused |= {key for key in ("error", "labels", "time", "unit") if values[key] is None}
+        unused |= {key for key in ("error", "labels", "time", "unit", "reason") if values[key] is None}
         return {key: value for key, value in values.items() if key not in unused}
 
     def _repr_html_(self) -> str:
@@ -113,7 +114,7 @@ class Prediction(_Illustrated):
         if self.unknown:
             lines.append("It is unlike the training pictures.")
         if self.needs_review:
-            lines.append("It needs review.")
+            lines.append(f"It needs review: {self.reason}.")
         return Panel(heading, [*lines, ", ".join(runners_up), name], self._pictures(self.label))
 
 

@@ -169,6 +169,18 @@ class PredictionTable:
         class_numbers = [self.class_numbers(cell) for cell in self.true]
         return self.encoder.task.reading.encode(class_numbers, len(self.encoder.classes))
 
+    @cached_property
+    def group_numbers(self) -> np.ndarray:
+        """A number for each picture's group."""
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(group, len(numbers)) for group in self.groups], int)
+
+    @cached_property
+    def is_of_new_class(self) -> np.ndarray:
+        """Whether each picture is labelled, but with no class that the model has."""
+        new_labels = {cell for cell in set(self.true) if cell and not self.class_numbers(cell)}
+        return np.array([cell in new_labels for cell in self.true], bool)
+
     def is_unknown(self, novelty_limit: float | None) -> np.ndarray:
         """Tell for each picture whether its novelty is above the limit."""
         marks = mark_answers(in_numpy, None, self.novelties, novelty_limit, review_limit=None)

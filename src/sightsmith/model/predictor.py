@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sightsmith.images.crops import check_crops, views
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
-from sightsmith.model.decision import mark_answers, may_be_watched_class
+from sightsmith.model.decision import Watch, list_watches, mark_answers, mark_watched, reason_texts
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.notebook import PICTURE_SIDE, model_html
@@ -34,6 +35,7 @@ from sightsmith.support.errors import UnreadablePicture, require, short_list
 from sightsmith.support.parallel import batched, ordered_map
 from sightsmith.tasks.operators import Operate, in_numpy
 from sightsmith.tasks.parts.deciding import Decision
+from sightsmith.tasks.parts.pools import Pool
 from sightsmith.tasks.task import Task
 
 Sources = PictureSource | Iterable[PictureSource]
@@ -64,12 +66,20 @@ class Predictor(ABC):
     review_limit: float | None = None  # An answer with less confidence needs review.
     max_error: float | None = None
     calibration: Calibration = Calibration()
+    catch_targets: Mapping[Pool, float] = MappingProxyType({})  # The share to catch, for each class or pool.
+    watches: Sequence[Watch] = ()
+    reasons: Sequence[str | None] = ()  # The words for each number that a decision can have as its `reason`.
     folder: Path | None = None  # The run that it was loaded from, if any.
 
     @property
     def encoder(self) -> LabelEncoder:
         """The encoder of labels for this model's classes and task."""
         return LabelEncoder(self.classes, self.task, self.aliases)
+
+    @property
+    def defects(self) -> Pool | None:
+        """All the classes that must not be missed, or None if the model does not tell those from good parts."""
+        return self.task.calibrating.defects(self.catch_targets, self.classes)
 
     def held_out_table(self) -> PredictionTable:
         """Return the held-out predictions. The table is empty unless the model is a run."""
@@ -129,9 +139,8 @@ class Predictor(ABC):
         decision = self.task.deciding.decide(operate, outputs, self.thresholds)
         confidences = decision.pop("confidence")
         marks = mark_answers(operate, confidences, novelties, self.novelty_limit, self.review_limit)
-        if self.calibration.watch:
-            may_be_missed = may_be_watched_class(operate, outputs, decision.get("present"), self.calibration.watch)
-            marks["needs_review"] = operate("Or", marks["needs_review"], may_be_missed)
+        if self.watches:
+            marks = mark_watched(operate, marks, outputs, decision.get("present"), self.watches)
         return marks | decision
 
     def _infer_all(
@@ -157,6 +166,8 @@ class Predictor(ABC):
         for mark in ("unknown", "needs_review"):
             if mark in decision:
                 fields[mark] = bool(decision[mark][0])
+        if "reason" in decision:
+            fields["reason"] = self.reasons[decision["reason"][0]]
 
         prediction = Prediction(path, novelty=result.novelty, **fields)
         prediction.remember_origin(self, source)
@@ -196,6 +207,9 @@ class Model(Predictor):
         self.novelty_limit = None if config.references is None else calibration.novelty_limit
         self.review_limit = calibration.review_limit
         self.max_error = calibration.max_error
+        self.catch_targets = config.task.calibrating.catch_targets(calibration.catch, config.classes)
+        self.watches = list_watches(calibration, config.classes, list(self.catch_targets))
+        self.reasons = reason_texts(calibration, config.classes, self.watches)
 
     def change_calibration(self, **changes: Any) -> None:
         """Give some fields of the calibration new values."""

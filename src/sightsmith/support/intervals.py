@@ -31,6 +31,14 @@ def effective_count(groups: Iterable[str], usual_size: float = 1.0) -> float:
     return min(kish_count, max(1, pictures / usual_size))
 
 
+def weighted_effective_count(group_numbers: np.ndarray, weights: np.ndarray) -> float:
+    """Return Kish's effective sample size for pictures that have weights, given the number of each one's group."""
+    if len(weights) == 0:
+        return 0.0
+    group_weights = np.bincount(group_numbers, weights)
+    return float(group_weights.sum() ** 2 / np.square(group_weights).sum())
+
+
 def wilson_interval(share: float, count: float) -> tuple[float, float]:
     """Return Wilson's interval for a proportion. The continuity correction keeps it valid for a few groups too."""
 

@@ -17,6 +17,7 @@ from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.spelling import match_spellings, plain_spelling, split_words
 from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.operators import Operate
+from sightsmith.tasks.parts.pools import Pool, all_but, read_pool_name
 from sightsmith.tasks.single_label import (
     SingleLabelCalibrating,
     SingleLabelDeciding,
@@ -29,6 +30,7 @@ from sightsmith.tasks.telling.normal_only import ANOMALOUS, NormalOnlyTelling
 
 _NORMAL_NUMBER = 0
 _ANOMALOUS_NUMBER = 1
+_ANY_DEFECT = Pool(ANOMALOUS, (_ANOMALOUS_NUMBER,), is_open=True)
 _NEGATIONS = {"no", "non", "not", "un"}
 
 # An outlier's log novelty lies so many standard deviations above the median, and its novelty is so many times the
@@ -160,12 +162,13 @@ class NormalOnlyCalibrating(SingleLabelCalibrating):
     """Sets the limit for novelty by the normal pictures, or under `--catch` by the anomalous ones."""
 
     exclusive_targets = frozenset({"catch", "refuse"})
+    catch_sets_novelty_limit = True
     is_required = True
 
     def __init__(self, normal: str, defects: tuple[str, ...]) -> None:
         super().__init__(NormalOnlyDeciding())
         self.normal = normal
-        self.defects = defects
+        self.defect_labels = defects
 
     def check_answers(self, answers: Collection[tuple[str, ...]], source: object) -> None:
         """Refuse pictures among which none is normal."""
@@ -212,15 +215,33 @@ class NormalOnlyCalibrating(SingleLabelCalibrating):
     def anomalous_rows(self, true: np.ndarray) -> np.ndarray:
         return np.flatnonzero(true == ANOMALOUS)
 
-    def class_name(self, name: str) -> str:
-        return ANOMALOUS if name in self.defects else name
+    def inherited_name(self, name: str, new_classes: Sequence[str]) -> str:
+        """Return a name for any defect, whichever kinds the new model has."""
+        if name == self.normal:
+            return name
+        if ANOMALOUS not in new_classes:
+            return all_but(self.normal)
+        return ANOMALOUS if name else ""
 
-    def _class_number(self, name: str, classes: Sequence[str], flag: str) -> int:
-        """Return the number of the class that a flag names. A model's only kind of defect stands for `anomalous`."""
-        if self.defects == (name,):
-            return _ANOMALOUS_NUMBER
-        require(flag != "--catch" or name != self.normal, f"--refuse sets how many of '{name}' are lost.")
-        return super()._class_number(name, classes, flag)
+    def defects(self, targets: Collection[Pool], classes: Sequence[str]) -> Pool:
+        """Return the class `anomalous`, with or without a target."""
+        return _ANY_DEFECT
+
+    def _pool(self, name: str, classes: Sequence[str], flag: str) -> Pool:
+        """Return the class that a flag names. "not good" stands for `anomalous`, and so do all the defects together."""
+        listed, is_negated = read_pool_name(name, [*classes, *self.defect_labels])
+        is_normal = all(_same_name(member, self.normal) for member in listed)
+        if is_normal and not is_negated:
+            require(flag != "--catch", f"--refuse sets how many of '{self.normal}' are lost.")
+            return Pool(self.normal, (_NORMAL_NUMBER,))
+
+        is_any_defect = is_normal if is_negated else set(listed) in ({ANOMALOUS}, set(self.defect_labels))
+        require(
+            is_any_defect,
+            f"{flag} names '{name}', but this model only tells '{self.normal}' from '{ANOMALOUS}'; "
+            f"name '{all_but(self.normal)}' for every kind of defect.",
+        )
+        return _ANY_DEFECT
 
     def _catchable_classes(self, class_count: int) -> Iterable[int]:
         return [_ANOMALOUS_NUMBER]

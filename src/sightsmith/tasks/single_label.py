@@ -73,6 +73,10 @@ class SingleLabelTraining(Training):
 class SingleLabelCalibrating(Calibrating):
     """Treats the classes' shares as one distribution, which adds up to 1."""
 
+    def _check_pool(self, name: str, has_every_class: bool, flag: str) -> None:
+        """Refuse a pool of all the classes, to which every picture and every answer belong."""
+        require(not has_every_class, f"{flag} '{name}' pools every class; leave out those that are good.")
+
     def training_shares(self, class_counts: np.ndarray, picture_count: int, balanced: bool) -> np.ndarray:
         """Return the classes' shares of the training pictures, or equal shares if training weighed them alike."""
         if balanced:

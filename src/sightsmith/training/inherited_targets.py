@@ -1,5 +1,6 @@
 """The targets that a run takes over from the run that it starts from, so that its promises last."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -29,9 +30,10 @@ def with_inherited_targets(config: TrainConfig, parent: ModelConfig, model: Mode
         if name in overridden or target == getattr(Calibration(), name):
             continue
         if name in ("catch", "expect"):
-            target = tuple((parent.task.calibrating.class_name(label), share) for label, share in target)
+            calibrating = parent.task.calibrating
+            target = tuple((calibrating.inherited_name(label, model.classes), share) for label, share in target)
 
-        # Each class's catch stands alone, while the expected shares hold only together.
+        # Each catch stands alone, while the expected shares hold only together.
         if name == "catch":
             if suitable := tuple(entry for entry in target if _suits(model, {name: (entry,)}, origin)):
                 inherited[name] = suitable
@@ -54,4 +56,4 @@ def _suits(model: ModelConfig, targets: dict[str, Any], origin: str) -> bool:
 
 
 def _as_flags(targets: dict[str, Any]) -> str:
-    return " ".join(word for name, target in targets.items() for word in target_arguments(flag_of(name), target))
+    return shlex.join(word for name, target in targets.items() for word in target_arguments(flag_of(name), target))

@@ -3,7 +3,7 @@
 import onnx
 from onnx import TensorProto, helper
 
-from sightsmith.exporting.graph.outputs import write_answer, write_heat_map
+from sightsmith.exporting.graph.outputs import declare_reason, write_answer, write_heat_map
 from sightsmith.exporting.graph.preprocessing import write_preprocessing
 from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.exporting.metadata import file_metadata
@@ -32,6 +32,7 @@ def assemble_graph(classifier: Classifier, trunk: bytes, fixed_size: bool = Fals
     write.nodes.extend(trunk_graph.node)
     outputs = write_answer(write, classifier)
     outputs += write_heat_map(write, classifier, feature_maps)
+    outputs += declare_reason(classifier)
 
     height, width = preprocessing.size if fixed_size else ("H", "W")
     pictures = helper.make_tensor_value_info(PICTURES_INPUT, TensorProto.UINT8, ["N", height, width, 3])
@@ -44,7 +45,7 @@ def assemble_graph(classifier: Classifier, trunk: bytes, fixed_size: bool = Fals
     model.graph.CopyFrom(whole_graph)
     model.producer_name = "sightsmith"
     model.producer_version = VERSION
-    helper.set_model_props(model, file_metadata(classifier.config, fixed_size))
+    helper.set_model_props(model, file_metadata(classifier, fixed_size))
     return model.SerializeToString()
 
 

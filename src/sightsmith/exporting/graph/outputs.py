@@ -78,6 +78,7 @@ def _declare_answer(classifier: Classifier) -> list[ValueInfoProto]:
     if config.measures_novelty:
         arrays["novelty"] = np.zeros(0, np.float32)
     arrays |= classifier.decide(in_numpy, outputs, arrays.get("novelty"))
+    arrays.pop("reason", None)  # `declare_reason` declares it, since it comes after the heat map.
     arrays[OUTPUT] = np.zeros((0, feature_count), np.float32)
     # Programs may take the outputs by position, so the order must not change. `needs_review` follows the features.
     if "needs_review" in arrays:
@@ -88,6 +89,13 @@ def _declare_answer(classifier: Classifier) -> list[ValueInfoProto]:
         element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
         declarations.append(helper.make_tensor_value_info(name, element_type, ["N", *array.shape[1:]]))
     return declarations
+
+
+def declare_reason(classifier: Classifier) -> list[ValueInfoProto]:
+    """Return a list of the declaration of the output "reason", which is empty if no answer ever needs review."""
+    if classifier.review_limit is None:
+        return []
+    return [helper.make_tensor_value_info("reason", TensorProto.INT64, ["N"])]
 
 
 def write_heat_map(

@@ -7,6 +7,7 @@ import numpy as np
 
 from sightsmith.support.errors import SightsmithError, closest_match, require
 from sightsmith.tasks.parts.deciding import Deciding
+from sightsmith.tasks.parts.pools import Pool, read_pool_name
 
 
 class Calibrating:
@@ -18,6 +19,7 @@ class Calibrating:
 
     # These targets all set the same limit, so a model can have only one of them.
     exclusive_targets: ClassVar[frozenset[str]] = frozenset()
+    catch_sets_novelty_limit: ClassVar[bool] = False  # If it is False, `--catch` sends answers to review.
     is_required: ClassVar[bool] = False  # If it is True, a model cannot answer at all without held-out pictures.
 
     def __init__(self, deciding: Deciding) -> None:
@@ -51,32 +53,83 @@ class Calibrating:
         """Return the thresholds for `Deciding.decide`, if it takes any. `count` is of independent pictures."""
         return None
 
-    def class_name(self, name: str) -> str:
-        """Return the model's own name for a class that a target names."""
+    def inherited_name(self, name: str, new_classes: Sequence[str]) -> str:
+        """Return the name under which a target passes to a model with the new classes."""
         return name
 
-    def shares_by_class(
-        self, shares: Iterable[tuple[str, float]], classes: Sequence[str], flag: str
-    ) -> dict[int, float]:
-        """Return the shares of `--catch` or `--expect` by class number.
+    def catch_targets(self, shares: Iterable[tuple[str, float]], classes: Sequence[str]) -> dict[Pool, float]:
+        """Return the shares of `--catch` by class or pool.
 
-        A share without a name is for every class. It comes first in `shares`, so that a class's own share replaces it.
+        A share without a name is for each class that has none of its own. Of two for one pool, the higher holds.
         """
+        targets: dict[tuple[int, ...], tuple[Pool, float]] = {}
+        share_of_each = None
+        for name, share in sorted(shares, key=lambda entry: (entry[1], entry[0])):
+            if name:
+                pool = self._pool(name, classes, "--catch")
+                targets[pool.numbers] = pool, share
+            else:
+                share_of_each = share
+        if share_of_each:
+            for number in self._catchable_classes(len(classes)):
+                targets.setdefault((number,), (Pool(classes[number], (number,)), share_of_each))
+        return dict(targets[numbers] for numbers in sorted(targets))
+
+    def defects(self, targets: Collection[Pool], classes: Sequence[str]) -> Pool | None:
+        """Return all the classes of `--catch` as one pool, or None if its targets single out no class."""
+        if len(targets) < 2:
+            return next(iter(targets), None)
+        numbers = sorted({number for pool in targets for number in pool.numbers})
+        if len(numbers) == len(classes):
+            return None
+        name = ",".join(classes[number] for number in numbers)
+        return Pool(name, tuple(numbers), is_open=any(pool.is_open for pool in targets))
+
+    def expected_by_class(
+        self, shares: Iterable[tuple[str, float]], classes: Sequence[str], usual: np.ndarray
+    ) -> dict[int, float]:
+        """Return the shares of `--expect` by class number. A pool's classes divide its share in the usual mix."""
         by_class: dict[int, float] = {}
         for name, share in shares:
-            if name:
-                by_class[self._class_number(name, classes, flag)] = share
-            else:
-                require(flag == "--catch", f"{flag} needs a class, as in {flag} {classes[-1]}=1%.")
-                by_class |= dict.fromkeys(self._catchable_classes(len(classes)), share)
+            require(name, f"--expect needs a class, as in --expect {classes[-1]}=1%.")
+            pool = self._pool(name, classes, "--expect")
+            proportions = usual[list(pool.numbers)].clip(1e-12)
+            for number, proportion in zip(pool.numbers, proportions / proportions.sum(), strict=True):
+                require(number not in by_class, f"--expect names '{classes[number]}' twice; give it one share.")
+                by_class[number] = share * float(proportion)
         return by_class
 
-    def _class_number(self, name: str, classes: Sequence[str], flag: str) -> int:
-        """Return the number of the class that a flag names."""
-        if name not in classes:
-            meant = self.class_name(name) if self.class_name(name) in classes else closest_match(name, classes)
-            raise SightsmithError(f"{flag} names '{name}', which is no class of the model; did you mean '{meant}'?")
-        return classes.index(name)
+    def _pool(self, name: str, classes: Sequence[str], flag: str) -> Pool:
+        """Return the class or the pool that a flag names."""
+        listed, is_negated = read_pool_name(name, classes)
+        for member in listed:
+            self._check_is_class(member, classes, flag)
+        numbers = {classes.index(member) for member in listed}
+        if is_negated:
+            numbers = set(range(len(classes))) - numbers
+        require(numbers, f"{flag} '{name}' leaves no class; name only the classes that are good.")
+
+        if len(numbers) > 1:
+            self._check_pool(name, len(numbers) == len(classes), flag)
+        if len(numbers) == 1 or not is_negated:
+            name = ",".join(classes[number] for number in sorted(numbers))
+        return Pool(name, tuple(sorted(numbers)), is_open=is_negated)
+
+    def _check_is_class(self, name: str, classes: Sequence[str], flag: str) -> None:
+        """Refuse a name that is none of the classes."""
+        if name in classes:
+            return
+        require("=" not in name, f"{flag} takes one share at a time; repeat the flag, as in {flag} '{name}' {flag} ...")
+        raise SightsmithError(
+            f"{flag} names '{name}', which is no class of the model; did you mean '{closest_match(name, classes)}'?"
+        )
+
+    def _check_pool(self, name: str, has_every_class: bool, flag: str) -> None:
+        """Refuse a pool of several classes that makes no sense for the flag."""
+        require(
+            flag != "--expect",
+            f"--expect cannot pool '{name}' where a picture may have several labels; give each class its own share.",
+        )
 
     def _catchable_classes(self, class_count: int) -> Iterable[int]:
         """Return the numbers of the classes that `--catch` means when it names none."""
