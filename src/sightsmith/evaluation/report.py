@@ -23,7 +23,7 @@ from sightsmith.support.charts import Axis, Chart, Points
 from sightsmith.support.files import read_text
 from sightsmith.support.ownership import write_sealed
 from sightsmith.support.pages import render, write_page
-from sightsmith.tasks.parts.telling import Caption, Words
+from sightsmith.tasks.parts.telling import Caption, ShownAnswer, Words
 
 # The page shows at most this many of each thing.
 MATRIX_CLASSES = 20
@@ -203,7 +203,8 @@ def _mistake(model: Model, classes: list[str], case: Case, max_pixels: int) -> M
     picture = _network_input(model, case.example, max_pixels)
     class_number = model.classes.index(classes[case.claim.class_number])
     heat = heat_map(model, np.asarray(picture), class_number, case.head_weight)
-    caption = model.task.telling.mistake_caption(case.claim, classes, case.example.answer, case.predicted, case.novelty)
+    answer = ShownAnswer(case.claim, case.example.answer, case.predicted, case.novelty, model.calibration.novelty_limit)
+    caption = model.task.telling.mistake_caption(answer, classes)
     return Mistake(
         case.example.name,
         caption,

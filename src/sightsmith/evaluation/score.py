@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sightsmith.evaluation.promises import has_set_limits, outcome_text
-from sightsmith.support.console import print_table
+from sightsmith.support.console import print_table, printable
 from sightsmith.tasks import task_of_result
 from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.line import Line
 from sightsmith.tasks.task import Task
 
 _MAX_CLASS_ROWS = 50
@@ -22,9 +23,9 @@ _ROLE_NOTES = {
     "new": "None of these files trained or chose the model, so the score is independent.",
     "held out": "These validation pictures were held out, and did not choose the model. "
     "They did help to calibrate it, so the calibration looks a little better here than it will elsewhere.",
-    "crossed": "Each picture was held out from the model that answered it, with its group, its copies and any other "
-    "shots of it that were found. The same answers tuned and calibrated the final model, so the "
-    "calibration looks a little better here.",
+    "crossed": "Each picture was scored by a version of the model that had not learnt it, nor any copy or other shot "
+    "of it that was found. The same answers set the final model's confidence and limits, so those look a little "
+    "better here than they will elsewhere.",
     "calibrated": "These pictures did not train the model. They calibrated it, so the calibration looks a little "
     "better here than it will elsewhere.",
     "chose": "These validation pictures also chose the model among its epochs and calibrated it, "
@@ -74,9 +75,19 @@ class Score:
         return telling.leading_figures(self.values) + telling.figures(self.values)
 
     @property
-    def main(self) -> Figure:
-        """The main figure, which the baseline is set against."""
-        return self.task.telling.figures(self.values)[0]
+    def main(self) -> Figure | None:
+        """The main figure, which the baseline is set against. It is None if these pictures cannot give it."""
+        return next(iter(self.task.telling.figures(self.values)), None)
+
+    @property
+    def verdict(self) -> str:
+        """The sentences that go before the figures, if there are any."""
+        return self.task.telling.verdict(self.values)
+
+    @property
+    def line(self) -> Line | None:
+        """What slips through and what is stopped, or None for a model that inspects for nothing."""
+        return self.task.telling.line(self.values)
 
     @property
     def baseline(self) -> Figure:
@@ -117,7 +128,7 @@ class Score:
     @property
     def caveats(self) -> list[str]:
         """The reasons why the figures may mislead. Any caveat about independence comes first."""
-        caveats = [self._independence_caveat(), *self.values.get("doubts", ())]
+        caveats = [self.independence_caveat, *self.values.get("doubts", ())]
         return list(dict.fromkeys(filter(None, caveats)))
 
     @property
@@ -125,8 +136,9 @@ class Score:
         """The caveats as one text, or else the reason why there are none."""
         return " ".join(self.caveats) or _ROLE_NOTES[self["role"]]
 
-    def _independence_caveat(self) -> str:
-        """Return why these pictures are not independent of the model, or nothing if they are."""
+    @property
+    def independence_caveat(self) -> str:
+        """Why these pictures are not independent of the model, or nothing if they are."""
         if leaked := self["leaked"]:
             return (
                 f"{leaked:,} of these pictures have copies or other shots among those that made the model or its "
@@ -138,12 +150,19 @@ class Score:
 
     def show(self, heading: str, details: bool = True) -> None:
         """Print the score. The details are what was left out, what needs review, and a row for each class."""
-        print(f"{heading}: {', '.join(map(str, self.figures))} on {self.pictures}")
+        figures = f"{', '.join(map(str, self.figures))} on {self.pictures}"
+        if self.verdict:
+            print(printable(f"{heading}: {self.verdict}"))
+            print(printable(f"  {figures}"))
+        else:
+            print(printable(f"{heading}: {figures}"))
         # `evaluate` has already given the caveat about overlap as a warning.
         unsaid = self.caveats[1:] if self["role"] == "met" else self.caveats
         for caveat in unsaid:
             print(f"  {caveat}")
         if details:
+            if self.line and self.line.is_of_parts:
+                print("`sightsmith explain` shows where in a picture the defect is.")
             self._show_left_out()
             review = self.values.get("review")
             if review and not has_set_limits(review):
@@ -173,6 +192,8 @@ class Score:
             classes.sort(key=lambda item: (not item[1]["support"], item[1]["f1"]))
         rows = [(name, *_rate_cells(rates), rates["support"]) for name, rates in classes[:_MAX_CLASS_ROWS]]
         print()
+        if self.values.get("review"):
+            print("By their labels alone, before any go to a person:")
         print_table(("class", "precision", "recall", "F1", "pictures"), rows, "<>>>>")
 
 
@@ -208,7 +229,7 @@ def scores_of(metrics: dict[str, Any]) -> dict[str, Score]:
     """Return the scores in a run's metrics.json by their headings. The one that counts most is the last."""
     scores = {}
     if metrics["count"]:
-        weights = "the head on frozen features" if metrics["weights"] == "head" else f"epoch {metrics['epoch']}"
+        weights = "pretrained network, new last layer" if metrics["weights"] == "head" else f"epoch {metrics['epoch']}"
         if metrics["weights"] == "averaged":
             weights += ", averaged"
         scores[f"Validation ({weights})"] = Score(metrics)

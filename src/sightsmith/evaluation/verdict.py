@@ -55,19 +55,15 @@ def advise(
 ) -> list[str]:
     """Return the next steps, the most pressing first. `Telling.confusion_advice` explains `worst_confusion`."""
     telling = score.task.telling
-    low, high = score.main.interval or (score.main.value, score.main.value)
-    baseline = score.baseline.value
-    beats_baseline = low > baseline if score.task.scoring.compared.higher_is_better else high < baseline
-
     advice = []
-    if not beats_baseline:
+    if telling.may_be_guessing(score.values):
         advice.append("It is not clearly better than guessing. Check the labels, and what it sees.")
     if score.caveats:
         advice.append("Score it on pictures that it has never seen before you rely on it.")
-    advice += telling.confusion_advice(score.values, worst_confusion)
+    advice += telling.confusion_advice(worst_confusion)
     if _was_still_improving(context):
         advice.append("It was still improving when it stopped. Train for longer.")
-    advice += telling.interval_advice(low, high)
+    advice += telling.interval_advice(score.values)
 
     scarce = [name for name, rates in score["per_class"].items() if rates["support"] < _FEW_PICTURES]
     if scarce:

@@ -1,7 +1,8 @@
 """Heat maps, which show where in a picture the evidence for a class lies.
 
 A model whose features have positions gets a class activation map, which takes one pass of the network. Any other
-model gets an occlusion map, for which parts of the picture are covered in turn.
+model gets an occlusion map, for which parts of the picture are covered in turn. Both show what stands out within one
+picture, so each has a hottest spot. A bank of patches has a limit, by which its heat is scaled, so a good part is cold.
 """
 
 import operator
@@ -17,6 +18,7 @@ from sightsmith.model.engines.runtimes import Engine
 from sightsmith.support.parallel import batched
 
 _WINDOWS = 7  # An occlusion map has this many windows along each side.
+COLD_SHARE = 0.9  # A patch has no heat unless its distance from the bank is over this share of the limit for novelty.
 _MIN_DRAWN_SIDE = 256
 _COLOURS = np.array([(60, 20, 160), (170, 20, 170), (255, 40, 50), (255, 150, 0), (255, 255, 60)])  # Violet to yellow.
 
@@ -47,20 +49,36 @@ def heat_map(
 
     `weight` replaces that of the model's last layer, to explain an answer that another head gave.
     """
+    height, width, _ = pixels.shape
+    feature_maps = schedule(partial(model.feature_maps, pixels))
+    limit = model.config.calibration.novelty_limit
+    if model.config.feature_is_novelty and feature_maps and limit:
+        return _heat_by_limit(feature_maps[0][:, :, 0], limit, height, width)
+
     if weight is None:
         weight, _ = model.linear
     direction = weight[class_number] - model.config.task.deciding.heat_baseline(weight)
-    maps = _class_activation_maps(schedule(partial(model.feature_maps, pixels)), direction)
+    maps = _class_activation_maps(feature_maps, direction)
     if not maps:
         maps = [_occlusion_map(model, pixels, direction, schedule)]
 
-    height, width, _ = pixels.shape
     enlarged = [
         upsampling_matrix(len(cells), height) @ cells @ upsampling_matrix(len(cells.T), width).T for cells in maps
     ]
     heat = np.sum(enlarged, 0)
     above_median = (heat - np.median(heat)).clip(0)
     return (above_median / max(above_median.max(), 1e-12)).astype(np.float32)
+
+
+def _heat_by_limit(distances: np.ndarray, limit: float, height: int, width: int) -> np.ndarray:
+    """Return the heat for the patches' distances from the bank: 0.19 at the limit, and 0.8 at twice the limit.
+
+    It never reaches 1, so the worst patch stays the hottest. It is not blurred, which would cool a small defect.
+    """
+    ratios = (distances / (COLD_SHARE * limit)).clip(1)
+    cells = 1 - 1 / ratios**2
+    rows, columns = cells.shape
+    return (interpolation_matrix(rows, height) @ cells @ interpolation_matrix(columns, width).T).astype(np.float32)
 
 
 def picture_heat_map(
@@ -84,9 +102,13 @@ def upsampling_matrix(cells: int, side: int) -> np.ndarray:
     positions = np.arange(cells)
     is_near = np.abs(positions[:, None] - positions) <= cells // (2 * _WINDOWS)
     blur = is_near / is_near.sum(1, keepdims=True)
+    return interpolation_matrix(cells, side) @ blur
+
+
+def interpolation_matrix(cells: int, side: int) -> np.ndarray:
+    """Return the side×cells matrix that enlarges one axis of a map by linear interpolation alone."""
     pixel_centres = ((np.arange(side) + 0.5) * cells / side - 0.5).clip(0, cells - 1)
-    interpolation = (1 - np.abs(pixel_centres[:, None] - positions)).clip(0)
-    return interpolation @ blur
+    return (1 - np.abs(pixel_centres[:, None] - np.arange(cells))).clip(0)
 
 
 def _class_activation_maps(feature_maps: list[np.ndarray], direction: np.ndarray) -> list[np.ndarray]:
@@ -134,8 +156,9 @@ def _window(index: int, side: int) -> slice:
 def overlay_heat(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     """Return the heat laid over the picture, which is turned grey so that none of its colours passes for heat."""
     heat = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR)).clip(0, 1)
-    # Scaling by a high percentile keeps a single peak from dimming the rest.
-    heat = (heat / max(np.percentile(heat, 99), 0.25)).clip(0, 1)
+    # Raising a high percentile to the peak keeps a single peak from dimming the rest. A faint map stays faint.
+    peak = float(heat.max())
+    heat = peak * (heat / max(np.percentile(heat, 99), peak / 4, 1e-12)).clip(0, 1)
     stops = np.linspace(0, 1, len(_COLOURS))
     colour = np.stack([np.interp(heat, stops, channel) for channel in _COLOURS.T], 2)
     grey = 0.75 * np.asarray(picture.convert("L"))[:, :, None]

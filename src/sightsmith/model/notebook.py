@@ -27,9 +27,12 @@ def panels_html(panels: Sequence[Panel], omitted: int = 0) -> str:
 
 
 def score_lines(task: Task, score: Mapping[str, Any]) -> list[str]:
-    """Return a line for each figure of a score, and one for the classes with the least recall."""
-    figures = task.telling.leading_figures(score) + task.telling.figures(score)
+    """Return a score's verdict, a line for each of its figures, and one for the classes with the least recall."""
+    telling = task.telling
+    figures = telling.leading_figures(score) + telling.figures(score)
     lines = [f"{figure.heading}: {figure.text_with_interval}" for figure in figures]
+    if verdict := telling.verdict(score):  # The recalls count labels alone, so they could contradict it.
+        return [verdict, *lines]
 
     recalls = [(rates["recall"], name) for name, rates in score["per_class"].items() if rates["support"]]
     weakest = [f"{name} {recall:.0%}" for recall, name in sorted(recalls)[:3] if recall < 1]
@@ -46,14 +49,6 @@ def model_html(config: ModelConfig, metrics: dict[str, Any]) -> str:
         description += f": {short_list(config.classes, 10)}"
     lines = [f"{description}."]
 
-    if "test" in metrics:
-        split = "test"
-        score = metrics["test"]
-    else:
-        split = "held-out"
-        score = metrics | metrics.get("held_out", {})
-    if score.get("count"):
-        lines.append(f"On {score['count']:,} {split} pictures:")
-        lines += score_lines(config.task, score)
-        lines += score.get("doubts", [])
+    if verdict := telling.run_verdict(metrics):
+        lines += [f"On {verdict.pictures}:", *score_lines(config.task, verdict.score), *verdict.caveats]
     return panels_html([Panel(config.name, lines, {})])

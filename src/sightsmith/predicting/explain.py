@@ -16,7 +16,7 @@ from sightsmith.datasets.sources.names import nfc
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.heat import draw_heat, picture_heat_map
 from sightsmith.model.options import LoadOptions
-from sightsmith.model.predictor import Model
+from sightsmith.model.predictor import Model, Predictor
 from sightsmith.predicting.destinations import check_destinations
 from sightsmith.runs.loading import SingleModelArgument, ensure_single_model, load
 from sightsmith.support.console import print_table
@@ -25,7 +25,6 @@ from sightsmith.support.files import PathLike, make_folder, write_new_file
 from sightsmith.support.options import POSITIONAL, OfferOnly, Option, public_function
 from sightsmith.support.outputs import output_path
 from sightsmith.tasks.operators import in_numpy
-from sightsmith.tasks.parts.telling import Telling
 
 _MAX_STEM_LENGTH = 200  # A picture's name is cut to this many characters, since file systems limit a name's length.
 
@@ -43,6 +42,7 @@ class Explanation:
     value: float | None = None  # A numeric model gives this in place of a label, and the heat lies on what raises it.
     interval: list[float] | None = None  # Such intervals hold 90% of the true values.
     unit: str | None = None  # The value and its interval are in this, if the training labels had one.
+    novelty: float | None = None  # A good-only model gives its label by setting this score against its limit.
 
 
 @public_function
@@ -91,17 +91,20 @@ def command_line(
     loaded_model = load(model, **load_flags)
     explanations = explain(loaded_model, images, out, **flags)
 
-    telling = loaded_model.task.telling
-    rows = [_table_row(explanation, telling) for explanation in explanations]
-    print_table(("path", *telling.explanation_header, "heat map"), rows, "<<><")
+    header = loaded_model.task.telling.explanation_header
+    rows = [_table_row(explanation, loaded_model) for explanation in explanations]
+    print_table(("path", *header, "heat map"), rows, "<<" + ">" * (len(header) - 1) + "<")
     return sum(explanation.error is not None for explanation in explanations)
 
 
-def _table_row(explanation: Explanation, telling: Telling) -> tuple[object, ...]:
+def _table_row(explanation: Explanation, model: Predictor) -> tuple[object, ...]:
     """Return an explanation's row in the table. An error stands in the last column."""
+    telling = model.task.telling
     if explanation.error:
-        return explanation.path, "-", "-", f"error: {explanation.error}"
-    return explanation.path, *telling.explanation_cells(vars(explanation)), explanation.file
+        dashes = ["-"] * len(telling.explanation_header)
+        return explanation.path, *dashes, f"error: {explanation.error}"
+    cells = telling.explanation_cells(vars(explanation), model.calibration.novelty_limit)
+    return explanation.path, *cells, explanation.file
 
 
 def _find_class(model: Model, label: str) -> int:
@@ -141,7 +144,7 @@ def _explain_picture(
 
     decision = model.decide(in_numpy, inference.outputs[None], novelties=None)
     answer_fields = model.task.deciding.explanation_fields(inference.outputs, decision, model.classes, class_number)
-    return Explanation(path, heat=heat, file=file, **answer_fields)
+    return Explanation(path, heat=heat, file=file, novelty=inference.novelty, **answer_fields)
 
 
 def _write_heat_map(path: Path, picture: Image.Image, heat: np.ndarray) -> Path:

@@ -13,7 +13,12 @@ from sightsmith.tasks.task import Task
 
 
 def print_predictions(
-    predictions: Iterable[Prediction], output_format: str, top: int, task: Task, has_videos: bool = False
+    predictions: Iterable[Prediction],
+    output_format: str,
+    top: int,
+    task: Task,
+    has_videos: bool = False,
+    novelty_limit: float | None = None,
 ) -> int:
     """Print predictions in the format "table", "csv" or "jsonl", and return the number of inputs that failed."""
     failures = 0
@@ -31,17 +36,17 @@ def print_predictions(
     elif output_format == "csv":
         _print_csv(counted(), telling, top, has_videos)
     else:
-        rows = (_table_row(prediction, telling) for prediction in counted())
+        rows = (_table_row(prediction, telling, novelty_limit) for prediction in counted())
         print_table(("path", *telling.table_header), rows, "<" + telling.table_alignment)
     return failures
 
 
-def _table_row(prediction: Prediction, telling: Telling) -> tuple[object, ...]:
+def _table_row(prediction: Prediction, telling: Telling, novelty_limit: float | None) -> tuple[object, ...]:
     """Return a prediction's row in the table. An error stands in the last column."""
     if prediction.error is not None:
         dashes = ["-"] * (len(telling.table_header) - 1)
         return prediction.path, *dashes, f"error: {prediction.error}"
-    return frame_name(prediction.path, prediction.time), *telling.table_cells(prediction.to_json())
+    return frame_name(prediction.path, prediction.time), *telling.table_cells(prediction.to_json(), novelty_limit)
 
 
 def _print_csv(predictions: Iterable[Prediction], telling: Telling, top: int, has_videos: bool) -> None:

@@ -39,7 +39,9 @@ class Axis:
         # The small margins stop a rounding error from adding a tick at either end.
         first = math.floor(low / step + 1e-9)
         last = math.ceil(high / step - 1e-9)
-        if first == last:
+        if first == last == 0:
+            last += 1
+        elif first == last:
             first -= 1
 
         # Keeping 15 digits turns 0.30000000000000004 into 0.3.

@@ -7,10 +7,15 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 from datetime import timedelta
+from decimal import Decimal
+from string import Formatter
 
 # The fewest and the most significant digits that a number is written with.
 _MIN_DIGITS = 4
 _MAX_DIGITS = 15
+
+_PLAIN_EXPONENTS = range(-9, 16)  # A number with such a power of ten is written out in full.
+_SCORE_DECIMALS = range(3, 9)
 
 _UNITS_WITHOUT_SPACE = ("%", "‰", "°", "'", '"', "′", "″")
 
@@ -41,7 +46,44 @@ def number_text(value: float, scale: float) -> str:
         digits = max(_MIN_DIGITS, whole_digits, whole_digits + decimals)
     else:
         digits = _MAX_DIGITS
-    return f"{value:,.{min(digits, _MAX_DIGITS)}g}"
+    return plain_number(value, f",.{min(digits, _MAX_DIGITS)}g")
+
+
+def plain_number(value: float, spec: str) -> str:
+    """Format a number by a spec such as ",.4g", but write 35,180 where that would give 3.518e+04."""
+    text = format(value, spec)
+    _, _, exponent = text.partition("e")
+    if not exponent or int(exponent) not in _PLAIN_EXPONENTS:
+        return text
+    sign = "+" if text.startswith("+") else ""
+    return format(Decimal(text), f"{sign},f")
+
+
+class _PlainFormatter(Formatter):
+    def format_field(self, value: float, format_spec: str) -> str:
+        return plain_number(value, format_spec)
+
+
+class PlainPattern(str):
+    """A pattern such as "{:,.4g} kg", whose `format` writes numbers without an exponent."""
+
+    def format(self, *args: object, **kwargs: object) -> str:
+        return _PlainFormatter().format(self, *args, **kwargs)
+
+
+def score_texts(score: float, limit: float) -> tuple[str, str]:
+    """Write a picture's score and the limit that it is set against, with enough digits to tell them apart."""
+    for decimals in _SCORE_DECIMALS:
+        if round(score, decimals) != round(limit, decimals):
+            break
+    return f"{score:.{decimals}f}", f"{limit:.{decimals}f}"
+
+
+def score_against_limit(score: float, limit: float) -> str:
+    """Return a phrase such as "score 0.212, within the limit of 0.305"."""
+    score_text, limit_text = score_texts(score, limit)
+    side = "over" if score > limit else "within"
+    return f"score {score_text}, {side} the limit of {limit_text}"
 
 
 def with_unit(number: str, unit: str | None) -> str:

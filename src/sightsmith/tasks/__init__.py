@@ -45,5 +45,6 @@ def task_named(name: str, source: object = "The file") -> Task:
 
 
 def task_of_result(result: Mapping[str, Any]) -> Task:
-    """Return the task that a score or a command's result names, with the unit that its figures are in."""
-    return task_named(result["task"]).with_unit(result.get("unit", ""))
+    """Return the task that a score or a command's result names, with the unit and the quantity of its figures."""
+    task = task_named(result["task"]).with_unit(result.get("unit", ""))
+    return task.with_quantity(result.get("quantity", ""))

@@ -69,6 +69,10 @@ class Task(ABC):
         """Return this task with a unit for its answers, if they can have one."""
         return self
 
+    def with_quantity(self, name: str) -> "Task":
+        """Return this task with the name of what its answers measure, such as a column's header, if they measure."""
+        return self
+
     def unit_keys(self) -> dict[str, str]:
         """Return the key that gives the unit in a model's or a score's JSON, if there is a unit."""
         return {"unit": self.unit} if self.unit else {}

@@ -11,12 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from sightsmith.support.charts import Axis, Chart
+from sightsmith.support.charts import Axis, Chart, Points
 from sightsmith.support.files import escape_formula
 from sightsmith.support.formatting import probability_text
 from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.line import Line, names_ordinary_pictures
 from sightsmith.tasks.metrics.base import ConfidenceBins, Metrics
 from sightsmith.tasks.parts.scoring import ClassClaim
+from sightsmith.tasks.telling.served import LabelAnswer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +33,9 @@ class Words:
 
     # The report.
     mistakes_heading: str = "The most confident mistakes"
+    mistakes_note: str = "A confident mistake is often a wrong label."
     heat_meaning: str = "evidence for the class in bold"  # It completes "where the model finds ...".
+    defect_heat_meaning: str = "The heat is the evidence for the class in bold, however weak."
     confidence_note: str = ""  # It says what the charts of confidence count as one answer, if not a picture.
     extra_class_columns: tuple[tuple[str, str], ...] = ()  # JSON keys and headers, beside recall, precision and F1.
     target_name: str = "error target"
@@ -46,7 +50,7 @@ class Words:
     )
 
     # The server's page.
-    heat_caption: str = "The heat lies on the evidence for its first answer."
+    heat_caption: str = "The heat lies on the evidence for “{label}”."  # `label` is the class that is explained.
     unknown_heading: str = "None of these"
     unknown_note: str = "so the probabilities below say little"  # It follows "... is unlike the training pictures,".
 
@@ -59,16 +63,37 @@ class Caption(NamedTuple):
     end: str = ""
 
 
+class ShownAnswer(NamedTuple):
+    """The answer for a labelled picture that the report shows."""
+
+    claim: ClassClaim
+    true: Sequence[str]  # The picture's labels.
+    predicted: str  # Its cell in the table of predictions.
+    novelty: float | None
+    novelty_limit: float | None
+
+
+class RunVerdict(NamedTuple):
+    """What a page says first about a model, from the score of its run that counts most."""
+
+    pictures: str  # A phrase such as "83 test pictures".
+    text: str  # The verdict in words. It is empty if the figures say it all.
+    figures: list[Figure]
+    caveats: list[str]
+    score: Mapping[str, Any]
+
+
 class Telling(ABC):
     """How the answers and scores of a task are put to people."""
 
     words: ClassVar[Words]
+    answer_words: ClassVar[type[LabelAnswer]] = LabelAnswer  # It words one answer on the server's page.
 
     # The columns that `predict` prints after a picture's path, and how each is aligned.
     table_header: ClassVar[tuple[str, ...]] = ("label", "probability", "others")
     table_alignment: ClassVar[str] = "<><"
-    # The two columns that `explain` prints between a picture's path and the file of its heat map.
-    explanation_header: ClassVar[tuple[str, str]] = ("label", "probability")
+    # The columns that `explain` prints between a picture's path and the file of its heat map.
+    explanation_header: ClassVar[tuple[str, ...]] = ("label", "probability")
 
     @property
     def answer_kind(self) -> str:
@@ -85,35 +110,76 @@ class Telling(ABC):
 
     def leading_figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return figures that go before the main one, because that would mislead by itself."""
-        return []
+        line = self.line(metrics)
+        return line.figures if line else []
+
+    def line(self, metrics: Mapping[str, Any]) -> Line | None:
+        """Return what slips through and what is stopped, or None for a model that inspects for nothing."""
+        if metrics.get("line"):
+            return Line.from_json(metrics["line"])
+        # Where every class has a target, none is known to be good. The one that is caught least then leads.
+        targeted = [
+            entry
+            for entry in measured_entries(metrics)
+            if entry["target"] and not names_ordinary_pictures(entry["class"])
+        ]
+        if not targeted:
+            return None
+        return Line.from_entry(min(targeted, key=lambda entry: entry["caught"]), metrics["per_class"])
+
+    def verdict(self, metrics: Mapping[str, Any]) -> str:
+        """Return the sentences that a score begins with, or nothing if its figures say it all."""
+        line = self.line(metrics)
+        return line.text if line else ""
+
+    def run_verdict(self, run_metrics: Mapping[str, Any]) -> RunVerdict | None:
+        """Return the verdict on a run from the content of its metrics.json, or None if it has no score."""
+        held_out = {**run_metrics, **run_metrics.get("held_out", {})}
+        # Pictures that were given to `calibrate` make the test score outdated.
+        is_test = "test" in run_metrics and "data" not in held_out
+        score = run_metrics["test"] if is_test else held_out
+        if not score.get("count"):
+            return None
+        pictures = f"{score['count']:,} {'test' if is_test else 'held-out'} pictures"
+        figures = self.leading_figures(score) + self.figures(score)
+        return RunVerdict(pictures, self.verdict(score), figures, score.get("doubts", []), score)
 
     @abstractmethod
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
         """Return the main figure for a model that ignores the picture."""
 
-    def confusion_advice(self, metrics: Mapping[str, Any], worst: tuple[str, str, int] | None) -> list[str]:
-        """Return advice on classes that are confused or outweighed.
+    def may_be_guessing(self, metrics: Mapping[str, Any]) -> bool:
+        """Tell whether a score could have shown that the model beats one that ignores the picture, and does not."""
+        main = self.figures(metrics)[0]
+        low = main.interval[0] if main.interval else main.value
+        return low <= self.baseline(metrics).value
 
-        `worst` is the commonest confusion: the true class, the predicted class and the number of pictures.
-        """
-        advice = []
-        if worst:
-            true, predicted, count = worst
-            if count > 1:
-                advice.append(
-                    f"Look at the {count} pictures of “{true}” taken for “{predicted}”, and add examples of both."
-                )
-        if metrics.get("balanced_accuracy", 1) < metrics["top1"] - 0.05:
-            advice.append(
-                "Large classes carry the score. Train with --balance, add pictures, or calibrate with --catch."
-            )
-        return advice
+    def confusion_advice(self, worst: tuple[str, str, int] | None) -> list[str]:
+        """Return advice on the commonest confusion: its true class, its predicted class and its number of pictures."""
+        if worst is None:
+            return []
+        true, predicted, count = worst
+        if count == 1:
+            return []
+        return [f"Look at the {count} pictures of “{true}” taken for “{predicted}”, and add examples of both."]
 
-    def interval_advice(self, low: float, high: float) -> list[str]:
-        """Return advice to score more pictures, if the main figure's interval is wide."""
+    def is_carried_by_large_classes(self, metrics: Mapping[str, Any]) -> bool:
+        """Tell whether the main figure hides that small classes fare worse."""
+        return False
+
+    def interval_advice(self, metrics: Mapping[str, Any]) -> list[str]:
+        """Return advice to score more pictures, if the interval of the first figure is wide."""
+        first = (self.leading_figures(metrics) + self.figures(metrics))[0]
+        low, high = first.interval or (0, 0)
         if high - low <= 0.1:
             return []
-        return [f"Score more pictures: the accuracy is known only to ±{50 * (high - low):.0f} points."]
+        return [
+            f"Score more pictures: the figure for {first.heading} is known only to ±{50 * (high - low):.0f} points."
+        ]
+
+    def loss_chart(self, epochs: Axis, validation: Points, training: Points, class_count: int) -> Chart:
+        """Return the chart of the losses that a run has recorded, with both in one unit."""
+        return loss_chart("loss", epochs, validation, training)
 
     def answer_charts(self, true: np.ndarray, predicted: np.ndarray) -> list[Chart]:
         """Return the report's charts of the answers themselves, from two columns of a table of predictions."""
@@ -124,15 +190,23 @@ class Telling(ABC):
         bins = metrics.confidence_bins
         return [_reliability_chart(bins), _coverage_chart(bins)]
 
-    def mistake_caption(
-        self, claim: ClassClaim, classes: Sequence[str], true: Sequence[str], predicted: str, novelty: float | None
-    ) -> Caption:
-        """Return the report's caption for a wrong answer. `true` holds the picture's labels."""
+    def mistake_caption(self, answer: ShownAnswer, classes: Sequence[str]) -> Caption:
+        """Return the report's caption for a wrong answer."""
+        claim = answer.claim
         verb = "Missed" if claim.missed else "Said"
-        labels = ", ".join(true) or "as none"
+        labels = ", ".join(answer.true) or "as none"
         return Caption(
             f"{verb} ", classes[claim.class_number], f", {probability_text(claim.confidence)} sure; labelled {labels}"
         )
+
+    def defect_caption(self, answer: ShownAnswer, defect: str) -> Caption:
+        """Return the report's caption for a defect, whose heat map shows the evidence for that defect."""
+        said = answer.predicted.replace(";", ", ") or "no label"
+        return Caption("Labelled ", defect, f"; said {said}")
+
+    def sureness_caption(self, answer: ShownAnswer) -> Caption:
+        """Return the caption that says how clear an answer was, for a picture in the confusion matrix."""
+        return Caption("", probability_text(answer.claim.confidence), " sure")
 
     def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
         """Return the task's own keys for the result of `calibrate`."""
@@ -161,7 +235,11 @@ class Telling(ABC):
             return [f"{rule}, which is an estimate. {caveat}"]
         return [f"{rule}, as {refuse:.1%} of ordinary pictures are."]
 
-    def table_cells(self, prediction: Mapping[str, Any]) -> tuple[str, ...]:
+    def shown_limit(self, novelty_limit: float | None) -> float | None:
+        """Return the limit against which an answer's novelty is shown, or None if it is shown as a probability."""
+        return None
+
+    def table_cells(self, prediction: Mapping[str, Any], novelty_limit: float | None) -> tuple[str, ...]:
         """Return a prediction's cells under `table_header`."""
         label = self._label_text(prediction)
         if prediction["unknown"]:
@@ -174,7 +252,7 @@ class Telling(ABC):
     def _label_text(self, prediction: Mapping[str, Any]) -> str:
         return prediction["label"]
 
-    def explanation_cells(self, explanation: Mapping[str, Any]) -> tuple[str, str]:
+    def explanation_cells(self, explanation: Mapping[str, Any], novelty_limit: float | None) -> tuple[str, ...]:
         """Return the cells under `explanation_header`, from the fields of an `Explanation`."""
         return explanation["label"], f"{explanation['probability']:.1%}"
 
@@ -198,6 +276,23 @@ class Telling(ABC):
         return cells
 
 
+def measured_entries(metrics: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the entries of `catch` under a score's `review` that have pictures, and count the good parts too."""
+    review = metrics.get("review") or {}
+    return [entry for entry in review.get("catch", ()) if entry["count"] and "good" in entry]
+
+
+def loss_chart(measure: str, epochs: Axis, validation: Points, training: Points) -> Chart:
+    """Return the chart of two curves of a loss, which `measure` names with its unit."""
+    losses = [loss for _, loss in (*validation, *training)]
+    caption = (
+        "The loss is how wrong the answers are, so lower is better. "
+        "That of training can be the higher, since training is made harder on purpose."
+    )
+    curves = {"validation": validation, "training": training}
+    return Chart("Loss", caption, epochs, Axis.covering(measure, losses), curves)
+
+
 def refusal_phrases(result: Mapping[str, Any], word: str) -> list[str]:
     """Return a phrase for the share of ordinary pictures that are called `word`, if the held-out ones show it."""
     if not result["refuse_shown"]:
@@ -219,7 +314,7 @@ def _reliability_chart(bins: ConfidenceBins) -> Chart:
     """Return the reliability diagram: accuracy against confidence."""
     points = bins.reliability()
     caption = (
-        f"On the diagonal, 80% sure means right 80% of the time. The mean gap (ECE) is {bins.ece:.3f}. "
+        f"On the diagonal, 80% sure means right 80% of the time. The mean gap is {100 * bins.ece:.1f} points. "
         "Larger dots hold more answers."
     )
     return Chart(

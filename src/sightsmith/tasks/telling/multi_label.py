@@ -1,11 +1,17 @@
 """What people are told of a model that gives each picture any number of labels."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from sightsmith.support.charts import Axis, Chart, Points
 from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.line import Line
 from sightsmith.tasks.metrics.multi_label import map_by_guessing
-from sightsmith.tasks.parts.telling import Telling, Words, text_cell
+from sightsmith.tasks.parts.telling import Telling, Words, loss_chart, text_cell
+from sightsmith.tasks.telling.served import SeveralLabelsAnswer
+
+_MAP_MEANING = "how well it ranks the pictures that have a label above those that lack it; 100% is perfect"
 
 
 class MultiLabelTelling(Telling):
@@ -23,19 +29,30 @@ class MultiLabelTelling(Telling):
             'answer["labels"] = [classes[number] for number in likeliest_first if outputs["present"][number]]',
         ),
     )
+    answer_words = SeveralLabelsAnswer
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return the mean average precision, the F1, and the share of the pictures that are wholly right."""
         wholly_right = self.words.compared_name
         return [
-            Figure("mAP", "mean average precision", metrics["map"]),
-            Figure("F1", "F1", metrics["f1"], "the mean over classes"),
+            Figure("mAP", "mean average precision", metrics["map"], _MAP_MEANING),
+            Figure("F1", "F1", metrics["f1"], "from 0 to 100%: how few labels it misses, and how few it adds wrongly"),
             Figure(wholly_right, wholly_right, metrics["exact_match"], "every label, and no other"),
         ]
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
         by_guessing = map_by_guessing(metrics["per_class"], metrics["count"])
         return Figure("baseline", "by guessing", by_guessing, "the same, without looking at the picture")
+
+    def line(self, metrics: Mapping[str, Any]) -> Line | None:
+        """Return the line without good classes, since a picture passes for the labels that it lacks."""
+        line = super().line(metrics)
+        return replace(line, good_classes=()) if line else None
+
+    def loss_chart(self, epochs: Axis, validation: Points, training: Points, class_count: int) -> Chart:
+        """Return the chart of the mean loss for a label. Training records the sum over the labels."""
+        per_label = [(epoch, loss / class_count) for epoch, loss in training]
+        return loss_chart("loss for each label", epochs, validation, per_label)
 
     def _label_text(self, prediction: Mapping[str, Any]) -> str:
         return "; ".join(prediction["labels"]) or "(none)"

@@ -1,30 +1,45 @@
 """What people are told of a model that has learnt from normal pictures alone."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sightsmith.support.charts import Chart
-from sightsmith.tasks.figures import Figure, recall_figure
+from sightsmith.support.formatting import score_against_limit, score_texts
+from sightsmith.tasks.figures import Figure
+from sightsmith.tasks.line import Line, line_by_labels
 from sightsmith.tasks.metrics.base import Metrics
-from sightsmith.tasks.parts.scoring import ClassClaim
-from sightsmith.tasks.parts.telling import Caption, Telling, Words, refusal_phrases
+from sightsmith.tasks.parts.telling import Caption, ShownAnswer, Telling, Words, refusal_phrases
+from sightsmith.tasks.telling.served import ScoreAnswer
 
 ANOMALOUS = "anomalous"
+_HEAT_SCALE = "It is scaled by the limit, so a part that is well within the limit stays grey."
 
 
 class NormalOnlyTelling(Telling):
-    """Tells a score as the defects that are caught and the normal pictures that pass."""
+    """Tells a score as what slips through and what is stopped, and an answer as its novelty against the limit.
+
+    People are shown the novelty as the picture's "score", and never the probability, which is not calibrated.
+    """
 
     words = Words(
         answer_kind="a verdict of normal or anomalous",
         compared_name="top-1",
         main_metric_name="balanced accuracy",
         mistakes_heading="The worst answers",
-        heat_meaning="it strange",
+        mistakes_note=f"{_HEAT_SCALE} A picture far on the wrong side of the limit often has a wrong label.",
+        heat_meaning="it unlike the good parts",
+        defect_heat_meaning=f"The heat lies where a part is unlike the good ones. {_HEAT_SCALE}",
         target_name="target",
         target_flag="--catch 95%",
-        heat_caption="The heat lies where the picture is least like the normal ones, even if it passes.",
+        scope="the good parts that it was trained on",
+        printed_fields=("label", "novelty"),
+        heat_caption=f"The heat lies where the part is unlike the good ones. {_HEAT_SCALE}",
     )
+    answer_words = ScoreAnswer
+    table_header = ("label", "score", "limit")
+    table_alignment = "<>>"
+    explanation_header = table_header
 
     def __init__(self, normal: str) -> None:
         self.normal = normal
@@ -32,35 +47,59 @@ class NormalOnlyTelling(Telling):
     def count_classes(self, count: int) -> str:
         return ""
 
+    def line(self, metrics: Mapping[str, Any]) -> Line:
+        """Return the line, which the classes' recalls give for a score that an earlier release stored."""
+        line = Line.from_json(metrics["line"]) if metrics.get("line") else line_by_labels(metrics, [ANOMALOUS])
+        assert line
+        return replace(line, is_of_parts=True, names_defects=False)
+
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
-        """Return the AUROC and the recall of each class, as far as the scored pictures give them."""
-        normal, _ = metrics["per_class"]
-        figures = []
-        if metrics.get("auroc") is not None:
-            figures.append(Figure("AUROC", "AUROC", metrics["auroc"], "whatever the limit", pattern="{:.3f}"))
-        if metrics["per_class"][ANOMALOUS]["support"]:
-            figures.append(recall_figure(f"{ANOMALOUS} caught", ANOMALOUS, metrics))
-        if metrics["per_class"][normal]["support"]:
-            figures.append(recall_figure(f"{normal} passed", normal, metrics))
-        return figures
+        """Return the AUROC, if both good parts and defects were scored."""
+        if metrics.get("auroc") is None:
+            return []
+        meaning = "the chance that a defect scores higher than a good part, whatever the limit"
+        return [Figure("AUROC", "AUROC", metrics["auroc"], meaning, pattern="{:.3f}")]
 
     def baseline(self, metrics: Mapping[str, Any]) -> Figure:
-        pattern = "{:.1%}" if metrics.get("auroc") is None else "{:.3f}"
-        return Figure("baseline", "by guessing", 0.5, "without looking at the picture", pattern=pattern)
+        return Figure("baseline", "by guessing", 0.5, "the same, without looking at the picture", pattern="{:.3f}")
 
-    def confusion_advice(self, metrics: Mapping[str, Any], worst: tuple[str, str, int] | None) -> list[str]:
+    def may_be_guessing(self, metrics: Mapping[str, Any]) -> bool:
+        return metrics.get("auroc") is not None and super().may_be_guessing(metrics)
+
+    def confusion_advice(self, worst: tuple[str, str, int] | None) -> list[str]:
         return []
 
-    def interval_advice(self, low: float, high: float) -> list[str]:
-        return []
+    def interval_advice(self, metrics: Mapping[str, Any]) -> list[str]:
+        """Return advice to score more defects. Without any, other advice says so."""
+        return super().interval_advice(metrics) if self.line(metrics).defects.count else []
 
     def confidence_charts(self, metrics: Metrics) -> list[Chart]:
         return []
 
-    def mistake_caption(
-        self, claim: ClassClaim, classes: Sequence[str], true: Sequence[str], predicted: str, novelty: float | None
-    ) -> Caption:
-        return Caption(f"Called {predicted}, with a novelty of {novelty:.3f}; labelled {true[0]}")
+    def mistake_caption(self, answer: ShownAnswer, classes: Sequence[str]) -> Caption:
+        return Caption("Called ", answer.predicted, f": {_score_phrase(answer)}; labelled {answer.true[0]}")
+
+    def defect_caption(self, answer: ShownAnswer, defect: str) -> Caption:
+        return Caption("Called ", answer.predicted, f": {_score_phrase(answer)}")
+
+    def sureness_caption(self, answer: ShownAnswer) -> Caption:
+        return Caption(_score_phrase(answer))
+
+    def shown_limit(self, novelty_limit: float | None) -> float | None:
+        return novelty_limit
+
+    def table_cells(self, prediction: Mapping[str, Any], novelty_limit: float | None) -> tuple[str, ...]:
+        """Return the label, the score and the limit. Only a part that passes is marked, if it needs review."""
+        label, *numbers = self.explanation_cells(prediction, novelty_limit)
+        if prediction["needs_review"] and label != ANOMALOUS:
+            label += " (review)"
+        return label, *numbers
+
+    def explanation_cells(self, explanation: Mapping[str, Any], novelty_limit: float | None) -> tuple[str, ...]:
+        """Return the label, the score and the limit. An ensemble has no one limit."""
+        if novelty_limit is None:
+            return explanation["label"], f"{explanation['novelty']:.3f}", "-"
+        return explanation["label"], *score_texts(explanation["novelty"], novelty_limit)
 
     def calibration_keys(self, task_name: str, novelty_limit: float | None) -> dict[str, Any]:
         return {"task": task_name, "novelty_limit": novelty_limit}
@@ -78,8 +117,8 @@ class NormalOnlyTelling(Telling):
         if limit is None:
             return ["The limit for novelty has not been calibrated."]
         sentences = [
-            f"A picture is `{ANOMALOUS}` if its novelty is above {limit:.3f}. "
-            "Its probability only shows how far it is from that."
+            f"A picture is `{ANOMALOUS}` if its score, which is its `novelty`, is over the limit of {limit:.3f}. "
+            "Its `probability` is not calibrated, so read the score instead."
         ]
         if outlier_count:
             normal = escape(self.normal)
@@ -88,3 +127,11 @@ class NormalOnlyTelling(Telling):
                 f"The held-out figures still count them as {normal}."
             )
         return sentences
+
+
+def _score_phrase(answer: ShownAnswer) -> str:
+    """Return an answer's score, with the limit if the model has one."""
+    assert answer.novelty is not None
+    if answer.novelty_limit is None:
+        return f"score {answer.novelty:.3f}"
+    return score_against_limit(answer.novelty, answer.novelty_limit)
