@@ -13,7 +13,8 @@ Every command lists DATA in the same way, under the flags in `options`, and with
 
 A training run goes on from there:
 
-4. `training_layout` adds the pictures of --val, and refuses data that cannot be trained on.
+4. `training_layout` adds the pictures of --val, and refuses data that cannot be trained on. Where DATA is several
+   sources, `several_sources` takes the place of `finding`, and `joining` makes one layout of them.
 5. `training_data` decodes every picture once, and returns the `TrainingData` that the rest of the run uses. On the way,
    `training_groups` finds the pictures that belong together (with `grouping`, and with `random_draws` for those that
    may not be scored), `training_split` chooses the validation pictures (with `splitting`), and `picture_warnings` looks

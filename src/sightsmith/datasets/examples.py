@@ -36,6 +36,10 @@ class Example:
     # Its cell in the column that `evaluate --by` names.
     stratum: str = field(default="", compare=False)
 
+    # Where DATA has several sources, `name` says which, so these keep the source's number and the path within it.
+    source_number: int = field(default=0, compare=False)
+    name_in_source: str = field(default="", compare=False)
+
     # The next four fields are filled in by `assign_groups`.
     # The final group, which it shares with all pictures that are not independent of it.
     group_id: str = field(default="", compare=False)

@@ -56,29 +56,58 @@ def read_layout(
     source: Any = data.root if isinstance(data, Pictures) else data  # This is what messages call the data.
     reading = task.reading
     known_classes = reading.known_labels(known_classes, scoring)
-    options = replace(options, **reading.option_changes(labels_in_paths=bool(options.label_from)))
-    if isinstance(data, ListedPictures):
-        _check_float_labels(data, reading)
-    layout = read_source(data, options, known_classes)
+    options = options_for_task(options, reading)
+    layout = list_source(data, options, known_classes, reading)
 
     apply_implied_label(layout, reading, scoring, source)
-    if layout.splits and layout.unusable_table_message:
-        raise SightsmithError(layout.unusable_table_message)
-    layout.task = _task_for_layout(layout, task)
-    rename_classes(layout, reading, known_classes, scoring, source)
+    check_tables_are_usable(layout)
+    layout.task = task_for_layout(layout, task)
+    apply_meanings(layout, reading, options, known_classes, scoring, source)
+
+    if not layout.splits and (need_labels or not layout.unlabelled):
+        raise SightsmithError(explain_missing_labels(layout, source))
+    check_layout(layout, options, known_classes, source)
+    return layout
+
+
+def options_for_task(options: DataOptions, reading: Reading) -> DataOptions:
+    """Return the options with those that the task sets itself."""
+    return replace(options, **reading.option_changes(labels_in_paths=bool(options.label_from)))
+
+
+def list_source(data: OpenedData, options: DataOptions, known_classes: Collection[str], reading: Reading) -> Layout:
+    """List one source, with its labels as the data spells them."""
+    if isinstance(data, ListedPictures):
+        _check_float_labels(data, reading)
+    return read_source(data, options, known_classes)
+
+
+def check_tables_are_usable(layout: Layout) -> None:
+    """Refuse labels that were taken beside a table which could not be used, and which may have the true ones."""
+    require(not (layout.splits and layout.unusable_table_message), layout.unusable_table_message)
+
+
+def apply_meanings(
+    layout: Layout, reading: Reading, options: DataOptions, known: Collection[str], scoring: bool, source: object
+) -> None:
+    """Turn the labels into the task's classes or numbers, and the videos into frames."""
+    rename_classes(layout, reading, known, scoring, source)
     if options.videos:
         _replace_videos_with_frames(layout, options.max_pixels)
     parse_values(layout, reading, source)
 
-    if not layout.splits and (need_labels or not layout.unlabelled):
-        raise SightsmithError(
-            layout.no_train_message or f"{source} has no labelled picture; give a table or class folders."
-        )
+
+def explain_missing_labels(layout: Layout, source: object) -> str:
+    """Return the error message for a source in which no picture has a label."""
+    return layout.no_train_message or f"{source} has no labelled picture; give a table or class folders."
+
+
+def check_layout(layout: Layout, options: DataOptions, known_classes: Collection[str], source: object) -> None:
+    """Refuse groups and labels that cannot be meant, and add warnings for doubtful ones and for idle flags."""
     _check_ignore_globs(layout, options)
     _check_group_pattern(layout, options)
     _check_groups_are_undivided(layout)
     _check_labels(layout, options, known_classes, source)
-    return layout
 
 
 def find_splits(
@@ -158,7 +187,7 @@ def _check_float_labels(pictures: ListedPictures, reading: Reading) -> None:
             reading.check_value(example.value, example)
 
 
-def _task_for_layout(layout: Layout, task: Task) -> Task:
+def task_for_layout(layout: Layout, task: Task) -> Task:
     """Return the task as the data's labels settle it. Refuse several labels to a picture if it cannot take them."""
     multi_label_splits = [pictures for pictures in layout.splits.values() if pictures.multi_label]
     task = task_for_data(task, multi_label=bool(multi_label_splits)).with_labels(layout.labels())

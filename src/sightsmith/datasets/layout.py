@@ -20,6 +20,10 @@ class Layout:
 
     # The labelled pictures under "train", "val" and "test". Data without splits is all "train".
     splits: dict[str, Pictures] = field(default_factory=dict)
+    # The training pictures of sources that have no splits, where another source gives validation pictures.
+    undivided: set[Example] = field(default_factory=set)
+    # The class that each flat folder among several sources is taken for, by the folder's resolved path.
+    flat_folders: dict[str, str] = field(default_factory=dict)
     # The task that the options and the labels together call for.
     task: Task = DEFAULT_TASK
     # The error message for a command that needs training pictures, in case there are none.

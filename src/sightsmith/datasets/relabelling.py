@@ -4,7 +4,7 @@ The task's `Reading` says what each label means, and the functions here apply th
 """
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -54,6 +54,17 @@ def rename_classes(layout: Layout, reading: Reading, known: Collection[str], sco
         for example in listed.examples:
             labels = () if reading.has_fixed_classes else tuple(classes[label] for label in example.labels)
             examples.append(replace(example, label=classes.get(example.label, ""), labels=labels))
+        layout.splits[split] = replace(listed, examples=examples)
+
+
+def respell_labels(layout: Layout, spellings: Mapping[str, str]) -> None:
+    """Replace each label by its spelling in `spellings`."""
+    for split, pictures in layout.splits.items():
+        listed = pictures.as_listed()
+        examples = []
+        for example in listed.examples:
+            labels = tuple(sorted(spellings[label] for label in example.labels))
+            examples.append(replace(example, label=spellings.get(example.label, ""), labels=labels))
         layout.splits[split] = replace(listed, examples=examples)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from sightsmith.datasets.grouping.groups import can_search_for_shots
 from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.opening import DataArgument, open_data
+from sightsmith.datasets.opening import SourcesArgument, open_data, open_sources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.pictures import Pictures
@@ -30,7 +30,7 @@ _MAX_REASONS_SHOWN = 20
 
 @public_function
 def data(
-    data: DataArgument,
+    data: SourcesArgument,
     *,
     val: ValArgument = None,
     split_options: Annotated[SplitOptions, OfferOnly("seed split_seed share test find_groups")],
@@ -42,7 +42,7 @@ def data(
 
     It returns what `sightsmith data --json` prints.
     """
-    source = open_data(data)
+    source = open_sources(data)
     val_source = None if val is None else open_data(val)
     data_options = replace(data_options, max_pixels=decode_options.max_pixels)
     layout = read_training_layout(source, val_source, data_options, split_options, task_options=task_options)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sightsmith.datasets.examples import Example
@@ -58,6 +57,8 @@ class TrainingData:
     caveats: list[str] = field(default_factory=list)
     # Sentences that say which key of the paths gives the groups.
     group_notes: list[str] = field(default_factory=list)
+    # See `Layout.flat_folders`. The run records them, so that one that starts from it reads those folders alike.
+    flat_folders: dict[str, str] = field(default_factory=dict)
     # Further pictures, for a teacher to label.
     unlabelled: Sequence[Example] = ()
 
@@ -112,8 +113,11 @@ class TrainingData:
         digests = None
         if self.train.random_access and self.val.random_access:
             digests = {name: list(map(short_digest, pictures.in_order())) for name, pictures in splits.items()}
+        sources = [str(path.absolute()) for path in self.train.source_paths]
         return {
-            "source": str(self.train.root.absolute()) if isinstance(self.train.root, Path) else None,
+            "source": sources[0] if sources else None,
+            "sources": sources,
+            "flat_folders": self.flat_folders,
             "folders": {name: str(pictures.folder) if pictures.folder else None for name, pictures in splits.items()},
             "train": self.train.to_record(),
             "val": self.val.to_record(),
@@ -154,19 +158,17 @@ def prepare_training_data(
     if isinstance(test, ListedPictures):
         grouped_test = assign_groups(test.examples, reader, options.find_groups, will_split=False)
         test = replace(test, examples=grouped_test.examples)
-    grouped = group_splits(
-        readable.train, readable.val, reader, layout.tables, options.find_groups, keep_streams=history.began_on_stream
-    )
+    grouped = group_splits(readable.train, readable.val, reader, layout, options.find_groups, history.began_on_stream)
     for label in layout.task.reading.look_alike_classes:
         grouped = ungroup_look_alikes(grouped, label)
 
-    train, val = choose_split(grouped.train, grouped.val, options, history)
+    train, val = choose_split(grouped.train, grouped.val, options, history, layout.undivided)
     _warn_of_unscored_classes(class_counts, val)
     leaks = check_leaks(train, val, test, reader)
 
     val_is_drawn = "val" not in layout.splits
     caveats = grouped.caveats
-    if val_is_drawn:
+    if val_is_drawn or layout.undivided:
         caveats = caveats + layout.split_caveats
         for warning in layout.split_warnings:
             warn(warning)
@@ -182,6 +184,7 @@ def prepare_training_data(
         leaks=leaks,
         caveats=caveats,
         group_notes=grouped.notes,
+        flat_folders=layout.flat_folders,
     )
     data = _inspect_pictures(data, reader, flip)
 

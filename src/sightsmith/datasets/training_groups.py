@@ -7,12 +7,12 @@ as one set, and deals with streams of shards, which have to be listed before the
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.groups import COPIES, SHARED_PATH, assign_groups, list_found_groups
 from sightsmith.datasets.grouping.overlap import PictureSignatures, find_overlap
+from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.random_draws import mark_hard_examples
 from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
@@ -32,11 +32,11 @@ class GroupedSplits(NamedTuple):
 
 
 def group_splits(
-    train: Pictures, val: Pictures | None, reader: Reader, tables: list[Path], search: bool, keep_streams: bool
+    train: Pictures, val: Pictures | None, reader: Reader, layout: Layout, search: bool, keep_streams: bool
 ) -> GroupedSplits:
     """Assign groups to the checked training and validation pictures, so that a group can span both.
 
-    `tables` are the files that gave the labels, and `search` says to look for bursts and repeated shots. With
+    They are those of `layout`, and `search` says to look for bursts and repeated shots. With
     `keep_streams`, a stream is not searched. Otherwise it becomes a list if any pictures turn out to belong together.
     """
     splits = [train, val] if val else [train]
@@ -45,16 +45,17 @@ def group_splits(
 
     # The pictures that `review` chose for being hard matter only to a split that is yet to be drawn.
     caveats: list[str] = []
-    if val is None:
-        examples, caveats = mark_hard_examples(examples, tables)
-    else:
-        examples = [replace(example, hard=False) for example in examples]
+    will_split = val is None or bool(layout.undivided)
+    if will_split:
+        examples, caveats = mark_hard_examples(examples, layout.tables)
+    if val is not None:
+        examples = [replace(example, hard=example.hard and example in layout.undivided) for example in examples]
     if any(map(_is_too_large_to_search, splits)):
         caveats.append(
             "These shards are too large to be searched for copies; `sightsmith pack` finds them as it packs."
         )
 
-    grouping = assign_groups(examples, reader, search, will_split=val is None)
+    grouping = assign_groups(examples, reader, search, will_split=will_split)
     has_groups = len({example.group_id for example in grouping.examples}) < len(examples)
 
     # The grouped examples are in the order of the splits, so each split takes back as many as it gave.

@@ -3,6 +3,7 @@
 Nothing is decoded here, so that a wrong folder is refused quickly, before any weights are downloaded.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Annotated
 
 from sightsmith.datasets.finding import check_table_flags, read_layout
+from sightsmith.datasets.joining import locations_of
 from sightsmith.datasets.layout import Layout
-from sightsmith.datasets.opening import Data, OpenedData
+from sightsmith.datasets.opening import Data, OpenedData, SeveralSources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import commonest_skip_reason
-from sightsmith.datasets.sources.pictures import Pictures
+from sightsmith.datasets.several_sources import NO_EARLIER_LABELS, EarlierLabels, read_several_sources
+from sightsmith.datasets.sources.pictures import JoinedPictures, Pictures
 from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.formatting import command_text
 from sightsmith.support.options import Option
 from sightsmith.tasks.task import Task
 
@@ -24,18 +28,24 @@ ValArgument = Annotated[Data | None, Option("Validation pictures. Default: val/,
 
 
 def read_training_layout(
-    data: OpenedData,
+    data: OpenedData | SeveralSources,
     val: OpenedData | None,
     data_options: DataOptions,
     split_options: SplitOptions,
     known_classes: Collection[str] = (),
     task_options: TaskOptions = TaskOptions(),
+    earlier: EarlierLabels = NO_EARLIER_LABELS,
 ) -> Layout:
     """Return the layout of a run's pictures, and refuse data that cannot be trained on.
 
     It always has a "train" split. It has "val" and "test" only if the user gave those and the run is to use them.
+    `known_classes` are those of a resumed run, and `earlier` is of a run that this one starts from.
     """
-    layout = read_layout(data, data_options, known_classes, task=task_options.task)
+    if isinstance(data, SeveralSources):
+        earlier = replace(earlier, names=[*earlier.names, *known_classes])
+        layout = read_several_sources(data, data_options, earlier, task_options.task)
+    else:
+        layout = read_layout(data, data_options, known_classes, task=task_options.task)
     if layout.tables and layout.unlabelled:
         counts = layout.splits["train"].class_counts() if "train" in layout.splits else Counter[str]()
         layout.task.reading.check_unlabelled_are_spare(counts, len(layout.unlabelled), data)
@@ -50,6 +60,7 @@ def read_training_layout(
         layout.splits["train"] = train.as_listed()
     if not split_options.test:
         layout.splits.pop("test", None)
+    _check_is_more_than_an_addition(train, layout.task, earlier)
     check_class_counts(train, layout.task, skipped_files=[])
 
     if split_options.fold is not None:  # A fold of a cross-validation is made of the training pictures alone.
@@ -68,7 +79,20 @@ def check_class_counts(train: Pictures, task: Task, skipped_files: list[dict[str
     task.reading.check_class_counts(counts, train.root, skip_reason)
 
 
-def _explain_missing_training_set(layout: Layout, data: OpenedData) -> str:
+def _check_is_more_than_an_addition(train: Pictures, task: Task, earlier: EarlierLabels) -> None:
+    """Refuse the pictures of one class alone for a run that starts from another, and say how to add them to it."""
+    classes = task.reading.classes(train.class_counts())
+    are_named_classes = task.reading.known_labels(classes, scoring=False)
+    if earlier.sources and are_named_classes and len(classes) == 1:
+        command = command_text("train", *earlier.sources, *train.source_paths)
+        message = f"{train.root} has only the class {classes[0]}, and a model learns all its classes anew; "
+        message += f"give the earlier pictures too, as in `{command} ...`"
+        if classes[0] in earlier.names:
+            message += f", or add --normal {shlex.quote(classes[0])} to learn from good ones alone"
+        raise SightsmithError(f"{message}.")
+
+
+def _explain_missing_training_set(layout: Layout, data: object) -> str:
     """Return the error message for data without training pictures: the task's, the reader's, or a general one."""
     general_message = f"{data} has no train/ folder or rows; add them, or give the folder of the classes."
     return layout.task.reading.no_training_pictures(data) or layout.no_train_message or general_message
@@ -84,6 +108,7 @@ def _add_validation_pictures(layout: Layout, val_data: OpenedData, options: Data
     val = next(val_layout.splits[name] for name in ("val", "test", "train") if name in val_layout.splits)
     layout.merge_without_splits(val_layout)
     layout.splits["val"] = val
+    layout.undivided = set()
 
     require(
         train.multi_label or not val.multi_label,
@@ -96,6 +121,11 @@ def _add_validation_pictures(layout: Layout, val_data: OpenedData, options: Data
 
 
 def _are_same_files(first: Pictures, second: Pictures) -> bool:
-    """Return whether two sets of pictures come from the same place and have the same names."""
+    """Return whether two sets of pictures come from the same place and have the same names.
+
+    Of several sources, it is enough that one gave the second set.
+    """
+    if isinstance(first, JoinedPictures):
+        return locations_of(second) <= locations_of(first)
     have_same_root = Path(first.root).resolve() == Path(second.root).resolve()
     return have_same_root and first.to_record() == second.to_record()

@@ -4,15 +4,16 @@ The first of these that applies gives the validation pictures:
 
 1. A resumed run that drew its own split takes those that it recorded.
 2. A fold of a cross-validation takes its part of the training pictures.
-3. The user's own validation pictures are taken as they are.
+3. The user's own validation pictures are taken as they are. Any other sources of DATA add a share of theirs, which is
+   drawn by the next two rules.
 4. A run whose starting weights or teacher come from an earlier run holds out pictures that those have not learnt.
 5. Any other run draws a stratified sample of whole groups.
 
 `splitting` has the methods that draw the folds and the samples.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import short_digest
@@ -42,10 +43,19 @@ class SplitHistory:
 
 
 def choose_split(
-    train: Pictures, val: Pictures | None, options: SplitOptions, history: SplitHistory
+    train: Pictures,
+    val: Pictures | None,
+    options: SplitOptions,
+    history: SplitHistory,
+    undivided: Collection[Example] = (),
 ) -> tuple[Pictures, Pictures]:
-    """Return a run's training and validation pictures. `val` is None if the user gave no validation pictures."""
+    """Return a run's training and validation pictures. `val` is None if the user gave no validation pictures.
+
+    `undivided` are the training pictures of sources that have no splits, beside a source that gave `val`.
+    """
     seed = options.seed if options.split_seed is None else options.split_seed
+    if val and undivided:
+        train, val = _add_share_of(undivided, train.as_listed(), val.as_listed(), history, seed)
     train, val = _hold_out(train, val, options, history, seed)
     if options.share < 1:
         train = train.as_listed().subsample(options.share, seed)
@@ -73,6 +83,31 @@ def _hold_out(
     if history.find_earlier_sides and train.random_access:
         return _split_by_earlier_sides(train.as_listed(), history.find_earlier_sides, seed)
     return train.split(seed)
+
+
+def _add_share_of(
+    undivided: Collection[Example], train: ListedPictures, val: ListedPictures, history: SplitHistory, seed: int
+) -> tuple[Pictures, Pictures]:
+    """Move a share of the undivided pictures to the user's validation pictures, so that every source is scored.
+
+    One that belongs with a picture of the user's splits goes to that picture's side.
+    """
+    candidates = [example for example in train.examples if example in undivided]
+    train_groups = {example.group_id for example in train.examples if example not in undivided}
+    val_groups = {example.group_id for example in val.examples}
+    placed_groups = train_groups | val_groups
+    free = replace(train, examples=[example for example in candidates if example.group_id not in placed_groups])
+
+    if history.recorded_val_digests:
+        chosen = {example for example in candidates if short_digest(example) in history.recorded_val_digests}
+    else:
+        chosen = {example for example in candidates if example.group_id in val_groups}
+        if free and history.find_earlier_sides:
+            chosen.update(_split_by_earlier_sides(free, history.find_earlier_sides, seed)[1].in_order())
+        elif free:
+            chosen.update(free.split(seed)[1].in_order())
+    kept, moved = train.partition(chosen)
+    return kept, replace(val, examples=val.examples + moved.examples)
 
 
 def _split_by_earlier_sides(pictures: ListedPictures, find_sides: FindSides, seed: int) -> tuple[Pictures, Pictures]:

@@ -54,14 +54,16 @@ def check_destinations(
 
 
 def _training_data_folders(split: Mapping[str, Any]) -> list[Path]:
-    """Return the folder that a run was trained on, from its split.json. Beside train/, return val/ and test/ too."""
-    source = split.get("source", split["folders"].get("train"))  # The files of earlier releases have no "source".
-    if not source or not Path(source).is_dir():
-        return []
-    folder = Path(source)
-    if folder.name.casefold() not in SPLIT_WORDS:
-        return [folder]
-    return [sibling for sibling in folder.parent.iterdir() if sibling.name.casefold() in SPLIT_WORDS]
+    """Return the folders that a run was trained on, from its split.json. Beside train/, return val/ and test/ too."""
+    # The files of earlier releases have no "sources", and the earliest no "source" either.
+    sources = split.get("sources") or [split.get("source", split["folders"].get("train"))]
+    folders = []
+    for folder in map(Path, filter(None, sources)):
+        if folder.is_dir() and folder.name.casefold() in SPLIT_WORDS:
+            folders += [sibling for sibling in folder.parent.iterdir() if sibling.name.casefold() in SPLIT_WORDS]
+        elif folder.is_dir():
+            folders.append(folder)
+    return folders
 
 
 def _training_picture_folders(split: Mapping[str, Any]) -> set[str]:
@@ -70,5 +72,5 @@ def _training_picture_folders(split: Mapping[str, Any]) -> set[str]:
     for side, root in split["folders"].items():
         if root and isinstance(split[side], list):
             subfolders = set(map(os.path.dirname, split[side]))
-            folders |= {f"{root}/{subfolder}" for subfolder in subfolders}
+            folders |= {str(Path(root, subfolder)) for subfolder in subfolders}
     return folders

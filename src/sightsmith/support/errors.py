@@ -100,6 +100,12 @@ def short_list(names: Iterable[object], limit: int = 5) -> str:
     return f"{first_few} and {len(texts) - limit} more"
 
 
+def join_with_and(names: Iterable[object]) -> str:
+    """Return the names as "a, b and c"."""
+    *others, last = map(str, names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def first_line(error: BaseException) -> str:
     """Return the first line of an error's message without its full stop, or the error's type if it has no message."""
     message = str(error).strip() or type(error).__name__

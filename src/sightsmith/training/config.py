@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
-from sightsmith.datasets.opening import OpenedData
+from sightsmith.datasets.opening import OpenedData, SeveralSources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DEFAULT_CACHE_MB, DecodeOptions
 from sightsmith.features.backbone_candidates import MIN_PRETRAINED_SIDE
@@ -298,7 +298,7 @@ class TrainConfig(
 class TrainInputs:
     """The arguments of `train` that cannot be stored with a run."""
 
-    data: OpenedData
+    data: OpenedData | SeveralSources
     val: OpenedData | None = None
     loss: Loss | None = None
     callbacks: Sequence[Callback] = ()

@@ -36,6 +36,7 @@ from sightsmith.training.inherited_targets import with_inherited_targets
 from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop import progressive_resizing, whitening
 from sightsmith.training.loop.recipes import Recipe
+from sightsmith.training.parent_run import announce_class_changes, read_earlier_labels
 from sightsmith.training.plan import Plan, adapt_recipe, choose_recipe, make_plan
 from sightsmith.training.run_record import RunRecord
 
@@ -79,6 +80,8 @@ def prepare(request: TrainRequest) -> Preparation:
 
     recipe = adapt_recipe(recipe, data, backbone, group, config)
     model_config, network = _starting_network(backbone, recipe, data, reader, config.seed)
+    if backbone.run_config and config.fold is None:
+        announce_class_changes(backbone.run_config, model_config, str(backbone.origin))
     # A run that was planned before, and each of its folds, has taken over its parent's targets already.
     if backbone.run_config and data.val and not was_planned and config.fold is None:
         config = with_inherited_targets(config, backbone.run_config, model_config, str(backbone.origin))
@@ -100,7 +103,9 @@ def list_pictures(request: TrainRequest, known_classes: Sequence[str]) -> tuple[
     """
     config = request.config
     reading = config.subset(DataOptions)
-    layout = read_training_layout(request.inputs.data, request.inputs.val, reading, config, known_classes, config)
+    inputs = request.inputs
+    earlier = read_earlier_labels(config, request.run)
+    layout = read_training_layout(inputs.data, inputs.val, reading, config, known_classes, config, earlier)
     if config.teacher is not None:  # A teacher's outputs are looked up by picture, which a stream does not allow.
         layout.splits |= {name: pictures.as_listed() for name, pictures in layout.splits.items()}
     if config.unlabelled is None:

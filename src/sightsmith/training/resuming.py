@@ -9,7 +9,7 @@ from sightsmith.evaluation.targets import check_targets
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say
-from sightsmith.support.errors import require
+from sightsmith.support.errors import join_with_and, require
 from sightsmith.support.files import write_json
 from sightsmith.training.distillation.targets import DistillationTargets
 from sightsmith.training.distillation.teacher import compute_distillation_targets, with_unlabelled
@@ -129,10 +129,12 @@ def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Rea
 
 def _check_same_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:
     """Refuse pictures that are not those which the plan was made for."""
+    sources = run.read_split().get("sources", [])
+    began_with = f" It began with {join_with_and(sources)}, in that order." if len(sources) > 1 else ""
     require(
         plan.fingerprints == data.fingerprints,
         f"The pictures in {data.train.root} have changed since {run.folder} began, or are others, so it is left as "
-        "it was; restore them, give another --out, or replace the run with --overwrite.",
+        f"it was; restore them, give another --out, or replace the run with --overwrite.{began_with}",
     )
 
 

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from sightsmith.datasets.opening import DataArgument, open_data
+from sightsmith.datasets.opening import SourcesArgument, each_source, open_data, open_sources
 from sightsmith.datasets.training_layout import ValArgument
-from sightsmith.runs.folder import RunDir
+from sightsmith.runs.folder import RunDir, find_run_folder
 from sightsmith.runs.loading import load
 from sightsmith.support.console import is_main_process
 from sightsmith.support.errors import WriteFailure, require, require_extra, require_full_package
@@ -40,7 +40,7 @@ _STARTED_HELP = "Count `time` from this reading of `time.monotonic()`. Default: 
 
 @public_function
 def train(
-    data: DataArgument,
+    data: SourcesArgument,
     out: Annotated[PathLike | None, Option(_OUT_HELP)] = None,
     *,
     val: ValArgument = None,
@@ -68,7 +68,7 @@ def train(
     config = _complete_config(config, val, loss, run)
     if val is None:
         val = config.val  # A resumed run has stored the path.
-    inputs = TrainInputs(open_data(data), None if val is None else open_data(val), loss, list(callbacks))
+    inputs = TrainInputs(open_sources(data), None if val is None else open_data(val), loss, list(callbacks))
     _check_arguments(inputs, config, run)
 
     if dry_run:
@@ -83,9 +83,12 @@ def train(
 
 
 def command_line(
-    data: DataArgument, out: Annotated[str | None, Option("Save the run in this folder.", "RUN")] = None, **flags: Any
+    data: SourcesArgument,
+    out: Annotated[str | None, Option("Save the run in this folder.", "RUN")] = None,
+    **flags: Any,
 ) -> None:
     """Run `sightsmith train`, which unlike the function needs a folder for the run, and print the result."""
+    _check_later_words(cast("list[str]", data)[1:], has_out=bool(out))
     require(out or flags.get("dry_run"), "train needs a folder for the run; add --out RUN.")
     require_full_package("`train`")
     result = train(data, out, **flags)
@@ -93,6 +96,21 @@ def command_line(
         print_plan(result)
     elif is_main_process() and result.folder:
         print_results(RunDir(result.folder), result.task)
+
+
+def _check_later_words(words: list[str], has_out: bool) -> None:
+    """Refuse a word after the first DATA that is no source, but was probably meant for --out or for --weights."""
+    for word in words:
+        path = Path(word).expanduser()
+        if not has_out:
+            may_be_new_run = not os.path.exists(path) and not path.suffix and "{" not in word  # noqa: PTH110
+            require(
+                not may_be_new_run, f"There is no folder or table {word}; if it is for the run, put --out before it."
+            )
+        require(
+            not find_run_folder(path),
+            f"{word} is a run, not data; put --weights before it to start from it, or --out to train into it.",
+        )
 
 
 def _complete_config(config: TrainConfig, val: object, loss: Loss | None, run: RunDir) -> TrainConfig:
@@ -114,17 +132,19 @@ def _complete_config(config: TrainConfig, val: object, loss: Loss | None, run: R
 
 def _check_arguments(inputs: TrainInputs, config: TrainConfig, run: RunDir) -> None:
     """Refuse a run that would write among its own inputs, or that would fail only after its first epoch."""
-    output_path(run.folder, "--out", inputs.data, inputs.val, config.unlabelled, config.pictures)
-    _check_inputs_survive(run, {"--weights": config.weights, "--teacher": config.teacher, "DATA": inputs.data})
+    sources = each_source(inputs.data)
+    output_path(run.folder, "--out", *sources, inputs.val, config.unlabelled, config.pictures)
+    data_arguments = [("DATA", source) for source in sources]
+    _check_inputs_survive(run, [("--weights", config.weights), ("--teacher", config.teacher), *data_arguments])
     require(all(map(callable, inputs.callbacks)), "Each of `callbacks` must be a function that takes an epoch's row.")
     if config.tensorboard:
         require_extra("tensorboard", "--tensorboard", "tensorboard")
 
 
-def _check_inputs_survive(run: RunDir, source_by_argument: dict[str, object]) -> None:
+def _check_inputs_survive(run: RunDir, arguments: Sequence[tuple[str, object]]) -> None:
     """Refuse an input that is, or holds, one of the files which the new run would replace."""
     replaced_files = [*run.our_files(), *run.replacement.our_files()]
-    for argument, source in source_by_argument.items():
+    for argument, source in arguments:
         if isinstance(source, str | Path) and source not in ("auto", "none"):
             path = Path(source).expanduser()
             is_replaced = is_within(path, run.folder) and any(is_within(file, path) for file in replaced_files)

@@ -10,6 +10,7 @@ The paths, for pictures of one subject that need not look alike:
 
 - `path_keys` lists the parts of the paths that could name a subject, such as the folder below the class.
 - `path_groups` decides whether one of those gives the groups.
+- `source_paths` asks that of each source, where the data has several.
 
 The whole picture, for copies:
 

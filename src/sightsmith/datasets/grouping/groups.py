@@ -23,7 +23,8 @@ from sightsmith.datasets.grouping.components import (
 )
 from sightsmith.datasets.grouping.copies import find_conflicts, find_copies
 from sightsmith.datasets.grouping.crowds import find_crowded
-from sightsmith.datasets.grouping.path_groups import PathGroups, find_path_groups
+from sightsmith.datasets.grouping.path_groups import PathGroups
+from sightsmith.datasets.grouping.source_paths import find_path_groups_of_sources
 from sightsmith.datasets.reader import Reader
 from sightsmith.images.decoding import upright_size
 from sightsmith.support.console import warn
@@ -94,7 +95,7 @@ def assign_groups(
 
     from_paths = PathGroups()
     if search:
-        from_paths = find_path_groups(examples, list(chain(*pairs_by_reason.values())), will_split)
+        from_paths = find_path_groups_of_sources(examples, list(chain(*pairs_by_reason.values())), will_split)
     has_subjects = bool(from_paths.pairs) or any(example.group or example.subject for example in examples)
     if wants_shots and are_too_many and not has_subjects:
         caveats = [f"Over {MAX_SEARCHED_PICTURES:,} pictures are not searched for repeated shots; give them groups."]

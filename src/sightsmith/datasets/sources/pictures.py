@@ -23,7 +23,7 @@ from sightsmith.datasets.splitting import choose_validation_examples, collect_gr
 from sightsmith.images.bit_depth import Levels
 from sightsmith.images.decoding import upright_size
 from sightsmith.support.console import track
-from sightsmith.support.errors import UnreadablePicture
+from sightsmith.support.errors import UnreadablePicture, join_with_and
 
 _TYPICAL_SIZE_SAMPLE = 101  # The typical size is the median of this many pictures.
 
@@ -55,6 +55,11 @@ class Pictures(ABC):
     def display_name(self) -> str:
         """A short name for the data, for messages and reports."""
         return self.root.name if isinstance(self.root, Path) else self.root
+
+    @property
+    def source_paths(self) -> list[Path]:
+        """The folders and files that the pictures were listed from. Pictures in memory have none."""
+        return [self.root] if isinstance(self.root, Path) else []
 
     @property
     def folder(self) -> Path | None:
@@ -233,6 +238,39 @@ class ListedPictures(Pictures):
         return self.digest
 
 
+@dataclass(frozen=True, kw_only=True)
+class JoinedPictures(ListedPictures):
+    """The pictures of one split that several sources have given. `root` names those sources, for messages."""
+
+    roots: tuple[Path | str, ...]  # The root of each source's part.
+    shared_folder: Path | None  # The nearest folder above all the sources, if there is one.
+
+    @property
+    def display_name(self) -> str:
+        names = []
+        for root in self.roots:
+            if isinstance(root, Path):
+                names.append(path_below(root.resolve(), self.shared_folder) or root.resolve().name)
+            else:
+                names.append(root)
+        return join_with_and(names)
+
+    @property
+    def source_paths(self) -> list[Path]:
+        return [root for root in self.roots if isinstance(root, Path)]
+
+    @property
+    def folder(self) -> Path | None:
+        return self.shared_folder
+
+
+def path_below(path: Path, folder: Path | None) -> str:
+    """Return a path from a folder with forward slashes, which is "" for the folder itself, or else the whole path."""
+    if folder is None or folder == folder.parent or not path.is_relative_to(folder):
+        return path.as_posix()
+    return "/".join(path.relative_to(folder).parts)
+
+
 def with_rarest_label(examples: list[Example]) -> list[Example]:
     """Return the examples with each one's `label` set to the rarest of its `labels`, by which it is stratified."""
     counts = Counter(label for example in examples for label in example.labels)
@@ -252,7 +290,7 @@ def _take_quotas(examples: Iterator[Example], quotas: Counter[str]) -> Iterator[
 
 def _fingerprint_bytes(example: Example) -> bytes:
     """Return what a checked example adds to the fingerprint of its data set."""
-    data = ascii(example.name).encode() + example.digest
+    data = ascii(example.name_in_source or example.name).encode() + example.digest
     if example.labels:
         data += ascii((example.labels, example.group)).encode()
     if example.value is not None:
