@@ -191,6 +191,7 @@ def task_for_layout(layout: Layout, task: Task) -> Task:
     """Return the task as the data's labels settle it. Refuse several labels to a picture if it cannot take them."""
     multi_label_splits = [pictures for pictures in layout.splits.values() if pictures.multi_label]
     task = task_for_data(task, multi_label=bool(multi_label_splits)).with_labels(layout.labels())
+    task = task.with_quantity(layout.label_header)
     for pictures in multi_label_splits:
         task.reading.check_multi_label_data(pictures.root)
     return task

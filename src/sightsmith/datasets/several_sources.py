@@ -90,7 +90,7 @@ def read_several_sources(data: SeveralSources, options: DataOptions, earlier: Ea
 
     options = finding.options_for_task(options, reading)
     layout = join_layouts([source.layout for source in sources])
-    layout.task = task
+    layout.task = task.with_quantity(layout.label_header)
     finding.check_layout(layout, options, reading.known_labels((), scoring=False), data)
     layout.notes += descriptions
     layout.warnings += _warn_of_differences(labelled, layout, options)
