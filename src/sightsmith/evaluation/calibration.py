@@ -1,6 +1,6 @@
 """Fitting a model's temperature, thresholds and limit for novelty to its held-out predictions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.examples import Example, path_of
+from sightsmith.evaluation.limiting_defects import are_too_few, defects_in, joined
 from sightsmith.evaluation.scorer import Scorer
 from sightsmith.evaluation.targets import set_review_limits, with_targets
 from sightsmith.features.held_out import HeldOut
@@ -39,6 +40,7 @@ class HeldOutScores:
     uncalibrated: dict[str, float | None]  # The validation loss and calibration error without the temperature.
     outliers: list[Example]  # These are labelled ordinary, but are too unusual to be learnt or to set the limit.
     review_keys: dict[str, Any]  # The keys of a score that `set_review_limits` returned.
+    borrowed: PredictionTable  # These defects among the test pictures have set the limit for novelty.
 
     @property
     def extra_keys(self) -> dict[str, Any]:
@@ -49,12 +51,17 @@ class HeldOutScores:
 
 
 def calibrate_model(
-    model: Model, held_out: HeldOut, targets: Calibration, training_shares: np.ndarray, group_size: float = 1.0
+    model: Model,
+    held_out: HeldOut,
+    targets: Calibration,
+    training_shares: np.ndarray,
+    group_size: float = 1.0,
+    predict_test: Callable[[], PredictionTable] | None = None,
 ) -> HeldOutScores:
     """Give a model its whole calibration, with the limits for its targets, and score it on the held-out pictures.
 
     `training_shares` are the class priors that the model has learnt. `group_size` is the usual size of a group in the
-    data that the held-out pictures stand for.
+    data that the held-out pictures stand for. `predict_test` is called only if the test defects have to be borrowed.
     """
     stream = iter(held_out.validation)
     first_batches = _take_rows(stream, CALIBRATION_PICTURES)
@@ -67,25 +74,38 @@ def calibrate_model(
     margin_penalty = earlier.novelty_lead if earlier.novelty_percentiles else None
     calibration = fit_calibration(sample, targets.refuse, margin_penalty)
     config = replace(model.config, calibration=calibration, references=held_out.references)
-    anomalies = sample[model.task.calibrating.anomalous_rows(sample.true)]
-    model.set_config(with_targets(config, targets, training_shares, anomalies))
+    defects = defects_in(sample)
+    borrowed = defects[:0]
+    if predict_test and are_too_few(config, targets, list(defects.groups)):
+        borrowed = defects_in(predict_test())
+    model.set_config(with_targets(config, targets, training_shares, joined(defects, borrowed)))
+    if model.calibration.score_limit is None:
+        borrowed = borrowed[:0]
 
+    validation, all_held_out, uncalibrated = _score(model, chain(first_batches, stream), held_out.out_of_fold)
+    review_keys = set_review_limits(model, all_held_out.table, group_size)
+    return HeldOutScores(validation, all_held_out, uncalibrated, outliers, review_keys, borrowed)
+
+
+def _score(
+    model: Model, validation_batches: Iterator[PredictionTable], out_of_fold: Sequence[PredictionTable]
+) -> tuple[Scorer, Scorer, dict[str, float | None]]:
+    """Score uncalibrated predictions as the model now answers. Return the first three fields of `HeldOutScores`."""
     validation = Scorer(model)
-    all_held_out = Scorer(model) if held_out.out_of_fold else validation
+    all_held_out = Scorer(model) if out_of_fold else validation
     raw_metrics = model.encoder.metrics()
-    for batch in chain(first_batches, stream):
+    for batch in validation_batches:
         assert batch.logits is not None
         raw_metrics.add(model.task.deciding.outputs(batch.logits), batch.labels)
         calibrated = _calibrated(model, batch)
         validation.add(calibrated)
         if all_held_out is not validation:
             all_held_out.add(calibrated)
-    for batch in held_out.out_of_fold:
+    for batch in out_of_fold:
         all_held_out.add(_calibrated(model, batch))
 
     uncalibrated = {"loss": raw_metrics.loss, "ece": model.task.scoring.calibration_error(raw_metrics.to_json())}
-    review_keys = set_review_limits(model, all_held_out.table, group_size)
-    return HeldOutScores(validation, all_held_out, uncalibrated, outliers, review_keys)
+    return validation, all_held_out, uncalibrated
 
 
 def fit_calibration(

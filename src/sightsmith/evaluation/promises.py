@@ -26,12 +26,19 @@ def has_set_limits(review: Mapping[str, Any]) -> bool:
 
 def promise_text(review: Mapping[str, Any]) -> str:
     """Return what the targets promise, from the figures of the held-out pictures that set the limits."""
+    if review.get("labels_only"):
+        [entry] = review["catch"]
+        return (
+            f"At least {100 * entry['target']:g}% of the defects are caught, with 95% confidence{_cost_phrase(entry)}."
+        )
     sentences = [_error_promise(review)] if review["max_error"] else []
     # The classes that the user has named come first, and then the rarest.
     classes = sorted(review.get("catch", ()), key=lambda entry: (not entry["target"], entry["count"]))
     sentences += map(_class_promise, classes[:_NAMED_CLASSES])
     if len(classes) > _NAMED_CLASSES:
         sentences.append(f"The JSON lists {len(classes) - _NAMED_CLASSES:,} more classes.")
+    if sum(bool(entry["target"] and entry.get("more_pictures")) for entry in classes) > 1:
+        sentences.append("One target for several classes, as in --catch 'A,B=95%', needs fewer pictures of each.")
     if review["threshold"] is not None or not review["max_error"]:
         sentences.append(f"That automates {review['coverage']:.1%} of the pictures{_expected_shares_phrase(review)}.")
     return " ".join(sentences)
@@ -95,7 +102,7 @@ def outcome_text(review: Mapping[str, Any]) -> str:
     accepted = f"{review['coverage']:.1%} of these pictures are accepted{_expected_shares_phrase(review)}"
     if review["error"] is not None:
         accepted += f", and {review['error']:.1%} of those are wrong"
-    sentences = [f"Under {target}, {accepted}; the rest need review."]
+    sentences = [] if review.get("labels_only") else [f"Under {target}, {accepted}; the rest need review."]
     for entry in scored_entries(review):
         sentences.append(f"Of {_entry_name(entry)}, {entry['caught']:.1%} is caught{_cost_phrase(entry)}.")
     return " ".join(sentences)

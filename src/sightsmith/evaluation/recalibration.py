@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sightsmith.datasets.examples import Example
+from sightsmith.datasets.examples import Example, group_of
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
 from sightsmith.evaluation.calibration import CALIBRATION_PICTURES, calibrate_model, learnt_priors
 from sightsmith.evaluation.exposure import Exposure, find_exposure
+from sightsmith.evaluation.limiting_defects import are_too_few, defects_in, joined, mark_borrowed, shortage_text
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import review_section, rewrite_review_section, write_report
 from sightsmith.evaluation.review_figures import limit_figures
@@ -36,6 +37,7 @@ from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs.folder import RunDir
+from sightsmith.runs.rebuilding import rebuild_calibration_record
 from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
 from sightsmith.runs.tables import read_held_out, read_test, write_tables
 from sightsmith.support.console import say, track, warn
@@ -79,10 +81,17 @@ def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: i
     others = [score for score in (validation, test) if score.table and is_first_calibration]
 
     old_offsets = model.config.offsets
-    anomalies = held_out.table[model.task.calibrating.anomalous_rows(held_out.table.true)]
-    model.set_config(with_targets(model.config, targets, _learnt_priors(model, run, metrics), anomalies))
+    defects = defects_in(held_out.table)
+    borrowed = _borrow_defects(model, targets, list(defects.groups), test.table, is_first_calibration)
+    priors = _learnt_priors(model, run, metrics)
+    model.set_config(with_targets(model.config, targets, priors, joined(defects, borrowed)))
 
+    had_borrowed = "set_limit" in test.values
     with run.stage_changes() as staged:
+        if borrowed and not had_borrowed:
+            _record_borrowed(run, staged, model, borrowed, held_out, max_pixels)
+        mark_borrowed(test.values, len(borrowed))
+
         if (model.config.offsets != old_offsets).any():
             has_outputs = held_out.table.outputs is not None
             require(has_outputs, f"{run.folder} has not kept each class's probability; give --data too.")
@@ -102,7 +111,47 @@ def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: i
         shown_test = test if test.table and is_first_calibration else None
         _update_report(run, staged, model, metrics, held_out, shown_test, max_pixels)
         _write_calibration(run, staged, model, metrics, held_out.values)
+    if had_borrowed and is_first_calibration and not borrowed:
+        run.discard(run.seen_in_calibration.name)
     return held_out.values
+
+
+def _borrow_defects(
+    model: Classifier, targets: Calibration, groups: list[str], test: PredictionTable, may_join: bool
+) -> PredictionTable:
+    """Return the test defects if those in these groups are too few for `--catch`, and refuse if even all are too few.
+
+    `may_join` is False for pictures of `--data`, which may be the test pictures again, and must not count twice.
+    """
+    if not are_too_few(model.config, targets, groups):
+        return test[:0]
+    borrowed = defects_in(test) if may_join or not groups else test[:0]
+    groups = [*groups, *borrowed.groups]
+    if are_too_few(model.config, targets, groups):
+        last_resort = ", or drop the target with --catch none" if model.calibration.catch else ""
+        raise SightsmithError(f"{shortage_text(model.config, targets, groups)}{last_resort}.")
+    return borrowed
+
+
+def _borrowed_record(borrowed: PredictionTable, reader: Reader) -> SeenPictures:
+    """Return the record by which `evaluate` will know the test defects that set the limit, made from their files."""
+    record = rebuild_calibration_record(borrowed, reader)
+    if lost_count := len(borrowed) - len(record.roles):
+        warn(f"{lost_count:,} of the test defects are no longer at hand, so `evaluate` will take them for new ones.")
+    return record
+
+
+def _record_borrowed(
+    run: RunDir, staged: RunDir, model: Classifier, borrowed: PredictionTable, held_out: _StoredScore, max_pixels: int
+) -> None:
+    """Add the borrowed defects to the record of the pictures that `calibrate --data` was given, if it was."""
+    reader = Reader(model.config.preprocessing, DecodeOptions(max_pixels=max_pixels))
+    record = _borrowed_record(borrowed, reader)
+    if run.seen_in_calibration.exists():
+        record += SeenPictures.from_file(run.seen_in_calibration)
+    elif "data" in held_out.values:  # Earlier releases stored no record.
+        record += rebuild_calibration_record(held_out.table, reader)
+    record.write(staged.seen_in_calibration)
 
 
 def _answer_anew(model: Classifier, score: _StoredScore, old_offsets: np.ndarray) -> None:
@@ -205,9 +254,11 @@ def calibrate_on_pictures(
     sample = _sample(new.unlearnt, MAX_PICTURES)
     answers = {example.answer for example in sample[:CALIBRATION_PICTURES]}
     model.task.calibrating.check_answers(answers, new.split.root)
+    borrowed = _borrow_defects(model, targets, _defect_groups(model, sample), test, may_join=False)
 
     held_out = _predict(model, sample, new, reader)
-    scores = calibrate_model(model, held_out, targets, _learnt_priors(model, run, metrics))
+    priors = _learnt_priors(model, run, metrics)
+    scores = calibrate_model(model, held_out, targets, priors, predict_test=lambda: borrowed)
     values = scores.all_held_out.to_json() | scores.extra_keys | {"data": new.split.display_name}
     if new.exposure:
         score = Score.of(values, model.task, "calibrated", run.held_out.name, caveats=new.exposure.caveats)
@@ -225,11 +276,22 @@ def calibrate_on_pictures(
     shown = Score(score.values | {"skipped": reader.skipped, "unknown_classes": {}})
     with run.stage_changes() as staged:
         write_tables(run, staged, scores.all_held_out.table, test)
-        SeenPictures.from_examples([], sample, reader, VALIDATED_MODEL).write(staged.seen_in_calibration)
+        record = SeenPictures.from_examples([], sample, reader, VALIDATED_MODEL)
+        if borrowed:
+            record += _borrowed_record(borrowed, reader)
+        record.write(staged.seen_in_calibration)
+        mark_borrowed(metrics.get("test", {}), len(borrowed))
         write_report(staged.report, context, model, shown, scores.all_held_out)
         _mark_outdated(metrics, test, model)
         _write_calibration(run, staged, model, metrics, score.values)
     return score.values
+
+
+def _defect_groups(model: Classifier, sample: list[Example]) -> list[str]:
+    """Return the group of each defect among the pictures that will set the limit for novelty."""
+    examples = sample[:CALIBRATION_PICTURES]
+    labels = np.array([example.label for example in examples], object)
+    return [group_of(examples[row]) for row in model.task.calibrating.anomalous_rows(labels)]
 
 
 def _find_new_pictures(

@@ -146,6 +146,8 @@ def review_figures(model: Predictor, table: PredictionTable, also_list: Iterable
     }
     if pools := listed_pools(model, also_list):
         figures["catch"] = [_catch_entry(model, table, pool, ~is_accepted, weights) for pool in pools]
+    if calibration.score_limit is not None:
+        figures["labels_only"] = True  # The labels keep the target, and no answer goes to a person.
     if calibration.expect:
         figures["expect"] = dict(calibration.expect)
     return figures

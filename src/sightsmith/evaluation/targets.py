@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sightsmith.evaluation.error_target import RISK, ErrorThreshold, fit_error_threshold, p_values
+from sightsmith.evaluation.limiting_defects import limiting_share, shortage_text
 from sightsmith.evaluation.review_figures import (
     defects_outcome,
     expected_shares,
@@ -60,10 +61,13 @@ def with_targets(
     pictures that are not ordinary, which only anomaly detection has.
     """
     novelty_limit = None
-    if targets.catch and anomalies:
-        assert anomalies.novelties is not None
-        [share] = config.task.calibrating.catch_targets(targets.catch, config.classes).values()
-        novelty_limit = catching_limit(anomalies.novelties, effective_count(anomalies.groups), share, RISK)
+    if share := limiting_share(config, targets):
+        if anomalies.novelties is not None:
+            novelty_limit = catching_limit(anomalies.novelties, effective_count(anomalies.groups), share, RISK)
+        if novelty_limit is None:  # To keep the target, the model would have to stop every picture.
+            shortage = shortage_text(config, targets, list(anomalies.groups))
+            warn(f"The model gets no --catch, and --refuse sets its limit. {shortage}.")
+            targets = replace(targets, catch=())
 
     offsets: tuple[float, ...] = ()
     if targets.expect:
@@ -143,7 +147,8 @@ class _ReviewLimits:
 
     def fit(self) -> dict[str, Any]:
         """Set all the limits, and return the figures under them."""
-        self._watch_caught_classes()
+        if self.model.calibration.score_limit is None:  # Otherwise the limit for novelty keeps the target already.
+            self._watch_caught_classes()
         threshold = self._fit_threshold(minimum=0.0)
         protected = []
         if threshold.confidence is not None:

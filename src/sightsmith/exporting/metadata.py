@@ -2,10 +2,11 @@
 
 import json
 
+from sightsmith.exporting.scores import shareable_scores
 from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import config_to_values
-from sightsmith.model.onnx_model import CONFIG_KEY
+from sightsmith.model.onnx_model import CONFIG_KEY, SCORES_KEY
 from sightsmith.model.predictor import Model
 
 
@@ -17,6 +18,7 @@ def file_metadata(model: Model, fixed_size: bool) -> dict[str, str]:
         "reasons": json.dumps(model.reasons),  # The output "reason" is a position in this list.
         "preprocessing": json.dumps(describe_preprocessing(config.preprocessing, fixed_size)),
         CONFIG_KEY: json.dumps(config_to_values(config)),
+        SCORES_KEY: json.dumps(shareable_scores(model.current_metrics())),
     }
 
 

@@ -31,6 +31,7 @@ from sightsmith.support.machine import time_fastest_call
 
 # The names of the parts of an exported file that are read here.
 CONFIG_KEY = "sightsmith"  # The file's metadata holds the model's config under this key.
+SCORES_KEY = "scores"  # Files of earlier releases lack this key of the metadata.
 PICTURES_INPUT = "pictures"  # The input of the whole graph.
 WEIGHT_TENSOR = "linear_weight"
 BIAS_TENSOR = "linear_bias"
@@ -72,6 +73,8 @@ class ExportedModel(Model):
         # The whole graph stays in memory only while the engine for feature maps may still be cut from it.
         self._proto = proto if self._feature_map_names else None
         super().__init__(config, trunk_engine, cpu_batch_size(config.preprocessing.size), aliases=None)
+        self.stored_metrics = metadata.get(SCORES_KEY, "{}").encode()
+        self.scored_calibration = config.calibration
 
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:

@@ -189,6 +189,7 @@ class Model(Predictor):
     """A single model: an engine that turns pictures into features, and a linear layer on those."""
 
     stored_metrics = b"{}"  # For a run, this is the content of its metrics.json.
+    scored_calibration: Calibration | None = None  # Those metrics were measured under this.
 
     def __init__(self, config: ModelConfig, engine: Engine, batch_size: int, aliases: Mapping[str, str] | None) -> None:
         self.classes = config.classes
@@ -214,6 +215,10 @@ class Model(Predictor):
     def change_calibration(self, **changes: Any) -> None:
         """Give some fields of the calibration new values."""
         self.set_config(replace(self.config, calibration=replace(self.calibration, **changes)))
+
+    def current_metrics(self) -> dict[str, Any]:
+        """Return the stored scores, or none if the model's limits have been changed since they were measured."""
+        return json.loads(self.stored_metrics) if self.calibration == self.scored_calibration else {}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.config.name}, {short_list(self.classes)}>"

@@ -54,6 +54,7 @@ def attach_run(classifier: Classifier, folder: Path) -> None:
     """Give a classifier the folder that holds it, with the history, predictions and scores that are there now."""
     run = RunDir(folder)
     classifier.folder = folder
+    classifier.scored_calibration = classifier.calibration
     # Any of these may be missing, since the two model files may have been copied alone.
     with suppress(OSError):
         classifier.stored_history = newest_version(run.history).read_bytes()

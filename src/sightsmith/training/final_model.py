@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.calibration import HeldOutScores, calibrate_model, learnt_priors
+from sightsmith.evaluation.limiting_defects import mark_borrowed
 from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
@@ -20,6 +21,7 @@ from sightsmith.model.engines.runner import Compute
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
 from sightsmith.runs import migrations
+from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
 from sightsmith.runs.stored_model import read_model
 from sightsmith.runs.tables import write_tables
 from sightsmith.support.files import write_json
@@ -53,6 +55,7 @@ def _finish(job: TrainJob, best: Candidate | None) -> None:
     metrics = _held_out_metrics(job, best, held_out) if held_out else _UNSCORED_METRICS | job.data.left_out
     test = _score_test(job, model, job.data.test) if job.data.test else None
     if test:
+        mark_borrowed(test.score.values, len(held_out.borrowed) if held_out else 0)
         metrics["test"] = test.score.values
     if job.fold_count:
         metrics["folds"] = _fold_summary(job)
@@ -96,7 +99,13 @@ def _calibrate(job: TrainJob, best: Candidate, model: Classifier) -> HeldOutScor
         held_out = predict_validation(extractor, data, job.plan.seed)
     picture_count = len(data.train) + len(data.val) if best.refitted else len(data.train)
     priors = learnt_priors(job.plan.model, _learnt_counts(job, best), picture_count, job.balanced)
-    return calibrate_model(model, held_out, job.config.targets, priors, data.group_size)
+    predict_test = partial(_predict_test, job, model, data.test) if data.test else None
+    return calibrate_model(model, held_out, job.config.targets, priors, data.group_size, predict_test)
+
+
+def _predict_test(job: TrainJob, model: Classifier, test: Pictures) -> PredictionTable:
+    """Return the model's predictions for the test pictures."""
+    return _score_test(job, model, test).scorer.table
 
 
 def _learnt_counts(job: TrainJob, best: Candidate) -> Counter[str]:
@@ -184,7 +193,11 @@ def _save(
     test_table = test.scorer.table if test else no_rows
     reported = test or _reported_held_out(job, metrics, held_out)
 
+    borrowed_record = _borrowed_record(job, held_out)
+
     with run.stage_changes() as staged:
+        if borrowed_record:
+            borrowed_record.write(staged.seen_in_calibration)
         write_json(staged.metrics, metrics)
         write_json(staged.history, job.state.history)
         if reported:
@@ -196,10 +209,19 @@ def _save(
         write_model(staged.folder, model.config, model.network.state_dict())
         replace(job.record, tuning=job.record.tuning or Tuning(None), finished=True).write(staged)
 
-    # The first file is of a calibration that the run was given while it was stopped. The others serve only a run that
-    # is in progress.
-    for name in (run.seen_in_calibration.name, run.distillation_targets.name, *migrations.OBSOLETE_FILES):
+    if not borrowed_record:  # Any such file is of a calibration that the run was given while it was stopped.
+        run.discard(run.seen_in_calibration.name)
+    for name in (run.distillation_targets.name, *migrations.OBSOLETE_FILES):  # These serve only a run in progress.
         run.discard(name)
+
+
+def _borrowed_record(job: TrainJob, held_out: HeldOutScores | None) -> SeenPictures | None:
+    """Return the record of the test defects that have set the limit, if any have. A stream leaves no record."""
+    test = job.data.test
+    if not (held_out and held_out.borrowed and test and test.random_access):
+        return None
+    assert held_out.borrowed.examples is not None
+    return SeenPictures.from_examples([], list(held_out.borrowed.examples), job.reader, VALIDATED_MODEL)
 
 
 def _reported_held_out(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutScores | None) -> _Scored | None:
