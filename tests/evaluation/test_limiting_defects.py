@@ -10,6 +10,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.exporting.metadata import file_metadata
 
 CAVEAT = "The 12 defects among the test pictures have set the limit, so they no longer test it"
 
@@ -99,9 +100,8 @@ def test_without_defects_there_is_no_target(data, options, tmp_path, capsys):
         sightsmith.calibrate(tmp_path, catch="95%")
 
 
-def test_an_exported_file_carries_the_scores_but_no_path(run, data, tmp_path):
-    file = sightsmith.export(run, tmp_path / "model.onnx")["file"]
-    metrics = sightsmith.load(file).current_metrics()
+def test_an_export_carries_the_scores_but_no_path(run):
+    metrics = json.loads(file_metadata(sightsmith.load(run), fixed_size=False)["scores"])
     assert metrics["test"]["line"] == read(run / "metrics.json")["test"]["line"]
     assert CAVEAT in json.dumps(metrics) and ".png" not in json.dumps(metrics)
 

@@ -67,7 +67,9 @@ def table_of(model, true, probabilities, size=1):
 def drawn(model, random, count, shares=USUAL, size=1):
     """Answers for parts of which a dent is plain to see, while a scratch often passes for good or for a dent."""
     labels = random.choice(3, count, p=shares).repeat(size)
-    logits = np.array([[4, 0, 1], [-2, 1.5, -1.5], [0.5, 0, 1]])[labels] + random.normal(size=(count, 3)).repeat(size, 0)
+    logits = np.array([[4, 0, 1], [-2, 1.5, -1.5], [0.5, 0, 1]])[labels] + random.normal(size=(count, 3)).repeat(
+        size, 0
+    )
     outputs = model.task.deciding.outputs(logits + model.config.offsets)
     return table_of(model, np.array(CLASSES)[labels].tolist(), outputs, size)
 

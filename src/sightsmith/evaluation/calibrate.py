@@ -23,11 +23,12 @@ from sightsmith.model.options import (
 )
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir, find_run_folder
-from sightsmith.support.console import printable
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.console import printable, warn
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.tasks import DEFAULT_TASK, task_named
+from sightsmith.tasks.line import Line
 
 
 @public_function
@@ -78,15 +79,18 @@ def calibrate(
         else:
             splits = find_splits(opened, replace(reading, max_pixels=decoding.max_pixels), model.encoder)
             score = calibrate_on_pictures(run_dir, model, targets, splits, decoding, find_groups)
+        test_score = run_dir.read_metrics().get("test")
         if isinstance(run, Classifier):
             run.set_config(model.config)
             attach_run(run, folder)
-    return _result(model, score)
+    _warn_of_unshown_targets(score["review"] or {})
+    return _result(model, score, test_score)
 
 
 def show(result: dict[str, Any]) -> None:
     """Print what `calibrate` has returned."""
     task = task_named(result["task"]) if "task" in result else DEFAULT_TASK
+    _show_line(result)
     phrases = ", and ".join(task.telling.calibration_phrases(result))
     print(printable(f"From {result['count']:,} held-out pictures: {phrases}."))
     for name, share in result.get("expect", {}).items():
@@ -95,6 +99,27 @@ def show(result: dict[str, Any]) -> None:
         print(printable(promise_text(result)))
     elif task.supports("max_error"):
         print("No error target is set; --max-error 5% sets one.")
+
+
+def _show_line(result: dict[str, Any]) -> None:
+    """Print how many defects slip through and how many good parts are stopped, on the test pictures if they show it."""
+    test = result.get("test")
+    if test and test["line"] and test["line"]["defects"]:
+        print(printable(f"On the test pictures, {Line.from_json(test['line']).text}"))
+    elif result["line"]:
+        print(printable(Line.from_json(result["line"]).text))
+    for caveat in test["doubts"] if test else ():
+        print(printable(f"  {caveat}"))
+
+
+def _warn_of_unshown_targets(review: dict[str, Any]) -> None:
+    """Warn if a class of `--catch` has so few pictures that the model now automates next to nothing."""
+    names = [entry["class"] for entry in review.get("catch", ()) if entry["target"] and entry["more_pictures"]]
+    if names:
+        warn(
+            f"The pictures of {short_list(names)} are too few for --catch, so every answer with another label now "
+            "needs review; give more with --data, a lower share, or --catch none."
+        )
 
 
 def _changed_targets(model: Model, **arguments: Any) -> Calibration:
@@ -108,17 +133,20 @@ def _changed_targets(model: Model, **arguments: Any) -> Calibration:
     return replace(model.calibration, **changes)
 
 
-def _result(model: Model, score: dict[str, Any]) -> dict[str, Any]:
-    """Return what `calibrate --json` prints, from the calibrated model and its held-out score."""
+def _result(model: Model, score: dict[str, Any], test_score: dict[str, Any] | None) -> dict[str, Any]:
+    """Return what `calibrate --json` prints, from the calibrated model and its held-out and test scores."""
     calibration = model.calibration
     result: dict[str, Any] = {"threshold": None, "coverage": 1 - (score["refused"] or 0), "max_error": None}
     result |= score["review"] or {}
     result |= {
         "count": score["count"],
+        "line": score["line"],
         "refuse": calibration.refuse,
         "refuse_shown": not calibration.refusal_caveat and calibration.score_limit is None,
         "temperature": calibration.temperature,
     }
+    if test_score and (test_score.get("line") or "set_limit" in test_score):
+        result["test"] = {key: test_score[key] for key in ("count", "line", "doubts")}
     if calibration.expect:
         result["expect"] = dict(calibration.expect)
     return result | model.task.telling.calibration_keys(model.task.name, calibration.novelty_limit)

@@ -28,9 +28,8 @@ def promise_text(review: Mapping[str, Any]) -> str:
     """Return what the targets promise, from the figures of the held-out pictures that set the limits."""
     if review.get("labels_only"):
         [entry] = review["catch"]
-        return (
-            f"At least {100 * entry['target']:g}% of the defects are caught, with 95% confidence{_cost_phrase(entry)}."
-        )
+        cost = _cost_phrase(entry, "held-out good parts")
+        return f"At least {100 * entry['target']:g}% of the defects are caught, with 95% confidence{cost}."
     sentences = [_error_promise(review)] if review["max_error"] else []
     # The classes that the user has named come first, and then the rarest.
     classes = sorted(review.get("catch", ()), key=lambda entry: (not entry["target"], entry["count"]))
@@ -73,7 +72,8 @@ def _class_promise(entry: Mapping[str, Any]) -> str:
             f"other answer needs review; {more:,} more independent pictures of it would do."
         )
     label = "one of those labels" if _is_pool(entry) else "that label"
-    return f"At least {target} of {name} gets {label} or goes to a person, with 95% confidence{_cost_phrase(entry)}."
+    cost = _cost_phrase(entry, "other held-out pictures")
+    return f"At least {target} of {name} gets {label} or goes to a person, with 95% confidence{cost}."
 
 
 def _is_pool(entry: Mapping[str, Any]) -> bool:
@@ -89,11 +89,11 @@ def _entry_name(entry: Mapping[str, Any]) -> str:
     return f"“{entry['class']}” ({short_list(entry['classes'])})"
 
 
-def _cost_phrase(entry: Mapping[str, Any]) -> str:
+def _cost_phrase(entry: Mapping[str, Any], others: str = "other pictures") -> str:
     """Return the words on an entry's false alarms. The scores of earlier releases lack their share."""
     if not entry.get("good"):
         return ""
-    return f", for false alarms on {entry['false_alarm_rate']:.1%} of the good parts"
+    return f", for false alarms on {entry['false_alarm_rate']:.1%} of the {others}"
 
 
 def outcome_text(review: Mapping[str, Any]) -> str:
