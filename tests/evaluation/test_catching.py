@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -151,7 +152,8 @@ def line(tmp_path_factory, timm_model):
 def test_the_commands_say_what_is_caught_and_what_it_costs(line, cli, page, tmp_path):
     run, new = line
     printed = cli("train", run.parent / "data/t.csv", "--out", run, "--resume")[1]
-    assert "cross-validation): recall of bad" in printed and "At least 90% of “bad”" in printed
+    assert re.search(r"cross-validation\): \d+ of 80 defects \(“bad”\) slips? through", printed)
+    assert "At least 90% of “bad”" in printed
     scored = sightsmith.evaluate(run, new, by="Line", report=tmp_path / "page.html")
     [entry], answers = (
         scored["review"]["catch"],

@@ -8,6 +8,7 @@ from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
+from sightsmith.evaluation.limiting_defects import borrowing_caveat
 from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.model.calibration import Calibration
@@ -28,7 +29,6 @@ from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.tasks import DEFAULT_TASK, task_named
-from sightsmith.tasks.line import Line
 
 
 @public_function
@@ -79,37 +79,29 @@ def calibrate(
         else:
             splits = find_splits(opened, replace(reading, max_pixels=decoding.max_pixels), model.encoder)
             score = calibrate_on_pictures(run_dir, model, targets, splits, decoding, find_groups)
-        test_score = run_dir.read_metrics().get("test")
+        metrics = run_dir.read_metrics() or score  # A stopped run stores no metrics.
         if isinstance(run, Classifier):
             run.set_config(model.config)
             attach_run(run, folder)
     _warn_of_unshown_targets(score["review"] or {})
-    return _result(model, score, test_score)
+    return _result(model, score) | _verdict_keys(model, metrics)
 
 
 def show(result: dict[str, Any]) -> None:
     """Print what `calibrate` has returned."""
     task = task_named(result["task"]) if "task" in result else DEFAULT_TASK
-    _show_line(result)
+    if result["verdict"]:
+        print(printable(result["verdict"]))
+    for caveat in result["doubts"]:
+        print(printable(f"  {caveat}"))
     phrases = ", and ".join(task.telling.calibration_phrases(result))
     print(printable(f"From {result['count']:,} held-out pictures: {phrases}."))
     for name, share in result.get("expect", {}).items():
-        print(printable(f"{name} is expected in {100 * share:g}% of the pictures."))
+        print(printable(f"“{name}” is expected in {100 * share:g}% of the pictures."))
     if result["max_error"] or "catch" in result:
         print(printable(promise_text(result)))
     elif task.supports("max_error"):
         print("No error target is set; --max-error 5% sets one.")
-
-
-def _show_line(result: dict[str, Any]) -> None:
-    """Print how many defects slip through and how many good parts are stopped, on the test pictures if they show it."""
-    test = result.get("test")
-    if test and test["line"] and test["line"]["defects"]:
-        print(printable(f"On the test pictures, {Line.from_json(test['line']).text}"))
-    elif result["line"]:
-        print(printable(Line.from_json(result["line"]).text))
-    for caveat in test["doubts"] if test else ():
-        print(printable(f"  {caveat}"))
 
 
 def _warn_of_unshown_targets(review: dict[str, Any]) -> None:
@@ -133,8 +125,19 @@ def _changed_targets(model: Model, **arguments: Any) -> Calibration:
     return replace(model.calibration, **changes)
 
 
-def _result(model: Model, score: dict[str, Any], test_score: dict[str, Any] | None) -> dict[str, Any]:
-    """Return what `calibrate --json` prints, from the calibrated model and its held-out and test scores."""
+def _verdict_keys(model: Model, metrics: dict[str, Any]) -> dict[str, Any]:
+    """Return the words with which the run's report begins now, and the caveats that go with them."""
+    verdict = model.task.telling.run_verdict(metrics)
+    if not (verdict and verdict.text):
+        return {"verdict": None, "doubts": []}
+    caveats = list(verdict.caveats)
+    if borrowed_count := metrics.get("test", {}).get("set_limit"):
+        caveats.append(borrowing_caveat(borrowed_count))
+    return {"verdict": f"On {verdict.pictures}: {verdict.text}", "doubts": list(dict.fromkeys(caveats))}
+
+
+def _result(model: Model, score: dict[str, Any]) -> dict[str, Any]:
+    """Return what `calibrate --json` prints, from the calibrated model and its held-out score."""
     calibration = model.calibration
     result: dict[str, Any] = {"threshold": None, "coverage": 1 - (score["refused"] or 0), "max_error": None}
     result |= score["review"] or {}
@@ -145,8 +148,6 @@ def _result(model: Model, score: dict[str, Any], test_score: dict[str, Any] | No
         "refuse_shown": not calibration.refusal_caveat and calibration.score_limit is None,
         "temperature": calibration.temperature,
     }
-    if test_score and (test_score.get("line") or "set_limit" in test_score):
-        result["test"] = {key: test_score[key] for key in ("count", "line", "doubts")}
     if calibration.expect:
         result["expect"] = dict(calibration.expect)
     return result | model.task.telling.calibration_keys(model.task.name, calibration.novelty_limit)

@@ -98,12 +98,17 @@ def _cost_phrase(entry: Mapping[str, Any], others: str = "other pictures") -> st
 
 def outcome_text(review: Mapping[str, Any]) -> str:
     """Return what the limits have done on pictures that did not set them."""
+    if review.get("labels_only"):
+        return "The limit alone decides, so no answer goes to a person."
     target = f"the target of {100 * review['max_error']:g}% errors" if review["max_error"] else "--catch"
     accepted = f"{review['coverage']:.1%} of these pictures are accepted{_expected_shares_phrase(review)}"
     if review["error"] is not None:
         accepted += f", and {review['error']:.1%} of those are wrong"
-    sentences = [] if review.get("labels_only") else [f"Under {target}, {accepted}; the rest need review."]
-    for entry in scored_entries(review):
+    sentences = [f"Under {target}, {accepted}; the rest need review."]
+    entries = scored_entries(review)
+    if len(entries) == 1 and entries[0]["target"]:  # The verdict has given a lone target's figures already.
+        entries = []
+    for entry in entries:
         sentences.append(f"Of {_entry_name(entry)}, {entry['caught']:.1%} is caught{_cost_phrase(entry)}.")
     return " ".join(sentences)
 

@@ -51,7 +51,7 @@ class Scorer:
         keeps_outputs = self._output_count <= MAX_KEPT_OUTPUTS or self.model.watches
         outputs = batch.outputs.astype(np.float32) if keeps_outputs else None
         examples = np.fromiter(map(_without_content, batch.examples), object)
-        self._batches.append(replace(batch, outputs=outputs, examples=examples, logits=None, head_weights=None))
+        self._batches.append(replace(batch, outputs=outputs, examples=examples, logits=None))
 
     @property
     def table(self) -> PredictionTable:

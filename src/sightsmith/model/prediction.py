@@ -12,7 +12,7 @@ from sightsmith.datasets.thumbnails import to_data_url
 from sightsmith.images.decoding import MAX_PIXELS, Deferred, preview_for_display
 from sightsmith.model.notebook import PICTURE_SIDE, Panel, panels_html
 from sightsmith.support.errors import UnreadablePicture
-from sightsmith.support.formatting import frame_name, interval_texts
+from sightsmith.support.formatting import frame_name, interval_texts, score_against_limit
 
 _MAX_SHOWN = 8  # A notebook shows no more predictions, since each heat map takes a pass of the network.
 
@@ -82,6 +82,7 @@ class Prediction(_Illustrated):
     time: float | None = None  # For a frame of a video, this is its time in seconds.
     unit: str | None = None  # The value and its interval are in this, if the training labels had one.
     reason: str | None = None  # An answer that needs review says why.
+    limit: float | None = None  # A good-only model gives its label by setting the novelty against this.
 
     def to_json(self) -> dict[str, Any]:
         """Return the prediction as `predict --format jsonl` prints it, without the fields that it has no use for."""
@@ -90,6 +91,7 @@ class Prediction(_Illustrated):
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
         unused = {"value", "interval"} if self.value is None else {"label", "probability", "top", "needs_review"}
         unused |= {key for key in ("error", "labels", "time", "unit", "reason") if values[key] is None}
+        unused.add("limit")  # It is the model's, and only serves to show the answer.
         return {key: value for key, value in values.items() if key not in unused}
 
     def _repr_html_(self) -> str:
@@ -100,6 +102,10 @@ class Prediction(_Illustrated):
         name = frame_name(self.path or "", self.time)
         if self.error is not None:
             return Panel("Cannot be read", [self.error, name], {})
+        if self.limit is not None and self.novelty is not None:
+            return Panel(
+                str(self.label), [score_against_limit(self.novelty, self.limit), name], self._pictures(self.label)
+            )
 
         guesses = {guess.label: f"{guess.label} {guess.probability:.1%}" for guess in self.top}
         if self.value is not None and self.interval is not None:

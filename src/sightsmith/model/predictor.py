@@ -169,7 +169,8 @@ class Predictor(ABC):
         if "reason" in decision:
             fields["reason"] = self.reasons[decision["reason"][0]]
 
-        prediction = Prediction(path, novelty=result.novelty, **fields)
+        limit = self.task.telling.shown_limit(self.calibration.novelty_limit)
+        prediction = Prediction(path, novelty=result.novelty, limit=limit, **fields)
         prediction.remember_origin(self, source)
         return prediction
 

@@ -24,7 +24,7 @@ from sightsmith.tasks.parts.reading import Reading
 from sightsmith.tasks.parts.scoring import ClassClaim, ComparedMetric, Likelihoods, Scoring
 from sightsmith.tasks.parts.training import Training
 from sightsmith.tasks.task import Task
-from sightsmith.tasks.telling.regression import VALUE_PATTERN, RegressionTelling, pattern_with_unit
+from sightsmith.tasks.telling.regression import VALUE_PATTERN, RegressionTelling, pattern_with_unit, quantity_name
 
 if TYPE_CHECKING:  # The light runtime has no torch.
     from torch import Tensor
@@ -320,6 +320,7 @@ class Regression(Task):
     scale: LabelScale = field(default=LabelScale(), compare=False)
     # The unit of the training labels. It is "" if they have none, and None until they have been read.
     label_unit: str | None = field(default=None, compare=False)
+    quantity: str = field(default="", compare=False)  # What the values are of, such as "leaves".
 
     @property
     def unit(self) -> str:
@@ -347,13 +348,20 @@ class Regression(Task):
 
     @property
     def telling(self) -> RegressionTelling:
-        return RegressionTelling(self.scale.mean, self.scale.deviation, self.unit)
+        return RegressionTelling(self.scale.mean, self.scale.deviation, self.unit, self.quantity)
 
     def from_options(self, options: Any) -> Task | None:
         return self if options.numeric else None
 
     def with_unit(self, unit: str) -> Task:
         return replace(self, label_unit=unit)
+
+    def with_quantity(self, name: str) -> Task:
+        return replace(self, quantity=quantity_name(name))
+
+    def unit_keys(self) -> dict[str, str]:
+        """Return the keys for the unit and for the name of the quantity, as far as there are any."""
+        return super().unit_keys() | ({"quantity": self.quantity} if self.quantity else {})
 
     def with_labels(self, labels: Collection[str]) -> Task:
         """Return this task with the labels' unit, unless it has that of a model or of the training pictures."""
@@ -370,4 +378,6 @@ class Regression(Task):
 
     def from_json(self, values: Mapping[str, Any]) -> Task:
         scale = LabelScale(float(values["centre"]), float(values["spread"]))
-        return replace(self, scale=scale, label_unit=str(values.get("unit", "")))
+        return replace(
+            self, scale=scale, label_unit=str(values.get("unit", "")), quantity=str(values.get("quantity", ""))
+        )

@@ -145,6 +145,7 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
         **data.left_out,
         "leaks": leaks,
         "refitted": best.refitted,
+        "balanced": job.balanced,
         "training_counts": dict(_learnt_counts(job, best)),
         "uncalibrated": held_out.uncalibrated,
         "held_out": {**held_out_score.values, **held_out.extra_keys, "confusion": None, "group_size": data.group_size},

@@ -9,7 +9,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.model.engines.runtimes import OUTPUT
-from sightsmith.model.heat import upsampling_matrix
+from sightsmith.model.heat import COLD_SHARE, interpolation_matrix, upsampling_matrix
 from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS_TENSOR, REFERENCES_TENSOR, WEIGHT_TENSOR
 from sightsmith.model.torch_model import Classifier
@@ -101,7 +101,7 @@ def declare_reason(classifier: Classifier) -> list[ValueInfoProto]:
 def write_heat_map(
     write: GraphWriter, classifier: Classifier, feature_maps: list[ValueInfoProto]
 ) -> list[ValueInfoProto]:
-    """Write a class activation map for each picture's likeliest class, and return a list of its one declaration.
+    """Write each picture's heat map, and return a list of its one declaration.
 
     It follows `model.heat.heat_map`, but keeps the heat above the mean rather than above the median. If no feature map
     has more than one position, nothing is written and the list is empty.
@@ -109,6 +109,30 @@ def write_heat_map(
     if all(_map_shape(feature_map)[:2] == (1, 1) for feature_map in feature_maps):
         return []
 
+    config = classifier.config
+    size = config.preprocessing.size
+    limit = config.calibration.novelty_limit
+    if config.feature_is_novelty and limit:
+        heat = _heat_by_limit(write, feature_maps[0], limit, size)
+    else:
+        heat = _heat_by_peak(write, classifier, feature_maps)
+    write("Identity", heat, out="heat")
+    return [helper.make_tensor_value_info("heat", TensorProto.FLOAT, ["N", *size])]
+
+
+def _heat_by_limit(write: GraphWriter, feature_map: ValueInfoProto, limit: float, size: Size) -> str:
+    """Return the heat for the patches' distances from the bank, which is scaled by the limit for novelty."""
+    distances = write("Gather", feature_map.name, 0, axis=3)
+    ratios = write("Max", write("Div", distances, COLD_SHARE * limit), 1.0)
+    cells = write("Sub", 1.0, write("Div", 1.0, write("Mul", ratios, ratios)))
+    rows, columns, _ = _map_shape(feature_map)
+    height, width = size
+    wide_map = write("MatMul", cells, interpolation_matrix(columns, width).T)
+    return write("MatMul", interpolation_matrix(rows, height)[None], wide_map)
+
+
+def _heat_by_peak(write: GraphWriter, classifier: Classifier, feature_maps: list[ValueInfoProto]) -> str:
+    """Return the class activation map for each picture's likeliest class, scaled by its hottest spot."""
     deciding = classifier.task.deciding
     weight, _ = classifier.linear
     likeliest_classes = write("ArgMax", deciding.output_name, axis=1, keepdims=0)
@@ -118,8 +142,7 @@ def write_heat_map(
     heat = write("Sum", *_class_activation_maps(write, feature_maps, directions, size))
     above_mean = write("Relu", write("Sub", heat, write("ReduceMean", heat, [1, 2])))
     peaks = write("Max", write("ReduceMax", above_mean, [1, 2]), _MIN_DIVISOR)
-    write("Div", above_mean, peaks, out="heat")
-    return [helper.make_tensor_value_info("heat", TensorProto.FLOAT, ["N", *size])]
+    return write("Div", above_mean, peaks)
 
 
 def _class_activation_maps(
