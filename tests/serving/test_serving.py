@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -19,11 +20,15 @@ from helpers import faint_texts, finish, start, write_pictures
 from PIL import Image
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
+from sightsmith.tasks.parts.pools import Pool
 
 import sightsmith
 from sightsmith.images import decoding
+from sightsmith.model.prediction import Guess, Prediction
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
+from sightsmith.serving.wording import answer_words, label_to_locate
+from sightsmith.tasks import task_named
 
 HEAD = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
 TAIL = b"\r\n--b--\r\n"
@@ -303,16 +308,110 @@ def dropped(page, count, content):
     page.evaluate(DROP, [[f"{number}.png", list(content)] for number in range(count)])
 
 
-def test_the_page_gives_each_label_its_own_figure_and_explains_a_mark(model, red, page):
-    top = [{"label": name, "probability": 0.9 - n / 10} for n, name in enumerate("abcdefg")]
-    answer = {"label": "a", "probability": 0.9, "top": top, "labels": ["a", "g"], "needs_review": True}
+def made_up_model(task, classes, thresholds=None, novelty_limit=None, defects=None):
+    """Return as much of a model as the page's words need."""
+    return SimpleNamespace(
+        task=task_named(task),
+        classes=list(classes),
+        thresholds=None if thresholds is None else np.array(thresholds),
+        calibration=SimpleNamespace(novelty_limit=novelty_limit),
+        defects=defects,
+    )
+
+
+def labelled(probabilities, **fields):
+    top = [Guess(label, probability) for label, probability in probabilities.items()]
+    return Prediction("a.png", top[0].label, top[0].probability, top, **fields)
+
+
+def test_the_page_marks_the_chosen_labels_against_their_thresholds_and_gives_the_reason(model, red, page):
+    probabilities = {name: 0.9 - n / 10 for n, name in enumerate("abcdefg")}
+    prediction = labelled(probabilities, labels=["a", "g"], needs_review=True, reason="it may be b")
+    several = made_up_model("multi-label", "gfedcba", [0.2, 0.9, 0.9, 0.9, 0.9, 0.8001, 0.5])
+    answer = prediction.to_json() | {"words": answer_words(several, prediction)}
     with serving(model) as client:
         page.goto(str(client.base_url))
         page.route("**/predict?*", lambda route: route.fulfill(json=answer))
         dropped(page, 2, red)
-        expect(page.locator("#detail")).to_have_text("0.png: a 90.0%, g 30.0%")
+        expect(page.locator("#detail")).to_have_text("0.png: a 90.0%, g 30.0% (needs review)")
         expect(page.locator("#photos li").last).to_have_text("1.png: a 90.0%, g 30.0% (needs review)")
-        assert "not sure enough" in page.inner_text("#why") and page.locator("#top tr").count() == 6
+        expect(page.locator("#count")).to_have_text("2 of 2 answered, 2 for review")
+        assert page.inner_text("#why") == "A person should look at it: it may be b."
+        rows = page.locator("#top tr").all_text_contents()
+        assert len(rows) == 6 and rows[1] == "b80.00% needs 80.01%"
+        assert page.locator("#top .chosen").all_text_contents() == ["a90.0% needs 50.0%", "g30.0% needs 20.0%"]
+        assert "threshold of its own" in page.inner_text("#bars-note")
+
+
+def test_a_good_only_answer_is_a_score_against_its_limit():
+    good_only = made_up_model("normal-only", ["good", "anomalous"], novelty_limit=0.35)
+    words = answer_words(good_only, labelled({"good": 0.539, "anomalous": 0.461}, novelty=0.28))
+    assert words["summary"] == "good, score 0.280 against a limit of 0.350" and "%" not in str(words)
+    [bar] = words["bars"]
+    assert (bar["share"], bar["limit"]) == (pytest.approx(0.4), 0.5)
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_a_number_keeps_its_interval_and_its_unit(unknown):
+    prediction = Prediction("a.png", value=35180.0, interval=[30000.0, 40360.0], unit="g", unknown=unknown)
+    words = answer_words(made_up_model("regression", ["value"]), prediction)
+    mark = " (unknown)" if unknown else ""
+    assert (words["heading"], words["summary"]) == (f"35,180 g{mark}", f"35,180 g, likely 30,000 g to 40,360 g{mark}")
+    assert ("unlike the training" in str(words["notes"])) == unknown
+
+
+@pytest.mark.parametrize(("needs_review", "located"), [(True, "dent"), (False, "good")])
+def test_a_stopped_part_has_the_heat_of_its_likeliest_defect(needs_review, located):
+    inspector = made_up_model("single-label", ["good", "scratch", "dent"], defects=Pool("not good", (1, 2)))
+    prediction = labelled({"good": 0.6, "dent": 0.3, "scratch": 0.1}, needs_review=needs_review)
+    assert label_to_locate(inspector, prediction) == located
+    assert f"“{located}”" in answer_words(inspector, prediction)["heat_caption"]
+
+
+def test_enter_sends_again_whatever_the_token_was_refused_for(model, red, page):
+    with serving(model, token="t") as client:
+        page.goto(str(client.base_url))
+        page.fill("#token", "old")
+        dropped(page, 2, red)
+        page.wait_for_selector("#status:has-text('not accepted.')")
+        page.keyboard.press("Enter")
+        page.wait_for_selector("#status:has-text('not accepted (2 tries)')")
+        page.keyboard.type("t\n")
+        expect(page.locator("#photos button")).to_have_count(2)
+
+        page.fill("#token", "other")  # Now every photo has its answer, and only a heat map is refused.
+        page.locator("#photos button").last.click()
+        page.wait_for_selector("#drawing:has-text('not accepted')")
+        page.keyboard.type("t\n")
+        expect(page.locator("#heat")).to_be_visible()
+        expect(page.locator("#status")).to_be_hidden()
+
+
+def test_a_batch_is_counted_and_its_failures_are_sent_again_without_a_token(model, red, page):
+    held = []
+    with serving(model) as client:
+        page.goto(str(client.base_url))
+        page.route("**/predict?*", lambda route: held.append(route))
+        page.evaluate(DROP, [[f"{'a long name ' * 6}{number}.png", list(red)] for number in range(3)])
+        for succeeds, count in [(True, "1 of 3 answered"), (False, "1 failed"), (False, "1 of 3 answered, 2 failed")]:
+            while not held:
+                page.wait_for_timeout(10)
+            route = held.pop()
+            (route.continue_ if succeeds else route.abort)()
+            expect(page.locator("#count")).to_contain_text(count)
+        page.unroute("**/predict?*")
+        page.click("text=Try those 2 again")
+        expect(page.locator("#count")).to_have_text("3 of 3 answered")
+        assert page.locator("#retry").is_hidden()
+        assert 'route="/predict",status="200"} 3.0' in client.get("/metrics").text
+
+        # On a phone these rows wrap. Each number is drawn beside its row's first line, under a rule.
+        row = page.locator("#photos li").first
+        assert row.bounding_box()["height"] > 48
+        assert row.evaluate("row => getComputedStyle(row).borderTopWidth") == "1px"
+        left = row.bounding_box() | {"width": 36}
+        number = np.asarray(Image.open(io.BytesIO(page.screenshot(clip=left, full_page=True))).convert("L")) < 180
+        assert number[:32].any() and not number[32:].any()
 
 
 def test_the_answer_comes_into_view_large_and_stays_when_it_is_dragged(model, red, page):

@@ -178,7 +178,10 @@ def test_the_unit_is_shown_with_the_answers(weighed, cli, tmp_path):
         answer = json.loads(cli("predict", model, picture, "--format", "jsonl")[1])
         [row] = csv.DictReader(io.StringIO(cli("predict", model, picture, "--format", "csv")[1]))
         assert answer["unit"] == row["unit"] == "g" and float(row["value"]) == answer["value"]
-    assert 'data-number-pattern="{} g"' in TestClient(make_app(sightsmith.load(run), Limits())).get("/").text
+    client = TestClient(make_app(sightsmith.load(run), Limits()))
+    assert (
+        " g to " in client.post("/predict?words=true", files={"file": picture.read_bytes()}).json()["words"]["summary"]
+    )
 
 
 def test_data_or_a_model_in_another_unit_is_refused(weighed, timm_model, tmp_path):

@@ -34,6 +34,7 @@ class Answer(BaseModel):
     novelty: float | None
     labels: list[str] = Field([], description="Only from a multi-label model: the classes over their thresholds.")
     needs_review: bool | None = Field(description="Null where the model has no error target.")
+    reason: str = Field("", description="Only if the answer needs review: why, in words for a person.")
 
 
 class Valued(BaseModel):

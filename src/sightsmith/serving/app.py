@@ -30,14 +30,15 @@ from sightsmith.serving.explaining import ClientDisconnected, Explainer
 from sightsmith.serving.gate import Gate, error_response
 from sightsmith.serving.limits import Limits
 from sightsmith.serving.monitoring import Monitor, RequestTimer
+from sightsmith.serving.wording import answer_words, label_to_locate
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture
-from sightsmith.support.formatting import with_unit
 from sightsmith.support.pages import render
 from sightsmith.support.version import VERSION
 
 Upload = Annotated[UploadFile, File(description="One picture.")]
 Top = Annotated[int, Query(ge=1, description="Classes to list.")]
 Repeat = Annotated[bool, Query(description="The picture has been to /predict, so it is not counted or logged again.")]
+ForPage = Annotated[bool, Query(include_in_schema=False)]  # The server's own page asks for its `words` with this.
 
 _MAX_TOP = 100  # A batch is predicted with this many classes listed, and each request's list is then cut to its `top`.
 _SMALL_FILE_BYTES = 2**18  # A smaller file's header is read in less time than it takes to hand the file to a thread.
@@ -87,7 +88,13 @@ class _UploadHandler:
         self.explainer = Explainer(model, self.batcher, max_pixels)
 
     async def respond(
-        self, request: Request, file: UploadFile, top: int, with_heat_map: bool = False, is_repeat: bool = False
+        self,
+        request: Request,
+        file: UploadFile,
+        top: int,
+        for_page: bool,
+        with_heat_map: bool = False,
+        is_repeat: bool = False,
     ) -> JSONResponse:
         """Return the prediction for an uploaded picture, or the reason why the picture cannot be read."""
         form = await request.form()
@@ -101,17 +108,20 @@ class _UploadHandler:
             status = 413 if isinstance(error, TooManyPixels) else 422
             return JSONResponse(Prediction(file.filename, error=str(error)).to_json(), status)
 
-        prediction = await self.batcher.predict(content)
-        prediction = replace(prediction, path=file.filename, top=prediction.top[:top])
+        whole = replace(await self.batcher.predict(content), path=file.filename)
+        prediction = replace(whole, top=whole.top[:top])
         if prediction.error is not None:
             return _AsciiJSONResponse(prediction.to_json(), 422)
         if not is_repeat:
             self.monitor.record_prediction(prediction, content)
 
         answer = prediction.to_json()
+        if for_page:
+            answer["words"] = answer_words(self.model, whole)
         if with_heat_map:
+            label = label_to_locate(self.model, whole) if for_page else prediction.label
             # A model that gives a value has no label, and only one output to explain.
-            class_number = 0 if prediction.label is None else self.model.classes.index(prediction.label)
+            class_number = 0 if label is None else self.model.classes.index(label)
             answer |= await self.explainer.heat_map_fields(content, class_number, request.is_disconnected)
         return _AsciiJSONResponse(answer)
 
@@ -130,14 +140,16 @@ def _add_upload_routes(app: FastAPI, model: Model, limits: Limits, monitor: Moni
     post = partial(app.post, responses=error_responses(), dependencies=_token_dependencies(limits))
 
     @post("/predict", response_model=schemas.prediction)
-    async def predict(request: Request, file: Upload, top: Top = 5) -> JSONResponse:
+    async def predict(request: Request, file: Upload, top: Top = 5, words: ForPage = False) -> JSONResponse:
         """The object that `sightsmith predict --format jsonl` gives; `path` is the upload's name."""
-        return await handler.respond(request, file, top)
+        return await handler.respond(request, file, top, for_page=words)
 
     @post("/explain", response_model=schemas.explanation)
-    async def explain(request: Request, file: Upload, top: Top = 5, repeat: Repeat = False) -> JSONResponse:
+    async def explain(
+        request: Request, file: Upload, top: Top = 5, repeat: Repeat = False, words: ForPage = False
+    ) -> JSONResponse:
         """The answer of /predict, with the `picture` and its `heat` map as data URLs."""
-        return await handler.respond(request, file, top, with_heat_map=True, is_repeat=repeat)
+        return await handler.respond(request, file, top, for_page=words, with_heat_map=True, is_repeat=repeat)
 
 
 def _add_status_routes(app: FastAPI, limits: Limits, monitor: Monitor) -> None:
@@ -167,15 +179,7 @@ def _token_dependencies(limits: Limits) -> list[params.Depends]:
 
 def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
     """Add the page on which to try the model, and the OpenAPI page with the files that it needs."""
-    home_page = render(
-        "serve.html",
-        needs_token=bool(limits.token),
-        limits=limits,
-        review_limit=model.review_limit or 0,
-        max_top=_MAX_TOP,
-        words=model.task.telling.words,
-        number_pattern=with_unit("{}", model.task.unit),
-    )
+    home_page = render("serve.html", needs_token=bool(limits.token), limits=limits)
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     @app.get("/", include_in_schema=False)
@@ -221,8 +225,8 @@ def _invalid_request_response(_: Request, error: RequestValidationError) -> JSON
     parameter = error.errors()[0]["loc"][-1]
     if parameter == "top":
         message = "'top' must be a whole number, at least 1."
-    elif parameter == "repeat":
-        message = "'repeat' must be true or false."
+    elif parameter in ("repeat", "words"):
+        message = f"'{parameter}' must be true or false."
     else:
         message = (
             "Send the picture itself as the multipart field 'file' (curl -F file=@photo.jpg), not a URL or a path."

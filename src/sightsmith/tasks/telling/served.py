@@ -21,6 +21,7 @@ class Bar:
     text: str
     share: float
     limit: float | None = None  # A line is drawn at this share.
+    limit_text: str = ""
     is_chosen: bool = False
 
 
@@ -32,7 +33,7 @@ class LabelAnswer:
     thresholds: Mapping[str, float]  # These are the model's, by class. Not every model has them.
     novelty_limit: float | None
 
-    unknown_note: ClassVar[str] = "It is unlike the training pictures, so the probabilities below say little."
+    unknown_note: ClassVar[str] = "The probabilities below say little."  # It follows the word that a picture is unknown.
     bars_note: ClassVar[str] = ""
 
     def heading(self) -> str:
@@ -72,8 +73,8 @@ class SeveralLabelsAnswer(LabelAnswer):
             if rank < _SHOWN_CLASSES or is_chosen:
                 threshold = self.thresholds[label]
                 probability_text, threshold_text = _told_apart(100 * guess["probability"], 100 * threshold, 1)
-                text = f"{probability_text}% (needs {threshold_text}%)"
-                bars.append(Bar(label, text, guess["probability"], threshold, is_chosen))
+                needs = f"needs {threshold_text}%"
+                bars.append(Bar(label, f"{probability_text}%", guess["probability"], threshold, needs, is_chosen))
         return bars
 
     def _labels(self) -> str:
@@ -114,7 +115,7 @@ class ScoreAnswer(LabelAnswer):
 class ValueAnswer(LabelAnswer):
     """The words for an answer that is a number. An unknown picture keeps its value, as it does in `predict`."""
 
-    unknown_note = "It is unlike the training pictures, so the true value may well lie outside this interval."
+    unknown_note = "The true value may well lie outside this interval."
 
     def heading(self) -> str:
         value, _ = self._texts()

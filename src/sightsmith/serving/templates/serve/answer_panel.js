@@ -1,8 +1,8 @@
-// The panel that shows one photo's answer: a heading, a bar for each of the likeliest classes, and the heat map.
+// The panel that shows one photo's answer: a heading, the bars of its figures, and the heat map.
 
-const SHOWN_CLASSES = 5; // This many classes get a bar, and so does any further one that is among the answer's labels.
 const MIN_OUTLINED_MARGIN = 0.005; // The model's crop is outlined only if it cuts at least this share off some side.
 
+let shownFile = null; // The panel shows the answer for this file.
 let heatMapController = new AbortController(); // It aborts the request for the latest heat map.
 
 // Show a photo's answer, and mark the photo's row as the current one.
@@ -10,58 +10,71 @@ function showAnswer({ file, answer, row }) {
   for (const button of byId("photos").querySelectorAll("button")) {
     button.setAttribute("aria-current", button.parentNode === row);
   }
-  byId("label").textContent = headingText(answer);
-  byId("detail").textContent = detailText(file.name, answer);
-  byId("why").textContent = answer.needs_review ? `A person should look at it: ${reviewReason(answer)}.` : "";
-  byId("why").hidden = !answer.needs_review;
-  showProbabilities(answer);
+  const words = answer.words;
+  shownFile = file;
+  byId("label").textContent = words.heading;
+  byId("detail").textContent = `${file.name}: ${words.summary}`;
+  byId("why").textContent = words.notes.join(" ");
+  byId("why").hidden = !words.notes.length;
+  byId("top").replaceChildren(...words.bars.map(barRow));
+  byId("top").classList.toggle("muted", Boolean(answer.unknown));
+  byId("bars-note").textContent = words.bars_note;
   byId("answer").hidden = false;
-  loadHeatMap(file);
+  loadHeatMap();
 }
 
-// Fill the table of classes and their probabilities. A numeric answer has none, and leaves it empty.
-function showProbabilities(answer) {
-  const table = byId("top");
-  table.replaceChildren();
-  table.classList.toggle("muted", Boolean(answer.unknown));
-
-  const guesses = answer.top ?? [];
-  const shownGuesses = guesses.filter((guess, rank) => rank < SHOWN_CLASSES || answer.labels?.includes(guess.label));
-  for (const guess of shownGuesses) {
-    const row = table.insertRow();
-    row.insertCell().textContent = guess.label;
-    const bar = row.insertCell();
-    bar.className = "bar";
-    bar.textContent = formatPercent(guess.probability);
-    bar.style.setProperty("--share", formatPercent(guess.probability));
+// Return the table's row for one bar. `Bar` in tasks/telling/served.py explains the fields.
+function barRow({ name, text, share, limit, limit_text: limitText, is_chosen: isChosen }) {
+  const row = document.createElement("tr");
+  row.classList.toggle("chosen", isChosen);
+  row.insertCell().textContent = name;
+  const bar = row.insertCell();
+  bar.className = "bar";
+  bar.style.setProperty("--share", cssPercent(share));
+  if (limit !== null) {
+    bar.classList.add("limited");
+    bar.style.setProperty("--limit", cssPercent(limit));
   }
+  const limitNote = document.createElement("small");
+  limitNote.textContent = limitText;
+  row.insertCell().append(text, " ", limitNote);
+  return row;
 }
 
-// Ask the server for a file's heat map, and show it. It has a request of its own, so that the label need not wait.
-async function loadHeatMap(file) {
+function cssPercent(share) {
+  return `${100 * share}%`;
+}
+
+// Ask the server for the shown file's heat map. It has a request of its own, so that the label need not wait.
+async function loadHeatMap() {
   heatMapController.abort(); // That also stops the server's work on the last one.
   heatMapController = new AbortController();
   const signal = heatMapController.signal;
 
   byId("pictures").hidden = true;
+  byId("redraw").hidden = true;
   byId("drawing").textContent = "Drawing the heat map…";
   try {
-    const explanation = await requestAnswer("explain", "repeat=true", file, signal);
+    const explanation = await requestAnswer("explain", shownFile, signal);
     if (!signal.aborted) showHeatMap(explanation);
   } catch (error) {
-    if (!signal.aborted) byId("drawing").textContent = `There is no heat map: ${error.message}`;
+    if (signal.aborted) return;
+    byId("drawing").textContent = `There is no heat map: ${error.message}`;
+    byId("redraw").hidden = false;
+    if (error instanceof TokenError) askForToken(error);
   }
 }
 
 // Show the picture beside its heat map, with an outline around the part that the model saw.
-function showHeatMap({ picture, heat, crop }) {
+function showHeatMap({ picture, heat, crop, words }) {
   const [left, top, right, bottom] = crop;
   const margins = [top, 1 - right, 1 - bottom, left]; // This is the order that CSS takes.
   const isWholePicture = Math.max(...margins) < MIN_OUTLINED_MARGIN;
 
   byId("picture").src = picture;
   byId("heat").src = heat;
-  byId("crop").style.inset = margins.map(formatPercent).join(" ");
+  byId("heat-caption").textContent = words.heat_caption;
+  byId("crop").style.inset = margins.map(cssPercent).join(" ");
   byId("crop").hidden = isWholePicture;
   byId("cropped").hidden = isWholePicture;
   byId("pictures").hidden = false;

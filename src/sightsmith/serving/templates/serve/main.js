@@ -1,8 +1,8 @@
 // The server's page: it takes the photos that are dropped or chosen, and sends them to the model one by one.
 //
-// A photo is {file, isFolder, row, answer}. Its row is its element in the list of photos. Its answer is the JSON that
-// POST /predict has returned, and is missing until then. An answer has `label` and `probability`, and from a
-// multi-label model also `labels`. From a numeric model it has `value` and `interval` instead.
+// A photo is {file, isFolder, row, answer, failure}. Its row is its element in the list of photos. Its answer is the
+// JSON that POST /predict has returned, whose `words` hold all that is shown of it (see serving/wording.py). If that
+// request has failed, the photo has the message as its failure instead.
 
 let currentPhotos = []; // These are the photos that were last dropped or chosen.
 let predictionController = new AbortController(); // It aborts the requests for their answers.
@@ -17,65 +17,98 @@ function showStatus(message) {
   byId("status").hidden = !message;
 }
 
+// Say what is wrong with the token, and put the cursor in its field, so that typing and Enter go there.
+function askForToken(error) {
+  showStatus(error.message);
+  byId("token").focus();
+  byId("token").select();
+}
+
 // Clear the page, and classify new photos. Each is given as {file, isFolder}.
 function replacePhotos(photos) {
   heatMapController.abort();
   currentPhotos = photos.map((photo) => ({ ...photo, row: document.createElement("li") }));
   byId("answer").hidden = true;
+  byId("redraw").hidden = true;
   byId("spoken").textContent = "";
   byId("photos").replaceChildren();
-  byId("photos").hidden = photos.length < 2;
-  classifyPhotos(currentPhotos);
+  byId("batch").hidden = photos.length < 2;
+  classifyPhotos();
+  if (!photos.length) showStatus("That was not a file. Save the photo first, and then drop it.");
 }
 
 // Get an answer for each photo that has none yet, and show the first that comes. A later call stops this one.
-async function classifyPhotos(photos) {
+async function classifyPhotos() {
   predictionController.abort();
   predictionController = new AbortController();
   const signal = predictionController.signal;
-  if (!photos.length) {
-    showStatus("That was not a file. Save the photo first, and then drop it.");
-    return;
-  }
+  const waitingPhotos = currentPhotos.filter(({ answer }) => !answer);
+  for (const photo of waitingPhotos) photo.failure = null;
 
   showStatus("Looking…");
-  const failures = [];
-  for (const photo of photos.filter(({ answer }) => !answer)) {
+  showCount();
+  byId("retry").hidden = true;
+  for (const photo of waitingPhotos) {
     try {
       await checkUploadable(photo);
-      const answer = await requestAnswer("predict", `top=${byId("answer").dataset.maxTop}`, photo.file, signal);
+      const answer = await requestAnswer("predict", photo.file, signal);
       if (signal.aborted) return;
       photo.answer = answer;
       fillAnswerRow(photo);
     } catch (error) {
       if (signal.aborted) return;
-      if (error instanceof TokenError) {
-        showStatus(error.message);
-        byId("token").focus();
-        return;
-      }
-      const failure = `${photo.file.name}: ${error.message}`;
-      failures.push(failure);
+      if (error instanceof TokenError) return askForToken(error);
+      photo.failure = `${photo.file.name}: ${error.message}`;
       photo.row.className = "failed";
-      photo.row.textContent = failure;
+      photo.row.textContent = photo.failure;
     }
     if (!photo.row.isConnected) byId("photos").append(photo.row); // A photo that is sent again keeps its place.
     if (photo.answer && byId("answer").hidden) showAnswer(photo);
+    showCount();
   }
-  showStatus(failureSummary(failures, photos.length));
+  showFailures();
 }
 
-// Return the only failure's own message, or a count if there are several, or "" if there is none.
-function failureSummary(failures, photoCount) {
-  if (failures.length > 1) return `${failures.length} of ${photoCount} could not be labelled.`;
-  return failures[0] ?? "";
+// Show how far the batch has come, such as "12 of 300 answered, 2 for review, 1 failed".
+function showCount() {
+  const answered = currentPhotos.filter(({ answer }) => answer);
+  const reviewCount = answered.filter(({ answer }) => answer.needs_review).length;
+  const failureCount = currentPhotos.filter(({ failure }) => failure).length;
+
+  const counts = [`${answered.length} of ${currentPhotos.length} answered`];
+  if (reviewCount) counts.push(`${reviewCount} for review`);
+  if (failureCount) counts.push(`${failureCount} failed`);
+  byId("count").textContent = counts.join(", ");
+  byId("progress").max = currentPhotos.length;
+  byId("progress").value = answered.length + failureCount;
+}
+
+// Show the only failure's own message, or a count if there are several, with a button that sends those photos again.
+function showFailures() {
+  const failures = currentPhotos.map(({ failure }) => failure).filter(Boolean);
+  if (failures.length > 1) {
+    showStatus(`${failures.length} of ${currentPhotos.length} got no answer.`);
+    byId("retry").textContent = `Try those ${failures.length} again`;
+  } else {
+    showStatus(failures[0] ?? "");
+    byId("retry").textContent = "Try it again";
+  }
+  byId("retry").hidden = !failures.length;
+}
+
+// Send again whatever has failed or was held up: the photos without an answer, and the heat map.
+function sendAgain() {
+  if (!byId("redraw").hidden) loadHeatMap();
+  classifyPhotos();
 }
 
 // Put a button that shows a photo's answer into its row, and have screen readers read the answer out.
 function fillAnswerRow(photo) {
   const button = document.createElement("button");
-  button.className = "link";
-  button.textContent = listText(photo.file.name, photo.answer);
+  const name = document.createElement("span");
+  name.className = "link";
+  name.textContent = photo.file.name;
+  button.append(name, `: ${photo.answer.words.summary}`);
   button.onclick = () => {
     showAnswer(photo);
     byId("answer").scrollIntoView({ block: "nearest" });
@@ -91,9 +124,14 @@ byId("file").onchange = (event) => {
   if (files.length) replacePhotos(files.map((file) => ({ file, isFolder: false })));
 };
 
-// Enter in the token's field sends again the photos that have no answer.
-byId("token")?.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && currentPhotos.length) classifyPhotos(currentPhotos);
+byId("retry").onclick = sendAgain;
+byId("redraw").onclick = loadHeatMap;
+
+// The token's field is in a form, so that Enter, a phone's Go key and the button all come here.
+byId("sign-in")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (currentPhotos.length) sendAgain();
+  else showStatus("Now drop or choose some photos. The token goes with them.");
 });
 
 // The page's own pictures cannot be dragged, since dropping one would pass for a new photo.

@@ -1,9 +1,12 @@
 // Sending a photo to the server. Every failure becomes an error whose message can be shown after the photo's name.
 
+const QUERIES = { predict: "words=true", explain: "words=true&repeat=true" };
 const TIMEOUT_SECONDS = { predict: 60, explain: 300 };
 const MAX_ATTEMPTS = 4; // A request is sent this many times while the server is busy.
 const MAX_RETRY_SECONDS = 30; // The page waits no longer between two attempts, whatever the server asks for.
 const FORM_OVERHEAD_BYTES = 512; // A multipart form is about this much larger than its file.
+
+const refusalCounts = new Map(); // The server has refused each of these tokens so many times.
 
 // The token is missing or wrong, so there is no use in sending further photos.
 class TokenError extends Error {}
@@ -32,11 +35,10 @@ async function isReadable(file) {
 }
 
 // Return the server's answer for a file. The route is "predict" or "explain", and the signal can abort the request.
-async function requestAnswer(route, query, file, signal) {
-  const response = await postWithRetries(route, query, file, signal);
+async function requestAnswer(route, file, signal) {
+  const response = await postWithRetries(route, file, signal);
   const json = await response.json().catch(() => null);
-  const isAnswer = Array.isArray(json?.top ?? json?.interval);
-  if (response.ok && isAnswer) return json;
+  if (response.ok && json?.words) return json;
   throw errorForResponse(response, json);
 }
 
@@ -46,10 +48,7 @@ function errorForResponse(response, json) {
   if (response.ok) {
     return new Error("the answer did not come from the classifier; a proxy may want you to sign in.");
   }
-  if (response.status === 401 && byId("token")) {
-    if (typedToken()) return new TokenError("That token was not accepted. Check it and press Enter.");
-    return new TokenError("This server needs a token. Type it above and press Enter.");
-  }
+  if (response.status === 401 && byId("token")) return tokenRefusal();
 
   // Our server puts its message in `error`. The other places are for proxies.
   const candidates = [json?.error, json?.error?.message, json?.message, json?.detail];
@@ -63,14 +62,25 @@ function errorForResponse(response, json) {
   return new Error(message ? `${summary}: ${message}` : `${summary}.`);
 }
 
+// Return the error for a token that is missing or wrong. It says so if the same one was refused before, since a second
+// refusal would otherwise look as if nothing had happened.
+function tokenRefusal() {
+  const token = typedToken();
+  if (!token) return new TokenError("This server needs a token. Type it above and press Enter.");
+  const count = (refusalCounts.get(token) ?? 0) + 1;
+  refusalCounts.set(token, count);
+  const tries = count > 1 ? ` (${count} tries)` : "";
+  return new TokenError(`That token was not accepted${tries}. Check it and press Enter.`);
+}
+
 // Post a file and return the response. While the server is busy, wait and try again.
-async function postWithRetries(route, query, file, signal) {
+async function postWithRetries(route, file, signal) {
   const form = new FormData();
   form.append("file", file);
   const options = { method: "POST", body: form, headers: authorizationHeaders() };
 
   for (let attempt = 1; ; attempt++) {
-    const response = await fetchWithTimeout(`${route}?${query}`, options, TIMEOUT_SECONDS[route], signal);
+    const response = await fetchWithTimeout(`${route}?${QUERIES[route]}`, options, TIMEOUT_SECONDS[route], signal);
     if (response.status !== 503) return response;
     if (attempt === MAX_ATTEMPTS) throw new Error("the server is busy; try again in a while.");
     await sleep(Math.min(retrySeconds(response), MAX_RETRY_SECONDS));

@@ -1,0 +1,49 @@
+"""What the server's page says of each answer. The words are the task's, and the page's scripts only lay them out."""
+
+from dataclasses import asdict
+from typing import Any
+
+from sightsmith.model.prediction import Prediction
+from sightsmith.model.predictor import Model
+
+
+def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
+    """Return the texts and bars in which the page shows a prediction.
+
+    They go with each answer, so that they hold even if the server was given another model since the page was opened.
+    """
+    thresholds = [] if model.thresholds is None else model.thresholds.tolist()
+    thresholds_by_class = dict(zip(model.classes, thresholds, strict=False))
+    words = model.task.telling.answer_words(prediction.to_json(), thresholds_by_class, model.calibration.novelty_limit)
+
+    notes = []
+    if prediction.needs_review:
+        notes.append(f"A person should look at it: {prediction.reason}.")
+    elif prediction.unknown:
+        notes.append("It is unlike the training pictures.")
+    if prediction.unknown:
+        notes.append(words.unknown_note)
+
+    review_mark = " (needs review)" if prediction.needs_review else ""
+    return {
+        "heading": words.heading() + review_mark,
+        "summary": words.summary() + review_mark,
+        "notes": notes,
+        "bars": [asdict(bar) for bar in words.bars()],
+        "bars_note": words.bars_note,
+        "heat_caption": model.task.telling.words.heat_caption.format(label=label_to_locate(model, prediction)),
+    }
+
+
+def label_to_locate(model: Model, prediction: Prediction) -> str | None:
+    """Return the class whose heat map the page shows.
+
+    For a part that is stopped, that is its likeliest defect: the evidence that it is good would not say where to look.
+    """
+    if model.defects is None:
+        return prediction.label
+    defect_names = {model.classes[number] for number in model.defects.numbers}
+    candidates = list(prediction.labels or ())
+    if prediction.needs_review:
+        candidates += [guess.label for guess in prediction.top]
+    return next((label for label in candidates if label in defect_names), prediction.label)
