@@ -16,11 +16,11 @@ import httpx
 import numpy as np
 import pytest
 import uvicorn
+from fastapi.testclient import TestClient
 from helpers import faint_texts, finish, start, write_pictures
 from PIL import Image
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
-from sightsmith.tasks.parts.pools import Pool
 
 import sightsmith
 from sightsmith.images import decoding
@@ -29,6 +29,7 @@ from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
 from sightsmith.serving.wording import answer_words, label_to_locate
 from sightsmith.tasks import task_named
+from sightsmith.tasks.parts.pools import Pool
 
 HEAD = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.png"\r\n\r\n'
 TAIL = b"\r\n--b--\r\n"
@@ -308,10 +309,10 @@ def dropped(page, count, content):
     page.evaluate(DROP, [[f"{number}.png", list(content)] for number in range(count)])
 
 
-def made_up_model(task, classes, thresholds=None, novelty_limit=None, defects=None):
+def made_up_model(task, classes, thresholds=None, novelty_limit=None, defects=None, unit=""):
     """Return as much of a model as the page's words need."""
     return SimpleNamespace(
-        task=task_named(task),
+        task=task_named(task).with_unit(unit),
         classes=list(classes),
         thresholds=None if thresholds is None else np.array(thresholds),
         calibration=SimpleNamespace(novelty_limit=novelty_limit),
@@ -346,7 +347,7 @@ def test_the_page_marks_the_chosen_labels_against_their_thresholds_and_gives_the
 def test_a_good_only_answer_is_a_score_against_its_limit():
     good_only = made_up_model("normal-only", ["good", "anomalous"], novelty_limit=0.35)
     words = answer_words(good_only, labelled({"good": 0.539, "anomalous": 0.461}, novelty=0.28))
-    assert words["summary"] == "good, score 0.280 against a limit of 0.350" and "%" not in str(words)
+    assert words["summary"] == "good, score 0.280, within the limit of 0.350" and "%" not in str(words)
     [bar] = words["bars"]
     assert (bar["share"], bar["limit"]) == (pytest.approx(0.4), 0.5)
 
@@ -354,7 +355,7 @@ def test_a_good_only_answer_is_a_score_against_its_limit():
 @pytest.mark.parametrize("unknown", [False, True])
 def test_a_number_keeps_its_interval_and_its_unit(unknown):
     prediction = Prediction("a.png", value=35180.0, interval=[30000.0, 40360.0], unit="g", unknown=unknown)
-    words = answer_words(made_up_model("regression", ["value"]), prediction)
+    words = answer_words(made_up_model("regression", ["value"], unit="g"), prediction)
     mark = " (unknown)" if unknown else ""
     assert (words["heading"], words["summary"]) == (f"35,180 g{mark}", f"35,180 g, likely 30,000 g to 40,360 g{mark}")
     assert ("unlike the training" in str(words["notes"])) == unknown
@@ -366,6 +367,25 @@ def test_a_stopped_part_has_the_heat_of_its_likeliest_defect(needs_review, locat
     prediction = labelled({"good": 0.6, "dent": 0.3, "scratch": 0.1}, needs_review=needs_review)
     assert label_to_locate(inspector, prediction) == located
     assert f"“{located}”" in answer_words(inspector, prediction)["heat_caption"]
+
+
+def test_the_page_begins_with_what_slips_through_or_says_that_it_is_unknown(model):
+    def home(metrics):
+        model.stored_metrics = json.dumps(metrics).encode()
+        return TestClient(make_app(model, Limits())).get("/").text
+
+    metrics = json.loads(model.stored_metrics)
+    assert "12 held-out pictures" in home(metrics | {"held_out": {"count": 12}})
+    assert "defect" not in home(metrics).partition("<script>")[0] and 'id="verdict"' not in home({})
+
+    line = {"defect_classes": ["red"], "good_classes": ["blue"], "defects": 40, "slipped": 1, "good": 20, "stopped": 3}
+    line |= {"caught": 0.975, "caught_interval": [0.9, 1], "false_alarm_rate": 0.15, "false_alarm_rate_interval": None}
+    text = home(metrics | {"test": metrics | {"count": 60, "line": line, "doubts": ["Some are <copies>."]}})
+    assert text.index("60 test pictures") < text.index("1 of 40 defects") < text.index("Drop photos")
+    assert "3 of 20 good parts are stopped: 15.0%" in text and "Some are &lt;copies&gt;." in text
+
+    model.change_calibration(catch=(("red", 0.95),))
+    assert "It is unknown how many defects slip through" in home({})
 
 
 def test_enter_sends_again_whatever_the_token_was_refused_for(model, red, page):

@@ -179,7 +179,17 @@ def _token_dependencies(limits: Limits) -> list[params.Depends]:
 
 def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
     """Add the page on which to try the model, and the OpenAPI page with the files that it needs."""
-    home_page = render("serve.html", needs_token=bool(limits.token), limits=limits)
+    telling = model.task.telling
+    verdict = telling.run_verdict(model.current_metrics())
+    finds_defects = model.defects is not None or bool(verdict and telling.line(verdict.score))
+    home_page = render(
+        "serve.html",
+        answer_kind=telling.answer_kind,
+        verdict=verdict,
+        finds_defects=finds_defects,
+        needs_token=bool(limits.token),
+        limits=limits,
+    )
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     @app.get("/", include_in_schema=False)

@@ -14,7 +14,10 @@ def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
     """
     thresholds = [] if model.thresholds is None else model.thresholds.tolist()
     thresholds_by_class = dict(zip(model.classes, thresholds, strict=False))
-    words = model.task.telling.answer_words(prediction.to_json(), thresholds_by_class, model.calibration.novelty_limit)
+    telling = model.task.telling
+    answer = prediction.to_json()
+    limit = model.calibration.novelty_limit
+    words = telling.answer_words(answer, telling.explanation_cells(answer, limit), thresholds_by_class, limit)
 
     notes = []
     if prediction.needs_review:
@@ -31,7 +34,7 @@ def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
         "notes": notes,
         "bars": [asdict(bar) for bar in words.bars()],
         "bars_note": words.bars_note,
-        "heat_caption": model.task.telling.words.heat_caption.format(label=label_to_locate(model, prediction)),
+        "heat_caption": telling.words.heat_caption.format(label=label_to_locate(model, prediction)),
     }
 
 

@@ -3,14 +3,14 @@
 `prediction` is always a prediction as it stands in JSON.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from sightsmith.support.formatting import interval_texts
+from sightsmith.support.formatting import score_against_limit, score_texts
 
 _SHOWN_CLASSES = 5  # This many classes get a bar, and so does any further one that is among the answer's labels.
-_MAX_DECIMALS = 8
+_PERCENT_DECIMALS = range(1, 7)
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,13 @@ class LabelAnswer:
     """The words for an answer of one label. The answers of the other tasks change what does not suit them."""
 
     prediction: Mapping[str, Any]
+    cells: Sequence[str]  # The task's `explanation_cells`, in which the terminal gives this answer.
     thresholds: Mapping[str, float]  # These are the model's, by class. Not every model has them.
     novelty_limit: float | None
 
-    unknown_note: ClassVar[str] = "The probabilities below say little."  # It follows the word that a picture is unknown.
+    unknown_note: ClassVar[str] = (
+        "The probabilities below say little."  # It follows the word that a picture is unknown.
+    )
     bars_note: ClassVar[str] = ""
 
     def heading(self) -> str:
@@ -72,9 +75,9 @@ class SeveralLabelsAnswer(LabelAnswer):
             is_chosen = label in self.prediction["labels"]
             if rank < _SHOWN_CLASSES or is_chosen:
                 threshold = self.thresholds[label]
-                probability_text, threshold_text = _told_apart(100 * guess["probability"], 100 * threshold, 1)
-                needs = f"needs {threshold_text}%"
-                bars.append(Bar(label, f"{probability_text}%", guess["probability"], threshold, needs, is_chosen))
+                probability_text, threshold_text = _percents_told_apart(guess["probability"], threshold)
+                needs = f"needs {threshold_text}"
+                bars.append(Bar(label, probability_text, guess["probability"], threshold, needs, is_chosen))
         return bars
 
     def _labels(self) -> str:
@@ -89,27 +92,25 @@ class ScoreAnswer(LabelAnswer):
     """The words for the answer of a good-only model. Its probabilities are not calibrated, so none is shown."""
 
     bars_note = (
-        "The score says how unlike the normal pictures this one is. Above the limit, which is the upright line, "
+        "The score says how unlike the good parts this one is. Over the limit, which is the upright line, "
         "it is anomalous."
     )
 
     def summary(self) -> str:
-        """Return the label with the score, such as "good, score 0.312 against a limit of 0.350"."""
-        return f"{self.prediction['label']}, score {self._score_text()}"
+        """Return the label with the score, such as "good, score 0.212, within the limit of 0.305"."""
+        label = self.prediction["label"]
+        if self.novelty_limit is None:
+            return label
+        return f"{label}, {score_against_limit(self.prediction['novelty'], self.novelty_limit)}"
 
     def bars(self) -> list[Bar]:
         """Return one bar for the score, with the limit in its middle."""
         if not self.novelty_limit:
             return []
-        share = min(1.0, self.prediction["novelty"] / (2 * self.novelty_limit))
-        return [Bar("score", self._score_text(), share, limit=0.5)]
-
-    def _score_text(self) -> str:
         score = self.prediction["novelty"]
-        if self.novelty_limit is None:
-            return f"{score:.3f}"
-        score_text, limit_text = _told_apart(score, self.novelty_limit, 3)
-        return f"{score_text} against a limit of {limit_text}"
+        score_text, limit_text = score_texts(score, self.novelty_limit)
+        share = min(1.0, score / (2 * self.novelty_limit))
+        return [Bar("score", score_text, share, limit=0.5, limit_text=f"limit {limit_text}")]
 
 
 class ValueAnswer(LabelAnswer):
@@ -118,26 +119,25 @@ class ValueAnswer(LabelAnswer):
     unknown_note = "The true value may well lie outside this interval."
 
     def heading(self) -> str:
-        value, _ = self._texts()
+        value, _ = self.cells
         return value + self._unknown_mark()
 
     def summary(self) -> str:
-        """Return the value with its interval, such as "3.2 g, likely 2.9 g to 3.5 g"."""
-        value, interval = self._texts()
+        """Return the value with its interval, such as "3.2 g, likely 2.9 to 3.5"."""
+        value, interval = self.cells
         return f"{value}, likely {interval}{self._unknown_mark()}"
 
     def bars(self) -> list[Bar]:
         return []
 
-    def _texts(self) -> tuple[str, str]:
-        return interval_texts(self.prediction["value"], self.prediction["interval"], self.prediction.get("unit"))
-
     def _unknown_mark(self) -> str:
         return " (unknown)" if self.prediction["unknown"] else ""
 
 
-def _told_apart(number: float, limit: float, decimals: int) -> tuple[str, str]:
-    """Write a number and its limit with so many decimals, or with as many more as show which is the greater."""
-    while decimals < _MAX_DECIMALS and number != limit and f"{number:.{decimals}f}" == f"{limit:.{decimals}f}":
-        decimals += 1
-    return f"{number:.{decimals}f}", f"{limit:.{decimals}f}"
+def _percents_told_apart(probability: float, threshold: float) -> tuple[str, str]:
+    """Write a probability and its threshold as percentages, with enough digits to tell them apart."""
+    for decimals in _PERCENT_DECIMALS:
+        texts = f"{probability:.{decimals}%}", f"{threshold:.{decimals}%}"
+        if probability == threshold or texts[0] != texts[1]:
+            break
+    return texts
