@@ -7,7 +7,7 @@ from helpers import TINY, read, write_pictures
 from PIL import Image
 
 import sightsmith
-from sightsmith.evaluation import report as model_page
+from sightsmith.evaluation import report_pictures
 from sightsmith.model.heat import overlay_heat
 
 NAME = "<script>alert(1)<\\script><img src=x onerror=alert(2)>"
@@ -54,9 +54,9 @@ def test_a_thousand_classes(tmp_path, page):
 
 
 def test_mistakes_of_a_refitted_head_are_explained_by_the_head_that_made_them(timm_model, tmp_path, page, monkeypatch):
-    data, drawn, heat_map = write_pictures(tmp_path / "data"), [], model_page.heat_map
+    data, drawn, heat_map = write_pictures(tmp_path / "data"), [], report_pictures.heat_map
     (data / "red/red00.png").rename(wrong := data / "blue/red00.png")
-    monkeypatch.setattr(model_page, "heat_map", lambda *given: drawn.append(given) or heat_map(*given))
+    monkeypatch.setattr(report_pictures, "heat_map", lambda *given: drawn.append(given) or heat_map(*given))
     classifier = sightsmith.train(data, tmp_path / "run", **timm_model)
     page.goto((tmp_path / "run/report.html").as_uri())
     assert "before the model was refitted" in page.inner_text("#mistakes") and not page.locator("#learning").count()
@@ -104,7 +104,8 @@ def test_several_labels_are_charted_at_the_models_thresholds(timm_model, tmp_pat
 
 
 def test_the_matrix_keeps_its_names_readable_and_lists_every_picture(tmp_path, page):
-    names = ["ひまわり", *(f"surface defect of the very long kind, number {n}" for n in range(9))]
+    names = ["ひまわり", *(f"surface defect of the very long kind, number {n}" for n in range(6))]
+    names += ["Tomato___Tomato_Yellow_Leaf_Curl_Virus", "Pneumonoultramicroscopicsilicovolcanoconiosis", "sunflowers"]
     data = write_pictures(tmp_path / "data", dict.fromkeys(names, 3) | {"red": 46})
     model = sightsmith.train(data, tmp_path / "run", model=TINY, epochs=5, batch_size=8)
     metrics = sightsmith.evaluate(model, data, report=tmp_path / "page.html")
@@ -114,11 +115,17 @@ def test_the_matrix_keeps_its_names_readable_and_lists_every_picture(tmp_path, p
         "all => all.every(s => getComputedStyle(s).rotate == 'none' && s.scrollHeight <= s.clientHeight + 4"
         " && s.scrollWidth <= s.clientWidth + 4)",
     )
+    lines = page.locator("td:text-is('sunflowers'), th span:text-is('sunflowers')").evaluate_all(
+        "all => all.map(cell => { const range = new Range(); range.selectNodeContents(cell);"
+        " return range.getClientRects().length })"
+    )
+    assert set(lines) == {1}
     page.eval_on_selector("#confusion .scroll", "box => box.scrollLeft = 9999")
     assert page.eval_on_selector("#confusion .scroll", "box => box.scrollLeft") > 100
     assert page.locator(".matrix th[scope=row]").first.bounding_box()["x"] > 0
-    page.click("[data-opens=cell-0-0]")
-    assert page.locator("dialog[open] figure, dialog[open] li").count() == metrics["confusion"][0][0] > 12
+    red = model.classes.index("red")
+    page.click(f"[data-opens=cell-{red}-{red}]")
+    assert page.locator("dialog[open] figure, dialog[open] li").count() == metrics["confusion"][red][red] > 12
 
 
 def test_heat_shows_on_a_yellow_picture():

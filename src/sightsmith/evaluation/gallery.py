@@ -51,6 +51,11 @@ class Gallery:
         return sorted(self._mistakes, reverse=True)
 
     @property
+    def cases(self) -> list[Case]:
+        """All the cases that have been kept."""
+        return [*self._mistakes, *(case for cases in self.cells.values() for case in cases)]
+
+    @property
     def samples(self) -> list[Example]:
         """The first picture of each of the first few classes or values."""
         return list(self._samples.values())

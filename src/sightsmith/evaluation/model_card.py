@@ -43,6 +43,7 @@ def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any
         base=plan.get("base_weights"),
         metrics=metrics,
         scores=scores_of(metrics) if metrics else {},
+        verdict=config.task.telling.run_verdict(metrics),
         held_out=held_out,
         training_counts=metrics.get("training_counts", {}),
         listed_classes=list(held_out.get("per_class", ()))[:_LISTED_CLASSES],

@@ -6,17 +6,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from sightsmith.evaluation.review_figures import listed_pools, picture_weights, target_outcome, weights_within
-from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Predictor
-from sightsmith.support.charts import Axis, Chart, Points
 from sightsmith.support.errors import short_list
-from sightsmith.tasks.parts.pools import Pool
 
 _NAMED_CLASSES = 5
-_CURVE_POINTS = 100
 
 
 def has_set_limits(review: Mapping[str, Any]) -> bool:
@@ -122,67 +114,3 @@ def _expected_shares_phrase(review: Mapping[str, Any]) -> str:
 def scored_entries(review: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return the entries of the first few watched classes or pools that have pictures."""
     return [entry for entry in review.get("catch", ()) if entry["count"]][:_NAMED_CLASSES]
-
-
-def trade_off_charts(model: Predictor, table: PredictionTable, review: Mapping[str, Any] | None) -> list[Chart]:
-    """Return the charts that show what catching more of each watched class or pool would cost."""
-    names = list(chosen_points(review))
-    if not names or table.outputs is None:
-        return []
-    pools = {pool.name: pool for pool in listed_pools(model)}
-    alarm_curves = {}
-    precision_curves = {}
-    for name in names:
-        pool = pools.get(name) or Pool(name, (model.classes.index(name),))
-        alarm_curves[name], precision_curves[name] = _curves(model, table, pool)
-
-    quoted = ", ".join(f"“{name}”" for name in names)
-    return [
-        Chart(
-            "What catching costs",
-            f"As the limit for {quoted} falls.",
-            Axis.percentages("defects caught"),
-            Axis.percentages("good parts stopped"),
-            alarm_curves,
-        ),
-        Chart(
-            "Precision against recall",
-            f"Of {quoted}.",
-            Axis.percentages("recall"),
-            Axis.percentages("precision"),
-            precision_curves,
-        ),
-    ]
-
-
-def chosen_points(review: Mapping[str, Any] | None) -> dict[str, tuple[float, float]]:
-    """Return the share caught and the share of good parts stopped under the present limits, for each curve."""
-    entries = [entry for entry in scored_entries(review or {}) if entry.get("good")]
-    return {entry["class"]: (entry["caught"], entry["false_alarm_rate"]) for entry in entries}
-
-
-def _curves(model: Predictor, table: PredictionTable, pool: Pool) -> tuple[Points, Points]:
-    """Return the share of the good parts that is stopped, and the precision, against the share that is caught."""
-    assert table.outputs is not None
-    outcome = target_outcome(model, table, pool)
-    weights = picture_weights(model, table)
-
-    # An unknown picture is stopped at any limit. The novelty orders the probabilities that were rounded to 0 or 1.
-    likelihoods = table.outputs[:, list(pool.numbers)].sum(1)
-    likelihoods[table.is_unknown(model.novelty_limit)] = np.inf
-    novelties = np.zeros(len(table)) if table.novelties is None else table.novelties
-    order = np.lexsort((-novelties, -likelihoods))
-
-    # Each point lowers the limit to one of the pool's pictures.
-    ranks = np.flatnonzero(outcome.is_defect[order])
-    cuts = ranks[np.linspace(0, len(ranks) - 1, min(_CURVE_POINTS, len(ranks))).round().astype(int)]
-
-    def totals(values: np.ndarray) -> np.ndarray:
-        return np.cumsum(values[order])[cuts]
-
-    caught = totals(outcome.is_defect * weights_within(pool, weights))
-    recalls = (caught / caught[-1]).tolist()
-    false_alarm_rates = totals(outcome.is_good * weights) / weights[outcome.is_good].sum()
-    precisions = totals(outcome.is_defect * weights) / totals(weights)
-    alarm_curve = list(zip(recalls, false_alarm_rates.tolist(), strict=True))
-    return alarm_curve, list(zip(recalls, precisions.tolist(), strict=True))

@@ -23,7 +23,7 @@ from sightsmith.evaluation.calibration import CALIBRATION_PICTURES, calibrate_mo
 from sightsmith.evaluation.exposure import Exposure, find_exposure
 from sightsmith.evaluation.limiting_defects import are_too_few, defects_in, joined, mark_borrowed, shortage_text
 from sightsmith.evaluation.model_card import write_model_card
-from sightsmith.evaluation.report import review_section, rewrite_review_section, write_report
+from sightsmith.evaluation.report import revise_report, write_report
 from sightsmith.evaluation.review_figures import limit_figures
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.scorer import Scorer, with_groups
@@ -205,27 +205,25 @@ def _update_report(
     test: _StoredScore | None,
     max_pixels: int,
 ) -> None:
-    """Write the whole report anew if the answers have changed, and otherwise only its section on review."""
-    held_out_review = held_out.values["review"]
+    """Write the whole report anew if the answers have changed, and otherwise only what the limits decide."""
     shown = test or replace(held_out, values=metrics | held_out.values)
-    section = review_section(model, shown.values, shown.table, held_out_review if test else None)
-    if shown.scorer:
-        context = ReportContext(
-            name=run.name,
-            data="the test pictures" if test else "the held-out pictures",
-            history=run.read_history(),
-            run_metrics=metrics | {"review": held_out_review},
-            refitted_since=bool(metrics.get("refitted")) and not test and "data" not in held_out.values,
-            outliers=[Example(Path(path).name, "", path) for path in held_out.values.get("outliers", ())],
-            max_pixels=max_pixels,
-        )
-        try:
-            write_report(staged.report, context, model, Score(shown.values), shown.scorer)
-        except UnreadablePicture:
-            section.sentences.append(_PICTURES_GONE)
-        else:
-            return
-    rewrite_review_section(run.report, staged.report, section)
+    score = Score(shown.values)
+    context = ReportContext(
+        name=run.name,
+        data="the test pictures" if test else "the held-out pictures",
+        history=run.read_history(),
+        run_metrics=metrics | {"review": held_out.values["review"]},
+        refitted_since=bool(metrics.get("refitted")) and not test and "data" not in held_out.values,
+        outliers=[Example(Path(path).name, "", path) for path in held_out.values.get("outliers", ())],
+        max_pixels=max_pixels,
+    )
+    if not shown.scorer:
+        revise_report(run.report, staged.report, context, model, score, shown.table)
+        return
+    try:
+        write_report(staged.report, context, model, score, shown.scorer)
+    except UnreadablePicture:
+        revise_report(run.report, staged.report, context, model, score, shown.table, _PICTURES_GONE)
 
 
 class _NewPictures(NamedTuple):

@@ -161,12 +161,12 @@ class Score:
         for caveat in unsaid:
             print(f"  {caveat}")
         if details:
-            if self.line and self.line.is_of_parts:
-                print("`sightsmith explain` shows where in a picture the defect is.")
             self._show_left_out()
             review = self.values.get("review")
             if review and not has_set_limits(review):
                 print(outcome_text(review))
+            if self.line and self.line.is_of_parts:
+                print("`sightsmith explain` shows where in a picture the defect is.")
             self._show_classes()
         if self.strata_rows:
             print()

@@ -4,14 +4,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sightsmith.datasets.examples import Example
+from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import Score
 from sightsmith.images.decoding import MAX_PIXELS
+from sightsmith.model.predictor import Predictor
 from sightsmith.support.errors import short_list
+from sightsmith.support.formatting import command_text
+from sightsmith.tasks.line import Line
+from sightsmith.tasks.parts.pools import all_but
 
 _FEW_PICTURES = 20  # With fewer pictures than this, a class's score is mostly chance.
 _CLEAR_IMPROVEMENT = 0.005
 _MAX_ADVICE = 4
 _MAX_WEAKEST = 3
+_MANY_FALSE_ALARMS = 0.2
+
+# Each share that --catch may be advised with, and the number of independent defects that it takes to show it.
+_CATCH_SHARES = ((0.95, 59), (0.9, 29), (0.8, 14))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +41,21 @@ class ReportContext:
 def final_epoch_sentence(run_metrics: dict[str, Any]) -> str:
     """Return a sentence that says which of a run's epochs is the final model."""
     if run_metrics.get("weights") == "head":
-        return "Fine-tuning did not beat the head on the frozen network, so that head is the model."
+        return (
+            "Training the whole network did not beat training only its last layer, which is called the head, "
+            "so that head is the model."
+        )
     if "epoch" not in run_metrics:
         return ""
     sentence = f"Epoch {run_metrics['epoch']} is the final model"
     if run_metrics.get("refitted"):
         sentence += ", after some more training on the validation pictures too"
     return f"{sentence}."
+
+
+def held_out_promise(review: dict[str, Any]) -> str:
+    """Return what a run's targets promise, and say whose figures those are, since a test score's may stand beside."""
+    return f"From the held-out pictures, which set the limits: {promise_text(review)}"
 
 
 def weakest_classes(per_class: dict[str, dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
@@ -51,29 +68,74 @@ def weakest_classes(per_class: dict[str, dict[str, Any]]) -> list[tuple[str, dic
 
 
 def advise(
-    context: ReportContext, score: Score, worst_confusion: tuple[str, str, int] | None, has_mistakes: bool
+    context: ReportContext,
+    model: Predictor,
+    score: Score,
+    worst_confusion: tuple[str, str, int] | None,
+    has_mistakes: bool,
 ) -> list[str]:
     """Return the next steps, the most pressing first. `Telling.confusion_advice` explains `worst_confusion`."""
     telling = score.task.telling
     advice = []
     if telling.may_be_guessing(score.values):
-        advice.append("It is not clearly better than guessing. Check the labels, and what it sees.")
-    if score.caveats:
+        advice.append("It is not clearly better than guessing. Check the labels, and “What the network sees” below.")
+    if score.independence_caveat:
         advice.append("Score it on pictures that it has never seen before you rely on it.")
+    if score.line:
+        advice += _line_advice(context, model, score.line)
     advice += telling.confusion_advice(worst_confusion)
+    if telling.is_carried_by_large_classes(score.values) and not model.calibration.catch:
+        fix = "" if context.run_metrics.get("balanced") else ", or train with --balance"
+        advice.append(f"Large classes carry the score. Add pictures of the small ones{fix}.")
     if _was_still_improving(context):
         advice.append("It was still improving when it stopped. Train for longer.")
     advice += telling.interval_advice(score.values)
 
-    scarce = [name for name, rates in score["per_class"].items() if rates["support"] < _FEW_PICTURES]
+    scarce = [name for name, rates in score["per_class"].items() if 0 < rates["support"] < _FEW_PICTURES]
     if scarce:
         advice.append(
             f"Fewer than {_FEW_PICTURES} pictures were scored for {short_list(scarce, 3)}, so those figures are rough."
         )
     if has_mistakes:
-        heading = telling.words.mistakes_heading.lower()
-        advice.append(f"Check {heading} for wrong labels; sightsmith audit looks in all data.")
-    return advice[:_MAX_ADVICE] or ["Export it, and watch how often it says unknown."]
+        words = telling.words
+        audit = f"; {words.audit_command} looks in all data" if words.audit_command else ""
+        advice.append(f"Check “{words.mistakes_heading}” below for wrong labels{audit}.")
+    return advice[:_MAX_ADVICE] or ["Put it to use, and score it again as new labelled pictures come in."]
+
+
+def _line_advice(context: ReportContext, model: Predictor, line: Line) -> list[str]:
+    """Return advice on an unknown catch, on a low one that no target holds up, and on what a target costs."""
+    if line.defects.share is None:
+        return [f"Run sightsmith evaluate on some {line.defect_noun}, to learn how many slip through."]
+    if model.calibration.catch:
+        if (line.good.share or 0) <= _MANY_FALSE_ALARMS:
+            return []
+        return [f"Many {line.good_noun} are stopped. To stop fewer, add more {line.defect_noun}, or aim to catch less."]
+
+    best_share, needed = _CATCH_SHARES[0]
+    if line.defects.share >= best_share or not context.run_metrics:  # Only a run can be given a target.
+        return []
+    share = _provable_catch(context.run_metrics, line)
+    if share <= line.defects.share:
+        return [
+            f"Collect more {line.defect_noun}: {needed} independent ones can set a target to catch {best_share:.0%}."
+        ]
+    name = ",".join(line.defect_classes)
+    if len(line.defect_classes) > 1 and len(line.good_classes) == 1:
+        name = all_but(line.good_classes[0])
+    command = command_text("calibrate", "RUN", "--catch", f"{name}={share:.0%}")
+    return [f"To let fewer slip through, and stop more {line.good_noun} in return, run {command}."]
+
+
+def _provable_catch(run_metrics: dict[str, Any], line: Line) -> float:
+    """Return the highest of the usual targets that the run has enough defects to show, or 0."""
+    # Test defects serve only a model that has no others, which is a good-only one.
+    counts = [
+        sum(run_metrics.get(split, {}).get("independent", {}).get(name, 0) for name in line.defect_classes)
+        for split in ("held_out", "test")
+    ]
+    count = next(filter(None, counts), 0)
+    return next((share for share, needed in _CATCH_SHARES if count >= needed), 0.0)
 
 
 def _was_still_improving(context: ReportContext) -> bool:

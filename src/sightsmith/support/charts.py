@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sightsmith.support.formatting import PlainPattern
+
 Points = Sequence[tuple[float, float]]  # the (x, y) pairs of one series
 
 # The edges of the plotting area, in SVG coordinates, in which y grows downwards.
@@ -14,6 +16,8 @@ TOP = 12
 BOTTOM = 226
 
 _STEPS_PER_AXIS = 5  # about how many gaps there are between the ticks
+_CHARACTER_WIDTH = 9  # of a digit in the larger type that phones get
+_NUMBERS = PlainPattern("{:,.15g}")
 _MIN_RADIUS = 2  # of a marker with no weight
 _MAX_RADIUS = 9  # of the marker with the most weight
 
@@ -27,7 +31,7 @@ class Axis:
     pattern: str  # the format string for the ticks' labels, such as "{:.0%}"
 
     @classmethod
-    def covering(cls, title: str, values: Sequence[float], pattern: str = "{:g}", least_step: float = 0.0) -> "Axis":
+    def covering(cls, title: str, values: Sequence[float], pattern: str = _NUMBERS, least_step: float = 0.0) -> "Axis":
         """Return an axis that covers the values, with ticks at round numbers at least `least_step` apart."""
         low = min(values)
         high = max(values)
@@ -70,6 +74,22 @@ class Chart:
     diagonal: bool = False  # whether to draw a reference line from the bottom left corner to the top right
     dots: bool = False  # whether to draw the points alone, with no line between them
     weights: Sequence[float] = ()  # a weight for each point of the first series, which its marker's size shows
+    marks: Points = ()  # a point to draw a ring at for each series, such as the one that has been chosen
+
+    @property
+    def x_labels(self) -> list[tuple[float, str]]:
+        """The ticks of the x axis that get a label, with their labels. Some go without, if they would run together."""
+        labels = [(tick, self.x.pattern.format(tick)) for tick in self.x.ticks]
+        needed = _CHARACTER_WIDTH * (max(len(label) for _, label in labels) + 2)
+        between_ticks = (RIGHT - LEFT) / (len(labels) - 1)
+        return labels[:: math.ceil(needed / between_ticks)]
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """The room that long labels need beyond the usual, on the left and on the right."""
+        longest = max(len(self.y.pattern.format(tick)) for tick in self.y.ticks)
+        last = len(self.x.pattern.format(self.x.ticks[-1]))
+        return _CHARACTER_WIDTH * max(0, longest - 3), _CHARACTER_WIDTH * max(0, last - 4) // 2
 
     def to_svg(self, x: float, y: float) -> tuple[float, float]:
         """Return the SVG coordinates of a point."""

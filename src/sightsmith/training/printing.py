@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import scores_of
+from sightsmith.evaluation.verdict import held_out_promise
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
@@ -41,7 +41,7 @@ def print_results(run: RunDir, task: Task) -> None:
     for number, (heading, score) in enumerate(scores.items(), 1):
         score.show(heading, details=number == len(scores))  # The last score counts most, so it alone gets details.
     if review := metrics.get("review"):
-        print("\n" + printable(promise_text(review)))
+        print("\n" + printable(held_out_promise(review)))
     if teacher := metrics.get("teacher"):
         _print_teacher_and_student(teacher)
     if folds := metrics.get("folds"):

@@ -36,14 +36,23 @@ class Words:
     mistakes_note: str = "A confident mistake is often a wrong label."
     heat_meaning: str = "evidence for the class in bold"  # It completes "where the model finds ...".
     defect_heat_meaning: str = "The heat is the evidence for the class in bold, however weak."
+    # These stand over pictures that the final model has learnt since it answered them. The second may be empty.
+    learnt_note: str = (
+        "These answers and heat maps are from before the model was refitted, that is, trained on these pictures too. "
+        "It has now learnt them, so predict may well give their labels."
+    )
+    learnt_defects_note: str = "The model has since learnt these pictures, so predict may now answer them better."
+    audit_command: str = "sightsmith audit"  # It looks for wrong labels. It is empty if no command does.
     confidence_note: str = ""  # It says what the charts of confidence count as one answer, if not a picture.
+    classes_note: str = ""  # It explains the extra columns.
     extra_class_columns: tuple[tuple[str, str], ...] = ()  # JSON keys and headers, beside recall, precision and F1.
     target_name: str = "error target"
     target_flag: str = "--max-error 5%"  # An example of that target. It is empty if the task takes none.
+    target_need: str = ""  # It follows "... sets one", if that takes pictures which the run may lack.
 
     # The model card, and the script in an exported folder.
     scope: str = "its own classes"  # It completes "It knows only ...".
-    printed_fields: tuple[str, ...] = ("label", "probability", "unknown", "needs_review")
+    printed_fields: tuple[str, ...] = ("label", "probability", "unknown", "needs_review", "reason")
     example_code: tuple[str, ...] = (
         'best = outputs["probabilities"].argmax()',
         'answer = {"label": classes[best], "probability": outputs["probabilities"][best].item()}',
@@ -168,14 +177,18 @@ class Telling(ABC):
         return False
 
     def interval_advice(self, metrics: Mapping[str, Any]) -> list[str]:
-        """Return advice to score more pictures, if the interval of the first figure is wide."""
-        first = (self.leading_figures(metrics) + self.figures(metrics))[0]
-        low, high = first.interval or (0, 0)
-        if high - low <= 0.1:
+        """Return advice to score more pictures, if a figure of the line, or else the main one, has a wide interval."""
+        line = self.line(metrics)
+        figures = line.figures if line else self.figures(metrics)
+        widths = {figure.heading: figure.interval[1] - figure.interval[0] for figure in figures if figure.interval}
+        widest = max(widths, key=widths.__getitem__, default=None)
+        if widest is None or widths[widest] <= 0.1:
             return []
-        return [
-            f"Score more pictures: the figure for {first.heading} is known only to ±{50 * (high - low):.0f} points."
-        ]
+        return [f"Score more pictures: the figure for {widest} is known only to ±{50 * widths[widest]:.0f} points."]
+
+    def score_axis(self, scores: Sequence[float]) -> Axis:
+        """Return the axis for the validation scores of a run's epochs."""
+        return Axis.percentages("score", scores)
 
     def loss_chart(self, epochs: Axis, validation: Points, training: Points, class_count: int) -> Chart:
         """Return the chart of the losses that a run has recorded, with both in one unit."""
@@ -202,7 +215,7 @@ class Telling(ABC):
     def defect_caption(self, answer: ShownAnswer, defect: str) -> Caption:
         """Return the report's caption for a defect, whose heat map shows the evidence for that defect."""
         said = answer.predicted.replace(";", ", ") or "no label"
-        return Caption("Labelled ", defect, f"; said {said}")
+        return Caption("Labelled ", defect, f"; said {said}, {probability_text(answer.claim.confidence)} sure")
 
     def sureness_caption(self, answer: ShownAnswer) -> Caption:
         """Return the caption that says how clear an answer was, for a picture in the confusion matrix."""

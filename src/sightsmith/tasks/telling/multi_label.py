@@ -22,6 +22,10 @@ class MultiLabelTelling(Telling):
         compared_name="wholly right",
         main_metric_name="mAP",
         confidence_note="Each yes or no for a class counts as an answer.",
+        classes_note=(
+            "Average precision is 100% if every picture with the label ranks above every one without it, and the "
+            "verdict gives its mean over the classes. A label is given if its probability reaches its threshold."
+        ),
         extra_class_columns=(("average_precision", "average precision"), ("threshold", "threshold")),
         example_code=(
             *Words.example_code,
@@ -48,6 +52,9 @@ class MultiLabelTelling(Telling):
         """Return the line without good classes, since a picture passes for the labels that it lacks."""
         line = super().line(metrics)
         return replace(line, good_classes=()) if line else None
+
+    def confusion_advice(self, worst: tuple[str, str, int] | None) -> list[str]:
+        return []
 
     def loss_chart(self, epochs: Axis, validation: Points, training: Points, class_count: int) -> Chart:
         """Return the chart of the mean loss for a label. Training records the sum over the labels."""

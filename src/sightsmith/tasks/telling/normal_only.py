@@ -30,8 +30,15 @@ class NormalOnlyTelling(Telling):
         mistakes_note=f"{_HEAT_SCALE} A picture far on the wrong side of the limit often has a wrong label.",
         heat_meaning="it unlike the good parts",
         defect_heat_meaning=f"The heat lies where a part is unlike the good ones. {_HEAT_SCALE}",
+        learnt_note=(
+            "Each good part was scored as if it were new. The model has since learnt them, so their heat may be "
+            "colder than their scores, and predict may pass them."
+        ),
+        learnt_defects_note="",
+        audit_command="",
         target_name="target",
         target_flag="--catch 95%",
+        target_need=", from 59 or more independent defects that the run has scored or that --data gives",
         scope="the good parts that it was trained on",
         printed_fields=("label", "novelty"),
         heat_caption=f"The heat lies where the part is unlike the good ones. {_HEAT_SCALE}",
@@ -68,10 +75,6 @@ class NormalOnlyTelling(Telling):
 
     def confusion_advice(self, worst: tuple[str, str, int] | None) -> list[str]:
         return []
-
-    def interval_advice(self, metrics: Mapping[str, Any]) -> list[str]:
-        """Return advice to score more defects. Without any, other advice says so."""
-        return super().interval_advice(metrics) if self.line(metrics).defects.count else []
 
     def confidence_charts(self, metrics: Metrics) -> list[Chart]:
         return []

@@ -63,6 +63,7 @@ class RegressionTelling(Telling):
         mistakes_heading="The worst answers",
         mistakes_note="A large error is often a wrong label.",
         heat_meaning="what raises the value",
+        audit_command="sightsmith audit --numeric",
         target_flag="",
         scope="the range of values that it was trained on",
         printed_fields=("value", "interval", "unknown"),
@@ -128,6 +129,9 @@ class RegressionTelling(Telling):
 
     def interval_advice(self, metrics: Mapping[str, Any]) -> list[str]:
         return []
+
+    def score_axis(self, scores: Sequence[float]) -> Axis:
+        return Axis.covering(self.words.main_metric_name, scores)
 
     def loss_chart(self, epochs: Axis, validation: Points, training: Points, class_count: int) -> Chart:
         """Return the chart of the root mean squared error, in the unit of the labels.
