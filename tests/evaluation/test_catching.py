@@ -190,6 +190,20 @@ def test_expect_changes_the_answers_and_every_record_of_them_and_can_be_undone(l
     assert odds[0] / odds[1] == pytest.approx((1 / 99) / (80 / 320), rel=1e-3)
 
 
+def test_a_target_for_any_defect_is_measured_on_a_new_kind_too(line, cli, tmp_path):
+    run, table = shutil.copytree(line[0], tmp_path / "run"), tmp_path / "t.csv"
+    printed = cli("calibrate", run, "--catch", "not good=90%")[1]
+    assert re.match(r"On 400 held-out pictures: \d+ of 80 defects .* \d+ of 320 good parts are stopped", printed)
+
+    labels = {line[1].with_name(f"{number}.png"): "good" if number < 140 else "cracked" for number in range(130, 160)}
+    table.write_text("\n".join(["path,label", *(f"{path},{label}" for path, label in labels.items())]))
+    answers = sightsmith.load(run).predict(list(labels)[10:])
+    slipped = sum(answer.label == "good" and not answer.needs_review for answer in answers)
+    assert 0 < slipped < 20
+    printed = cli("evaluate", run, "--data", table)[1]
+    assert f"20 defects of classes that the model lacks; it lets {slipped} of those slip" in printed
+
+
 def test_a_run_without_each_probability_can_catch_but_not_expect(line, tmp_path):
     run = shutil.copytree(line[0], tmp_path / "run")
     (run / "probabilities.npz").unlink()

@@ -102,6 +102,11 @@ def outcome_text(review: Mapping[str, Any]) -> str:
         entries = []
     for entry in entries:
         sentences.append(f"Of {_entry_name(entry)}, {entry['caught']:.1%} is caught{_cost_phrase(entry)}.")
+    if new := review.get("new_classes"):
+        sentences.append(
+            f"These figures leave out {new['count']:,} defects of classes that the model lacks; "
+            f"it lets {new['slipped']:,} of those slip through."
+        )
     return " ".join(sentences)
 
 

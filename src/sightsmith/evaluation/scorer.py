@@ -15,13 +15,14 @@ from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.gallery import Gallery
-from sightsmith.evaluation.review_figures import limit_figures
+from sightsmith.evaluation.review_figures import defects_outcome, limit_figures
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Inference, Predictor
 from sightsmith.support.console import track
 from sightsmith.support.errors import UnreadablePicture, require
 from sightsmith.support.intervals import effective_count, wilson_interval
 from sightsmith.support.parallel import batched
+from sightsmith.tasks.parts.pools import Pool
 
 MAX_KEPT_OUTPUTS = 10**7  # With more pictures times classes, a table keeps only its answers and not all the outputs.
 _VIEWS_PER_BATCH = 256
@@ -158,7 +159,40 @@ def score_pictures(
         "check the data and --exclude.",
     )
     left_out = {"skipped": skipped, "excluded": excluded, "unknown_classes": unknown}
-    return {**scorer.to_json(), "crops": crops, **left_out}, scorer
+    metrics = {**scorer.to_json(), "crops": crops, **left_out}
+    if unknown and metrics["review"] and model.defects and model.defects.is_open:
+        metrics["review"] |= _new_class_figures(model, model.defects, pictures, decoding, crops, exclusion)
+    return metrics, scorer
+
+
+def _new_class_figures(
+    model: Predictor,
+    defects: Pool,
+    pictures: Pictures,
+    decoding: DecodeOptions,
+    crops: int,
+    exclusion: Exclusion | None,
+) -> dict[str, Any]:
+    """Return how many pictures of classes that the model lacks slip through, since "not good" covers those too.
+
+    They can have no right label, so they are in no other figure.
+    """
+    encoder = model.encoder
+    examples = (example for example in pictures.in_order() if not encoder.can_score(example))
+    included = (example for example in examples if not (exclusion and exclusion.covers(example)))
+    stand_in = model.classes[defects.numbers[0]]  # Whether a picture is stopped does not depend on its own label.
+
+    count = 0
+    slipped = 0
+    for chunk in batched(included, max(4, _VIEWS_PER_BATCH // crops)):
+        results = model.infer([example.source for example in chunk], crops, decoding)
+        inferences = [result for result in results if isinstance(result, Inference)]
+        if inferences:
+            stand_ins = [Example("", stand_in, "")] * len(inferences)
+            table = PredictionTable.from_outputs(encoder, stand_ins, *_stack(inferences), model.thresholds)
+            count += len(table)
+            slipped += int(defects_outcome(model, table, defects).slips_through.sum())
+    return {"new_classes": {"count": count, "slipped": slipped}} if count else {}
 
 
 def _stack(inferences: Sequence[Inference]) -> tuple[np.ndarray, np.ndarray | None]:
