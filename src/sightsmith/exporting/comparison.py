@@ -83,6 +83,8 @@ def compare_answers(model: Predictor, expected: NamedOutputs, actual: NamedOutpu
         faults[name] = _any_in_row(has_changed & breaks_rule)
         if name != "reason":  # An answer that goes to a person for another reason is still the same answer.
             is_same_answer &= ~_any_in_row(has_changed)
+    if "reason" in faults:  # A wrong mark brings a wrong reason with it, which is no fault of its own.
+        faults["reason"] &= ~faults["needs_review"]
 
     mean_difference = _mean_difference(model, expected[main_name], actual[main_name])
     return AnswerComparison(is_same_answer, faults, differences[main_name], mean_difference)
