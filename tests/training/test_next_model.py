@@ -68,3 +68,41 @@ def test_a_run_resumes_with_its_sources_and_its_split(months, tmp_path):
     sightsmith.train(sources, tmp_path / "run", resume=True)
     supports = {name: rates["support"] for name, rates in read(tmp_path / "run/metrics.json")["per_class"].items()}
     assert supports == {"blue": 2, "green": 2, "red": 2}
+
+
+@pytest.fixture(scope="module")
+def third(months):
+    """The run that adds a kind of defect, with some new pictures to compare on."""
+    sources = [months / name for name in ("parts", "feb", "mar")]
+    sightsmith.train(sources, months / "third", weights=months / "second", tune="head", catch="not blue=50%")
+    write_pictures(months / "new", {"blue": 20, "green": 20, "red": 5, "grey": 2}, seed=9)
+    return months / "third"
+
+
+def test_compare_counts_the_new_class_against_the_old_model(months, third, cli):
+    status, printed, said = cli("compare", months / "second", third, "--data", months / "new")
+    assert status == 0 and "On 45 pictures" in printed and "does not know green (20)" in printed
+    assert "No run is trained on grey, in" in said and "green" not in said
+    assert (
+        printed.splitlines()[-1]
+        == sightsmith.compare([months / "second", third], months / "new")["differences"][0]["advice"]
+    )
+
+
+def test_compare_without_data_shows_the_old_model_what_the_new_one_held_out(months, third):
+    result = sightsmith.compare([months / "second", third])
+    metrics = read(third / "metrics.json")["held_out"]
+    old, new = result["runs"]
+    assert old["lacks"] == {"green": metrics["per_class"]["green"]["support"]} and old["top1"] < new["top1"]
+    assert (result["count"], new["top1"]) == (metrics["count"], pytest.approx(metrics["top1"]))
+    assert [new["rates"][key]["count"] for key in ("slipped", "stopped")] == [
+        metrics["line"][key] for key in ("slipped", "stopped")
+    ]
+
+
+def test_compare_a_good_only_model_with_a_labelled_one(months, third):
+    result = sightsmith.compare([months / "first", third], months / "new")
+    line = sightsmith.evaluate(months / "first", months / "new")["line"]
+    rates = result["runs"][0]["rates"]
+    assert result["count"] == 47 and (rates["slipped"]["of"], rates["stopped"]["of"]) == (27, 20)
+    assert (rates["slipped"]["count"], rates["stopped"]["count"]) == (line["slipped"], line["stopped"])

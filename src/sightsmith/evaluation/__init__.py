@@ -3,4 +3,7 @@
 A `Scorer` gathers a model's predictions into one table and its metrics. From that table `calibration` fits the
 temperature and the limit for novelty, and `targets` sets the limits for review. A `Score` is the result together with
 its caveats, and it is what the terminal, `report` and `model_card` show.
+
+`compare` judges its models in their `common_classes`. `compared_answers` gathers their answers to the same pictures,
+`comparison` has the paired statistics, and `replacement` says what follows from those.
 """

@@ -1,33 +1,25 @@
 """`sightsmith compare`: runs side by side, on pictures that none of them had learnt."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import compress
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 
-from sightsmith.datasets.examples import Example
-from sightsmith.datasets.finding import find_held_out
 from sightsmith.datasets.grouping.groups import FindGroups
-from sightsmith.datasets.labels import unknown_classes
-from sightsmith.datasets.opening import Data, OpenedData, open_data
+from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions, LenientDecodeOptions
-from sightsmith.datasets.sources.names import nfc
+from sightsmith.datasets.reader import LenientDecodeOptions
+from sightsmith.evaluation.common_classes import CommonClasses
+from sightsmith.evaluation.compared_answers import Rivals, answers_to_data, held_out_answers
 from sightsmith.evaluation.comparison import compare_tables
-from sightsmith.evaluation.exposure import find_exposure
-from sightsmith.evaluation.scorer import score_pictures, with_groups
+from sightsmith.evaluation.replacement import RATE_WORDS, find_line_classes, find_rates, judge
 from sightsmith.model.options import Hardware, LoadOptions
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import ensure_single_model
-from sightsmith.runs.seen import VALIDATED_MODEL
-from sightsmith.support.console import print_table, printable, say, warn
-from sightsmith.support.errors import SightsmithError, require, short_list
+from sightsmith.support.console import print_table, printable
+from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.formatting import abbreviate_count
 from sightsmith.support.options import POSITIONAL, Option, public_function
@@ -37,11 +29,14 @@ from sightsmith.tasks.parts.scoring import ComparedMetric
 # These options do not change the model, or else what they led to is listed in their place.
 _UNLISTED_OPTIONS = {"overwrite", "resume", "workers", "cache_mb", "model", "weights", "size", "fit", "recipe", "tune"}
 _TIMING_ROUNDS = 2
+_RATE_METRIC = ComparedMetric("share", "{:.1%}", "{:+.1f}", 100, " points", higher_is_better=False)
 
 
 @public_function
 def compare(
-    runs: Annotated[Sequence[Model | PathLike], Option("Runs or exported files.", "RUN RUN..."), POSITIONAL],
+    runs: Annotated[
+        Sequence[Model | PathLike], Option("Runs or exported files, the present one first.", "RUN RUN..."), POSITIONAL
+    ],
     data: Annotated[Data | None, Option("Labelled pictures. Default: those held out from every run.", "DATA")] = None,
     *,
     find_groups: FindGroups = True,
@@ -49,7 +44,7 @@ def compare(
     decoding: LenientDecodeOptions,
     hardware: Hardware,
 ) -> dict[str, Any]:
-    """Score runs side by side, on pictures that trained none of them.
+    """Score runs side by side on pictures that trained none, and say whether to replace the first.
 
     Each run, which may be a loaded model, is set against those before it. It returns what `--json` prints.
     """
@@ -59,15 +54,17 @@ def compare(
     loading = LoadOptions(**hardware.non_default_values())
     models = [run if isinstance(run, Model) else ensure_single_model(run, loading) for run in runs]
     names = [str(run.folder or run.config.name) if isinstance(run, Model) else str(run) for run in runs]
-    task = models[0].task
-    for model in models[1:]:
-        task.check_comparable(model.task)
+    rivals = Rivals(names, models, CommonClasses.of(names, models), decoding, find_groups)
+    answers = held_out_answers(rivals) if opened is None else answers_to_data(rivals, opened, reading)
 
-    if opened is None:
-        tables = _shared_held_out_tables(names, models)
-    else:
-        tables = _predict_new_pictures(names, models, opened, reading, decoding, find_groups)
-    result = compare_tables(names, tables)
+    task = rivals.common.task
+    line = find_line_classes(rivals)
+    result = compare_tables(names, [own.table for own in answers], find_rates(rivals, answers, line))
+    result |= {"defect_classes": line.defects, "good_classes": line.good}
+    for pair in result["differences"]:
+        pair |= judge(pair, task)
+    for number, entry in enumerate(result["runs"]):
+        entry["lacks"] = _count_pictures(answers[number].table, rivals.common.lacked_by(number))
 
     # The models are timed in turn, so that a busy moment does not fall on one of them alone.
     timings = [[model.seconds() for model in models] for _ in range(_TIMING_ROUNDS)]
@@ -91,16 +88,64 @@ def show(result: dict[str, Any]) -> None:
 
     header = "run", task.telling.words.compared_name, "95% interval", "parameters", "size", "a picture"
     print_table(header, [_run_cells(run, metric) for run in result["runs"]], "<>>>>>")
+    for run in result["runs"]:
+        _show_lacked_classes(run)
+    _show_rates(result)
     for difference in result["differences"]:
         _show_difference(difference, metric)
+    _show_settings(result)
 
-    if result["settings"]:
-        names = [run["run"] for run in result["runs"]]
-        rows = []
-        for key, values in result["settings"].items():
-            rows.append([key, *("-" if value is None else value for value in values)])
-        print()
-        print_table(["setting", *names], rows, "<" * (len(names) + 1))
+    print()
+    for pair in result["differences"][: len(result["runs"]) - 1]:  # These set each run against the first.
+        print(printable(pair["advice"]))
+
+
+def _count_pictures(table: PredictionTable, classes: list[str]) -> dict[str, int]:
+    """Return how many of a table's pictures are of each of these classes."""
+    return {name: len(table.rows_of_class(table.encoder.class_numbers[name])) for name in classes}
+
+
+def _show_lacked_classes(run: dict[str, Any]) -> None:
+    """Print which classes of the other runs a run lacks, and whether that has counted against it."""
+    if counted := [f"{name} ({count:,})" for name, count in run["lacks"].items() if count]:
+        print(printable(f"{run['run']} does not know {short_list(counted)}, so those pictures count against it."))
+    if absent := [name for name, count in run["lacks"].items() if not count]:
+        print(printable(f"{run['run']} does not know {short_list(absent)}, but no such picture is among these."))
+
+
+def _show_rates(result: dict[str, Any]) -> None:
+    """Print what each run does under its own targets, if any has some."""
+    keys = list(result["runs"][0]["rates"])
+    if not keys:
+        return
+    rows = [[run["run"], *map(_rate_cell, run["rates"].values())] for run in result["runs"]]
+    print("\nUnder each run's own targets:\n")
+    print_table(["run", *(RATE_WORDS[key].heading for key in keys)], rows, "<" + ">" * len(keys))
+    if defects := short_list(result["defect_classes"]):
+        good = short_list(result["good_classes"])
+        good = f", and a good part is {good}" if good else ""
+        print(printable(f"A defect is {defects}{good}. A picture is stopped by a defect's label, or for review."))
+        lacked = {name for run in result["runs"] for name in run["lacks"]}
+        if neither := sorted(lacked.difference(result["defect_classes"], result["good_classes"])):
+            print(printable(f"No run's --catch takes in {short_list(neither)}, so those pictures count as neither."))
+    if result["pictures"] == "held out":
+        print("Held-out pictures have set the runs' limits, so new ones, with --data, test those better.")
+
+
+def _rate_cell(rate: dict[str, Any] | None) -> str:
+    return f"{rate['count']:,} of {rate['of']:,} ({rate['share']:.1%})" if rate else "no such picture"
+
+
+def _show_settings(result: dict[str, Any]) -> None:
+    """Print the settings in which the runs differ, if there are any."""
+    if not result["settings"]:
+        return
+    names = [run["run"] for run in result["runs"]]
+    rows = []
+    for key, values in result["settings"].items():
+        rows.append([key, *("-" if value is None else value for value in values)])
+    print()
+    print_table(["setting", *names], rows, "<" * (len(names) + 1))
 
 
 def _run_cells(run: dict[str, Any], metric: ComparedMetric) -> tuple[str, ...]:
@@ -116,117 +161,28 @@ def _run_cells(run: dict[str, Any], metric: ComparedMetric) -> tuple[str, ...]:
 
 
 def _show_difference(pair: dict[str, Any], metric: ComparedMetric) -> None:
-    """Print how one run differs from an earlier one, and in which classes."""
-    difference = metric.format_difference(pair["difference"])
-    low, high = map(metric.format_difference, pair["interval"])
-    if not pair["resolved"]:
-        verdict = "not resolved"
-    elif (pair["difference"] > 0) == metric.higher_is_better:
-        verdict = "better"
-    else:
-        verdict = "worse"
-    summary = f"{difference}{metric.difference_unit} ({low} to {high}), {verdict}"
-    print("\n" + printable(f"{pair['run']} against {pair['than']}: {summary}."))
-
+    """Print how one run differs from an earlier one, in which classes, and in its rates."""
+    print("\n" + printable(f"{pair['run']} against {pair['than']}: {_difference_text(pair, metric)}."))
     for kind in ("gained", "lost"):
         changes = [f"{entry['class']} {entry['change']:+} of {entry['count']:,}" for entry in pair[kind]]
         if changes:
             print(printable(f"  {kind.capitalize()}: {short_list(changes)}"))
+    for key, rate in pair["rates"].items():
+        if rate:
+            print(f"  {RATE_WORDS[key].heading.capitalize()}: {_difference_text(rate, _RATE_METRIC)}.")
 
 
-def _shared_held_out_tables(names: list[str], models: list[Model]) -> list[PredictionTable]:
-    """Return each run's stored predictions for the pictures that all the runs have held out with the same label."""
-    tables = []
-    indices = []
-    for name, model in zip(names, models, strict=True):
-        held_out = model.held_out_table()
-        if not (held_out and model.folder):
-            raise SightsmithError(f"{name} has no held-out predictions in a run; give pictures with --data.")
-        run = RunDir(model.folder)
-        if run.read_metrics().get("leaks", {}).get("val"):
-            warn(f"Some held-out pictures of {name}, or copies of them, have trained it, which flatters it.")
-        tables.append(held_out)
-        indices.append(_rows_by_picture(held_out, run))
-
-    shared = [picture for picture in indices[0] if all(picture in index for index in indices)]
-    require(shared, "No picture was held out from all of these runs; give new pictures with --data.")
-    return [held_out[[index[picture] for picture in shared]] for held_out, index in zip(tables, indices, strict=True)]
-
-
-def _rows_by_picture(held_out: PredictionTable, run: RunDir) -> dict[tuple[str, int, str], int]:
-    """Return each row's number by a key that is the same in another run: its content, which copy it is, and its label.
-
-    The content is the picture's digest if the run has recorded that, since the data may have moved between runs.
-    """
-    split = run.read_split()
-    digests = {}
-    for side, side_digests in (split.get("digests") or {}).items():
-        folder = split["folders"][side]
-        for name, digest in zip(split[side], side_digests, strict=True):
-            path = name if folder is None else nfc(str(Path(folder, name)))
-            digests[path] = digest
-
-    rows = {}
-    copies = Counter[str]()
-    for row in np.argsort(held_out.paths, kind="stable").tolist():
-        path = held_out.paths[row]
-        content = digests.get(nfc(path)) or digests.get(nfc(str(Path(path).resolve()))) or path
-        rows[content, copies[content], held_out.true[row]] = row
-        copies[content] += 1
-    return rows
-
-
-def _predict_new_pictures(
-    names: list[str],
-    models: list[Model],
-    data: OpenedData,
-    reading: DataOptions,
-    decoding: DecodeOptions,
-    find_groups: bool,
-) -> list[PredictionTable]:
-    """Return each model's predictions for the pictures that have trained none, in the classes that all of them know."""
-    held_out = find_held_out(data, replace(reading, max_pixels=decoding.max_pixels), models[0].encoder).as_listed()
-    pictures = with_groups(held_out, decoding, find_groups).as_listed()
-    shared_classes = set.intersection(*(set(model.encoder.class_numbers) for model in models))
-    unknown_classes(pictures, shared_classes, strict=False)
-
-    unlearnt = _unlearnt_examples(
-        names, models, pictures.select_classes(shared_classes).examples, decoding, pictures.root
-    )
-    tables = []
-    for model in models:
-        _, scorer = score_pictures(model, replace(pictures, examples=unlearnt), decoding)
-        tables.append(scorer.table)
-    require(len({*map(len, tables)}) == 1, "Some pictures could be read for one run only; mend or remove those named.")
-    return tables
-
-
-def _unlearnt_examples(
-    names: list[str], models: list[Model], examples: list[Example], decoding: DecodeOptions, source: object
-) -> list[Example]:
-    """Return the examples that have trained none of the models, and warn of those that flatter one all the same."""
-    is_learnt = np.zeros(len(examples), bool)
-    has_chosen = np.zeros(len(examples), bool)
-    for name, model in zip(names, models, strict=True):
-        exposure = find_exposure(model, examples, decoding)
-        if exposure is None:
-            warn(f"There is no record of which pictures made {name}. If these did, its score is optimistic.")
-            continue
-        for caveat in exposure.caveats:
-            warn(f"{name}: {caveat}")
-        is_learnt |= exposure.training.is_learnt
-        has_chosen |= (exposure.training.roles == VALIDATED_MODEL) | exposure.set_limits
-
-    require(
-        not is_learnt.all(),
-        f"Every picture in {source}, or a copy or another shot of it, has trained one of these runs; "
-        "give new ones, or leave --data out.",
-    )
-    if is_learnt.any():
-        say(f"Leaving out {is_learnt.sum():,} pictures that have trained one of the runs, or show the same.")
-    if flattering := int((has_chosen & ~is_learnt).sum()):
-        warn(f"{flattering:,} of these pictures chose or calibrated one of the runs, which flatters it a little.")
-    return list(compress(examples, ~is_learnt))
+def _difference_text(entry: dict[str, Any], metric: ComparedMetric) -> str:
+    """Return a difference with its interval and what it shows, as in "+4.0 points (+1.2 to +6.8), better"."""
+    difference = metric.format_difference(entry["difference"])
+    low, high = map(metric.format_difference, entry["interval"])
+    if not entry["resolved"]:
+        verdict = "not resolved"
+    elif (entry["difference"] > 0) == metric.higher_is_better:
+        verdict = "better"
+    else:
+        verdict = "worse"
+    return f"{difference}{metric.difference_unit} ({low} to {high}), {verdict}"
 
 
 def _differing_settings(models: list[Model]) -> dict[str, list[Any]]:
