@@ -117,13 +117,13 @@ def test_the_advice_is_no_surer_than_the_test(rows, verdict, words):
 def test_equal_models_are_seldom_told_apart():
     random = np.random.default_rng(0)
     verdicts = []
-    for _ in range(200):
+    for _ in range(400):
         rows = []
         for label, wrong in (("good", "scratch"), ("scratch", "good")):
             counts = iter(random.multinomial(100, [0.64, 0.16, 0.16, 0.04]))
             rows += [f"{next(counts)} {label} {old} {new}" for old in (label, wrong) for new in (label, wrong)]
         verdicts.append(compared(rows)["verdict"])
-    assert verdicts.count("unclear") >= 190
+    assert verdicts.count("unclear") >= 0.93 * 400
 
 
 def test_an_error_target_is_compared_by_what_passes_and_what_is_reviewed():

@@ -106,3 +106,12 @@ def test_compare_a_good_only_model_with_a_labelled_one(months, third):
     rates = result["runs"][0]["rates"]
     assert result["count"] == 47 and (rates["slipped"]["of"], rates["stopped"]["of"]) == (27, 20)
     assert (rates["slipped"]["count"], rates["stopped"]["count"]) == (line["slipped"], line["stopped"])
+
+
+def test_training_pictures_are_held_out_too_unless_an_earlier_run_has_tuned_the_network(
+    months, third, run, colours, tmp_path
+):
+    assert read(third / "metrics.json")["held_out"]["count"] == 45
+    sightsmith.train(colours, tmp_path / "child", weights=run, tune="head")
+    sightsmith.train(colours, tmp_path / "grandchild", weights=tmp_path / "child", tune="head")
+    assert read(tmp_path / "grandchild/metrics.json")["held_out"]["count"] == 12

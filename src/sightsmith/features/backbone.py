@@ -63,6 +63,16 @@ class Backbone:
     passed_over: list[dict[str, str]] = field(default_factory=list)  # better candidates, and why each was not taken
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether an earlier run may have trained the network itself. Runs that only fitted heads have not."""
+        if not (self.run_config and self.file):
+            return False
+        run = RunDir(self.file.parent)
+        plan = run.read_plan()
+        began_tuned = plan.get("from_tuned_network", plan.get("from_run", True))
+        return began_tuned or run.read_metrics().get("weights") != "head"
+
+    @property
     def base_weights(self) -> dict[str, str | None] | None:
         """The pretrained weights that the model descends from: their repository, revision and licence, if known."""
         if self.file is None:

@@ -100,7 +100,8 @@ class Plan:
     model: ModelConfig
     weights: str | None  # where the starting weights came from; None for training from scratch
     base_weights: dict[str, str | None] | None  # the repository, revision and licence of the first pretrained weights
-    from_run: bool  # whether the starting weights are an earlier run's, which may have learnt these pictures
+    from_run: bool  # whether the starting weights are an earlier run's, which may have seen these pictures
+    from_tuned_network: bool  # whether an earlier run has trained that network, rather than only a head on it
     passed_over: list[dict[str, str]]  # the better backbones that `--model auto` did not take, with the reasons
     tune: str  # what is trained: "head", "all", or "auto", which trains all if enough time is left after the head
     recipe: Recipe | None  # None if only a head is fitted
@@ -153,6 +154,7 @@ def make_plan(
         weights=backbone.origin,
         base_weights=backbone.base_weights,
         from_run=backbone.run_config is not None,
+        from_tuned_network=backbone.is_tuned,
         passed_over=backbone.passed_over,
         tune=tune,
         recipe=recipe,

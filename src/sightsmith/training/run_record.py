@@ -42,6 +42,7 @@ class RunRecord:
             "format_version": FORMAT_VERSION,
             "model": config_to_values(plan.model),
             **{name: getattr(plan, name) for name in _PLAIN_PLAN_FIELDS},
+            "from_tuned_network": plan.from_tuned_network,
             "tune": tune,
             "recipe": schema.to_plain_values(tuning.recipe) if tuning.recipe else None,
             "batching": schema.to_plain_values(plan.batching) if tuning.recipe else None,
@@ -86,6 +87,7 @@ def _plan_from_values(values: dict[str, Any], file: Path) -> Plan:
     return Plan(
         model=config_from_values(values["model"], file),
         **{name: values[name] for name in _PLAIN_PLAN_FIELDS},
+        from_tuned_network=values.get("from_tuned_network", values["from_run"]),
         tune=values["tune"],
         recipe=schema.parse(Recipe, values["recipe"], file) if values["recipe"] else None,
         batching=schema.parse(Batching, values["batching"], file) if values["batching"] else None,

@@ -263,7 +263,7 @@ def _held_out_predictions(
     encoder = job.data.encoder
     references = choose_references(network, train, job.data.reference_count)
     out_of_fold = []
-    if not job.plan.from_run:  # The network of an earlier run may have learnt the training pictures.
+    if not job.plan.from_tuned_network:  # Such a network may have learnt the training pictures.
         for rows, fold_head in training_folds:
             # Pictures that `review` chose for being hard are no fair sample.
             is_fair = np.array([not example.hard for example in train.examples[rows]], bool)
