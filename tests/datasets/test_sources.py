@@ -130,6 +130,7 @@ def test_flat_folders(desk):
     assert counts(layout_of("jan", "feb/Good"))["train"] == {"good": 7, "dent": 5}
     assert counts(layout_of("jan", "parts", empty_label="good"))["train"] == {"good": 7, "dent": 5}
     assert counts(layout_of("parts", "feb/Good", "feb/good_2", normal="good"))["train"] == {"good": 6}
+    assert counts(layout_of("jan/good", "jan/dent")) == counts(layout_of("jan"))
     for sources, normal in ((["jan", "parts"], None), (["feb/Good", "feb/scratch"], "good")):
         with pytest.raises(SightsmithError, match=f"{sources[1]} has no class folders.*--empty-label CLASS"):
             layout_of(*sources, normal=normal)

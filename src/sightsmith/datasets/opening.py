@@ -27,7 +27,7 @@ SourcesArgument = Annotated[
     Option(
         "A folder, table, zip archive, shards or Parquet; in Python also a DataFrame, (pictures, labels) or a Dataset. "
         "Several, which in Python are a list, make one data set.",
-        "DATA...",
+        "DATA",
     ),
     POSITIONAL,
 ]

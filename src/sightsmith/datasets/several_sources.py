@@ -176,7 +176,10 @@ def _labels_of(sources: list[_Source]) -> set[str]:
 def _label_flat_folders(sources: list[_Source], options: DataOptions, earlier: EarlierLabels, reading: Reading) -> None:
     """Give a class to the pictures of each flat folder, or refuse it if that is unclear."""
     known = {*earlier.names, *_labels_of(sources)}
-    named_classes = {source: _class_in_name(source, known) for source in _find_flat_folders(sources)}
+    flat_folders = _find_flat_folders(sources)
+    if flat_folders == sources and not (known or options.empty_label):  # They are class folders, as `photos/*` gives.
+        known = {source.own_name for source in sources}
+    named_classes = {source: _class_in_name(source, known) for source in flat_folders}
     for source, named_class in named_classes.items():
         label = earlier.flat_folders.get(str(source.path)) or named_class or options.empty_label
         label = label or _implied_label(source, named_classes, reading)
@@ -300,14 +303,13 @@ def _warn_of_differences(sources: list[_Source], layout: Layout, options: DataOp
         columns = short_list(f"'{source.layout.label_header}' in {source}" for source in headers.values())
         yield f"The numbers are from columns of different names ({columns}), and are taken to be on one scale."
 
-    for source in reversed(sources):
-        others = _labels_of([other for other in sources if other is not source])
-        if others and others.isdisjoint(source.layout.labels()):
-            yield (
-                f"{source} shares no class with the other sources, so the model could tell its pictures by their "
-                "light or camera; if those differ, add pictures of another class that were taken in the same way."
-            )
-            break
+    are_class_folders = all(source.layout.flat_folders for source in sources)
+    apart = [source for source in sources if _shares_no_class(source, sources)]
+    if apart and not are_class_folders:
+        yield (
+            f"{apart[-1]} shares no class with the other sources, so the model could tell its pictures by their "
+            "light or camera; if those differ, add pictures of another class that were taken in the same way."
+        )
 
     if "test" in layout.splits:
         test = layout.splits["test"]
@@ -317,3 +319,8 @@ def _warn_of_differences(sources: list[_Source], layout: Layout, options: DataOp
                 f"{test.root} has no picture of {short_list(missing)}, so the test score says nothing about that; "
                 "the held-out score does, and --no-test makes it the report's."
             )
+
+
+def _shares_no_class(source: _Source, sources: list[_Source]) -> bool:
+    other_labels = _labels_of([other for other in sources if other is not source])
+    return bool(other_labels) and other_labels.isdisjoint(source.layout.labels())
