@@ -123,8 +123,8 @@ def _show_rates(result: dict[str, Any]) -> None:
     print_table(["run", *(RATE_WORDS[key].heading for key in keys)], rows, "<" + ">" * len(keys))
     if defects := short_list(result["defect_classes"]):
         good = short_list(result["good_classes"])
-        good = f", and a good part is {good}" if good else ""
-        print(printable(f"A defect is {defects}{good}. A picture is stopped by a defect's label, or for review."))
+        good = f" Good parts: {good}." if good else ""
+        print(printable(f"Defects: {defects}.{good} A picture is stopped by a defect's label, or for review."))
         lacked = {name for run in result["runs"] for name in run["lacks"]}
         if neither := sorted(lacked.difference(result["defect_classes"], result["good_classes"])):
             print(printable(f"No run's --catch takes in {short_list(neither)}, so those pictures count as neither."))
