@@ -3,6 +3,7 @@
 import html
 import re
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -98,7 +99,7 @@ def test_advice_names_no_flag_that_is_set_and_no_target_that_cannot_be_shown():
     ("header", "unit", "errors", "expected"),
     [
         ("Leaves", "", (0.9, 2.84), "It is off by 0.9 leaves on average; guessing is off by 2.8."),
-        ("weight", "g", (35182.4, 2.5e6), "It is off by 35,182 g on average; guessing is off by 2,500,000 g."),
+        ("weight", "g", (35182.4, 2.5e6), "It is off by 35,180 g on average; guessing is off by 2,500,000 g."),
         ("mass", "", (2.1e-5, 9.97), "Its “mass” is off by 0.000021 on average; guessing is off by 10."),
         ("labels", "", (12.3, 40), "It is off by 12 on average; guessing is off by 40."),
     ],
@@ -123,6 +124,12 @@ def test_long_ticks_are_written_out_and_kept_apart():
     axis = Axis.covering("price", [0, 3e6])
     labels = Chart("", "", Axis.covering("price", [0, 2.5e6]), axis, {}).x_labels
     assert [label for _, label in labels] == ["0", "1,000,000", "2,000,000"]
+
+
+def test_the_scores_of_every_earlier_release_give_a_verdict():
+    files = sorted((Path(__file__).parents[1] / "fixtures").glob("[0f]*/*/metrics.json"))
+    verdicts = [sightsmith.load(file.parent).task.telling.run_verdict(read(file)) for file in files]
+    assert files and all(verdict.figures for verdict in verdicts)
 
 
 def test_a_score_is_told_apart_from_its_limit():
@@ -186,6 +193,12 @@ def test_the_report_follows_a_new_target_and_shows_what_slips_through(run, tmp_p
     assert set(explained) == {sightsmith.load(run).classes.index("red")}
     # The mark stands at three quarters of the axis of the defects that are caught.
     assert float(page.locator("#review .chosen").first.get_attribute("cx")) == 52 + 0.75 * 352
+
+    # A part that is stopped is explained by its defect, although it is likelier to be good.
+    model = sightsmith.load(run)
+    assert sightsmith.explain(model, data / "red/missed.png")[0].label == "green"
+    model.change_calibration(review_threshold=1.5)
+    assert sightsmith.explain(model, data / "red/missed.png")[0].label in ("red", "blue")
 
     sightsmith.calibrate(run, catch="none")
     assert 'id="defects"' not in (run / "report.html").read_text() and "slip" not in words_of(run / "report.html")

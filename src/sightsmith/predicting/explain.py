@@ -25,6 +25,7 @@ from sightsmith.support.files import PathLike, make_folder, write_new_file
 from sightsmith.support.options import POSITIONAL, OfferOnly, Option, public_function
 from sightsmith.support.outputs import output_path
 from sightsmith.tasks.operators import in_numpy
+from sightsmith.tasks.parts.deciding import Decision
 
 _MAX_STEM_LENGTH = 200  # A picture's name is cut to this many characters, since file systems limit a name's length.
 
@@ -54,7 +55,9 @@ def explain(
     ],
     out: Annotated[PathLike | None, Option("A folder to draw the heat maps into.")] = None,
     *,
-    label: Annotated[str | None, Option("The class to explain. Default: the likeliest.")] = None,
+    label: Annotated[
+        str | None, Option("The class to explain. Default: the likeliest, or a stopped part's defect.")
+    ] = None,
     max_pixels: MaxPixels = MAX_PIXELS,
     loading: Annotated[LoadOptions, OfferOnly("weights device")],
 ) -> list[Explanation]:
@@ -120,7 +123,7 @@ def _find_class(model: Model, label: str) -> int:
 def _explain_picture(
     model: Model, source: PictureSource, index: int, class_number: int | None, folder: Path | None, max_pixels: int
 ) -> Explanation:
-    """Explain one picture's answer for a class, or else for the likeliest. Draw the heat map if there is a folder.
+    """Explain one picture's answer for a class, or else for the default one. Draw the heat map if there is a folder.
 
     A picture in memory has no name, so its file is named after its `index` among the inputs.
     """
@@ -133,8 +136,10 @@ def _explain_picture(
 
     features = model.engine(np.stack([preprocessing.pixels(picture)]))
     [inference] = model.infer_from_features(features)
+    novelties = None if inference.novelty is None else np.array([inference.novelty])
+    decision = model.decide(in_numpy, inference.outputs[None], novelties)
     if class_number is None:
-        class_number = int(inference.outputs.argmax())
+        class_number = _default_class(model, inference.outputs, decision)
     heat = picture_heat_map(model, picture, class_number)
 
     file = None
@@ -142,9 +147,20 @@ def _explain_picture(
         stem = Path(path).stem if path else f"picture-{index}"
         file = _write_heat_map(folder / f"{stem[:_MAX_STEM_LENGTH]}-heat.png", picture, heat)
 
-    decision = model.decide(in_numpy, inference.outputs[None], novelties=None)
     answer_fields = model.task.deciding.explanation_fields(inference.outputs, decision, model.classes, class_number)
     return Explanation(path, heat=heat, file=file, novelty=inference.novelty, **answer_fields)
+
+
+def _default_class(model: Model, outputs: np.ndarray, decision: Decision) -> int:
+    """Return the likeliest class, or for a part that is stopped its likeliest defect, which says where to look."""
+    # A bank of patches has one heat map, whatever the class.
+    if model.defects is None or model.config.feature_is_novelty:
+        return int(outputs.argmax())
+    defects = list(model.defects.numbers)
+    has_defect_label = "present" in decision and decision["present"][0, defects].any()
+    if has_defect_label or decision["needs_review"][0]:
+        return defects[outputs[defects].argmax()]
+    return int(outputs.argmax())
 
 
 def _write_heat_map(path: Path, picture: Image.Image, heat: np.ndarray) -> Path:

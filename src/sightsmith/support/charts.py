@@ -89,7 +89,7 @@ class Chart:
         """The room that long labels need beyond the usual, on the left and on the right."""
         longest = max(len(self.y.pattern.format(tick)) for tick in self.y.ticks)
         last = len(self.x.pattern.format(self.x.ticks[-1]))
-        return _CHARACTER_WIDTH * max(0, longest - 3), _CHARACTER_WIDTH * max(0, last - 4) // 2
+        return _CHARACTER_WIDTH * max(0, longest - 2), _CHARACTER_WIDTH * max(0, last - 4) // 2
 
     def to_svg(self, x: float, y: float) -> tuple[float, float]:
         """Return the SVG coordinates of a point."""

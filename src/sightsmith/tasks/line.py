@@ -98,7 +98,11 @@ class Line:
     @property
     def defect_noun(self) -> str:
         """What the pictures that must not be missed are called, in the plural."""
-        return "defects" if self.is_of_parts else f"pictures of {self.defect_names}"
+        if self.is_of_parts:
+            return "defects"
+        if len(self.defect_classes) > 1 and len(self.good_classes) == 1:
+            return f"pictures not of {_quoted(self.good_classes)}"
+        return f"pictures of {self.defect_names}"
 
     @property
     def good_noun(self) -> str:

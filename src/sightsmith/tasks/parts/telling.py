@@ -60,8 +60,6 @@ class Words:
 
     # The server's page.
     heat_caption: str = "The heat lies on the evidence for “{label}”."  # `label` is the class that is explained.
-    unknown_heading: str = "None of these"
-    unknown_note: str = "so the probabilities below say little"  # It follows "... is unlike the training pictures,".
 
 
 class Caption(NamedTuple):

@@ -47,8 +47,8 @@ def pattern_with_unit(pattern: str, unit: str) -> str:
 
 
 def _rough_text(value: float) -> str:
-    """Write an error with two digits, or with all of those before the point."""
-    return f"{value:,.0f}" if value >= 10 else plain_number(value, ".2g")
+    """Write an error with two digits, or with up to four before the point."""
+    return plain_number(round(value), ",.4g") if value >= 10 else plain_number(value, ".2g")
 
 
 class RegressionTelling(Telling):
@@ -69,8 +69,6 @@ class RegressionTelling(Telling):
         printed_fields=("value", "interval", "unknown"),
         example_code=('answer = {"value": outputs["value"].item(), "interval": outputs["interval"].tolist()}',),
         heat_caption="The heat lies on what raises the value.",
-        unknown_heading="Unknown",
-        unknown_note="so its value would say little",
     )
     answer_words = ValueAnswer
     table_header = ("value", f"{COVERAGE:.0%} interval")

@@ -21,7 +21,7 @@ class SingleLabelTelling(Telling):
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return the accuracy; top-5 too among more than five classes, and balanced accuracy among uneven ones."""
-        figures = [Figure("top-1", "accuracy", metrics["top1"], interval=metrics["top1_interval"])]
+        figures = [Figure("top-1", "accuracy", metrics["top1"], interval=metrics.get("top1_interval"))]
         if len(metrics["per_class"]) > 5:
             figures.append(Figure("top-5", "top-5", metrics["top5"], "among the five likeliest"))
         supports = _supports(metrics).values()
