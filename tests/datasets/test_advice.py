@@ -107,6 +107,8 @@ def test_each_case_is_read_rightly_or_its_advice_works(script, shared_data, cli,
     monkeypatch.chdir(tmp_path)
 
     for case in json.loads(Path("expected.json").read_text()):
+        if script != "field_cases.py" and "message" not in case:
+            continue  # The tests of layouts and tables have these readings, on smaller data.
         words = [case["data"], *case["flags"]]
         status, stdout, stderr = cli("data", *words, "--json")
         assert all(word in stderr for word in case.get("message", ())), words

@@ -222,7 +222,8 @@ class _Division:
             return True
         if not self._are_telling_names or min(self._values_per_class, self._groups_per_class) < 2:
             return False
-        if self.key.is_below_class:
+        # Words that recur below every class, such as "day" and "night", are more likely conditions than subjects.
+        if self.key.is_below_class and self._has_numbers:
             return True
         return self.goes_with_labels and (self.key.is_folder or self._has_numbers)
 
@@ -298,7 +299,8 @@ class _Division:
     @cached_property
     def _has_numbers(self) -> bool:
         """Whether most of the files that have a value have one with a digit, as identifiers do."""
-        return sum(size for value, size in self.sizes.items() if has_digit(value)) > self.sizes.total() / 2
+        numbered_count = sum(size for value, size in self.sizes.items() if has_digit(value.rpartition("/")[2]))
+        return numbered_count > self.sizes.total() / 2
 
     @property
     def _only_repeats_answers(self) -> bool:
