@@ -144,6 +144,7 @@ def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(exp
     try:
         port = int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
         assert httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False, timeout=60).status_code == 200
+        assert "held-out pictures</h2>" in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).text
         with half_sent(port, len(HEAD + red + TAIL), HEAD) as connection:
             time.sleep(0.5)
             server.send_signal(signal.SIGTERM)
@@ -359,6 +360,13 @@ def test_a_number_keeps_its_interval_and_its_unit(unknown):
     mark = " (unknown)" if unknown else ""
     assert (words["heading"], words["summary"]) == (f"35,180 g{mark}", f"35,180 g, likely 30,000 g to 40,360 g{mark}")
     assert ("unlike the training" in str(words["notes"])) == unknown
+
+
+@pytest.mark.parametrize(("column", "heading"), [("Leaves", "9.25 leaves"), ("pH", "pH 9.25")])
+def test_a_number_without_a_unit_has_its_name(column, heading):
+    numeric = made_up_model("regression", ["value"])
+    numeric.task = numeric.task.with_quantity(column)
+    assert answer_words(numeric, Prediction("a.png", value=9.25, interval=[8.0, 10.5]))["heading"] == heading
 
 
 @pytest.mark.parametrize(("needs_review", "located"), [(True, "dent"), (False, "good")])

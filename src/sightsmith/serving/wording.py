@@ -5,6 +5,7 @@ from typing import Any
 
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
+from sightsmith.tasks.telling.served import LabelAnswer
 
 
 def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
@@ -12,13 +13,7 @@ def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
 
     They go with each answer, so that they hold even if the server was given another model since the page was opened.
     """
-    thresholds = [] if model.thresholds is None else model.thresholds.tolist()
-    thresholds_by_class = dict(zip(model.classes, thresholds, strict=False))
-    telling = model.task.telling
-    answer = prediction.to_json()
-    limit = model.calibration.novelty_limit
-    words = telling.answer_words(answer, telling.explanation_cells(answer, limit), thresholds_by_class, limit)
-
+    words = _task_words(model, prediction)
     notes = []
     if prediction.needs_review:
         notes.append(f"A person should look at it: {prediction.reason}.")
@@ -34,8 +29,23 @@ def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
         "notes": notes,
         "bars": [asdict(bar) for bar in words.bars()],
         "bars_note": words.bars_note,
-        "heat_caption": telling.words.heat_caption.format(label=label_to_locate(model, prediction)),
+        "heat_caption": model.task.telling.words.heat_caption.format(label=label_to_locate(model, prediction)),
     }
+
+
+def _task_words(model: Model, prediction: Prediction) -> LabelAnswer:
+    """Return the task's words for a prediction, given what they need to know of the model."""
+    telling = model.task.telling
+    answer = prediction.to_json()
+    limit = model.calibration.novelty_limit
+    thresholds = [] if model.thresholds is None else model.thresholds.tolist()
+    return telling.answer_words(
+        prediction=answer,
+        cells=telling.explanation_cells(answer, limit),
+        thresholds=dict(zip(model.classes, thresholds, strict=False)),
+        novelty_limit=limit,
+        quantity=model.task.unit_keys().get("quantity", ""),
+    )
 
 
 def label_to_locate(model: Model, prediction: Prediction) -> str | None:

@@ -33,6 +33,7 @@ class LabelAnswer:
     cells: Sequence[str]  # The task's `explanation_cells`, in which the terminal gives this answer.
     thresholds: Mapping[str, float]  # These are the model's, by class. Not every model has them.
     novelty_limit: float | None
+    quantity: str  # The name of what a number measures, if the training labels had one.
 
     unknown_note: ClassVar[str] = (
         "The probabilities below say little."  # It follows the word that a picture is unknown.
@@ -119,16 +120,22 @@ class ValueAnswer(LabelAnswer):
     unknown_note = "The true value may well lie outside this interval."
 
     def heading(self) -> str:
-        value, _ = self.cells
-        return value + self._unknown_mark()
+        return self._named_value() + self._unknown_mark()
 
     def summary(self) -> str:
-        """Return the value with its interval, such as "3.2 g, likely 2.9 to 3.5"."""
-        value, interval = self.cells
-        return f"{value}, likely {interval}{self._unknown_mark()}"
+        """Return the value with its interval, such as "9.2 leaves, likely 7.5 to 10.9"."""
+        _, interval = self.cells
+        return f"{self._named_value()}, likely {interval}{self._unknown_mark()}"
 
     def bars(self) -> list[Bar]:
         return []
+
+    def _named_value(self) -> str:
+        """Return the value after its name, as in "pH 6.2", unless the name stands as its unit, as in "9.2 leaves"."""
+        value, _ = self.cells
+        if not self.quantity or value.endswith(f" {self.quantity.lower()}"):
+            return value
+        return f"{self.quantity} {value}"
 
     def _unknown_mark(self) -> str:
         return " (unknown)" if self.prediction["unknown"] else ""
