@@ -399,6 +399,7 @@ def test_the_page_begins_with_what_slips_through_or_says_that_it_is_unknown(mode
 def test_enter_sends_again_whatever_the_token_was_refused_for(model, red, page):
     with serving(model, token="t") as client:
         page.goto(str(client.base_url))
+        assert "held-out" not in client.get("/").text and client.post("/verdict").status_code == 401
         page.fill("#token", "old")
         dropped(page, 2, red)
         page.wait_for_selector("#status:has-text('not accepted.')")
@@ -406,6 +407,7 @@ def test_enter_sends_again_whatever_the_token_was_refused_for(model, red, page):
         page.wait_for_selector("#status:has-text('not accepted (2 tries)')")
         page.keyboard.type("t\n")
         expect(page.locator("#photos button")).to_have_count(2)
+        expect(page.locator("#verdict")).to_contain_text("Its accuracy is")
 
         page.fill("#token", "other")  # Now every photo has its answer, and only a heat map is refused.
         page.locator("#photos button").last.click()

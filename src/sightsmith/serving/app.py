@@ -30,7 +30,7 @@ from sightsmith.serving.explaining import ClientDisconnected, Explainer
 from sightsmith.serving.gate import Gate, error_response
 from sightsmith.serving.limits import Limits
 from sightsmith.serving.monitoring import Monitor, RequestTimer
-from sightsmith.serving.wording import answer_words, label_to_locate
+from sightsmith.serving.wording import answer_words, label_to_locate, verdict_html
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture
 from sightsmith.support.pages import render
 from sightsmith.support.version import VERSION
@@ -179,14 +179,11 @@ def _token_dependencies(limits: Limits) -> list[params.Depends]:
 
 def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
     """Add the page on which to try the model, and the OpenAPI page with the files that it needs."""
-    telling = model.task.telling
-    verdict = telling.run_verdict(model.current_metrics())
-    finds_defects = model.defects is not None or bool(verdict and telling.line(verdict.score))
+    verdict = verdict_html(model)
     home_page = render(
         "serve.html",
-        answer_kind=telling.answer_kind,
-        verdict=verdict,
-        finds_defects=finds_defects,
+        answer_kind=model.task.telling.answer_kind,
+        verdict_html=verdict,
         needs_token=bool(limits.token),
         limits=limits,
     )
@@ -195,6 +192,11 @@ def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
     @app.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
         return HTMLResponse(home_page)
+
+    @app.post("/verdict", include_in_schema=False)
+    async def guarded_verdict() -> JSONResponse:
+        """Return the verdict that the page lacks if there is a token. `Gate` asks every POST for that token."""
+        return _AsciiJSONResponse({"verdict_html": verdict})
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:

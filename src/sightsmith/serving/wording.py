@@ -1,11 +1,22 @@
-"""What the server's page says of each answer. The words are the task's, and the page's scripts only lay them out."""
+"""What the server's page says of the model and of each answer. The words are the task's; scripts only lay them out."""
 
 from dataclasses import asdict
 from typing import Any
 
+from markupsafe import Markup
+
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
+from sightsmith.support.pages import render
 from sightsmith.tasks.telling.served import LabelAnswer
+
+
+def verdict_html(model: Model) -> Markup:
+    """Return the page's first section: the verdict on the scores that hold for the model's present limits."""
+    telling = model.task.telling
+    verdict = telling.run_verdict(model.current_metrics())
+    finds_defects = model.defects is not None or bool(verdict and telling.line(verdict.score))
+    return Markup(render("serve/verdict.html", verdict=verdict, finds_defects=finds_defects))
 
 
 def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:

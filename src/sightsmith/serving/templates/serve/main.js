@@ -24,6 +24,12 @@ function askForToken(error) {
   byId("token").select();
 }
 
+// Show the model's verdict, which a server with a token leaves out of the page.
+async function loadVerdict() {
+  const html = await requestVerdict();
+  if (html) byId("verdict-place").innerHTML = html;
+}
+
 // Clear the page, and classify new photos. Each is given as {file, isFolder}.
 function replacePhotos(photos) {
   heatMapController.abort();
@@ -33,6 +39,7 @@ function replacePhotos(photos) {
   byId("spoken").textContent = "";
   byId("photos").replaceChildren();
   byId("batch").hidden = photos.length < 2;
+  if (typedToken() && !byId("verdict")) loadVerdict();
   classifyPhotos();
   if (!photos.length) showStatus("That was not a file. Save the photo first, and then drop it.");
 }
@@ -64,6 +71,7 @@ async function classifyPhotos() {
     }
     if (!photo.row.isConnected) byId("photos").append(photo.row); // A photo that is sent again keeps its place.
     if (photo.answer && byId("answer").hidden) showAnswer(photo);
+    if (photo.answer && byId("batch").hidden) byId("label").scrollIntoView({ block: "center" });
     showCount();
   }
   showFailures();
@@ -130,6 +138,7 @@ byId("redraw").onclick = loadHeatMap;
 // The token's field is in a form, so that Enter, a phone's Go key and the button all come here.
 byId("sign-in")?.addEventListener("submit", (event) => {
   event.preventDefault();
+  loadVerdict();
   if (currentPhotos.length) sendAgain();
   else showStatus("Now drop or choose some photos. The token goes with them.");
 });

@@ -42,6 +42,17 @@ async function requestAnswer(route, file, signal) {
   throw errorForResponse(response, json);
 }
 
+// Return the HTML of the model's verdict, or "" if it cannot be had. The requests for photos then tell the user why.
+async function requestVerdict() {
+  try {
+    const response = await fetch("verdict", { method: "POST", headers: authorizationHeaders() });
+    const json = await response.json();
+    return json.verdict_html ?? "";
+  } catch {
+    return "";
+  }
+}
+
 // Return the error for a response that holds no answer.
 // The status decides, because a proxy may respond with a page, or with JSON of its own.
 function errorForResponse(response, json) {
