@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -27,7 +28,7 @@ from sightsmith.images import decoding
 from sightsmith.model.prediction import Guess, Prediction
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
-from sightsmith.serving.wording import answer_words, label_to_locate
+from sightsmith.serving.wording import answer_words, label_to_locate, verdict_html
 from sightsmith.tasks import task_named
 from sightsmith.tasks.parts.pools import Pool
 
@@ -394,6 +395,19 @@ def test_the_page_begins_with_what_slips_through_or_says_that_it_is_unknown(mode
 
     model.change_calibration(catch=(("red", 0.95),))
     assert "It is unknown how many defects slip through" in home({})
+
+
+@pytest.mark.parametrize(
+    ("stored", "said"),
+    [
+        ("format-1/run", "Its accuracy is 66.7%"),
+        ("0.3.0/good-only", "0 of 4 defects slip through"),
+        ("0.3.0/good-only.onnx", "It is unknown how many"),
+        ("0.3.0/targets", "It is unknown how many"),
+    ],
+)
+def test_the_verdict_on_what_earlier_releases_stored(stored, said):
+    assert said in verdict_html(sightsmith.load(Path(__file__).parents[1] / "fixtures" / stored))
 
 
 def test_enter_sends_again_whatever_the_token_was_refused_for(model, red, page):

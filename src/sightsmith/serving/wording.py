@@ -15,8 +15,9 @@ def verdict_html(model: Model) -> Markup:
     """Return the page's first section: the verdict on the scores that hold for the model's present limits."""
     telling = model.task.telling
     verdict = telling.run_verdict(model.current_metrics())
-    finds_defects = model.defects is not None or bool(verdict and telling.line(verdict.score))
-    return Markup(render("serve/verdict.html", verdict=verdict, finds_defects=finds_defects))
+    has_line = bool(verdict and telling.line(verdict.score))
+    finds_defects = has_line or model.defects is not None
+    return Markup(render("serve/verdict.html", verdict=verdict, has_line=has_line, finds_defects=finds_defects))
 
 
 def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
