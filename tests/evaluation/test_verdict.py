@@ -16,7 +16,7 @@ from sightsmith.evaluation import report_pictures
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.verdict import ReportContext, advise
 from sightsmith.model.calibration import Calibration
-from sightsmith.model.heat import overlay_heat
+from sightsmith.model.heat import heat_map, overlay_heat
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.formatting import score_against_limit
 from sightsmith.tasks import DEFAULT_TASK, task_named
@@ -137,6 +137,17 @@ def test_a_score_is_told_apart_from_its_limit():
     assert score_against_limit(0.2, 0.3) == "score 0.200, within the limit of 0.300"
 
 
+@pytest.mark.parametrize(
+    ("usual", "worst", "painted"), [(0.5, 0.85, False), (0.5, 1.01, True), (0.5, 3, True), (5, 30, True)]
+)
+def test_heat_by_the_limit_lies_on_the_defect_alone(usual, worst, painted):
+    distances = np.full((8, 8, 1), usual, float)
+    distances[2, 5] = worst
+    config = SimpleNamespace(feature_is_novelty=True, calibration=SimpleNamespace(novelty_limit=1.0))
+    heat = heat_map(SimpleNamespace(config=config, feature_maps=lambda _: [distances]), np.zeros((8, 8, 3)), 0)
+    assert np.argwhere(heat).tolist() == [[2, 5]] * painted
+
+
 def test_a_good_only_model_shows_scores_and_cold_good_parts(timm_model, tmp_path, cli):
     random = np.random.default_rng(0)
     for folder, count in {"data/train/good": 20, "new/test/good": 5, "new/test/stain": 2}.items():
@@ -183,7 +194,7 @@ def test_the_report_follows_a_new_target_and_shows_what_slips_through(run, tmp_p
     data = write_pictures(tmp_path / "data", {"red": 3, "green": 8}, seed=1)
     passed = next(answer for answer in sightsmith.predict(run, data / "green") if not answer.needs_review)
     shutil.move(passed.path, data / "red/missed.png")
-    explained, heat_map = [], report_pictures.heat_map
+    explained = []
     monkeypatch.setattr(report_pictures, "heat_map", lambda *given: explained.append(given[2]) or heat_map(*given))
     sightsmith.evaluate(run, data, report=tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri())

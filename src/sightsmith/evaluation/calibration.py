@@ -118,7 +118,8 @@ def fit_calibration(
     distances = table.novelties
     count = effective_count(table.groups)
     if count < FEW_PICTURES:
-        warn(f"{count:.0f} independent held-out pictures are too few to calibrate on, so probabilities are rough.")
+        outcome = task.telling.words.rough_calibration
+        warn(f"{count:.0f} independent held-out pictures are too few to calibrate on, so {outcome}.")
 
     temperature = task.calibrating.fixed_temperature(logits, table.labels)
     if temperature is None:

@@ -18,7 +18,10 @@ from sightsmith.model.engines.runtimes import Engine
 from sightsmith.support.parallel import batched
 
 _WINDOWS = 7  # An occlusion map has this many windows along each side.
-COLD_SHARE = 0.9  # A patch has no heat unless its distance from the bank is over this share of the limit for novelty.
+# A patch has no heat unless its distance from the bank is over these shares of the limit for novelty, and of the
+# picture's greatest distance. A gross defect lifts every patch over the limit, and the second keeps it from flooding.
+COLD_SHARE = 0.9
+PEAK_SHARE = 0.4
 _MIN_DRAWN_SIDE = 256
 _COLOURS = np.array([(60, 20, 160), (170, 20, 170), (255, 40, 50), (255, 150, 0), (255, 255, 60)])  # Violet to yellow.
 
@@ -71,11 +74,12 @@ def heat_map(
 
 
 def _heat_by_limit(distances: np.ndarray, limit: float, height: int, width: int) -> np.ndarray:
-    """Return the heat for the patches' distances from the bank: 0.19 at the limit, and 0.8 at twice the limit.
+    """Return the heat for the patches' distances from the bank, whose peak is 0.19 at the limit and 0.8 at twice that.
 
     It never reaches 1, so the worst patch stays the hottest. It is not blurred, which would cool a small defect.
     """
-    ratios = (distances / (COLD_SHARE * limit)).clip(1)
+    floor = max(COLD_SHARE * limit, PEAK_SHARE * distances.max())
+    ratios = (distances / floor).clip(1)
     cells = 1 - 1 / ratios**2
     rows, columns = cells.shape
     return (interpolation_matrix(rows, height) @ cells @ interpolation_matrix(columns, width).T).astype(np.float32)

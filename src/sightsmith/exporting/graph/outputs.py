@@ -9,7 +9,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.model.engines.runtimes import OUTPUT
-from sightsmith.model.heat import COLD_SHARE, interpolation_matrix, upsampling_matrix
+from sightsmith.model.heat import COLD_SHARE, PEAK_SHARE, interpolation_matrix, upsampling_matrix
 from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS_TENSOR, REFERENCES_TENSOR, WEIGHT_TENSOR
 from sightsmith.model.torch_model import Classifier
@@ -123,7 +123,8 @@ def write_heat_map(
 def _heat_by_limit(write: GraphWriter, feature_map: ValueInfoProto, limit: float, size: Size) -> str:
     """Return the heat for the patches' distances from the bank, which is scaled by the limit for novelty."""
     distances = write("Gather", feature_map.name, 0, axis=3)
-    ratios = write("Max", write("Div", distances, COLD_SHARE * limit), 1.0)
+    floors = write("Max", write("Mul", write("ReduceMax", distances, [1, 2]), PEAK_SHARE), COLD_SHARE * limit)
+    ratios = write("Max", write("Div", distances, floors), 1.0)
     cells = write("Sub", 1.0, write("Div", 1.0, write("Mul", ratios, ratios)))
     rows, columns, _ = _map_shape(feature_map)
     height, width = size

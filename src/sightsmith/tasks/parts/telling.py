@@ -30,6 +30,7 @@ class Words:
     main_metric_name: str  # The name of the first of `Scoring.summary_metrics`.
     main_metric_pattern: str = "{:.1%}"
     validation_pattern: str = "{:.1%}"  # For the selection metric, in a line of progress.
+    rough_calibration: str = "probabilities are rough"  # What follows if few pictures have calibrated the model.
 
     # The report.
     mistakes_heading: str = "The most confident mistakes"

@@ -26,6 +26,7 @@ class NormalOnlyTelling(Telling):
         answer_kind="a verdict of normal or anomalous",
         compared_name="top-1",
         main_metric_name="balanced accuracy",
+        rough_calibration="the limit is rough",
         mistakes_heading="The worst answers",
         mistakes_note=f"{_HEAT_SCALE} A picture far on the wrong side of the limit often has a wrong label.",
         heat_meaning="it unlike the good parts",

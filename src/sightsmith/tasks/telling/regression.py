@@ -60,6 +60,7 @@ class RegressionTelling(Telling):
         main_metric_name="R²",
         main_metric_pattern="{:.3f}",
         validation_pattern="R² {:.3f}",
+        rough_calibration="intervals are rough",
         mistakes_heading="The worst answers",
         mistakes_note="A large error is often a wrong label.",
         heat_meaning="what raises the value",
