@@ -64,7 +64,9 @@ def find_line_classes(rivals: Rivals) -> LineClasses:
 
     defects |= implied_defects - named_good
     good = (set(classes) - lacked | named_good) - defects
-    if not defects or not (good or common.task.reading.multi_label):
+    # Where a picture can be scored without having any class, such a one is a good part.
+    has_good_parts = bool(good) or common.task.reading.can_score([])
+    if not (defects and has_good_parts):
         return LineClasses([], [])
     return LineClasses([name for name in classes if name in defects], [name for name in classes if name in good])
 
