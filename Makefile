@@ -3,7 +3,8 @@ DEVICE ?= cuda
 # On Linux, PyPI's torch brings gigabytes of CUDA. Leave this empty to take that one all the same.
 TORCH_INDEX ?= $(if $(filter Linux,$(shell uname)),$(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu))
 BIN := .venv/bin
-PYTEST := -m pytest --numprocesses 2 --dist worksteal
+# Even on two cores a third worker pays, since many tests wait for a browser or a server.
+PYTEST := -m pytest --numprocesses 3 --dist worksteal
 QUICK := tests/images tests/datasets tests/predicting tests/runs tests/training/test_recipes.py
 
 # The tests start many processes, and each would otherwise compile the source again.

@@ -54,8 +54,10 @@ def example(config, tmp_path, monkeypatch):
     def pixels_function(view, fixed_size):
         model = SimpleNamespace(config=replace(config, preprocessing=view), folder=None)
         write_folder(tmp_path, b"", model, fixed_size, int8=False)
+        metadata = SimpleNamespace(custom_metadata_map={"reasons": "[]"})
+        session = SimpleNamespace(get_modelmeta=lambda: metadata)
         with monkeypatch.context() as patch:
-            patch.setattr(import_onnxruntime(), "InferenceSession", lambda _: None)
+            patch.setattr(import_onnxruntime(), "InferenceSession", lambda _: session)
             patch.setattr("sys.argv", ["example.py"])
             return runpy.run_path(str(tmp_path / "example.py"))["read_pixels"]
 

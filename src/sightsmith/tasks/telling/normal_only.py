@@ -127,8 +127,8 @@ class NormalOnlyTelling(Telling):
         if outlier_count:
             normal = escape(self.normal)
             sentences.append(
-                f"{outlier_count:,} pictures labelled {normal} were taken for defects, and did not set that limit. "
-                f"The held-out figures still count them as {normal}."
+                f"Some pictures labelled {normal} ({outlier_count:,}) were taken for defects, and did not set that "
+                f"limit. The held-out figures still count them as {normal}."
             )
         return sentences
 
