@@ -213,3 +213,14 @@ def test_the_report_follows_a_new_target_and_shows_what_slips_through(run, tmp_p
 
     sightsmith.calibrate(run, catch="none")
     assert 'id="defects"' not in (run / "report.html").read_text() and "slip" not in words_of(run / "report.html")
+
+
+@pytest.mark.parametrize(("good", "hot_cell"), [("good", 0), ("cat", 1)])
+def test_a_defects_heat_is_set_against_the_good_parts(run, good, hot_cell):
+    # The first feature is damage, which both defects have. The second only tells the first defect from the other.
+    weight = np.array([[0, 0], [1, 0.8], [1, -0.8]], np.float32)
+    features = np.zeros((1, 4, 2), np.float32)
+    features[0, 0, 0] = features[0, 1, 1] = 1
+    config = sightsmith.load(run).config
+    model = SimpleNamespace(config=config, classes=[good, "a", "b"], defects=None, feature_maps=lambda _: [features])
+    assert heat_map(model, np.zeros((1, 4, 3)), 1, weight).argmax() == hot_cell

@@ -8,7 +8,7 @@ picture, so each has a hottest spot. A bank of patches has a limit, by which its
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,8 @@ from PIL import Image
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.support.parallel import batched
+from sightsmith.tasks.line import names_ordinary_pictures
+from sightsmith.tasks.parts.pools import Pool
 
 _WINDOWS = 7  # An occlusion map has this many windows along each side.
 # A patch has no heat unless its distance from the bank is over these shares of the limit for novelty, and of the
@@ -38,7 +40,20 @@ class Explainable(Protocol):
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]: ...
 
+    @property
+    def classes(self) -> list[str]: ...
+
+    @property
+    def defects(self) -> Pool | None: ...
+
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]: ...
+
+
+class HeatBaselines(NamedTuple):
+    """What a heat map subtracts from a class's row of the last layer's weight. Many classes share one baseline."""
+
+    rows: np.ndarray
+    row_by_class: np.ndarray
 
 
 def heat_map(
@@ -60,7 +75,8 @@ def heat_map(
 
     if weight is None:
         weight, _ = model.linear
-    direction = weight[class_number] - model.config.task.deciding.heat_baseline(weight)
+    baselines = heat_baselines(model, weight)
+    direction = weight[class_number] - baselines.rows[baselines.row_by_class[class_number]]
     maps = _class_activation_maps(feature_maps, direction)
     if not maps:
         maps = [_occlusion_map(model, pixels, direction, schedule)]
@@ -71,6 +87,25 @@ def heat_map(
     heat = np.sum(enlarged, 0)
     above_median = (heat - np.median(heat)).clip(0)
     return (above_median / max(above_median.max(), 1e-12)).astype(np.float32)
+
+
+def heat_baselines(model: Explainable, weight: np.ndarray) -> HeatBaselines:
+    """Return what each class's evidence is set against: the good parts for a defect, and otherwise the task's baseline.
+
+    The defects are the classes that `--catch` names, or without that, all but those with a name such as "good".
+    """
+    deciding = model.config.task.deciding
+    if model.defects:
+        defect_classes = set(model.defects.members(model.classes))
+        is_good = np.array([name not in defect_classes for name in model.classes])
+    else:
+        is_good = np.array([names_ordinary_pictures(name) for name in model.classes])
+
+    baseline = deciding.heat_baseline(weight)
+    if not is_good.any():
+        return HeatBaselines(baseline[None], np.zeros(len(weight), np.int64))
+    rows = np.stack([baseline, deciding.defect_heat_baseline(weight, is_good)])
+    return HeatBaselines(rows, (~is_good).astype(np.int64))
 
 
 def _heat_by_limit(distances: np.ndarray, limit: float, height: int, width: int) -> np.ndarray:

@@ -116,6 +116,10 @@ class SingleLabelDeciding(Deciding):
         """Return the mean row, since raising every logit alike does not change a softmax."""
         return weight.mean(0)
 
+    def defect_heat_baseline(self, weight: np.ndarray, is_good: np.ndarray) -> np.ndarray:
+        """Return the good parts' baseline, since what tells a defect from another kind need not lie where it is."""
+        return self.heat_baseline(weight[is_good])
+
 
 class SingleLabelScoring(Scoring):
     """Counts an answer as right if its likeliest class is the label."""

@@ -9,7 +9,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.model.engines.runtimes import OUTPUT
-from sightsmith.model.heat import COLD_SHARE, PEAK_SHARE, interpolation_matrix, upsampling_matrix
+from sightsmith.model.heat import COLD_SHARE, PEAK_SHARE, heat_baselines, interpolation_matrix, upsampling_matrix
 from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS_TENSOR, REFERENCES_TENSOR, WEIGHT_TENSOR
 from sightsmith.model.torch_model import Classifier
@@ -137,7 +137,9 @@ def _heat_by_peak(write: GraphWriter, classifier: Classifier, feature_maps: list
     deciding = classifier.task.deciding
     weight, _ = classifier.linear
     likeliest_classes = write("ArgMax", deciding.output_name, axis=1, keepdims=0)
-    directions = write("Sub", write("Gather", WEIGHT_TENSOR, likeliest_classes), deciding.heat_baseline(weight))
+    baselines = heat_baselines(classifier, weight)
+    baseline_rows = write("Gather", baselines.rows, write("Gather", baselines.row_by_class, likeliest_classes))
+    directions = write("Sub", write("Gather", WEIGHT_TENSOR, likeliest_classes), baseline_rows)
 
     size = classifier.config.preprocessing.size
     heat = write("Sum", *_class_activation_maps(write, feature_maps, directions, size))

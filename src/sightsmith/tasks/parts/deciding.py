@@ -77,3 +77,7 @@ class Deciding(ABC):
         The difference is the direction in feature space that raises the class's output.
         """
         return np.zeros_like(weight[0])
+
+    def defect_heat_baseline(self, weight: np.ndarray, is_good: np.ndarray) -> np.ndarray:
+        """Return what a heat map subtracts from a defect's row instead. `is_good` marks the classes of good parts."""
+        return self.heat_baseline(weight)
