@@ -91,7 +91,7 @@ def print_error_target(
 
 
 def print_catch_target(data: Path) -> None:
-    """Print the figures of `--catch defective=95%` on the solar cells. False alarms are counted in 1,000 cells."""
+    """Print the figures of `--catch defective=95%` on the solar cells. False alarms are a share of the good cells."""
     model = sightsmith.train(training_source(data, "solar"), "run", catch="defective=95%", overwrite=True)
     test = list_split(data, "solar", "test")
     predicted_labels, needs_review = predict_with_review(model, test)
@@ -102,7 +102,7 @@ def print_catch_target(data: Path) -> None:
         name="solar, --catch",
         caught=raises_alarm[is_defective].mean(),
         automated=1 - needs_review.mean(),
-        false_alarms=1000 * (raises_alarm & ~is_defective).mean(),
+        false_alarms=raises_alarm[~is_defective].mean(),
     )
 
 
