@@ -74,10 +74,7 @@ def _fixed_classes_of(judge: Model, names: Sequence[str], models: Sequence[Model
     labels: set[str] = set()
     class_maps = []
     for name, model in zip(names, models, strict=True):
-        reading = model.task.reading
-        own_labels = reading.known_labels(model.classes, scoring=True)
-        if reading.has_fixed_classes or reading.multi_label or not own_labels:
-            judge.task.check_comparable(model.task)
+        judge.task.check_can_judge(model.task, model.classes)
         class_map = judge.task.reading.classes_by_label(model.classes, (), False, name)
         require(
             good in class_map.values(),
@@ -85,5 +82,5 @@ def _fixed_classes_of(judge: Model, names: Sequence[str], models: Sequence[Model
             f"that learnt from '{good}' alone; give runs that name the good class alike.",
         )
         class_maps.append(class_map)
-        labels.update(own_labels)
+        labels.update(model.task.reading.known_labels(model.classes, scoring=True))
     return CommonClasses(LabelEncoder(judge.classes, judge.task.with_labels(labels)), class_maps)

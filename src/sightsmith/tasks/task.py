@@ -124,6 +124,17 @@ class Task(ABC):
         require(self == other, f"These runs give {kinds}; give runs of one kind.")
         self.check_same_unit(other)
 
+    def check_can_judge(self, other: "Task", other_classes: Sequence[str]) -> None:
+        """Refuse a run whose answers cannot be sorted into this task's fixed classes, such as good and not good.
+
+        They can be if the run is of this task too, or if each answer is one of the data's own labels.
+        """
+        reading = other.reading
+        has_labels = bool(reading.known_labels(other_classes, scoring=True))
+        gives_one_label = has_labels and not reading.multi_label and not reading.has_fixed_classes
+        if not gives_one_label:
+            self.check_comparable(other)
+
     def check_same_unit(self, other: "Task") -> None:
         """Refuse another model's answers if both have units, and those differ."""
         require(
