@@ -22,6 +22,8 @@ from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.datasets.sources.python_values import is_missing
 from sightsmith.features.extractor import Extractor
+from sightsmith.model.predictor import Inference
+from sightsmith.model.tiled import TileFeatures
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.errors import WrongArgument, closest_match, require
 
@@ -104,10 +106,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return a calibrated probability for each picture and class. A frozen network's features are cached."""
         check_is_fitted(self)
-        features = self._extract_features(_picture_list(X))
-        answers = self.classifier_.infer_from_features(features)
+        answers = self._infer(_picture_list(X))
 
-        probabilities = np.zeros((len(features), len(self.classes_)))
+        probabilities = np.zeros((len(answers), len(self.classes_)))
         probabilities[:, self._places] = [answer.outputs for answer in answers]
         if self._several:
             return probabilities
@@ -138,8 +139,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 options["fit" if name == "picture_fit" else name] = value
         return options
 
-    def _extract_features(self, pictures: list[Any]) -> np.ndarray:
-        """Return the network's features, with a row for each picture. An unreadable picture is an error."""
+    def _infer(self, pictures: list[Any]) -> list[Inference]:
+        """Return the numbers for each picture, through the cache of features. An unreadable picture is an error."""
         model = self.classifier_
         decoding = DecodeOptions.parse({"max_pixels": self.max_pixels, "workers": self.workers, "strict": True})
         reader = Reader(model.config.preprocessing, decoding)
@@ -151,7 +152,11 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         extractor = Extractor(model.config, model.network, compute, reader, on_disk=not model.history)
         extractor.expect(len(pictures))
         examples = unlabelled.keep_readable(reader).examples
-        return np.stack([row for _, row in extractor.extract(examples)])
+        if model.is_tiled:
+            return [
+                model.infer_from_tiles(cast(TileFeatures, tiles)) for _, tiles in extractor.extract_unpooled(examples)
+            ]
+        return model.infer_from_features(np.stack([row for _, row in extractor.extract(examples)]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -38,7 +38,7 @@ class Deciding(Model):
     def expect(self, views):
         pass
 
-    def infer(self, sources, crops, decoding):
+    def infer(self, sources, crops, decoding, locate=True):
         return [Inference(np.float32(source[:-1]), np.zeros(1), source[-1]) for source in sources]
 
 

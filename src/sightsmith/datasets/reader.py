@@ -22,9 +22,10 @@ from sightsmith.images.decoding import (
     preview_differs,
 )
 from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.images.tiles import Tiles
 from sightsmith.images.video import PartlyReadable
 from sightsmith.support.console import warn
-from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
+from sightsmith.support.errors import DoesNotFit, SightsmithError, UnreadablePicture, require
 from sightsmith.support.options import MAY_CHANGE_ON_RESUME, OfferOnly, Option, Options, at_least, between
 from sightsmith.support.parallel import default_workers
 
@@ -33,6 +34,7 @@ LEVELS_SAMPLE_SIZE = 200  # how many pictures a data set's black and white level
 _MAX_SKIP_WARNINGS = 5  # how many unreadable files are each named in a warning
 _BYTES_PER_PIXEL = 4  # Pillow pads an RGB pixel to four bytes.
 _OVERHEAD_BYTES = 1024  # the bookkeeping for each cached picture
+_TILED_PREVIEW_SIDE = 96
 
 MaxPixels = Annotated[int, Option("Refuse pictures with more pixels than this.", check=at_least(1))]
 
@@ -55,7 +57,12 @@ class DecodeOptions(Options):
         return default_workers() if self.workers is None else self.workers
 
     def skip(self, example: Example, error: UnreadablePicture, skipped: list[dict[str, str]]) -> None:
-        """Add an unreadable picture to `skipped`, or raise under `--strict`. Only the first few get a warning."""
+        """Add an unreadable picture to `skipped`, or raise under `--strict`. Only the first few get a warning.
+
+        A picture that does not fit the region or the tile is sound, so it is never skipped.
+        """
+        if isinstance(error, DoesNotFit):
+            raise refusal_of_misfit(example, error)
         require(not self.strict, f"Cannot read {example} ({error}); mend or remove it, or drop --strict.")
         if len(skipped) < _MAX_SKIP_WARNINGS:
             what = f"a part of {example}" if isinstance(error, PartlyReadable) else example
@@ -100,7 +107,7 @@ class Reader:
             picture = self._decode(source if content is None else content)
         except UnreadablePicture as error:
             return error
-        if not isinstance(source, bytes):
+        if not isinstance(source, bytes) and not self.preprocessing.tile:
             self._cache_if_room(source, picture)
         return picture
 
@@ -108,23 +115,30 @@ class Reader:
         """Return the picture of an example that was readable when the data was checked. Raise if it no longer is."""
         picture = self.try_read(example)
         if isinstance(picture, UnreadablePicture):
-            raise SightsmithError(
-                f"The data has changed since it was checked: {example} cannot be read ({picture}); "
-                "restore it and add --resume, or start a new run."
-            )
+            raise _refusal_after_check(example, picture)
         return picture
+
+    def read_tiles(self, example: Example) -> Tiles:
+        """Return the tiles of an example that was readable when the data was checked. They are never cached."""
+        try:
+            return self.preprocessing.read_tiles(example.source, self.decoding.max_pixels)
+        except UnreadablePicture as error:
+            raise _refusal_after_check(example, error) from None
 
     def decode_preview(self, source: PictureSource, least_side: int) -> Image.Image:
         """Decode a preview in which no side has shrunk below `least_side`. It is for comparing, not for a network."""
-        return preview(source, self.decoding.max_pixels, least_side, self.preprocessing.levels)
+        return preview(
+            source, self.decoding.max_pixels, least_side, self.preprocessing.levels, self.preprocessing.region
+        )
 
     def read_preview(self, example: Example, least_side: int) -> Image.Image:
         """Return an example's preview, taking the cached picture instead where that has the very same pixels.
 
         The result is the same whatever this reader's input size, and whatever its cache holds.
         """
-        has_same_size = self.preprocessing.least_side == least_side and self.preprocessing.fit != "pad"
-        is_cached = has_same_size and example.source in self._cache
+        preprocessing = self.preprocessing
+        is_whole = preprocessing.fit != "pad" and preprocessing.region is None
+        is_cached = is_whole and preprocessing.least_side == least_side and example.source in self._cache
         if is_cached and not preview_differs(example.source, self.decoding.max_pixels, least_side):
             return self.read(example)
         return self.decode_preview(example.source, least_side)
@@ -134,6 +148,8 @@ class Reader:
         self.decoding.skip(example, error, self.skipped)
 
     def _decode(self, source: PictureSource) -> Image.Image:
+        if self.preprocessing.tile:  # The network sees what `read_tiles` gives, so a preview serves all else.
+            return self.decode_preview(source, _TILED_PREVIEW_SIDE)
         return self.preprocessing.read(source, self.decoding.max_pixels)
 
     def _cache_if_room(self, source: str | Deferred, picture: Image.Image) -> None:
@@ -152,6 +168,23 @@ class PreviewReader(Reader):
 
     def _decode(self, source: PictureSource) -> Image.Image:
         return self.decode_preview(source, self.preprocessing.least_side)
+
+
+def refusal_of_misfit(picture: object, error: DoesNotFit) -> SightsmithError:
+    """Return the error that ends a command at a picture which does not fit the region or the tile."""
+    return SightsmithError(
+        f"Cannot use {picture}: {error}; leave out such pictures, or choose a --region and a --tile that suit them all."
+    )
+
+
+def _refusal_after_check(example: Example, error: UnreadablePicture) -> SightsmithError:
+    """Return the error for a picture that has passed the check of the data, and yet cannot be given to the network."""
+    if isinstance(error, DoesNotFit):
+        return refusal_of_misfit(example, error)
+    return SightsmithError(
+        f"The data has changed since it was checked: {example} cannot be read ({error}); "
+        "restore it and add --resume, or start a new run."
+    )
 
 
 def find_dataset_levels(examples: Sequence[Example], max_pixels: int) -> Levels | None:

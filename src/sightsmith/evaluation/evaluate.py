@@ -62,7 +62,7 @@ def evaluate(
     table_file = output_file(predictions, "--predictions", ".csv", *inputs) if predictions else None
     exclusion = None if exclude is None else Exclusion(Path(exclude).expanduser())
     predictor = ensure_loaded(model, loading)
-    predictor.task.check_crops(crops)
+    predictor.check_crops(crops)
     members = members_of(predictor)
 
     pictures = find_held_out(opened, replace(reading, by=by, max_pixels=decoding.max_pixels), predictor.encoder)

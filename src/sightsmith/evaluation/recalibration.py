@@ -335,12 +335,14 @@ def _sample(examples: list[Example], max_count: int) -> list[Example]:
 def _predict(model: Classifier, sample: list[Example], new: _NewPictures, reader: Reader) -> HeldOut:
     """Return the model's uncalibrated predictions for a sample of the new pictures."""
     extractor = Extractor(model.config, model.network, model.runner.compute, reader, on_disk=True)
-    head = LinearHead.from_linear(model.network.head.linear)
+    head = LinearHead.from_linear(model.network.head.linear, model.config.pooling)
 
     def features(examples: list[Example]) -> FeatureTable:
         extractor.expect(len(examples))
-        rows = track(extractor.extract(examples), "Features", len(examples))
-        return FeatureTable.collect(rows, len(examples), head.weight.shape[1], model.encoder)
+        rows = track(extractor.extract_unpooled(examples), "Features", len(examples))
+        return FeatureTable.collect(
+            rows, len(examples), model.feature_count, model.encoder, model.config.feature_is_novelty
+        )
 
     table = features(sample)
     if model.config.measures_novelty:

@@ -140,7 +140,7 @@ def score_pictures(
 
         readable = []
         inferences = []
-        results = model.infer([example.source for example in examples], crops, decoding)
+        results = model.infer([example.source for example in examples], crops, decoding, locate=False)
         for example, result in zip(examples, results, strict=True):
             if isinstance(result, UnreadablePicture):
                 decoding.skip(example, result, skipped)
@@ -185,7 +185,7 @@ def _new_class_figures(
     count = 0
     slipped = 0
     for chunk in batched(included, max(4, _VIEWS_PER_BATCH // crops)):
-        results = model.infer([example.source for example in chunk], crops, decoding)
+        results = model.infer([example.source for example in chunk], crops, decoding, locate=False)
         inferences = [result for result in results if isinstance(result, Inference)]
         if inferences:
             stand_ins = [Example("", stand_in, "")] * len(inferences)

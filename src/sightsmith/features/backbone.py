@@ -14,9 +14,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sightsmith.datasets.framing import check_framing
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.features.backbone_candidates import BACKBONE_CANDIDATES, BackboneCandidate, BackboneLimit
 from sightsmith.images.bit_depth import Levels, levels_note
+from sightsmith.images.options import FramingOptions
 from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.pretrained import checkpoint_preprocessing
@@ -44,6 +46,7 @@ _SMALL_MODEL_MIN_SIDE = 32  # Those networks' input is at least this large for t
 _SMALL_MODEL_PHOTO_SIDE = 64  # For all larger pictures, their input has this size.
 _MAX_UNSTRIDED_SIDE = 48  # On a larger input, the first layer of the network from scratch has a stride of 2.
 _IMAGENET_CROP_FRACTION = 0.875
+_WHOLE_PICTURES = FramingOptions()
 
 # A width of 1 is right for this many multiply-adds, which take two cores 13 minutes at their rate in matrix products.
 _WORK_AT_WIDTH_ONE = 7e13
@@ -98,14 +101,16 @@ def choose_backbone(
     limit: BackboneLimit,
     tiny_side: int = 0,
     work: Callable[[], float] | None = None,
+    framing: FramingOptions = _WHOLE_PICTURES,
 ) -> Backbone:
     """Choose the backbone for these pictures. A model that the user names is never swapped for another.
 
-    The last three arguments serve `--model auto`. `limit` rules out the pretrained candidates that take too long.
-    Pictures with no side above `tiny_side` are learnt from scratch. `work` returns how many multiply-adds the time
-    budget allows, which sets the width of a network from scratch.
+    `limit`, `tiny_side` and `work` serve `--model auto`. `limit` rules out the pretrained candidates that take too
+    long. Pictures with no side above `tiny_side` are learnt from scratch. `work` returns how many multiply-adds the
+    time budget allows, which sets the width of a network from scratch.
     """
-    typical_size = pictures.typical_size(max_pixels)
+    check_framing(pictures, framing, max_pixels)
+    typical_size = framing.view_size(pictures.typical_size(max_pixels))
     backbone = _from_options(options, typical_size)
     if backbone is None:
         is_tiny = max(typical_size) <= tiny_side
@@ -117,7 +122,8 @@ def choose_backbone(
     levels = _choose_levels(pictures.levels(max_pixels), backbone.preprocessing.levels)
     if levels:
         say(levels_note(levels))
-    return replace(backbone, preprocessing=replace(backbone.preprocessing, levels=levels))
+    preprocessing = framing.applied_to(replace(backbone.preprocessing, levels=levels))
+    return replace(backbone, preprocessing=preprocessing)
 
 
 def width_for_work(work: float) -> float:

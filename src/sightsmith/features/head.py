@@ -22,7 +22,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sightsmith.features.table import FeatureTable
+from sightsmith.model.novelty import one_thread
+from sightsmith.model.tiled import TilePooling, pool_logits
 from sightsmith.networks.network import Head, Network
+from sightsmith.tasks.operators import in_numpy
+from sightsmith.tasks.task import Task
 
 # The strengths of the L2 penalty. Each stands for a level of noise in the labels, and is weighed against the sum of the
 # squared errors rather than their mean, so the same values suit any number of pictures.
@@ -41,19 +46,32 @@ class LinearHead:
 
     weight: np.ndarray  # K×D
     bias: np.ndarray  # K
+    pooling: TilePooling = "mean"  # This matters only for pictures that are seen in tiles.
 
     @classmethod
-    def from_linear(cls, linear: nn.Linear) -> "LinearHead":
+    def from_linear(cls, linear: nn.Linear, pooling: TilePooling = "mean") -> "LinearHead":
         """Return a copy of a PyTorch layer."""
-        return cls(linear.weight.numpy(force=True).copy(), linear.bias.numpy(force=True).copy())
+        return cls(linear.weight.numpy(force=True).copy(), linear.bias.numpy(force=True).copy(), pooling)
 
     def scaled(self, factor: float) -> "LinearHead":
         """Return a head whose logits are this one's times `factor`."""
-        return LinearHead(self.weight * factor, self.bias * factor)
+        return LinearHead(self.weight * factor, self.bias * factor, self.pooling)
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """Return the N×K logits for N×D features."""
         return rows @ self.weight.T + self.bias
+
+    def picture_logits(self, table: FeatureTable, task: Task) -> np.ndarray:
+        """Return the N×K logits for a table's pictures, pooled from their tiles if they have any."""
+        if table.tiles is None or not len(table):
+            return self.logits(table.rows)
+        with one_thread():
+            return np.vstack(
+                [
+                    pool_logits(in_numpy, self.logits(tiles.rows)[None], tiles.area, self.pooling, task)
+                    for tiles in table.tiles
+                ]
+            )
 
     def copy_to(self, linear: nn.Linear) -> None:
         """Load the weight and the bias into a PyTorch layer."""

@@ -71,7 +71,7 @@ def predict_features(
     batches = []
     for start in range(0, len(table), _BATCH_ROWS):
         part = table[start : start + _BATCH_ROWS]
-        logits = head.logits(part.rows)
+        logits = head.picture_logits(part, encoder.task)
         distances = _distances(part, references)
         batches.append(PredictionTable.from_logits(encoder, part.examples, logits, distances, head.weight))
     return batches

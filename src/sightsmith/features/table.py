@@ -7,6 +7,7 @@ import numpy as np
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
+from sightsmith.model.tiled import Features, TileFeatures
 
 # Callers keep one table's features within this. Fitting a head needs about as much again.
 MAX_FEATURE_BYTES = 2 * 2**30
@@ -27,10 +28,17 @@ class FeatureTable:
     rows: np.ndarray  # N×D features, as float32
     labels: np.ndarray  # as `LabelEncoder.encode` returns them
     examples: np.ndarray  # an array of `Example` objects, so that it can be indexed like the other two
+    # If the pictures are seen in tiles, this is an array of their `TileFeatures`, and `rows` are the pooled ones.
+    tiles: np.ndarray | None = None
 
     @classmethod
     def collect(
-        cls, pairs: Iterable[tuple[Example, np.ndarray]], max_count: int, width: int, encoder: LabelEncoder
+        cls,
+        pairs: Iterable[tuple[Example, Features]],
+        max_count: int,
+        width: int,
+        encoder: LabelEncoder,
+        feature_is_novelty: bool = False,
     ) -> "FeatureTable":
         """Return a table of these examples and their features. There must be no more than `max_count` of them.
 
@@ -38,25 +46,34 @@ class FeatureTable:
         """
         rows = np.empty((max_count, width), np.float32)
         examples: list[Example] = []
+        tiles: list[TileFeatures] = []
         content_bytes = 0
-        for index, (example, row) in enumerate(pairs):
-            rows[index] = row
+        for index, (example, features) in enumerate(pairs):
+            if isinstance(features, TileFeatures):
+                tiles.append(features)
+                rows[index] = features.pooled(feature_is_novelty)
+            else:
+                rows[index] = features
             if isinstance(example.source, bytes):
                 content_bytes += len(example.source)
                 if content_bytes > _MAX_CONTENT_BYTES:
                     example = replace(example, source=b"")
             examples.append(example)
-        return cls(rows[: len(examples)], encoder.encode(examples), np.array(examples, object))
+        tile_column = np.array(tiles, object) if tiles else None
+        return cls(rows[: len(examples)], encoder.encode(examples), np.array(examples, object), tile_column)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __add__(self, other: "FeatureTable") -> "FeatureTable":
+        tile_columns = [tiles for tiles in (self.tiles, other.tiles) if tiles is not None]
         return FeatureTable(
             np.concatenate([self.rows, other.rows]),
             np.concatenate([self.labels, other.labels]),
             np.concatenate([self.examples, other.examples]),
+            np.concatenate(tile_columns) if tile_columns else None,
         )
 
     def __getitem__(self, selection: np.ndarray | slice) -> "FeatureTable":
-        return FeatureTable(self.rows[selection], self.labels[selection], self.examples[selection])
+        tiles = None if self.tiles is None else self.tiles[selection]
+        return FeatureTable(self.rows[selection], self.labels[selection], self.examples[selection], tiles)

@@ -75,7 +75,7 @@ class Augmentation:
             return preprocessing.resize_box(picture, box)
         if (picture.height, picture.width) == preprocessing.size and preprocessing.crop_fraction == 1:
             return picture
-        return preprocessing.resize_box(picture, preprocessing.region(picture))
+        return preprocessing.resize_box(picture, preprocessing.view_box(picture))
 
     def draw_changes(self, random: Random, flip_counter: int) -> MirrorAndColour:
         """Draw whether to mirror a picture, and how to change its colours.

@@ -35,7 +35,7 @@ def views(picture: Image.Image, preprocessing: Preprocessing, crops: int) -> Ite
 def _crop_boxes(picture: Image.Image, preprocessing: Preprocessing, crops: int) -> list[Box]:
     """Return the boxes that the views are cut from. A view and its mirror image share one."""
     if crops <= 2:
-        return [preprocessing.region(picture)]
+        return [preprocessing.view_box(picture)]
 
     scales = _SCALES if crops == 144 else _SCALES[:1]
     positions = (0, 0.5, 1) if crops == 144 else (0.5,)

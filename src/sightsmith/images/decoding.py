@@ -12,12 +12,21 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from sightsmith.images.arrays import array_to_picture, encode_tiff, holds_raw_counts, is_tensor, tensor_to_array
 from sightsmith.images.bit_depth import LazySamplesImage, Levels, Samples, convert_to_8_bits, read_samples
 from sightsmith.images.headers import open_file
 from sightsmith.images.levels import estimate_levels
-from sightsmith.images.orientation import read_orientation, reduce_before_turning, swaps_sides, turn_upright
+from sightsmith.images.orientation import (
+    crop_before_turning,
+    read_orientation,
+    reduce_before_turning,
+    swaps_sides,
+    turn_upright,
+    upright_sides,
+)
+from sightsmith.images.region import region_box
 from sightsmith.images.transparency import flatten, scale_colour_key
 from sightsmith.support.errors import BrokenLibrary, UnreadablePicture, first_line
 from sightsmith.support.files import PathLike
@@ -73,24 +82,66 @@ _pixel_budget = _PixelBudget(MAX_PIXELS)
 
 
 def decode(
-    source: PictureSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None, levels: Levels | None = None
+    source: PictureSource,
+    max_pixels: int = MAX_PIXELS,
+    least_side: int | None = None,
+    levels: Levels | None = None,
+    region: str | None = None,
 ) -> Image.Image:
     """Return a picture as upright 8-bit RGB, or raise `UnreadablePicture`.
 
     A file's format is found from its content. It gives the same pixels as an array or a PIL image of the whole of it.
-    With `least_side`, the picture shrinks by the largest whole factor that leaves no side shorter than that.
+    With `region`, only that part of the upright picture is returned.
+    With `least_side`, it shrinks by the largest whole factor that leaves no side shorter than that.
     For a picture of high bit depth, `levels` are the sample values that become black and white.
     """
-    return _decode(source, max_pixels, least_side, levels, draft=False)
+    with _opened(source, max_pixels, levels) as (original, levels_left):
+        return _own_copy(_to_upright_rgb(original, least_side, levels_left, region), original)
 
 
-def preview(source: PictureSource, max_pixels: int, least_side: int, levels: Levels | None = None) -> Image.Image:
-    """Read a small copy of a picture quickly, to show it or to compare it with others.
+@contextmanager
+def decoded_whole(source: PictureSource, max_pixels: int, levels: Levels | None) -> Iterator[Image.Image]:
+    """Lend a picture at its full size, as `decode` would give it. It counts against the memory for decoding meanwhile.
+
+    It may be the caller's own picture, so it must not be changed, nor used afterwards.
+    """
+    with _opened(source, max_pixels, levels) as (original, levels_left):
+        yield _to_upright_rgb(original, None, levels_left, None)
+
+
+def preview(
+    source: PictureSource, max_pixels: int, least_side: int, levels: Levels | None = None, region: str | None = None
+) -> Image.Image:
+    """Read a small copy of a picture, or of its region, quickly, to show it or to compare it with others.
 
     The format's own decoder shrinks it where it can, as JPEG's does. That gives other pixels than `decode`, by enough
     to change a model's answer, so no network may see a preview.
     """
-    return _decode(source, max_pixels, least_side, levels, draft=True)
+    with _reporting_damage():
+        if isinstance(source, Deferred):
+            source = source.load()
+        if not isinstance(source, str | bytes | os.PathLike):
+            return decode(source, max_pixels, least_side, levels, region)
+        with open_header(source, max_pixels) as picture:
+            region = _draft(picture, least_side, region)
+            with _pixel_budget.reserve(picture.width * picture.height), closing(picture):
+                return _own_copy(_to_upright_rgb(picture, least_side, levels, region), picture)
+
+
+def _draft(picture: Image.Image, least_side: int, region: str | None) -> str | None:
+    """Have a file's decoder shrink it as far as leaves the region `least_side`. Return the region at that scale."""
+    if region is None:
+        picture.draft(None, (least_side, least_side))
+        return None
+    if not isinstance(picture, JpegImageFile):  # No other decoder shrinks, or has the orientation in the header.
+        return region
+
+    full_width, full_height = picture.size
+    left, top, right, bottom = region_box(region, *upright_sides(picture, read_orientation(picture)))
+    factor = max(1, min(right - left, bottom - top) // least_side)
+    picture.draft(None, (full_width // factor, full_height // factor))
+    scale = round(max(full_width, full_height) / max(picture.size))
+    return f"{left // scale},{top // scale},{right // scale},{bottom // scale}"
 
 
 def preview_for_display(source: PictureSource, max_pixels: int, least_side: int) -> Image.Image:
@@ -172,10 +223,11 @@ def convert_in_memory_picture(picture: Any) -> bytes | Image.Image:
     return decode(picture)
 
 
-def _decode(
-    source: PictureSource, max_pixels: int, least_side: int | None, levels: Levels | None, draft: bool
-) -> Image.Image:
-    """Decode any kind of source. With `draft`, a file's own decoder may shrink the picture as it reads it."""
+@contextmanager
+def _opened(
+    source: PictureSource, max_pixels: int, levels: Levels | None
+) -> Iterator[tuple[Image.Image, Levels | None]]:
+    """Lend any kind of source as a PIL image, with the levels that it has still to be scaled by."""
     with _reporting_damage():
         if isinstance(source, Deferred):
             source = source.load()
@@ -183,18 +235,30 @@ def _decode(
             source = tensor_to_array(source)
 
         if isinstance(source, np.ndarray):
-            return _to_upright_rgb(array_to_picture(source, levels), least_side, None)
-        if isinstance(source, Image.Image):
-            return _to_upright_rgb(source, least_side, levels)
-        with open_header(source, max_pixels) as picture:
-            if draft and least_side:
-                picture.draft(None, (least_side, least_side))
-            with _pixel_budget.reserve(picture.width * picture.height), closing(picture):
-                return _to_upright_rgb(picture, least_side, levels)
+            yield array_to_picture(source, levels), None
+        elif isinstance(source, Image.Image):
+            yield source, levels
+        else:
+            with (
+                open_header(source, max_pixels) as picture,
+                _pixel_budget.reserve(picture.width * picture.height),
+                closing(picture),
+            ):
+                yield picture, levels
 
 
-def _to_upright_rgb(original: Image.Image, least_side: int | None, levels: Levels | None) -> Image.Image:
-    """Return a new picture that is 8-bit, opaque, reduced, upright and RGB.
+def _own_copy(picture: Image.Image, original: Image.Image) -> Image.Image:
+    """Return a picture that is not the original itself, and has no metadata."""
+    if picture is original:
+        picture = picture.copy()
+    picture.info = {}  # The orientation has been applied, and other metadata would only fill the cache.
+    return picture
+
+
+def _to_upright_rgb(
+    original: Image.Image, least_side: int | None, levels: Levels | None, region: str | None
+) -> Image.Image:
+    """Return the picture 8-bit, opaque, cut to its region, reduced, upright and RGB. It may be all that already.
 
     Each step overwrites the result of the step before, since a large picture takes hundreds of megabytes.
     """
@@ -207,6 +271,9 @@ def _to_upright_rgb(original: Image.Image, least_side: int | None, levels: Level
         original.load()
     orientation = read_orientation(original)
 
+    if region is not None:
+        box = region_box(region, *upright_sides(picture, orientation))
+        picture = crop_before_turning(picture, box, orientation)
     if picture.has_transparency_data:
         picture = flatten(picture, BACKGROUND)
     if picture.mode not in ("RGB", "L"):  # Grey stays grey for now, since it is cheaper to reduce and turn.
@@ -215,10 +282,6 @@ def _to_upright_rgb(original: Image.Image, least_side: int | None, levels: Level
     picture = turn_upright(picture, orientation)
     if picture.mode != "RGB":
         picture = picture.convert("RGB")
-
-    if picture is original:
-        picture = picture.copy()
-    picture.info = {}  # The orientation has been applied, and other metadata would only fill the cache.
     return picture
 
 

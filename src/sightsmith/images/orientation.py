@@ -4,6 +4,8 @@ import math
 
 from PIL import Image
 
+from sightsmith.images.region import PixelBox
+
 ORIENTATION_TAG = 0x0112
 UPRIGHT = 1  # the orientation of a picture that needs no turning
 
@@ -40,6 +42,23 @@ def turn_upright(picture: Image.Image, orientation: int) -> Image.Image:
     if orientation not in _TRANSPOSITIONS:
         return picture
     return picture.transpose(_TRANSPOSITIONS[orientation])
+
+
+def upright_sides(picture: Image.Image, orientation: int) -> tuple[int, int]:
+    """Return the width and the height that a picture will have once it is upright."""
+    return (picture.height, picture.width) if swaps_sides(orientation) else picture.size
+
+
+def crop_before_turning(picture: Image.Image, box: PixelBox, orientation: int) -> Image.Image:
+    """Cut from a picture that is not upright yet the part that is this box of the upright one."""
+    left, top, right, bottom = box
+    if swaps_sides(orientation):
+        left, top, right, bottom = top, left, bottom, right
+    if orientation in _COLUMNS_REVERSED:
+        left, right = picture.width - right, picture.width - left
+    if orientation in _ROWS_REVERSED:
+        top, bottom = picture.height - bottom, picture.height - top
+    return picture.crop((left, top, right, bottom))
 
 
 def reduce_before_turning(picture: Image.Image, least_side: int | None, orientation: int) -> Image.Image:

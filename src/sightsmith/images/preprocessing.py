@@ -4,6 +4,9 @@ There are three steps. `read` decodes the picture and shrinks it, `pixels` cuts 
 resizes that to the input size, and `normalise` turns a batch of those into a tensor. The middle step follows the usual
 "resize, then crop the centre", but it works out the crop first and resizes only that.
 
+With a `region`, `read` gives only that part. With a `tile`, `read_tiles` takes the place of the first two steps, and
+treats each tile as a picture of its own.
+
 A `Size` is a height and a width, while Pillow puts the width first.
 """
 
@@ -15,7 +18,10 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.images.bit_depth import Levels
-from sightsmith.images.decoding import BACKGROUND, MAX_PIXELS, PictureSource, decode
+from sightsmith.images.decoding import BACKGROUND, MAX_PIXELS, PictureSource, decode, decoded_whole
+from sightsmith.images.orientation import UPRIGHT, reduce_before_turning
+from sightsmith.images.region import parse_region, region_box
+from sightsmith.images.tiles import MIN_TILE, Tiles, tile_boxes
 from sightsmith.support.errors import require
 from sightsmith.support.quantities import Size, parse_size
 
@@ -45,6 +51,8 @@ class Preprocessing:
     fill: tuple[int, int, int] | None = None
     # The values that become black and white in a picture of high bit depth. None means its format's whole range.
     levels: Levels | None = None
+    region: str | None = None  # Only this part of the upright picture is seen. `region.py` has its form.
+    tile: int | None = None  # The network sees the picture in tiles of this many pixels a side.
 
     def __post_init__(self) -> None:
         parse_size(self.size)
@@ -54,6 +62,12 @@ class Preprocessing:
             require(all(0 <= value <= 255 for value in self.fill), "each of 'fill' must be from 0 to 255.")
         if self.levels:
             require(-math.inf < self.levels[0] < self.levels[1] < math.inf, "'levels' must rise.")
+        if self.region is not None:
+            parse_region(self.region)
+        if self.tile is not None:
+            require(self.tile >= MIN_TILE, f"'tile' must be at least {MIN_TILE}.")
+            is_whole = self.fit == "squash" and self.crop_fraction == 1
+            require(is_whole, "each tile is seen whole, so 'fit' must be 'squash' and 'crop_fraction' 1.")
 
     @property
     def least_side(self) -> int:
@@ -72,16 +86,31 @@ class Preprocessing:
 
     def read(self, source: PictureSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
         """Decode a picture, shrink it and pad it if `fit` says so. It is then ready for its views to be cut."""
-        picture = decode(source, max_pixels, self.least_side, self.levels)
+        picture = decode(source, max_pixels, self.least_side, self.levels, self.region)
         if self.fit != "pad":
             return picture
         return self._pad_as_timm(picture) if self.fill else self._pad_with_background(picture)
 
+    def read_tiles(self, source: PictureSource, max_pixels: int = MAX_PIXELS) -> Tiles:
+        """Decode a picture once, and return its tiles at the input size."""
+        with decoded_whole(source, max_pixels, self.levels) as picture:
+            return self.cut_tiles(picture)
+
+    def cut_tiles(self, picture: Image.Image) -> Tiles:
+        """Return the tiles of a whole upright RGB picture, at the input size."""
+        assert self.tile
+        boxes = tile_boxes(region_box(self.region, picture.width, picture.height), self.tile)
+        pixels = np.empty((len(boxes), *self.size, 3), np.uint8)
+        for number, box in enumerate(boxes):
+            tile = reduce_before_turning(picture.crop(box), self.least_side, UPRIGHT)
+            pixels[number] = self.pixels(tile)
+        return Tiles(boxes, pixels)
+
     def pixels(self, picture: Image.Image) -> np.ndarray:
         """Return the central view of a picture that came from `read`, as H×W×3 bytes at the input size."""
-        return np.asarray(self.resize_box(picture, self.region(picture)))
+        return np.asarray(self.resize_box(picture, self.view_box(picture)))
 
-    def region(self, picture: Image.Image) -> Box:
+    def view_box(self, picture: Image.Image) -> Box:
         """Return the part of a picture that the network sees. It may reach outside the picture.
 
         Its edges lie where they would if the picture were first resized and then cropped at whole pixels.

@@ -6,12 +6,13 @@ The light runtime reads a config without torch, so whatever needs torch is impor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.calibration import Calibration
+from sightsmith.model.tiled import TilePooling
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.tasks import DEFAULT_TASK, task_named
@@ -54,6 +55,7 @@ class ModelConfig:
     # These are the features of some training pictures. A picture's novelty is its distance from them.
     references: np.ndarray | None = field(default=None, compare=False)
     patches: int = 0  # If the head is a bank of patches, this is their number.
+    pooling: TilePooling = "mean"  # If pictures are seen in tiles, the tiles' logits give the picture's by this.
 
     @property
     def feature_is_novelty(self) -> bool:
@@ -127,6 +129,11 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
     calibration = schema.to_plain_values(config.calibration)
     if not config.calibration.pool_limits:  # Without this key, a runtime of an earlier release can open the model.
         del calibration["pool_limits"]
+    preprocessing = schema.to_plain_values(config.preprocessing)
+    for key in ("region", "tile"):  # These are left out for the same reason.
+        if preprocessing[key] is None:
+            del preprocessing[key]
+    pooling = {"pooling": config.pooling} if config.preprocessing.tile else {}
     return {
         "format_version": FORMAT_VERSION,
         "name": config.name,
@@ -134,7 +141,8 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
         "taps": config.taps,
         "patches": config.patches,
         "classes": config.classes,
-        "preprocessing": schema.to_plain_values(config.preprocessing),
+        "preprocessing": preprocessing,
+        **pooling,
         **config.task.to_json(),
         "calibration": calibration,
     }
@@ -163,6 +171,7 @@ def config_from_values(values: Any, source: Path, lazy: bool = False) -> ModelCo
         task=task,
         calibration=calibration,
         patches=values["patches"],
+        pooling=values.get("pooling", "mean"),
     )
 
 
@@ -176,6 +185,9 @@ def _check_form(values: Any, source: Path) -> None:
     )
     for key, stored_type in _STORED_TYPES.items():
         require(isinstance(values.get(key), stored_type), f"{source} is damaged at '{key}'; restore it from a copy.")
+    is_tiled = values["preprocessing"].get("tile") is not None
+    has_pooling = values.get("pooling") in get_args(TilePooling)
+    require(has_pooling or not is_tiled, f"{source} is damaged at 'pooling'; restore it from a copy.")
 
 
 def _check_classes(values: dict[str, Any], calibration: Calibration, task: Task, source: Path) -> None:

@@ -43,8 +43,18 @@ class Ensemble(Predictor):
         for member in self.members:
             member.expect(views)
 
-    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
-        by_member = [member.infer(sources, crops, decoding) for member in self.members]
+    @property
+    def is_tiled(self) -> bool:
+        return any(member.is_tiled for member in self.members)
+
+    @property
+    def feature_count(self) -> int:
+        return sum(member.feature_count for member in self.members)
+
+    def infer(
+        self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions, locate: bool = True
+    ) -> list[InferenceOrError]:
+        by_member = [member.infer(sources, crops, decoding, locate) for member in self.members]
         return [self._combine(results) for results in zip(*by_member, strict=True)]
 
     def _combine(self, results: Sequence[InferenceOrError]) -> InferenceOrError:
@@ -57,7 +67,8 @@ class Ensemble(Predictor):
         outputs = [inference.outputs[columns] for inference, columns in zip(inferences, self._columns, strict=True)]
         features = np.hstack([inference.features for inference in inferences])
         novelty = _mean_if_all([inference.novelty for inference in inferences])
-        return Inference(np.mean(outputs, axis=0), features, novelty)
+        box = next((inference.box for inference in inferences if inference.box), None)  # the first tiled member's
+        return Inference(np.mean(outputs, axis=0), features, novelty, box)
 
 
 def members_of(model: Predictor) -> Sequence[Model]:

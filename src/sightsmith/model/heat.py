@@ -73,39 +73,49 @@ def heat_map(
     if model.config.feature_is_novelty and feature_maps and limit:
         return _heat_by_limit(feature_maps[0][:, :, 0], limit, height, width)
 
-    if weight is None:
-        weight, _ = model.linear
-    baselines = heat_baselines(model, weight)
-    direction = weight[class_number] - baselines.rows[baselines.row_by_class[class_number]]
-    maps = _class_activation_maps(feature_maps, direction)
+    direction = heat_direction(model, class_number, weight)
+    maps = class_activation_maps(feature_maps, direction)
     if not maps:
         maps = [_occlusion_map(model, pixels, direction, schedule)]
 
-    enlarged = [
-        upsampling_matrix(len(cells), height) @ cells @ upsampling_matrix(len(cells.T), width).T for cells in maps
-    ]
-    heat = np.sum(enlarged, 0)
+    heat = enlarge_and_add(maps, height, width)
     above_median = (heat - np.median(heat)).clip(0)
     return (above_median / max(above_median.max(), 1e-12)).astype(np.float32)
 
 
-def heat_baselines(model: Explainable, weight: np.ndarray) -> HeatBaselines:
-    """Return what each class's evidence is set against: the good parts for a defect, and otherwise the task's baseline.
+def heat_direction(model: Explainable, class_number: int, weight: np.ndarray | None = None) -> np.ndarray:
+    """Return the direction in feature space that is evidence for a class. `weight` replaces the model's own."""
+    if weight is None:
+        weight, _ = model.linear
+    baselines = heat_baselines(model, weight)
+    return weight[class_number] - baselines.rows[baselines.row_by_class[class_number]]
 
-    The defects are the classes that `--catch` names, or without that, all but those with a name such as "good".
-    """
-    deciding = model.config.task.deciding
+
+def good_classes(model: Explainable) -> np.ndarray:
+    """Mark the classes of good parts: those that `--catch` does not name, or else those with a name such as "good"."""
     if model.defects:
         defect_classes = set(model.defects.members(model.classes))
-        is_good = np.array([name not in defect_classes for name in model.classes])
-    else:
-        is_good = np.array([names_ordinary_pictures(name) for name in model.classes])
+        return np.array([name not in defect_classes for name in model.classes])
+    return np.array([names_ordinary_pictures(name) for name in model.classes])
 
+
+def heat_baselines(model: Explainable, weight: np.ndarray) -> HeatBaselines:
+    """Return what each class's evidence is set against: the good parts for a defect, and else the task's baseline."""
+    deciding = model.config.task.deciding
+    is_good = good_classes(model)
     baseline = deciding.heat_baseline(weight)
     if not is_good.any():
         return HeatBaselines(baseline[None], np.zeros(len(weight), np.int64))
     rows = np.stack([baseline, deciding.defect_heat_baseline(weight, is_good)])
     return HeatBaselines(rows, (~is_good).astype(np.int64))
+
+
+def enlarge_and_add(maps: list[np.ndarray], height: int, width: int) -> np.ndarray:
+    """Return the sum of maps of any sizes, each blurred and enlarged to this size."""
+    enlarged = [
+        upsampling_matrix(len(cells), height) @ cells @ upsampling_matrix(len(cells.T), width).T for cells in maps
+    ]
+    return np.sum(enlarged, 0)
 
 
 def _heat_by_limit(distances: np.ndarray, limit: float, height: int, width: int) -> np.ndarray:
@@ -126,7 +136,7 @@ def picture_heat_map(
     """Return the heat at each pixel of the whole picture. What the model's crop leaves out gets none."""
     preprocessing = model.config.preprocessing
     heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), class_number, schedule=schedule))
-    left, top, right, bottom = map(round, preprocessing.region(picture))
+    left, top, right, bottom = map(round, preprocessing.view_box(picture))
     region_size = max(1, right - left), max(1, bottom - top)
     whole = Image.new("F", picture.size)
     whole.paste(heat.resize(region_size, Image.Resampling.BILINEAR), (left, top))
@@ -150,7 +160,7 @@ def interpolation_matrix(cells: int, side: int) -> np.ndarray:
     return (1 - np.abs(pixel_centres[:, None] - np.arange(cells))).clip(0)
 
 
-def _class_activation_maps(feature_maps: list[np.ndarray], direction: np.ndarray) -> list[np.ndarray]:
+def class_activation_maps(feature_maps: list[np.ndarray], direction: np.ndarray) -> list[np.ndarray]:
     """Return a map for each stage that the head reads, except those of one position, such as a class token."""
     maps = []
     start = 0

@@ -83,6 +83,8 @@ class Prediction(_Illustrated):
     unit: str | None = None  # The value and its interval are in this, if the training labels had one.
     reason: str | None = None  # An answer that needs review says why.
     limit: float | None = None  # A good-only model gives its label by setting the novelty against this.
+    # A tiled model gives the place of its strongest evidence: left, top, right and bottom, in the upright picture.
+    box: list[int] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return the prediction as `predict --format jsonl` prints it, without the fields that it has no use for."""
@@ -90,7 +92,7 @@ class Prediction(_Illustrated):
             return {"path": self.path, "error": self.error}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
         unused = {"value", "interval"} if self.value is None else {"label", "probability", "top", "needs_review"}
-        unused |= {key for key in ("error", "labels", "time", "unit", "reason") if values[key] is None}
+        unused |= {key for key in ("error", "labels", "time", "unit", "reason", "box") if values[key] is None}
         unused.add("limit")  # It is the model's, and only serves to show the answer.
         return {key: value for key, value in values.items() if key not in unused}
 

@@ -21,15 +21,19 @@ from sightsmith.datasets.sources.dataframes import as_in_memory_table, is_in_mem
 from sightsmith.datasets.thumbnails import to_data_url
 from sightsmith.images.crops import check_crops, views
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
+from sightsmith.images.region import PixelBox
+from sightsmith.images.tiles import Tiles
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.decision import Watch, list_watches, mark_answers, mark_watched, reason_texts
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.model.heat import draw_heat, picture_heat_map
+from sightsmith.model.locating import find_box, located_class
 from sightsmith.model.notebook import PICTURE_SIDE, model_html
 from sightsmith.model.novelty import dot_products, novelty, reference_distances
 from sightsmith.model.prediction import Guess, Prediction, Predictions
 from sightsmith.model.prediction_table import PredictionTable
+from sightsmith.model.tiled import MAX_TILING_THREADS, TileFeatures, pool_logits
 from sightsmith.support.console import warn
 from sightsmith.support.errors import UnreadablePicture, require, short_list
 from sightsmith.support.parallel import batched, ordered_map
@@ -50,6 +54,7 @@ class Inference:
     outputs: np.ndarray  # These are calibrated: a probability for each class, or one value.
     features: np.ndarray
     novelty: float | None = None
+    box: PixelBox | None = None  # Only a tiled model has one.
 
 
 InferenceOrError = Inference | UnreadablePicture
@@ -91,8 +96,24 @@ class Predictor(ABC):
         return self.held_out_table().rows()
 
     @abstractmethod
-    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
-        """Return the model's numbers for each picture, or the reason why the picture cannot be read."""
+    def infer(
+        self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions, locate: bool = True
+    ) -> list[InferenceOrError]:
+        """Return the model's numbers for each picture, or the reason why the picture cannot be read.
+
+        Without `locate`, a tiled model spares itself the work of finding each picture's box.
+        """
+
+    @property
+    @abstractmethod
+    def is_tiled(self) -> bool:
+        """Whether pictures are seen in tiles, so that a prediction has a box."""
+
+    def check_crops(self, crops: int) -> None:
+        """Refuse a number of views that this model cannot average."""
+        check_crops(crops)
+        self.task.check_crops(crops)
+        require(crops == 1 or not self.is_tiled, "This model sees each picture in tiles; leave out --crops.")
 
     @abstractmethod
     def expect(self, views: int) -> None:
@@ -117,22 +138,24 @@ class Predictor(ABC):
             workers: The number of threads that decode pictures.
         """
         require(top >= 1, f"--top must be at least 1, not {top}.")
-        check_crops(crops)
-        self.task.check_crops(crops)
+        self.check_crops(crops)
         results = self._infer_all(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
         return Predictions(self._prediction(source, result, top) for source, result in results)
 
     def embed(self, sources: Sources, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         """Return a row of features for each picture, which is what the last linear layer sees."""
         rows: list[np.ndarray] = []
-        for source, result in self._infer_all(sources, 1, DecodeOptions(max_pixels=max_pixels)):
+        for source, result in self._infer_all(sources, 1, DecodeOptions(max_pixels=max_pixels), locate=False):
             if isinstance(result, UnreadablePicture):
                 name = source if isinstance(source, str | os.PathLike) else f"picture {len(rows)}"
                 raise UnreadablePicture(f"Cannot read {name} ({result}); mend it, or leave it out.")
             rows.append(result.features)
-        if not rows:  # One blank picture gives the width that the empty array must have.
-            return self.embed(np.zeros((1, 1), np.uint8))[:0]
-        return np.stack(rows)
+        return np.stack(rows) if rows else np.zeros((0, self.feature_count), np.float32)
+
+    @property
+    @abstractmethod
+    def feature_count(self) -> int:
+        """The length of a picture's row of features."""
 
     def decide(self, operate: Operate, outputs: Any, novelties: Any) -> Decision:
         """Return the whole decision for pictures with these outputs and novelties: the marks, and the task's parts."""
@@ -144,14 +167,14 @@ class Predictor(ABC):
         return marks | decision
 
     def _infer_all(
-        self, sources: Any, crops: int, decoding: DecodeOptions
+        self, sources: Any, crops: int, decoding: DecodeOptions, locate: bool = True
     ) -> Iterator[tuple[PictureSource, InferenceOrError]]:
         """Yield each of the pictures that a user has given, with its result."""
         pictures = _as_pictures(sources)
         if hasattr(pictures, "__len__"):
             self.expect(len(pictures) * crops)
         for chunk in batched(pictures, _CHUNK_PICTURES):
-            yield from zip(chunk, self.infer(chunk, crops, decoding), strict=True)
+            yield from zip(chunk, self.infer(chunk, crops, decoding, locate), strict=True)
 
     def _prediction(self, source: PictureSource, result: InferenceOrError, top: int) -> Prediction:
         """Return the prediction that follows from one picture's result."""
@@ -170,7 +193,8 @@ class Predictor(ABC):
             fields["reason"] = self.reasons[decision["reason"][0]]
 
         limit = self.task.telling.shown_limit(self.calibration.novelty_limit)
-        prediction = Prediction(path, novelty=result.novelty, limit=limit, **fields)
+        box = None if result.box is None else list(result.box)
+        prediction = Prediction(path, novelty=result.novelty, limit=limit, box=box, **fields)
         prediction.remember_origin(self, source)
         return prediction
 
@@ -266,17 +290,31 @@ class Model(Predictor):
     def seconds(self) -> float:
         """Measure the time for one picture in a batch: in eager PyTorch, or for an exported file in its engine."""
 
-    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
-        """Return each picture's numbers as the mean over its views.
+    @property
+    def is_tiled(self) -> bool:
+        return self.config.preprocessing.tile is not None
+
+    @property
+    def feature_count(self) -> int:
+        weight, _ = self.linear
+        return weight.shape[1]
+
+    def infer(
+        self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions, locate: bool = True
+    ) -> list[InferenceOrError]:
+        """Return each picture's numbers, pooled from its tiles or else as the mean over its views.
 
         The views stream through in small batches, so 144 crops take no more memory than one.
         """
+        if self.is_tiled:
+            return list(self._infer_in_tiles(sources, decoding, locate))
+
         errors: dict[int, UnreadablePicture] = {}
         means: dict[int, list[Any]] = defaultdict(lambda: [0, 0, 0])  # Each is of the outputs, features and novelty.
         for batch in batched(self._views(sources, crops, decoding, errors), self._batch_size):
             indices, pixels = zip(*batch, strict=True)
             features = self.engine(np.stack(pixels))
-            outputs, novelties = self._outputs_and_novelties(features)
+            outputs, novelties = self._outputs_and_novelties(features, self.logits(features))
             for view, index in enumerate(indices):
                 mean = means[index]
                 mean[0] += outputs[view] / crops
@@ -286,17 +324,52 @@ class Model(Predictor):
 
     def infer_from_features(self, features: np.ndarray) -> list[Inference]:
         """Return the numbers for pictures whose features are known already."""
-        outputs, novelties = self._outputs_and_novelties(features)
+        outputs, novelties = self._outputs_and_novelties(features, self.logits(features))
         return list(map(self._inference, outputs, features, novelties))
+
+    def infer_from_tiles(self, features: TileFeatures) -> Inference:
+        """Return the numbers for a picture whose tiles' features are known already, without its box."""
+        config = self.config
+        row = features.pooled(config.feature_is_novelty)
+        logits = pool_logits(in_numpy, self.logits(features.rows)[None], features.area, config.pooling, config.task)
+        [outputs], [novelty] = self._outputs_and_novelties(row[None], logits)
+        return self._inference(outputs, row, novelty)
+
+    def tile_features(self, tiles: Tiles) -> TileFeatures:
+        """Run a picture's tiles through the network."""
+        return TileFeatures.compute(self.engine, tiles, self._batch_size)
+
+    def _infer_in_tiles(
+        self, sources: Sequence[PictureSource], decoding: DecodeOptions, locate: bool
+    ) -> Iterator[InferenceOrError]:
+        """Yield each picture's numbers. The next pictures are cut into tiles while the network runs."""
+
+        def read(source: PictureSource) -> Tiles | UnreadablePicture:
+            try:
+                return self.config.preprocessing.read_tiles(source, decoding.max_pixels)
+            except UnreadablePicture as error:
+                return error
+
+        threads = min(_reading_threads(sources, decoding), MAX_TILING_THREADS)
+        for index, tiles in enumerate(ordered_map(read, sources, threads)):
+            if isinstance(tiles, UnreadablePicture):
+                yield tiles
+                continue
+            self.expect(len(tiles.boxes) * (len(sources) - index))
+            features = self.tile_features(tiles)
+            inference = self.infer_from_tiles(features)
+            if locate:
+                box = find_box(self, tiles, features, located_class(self, inference.outputs))
+                inference = replace(inference, box=box)
+            yield inference
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         weight, bias = self.linear
         return dot_products(features, weight) + bias
 
-    def _outputs_and_novelties(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _outputs_and_novelties(self, features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the calibrated outputs for some features, and the novelties, which are 0 if the model has none."""
         config = self.config
-        logits = self.logits(features)
         if config.references is not None:
             distances = reference_distances(features, config.references)
             novelties = novelty(in_numpy, config.task, distances, logits, config.calibration.novelty_lead)
@@ -327,12 +400,16 @@ class Model(Predictor):
             # One or two views are resized on this thread, beside the network. More would take too much memory.
             return list(lazy_views) if crops <= 2 else lazy_views
 
-        # PIL images load lazily, from a file that several of them may share, so they are not read on threads.
-        has_pil_images = any(isinstance(source, Image.Image) for source in sources)
-        threads = 0 if len(sources) == 1 or has_pil_images else decoding.threads
-        for index, result in enumerate(ordered_map(read, sources, threads, 4)):
+        for index, result in enumerate(ordered_map(read, sources, _reading_threads(sources, decoding), 4)):
             if isinstance(result, UnreadablePicture):
                 errors[index] = result
                 continue
             for view in result:
                 yield index, view
+
+
+def _reading_threads(sources: Sequence[PictureSource], decoding: DecodeOptions) -> int:
+    """Return the number of threads to decode these pictures on. With 0, the caller's thread decodes them."""
+    # PIL images load lazily, from a file that several of them may share, so they are not read on threads.
+    has_pil_images = any(isinstance(source, Image.Image) for source in sources)
+    return 0 if len(sources) == 1 or has_pil_images else decoding.threads

@@ -138,12 +138,14 @@ class Classifier(Model):
         """Tell the runner how much work is coming, so that it compiles the network if that repays its cost."""
         self.runner.expect(views)
 
-    def infer(self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions) -> list[InferenceOrError]:
+    def infer(
+        self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions, locate: bool = True
+    ) -> list[InferenceOrError]:
         """Return each picture's numbers, from the weights as they are now."""
         # Comparing the versions costs far less than the checksum, which would be too slow for every call.
         if _parameter_versions(self.network) != self._versions:
             self.sync_with_weights()
-        return super().infer(sources, crops, decoding)
+        return super().infer(sources, crops, decoding, locate)
 
     def attention_maps(self, picture: PictureSource, *, max_pixels: int = MAX_PIXELS) -> dict[str, np.ndarray]:
         """Return the attention weights of each block of a CoAtNet or a MaxViT for one picture, by the block's name.
@@ -151,6 +153,7 @@ class Classifier(Model):
         Each is heads×H×W×h×w. For the query at each position of the H×W grid, it holds weights that sum to 1
         over h×w keys: the whole grid in CoAtNet, and the query's own window or grid group in MaxViT.
         """
+        require(not self.is_tiled, "This model sees each picture in tiles; give one to `network.attention_maps`.")
         preprocessing = self.config.preprocessing
         pixels = preprocessing.pixels(preprocessing.read(picture, max_pixels))
         batch = preprocessing.normalise(np.stack([pixels]), self.device)

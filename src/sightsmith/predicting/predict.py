@@ -94,7 +94,7 @@ def predict(
     predictor = ensure_loaded(model, loading)
     if sort_into:
         predictor.task.check_options(["sort_into"])
-    predictor.task.check_crops(crops)
+    predictor.check_crops(crops)
     predictor.expect(len(pictures) * crops)
     require(sort_into or not link, "--link says how to sort; add --sort-into DIR.")
 

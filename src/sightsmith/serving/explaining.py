@@ -60,7 +60,7 @@ class Explainer:
         picture = preprocessing.read(content, self.max_pixels)
         heat = picture_heat_map(self.model, picture, class_number, schedule)
 
-        left, top, right, bottom = preprocessing.region(picture)
+        left, top, right, bottom = preprocessing.view_box(picture)
         width, height = picture.size
         return {
             "picture": to_data_url(picture, _MAX_PICTURE_SIDE),

@@ -28,6 +28,10 @@ class TooManyPixels(UnreadablePicture):
     """A picture's header gives it more pixels than the limit allows."""
 
 
+class DoesNotFit(UnreadablePicture):
+    """A picture is sound, but the region lies outside it, or it would make too many tiles."""
+
+
 class WeightsUnavailable(SightsmithError):
     """The Hugging Face hub cannot supply a model's weights."""
 

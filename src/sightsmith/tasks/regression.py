@@ -170,6 +170,10 @@ class RegressionDeciding(Deciding):
         """Return a number or an array in double precision, if the labels need that."""
         return operate("Double", value) if self.scale.needs_double else value
 
+    @property
+    def logit_of_zero(self) -> float:
+        return -self.scale.mean / self.scale.deviation
+
     def as_shares(self, outputs: np.ndarray) -> np.ndarray:
         return in_numpy("Sigmoid", self.scale.standardise(outputs))
 

@@ -13,6 +13,7 @@ from sightsmith.datasets.opening import OpenedData, SeveralSources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DEFAULT_CACHE_MB, DecodeOptions
 from sightsmith.features.backbone_candidates import MIN_PRETRAINED_SIDE
+from sightsmith.images.options import FramingOptions
 from sightsmith.images.preprocessing import TINY_SIDE, Fit
 from sightsmith.model.calibration import REFUSED_SHARE, Calibration
 from sightsmith.model.options import (
@@ -28,7 +29,7 @@ from sightsmith.model.options import (
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support import schema
 from sightsmith.support.argument_types import SpecOrRecipe
-from sightsmith.support.errors import require
+from sightsmith.support.errors import require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import COMMON, MAY_CHANGE_ON_RESUME, Option, Options, above, as_path, at_least, between
 from sightsmith.support.quantities import parse_duration, parse_share
@@ -244,6 +245,7 @@ class TrainConfig(
     CalibrationOptions,
     TaskOptions,
     TrainingOptions,
+    FramingOptions,
     NetworkOptions,
 ):
     """All the options of `train`, as a run stores them. Code that needs only some of them takes one of the bases."""
@@ -256,6 +258,8 @@ class TrainConfig(
         require(not (self.balance and self.custom_loss), "`balance` cannot weigh your `loss`; weigh the classes in it.")
         require(self.teacher or self.unlabelled is None, "--unlabelled needs a --teacher to label the pictures.")
         self._check_task()
+        if self.tile:
+            self.check_tiling()
         if self.teacher is not None:
             self._check_teacher()
 
@@ -274,12 +278,27 @@ class TrainConfig(
             options.append("loss")
         self.task.check_options(options)
 
+        self.task.training.check_fine_tuning_flags(self._network_training_flags())
+
+    @property
+    def tiny_side(self) -> int:
+        """No tile counts as tiny, since tiles need a pretrained network."""
+        return 0 if self.tile else super().tiny_side
+
+    def check_tiling(self) -> None:
+        """Refuse the options that do not go with tiles."""
+        flags = self._network_training_flags()
+        require(not flags, f"A network cannot be trained on tiles, but only a head; leave out {short_list(flags)}.")
+        require(self.fit in (None, "squash"), f"Each tile is seen whole; leave out --fit {self.fit}.")
+
+    def _network_training_flags(self) -> list[str]:
+        """Return all the given flags by which the network itself would be trained."""
         flags = self.fine_tuning_flags()
         if self.tune == "all":
             flags.append("--tune all")
         if self.weights == "none":
             flags.append("--weights none")
-        self.task.training.check_fine_tuning_flags(flags)
+        return flags
 
     def _check_teacher(self) -> None:
         """Refuse the options that do not go with `--teacher`."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.runs.folder import RunDir
@@ -78,5 +79,6 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
 
     # A head has its held-out predictions already, so only the test pictures then need another pass.
     scored_pictures = data.final_pass_count if job.plan.recipe else len(data.test or ())
-    seconds += forward_seconds * (scored_pictures + REPORT_PICTURES) + closing_seconds(len(data.classes))
+    views = (scored_pictures + REPORT_PICTURES) * tiles_per_picture(data.train, job.reader)
+    seconds += forward_seconds * views + closing_seconds(len(data.classes))
     return FitCost(seconds, memory)

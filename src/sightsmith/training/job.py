@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.extractor import Extractor
@@ -70,9 +71,11 @@ class TrainJob(TrainRequest):
     def new_extractor(self, network: Network) -> Extractor:
         """Return an extractor of the frozen features that this job's head is fitted on."""
         compute = self.plan.compute(self.config, self.group.device)
-        return Extractor(
+        extractor = Extractor(
             self.plan.model, network, compute, self.reader, not self.plan.must_be_reproducible, self.config.batch_size
         )
+        extractor.tiles_per_picture = tiles_per_picture(self.data.train, self.reader)
+        return extractor
 
     def update_record(self, **changes: Any) -> None:
         """Change the run's record in every process, and write it."""

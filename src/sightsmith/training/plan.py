@@ -167,8 +167,13 @@ def make_plan(
     )
 
 
-def choose_tune(config: TrainingOptions, backbone: Backbone, processes: int) -> str:
+def choose_tune(config: TrainConfig, backbone: Backbone, processes: int) -> str:
     """Return what is to be trained: "head", "all", or "auto" if that depends on the time that the head leaves."""
+    if backbone.preprocessing.tile:  # The tile may be that of the run which --weights names.
+        config.check_tiling()
+        require(backbone.file, f"--tile needs pretrained weights, and {backbone.name} has none; give --weights.")
+        return "head"
+
     flags = config.fine_tuning_flags()
     if config.tune == "head":
         require(backbone.file, "--tune head needs pretrained weights; give --weights, or leave --tune out.")
@@ -218,6 +223,8 @@ def _requested_recipe(config: TrainingOptions, backbone: Backbone, task: Task) -
 def _default_fit(backbone: Backbone, recipe: Recipe | None, typical_size: Size) -> Fit | None:
     """Return the `--fit` that the pictures or an earlier run call for, or None if neither calls for one."""
     backbone_fit = backbone.preprocessing.fit
+    if backbone.preprocessing.region and not backbone.run_config:  # The user has said exactly what is to be seen.
+        return "squash"
     if backbone_fit == "crop":  # A crop would lose too much of a long picture.
         picture_height, picture_width = typical_size
         input_height, input_width = backbone.spec.size

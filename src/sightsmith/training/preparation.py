@@ -11,6 +11,7 @@ import torch
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import list_pictures_below
+from sightsmith.datasets.framing import check_framing
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
@@ -70,8 +71,8 @@ def prepare(request: TrainRequest) -> Preparation:
     layout.announce()
 
     backbone, tune, recipe, preprocessing = _choose_network(request, layout)
-    teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, config.max_pixels)
     reader = Reader(preprocessing, config.subset(DecodeOptions))
+    teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, reader)
     data, teacher, inherited = _split(request, layout, unlabelled, reader, backbone, teacher)
     if not data.val:
         _check_unscored(request, tune)
@@ -121,13 +122,16 @@ def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:
     """Choose the backbone and the recipe that suit the pictures, the task and the time."""
     config = request.config
     train = layout.splits["train"]
-    typical_size = train.typical_size(config.max_pixels)
+    for pictures in layout.splits.values():
+        check_framing(pictures, config, config.max_pixels)
+    picture_size = train.typical_size(config.max_pixels)
     # The test pictures count only against a time budget, so that adding some does not change the default model.
     picture_count = sum(len(pictures) for name, pictures in layout.splits.items() if name != "test" or config.time)
-    limit = backbone_limit(request.budget, request.group.device, picture_count, len(train.class_counts()))
+    view_count = picture_count * config.view_count(picture_size)
+    limit = backbone_limit(request.budget, request.group.device, view_count, len(train.class_counts()))
 
     backbone, tune = head_fitter_of(layout.task).choose_backbone(request, train, limit)
-    recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, typical_size)
+    recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, config.view_size(picture_size))
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
     return _NetworkChoice(backbone, tune, recipe, preprocessing)

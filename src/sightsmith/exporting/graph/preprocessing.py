@@ -89,7 +89,7 @@ def _block_lengths(write: GraphWriter, side: str, factor: str) -> str:
 
 
 def _crop_and_resize(write: GraphWriter, pictures: str, preprocessing: Preprocessing) -> str:
-    """Resize the part of each picture that `Preprocessing.region` names. This is for the fits "crop" and "squash"."""
+    """Resize the part of each picture that `Preprocessing.view_box` names. This is for the fits "crop" and "squash"."""
     size = _size_of(write, pictures)
 
     # The crop is placed as if the whole picture had been resized first.

@@ -33,6 +33,11 @@ class Deciding(ABC):
         """Return logits that would give these outputs."""
         return np.log(outputs.clip(1e-37))
 
+    @property
+    def logit_of_zero(self) -> float:
+        """The logit of a picture that has nothing to count, from which the logits of tiles are added up."""
+        return 0.0
+
     def as_shares(self, outputs: np.ndarray) -> np.ndarray:
         """Return the outputs on a scale from 0 to 1, on which two engines are compared."""
         return outputs

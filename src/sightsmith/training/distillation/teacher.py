@@ -25,6 +25,8 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import build_frozen_model
 from sightsmith.features.head import LinearHead, feature_sets_of
 from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
+from sightsmith.images.options import FramingOptions
+from sightsmith.images.region import WHOLE_PICTURE
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.cost import count_parameters
@@ -66,18 +68,27 @@ class Teacher:
 
 
 def choose_teacher(
-    name: str | None, layout: Layout, unlabelled_count: int, budget: Budget, device: torch.device, max_pixels: int
+    name: str | None, layout: Layout, unlabelled_count: int, budget: Budget, device: torch.device, reader: Reader
 ) -> Teacher | None:
-    """Return the teacher that `--teacher` names, which is "auto" or a run's folder, or None if it was not given."""
+    """Return the teacher that `--teacher` names, which is "auto" or a run's folder, or None if it was not given.
+
+    `reader` is the student's. The teacher must see the same part of each picture.
+    """
     if name is None:
         return None
     if name == "auto":
-        return _pretrained_teacher(layout, unlabelled_count, budget, device, max_pixels)
+        return _pretrained_teacher(layout, unlabelled_count, budget, device, reader)
 
     folder = find_run_folder(name)
     if folder is None:
         raise SightsmithError(f"--teacher takes auto or a folder made by train, and {name} holds no model.")
     model_config, network = read_model(folder)
+    preprocessing = model_config.preprocessing
+    require(preprocessing.tile is None, f"{name} sees pictures in tiles, which a student cannot; give another teacher.")
+    require(
+        preprocessing.region == reader.preprocessing.region,
+        f"The student must see what its teacher sees; give --region {preprocessing.region or WHOLE_PICTURE}.",
+    )
     teacher = Teacher(folder.resolve().name, model_config, network, SeenPictures.from_run(folder), needs_head=False)
     require(
         teacher.config.task == layout.task,
@@ -87,7 +98,7 @@ def choose_teacher(
 
 
 def _pretrained_teacher(
-    layout: Layout, unlabelled_count: int, budget: Budget, device: torch.device, max_pixels: int
+    layout: Layout, unlabelled_count: int, budget: Budget, device: torch.device, reader: Reader
 ) -> Teacher:
     """Return the best backbone that can go through every picture in half of the budget, with its head unfitted."""
     train = layout.splits["train"]
@@ -98,7 +109,8 @@ def _pretrained_teacher(
     limit = backbone_limit(budget, device, labelled_count + unlabelled_count, len(classes), every_picture=True)
 
     say("Choosing the teacher.")
-    backbone = choose_backbone(NetworkOptions(), train, max_pixels, limit)
+    framing = FramingOptions(region=reader.preprocessing.region)
+    backbone = choose_backbone(NetworkOptions(), train, reader.decoding.max_pixels, limit, framing=framing)
     model_config, network = build_frozen_model(backbone, classes)
     return Teacher(backbone.name, replace(model_config, task=layout.task), network, seen=None, needs_head=True)
 

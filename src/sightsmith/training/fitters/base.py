@@ -77,8 +77,9 @@ class HeadFitter(Fitter):
         if job.extractor is None:
             return FitCost()
         pictures = len(job.data.train) + len(job.data.val)
-        pass_seconds = forward_seconds * pictures * job.extractor.uncached_share(job.data.train)
-        memory = _FEATURE_COPIES * min(MAX_FEATURE_BYTES, 4 * pictures * job.network.head.linear.in_features)
+        rows = pictures * job.extractor.tiles_per_picture
+        pass_seconds = forward_seconds * rows * job.extractor.uncached_share(job.data.train)
+        memory = _FEATURE_COPIES * min(MAX_FEATURE_BYTES, 4 * rows * job.network.head.linear.in_features)
         if pass_seconds > COMPILE_SECONDS:
             memory += _COMPILING_COPIES * weight_bytes(job.network)
         return FitCost(pass_seconds + self.fitting_seconds(job), memory)

@@ -64,7 +64,7 @@ class LinearHeadFitter(HeadFitter):
             return request.budget.left * matrix_rate(group.device, precision) * group.size
 
         work = affordable_multiply_adds if request.budget.seconds else None
-        backbone = choose_backbone(config, train, config.max_pixels, limit, config.tiny_side, work)
+        backbone = choose_backbone(config, train, config.max_pixels, limit, config.tiny_side, work, config)
         return backbone, choose_tune(config, backbone, group.size)
 
     def attach_head(self, network: Network, config: ModelConfig, data: TrainingData) -> ModelConfig:

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example, group_of
+from sightsmith.datasets.framing import tiles_per_picture
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone, choose_backbone
@@ -20,8 +22,10 @@ from sightsmith.features.backbone_candidates import BackboneLimit, for_small_fil
 from sightsmith.features.coreset import select_coreset
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import HeldOut
+from sightsmith.images.tiles import Tiles
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.prediction_table import PredictionTable
+from sightsmith.model.tiled import tile_batches
 from sightsmith.model.torch_model import write_model
 from sightsmith.networks.network import Network
 from sightsmith.networks.patches import NearestPatches, Patches, anomaly_score, choose_bank_layout
@@ -44,7 +48,8 @@ class PatchBankFitter(HeadFitter):
 
     def choose_backbone(self, request: TrainRequest, train: Pictures, limit: BackboneLimit) -> tuple[Backbone, str]:
         """Return a pretrained backbone, of which nothing is tuned."""
-        backbone = choose_backbone(request.config, train, request.config.max_pixels, for_small_files(limit))
+        config = request.config
+        backbone = choose_backbone(config, train, config.max_pixels, for_small_files(limit), framing=config)
         require(backbone.file, f"--normal needs pretrained weights, and {backbone.name} has none; give --weights.")
         return backbone, "head"
 
@@ -54,9 +59,10 @@ class PatchBankFitter(HeadFitter):
         picture_count = data.train.counts()[normal]
         if data.val_is_drawn:
             picture_count += data.val.counts()[normal]
-        tap, patch_count = choose_bank_layout(network, config.spec.size, picture_count)
+        view_count = picture_count * tiles_per_picture(data.train, Reader(config.preprocessing, DecodeOptions()))
+        tap, patch_count = choose_bank_layout(network, config.spec.size, view_count)
         network.head = NearestPatches(tap, network.trunk.widths[tap], patch_count)
-        return replace(config, taps=(tap,), patches=patch_count)
+        return replace(config, taps=(tap,), patches=patch_count, pooling="strongest")
 
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Fill the bank, and score the pictures against it."""
@@ -106,40 +112,65 @@ class _PatchSource:
         self._width = trunk.widths[taps[0]]
         network = Network(trunk, Patches(taps, 1, 1))
         self._extractor = Extractor(job.plan.model, network, extractor.runner.compute, extractor.reader, on_disk=False)
+        self._pictures_to_come = picture_count
         self._extractor.expect(picture_count)
 
     def patches(self, examples: list[Example], activity: str) -> Iterator[tuple[Example, Tensor]]:
-        """Yield each picture with a row for each of its patches, in half precision."""
-        for example, features in track(self._extractor.extract(examples), activity, len(examples)):
-            yield example, torch.from_numpy(features.copy()).view(-1, self._width).half()
+        """Yield each picture with its patches in half precision: tiles × patches × channels. It may be one tile."""
+        patches: Iterator[Tensor]
+        if self._extractor.is_tiled:
+            patches = map(self._of_tiles, self._extractor.read_tiles(examples, self._pictures_to_come))
+        else:
+            patches = (self._as_patches(row[None]) for _, row in self._extractor.extract(examples))
+        return track(zip(examples, patches, strict=True), activity, len(examples))
 
     def within_memory(self, examples: list[Example]) -> dict[Example, Tensor]:
-        """Return the patches of as many of the first pictures as `MAX_PATCH_NUMBERS` allows."""
-        [(_, first)] = self.patches(examples[:1], "Patches")
-        count = max(2, MAX_PATCH_NUMBERS // first.numel())
-        return dict(self.patches(examples[:count], "Patches"))
+        """Return the patches of as many of the first pictures as `MAX_PATCH_NUMBERS` allows, and of two groups."""
+        pictures = {}
+        groups: set[object] = set()
+        number_count = 0
+        for example, patches in self.patches(examples, "Patches"):
+            is_full = number_count + patches.numel() > MAX_PATCH_NUMBERS
+            if is_full and len(groups) > 1:
+                break
+            if not is_full or group_of(example) not in groups:
+                pictures[example] = patches
+                groups.add(group_of(example))
+                number_count += patches.numel()
+        return pictures
+
+    def _of_tiles(self, tiles: Tiles) -> Tensor:
+        """Return the patches of a picture's tiles. They are too large to cache."""
+        batches = tile_batches(tiles, self._extractor.batch_size)
+        return torch.cat([self._as_patches(self._extractor.run(batch)) for batch in batches])
+
+    def _as_patches(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows.astype(np.float16)).view(len(rows), -1, self._width)
 
 
 class _Bank:
     """A coreset of the patches of some normal pictures, with the group that each patch came from."""
 
     def __init__(self, pictures: dict[Example, Tensor], patch_count: int) -> None:
-        all_patches = torch.cat(list(pictures.values()))
+        all_patches = torch.cat(list(pictures.values())).flatten(0, 1)
         chosen = select_coreset(all_patches, patch_count)
         self.patches = all_patches[chosen].float()
 
         groups = list(map(group_of, pictures))
         self._group_numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
         picture_groups = torch.tensor([self._group_numbers[group] for group in groups])
-        patches_per_picture = len(all_patches) // len(pictures)
-        self._patch_groups = picture_groups[chosen // patches_per_picture]
+        patch_counts = torch.tensor([len(patches.flatten(0, 1)) for patches in pictures.values()])
+        self._patch_groups = picture_groups.repeat_interleave(patch_counts)[chosen]
 
     def novelty(self, example: Example, patches: Tensor) -> float:
-        """Return a picture's novelty against the bank's patches from other groups."""
+        """Return a picture's novelty against the bank's patches from other groups. Its strangest tile decides."""
         is_own_group = self._patch_groups == self._group_numbers.get(group_of(example), -1)
-        similarities = (patches.float() @ self.patches.T).masked_fill_(is_own_group, -1)
-        distances = 1 - similarities.amax(1)
-        return float(anomaly_score(distances[None]))
+        scores = []
+        for tile in patches:
+            similarities = (tile.float() @ self.patches.T).masked_fill_(is_own_group, -1)
+            distances = 1 - similarities.amax(1)
+            scores.append(float(anomaly_score(distances[None])))
+        return max(scores)
 
 
 def _affordable_pictures(job: TrainJob, extractor: Extractor) -> list[Example]:
