@@ -15,6 +15,7 @@ from helpers import TINY, write_pictures
 from hypothesis import settings
 from safetensors.torch import save_file
 from threadpoolctl import threadpool_limits
+from tiled import TiledRuns
 
 import sightsmith
 
@@ -98,6 +99,12 @@ def timm_model(tmp_path_factory):
 def frozen(timm_model):
     """For the commands that train nothing."""
     return {key: value for key, value in timm_model.items() if key != "precision"}
+
+
+@pytest.fixture(scope="session")
+def tiled(timm_model, tmp_path_factory):
+    """`tiled.run(case)` is a tiled run's folder, and `tiled.data(case)` its table and the boxes of its spots."""
+    return TiledRuns(tmp_path_factory.mktemp("tiled"), timm_model)
 
 
 def _innermost_frame(_):
