@@ -802,3 +802,29 @@ def test_a_review_that_0_2_0_left_goes_on_unchanged(tmp_path):
         "blue02": ("", "left out"),
     }
     assert table.read_text("utf-8") == before
+
+
+@pytest.mark.parametrize(
+    ("column", "text"),
+    [
+        ("Confidence", "path,label,Confidence\nphotos/0.png,a,1\nphotos/1.png,b,0\n"),
+        ("site", "site,file,label\nphotos/north,0.png,a\nphotos/south,0.png,b\n"),
+    ],
+)
+def test_a_table_whose_rows_depend_on_another_column_is_reviewed_into_a_new_one(desk, column, text):
+    desk.add("north/0.png", 50)
+    desk.add("south/0.png", 60)
+    desk.text = text
+    with pytest.raises(SightsmithError, match=f"its column '{column}'.*--out"):
+        desk.start(desk.table)
+
+    expected = desk.trained()
+    data, desk.table = desk.table, desk.folder / "new.csv"
+    assert desk.start(data).labels() == expected
+
+
+def test_the_label_separator_holds_in_review_as_in_train(desk):
+    desk.text = "path,label\nphotos/0.png,a\nphotos/1.png,a b\nphotos/2.png,\n"
+    assert desk.start(desk.table, label_separator=" ").labels() == {"0.png": "a"}
+    desk.give(1, "c d")
+    assert desk.trained(label_separator=" ")["1.png"] == "c d"

@@ -219,3 +219,10 @@ def test_the_same_names_in_two_classes_are_other_subjects():
 
 def test_a_counter_that_two_batches_share_is_no_subject():
     assert not groups_of(examples_of("{k}/{year}_{r}.png", 200, shots=2))[1].pairs
+
+
+@pytest.mark.parametrize("pattern", ["{k}/{change}copies/IMG_{s:04}.jpg", "{k}/{n:05}_cow{s}_{hash}.png"])
+def test_a_whole_name_or_its_middle_is_the_group_only_if_it_goes_with_the_labels(pattern):
+    assert groups_of(examples_of(pattern))[0] == subjects()
+    _, found = groups_of(examples_of(pattern, mixed=True))
+    assert not any("the name" in note for note in found.notes)

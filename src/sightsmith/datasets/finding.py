@@ -29,6 +29,7 @@ from sightsmith.datasets.sources.label_values import (
 from sightsmith.datasets.sources.names import may_be_picture, nfc
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.sources.tables.parsing import is_table
+from sightsmith.datasets.sources.tables.unlisted import label_unlisted_pictures
 from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require, short_list
@@ -59,6 +60,7 @@ def read_layout(
     options = options_for_task(options, reading)
     layout = list_source(data, options, known_classes, reading)
 
+    label_unlisted_pictures(layout, options)
     apply_implied_label(layout, reading, scoring, source)
     check_tables_are_usable(layout)
     layout.task = task_for_layout(layout, task)

@@ -43,7 +43,7 @@ class Quantity(NamedTuple):
 
     number: str  # as it is written, with its sign
     unit: str  # empty if there is none
-    may_be_name: bool  # as "type 7" and "C50.9" may, which begin with a word; "pH 7.2" and "US$ 5" are no names
+    may_be_name: bool  # as "type 7" and "C50.9" may, which begin with a word; "pH7" and "US$ 5" are no names
 
 
 class UnclearNumber(Exception):
@@ -66,7 +66,7 @@ def split_quantity(label: str) -> Quantity | None:
     unit = before + after if after.startswith("/") else f"{before} {after}".strip()
     if unit and not _is_unit(unit):
         return None
-    has_leading_word = before[:1].isalpha() and not any(map(_is_currency, before))
+    has_leading_word = before[:1].isalpha() and before.casefold() != "ph" and not any(map(_is_currency, before))
     may_be_name = has_leading_word and (number.isdecimal() or not match["before"].endswith(" "))
     return Quantity(number, unit, may_be_name)
 

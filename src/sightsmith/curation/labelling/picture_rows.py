@@ -19,11 +19,13 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.folders.tree import Tree
 from sightsmith.datasets.sources.names import PICTURE_EXTENSIONS, extension, may_be_picture, nfc
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, LabelCodec
+from sightsmith.datasets.sources.tables.folder_columns import join_folder_columns
 from sightsmith.datasets.sources.tables.locating import BaseFolder, NearbyPictures, PictureLocator
+from sightsmith.datasets.sources.tables.reading import find_absent_labels
 from sightsmith.datasets.sources.tables.source_column import REVIEW_SOURCES
 from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
 from sightsmith.images.video import is_video
-from sightsmith.support.errors import require, short_list
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import escape_formula
 
 # The sources that a decision can have without a label. Where no row can hold one, the file of notes does.
@@ -68,16 +70,16 @@ class PictureRows:
         self.row_numbers: dict[str, list[int]] = {}  # the numbers of each path's rows, even if its file is missing
         self._problem_by_row: dict[int, str] = {}
         label_cells = (table.cell(number, "label") for number in table.rows)
-        self._codec = LabelCodec(label_cells, listing.table_options.has_literal_labels)
+        self._codec = LabelCodec(label_cells, listing.table_options.label_separator)
 
-        locator = PictureLocator(BaseFolder(NearbyPictures(lambda: Tree(listing.base)), listing.base))
+        self._locator = PictureLocator(BaseFolder(NearbyPictures(lambda: Tree(listing.base)), listing.base))
         for number in table.rows:
             path = table.raw_cell(number, "path")
             if not path:
                 continue
             if path not in self.items:
                 if path not in located:
-                    located[path] = _locate_picture(path, locator, listing)
+                    located[path] = _locate_picture(path, self._locator, listing)
                 path, item = located[path]
                 if item:
                     self.items.setdefault(path, item)
@@ -91,12 +93,26 @@ class PictureRows:
         )
         if table.rows and not names_a_picture:
             raise not_a_label_table(table.file, "names no picture")
+        self._refuse_other_deciding_columns()
 
         multi_label_rows = sum(len(self._row_labels(number)) > 1 for number in table.rows)
         require(
             multi_label_rows <= max(_TOLERATED_MULTI_LABEL_ROWS, len(table.rows) // 10),
             f"{table.file} has several labels to a picture; review takes one, audit any.",
         )
+
+    def _refuse_other_deciding_columns(self) -> None:
+        """Refuse a table in which a picture or its label depends on a further column, which review would not edit."""
+        table = self.table
+        if table.width <= len(table.columns):
+            return
+        headers = [table.column_name(index) for index in join_folder_columns(table, self._locator).folder_columns]
+        headers += find_absent_labels(table).values()
+        if headers:
+            raise SightsmithError(
+                f"The rows of {table.file} depend on its column '{headers[0]}', so review cannot edit it in place; "
+                "give it as DATA, and name a new table with --out."
+            )
 
     def decision_cells(self, path: str) -> DecisionCells:
         """Return the label cell and the source cell of each of a picture's rows, as they are written."""

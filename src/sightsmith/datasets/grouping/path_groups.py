@@ -18,6 +18,7 @@ from sightsmith.datasets.grouping.components import Pair, connected_components, 
 from sightsmith.datasets.grouping.path_keys import PathKey, PicturePath, has_digit, list_path_keys
 from sightsmith.datasets.sources.names import is_generic_name
 from sightsmith.support.errors import short_list
+from sightsmith.tasks.numbers import split_quantity
 
 _MIN_SHARED = 1 / 4  # At least this share of the files must repeat a value. Fewer may do so by chance.
 _MOST = 2 / 3  # More than this share is most of a class.
@@ -63,17 +64,20 @@ def find_path_groups(examples: Sequence[Example], found_pairs: list[Pair], will_
     files = _Files(examples)
 
     caveats = []
-    usable_keys = []
+    usable_keys: list[_Division] = []
     too_few: _Division | None = None
     for key in list_path_keys(files.paths):
         division = _Division(key, files)
+        has_likelier_key = not all(usable.may_be_conditions for usable in usable_keys)
+        if key.is_last_resort and (has_likelier_key or not division.goes_with_labels):
+            continue
         # Beside the folders of three patients, the tiles' numbers may well make many groups, but they are no subjects.
         if not division.is_repeated or (too_few and not division.lies_within(too_few)):
             continue
         can_be_few = not will_split and bool(key.subject_kind) and len(division.sizes) > 1
         if (division.has_many_groups or can_be_few) and not division.merges_a_class(found_pairs):
             usable_keys.append(division)
-        elif division.may_leak and not usable_keys and not too_few:
+        elif division.may_leak and not (usable_keys or too_few or key.is_last_resort):
             too_few = division
 
     if too_few and not any(_settles(usable.key, too_few.key) for usable in usable_keys):
@@ -227,6 +231,11 @@ class _Division:
             return True
         return self.goes_with_labels and (self.key.is_folder or self._has_numbers)
 
+    @property
+    def may_be_conditions(self) -> bool:
+        """Whether the values are folders of words that recur below the classes, as "flipped" and "blurred" do."""
+        return self.key.is_folder and self.key.includes_class and not self._has_numbers
+
     @cached_property
     def goes_with_labels(self) -> bool:
         """Whether two files with one value have the same answer far more often than any two files do."""
@@ -310,8 +319,19 @@ class _Division:
         pairs = {(value, file.answer) for value, file in zip(self.key.values, self._files.paths, strict=True)}
         if len(self._files.class_sizes) == 1 and len(pairs) > 1:
             # Each subject may well have a measurement of its own, so here the value has to spell the answer.
-            return all((value.lstrip("0") or "0",) == answer for value, answer in pairs)
+            return all(_spells_number(value, answer) for value, answer in pairs)
         return len(pairs) == len(set(self.key.values)) == len({answer for _, answer in pairs})
+
+
+def _spells_number(value: str, answer: tuple[str, ...]) -> bool:
+    """Return whether a value is a picture's measurement, perhaps with a unit, as "03" and "3,0 ppm" are for 3."""
+    quantity = split_quantity(value)
+    if quantity is None:
+        return False
+    try:
+        return [float(quantity.number.replace(",", "."))] == list(map(float, answer))
+    except ValueError:
+        return False
 
 
 def _best_first(keys: list[_Division]) -> list[_Division]:

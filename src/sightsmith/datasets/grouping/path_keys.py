@@ -52,13 +52,17 @@ class PathKey:
     subject_kind: str = ""  # a word such as "patient", if the values begin with one
     # Whether the values include the class, so that their going with the labels says nothing.
     includes_class: bool = False
+    # Such a part often recurs by chance, so it counts only if it goes with the labels, and no likelier key was found.
+    is_last_resort: bool = False
 
 
 def list_path_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
     """Yield the keys of these paths. People name things from the whole to the part, so the likeliest come first."""
     yield from _subject_keys(files)
     yield from _folder_keys(files)
-    yield from _name_keys(files)
+    fields_by_file = _fields_without_labels(files)
+    yield from _name_keys(files, fields_by_file)
+    yield from _last_resort_keys(files, fields_by_file)
 
 
 def _subject_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
@@ -130,12 +134,11 @@ def _is_identifying_folder(name: str) -> bool:
     return has_digit(name) or not is_generic_name(name)
 
 
-def _name_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
+def _name_keys(files: Sequence[PicturePath], fields_by_file: list[list[str]]) -> Iterator[PathKey]:
     """Yield the beginnings of the files' names from short to long, and then their ends.
 
     Names of different lengths may share all but their last fields, as `NAME_jpg.rf.HASH` does, or all but their first.
     """
-    fields_by_file = _fields_without_labels(files)
     longest = max(map(len, fields_by_file))
     beginnings = [slice(count) for count in range(1, min(longest, _MAX_LEADING_FIELDS + 1))]
     ends = [slice(-count, None) for count in range(1, min(longest, _MAX_TRAILING_FIELDS + 1))]
@@ -150,6 +153,20 @@ def _name_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
         values = _shared_parts(fields_by_file, part)
         follows_number = numbered_count > len(files) / 2
         yield PathKey("the end of the name", values, labels, is_name_end=True, follows_number=follows_number)
+
+
+def _last_resort_keys(files: Sequence[PicturePath], fields_by_file: list[list[str]]) -> Iterator[PathKey]:
+    """Yield the whole name, as copies in fox/original/ and fox/flipped/ share it, and then each field in its middle."""
+    labels = [file.label for file in files]
+    names = [" ".join(fields) for fields in fields_by_file]
+    # One path that recurs is in several splits, which are numbered alike.
+    path_counts = Counter(name for name, _ in set(zip(names, (file.path for file in files), strict=True)))
+    yield PathKey("the name", [name if path_counts[name] > 1 else "" for name in names], labels, is_last_resort=True)
+
+    longest = max(map(len, fields_by_file))
+    for position in range(1, min(longest - 1, _MAX_LEADING_FIELDS)):
+        values = _shared_parts(fields_by_file, slice(position, position + 1))
+        yield PathKey("the middle of the name", values, labels, is_last_resort=True)
 
 
 def _shared_parts(fields_by_file: list[list[str]], part: slice) -> list[str]:

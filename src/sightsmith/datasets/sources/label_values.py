@@ -13,7 +13,13 @@ from sightsmith.datasets.sources.names import is_unlabelled, words_in
 from sightsmith.datasets.sources.python_values import shorten_floats
 from sightsmith.support.errors import require, short_list
 from sightsmith.support.spelling import plain_spelling
-from sightsmith.tasks.numbers import Quantity, commonest_unit, dots_may_divide_thousands, split_quantities
+from sightsmith.tasks.numbers import (
+    Quantity,
+    commonest_unit,
+    dots_may_divide_thousands,
+    split_quantities,
+    split_quantity,
+)
 
 _MISSING_MARKER = re.compile(r"(?i:nan|null|n/a|n\.a\.|<na>|#na)|NA|na|NaT|\\N|[?–—-]+|\.|-1")
 _INTEGER_AS_FLOAT = re.compile(r"(?P<integer>-?\d+)\.0+")
@@ -26,6 +32,7 @@ _CLASS_WORDS = {"class", "classes", "category", "id", "idx", "index", "code", "s
 _LABEL_WORDS = {"label", "labels", "target", "y"}
 
 _MAX_GRADES = 10  # up to this many different numbers may well be grades, and draw no warning
+_MIN_NUMBER_SHARE = 0.9  # if this share of the different labels is numbers, the rest may be remarks
 _RARE_INTEGER_COUNT = 2  # an integer label is rare if it has no more pictures than this
 _MIN_DECIMAL_CLASS_COUNT = 5  # decimal labels may be classes only if each has at least this many pictures
 
@@ -69,6 +76,11 @@ def is_missing_marker(label: str) -> bool:
     return label[:2].lower() in ("un", "no") and is_unlabelled(label)
 
 
+def says_label_is_unknown(label: str) -> bool:
+    """Return whether a missing marker says that nobody knows the label, as "?" does, rather than that none applies."""
+    return label == "?" or is_unlabelled(label)
+
+
 def missing_marker_warnings(class_by_label: dict[str, str], source: object) -> list[str]:
     """Return a warning that names the labels which were read as missing markers, or no warning if none was."""
     markers = sorted(f"'{label}'" for label, name in class_by_label.items() if label and not name)
@@ -97,6 +109,7 @@ def check_for_measurements(counts: Counter[str], header: str, column_is_named: b
     `counts` has the number of pictures with each label, and `header` is that of the label column. `column_is_named`
     says that the user chose that column with a flag.
     """
+    counts = _without_stray_text(counts)
     if not _are_many_numbers(counts):
         return []
 
@@ -126,6 +139,12 @@ def check_for_units(counts: Counter[str], source: object) -> list[str]:
     if not _shared_unit(split_quantities(counts)):
         return []
     return check_for_measurements(counts, "", False, source)
+
+
+def _without_stray_text(counts: Counter[str]) -> Counter[str]:
+    """Return the counts of the numbers alone if the other labels are few, as "<0.5" is among measurements."""
+    number_counts = Counter({label: count for label, count in counts.items() if split_quantity(label)})
+    return number_counts if len(number_counts) >= _MIN_NUMBER_SHARE * len(counts) else counts
 
 
 def _are_many_numbers(labels: Collection[str]) -> bool:

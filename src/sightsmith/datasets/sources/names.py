@@ -10,9 +10,11 @@ PICTURE_EXTENSIONS = (
     *("ppm", "pgm", "pbm", "pnm"),
 )
 TABLE_EXTENSIONS = ("csv", "tsv", "txt", "xlsx", "jsonl", "ndjson", "json")
+OTHER_SPREADSHEET_EXTENSIONS = ("xls", "xlsb", "xlsm", "ods", "numbers")  # These cannot be read.
 _NON_PICTURE_EXTENSIONS = {
     *TABLE_EXTENSIONS,
-    *("md", "rst", "pdf", "doc", "docx", "html", "xml", "yaml", "yml", "toml", "ini", "cfg", "log", "names", "xls"),
+    *OTHER_SPREADSHEET_EXTENSIONS,
+    *("md", "rst", "pdf", "doc", "docx", "html", "xml", "yaml", "yml", "toml", "ini", "cfg", "log", "names"),
     *("py", "ipynb", "sh", "m", "mat", "npy", "npz", "pkl", "pt", "h5"),
     *("zip", "tar", "gz", "tgz", "xz", "bz2", "7z", "rar", "parquet"),
 }

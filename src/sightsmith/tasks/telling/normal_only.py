@@ -59,7 +59,7 @@ class NormalOnlyTelling(Telling):
         """Return the line, which the classes' recalls give for a score that an earlier release stored."""
         line = Line.from_json(metrics["line"]) if metrics.get("line") else line_by_labels(metrics, [ANOMALOUS])
         assert line
-        return replace(line, is_of_parts=True, names_defects=False)
+        return replace(line, is_of_parts=True, names_defects=False, ignores_review=False)
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return the AUROC, if both good parts and defects were scored."""

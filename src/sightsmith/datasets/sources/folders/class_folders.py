@@ -22,6 +22,7 @@ from sightsmith.datasets.sources.names import (
     topic_words,
 )
 from sightsmith.support.errors import SightsmithError, require, short_list
+from sightsmith.tasks.numbers import split_quantity
 
 _MAX_WRAPPER_PICTURES = 3  # A wrapper may hold a few pictures itself, such as a preview of the data.
 
@@ -35,10 +36,13 @@ class SplitFolders:
     class_folders: list[Folder] = field(default_factory=list)  # empty if the pictures are not in class folders
 
 
-def find_splits_and_classes(root: Folder, known_classes: Collection[str], layout: Layout) -> dict[str, SplitFolders]:
+def find_splits_and_classes(
+    root: Folder, known_classes: Collection[str], layout: Layout, are_measurements: bool = False
+) -> dict[str, SplitFolders]:
     """Return the folders of each split, by the split's name. Data without splits is all "train".
 
     `known_classes` are those that the data is expected to have. They settle whether a lone folder is a class.
+    Where the labels `are_measurements`, any number will do, since no two splits need share one.
     """
     data_folder = _skip_wrappers(root, known_classes)
     split_folders = _find_split_folders(data_folder)
@@ -50,7 +54,7 @@ def find_splits_and_classes(root: Folder, known_classes: Collection[str], layout
     # "train" goes first, so that its classes are known when the other splits are read.
     for split in sorted(top_folders, key=lambda split: split != "train"):
         inner_folder = _skip_wrappers(top_folders[split], known_classes)
-        class_folders = _find_class_folders(inner_folder, split, known_classes)
+        class_folders = _find_class_folders(inner_folder, split, known_classes, are_measurements)
         parts[split] = SplitFolders(top_folders[split], inner_folder, class_folders)
         known_classes = known_classes or {folder.name for folder in class_folders}
 
@@ -244,11 +248,16 @@ def _could_be_class(name: str) -> bool:
     return not is_generic_name(name) and "pred" not in name.lower()
 
 
-def _find_class_folders(parent: Folder, split: str, known_classes: Collection[str]) -> list[Folder]:
+def _find_class_folders(
+    parent: Folder, split: str, known_classes: Collection[str], are_measurements: bool
+) -> list[Folder]:
     """Return the class folders in a split's folder. Return none if its subfolders only hold unlabelled pictures."""
     subfolders = _labelled_subfolders(parent)
     names = [folder.name for folder in subfolders]
     if any(name in known_classes for name in names):
+        return subfolders
+    are_numbers = all(quantity and not quantity.may_be_name for quantity in map(split_quantity, names))
+    if are_measurements and are_numbers and not parent.pictures:
         return subfolders
 
     # A lone folder, as in test/unknown/, is a class only if nothing speaks against it.

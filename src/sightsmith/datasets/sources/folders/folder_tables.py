@@ -105,6 +105,56 @@ class FolderTables:
         # For a picture that is in both, a table that names its split goes before one that lists all the data.
         listed_files = {entry.file for entry in self.entries}
         self.entries += [entry for entry in entries_without_split if entry.file not in listed_files]
+        if not self.entries and not self._options.label_from:
+            self._read_inner_tables(nearby, known_classes, skipped_files)
+
+    def _read_inner_tables(
+        self, nearby: NearbyPictures, known_classes: Collection[str], skipped_files: Collection[str]
+    ) -> None:
+        """Deal with tables within the class folders whose labels differ from those, as each station's own table does.
+
+        They are used if the flags ask for a table. Otherwise the data is refused, since either may be meant.
+        """
+        tables = list(self._inner_tables(nearby, known_classes, skipped_files))
+        entries = [entry for contents in tables for entry in contents.entries]
+        folder_classes = [self._class_by_folder.get(entry.file.parent) for entry in entries]
+        if not tables or columns_agree([folder_classes, [entry.label for entry in entries]]):
+            return
+        if self._flags_ask_for_table:
+            for contents in tables:
+                contents.report_to(self._layout)
+                self.entries += self._choose_entries(contents, self._split_by_folder[contents.table.file.parent])
+            return
+        table = tables[0].table
+        glob = shlex.quote(f"*.{extension(table.file.name)}")
+        self._layout.unusable_table_message = f"{_unclear_labels(table)} If the folders do, add --ignore {glob}."
+
+    def _inner_tables(
+        self, nearby: NearbyPictures, known_classes: Collection[str], skipped_files: Collection[str]
+    ) -> Iterator[TableContents]:
+        """Yield the tables within the class folders that give labels to several pictures."""
+        for folder in _folders_outside_runs(self._tree.root):
+            if not self._is_in_real_class(folder):
+                continue
+            for name in _table_names(folder, skipped_files):
+                # A text file there usually holds boxes or captions.
+                if extension(name) == "txt" or _PREDICTIONS_NAME.search(name):
+                    continue
+                locator = PictureLocator(BaseFolder(nearby, folder.path))
+                try:
+                    contents = self._read_table(folder.path / name, locator, self._options, known_classes)
+                except SightsmithError:
+                    continue
+                table = contents.table
+                are_doubtful = are_numbered_series(self._parts[self._split_by_folder[folder.path]].class_folders)
+                has_labels = "label" in table.columns and (are_doubtful or not table.label_column_is_guessed)
+                if has_labels and len(table.rows) > 1:
+                    yield contents
+
+    def _is_in_real_class(self, folder: Folder) -> bool:
+        """Return whether a folder is a class folder or lies in one, and that is no mere container."""
+        class_name = self._class_by_folder.get(folder.path)
+        return class_name is not None and not is_generic_name(class_name)
 
     def report_unusable(self) -> None:
         """Tell the layout of each table that names pictures but gave no labels, where no other table gave them."""
@@ -143,8 +193,7 @@ class FolderTables:
     def _table_files(self, skipped_files: Collection[str]) -> Iterator[Path]:
         """Yield each file that may be a table of labels. Those within a class folder are not."""
         for folder in _folders_outside_runs(self._tree.root):
-            class_name = self._class_by_folder.get(folder.path)
-            if class_name is not None and not is_generic_name(class_name):
+            if self._is_in_real_class(folder):
                 continue
             for name in _table_names(folder, skipped_files):
                 if _PREDICTIONS_NAME.search(name):
@@ -287,12 +336,17 @@ class FolderTables:
         """Refuse to choose between doubtful class folders and a column that is only guessed to be the labels."""
         if not table.label_column_is_guessed:
             return
-        index = table.columns["label"]
-        column = table.header[index] if table.header else str(index + 1)
-        raise SightsmithError(
-            f"It is unclear whether {table.file} or the folders give the labels; if the table does, add "
-            f"--label-column {shlex.quote(column)}. {ignore_advice(table.file, part.class_folders, self._tree)}"
-        )
+        raise SightsmithError(f"{_unclear_labels(table)} {ignore_advice(table.file, part.class_folders, self._tree)}")
+
+
+def _unclear_labels(table: LabelTable) -> str:
+    """Return the sentence that says how to have a table read instead of the class folders."""
+    index = table.columns["label"]
+    column = table.header[index] if table.header else str(index + 1)
+    return (
+        f"It is unclear whether {table.file} or the folders give the labels; if the table does, add "
+        f"--label-column {shlex.quote(column)}."
+    )
 
 
 def _folders_outside_runs(top: Folder) -> Iterator[Folder]:

@@ -21,7 +21,7 @@ _WORDS_FOR_PHOTOS = {"photo", "photos", "picture", "pictures"}
 _NUMBER = re.compile(r"\d+")
 # What "12_sat" and "12_map" have in common, and "image_12" and "label_12".
 _BEFORE_LAST_WORD = re.compile(r"(.*\d.*)[-_. ][a-z]+")
-_AFTER_ROLE_WORD = re.compile(r"(?:image|img|input|mask|label|seg|gt|target|annotation)[-_. ]*(\d.*)")
+_AFTER_ROLE_WORD = re.compile(r"[a-z]+[-_. ]*(\d.*)")
 
 
 class PictureFile(NamedTuple):

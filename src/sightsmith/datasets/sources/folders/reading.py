@@ -23,7 +23,7 @@ from sightsmith.datasets.sources.folders.folder_tables import FolderTables, has_
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
 from sightsmith.datasets.sources.folders.unusable_tables import are_numbered_series
 from sightsmith.datasets.sources.label_values import interpret_labels
-from sightsmith.datasets.sources.names import may_be_picture, nfc, split_of
+from sightsmith.datasets.sources.names import OTHER_SPREADSHEET_EXTENSIONS, extension, may_be_picture, nfc, split_of
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.datasets.sources.tables.entries import add_entries
 from sightsmith.datasets.sources.tables.errors import UnclearLabelColumn
@@ -39,9 +39,10 @@ def read_folder(tree: Tree, options: DataOptions, known_classes: Collection[str]
     """Fill in and return the tree's layout. `had_masks` says that segmentation masks have been taken from the tree."""
     layout = tree.layout
     detection_format, annotation_files = find_detection_layout(tree)
-    parts = (
-        _parts_without_classes(tree) if detection_format else find_splits_and_classes(tree.root, known_classes, layout)
-    )
+    if detection_format:
+        parts = _parts_without_classes(tree)
+    else:
+        parts = find_splits_and_classes(tree.root, known_classes, layout, options.labels_are_measurements)
 
     tables = FolderTables(tree, parts, options)
     tables.read(known_classes or _training_folder_names(parts), skipped_files=annotation_files)
@@ -128,6 +129,10 @@ def _record_unused_files(tree: Tree, used_files: set[str]) -> None:
         name = relative_path.rpartition("/")[2]
         if may_be_picture(name):
             layout.unlabelled.append(Example(nfc(relative_path), "", tree.source(file)))
+        elif extension(name) in OTHER_SPREADSHEET_EXTENSIONS:
+            layout.leave_out([file], "it is a spreadsheet of a format that is not read")
+            if not layout.from_table:
+                layout.warnings.append(f"{file} is not read; if it has the labels, save it as CSV or xlsx instead.")
         else:
             layout.leave_out([file], "it is neither a picture nor a table of labels")
 

@@ -18,6 +18,7 @@ from sightsmith.datasets.sources.label_values import (
     interpret_labels,
     is_missing_marker,
     missing_marker_warnings,
+    says_label_is_unknown,
     stripped,
 )
 from sightsmith.datasets.sources.names import nfc
@@ -60,6 +61,9 @@ def read_labels(
         names_by_cell[cell] = _clean_names(text.split(separator) if separator else [text])
     all_names = {name for names in names_by_cell.values() for name in names}
     class_by_name = interpret_labels(all_names, known_classes, detect_missing=not options.has_literal_labels)
+    if options.empty_label:
+        markers = [name for name, label in class_by_name.items() if not label and not says_label_is_unknown(name)]
+        class_by_name |= {name: nfc(options.empty_label) for name in markers if name in cells}
     layout.warnings += missing_marker_warnings(class_by_name, table_name)
 
     # A name in a list is meant as it stands, even if it is "NA" or "1.0".
@@ -96,9 +100,10 @@ class LabelCodec:
     that a value such as -1 means what it does when the whole column is read.
     """
 
-    def __init__(self, column: Iterable[str], literal: bool) -> None:
-        """With `literal`, each cell is the name of one class, whatever it looks like."""
-        self._options = DataOptions(label_separator="none" if literal else None)
+    def __init__(self, column: Iterable[str], separator: str | None) -> None:
+        """`separator` is the value of --label-separator."""
+        self._options = DataOptions(label_separator=separator)
+        literal = self._options.has_literal_labels
         names = {unescape_formula(cell) for cell in column}
         self._classes = set(interpret_labels(names, detect_missing=not literal).values()) - {""}
         self._labels_by_cell: dict[str, tuple[str, ...]] = {}
@@ -113,7 +118,11 @@ class LabelCodec:
         """Return the cell that is read as this one label. The label "" gives an empty cell."""
         if not label:
             return ""
-        return escape_formula(label) if self._options.has_literal_labels else format_label_cell([label])
+        if self._options.has_literal_labels:
+            return escape_formula(label)
+        if self._options.label_separator and self._options.label_separator in label:
+            return json.dumps([label], ensure_ascii=False)
+        return format_label_cell([label])
 
     def _parse(self, cell: str) -> tuple[str, ...]:
         """Return a cell's labels, without looking in the cache."""

@@ -9,7 +9,8 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions, capture_from_path
 from sightsmith.datasets.sources.folders.tree import Tree
-from sightsmith.datasets.sources.names import is_unlabelled, nfc
+from sightsmith.datasets.sources.label_values import says_label_is_unknown
+from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.pictures import ListedPictures, with_rarest_label
 from sightsmith.datasets.sources.tables.cells import SPREADSHEET_ERRORS, read_labels
 from sightsmith.datasets.sources.tables.headers import absence_warning
@@ -160,7 +161,7 @@ def _merge_by_picture(
 
 def _says_label_is_unknown(entry: TableEntry) -> bool:
     """Return whether the cell is "?", "unlabelled" or the like."""
-    return isinstance(entry.label, str) and (entry.label == "?" or is_unlabelled(entry.label))
+    return isinstance(entry.label, str) and says_label_is_unknown(entry.label)
 
 
 def _check_repeated_row(picture: _LabelledPicture, entry: TableEntry, labels: set[str], is_multilabel: bool) -> None:
@@ -214,7 +215,7 @@ def _add_unlabelled(layout: Layout, entries: list[TableEntry], data_folder: Path
     for entry in entries:
         name = nfc(_relative_path(entry.file, data_folder))
         source = _picture_source(entry.file, tree)
-        layout.unlabelled.append(Example(name, "", source, group=entry.group, subject=entry.subject))
+        layout.unlabelled.append(Example(name, "", source, group=entry.group, subject=entry.subject, row=entry.number))
     if entries:
         numbers = short_list(entry.number for entry in entries)
         layout.warnings.append(f"{entries[0].table_file} has no label in the rows {numbers}, so they are left out.")

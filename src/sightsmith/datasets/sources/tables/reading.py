@@ -165,8 +165,8 @@ def _make_entries(
     table: LabelTable, paths: dict[int, str], subjects: dict[int, str], locator: PictureLocator, options: DataOptions
 ) -> list[TableEntry]:
     """Return an entry for each row that names a picture. `paths` and `subjects` are by the row's number."""
-    class_labels = _read_class_columns(table)
-    absences = _find_absent_labels(table)
+    class_labels = _read_class_columns(table, options.empty_label)
+    absences = find_absent_labels(table)
     strata = _cells_by_row(table, column_index(table, options.by)) if options.by else {}
     label_header = _label_header(table)
     annotator_header, annotators = _find_annotators(table)
@@ -262,26 +262,28 @@ def _locate_files(
     return files
 
 
-def _read_class_columns(table: LabelTable) -> dict[int, frozenset[str]]:
+def _read_class_columns(table: LabelTable, empty_label: str | None) -> dict[int, frozenset[str]]:
     """Return each row's labels by its number, if each class has a column of yes and no. Otherwise return nothing."""
     if not table.class_columns:
         return {}
     classes = [nfc(table.column_name(index)) for index in table.class_columns]
     rows = zip(*map(table.column_cells, table.class_columns), strict=True)
+    empty_labels = frozenset([nfc(empty_label)] if empty_label else [])
 
     labels = {}
     for number, cells in zip(table.rows, rows, strict=True):
         for cell in cells:
             if cell.casefold() not in YES_OR_NO_CELLS:
                 raise UnreadableTable(
-                    f"{table.file}, row {number} has '{cell}' in a column for a class", "write 0 or 1."
+                    f"{table.file}, row {number} has '{cell}' in a column for a class",
+                    "write 0 or 1, or if the columns are votes, give each vote a row and add a column 'annotator'.",
                 )
         answers = zip(classes, cells, strict=True)
-        labels[number] = frozenset(name for name, cell in answers if cell.casefold() in YES_CELLS)
+        labels[number] = frozenset(name for name, cell in answers if cell.casefold() in YES_CELLS) or empty_labels
     return labels
 
 
-def _find_absent_labels(table: LabelTable) -> dict[int, str]:
+def find_absent_labels(table: LabelTable) -> dict[int, str]:
     """Return the numbers of the rows whose label a column such as Confidence denies, each with that column's header."""
     index = presence_column(table.header)
     if index is None or index in table.columns.values() or not _label_header(table):
