@@ -46,11 +46,12 @@ def defects_section(
     rows = _DefectRows(model, line, table, pictures, cases)
 
     worst_first = order[outcome.slips_through[order]][::-1].tolist()
-    slipped = rows.draw([row for row in worst_first if rows.has_picture(row)][:SLIPPED_PICTURES])
+    slipped = rows.draw([row for row in worst_first if rows.has_picture(row)][: pictures.affordable(SLIPPED_PICTURES)])
     others = [row for row in worst_first if row not in slipped][:SLIPPED_NAMES]
 
     clearest_first = [row for row in order[outcome.is_caught[order]].tolist() if rows.has_picture(row)]
-    ranks = np.linspace(0, len(clearest_first) - 1, min(CAUGHT_PICTURES, len(clearest_first))).round().astype(int)
+    caught_count = min(pictures.affordable(CAUGHT_PICTURES), len(clearest_first))
+    ranks = np.linspace(0, len(clearest_first) - 1, caught_count).round().astype(int)
     caught = rows.draw([clearest_first[rank] for rank in ranks], are_stopped=True)
 
     other_names = [pictures.name(rows.example(row)) for row in others]

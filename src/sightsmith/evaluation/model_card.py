@@ -6,6 +6,7 @@ It holds no picture and no path, so that it can be published.
 import json
 from typing import Any
 
+from sightsmith.evaluation.input_wording import framing_sentences, resizing_clause
 from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import scores_of
 from sightsmith.model.config import ModelConfig
@@ -37,6 +38,8 @@ def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any
         config=config,
         telling=config.task.telling,
         exported=exported,
+        framing_sentences=framing_sentences(config),
+        resizing_clause=resizing_clause(config),
         quoted=json.dumps,
         text=escape_markdown,
         plan=plan,

@@ -10,6 +10,7 @@ from sightsmith.datasets.grouping.groups import COPIES
 from sightsmith.datasets.thumbnails import thumbnail_urls
 from sightsmith.evaluation.defects import DefectsSection, defects_section
 from sightsmith.evaluation.gallery import CELL_PICTURES, Case, MatrixCell
+from sightsmith.evaluation.input_wording import framing_sentences, resizing_clause
 from sightsmith.evaluation.promises import has_set_limits, outcome_text, promise_text
 from sightsmith.evaluation.report_pictures import HeatPicture, ReportPictures
 from sightsmith.evaluation.score import Score
@@ -67,6 +68,7 @@ def write_report(file: Path, context: ReportContext, model: Predictor, score: Sc
     per_class = _with_claimed_counts(score["per_class"], scorer.metrics.confusions)
     by_f1 = sorted(per_class.items(), key=lambda item: (not (item[1]["support"] or item[1]["claimed"]), item[1]["f1"]))
     shown_groups = context.groups[:: len(context.groups) // GROUPS + 1]
+    mistakes = scorer.gallery.mistakes
 
     def sureness(case: Case) -> Caption:
         return telling.sureness_caption(_shown_answer(model, case))
@@ -75,7 +77,6 @@ def write_report(file: Path, context: ReportContext, model: Predictor, score: Sc
         file,
         "report.html",
         **_limit_sections(context, model, score, table, pictures, scorer.gallery.cases),
-        config=pictures.model.config,
         is_ensemble=pictures.model is not model,
         classes=model.classes,
         name_of=pictures.name,
@@ -85,11 +86,16 @@ def write_report(file: Path, context: ReportContext, model: Predictor, score: Sc
         answer_charts=telling.answer_charts(table.true, table.predicted),
         class_rows=by_f1[:TABLE_CLASSES],
         matrix=_confusion_section(scorer, pictures) if scorer.metrics.confusions else None,
-        mistakes=[_mistake(model, score.line, case, pictures) for case in scorer.gallery.mistakes],
+        mistakes=[
+            _mistake(model, score.line, case, pictures) for case in mistakes[: pictures.affordable(len(mistakes))]
+        ],
         confidence_charts=telling.confidence_charts(scorer.metrics),
         groups=[(group, pictures.thumbnails(group[:GROUP_PICTURES])) for group in shown_groups],
         are_groups_copies=all(group[0].grouping_reason == COPIES for group in context.groups),
-        samples=[(example, pictures.as_seen(example)) for example in scorer.gallery.samples],
+        framing_sentences=framing_sentences(pictures.model.config),
+        resizing_clause=resizing_clause(pictures.model.config),
+        layout=pictures.layout(scorer.gallery.samples),
+        samples=pictures.samples(scorer.gallery.samples),
     )
 
 
@@ -148,6 +154,7 @@ def _limit_sections(
         defects = defects_section(model, line, table, pictures, cases)
     return {
         "context": context,
+        "config": pictures.model.config,
         "telling": model.task.telling,
         "score": score,
         "weakest": weakest_classes(_with_claimed_counts(score["per_class"], confusions)),

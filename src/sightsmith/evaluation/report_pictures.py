@@ -11,20 +11,41 @@ from PIL import Image
 from sightsmith.datasets.examples import Example, path_of
 from sightsmith.datasets.sources.names import SPLIT_WORDS, split_of
 from sightsmith.datasets.thumbnails import thumbnail_urls, to_data_url
+from sightsmith.images.decoding import decoded_whole
+from sightsmith.images.region import region_box
+from sightsmith.model.canvas import Canvas, outline, scaled_size
+from sightsmith.model.evidence import examine, is_framed
 from sightsmith.model.heat import heat_map, overlay_heat
 from sightsmith.model.predictor import Model
 from sightsmith.tasks.parts.telling import Caption
 
 _PICTURE_SIDE = 256
+_WHOLE_SIDE = 384  # A whole picture of which the network sees only parts is shown at this size.
+_LAYOUT_SIDE = 800
+_SHOWN_TILES = 12
+_TILED_PICTURES = 4  # A tiled model's heat map costs a pass for each tile, so a gallery has only this many.
+_TILE_COLOURS = ("cyan", "yellow")  # Tiles take these in turn, so that neighbours can be told apart.
+
+_Drawings = tuple[Markup, Markup, Markup | None]  # the last three fields of a `HeatPicture`
 
 
 class HeatPicture(NamedTuple):
-    """A picture as the network saw it, with its heat map and its caption."""
+    """A picture with its heat map and its caption. It is as the network saw it, or whole if it has a close-up."""
 
     name: str
     caption: Caption
     picture: Markup
     heat: Markup
+    close_up: Markup | None
+
+
+class Layout(NamedTuple):
+    """One picture with the region and the tiles drawn on it, and some of those tiles as the network sees them."""
+
+    name: str
+    picture: Markup
+    tile_count: int
+    tiles: list[Markup]
 
 
 class ReportPictures:
@@ -34,7 +55,7 @@ class ReportPictures:
         self.model = model
         self.max_pixels = max_pixels
         self._root = _shown_root([path for path in paths if Path(path).is_absolute()], model.classes)
-        self._drawn: dict[tuple[str, str], tuple[Markup, Markup]] = {}
+        self._drawn: dict[tuple[str, str], _Drawings] = {}
 
     def name(self, example: Example) -> str:
         """Return a path that finds one picture: that of a file includes its split and its class's folder."""
@@ -48,19 +69,59 @@ class ReportPictures:
         pictures = thumbnail_urls([example.source for example in examples], self.max_pixels)
         return list(zip(examples, pictures, strict=True))
 
-    def as_seen(self, example: Example) -> Markup:
-        """Return a picture as the network sees it."""
-        return to_data_url(self._network_input(example), _PICTURE_SIDE)
+    def affordable(self, count: int) -> int:
+        """Return how many heat maps to draw, where a model without tiles would get `count`."""
+        return min(count, _TILED_PICTURES) if self.model.is_tiled else count
+
+    def samples(self, examples: list[Example]) -> list[tuple[Example, Markup]]:
+        """Return each example as the network sees it. A tiled model has none, since its `layout` shows the tiles."""
+        if self.model.is_tiled:
+            return []
+        return [(example, to_data_url(self._network_input(example), _PICTURE_SIDE)) for example in examples]
+
+    def layout(self, examples: list[Example]) -> Layout | None:
+        """Draw the region and the tiles on the first of these pictures, if the model has either."""
+        preprocessing = self.model.config.preprocessing
+        if not examples or not is_framed(preprocessing):
+            return None
+        with decoded_whole(examples[0].source, self.max_pixels, preprocessing.levels) as picture:
+            canvas = Canvas(*picture.size)
+            boxes, tiles = preprocessing.cut_tiles(picture) if preprocessing.tile else ([], np.empty(0))
+            drawing = picture.resize(scaled_size(*canvas, _LAYOUT_SIDE), reducing_gap=2)
+
+        columns = len({left for left, *_ in boxes})
+        for number, box in enumerate(boxes):
+            outline(drawing, canvas.shares(box), _TILE_COLOURS[sum(divmod(number, columns)) % 2], 1)
+        if preprocessing.region:
+            outline(drawing, canvas.shares(region_box(preprocessing.region, *canvas)), "white", 3)
+
+        shown = np.linspace(0, len(tiles) - 1, min(_SHOWN_TILES, len(tiles))).round().astype(int)
+        tile_urls = [to_data_url(Image.fromarray(tile), _PICTURE_SIDE) for tile in tiles[shown]]
+        return Layout(self.name(examples[0]), to_data_url(drawing, _LAYOUT_SIDE), len(boxes), tile_urls)
 
     def with_heat(self, example: Example, label: str, caption: Caption, head_weight: np.ndarray | None) -> HeatPicture:
         """Return a picture with the evidence for a class. `head_weight` is as `heat_map` takes it."""
         key = path_of(example), label
         if key not in self._drawn:
-            picture = self._network_input(example)
-            heat = heat_map(self.model, np.asarray(picture), self.model.classes.index(label), head_weight)
-            painted = overlay_heat(picture, heat)
-            self._drawn[key] = to_data_url(picture, _PICTURE_SIDE), to_data_url(painted, _PICTURE_SIDE)
+            draw = self._draw_whole if is_framed(self.model.config.preprocessing) else self._draw_as_seen
+            self._drawn[key] = draw(example, self.model.classes.index(label), head_weight)
         return HeatPicture(self.name(example), caption, *self._drawn[key])
+
+    def _draw_as_seen(self, example: Example, class_number: int, head_weight: np.ndarray | None) -> _Drawings:
+        """Draw the network's input and its heat map."""
+        picture = self._network_input(example)
+        heat = heat_map(self.model, np.asarray(picture), class_number, head_weight)
+        return to_data_url(picture, _PICTURE_SIDE), to_data_url(overlay_heat(picture, heat), _PICTURE_SIDE), None
+
+    def _draw_whole(self, example: Example, class_number: int, head_weight: np.ndarray | None) -> _Drawings:
+        """Draw the whole picture, its heat map and its close-up."""
+        evidence = examine(self.model, example.source, self.max_pixels, weight=head_weight).evidence(class_number)
+        assert evidence.close_up
+        return (
+            to_data_url(evidence.draw_picture(_WHOLE_SIDE), _WHOLE_SIDE),
+            to_data_url(evidence.draw_heat(_WHOLE_SIDE), _WHOLE_SIDE),
+            to_data_url(evidence.close_up, _WHOLE_SIDE),
+        )
 
     def _network_input(self, example: Example) -> Image.Image:
         preprocessing = self.model.config.preprocessing

@@ -3,6 +3,8 @@
 A model whose features have positions gets a class activation map, which takes one pass of the network. Any other
 model gets an occlusion map, for which parts of the picture are covered in turn. Both show what stands out within one
 picture, so each has a hottest spot. A bank of patches has a limit, by which its heat is scaled, so a good part is cold.
+
+These are the maps of one input of the network. `evidence.py` shows them on the whole picture.
 """
 
 import operator
@@ -48,6 +50,8 @@ class Explainable(Protocol):
 
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]: ...
 
+    def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]: ...
+
 
 class HeatBaselines(NamedTuple):
     """What a heat map subtracts from a class's row of the last layer's weight. Many classes share one baseline."""
@@ -71,7 +75,8 @@ def heat_map(
     feature_maps = schedule(partial(model.feature_maps, pixels))
     limit = model.config.calibration.novelty_limit
     if model.config.feature_is_novelty and feature_maps and limit:
-        return _heat_by_limit(feature_maps[0][:, :, 0], limit, height, width)
+        distances = feature_maps[0][:, :, 0]
+        return heat_by_limit(distances, distances.max(), limit, height, width)
 
     direction = heat_direction(model, class_number, weight)
     maps = class_activation_maps(feature_maps, direction)
@@ -118,12 +123,13 @@ def enlarge_and_add(maps: list[np.ndarray], height: int, width: int) -> np.ndarr
     return np.sum(enlarged, 0)
 
 
-def _heat_by_limit(distances: np.ndarray, limit: float, height: int, width: int) -> np.ndarray:
+def heat_by_limit(distances: np.ndarray, greatest: float, limit: float, height: int, width: int) -> np.ndarray:
     """Return the heat for the patches' distances from the bank, whose peak is 0.19 at the limit and 0.8 at twice that.
 
     It never reaches 1, so the worst patch stays the hottest. It is not blurred, which would cool a small defect.
+    `greatest` is the greatest distance in the whole picture, of which these patches may be one tile.
     """
-    floor = max(COLD_SHARE * limit, PEAK_SHARE * distances.max())
+    floor = max(COLD_SHARE * limit, PEAK_SHARE * greatest)
     ratios = (distances / floor).clip(1)
     cells = 1 - 1 / ratios**2
     rows, columns = cells.shape
@@ -131,11 +137,15 @@ def _heat_by_limit(distances: np.ndarray, limit: float, height: int, width: int)
 
 
 def picture_heat_map(
-    model: Explainable, picture: Image.Image, class_number: int, schedule: Scheduler = operator.call
+    model: Explainable,
+    picture: Image.Image,
+    class_number: int,
+    schedule: Scheduler = operator.call,
+    weight: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the heat at each pixel of the whole picture. What the model's crop leaves out gets none."""
+    """Return the heat at each pixel of a picture from `Preprocessing.read`. What a crop leaves out gets none."""
     preprocessing = model.config.preprocessing
-    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), class_number, schedule=schedule))
+    heat = Image.fromarray(heat_map(model, preprocessing.pixels(picture), class_number, weight, schedule))
     left, top, right, bottom = map(round, preprocessing.view_box(picture))
     region_size = max(1, right - left), max(1, bottom - top)
     whole = Image.new("F", picture.size)

@@ -27,7 +27,7 @@ from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.decision import Watch, list_watches, mark_answers, mark_watched, reason_texts
 from sightsmith.model.engines.runtimes import Engine
-from sightsmith.model.heat import draw_heat, picture_heat_map
+from sightsmith.model.evidence import ExaminedPicture, examine
 from sightsmith.model.locating import find_box, located_class
 from sightsmith.model.notebook import PICTURE_SIDE, model_html
 from sightsmith.model.novelty import dot_products, novelty, reference_distances
@@ -140,7 +140,7 @@ class Predictor(ABC):
         require(top >= 1, f"--top must be at least 1, not {top}.")
         self.check_crops(crops)
         results = self._infer_all(sources, crops, DecodeOptions(max_pixels=max_pixels, workers=workers))
-        return Predictions(self._prediction(source, result, top) for source, result in results)
+        return Predictions(self.prediction_for(source, result, top) for source, result in results)
 
     def embed(self, sources: Sources, *, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         """Return a row of features for each picture, which is what the last linear layer sees."""
@@ -176,7 +176,7 @@ class Predictor(ABC):
         for chunk in batched(pictures, _CHUNK_PICTURES):
             yield from zip(chunk, self.infer(chunk, crops, decoding, locate), strict=True)
 
-    def _prediction(self, source: PictureSource, result: InferenceOrError, top: int) -> Prediction:
+    def prediction_for(self, source: PictureSource, result: InferenceOrError, top: int) -> Prediction:
         """Return the prediction that follows from one picture's result."""
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(result, UnreadablePicture):
@@ -252,13 +252,18 @@ class Model(Predictor):
         return model_html(self.config, json.loads(self.stored_metrics))
 
     def illustrate(self, source: PictureSource, label: str | None) -> dict[str, Markup]:
-        """Return a picture and its heat map for a label, as a notebook shows them."""
-        picture = self.config.preprocessing.read(source)
-        heat = picture_heat_map(self, picture, self.classes.index(label) if label else 0)
-        return {
-            "The picture": to_data_url(picture, PICTURE_SIDE),
-            "Heat map": to_data_url(draw_heat(picture, heat), PICTURE_SIDE),
-        }
+        """Return a picture, its heat map for a label and any close-up, as a notebook shows them."""
+        examined = examine(self, source, MAX_PIXELS)
+        if self.is_tiled:  # The heat goes with the prediction's box.
+            class_number = located_class(self, self.infer_from_examined(examined).outputs)
+        else:
+            class_number = self.classes.index(label) if label else 0
+        evidence = examined.evidence(class_number)
+
+        pictures = {"The picture": evidence.draw_picture(PICTURE_SIDE), "Heat map": evidence.draw_heat(PICTURE_SIDE)}
+        if evidence.close_up:
+            pictures["Close-up"] = evidence.close_up
+        return {name: to_data_url(picture, PICTURE_SIDE) for name, picture in pictures.items()}
 
     def refuse(self, share: float) -> None:
         """Set the limit for novelty so that this share of ordinary pictures is called unknown."""
@@ -281,6 +286,11 @@ class Model(Predictor):
     @abstractmethod
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Return one picture's H×W×C features for each stage that the head reads, if the model can give them."""
+
+    def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the features of a batch, and its N×H×W×C maps for each stage. A subclass may get both in one pass."""
+        by_stage = zip(*map(self.feature_maps, pixels), strict=True)
+        return self.engine(pixels), [np.stack(maps) for maps in by_stage]
 
     @abstractmethod
     def size(self) -> dict[str, int | None]:
@@ -334,6 +344,14 @@ class Model(Predictor):
         logits = pool_logits(in_numpy, self.logits(features.rows)[None], features.area, config.pooling, config.task)
         [outputs], [novelty] = self._outputs_and_novelties(row[None], logits)
         return self._inference(outputs, row, novelty)
+
+    def infer_from_examined(self, examined: ExaminedPicture) -> Inference:
+        """Return the numbers for a picture that is about to be explained, without its box."""
+        features = examined.features
+        if isinstance(features, TileFeatures):
+            return self.infer_from_tiles(features)
+        [inference] = self.infer_from_features(features[None])
+        return inference
 
     def tile_features(self, tiles: Tiles) -> TileFeatures:
         """Run a picture's tiles through the network."""

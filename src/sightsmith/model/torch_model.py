@@ -115,13 +115,18 @@ class Classifier(Model):
         layer = self.network.head.linear
         return layer.weight.numpy(force=True), layer.bias.numpy(force=True)
 
-    @torch.inference_mode()
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Return one picture's H×W×C features for each stage that the head reads."""
+        _, stage_maps = self.features_and_maps(np.stack([pixels]))
+        return [stage_map[0] for stage_map in stage_maps]
+
+    @torch.inference_mode()
+    def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the features of a batch, and from the same pass its maps."""
         program = self.config.program(self.network, positions=True)
-        batch = self.config.preprocessing.normalise(np.stack([pixels]), self.device)
-        _features, *stage_maps = program.module(batch)
-        return [stage_map[0].float().numpy(force=True) for stage_map in stage_maps]
+        outputs = program.module(self.config.preprocessing.normalise(pixels, self.device))
+        features, *stage_maps = (output.float().numpy(force=True) for output in outputs)
+        return features, stage_maps
 
     def size(self) -> dict[str, int | None]:
         """Return the network's number of `parameters`, and the size of its state dict in `bytes`."""

@@ -1,4 +1,4 @@
-"""`sightsmith explain`: draw a heat map for each picture. `model/heat.py` computes the maps."""
+"""`sightsmith explain`: draw a heat map for each picture. `model/evidence.py` computes the maps."""
 
 import io
 import os
@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from PIL import Image
 
 from sightsmith.datasets.reader import MaxPixels
 from sightsmith.datasets.sources.memory import Dataset, list_input_pictures
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
-from sightsmith.model.heat import draw_heat, picture_heat_map
+from sightsmith.model.canvas import HEAT_SIDE
+from sightsmith.model.evidence import Evidence, examine
+from sightsmith.model.locating import located_class
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model, Predictor
 from sightsmith.predicting.destinations import check_destinations
+from sightsmith.predicting.printing import box_text
 from sightsmith.runs.loading import SingleModelArgument, ensure_single_model, load
 from sightsmith.support.console import print_table
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, closest_match
@@ -37,13 +39,14 @@ class Explanation:
     path: str | None  # It is None for a picture in memory.
     label: str | None = None
     probability: float | None = None
-    heat: np.ndarray | None = None  # A value from 0 to 1 for each pixel of the whole picture, as the model read it.
+    heat: np.ndarray | None = None  # Values from 0 to 1 that cover the whole picture, which is shrunk if it is large.
     file: Path | None = None  # The file that the heat map was drawn into, if any.
     error: str | None = None
     value: float | None = None  # A numeric model gives this in place of a label, and the heat lies on what raises it.
     interval: list[float] | None = None  # Such intervals hold 90% of the true values.
     unit: str | None = None  # The value and its interval are in this, if the training labels had one.
     novelty: float | None = None  # A good-only model gives its label by setting this score against its limit.
+    box: list[int] | None = None  # A tiled model gives the place of the strongest evidence, as in a `Prediction`.
 
 
 @public_function
@@ -95,19 +98,21 @@ def command_line(
     explanations = explain(loaded_model, images, out, **flags)
 
     header = loaded_model.task.telling.explanation_header
+    last_columns = ["box", "heat map"] if loaded_model.is_tiled else ["heat map"]
     rows = [_table_row(explanation, loaded_model) for explanation in explanations]
-    print_table(("path", *header, "heat map"), rows, "<<" + ">" * (len(header) - 1) + "<")
+    print_table(("path", *header, *last_columns), rows, "<<" + ">" * (len(header) - 1) + "<" * len(last_columns))
     return sum(explanation.error is not None for explanation in explanations)
 
 
 def _table_row(explanation: Explanation, model: Predictor) -> tuple[object, ...]:
     """Return an explanation's row in the table. An error stands in the last column."""
     telling = model.task.telling
+    box_cell = [box_text(explanation.box)] if model.is_tiled else []
     if explanation.error:
         dashes = ["-"] * len(telling.explanation_header)
-        return explanation.path, *dashes, f"error: {explanation.error}"
+        return explanation.path, *dashes, *box_cell, f"error: {explanation.error}"
     cells = telling.explanation_cells(vars(explanation), model.calibration.novelty_limit)
-    return explanation.path, *cells, explanation.file
+    return explanation.path, *cells, *box_cell, explanation.file
 
 
 def _find_class(model: Model, label: str) -> int:
@@ -128,27 +133,27 @@ def _explain_picture(
     A picture in memory has no name, so its file is named after its `index` among the inputs.
     """
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    preprocessing = model.config.preprocessing
     try:
-        picture = preprocessing.read(source, max_pixels)
+        examined = examine(model, source, max_pixels, with_close_up=False)
     except UnreadablePicture as error:
         return Explanation(path, error=str(error))
 
-    features = model.engine(np.stack([preprocessing.pixels(picture)]))
-    [inference] = model.infer_from_features(features)
+    inference = model.infer_from_examined(examined)
     novelties = None if inference.novelty is None else np.array([inference.novelty])
     decision = model.decide(in_numpy, inference.outputs[None], novelties)
+    follows_prediction_box = model.is_tiled and class_number is None
     if class_number is None:
         class_number = _default_class(model, inference.outputs, decision)
-    heat = picture_heat_map(model, picture, class_number)
+    evidence = examined.evidence(located_class(model, inference.outputs) if follows_prediction_box else class_number)
 
     file = None
     if folder:
         stem = Path(path).stem if path else f"picture-{index}"
-        file = _write_heat_map(folder / f"{stem[:_MAX_STEM_LENGTH]}-heat.png", picture, heat)
+        file = _write_heat_map(folder / f"{stem[:_MAX_STEM_LENGTH]}-heat.png", evidence)
 
     answer_fields = model.task.deciding.explanation_fields(inference.outputs, decision, model.classes, class_number)
-    return Explanation(path, heat=heat, file=file, novelty=inference.novelty, **answer_fields)
+    box = None if evidence.box is None else list(evidence.box)
+    return Explanation(path, heat=evidence.heat, file=file, novelty=inference.novelty, box=box, **answer_fields)
 
 
 def _default_class(model: Model, outputs: np.ndarray, decision: Decision) -> int:
@@ -163,8 +168,8 @@ def _default_class(model: Model, outputs: np.ndarray, decision: Decision) -> int
     return int(outputs.argmax())
 
 
-def _write_heat_map(path: Path, picture: Image.Image, heat: np.ndarray) -> Path:
+def _write_heat_map(path: Path, evidence: Evidence) -> Path:
     """Save a picture with its heat laid over it. Return the file's path, which gets a number if `path` is taken."""
     buffer = io.BytesIO()
-    draw_heat(picture, heat).save(buffer, "PNG")
+    evidence.draw_heat(HEAT_SIDE).save(buffer, "PNG")
     return write_new_file(path, buffer.getvalue())

@@ -126,7 +126,7 @@ def command_line(
     model = load(words[:first_input], **load_flags)
     top = min(flags.get("top", _DEFAULT_TOP), len(model.classes))
     stream = cast(PredictionStream, predict(model, words[first_input:], **flags))
-    return print_predictions(stream, format, top, model.task, stream.has_videos, model.calibration)
+    return print_predictions(stream, format, top, model.task, stream.has_videos, model.calibration, model.is_tiled)
 
 
 def _predict_all(

@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction import Prediction
@@ -13,6 +13,7 @@ from sightsmith.tasks.parts.telling import Telling, text_cell
 from sightsmith.tasks.task import Task
 
 _UNCALIBRATED = Calibration()
+_BOX_COLUMNS = ("box_left", "box_top", "box_right", "box_bottom")
 
 
 def print_predictions(
@@ -22,6 +23,7 @@ def print_predictions(
     task: Task,
     has_videos: bool = False,
     calibration: Calibration = _UNCALIBRATED,
+    has_boxes: bool = False,
 ) -> int:
     """Print predictions in the format "table", "csv" or "jsonl", and return the number of inputs that failed.
 
@@ -42,21 +44,35 @@ def print_predictions(
             print(json.dumps(prediction.to_json()))
     elif output_format == "csv":
         time_column = ["time"] if has_videos else []
-        _print_csv(counted(), telling, [*telling.csv_columns(top), *time_column, *reason_column])
+        box_columns = _BOX_COLUMNS if has_boxes else ()
+        _print_csv(counted(), telling, [*telling.csv_columns(top), *time_column, *box_columns, *reason_column])
     else:
-        header = ("path", *telling.table_header, *reason_column)
-        rows = (_table_row(prediction, telling, calibration.novelty_limit)[: len(header)] for prediction in counted())
-        print_table(header, rows, "<" + telling.table_alignment + "<" * len(reason_column))
+        last_columns = ["box", *reason_column] if has_boxes else reason_column
+        rows = (_table_row(prediction, telling, calibration.novelty_limit, last_columns) for prediction in counted())
+        alignment = "<" + telling.table_alignment + "<" * len(last_columns)
+        print_table(("path", *telling.table_header, *last_columns), rows, alignment)
     return failures
 
 
-def _table_row(prediction: Prediction, telling: Telling, novelty_limit: float | None) -> tuple[object, ...]:
-    """Return a prediction's row in the table, ending in its reason. An error stands in the task's last column."""
+def box_text(box: Sequence[int] | None) -> str:
+    """Return a box for a table, in the form that `--region` takes."""
+    return "-" if box is None else ",".join(map(str, box))
+
+
+def _table_row(
+    prediction: Prediction, telling: Telling, novelty_limit: float | None, last_columns: Sequence[str]
+) -> tuple[object, ...]:
+    """Return a prediction's row in the table, where `last_columns` follow the task's.
+
+    An error stands in the column of the box, or else in the task's last.
+    """
     if prediction.error is not None:
-        dashes = ["-"] * (len(telling.table_header) - 1)
-        return prediction.path, *dashes, f"error: {prediction.error}", ""
+        dashes = ["-"] * (len(telling.table_header) - ("box" not in last_columns))
+        no_reason = [""] if "reason" in last_columns else []
+        return prediction.path, *dashes, f"error: {prediction.error}", *no_reason
     cells = telling.table_cells(prediction.to_json(), novelty_limit)
-    return frame_name(prediction.path, prediction.time), *cells, prediction.reason or ""
+    last_cells = {"box": box_text(prediction.box), "reason": prediction.reason or ""}
+    return frame_name(prediction.path, prediction.time), *cells, *(last_cells[column] for column in last_columns)
 
 
 def _print_csv(predictions: Iterable[Prediction], telling: Telling, columns: list[str]) -> None:
@@ -66,6 +82,7 @@ def _print_csv(predictions: Iterable[Prediction], telling: Telling, columns: lis
     for prediction in predictions:
         cells = {"path": text_cell(prediction.path), "error": text_cell(prediction.error), "time": prediction.time}
         cells["reason"] = text_cell(prediction.reason)
+        cells |= zip(_BOX_COLUMNS, prediction.box or (), strict=False)
         if prediction.error is None:
             writer.writerow(cells | telling.csv_cells(prediction.to_json()))
         else:

@@ -4,7 +4,7 @@ The routes write their JSON themselves, so these classes only describe it. Peopl
 which shows each class's name and docstring, so the names must not change.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,10 +15,19 @@ _ERROR_CAUSES = {
     401: "The token is missing or wrong.",
     408: "The upload took too long.",
     413: "There are too many bytes or pixels.",
-    422: "There is no file, or it is not a readable picture.",
+    422: "There is no file, or it is not a readable picture, or the model's region or tiles do not fit it.",
     500: "The server failed on this request.",
     503: "The queue is full; see Retry-After.",
 }
+
+
+_Box = Annotated[
+    list[int],
+    Field(
+        description="Only from a tiled model: the place of the strongest evidence, as left, top, right and bottom in "
+        "the pixels of the upright picture."
+    ),
+]
 
 
 class Answer(BaseModel):
@@ -35,6 +44,7 @@ class Answer(BaseModel):
     labels: list[str] = Field([], description="Only from a multi-label model: the classes over their thresholds.")
     needs_review: bool | None = Field(description="Null where the model has no error target.")
     reason: str = Field("", description="Only if the answer needs review: why, in words for a person.")
+    box: _Box = []
 
 
 class Valued(BaseModel):
@@ -48,14 +58,18 @@ class Valued(BaseModel):
     unit: str = Field("", description="Only if the training labels had one: the unit of the value and the interval.")
     unknown: bool | None = Field(description="Whether the picture is unlike the training pictures.")
     novelty: float | None
+    box: _Box = []
 
 
 class _HeatMapFields(BaseModel):
     """The fields that /explain adds to an answer."""
 
-    picture: str = Field(description="The picture as the model read it, as a data URL.")
+    picture: str = Field(description="The whole picture, with any region and box outlined, as a data URL.")
     heat: str = Field(description="Its heat map, as a data URL.")
     crop: list[float] = Field(description="The part that the network saw: left, top, right and bottom, from 0 to 1.")
+    close_up: str = Field(
+        "", description="Only from a model with tiles or a region: the box, or else the region, as a data URL."
+    )
 
 
 class Explained(_HeatMapFields, Answer):

@@ -5,7 +5,9 @@ relative, so that they also work below a proxy's prefix. The names and docstring
 schema.
 """
 
+import asyncio
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,15 +24,16 @@ from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
 from sightsmith.images.decoding import check_header
+from sightsmith.model.evidence import is_framed
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
 from sightsmith.serving.answers import SCHEMAS, Health, error_responses
 from sightsmith.serving.batching import Batcher
 from sightsmith.serving.explaining import ClientDisconnected, Explainer
 from sightsmith.serving.gate import Gate, error_response
-from sightsmith.serving.limits import Limits
+from sightsmith.serving.limits import USUAL_MAX_MB, Limits
 from sightsmith.serving.monitoring import Monitor, RequestTimer
-from sightsmith.serving.wording import answer_words, label_to_locate, verdict_html
+from sightsmith.serving.wording import answer_words, verdict_html
 from sightsmith.support.errors import TooManyPixels, UnreadablePicture
 from sightsmith.support.pages import render
 from sightsmith.support.version import VERSION
@@ -42,11 +45,14 @@ ForPage = Annotated[bool, Query(include_in_schema=False)]  # The server's own pa
 
 _MAX_TOP = 100  # A batch is predicted with this many classes listed, and each request's list is then cut to its `top`.
 _SMALL_FILE_BYTES = 2**18  # A smaller file's header is read in less time than it takes to hand the file to a thread.
+_LARGE_FILE_BYTES = USUAL_MAX_MB * 2**20
+_MAX_LARGE_FILES = 2  # Only so many larger files are in memory at once. The others wait in their temporary files.
 _CLIENT_CLOSED_REQUEST = 499  # This is nginx's status for a request whose client has left.
 
 
 def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
     """Return the application that serves a model. Each prediction adds a line to `log`, if there is one."""
+    limits = limits.with_defaults(is_framed(model.config.preprocessing))
     app = FastAPI(
         title="sightsmith",
         version=VERSION,
@@ -85,7 +91,8 @@ class _UploadHandler:
         self.max_pixels = max_pixels
         self.monitor = monitor
         self.batcher = Batcher(partial(model.predict, top=_MAX_TOP, max_pixels=max_pixels))
-        self.explainer = Explainer(model, self.batcher, max_pixels)
+        self.explainer = Explainer(model, self.batcher, max_pixels, _MAX_TOP)
+        self._room_for_large_files = asyncio.Semaphore(_MAX_LARGE_FILES)
 
     async def respond(
         self,
@@ -101,6 +108,14 @@ class _UploadHandler:
         if len(form.getlist("file")) > 1:
             raise HTTPException(422, "There are several files; send one to a request.")
 
+        is_large = (file.size or 0) > _LARGE_FILE_BYTES
+        async with self._room_for_large_files if is_large else nullcontext():
+            return await self._answer(request, file, top, for_page, with_heat_map, is_repeat)
+
+    async def _answer(
+        self, request: Request, file: UploadFile, top: int, for_page: bool, with_heat_map: bool, is_repeat: bool
+    ) -> JSONResponse:
+        """Read an uploaded file into memory, and return the response for it."""
         content = await file.read()
         try:
             await self._check_header(content)
@@ -108,8 +123,11 @@ class _UploadHandler:
             status = 413 if isinstance(error, TooManyPixels) else 422
             return JSONResponse(Prediction(file.filename, error=str(error)).to_json(), status)
 
-        whole = replace(await self.batcher.predict(content), path=file.filename)
-        prediction = replace(whole, top=whole.top[:top])
+        if with_heat_map:
+            whole, picture_fields = await self.explainer.explain(content, for_page, request.is_disconnected)
+        else:
+            whole, picture_fields = await self.batcher.predict(content), {}
+        prediction = replace(whole, path=file.filename, top=whole.top[:top])
         if prediction.error is not None:
             return _AsciiJSONResponse(prediction.to_json(), 422)
         if not is_repeat:
@@ -118,12 +136,7 @@ class _UploadHandler:
         answer = prediction.to_json()
         if for_page:
             answer["words"] = answer_words(self.model, whole)
-        if with_heat_map:
-            label = label_to_locate(self.model, whole) if for_page else prediction.label
-            # A model that gives a value has no label, and only one output to explain.
-            class_number = 0 if label is None else self.model.classes.index(label)
-            answer |= await self.explainer.heat_map_fields(content, class_number, request.is_disconnected)
-        return _AsciiJSONResponse(answer)
+        return _AsciiJSONResponse(answer | picture_fields)
 
     async def _check_header(self, content: bytes) -> None:
         """Raise `UnreadablePicture` if a file's header shows that it is no picture, or has too many pixels."""
@@ -148,7 +161,7 @@ def _add_upload_routes(app: FastAPI, model: Model, limits: Limits, monitor: Moni
     async def explain(
         request: Request, file: Upload, top: Top = 5, repeat: Repeat = False, words: ForPage = False
     ) -> JSONResponse:
-        """The answer of /predict, with the `picture` and its `heat` map as data URLs."""
+        """The answer of /predict, with the `picture`, its `heat` map and any `close_up` as data URLs."""
         return await handler.respond(request, file, top, for_page=words, with_heat_map=True, is_repeat=repeat)
 
 
@@ -186,6 +199,7 @@ def _add_pages(app: FastAPI, model: Model, limits: Limits) -> None:
         verdict_html=verdict,
         needs_token=bool(limits.token),
         limits=limits,
+        is_tiled=model.is_tiled,
     )
     app.mount("/static", StaticFiles(packages=[("fastapi_offline", "static")]))
 

@@ -8,12 +8,17 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from sightsmith.datasets.thumbnails import to_data_url
-from sightsmith.model.heat import draw_heat, picture_heat_map
+from sightsmith.model.evidence import Evidence, examine
+from sightsmith.model.locating import located_class
+from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
 from sightsmith.serving.batching import Batcher
+from sightsmith.serving.wording import label_to_locate
+from sightsmith.support.errors import UnreadablePicture
 
 _MAX_PICTURE_SIDE = 640  # The pictures in an answer are shrunk to this many pixels.
 _POLL_SECONDS = 0.1  # The time between checks on whether the client is still there.
@@ -23,21 +28,29 @@ class ClientDisconnected(Exception):
     """The client has left, so nobody waits for the heat map any more."""
 
 
-class Explainer:
-    """Draws heat maps for the server, one at a time."""
+class ExplainedUpload(NamedTuple):
+    """An upload's prediction, and the fields that /explain adds to it. A prediction with an `error` has none."""
 
-    def __init__(self, model: Model, batcher: Batcher, max_pixels: int) -> None:
+    prediction: Prediction
+    fields: dict[str, Any]
+
+
+class Explainer:
+    """Answers for uploads and draws their heat maps, one at a time. Its predictions list `top` classes."""
+
+    def __init__(self, model: Model, batcher: Batcher, max_pixels: int, top: int) -> None:
         self.model = model
+        self.top = top
         self.batcher = batcher
         self.max_pixels = max_pixels
         self._drawing_thread = ThreadPoolExecutor(1)
 
-    async def heat_map_fields(
-        self, content: bytes, class_number: int, is_disconnected: Callable[[], Awaitable[bool]]
-    ) -> dict[str, Any]:
-        """Return the fields that /explain adds to an answer: `picture`, `heat` and `crop`."""
+    async def explain(
+        self, content: bytes, for_page: bool, is_disconnected: Callable[[], Awaitable[bool]]
+    ) -> ExplainedUpload:
+        """Return the prediction for one file's content, with its pictures."""
         disconnected = threading.Event()
-        drawing = asyncio.wrap_future(self._drawing_thread.submit(self._draw, content, class_number, disconnected))
+        drawing = asyncio.wrap_future(self._drawing_thread.submit(self._draw, content, for_page, disconnected))
         while True:
             await asyncio.wait([drawing], timeout=_POLL_SECONDS)
             if drawing.done():
@@ -45,8 +58,8 @@ class Explainer:
             if await is_disconnected():
                 disconnected.set()
 
-    def _draw(self, content: bytes, class_number: int, disconnected: threading.Event) -> dict[str, Any]:
-        """Decode a picture and draw its heat map. It raises `ClientDisconnected` soon after the event is set."""
+    def _draw(self, content: bytes, for_page: bool, disconnected: threading.Event) -> ExplainedUpload:
+        """Answer for a picture and draw its heat map. It raises `ClientDisconnected` soon after the event is set."""
 
         def schedule(network_pass: Callable[[], Any]) -> Any:
             """Run one pass of the network on the model's thread, unless the client has left."""
@@ -56,14 +69,32 @@ class Explainer:
 
         if disconnected.is_set():  # The client left while earlier heat maps were being drawn.
             raise ClientDisconnected
-        preprocessing = self.model.config.preprocessing
-        picture = preprocessing.read(content, self.max_pixels)
-        heat = picture_heat_map(self.model, picture, class_number, schedule)
+        try:
+            examined = examine(self.model, content, self.max_pixels, schedule=schedule)
+        except UnreadablePicture as error:
+            return ExplainedUpload(Prediction(None, error=str(error)), {})
 
-        left, top, right, bottom = preprocessing.view_box(picture)
-        width, height = picture.size
-        return {
-            "picture": to_data_url(picture, _MAX_PICTURE_SIDE),
-            "heat": to_data_url(draw_heat(picture, heat), _MAX_PICTURE_SIDE),
-            "crop": [left / width, top / height, right / width, bottom / height],
-        }
+        inference = self.model.infer_from_examined(examined)
+        prediction = self.model.prediction_for(content, inference, self.top)
+        if self.model.is_tiled:
+            class_number = located_class(self.model, inference.outputs)
+        else:
+            label = label_to_locate(self.model, prediction) if for_page else prediction.label
+            # A model that gives a value has no label, and only one output to explain.
+            class_number = 0 if label is None else self.model.classes.index(label)
+
+        evidence = examined.evidence(class_number)
+        box = None if evidence.box is None else list(evidence.box)
+        return ExplainedUpload(replace(prediction, box=box), _picture_fields(evidence))
+
+
+def _picture_fields(evidence: Evidence) -> dict[str, Any]:
+    """Return the fields that /explain adds to an answer: `picture`, `heat`, `crop` and any `close_up`."""
+    fields = {
+        "picture": to_data_url(evidence.draw_picture(_MAX_PICTURE_SIDE), _MAX_PICTURE_SIDE),
+        "heat": to_data_url(evidence.draw_heat(_MAX_PICTURE_SIDE), _MAX_PICTURE_SIDE),
+        "crop": list(evidence.seen),
+    }
+    if evidence.close_up:
+        fields["close_up"] = to_data_url(evidence.close_up, _MAX_PICTURE_SIDE)
+    return fields

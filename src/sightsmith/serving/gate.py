@@ -71,7 +71,7 @@ class Gate:
         return token_matches and scheme.lower() == "bearer"
 
     def _too_large_error(self) -> HTTPException:
-        return HTTPException(413, f"The upload is over {self.limits.max_mb:g} MB; shrink it, or raise --max-mb.")
+        return HTTPException(413, f"The upload is over {self.limits.max_mb:g} MB; compress it, or raise --max-mb.")
 
     def _with_limits(self, receive: Receive) -> Receive:
         """Wrap a request's `receive`, so that it raises an error once the upload is too large or too slow.

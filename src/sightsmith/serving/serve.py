@@ -10,6 +10,8 @@ from typing import Annotated
 import numpy as np
 
 from sightsmith.exporting.check_set import made_up_pictures
+from sightsmith.images.decoding import decode
+from sightsmith.model.evidence import is_framed
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.predictor import Model
 from sightsmith.runs.loading import SingleModelArgument, ensure_single_model
@@ -71,9 +73,13 @@ def _prepare_log_file(log: PathLike) -> Path:
 
 def _warm_up(model: Model) -> None:
     """Run the model on made-up pictures, so that no request has to wait for an engine to be compiled."""
-    size = model.config.preprocessing.size
+    preprocessing = model.config.preprocessing
+    size = preprocessing.size
     pictures = list(made_up_pictures(size, _WARM_UP_PICTURES))
     model.expect(sys.maxsize)  # A server's work has no end, so the time to compile an engine is always repaid.
     for _ in range(_WARM_UP_PASSES):
-        model.predict(pictures)
+        if is_framed(preprocessing):  # A picture that fits the region may be huge, so each stands for one input.
+            model.engine(np.stack([preprocessing.pixels(decode(picture)) for picture in pictures]))
+        else:
+            model.predict(pictures)
     model.feature_maps(np.zeros((*size, 3), np.uint8))  # Heat maps need these.

@@ -5,6 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from sightsmith.model.locating import locatable_classes
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
 from sightsmith.support.pages import render
@@ -42,7 +43,19 @@ def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
         "bars": [asdict(bar) for bar in words.bars()],
         "bars_note": words.bars_note,
         "heat_caption": model.task.telling.words.heat_caption.format(label=label_to_locate(model, prediction)),
+        "close_up_caption": _close_up_caption(prediction),
     }
+
+
+def _close_up_caption(prediction: Prediction) -> str:
+    """Return the words under the close-up, which only a model with tiles or a region gives."""
+    if prediction.box is None:
+        return "The last picture is that part, enlarged."
+    left, top, right, bottom = prediction.box
+    return (
+        "The last picture enlarges the blue box, where the evidence is strongest, however weak: "
+        f"{left:,} to {right:,} pixels from the left, and {top:,} to {bottom:,} from the top."
+    )
 
 
 def _task_words(model: Model, prediction: Prediction) -> LabelAnswer:
@@ -64,7 +77,11 @@ def label_to_locate(model: Model, prediction: Prediction) -> str | None:
     """Return the class whose heat map the page shows.
 
     For a part that is stopped, that is its likeliest defect: the evidence that it is good would not say where to look.
+    For a tiled model, it is the class that the box is for.
     """
+    if prediction.box is not None:
+        has_place = dict(zip(model.classes, locatable_classes(model), strict=True))
+        return next((guess.label for guess in prediction.top if has_place[guess.label]), prediction.label)
     if model.defects is None:
         return prediction.label
     defect_names = {model.classes[number] for number in model.defects.numbers}

@@ -65,8 +65,8 @@ async function loadHeatMap() {
   }
 }
 
-// Show the picture beside its heat map, with an outline around the part that the model saw.
-function showHeatMap({ picture, heat, crop, words }) {
+// Show the picture beside its heat map, with an outline around the part that the model saw, and any close-up.
+function showHeatMap({ picture, heat, crop, close_up: closeUp, words }) {
   const [left, top, right, bottom] = crop;
   const margins = [top, 1 - right, 1 - bottom, left]; // This is the order that CSS takes.
   const isWholePicture = Math.max(...margins) < MIN_OUTLINED_MARGIN;
@@ -74,6 +74,9 @@ function showHeatMap({ picture, heat, crop, words }) {
   byId("picture").src = picture;
   byId("heat").src = heat;
   byId("heat-caption").textContent = words.heat_caption;
+  if (closeUp) byId("close-up").src = closeUp;
+  byId("close-up-frame").hidden = !closeUp;
+  byId("close-up-caption").textContent = closeUp ? words.close_up_caption : "";
   byId("crop").style.inset = margins.map(cssPercent).join(" ");
   byId("crop").hidden = isWholePicture;
   byId("cropped").hidden = isWholePicture;

@@ -2,6 +2,7 @@
 
 const QUERIES = { predict: "words=true", explain: "words=true&repeat=true" };
 const TIMEOUT_SECONDS = { predict: 60, explain: 300 };
+const TILED_TIMEOUT_SECONDS = 1800; // One picture may make 2,000 tiles, each of which takes a pass of the network.
 const MAX_ATTEMPTS = 4; // A request is sent this many times while the server is busy.
 const MAX_RETRY_SECONDS = 30; // The page waits no longer between two attempts, whatever the server asks for.
 const FORM_OVERHEAD_BYTES = 512; // A multipart form is about this much larger than its file.
@@ -89,9 +90,10 @@ async function postWithRetries(route, file, signal) {
   const form = new FormData();
   form.append("file", file);
   const options = { method: "POST", body: form, headers: authorizationHeaders() };
+  const seconds = "tiled" in byId("file").dataset ? TILED_TIMEOUT_SECONDS : TIMEOUT_SECONDS[route];
 
   for (let attempt = 1; ; attempt++) {
-    const response = await fetchWithTimeout(`${route}?${QUERIES[route]}`, options, TIMEOUT_SECONDS[route], signal);
+    const response = await fetchWithTimeout(`${route}?${QUERIES[route]}`, options, seconds, signal);
     if (response.status !== 503) return response;
     if (attempt === MAX_ATTEMPTS) throw new Error("the server is busy; try again in a while.");
     await sleep(Math.min(retrySeconds(response), MAX_RETRY_SECONDS));
