@@ -13,6 +13,7 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 from tiled import CASES, FRAMING, HEIGHT, REGION, TILE, WIDTH, spotted
+from torch import nn
 
 import sightsmith
 from sightsmith.evaluation.model_card import model_card
@@ -164,7 +165,8 @@ def test_the_server_explains_from_one_decoding_and_one_pass(tiled, red, monkeypa
     predicted = client.post("/predict", files=upload).json()
 
     inputs, decodings, convert = [], [], decoding._to_upright_rgb
-    model.network.trunk.register_forward_pre_hook(lambda _, given: inputs.append(len(given[0])))
+    first_layer = next(module for module in model.network.modules() if isinstance(module, nn.Conv2d))
+    first_layer.register_forward_pre_hook(lambda _, given: inputs.append(len(given[0])))
     monkeypatch.setattr(decoding, "_to_upright_rgb", lambda *given: decodings.append(1) or convert(*given))
     explained = client.post("/explain", files=upload).json()
     assert (sum(inputs), len(decodings)) == (TILE_COUNT, 1)
