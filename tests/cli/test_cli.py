@@ -90,3 +90,9 @@ def test_windows_gets_its_own_quoting_and_utf_8(monkeypatch, run, colours, tmp_p
     assert (
         command_text("predict", r"C:\my runs\a", r"runs\b", "a&b") == r'sightsmith predict "C:\my runs\a" runs\b "a&b"'
     )
+
+
+@pytest.mark.parametrize("command", ["evaluate", "calibrate"])
+def test_a_second_source_is_not_dropped_in_silence(cli, run, colours, command):
+    status, _, message = cli(command, run, "--data", colours, f"--data={colours}")
+    assert (status, "--data takes one source" in message) == (2, True)

@@ -24,6 +24,7 @@ from typer.core import TyperCommand
 
 import sightsmith
 from sightsmith.support.console import print_json, say
+from sightsmith.support.errors import require
 from sightsmith.support.options import (
     COMMON,
     NO_DEFAULT,
@@ -61,6 +62,9 @@ _COMMAND_MODULES = sightsmith.DEFINING_MODULES | {"models": "networks.listing"}
 _ARGUMENTS_SECTION = "Arguments"
 _COMMON_SECTION = "Common options"
 
+# Of any other flag that is repeated the last counts, so that a script's defaults can be overridden.
+_SOURCE_FLAGS = ("--data", "--val", "--among", "--exclude", "--unlabelled")
+
 _UNREADABLE_INPUTS_STATUS = 1
 _CTRL_C_STATUS = 130
 
@@ -70,6 +74,15 @@ class _CommandWithSections(TyperCommand):
 
     Typer does this only in its rich layout, which is turned off, but `rich_help_panel` still carries the heading.
     """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the words, after refusing a second source of pictures where only the last would be read."""
+        flags = [word.partition("=")[0] for word in args]
+        for parameter in self.get_params(ctx):
+            flag = parameter.opts[0]
+            if flag in _SOURCE_FLAGS and not parameter.multiple:
+                require(flags.count(flag) <= 1, f"{flag} takes one source; give one folder or table that has them all.")
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Write the arguments and flags into the help."""

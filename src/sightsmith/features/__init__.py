@@ -13,9 +13,15 @@ Choosing the network and running it:
 Fitting the default model, which is one linear layer on those features. Read these in order:
 
     head.py               divides the columns into feature sets, and fits ridge regressions on each
+    stacking.py           is the interface of a head that is mixed from several simple models
     blend.py              stacks those regressions into one linear head
     cross_validation.py   gives the out-of-fold predictions that the blend is tuned on
     held_out.py           predicts the held-out pictures, and chooses the references for novelty
+
+Fitting that layer on pictures that are seen in tiles:
+
+    tile_detectors.py   learns from a whole picture's label which of its tiles show the class
+    tile_blends.py      has a head for each way of pooling the tiles, and chooses among them
 
 Comparing pictures by their features:
 

@@ -26,20 +26,18 @@ minimises the task's log loss, summed over the pictures, plus the negative log o
 So with few labels the blend stays near its priors, and with many the data decide.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.features.head import RIDGE_ALPHAS, FeatureSet, LinearHead, RidgeEnsemble
+from sightsmith.features.head import RIDGE_ALPHAS, LinearHead, RidgeEnsemble
+from sightsmith.features.stacking import ABSENT_CLASS_LOGIT, Stacking
 from sightsmith.features.table import FeatureTable
-from sightsmith.model.novelty import one_thread
-from sightsmith.tasks.parts.training import Training
 
-_ABSENT_CLASS_LOGIT = -20.0  # the logit of a class that has no training picture
 _SHARE_PRIOR_PICTURES = 1.5  # The Dirichlet prior on the regressions' shares counts as this many pictures.
 
 # A normal prior is an L2 penalty: one of these factors times the squared distance from the prior's centre.
@@ -50,8 +48,7 @@ _FREQUENCY_WEIGHT_PENALTY = 0.5
 _CLASS_BIAS_PENALTY = 10.0
 _SCALAR_PENALTIES = (_LDA_WEIGHT_PENALTY, _RARITY_POWER_PENALTY, _FREQUENCY_WEIGHT_PENALTY)
 
-_DEVIATION_BOUNDS = (-12, 6)  # The optimiser keeps every entry of `Blend.deviations` within these.
-_OPTIMISER_OPTIONS = {"maxiter": 60, "ftol": 1e-5}
+_DEVIATION_BOUNDS = (-12.0, 6.0)  # The optimiser keeps every entry of `Blend.deviations` within these.
 
 
 @dataclass(frozen=True)
@@ -63,11 +60,14 @@ class OutOfFoldPredictions:
     folds: np.ndarray  # N, the fold of each picture
     targets: np.ndarray  # N×K
 
-    def without_fold(self, fold: int) -> "OutOfFoldPredictions":
-        """Return the predictions for the pictures of all the other folds."""
-        mask = self.folds != fold
-        return OutOfFoldPredictions(
-            self.predictions[:, mask], self.in_class_means, self.folds[mask], self.targets[mask]
+    @classmethod
+    def join(cls, parts: Sequence["OutOfFoldPredictions"]) -> "OutOfFoldPredictions":
+        """Return the predictions of single folds together. The folds are numbered by their places in the list."""
+        return cls(
+            predictions=np.concatenate([part.predictions for part in parts], axis=1),
+            in_class_means=np.concatenate([part.in_class_means for part in parts]),
+            folds=np.repeat(np.arange(len(parts)), [len(part.targets) for part in parts]),
+            targets=np.concatenate([part.targets for part in parts]),
         )
 
 
@@ -82,16 +82,9 @@ class _BlendParameters(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blend:
-    """The settings by which ridge regressions are stacked into a head. It holds no regressions itself.
+class Blend(Stacking):
+    """The settings by which ridge regressions are stacked into a head. A picture's tiles are pooled by their mean."""
 
-    A new blend is "the prior": each parameter is at the centre of its prior. That is also the blend that is used where
-    no picture can be held out, as with one picture of each class.
-    """
-
-    encoder: LabelEncoder
-    feature_sets: tuple[FeatureSet, ...]
-    balanced: bool = False  # whether every class counts alike, however many pictures it has
     # The tuned parameters, as the one vector that the optimiser sees, or None for the prior. Each entry is a deviation
     # from a prior's centre. They are in the order of `_BlendParameters`, and the first M are on a log scale.
     deviations: np.ndarray | None = field(default=None, compare=False)
@@ -104,14 +97,13 @@ class Blend:
         shares = (set_weights / set_weights.sum()).tolist()
         return {feature_set.name: share for feature_set, share in zip(self.feature_sets, shares, strict=True)}
 
-    def targets(self, table: FeatureTable) -> np.ndarray:
-        """Return the N×K targets that the regressions fit for a table's labels."""
-        return self._training.targets(table.labels, len(self.encoder.classes))
+    def fit_ensemble(self, table: FeatureTable) -> RidgeEnsemble:
+        return RidgeEnsemble.fit(self.feature_sets, table.rows, self.targets(table))
 
-    def fit(self, table: FeatureTable) -> LinearHead:
-        """Fit the regressions on all of a table's pictures, and stack them with this blend's parameters."""
-        targets = self.targets(table)
-        return self.stack(RidgeEnsemble.fit(self.feature_sets, table.rows, targets), targets)
+    def predict_fold(self, ensemble: RidgeEnsemble, table: FeatureTable) -> OutOfFoldPredictions:
+        folds = np.zeros(len(table), int)
+        predictions = ensemble.predict(table.rows)
+        return OutOfFoldPredictions(predictions, ensemble.in_class_means[None], folds, self.targets(table))
 
     def stack(self, ensemble: RidgeEnsemble, all_targets: np.ndarray) -> LinearHead:
         """Return the one linear head that gives the blended logits. `all_targets` give the classes' frequencies."""
@@ -128,47 +120,20 @@ class Blend:
             bias = bias + factors * (regression.head.bias - lda_weight * regression.in_class_means)
 
         is_present = self._training.class_frequencies(all_targets) > 0
-        return LinearHead(weight, np.where(is_present, bias, _ABSENT_CLASS_LOGIT).astype(np.float32))
+        return LinearHead(weight, np.where(is_present, bias, ABSENT_CLASS_LOGIT).astype(np.float32))
 
-    def tuned_on(self, out_of_fold: OutOfFoldPredictions, all_targets: np.ndarray) -> "Blend":
-        """Return the blend with the MAP estimate of the parameters. The search starts from the present ones.
+    def tuned_on(self, folds: Sequence[OutOfFoldPredictions], all_targets: np.ndarray) -> Self:
+        """Return the blend with the MAP estimate of the parameters."""
+        out_of_fold = OutOfFoldPredictions.join(folds)
 
-        `all_targets` are those of all the pictures, also those with no prediction. They give the classes' frequencies.
-        """
-        from scipy.optimize import minimize  # It loads slowly.
-
-        # As in Platt scaling, n pictures without a mistake are taken to show an error rate of 1/(n+2), not 0.
-        targets = out_of_fold.targets
-        smoothed_targets = targets + (all_targets.mean(0) - targets) / (len(targets) + 2)
-        picture_weights = self._picture_weights(targets, all_targets)
-
-        @torch.enable_grad()
-        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-            deviations = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+        def logits_and_penalty(deviations: Tensor) -> tuple[Tensor, Tensor]:
             logits = self._logits(self._parameters(deviations), out_of_fold, all_targets)
-            losses, logit_gradients = self._training.losses_and_gradients(logits.detach().numpy(), smoothed_targets)
-            penalty = self._negative_log_prior(deviations)
-            loss = float((losses * picture_weights).sum(dtype=float)) + penalty.item()
+            return logits, self._negative_log_prior(deviations)
 
-            # The task's loss is computed in NumPy, out of autograd's sight. By the chain rule, the logits times their
-            # gradients have the same gradient by the deviations as that loss has.
-            surrogate_loss = (logits * torch.from_numpy(logit_gradients * picture_weights[:, None])).sum()
-            (surrogate_loss + penalty).backward()
-            assert deviations.grad is not None
-            return loss, deviations.grad.double().numpy()
-
-        start = self._deviations_tensor().double().numpy()
+        start = self._deviations_tensor().numpy()
         bounds = [_DEVIATION_BOUNDS] * len(start)
-        with one_thread():
-            optimum = minimize(
-                loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=_OPTIMISER_OPTIONS
-            )
-        return replace(self, deviations=optimum.x.astype(np.float32))
-
-    @property
-    def _training(self) -> Training:
-        """The part of the task that gives the targets and the loss."""
-        return self.encoder.task.training
+        deviations = self._map_estimate(logits_and_penalty, start, bounds, out_of_fold.targets, all_targets)
+        return replace(self, deviations=deviations)
 
     def _prior_shares(self) -> Tensor:
         """Return the M regressions' shares under the prior. A feature set's alphas divide its share evenly."""
@@ -217,18 +182,6 @@ class Blend:
         """Return the K terms of the logits that do not come from the regressions."""
         constant_logits = torch.from_numpy(self._training.constant_logits(all_targets))
         return parameters.frequency_weight * constant_logits + parameters.class_biases
-
-    def _picture_weights(self, targets: np.ndarray, all_targets: np.ndarray) -> np.ndarray:
-        """Return the weight in the loss of each picture of `targets`. Their mean is 1.
-
-        In a balanced blend, a picture weighs the sum of its classes' inverse frequencies, or 1 if it has no class.
-        """
-        if not self.balanced:
-            return np.ones(len(targets), np.float32)
-        inverse_frequencies = 1 / self._training.class_frequencies(all_targets).clip(1e-9)
-        weights = np.abs(targets) @ inverse_frequencies
-        weights = np.where(weights > 0, weights, 1)
-        return (weights / weights.mean()).astype(np.float32)
 
     def _negative_log_prior(self, deviations: Tensor) -> Tensor:
         """Return the penalty that all the priors put on a vector of deviations, up to a constant."""

@@ -2,8 +2,8 @@
 
 1. The pictures are divided into folds, much as by scikit-learn's `StratifiedGroupKFold`: a group of dependent pictures
    stays in one fold, and each class's groups are spread evenly over the folds.
-2. For each fold, the ridge regressions of `head.py` are fitted on all the other pictures, and predict that fold.
-3. The blend of `blend.py` is tuned on those out-of-fold predictions.
+2. For each fold, the ensemble, such as `head.py`'s ridge regressions, is fitted on the rest, and predicts the fold.
+3. The blend, which is a `Stacking` such as that of `blend.py`, is tuned on those out-of-fold predictions.
 4. That blend has seen every fold's labels, so it would flatter a score on them. Each fold therefore gets a head of its
    own: the regressions of step 2, stacked by a blend that is tuned again on the other folds' predictions alone.
    That tuning starts from the blend of step 3.
@@ -11,17 +11,16 @@
 A large data set needs less: only one fold is held out in step 2, and step 4 is left out.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.features.blend import Blend, OutOfFoldPredictions
-from sightsmith.features.head import LinearHead, RidgeEnsemble
-from sightsmith.features.table import FeatureTable
+from sightsmith.features.head import LinearHead
+from sightsmith.features.stacking import Stacking
+from sightsmith.features.table import FeatureTable, number_groups
 
 FOLDS = 5
 MAX_CROSS_VALIDATED = 5000  # With more independent pictures than this, only one fold is held out.
@@ -40,8 +39,10 @@ class FoldHead(NamedTuple):
 class CrossValidation:
     """The result of `cross_validate`."""
 
-    blend: Blend  # the tuned blend, or the prior if no picture could be held out
+    blend: Stacking  # the tuned blend, or the prior if no picture could be held out
     folds: list[FoldHead]  # It is empty if fewer than two folds were held out.
+    # If one fold was held out, this is its head. The blend was tuned on that fold, so it serves only to compare blends.
+    only_fold: FoldHead | None = None
 
     def fit(self, features: FeatureTable) -> LinearHead:
         """Fit a head on all of these pictures, with the tuned blend."""
@@ -56,16 +57,15 @@ class _FoldAssignment(NamedTuple):
 
 
 class _FittedFold(NamedTuple):
-    """A fold, the regressions that were fitted without it, and their predictions for it."""
+    """A fold, the ensemble that was fitted without it, and its predictions for it."""
 
     indices: np.ndarray  # the fold's rows in the table
-    ensemble: RidgeEnsemble
-    sample_indices: np.ndarray  # those of the rows that the blend is tuned on; all of them, unless they are too many
-    predictions: np.ndarray  # regressions × pictures of the sample × classes
+    ensemble: Any
+    predictions: Any  # They are of all those rows, unless that would be too many.
 
 
 def cross_validate(
-    prior: Blend, features: FeatureTable, val_count: int = 0, is_out_of_time: Callable[[], bool] = lambda: False
+    prior: Stacking, features: FeatureTable, val_count: int = 0, is_out_of_time: Callable[[], bool] = lambda: False
 ) -> CrossValidation:
     """Return the tuned blend, and a head for each fold that gives its held-out predictions.
 
@@ -75,52 +75,40 @@ def cross_validate(
     folds, is_large = _assign_folds(prior.encoder, features, val_count)
     targets = prior.targets(features)
     fold_count = 1 if is_large else FOLDS
-    max_sample_size = _MAX_TUNING_LOGITS // len(prior.encoder.classes) // fold_count
+    max_sample_size = max(1, _MAX_TUNING_LOGITS // prior.predictions_per_picture(features) // fold_count)
 
     fitted_folds = []
     for fold in np.unique(folds[folds != _NEVER_HELD_OUT]):
         is_training = folds != fold
         if is_training.any():
-            ensemble = RidgeEnsemble.fit(prior.feature_sets, features.rows[is_training], targets[is_training])
+            ensemble = prior.fit_ensemble(features[is_training])
             indices = np.flatnonzero(folds == fold)
             stride = len(indices) // max_sample_size + 1
-            sample_indices = indices[::stride]
-            predictions = ensemble.predict(features.rows[sample_indices])
-            fitted_folds.append(_FittedFold(indices, ensemble, sample_indices, predictions))
+            predictions = prior.predict_fold(ensemble, features[indices[::stride]])
+            fitted_folds.append(_FittedFold(indices, ensemble, predictions))
         if is_out_of_time():
             break
     if not fitted_folds:
         return CrossValidation(prior, [])
 
-    out_of_fold = _join_predictions(fitted_folds, targets)
+    out_of_fold = [fitted_fold.predictions for fitted_fold in fitted_folds]
     blend = prior.tuned_on(out_of_fold, targets)
     if len(fitted_folds) == 1:  # There is no other fold to tune this fold's blend on.
-        return CrossValidation(blend, [])
+        [only_fold] = fitted_folds
+        return CrossValidation(blend, [], FoldHead(only_fold.indices, blend.stack(only_fold.ensemble, targets)))
 
     fold_heads: list[FoldHead] = []
     for number, fitted_fold in enumerate(fitted_folds):
-        fold_blend = blend.tuned_on(out_of_fold.without_fold(number), targets)
+        fold_blend = blend.tuned_on(out_of_fold[:number] + out_of_fold[number + 1 :], targets)
         fold_heads.append(FoldHead(fitted_fold.indices, fold_blend.stack(fitted_fold.ensemble, targets)))
     return CrossValidation(blend, fold_heads)
-
-
-def _join_predictions(fitted_folds: Sequence[_FittedFold], targets: np.ndarray) -> OutOfFoldPredictions:
-    """Return the predictions of all the folds together. The folds are numbered by their places in the list."""
-    sample_sizes = [len(fold.sample_indices) for fold in fitted_folds]
-    sample_indices = np.concatenate([fold.sample_indices for fold in fitted_folds])
-    return OutOfFoldPredictions(
-        predictions=np.concatenate([fold.predictions for fold in fitted_folds], axis=1),
-        in_class_means=np.stack([fold.ensemble.in_class_means for fold in fitted_folds]),
-        folds=np.repeat(np.arange(len(fitted_folds)), sample_sizes),
-        targets=targets[sample_indices],
-    )
 
 
 def _assign_folds(encoder: LabelEncoder, features: FeatureTable, val_count: int) -> _FoldAssignment:
     """Divide the pictures into folds. A stratum is the class by which the task has them stratified."""
     train_count = len(features) - val_count
     picture_strata = encoder.task.training.strata(features.labels)
-    picture_groups = _number_groups(features.examples[:train_count])
+    picture_groups = number_groups(features.examples[:train_count])
 
     # A group takes the stratum of its first picture.
     _, first_pictures = np.unique(picture_groups, return_index=True)
@@ -145,13 +133,3 @@ def _assign_folds(encoder: LabelEncoder, features: FeatureTable, val_count: int)
         group_folds[group_folds != first_fold] = _NEVER_HELD_OUT
         val_folds[:] = _NEVER_HELD_OUT
     return _FoldAssignment(np.append(group_folds[picture_groups], val_folds), is_large)
-
-
-def _number_groups(examples: Iterable[Example]) -> np.ndarray:
-    """Return the number of each picture's group, counting from 0. A picture with no `group_id` is a group by itself."""
-    group_numbers: dict[str | int, int] = {}
-    picture_groups = []
-    for index, example in enumerate(examples):
-        key = example.group_id or index
-        picture_groups.append(group_numbers.setdefault(key, len(group_numbers)))
-    return np.array(picture_groups)

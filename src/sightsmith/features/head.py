@@ -162,7 +162,7 @@ def _fit_regressions(feature_set: FeatureSet, rows: np.ndarray, targets: np.ndar
     x = torch.from_numpy(rows[:, feature_set.columns])  # N×D
     column_means = x.mean(0)
     x = x - column_means  # This makes a copy, so the division below leaves `rows` as they are.
-    column_scales = _column_scales(x, feature_set.standardised)
+    column_scales = scales_of_columns(x, feature_set.standardised)
     x /= column_scales
 
     picture_count, width = x.shape
@@ -185,7 +185,7 @@ def _fit_regressions(feature_set: FeatureSet, rows: np.ndarray, targets: np.ndar
         yield RidgeRegression(feature_set.columns, LinearHead(weight.numpy(), bias.numpy()), in_class_means.numpy())
 
 
-def _column_scales(centred: Tensor, standardised: bool) -> Tensor:
+def scales_of_columns(centred: Tensor, standardised: bool) -> Tensor:
     """Return the D divisors that bring the mean squared length of N×D centred rows to about 1."""
     picture_count, width = centred.shape
     variances = torch.einsum("ij,ij->j", centred, centred) / picture_count

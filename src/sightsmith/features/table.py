@@ -77,3 +77,13 @@ class FeatureTable:
     def __getitem__(self, selection: np.ndarray | slice) -> "FeatureTable":
         tiles = None if self.tiles is None else self.tiles[selection]
         return FeatureTable(self.rows[selection], self.labels[selection], self.examples[selection], tiles)
+
+
+def number_groups(examples: Iterable[Example]) -> np.ndarray:
+    """Return the number of each picture's group, counting from 0. A picture with no `group_id` is a group by itself."""
+    group_numbers: dict[str | int, int] = {}
+    picture_groups = []
+    for index, example in enumerate(examples):
+        key = example.group_id or index
+        picture_groups.append(group_numbers.setdefault(key, len(group_numbers)))
+    return np.array(picture_groups)

@@ -113,6 +113,11 @@ class RegressionTraining(Training):
     def targets(self, labels: np.ndarray, class_count: int) -> np.ndarray:
         return self.scale.standardise(labels)
 
+    def tile_poolings(self, labels: np.ndarray) -> tuple[str, ...]:
+        """Prefer the sum for counts. Where all pictures are of one size, it does exactly as well as the mean."""
+        are_counts = (labels >= 0).all() and (labels == labels.round()).all()
+        return ("sum", "mean", "strongest") if are_counts else ("mean", "sum", "strongest")
+
     def class_frequencies(self, targets: np.ndarray) -> np.ndarray:
         return np.ones(1, np.float32)
 

@@ -20,6 +20,7 @@ from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import FeatureSet, LinearHead
+from sightsmith.features.stacking import Stacking
 from sightsmith.features.table import FeatureTable
 
 BATCH_SIZE = 24
@@ -70,7 +71,7 @@ class ReviewHeads:
     def __init__(self, feature_sets: tuple[FeatureSet, ...]) -> None:
         self.feature_sets = feature_sets
         # The tuned settings, and the number of labels when they were tuned. Threads share them, so they are one value.
-        self._tuning = Blend(LabelEncoder([]), feature_sets), 0
+        self._tuning: tuple[Stacking, int] = Blend(LabelEncoder([]), feature_sets), 0
 
     def fit(
         self, rows: np.ndarray, row_labels: Sequence[str], group_ids: Sequence[str], classes: Sequence[str]

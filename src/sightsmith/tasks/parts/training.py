@@ -32,6 +32,10 @@ class Training(ABC):
         """Return the N×K targets for these labels."""
         return labels
 
+    def tile_poolings(self, labels: np.ndarray) -> tuple[str, ...]:
+        """Return the ways in which a picture's tiles may be pooled. The first is taken unless another does better."""
+        return "strongest", "mean"
+
     def class_frequencies(self, targets: np.ndarray) -> np.ndarray:
         """Return the share of the pictures that have each class."""
         return targets.mean(0)

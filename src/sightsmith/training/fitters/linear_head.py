@@ -14,20 +14,23 @@ import numpy as np
 from torch import Tensor
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.picture_warnings import check_mirroring
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import BackboneLimit
 from sightsmith.features.blend import Blend
-from sightsmith.features.cross_validation import FoldHead, cross_validate
+from sightsmith.features.cross_validation import FoldHead
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead, feature_sets_of
 from sightsmith.features.held_out import HeldOut, choose_references, predict_features
 from sightsmith.features.near_copies import near_copies_among
-from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
+from sightsmith.features.table import FeatureTable
+from sightsmith.features.tile_blends import cross_validate_poolings, priors_for
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import choose_precision
+from sightsmith.model.tiled import Features
 from sightsmith.model.torch_model import write_model
 from sightsmith.networks.network import Network
 from sightsmith.support.console import say, track, warn
@@ -48,7 +51,13 @@ EARLY_HEAD_SECONDS = (
     30.0  # This far into a feature pass under --time, a first head is saved in case the run is stopped.
 )
 
-FeatureRows = Iterator[tuple[Example, np.ndarray]]
+_POOLING_SENTENCES = {
+    "strongest": "A picture is answered by its strongest tiles, as suits something small.",
+    "mean": "A picture is answered by the mean of its tiles, as suits a texture.",
+    "sum": "A picture is answered by the sum of its tiles, as suits a count.",
+}
+
+FeatureRows = Iterator[tuple[Example, Features]]
 
 
 class LinearHeadFitter(HeadFitter):
@@ -73,7 +82,8 @@ class LinearHeadFitter(HeadFitter):
 
     def fitting_seconds(self, job: TrainJob) -> float:
         pictures = len(job.data.train) + len(job.data.val)
-        return head_seconds(feature_sets_of(job.network), pictures, len(job.data.classes))
+        rows = pictures * tiles_per_picture(job.data.train, job.reader)
+        return head_seconds(feature_sets_of(job.network), rows, len(job.data.classes))
 
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Choose a head, score it on the validation pictures, and then refit it on those too if the split is ours."""
@@ -89,19 +99,21 @@ class LinearHeadFitter(HeadFitter):
         learnable = train + val if data.val_is_drawn else train
         first_fold = len(val) if data.val_is_drawn else 0
         stop_below = CLOSING_SECONDS + job.budget.left / 3
-        chosen = cross_validate(prior, learnable, first_fold, is_out_of_time=lambda: job.budget.left < stop_below)
+        chosen = cross_validate_poolings(prior, learnable, first_fold, lambda: job.budget.left < stop_below)
         if first_fold and chosen.folds:
             (_, head), *training_folds = chosen.folds
         else:
             head = chosen.fit(train)
             training_folds = []
 
-        val_logits = head.logits(val.rows)
+        val_logits = head.picture_logits(val, job.task)
         metrics = data.encoder.metrics(val_logits, val.labels)
         validation = Validation.of(metrics, 0, "head", job.balanced)
         shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
         score_text = job.task.telling.words.validation_pattern.format(validation.score)
         say(f"Head on frozen features ({shares}): validation {score_text}")
+        if extractor.is_tiled:
+            say(_POOLING_SENTENCES[head.pooling])
 
         findings = HeadFindings(
             blend=chosen.blend.shares,
@@ -125,13 +137,13 @@ class LinearHeadFitter(HeadFitter):
         share, deadline = self._affordable_pass(job, extractor)
 
         def sample(pictures: Pictures) -> tuple[int, Iterator[Example]]:
-            max_count = min(MAX_FEATURE_BYTES // (4 * width), math.ceil(share * len(pictures)))
+            max_count = min(extractor.max_table_pictures, math.ceil(share * len(pictures)))
             return pictures.sample(max_count, job.plan.seed)
 
         val_count, val_sample = sample(data.val)
         train_count, train_sample = sample(data.train)
         extractor.expect(val_count + train_count)
-        rows = track(extractor.extract(chain(val_sample, train_sample)), "Features", val_count + train_count)
+        rows = track(extractor.extract_unpooled(chain(val_sample, train_sample)), "Features", val_count + train_count)
         val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.encoder)
         if deadline is not None:
             rows = _until_deadline(job, extractor.network, prior, rows, deadline)
@@ -162,9 +174,10 @@ class LinearHeadFitter(HeadFitter):
 def _fit_without_validation(job: TrainJob, extractor: Extractor, prior: Blend) -> Candidate:
     """Fit a head where no picture can be held out. Nothing can then choose the blend, so the prior is taken."""
     linear = extractor.network.head.linear
-    count, sample = job.data.train.sample(MAX_FEATURE_BYTES // (4 * linear.in_features), job.plan.seed)
-    rows = track(extractor.extract(sample), "Features", count)
-    prior.fit(FeatureTable.collect(rows, count, linear.in_features, job.data.encoder)).copy_to(linear)
+    count, sample = job.data.train.sample(extractor.max_table_pictures, job.plan.seed)
+    rows = track(extractor.extract_unpooled(sample), "Features", count)
+    table = FeatureTable.collect(rows, count, linear.in_features, job.data.encoder)
+    _attach(job, extractor.network, priors_for(prior, table)[0].fit(table))
     return Candidate(copy_weights(extractor.network))
 
 
@@ -184,15 +197,22 @@ def _until_deadline(job: TrainJob, network: Network, prior: Blend, rows: Feature
         if time.monotonic() > deadline:
             return
         if not has_early_head and time.monotonic() > early_head_time:
-            table = FeatureTable.collect(early_rows, len(early_rows), len(row), job.data.encoder)
+            table = FeatureTable.collect(early_rows, len(early_rows), network.head.linear.in_features, job.data.encoder)
             early_rows.clear()
-            _save(job, network, prior.fit(table))
+            _save(job, network, priors_for(prior, table)[0].fit(table))
             has_early_head = True
+
+
+def _attach(job: TrainJob, network: Network, head: LinearHead) -> None:
+    """Put a head on the network, and its pooling into the plan's model."""
+    head.copy_to(network.head.linear)
+    model_config = replace(job.plan.model, pooling=head.pooling)
+    job.record = replace(job.record, plan=replace(job.plan, model=model_config))
 
 
 def _save(job: TrainJob, network: Network, head: LinearHead) -> dict[str, Tensor]:
     """Put a head on the network and write the model to the run's folder. Return a copy of its weights."""
-    head.copy_to(network.head.linear)
+    _attach(job, network, head)
     weights = copy_weights(network)
     write_model(job.run.folder, job.plan.model, weights)
     return weights
@@ -200,6 +220,8 @@ def _save(job: TrainJob, network: Network, head: LinearHead) -> dict[str, Tensor
 
 def _count_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable, val: FeatureTable) -> int:
     """Warn of validation pictures whose features are nearly those of a training picture, and return their number."""
+    if extractor.is_tiled:  # The means of many tiles are alike in any two pictures of one scene.
+        return 0
     if job.budget.left <= closing_seconds(len(job.data.classes)) + _NEAR_COPY_SECONDS * len(train):
         return 0
     both = train + val
