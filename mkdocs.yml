@@ -16,7 +16,7 @@ validation:
 nav:
   - index.md
   - tutorial.md
-  - Data: [data.md, audit.md, review.md]
+  - Data: [data.md, framing.md, audit.md, review.md]
   - Training: [training.md, recipes.md, distillation.md, scale.md]
   - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]
   - The papers: [networks.md, inception.md, coatnet.md, maxvit.md, studies.md]

@@ -16,6 +16,7 @@ from sightsmith.datasets.options import DataOptions, TaskOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.sources.videos import expand_videos
+from sightsmith.images.options import FramingOptions
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import print_table, printable
@@ -41,6 +42,7 @@ def audit(
     find_groups: FindGroups = True,
     kind: Annotated[TaskOptions, OfferOnly("numeric")],
     network: NetworkOptions,
+    framing: FramingOptions,
     reading: DataOptions,
     decoding: LenientDecodeOptions,
     hardware: Hardware,
@@ -71,14 +73,21 @@ def audit(
         )
 
     findings = run_audit(
-        splits, layout.task, network, hardware, decoding, needs_weights=bool(table_file), find_groups=find_groups
+        splits,
+        layout.task,
+        network,
+        hardware,
+        decoding,
+        framing,
+        needs_weights=bool(table_file),
+        find_groups=find_groups,
     )
     if table_file:
         findings.result["written"] = write_clean_table(table_file, findings, layout.task.unit)
     if page_file:
         data_name = source.resolve().name if isinstance(source, Path) else source.display_name
         write_audit_page(
-            page_file, data_name, findings.result, findings.examples, findings.split_names, decoding.max_pixels
+            page_file, data_name, findings.result, findings.examples, findings.split_names, findings.reader
         )
     return findings.result
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sightsmith.curation.feature_inputs import CollectionOptions, FeatureOptions, PictureCollection, list_examples
 from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
+from sightsmith.images.options import FramingOptions
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import printable
@@ -25,6 +26,7 @@ def embed(
     out: Annotated[PathLike | None, Option("A .npz file for the arrays `paths` and `features`.")] = None,
     *,
     network: FeatureOptions,
+    framing: FramingOptions,
     reading: CollectionOptions,
     decoding: DecodeOptions,
     hardware: Hardware,
@@ -38,7 +40,7 @@ def embed(
 
     file = None if out is None else output_file(out, "--out", ".npz", data, reading.pictures)
     examples = list_examples(data, reading, decoding.max_pixels)
-    extractor = choose_extractor(examples, network.subset(NetworkOptions), hardware, decoding)
+    extractor = choose_extractor(examples, network.subset(NetworkOptions), hardware, decoding, framing)
 
     readable_indices, features = compute_features(examples, extractor)
     skipped = extractor.reader.skipped

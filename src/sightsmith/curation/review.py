@@ -12,6 +12,7 @@ from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures
+from sightsmith.images.options import FramingOptions
 from sightsmith.model.options import Hardware
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import say
@@ -37,6 +38,7 @@ def review(
     list: Annotated[int | None, Option("Give the next N pictures to label, and stop.", "N", between(1, 2000))] = None,
     find_groups: FindGroups = True,
     network: NetworkOptions,
+    framing: FramingOptions,
     reading: DataOptions,
     decoding: LenientDecodeOptions,
     hardware: Hardware,
@@ -53,8 +55,10 @@ def review(
     listing = open_listing(data, unlabelled_folder, table, reading)
 
     if list is not None:
-        session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
+        session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups, framing)
         session.features.compute_queued()
+        if session.features.misfit:
+            raise session.features.misfit
         return [entry["path"] for entry in session.next_pictures(count=list)]
 
     # Only the page needs FastAPI, so `--list` works without the extra.
@@ -64,7 +68,7 @@ def review(
     lock_file = table.with_name(f".{table.name}.lock")
     message_if_locked = f"Another review is writing to {table}; use its page, or stop it."
     with hold_lock(lock_file, table, message_if_locked), open_listener(_HOST, port) as listener:
-        session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups)
+        session = open_session(LabelStore(table, listing), network, hardware, decoding, find_groups, framing)
         with session.lock:
             # Deciding nothing writes the table, so a folder that cannot be written to is reported at the start.
             session.store.decide({})

@@ -23,5 +23,8 @@ A training run goes on from there:
 To feed a model, `reader` decodes and caches pictures, `augmented_batches` makes training batches of them, and `labels`
 encodes their labels. `thumbnails` makes small pictures for HTML pages.
 
+For large pictures, `framing` checks that a region and a tile fit them, and `shrinking` tells the user when they would
+help, as would any labelled boxes that `boxes` finds.
+
 The package has two commands: `data` (`summary`) and `pack` (`packing`).
 """

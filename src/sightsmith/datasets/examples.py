@@ -51,11 +51,13 @@ class Example:
     # object. It is 0 if repeated shots were not looked for.
     least_grade: int = field(default=0, compare=False)
 
-    # The last two are filled in when the picture is checked (see `grouping.signatures`).
+    # The last three are filled in when the picture is checked (see `grouping.signatures`).
     # The SHA-256 of its content.
     digest: bytes = field(default=b"", compare=False, repr=False)
     # The RGB bytes of a 12×12 copy of the picture.
     thumbnail: bytes = field(default=b"", compare=False, repr=False)
+    # The region of the picture that the thumbnail shows, or None if it shows the whole.
+    region: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def all_labels(self) -> tuple[str, ...]:

@@ -55,6 +55,8 @@ class Layout:
     label_header: str = ""
     # The table files that gave labels.
     tables: list[Path] = field(default_factory=list)
+    # The format of the boxes in data that is laid out for detection, such as "YOLO".
+    detection_format: str = ""
 
     @property
     def unlabelled_count(self) -> int:
@@ -85,6 +87,7 @@ class Layout:
         self.unlabelled_in_shards += other.unlabelled_in_shards
         self.tables += other.tables
         self.from_table |= other.from_table
+        self.detection_format = self.detection_format or other.detection_format
 
     def announce(self, notes: bool = True) -> None:
         """Print the warnings, and before them the notes if those are wanted. A repeated message is printed once."""

@@ -16,6 +16,7 @@ from PIL import Image
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.framing import check_framing
 from sightsmith.datasets.grouping.groups import FindGroups, assign_groups
 from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.opening import Data, open_data
@@ -24,6 +25,7 @@ from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_rea
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.sources.shards.webdataset import INDEX_FILE, Shard
 from sightsmith.images.decoding import Deferred, open_header
+from sightsmith.images.options import FramingOptions
 from sightsmith.support import schema
 from sightsmith.support.console import printable, track
 from sightsmith.support.errors import require
@@ -44,12 +46,14 @@ def pack(
     *,
     shard_mb: Annotated[float, Option("The size of a shard, in megabytes.", check=above(0))] = 256,
     find_groups: FindGroups = True,
+    framing: Annotated[FramingOptions, OfferOnly("region")],
     reading: DataOptions,
     decoding: Annotated[DecodeOptions, OfferOnly("strict max_pixels")],
 ) -> Path:
     """Write pictures as WebDataset tar shards, for data too large to list.
 
-    The readable pictures are copied, shuffled and byte for byte. It returns their folder.
+    The readable pictures are copied, shuffled and byte for byte. The region only says which part of them is compared,
+    to find their groups. It returns their folder.
     """
     source = open_data(data)
     if not out and isinstance(source, Path):
@@ -60,8 +64,10 @@ def pack(
     splits = find_splits(source, replace(reading, max_pixels=decoding.max_pixels))
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty; give another --out.")
 
+    for pictures in splits.values():
+        check_framing(pictures, framing, decoding.max_pixels)
     first_split = splits.get("train") or next(iter(splits.values()))
-    reader = make_preview_reader(decoding, first_split)
+    reader = make_preview_reader(decoding, first_split, framing.region)
     readable_splits = {name: _readable_pictures(pictures, reader) for name, pictures in splits.items()}
     grouped_splits = _name_groups(readable_splits, reader, find_groups)
     _write_splits(grouped_splits, out, shard_mb * 2**20, decoding.max_pixels)

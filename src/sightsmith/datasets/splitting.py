@@ -36,7 +36,8 @@ def collect_groups(examples: Sequence[Example]) -> list[ExampleGroup]:
     If some have no `group_id` yet, the data's own groups and the copies are joined first, with no search for shots.
     """
     if not all(example.group_id for example in examples):
-        examples = assign_groups(examples, make_preview_reader(DecodeOptions(), examples), search=False).examples
+        reader = make_preview_reader(DecodeOptions(), examples, examples[0].region)
+        examples = assign_groups(examples, reader, search=False).examples
     members_by_id = defaultdict(list)
     for example in examples:
         members_by_id[example.group_id].append(example)

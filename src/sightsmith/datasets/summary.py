@@ -4,16 +4,20 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Annotated, Any
 
+from sightsmith.datasets.framing import check_framing, sample_sizes
 from sightsmith.datasets.grouping.groups import can_search_for_shots
 from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.opening import SourcesArgument, open_data, open_sources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.shrinking import find_shrinking
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import NO_VALIDATION_MESSAGE, TrainingData, prepare_training_data
 from sightsmith.datasets.training_layout import ValArgument, read_training_layout
 from sightsmith.images.bit_depth import levels_note
+from sightsmith.images.options import FramingOptions
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.support.console import print_table, printable, warn
 from sightsmith.support.errors import short_list
 from sightsmith.support.formatting import size_text
@@ -21,6 +25,7 @@ from sightsmith.support.options import OfferOnly, public_function
 from sightsmith.tasks import task_named
 
 _SIZE_SAMPLE = 500  # The sizes of at most this many training pictures are read.
+_DEFAULT_INPUT = Preprocessing(size=(224, 224), fit="squash")  # how the default network takes a picture
 
 # The terminal shows at most this many classes, found groups, and reasons for leaving files out. The JSON has them all.
 _MAX_CLASSES_SHOWN = 50
@@ -35,6 +40,7 @@ def data(
     val: ValArgument = None,
     split_options: Annotated[SplitOptions, OfferOnly("seed split_seed share test find_groups")],
     task_options: TaskOptions,
+    framing: FramingOptions,
     data_options: DataOptions,
     decode_options: DecodeOptions,
 ) -> dict[str, Any]:
@@ -48,13 +54,22 @@ def data(
     layout = read_training_layout(source, val_source, data_options, split_options, task_options=task_options)
     layout.announce(notes=False)  # The notes are part of the result.
 
-    reader = make_preview_reader(decode_options, layout.splits["train"])
+    for pictures in layout.splits.values():
+        check_framing(pictures, framing, decode_options.max_pixels)
+    preprocessing = framing.applied_to(_DEFAULT_INPUT)
+    reader = make_preview_reader(decode_options, layout.splits["train"], preprocessing.region)
     if levels := reader.preprocessing.levels:
         layout.notes.append(levels_note(levels))
     training_data = prepare_training_data(layout, reader, split_options)
     if not training_data.val:
         warn(f"{NO_VALIDATION_MESSAGE}. Until then, only a head can be fitted, and it has no score.")
-    return _summarise(training_data, layout, reader, split_options)
+    summary = _summarise(training_data, layout, reader, split_options)
+    shrinking = find_shrinking(layout, preprocessing, decode_options.max_pixels)
+    return summary | {
+        "region": preprocessing.region,
+        "tiles": _summarise_tiles(training_data.train, framing, decode_options.max_pixels),
+        "shrunk": shrinking and {"factor": shrinking.factor, "advice": shrinking.note},
+    }
 
 
 def _summarise(data: TrainingData, layout: Layout, reader: Reader, options: SplitOptions) -> dict[str, Any]:
@@ -105,6 +120,14 @@ def _summarise_sizes(pictures: Pictures, max_pixels: int) -> dict[str, Any]:
     }
 
 
+def _summarise_tiles(pictures: Pictures, framing: FramingOptions, max_pixels: int) -> dict[str, int] | None:
+    """Return the tiles' side, and the least, the median and the greatest number that a picture of a sample makes."""
+    if framing.tile is None:
+        return None
+    counts = sorted(map(framing.view_count, sample_sizes(pictures, framing, max_pixels)))
+    return {"side": framing.tile, "least": counts[0], "median": counts[len(counts) // 2], "greatest": counts[-1]}
+
+
 def show(result: dict[str, Any]) -> None:
     """Print the result of `data` in the terminal."""
     print("\n".join(map(printable, result["layout"])))
@@ -123,6 +146,7 @@ def show(result: dict[str, Any]) -> None:
         print(printable(f"  Found as {group['kind']}: {short_list(group['paths'], 2)}"))
     print(f"Pictures without a label, which are set aside: {result['unlabelled']:,}")
     _show_sizes(result["sizes"])
+    _show_framing(result)
     _show_left_out(result["left_out"])
 
 
@@ -148,6 +172,19 @@ def _show_sizes(sizes: dict[str, Any]) -> None:
     """Print the range of the pictures' sizes, and the usual one."""
     size_range = f"{size_text(sizes['least'])} to {size_text(sizes['greatest'])}"
     print(f"Height by width, of {sizes['count']:,} pictures: {size_range}, usually {size_text(sizes['median'])}")
+
+
+def _show_framing(result: dict[str, Any]) -> None:
+    """Print the region, the number of tiles, and how far the pictures are shrunk, where any of these applies."""
+    if result["region"]:
+        print(f"Only the region {result['region']} is seen, and searched for copies and repeated shots.")
+    if tiles := result["tiles"]:
+        number = f"{tiles['median']:,}"
+        if tiles["least"] < tiles["greatest"]:
+            number = f"{tiles['least']:,} to {tiles['greatest']:,}, usually {number}"
+        print(f"Tiles of {tiles['side']} pixels to a picture: {number}")
+    if result["shrunk"]:
+        print(result["shrunk"]["advice"])
 
 
 def _show_left_out(entries: list[dict[str, str]]) -> None:

@@ -30,12 +30,12 @@ def to_data_url(picture: Image.Image, max_side: int = THUMBNAIL_SIDE) -> Markup:
     return Markup(f"data:image/{file_format};base64,{content}")
 
 
-def thumbnail_urls(sources: Iterable[PictureSource], max_pixels: int) -> list[Markup]:
-    """Return a thumbnail of each picture as a data URL. One that can no longer be read is shown as plain grey."""
+def thumbnail_urls(sources: Iterable[PictureSource], max_pixels: int, region: str | None = None) -> list[Markup]:
+    """Return a data URL with a thumbnail of each picture, or of its region. One that cannot be read is plain grey."""
 
     def make_thumbnail(source: PictureSource) -> Markup:
         try:
-            picture = preview_for_display(source, max_pixels, THUMBNAIL_SIDE)
+            picture = preview_for_display(source, max_pixels, THUMBNAIL_SIDE, region)
         except UnreadablePicture:  # The file has changed since it was checked.
             picture = Image.new("RGB", (1, 1), "grey")
         return to_data_url(picture)

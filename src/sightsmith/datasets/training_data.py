@@ -13,6 +13,7 @@ from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import SplitOptions
 from sightsmith.datasets.picture_warnings import check_mirroring_by_thumbnails, size_caveats, warn_of_masks
 from sightsmith.datasets.reader import Reader, commonest_skip_reason
+from sightsmith.datasets.shrinking import Shrinking
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.training_groups import announce_groups, check_leaks, group_splits, ungroup_look_alikes
 from sightsmith.datasets.training_layout import check_class_counts
@@ -59,6 +60,8 @@ class TrainingData:
     group_notes: list[str] = field(default_factory=list)
     # See `Layout.flat_folders`. The run records them, so that one that starts from it reads those folders alike.
     flat_folders: dict[str, str] = field(default_factory=dict)
+    # How far the pictures are shrunk for the network, if that may lose what matters.
+    shrinking: Shrinking | None = None
     # Further pictures, for a teacher to label.
     unlabelled: Sequence[Example] = ()
 

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.framing import needs_grouping
 from sightsmith.datasets.grouping.groups import COPIES, SHARED_PATH, assign_groups, list_found_groups
 from sightsmith.datasets.grouping.overlap import PictureSignatures, find_overlap
 from sightsmith.datasets.layout import Layout
@@ -133,7 +134,7 @@ def _list_for_grouping(pictures: Pictures, reader: Reader, keep_streams: bool) -
     """Return checked pictures as a list, or None if they are a stream that is not to be searched."""
     if pictures.random_access:
         return pictures.as_listed()
-    if keep_streams or not pictures.needs_grouping:
+    if keep_streams or not needs_grouping(pictures, reader.preprocessing.region):
         return None
     # A stream keeps no digests or thumbnails, so its examples are checked again to get those.
     return pictures.as_listed().keep_readable(reader)

@@ -20,7 +20,7 @@ from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.evaluation.common_classes import CommonClasses
 from sightsmith.evaluation.exposure import find_exposure
 from sightsmith.evaluation.review_figures import needs_review
-from sightsmith.evaluation.scorer import with_groups
+from sightsmith.evaluation.scorer import check_framing_of, compared_region, with_groups
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Inference, Model
 from sightsmith.runs.folder import RunDir
@@ -47,6 +47,11 @@ class Rivals:
     decoding: DecodeOptions
     find_groups: bool
 
+    def grouped(self, pictures: ListedPictures) -> ListedPictures:
+        """Return the pictures with their groups. Refuse any that do not fit a model's region or tile."""
+        check_framing_of(self.models, pictures, self.decoding.max_pixels)
+        return with_groups(pictures, self.decoding, compared_region(self.models), self.find_groups).as_listed()
+
 
 class Answers(NamedTuple):
     """One model's answers, in the common classes."""
@@ -72,7 +77,7 @@ def answers_to_data(rivals: Rivals, data: OpenedData, reading: DataOptions) -> l
     if held_out.multi_label:
         encoder.task.reading.check_multi_label_data(held_out.root)
     _warn_of_classes_that_none_knows(held_out, rivals.common)
-    pictures = with_groups(held_out, rivals.decoding, rivals.find_groups).as_listed()
+    pictures = rivals.grouped(held_out)
     examples = _unlearnt_examples(rivals, list(filter(encoder.can_score, pictures.examples)), pictures.root)
     labels = encoder.task.scoring.label_cells(encoder.encode(examples), encoder.classes)
 
@@ -267,7 +272,7 @@ def _find_files(rivals: Rivals, labelled: dict[_PictureKey, _Answer]) -> dict[_P
     examples = [Example(answer.path, answer.label, answer.path) for answer in files.values()]
     if examples:
         pictures = ListedPictures("the held-out pictures", examples)
-        examples = with_groups(pictures, rivals.decoding, rivals.find_groups).as_listed().examples
+        examples = rivals.grouped(pictures).examples
     found = {key: example for key, example in zip(files, examples, strict=True) if example.thumbnail}
 
     if lost := [answer for key, answer in labelled.items() if key not in found]:

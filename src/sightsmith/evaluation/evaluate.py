@@ -17,9 +17,15 @@ from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.exposure import Exposure, find_exposure
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.scorer import score_pictures, scored_size_caveats, with_groups
+from sightsmith.evaluation.scorer import (
+    check_framing_of,
+    compared_region,
+    score_pictures,
+    scored_size_caveats,
+    with_groups,
+)
 from sightsmith.evaluation.strata import check_strata, score_strata
-from sightsmith.evaluation.verdict import ReportContext
+from sightsmith.evaluation.verdict import ReportContext, shrinking_advice
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.notebook import Panel, panels_html, score_lines
 from sightsmith.model.options import Crops, LoadOptions
@@ -66,7 +72,8 @@ def evaluate(
     members = members_of(predictor)
 
     pictures = find_held_out(opened, replace(reading, by=by, max_pixels=decoding.max_pixels), predictor.encoder)
-    pictures = with_groups(pictures, decoding, find_groups)
+    check_framing_of(members, pictures, decoding.max_pixels)
+    pictures = with_groups(pictures, decoding, compared_region(members), find_groups)
     if by:
         check_strata({example.stratum for example in pictures.in_order()}, by)
     if len(members) > 1:
@@ -83,11 +90,14 @@ def evaluate(
     score = Score.of(metrics, predictor.task, _role(metrics["met"]), table_name, caveats=caveats)
     if score["role"] == "met":
         warn(score.caveats[0])
+    context = _report_context(members, pictures, decoding.max_pixels)
+    if advice := shrinking_advice(context.run_metrics, score):
+        say(advice)
 
     if table_file:
         write_with_receipt(table_file, scorer.table.to_csv())
     if report_file:
-        write_report(report_file, _report_context(members, pictures, decoding.max_pixels), predictor, score, scorer)
+        write_report(report_file, context, predictor, score, scorer)
     return Evaluation(score.values)
 
 
@@ -112,7 +122,7 @@ def _exposure_of_any(
     """Return what the scored pictures have done for any of the models, or None if one has no record of its pictures."""
     if not all(model.folder for model in models):
         return None
-    examples = with_groups(pictures.as_listed(), decoding, search=False).as_listed().examples
+    examples = with_groups(pictures.as_listed(), decoding, compared_region(models), search=False).as_listed().examples
     examples = list(filter(models[0].encoder.can_score, examples))
     if exclusion:
         examples = [example for example in examples if not exclusion.covers(example)]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sightsmith.datasets.examples import Example
-from sightsmith.datasets.grouping.signatures import make_preview_reader
+from sightsmith.datasets.grouping.signatures import make_preview_reader, reader_of_region
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.model.predictor import Model
 from sightsmith.runs import rebuilding
@@ -56,17 +56,21 @@ def find_exposure(model: Model, examples: Sequence[Example], decoding: DecodeOpt
     if not (folder and seen):
         return None
     run = RunDir(folder)
-    reader = make_preview_reader(decoding, examples)
+    reader = make_preview_reader(decoding, examples, model.config.preprocessing.region)
 
     # A run of an earlier release has not stored what other shots are recognised by, so its pictures are read again.
     caveats = []
     looks_for_shots = any(example.least_grade for example in examples)
     if looks_for_shots and not seen.signatures.detail_maps and run.read_plan()["options"].get("find_groups", True):
-        retraced = rebuilding.add_detail_maps(seen, run, reader)
+        retraced = rebuilding.add_signatures(seen, run, reader)
         if retraced is None:
             caveats.append(_NO_SHOTS)
         else:
             seen = retraced
+
+    # Beside a model that sees another region, the pictures have been checked in that one.
+    region = next((example.region for example in examples if example.thumbnail), None)
+    seen = rebuilding.add_region(seen, run, reader_of_region(reader, region))
 
     calibration = _calibration_pictures(model, run, reader)
     set_limits = calibration.overlap(examples, reader).is_seen if calibration else np.zeros(len(examples), bool)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sightsmith.datasets.examples import Example, group_of
+from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
@@ -26,13 +27,13 @@ from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import revise_report, write_report
 from sightsmith.evaluation.review_figures import limit_figures
 from sightsmith.evaluation.score import Score
-from sightsmith.evaluation.scorer import Scorer, with_groups
+from sightsmith.evaluation.scorer import Scorer, check_framing_of, with_groups
 from sightsmith.evaluation.targets import set_review_limits, with_targets
 from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.held_out import HeldOut, References, predict_features, references_of
-from sightsmith.features.table import FeatureTable
+from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
@@ -249,7 +250,7 @@ def calibrate_on_pictures(
     test = replace(read_test(run, model), outputs=None)  # Its outputs are of the earlier temperature.
     reader = Reader(model.config.preprocessing, decoding)
     new = _find_new_pictures(model, splits, reader, find_groups)
-    sample = _sample(new.unlearnt, MAX_PICTURES)
+    sample = _sample(new.unlearnt, min(MAX_PICTURES, _pictures_that_fit(model, new.split, reader)))
     answers = {example.answer for example in sample[:CALIBRATION_PICTURES]}
     model.task.calibrating.check_answers(answers, new.split.root)
     borrowed = _borrow_defects(model, targets, _defect_groups(model, sample), test, may_join=False)
@@ -303,7 +304,9 @@ def _find_new_pictures(
         if split.multi_label:
             model.task.reading.check_multi_label_data(split.root)
         unknown_classes(split, encoder.class_numbers, strict=False)
-        grouped = with_groups(split.as_listed().keep_readable(reader), reader.decoding, find_groups)
+        check_framing_of([model], split, reader.decoding.max_pixels)
+        readable = split.as_listed().keep_readable(reader)
+        grouped = with_groups(readable, reader.decoding, reader.preprocessing.region, find_groups)
         examples = list(filter(encoder.can_score, grouped.in_order()))
 
         exposure = find_exposure(model, examples, reader.decoding)
@@ -328,6 +331,12 @@ def _find_new_pictures(
     )
 
 
+def _pictures_that_fit(model: Classifier, pictures: Pictures, reader: Reader) -> int:
+    """Return how many pictures' features a table has room for. It has a row for each of their tiles."""
+    picture_bytes = np.float32().nbytes * model.feature_count * tiles_per_picture(pictures, reader)
+    return max(1, MAX_FEATURE_BYTES // picture_bytes)
+
+
 def _sample(examples: list[Example], max_count: int) -> list[Example]:
     return Random(0).sample(examples, min(len(examples), max_count))
 
@@ -348,7 +357,8 @@ def _predict(model: Classifier, sample: list[Example], new: _NewPictures, reader
     if model.config.measures_novelty:
         references = None if model.config.references is None else References(model.config.references)
     elif len(new.learnt) >= min(len(new.unlearnt), _ENOUGH_REFERENCES):  # A stopped run has no references yet.
-        references = references_of(model.network, features(_sample(new.learnt, REFERENCE_PICTURES)))
+        count = min(REFERENCE_PICTURES, _pictures_that_fit(model, new.split, reader))
+        references = references_of(model.network, features(_sample(new.learnt, count)))
     else:
         references = references_of(model.network, table[:REFERENCE_PICTURES])
     batches = predict_features(table, head, references, model.encoder)

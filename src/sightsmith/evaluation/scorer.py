@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.framing import check_framing, framing_of, needs_grouping
 from sightsmith.datasets.grouping.groups import assign_groups
 from sightsmith.datasets.grouping.signatures import check_from_previews, make_preview_reader
 from sightsmith.datasets.labels import unknown_classes
@@ -17,7 +18,7 @@ from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.gallery import Gallery
 from sightsmith.evaluation.review_figures import defects_outcome, limit_figures
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Inference, Predictor
+from sightsmith.model.predictor import Inference, Model, Predictor
 from sightsmith.support.console import track
 from sightsmith.support.errors import UnreadablePicture, require
 from sightsmith.support.intervals import effective_count, wilson_interval
@@ -93,21 +94,33 @@ def _without_content(example: Example) -> Example:
     return replace(example, source=b"") if isinstance(example.source, bytes) else example
 
 
-def with_groups(pictures: Pictures, decoding: DecodeOptions, search: bool = True) -> Pictures:
+def check_framing_of(models: Sequence[Model], pictures: Pictures, max_pixels: int) -> None:
+    """Refuse pictures that do not fit the region or the tile of one of the models."""
+    for framing in dict.fromkeys(framing_of(model.config.preprocessing) for model in models):
+        check_framing(pictures, framing, max_pixels)
+
+
+def compared_region(models: Sequence[Model]) -> str | None:
+    """Return the region in which pictures are searched for groups: that of the first model which has one."""
+    return next(filter(None, (model.config.preprocessing.region for model in models)), None)
+
+
+def with_groups(pictures: Pictures, decoding: DecodeOptions, region: str | None, search: bool = True) -> Pictures:
     """Return the pictures with a digest, a thumbnail and a group for each one that can be read.
 
-    Copies always share a group. With `search`, bursts and repeated shots are looked for too.
+    Copies always share a group. With `search`, bursts and repeated shots are looked for too. Only the `region` of
+    each picture is compared.
     """
     is_done = pictures.random_access and all(example.group_id for example in pictures.in_order())
-    if is_done or not pictures.needs_grouping:
+    if is_done or not needs_grouping(pictures, region):
         return pictures
     listed = pictures.as_listed()
     examples = listed.examples
     if not all(example.thumbnail for example in examples):
-        examples = [example for example, _ in check_from_previews(examples, decoding)]
+        examples = [example for example, _ in check_from_previews(examples, decoding, region)]
 
     readable = [example for example in examples if example.thumbnail]
-    reader = make_preview_reader(decoding, examples)
+    reader = make_preview_reader(decoding, examples, region)
     grouped = iter(assign_groups(readable, reader, search, will_split=False).examples)
     return replace(listed, examples=[next(grouped) if example.thumbnail else example for example in examples])
 

@@ -18,6 +18,7 @@ _CLEAR_IMPROVEMENT = 0.005
 _MAX_ADVICE = 4
 _MAX_WEAKEST = 3
 _MANY_FALSE_ALARMS = 0.2
+_WEAK_SHARE = 0.85  # A score is weak if it has come less than this share of the way from guessing to perfect.
 
 # Each share that --catch may be advised with, and the number of independent defects that it takes to show it.
 _CATCH_SHARES = ((0.95, 59), (0.9, 29), (0.8, 14))
@@ -77,6 +78,8 @@ def advise(
     """Return the next steps, the most pressing first. `Telling.confusion_advice` explains `worst_confusion`."""
     telling = score.task.telling
     advice = []
+    if shrinking := shrinking_advice(context.run_metrics, score):
+        advice.append(shrinking)
     if telling.may_be_guessing(score.values):
         advice.append("It is not clearly better than guessing. Check the labels, and “What the network sees” below.")
     if score.independence_caveat:
@@ -101,6 +104,22 @@ def advise(
         audit = f"; {words.audit_command} looks in all data" if words.audit_command else ""
         advice.append(f"Check “{words.mistakes_heading}” below for wrong labels{audit}.")
     return advice[:_MAX_ADVICE] or ["Put it to use, and score it again as new labelled pictures come in."]
+
+
+def shrinking_advice(run_metrics: dict[str, Any], score: Score) -> str:
+    """Return the advice for a weak score of a run whose pictures are shrunk far, and otherwise nothing."""
+    if "shrunk" in run_metrics and _is_weak(score):
+        return run_metrics["shrunk"]["advice"]
+    return ""
+
+
+def _is_weak(score: Score) -> bool:
+    """Tell whether a score leaves much to gain. One without a main figure does not show that."""
+    if score.main is None:
+        return False
+    perfect = 1 if score.task.scoring.compared.higher_is_better else 0
+    is_far_from_perfect = abs(perfect - score.main.value) > (1 - _WEAK_SHARE) * abs(perfect - score.baseline.value)
+    return is_far_from_perfect or score.task.telling.may_be_guessing(score.values)
 
 
 def _line_advice(context: ReportContext, model: Predictor, line: Line) -> list[str]:

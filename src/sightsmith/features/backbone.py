@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sightsmith.datasets.framing import check_framing
+from sightsmith.datasets.framing import WHOLE_PICTURES, typical_view_size
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.features.backbone_candidates import BACKBONE_CANDIDATES, BackboneCandidate, BackboneLimit
 from sightsmith.images.bit_depth import Levels, levels_note
@@ -46,7 +46,6 @@ _SMALL_MODEL_MIN_SIDE = 32  # Those networks' input is at least this large for t
 _SMALL_MODEL_PHOTO_SIDE = 64  # For all larger pictures, their input has this size.
 _MAX_UNSTRIDED_SIDE = 48  # On a larger input, the first layer of the network from scratch has a stride of 2.
 _IMAGENET_CROP_FRACTION = 0.875
-_WHOLE_PICTURES = FramingOptions()
 
 # A width of 1 is right for this many multiply-adds, which take two cores 13 minutes at their rate in matrix products.
 _WORK_AT_WIDTH_ONE = 7e13
@@ -101,7 +100,7 @@ def choose_backbone(
     limit: BackboneLimit,
     tiny_side: int = 0,
     work: Callable[[], float] | None = None,
-    framing: FramingOptions = _WHOLE_PICTURES,
+    framing: FramingOptions = WHOLE_PICTURES,
 ) -> Backbone:
     """Choose the backbone for these pictures. A model that the user names is never swapped for another.
 
@@ -109,8 +108,7 @@ def choose_backbone(
     long. Pictures with no side above `tiny_side` are learnt from scratch. `work` returns how many multiply-adds the
     time budget allows, which sets the width of a network from scratch.
     """
-    check_framing(pictures, framing, max_pixels)
-    typical_size = framing.view_size(pictures.typical_size(max_pixels))
+    typical_size = typical_view_size(pictures, framing, max_pixels)
     backbone = _from_options(options, typical_size)
     if backbone is None:
         is_tiny = max(typical_size) <= tiny_side

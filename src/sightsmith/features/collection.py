@@ -14,15 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.framing import check_framing
 from sightsmith.datasets.grouping.signatures import check_examples
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import choose_frozen_network
 from sightsmith.features.table import to_half_precision
+from sightsmith.images.options import FramingOptions
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.runs.folder import find_run_folder
+from sightsmith.runs.framing import framing_for
 from sightsmith.runs.stored_model import read_model
 from sightsmith.support import cache
 from sightsmith.support.console import track
@@ -39,7 +42,11 @@ class CollectionFeatures(NamedTuple):
 
 
 def choose_extractor(
-    examples: list[Example], options: NetworkOptions, hardware: EngineOptions, decoding: DecodeOptions
+    examples: list[Example],
+    options: NetworkOptions,
+    hardware: EngineOptions,
+    decoding: DecodeOptions,
+    framing: FramingOptions,
 ) -> Extractor:
     """Return an extractor for the run or the network that `--model` names.
 
@@ -48,17 +55,21 @@ def choose_extractor(
     model = options.model if isinstance(options.model, str) else ""
     require(not model.lower().endswith(".onnx"), f"--model takes a network or a run; give the run that made {model}.")
 
+    pictures = ListedPictures("", examples)
+    framing = framing_for(options, framing)
+    check_framing(pictures, framing, decoding.max_pixels)
+
     folder = find_run_folder(model) if model else None
     if folder:
         require(options == NetworkOptions(model=model), f"{model} is a run; leave out --weights and --size.")
         config, network = read_model(folder)
         if not config.feature_is_novelty:
+            config = replace(config, preprocessing=framing.applied_to(config.preprocessing))
             return Extractor(config, network, hardware.compute(), Reader(config.preprocessing, decoding), on_disk=True)
         # This run's only feature is its anomaly score, so its weights are put under an ordinary head instead.
         options = NetworkOptions(weights=str(folder))
 
-    pictures = ListedPictures("", examples)
-    return choose_frozen_network(pictures, options, hardware, decoding, fixed_default=True).extractor
+    return choose_frozen_network(pictures, options, hardware, decoding, framing, fixed_default=True).extractor
 
 
 def compute_features(examples: Sequence[Example], extractor: Extractor) -> CollectionFeatures:

@@ -3,19 +3,23 @@
 `audit`, `review`, `embed` and `similar` compare pictures with such a network, and `--teacher auto` fits a head on one.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
+from sightsmith.datasets.framing import WHOLE_PICTURES, mean_view_count
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import default_limit, rule_out_large
 from sightsmith.features.extractor import Extractor
+from sightsmith.images.options import FramingOptions
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.creation import build_network
 from sightsmith.networks.network import Network
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.networks.weights.loading import load_weights
+from sightsmith.runs.framing import run_in_model_option
 from sightsmith.support.errors import SightsmithError
 
 
@@ -31,6 +35,7 @@ def choose_frozen_network(
     options: NetworkOptions,
     hardware: EngineOptions,
     decoding: DecodeOptions,
+    framing: FramingOptions = WHOLE_PICTURES,
     fixed_default: bool = False,
 ) -> FrozenNetwork:
     """Choose and build a network for these pictures as `train` would, so that the two share their cached features.
@@ -38,8 +43,11 @@ def choose_frozen_network(
     With `fixed_default`, what `--model auto` takes depends neither on the number of pictures nor on the device.
     """
     compute = hardware.compute()
-    limit = rule_out_large if fixed_default else default_limit(len(pictures), compute.device.type)
-    backbone = choose_backbone(options, pictures, decoding.max_pixels, limit)
+    view_count = len(pictures) * mean_view_count(pictures, framing, decoding.max_pixels)
+    limit = rule_out_large if fixed_default else default_limit(view_count, compute.device.type)
+    if run := run_in_model_option(options):
+        options = replace(options, model="auto", weights=str(run))
+    backbone = choose_backbone(options, pictures, decoding.max_pixels, limit, framing=framing)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
 

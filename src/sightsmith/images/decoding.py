@@ -35,6 +35,7 @@ from sightsmith.support.libraries import explaining_imports
 MAX_PIXELS = 100_000_000
 # This is part of the cache's keys. Raise it whenever `decode` gives other pixels for the same file.
 PIXELS_VERSION = 2
+_LEAST_DRAFTED_REGION = 384  # A region's edges are rounded to the preview's pixels, which at this side hardly shows.
 BACKGROUND = (255, 255, 255)  # the colour under transparent pixels, and beside padded pictures
 
 
@@ -138,16 +139,21 @@ def _draft(picture: Image.Image, least_side: int, region: str | None) -> str | N
 
     full_width, full_height = picture.size
     left, top, right, bottom = region_box(region, *upright_sides(picture, read_orientation(picture)))
-    factor = max(1, min(right - left, bottom - top) // least_side)
+    factor = max(1, min(right - left, bottom - top) // max(least_side, _LEAST_DRAFTED_REGION))
     picture.draft(None, (full_width // factor, full_height // factor))
     scale = round(max(full_width, full_height) / max(picture.size))
-    return f"{left // scale},{top // scale},{right // scale},{bottom // scale}"
+    if scale == 1:
+        return region
+    # A pixel on the edge is a mean that may take in what lies outside the region, so it is left out.
+    return f"{left // scale + 1},{top // scale + 1},{right // scale - 1},{bottom // scale - 1}"
 
 
-def preview_for_display(source: PictureSource, max_pixels: int, least_side: int) -> Image.Image:
+def preview_for_display(
+    source: PictureSource, max_pixels: int, least_side: int, region: str | None = None
+) -> Image.Image:
     """Return a preview for a person to look at. A picture of high bit depth is scaled by its own range of values."""
     levels = find_levels([source], max_pixels)
-    return preview(source, max_pixels, least_side, levels)
+    return preview(source, max_pixels, least_side, levels, region)
 
 
 def preview_differs(source: PictureSource, max_pixels: int, least_side: int) -> bool:
@@ -184,9 +190,10 @@ def check_header(source: PathLike | bytes, max_pixels: int) -> None:
 
 
 def upright_size(source: PictureSource, max_pixels: int) -> tuple[int, int]:
-    """Return a picture's height and width from its header. Only a JPEG's EXIF orientation is looked up."""
+    """Return a picture's height and width from its header. An orientation that is stored elsewhere is missed."""
     with _reporting_damage(), open_header(source, max_pixels) as picture:
-        if picture.format == "JPEG" and swaps_sides(read_orientation(picture)):
+        has_orientation = "exif" in picture.info or isinstance(picture, JpegImageFile | LazySamplesImage)
+        if has_orientation and swaps_sides(read_orientation(picture)):
             return picture.width, picture.height
         return picture.height, picture.width
 

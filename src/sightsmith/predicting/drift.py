@@ -18,6 +18,7 @@ from sightsmith.datasets.grouping.components import connected_components, pairs_
 from sightsmith.datasets.grouping.groups import assign_groups
 from sightsmith.datasets.grouping.signatures import check_from_previews, make_preview_reader
 from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.evaluation.scorer import compared_region
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.predictor import Model, Predictor
 from sightsmith.predicting.summary import PredictionSummary
@@ -44,7 +45,7 @@ def warn_of_drift(summary: PredictionSummary, model: Predictor, folder: PathLike
     calibration_count = min(_calibration_count(member) for member in members)
     if not has_drifted(summary.unknown_count, summary.picture_count, expected_share, calibration_count, group_size=1):
         return
-    group_size = _mean_group_size(summary.unknown_paths, decoding)
+    group_size = _mean_group_size(summary.unknown_paths, decoding, compared_region(members))
     if not has_drifted(summary.unknown_count, summary.picture_count, expected_share, calibration_count, group_size):
         return
 
@@ -102,13 +103,13 @@ def _calibration_count(model: Model) -> float:
     return 100 / percentiles.count(percentiles[-1]) - 1
 
 
-def _mean_group_size(paths: Sequence[str], decoding: DecodeOptions) -> float:
+def _mean_group_size(paths: Sequence[str], decoding: DecodeOptions, region: str | None) -> float:
     """Return the size of the group that a picture is in, as a mean over these files.
 
     Copies, bursts and repeated shots of one object make groups.
     """
     unchecked = [Example(name=path, label=path, source=path) for path in paths]
-    examples = [example for example, error in check_from_previews(unchecked, decoding) if not error]
+    examples = [example for example, error in check_from_previews(unchecked, decoding, region) if not error]
     if not examples:
         return 1.0
 
@@ -116,7 +117,7 @@ def _mean_group_size(paths: Sequence[str], decoding: DecodeOptions) -> float:
     # burst here, as joining too much only makes the test more cautious.
     unlabelled = [replace(example, label="") for example in examples]
     burst_pairs = find_successive_frames(unlabelled, decoding.max_pixels)
-    grouped = assign_groups(examples, make_preview_reader(decoding, examples), quiet=True)
+    grouped = assign_groups(examples, make_preview_reader(decoding, examples, region), quiet=True)
     group_pairs = pairs_with_equal_keys(example.group_id for example in grouped.examples)
 
     groups = connected_components(len(examples), [*burst_pairs, *group_pairs])

@@ -119,11 +119,15 @@ def _migrate_score(score: _Values, role: str, split: str, metrics: _Values) -> _
 
 
 def migrate_seen_pictures(arrays: _Values) -> _Values:
-    """Migrate the arrays of seen.npz. Releases 0.2 and 0.3 stored nothing by which to recognise other shots."""
+    """Migrate the arrays of seen.npz. Releases 0.2 and 0.3 stored nothing by which to recognise other shots.
+
+    Until pictures had regions, every signature was of a whole one.
+    """
     count = len(arrays["digests"])
     defaults = {
         "crowded": np.zeros(count, bool),
         "least_grades": np.zeros(count, np.uint8),
+        "regions": np.full(count, ""),
         "detail_positions": np.empty(0, int),
         "detail_shapes": np.empty((0, 2), int),
         "details": np.empty(0, np.uint8),

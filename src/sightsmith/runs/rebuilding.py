@@ -5,6 +5,7 @@ trained or calibrated the model.
 
 Earlier releases stored no detail maps, by which other shots of the same object are found, and no record of the
 pictures that `calibrate --data` used. Both can be made afterwards, as long as the files are still where they were.
+So can the signatures of another region than the run's own.
 """
 
 from collections.abc import Collection
@@ -18,10 +19,25 @@ from sightsmith.datasets.reader import Reader
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
+from sightsmith.support.console import warn
 
 
-def add_detail_maps(seen: SeenPictures, run: RunDir, reader: Reader) -> SeenPictures | None:
-    """Return a run's record with detail maps of its pictures, or None if those are gone or are too many to search."""
+def add_region(seen: SeenPictures, run: RunDir, reader: Reader) -> SeenPictures:
+    """Return a run's record with signatures of the reader's region too, so that nothing outside it can hide a copy."""
+    region = reader.preprocessing.region
+    if region is None or region in seen.signatures.distinct_regions:
+        return seen
+    extended = add_signatures(seen, run, reader)
+    if extended is None:
+        warn(
+            f"The pictures of {run.name} cannot be read again in the region {region}, so a copy of one that differs "
+            "outside that region would be missed, and would flatter the score."
+        )
+    return extended or seen
+
+
+def add_signatures(seen: SeenPictures, run: RunDir, reader: Reader) -> SeenPictures | None:
+    """Return a run's record with new signatures of its pictures, or None if those are gone or too many to search."""
     split = run.read_split()
     if len(seen.signatures) > MAX_SEARCHED_PICTURES or not all(split["folders"].values()):
         return None

@@ -33,7 +33,7 @@ TRAINED_HEAD = 2  # It trained a head on the frozen network.
 TRAINED_NETWORK = 3  # It trained the network itself.
 
 # These fields of `PictureSignatures` are stored as they are, under their own names.
-_SIGNATURE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades")
+_SIGNATURE_ARRAYS = ("digests", "groups", "thumbnails", "crowded", "least_grades", "regions")
 
 
 @dataclass(frozen=True)

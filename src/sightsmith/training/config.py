@@ -291,6 +291,11 @@ class TrainConfig(
         require(not flags, f"A network cannot be trained on tiles, but only a head; leave out {short_list(flags)}.")
         require(self.fit in (None, "squash"), f"Each tile is seen whole; leave out --fit {self.fit}.")
 
+    def flags_against_tiles(self) -> list[str]:
+        """Return the given flags that `check_tiling` would refuse."""
+        fit_flags = [] if self.fit in (None, "squash") else [f"--fit {self.fit}"]
+        return self._network_training_flags() + fit_flags
+
     def _network_training_flags(self) -> list[str]:
         """Return all the given flags by which the network itself would be trained."""
         flags = self.fine_tuning_flags()

@@ -24,6 +24,7 @@ from sightsmith.runs import migrations
 from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
 from sightsmith.runs.stored_model import read_model
 from sightsmith.runs.tables import write_tables
+from sightsmith.support.errors import join_with_and
 from sightsmith.support.files import write_json
 from sightsmith.support.intervals import best_model_interval, out_of_fold_interval
 from sightsmith.training.candidate import Candidate, Validation
@@ -151,11 +152,21 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
         "held_out": {**held_out_score.values, **held_out.extra_keys, "confusion": None, "group_size": data.group_size},
         "review": held_out.review_keys["review"],
     }
+    if data.shrinking:
+        metrics["shrunk"] = {"factor": data.shrinking.factor, "advice": data.shrinking.advice(_changes_for_tiles(job))}
     if job.distillation_targets:
         summary = job.distillation_targets.summary
         student = summary["student"] | {"score": held_out.validation.metrics.score()}
         metrics["teacher"] = summary | {"student": student}
     return metrics
+
+
+def _changes_for_tiles(job: TrainJob) -> str:
+    """Return a clause that says what else must change in a run's command before it takes --tile, if anything must."""
+    flags = job.config.flags_against_tiles()
+    if job.plan.weights is None and job.config.weights != "none" and job.config.model != "auto":
+        flags.append("--model")  # That network has no pretrained weights.
+    return f", and without {join_with_and(flags)}" if flags else ""
 
 
 def _epoch_accuracies(job: TrainJob) -> list[float]:
@@ -166,7 +177,7 @@ def _epoch_accuracies(job: TrainJob) -> list[float]:
 def _score_test(job: TrainJob, model: Classifier, test: Pictures) -> _Scored:
     """Score the final model on the test pictures."""
     decoding = job.config.subset(DecodeOptions)
-    pictures = with_groups(test, decoding, job.config.find_groups)
+    pictures = with_groups(test, decoding, model.config.preprocessing.region, job.config.find_groups)
     metrics, scorer = score_pictures(model, pictures, decoding)
     caveats = scored_size_caveats(pictures, decoding.max_pixels)
     leaked = job.data.leaks.get("test", 0)

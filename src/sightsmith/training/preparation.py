@@ -11,10 +11,11 @@ import torch
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import list_pictures_below
-from sightsmith.datasets.framing import check_framing
+from sightsmith.datasets.framing import check_framing, mean_view_count, typical_view_size
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.shrinking import find_shrinking
 from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.datasets.training_data import NO_VALIDATION_MESSAGE, TrainingData, prepare_training_data
 from sightsmith.datasets.training_layout import read_training_layout
@@ -26,6 +27,8 @@ from sightsmith.model.config import ModelConfig
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.folder import RunDir
+from sightsmith.runs.framing import framing_for
+from sightsmith.runs.rebuilding import add_region
 from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, short_list
@@ -72,8 +75,11 @@ def prepare(request: TrainRequest) -> Preparation:
 
     backbone, tune, recipe, preprocessing = _choose_network(request, layout)
     reader = Reader(preprocessing, config.subset(DecodeOptions))
+    if shrinking := find_shrinking(layout, preprocessing, config.max_pixels):
+        say(shrinking.note)
     teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, reader)
     data, teacher, inherited = _split(request, layout, unlabelled, reader, backbone, teacher)
+    data = replace(data, shrinking=shrinking)
     if not data.val:
         _check_unscored(request, tune)
         tune = "head"
@@ -122,16 +128,17 @@ def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:
     """Choose the backbone and the recipe that suit the pictures, the task and the time."""
     config = request.config
     train = layout.splits["train"]
+    framing = framing_for(config, config)
     for pictures in layout.splits.values():
-        check_framing(pictures, config, config.max_pixels)
-    picture_size = train.typical_size(config.max_pixels)
+        check_framing(pictures, framing, config.max_pixels)
     # The test pictures count only against a time budget, so that adding some does not change the default model.
     picture_count = sum(len(pictures) for name, pictures in layout.splits.items() if name != "test" or config.time)
-    view_count = picture_count * config.view_count(picture_size)
+    view_count = picture_count * mean_view_count(train, framing, config.max_pixels)
     limit = backbone_limit(request.budget, request.group.device, view_count, len(train.class_counts()))
 
     backbone, tune = head_fitter_of(layout.task).choose_backbone(request, train, limit)
-    recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, config.view_size(picture_size))
+    view_size = typical_view_size(train, framing, config.max_pixels)
+    recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, view_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
         say(f"Taking --fit {preprocessing.fit}, so that the whole of each picture is seen.")
     return _NetworkChoice(backbone, tune, recipe, preprocessing)
@@ -151,6 +158,8 @@ def _split(
     """
     config = request.config
     parent_seen = SeenPictures.from_run(backbone.file.parent) if backbone.run_config and backbone.file else None
+    if parent_seen and backbone.file:
+        parent_seen = add_region(parent_seen, RunDir(backbone.file.parent), reader)
     inherited = parent_seen.without_head() if parent_seen else None
     teacher_seen = teacher.seen.without_head() if teacher and teacher.seen else None
     seen_before = _joined(inherited, teacher_seen)

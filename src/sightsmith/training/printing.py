@@ -3,7 +3,7 @@
 from typing import Any
 
 from sightsmith.evaluation.score import scores_of
-from sightsmith.evaluation.verdict import held_out_promise
+from sightsmith.evaluation.verdict import held_out_promise, shrinking_advice
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
@@ -48,6 +48,9 @@ def print_results(run: RunDir, task: Task) -> None:
         _print_folds(folds, task)
 
     if scores:
+        *_, last_score = scores.values()
+        if advice := shrinking_advice(metrics, last_score):
+            print(f"\n{advice}")
         print(f"\nThe report is {printable(run.report)}")
     else:
         print("The model has no score, as no picture was held out.")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.shrinking import find_shrinking
 from sightsmith.datasets.training_data import TrainingData, prepare_training_data
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.runs.folder import RunDir
@@ -124,7 +125,7 @@ def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Rea
         data = with_inherited_leaks(data, SeenPictures.from_file(run.seen), reader)
     data = with_unlabelled(data, unlabelled, reader)
     _check_same_pictures(run, plan, data)
-    return data, reader
+    return replace(data, shrinking=find_shrinking(layout, reader.preprocessing, config.max_pixels)), reader
 
 
 def _check_same_pictures(run: RunDir, plan: Plan, data: TrainingData) -> None:

@@ -10,19 +10,22 @@ from sightsmith.curation.auditing.label_issues import LabelCheck, check_labels, 
 from sightsmith.curation.auditing.oddities import find_oddities
 from sightsmith.curation.auditing.videos import copy_sets_between_items, count_frames, merge_frame_oddities
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.framing import check_framing
 from sightsmith.datasets.grouping.groups import COPIES, assign_groups, list_found_groups
 from sightsmith.datasets.grouping.signatures import check_examples, make_preview_reader
 from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.datasets.reader import DecodeOptions, Reader
+from sightsmith.datasets.reader import DecodeOptions, Reader, refusal_of_misfit
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.features.blend import Blend
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.frozen import choose_frozen_network
 from sightsmith.features.near_copies import find_copy_sets
+from sightsmith.images.options import FramingOptions
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
+from sightsmith.runs.framing import framing_for
 from sightsmith.support.console import say, track, warn
-from sightsmith.support.errors import WeightsUnavailable, require
+from sightsmith.support.errors import DoesNotFit, WeightsUnavailable, require
 from sightsmith.tasks.task import Task
 
 
@@ -52,6 +55,7 @@ def run_audit(
     network: NetworkOptions,
     hardware: EngineOptions,
     decoding: DecodeOptions,
+    framing: FramingOptions,
     *,
     needs_weights: bool,
     find_groups: bool,
@@ -61,14 +65,17 @@ def run_audit(
     If the default weights cannot be fetched, the checks that use features are skipped, unless `needs_weights` makes
     that an error.
     """
+    framing = framing_for(network, framing)
+    for split in splits.values():
+        check_framing(split, framing, decoding.max_pixels)
     first_split = next(iter(splits.values()))
-    reader = make_preview_reader(decoding, first_split)
+    reader = make_preview_reader(decoding, first_split, framing.region)
     files = _check_files(splits, reader)
     grouping = assign_groups(files.examples, reader, find_groups, quiet=True)
     examples = grouping.examples
     pictures = ListedPictures(first_split.root, examples, first_split.multi_label)
 
-    network_name, extractor = _load_network(pictures, network, hardware, decoding, needs_weights)
+    network_name, extractor = _load_network(pictures, network, hardware, decoding, framing, needs_weights)
     if extractor:
         features = compute_feature_matrix(examples, extractor)
         all_copy_sets = find_copy_sets(grouping, extractor.mean_pooled_columns(features.rows))
@@ -97,6 +104,8 @@ def _check_files(splits: dict[str, Pictures], reader: Reader) -> _CheckedFiles:
     files = _CheckedFiles(examples=[], split_names=[], errors={})
     for split_name, pictures in splits.items():
         for example, error in track(check_examples(pictures.as_listed().examples, reader), "Reading", len(pictures)):
+            if isinstance(error, DoesNotFit):
+                raise refusal_of_misfit(example, error)
             if error:
                 files.errors[str(example)] = str(error)
             else:
@@ -110,13 +119,14 @@ def _load_network(
     network: NetworkOptions,
     hardware: EngineOptions,
     decoding: DecodeOptions,
+    framing: FramingOptions,
     needs_weights: bool,
 ) -> tuple[str, Extractor] | tuple[None, None]:
     """Return the name and the feature extractor of the pretrained network, or two Nones if there is none to use."""
     if network.weights == "none" or len(pictures) < 2:
         return None, None
     try:
-        return choose_frozen_network(pictures, network, hardware, decoding)
+        return choose_frozen_network(pictures, network, hardware, decoding, framing)
     except WeightsUnavailable as error:
         is_default_network = network.model == "auto" and network.weights == "auto"
         if not is_default_network:

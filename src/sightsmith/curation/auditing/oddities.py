@@ -39,7 +39,7 @@ def find_oddities(examples: Sequence[Example], reader: Reader) -> list[dict[str,
         notes = _notes_on_pixels(example, header.has_high_bit_depth, reader)
         if header.short_side * _SMALL_FACTOR <= median_short_side:
             notes["small"] = f"its short side is {header.short_side} px; the usual is {median_short_side:.0f}"
-        if header.long_side / header.short_side >= _LONG_FACTOR * median_aspect_ratio:
+        if not example.region and header.long_side / header.short_side >= _LONG_FACTOR * median_aspect_ratio:
             notes["long"] = f"it is {header.long_side}×{header.short_side}, so a centre crop sees little of it"
         if header.is_animated:
             notes["frames"] = "it has several frames; only the first is read"
@@ -71,7 +71,7 @@ def _notes_on_pixels(example: Example, has_high_bit_depth: bool, reader: Reader)
     if not _is_dark(thumbnail) and not _is_flat(thumbnail):
         return {}
 
-    picture = decode(example.source, reader.decoding.max_pixels, None, reader.preprocessing.levels)
+    picture = decode(example.source, reader.decoding.max_pixels, None, reader.preprocessing.levels, example.region)
     pixels = np.asarray(picture).reshape(-1, 3)
     if _is_dark(pixels) and has_high_bit_depth:
         note = "it reads nearly black in the range of the other pictures of high bit depth; save it on their scale"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.thumbnails import thumbnail_urls
 from sightsmith.support.pages import write_page
 
@@ -40,9 +41,12 @@ def write_audit_page(
     result: dict[str, Any],
     examples: Sequence[Example],
     split_names: Sequence[str],
-    max_pixels: int,
+    reader: Reader,
 ) -> None:
-    """Write the page of an audit's result. `split_names` has the split of each example."""
+    """Write the page of an audit's result. `split_names` has the split of each example.
+
+    The thumbnails show the region that the `reader` has compared.
+    """
     example_by_path = {str(example): example for example in examples}
     split_by_path = {str(example): name for example, name in zip(examples, split_names, strict=True)}
     copy_sets = _copy_sets_to_show(result, example_by_path, split_by_path)
@@ -51,7 +55,9 @@ def write_audit_page(
     thumbnail_paths += [oddity["path"] for oddity in result["oddities"][:_MAX_FINDINGS]]
     for copy_set in copy_sets:
         thumbnail_paths += [copy.path for copy in copy_set.copies[:_MAX_THUMBNAILS_PER_SET]]
-    data_urls = thumbnail_urls((example_by_path[path].source for path in thumbnail_paths), max_pixels)
+    region = reader.preprocessing.region
+    sources = (example_by_path[path].source for path in thumbnail_paths)
+    data_urls = thumbnail_urls(sources, reader.decoding.max_pixels, region)
 
     class_sizes = {label: sum(counts.values()) for label, counts in result["classes"].items()}
     smallest_classes = sorted(class_sizes, key=lambda label: class_sizes[label])[:_MAX_CLASSES]
@@ -60,6 +66,7 @@ def write_audit_page(
         "audit.html",
         data_name=data_name,
         result=result,
+        region=region,
         copy_sets=copy_sets,
         thumbnails=dict(zip(thumbnail_paths, data_urls, strict=True)),
         class_sizes={label: class_sizes[label] for label in smallest_classes},

@@ -68,7 +68,7 @@ def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
     """Add the routes that give the page, its pictures, and the state of the review."""
     table = session.store.file
     # The browser keeps each table's Undo history under a key of its own.
-    page = render("label.html", table_name=table.name, storage_key=id_of(str(table.resolve())))
+    page = render("label.html", table_name=table.name, region=session.region, storage_key=id_of(str(table.resolve())))
     checker = ReviewChecker(session)
 
     @app.get("/")
@@ -156,7 +156,7 @@ def _picture_response(session: ReviewSession, id: str, max_side: int) -> Respons
     if not session.store.has(id):
         return _error_response(404, "That picture is not under review.")
     try:
-        picture = preview_of(session.store.items[id].file, session.max_pixels, max_side)
+        picture = preview_of(session.store.items[id].file, session.max_pixels, max_side, session.region)
     except UnreadablePicture as error:
         return _error_response(422, str(error))
 

@@ -21,11 +21,12 @@ from sightsmith.curation.labelling.videos import ContactSheet, sample_video
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.groups import GroupedExamples, assign_groups
 from sightsmith.datasets.grouping.signatures import check_examples, content_digest
+from sightsmith.datasets.reader import refusal_of_misfit
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.table import to_half_precision
 from sightsmith.images.video import is_video
 from sightsmith.support.console import track, warn
-from sightsmith.support.errors import SightsmithError, UnreadablePicture, first_line
+from sightsmith.support.errors import DoesNotFit, SightsmithError, UnreadablePicture, first_line
 from sightsmith.support.parallel import batched
 
 _CHUNK_PICTURES = 64
@@ -54,6 +55,7 @@ class FeatureWorker:
         self.group_ids: dict[str, str] = {}  # as they were when the queue was last empty
         self.unreadable: dict[str, str] = {}  # the reason for each
         self.video_problems: dict[str, str] = {}  # why a part of a video cannot be read, or ""
+        self.misfit: SightsmithError | None = None  # the refusal of a file that the region does not fit
         self.failure: str | None = None  # the error that has stopped the thread
         self.version = 0  # It goes up whenever features have been added.
 
@@ -194,7 +196,7 @@ class FeatureWorker:
         file_stamp = read_stamp(item.file)
         try:
             video = sample_video(item.file, reader.decoding.max_pixels)
-            sheet = ContactSheet(item.file, reader.decoding.max_pixels)
+            sheet = ContactSheet(item.file, reader.decoding.max_pixels, reader.preprocessing.region)
             unchecked = replace(item.example, source=sheet, digest=content_digest(item.example))
             [(example, error)] = check_examples([unchecked], reader)
             if error:
@@ -209,6 +211,8 @@ class FeatureWorker:
         self._add_features(item, example, np.mean(rows, axis=0))
 
     def _add_unreadable(self, item: ReviewItem, file_stamp: FileStamp | None, error: Exception) -> None:
+        if isinstance(error, DoesNotFit):
+            self.misfit = refusal_of_misfit(item.file, error)
         self.unreadable[item.id] = str(error)
         self._unreadable_stamps[item.id] = file_stamp
 

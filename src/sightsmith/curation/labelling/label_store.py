@@ -16,7 +16,7 @@ from sightsmith.curation.labelling.digit_keys import assign_digit_keys
 from sightsmith.curation.labelling.editable_table import EditableTable, WriteConflict
 from sightsmith.curation.labelling.editor import TableEditor
 from sightsmith.curation.labelling.file_stamps import read_stamp
-from sightsmith.curation.labelling.fingerprints import appearance_of, take_fingerprint
+from sightsmith.curation.labelling.fingerprints import appearance_of, read_appearance, take_fingerprint
 from sightsmith.curation.labelling.journal import DecisionCells, Journal
 from sightsmith.curation.labelling.listing import Listing, ReviewItem, check_picture_count, id_of
 from sightsmith.curation.labelling.memory import ReviewMemory
@@ -125,7 +125,9 @@ class LabelStore:
             if not fingerprint:
                 continue
             if example.thumbnail and not fingerprint.appearance and example.digest.hex().startswith(fingerprint.digest):
-                fingerprint = fingerprint._replace(appearance=appearance_of(example.thumbnail))
+                # An appearance is that of the whole picture, since the next review may have another region.
+                appearance = read_appearance(item.file) if example.region else appearance_of(example.thumbnail)
+                fingerprint = fingerprint._replace(appearance=appearance)
             fingerprints[item.path] = fingerprint
         self.memory.add_fingerprints(fingerprints)
 

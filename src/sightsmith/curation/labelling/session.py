@@ -19,6 +19,8 @@ from sightsmith.curation.labelling.feature_worker import FeatureWorker
 from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.picture_rows import LabelDecision
+from sightsmith.curation.labelling.videos import with_frames_for_videos
+from sightsmith.datasets.framing import WHOLE_PICTURES, check_framing
 from sightsmith.datasets.random_draws import draw_key
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures
@@ -26,9 +28,11 @@ from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.features.frozen import choose_frozen_network
 from sightsmith.features.head import feature_sets_of
 from sightsmith.features.neighbours import find_most_similar
+from sightsmith.images.options import FramingOptions
 from sightsmith.images.video import is_video
 from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
+from sightsmith.runs.framing import framing_for
 from sightsmith.support.errors import WriteFailure, require
 
 _RESERVED_LABELS_PER_CLASS = 5
@@ -44,6 +48,7 @@ class ReviewSession:
         self.store = store
         self.features = features
         self.max_pixels = max_pixels
+        self.region = features.extractor.reader.preprocessing.region
         self.lock = threading.Lock()  # It must be held to refresh the store or to write to it.
         self.head_fitter = ReviewHeads(feature_sets_of(features.extractor.network))
         self._last_random_id = ""  # the greatest id that has been offered as a random draw
@@ -214,6 +219,7 @@ def open_session(
     hardware: EngineOptions,
     decoding: DecodeOptions,
     find_groups: bool = True,
+    framing: FramingOptions = WHOLE_PICTURES,
 ) -> ReviewSession:
     """Load the network, and return a session in which every picture is queued for its features."""
     require(store.items, "There is no picture to review; give a folder of them.")
@@ -223,7 +229,11 @@ def open_session(
     items = [item for pair in zip_longest(unlabelled, labelled) for item in pair if item]
 
     pictures = ListedPictures(store.file, [item.example for item in items])
-    _, extractor = choose_frozen_network(pictures, network, hardware, decoding)
+    framing = framing_for(network, framing)
+    if framing != WHOLE_PICTURES:
+        pictures = ListedPictures(store.file, with_frames_for_videos(pictures.examples, decoding.max_pixels))
+        check_framing(pictures, framing, decoding.max_pixels)
+    _, extractor = choose_frozen_network(pictures, network, hardware, decoding, framing)
     return ReviewSession(store, FeatureWorker(store, items, extractor, find_groups), decoding.max_pixels)
 
 

@@ -74,11 +74,6 @@ def assign_groups(
         _warn_of_conflicts(examples, find_conflicts(examples, clusters.copies, reader))
 
     pairs_by_reason = {COPIES: pairs_within(clusters.copies), BURST: [], REPEATED_SHOTS: []}
-    if search:
-        # A few pictures with matching thumbnails are probably shots of one object, and joining them costs little.
-        uncrowded_clusters = [cluster for cluster in clusters.look_alikes if cluster[0] not in crowded]
-        pairs_by_reason[REPEATED_SHOTS] += pairs_within(uncrowded_clusters)
-
     caveats: list[str] = []
     least_grades = [0] * len(examples)
     wants_shots = search and can_search_for_shots() and _are_large_enough(examples, reader.decoding.max_pixels)
@@ -87,14 +82,18 @@ def assign_groups(
         # This is imported late because it needs OpenCV, which the light runtime lacks.
         from sightsmith.datasets.grouping.repeated_shots import find_shots
 
-        shots = find_shots(examples, reader)
+        shots = find_shots(examples, reader, clusters.look_alikes)
         pairs_by_reason[BURST] += shots.burst_pairs
         pairs_by_reason[REPEATED_SHOTS] += shots.repeated_shot_pairs
         caveats = shots.caveats
         least_grades = shots.least_grades
+        crowded = shots.crowded
 
     from_paths = PathGroups()
     if search:
+        # A few pictures with matching thumbnails are probably shots of one object, and joining them costs little.
+        uncrowded_clusters = [cluster for cluster in clusters.look_alikes if cluster[0] not in crowded]
+        pairs_by_reason[REPEATED_SHOTS] += pairs_within(uncrowded_clusters)
         from_paths = find_path_groups_of_sources(examples, list(chain(*pairs_by_reason.values())), will_split)
     has_subjects = bool(from_paths.pairs) or any(example.group or example.subject for example in examples)
     if wants_shots and are_too_many and not has_subjects:

@@ -57,6 +57,8 @@ def compute_detail_maps(examples: Sequence[Example], reader: Reader) -> list[np.
         return [_detail_map(reader.read_preview(example, _DECODED_SIDE))]
 
     key_prefix = f"detail 1 {cv2.__version__} {reader.preprocessing.levels}".encode()
+    if region := reader.preprocessing.region:
+        key_prefix += f" {region}".encode()
     keyed_examples = [(key_prefix + example.digest, example) for example in examples]
     results = _map_with_cache(compute, keyed_examples, reader.workers, "Looking for repeated shots")
     return [detail_map for [detail_map] in results]

@@ -3,6 +3,9 @@
 `train` asks this of its test pictures, and `evaluate`, `calibrate` and `compare` ask it of theirs. The known pictures
 may be gone by then, so the answer rests only on the signatures that a run stores of them. Files and groups are matched
 by their digests, copies by their thumbnails, and other shots by their local features.
+
+A signature shows one region of its picture, and runs that build on one another may differ in that. So the new pictures
+are compared in their own region, and again in each other region that a signature has.
 """
 
 import hashlib
@@ -16,8 +19,9 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.components import Pair, connected_components, pairs_with_equal_keys
 from sightsmith.datasets.grouping.groups import MAX_SEARCHED_PICTURES, can_search_for_shots
 from sightsmith.datasets.grouping.look_alikes import SMALL_CLUSTER, find_look_alike_pairs, thumbnails_of
-from sightsmith.datasets.grouping.signatures import short_digest
+from sightsmith.datasets.grouping.signatures import check_examples, reader_of_region, short_digest
 from sightsmith.datasets.reader import Reader
+from sightsmith.support.console import track, warn
 
 _MAX_THUMBNAILS = 100_000  # No thumbnails are stored of the pictures beyond this number.
 _DIGEST_DTYPE = "S16"  # A stored digest is 16 hexadecimal digits.
@@ -32,9 +36,9 @@ class PictureSignatures:
     thumbnails: np.ndarray  # This array stops after the first `_MAX_THUMBNAILS` pictures.
     crowded: np.ndarray  # See `Example.crowded`.
     least_grades: np.ndarray  # See `Example.least_grade`.
-    detail_maps: dict[
-        int, np.ndarray
-    ]  # The detail maps of the pictures that were searched for repeated shots, by index.
+    regions: np.ndarray  # The region that the thumbnail and the detail map show, or "" for the whole picture.
+    # The detail maps of the pictures that were searched for repeated shots, by index.
+    detail_maps: dict[int, np.ndarray]
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], reader: Reader | None) -> "PictureSignatures":
@@ -45,11 +49,17 @@ class PictureSignatures:
             thumbnails=thumbnails_of(examples[:_MAX_THUMBNAILS]),
             crowded=np.array([example.crowded for example in examples], bool),
             least_grades=np.array([example.least_grade for example in examples], np.uint8),
+            regions=np.array([example.region or "" for example in examples], str),
             detail_maps=_detail_maps(dict(enumerate(examples)), reader) if reader else {},
         )
 
     def __len__(self) -> int:
         return len(self.digests)
+
+    @property
+    def distinct_regions(self) -> list[str | None]:
+        """Each region in which some of the pictures are known. None is the whole picture."""
+        return [region or None for region in np.unique(self.regions).tolist()]
 
     def __add__(self, other: "PictureSignatures") -> "PictureSignatures":
         """Return these signatures followed by the others, within the limits on thumbnails and detail maps."""
@@ -58,8 +68,10 @@ class PictureSignatures:
             thumbnails = np.concatenate([thumbnails, other.thumbnails])[:_MAX_THUMBNAILS]
 
         # Runs that start from one another have mostly the same pictures, and one detail map of each file is enough.
-        digests_with_maps = {self.digests[index] for index in self.detail_maps}
-        new_indices = [index for index in other.detail_maps if other.digests[index] not in digests_with_maps]
+        mapped = {(self.digests[index], self.regions[index]) for index in self.detail_maps}
+        new_indices = [
+            index for index in other.detail_maps if (other.digests[index], other.regions[index]) not in mapped
+        ]
         room = MAX_SEARCHED_PICTURES - len(self.detail_maps)
         new_maps = {len(self) + index: other.detail_maps[index] for index in new_indices[:room]}
 
@@ -69,6 +81,7 @@ class PictureSignatures:
             thumbnails=thumbnails,
             crowded=np.concatenate([self.crowded, other.crowded]),
             least_grades=np.concatenate([self.least_grades, other.least_grades]),
+            regions=np.concatenate([self.regions, other.regions]),
             detail_maps=self.detail_maps | new_maps,
         )
 
@@ -96,13 +109,30 @@ def find_overlap(known: PictureSignatures, examples: Sequence[Example], reader: 
     new_files = {
         index: example for index, example in enumerate(examples) if example.thumbnail and not is_known_file[index]
     }
-    links = [
-        *_link_by_digests(known, examples),
-        *_link_by_thumbnails(known, new_files),
-        *_link_by_local_features(known, new_files, reader),
-    ]
+    links = list(_link_by_digests(known, examples))
+    own_regions = [example.region for example in new_files.values()]
+    for region in dict.fromkeys([*own_regions, *known.distinct_regions]):
+        region_reader = reader_of_region(reader, region)
+        checked = _checked_in_region(new_files, region_reader)
+        links += _link_by_thumbnails(known, checked)
+        links += _link_by_local_features(known, checked, region_reader)
     links = _include_identical_files(links, known)
     return links + _link_rest_of_groups(links, examples)
+
+
+def _checked_in_region(examples: dict[int, Example], reader: Reader) -> dict[int, Example]:
+    """Return the examples with thumbnails of the reader's region, and warn of those that are too small to have it."""
+    region = reader.preprocessing.region
+    if all(example.region == region for example in examples.values()):
+        return examples
+    results = track(check_examples(examples.values(), reader), "Reading", len(examples))
+    checked = {index: example for index, (example, error) in zip(examples, results, strict=True) if not error}
+    if missed := [example for index, example in examples.items() if index not in checked]:
+        warn(
+            f"Another run knows its pictures by the region {region}, which {len(missed):,} of these lack, "
+            f"such as {missed[0]}. If they are resized copies of that run's pictures, the score is optimistic."
+        )
+    return checked
 
 
 def _link_by_digests(known: PictureSignatures, examples: Sequence[Example]) -> Iterator[OverlapLink]:
@@ -140,12 +170,14 @@ def _link_by_local_features(
         return
     # These are imported late because they need OpenCV, which the light runtime lacks.
     from sightsmith.datasets.grouping.local_features import compute_local_features
-    from sightsmith.datasets.grouping.shot_matching import find_graded_pairs
+    from sightsmith.datasets.grouping.shot_matching import find_matches, grade_matches
 
     # The known and the new pictures are searched as one list, and `indices` leads back to each one's own index.
     indices = [*known.detail_maps, *new_maps]
     features = compute_local_features([*known.detail_maps.values(), *new_maps.values()], reader.workers)
-    graded_pairs = find_graded_pairs(features, reader.workers, known_count=len(known.detail_maps))
+    matches = find_matches(features, reader.workers, known_count=len(known.detail_maps))
+    crowded = {member for member, index in enumerate(known.detail_maps) if known.crowded[index]}
+    graded_pairs = grade_matches(matches, crowded)
     grades_by_new_index = defaultdict[int, dict[int, int]](dict)
     for (known_member, new_member), grade in graded_pairs.items():
         grades_by_new_index[indices[new_member]][indices[known_member]] = grade
@@ -212,7 +244,8 @@ def _detail_maps(examples: dict[int, Example], reader: Reader) -> dict[int, np.n
     # This is imported late because it needs OpenCV, which the light runtime lacks.
     from sightsmith.datasets.grouping.local_features import compute_detail_maps
 
-    detail_maps = compute_detail_maps(list(searched_examples.values()), reader)
+    searched = list(searched_examples.values())
+    detail_maps = compute_detail_maps(searched, reader_of_region(reader, searched[0].region))
     return dict(zip(searched_examples, detail_maps, strict=True))
 
 

@@ -21,10 +21,16 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.alignment import correlate_cells, score_alignment
 from sightsmith.datasets.grouping.bursts import find_successive_frames
 from sightsmith.datasets.grouping.components import Pair, component_ids, find_clusters, pairs_within
-from sightsmith.datasets.grouping.crowds import dominated_classes
+from sightsmith.datasets.grouping.crowds import dominated_classes, find_crowded
 from sightsmith.datasets.grouping.local_features import LocalFeatures, compute_detail_maps, compute_local_features
 from sightsmith.datasets.grouping.look_alikes import SMALL_CLUSTER
-from sightsmith.datasets.grouping.shot_matching import GRADE_THRESHOLDS, TOP_GRADE, find_graded_pairs
+from sightsmith.datasets.grouping.shot_matching import (
+    GRADE_THRESHOLDS,
+    TOP_GRADE,
+    find_matches,
+    grade_matches,
+    pattern_pairs,
+)
 from sightsmith.datasets.reader import Reader
 from sightsmith.support.errors import short_list
 
@@ -46,6 +52,7 @@ class ShotSearchResult:
 
     burst_pairs: list[Pair]
     repeated_shot_pairs: list[Pair]
+    crowded: set[int]  # See `crowds`.
     least_grades: list[int]  # The `least_grade` for each example.
     caveats: list[str]
 
@@ -57,8 +64,8 @@ class PrunedPairs(NamedTuple):
     oversized_clusters: list[list[int]]
 
 
-def find_shots(examples: Sequence[Example], reader: Reader) -> ShotSearchResult:
-    """Search checked examples for bursts and repeated shots."""
+def find_shots(examples: Sequence[Example], reader: Reader, look_alikes: list[list[int]]) -> ShotSearchResult:
+    """Search checked examples for bursts and repeated shots. `look_alikes` are the clusters of matching thumbnails."""
     features = compute_local_features(compute_detail_maps(examples, reader), reader.workers)
     burst_pairs = [
         (first, second)
@@ -72,7 +79,12 @@ def find_shots(examples: Sequence[Example], reader: Reader) -> ShotSearchResult:
     def classes_dominated_by(cluster: list[int]) -> set[str]:
         return dominated_classes(cluster, examples, class_sizes, include_small=True)
 
-    all_grades = find_graded_pairs(features, reader.workers)
+    matches = find_matches(features, reader.workers)
+    # Trays that lie a little differently break up into many clusters of look-alikes, and their pattern rejoins those.
+    alike_pairs = pairs_within(look_alikes) + pattern_pairs(matches)
+    crowded = find_crowded(examples, find_clusters(len(examples), alike_pairs))
+
+    all_grades = grade_matches(matches, crowded)
     reliable_grades = drop_unreliable_grades(all_grades, labels)
     pruned = prune_oversized_clusters(reliable_grades, len(examples), classes_dominated_by)
 
@@ -86,7 +98,7 @@ def find_shots(examples: Sequence[Example], reader: Reader) -> ShotSearchResult:
         )
 
     least_grades = _least_grades(len(examples), all_grades, reliable_grades, pruned)
-    return ShotSearchResult(burst_pairs, pruned.pairs, least_grades, caveats)
+    return ShotSearchResult(burst_pairs, pruned.pairs, crowded, least_grades, caveats)
 
 
 def drop_unreliable_grades(grades: dict[Pair, int], labels: Sequence[str]) -> dict[Pair, int]:

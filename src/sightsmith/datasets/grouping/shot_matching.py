@@ -9,7 +9,7 @@ to trust, because objects that are made alike reach the low grades too.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import cv2
@@ -27,6 +27,8 @@ GRADE_THRESHOLDS = {
     3: AlignmentScore(inliers=20, median_correlation=0.9, low_correlation=0.8),
 }
 TOP_GRADE = max(GRADE_THRESHOLDS)
+# Pictures with a repeating pattern, such as trays of parts, agree on this many key points only if they show one object.
+_MIN_PATTERN_INLIERS = 40
 
 _PCA_DIMENSIONS = 32
 _PCA_PICTURES = 100  # The principal axes are estimated from at most this many pictures.
@@ -36,22 +38,43 @@ _MIN_VOTES = 4
 _CANDIDATES_PER_PICTURE = 6
 
 
-def find_graded_pairs(
+def find_matches(
     features: Sequence[LocalFeatures], workers: int, known_count: int | None = None
-) -> dict[Pair, int]:
-    """Return the pairs of pictures that earn a grade, with that grade. The lower index of a pair comes first.
+) -> dict[Pair, AlignmentScore]:
+    """Return the pairs of pictures that earn a grade, with their scores. The lower index of a pair comes first.
 
     With `known_count`, the first so many pictures are known ones and the rest are new. Only pairs of a known and a new
     picture are then looked for.
     """
 
-    def grade_pair(pair: Pair) -> int:
+    def score_pair(pair: Pair) -> AlignmentScore:
         first, second = pair
-        return _grade(score_alignment(features[first], features[second]))
+        return score_alignment(features[first], features[second])
 
     candidates = _find_candidates(features, known_count)
-    grades = ordered_map(grade_pair, candidates, workers, 64)
-    return {pair: grade for pair, grade in zip(candidates, grades, strict=True) if grade}
+    scores = ordered_map(score_pair, candidates, workers, 64)
+    return {pair: score for pair, score in zip(candidates, scores, strict=True) if _grade(score)}
+
+
+def pattern_pairs(matches: dict[Pair, AlignmentScore]) -> list[Pair]:
+    """Return the pairs that correlate as two shots of one object do, and yet agree on few key points.
+
+    That is the sign of a repeating pattern, such as trays of parts have: each key point has many equal partners.
+    """
+    least_correlation = GRADE_THRESHOLDS[TOP_GRADE].median_correlation
+    return [
+        pair for pair, score in matches.items() if _grade(score) == 1 and score.median_correlation >= least_correlation
+    ]
+
+
+def grade_matches(matches: dict[Pair, AlignmentScore], crowded: Collection[int] = ()) -> dict[Pair, int]:
+    """Return each pair's grade. Among `crowded` pictures with a repeating pattern, it takes more to rise above 1."""
+    patterned = {index for pair in pattern_pairs(matches) for index in pair}
+    grades = {}
+    for pair, score in matches.items():
+        may_be_chance = any(index in crowded for index in pair) and any(index in patterned for index in pair)
+        grades[pair] = 1 if may_be_chance and score.inliers < _MIN_PATTERN_INLIERS else _grade(score)
+    return grades
 
 
 def _grade(score: AlignmentScore) -> int:

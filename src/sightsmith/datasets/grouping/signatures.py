@@ -71,18 +71,31 @@ def short_digest(example: Example) -> str:
     return content_digest(example)[:8].hex()
 
 
-def make_preview_reader(decoding: DecodeOptions, pictures: Sequence[Example] | HasLevels) -> Reader:
+def make_preview_reader(
+    decoding: DecodeOptions, pictures: Sequence[Example] | HasLevels, region: str | None = None
+) -> Reader:
     """Return a fast reader of small previews, for checking and comparing pictures that no network is to see."""
     if isinstance(pictures, Sequence):
         levels = find_dataset_levels(pictures, decoding.max_pixels)
     else:
         levels = pictures.levels(decoding.max_pixels)
-    return PreviewReader(Preprocessing(size=_PREVIEW_SIZE, levels=levels), replace(decoding, cache_mb=0))
+    return PreviewReader(Preprocessing(size=_PREVIEW_SIZE, levels=levels, region=region), replace(decoding, cache_mb=0))
 
 
-def check_from_previews(examples: Sequence[Example], decoding: DecodeOptions) -> Iterator[CheckResult]:
+def reader_of_region(reader: Reader, region: str | None) -> Reader:
+    """Return a reader that compares this region of the same pictures. It is the given one, if that does."""
+    if region == reader.preprocessing.region:
+        return reader
+    preprocessing = Preprocessing(size=_PREVIEW_SIZE, levels=reader.preprocessing.levels, region=region)
+    return PreviewReader(preprocessing, replace(reader.decoding, cache_mb=0))
+
+
+def check_from_previews(
+    examples: Sequence[Example], decoding: DecodeOptions, region: str | None = None
+) -> Iterator[CheckResult]:
     """Check the examples from previews and show the progress, for a caller that has no use for the decoded pictures."""
-    return track(check_examples(examples, make_preview_reader(decoding, examples)), "Reading", len(examples))
+    reader = make_preview_reader(decoding, examples, region)
+    return track(check_examples(examples, reader), "Reading", len(examples))
 
 
 def check_examples(examples: Iterable[Example], reader: Reader) -> Iterator[CheckResult]:
@@ -111,7 +124,7 @@ def check_examples(examples: Iterable[Example], reader: Reader) -> Iterator[Chec
         for example, _ in hashed:
             key = key_prefix + example.digest
             if key in cached_thumbnails:
-                yield CheckResult(replace(example, thumbnail=cached_thumbnails[key]), None)
+                yield CheckResult(replace(example, thumbnail=cached_thumbnails[key], region=preprocessing.region), None)
                 continue
             result = next(decoding_results)
             if key in cacheable_keys and result.error is None:
@@ -152,7 +165,7 @@ def _add_thumbnail(hashed: _HashedExample, reader: Reader) -> CheckResult:
         # The thumbnail must show the picture alone, so it is decoded again without the padding.
         picture = reader.decode_preview(content or example.source, 8 * THUMBNAIL_SIDE)
     thumbnail = picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-    return CheckResult(replace(example, thumbnail=thumbnail.tobytes()), None)
+    return CheckResult(replace(example, thumbnail=thumbnail.tobytes(), region=reader.preprocessing.region), None)
 
 
 def _is_tiny(content: bytes | None) -> bool:

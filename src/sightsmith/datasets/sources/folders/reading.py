@@ -39,6 +39,7 @@ def read_folder(tree: Tree, options: DataOptions, known_classes: Collection[str]
     """Fill in and return the tree's layout. `had_masks` says that segmentation masks have been taken from the tree."""
     layout = tree.layout
     detection_format, annotation_files = find_detection_layout(tree)
+    layout.detection_format = detection_format
     if detection_format:
         parts = _parts_without_classes(tree)
     else:
