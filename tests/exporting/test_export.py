@@ -87,7 +87,7 @@ def test_large_pictures_are_reduced_exactly_as_pillow_does():
     write = GraphWriter(bare := onnx.GraphProto())
     ends = [
         [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.UINT8, None)]
-        for n in ("pictures", _shrink_if_large(write, 8))
+        for n in ("pictures", _shrink_if_large(write, "pictures", 8))
     ]
     whole = onnx.helper.make_graph(write.nodes, "reduce", *ends, bare.initializer)
     opened = open_session(

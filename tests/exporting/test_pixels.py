@@ -14,7 +14,7 @@ from PIL import Image
 
 import sightsmith
 from sightsmith.exporting.folder import write_folder
-from sightsmith.exporting.graph.preprocessing import write_preprocessing
+from sightsmith.exporting.graph.preprocessing import write_resizing
 from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runtimes import INPUT, import_onnxruntime, open_session
@@ -67,7 +67,7 @@ def example(config, tmp_path, monkeypatch):
 def front_of_graph(view):
     """Open the nodes that come before the network."""
     write = GraphWriter(constants := onnx.GraphProto())
-    write_preprocessing(write, view)
+    write_resizing(write, "pictures", view)
     inputs = [helper.make_tensor_value_info("pictures", TensorProto.UINT8, ["N", "H", "W", 3])]
     outputs = [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, None)]
     nodes = helper.make_graph(write.nodes, "front", inputs, outputs, constants.initializer)

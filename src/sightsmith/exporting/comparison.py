@@ -90,6 +90,16 @@ def compare_answers(model: Predictor, expected: NamedOutputs, actual: NamedOutpu
     return AnswerComparison(is_same_answer, faults, differences[main_name], mean_difference)
 
 
+def box_agreement(expected: np.ndarray, actual: np.ndarray) -> float:
+    """Return the share of N×4 boxes whose centre lies in the expected box.
+
+    Another box is no fault, since rounding decides between two places whose evidence is equally strong.
+    """
+    centres = (actual[:, :2] + actual[:, 2:]) / 2
+    is_inside = (expected[:, :2] <= centres) & (centres <= expected[:, 2:])
+    return float(is_inside.all(1).mean())
+
+
 def _decide(model: Predictor, numbers: NamedOutputs) -> dict[str, np.ndarray]:
     """Return what the model's own rule decides for these numbers."""
     return model.decide(in_numpy, numbers[model.task.deciding.output_name], numbers.get("novelty"))

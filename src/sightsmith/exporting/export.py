@@ -1,5 +1,7 @@
 """`sightsmith export`, which writes an ONNX file only once it has been seen to give the model's answers."""
 
+import math
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +13,7 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import find_splits
 from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions, MaxPixels, Reader
+from sightsmith.datasets.reader import DecodeOptions, MaxPixels
 from sightsmith.exporting.check_set import check_set_from_data, default_check_set
 from sightsmith.exporting.folder import MODEL_FILE, is_folder_name, output_folder, write_folder
 from sightsmith.exporting.graph_checks import GraphChecker
@@ -31,6 +33,8 @@ from sightsmith.support.ownership import is_exported_model
 
 if TYPE_CHECKING:
     from sightsmith.model.torch_model import Classifier
+
+_CALIBRATION_TILES = 400  # INT8 measures a tiled model's ranges on about this many tiles, equally many of each picture.
 
 
 @public_function
@@ -62,6 +66,10 @@ def export(
         opened_data or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data."
     )
     classifier = _load_classifier(model, weights, refuse)
+    require(
+        not (fixed_size and classifier.is_tiled),
+        "This model's file cuts each picture into tiles, so it cannot take a fixed size; leave out --fixed-size.",
+    )
 
     decoding = DecodeOptions(max_pixels=max_pixels)
     if opened_data:
@@ -87,6 +95,7 @@ def export(
         "count": len(check_set.sources),
         "pictures": check_set.origin,
         "fixed_size": fixed_size,
+        "tiled": classifier.is_tiled,
         **measurements,
     }
 
@@ -129,13 +138,21 @@ def _load_classifier(model: Model | PathLike, weights: Weights, refuse: Refuse) 
 
 
 def _read_calibration_pixels(model: Model, examples: list[Example], decoding: DecodeOptions) -> np.ndarray:
-    """Return the network's input for each example that can be read, as N×H×W×3 bytes."""
+    """Return the network's input for each example that can be read, or for some of its tiles, as N×H×W×3 bytes."""
     preprocessing = model.config.preprocessing
-    reader = Reader(preprocessing, decoding)
-    pictures = [picture for picture in map(reader.try_read, examples) if not isinstance(picture, UnreadablePicture)]
+    random = np.random.default_rng(0)
+    views: list[np.ndarray] = []
+    for example in examples:
+        with suppress(UnreadablePicture):
+            if model.is_tiled:
+                tiles = preprocessing.read_tiles(example.source, decoding.max_pixels).pixels
+                chosen = random.permutation(len(tiles))[: math.ceil(_CALIBRATION_TILES / len(examples))]
+                views.extend(tiles[chosen])
+            else:
+                views.append(preprocessing.pixels(preprocessing.read(example.source, decoding.max_pixels)))
     # As little as a quarter of the data is used for calibration, so it takes four pictures to get one.
-    require(pictures, "--int8 needs at least four readable pictures in --data; give more.")
-    return np.stack([preprocessing.pixels(picture) for picture in pictures])
+    require(views, "--int8 needs at least four readable pictures in --data; give more.")
+    return np.stack(views)
 
 
 def _build_graphs(
@@ -185,8 +202,12 @@ def show(result: dict[str, Any]) -> None:
     print_table(header, rows, "<>>>>>")
 
     print()
+    if result["tiled"]:
+        written = result.get("int8", result["fp32"])
+        print(f"The file's box is on the same place as predict's in {written['box_agreement']:.1%} of the pictures.")
+    can_fix_size = not result["fixed_size"] and not result["tiled"]
     for engine, verdict in result["engines"].items():
-        text = _verdict_text(verdict, int8="int8" in result, fixed_size=result["fixed_size"])
+        text = _verdict_text(verdict, int8="int8" in result, can_fix_size=can_fix_size)
         print(printable(f"{engine} {text}."))
     print(f"\nNext: {printable(command_text('predict', result['file'], 'PHOTO_OR_FOLDER'))}")
 
@@ -203,11 +224,11 @@ def _table_row(precision: str, figures: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _verdict_text(verdict: dict[str, Any], int8: bool, fixed_size: bool) -> str:
+def _verdict_text(verdict: dict[str, Any], int8: bool, can_fix_size: bool) -> str:
     """Return the words that follow an engine's name: whether it agrees, and if it does not, what may help."""
     if verdict["agrees"]:
         return "agrees"
-    resize_hint = "" if fixed_size else "; --fixed-size leaves out the resize, a likely cause"
+    resize_hint = "; --fixed-size leaves out the resize, a likely cause" if can_fix_size else ""
     if "error" in verdict:
         return f"cannot run it ({verdict['error']}){resize_hint}"
     if int8:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.exporting.check_set import CheckSet
-from sightsmith.exporting.comparison import TOLERANCE, NamedOutputs, compare_answers
+from sightsmith.exporting.comparison import TOLERANCE, NamedOutputs, box_agreement, compare_answers
 from sightsmith.images.decoding import PictureSource, decode
 from sightsmith.model.engines.runtimes import OUTPUT, installed_runtimes, open_with_all_outputs
 from sightsmith.model.predictor import Model
@@ -66,8 +66,11 @@ class GraphChecker:
     def measure(self, result: GraphResult) -> dict[str, Any]:
         """Return a graph's agreement with `predict`, its scores if the pictures have labels, its size and its speed."""
         comparison = compare_answers(self.model, self.check_set.expected, result.outputs)
+        figures = comparison.figures()
+        if self.check_set.boxes is not None:
+            figures["box_agreement"] = box_agreement(self.check_set.boxes, result.outputs["box"])
         return {
-            **comparison.figures(),
+            **figures,
             **self._scores(result.outputs),
             "bytes": len(result.graph),
             "seconds": result.seconds,
@@ -104,6 +107,7 @@ class GraphChecker:
 
         expected = {name: values[::step] for name, values in reference.outputs.items()}
         expected_features = expected.pop(OUTPUT)
+        expected.pop("box", None)  # Rounding may move it; see `box_agreement`.
         comparison = compare_answers(self.model, expected, result.outputs)
         if int8:
             # Engines round INT8 differently, so a fault in one picture's numbers counts only if its answer changes.

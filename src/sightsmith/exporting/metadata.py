@@ -5,6 +5,7 @@ import json
 from sightsmith.exporting.scores import shareable_scores
 from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.images.tiles import MAX_TILES
 from sightsmith.model.config import config_to_values
 from sightsmith.model.onnx_model import CONFIG_KEY, SCORES_KEY
 from sightsmith.model.predictor import Model
@@ -25,11 +26,14 @@ def file_metadata(model: Model, fixed_size: bool) -> dict[str, str]:
 def describe_preprocessing(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, object]:
     """Return the settings that turn a picture into the network's input, for the metadata and preprocessing.json.
 
-    With `fixed_size` the file's user has to resize by them. Otherwise they say what the graph does.
+    With `fixed_size` the file's user has to cut and resize by them. Otherwise they say what the graph does.
     """
     return {
         "input": "uint8, N x height x width x 3, RGB, upright; the graph normalises it",
         "levels": preprocessing.levels,
+        "region": preprocessing.region,
+        "tile": preprocessing.tile,
+        "max_tiles": MAX_TILES if preprocessing.tile else None,
         "resized_in_graph": not fixed_size,
         "least_side": preprocessing.least_side,
         "size": preprocessing.size,

@@ -34,13 +34,18 @@ def tensor_values(tensor: Any) -> np.ndarray:
     return values.reshape(tensor.dims).astype(np.float32)
 
 
-def extract_subgraph(model: Any, input_name: str, output_names: Sequence[str]) -> bytes:
+def loop_body(graph: Any) -> Any:
+    """Return the body of a graph's only Loop."""
+    [loop] = (node for node in graph.node if node.op_type == "Loop")
+    [body] = loop.attribute
+    return body.g
+
+
+def extract_subgraph(model: Any, graph: Any, input_name: str, output_names: Sequence[str]) -> bytes:
     """Return a serialised model with only the nodes that compute the named outputs from the named input.
 
-    The input and the outputs may be intermediate values of `model`.
+    `graph` is the model's own, or the body of a Loop in it. The input and the outputs may be intermediate values of it.
     """
-    graph = model.graph
-
     # ONNX lists its nodes in topological order, so one pass from the end finds all that the outputs depend on.
     needed_names = set(output_names)
     nodes = []

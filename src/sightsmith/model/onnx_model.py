@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.model import onnx_file
-from sightsmith.model.config import config_from_values
+from sightsmith.model.config import ModelConfig, config_from_values
 from sightsmith.model.engines.runtimes import (
     INPUT,
     OUTPUT,
@@ -33,6 +33,7 @@ from sightsmith.support.machine import time_fastest_call
 CONFIG_KEY = "sightsmith"  # The file's metadata holds the model's config under this key.
 SCORES_KEY = "scores"  # Files of earlier releases lack this key of the metadata.
 PICTURES_INPUT = "pictures"  # The input of the whole graph.
+TILE_FEATURES = "tile_features"  # The trunk's output in a tiled model, whose own features are pooled.
 WEIGHT_TENSOR = "linear_weight"
 BIAS_TENSOR = "linear_bias"
 REFERENCES_TENSOR = "novelty_references"
@@ -61,14 +62,15 @@ class ExportedModel(Model):
             self._bias = onnx_file.tensor_values(tensors[BIAS_TENSOR])
             if REFERENCES_TENSOR in tensors:
                 config = replace(config, references=onnx_file.tensor_values(tensors[REFERENCES_TENSOR]))
-            trunk_engine = open_engine(engine, _extract_trunk(proto, [OUTPUT]))
+            features_name = TILE_FEATURES if config.preprocessing.tile else OUTPUT
+            trunk_engine = open_engine(engine, _extract_trunk(proto, config, [features_name]))
         except SightsmithError:
             raise
         except Exception as error:
             raise SightsmithError(f"{file} has been changed or damaged since its export; export it again.") from error
 
         self._file_bytes = file.stat().st_size
-        value_names = [value.name for value in proto.graph.value_info]
+        value_names = [value.name for value in _trunk_graph(proto, config).value_info]
         self._feature_map_names = [name for name in value_names if name.startswith(f"{POSITIONS}_")]
         # The whole graph stays in memory only while the engine for feature maps may still be cut from it.
         self._proto = proto if self._feature_map_names else None
@@ -103,14 +105,20 @@ class ExportedModel(Model):
     @cached_property
     def _feature_map_engine(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """The engine that gives feature maps. It is opened for the first heat map, so predictions do not pay for it."""
-        engine = open_with_all_outputs("onnxruntime", _extract_trunk(self._proto, self._feature_map_names))
+        engine = open_with_all_outputs("onnxruntime", _extract_trunk(self._proto, self.config, self._feature_map_names))
         self._proto = None
         return engine
 
 
-def _extract_trunk(proto: Any, output_names: list[str]) -> bytes:
+def _trunk_graph(proto: Any, config: ModelConfig) -> Any:
+    """Return the graph that has the trunk's nodes. A tiled model runs them in a Loop, once for each tile."""
+    return onnx_file.loop_body(proto.graph) if config.preprocessing.tile else proto.graph
+
+
+def _extract_trunk(proto: Any, config: ModelConfig, output_names: list[str]) -> bytes:
     """Return, as a serialised model, the part of an exported graph that computes these values from prepared pixels."""
+    graph = _trunk_graph(proto, config)
     # A file that was exported at a fixed size does no resizing, so its own input is the prepared pixels.
-    resizes_pictures = any(value.name == INPUT for value in proto.graph.value_info)
+    resizes_pictures = any(value.name == INPUT for value in graph.value_info)
     input_name = INPUT if resizes_pictures else PICTURES_INPUT
-    return onnx_file.extract_subgraph(proto, input_name, output_names)
+    return onnx_file.extract_subgraph(proto, graph, input_name, output_names)

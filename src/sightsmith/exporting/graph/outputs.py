@@ -1,40 +1,41 @@
-"""The nodes after the trunk, which turn its features into the file's outputs: the answer and a heat map.
+"""The nodes after the trunk, which turn its features into the answer, and the declarations of the file's outputs.
 
 Calibration and the decision are not spelt out here. They are the model's own rules, called with the graph writer in
 place of NumPy.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
-from sightsmith.exporting.graph.writer import GraphWriter
+from sightsmith.exporting.graph.writer import MIN_DIVISOR, GraphWriter
 from sightsmith.model.engines.runtimes import OUTPUT
-from sightsmith.model.heat import COLD_SHARE, PEAK_SHARE, heat_baselines, interpolation_matrix, upsampling_matrix
 from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS_TENSOR, REFERENCES_TENSOR, WEIGHT_TENSOR
 from sightsmith.model.torch_model import Classifier
-from sightsmith.support.quantities import Size
 from sightsmith.tasks.operators import in_numpy
 
 # Storing the references in half precision moves a distance by up to 0.0005. That is done only where the limit for
 # novelty is above this, and so a hundred times as large.
 _MIN_LIMIT_FOR_HALF_PRECISION = 0.05
-_MIN_DIVISOR = 1e-12
 _END_OF_AXIS = 2**31  # Slice clamps an end that is too large.
 
 
-def write_answer(write: GraphWriter, classifier: Classifier) -> list[ValueInfoProto]:
-    """Write the last linear layer, the calibration, the novelty and the decision. Return the outputs' declarations."""
-    config = classifier.config
+def write_logits(write: GraphWriter, classifier: Classifier) -> str:
+    """Write the last linear layer on the trunk's features."""
     weight, bias = classifier.linear
-    logits = write("Gemm", OUTPUT, write.constant(weight, WEIGHT_TENSOR), write.constant(bias, BIAS_TENSOR), transB=1)
+    return write("Gemm", OUTPUT, write.constant(weight, WEIGHT_TENSOR), write.constant(bias, BIAS_TENSOR), transB=1)
 
+
+def write_answer(write: GraphWriter, classifier: Classifier, logits: str) -> None:
+    """Write the calibration, the novelty and the decision."""
+    config = classifier.config
     # An Identity node gives a tensor the name that the file's users know it by.
     outputs = write("Identity", config.calibrated_outputs(write, logits), out=config.task.deciding.output_name)
     novelties = _write_novelty(write, classifier, logits)
     for name, tensor in classifier.decide(write, outputs, novelties).items():
         write("Identity", tensor, out=name)
-    return _declare_answer(classifier)
 
 
 def _write_novelty(write: GraphWriter, classifier: Classifier, logits: str) -> str | None:
@@ -53,7 +54,7 @@ def _reference_distances(write: GraphWriter, references: np.ndarray, novelty_lim
     """Return each picture's cosine distance to its fifth-nearest reference, as `model/novelty.py` computes it."""
     # The references hold only the last stage's features, which come last in each row.
     features = write("Slice", OUTPUT, [-references.shape[1]], [_END_OF_AXIS], [1])
-    lengths = write("Max", write("ReduceL2", features, [1]), _MIN_DIVISOR)
+    lengths = write("Max", write("ReduceL2", features, [1]), MIN_DIVISOR)
     unit_features = write("Div", features, lengths)
 
     stored_type = np.float16 if novelty_limit > _MIN_LIMIT_FOR_HALF_PRECISION else np.float32
@@ -63,6 +64,21 @@ def _reference_distances(write: GraphWriter, references: np.ndarray, novelty_lim
     similarities = write("Gemm", unit_features, unit_references, transB=1)
     highest_similarities = write("TopK", similarities, [min(NEIGHBOUR, len(references))])
     return write("Sub", 1.0, write("ReduceMin", highest_similarities, [1], keepdims=0))
+
+
+def declare_outputs(classifier: Classifier, heat_size: Sequence[int | str] | None) -> list[ValueInfoProto]:
+    """Return the name, type and shape of each of the file's outputs. Without a `heat_size`, it has no heat map.
+
+    Programs may take the outputs by position, so their order must not change, and a new one goes last.
+    """
+    declarations = _declare_answer(classifier)
+    if heat_size:
+        declarations.append(helper.make_tensor_value_info("heat", TensorProto.FLOAT, ["N", *heat_size]))
+    if classifier.review_limit is not None:
+        declarations.append(helper.make_tensor_value_info("reason", TensorProto.INT64, ["N"]))
+    if classifier.is_tiled:
+        declarations.append(helper.make_tensor_value_info("box", TensorProto.INT64, ["N", 4]))
+    return declarations
 
 
 def _declare_answer(classifier: Classifier) -> list[ValueInfoProto]:
@@ -78,10 +94,9 @@ def _declare_answer(classifier: Classifier) -> list[ValueInfoProto]:
     if config.measures_novelty:
         arrays["novelty"] = np.zeros(0, np.float32)
     arrays |= classifier.decide(in_numpy, outputs, arrays.get("novelty"))
-    arrays.pop("reason", None)  # `declare_reason` declares it, since it comes after the heat map.
+    arrays.pop("reason", None)  # It comes after the heat map.
     arrays[OUTPUT] = np.zeros((0, feature_count), np.float32)
-    # Programs may take the outputs by position, so the order must not change. `needs_review` follows the features.
-    if "needs_review" in arrays:
+    if "needs_review" in arrays:  # It follows the features.
         arrays["needs_review"] = arrays.pop("needs_review")
 
     declarations = []
@@ -89,88 +104,3 @@ def _declare_answer(classifier: Classifier) -> list[ValueInfoProto]:
         element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
         declarations.append(helper.make_tensor_value_info(name, element_type, ["N", *array.shape[1:]]))
     return declarations
-
-
-def declare_reason(classifier: Classifier) -> list[ValueInfoProto]:
-    """Return a list of the declaration of the output "reason", which is empty if no answer ever needs review."""
-    if classifier.review_limit is None:
-        return []
-    return [helper.make_tensor_value_info("reason", TensorProto.INT64, ["N"])]
-
-
-def write_heat_map(
-    write: GraphWriter, classifier: Classifier, feature_maps: list[ValueInfoProto]
-) -> list[ValueInfoProto]:
-    """Write each picture's heat map, and return a list of its one declaration.
-
-    It follows `model.heat.heat_map`, but keeps the heat above the mean rather than above the median. If no feature map
-    has more than one position, nothing is written and the list is empty.
-    """
-    if all(_map_shape(feature_map)[:2] == (1, 1) for feature_map in feature_maps):
-        return []
-
-    config = classifier.config
-    size = config.preprocessing.size
-    limit = config.calibration.novelty_limit
-    if config.feature_is_novelty and limit:
-        heat = _heat_by_limit(write, feature_maps[0], limit, size)
-    else:
-        heat = _heat_by_peak(write, classifier, feature_maps)
-    write("Identity", heat, out="heat")
-    return [helper.make_tensor_value_info("heat", TensorProto.FLOAT, ["N", *size])]
-
-
-def _heat_by_limit(write: GraphWriter, feature_map: ValueInfoProto, limit: float, size: Size) -> str:
-    """Return the heat for the patches' distances from the bank, which is scaled by the limit for novelty."""
-    distances = write("Gather", feature_map.name, 0, axis=3)
-    floors = write("Max", write("Mul", write("ReduceMax", distances, [1, 2]), PEAK_SHARE), COLD_SHARE * limit)
-    ratios = write("Max", write("Div", distances, floors), 1.0)
-    cells = write("Sub", 1.0, write("Div", 1.0, write("Mul", ratios, ratios)))
-    rows, columns, _ = _map_shape(feature_map)
-    height, width = size
-    wide_map = write("MatMul", cells, interpolation_matrix(columns, width).T)
-    return write("MatMul", interpolation_matrix(rows, height)[None], wide_map)
-
-
-def _heat_by_peak(write: GraphWriter, classifier: Classifier, feature_maps: list[ValueInfoProto]) -> str:
-    """Return the class activation map for each picture's likeliest class, scaled by its hottest spot."""
-    deciding = classifier.task.deciding
-    weight, _ = classifier.linear
-    likeliest_classes = write("ArgMax", deciding.output_name, axis=1, keepdims=0)
-    baselines = heat_baselines(classifier, weight)
-    baseline_rows = write("Gather", baselines.rows, write("Gather", baselines.row_by_class, likeliest_classes))
-    directions = write("Sub", write("Gather", WEIGHT_TENSOR, likeliest_classes), baseline_rows)
-
-    size = classifier.config.preprocessing.size
-    heat = write("Sum", *_class_activation_maps(write, feature_maps, directions, size))
-    above_mean = write("Relu", write("Sub", heat, write("ReduceMean", heat, [1, 2])))
-    peaks = write("Max", write("ReduceMax", above_mean, [1, 2]), _MIN_DIVISOR)
-    return write("Div", above_mean, peaks)
-
-
-def _class_activation_maps(
-    write: GraphWriter, feature_maps: list[ValueInfoProto], directions: str, size: Size
-) -> list[str]:
-    """Return a map at the input size for each stage that the head reads, except those of only one position.
-
-    `directions` has a row of weights for each picture, in which the stages' channels follow one another.
-    """
-    height, width = size
-    maps = []
-    start = 0
-    for feature_map in feature_maps:
-        rows, columns, channels = _map_shape(feature_map)
-        if (rows, columns) != (1, 1):
-            weights = write("Slice", directions, [start], [start + channels], [1])
-            weights = write("Unsqueeze", weights, [1, 2])  # N × 1 × 1 × channels
-            small_map = write("ReduceSum", write("Mul", feature_map.name, weights), [3], keepdims=0)
-            # One matrix enlarges the map's width, and another its height.
-            wide_map = write("MatMul", small_map, upsampling_matrix(columns, width).T)
-            maps.append(write("MatMul", upsampling_matrix(rows, height)[None], wide_map))
-        start += channels
-    return maps
-
-
-def _map_shape(feature_map: ValueInfoProto) -> tuple[int, ...]:
-    """Return the rows, columns and channels of a feature map."""
-    return tuple(axis.dim_value for axis in feature_map.type.tensor_type.shape.dim[1:])

@@ -8,6 +8,8 @@ The pictures' size is known only when the file runs, so even the arithmetic on s
 is always a tensor of N×H×W×3 bytes, and a size or a corner is a tensor of two numbers, with the height first.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from onnx import TensorProto
 
@@ -16,29 +18,36 @@ from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runtimes import INPUT
-from sightsmith.model.onnx_model import PICTURES_INPUT
 from sightsmith.support.quantities import Size
 
 _RECIPROCAL_SCALE = 2**24  # Pillow's `reduce` holds a reciprocal as a whole number, scaled by this.
 
 
-def write_preprocessing(write: GraphWriter, preprocessing: Preprocessing) -> None:
-    """Write the nodes that lead from the file's input to the trunk's input."""
-    pictures = _shrink_if_large(write, preprocessing.least_side)
+class View(NamedTuple):
+    """Where the network's input lies in a picture that has been resized. It reaches outside where there is padding."""
+
+    resized_size: str
+    start: str
+
+
+def write_resizing(write: GraphWriter, pictures: str, preprocessing: Preprocessing) -> View:
+    """Write the nodes that lead to the trunk's input from whole pictures, their region, or one tile of each."""
+    pictures = _shrink_if_large(write, pictures, preprocessing.least_side)
     if preprocessing.fit == "pad":
-        pictures = _resize_and_pad(write, pictures, preprocessing)
+        pictures, view = _resize_and_pad(write, pictures, preprocessing)
     else:
-        pictures = _crop_and_resize(write, pictures, preprocessing)
+        pictures, view = _crop_and_resize(write, pictures, preprocessing)
     # The pictures have this shape already. The node is there so that engines know the sizes in the trunk.
     write("Reshape", pictures, [-1, *preprocessing.size, 3], out=INPUT)
+    return view
 
 
-def _shrink_if_large(write: GraphWriter, least_side: int) -> str:
-    """Shrink the file's input by the largest whole factor that leaves no side below `least_side`, as `decode` does."""
-    size = _size_of(write, PICTURES_INPUT)
-    factor = _floor_divide(write, write("ReduceMin", size), least_side)
-    shrink = write.branch(lambda: _average_blocks(write, PICTURES_INPUT, size, factor))
-    leave_alone = write.branch(lambda: write("Identity", PICTURES_INPUT))
+def _shrink_if_large(write: GraphWriter, pictures: str, least_side: int) -> str:
+    """Shrink pictures by the largest whole factor that leaves no side below `least_side`, as `decode` does."""
+    size = _size_of(write, pictures)
+    factor = write.floor_divide(write("ReduceMin", size), least_side)
+    shrink = write.branch(lambda: _average_blocks(write, pictures, size, factor))
+    leave_alone = write.branch(lambda: write("Identity", pictures))
     return write("If", write("Greater", factor, 1), then_branch=shrink, else_branch=leave_alone)
 
 
@@ -53,8 +62,8 @@ def _average_blocks(write: GraphWriter, pictures: str, size: str, factor: str) -
     block_widths = _block_lengths(write, write("Gather", size, 1), factor)
     counts = write("Mul", write("Unsqueeze", block_heights, [1]), block_widths)  # rows × columns
 
-    half_counts = write.as_double(_floor_divide(write, counts, 2))
-    scaled_reciprocals = write.as_double(_floor_divide(write, _RECIPROCAL_SCALE, counts))
+    half_counts = write.as_double(write.floor_divide(counts, 2))
+    scaled_reciprocals = write.as_double(write.floor_divide(_RECIPROCAL_SCALE, counts))
     reciprocals = write("Div", scaled_reciprocals, write.as_double(_RECIPROCAL_SCALE))
 
     # The channels go first for a moment, so that the counts broadcast over them.
@@ -67,7 +76,7 @@ def _average_blocks(write: GraphWriter, pictures: str, size: str, factor: str) -
 def _block_sums(write: GraphWriter, pictures: str, size: str, factor: str) -> str:
     """Return the sum of each square of `factor` pixels a side, as N × rows × columns × 3 floats."""
     # Zeros at the bottom and on the right make the last blocks whole.
-    grid_size = _floor_divide(write, write("Add", size, write("Sub", factor, 1)), factor)
+    grid_size = write.floor_divide(write("Add", size, write("Sub", factor, 1)), factor)
     padding = write("Sub", write("Mul", grid_size, factor), size)
     padded = write("Pad", pictures, _pads(write, [0, 0], padding))
 
@@ -88,7 +97,7 @@ def _block_lengths(write: GraphWriter, side: str, factor: str) -> str:
     return write("Min", write("Sub", side, starts), factor)
 
 
-def _crop_and_resize(write: GraphWriter, pictures: str, preprocessing: Preprocessing) -> str:
+def _crop_and_resize(write: GraphWriter, pictures: str, preprocessing: Preprocessing) -> tuple[str, View]:
     """Resize the part of each picture that `Preprocessing.view_box` names. This is for the fits "crop" and "squash"."""
     size = _size_of(write, pictures)
 
@@ -108,10 +117,11 @@ def _crop_and_resize(write: GraphWriter, pictures: str, preprocessing: Preproces
     pictures = resize_box(write, pictures, box_start, box_end, crop_size, preprocessing.interpolation)
     if preprocessing.fill:
         pictures = _centre_on_canvas(write, pictures, crop_size, preprocessing.size, preprocessing.fill)
-    return pictures
+    view_start = write("Sub", crop_start, _margin_before(write, crop_size, preprocessing.size))
+    return pictures, View(resized_size, view_start)
 
 
-def _resize_and_pad(write: GraphWriter, pictures: str, preprocessing: Preprocessing) -> str:
+def _resize_and_pad(write: GraphWriter, pictures: str, preprocessing: Preprocessing) -> tuple[str, View]:
     """Resize each picture to fit within the outer size, pad it, and cut out the centre. This is for the fit "pad"."""
     size = _size_of(write, pictures)
     size_as_double = write.as_double(size)
@@ -133,14 +143,15 @@ def _resize_and_pad(write: GraphWriter, pictures: str, preprocessing: Preprocess
 
     crop_start = _centred_start(write, canvas_size, preprocessing.size)
     crop_end = write("Add", crop_start, preprocessing.size)
-    return write("Slice", pictures, crop_start, crop_end, [1, 2])
+    view_start = write("Sub", crop_start, _margin_before(write, resized_size, canvas_size))
+    return write("Slice", pictures, crop_start, crop_end, [1, 2]), View(resized_size, view_start)
 
 
 def _proportional_sides(write: GraphWriter, size: str, target_size: str) -> str:
     """Return the height of a picture that is scaled to the target's width, and its width at the target's height."""
     swapped_target = write("Gather", target_size, [1, 0])
     swapped_size = write("Gather", size, [1, 0])
-    return _floor_divide(write, write("Mul", swapped_target, size), swapped_size)
+    return write.floor_divide(write("Mul", swapped_target, size), swapped_size)
 
 
 def _centred_start(write: GraphWriter, size: str, crop_size: str | Size) -> str:
@@ -154,15 +165,19 @@ def _centre_on_canvas(
     write: GraphWriter, pictures: str, size: str, canvas_size: str | Size, colour: tuple[int, int, int]
 ) -> str:
     """Put each picture in the middle of a canvas of one colour."""
-    margins = write("Sub", canvas_size, size)
-    before = _floor_divide(write, margins, 2)
-    after = write("Sub", margins, before)
+    before = _margin_before(write, size, canvas_size)
+    after = write("Sub", write("Sub", canvas_size, size), before)
 
     # Pad fills all channels with the same value. So the colour is subtracted first, and added again afterwards.
     fill = np.array(colour, np.float32)
     shifted = write("Sub", write("Cast", pictures, to=TensorProto.FLOAT), fill)
     padded = write("Pad", shifted, _pads(write, before, after))
     return write("Cast", write("Add", padded, fill), to=TensorProto.UINT8)
+
+
+def _margin_before(write: GraphWriter, size: str, canvas_size: str | Size) -> str:
+    """Return the top left corner of a picture in the middle of a canvas."""
+    return write.floor_divide(write("Sub", canvas_size, size), 2)
 
 
 def _pads(write: GraphWriter, before: str | list[int], after: str) -> str:
@@ -172,9 +187,3 @@ def _pads(write: GraphWriter, before: str | list[int], after: str) -> str:
 
 def _size_of(write: GraphWriter, pictures: str) -> str:
     return write("Shape", pictures, start=1, end=3)
-
-
-def _floor_divide(write: GraphWriter, dividend: str | int, divisor: str | int) -> str:
-    """Divide whole numbers and round down. OpenVINO's Div of integers does not round down, so doubles are divided."""
-    quotient = write("Div", write.as_double(dividend), write.as_double(divisor))
-    return write("Cast", write("Floor", quotient), to=TensorProto.INT64)

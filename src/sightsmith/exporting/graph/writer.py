@@ -14,6 +14,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+MIN_DIVISOR = 1e-12  # A divisor that may be 0 is raised to this.
+
 
 class GraphWriter:
     """A collector of new nodes for a graph.
@@ -59,6 +61,17 @@ class GraphWriter:
             return self("Cast", value, to=TensorProto.DOUBLE)
         return self._add_initialiser(np.asarray(value, np.float64), self._new_name())
 
+    def as_float(self, tensor: str) -> str:
+        """Return a tensor in single precision."""
+        return self("Cast", tensor, to=TensorProto.FLOAT)
+
+    def floor_divide(self, dividend: str | int, divisor: str | int) -> str:
+        """Divide whole numbers and round down. OpenVINO's Div of integers does not, so doubles are divided."""
+        # OpenVINO's quotient may fall just short of a whole number. Half a unit more lifts it, and changes no other.
+        raised = self("Add", self.as_double(dividend), self.as_double(0.5))
+        quotient = self("Div", raised, self.as_double(divisor))
+        return self("Cast", self("Floor", quotient), to=TensorProto.INT64)
+
     def branch(self, write_body: Callable[[], str]) -> onnx.GraphProto:
         """Return the nodes that a function writes as a branch for an If. The function must return N×H×W×3 bytes."""
         outer_nodes = self.nodes
@@ -68,6 +81,29 @@ class GraphWriter:
         self.nodes = outer_nodes
         return branch
 
+    def loop(self, count: str, write_body: Callable[[str], list[str]], trunk: onnx.GraphProto) -> list[str]:
+        """Write a Loop of `count` turns around a trunk, and return the body's outputs, stacked along a new first axis.
+
+        `write_body` takes the number of the turn, and must return floats. The body holds the trunk's weights, since
+        engines optimise only a graph's own, and it declares the tensors at which the trunk can be cut out again.
+        """
+        number = helper.make_tensor_value_info(self._new_name(), TensorProto.INT64, [])
+        goes_on = helper.make_tensor_value_info(self._new_name(), TensorProto.BOOL, [])
+        outer_nodes = self.nodes
+        self.nodes = []
+        still_goes_on = helper.make_tensor_value_info(self("Identity", goes_on.name), TensorProto.BOOL, [])
+        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in write_body(number.name)]
+        body = helper.make_graph(
+            self.nodes, self._new_name(), [number, goes_on], [still_goes_on, *results], trunk.initializer
+        )
+        body.value_info.extend([*trunk.input, *trunk.output])
+        self.nodes = outer_nodes
+
+        output_names = [self._new_name() for _ in results]
+        input_names = [count, self.constant(True)]
+        self.nodes.append(helper.make_node("Loop", input_names, output_names, output_names[0], body=body))
+        return output_names
+
     def _add_initialiser(self, array: np.ndarray, name: str) -> str:
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
@@ -75,3 +111,13 @@ class GraphWriter:
     def _new_name(self) -> str:
         self._name_count += 1
         return f"sightsmith_{self._name_count}"
+
+
+def rename_tensor(graph: onnx.GraphProto, old_name: str, new_name: str) -> None:
+    """Give a tensor of a graph another name."""
+    for node in graph.node:
+        node.input[:] = [new_name if name == old_name else name for name in node.input]
+        node.output[:] = [new_name if name == old_name else name for name in node.output]
+    for value in (*graph.input, *graph.output):
+        if value.name == old_name:
+            value.name = new_name
