@@ -159,6 +159,19 @@ def test_predict_and_explain_print_the_box(tiled, red, tmp_path, cli):
     assert Image.open(tmp_path / "heat/a-heat.png").size == (256, 182)
 
 
+def test_heat_can_be_left_out_of_the_answer(tiled, red, tmp_path):
+    [explanation] = sightsmith.explain(tiled.run("classes"), red[0], tmp_path, keep_heat=False)
+    assert explanation.heat is None and explanation.box and explanation.file.is_file()
+
+
+def test_a_warning_of_drift_names_the_region_and_the_tile(tiled, tmp_path, cli):
+    random = np.random.default_rng(0)
+    for number in range(12):
+        Image.fromarray(random.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)).save(tmp_path / f"{number}.png")
+    _, _, err = cli("predict", tiled.run("good-only"), tmp_path)
+    assert f"new-labels.csv --region {FRAMING['region']} --tile {TILE}" in " ".join(err.split())
+
+
 def test_the_server_explains_from_one_decoding_and_one_pass(tiled, red, monkeypatch):
     model = load(tiled, "classes")
     client, upload = TestClient(make_app(model, Limits())), {"file": ("a.png", encoded(red[0]))}
@@ -208,7 +221,7 @@ def test_the_report_shows_close_ups_and_draws_the_tiles(tiled, tmp_path, page):
     assert f"tiles of {TILE} pixels. The strangest tile decides." in words and f"{TILE_COUNT} tiles" in words
     assert page.locator("#samples .gallery img").count() == TILE_COUNT
     drawing = shown(page.get_attribute("#layout img", "src"))
-    assert min(drawing.getpixel((REGION[0] * 800 // WIDTH + 1, 100))) > 200
+    assert min(drawing.getpixel((REGION[0] * 800 // WIDTH + 1, 300))) > 200
 
 
 @pytest.mark.parametrize("pooling", ["strongest", "mean", "sum"])

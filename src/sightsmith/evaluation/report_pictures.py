@@ -24,7 +24,7 @@ _WHOLE_SIDE = 384  # A whole picture of which the network sees only parts is sho
 _LAYOUT_SIDE = 800
 _SHOWN_TILES = 12
 _TILED_PICTURES = 4  # A tiled model's heat map costs a pass for each tile, so a gallery has only this many.
-_TILE_COLOURS = ("cyan", "yellow")  # Tiles take these in turn, so that neighbours can be told apart.
+_MAX_BOLD_TILES = 100  # More tiles are outlined thinly, or the lines would hide the picture.
 
 _Drawings = tuple[Markup, Markup, Markup | None]  # the last three fields of a `HeatPicture`
 
@@ -89,11 +89,12 @@ class ReportPictures:
             boxes, tiles = preprocessing.cut_tiles(picture) if preprocessing.tile else ([], np.empty(0))
             drawing = picture.resize(scaled_size(*canvas, _LAYOUT_SIDE), reducing_gap=2)
 
-        columns = len({left for left, *_ in boxes})
-        for number, box in enumerate(boxes):
-            outline(drawing, canvas.shares(box), _TILE_COLOURS[sum(divmod(number, columns)) % 2], 1)
+        for box in boxes:
+            outline(drawing, canvas.shares(box), "yellow", 2 if len(boxes) <= _MAX_BOLD_TILES else 1)
         if preprocessing.region:
             outline(drawing, canvas.shares(region_box(preprocessing.region, *canvas)), "white", 3)
+        if boxes:  # The overlaps make a grid in which no single tile can be made out.
+            outline(drawing, canvas.shares(boxes[0]), "cyan", 3)
 
         shown = np.linspace(0, len(tiles) - 1, min(_SHOWN_TILES, len(tiles))).round().astype(int)
         tile_urls = [to_data_url(Image.fromarray(tile), _PICTURE_SIDE) for tile in tiles[shown]]

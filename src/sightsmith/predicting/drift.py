@@ -50,7 +50,8 @@ def warn_of_drift(summary: PredictionSummary, model: Predictor, folder: PathLike
         return
 
     unknown_share = summary.unknown_count / summary.picture_count
-    command = command_text("review", _training_data_name(model), "--unlabelled", folder, "--out", "new-labels.csv")
+    flags = ["--unlabelled", folder, "--out", "new-labels.csv", *_framing_flags(members[0])]
+    command = command_text("review", _training_data_name(model), *flags)
     warn(
         f"{unknown_share:.0%} of these pictures are unknown, where the model expects {expected_share:.0%}, so "
         f"something has changed or there is a new class. Look at them, and label some: {command}"
@@ -122,6 +123,13 @@ def _mean_group_size(paths: Sequence[str], decoding: DecodeOptions, region: str 
 
     groups = connected_components(len(examples), [*burst_pairs, *group_pairs])
     return sum(len(group) ** 2 for group in groups) / len(examples)
+
+
+def _framing_flags(model: Model) -> list[object]:
+    """Return the flags with which another command sees pictures as this model does."""
+    preprocessing = model.config.preprocessing
+    region_flag: list[object] = ["--region", preprocessing.region] if preprocessing.region else []
+    return [*region_flag, "--tile", preprocessing.tile] if preprocessing.tile else region_flag
 
 
 def _training_data_name(model: Predictor) -> str:

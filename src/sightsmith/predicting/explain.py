@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +24,7 @@ from sightsmith.runs.loading import SingleModelArgument, ensure_single_model, lo
 from sightsmith.support.console import print_table
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, closest_match
 from sightsmith.support.files import PathLike, make_folder, write_new_file
-from sightsmith.support.options import POSITIONAL, OfferOnly, Option, public_function
+from sightsmith.support.options import POSITIONAL, PYTHON_ONLY, OfferOnly, Option, public_function
 from sightsmith.support.outputs import output_path
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.parts.deciding import Decision
@@ -61,6 +61,9 @@ def explain(
     label: Annotated[
         str | None, Option("The class to explain. Default: the likeliest, or a stopped part's defect.")
     ] = None,
+    keep_heat: Annotated[
+        bool, Option("Return each `heat`. Without that, many pictures take no more memory than one."), PYTHON_ONLY
+    ] = True,
     max_pixels: MaxPixels = MAX_PIXELS,
     loading: Annotated[LoadOptions, OfferOnly("weights device")],
 ) -> list[Explanation]:
@@ -80,9 +83,11 @@ def explain(
         check_destinations([folder], "--out", model, inputs, sources)
         make_folder(folder)
 
-    return [
-        _explain_picture(model, source, index, class_number, folder, max_pixels) for index, source in enumerate(sources)
-    ]
+    explanations = []
+    for index, source in enumerate(sources):
+        explanation = _explain_picture(model, source, index, class_number, folder, max_pixels)
+        explanations.append(explanation if keep_heat else replace(explanation, heat=None))
+    return explanations
 
 
 def command_line(
@@ -95,7 +100,7 @@ def command_line(
     # The model is loaded here, because the columns depend on its task.
     load_flags = {name: flags.pop(name, None) for name in LoadOptions.declarations()}
     loaded_model = load(model, **load_flags)
-    explanations = explain(loaded_model, images, out, **flags)
+    explanations = explain(loaded_model, images, out, keep_heat=False, **flags)
 
     header = loaded_model.task.telling.explanation_header
     last_columns = ["box", "heat map"] if loaded_model.is_tiled else ["heat map"]

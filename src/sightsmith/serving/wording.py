@@ -50,7 +50,7 @@ def answer_words(model: Model, prediction: Prediction) -> dict[str, Any]:
 def _close_up_caption(prediction: Prediction) -> str:
     """Return the words under the close-up, which only a model with tiles or a region gives."""
     if prediction.box is None:
-        return "The last picture is that part, enlarged."
+        return "The last picture is the region alone."
     left, top, right, bottom = prediction.box
     return (
         "The last picture enlarges the blue box, where the evidence is strongest, however weak: "
