@@ -57,10 +57,11 @@ def red():
     return picture, spot
 
 
-def made_up_heat(tiles, limit=None):
+def made_up_heat(tiles, limit=None, pooling="strongest"):
     config = SimpleNamespace(
         preprocessing=SimpleNamespace(size=(2, 2)),
         calibration=SimpleNamespace(novelty_limit=limit),
+        pooling=pooling,
         feature_is_novelty=limit is not None,
     )
     return tiled_heat_map(config, Canvas(8, 2), [(0, 0, 2, 2), (2, 0, 4, 2), (4, 0, 6, 2)], tiles)
@@ -75,10 +76,12 @@ def test_overlaps_take_the_greatest_value_on_a_bounded_canvas():
 
 def test_only_the_strong_tile_is_hot():
     bump = np.array([[1.0, 0], [0, 0]])
-    heat = made_up_heat([TileEvidence(0, [bump]), TileEvidence(9, [bump]), TileEvidence(1, [bump])])
+    heat = made_up_heat([TileEvidence(0, [100 * bump]), TileEvidence(9, [bump]), TileEvidence(1, [bump])])
     assert heat[0, 2] == pytest.approx(1) and not heat[:, :2].any() and not heat[:, 4:].any()
     without_maps = made_up_heat([TileEvidence(-5, []), TileEvidence(-4, []), TileEvidence(-1, [])])
     assert without_maps[0].tolist() == pytest.approx([0, 0, 0, 0, 1, 1, 0, 0])
+    counted = made_up_heat([TileEvidence(count, [bump]) for count in (0, 4, 1)], pooling="sum")
+    assert counted[0].tolist() == pytest.approx([0, 0, 1, 0, 0.25, 0, 0, 0])
 
 
 @pytest.mark.parametrize(("distances", "hot"), [((0.5, 0.8, 0.6), []), ((0.5, 2, 1.5), [2, 4]), ((3, 30, 5), [2])])
@@ -97,6 +100,8 @@ def test_explain_agrees_with_predict_and_covers_the_whole_picture(tiled, case, r
             (prediction.value, prediction.novelty), abs=1e-3
         )
         assert explanation.heat.shape == (HEIGHT, WIDTH) and not outside_region(explanation.heat).any()
+        left, top, right, bottom = prediction.box
+        assert case == "good-only" or explanation.heat[top:bottom, left:right].max() == pytest.approx(1)
         assert prediction._repr_html_().count("<img") == 3
 
 
@@ -164,12 +169,14 @@ def test_heat_can_be_left_out_of_the_answer(tiled, red, tmp_path):
     assert explanation.heat is None and explanation.box and explanation.file.is_file()
 
 
-def test_a_warning_of_drift_names_the_region_and_the_tile(tiled, tmp_path, cli):
+def test_a_warning_of_drift_names_the_region_and_the_tile(tiled, tmp_path, capsys):
+    model = load(tiled, "classes")
+    model.novelty_limit = -1
     random = np.random.default_rng(0)
     for number in range(12):
         Image.fromarray(random.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)).save(tmp_path / f"{number}.png")
-    _, _, err = cli("predict", tiled.run("good-only"), tmp_path)
-    assert f"new-labels.csv --region {FRAMING['region']} --tile {TILE}" in " ".join(err.split())
+    assert all(prediction.unknown for prediction in list(sightsmith.predict(model, tmp_path)))
+    assert f"new-labels.csv --region {FRAMING['region']} --tile {TILE}" in " ".join(capsys.readouterr().err.split())
 
 
 def test_the_server_explains_from_one_decoding_and_one_pass(tiled, red, monkeypatch):
@@ -215,7 +222,7 @@ def test_the_report_shows_close_ups_and_draws_the_tiles(tiled, tmp_path, page):
         shutil.copy(table.parent / f"{number}.png", tmp_path / "data" / label)
     sightsmith.evaluate(tiled.run("good-only"), tmp_path / "data", report=tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri())
-    assert page.locator("#slipped .close-up").count() == page.locator("#mistakes .close-up").count() == 4
+    assert page.locator("#slipped .close-up").count() == page.locator("#mistakes .close-up").count() == 3
     assert "The blue box" in page.inner_text("#defects")
     words = page.inner_text("#samples")
     assert f"tiles of {TILE} pixels. The strangest tile decides." in words and f"{TILE_COUNT} tiles" in words

@@ -23,7 +23,7 @@ _PICTURE_SIDE = 256
 _WHOLE_SIDE = 384  # A whole picture of which the network sees only parts is shown at this size.
 _LAYOUT_SIDE = 800
 _SHOWN_TILES = 12
-_TILED_PICTURES = 4  # A tiled model's heat map costs a pass for each tile, so a gallery has only this many.
+_TILED_PICTURES = 3  # A tiled model's heat map costs a pass for each tile, so a gallery has only this many.
 _MAX_BOLD_TILES = 100  # More tiles are outlined thinly, or the lines would hide the picture.
 
 _Drawings = tuple[Markup, Markup, Markup | None]  # the last three fields of a `HeatPicture`
