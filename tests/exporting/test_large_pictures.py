@@ -22,10 +22,13 @@ from sightsmith.exporting.graph.canvas import place_region
 from sightsmith.exporting.graph.preprocessing import write_resizing
 from sightsmith.exporting.graph.tiling import cut_tile, write_tile_grid
 from sightsmith.exporting.graph.writer import GraphWriter
+from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.images.region import region_box
 from sightsmith.images.tiles import tile_boxes
 from sightsmith.model.engines.runtimes import INPUT, installed_runtimes, open_with_all_outputs
+from sightsmith.model.evidence import examine
+from sightsmith.model.locating import located_class
 
 ENGINES = installed_runtimes()
 
@@ -65,11 +68,10 @@ def graph_of(model):
 
 
 @pytest.fixture(scope="module")
-def pictures():
-    """Two pictures with one spot each, and the boxes of their spots."""
+def pixels():
+    """A batch of two pictures with one spot each."""
     random = np.random.default_rng(7)
-    made = [spotted([colour], random) for colour in ("red", "blue")]
-    return np.stack([picture for picture, _ in made]), [box for _, [box] in made]
+    return np.stack([spotted([colour], random)[0] for colour in ("red", "blue")])
 
 
 @pytest.fixture(scope="module")
@@ -130,9 +132,9 @@ def test_a_regions_heat_lies_on_what_the_network_saw(fit):
         brightness = write("Gather", write.as_float(INPUT), 0, axis=3)
         return {place_region(write, brightness, view.size, grid, seen): TensorProto.FLOAT}
 
-    pixels = np.zeros((1024, 2048, 3), np.uint8)
-    pixels[300:500, 600:800] = 255
-    [[heat]] = open_nodes(write_nodes)(pixels)
+    picture = np.zeros((1024, 2048, 3), np.uint8)
+    picture[300:500, 600:800] = 255
+    [[heat]] = open_nodes(write_nodes)(picture)
     assert heat.shape == (512, 1024) and heat.sum() == pytest.approx(heat[50:350, 100:700].sum())
     rows, columns = np.nonzero(heat[70:330] > 128)  # The padding is white too, and blurs into the region's edge.
     assert (rows.min() + 70, rows.max() + 70, columns.min(), columns.max()) == pytest.approx(
@@ -144,9 +146,8 @@ def test_a_regions_heat_lies_on_what_the_network_saw(fit):
     ("case", "pooling"),
     [*((case, None) for case in CASES), ("classes", "mean"), ("labels", "strongest"), ("count", "sum")],
 )
-def test_the_file_gives_predicts_numbers_and_box(tiled, pictures, case, pooling):
+def test_the_file_gives_predicts_numbers_and_box(tiled, pixels, case, pooling):
     model = changed(tiled.run(case), pooling)
-    pixels, _ = pictures
     expected = model.infer(list(pixels), 1, DecodeOptions())
     outputs = open_with_all_outputs("onnxruntime", graph_of(model))(pixels)
 
@@ -158,24 +159,23 @@ def test_the_file_gives_predicts_numbers_and_box(tiled, pictures, case, pooling)
 
 
 @pytest.mark.parametrize("case", ["good-only", "classes"])
-def test_the_heat_covers_the_whole_picture_and_peaks_in_the_box(tiled, pictures, case):
-    compute = open_with_all_outputs("onnxruntime", graph_of(changed(tiled.run(case))))
-    pixels, _ = pictures
+def test_the_heat_covers_the_whole_picture_as_explains_does(tiled, pixels, case):
+    model = changed(tiled.run(case))
+    compute = open_with_all_outputs("onnxruntime", graph_of(model))
     outputs = compute(pixels)
     left, top, right, bottom = REGION
-    for heat, box in zip(outputs["heat"], outputs["box"], strict=True):
+    for picture, heat, probabilities in zip(pixels, outputs["heat"], outputs["probabilities"], strict=True):
         assert heat.shape == (HEIGHT, WIDTH) and heat.min() == 0 < heat.max() <= 1
         assert heat.sum() == pytest.approx(heat[top:bottom, left:right].sum())
-        row, column = divmod(heat.argmax(), WIDTH)
-        assert box[0] <= column < box[2] and box[1] <= row < box[3]
+        expected = examine(model, picture, MAX_PIXELS).evidence(located_class(model, probabilities)).heat
+        assert np.abs(heat - expected).sum() < 0.1 * expected.sum()  # They are interpolated in different ways.
     np.testing.assert_allclose(compute(pixels[1:])["heat"][0], outputs["heat"][1], atol=1e-4)
 
 
-def test_without_feature_maps_the_box_is_the_strongest_tile(tiled, pictures):
+def test_without_feature_maps_the_box_is_the_strongest_tile(tiled, pixels):
     model = changed(tiled.run("classes"))
     trunk = onnx.load_model_from_string(model.config.program(model.network, positions=True).cached_graph(True))
     del trunk.graph.output[1:]
-    pixels, _ = pictures
     outputs = open_with_all_outputs("onnxruntime", assemble_graph(model, trunk.SerializeToString()))(pixels)
     model.feature_maps = lambda _: []
     assert outputs["box"].tolist() == [prediction.box for prediction in model.predict(pixels)]
@@ -213,10 +213,9 @@ def test_the_folder_and_the_light_runtime_take_whole_pictures(tiled, handover, c
 
 
 @pytest.mark.parametrize("fixed_size", [False, True])
-def test_a_region_alone_is_cut_by_the_file_or_by_the_example(tiled, pictures, tmp_path, monkeypatch, fixed_size):
+def test_a_region_alone_is_cut_by_the_file_or_by_the_example(tiled, pixels, tmp_path, monkeypatch, fixed_size):
     model = changed(tiled.run("classes"), region="15%,10,130,90.5%", tile=None)
     assert sightsmith.export(model, tmp_path / "model", fixed_size=fixed_size)["pictures"] == "made-up"
-    pixels, _ = pictures
     Image.fromarray(pixels[0]).save(tmp_path / "whole.png")
     Image.fromarray(pixels[0, :, :129]).save(tmp_path / "narrow.png")
     monkeypatch.setattr("sys.argv", ["example.py"])
@@ -236,6 +235,7 @@ def test_tiles_cannot_have_a_fixed_size(tiled, tmp_path):
         sightsmith.export(tiled.run("classes"), tmp_path / "model.onnx", fixed_size=True)
 
 
+@pytest.mark.slow
 def test_int8_measures_its_ranges_on_tiles(tiled, tmp_path, monkeypatch):
     calibrated_on = []
     quantise_trunk = quantisation.quantise_trunk
@@ -252,10 +252,11 @@ def test_int8_measures_its_ranges_on_tiles(tiled, tmp_path, monkeypatch):
     assert len(calibrated_on) > len(boxes) and {pixels.tobytes() for pixels in calibrated_on} <= tiles
 
 
-def test_the_check_stops_at_its_number_of_tiles(tiled, tmp_path, monkeypatch):
+def test_the_check_stops_at_its_number_of_tiles(tiled, monkeypatch):
     monkeypatch.setattr(check_set, "_MAX_CHECKED_TILES", 30)
-    table, _ = tiled.data("count")
-    assert sightsmith.export(tiled.run("count"), tmp_path / "model.onnx", data=table)["count"] == 3  # of 12 tiles each
+    run = tiled.run("classes")
+    checked = check_set.default_check_set(changed(run), run, DecodeOptions())
+    assert (checked.origin, len(checked.sources)) == ("validation", 3)  # Each has 12 tiles.
 
 
 @pytest.mark.parametrize("region", ["300,150,840,530", "300,90%,50%,91%", "50%,0,400,0.5%", None])

@@ -6,7 +6,7 @@ last layer from the file. The rest is done by `Model`, with the same code as for
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -62,8 +62,7 @@ class ExportedModel(Model):
             self._bias = onnx_file.tensor_values(tensors[BIAS_TENSOR])
             if REFERENCES_TENSOR in tensors:
                 config = replace(config, references=onnx_file.tensor_values(tensors[REFERENCES_TENSOR]))
-            features_name = TILE_FEATURES if config.preprocessing.tile else OUTPUT
-            trunk_engine = open_engine(engine, _extract_trunk(proto, config, [features_name]))
+            trunk_engine = open_engine(engine, _extract_trunk(proto, config))
         except SightsmithError:
             raise
         except Exception as error:
@@ -87,8 +86,15 @@ class ExportedModel(Model):
         """Return one picture's H×W×C features for each stage that the head reads, or none if the file has none."""
         if not self._feature_map_names:
             return []
-        outputs = self._feature_map_engine(np.stack([pixels]))
-        return [batch[0] for batch in outputs.values()]
+        _, stage_maps = self.features_and_maps(np.stack([pixels]))
+        return [batch[0] for batch in stage_maps]
+
+    def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the features of a batch, and from the same pass its maps, or none if the file has none."""
+        if not self._feature_map_names:
+            return self.engine(pixels), []
+        features, *stage_maps = self._feature_map_engine(pixels).values()
+        return features, stage_maps
 
     def size(self) -> dict[str, int | None]:
         """Return the file's size in `bytes`. The number of `parameters` is not known."""
@@ -104,7 +110,7 @@ class ExportedModel(Model):
 
     @cached_property
     def _feature_map_engine(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-        """The engine that gives feature maps. It is opened for the first heat map, so predictions do not pay for it."""
+        """The engine that gives the features and their maps. It is opened only for the first heat map or box."""
         engine = open_with_all_outputs("onnxruntime", _extract_trunk(self._proto, self.config, self._feature_map_names))
         self._proto = None
         return engine
@@ -115,10 +121,11 @@ def _trunk_graph(proto: Any, config: ModelConfig) -> Any:
     return onnx_file.loop_body(proto.graph) if config.preprocessing.tile else proto.graph
 
 
-def _extract_trunk(proto: Any, config: ModelConfig, output_names: list[str]) -> bytes:
-    """Return, as a serialised model, the part of an exported graph that computes these values from prepared pixels."""
+def _extract_trunk(proto: Any, config: ModelConfig, map_names: Sequence[str] = ()) -> bytes:
+    """Return, as a serialised model, the nodes that compute the features and these maps from prepared pixels."""
     graph = _trunk_graph(proto, config)
     # A file that was exported at a fixed size does no resizing, so its own input is the prepared pixels.
     resizes_pictures = any(value.name == INPUT for value in graph.value_info)
     input_name = INPUT if resizes_pictures else PICTURES_INPUT
-    return onnx_file.extract_subgraph(proto, graph, input_name, output_names)
+    features_name = TILE_FEATURES if config.preprocessing.tile else OUTPUT
+    return onnx_file.extract_subgraph(proto, graph, input_name, [features_name, *map_names])

@@ -8,9 +8,8 @@ import numpy as np
 from sightsmith.exporting.graph.preprocessing import View
 from sightsmith.exporting.graph.tiling import TileGrid
 from sightsmith.exporting.graph.writer import GraphWriter
+from sightsmith.model.canvas import HEAT_SIDE
 from sightsmith.support.quantities import Size
-
-HEAT_SIDE = 1024
 
 
 def place_tiles(write: GraphWriter, cells: str, cell_counts: Size, grid: TileGrid) -> str:
