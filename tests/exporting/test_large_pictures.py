@@ -26,6 +26,7 @@ from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.images.region import region_box
 from sightsmith.images.tiles import tile_boxes
+from sightsmith.model.engines.program import Program
 from sightsmith.model.engines.runtimes import INPUT, installed_runtimes, open_with_all_outputs
 from sightsmith.model.evidence import examine
 from sightsmith.model.locating import located_class
@@ -62,9 +63,12 @@ def changed(run, pooling=None, **settings):
     return model
 
 
+def trunk_of(model):
+    return model.config.program(model.network, positions=True).cached_graph(simplified=True)
+
+
 def graph_of(model):
-    trunk = model.config.program(model.network, positions=True).cached_graph(simplified=True)
-    return assemble_graph(model, trunk)
+    return assemble_graph(model, trunk_of(model))
 
 
 @pytest.fixture(scope="module")
@@ -174,7 +178,7 @@ def test_the_heat_covers_the_whole_picture_as_explains_does(tiled, pixels, case)
 
 def test_without_feature_maps_the_box_is_the_strongest_tile(tiled, pixels):
     model = changed(tiled.run("classes"))
-    trunk = onnx.load_model_from_string(model.config.program(model.network, positions=True).cached_graph(True))
+    trunk = onnx.load_model_from_string(trunk_of(model))
     del trunk.graph.output[1:]
     outputs = open_with_all_outputs("onnxruntime", assemble_graph(model, trunk.SerializeToString()))(pixels)
     model.feature_maps = lambda _: []
@@ -214,6 +218,8 @@ def test_the_folder_and_the_light_runtime_take_whole_pictures(tiled, handover, c
 
 @pytest.mark.parametrize("fixed_size", [False, True])
 def test_a_region_alone_is_cut_by_the_file_or_by_the_example(tiled, pixels, tmp_path, monkeypatch, fixed_size):
+    trunk = trunk_of(changed(tiled.run("classes")))
+    monkeypatch.setattr(Program, "cached_graph", lambda *_, **__: trunk)  # It is the same, and takes seconds to write.
     model = changed(tiled.run("classes"), region="15%,10,130,90.5%", tile=None)
     assert sightsmith.export(model, tmp_path / "model", fixed_size=fixed_size)["pictures"] == "made-up"
     Image.fromarray(pixels[0]).save(tmp_path / "whole.png")
