@@ -162,17 +162,18 @@ def test_the_file_gives_predicts_numbers_and_box(tiled, pixels, case, pooling):
     np.testing.assert_array_equal(outputs["box"], [one.box for one in expected])
 
 
-@pytest.mark.parametrize("case", ["good-only", "classes"])
-def test_the_heat_covers_the_whole_picture_as_explains_does(tiled, pixels, case):
-    model = changed(tiled.run(case))
+@pytest.mark.parametrize(("case", "pooling"), [("good-only", None), ("classes", None), ("count", "sum")])
+def test_the_heat_covers_the_whole_picture_as_explains_does(tiled, pixels, case, pooling):
+    model = changed(tiled.run(case), pooling)
     compute = open_with_all_outputs("onnxruntime", graph_of(model))
     outputs = compute(pixels)
     left, top, right, bottom = REGION
-    for picture, heat, probabilities in zip(pixels, outputs["heat"], outputs["probabilities"], strict=True):
+    for picture, heat, answer in zip(pixels, outputs["heat"], outputs[model.task.deciding.output_name], strict=True):
         assert heat.shape == (HEIGHT, WIDTH) and heat.min() == 0 < heat.max() <= 1
         assert heat.sum() == pytest.approx(heat[top:bottom, left:right].sum())
-        expected = examine(model, picture, MAX_PIXELS).evidence(located_class(model, probabilities)).heat
-        assert np.abs(heat - expected).sum() < 0.1 * expected.sum()  # They are interpolated in different ways.
+        expected = examine(model, picture, MAX_PIXELS).evidence(located_class(model, answer)).heat
+        # The file enlarges a coarse stage in two steps, which smooths this network's maps of 2×2 a little.
+        assert np.abs(heat - expected).sum() < 0.2 * expected.sum() and np.abs(heat - expected).max() < 0.25
     np.testing.assert_allclose(compute(pixels[1:])["heat"][0], outputs["heat"][1], atol=1e-4)
 
 

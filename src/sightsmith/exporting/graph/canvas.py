@@ -13,9 +13,9 @@ from sightsmith.support.quantities import Size
 
 
 def place_tiles(write: GraphWriter, cells: str, cell_counts: Size, grid: TileGrid) -> str:
-    """Return an N×h×w canvas for the tiles' N × T × rows × columns, none of which may be negative.
+    """Return an N×h×w canvas for the tiles' N × T × rows × columns.
 
-    Where tiles overlap, the hotter one counts. What no tile covers is 0.
+    Where tiles overlap, the hotter one counts. What no tile covers is 0, and so is what is negative.
     """
     rows, columns = cell_counts
     down = _stretching_matrices(write, _shares_of_tiles(write, grid, 0), rows)
@@ -26,7 +26,7 @@ def place_tiles(write: GraphWriter, cells: str, cell_counts: Size, grid: TileGri
     wide_tiles = write("MatMul", write("Reshape", cells, shape), across)  # N × R × C × rows × w
     strips = write("Transpose", write("ReduceMax", wide_tiles, [2], keepdims=0), perm=[0, 1, 3, 2])
     canvas = write("ReduceMax", write("MatMul", strips, down), [1], keepdims=0)  # N × w × h
-    return write("Transpose", canvas, perm=[0, 2, 1])
+    return write("Transpose", write("Relu", canvas), perm=[0, 2, 1])
 
 
 def place_region(write: GraphWriter, heat: str, input_size: Size, grid: TileGrid, view: View) -> str:

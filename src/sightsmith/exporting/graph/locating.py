@@ -7,10 +7,10 @@ from sightsmith.exporting.graph.canvas import place_tiles
 from sightsmith.exporting.graph.heat import enlarge, heat_of_distances, scale_by_peak
 from sightsmith.exporting.graph.tile_loop import ClassMaps, TileOutputs
 from sightsmith.exporting.graph.tiling import TileGrid
-from sightsmith.exporting.graph.writer import GraphWriter
+from sightsmith.exporting.graph.writer import MIN_DIVISOR, GraphWriter
 from sightsmith.model.heat import PEAK_SHARE
 from sightsmith.model.locating import locatable_classes
-from sightsmith.model.tiled import BOX_DIVISOR
+from sightsmith.model.tiled import BOX_DIVISOR, TilePooling
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.quantities import Size
 
@@ -71,7 +71,7 @@ def _box_in_tile(write: GraphWriter, maps: list[ClassMaps], input_size: Size, ti
 def _whole_heat(
     write: GraphWriter, classifier: Classifier, strengths: str, maps: list[ClassMaps], grid: TileGrid
 ) -> str:
-    """Return the heat of the whole picture, as `model/tile_heat.py` does. It is scaled over all the tiles at once."""
+    """Return the heat of the whole picture, as `model/tile_heat.py` does."""
     config = classifier.config
     cell_counts = max((stage.rows for stage in maps), default=1), max((stage.columns for stage in maps), default=1)
     limit = config.calibration.novelty_limit
@@ -79,15 +79,21 @@ def _whole_heat(
         cells = heat_of_distances(write, maps[0].tensor, limit, _CELLS_OF_ALL_TILES)
         return place_tiles(write, cells, cell_counts, grid)
 
-    # A tile's strength sets its level, so that a class token counts too, and its maps say where in it the evidence is.
-    cells = write("Unsqueeze", strengths, [2, 3])
+    cells = write("Unsqueeze", _tile_weights(write, strengths, config.pooling), [2, 3])
     if maps:
-        pattern = _enlarge_and_add(write, maps, cell_counts)
-        cells = write("Add", cells, write("Sub", pattern, write("ReduceMean", pattern, [2, 3])))
-    cells = write("Sub", cells, write("ReduceMin", cells, _CELLS_OF_ALL_TILES))
-    canvas = place_tiles(write, cells, cell_counts, grid)
+        values = _enlarge_and_add(write, maps, cell_counts)
+        deviations = write("Sub", values, write("ReduceMean", values, [2, 3]))
+        peaks = write("Max", write("ReduceMax", deviations, [2, 3]), MIN_DIVISOR)
+        cells = write("Mul", cells, write("Div", deviations, peaks))
+    # Interpolation lowers the peak a little, so it is brought back to 1.
+    return scale_by_peak(write, place_tiles(write, cells, cell_counts, grid))
 
-    means = write("ReduceMean", write("ReduceMean", cells, [1], keepdims=0), [1, 2])
-    rises = write("Relu", write("Sub", write("ReduceMax", canvas, [1, 2]), means))
-    floors = write("Add", means, write("Mul", rises, PEAK_SHARE))
-    return scale_by_peak(write, write("Relu", write("Sub", canvas, floors)))
+
+def _tile_weights(write: GraphWriter, strengths: str, pooling: TilePooling) -> str:
+    """Return 1 for the strongest tile, and 0 for those that do not stand out. In a count, all but the weakest do."""
+    shortfalls = write("Sub", write("ReduceMax", strengths, [1]), strengths)
+    if pooling == "sum":
+        cold_shortfall = write("ReduceMax", shortfalls, [1])
+    else:
+        cold_shortfall = write("Mul", write("ReduceMean", shortfalls, [1]), 1 - PEAK_SHARE)
+    return write("Relu", write("Sub", 1.0, write("Div", shortfalls, write("Max", cold_shortfall, MIN_DIVISOR))))
