@@ -287,10 +287,9 @@ class Model(Predictor):
     def feature_maps(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Return one picture's H×W×C features for each stage that the head reads, if the model can give them."""
 
+    @abstractmethod
     def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Return the features of a batch, and its N×H×W×C maps for each stage. A subclass may get both in one pass."""
-        by_stage = zip(*map(self.feature_maps, pixels), strict=True)
-        return self.engine(pixels), [np.stack(maps) for maps in by_stage]
+        """Return the features of a batch, and from the same pass its N×H×W×C maps for each stage, if there are any."""
 
     @abstractmethod
     def size(self) -> dict[str, int | None]:
