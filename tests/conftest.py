@@ -16,6 +16,7 @@ from hypothesis import settings
 from safetensors.torch import save_file
 from threadpoolctl import threadpool_limits
 from tiled import TiledRuns
+from words import FakeWords
 
 import sightsmith
 
@@ -105,6 +106,26 @@ def frozen(timm_model):
 def tiled(timm_model, tmp_path_factory):
     """`tiled.run(case)` is a tiled run's folder, and `tiled.data(case)` its table and the boxes of its spots."""
     return TiledRuns(tmp_path_factory.mktemp("tiled"), timm_model)
+
+
+@pytest.fixture(scope="session")
+def fake_words(timm_model, tmp_path_factory):
+    return FakeWords(tmp_path_factory.mktemp("words"), timm_model)
+
+
+@pytest.fixture
+def words(fake_words, monkeypatch):
+    """In this test, --classes and --words use a tiny model that knows the names of the `colours`."""
+    fake_words.install(monkeypatch)
+    return fake_words
+
+
+@pytest.fixture(scope="session")
+def zero_shot_run(fake_words, colours, tmp_path_factory):
+    """A run from the names of the `colours` alone. Tests must not change it."""
+    with pytest.MonkeyPatch.context() as patch:
+        fake_words.install(patch)
+        return sightsmith.train(colours, tmp_path_factory.mktemp("zero_shot"), classes="red,green,blue").folder
 
 
 def _innermost_frame(_):

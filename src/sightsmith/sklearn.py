@@ -29,7 +29,7 @@ from sightsmith.support.errors import WrongArgument, closest_match, require
 
 # The arguments of `train` that the estimator lacks. Its data is X and y, its labels are classes, and each fit is a new
 # run in a temporary folder.
-_OMITTED_ARGUMENTS = ("data", "out", "val", "resume", "overwrite", "dry_run", "started", "numeric", "normal")
+_OMITTED_ARGUMENTS = ("data", "out", "val", "resume", "overwrite", "dry_run", "started", "numeric", "normal", "classes")
 
 # The estimator's parameters and their defaults. The option `fit` of `train` is renamed, since `fit` is a method here.
 _DEFAULTS = {

@@ -23,6 +23,12 @@ Fitting that layer on pictures that are seen in tiles:
     tile_detectors.py   learns from a whole picture's label which of its tiles show the class
     tile_blends.py      has a head for each way of pooling the tiles, and chooses among them
 
+Starting from the classes' names, with an image-text model:
+
+    text.py             turns words into vectors
+    words_backbone.py   has the networks whose embeddings lie in the same space
+    words_head.py       makes a head from the names alone, or blends them with labels
+
 Comparing pictures by their features:
 
     neighbours.py    finds the pictures that are most like a given one

@@ -23,8 +23,9 @@ from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.pretrained import checkpoint_preprocessing
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
-from sightsmith.networks.network import Spec
+from sightsmith.networks.network import Head, Network, Spec, Trunk
 from sightsmith.networks.options import NetworkOptions
+from sightsmith.networks.weights.loading import load_weights
 from sightsmith.networks.weights.provenance import apply_checkpoint_config, model_name_from_config
 from sightsmith.networks.weights.public import (
     locate_weights,
@@ -63,6 +64,18 @@ class Backbone:
     origin: str | None = None  # the weights, as a user would name them in --weights
     run_config: ModelConfig | None = None  # the config of the earlier run that the weights come from, if they do
     passed_over: list[dict[str, str]] = field(default_factory=list)  # better candidates, and why each was not taken
+    licence: str | None = None  # that of the weights, if timm has no record of it
+    parts: "tuple[Backbone, Backbone] | None" = None  # the two halves of a `PairSpec`, each with its own file
+
+    def load_into(self, network: Network, spec: Spec) -> bool:
+        """Load the weights into a network that was built from `spec`. Return whether its whole head was loaded."""
+        if self.parts is None:
+            assert self.file
+            return load_weights(network, spec, self.file)
+        for part, trunk in zip(self.parts, network.trunk.children(), strict=True):
+            assert isinstance(trunk, Trunk)
+            part.load_into(Network(trunk, Head(trunk.transfer_taps[-1:], 1, 1)), part.spec)
+        return False
 
     @property
     def is_tuned(self) -> bool:
@@ -90,7 +103,7 @@ class Backbone:
         # The licence on record is that of the network's public weights, and says nothing about any others.
         record = public_pretrained_config(self.spec)
         licence = record.get("license") if repository and repository == record.get("hf_hub_id") else None
-        return {"repository": repository, "revision": revision_of(self.file), "licence": licence}
+        return {"repository": repository, "revision": revision_of(self.file), "licence": self.licence or licence}
 
 
 def choose_backbone(
@@ -116,7 +129,11 @@ def choose_backbone(
             backbone = _default_from_scratch(options, typical_size, is_tiny, work)
         else:
             backbone = _best_candidate(options, limit)
+    return fitted_to_pictures(backbone, pictures, max_pixels, framing)
 
+
+def fitted_to_pictures(backbone: Backbone, pictures: Pictures, max_pixels: int, framing: FramingOptions) -> Backbone:
+    """Return a backbone whose preprocessing has the region and the tile, and the levels that these pictures need."""
     levels = _choose_levels(pictures.levels(max_pixels), backbone.preprocessing.levels)
     if levels:
         say(levels_note(levels))

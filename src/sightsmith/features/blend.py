@@ -93,8 +93,9 @@ class Blend(Stacking):
     def shares(self) -> dict[str, float]:
         """Each feature set's share of the regressions' total weight, by its name."""
         ridge_weights = self._parameters(self._deviations_tensor()).ridge_weights
-        set_weights = ridge_weights.reshape(len(self.feature_sets), len(RIDGE_ALPHAS)).sum(1)
-        shares = (set_weights / set_weights.sum()).tolist()
+        set_count = len(self.feature_sets)
+        set_weights = ridge_weights[: set_count * len(RIDGE_ALPHAS)].reshape(set_count, -1).sum(1)
+        shares = (set_weights / ridge_weights.sum()).tolist()
         return {feature_set.name: share for feature_set, share in zip(self.feature_sets, shares, strict=True)}
 
     def fit_ensemble(self, table: FeatureTable) -> RidgeEnsemble:
@@ -135,27 +136,27 @@ class Blend(Stacking):
         deviations = self._map_estimate(logits_and_penalty, start, bounds, out_of_fold.targets, all_targets)
         return replace(self, deviations=deviations)
 
-    def _prior_shares(self) -> Tensor:
-        """Return the M regressions' shares under the prior. A feature set's alphas divide its share evenly."""
+    def _prior_weights(self) -> Tensor:
+        """Return the M regressions' weights under the prior. A feature set's alphas divide its weight evenly."""
         set_weights = torch.tensor([feature_set.prior_weight for feature_set in self.feature_sets])
         ridge_weights = set_weights.repeat_interleave(len(RIDGE_ALPHAS))
-        return ridge_weights / ridge_weights.sum()
+        return self._training.logit_scale * ridge_weights / ridge_weights.sum()
 
     def _deviations_tensor(self) -> Tensor:
         """Return this blend's deviations, which are all zero for the prior."""
         if self.deviations is not None:
             return torch.from_numpy(self.deviations)
-        ridge_count = len(self.feature_sets) * len(RIDGE_ALPHAS)
+        ridge_count = len(self._prior_weights())
         return torch.zeros(ridge_count + len(_SCALAR_PENALTIES) + len(self.encoder.classes))
 
     def _parameters(self, deviations: Tensor) -> _BlendParameters:
         """Return the parameters that a vector of deviations stands for."""
-        prior_shares = self._prior_shares()
-        sizes = [len(prior_shares), len(_SCALAR_PENALTIES), len(self.encoder.classes)]
+        prior_weights = self._prior_weights()
+        sizes = [len(prior_weights), len(_SCALAR_PENALTIES), len(self.encoder.classes)]
         log_weight_deviations, scalars, class_biases = deviations.split(sizes)
         lda_weight, rarity_power, frequency_deviation = scalars
         return _BlendParameters(
-            ridge_weights=self._training.logit_scale * prior_shares * log_weight_deviations.exp(),
+            ridge_weights=prior_weights * log_weight_deviations.exp(),
             lda_weight=lda_weight,
             rarity_power=rarity_power,
             frequency_weight=frequency_deviation + (0 if self.balanced else 1),
@@ -186,11 +187,12 @@ class Blend(Stacking):
     def _negative_log_prior(self, deviations: Tensor) -> Tensor:
         """Return the penalty that all the priors put on a vector of deviations, up to a constant."""
         ridge_weights = self._parameters(deviations).ridge_weights
-        log_scale = (ridge_weights.sum() / self._training.logit_scale).log()
+        prior_weights = self._prior_weights()
+        log_scale = (ridge_weights.sum() / prior_weights.sum()).log()
         scale_penalty = _LOG_SCALE_PENALTY * log_scale**2
 
         log_shares = (ridge_weights / ridge_weights.sum()).log()
-        pseudo_counts = _SHARE_PRIOR_PICTURES * self._prior_shares()
+        pseudo_counts = _SHARE_PRIOR_PICTURES * prior_weights / prior_weights.sum()
         share_penalty = -(pseudo_counts @ log_shares)
 
         # All the deviations after those of the regressions have normal priors.

@@ -18,7 +18,6 @@ from sightsmith.model.options import EngineOptions
 from sightsmith.networks.creation import build_network
 from sightsmith.networks.network import Network
 from sightsmith.networks.options import NetworkOptions
-from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.framing import run_in_model_option
 from sightsmith.support.errors import SightsmithError
 
@@ -51,11 +50,14 @@ def choose_frozen_network(
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
 
-    config, network = build_frozen_model(
-        backbone, classes=[""]
-    )  # The last layer is never run, so any one class will do.
+    return open_frozen_network(backbone, hardware, decoding)
+
+
+def open_frozen_network(backbone: Backbone, hardware: EngineOptions, decoding: DecodeOptions) -> FrozenNetwork:
+    """Build a backbone that has been chosen, with an extractor that caches its features on disk."""
+    config, network = build_frozen_model(backbone, classes=[""])  # The last layer is never run, so any class will do.
     reader = Reader(config.preprocessing, decoding)
-    return FrozenNetwork(backbone.name, Extractor(config, network, compute, reader, on_disk=True))
+    return FrozenNetwork(backbone.name, Extractor(config, network, hardware.compute(), reader, on_disk=True))
 
 
 def build_frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelConfig, Network]:
@@ -63,7 +65,7 @@ def build_frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelCon
     assert backbone.file
     spec = backbone.spec.for_training(stochastic_depth=None, auxiliary_heads=False)
     network = build_network(spec, 1)  # This head of one class is replaced below.
-    load_weights(network, spec, backbone.file)
+    backbone.load_into(network, spec)
 
     taps = network.trunk.head_taps
     network.use_transfer_head(taps, len(classes))

@@ -26,6 +26,7 @@ from sightsmith.features.table import FeatureTable
 from sightsmith.model.novelty import one_thread
 from sightsmith.model.tiled import TilePooling, pool_logits
 from sightsmith.networks.network import Head, Network
+from sightsmith.networks.timm_models.pair import EMBEDDING
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.tasks.task import Task
 
@@ -33,6 +34,7 @@ from sightsmith.tasks.task import Task
 # squared errors rather than their mean, so the same values suit any number of pictures.
 RIDGE_ALPHAS = (0.15, 2.0)
 _LAST_STAGE_PRIOR_WEIGHT = 12.0  # Where labels are few, the head relies mostly on the last stage.
+_EMBEDDING_PRIOR_WEIGHT = 5.0  # for the embedding of a second network, where words are used
 # A column's variance is shrunk towards the mean variance of its set, which counts as this many pictures. Otherwise
 # standardising would magnify a nearly constant column without limit.
 _VARIANCE_PRIOR_PICTURES = 10
@@ -107,8 +109,12 @@ def feature_sets_of(network: Network) -> tuple[FeatureSet, ...]:
     if "peak" in head.poolings:
         peaks_start = sum(tap_widths[: head.poolings.index("peak")])
 
+    has_second_network = head.taps[0] == EMBEDDING
+    earlier_start = tap_widths[0] if has_second_network else 0
+
     feature_sets = (
-        FeatureSet("earlier stages", slice(0, peaks_start), standardised=True),
+        FeatureSet("second network", slice(0, earlier_start), prior_weight=_EMBEDDING_PRIOR_WEIGHT),
+        FeatureSet("earlier stages", slice(earlier_start, peaks_start), standardised=True),
         FeatureSet("peaks", slice(peaks_start, last_stage_start)),
         FeatureSet("last stage", slice(last_stage_start, width), prior_weight=_LAST_STAGE_PRIOR_WEIGHT),
     )

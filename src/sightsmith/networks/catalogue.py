@@ -11,6 +11,7 @@ from sightsmith.networks.inception.spec import InceptionSpec
 from sightsmith.networks.maxvit import MaxViTSpec
 from sightsmith.networks.mbconv import MBConvStyle
 from sightsmith.networks.network import Spec
+from sightsmith.networks.timm_models import pair  # noqa: F401 (a family can be read only once it is imported)
 from sightsmith.networks.timm_models.spec import TimmSpec
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, closest_match, require

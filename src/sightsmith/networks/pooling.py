@@ -58,9 +58,16 @@ def _peak_contributions(values: Tensor) -> Tensor:
     return excess * (peak_height / (mean_excess + _EPSILON))
 
 
+def _unit_contributions(values: Tensor) -> Tensor:
+    """Return a map whose mean has length 1, as an embedding must have before it is compared with words."""
+    length = values.mean(_POSITIONS, keepdim=True).square().sum(1, keepdim=True).sqrt()
+    return values / (length + _EPSILON)
+
+
 POOLINGS = {
     "": Pooling(lambda values: values.mean(_POSITIONS), lambda values: values),
     "spread": Pooling(_spread, _spread_contributions),
+    "unit": Pooling(lambda values: _unit_contributions(values).mean(_POSITIONS), _unit_contributions),
     "peak": Pooling(lambda values: values.amax(_POSITIONS), _peak_contributions),
     "trough": Pooling(lambda values: values.amin(_POSITIONS), lambda values: -_peak_contributions(-values)),
 }

@@ -284,7 +284,7 @@ class NormalOnly(Task):
     """Anomaly detection, which `--normal CLASS` asks for."""
 
     name = "normal-only"
-    unsupported_options = ("max_error", "balance", "teacher", "multi_label", "loss")
+    unsupported_options = ("max_error", "classes", "words", "balance", "teacher", "multi_label", "loss")
     max_crops = 1  # A part that is cropped or mirrored is unlike the normal ones.
 
     normal: str = field(default="", compare=False)

@@ -315,6 +315,8 @@ class Regression(Task):
     name = "regression"
     unsupported_options = (
         "max_error",
+        "classes",
+        "words",
         "catch",
         "expect",
         "balance",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
+from sightsmith.datasets.class_list import CLASSES_METAVAR, ClassList, parse_classes
 from sightsmith.datasets.opening import OpenedData, SeveralSources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DEFAULT_CACHE_MB, DecodeOptions
@@ -29,7 +30,7 @@ from sightsmith.model.options import (
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support import schema
 from sightsmith.support.argument_types import SpecOrRecipe
-from sightsmith.support.errors import require, short_list
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import COMMON, MAY_CHANGE_ON_RESUME, Option, Options, above, as_path, at_least, between
 from sightsmith.support.quantities import parse_duration, parse_share
@@ -151,6 +152,31 @@ class TrainingOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WordsOptions(Options):
+    """The options by which a model learns from the names of its classes."""
+
+    title = "Starting from words"
+    classes: Annotated[
+        ClassList,
+        Option(
+            "Make a model from these names alone, with no labels (zero-shot). A file has a name on each line, and may "
+            "have a description after it. With --words, the labels are used too.",
+            CLASSES_METAVAR,
+            parse=parse_classes,
+        ),
+    ] = ()
+    words: Annotated[
+        bool,
+        Option("Learn from the classes' names as well as from the labels. It downloads 1.4 GB, and is slower."),
+    ] = False
+
+    @property
+    def has_no_labels(self) -> bool:
+        """Whether the model is made from the names alone."""
+        return bool(self.classes) and not self.words
+
+
+@dataclass(frozen=True, kw_only=True)
 class CalibrationOptions(Options):
     """The targets that the trained model is calibrated to keep."""
 
@@ -244,6 +270,7 @@ class TrainConfig(
     SplitOptions,
     CalibrationOptions,
     TaskOptions,
+    WordsOptions,
     TrainingOptions,
     FramingOptions,
     NetworkOptions,
@@ -260,6 +287,10 @@ class TrainConfig(
         self._check_task()
         if self.tile:
             self.check_tiling()
+        if self.words or self.classes:
+            self._check_words()
+        if self.has_no_labels:
+            self._check_without_labels()
         if self.teacher is not None:
             self._check_teacher()
 
@@ -295,6 +326,26 @@ class TrainConfig(
         """Return the given flags that `check_tiling` would refuse."""
         fit_flags = [] if self.fit in (None, "squash") else [f"--fit {self.fit}"]
         return self._network_training_flags() + fit_flags
+
+    def _check_words(self) -> None:
+        """Refuse the options that would change the networks, which have to stay those that the words go with."""
+        flags = self._network_training_flags()
+        flags += [flag_of(name) for name in ("model", "size", "tile") if name in self.non_default_values()]
+        if self.has_no_labels and self.weights not in ("auto", "none"):
+            flags.append("--weights")
+        flag = "--words" if self.words else "--classes"
+        require(not flags, f"{flag} uses its own frozen networks, on whole pictures; leave out {short_list(flags)}.")
+
+    def _check_without_labels(self) -> None:
+        """Refuse the options that need labels."""
+        given = self.non_default_values()
+        if targets := [flag_of(name) for name in CalibrationOptions.declarations() if name in given]:
+            raise SightsmithError(
+                f"Without labels, nothing can show that a target is kept; leave out {short_list(targets)}, label some "
+                "pictures with `sightsmith review`, and then set it with `sightsmith calibrate --data`."
+            )
+        flags = [flag_of(name) for name in ("val", "folds", "balance", "multi_label") if name in given]
+        require(not flags, f"--classes reads no labels; leave out {short_list(flags)}, or add --words to use labels.")
 
     def _network_training_flags(self) -> list[str]:
         """Return all the given flags by which the network itself would be trained."""

@@ -72,7 +72,7 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
         )
 
     memory = _SAVING_COPIES * weight_bytes(job.network)
-    for fitter in fitters_of(job.task):
+    for fitter in fitters_of(job.task, job.config):
         cost = fitter.estimate(job, forward_seconds)
         seconds += cost.seconds
         memory += cost.bytes

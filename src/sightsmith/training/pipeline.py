@@ -40,7 +40,7 @@ def take_steps(request: TrainRequest) -> None:
 def fit_model(job: TrainJob) -> Candidate | None:
     """Run the task's fitters in turn, and return the best model that any of them has made in this process."""
     best = None
-    for fitter in fitters_of(job.task):
+    for fitter in fitters_of(job.task, job.config):
         best = fitter.fit(job, best)
     return best
 

@@ -12,6 +12,7 @@ import torch
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.finding import list_pictures_below
 from sightsmith.datasets.framing import check_framing, mean_view_count, typical_view_size
+from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import DecodeOptions, Reader
@@ -20,18 +21,19 @@ from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.datasets.training_data import NO_VALIDATION_MESSAGE, TrainingData, prepare_training_data
 from sightsmith.datasets.training_layout import read_training_layout
 from sightsmith.datasets.training_split import SplitHistory
+from sightsmith.datasets.unlabelled import prepare_unlabelled_data, read_unlabelled_layout
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.features.backbone import Backbone
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.networks.network import Network
-from sightsmith.networks.weights.loading import load_weights
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.framing import framing_for
 from sightsmith.runs.rebuilding import add_region
 from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, short_list
+from sightsmith.support.spelling import match_spellings
 from sightsmith.training.budget import backbone_limit
 from sightsmith.training.config import USED_ONLY_IN_EPOCHS, TrainConfig, flag_of
 from sightsmith.training.distillation.teacher import Teacher, choose_teacher, vet_teacher, with_unlabelled
@@ -80,13 +82,13 @@ def prepare(request: TrainRequest) -> Preparation:
     teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, reader)
     data, teacher, inherited = _split(request, layout, unlabelled, reader, backbone, teacher)
     data = replace(data, shrinking=shrinking)
-    if not data.val:
+    if not data.val and not config.has_no_labels:
         _check_unscored(request, tune)
         tune = "head"
         recipe = None
 
     recipe = adapt_recipe(recipe, data, backbone, group, config)
-    model_config, network = _starting_network(backbone, recipe, data, reader, config.seed)
+    model_config, network = _starting_network(backbone, recipe, data, reader, config)
     if backbone.run_config and config.fold is None:
         announce_class_changes(backbone.run_config, model_config, str(backbone.origin))
     # A run that was planned before, and each of its folds, has taken over its parent's targets already.
@@ -111,6 +113,8 @@ def list_pictures(request: TrainRequest, known_classes: Sequence[str]) -> tuple[
     config = request.config
     reading = config.subset(DataOptions)
     inputs = request.inputs
+    if config.has_no_labels:
+        return read_unlabelled_layout(inputs.data, reading), []
     earlier = read_earlier_labels(config, request.run)
     layout = read_training_layout(inputs.data, inputs.val, reading, config, known_classes, config, earlier)
     if config.teacher is not None:  # A teacher's outputs are looked up by picture, which a stream does not allow.
@@ -136,7 +140,7 @@ def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:
     view_count = picture_count * mean_view_count(train, framing, config.max_pixels)
     limit = backbone_limit(request.budget, request.group.device, view_count, len(train.class_counts()))
 
-    backbone, tune = head_fitter_of(layout.task).choose_backbone(request, train, limit)
+    backbone, tune = head_fitter_of(layout.task, config).choose_backbone(request, train, limit)
     view_size = typical_view_size(train, framing, config.max_pixels)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, view_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
@@ -168,7 +172,7 @@ def _split(
     history = read_split_history(request.run) if config.resume else None
     if history is None and seen_before:
         history = SplitHistory(find_earlier_sides=partial(seen_before.split_sides, reader=reader))
-    data = prepare_training_data(layout, reader, config, config.flip is not False, history)
+    data = check_pictures(layout, reader, config, history)
     data = with_unlabelled(data, unlabelled, reader)
 
     if backbone.run_config and not (inherited and data.val.random_access):
@@ -177,6 +181,21 @@ def _split(
         teacher = vet_teacher(teacher, data, reader)
         inherited = _joined(inherited, teacher.inherited_pictures)
     return with_inherited_leaks(data, inherited, reader), teacher, inherited
+
+
+def check_pictures(layout: Layout, reader: Reader, config: TrainConfig, history: SplitHistory | None) -> TrainingData:
+    """Return the readable pictures, divided into their splits, with the classes of the labels and of `--classes`."""
+    listed_names = [name for name, _ in config.classes]
+    if config.has_no_labels:
+        return prepare_unlabelled_data(layout, reader, sorted(listed_names), config.seed)
+
+    data = prepare_training_data(layout, reader, config, config.flip is not False, history)
+    spellings = match_spellings(listed_names, data.classes)
+    unlabelled_classes = [name for name in listed_names if spellings[name] not in data.classes]
+    if not unlabelled_classes:
+        return data
+    warn(f"No picture is labelled {short_list(unlabelled_classes)}, so only the words count there, and no score does.")
+    return replace(data, encoder=LabelEncoder(sorted(data.classes + unlabelled_classes), data.encoder.task))
 
 
 def _joined(first: SeenPictures | None, second: SeenPictures | None) -> SeenPictures | None:
@@ -217,30 +236,30 @@ def _check_unscored(request: TrainRequest, tune: str) -> None:
 
 
 def _starting_network(
-    backbone: Backbone, recipe: Recipe | None, data: TrainingData, reader: Reader, seed: int
+    backbone: Backbone, recipe: Recipe | None, data: TrainingData, reader: Reader, options: TrainConfig
 ) -> tuple[ModelConfig, Network]:
     """Build the network with its starting weights. Its config has `taps` if a new head is to be fitted."""
     task = data.encoder.task
     spec = recipe.adapt_spec(backbone.spec) if recipe else backbone.spec.for_training(None, auxiliary_heads=False)
     config = ModelConfig(backbone.name, spec, data.classes, reader.preprocessing, task=task)
-    torch.manual_seed(seed)
+    torch.manual_seed(options.seed)
     network = config.build()
     if recipe and recipe.grow:
         progressive_resizing.check_smallest_size(network, spec.size)
 
     if backbone.file is None:
         assert recipe  # Only a network with pretrained weights is left frozen.
-        _initialise(network, recipe, data, reader, seed)
+        _initialise(network, recipe, data, reader, options.seed)
         return config, network
 
-    has_loaded_head = load_weights(network, spec, backbone.file)
+    has_loaded_head = backbone.load_into(network, spec)
     # A parent's transfer head is never carried over, because it may have been refitted on the validation pictures.
     parent = backbone.run_config
     has_same_head = parent and parent.taps is None and parent.classes == config.classes and parent.task == task
     if recipe and has_loaded_head and has_same_head:
         say(f"The classes are those of {backbone.origin}, so its head carries over.")
         return config, network
-    return head_fitter_of(task).attach_head(network, config, data), network
+    return head_fitter_of(task, options).attach_head(network, config, data), network
 
 
 def _initialise(network: Network, recipe: Recipe, data: TrainingData, reader: Reader, seed: int) -> None:

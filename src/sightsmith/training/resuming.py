@@ -5,7 +5,7 @@ from functools import partial
 
 from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.shrinking import find_shrinking
-from sightsmith.datasets.training_data import TrainingData, prepare_training_data
+from sightsmith.datasets.training_data import TrainingData
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import SeenPictures
@@ -18,7 +18,14 @@ from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop.checkpoint import read_checkpoint
 from sightsmith.training.loop.state import State
 from sightsmith.training.plan import Plan
-from sightsmith.training.preparation import announce, list_pictures, prepare, read_split_history, with_inherited_leaks
+from sightsmith.training.preparation import (
+    announce,
+    check_pictures,
+    list_pictures,
+    prepare,
+    read_split_history,
+    with_inherited_leaks,
+)
 from sightsmith.training.run_record import RunRecord
 
 
@@ -66,7 +73,9 @@ def _begin(request: TrainRequest, earlier_plan: Plan | None) -> TrainJob:
 
     job.record.write(run)
     write_json(run.split, data.split_record())
-    if data.train.random_access and data.val.random_access:
+    if job.config.has_no_labels:  # The model learns no picture's label, so any of them can score it later.
+        SeenPictures.from_examples([], [], None).write(run.seen)
+    elif data.train.random_access and data.val.random_access:
         seen = (
             SeenPictures.from_examples(
                 data.epoch_pictures.as_listed().examples, data.val.as_listed().examples, job.reader
@@ -120,7 +129,7 @@ def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Rea
     run = request.run
     reader = Reader(plan.model.preprocessing, config.subset(DecodeOptions))
     layout, unlabelled = list_pictures(request, plan.model.classes)
-    data = prepare_training_data(layout, reader, config, config.flip is not False, read_split_history(run))
+    data = check_pictures(layout, reader, config, read_split_history(run))
     if (plan.from_run or config.teacher) and run.seen.exists():
         data = with_inherited_leaks(data, SeenPictures.from_file(run.seen), reader)
     data = with_unlabelled(data, unlabelled, reader)

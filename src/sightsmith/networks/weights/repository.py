@@ -30,14 +30,14 @@ class _DamagedFile(WeightsUnavailable):
 def download_weights(name: str) -> Path:
     """Download a repository's checkpoint: its safetensors file, or else its PyTorch file."""
     try:
-        return _fetch_verified(name, hub.WEIGHTS_FILE)
+        return fetch_verified(name, hub.WEIGHTS_FILE)
     except _DamagedFile:
         raise
     except WeightsUnavailable as error:
         # If the hub is out of reach, only a cached PyTorch file is worth trying.
         if isinstance(error, hub.MissingHubFile) or hub.is_cached(name, PYTORCH_WEIGHTS_FILE):
             with suppress(hub.MissingHubFile):
-                return _fetch_verified(name, PYTORCH_WEIGHTS_FILE)
+                return fetch_verified(name, PYTORCH_WEIGHTS_FILE)
         raise
 
 
@@ -57,8 +57,8 @@ def download_model(name: str) -> Path:
 def download_run(name: str) -> Path:
     """Download a published run, and return its folder."""
     was_cached = hub.is_cached(name, RUN_CONFIG_FILE)
-    config = _fetch_verified(name, RUN_CONFIG_FILE)
-    _fetch_verified(_at_commit_of(name, config), hub.WEIGHTS_FILE)
+    config = fetch_verified(name, RUN_CONFIG_FILE)
+    fetch_verified(_at_commit_of(name, config), hub.WEIGHTS_FILE)
     _fetch_run_records(name, config, was_cached)
     return config.parent
 
@@ -89,7 +89,7 @@ def matches_digest(file: Path, name: str | None = None) -> bool:
     return True
 
 
-def _fetch_verified(name: str, filename: str) -> Path:
+def fetch_verified(name: str, filename: str) -> Path:
     """Fetch a file, and download it again if the cached copy differs from the hub's digest."""
     path = hub.fetch(name, filename)
     if matches_digest(path, name):
@@ -127,7 +127,7 @@ def _fetch_if_present(name: str, filename: str, beside: Path) -> bool:
     # The client forgets a mirror's plain 404, so our own cache remembers it.
     missing_key = f"missing {beside.with_name(filename)}".encode()
     try:
-        _fetch_verified(name, filename)
+        fetch_verified(name, filename)
     except hub.MissingHubFile:
         cache.store({missing_key: b"1"})
         return False

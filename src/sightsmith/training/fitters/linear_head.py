@@ -85,10 +85,14 @@ class LinearHeadFitter(HeadFitter):
         rows = pictures * tiles_per_picture(job.data.train, job.reader)
         return head_seconds(feature_sets_of(job.network), rows, len(job.data.classes))
 
+    def prior(self, job: TrainJob, network: Network) -> Blend:
+        """Return the blend that cross-validation starts from."""
+        return Blend(job.data.encoder, feature_sets_of(network), job.balanced)
+
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Choose a head, score it on the validation pictures, and then refit it on those too if the split is ours."""
         data = job.data
-        prior = Blend(data.encoder, feature_sets_of(extractor.network), job.balanced)
+        prior = self.prior(job, extractor.network)
         if not data.val:
             return _fit_without_validation(job, extractor, prior)
 
