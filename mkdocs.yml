@@ -17,7 +17,7 @@ nav:
   - index.md
   - tutorial.md
   - Data: [data.md, framing.md, audit.md, review.md]
-  - Training: [training.md, recipes.md, distillation.md, scale.md]
+  - Training: [training.md, words.md, recipes.md, distillation.md, scale.md]
   - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]
   - The papers: [networks.md, inception.md, coatnet.md, maxvit.md, studies.md]
   - Figures: [results.md, performance.md]

@@ -7,6 +7,8 @@ first five. The tiles have no test pictures, so they are cross-validated by tile
 
 - default: both sides' accuracy and seconds. Run it first, in an empty WORK, since the others use what it leaves there.
 - few: both sides' accuracy with three labels to a class.
+- words: our accuracy from the names alone, and with three labels to a class and `--words`, beside the default's.
+  PRECISION=bf16 in the environment makes it about four times as fast, on a processor that has bf16.
 - half: our accuracy and seconds with half the peer's time as `--time`.
 - long: the same with `--time 20m`.
 - strangers: how well "none of these" finds a class that was left out of training.
@@ -21,7 +23,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import probe
@@ -47,6 +49,7 @@ import sightsmith
 SETS = os.environ.get("SETS", "birds,flowers,solar,eurosat,tiles").split(",")
 DRAWS = 3  # A figure that depends on a random choice is the mean over this many choices.
 FEW_LABELS = 3  # for each class
+WORDS_HARDWARE: dict[str, Any] = {"precision": os.environ.get("PRECISION", "fp32"), "engine": "eager"}
 
 MAP_SIZE = (224, 224)  # Heat maps and masks are compared at this size.
 NEAR_PIXELS = 14  # A peak counts as near a defect within this distance, which is a sixteenth of the picture.
@@ -172,6 +175,36 @@ def compare_on_few_labels(data: Path) -> None:
         )
 
 
+def start_from_words(data: Path) -> None:
+    """Print the accuracy with no labels, and with three to a class with and without `--words`, on the same draws."""
+
+    def trained(pictures: Any, **options: Any) -> sightsmith.Classifier:
+        sightsmith.train(pictures, "words", overwrite=True, **WORDS_HARDWARE, **options)
+        return cast(sightsmith.Classifier, sightsmith.load("words", **WORDS_HARDWARE))
+
+    for name in SETS:
+        use_cache_of(name)
+        pictures = list_split(data, name, "train")
+        test_pictures = list_split(data, name, "test")
+        names_alone = trained(training_source(data, name), classes=sorted(set(labels_of(pictures))))
+        print_json(name=f"{name}, names alone", top1=accuracy(names_alone, test_pictures))
+
+        with_words = []
+        without_words = []
+        for seed in range(DRAWS):
+            train = [pictures[index] for index in draw_few(pictures, seed)]
+            train_groups = {picture.group for picture in train}
+            test = [picture for picture in test_pictures if picture.group not in train_groups]
+            with_words.append(accuracy(trained(files_and_labels(train), words=True), test))
+            without_words.append(accuracy(trained(files_and_labels(train)), test))
+        print_json(
+            name=f"{name}, three to a class",
+            top1=np.mean(with_words),
+            default_top1=np.mean(without_words),
+            draws=with_words,
+        )
+
+
 def draw_few(pictures: Sequence[LabelledFile], seed: int) -> list[int]:
     """Return the indices of `FEW_LABELS` random pictures of each class, no two of which share a group."""
     index_by_group: dict[str, int] = {}
@@ -274,6 +307,7 @@ if __name__ == "__main__":
     measurements = {
         "default": compare_defaults,
         "few": compare_on_few_labels,
+        "words": start_from_words,
         "half": train_in_half_the_time,
         "long": train_for_twenty_minutes,
         "strangers": detect_unknown_classes,
