@@ -69,8 +69,9 @@ def test_every_function_that_takes_a_table(run, columns, frozen, tmp_path):
         assert sightsmith.audit(data, weights="none")["count"] == len(sightsmith.embed(data, **frozen)["paths"]) == 60
     assert sightsmith.evaluate(run, sightsmith.pack(held, tmp_path / "shards"))["top1"] == 1
     assert sightsmith.evaluate(run, held.assign(path="gone.jpg"))["count"] == 60
-    with pytest.raises(SightsmithError, match="no picture in the rows 1;"):
-        sightsmith.predict(run, frame.assign(file=[None, *frame.file[1:]]))
+    first, *others = sightsmith.predict(run, frame.assign(file=[None, *frame.file[1:]]))
+    assert first.error == "the row names no picture (the DataFrame, row at index 0)"
+    assert [p.label for p in others] == columns["label"][1:]
     waiting = frame.assign(label=[None, *frame.label[1:]])
     assert sightsmith.review(waiting, tmp_path / "labels.csv", list=5, **frozen) == [frame.file[0]]
 

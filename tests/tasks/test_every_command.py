@@ -127,6 +127,28 @@ def test_evaluate(world, answer):
     assert met["train"] + met["val"] == COUNTS["train"]
 
 
+def test_per_group(world, cli, answer, tmp_path):
+    lines = [f"{row['path']},{row['label']},G{number // 3}" for number, row in enumerate(rows_of(world.test))]
+    table = tmp_path / "groups.csv"
+    table.write_text("\n".join(["path,label,group", *lines]))
+    flags = ["--per-group", "--pictures", world.test.parent]
+    status, printed, _ = cli("predict", world.run, table, *flags, "--format", "csv")
+    predicted = list(csv.DictReader(printed.splitlines()))
+    assert (status, [(row["group"], row["count"]) for row in predicted]) == (0, [(f"G{n}", "3") for n in range(8)])
+    assert not any(row.get("needs_review") for row in predicted)
+
+    found = answer("evaluate", world.run, "--data", table, *flags, "--predictions", tmp_path / "answers.csv")
+    assert (found["count"], found["frames"], found["review"]) == (8, 24, None)
+    scored = {row["group"]: row for row in rows_of(tmp_path / "answers.csv")}
+    for row in predicted:
+        other = scored[row["group"].lower()]
+        assert other["path"] == row["path"]
+        if "value" in row:
+            assert float(other["predicted"]) == pytest.approx(float(row["value"]), abs=1e-3, rel=0)
+        else:
+            assert set(other["predicted"].split(";")) == set(row.get("labels", row["label"]).split(";"))
+
+
 def test_predict(world, cli):
     rows = rows_of(world.run / "test_predictions.csv")
     printed = cli("predict", world.run, *(row["path"] for row in rows), "--format", "jsonl")[1]

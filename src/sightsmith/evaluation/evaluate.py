@@ -15,6 +15,7 @@ from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.exposure import Exposure, find_exposure
+from sightsmith.evaluation.group_scoring import score_groups
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.scorer import (
@@ -27,12 +28,14 @@ from sightsmith.evaluation.scorer import (
 from sightsmith.evaluation.strata import check_strata, score_strata
 from sightsmith.evaluation.verdict import ReportContext, shrinking_advice
 from sightsmith.model.ensemble import members_of
+from sightsmith.model.group_answers import Background, PerGroup
 from sightsmith.model.notebook import Panel, panels_html, score_lines
 from sightsmith.model.options import Crops, LoadOptions
-from sightsmith.model.predictor import Model
+from sightsmith.model.predictor import Model, Predicting, grouping_for
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import ModelSource, ensure_loaded
 from sightsmith.support.console import say, warn
+from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.support.outputs import output_file
@@ -53,6 +56,8 @@ def evaluate(
     by: Annotated[
         str | None, Option("Also score each value of this column, such as a camera or a site.", "COLUMN")
     ] = None,
+    per_group: PerGroup = False,
+    background: Background = None,
     find_groups: FindGroups = True,
     loading: LoadOptions,
     reading: DataOptions,
@@ -62,6 +67,8 @@ def evaluate(
 
     The model may be a loaded one. It returns the metrics that `sightsmith evaluate --json` prints.
     """
+    grouping = grouping_for(per_group, background, find_groups, reading=None)
+    require(not (per_group and report), "The report is of single pictures; leave out --report or --per-group.")
     opened = open_data(data)
     inputs = opened, exclude, reading.pictures
     report_file = output_file(report, "--report", ".html .htm", *inputs) if report else None
@@ -71,14 +78,18 @@ def evaluate(
     predictor.check_crops(crops)
     members = members_of(predictor)
 
-    pictures = find_held_out(opened, replace(reading, by=by, max_pixels=decoding.max_pixels), predictor.encoder)
-    check_framing_of(members, pictures, decoding.max_pixels)
-    pictures = with_groups(pictures, decoding, compared_region(members), find_groups)
+    given = find_held_out(opened, replace(reading, by=by, max_pixels=decoding.max_pixels), predictor.encoder)
+    check_framing_of(members, given, decoding.max_pixels)
+    pictures = with_groups(given, decoding, compared_region(members), find_groups)
     if by:
         check_strata({example.stratum for example in pictures.in_order()}, by)
     if len(members) > 1:
         say(f"Scoring an ensemble of {len(members)} models as one; `sightsmith compare` scores them side by side.")
-    metrics, scorer = score_pictures(predictor, pictures, decoding, crops, exclusion)
+    if grouping:
+        # The groups that were just found lean on the labels, which `predict` does not have.
+        metrics, scorer = score_groups(predictor, given, Predicting(decoding, crops), grouping, exclusion)
+    else:
+        metrics, scorer = score_pictures(predictor, pictures, decoding, crops, exclusion)
     if by:
         metrics |= {"by_column": by, "by": score_strata(scorer.table)}
 

@@ -101,14 +101,27 @@ class Score:
     @property
     def pictures(self) -> str:
         """A phrase such as "120 pictures in 40 groups"."""
+        if self.values.get("per_group"):
+            return f"{self['count']:,} groups of {self['frames']:,} pictures and frames"
         if self["groups"] < self["count"]:
             return f"{self['count']:,} pictures in {self['groups']:,} groups"
         return f"{self['count']:,} pictures"
 
     @property
+    def counted(self) -> str:
+        """What the score's counts are of."""
+        return "groups" if self.values.get("per_group") else "pictures"
+
+    @property
     def strata_header(self) -> tuple[str, ...]:
         """The header of the table for `--by`."""
-        return self["by_column"], "pictures", self.task.telling.words.compared_name, "95% interval", "against the rest"
+        return (
+            self["by_column"],
+            self.counted,
+            self.task.telling.words.compared_name,
+            "95% interval",
+            "against the rest",
+        )
 
     @property
     def strata_rows(self) -> list[tuple[str, ...]]:
@@ -154,6 +167,8 @@ class Score:
         if self.verdict:
             print(printable(f"{heading}: {self.verdict}"))
             print(printable(f"  {figures}"))
+            if self.values.get("per_group"):
+                print("  Each group counts as one picture or part.")
         else:
             print(printable(f"{heading}: {figures}"))
         # `evaluate` has already given the caveat about overlap as a warning.
@@ -194,7 +209,7 @@ class Score:
         print()
         if self.values.get("review"):
             print("By their labels alone, before any go to a person:")
-        print_table(("class", "precision", "recall", "F1", "pictures"), rows, "<>>>>")
+        print_table(("class", "precision", "recall", "F1", self.counted), rows, "<>>>>")
 
 
 def _rate_cells(rates: dict[str, Any]) -> tuple[str, str, str]:

@@ -48,6 +48,13 @@ class Ensemble(Predictor):
         return any(member.is_tiled for member in self.members)
 
     @property
+    def region(self) -> str | None:
+        return next(filter(None, (member.region for member in self.members)), None)
+
+    def class_sizes(self) -> dict[str, int]:
+        return self.members[0].class_sizes()
+
+    @property
     def feature_count(self) -> int:
         return sum(member.feature_count for member in self.members)
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,15 @@ REFERENCES_TENSOR = "novelty_references"
 _TIMING_BATCH_SIZE = 4
 
 
+class _OpenedFile(NamedTuple):
+    """Which file a model was opened from, and how."""
+
+    file: Path
+    modified_ns: int
+    engine: str
+    migrate_config: Callable[[Any], Any]
+
+
 class ExportedModel(Model):
     """A model whose network is in an ONNX file. It runs on the CPU, in ONNX Runtime or OpenVINO."""
 
@@ -69,6 +79,8 @@ class ExportedModel(Model):
             raise SightsmithError(f"{file} has been changed or damaged since its export; export it again.") from error
 
         self._file_bytes = file.stat().st_size
+        self._opened_as = _OpenedFile(file.absolute(), file.stat().st_mtime_ns, engine, migrate_config)
+        self._temporary_folder: TemporaryDirectory[str] | None = None  # An unpickled model keeps its file here.
         value_names = [value.name for value in _trunk_graph(proto, config).value_info]
         self._feature_map_names = [name for name in value_names if name.startswith(f"{POSITIONS}_")]
         # The whole graph stays in memory only while the engine for feature maps may still be cut from it.
@@ -76,6 +88,24 @@ class ExportedModel(Model):
         super().__init__(config, trunk_engine, cpu_batch_size(config.preprocessing.size), aliases=None)
         self.stored_metrics = metadata.get(SCORES_KEY, "{}").encode()
         self.scored_calibration = config.calibration
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what is pickled: the file's content, since an engine cannot be, and any change of calibration."""
+        file = self._opened_as.file
+        require(
+            file.is_file() and file.stat().st_mtime_ns == self._opened_as.modified_ns,
+            f"{file} has been replaced or removed since this model was loaded, so it cannot be pickled; load it again.",
+        )
+        return {"content": file.read_bytes(), "opened_as": self._opened_as, "calibration": self.calibration}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        opened_as = state["opened_as"]
+        folder = TemporaryDirectory(prefix="sightsmith-")
+        file = Path(folder.name, opened_as.file.name)
+        file.write_bytes(state["content"])
+        ExportedModel.__init__(self, file, opened_as.engine, opened_as.migrate_config)
+        self._temporary_folder = folder
+        self.set_config(replace(self.config, calibration=state["calibration"]))
 
     @property
     def linear(self) -> tuple[np.ndarray, np.ndarray]:

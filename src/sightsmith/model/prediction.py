@@ -11,6 +11,7 @@ from markupsafe import Markup
 from sightsmith.datasets.thumbnails import to_data_url
 from sightsmith.images.decoding import MAX_PIXELS, Deferred, preview_for_display
 from sightsmith.model.notebook import PICTURE_SIDE, Panel, panels_html
+from sightsmith.model.prediction_columns import RowDetails, to_dataframe
 from sightsmith.support.errors import UnreadablePicture
 from sightsmith.support.formatting import frame_name, interval_texts, score_against_limit
 
@@ -31,7 +32,14 @@ class _Illustrated:
     The link is no field, so it is not compared, printed or pickled. It keeps neither of the two in memory.
     """
 
-    __slots__ = ("_origin",)
+    __slots__ = ("_details", "_origin")
+
+    def remember_details(self, details: RowDetails) -> None:
+        """Keep what this prediction's row in a DataFrame needs. Unlike the link, that is pickled."""
+        object.__setattr__(self, "_details", details)
+
+    def _row_details(self) -> RowDetails:
+        return getattr(self, "_details", RowDetails())
 
     def remember_origin(self, model: object, source: object) -> None:
         """Link this prediction to the model that made it, and to the picture that it is of."""
@@ -61,7 +69,11 @@ class _Illustrated:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
+        return vars(self) | {"_details": self._row_details()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.remember_details(vars(self).pop("_details", RowDetails()))
 
 
 @dataclass(frozen=True)
@@ -85,14 +97,19 @@ class Prediction(_Illustrated):
     limit: float | None = None  # A good-only model gives its label by setting the novelty against this.
     # A tiled model gives the place of its strongest evidence: left, top, right and bottom, in the upright picture.
     box: list[int] | None = None
+    # An answer for a whole group names it, and counts its frames. The path, time, novelty and box are of the best one.
+    group: str | None = None
+    count: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Return the prediction as `predict --format jsonl` prints it, without the fields that it has no use for."""
         if self.error is not None:
-            return {"path": self.path, "error": self.error}
+            group = {} if self.group is None else {"group": self.group}
+            return {"path": self.path, "error": self.error, **group}
         values = {**vars(self), "top": [vars(guess) for guess in self.top]}
         unused = {"value", "interval"} if self.value is None else {"label", "probability", "top", "needs_review"}
-        unused |= {key for key in ("error", "labels", "time", "unit", "reason", "box") if values[key] is None}
+        optional = ("error", "labels", "time", "unit", "reason", "box", "group", "count")
+        unused |= {key for key in optional if values.get(key) is None}
         unused.add("limit")  # It is the model's, and only serves to show the answer.
         return {key: value for key, value in values.items() if key not in unused}
 
@@ -128,6 +145,13 @@ class Prediction(_Illustrated):
 
 class Predictions(list[Prediction]):
     """A list of predictions that shows its first few in a notebook."""
+
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each prediction, and a column with the probability of each class.
+
+        If the pictures were given as a pandas object, it has their index. Columns that would be empty are left out.
+        """
+        return to_dataframe(list(map(vars, self)), [prediction._row_details() for prediction in self])
 
     def _repr_html_(self) -> str:
         panels = [prediction.panel() for prediction in self[:_MAX_SHOWN]]

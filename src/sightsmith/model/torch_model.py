@@ -76,6 +76,31 @@ class Classifier(Model):
 
         super().__init__(config, self.runner, self.runner.batch_size, aliases)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what is pickled. An engine cannot be, and a temporary run may be gone, so its files go along."""
+        self.sync_with_weights()
+        state = {name: value for name, value in vars(self).items() if name not in ("runner", "engine", "_versions")}
+        run_folder = self.folder if self.temporary_folder else None
+        files = {}
+        if run_folder:
+            files = {file.name: file.read_bytes() for file in run_folder.iterdir() if file.is_file()}
+        return state | {"temporary_folder": None, "compute": self.runner.compute, "run_files": files}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled classifier. It chooses its engine anew, and gets a temporary run of its own."""
+        vars(self).update(state)
+        self.runner = Runner(self.config.program(self.network), vars(self).pop("compute"))
+        self.engine = self.runner
+        self._versions = _parameter_versions(self.network)
+        files = vars(self).pop("run_files")
+        if files:
+            self.temporary_folder = TemporaryDirectory(prefix="sightsmith-")
+            folder = Path(self.temporary_folder.name, "model")
+            folder.mkdir()
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+            self.folder = folder
+
     @property
     def folder(self) -> Path | None:
         """The run that the model was loaded from, for as long as that folder holds this model."""

@@ -34,7 +34,8 @@ _DEFAULT_CALIBRATION_COUNT = 100  # This is assumed of a model that gives no sig
 
 def warn_of_drift(summary: PredictionSummary, model: Predictor, folder: PathLike, decoding: DecodeOptions) -> None:
     """Warn if too many of a folder's pictures are unknown, and give the `review` command that would label them."""
-    if summary.has_frames:  # A video's frames are not independent, so the test does not hold for them.
+    # A video's frames are not independent, and the expected share is of single pictures, not of groups.
+    if summary.has_frames or summary.has_groups:
         return
     members = members_of(model)
     expected_share = float(np.mean([member.config.calibration.refuse for member in members]))

@@ -5,22 +5,20 @@ They are made, then sorted into folders if that is asked for, and then counted f
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import groupby
-from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, Any, Literal, cast
 
-from PIL import Image
-
+from sightsmith.datasets.grouping.groups import FindGroups
+from sightsmith.datasets.inputs import InputOptions, Inputs, read_inputs
 from sightsmith.datasets.reader import DecodeOptions, LenientDecodeOptions
-from sightsmith.datasets.sources.memory import Dataset, list_input_pictures
-from sightsmith.images.decoding import PictureSource
-from sightsmith.images.video import DEFAULT_FRAME_STEP, is_video, read_frames
+from sightsmith.datasets.sources.input_pictures import InputPicture
+from sightsmith.images.video import DEFAULT_FRAME_STEP, is_video
+from sightsmith.model.frames import Frame
+from sightsmith.model.group_answers import Background, GroupAnswer, PerGroup
 from sightsmith.model.options import Crops, LoadOptions
-from sightsmith.model.prediction import Prediction
-from sightsmith.model.predictor import Predictor
+from sightsmith.model.prediction import Prediction, Predictions
+from sightsmith.model.predictor import Predicting, Predictor, grouping_for
 from sightsmith.predicting.destinations import check_destinations, folders_among
 from sightsmith.predicting.drift import warn_of_drift
 from sightsmith.predicting.printing import print_predictions
@@ -28,29 +26,13 @@ from sightsmith.predicting.sorting import Sorter
 from sightsmith.predicting.summary import PredictionSummary
 from sightsmith.runs.loading import ModelSource, ensure_loaded, is_model_argument, load
 from sightsmith.support.console import say
-from sightsmith.support.errors import UnreadablePicture, require
+from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike, make_folder
 from sightsmith.support.options import POSITIONAL, Option, above, at_least, public_function
 from sightsmith.support.outputs import output_path
-from sightsmith.support.parallel import batched
 from sightsmith.support.quantities import parse_duration
 
 _DEFAULT_TOP = 5
-
-# Pictures go to the model in chunks of about this many views, but of at least this many pictures.
-_CHUNK_VIEWS = 256
-_MIN_CHUNK_PICTURES = 4
-_CHUNK_FRAMES = 8  # A video's frames come decoded, so only this many are held at a time.
-
-# This is `Predictor.predict` with its options filled in.
-_PredictChunk = Callable[[Sequence[PictureSource]], list[Prediction]]
-
-
-class _PredictionAndFrame(NamedTuple):
-    """A prediction, with its picture if that is a frame of a video and so has no file to be sorted."""
-
-    prediction: Prediction
-    frame: Image.Image | None = None
 
 
 class PredictionStream(Iterator[Prediction]):
@@ -63,14 +45,15 @@ class PredictionStream(Iterator[Prediction]):
     def __next__(self) -> Prediction:
         return next(self._predictions)
 
+    def to_pandas(self) -> Any:
+        """Make the remaining predictions, and return them as a DataFrame, as `Predictions.to_pandas` does."""
+        return Predictions(self).to_pandas()
+
 
 @public_function
 def predict(
     model: Annotated[ModelSource, Option("A loaded model, a run or an exported file. Several predict as an ensemble.")],
-    inputs: Annotated[
-        PictureSource | Iterable[PictureSource] | Dataset,
-        Option("Files and folders, a DataFrame, or pictures in memory."),
-    ],
+    inputs: Annotated[Inputs, Option("Files, folders and tables, a DataFrame, or pictures in memory.")],
     *,
     top: Annotated[int, Option("Classes to list for each picture.", check=at_least(1))] = _DEFAULT_TOP,
     crops: Crops = 1,
@@ -79,16 +62,23 @@ def predict(
     every: Annotated[
         float, Option("The step between the frames of a video. Default: 1s.", "TIME", above(0), parse_duration)
     ] = DEFAULT_FRAME_STEP,
+    per_group: PerGroup = False,
+    background: Background = None,
+    find_groups: FindGroups = True,
     loading: LoadOptions,
+    reading: InputOptions,
     decoding: LenientDecodeOptions,
 ) -> Iterator[Prediction]:
     """Label pictures, and the frames of videos.
 
-    It yields a prediction for each, in order, as it becomes ready.
+    It yields a prediction for each, or for each group, in order, as it becomes ready.
     """
     if isinstance(inputs, Iterator):
         inputs = list(inputs)  # The inputs are gone through more than once.
-    pictures = list_input_pictures(inputs)
+    grouping = grouping_for(per_group, background, find_groups, reading)
+    pictures = list(read_inputs(inputs, reading))
+    require(pictures, "There are no files to read; give pictures, or folders that hold some.")
+    sources = [picture.source for picture in pictures if not picture.error]
     folders = folders_among(inputs)
 
     predictor = ensure_loaded(model, loading)
@@ -101,18 +91,24 @@ def predict(
     sorter = None
     if sort_into:
         sorter = Sorter(output_path(sort_into, "--sort-into", *folders), predictor.classes, link)
-        check_destinations(sorter.destinations, "--sort-into", predictor, inputs, pictures)
+        check_destinations(sorter.destinations, "--sort-into", predictor, inputs, sources)
         make_folder(sorter.folder)
 
-    results = _predict_all(predictor, pictures, top, crops, every, decoding)
-    predictions = _with_sorting(results, sorter)
+    predicting = Predicting(decoding, crops, every)
+    if grouping:
+        predictions = _sorted_groups(predictor.predict_groups(pictures, predicting, grouping, top), sorter)
+    else:
+        predictions = _sorted_frames(predictor.frame_stream(predicting)(pictures), predictor, top, sorter)
     if folders:
-        predictions = _with_summary(predictions, predictor, folders[0], decoding)
-    return PredictionStream(predictions, has_videos=any(map(is_video, pictures)))
+        judge = predictor.without_targets() if grouping else predictor
+        predictions = _with_summary(predictions, judge, folders[0], decoding)
+    return PredictionStream(predictions, has_videos=any(map(is_video, sources)))
 
 
 def command_line(
-    words: Annotated[list[str], Option("Runs or public models, then files or folders.", "RUN... INPUT..."), POSITIONAL],
+    words: Annotated[
+        list[str], Option("Runs or public models, then files, folders or tables.", "RUN... INPUT..."), POSITIONAL
+    ],
     format: Annotated[Literal["table", "csv", "jsonl"], Option("How the predictions are printed.")] = "table",
     **flags: Any,
 ) -> int:
@@ -126,56 +122,35 @@ def command_line(
     model = load(words[:first_input], **load_flags)
     top = min(flags.get("top", _DEFAULT_TOP), len(model.classes))
     stream = cast(PredictionStream, predict(model, words[first_input:], **flags))
-    return print_predictions(stream, format, top, model.task, stream.has_videos, model.calibration, model.is_tiled)
-
-
-def _predict_all(
-    model: Predictor, sources: Sequence[PictureSource], top: int, crops: int, every: float, decoding: DecodeOptions
-) -> Iterator[_PredictionAndFrame]:
-    """Yield a prediction for each picture, and for a frame of each video at steps of `every` seconds, in order."""
-    predict_chunk = partial(
-        model.predict, top=top, crops=crops, max_pixels=decoding.max_pixels, workers=decoding.threads
+    has_groups = flags.get("per_group", False)
+    calibration = model.without_targets().calibration if has_groups else model.calibration
+    return print_predictions(
+        stream, format, top, model.task, stream.has_videos, calibration, model.is_tiled, has_groups
     )
-    chunk_size = max(_MIN_CHUNK_PICTURES, _CHUNK_VIEWS // crops)
-    for are_videos, successive_sources in groupby(sources, is_video):
-        if are_videos:
-            for video in successive_sources:
-                yield from _predict_video(predict_chunk, cast(PathLike, video), every, decoding.max_pixels)
-        else:
-            for chunk in batched(successive_sources, chunk_size):
-                for prediction in predict_chunk(chunk):
-                    yield _PredictionAndFrame(prediction)
 
 
-def _predict_video(
-    predict_chunk: _PredictChunk, video: PathLike, every: float, max_pixels: int
-) -> Iterator[_PredictionAndFrame]:
-    """Yield the predictions for a video's frames. A damaged video gives those before the damage, and then an error."""
-    path = os.fspath(video)
-    error_message = None
-
-    def readable_frames() -> Iterator[tuple[float, Image.Image]]:
-        """Yield pairs of a time and a frame. An error is kept for later, so that a half-filled chunk is not lost."""
-        nonlocal error_message
-        try:
-            yield from read_frames(Path(video), every, max_pixels)
-        except UnreadablePicture as error:
-            error_message = str(error)
-
-    for chunk in batched(readable_frames(), _CHUNK_FRAMES):
-        predictions = predict_chunk([frame for _, frame in chunk])
-        for (time, frame), prediction in zip(chunk, predictions, strict=True):
-            yield _PredictionAndFrame(replace(prediction, path=path, time=time), frame)
-    if error_message is not None:
-        yield _PredictionAndFrame(Prediction(path, error=error_message))
-
-
-def _with_sorting(results: Iterable[_PredictionAndFrame], sorter: Sorter | None) -> Iterator[Prediction]:
-    """Yield each prediction, after putting its picture into a folder if there is a sorter."""
-    for prediction, frame in results:
-        if sorter:
-            sorter.place(prediction, frame)
+def _sorted_frames(frames: Iterable[Frame], model: Predictor, top: int, sorter: Sorter | None) -> Iterator[Prediction]:
+    """Yield each frame's prediction, after putting its picture into a folder if there is a sorter."""
+    for frame in frames:
+        prediction = model.frame_prediction(frame, top)
+        if sorter and _is_file(frame.picture):
+            sorter.place(prediction, frame.image)
         yield prediction
+
+
+def _sorted_groups(
+    groups: Iterable[tuple[GroupAnswer, list[Prediction]]], sorter: Sorter | None
+) -> Iterator[Prediction]:
+    """Yield each group's predictions. If there is a sorter, all the group's files first go where its answer says."""
+    for answer, predictions in groups:
+        if sorter:
+            for picture in filter(_is_file, answer.readable):
+                sorter.place(replace(predictions[0], path=picture.path))
+        yield from predictions
+
+
+def _is_file(picture: InputPicture) -> bool:
+    return isinstance(picture.source, str | os.PathLike)
 
 
 def _with_summary(

@@ -18,6 +18,7 @@ class PredictionSummary:
     unknown_count: int = 0
     review_count: int = 0
     has_frames: bool = False
+    has_groups: bool = False  # If so, each count is of groups.
     label_counts: Counter[str] = field(default_factory=Counter)  # Unknown pictures are left out of these.
     unknown_paths: list[str] = field(default_factory=list)  # The first unknown files, which the test of drift reads.
 
@@ -28,6 +29,8 @@ class PredictionSummary:
         self.picture_count += 1
         if prediction.time is not None:
             self.has_frames = True
+        if prediction.group is not None:
+            self.has_groups = True
         if prediction.needs_review:
             self.review_count += 1
 
@@ -50,4 +53,6 @@ class PredictionSummary:
         if mention_review:
             parts.append(f"{self.review_count:,} for review")
         noun = "pictures and frames" if self.has_frames else "pictures"
+        if self.has_groups:
+            noun = "groups"
         return f"{self.picture_count:,} {noun}: {'; '.join(parts)}."

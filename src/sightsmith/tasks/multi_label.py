@@ -125,6 +125,14 @@ class MultiLabelDeciding(Deciding):
         confidences = operate("Where", present, outputs, operate("Sub", 1.0, outputs))
         return {"confidence": operate("ReduceMin", confidences, [1], keepdims=0), "present": present}
 
+    def pool_frames(
+        self, outputs: np.ndarray, novelties: np.ndarray, background: Sequence[int]
+    ) -> tuple[np.ndarray, int]:
+        """Give a group each label that any frame has, but the background only if all have it."""
+        pooled = outputs.max(0)
+        pooled[list(background)] = outputs.min(0)[list(background)]
+        return pooled, int((outputs @ pooled).argmax())
+
     def prediction_fields(self, outputs: np.ndarray, decision: Decision, classes: Sequence[str]) -> dict[str, Any]:
         """Return the usual fields, and as `labels` the classes that are present, the likeliest first."""
         [present] = decision["present"]

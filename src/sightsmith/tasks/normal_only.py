@@ -150,6 +150,13 @@ class NormalOnlyDeciding(SingleLabelDeciding):
         """Return offsets that make the two classes equally likely at the limit."""
         return np.array([0, -scaled_novelty_limit], np.float32)
 
+    def pool_frames(
+        self, outputs: np.ndarray, novelties: np.ndarray, background: Sequence[int]
+    ) -> tuple[np.ndarray, int]:
+        """Answer by the most unusual frame, since a defect may show from only one side."""
+        best = int(novelties.argmax())
+        return outputs[best], best
+
     def logit_margin(self, operate: Operate, logits: Any) -> Any:
         return None
 
@@ -284,7 +291,7 @@ class NormalOnly(Task):
     """Anomaly detection, which `--normal CLASS` asks for."""
 
     name = "normal-only"
-    unsupported_options = ("max_error", "classes", "words", "balance", "teacher", "multi_label", "loss")
+    unsupported_options = ("max_error", "classes", "words", "balance", "teacher", "multi_label", "loss", "background")
     max_crops = 1  # A part that is cropped or mirrored is unlike the normal ones.
 
     normal: str = field(default="", compare=False)

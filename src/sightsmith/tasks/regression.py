@@ -193,6 +193,13 @@ class RegressionDeciding(Deciding):
         distances_to_ends = self._precise(operate, np.concatenate([-thresholds, thresholds]))
         return {"confidence": None, "interval": operate("Add", outputs, distances_to_ends)}
 
+    def pool_frames(
+        self, outputs: np.ndarray, novelties: np.ndarray, background: Sequence[int]
+    ) -> tuple[np.ndarray, int]:
+        """Answer with the median, which one odd frame cannot move far. The best frame is the nearest to it."""
+        pooled = np.median(outputs, axis=0)
+        return pooled, int(np.abs(outputs - pooled).argmin())
+
     def prediction_fields(self, outputs: np.ndarray, decision: Decision, classes: Sequence[str]) -> dict[str, Any]:
         return {"value": float(outputs[0]), "interval": decision["interval"][0].tolist(), "unit": self.unit or None}
 
@@ -314,6 +321,7 @@ class Regression(Task):
 
     name = "regression"
     unsupported_options = (
+        "background",
         "max_error",
         "classes",
         "words",

@@ -100,11 +100,31 @@ class SingleLabelCalibrating(Calibrating):
 class SingleLabelDeciding(Deciding):
     """Answers with the likeliest class."""
 
+    has_exclusive_classes = True
+
     def activate(self, operate: Operate, logits: Any) -> Any:
         return operate("Softmax", logits)
 
     def decide(self, operate: Operate, outputs: Any, thresholds: np.ndarray | None) -> Decision:
         return {"confidence": operate("ReduceMax", outputs, [1], keepdims=0)}
+
+    def pool_frames(
+        self, outputs: np.ndarray, novelties: np.ndarray, background: Sequence[int]
+    ) -> tuple[np.ndarray, int]:
+        """Let the least empty frame say whether anything is there, and all the frames together say what it is.
+
+        Without a background, this is the mean. The best frame is the surest of the answer.
+        """
+        pooled = outputs.mean(0, dtype=float)
+        is_background = np.isin(np.arange(len(pooled)), background)
+        if is_background.any():
+            least_empty = outputs[outputs[:, ~is_background].sum(1).argmax()]
+            for classes in (is_background, ~is_background):
+                pooled[classes] *= least_empty[classes].sum() / max(pooled[classes].sum(), 1e-300)
+            # Frames that differ on what they show must not divide the vote against the background.
+            if not is_background[least_empty.argmax()] and is_background[pooled.argmax()]:
+                pooled = least_empty
+        return pooled.astype(outputs.dtype), int(outputs[:, pooled.argmax()].argmax())
 
     def logit_margin(self, operate: Operate, logits: Any) -> Any:
         """Return how far the greatest logit lies above the mean logit."""

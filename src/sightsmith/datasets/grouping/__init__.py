@@ -4,7 +4,8 @@ Such pictures form a group, which must stay on one side of every split, or the s
 evidence gives pairs of pictures, and the groups are the connected components of those pairs (`components`).
 
 There are two entry points. `groups` gives each picture of a data set its group. `overlap` finds which new pictures
-belong with the pictures that a run has seen. They draw on three lines of evidence.
+belong with the pictures that a run has seen. They draw on three lines of evidence. `events` takes from
+those only what shows one event, for `predict --per-group`.
 
 The paths, for pictures of one subject that need not look alike:
 

@@ -87,6 +87,23 @@ def _subject_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
             yield replace(key, values=with_classes, includes_class=True)
 
 
+def named_subjects(paths: Sequence[str]) -> list[str]:
+    """Return each path up to the end of the widest kind of subject that divides them into groups, or else "".
+
+    The folders before it are kept, since each camera may well have its own "seq_1".
+    """
+    prefixes_by_kind: dict[str, list[str]] = defaultdict(lambda: [""] * len(paths))
+    for index, path in enumerate(paths):
+        for match in re.finditer(_NAMED_SUBJECT.pattern, path, re.IGNORECASE):
+            prefixes_by_kind[match[1].casefold()][index] = path[: match.end()]
+
+    for kind in filter(prefixes_by_kind.__contains__, SUBJECT_KINDS):
+        named = list(filter(None, prefixes_by_kind[kind]))
+        if 1 < len(set(named)) < len(named):
+            return prefixes_by_kind[kind]
+    return [""] * len(paths)
+
+
 def _folder_keys(files: Sequence[PicturePath]) -> Iterator[PathKey]:
     """Yield two keys for each depth of folders: the folder's name, and then its whole path.
 

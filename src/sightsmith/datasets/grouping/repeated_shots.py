@@ -70,7 +70,7 @@ def find_shots(examples: Sequence[Example], reader: Reader, look_alikes: list[li
     burst_pairs = [
         (first, second)
         for (first, second), seconds in find_successive_frames(examples, reader.decoding.max_pixels).items()
-        if _show_same_scene(features[first], features[second], seconds)
+        if show_same_scene(features[first], features[second], seconds)
     ]
 
     labels = [example.label for example in examples]
@@ -165,7 +165,7 @@ def _least_grades(
     return least_grades
 
 
-def _show_same_scene(first: LocalFeatures, second: LocalFeatures, seconds_apart: float) -> bool:
+def show_same_scene(first: LocalFeatures, second: LocalFeatures, seconds_apart: float) -> bool:
     """Return whether two successive frames show one scene. The closer they are in time, the less evidence is needed."""
     score = score_alignment(first, second)
     unaligned = correlate_cells(first, second)  # Frames from a camera that stands still need no alignment.

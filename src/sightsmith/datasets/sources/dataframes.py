@@ -48,6 +48,15 @@ class EmbeddedPicture(Deferred):
         return value if isinstance(value, bytes) else convert_in_memory_picture(value)
 
 
+class IndexedRow(int):
+    """The number of a DataFrame's row. Messages show it by the row's index, since that is how the user finds it."""
+
+    label: object
+
+    def __str__(self) -> str:
+        return f"at index {self.label!r}"
+
+
 @dataclass(frozen=True, eq=False)
 class InMemoryTable:
     """A table in memory, as cells of text. An embedded picture's cell has a made-up file name, such as "image 3"."""
@@ -55,6 +64,7 @@ class InMemoryTable:
     display_name: str  # what messages call it: "the DataFrame" or "the Dataset"
     columns: dict[str, list[str]] = field(repr=False)  # the cells, by their header
     embedded_pictures: dict[str, EmbeddedPicture] = field(repr=False)  # by their made-up names
+    index: Sequence[object] = field(default=(), repr=False)  # each row's index, if the table is one DataFrame
 
     def __str__(self) -> str:
         return self.display_name
@@ -63,7 +73,18 @@ class InMemoryTable:
         """Return the header as row 0, and the other rows numbered from 1."""
         header = TableRow(0, list(self.columns))
         body = zip(*self.columns.values(), strict=True)
-        return [header, *(TableRow(number, list(cells)) for number, cells in enumerate(body, start=1))]
+        return [
+            header,
+            *(TableRow(self._row_number(number), list(cells)) for number, cells in enumerate(body, start=1)),
+        ]
+
+    def _row_number(self, number: int) -> int:
+        """Return the number of a row from 1, in the form that messages show best."""
+        if not self.index:
+            return number
+        row = IndexedRow(number)
+        row.label = self.index[number - 1]
+        return row
 
     def prefer_embedded_pictures(self, options: DataOptions) -> DataOptions:
         """Return the options with the one column of embedded pictures as the path column, unless they name another."""
@@ -75,7 +96,7 @@ class InMemoryTable:
     def pictures(self) -> list[PictureSource]:
         """Return each row's picture or path, in order, for a command that needs no labels."""
         cells = self.columns[self._picture_header()]
-        empty_rows = [number for number, cell in enumerate(cells, start=1) if not cell]
+        empty_rows = [self._row_number(number) for number, cell in enumerate(cells, start=1) if not cell]
         require(
             not empty_rows, f"{self} has no picture in the rows {short_list(empty_rows)}; fill them in, or drop them."
         )
@@ -123,6 +144,8 @@ def as_in_memory_table(data: Any) -> InMemoryTable:
             _extend_column(table, header, values)
 
     require(any(table.columns.values()), f"{table} has no rows; give it one for each picture.")
+    if hasattr(data, "iloc"):
+        return replace(table, index=data.index.tolist())
     return table
 
 

@@ -3,7 +3,7 @@
 import os
 import reprlib
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -89,22 +89,29 @@ def list_input_pictures(inputs: Any) -> list[PictureSource]:
 
     `inputs` may be files and folders, pictures in memory, or labelled data, whose labels are ignored.
     """
+    pictures: list[PictureSource] = []
+    for item in each_input(inputs):
+        pictures += input_files(item) if isinstance(item, str | os.PathLike) else [item]
+    require(pictures, "There are no files to read; give pictures, or folders that hold some.")
+    return pictures
+
+
+def each_input(inputs: Any) -> Iterator[Any]:
+    """Yield each path or picture in any form of input, without its label."""
     collection = _as_collection(inputs)
     items = collection
     if _is_indexable(collection):
         # Plain iteration ends only at an IndexError, which a Dataset may never raise.
         items = (collection[index] for index in range(len(collection)))
+    require(isinstance(items, Iterable), f"Give a picture or a list of pictures, not a {type(inputs).__name__}.")
 
-    pictures: list[PictureSource] = []
     for index, item in enumerate(items):
-        if isinstance(item, str | os.PathLike):
-            pictures += input_files(item)
-        elif isinstance(item, tuple):  # This is a (picture, label) pair.
-            pictures.append(DatasetPicture(index, collection))
+        if not isinstance(item, tuple):
+            yield item
+        elif _is_indexable(collection):  # This is a (picture, label) pair, which is fetched again when it is needed.
+            yield DatasetPicture(index, collection)
         else:
-            pictures.append(item)
-    require(pictures, "There are no files to read; give pictures, or folders that hold some.")
-    return pictures
+            yield item[0]
 
 
 def _as_collection(inputs: Any) -> Any:

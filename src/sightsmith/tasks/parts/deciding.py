@@ -20,6 +20,7 @@ class Deciding(ABC):
 
     output_name: ClassVar[str] = "probabilities"  # An exported file calls the outputs this.
     has_thresholds: ClassVar[bool] = False
+    has_exclusive_classes: ClassVar[bool] = False  # Whether each picture is of exactly one class.
 
     @abstractmethod
     def activate(self, operate: Operate, logits: Any) -> Any:
@@ -56,6 +57,15 @@ class Deciding(ABC):
     @abstractmethod
     def decide(self, operate: Operate, outputs: Any, thresholds: np.ndarray | None) -> Decision:
         """Return each picture's `confidence`, and any further parts of its answer, such as the labels `present`."""
+
+    @abstractmethod
+    def pool_frames(
+        self, outputs: np.ndarray, novelties: np.ndarray, background: Sequence[int]
+    ) -> tuple[np.ndarray, int]:
+        """Return the outputs of a whole group from those of its frames, and the position of its best frame.
+
+        `background` has the numbers of the classes that mean that nothing is there. One frame keeps its own outputs.
+        """
 
     def logit_margin(self, operate: Operate, logits: Any) -> Any:
         """Return a number for each picture that is lower for out-of-distribution ones, or None if logits give none."""

@@ -11,4 +11,5 @@ A table is read in these steps:
    for one picture are `votes`.
 
 `review` edits its table through a subclass of `LabelTable`, so it reads rows with the same code as `train`.
+`picture_list` reads a table for `predict`, which needs no labels.
 """

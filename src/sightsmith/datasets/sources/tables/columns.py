@@ -7,7 +7,8 @@ that leaves several columns for one role, the table is refused, with the flag th
 column by its cells.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def find_table(
     """Return the table in a file, with the roles of its columns. The labels are expected to be in `known_classes`."""
     table = find_table_by_header(file, parses, options) or find_table_by_pictures(file, parses, options, locator)
     if options.group_column:  # The column that the user names is then no candidate for the other roles.
-        _assign_role(table, "group", options.group_column)
+        assign_role(table, "group", options.group_column)
     if not (options.label_column or options.label_from):
         choose_among_label_headers(table, known_classes)
     assign_roles(table, options)
@@ -45,12 +46,19 @@ def find_table(
 
 def find_table_by_header(file: Path, parses: list[TableParse], options: DataOptions) -> LabelTable | None:
     """Return the table below a row that names both a path column and a label column, or None if no row does."""
+    return find_table_below_header(file, parses, partial(_is_header, options=options))
+
+
+def find_table_below_header(
+    file: Path, parses: list[TableParse], is_header: Callable[[list[str]], bool]
+) -> LabelTable | None:
+    """Return the table below the first row that passes for a header, or None if no row does."""
     tables = {}
     for parse in parses:
         if parse.is_fallback and len(parses) > 1:
             continue
         rows = parse.rows()
-        header = next((row.cells for row in islice(rows, _HEADER_SEARCH_ROWS) if _is_header(row.cells, options)), None)
+        header = next((row.cells for row in islice(rows, _HEADER_SEARCH_ROWS) if is_header(row.cells)), None)
         if header:
             # The iterator now stands just below the header. Tables that were joined together repeat their header.
             body = {row.number: row.cells for row in rows if row.cells != header}
@@ -66,7 +74,7 @@ def assign_roles(table: LabelTable, options: DataOptions) -> None:
     flagged_roles = [role for role in USUAL_HEADERS if options.column(role)]
     for role in [*flagged_roles, *USUAL_HEADERS]:
         if role not in table.columns:
-            _assign_role(table, role, options.column(role))
+            assign_role(table, role, options.column(role))
     if "split" not in table.columns and not options.split_column:
         _assign_split_by_cells(table)
     assign_source_role(table)
@@ -101,7 +109,7 @@ def _is_header(cells: list[str], options: DataOptions) -> bool:
     return True
 
 
-def _assign_role(table: LabelTable, role: str, flag_value: str | None) -> None:
+def assign_role(table: LabelTable, role: str, flag_value: str | None) -> None:
     """Give a role to the column that its flag names, or without a flag, to the column with a usual header."""
     indices = columns_for_role(role, table.header, flag_value)
     group_index = table.columns.get("group")

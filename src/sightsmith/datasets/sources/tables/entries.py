@@ -99,7 +99,7 @@ def _select_entries(
     needs_paths = bool(options.label_from or options.group_from or options.ignore)
     selected_entries, error_entries = [], []
     for entry in entries:
-        path = _relative_path(entry.file, data_folder) if needs_paths else ""
+        path = relative_path(entry.file, data_folder) if needs_paths else ""
         if options.label_from:
             entry = replace(entry, label=frozenset({capture_from_path(options.label_from, path)} - {""}))
         if options.group_from:
@@ -213,7 +213,7 @@ def _settle_votes(
 def _add_unlabelled(layout: Layout, entries: list[TableEntry], data_folder: Path, tree: Tree | None) -> None:
     """Add the entries' pictures to the layout's unlabelled ones, with a warning that names their rows."""
     for entry in entries:
-        name = nfc(_relative_path(entry.file, data_folder))
+        name = nfc(relative_path(entry.file, data_folder))
         source = _picture_source(entry.file, tree)
         layout.unlabelled.append(Example(name, "", source, group=entry.group, subject=entry.subject, row=entry.number))
     if entries:
@@ -244,7 +244,7 @@ def _make_example(picture: _LabelledPicture, tree: Tree | None, use_subjects: bo
     """Return a picture as an example, which is named by its path from the first table that lists it."""
     entry = picture.last_entry
     return Example(
-        name=nfc(_relative_path(entry.file, picture.first_entry.table_file.parent)),
+        name=nfc(relative_path(entry.file, picture.first_entry.table_file.parent)),
         label="",  # `with_rarest_label` sets this.
         source=_picture_source(entry.file, tree),
         labels=tuple(sorted(picture.labels)),
@@ -261,7 +261,7 @@ def _picture_source(file: Path, tree: Tree | None) -> str | Deferred:
     return tree.source(str(file)) if tree else str(file)
 
 
-def _relative_path(file: Path, folder: Path) -> str:
+def relative_path(file: Path, folder: Path) -> str:
     """Return a file's path from a folder, with forward slashes, or its whole path if it lies elsewhere."""
     path = file.relative_to(folder) if file.is_relative_to(folder) else file
     return path.as_posix()

@@ -57,10 +57,7 @@ class TableContents(NamedTuple):
 
 def read_table(file: Path, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
     """Read a table file that the user gave as DATA."""
-    base = find_pictures_folder(options, file.parent, None)
-    if base is None:
-        base = BaseFolder(NearbyPictures(partial(_list_folders_near, file, options)), file.parent)
-    contents = read_entries(file, parse_file(file, str(file)), PictureLocator(base), options, known_classes)
+    contents = read_entries(file, parse_file(file, str(file)), locator_for_file(file, options), options, known_classes)
 
     layout = Layout(from_table=True)
     contents.report_to(layout)
@@ -78,6 +75,29 @@ def read_table(file: Path, options: DataOptions, known_classes: Collection[str] 
 def read_in_memory_table(frame: InMemoryTable, options: DataOptions, known_classes: Collection[str] = ()) -> Layout:
     """Read a table that is in memory, such as a DataFrame. Its paths are relative to the working folder."""
     options = frame.prefer_embedded_pictures(options)
+    locator, tree = locator_for_memory(frame, options)
+    parse = TableParse("in memory", partial(iter, frame.rows()))
+    contents = read_entries(Path(frame.display_name), [parse], locator, options, known_classes)
+
+    layout = Layout(from_table=True)
+    contents.report_to(layout)
+    add_entries(layout, contents.entries, Path(), tree, options, known_classes)
+    layout.splits = {split: replace(part.as_listed(), root=frame.display_name) for split, part in layout.splits.items()}
+    if not layout.splits:
+        layout.no_train_message = f"{frame} has no labelled rows; fill in its column of labels."
+    return layout
+
+
+def locator_for_file(file: Path, options: DataOptions) -> PictureLocator:
+    """Return the locator for the pictures of a table file."""
+    base = find_pictures_folder(options, file.parent, None)
+    if base is None:
+        base = BaseFolder(NearbyPictures(partial(_list_folders_near, file, options)), file.parent)
+    return PictureLocator(base)
+
+
+def locator_for_memory(frame: InMemoryTable, options: DataOptions) -> tuple[PictureLocator, Tree | None]:
+    """Return the locator for the pictures of a table in memory, and the tree of any that the table holds itself."""
     working_folder = Path()
     # Pictures that the table holds itself are found as if they were files in the working folder.
     tree = Tree(working_folder, options, in_memory=frame.embedded_pictures) if frame.embedded_pictures else None
@@ -85,16 +105,7 @@ def read_in_memory_table(frame: InMemoryTable, options: DataOptions, known_class
     if base is None:
         nearby = NearbyPictures(lambda: tree or Tree(working_folder, options, depth=_SEARCH_DEPTH), tree)
         base = BaseFolder(nearby, working_folder)
-    parse = TableParse("in memory", partial(iter, frame.rows()))
-    contents = read_entries(Path(frame.display_name), [parse], PictureLocator(base), options, known_classes)
-
-    layout = Layout(from_table=True)
-    contents.report_to(layout)
-    add_entries(layout, contents.entries, working_folder, tree, options, known_classes)
-    layout.splits = {split: replace(part.as_listed(), root=frame.display_name) for split, part in layout.splits.items()}
-    if not layout.splits:
-        layout.no_train_message = f"{frame} has no labelled rows; fill in its column of labels."
-    return layout
+    return PictureLocator(base), tree
 
 
 def read_entries(
@@ -174,7 +185,7 @@ def _make_entries(
     # In these two cases a row has its labels even without a label cell.
     labels_are_elsewhere = bool(table.class_columns or options.label_from)
     splits = _check_rows(table, labels_are_elsewhere)
-    files = _locate_files(table, paths, splits, locator)
+    files = locate_files(table, paths, splits, locator)
 
     entries = []
     for number, split in splits.items():
@@ -246,7 +257,7 @@ def _checked_split(table: LabelTable, number: int, is_labelled: bool) -> str | N
     )
 
 
-def _locate_files(
+def locate_files(
     table: LabelTable, paths: dict[int, str], splits: dict[int, str | None], locator: PictureLocator
 ) -> dict[int, Path]:
     """Return the file of each of these rows, by its number. The pictures of each split may be in a different place."""
