@@ -32,6 +32,7 @@ RULES: dict[str, Callable[[np.ndarray, int], int]] = {
     "surest frame": lambda frames, _: frames.max(0).argmax(),
     "least empty frame": lambda frames, empty: frames[frames[:, empty].argmin()].argmax(),
     "weighted mean": lambda frames, empty: ((1 - frames[:, empty]) @ frames).argmax(),
+    "no background": lambda frames, _: DEFAULT_TASK.deciding.pool_frames(frames, np.zeros(5), [])[0].argmax(),
     "sightsmith": lambda frames, empty: DEFAULT_TASK.deciding.pool_frames(frames, np.zeros(5), [empty])[0].argmax(),
 }
 

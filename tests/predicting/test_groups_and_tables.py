@@ -11,11 +11,11 @@ import pytest
 from films import write_film
 from helpers import COLOURS, TINY, saved_as, texture, without_the_heavy_packages
 from PIL import Image
-from tiled import CASES
 
 import sightsmith
 from sightsmith import SightsmithError
-from sightsmith.model.group_answers import find_background
+from sightsmith.model.group_answers import GroupRule, find_background
+from sightsmith.model.inference import Inference
 from sightsmith.tasks import DEFAULT_TASK, TASKS
 from sightsmith.tasks.parts.pools import Pool
 
@@ -57,10 +57,22 @@ def test_one_frame_outweighs_empty_ones_but_not_another_animal(frames, answer, b
 
 def test_each_task_has_its_rule():
     assert pool([FOX], [0])[0] == pytest.approx(FOX)
-    assert pool([FOX, DEER])[0] == pytest.approx([0.05, 0.43, 0.52])
+    assert pool([[0.42, 0.28, 0.3]] * 4 + [FOX])[0].argmax() == pool([FOX] * 4 + [DEER])[0].argmax() == 1
     assert pool([EMPTY, FOX, DEER], [0], "multi-label")[0] == pytest.approx([0, 0.85, 0.99])
     assert pool([[90.0], [5.0], [4.0]], task="regression") == ([5], 1)
     assert pool([[1, 0]] * 3, task="normal-only", novelties=[0.1, 0.3, 0.2])[1] == 1
+
+
+@pytest.mark.parametrize(("background", "limit", "best"), [([], 0.5, 2), ([], 0.05, 0), ([0], 0.5, 0)])
+def test_unknown_frames_give_way_only_where_no_class_is_for_empty_ones(background, limit, best):
+    frames = [Inference(np.array(row), None, novelty) for row, novelty in [(DEER, 0.9), (DEER, 0.9), (FOX, 0.1)]]
+    assert GroupRule(DEFAULT_TASK, "abc", background, limit).pool(frames)[1] == best
+
+
+def test_a_timm_network_pickles(tiled):
+    model = sightsmith.load(tiled.run("good-only"))
+    table, _ = tiled.data("good-only")
+    assert next(sightsmith.predict(pickle.loads(pickle.dumps(model)), table)) == next(sightsmith.predict(model, table))
 
 
 @pytest.mark.parametrize(
@@ -145,9 +157,8 @@ def test_a_group_is_scored_by_its_animal_and_keeps_its_errors(model, colours):
 
 
 def test_a_tiled_group_has_the_box_of_its_best_frame(tiled):
-    case = next(iter(CASES))
-    table, _ = tiled.data(case)
-    model = sightsmith.load(tiled.run(case))
+    table, _ = tiled.data("good-only")
+    model = sightsmith.load(tiled.run("good-only"))
     frame = pd.DataFrame({"path": sorted(table.parent.glob("*.png"))[:6], "group": "g"})
     [answer] = model.predict(frame, per_group=True)
     assert (answer.count, answer.box) == (6, model.predict(answer.path)[0].box)

@@ -57,7 +57,8 @@ class DataOptions(Options):
         str | None, _pattern_option("The label is what this pattern's first parentheses match in a picture's path.")
     ] = None
     group_from: Annotated[
-        str | None, _pattern_option("The same for a picture's group, such as a patient, which stays in one split.")
+        str | None,
+        _pattern_option("A picture's group, such as a patient, is what this pattern's first parentheses match."),
     ] = None
     ignore: Annotated[
         tuple[str, ...], Option("Leave out these files or folders. It can be repeated.", "GLOB", parse=_parse_globs)

@@ -6,7 +6,7 @@ Most frames of an event may show nothing, so the rule must know which classes me
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Annotated, NamedTuple
 
@@ -111,9 +111,42 @@ def _far_commonest(classes: Sequence[str], sizes: Mapping[str, int]) -> list[int
     return [classes.index(name)] if size >= _DOMINANCE * next_size > 0 else []
 
 
-def answer_events(
-    events: Sequence[Event], stream: FrameStream, task: Task, classes: Sequence[str], background: Sequence[int]
-) -> Iterator[GroupAnswer]:
+@dataclass(frozen=True)
+class GroupRule:
+    """All that decides a group's answer from the results for its frames."""
+
+    task: Task
+    classes: Sequence[str]
+    background: Sequence[int]
+    novelty_limit: float | None
+
+    def pool(self, inferences: Sequence[Inference]) -> tuple[Inference, int]:
+        """Return the best frame's inference with the whole group's outputs, and that frame's position."""
+        outputs = np.stack([inference.outputs for inference in inferences])
+        novelties = np.array([inference.novelty or 0.0 for inference in inferences])
+        voters = self._voters(novelties)
+        pooled, best_voter = self.task.deciding.pool_frames(outputs[voters], novelties[voters], self.background)
+        best = int(voters[best_voter])
+        return replace(inferences[best], outputs=pooled), best
+
+    def _voters(self, novelties: np.ndarray) -> np.ndarray:
+        """Return the positions of the frames that count.
+
+        A model with no class for empty frames must still label them, so there the unknown ones give way to any others.
+        """
+        must_label_empty_frames = self.task.deciding.has_exclusive_classes and not self.background
+        if must_label_empty_frames and self.novelty_limit is not None and novelties.min() <= self.novelty_limit:
+            return np.flatnonzero(novelties <= self.novelty_limit)
+        return np.arange(len(novelties))
+
+    def outvotes_sure_frame(self, winner: int, inferences: Sequence[Inference]) -> bool:
+        """Tell whether a class has won although some frame is surely of another."""
+        return self.task.deciding.has_exclusive_classes and any(
+            inference.outputs.max() >= _SURE and inference.outputs.argmax() != winner for inference in inferences
+        )
+
+
+def answer_events(events: Sequence[Event], stream: FrameStream, rule: GroupRule) -> Iterator[GroupAnswer]:
     """Yield the answer for each event. After the last, warn if some class behaves like a background that is unknown."""
     event_numbers = {picture: number for number, event in enumerate(events) for picture in event.members}
     outvoting = Counter[str]()
@@ -123,17 +156,14 @@ def answer_events(
             yield GroupAnswer(events[number], None, 0, [], unreadable)
             continue
 
-        outputs = np.stack([inference.outputs for inference in inferences])
-        novelties = np.array([inference.novelty or 0.0 for inference in inferences])
-        pooled, best = task.deciding.pool_frames(outputs, novelties, background)
-        winner = int(pooled.argmax())
-        if task.deciding.has_exclusive_classes and np.delete(outputs, winner, 1).max(initial=0) >= _SURE:
-            outvoting[classes[winner]] += 1
-        best_frame = readable[best]._replace(result=replace(inferences[best], outputs=pooled))
+        pooled, best = rule.pool(inferences)
+        winner = int(pooled.outputs.argmax())
+        if not rule.background and rule.outvotes_sure_frame(winner, inferences):
+            outvoting[rule.classes[winner]] += 1
         pictures = list(dict.fromkeys(frame.picture for frame in readable))
-        yield GroupAnswer(events[number], best_frame, len(readable), pictures, unreadable)
+        yield GroupAnswer(events[number], readable[best]._replace(result=pooled), len(readable), pictures, unreadable)
 
-    if outvoting and not background:
+    if outvoting:
         [(name, count)] = outvoting.most_common(1)
 
         warn(

@@ -34,7 +34,7 @@ from sightsmith.model.decision import Watch, list_watches, mark_answers, mark_wa
 from sightsmith.model.engines.runtimes import Engine
 from sightsmith.model.evidence import ExaminedPicture, examine
 from sightsmith.model.frames import Frame, FrameStream
-from sightsmith.model.group_answers import GroupAnswer, answer_events, find_background, named_background
+from sightsmith.model.group_answers import GroupAnswer, GroupRule, answer_events, find_background, named_background
 from sightsmith.model.inference import Inference, InferenceOrError
 from sightsmith.model.locating import find_box, located_class
 from sightsmith.model.notebook import PICTURE_SIDE, model_html
@@ -233,13 +233,14 @@ class Predictor(ABC):
         """Find the groups among some pictures, and return an iterator over their answers."""
         if self.review_limit is not None:
             warn("The model's targets were shown for single pictures, not for groups, so none is marked for review.")
-        if self.novelty_limit is not None:
-            say("A group's novelty is its best frame's. The share of --refuse holds for single pictures, not groups.")
+        if self.novelty_limit is not None or self.task.calibrating.catch_sets_novelty_limit:
+            say("The limit for novelty was set for single pictures, so its share (--refuse) does not hold for groups.")
         events = find_events(pictures, predicting.decoding, self.region, search)
         if len(events) == len(pictures) > 1 and not any(is_video(picture.source) for picture in pictures):
             warn("No burst or group was found, so each picture is its own; give --group-from, or a table's groups.")
         self.expect(len(pictures) * predicting.crops)
-        return answer_events(events, self.frame_stream(predicting), self.task, self.classes, background)
+        rule = GroupRule(self.task, self.classes, background, self.novelty_limit)
+        return answer_events(events, self.frame_stream(predicting), rule)
 
     def predict_groups(
         self, pictures: Sequence[InputPicture], predicting: Predicting, grouping: Grouping, top: int

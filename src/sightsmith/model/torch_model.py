@@ -46,6 +46,7 @@ from sightsmith.support.ownership import RUN_FILES, is_occupied, is_run, refuse_
 
 _MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE)
 _NO_METRICS = b"{}"
+_REBUILT_ATTRIBUTES = ("network", "runner", "engine", "_versions")  # These are not pickled.
 
 
 class Classifier(Model):
@@ -77,9 +78,13 @@ class Classifier(Model):
         super().__init__(config, self.runner, self.runner.batch_size, aliases)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return what is pickled. An engine cannot be, and a temporary run may be gone, so its files go along."""
+        """Return what is pickled, with the files of a temporary run, which may be gone by the time it is read.
+
+        Engines and some of timm's modules do not survive pickling, so only the weights go, as they do into a run.
+        """
         self.sync_with_weights()
-        state = {name: value for name, value in vars(self).items() if name not in ("runner", "engine", "_versions")}
+        state = {name: value for name, value in vars(self).items() if name not in _REBUILT_ATTRIBUTES}
+        state["weights"] = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
         run_folder = self.folder if self.temporary_folder else None
         files = {}
         if run_folder:
@@ -89,6 +94,9 @@ class Classifier(Model):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled classifier. It chooses its engine anew, and gets a temporary run of its own."""
         vars(self).update(state)
+        network = self.config.build()
+        network.load_state_dict(vars(self).pop("weights"))
+        self.network = to_device(network, self.device).eval()
         self.runner = Runner(self.config.program(self.network), vars(self).pop("compute"))
         self.engine = self.runner
         self._versions = _parameter_versions(self.network)

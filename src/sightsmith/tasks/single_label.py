@@ -113,9 +113,11 @@ class SingleLabelDeciding(Deciding):
     ) -> tuple[np.ndarray, int]:
         """Let the least empty frame say whether anything is there, and all the frames together say what it is.
 
-        Without a background, this is the mean. The best frame is the surest of the answer.
+        Without a background, frames of nothing are known only by being unsure, so the mean is weighted by confidence.
+        The best frame is the surest of the answer.
         """
-        pooled = outputs.mean(0, dtype=float)
+        weights = None if background else outputs.max(1)
+        pooled = np.average(outputs.astype(float), axis=0, weights=weights)
         is_background = np.isin(np.arange(len(pooled)), background)
         if is_background.any():
             least_empty = outputs[outputs[:, ~is_background].sum(1).argmax()]
