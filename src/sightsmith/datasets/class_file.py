@@ -200,7 +200,9 @@ def _entries_of_lines(file: Path, lines: list[str]) -> list[Entry]:
     is_typed = extension(file.name) != "csv" or any(", " in line for line in unquoted)
     if separator == "," and is_typed:
         rows = [_typed_row(file, row) for row in _without_numeric_columns(rows)]
-    return [(_unwrapped(name), rest) if rest else _divided(name, mark) for name, rest in _entries_without_header(file, rows)]
+    return [
+        (_unwrapped(name), rest) if rest else _divided(name, mark) for name, rest in _entries_without_header(file, rows)
+    ]
 
 
 def _typed_row(file: Path, row: _Row) -> _Row:

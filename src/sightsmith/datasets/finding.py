@@ -16,6 +16,7 @@ from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.datasets.layout import Layout
 from sightsmith.datasets.opening import OpenedData
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.random_draws import fair_sample
 from sightsmith.datasets.relabelling import apply_implied_label, parse_values, rename_classes
 from sightsmith.datasets.sources.dataframes import InMemoryTable
 from sightsmith.datasets.sources.dispatch import read_source
@@ -117,20 +118,37 @@ def find_splits(
 ) -> dict[str, Pictures]:
     """Return the labelled pictures of each split, and print any warnings. Data without splits is all "train".
 
-    If the pictures are to score or calibrate a model, `labels` gives its classes and its task.
+    If the pictures are for a model that has been trained, `labels` gives its classes and its task.
     """
+    return _announced_layout(data, options, labels).splits
+
+
+def find_scored_splits(data: OpenedData, options: DataOptions, labels: LabelEncoder) -> dict[str, Pictures]:
+    """Return the splits to score or calibrate a model on, without the pictures that `review` chose for being hard."""
+    layout = _announced_layout(data, options, labels)
+    # Review's pictures join the training split, which is scored only if there is no other.
+    tables = layout.tables if len(layout.splits) == 1 else []
+    splits = dict(layout.splits)
+    for name, pictures in layout.splits.items():
+        if isinstance(pictures, ListedPictures):
+            splits[name] = replace(pictures, examples=fair_sample(pictures.examples, tables))
+    return splits
+
+
+def _announced_layout(data: OpenedData, options: DataOptions, labels: LabelEncoder | None) -> Layout:
+    """Read the layout of labelled data, and print any warnings."""
     if labels:
         layout = read_layout(data, options, labels.class_numbers, task=labels.task, scoring=True)
     else:
         layout = read_layout(data, options)
     check_table_flags(options, layout)
     layout.announce(notes=layout.from_table)
-    return layout.splits
+    return layout
 
 
 def find_held_out(data: OpenedData, options: DataOptions, labels: LabelEncoder) -> Pictures:
     """Return the pictures to score a model on: the test split, or else the validation split, or else all."""
-    splits = find_splits(data, options, labels)
+    splits = find_scored_splits(data, options, labels)
     name = next(name for name in ("test", "val", "train") if name in splits)
     if len(splits) > 1:
         say(f"Taking the {name} pictures of {data}.")

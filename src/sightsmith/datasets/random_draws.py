@@ -60,34 +60,66 @@ def mark_hard_examples(examples: list[Example], tables: Iterable[Path]) -> Marke
 
     If that would leave too few to score on, none is marked, and the result has a caveat instead.
     """
+    marked = _marked_by_draws(examples, tables)
+    hard_count, fair_count = _count_hard_and_fair(marked)
+    if hard_count == 0:
+        return MarkedExamples(marked, [])
+    if fair_count < _MIN_FAIR_PICTURES:
+        return MarkedExamples([replace(example, hard=False) for example in examples], hard_picture_caveats(marked))
+    say(f"Review chose {hard_count:,} pictures for being hard, so they train the model and only the others are scored.")
+    return MarkedExamples(marked, [])
+
+
+def fair_sample(examples: list[Example], tables: Iterable[Path]) -> list[Example]:
+    """Return the examples to score a finished model on. If too few are fair, the rest stay, and are marked `hard`.
+
+    Only a recorded draw counts here. A label that a person has corrected in a test set must stay in its score.
+    """
+    marked = _marked_by_draws([replace(example, hard=False) for example in examples], tables)
+    hard_count, fair_count = _count_hard_and_fair(marked)
+    if hard_count == 0 or fair_count < _MIN_FAIR_PICTURES:
+        return marked
+    say(f"Review chose {hard_count:,} pictures for being hard, so only the other {fair_count:,} are a fair sample.")
+    return [example for example in marked if not example.hard]
+
+
+def hard_picture_caveats(examples: list[Example]) -> list[str]:
+    """Return the caveat for a score on these examples, if any of them is marked `hard`."""
+    hard_count, _ = _count_hard_and_fair(examples)
+    if hard_count == 0:
+        return []
+    return [
+        f"Review chose {hard_count:,} of these pictures for being hard, and too few are known to have been drawn "
+        "at random, so the score is lower than it will be in use; label more batches, or score a random sample."
+    ]
+
+
+def _marked_by_draws(examples: list[Example], tables: Iterable[Path]) -> list[Example]:
+    """Mark each example by its recorded draw. One without a record keeps the mark that it has."""
     was_random_by_key: dict[str, bool] = {}
     for table in tables:
         was_random_by_key |= read_memory_file(table)["drawn"]
-    if not was_random_by_key and not any(example.hard for example in examples):
-        return MarkedExamples(examples, [])
+    if not was_random_by_key:
+        return examples
 
-    # `review` chooses a video whole, so its frames share the key of its file, and count as one picture.
+    # `review` chooses a video whole, so its frames share the key of its file.
     videos = {example.source.file for example in examples if isinstance(example.source, VideoFrame)}
     video_keys = {video: draw_key(Example("", "", str(video))) for video in videos}
 
-    marked_examples = []
-    is_hard_by_item: dict[Path | int, bool] = {}
-    for index, example in enumerate(examples):
-        video = example.source.file if isinstance(example.source, VideoFrame) else None
-        key = video_keys[video] if video else draw_key(example)
-        # A picture whose draw is not recorded keeps the mark that its table gave it.
-        is_hard = not was_random_by_key.get(key, not example.hard)
-        marked_examples.append(replace(example, hard=is_hard))
-        is_hard_by_item[video or index] = is_hard
-    hard_count = sum(is_hard_by_item.values())
-    if hard_count == 0:
-        return MarkedExamples(marked_examples, [])
+    marked = []
+    for example in examples:
+        key = ""
+        with suppress(OSError):  # Whoever decodes the picture reports a file that cannot be read.
+            key = video_keys[example.source.file] if isinstance(example.source, VideoFrame) else draw_key(example)
+        marked.append(replace(example, hard=not was_random_by_key.get(key, not example.hard)))
+    return marked
 
-    if len(is_hard_by_item) - hard_count < _MIN_FAIR_PICTURES:
-        caveat = (
-            f"Review chose {hard_count:,} of these pictures for being hard, and too few are known to have been drawn "
-            "at random, so the score is lower than it will be in use; label more batches, or score a random sample."
-        )
-        return MarkedExamples([replace(example, hard=False) for example in examples], [caveat])
-    say(f"Review chose {hard_count:,} pictures for being hard, so they train the model and only the others are scored.")
-    return MarkedExamples(marked_examples, [])
+
+def _count_hard_and_fair(examples: list[Example]) -> tuple[int, int]:
+    """Count the pictures that are marked `hard`, and the others. A video's frames count as one picture."""
+    is_hard_by_item = {
+        example.source.file if isinstance(example.source, VideoFrame) else index: example.hard
+        for index, example in enumerate(examples)
+    }
+    hard_count = sum(is_hard_by_item.values())
+    return hard_count, len(is_hard_by_item) - hard_count

@@ -3,14 +3,16 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.finding import find_scored_splits
 from sightsmith.datasets.grouping.groups import FindGroups
 from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.evaluation.limiting_defects import borrowing_caveat
 from sightsmith.evaluation.promises import promise_text
+from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.targets import check_targets
+from sightsmith.evaluation.verdict import names_advice
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.options import (
     CATCH_HELP,
@@ -23,8 +25,9 @@ from sightsmith.model.options import (
     parse_shares,
 )
 from sightsmith.model.predictor import Model
+from sightsmith.model.zero_shot import ZERO_SHOT_KEY
 from sightsmith.runs.folder import RunDir, find_run_folder
-from sightsmith.support.console import printable, warn
+from sightsmith.support.console import printable, say, warn
 from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.files import PathLike
 from sightsmith.support.options import POSITIONAL, Option, public_function
@@ -77,13 +80,15 @@ def calibrate(
         if opened is None:
             score = retarget(run_dir, model, targets, decoding.max_pixels)
         else:
-            splits = find_splits(opened, replace(reading, max_pixels=decoding.max_pixels), model.encoder)
+            splits = find_scored_splits(opened, replace(reading, max_pixels=decoding.max_pixels), model.encoder)
             score = calibrate_on_pictures(run_dir, model, targets, splits, decoding, find_groups)
         metrics = run_dir.read_metrics() or score  # A stopped run stores no metrics.
         if isinstance(run, Classifier):
             run.set_config(model.config)
             attach_run(run, folder)
     _warn_of_unshown_targets(score["review"] or {})
+    if advice := names_advice(metrics, Score(score)):
+        say(advice)
     return _result(model, score) | _verdict_keys(model, metrics)
 
 
@@ -128,12 +133,14 @@ def _changed_targets(model: Model, **arguments: Any) -> Calibration:
 def _verdict_keys(model: Model, metrics: dict[str, Any]) -> dict[str, Any]:
     """Return the words with which the run's report begins now, and the caveats that go with them."""
     verdict = model.task.telling.run_verdict(metrics)
-    if not (verdict and verdict.text):
+    # A run from names has had no score until now, so its figures are given even where they have no words.
+    if not (verdict and (verdict.text or ZERO_SHOT_KEY in metrics)):
         return {"verdict": None, "doubts": []}
+    text = verdict.text or ", ".join(map(str, verdict.figures))
     caveats = list(verdict.caveats)
     if borrowed_count := metrics.get("test", {}).get("set_limit"):
         caveats.append(borrowing_caveat(borrowed_count))
-    return {"verdict": f"On {verdict.pictures}: {verdict.text}", "doubts": list(dict.fromkeys(caveats))}
+    return {"verdict": f"On {verdict.pictures}: {text}", "doubts": list(dict.fromkeys(caveats))}
 
 
 def _result(model: Model, score: dict[str, Any]) -> dict[str, Any]:

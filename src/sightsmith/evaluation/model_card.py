@@ -10,6 +10,7 @@ from sightsmith.evaluation.input_wording import framing_sentences, resizing_clau
 from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import scores_of
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.zero_shot import ZERO_SHOT_KEY, unmeasured_verdict
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import warn
 from sightsmith.support.ownership import write_sealed
@@ -43,7 +44,10 @@ def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any
         quoted=json.dumps,
         text=escape_markdown,
         plan=plan,
-        base=plan.get("base_weights"),
+        bases=_public_bases(plan),
+        is_zero_shot=ZERO_SHOT_KEY in metrics,
+        unmeasured=unmeasured_verdict(metrics, public=True),
+        named_classes=plan["options"]["classes"][:_LISTED_CLASSES] if ZERO_SHOT_KEY in metrics else [],
         metrics=metrics,
         scores=scores_of(metrics) if metrics else {},
         verdict=config.task.telling.run_verdict(metrics),
@@ -54,10 +58,18 @@ def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any
     )
 
 
+def _public_bases(plan: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the record of each public repository whose weights the model descends from."""
+    base = plan.get("base_weights") or {}
+    return [record for record in (base.get("partner", {}), base) if record.get("repository")]
+
+
 def _threshold_sentences(config: ModelConfig, metrics: dict[str, Any], outlier_count: int) -> list[str]:
     """Return the sentences on the model's calibration and its limits, in Markdown."""
     calibration = config.calibration
     telling = config.task.telling
+    if metrics and not scores_of(metrics):
+        return ["The probabilities are uncalibrated.", "No picture is called `unknown`, or marked for review."]
     sentences = telling.calibration_sentences(calibration.temperature, calibration.thresholds)
     for name, share in calibration.expect:
         sentences.append(f"{escape_markdown(name)} is expected in {share:.1%} of the pictures.")

@@ -17,6 +17,7 @@ import numpy as np
 from sightsmith.datasets.examples import Example, group_of
 from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.labels import unknown_classes
+from sightsmith.datasets.random_draws import hard_picture_caveats
 from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import REFERENCE_PICTURES
@@ -37,6 +38,7 @@ from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
+from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.rebuilding import rebuild_calibration_record
 from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
@@ -71,6 +73,7 @@ def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: i
     """Give a run new targets, from the held-out predictions that it has stored."""
     metrics = run.read_metrics()
     held_out = _StoredScore(metrics.get("held_out", {}), read_held_out(run, model))
+    _check_has_score(run, metrics)
     require(
         held_out.table and model.calibration.novelty_percentiles,
         f"{run.folder} was stopped, or made by release 0.1, so it has no held-out predictions; give --data.",
@@ -115,6 +118,17 @@ def retarget(run: RunDir, model: Classifier, targets: Calibration, max_pixels: i
     if had_borrowed and is_first_calibration and not borrowed:
         run.discard(run.seen_in_calibration.name)
     return held_out.values
+
+
+def _check_has_score(run: RunDir, metrics: dict[str, Any]) -> None:
+    """Refuse a finished run that no label has measured, and say how to get one that does."""
+    if verdict := unmeasured_verdict(metrics):
+        raise SightsmithError(
+            f"{run.folder} was made without labels, so nothing can calibrate it or show that a target is kept; give "
+            f"labelled pictures with --data, which this command makes: {verdict.review_command}"
+        )
+    has_no_score = metrics.get("count") == 0 and "held_out" not in metrics
+    require(not has_no_score, f"{run.folder} had too few labels to hold any picture out; give new ones with --data.")
 
 
 def _borrow_defects(
@@ -259,10 +273,12 @@ def calibrate_on_pictures(
     priors = _learnt_priors(model, run, metrics)
     scores = calibrate_model(model, held_out, targets, priors, predict_test=lambda: borrowed)
     values = scores.all_held_out.to_json() | scores.extra_keys | {"data": new.split.display_name}
+    caveats = hard_picture_caveats(sample)
     if new.exposure:
-        score = Score.of(values, model.task, "calibrated", run.held_out.name, caveats=new.exposure.caveats)
-    else:
-        score = Score.of(values, model.task, "unknown", run.held_out.name)
+        caveats += new.exposure.caveats
+    score = Score.of(
+        values, model.task, "calibrated" if new.exposure else "unknown", run.held_out.name, caveats=caveats
+    )
 
     context = ReportContext(
         name=run.name,

@@ -8,6 +8,7 @@ from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.score import Score
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.predictor import Predictor
+from sightsmith.model.zero_shot import ZERO_SHOT_KEY
 from sightsmith.support.errors import short_list
 from sightsmith.support.formatting import command_text
 from sightsmith.tasks.line import Line
@@ -80,14 +81,19 @@ def advise(
     advice = []
     if shrinking := shrinking_advice(context.run_metrics, score):
         advice.append(shrinking)
-    if telling.may_be_guessing(score.values):
+    if names := names_advice(context.run_metrics, score):
+        advice.append(names)
+    elif telling.may_be_guessing(score.values):
         advice.append("It is not clearly better than guessing. Check the labels, and “What the network sees” below.")
     if score.independence_caveat:
         advice.append("Score it on pictures that it has never seen before you rely on it.")
     if score.line:
         advice += _line_advice(context, model, score.line)
+    if "words_advice" in context.run_metrics:
+        advice.append(context.run_metrics["words_advice"])
     advice += telling.confusion_advice(worst_confusion)
-    if telling.is_carried_by_large_classes(score.values) and not model.calibration.catch:
+    has_learnt_labels = ZERO_SHOT_KEY not in context.run_metrics
+    if has_learnt_labels and telling.is_carried_by_large_classes(score.values) and not model.calibration.catch:
         fix = "" if context.run_metrics.get("balanced") else ", or train with --balance"
         advice.append(f"Large classes carry the score. Add pictures of the small ones{fix}.")
     if _was_still_improving(context):
@@ -111,6 +117,16 @@ def shrinking_advice(run_metrics: dict[str, Any], score: Score) -> str:
     if "shrunk" in run_metrics and _is_weak(score):
         return run_metrics["shrunk"]["advice"]
     return ""
+
+
+def names_advice(run_metrics: dict[str, Any], score: Score) -> str:
+    """Return the advice for a weak score of a run that was made from its classes' names, and otherwise nothing."""
+    if ZERO_SHOT_KEY not in run_metrics or not _is_weak(score):
+        return ""
+    is_guessing = score.task.telling.may_be_guessing(score.values)
+    finding = "are not clearly better than guessing" if is_guessing else "leave much to gain"
+    command = command_text("train", "LABELS", "--words", "--out", "RUN")
+    return f"On these pictures the names alone {finding}. Let it learn from the labels too: {command}"
 
 
 def _is_weak(score: Score) -> bool:

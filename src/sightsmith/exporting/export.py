@@ -21,9 +21,10 @@ from sightsmith.exporting.int8_checks import check_classes_are_told_apart, check
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import LoadOptions, Refuse, Weights
 from sightsmith.model.predictor import Model
+from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.runs.folder import find_run_folder
 from sightsmith.runs.loading import ensure_loaded
-from sightsmith.support.console import print_table, printable
+from sightsmith.support.console import print_table, printable, say
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.files import PathLike, atomic_write, make_folder
 from sightsmith.support.formatting import command_text
@@ -90,6 +91,8 @@ def export(
     measurements = _check_graphs(checker, graphs, max_loss)
 
     _write_export(destination, graphs["int8" if int8 else "fp32"], classifier, fixed_size, int8)
+    if verdict := unmeasured_verdict(classifier.current_metrics()):
+        say(f"{verdict.text} The file says so too.")
     return {
         "file": str(destination.file),
         "count": len(check_set.sources),

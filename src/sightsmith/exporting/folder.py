@@ -90,10 +90,10 @@ def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int
 
 
 def _model_card_text(model: Model, int8: bool) -> str:
-    """Return the model card. It tells of training and scores only if the model is a run with held-out predictions."""
+    """Return the model card. It tells of training and scores only if the model is still that of a finished run."""
     precision = "INT8" if int8 else "fp32"
     run_folder = model.folder
-    if run_folder and model.held_out:
+    if run_folder and (model.held_out or model.current_metrics().get("count") == 0):
         run = RunDir(run_folder)
         return model_card(model.config, run.read_plan(), run.read_metrics(), exported=precision)
     return model_card(model.config, plan={}, metrics={}, exported=precision)

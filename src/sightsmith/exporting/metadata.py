@@ -9,18 +9,22 @@ from sightsmith.images.tiles import MAX_TILES
 from sightsmith.model.config import config_to_values
 from sightsmith.model.onnx_model import CONFIG_KEY, SCORES_KEY
 from sightsmith.model.predictor import Model
+from sightsmith.model.zero_shot import unmeasured_verdict
 
 
 def file_metadata(model: Model, fixed_size: bool) -> dict[str, str]:
     """Return the metadata of an exported file. Each value is JSON text."""
     config = model.config
-    return {
+    metadata = {
         "labels": json.dumps(config.classes),
         "reasons": json.dumps(model.reasons),  # The output "reason" is a position in this list.
         "preprocessing": json.dumps(describe_preprocessing(config.preprocessing, fixed_size)),
         CONFIG_KEY: json.dumps(config_to_values(config)),
         SCORES_KEY: json.dumps(shareable_scores(model.current_metrics())),
     }
+    if verdict := unmeasured_verdict(model.current_metrics(), public=True):
+        metadata["verdict"] = json.dumps("\n".join(verdict.lines))
+    return metadata
 
 
 def describe_preprocessing(preprocessing: Preprocessing, fixed_size: bool) -> dict[str, object]:

@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from sightsmith.datasets.framing import WHOLE_PICTURES, typical_view_size
 from sightsmith.datasets.sources.pictures import Pictures
@@ -88,10 +89,16 @@ class Backbone:
         return began_tuned or run.read_metrics().get("weights") != "head"
 
     @property
-    def base_weights(self) -> dict[str, str | None] | None:
-        """The pretrained weights that the model descends from: their repository, revision and licence, if known."""
+    def base_weights(self) -> dict[str, Any] | None:
+        """The pretrained weights that the model descends from: their repository, revision and licence, if known.
+
+        For two networks side by side, the first one's are under "partner".
+        """
         if self.file is None:
             return None
+        if self.parts:
+            first, second = (part.base_weights or {} for part in self.parts)
+            return second | {"partner": first}
         if self.run_config:
             earlier_plan = RunDir(self.file.parent).read_plan()
             if earlier_plan:

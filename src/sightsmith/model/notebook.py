@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.support.errors import short_list
 from sightsmith.support.pages import render
 from sightsmith.tasks.task import Task
@@ -51,4 +52,6 @@ def model_html(config: ModelConfig, metrics: dict[str, Any]) -> str:
 
     if verdict := telling.run_verdict(metrics):
         lines += [f"On {verdict.pictures}:", *score_lines(config.task, verdict.score), *verdict.caveats]
+    if unmeasured := unmeasured_verdict(metrics):
+        lines += unmeasured.lines
     return panels_html([Panel(config.name, lines, {})])

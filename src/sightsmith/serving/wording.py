@@ -8,12 +8,15 @@ from markupsafe import Markup
 from sightsmith.model.locating import locatable_classes
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.predictor import Model
+from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.support.pages import render
 from sightsmith.tasks.telling.served import LabelAnswer
 
 
 def verdict_html(model: Model) -> Markup:
     """Return the page's first section: the verdict on the scores that hold for the model's present limits."""
+    if unmeasured := unmeasured_verdict(model.current_metrics(), public=True):
+        return Markup(render("serve/unmeasured.html", verdict=unmeasured))
     telling = model.task.telling
     verdict = telling.run_verdict(model.current_metrics())
     has_line = bool(verdict and telling.line(verdict.score))

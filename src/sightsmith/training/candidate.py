@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from sightsmith.evaluation.score import Score
+from sightsmith.evaluation.unlabelled_report import UnlabelledAnswers
 from sightsmith.features.held_out import HeldOut
 from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
@@ -62,6 +63,7 @@ class Candidate:
     held_out: HeldOut | None = None  # If it is None, the weights are run on the validation pictures to calibrate them.
     refitted: bool = False  # True if the weights have learnt the validation pictures since those were scored.
     head: HeadFindings | None = None
+    unlabelled: UnlabelledAnswers | None = None  # A zero-shot head has these, for the pictures that it was adapted to.
 
 
 def copy_weights(network: Network) -> dict[str, Tensor]:

@@ -5,11 +5,11 @@ shares with other commands. `support/options.py` explains the form of a declarat
 """
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
-from sightsmith.datasets.class_list import CLASSES_METAVAR, ClassList, parse_classes
+from sightsmith.datasets.class_list import CLASSES_METAVAR, ClassList, class_file_of, parse_classes
 from sightsmith.datasets.opening import OpenedData, SeveralSources
 from sightsmith.datasets.options import DataOptions, SplitOptions, TaskOptions
 from sightsmith.datasets.reader import DEFAULT_CACHE_MB, DecodeOptions
@@ -170,6 +170,15 @@ class WordsOptions(Options):
         Option("Learn from the classes' names as well as from the labels. It downloads 1.4 GB, and is slower."),
     ] = False
 
+    # The file that the classes were read from, if any, for the commands that a run suggests. It is no option.
+    classes_file: str = field(default="", compare=False, repr=False)
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any], source: str = "train") -> Self:
+        options = super().parse(arguments, source)
+        file = class_file_of(arguments.get("classes"))
+        return replace(options, classes_file=str(file.absolute())) if file else options
+
     @property
     def has_no_labels(self) -> bool:
         """Whether the model is made from the names alone."""
@@ -327,10 +336,14 @@ class TrainConfig(
         fit_flags = [] if self.fit in (None, "squash") else [f"--fit {self.fit}"]
         return self._network_training_flags() + fit_flags
 
+    def flags_against_words(self) -> list[str]:
+        """Return the given flags that would change the networks, which have to stay those that words go with."""
+        flags = [flag_of(name) for name in ("model", "size", "tile") if name in self.non_default_values()]
+        return self._network_training_flags() + flags
+
     def _check_words(self) -> None:
-        """Refuse the options that would change the networks, which have to stay those that the words go with."""
-        flags = self._network_training_flags()
-        flags += [flag_of(name) for name in ("model", "size", "tile") if name in self.non_default_values()]
+        """Refuse the options that do not go with `--words` or `--classes`."""
+        flags = self.flags_against_words()
         if self.has_no_labels and self.weights not in ("auto", "none"):
             flags.append("--weights")
         flag = "--words" if self.words else "--classes"

@@ -14,12 +14,14 @@ from sightsmith.evaluation.model_card import write_model_card
 from sightsmith.evaluation.report import write_report
 from sightsmith.evaluation.score import Score
 from sightsmith.evaluation.scorer import Scorer, score_pictures, scored_size_caveats, with_groups
+from sightsmith.evaluation.unlabelled_report import UnlabelledAnswers, write_unlabelled_report
 from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.held_out import predict_validation
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
+from sightsmith.model.zero_shot import ZERO_SHOT_KEY
 from sightsmith.runs import migrations
 from sightsmith.runs.seen import VALIDATED_MODEL, SeenPictures
 from sightsmith.runs.stored_model import read_model
@@ -31,6 +33,7 @@ from sightsmith.training.candidate import Candidate, Validation
 from sightsmith.training.fitters import head_fitter_of
 from sightsmith.training.job import TrainJob
 from sightsmith.training.plan import Tuning
+from sightsmith.training.words_advice import review_record, words_suggestion
 
 _UNSCORED_METRICS = {"split": "val", "epoch": 0, "weights": "head", "role": None, "count": 0, "per_class": {}}
 
@@ -60,7 +63,11 @@ def _finish(job: TrainJob, best: Candidate | None) -> None:
         metrics["test"] = test.score.values
     if job.fold_count:
         metrics["folds"] = _fold_summary(job)
-    _save(job, model, metrics, held_out, test)
+    if best.unlabelled:
+        metrics[ZERO_SHOT_KEY] = review_record(job) | {"answers": best.unlabelled.counts(model.classes)}
+    if suggestion := words_suggestion(job):
+        metrics["words_advice"] = suggestion
+    _save(job, model, metrics, held_out, test, best.unlabelled)
 
     if held_out and not job.state.history:
         _call_back_once(job, _validation_of(job, best, held_out))
@@ -195,7 +202,12 @@ def _fold_summary(job: TrainJob) -> dict[str, Any]:
 
 
 def _save(
-    job: TrainJob, model: Classifier, metrics: dict[str, Any], held_out: HeldOutScores | None, test: _Scored | None
+    job: TrainJob,
+    model: Classifier,
+    metrics: dict[str, Any],
+    held_out: HeldOutScores | None,
+    test: _Scored | None,
+    unlabelled: UnlabelledAnswers | None,
 ) -> None:
     """Write the run's last files, which take effect together."""
     run = job.run
@@ -216,7 +228,10 @@ def _save(
             write_tables(run, staged, held_out_table, test_table)
         if reported and not is_fold:
             write_report(staged.report, _report_context(job, metrics, held_out), model, reported.score, reported.scorer)
-        if held_out and not is_fold:
+        if unlabelled:
+            context = _report_context(job, metrics, held_out)
+            write_unlabelled_report(staged.report, context, model, unlabelled, dict(job.config.classes))
+        if (held_out or unlabelled or job.config.words) and not is_fold:
             write_model_card(run, staged, model.config, metrics)
         write_model(staged.folder, model.config, model.network.state_dict())
         replace(job.record, tuning=job.record.tuning or Tuning(None), finished=True).write(staged)
@@ -248,7 +263,7 @@ def _reported_held_out(job: TrainJob, metrics: dict[str, Any], held_out: HeldOut
 def _report_context(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutScores | None) -> ReportContext:
     """Return what the run's report says beside its score."""
     data = job.data
-    source = (data.test or data.val).display_name
+    source = (data.test or data.val or data.train).display_name
     if data.val_is_drawn and not data.test and not data.leaks:
         source += " (held out)"
     return ReportContext(

@@ -6,7 +6,7 @@ decided later, since a head on the frozen network may show that fine-tuning is n
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -99,7 +99,7 @@ class Plan:
 
     model: ModelConfig
     weights: str | None  # where the starting weights came from; None for training from scratch
-    base_weights: dict[str, str | None] | None  # the repository, revision and licence of the first pretrained weights
+    base_weights: dict[str, Any] | None  # the repository, revision and licence of the first pretrained weights
     from_run: bool  # whether the starting weights are an earlier run's, which may have seen these pictures
     from_tuned_network: bool  # whether an earlier run has trained that network, rather than only a head on it
     passed_over: list[dict[str, str]]  # the better backbones that `--model auto` did not take, with the reasons

@@ -4,11 +4,13 @@ from typing import Any
 
 from sightsmith.evaluation.score import scores_of
 from sightsmith.evaluation.verdict import held_out_promise, shrinking_advice
+from sightsmith.model.zero_shot import ZERO_SHOT_KEY, unmeasured_verdict
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
 from sightsmith.tasks.task import Task
 
+_MAX_CLASS_ROWS = 20
 _WHAT_IS_TRAINED = {
     "head": "a head on the frozen network",
     "all": "the whole network",
@@ -51,10 +53,27 @@ def print_results(run: RunDir, task: Task) -> None:
         *_, last_score = scores.values()
         if advice := shrinking_advice(metrics, last_score):
             print(f"\n{advice}")
-        print(f"\nThe report is {printable(run.report)}")
+    elif verdict := unmeasured_verdict(metrics, run.folder):
+        _print_answer_counts(metrics[ZERO_SHOT_KEY]["answers"])
+        print()
+        for line in verdict.lines:
+            print(printable(line))
     else:
         print("The model has no score, as no picture was held out.")
+    if "words_advice" in metrics:
+        print(f"\n{metrics['words_advice']}")
+    if scores or ZERO_SHOT_KEY in metrics:
+        print(f"\nThe report is {printable(run.report)}")
     print(f"Next: {printable(command_text('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
+
+
+def _print_answer_counts(counts: dict[str, int]) -> None:
+    """Print how many of its unlabelled pictures a model has given each class. The counts are in falling order."""
+    total = sum(counts.values())
+    if len(counts) > _MAX_CLASS_ROWS:
+        print(f"The commonest of {len(counts):,} classes; the report has them all.")
+    rows = [(name, f"{count:,}", f"{count / total:.1%}") for name, count in counts.items()]
+    print_table(("its answer", "pictures", "share"), rows[:_MAX_CLASS_ROWS], "<>>")
 
 
 def _print_teacher_and_student(teacher: dict[str, Any]) -> None:

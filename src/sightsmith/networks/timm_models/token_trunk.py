@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sightsmith.networks.network import FeatureMaps, Trunk
-from sightsmith.networks.timm_models.heads import POOLED, PoolingStage
+from sightsmith.networks.network import FeatureMaps, HeatMapInputs, Trunk
+from sightsmith.networks.timm_models.heads import POOLED, PoolingStage, pool_features
 from sightsmith.networks.timm_models.trunk import middle_stages, top_level_blocks
 
 
@@ -56,6 +56,25 @@ class TokenTrunk(Trunk):
     def forward(self, pictures: Tensor, taps: Collection[str]) -> FeatureMaps:
         self.check_taps(taps)
         return self._run_stages(pictures, taps)
+
+    def heat_map_inputs(self, pictures: Tensor, taps: Collection[str]) -> HeatMapInputs:
+        """Run the trunk for a heat map.
+
+        A head that reads only the output of attention pooling, as SigLIP's does, has no positions. To give it some,
+        the pooling runs on each token alone, and a token that gets less than an even share of attention counts less.
+        None counts more, since the most attention goes to a few tokens that hold the whole picture's gist.
+        """
+        if set(taps) != {POOLED} or not _pools_by_one_query(self.model):
+            return super().heat_map_inputs(pictures, taps)
+        tokens = pictures
+        for name, stage in self._stages.items():
+            tokens = self.model.norm(tokens) if name == POOLED else stage(tokens)
+
+        _, token_count, width = tokens.shape
+        alone = pool_features(self.model, tokens.reshape(-1, 1, width)).reshape(-1, token_count, self.widths[POOLED])
+        weights = (token_count * _attention_shares(self.model.attn_pool, tokens)).clamp(max=1)
+        position_map = _as_map(alone * weights[:, :, None], self.model.patch_embed.grid_size)
+        return HeatMapInputs({POOLED: pool_features(self.model, tokens)}, {POOLED: position_map})
 
     def blocks(self) -> list[nn.Module]:
         """Return the transformer's blocks."""
@@ -107,6 +126,20 @@ class TokenTrunk(Trunk):
     def _normalise(self, tokens: Tensor) -> Tensor:
         """Apply a LayerNorm without weights."""
         return F.layer_norm(tokens, (self.model.embed_dim,), eps=1e-6)
+
+
+def _pools_by_one_query(model: Any) -> bool:
+    """Return whether a transformer has only patch tokens, and pools them by the attention of one learnt query."""
+    pooling = model.attn_pool
+    return getattr(pooling, "latent_len", 0) == 1 and pooling.pos_embed is None and not model.num_prefix_tokens
+
+
+def _attention_shares(pooling: Any, tokens: Tensor) -> Tensor:
+    """Return each of the N×T tokens' share of the pooling's attention, as a mean over its heads."""
+    head_shape = pooling.num_heads, pooling.head_dim
+    query = pooling.q_norm(pooling.q(pooling.latent).reshape(head_shape))
+    keys = pooling.k_norm(pooling.kv(tokens).unflatten(2, (2, *head_shape))[:, :, 0])  # N×T×heads×C
+    return ((keys * query).sum(3) * pooling.scale).softmax(1).mean(2)
 
 
 def _as_map(tokens: Tensor, grid: tuple[int, int]) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from sightsmith.datasets.class_list import ClassList
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
+from sightsmith.evaluation.unlabelled_report import UnlabelledAnswers
 from sightsmith.features import text
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import BackboneLimit
@@ -46,13 +47,17 @@ class ZeroShotFitter(HeadFitter):
         pictures = job.data.train
         deadline = time.monotonic() + job.budget.feature_pass_seconds()
         extractor.expect(len(pictures))
+        examples = []
         embeddings = []
-        for _, row in track(extractor.extract(pictures.in_order()), "Features", len(pictures)):
+        for example, row in track(extractor.extract(pictures.in_order()), "Features", len(pictures)):
+            examples.append(example)
             embeddings.append(row)
             if time.monotonic() > deadline:
                 break
-        adapted_head(zero_shot, np.stack(embeddings)).copy_to(extractor.network.head.linear)
-        return Candidate(copy_weights(extractor.network))
+        head = adapted_head(zero_shot, np.stack(embeddings))
+        head.copy_to(extractor.network.head.linear)
+        answers = UnlabelledAnswers(examples, head.logits(np.stack(embeddings)))
+        return Candidate(copy_weights(extractor.network), unlabelled=answers)
 
 
 class WordsHeadFitter(LinearHeadFitter):
