@@ -9,6 +9,7 @@ Choosing what to show:
 - `videos.py` lets a video stand as one picture, with a contact sheet and the features of some frames.
 - `choosing.py` picks a batch from the features: this is the active learning.
 - `progress.py` measures how well the labels so far train a head.
+- `words_score.py` measures how good the names of `--classes` are alone, and `next_step.py` hands them on to `train`.
 - `checking.py` runs the audit's checks for the page's Check tab.
 
 Keeping the decisions. The table is a CSV file that the user may edit during the review, while pictures come and go:

@@ -15,8 +15,9 @@ from sightsmith.curation.labelling.listing import id_of
 from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.progress import measure_progress
 from sightsmith.curation.labelling.renaming import decide_under_current_names, rename_class
-from sightsmith.curation.labelling.session import ReviewSession
+from sightsmith.curation.labelling.session import NO_WORDS_MESSAGE, ReviewSession
 from sightsmith.curation.labelling.videos import preview_of
+from sightsmith.curation.labelling.words_score import report_on_words
 from sightsmith.support.errors import SightsmithError, UnreadablePicture, require
 from sightsmith.support.pages import render
 
@@ -66,9 +67,7 @@ def make_app(session: ReviewSession) -> FastAPI:
 
 def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
     """Add the routes that give the page, its pictures, and the state of the review."""
-    table = session.store.file
-    # The browser keeps each table's Undo history under a key of its own.
-    page = render("label.html", table_name=table.name, region=session.region, storage_key=id_of(str(table.resolve())))
+    page = _render_page(session)
     checker = ReviewChecker(session)
 
     @app.get("/")
@@ -87,6 +86,10 @@ def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
     def similar_pictures(id: str) -> list[dict[str, Any]]:
         return session.similar_pictures(id, BATCH_SIZE)
 
+    @app.get("/search")
+    def described_pictures(text: str = "") -> list[dict[str, Any]]:
+        return session.described_pictures(text, BATCH_SIZE)
+
     @app.get("/counts")
     def counts() -> dict[str, Any]:
         return session.counts()
@@ -97,11 +100,23 @@ def _add_reading_routes(app: FastAPI, session: ReviewSession) -> None:
 
     @app.get("/progress")
     def progress() -> dict[str, Any]:
-        return measure_progress(session)
+        return measure_progress(session) | {"words": report_on_words(session)}
 
     @app.get("/findings")
     def findings() -> dict[str, Any]:
         return checker.findings()
+
+
+def _render_page(session: ReviewSession) -> str:
+    """Return the page's HTML. The browser keeps each table's Undo history under a key of its own."""
+    table = session.store.file
+    return render(
+        "label.html",
+        table_name=table.name,
+        region=session.region,
+        storage_key=id_of(str(table.resolve())),
+        why_no_words="" if session.uses_words else NO_WORDS_MESSAGE,
+    )
 
 
 def _add_writing_routes(app: FastAPI, session: ReviewSession) -> None:

@@ -6,7 +6,8 @@ head is least sure of, by the margin between its two best logits. Until there ar
 pictures take that last part too.
 """
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sightsmith.datasets.class_list import ClassList
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features.blend import Blend
@@ -22,9 +24,13 @@ from sightsmith.features.cross_validation import cross_validate
 from sightsmith.features.head import FeatureSet, LinearHead
 from sightsmith.features.stacking import Stacking
 from sightsmith.features.table import FeatureTable
+from sightsmith.features.text import zero_shot_weight
+from sightsmith.features.words_head import WordsBlend
 
 BATCH_SIZE = 24
 RANDOM_SHARE = 1 / 6  # of a batch
+_MEASURING_SHARE = 1 / 2  # With words, this share of the first two batches is random, so that they are soon measured.
+_MEASURING_PICTURES = 2 * BATCH_SIZE
 _VARIETY_SHARE = 1 / 6  # of a batch, once the head is trusted
 _SUGGESTED_CLASSES = 3
 _TOPK_FROM_CLASSES = 8  # With fewer classes than this, the logits are simply sorted.
@@ -58,7 +64,7 @@ class ChosenPicture:
 
     position: int  # its row among the candidates
     reason: ChoiceReason
-    suggested_classes: list[str]  # the likeliest first; empty until two classes have labels
+    suggested_classes: list[str]  # the likeliest first; without words, empty until two classes have labels
 
 
 class ReviewHeads:
@@ -66,12 +72,50 @@ class ReviewHeads:
 
     Tuning the head's settings by cross-validation is the slow part, so it is repeated only when the classes have
     changed or the labels have grown by half.
+
+    With `listed_classes`, which returns the classes of `--classes` as they are now, it is the head of `train --words`.
     """
 
-    def __init__(self, feature_sets: tuple[FeatureSet, ...]) -> None:
+    def __init__(
+        self, feature_sets: tuple[FeatureSet, ...], listed_classes: Callable[[], ClassList] | None = None
+    ) -> None:
         self.feature_sets = feature_sets
+        self.listed_classes = listed_classes
+        self._words_lock = threading.Lock()  # Requests that come together load the text network once.
+        self._zero_shot: tuple[ClassList, np.ndarray] = (), np.empty(0)  # the latest classes, and their matrix
         # The tuned settings, and the number of labels when they were tuned. Threads share them, so they are one value.
         self._tuning: tuple[Stacking, int] = Blend(LabelEncoder([]), feature_sets), 0
+
+    def classes_for(self, labels: Iterable[str]) -> list[str]:
+        """Return the classes that a head chooses among: those of these labels, and any that are listed."""
+        listed = self.listed_classes() if self.listed_classes else ()
+        return sorted({*labels, *dict(listed)})
+
+    def zero_shot_logits(self, rows: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """Return the logits that the classes' names alone give these features."""
+        weight = self.zero_shot_weight(classes)
+        return rows[:, : weight.shape[1]] @ weight.T
+
+    def zero_shot_weight(self, classes: Sequence[str]) -> np.ndarray:
+        """Return the zero-shot matrix for these classes. One that is not listed has only its name."""
+        assert self.listed_classes
+        descriptions = dict(self.listed_classes())
+        described = tuple((name, descriptions.get(name, "")) for name in classes)
+        with self._words_lock:
+            if self._zero_shot[0] != described:
+                self._zero_shot = described, zero_shot_weight(described)
+            return self._zero_shot[1]
+
+    def suggest(
+        self, labelled_rows: np.ndarray, labels: Sequence[str], group_ids: Sequence[str], rows: np.ndarray
+    ) -> tuple[list[str], np.ndarray]:
+        """Return the classes, and the logits for `rows`. Those have no columns unless there are two classes."""
+        classes = self.classes_for(labels)
+        if len(classes) < 2:
+            return classes, np.zeros((len(rows), 0))
+        if not labels:
+            return classes, self.zero_shot_logits(rows, classes)
+        return classes, self.fit(labelled_rows, labels, group_ids, classes).logits(rows)
 
     def fit(
         self, rows: np.ndarray, row_labels: Sequence[str], group_ids: Sequence[str], classes: Sequence[str]
@@ -87,9 +131,20 @@ class ReviewHeads:
         blend, tuned_label_count = self._tuning
         if blend.encoder.classes != labels.classes or len(table) > _RETUNING_GROWTH * tuned_label_count:
             stride = len(table) // _MAX_TUNING_PICTURES + 1
-            blend = cross_validate(Blend(labels, self.feature_sets), table[::stride]).blend
+            blend = cross_validate(self._prior(labels), table[::stride]).blend
             self._tuning = blend, len(table)
         return blend.fit(table)
+
+    def _prior(self, labels: LabelEncoder) -> Blend:
+        if self.listed_classes is None:
+            return Blend(labels, self.feature_sets)
+        return WordsBlend(labels, self.feature_sets, zero_shot=self.zero_shot_weight(labels.classes))
+
+
+def random_draw_count(offered_count: int, uses_words: bool) -> int:
+    """Return how many of a review's first `offered_count` pictures are to be random."""
+    measuring_count = min(offered_count, _MEASURING_PICTURES) if uses_words else 0
+    return round(_MEASURING_SHARE * measuring_count + RANDOM_SHARE * (offered_count - measuring_count))
 
 
 def choose_batch(
@@ -106,13 +161,10 @@ def choose_batch(
     The candidates must be in random order, since the first `random_count` of them are the batch's random part.
     """
     count = min(count, len(candidate_rows))
-    classes = sorted(set(labels))
-    if len(classes) > 1:
-        logits = head_fitter.fit(labelled_rows, labels, group_ids, classes).logits(candidate_rows)
-    else:
-        logits = np.zeros((len(candidate_rows), 0))
-    best_classes = _best_classes(logits)
-    is_head_trusted = len(classes) > 1 and len(labels) >= max(_MIN_LABELS, _MIN_LABELS_PER_CLASS * len(classes))
+    classes, logits = head_fitter.suggest(labelled_rows, labels, group_ids, candidate_rows)
+    best_classes = likeliest_classes(logits)
+    labelled_classes = len(set(labels))
+    is_head_trusted = labelled_classes > 1 and len(labels) >= max(_MIN_LABELS, _MIN_LABELS_PER_CLASS * labelled_classes)
 
     reasons: dict[int, ChoiceReason] = dict.fromkeys(range(min(random_count, count)), "random")
 
@@ -138,7 +190,7 @@ def choose_batch(
     ]
 
 
-def _best_classes(logits: np.ndarray) -> np.ndarray:
+def likeliest_classes(logits: np.ndarray) -> np.ndarray:
     """Return the indices of each picture's likeliest classes, the best first."""
     if logits.shape[1] < _TOPK_FROM_CLASSES:
         return np.argsort(-logits, 1)[:, :_SUGGESTED_CLASSES]

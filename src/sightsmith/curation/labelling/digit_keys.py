@@ -6,12 +6,16 @@ _KEY_COUNT = 9
 
 
 def assign_digit_keys(
-    digit_classes: Sequence[str], classes: set[str], earlier_classes: set[str], renames: Mapping[str, str]
+    digit_classes: Sequence[str],
+    classes: set[str],
+    earlier_classes: set[str],
+    renames: Mapping[str, str],
+    listed: Sequence[str] = (),
 ) -> list[str]:
     """Return the class of each key, after the classes in use have changed from `earlier_classes` to `classes`.
 
     A class that was renamed hands its key to its new name. A class with no picture left keeps its key, since Undo may
-    bring it back, until a new class finds no other key free.
+    bring it back, until a new class finds no other key free. The `listed` classes get theirs first, in order.
     """
     digit_classes = list(digit_classes)
     for old, new in renames.items():
@@ -21,7 +25,8 @@ def assign_digit_keys(
             digit_classes[digit_classes.index(old)] = new
 
     idle_keys = [key for key, name in enumerate(digit_classes) if name not in classes]
-    for name in sorted(classes - set(digit_classes), key=_sort_key):
+    in_order = dict.fromkeys([*listed, *sorted(classes, key=_sort_key)])
+    for name in [name for name in in_order if name not in digit_classes]:
         if len(digit_classes) < _KEY_COUNT:
             digit_classes.append(name)
         elif idle_keys and name not in earlier_classes:

@@ -112,9 +112,9 @@ class FeatureWorker:
         self._known_order = store.order
         store.replaced = set()
 
-    def compute_queued(self) -> None:
-        """Compute the features of the pictures that are in the queue now, in the calling thread."""
-        items = list(self._queue)
+    def compute_queued(self, limit: int | None = None) -> None:
+        """Compute the features of the pictures that are in the queue now, or of the first few, in this thread."""
+        items = list(self._queue)[:limit]
         self.extractor.expect(len(items))
         for chunk in batched(track(items, "Features", len(items)), _CHUNK_PICTURES):
             try:

@@ -25,11 +25,13 @@ from sightsmith.curation.labelling.notices import make_notice
 from sightsmith.curation.labelling.picture_rows import DecisionPair, LabelDecision, PictureRows
 from sightsmith.curation.labelling.replacements import FileWatch, find_replaced_files, withdraw_decisions
 from sightsmith.curation.labelling.write_back import write_back_decisions
+from sightsmith.datasets.class_list import ClassList
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.tables.source_column import SOURCE_HEADER, notes_file
 from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
 from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.spelling import match_spellings
 
 _RETRIES = 3  # A write is repeated this often if another program saves the table in the middle of it.
 # After a listing of the folders that took more than these seconds, the next one waits for this factor times as long.
@@ -47,7 +49,8 @@ class LabelStore:
     and `order` are replaced rather than changed, so another thread may go on using those that it has.
     """
 
-    def __init__(self, file: Path, listing: Listing) -> None:
+    def __init__(self, file: Path, listing: Listing, classes: ClassList = ()) -> None:
+        """Read the table and the folders. Any `classes` take the place of those that an earlier review was given."""
         self.file = file
         self.listing = listing
         self.notes_file = notes_file(file)
@@ -71,6 +74,8 @@ class LabelStore:
 
         table = EditableTable(file, listing.table_options)
         self.memory = ReviewMemory(file, is_table_new=table.is_new)
+        if classes:
+            self.memory.set_listed_classes(classes)
         if table.source_header != SOURCE_HEADER:
             self.memory.add_own_column(SOURCE_HEADER)
         self._file_watch = FileWatch(self.memory)
@@ -88,6 +93,24 @@ class LabelStore:
     def classes(self) -> set[str]:
         """Return the labels that are in use."""
         return _classes_of(self.decisions)
+
+    def listed_classes(self) -> ClassList:
+        """Return the classes of `--classes`, each under the name that it has now, and spelt as the table spells it."""
+        descriptions = dict(self.memory.listed_classes)
+        if not descriptions:
+            return ()
+        labels = self.classes()
+        spellings = match_spellings(descriptions, labels)
+        classes: dict[str, str] = {}
+        for listed_name, description in descriptions.items():
+            name = self.memory.current_name(spellings[listed_name], labels)
+            # A class that another was merged into keeps its own description.
+            classes.setdefault(name, descriptions.get(name, description))
+        return tuple(classes.items())
+
+    def offered_classes(self) -> set[str]:
+        """Return the labels that are in use, and the listed classes, which need no picture."""
+        return self.classes() | {name for name, _ in self.listed_classes()}
 
     def decide(self, changes: Mapping[str, DecisionPair], all_or_none: bool = False) -> list[str]:
         """Save changes, each given as the decision that the caller last saw and the new one.
@@ -323,8 +346,10 @@ class LabelStore:
 
     def _update_digit_keys(self, earlier_decisions: Mapping[str, LabelDecision], renames: Mapping[str, str]) -> None:
         """Give digit keys to the classes that lack one, and remember them for the next run of the command."""
-        classes = _classes_of(self.decisions)
-        digit_classes = assign_digit_keys(self.memory.digit_classes, classes, _classes_of(earlier_decisions), renames)
+        listed = [name for name, _ in self.listed_classes()]
+        classes = self.classes().union(listed)
+        earlier_classes = _classes_of(earlier_decisions)
+        digit_classes = assign_digit_keys(self.memory.digit_classes, classes, earlier_classes, renames, listed)
         self.memory.set_digit_classes(digit_classes)
         if self._may_write:
             self.memory.save()

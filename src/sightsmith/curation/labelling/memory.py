@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sightsmith.curation.labelling.fingerprints import FileFingerprint
+from sightsmith.datasets.class_list import ClassList
 from sightsmith.datasets.random_draws import memory_file, read_memory_file
 from sightsmith.datasets.sources.tables.source_column import OWN_COLUMNS
 from sightsmith.support.files import make_folder, write_failure
@@ -69,6 +70,16 @@ class ReviewMemory:
         return list(self._facts[_PAGE_SETTINGS].get("digits", []))
 
     @property
+    def listed_classes(self) -> ClassList:
+        """The classes that `--classes` last gave, under the names that it gave them."""
+        return tuple((name, description) for name, description in self._facts[_PAGE_SETTINGS].get("classes", []))
+
+    @property
+    def random_draws(self) -> Mapping[str, bool]:
+        """Whether each picture that has been offered belongs to the random sample, by its `draw_key`."""
+        return self._facts[_RANDOM_DRAWS]
+
+    @property
     def withdrawn_decisions(self) -> Mapping[str, Sequence[str]]:
         """The label and the source that each file had until another picture took its name, by path."""
         return self._facts[_WITHDRAWN_DECISIONS]
@@ -101,6 +112,9 @@ class ReviewMemory:
 
     def set_digit_classes(self, classes: list[str]) -> None:
         self._add(_PAGE_SETTINGS, {"digits": classes})
+
+    def set_listed_classes(self, classes: ClassList) -> None:
+        self._add(_PAGE_SETTINGS, {"classes": [list(entry) for entry in classes]})
 
     def add_random_draws(self, is_random: Mapping[str, bool]) -> None:
         """Record for `train` whether each picture, by its `draw_key`, belongs to the random sample."""

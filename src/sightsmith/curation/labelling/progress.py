@@ -10,8 +10,8 @@ from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.session import ReviewSession, is_decided, limit_training_labels
 from sightsmith.support.intervals import effective_count, wilson_interval
 
-_MIN_SCORED_PICTURES = 10
-_MAX_SCORED_PICTURES = 1000
+MIN_SCORED_PICTURES = 10
+MAX_SCORED_PICTURES = 1000
 _MAX_SKIPPED_DRAWS = 2  # The user may pass over this many random pictures before the sample is no longer fair.
 _MIN_LABELS_FOR_CHANGE = 20
 _MAX_COMPARED_PICTURES = 1000
@@ -22,16 +22,16 @@ def measure_progress(session: ReviewSession) -> dict[str, Any]:
     """Return the held-out `accuracy` and the `change` that the latest labels made. Each is None if labels are few."""
     decisions = session.refresh()
     labels = session.usable_labels(decisions)
-    classes = sorted(set(labels.values()))
-    if len(classes) < 2:
+    if len(set(labels.values())) < 2:
         return {"accuracy": None, "change": None}
+    classes = session.head_fitter.classes_for(labels.values())
     return {
-        "accuracy": _held_out_accuracy(session, labels, classes, _fair_sample(session, decisions)),
+        "accuracy": _held_out_accuracy(session, labels, classes, fair_sample(session, decisions)),
         "change": _change_by_latest_labels(session, labels, classes),
     }
 
 
-def _fair_sample(session: ReviewSession, decisions: Mapping[str, LabelDecision]) -> list[str]:
+def fair_sample(session: ReviewSession, decisions: Mapping[str, LabelDecision]) -> list[str]:
     """Return the ids of the pictures that were not chosen for being hard.
 
     Those are the start of the store's random order, as far as it has been decided, and the pictures that DATA labels.
@@ -50,12 +50,12 @@ def _held_out_accuracy(
     session: ReviewSession, labels: dict[str, str], classes: list[str], fair_ids: list[str]
 ) -> dict[str, Any] | None:
     """Hold out up to a quarter of the labels, all from the fair sample, and score a head fitted on the other groups."""
-    max_scored = min(_MAX_SCORED_PICTURES, len(labels) // 4)
+    max_scored = min(MAX_SCORED_PICTURES, len(labels) // 4)
     scored_ids = [id for id in fair_ids if id in labels][:max_scored]
     scored_groups = [session.group_id(id) for id in scored_ids]
     held_out_groups = set(scored_groups)
     training_labels = {id: label for id, label in labels.items() if session.group_id(id) not in held_out_groups}
-    if len(scored_ids) < _MIN_SCORED_PICTURES or not training_labels:
+    if len(scored_ids) < MIN_SCORED_PICTURES or not training_labels:
         return None
 
     predictions = _fit_and_predict(session, training_labels, classes, scored_ids)

@@ -8,18 +8,23 @@ from itertools import zip_longest
 from random import Random
 from typing import Any
 
+import numpy as np
+
+from sightsmith.curation.feature_inputs import check_search_text
 from sightsmith.curation.labelling.choosing import (
     MAX_CANDIDATES,
     MAX_TRAINING_LABELS,
-    RANDOM_SHARE,
     ReviewHeads,
     choose_batch,
+    likeliest_classes,
+    random_draw_count,
 )
 from sightsmith.curation.labelling.feature_worker import FeatureWorker
 from sightsmith.curation.labelling.file_stamps import read_stamp
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.picture_rows import LabelDecision
 from sightsmith.curation.labelling.videos import with_frames_for_videos
+from sightsmith.curation.word_search import find_described, open_words_extractor
 from sightsmith.datasets.framing import WHOLE_PICTURES, check_framing
 from sightsmith.datasets.random_draws import draw_key
 from sightsmith.datasets.reader import DecodeOptions
@@ -28,6 +33,7 @@ from sightsmith.datasets.sources.tables.table import LEFT_OUT
 from sightsmith.features.frozen import choose_frozen_network
 from sightsmith.features.head import feature_sets_of
 from sightsmith.features.neighbours import find_most_similar
+from sightsmith.features.text import class_vectors
 from sightsmith.images.options import FramingOptions
 from sightsmith.images.video import is_video
 from sightsmith.model.options import EngineOptions
@@ -36,6 +42,9 @@ from sightsmith.runs.framing import framing_for
 from sightsmith.support.errors import WriteFailure, require
 
 _RESERVED_LABELS_PER_CLASS = 5
+NO_WORDS_MESSAGE = (
+    "To search by words, run review again with --classes A,B,C, and with no --model, --weights, --size or --tile."
+)
 
 
 class ReviewSession:
@@ -44,13 +53,16 @@ class ReviewSession:
     A request first calls `refresh`, and then works without the lock on the decisions that it returned.
     """
 
-    def __init__(self, store: LabelStore, features: FeatureWorker, max_pixels: int) -> None:
+    def __init__(self, store: LabelStore, features: FeatureWorker, max_pixels: int, uses_words: bool) -> None:
         self.store = store
         self.features = features
         self.max_pixels = max_pixels
+        self.uses_words = uses_words
         self.region = features.extractor.reader.preprocessing.region
         self.lock = threading.Lock()  # It must be held to refresh the store or to write to it.
-        self.head_fitter = ReviewHeads(feature_sets_of(features.extractor.network))
+        self.head_fitter = ReviewHeads(
+            feature_sets_of(features.extractor.network), store.listed_classes if uses_words else None
+        )
         self._last_random_id = ""  # the greatest id that has been offered as a random draw
 
     def refresh(self) -> dict[str, LabelDecision]:
@@ -67,7 +79,9 @@ class ReviewSession:
             id for id in self.store.order if not is_decided(decisions.get(id)) and id not in self.features.unreadable
         ]
         candidate_ids = [id for id in undecided_ids if id in self.features.examples]
-        if len(candidate_ids) < min(count, len(undecided_ids)):
+        # With words every picture comes with a suggestion, so the batch is rather smaller, or even empty for a while.
+        waits_for_features = self.uses_words and not self.features.failure
+        if len(candidate_ids) < min(count, len(undecided_ids)) and not waits_for_features:
             # Too few pictures have features yet, so the whole batch is random.
             entries = [self.entry(id, reason="random", suggested=[]) for id in undecided_ids[:count]]
         else:
@@ -80,11 +94,7 @@ class ReviewSession:
         decisions = self.refresh()
         features = self.features
         require(query_id in features.examples, "That picture has no features yet; try again in a moment.")
-        candidate_ids = [
-            id
-            for id in self.store.order
-            if id != query_id and id in features.examples and not is_decided(decisions.get(id))
-        ]
+        candidate_ids = [id for id in self._searchable_ids(decisions) if id != query_id]
         [query_row] = features.rows([query_id])
         neighbours = find_most_similar(
             query_row,
@@ -100,11 +110,31 @@ class ReviewSession:
         self._record_random_draws(entries)
         return entries
 
+    def described_pictures(self, text: str, count: int) -> list[dict[str, Any]]:
+        """Return the entries of the undecided pictures that some words describe best, with their suggested classes."""
+        require(self.uses_words, NO_WORDS_MESSAGE)
+        check_search_text(text)
+        decisions = self.refresh()
+        candidate_ids = self._searchable_ids(decisions)
+        matches = find_described(text, lambda span: self.features.rows(candidate_ids[span]), len(candidate_ids), count)
+        ids = [candidate_ids[index] for index, _ in matches]
+        if not ids:
+            return []
+
+        classes, logits = self.head_fitter.suggest(*self._training_data(decisions), self.features.rows(ids))
+        entries = [
+            self.entry(id, reason="words", suggested=[classes[index] for index in indices])
+            for id, indices in zip(ids, likeliest_classes(logits), strict=True)
+        ]
+        self._record_random_draws(entries)
+        return entries
+
     def counts(self) -> dict[str, Any]:
         """Return the state of the review, which the page polls for: counts, classes, digit keys and messages."""
         decisions = self.refresh()
         total = len(self.store.order)
         class_counts = Counter(decision.label for decision in decisions.values() if decision.label)
+        class_counts.update({name: 0 for name, _ in self.store.listed_classes()})
         return {
             "total": total,
             "classes": sorted(class_counts.items()),
@@ -159,6 +189,15 @@ class ReviewSession:
         group_from_data = self.store.items[id].example.group
         return group_from_data or self.features.group_ids.get(id) or self.features.examples[id].digest.hex()
 
+    def _searchable_ids(self, decisions: Mapping[str, LabelDecision]) -> list[str]:
+        """Return the undecided pictures that have features."""
+        return [id for id in self.store.order if id in self.features.examples and not is_decided(decisions.get(id))]
+
+    def _training_data(self, decisions: Mapping[str, LabelDecision]) -> tuple[np.ndarray, list[str], list[str]]:
+        """Return the features, the labels and the groups of the pictures that the head learns from."""
+        labels = limit_training_labels(self.usable_labels(decisions))
+        return self.features.rows(list(labels)), list(labels.values()), [self.group_id(id) for id in labels]
+
     def _choose_entries(
         self, candidate_ids: list[str], decisions: Mapping[str, LabelDecision], count: int
     ) -> list[dict[str, Any]]:
@@ -166,18 +205,16 @@ class ReviewSession:
         if not candidate_ids:
             return []
         # The share is counted on from the decisions so far, so that even batches of one picture get their part of it.
-        random_count = round(RANDOM_SHARE * (len(decisions) + count)) - round(RANDOM_SHARE * len(decisions))
+        earlier_draws = random_draw_count(len(decisions), self.uses_words)
+        random_count = random_draw_count(len(decisions) + count, self.uses_words) - earlier_draws
         max_candidates = max(MAX_CANDIDATES, 2 * count)
         if len(candidate_ids) > max_candidates:
             sample = Random(len(decisions)).sample(candidate_ids[random_count:], max_candidates - random_count)
             candidate_ids = candidate_ids[:random_count] + sample
 
-        labels = limit_training_labels(self.usable_labels(decisions))
         choices = choose_batch(
             self.head_fitter,
-            labelled_rows=self.features.rows(list(labels)),
-            labels=list(labels.values()),
-            group_ids=[self.group_id(id) for id in labels],
+            *self._training_data(decisions),
             candidate_rows=self.features.rows(candidate_ids),
             count=count,
             random_count=random_count,
@@ -220,8 +257,12 @@ def open_session(
     decoding: DecodeOptions,
     find_groups: bool = True,
     framing: FramingOptions = WHOLE_PICTURES,
+    uses_words: bool = False,
 ) -> ReviewSession:
-    """Load the network, and return a session in which every picture is queued for its features."""
+    """Load the network, and return a session in which every picture is queued for its features.
+
+    With `uses_words`, the names of the store's listed classes make suggestions too, and decide the network.
+    """
     require(store.items, "There is no picture to review; give a folder of them.")
     unlabelled = [store.items[id] for id in store.order if not store[id].label]
     labelled = [store.items[id] for id in store.order if store[id].label]
@@ -233,8 +274,14 @@ def open_session(
     if framing != WHOLE_PICTURES:
         pictures = ListedPictures(store.file, with_frames_for_videos(pictures.examples, decoding.max_pixels))
         check_framing(pictures, framing, decoding.max_pixels)
-    _, extractor = choose_frozen_network(pictures, network, hardware, decoding, framing)
-    return ReviewSession(store, FeatureWorker(store, items, extractor, find_groups), decoding.max_pixels)
+    if uses_words:
+        # The names' vectors are cached first, so that the text network has gone before the others are loaded.
+        descriptions = dict(store.listed_classes())
+        class_vectors(tuple((name, descriptions.get(name, "")) for name in store.offered_classes()))
+        extractor = open_words_extractor(pictures, hardware, decoding, framing)
+    else:
+        _, extractor = choose_frozen_network(pictures, network, hardware, decoding, framing)
+    return ReviewSession(store, FeatureWorker(store, items, extractor, find_groups), decoding.max_pixels, uses_words)
 
 
 def is_decided(decision: LabelDecision | None) -> bool:

@@ -169,6 +169,7 @@ function renameClass(oldName, newName) {
     addUndoStep(changes, { isRenaming: true });
     await refreshStatus();
     await loadSections();
-    showMessage(`${formatCount(changes.length)} pictures are now ${newName}.`);
+    if (changes.length) showMessage(`${formatCount(changes.length)} pictures are now ${newName}.`);
+    else showMessage(`${oldName} had no pictures, and is now ${newName}.`);
   });
 }

@@ -7,15 +7,18 @@
 // A tile is the element that shows a picture, and holds it as tile.picture.
 
 const LEFT_OUT = "left out";
+// What would allow a search by words. It is empty in a review that uses words.
+const WHY_NO_WORDS = byId("groups").dataset.whyNoWords;
 
 const state = {
   isCheckTab: false, // whether the Check tab is open, rather than the Label tab
-  classes: [], // the names of the classes that have pictures
-  digitClasses: [], // the class of each of the keys 1 to 9, or null while that class has no picture
+  classes: [], // the names of the classes that have pictures, or that --classes lists
+  digitClasses: [], // the class of each of the keys 1 to 9, or null while that class is not among those
   currentTile: null, // the tile that has the focus
   // Whether every tile has just been decided. Keys that were typed ahead must not change the last one again.
   isBatchFinished: false,
-  isWaitingForFeatures: false, // whether the Check tab is empty because features are still being computed
+  isWaitingForFeatures: false, // whether the tab is empty because features are still being computed
+  hasAllFeatures: false, // whether no picture was waiting for its features at the last counts
   isServerFailing: false, // whether the server has given no answer, or no counts, since the last counts
 };
 

@@ -13,6 +13,11 @@ function giveLabel(label, tiles = targetTiles(), { isNewClass = false } = {}) {
 }
 
 function acceptSuggestions(tiles) {
+  if (tiles.length > 1 && tiles.some((tile) => measuresWords(tile.picture))) {
+    const advice = "Press Esc, and then Enter or a class for each.";
+    showMessage(`Random pictures measure the words, so they are accepted one by one. ${advice}`, { isError: true });
+    return;
+  }
   const source = state.isCheckTab ? "checked" : "confirmed";
   decide(tiles.filter(suggestionOf).map((tile) => ({ tile, decision: [suggestionOf(tile), source] })));
 }

@@ -41,6 +41,7 @@ const BUTTON_ACTIONS = {
   "drop-out": leaveOutTargets,
   view: toggleLargeView,
   like: showMoreLikeCurrent,
+  "search-words": askForWords,
   undo,
   rename: askForClassToRename,
   next: showNextPictures,
@@ -53,6 +54,7 @@ const KEY_ACTIONS = {
   x: leaveOutTargets,
   v: toggleLargeView,
   m: showMoreLikeCurrent,
+  w: askForWords,
   u: undo,
   r: askForClassToRename,
   n: showNextPictures,
@@ -68,8 +70,8 @@ const KEY_ACTIONS = {
   ArrowDown: () => moveFocus("forwards", nextInColumn),
 };
 
-// These open the class dialog without waiting for Undo, since the next keys are meant for its text field.
-const DIALOG_ACTIONS = [askForLabel, askForClassToRename];
+// These open the dialog without waiting for Undo, since the next keys are meant for its text field.
+const DIALOG_ACTIONS = [askForLabel, askForClassToRename, askForWords];
 
 function perform(action) {
   if (DIALOG_ACTIONS.includes(action)) action();

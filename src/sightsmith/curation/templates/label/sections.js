@@ -1,4 +1,4 @@
-// Filling the page with sections of tiles, for the Label tab, for the Check tab, and for "More like this".
+// Filling the page with sections of tiles, for the Label tab, for the Check tab, and for a search.
 //
 // A section is described as {title, pictures, button}. The button is optional, and acts on the section's tiles.
 
@@ -26,13 +26,22 @@ function createSection({ title, pictures, button }) {
   return createElement("section", {}, heading, createElement("div", listbox, ...tiles));
 }
 
-// Return the next batch as sections: pictures that may be of a new class, those without a suggestion, and then one
-// section for each suggested class, the largest first.
+// Return whether a picture's label will measure the words. Its suggestion is then never accepted along with others.
+function measuresWords(picture) {
+  return !WHY_NO_WORDS && picture.reason === "random";
+}
+
+// Return the next batch as sections: pictures that measure the words, those that may be of a new class, those without
+// a suggestion, and then one section for each suggested class, the largest first.
 async function fetchLabelSections() {
+  const batch = await request("next");
+  if (!batch.length) await tryToRefreshStatus();
+  state.isWaitingForFeatures = !batch.length && !WHY_NO_WORDS && !state.hasAllFeatures;
+
   const unlikePictures = [];
   const picturesWithoutSuggestion = [];
   const picturesByClass = new Map();
-  for (const picture of await request("next")) {
+  for (const picture of batch.filter((picture) => !measuresWords(picture))) {
     const [suggestion] = picture.suggested;
     if (picture.reason === "unlike") unlikePictures.push(picture);
     else if (!suggestion) picturesWithoutSuggestion.push(picture);
@@ -44,6 +53,7 @@ async function fetchLabelSections() {
   for (const [title, pictures] of picturesByClass) classSections.push({ title, pictures, button: ACCEPT_REST_BUTTON });
   classSections.sort((a, b) => b.pictures.length - a.pictures.length);
   const sections = [
+    { title: "Drawn at random, to measure the words: decide each one", pictures: batch.filter(measuresWords) },
     { title: "Unlike the labelled pictures: is there a new class?", pictures: unlikePictures },
     { title: "Choose pictures, then give them a class", pictures: picturesWithoutSuggestion },
     ...classSections,
@@ -92,23 +102,30 @@ async function loadSections() {
 }
 
 function whyNoSections() {
-  if (state.isWaitingForFeatures) return "The check starts when every picture has its features.";
-  return state.isCheckTab ? "There is nothing to check." : "Every picture is decided.";
+  if (!state.isCheckTab) {
+    return state.isWaitingForFeatures ? "More pictures come as they get their features." : "Every picture is decided.";
+  }
+  return state.isWaitingForFeatures ? "The check starts when every picture has its features." : "There is nothing to check.";
 }
 
-// Replace the sections with the undecided pictures that are most like this one, in the Label tab.
+// Replace the sections with the undecided pictures that are most like this one.
 async function loadSimilarPictures(picture) {
   const pictures = await request(`like/${picture.id}`);
   if (!pictures.length) {
     showMessage("No other picture is undecided.");
     return;
   }
+  const button = pictures[0].suggested.length ? ACCEPT_REST_BUTTON : null;
+  showSearchResult({ title: `Most like ${fileName(picture.path)}`, pictures, button });
+}
+
+// Show one section in place of the others, in the Label tab.
+function showSearchResult(section) {
   loadCount += 1;
   setTab({ isCheckTab: false });
   if (isLargeViewOpen()) byId("large").close();
 
-  const button = pictures[0].suggested.length ? ACCEPT_REST_BUTTON : null;
-  byId("groups").replaceChildren(createSection({ title: `Most like ${fileName(picture.path)}`, pictures, button }));
+  byId("groups").replaceChildren(createSection(section));
   byId("groups").ariaBusy = "false";
   focusFirstTile();
   scrollTo(0, 0);

@@ -25,6 +25,7 @@ async function refreshStatus() {
 
   const classSizes = new Map(counts.classes);
   state.classes = [...classSizes.keys()];
+  state.hasAllFeatures = counts.computed === 1;
   showClassButtons(counts.digits, classSizes);
   if (byId("problems").textContent !== counts.problems.join("")) showProblems(counts.problems);
   if (counts.notice && counts.notice.id !== stored.noticed) showNotice(counts.notice);
@@ -110,7 +111,8 @@ function hideNotice() {
 // Return the line of counts at the top of the page.
 function describeCounts(counts) {
   const labelled = `${formatCount(counts.labelled)} of ${formatCount(counts.total)} pictures are labelled`;
-  const parts = [`${labelled}, in ${formatCount(counts.classes.length)} classes`];
+  const labelledClasses = counts.classes.filter(([, size]) => size > 0);
+  const parts = [`${labelled}, in ${formatCount(labelledClasses.length)} classes`];
   if (counts.left_out) parts.push(`${formatCount(counts.left_out)} left out`);
   if (counts.unreadable) parts.push(`${formatCount(counts.unreadable)} unreadable`);
   if (counts.failure) parts.push(`features stopped: ${counts.failure}`);
@@ -118,10 +120,13 @@ function describeCounts(counts) {
   return parts.join(" · ");
 }
 
-// Fetch and show the held-out accuracy, and whether more labels would help.
+// Fetch and show the held-out accuracy, whether more labels would help, and how good any words are.
 async function refreshProgress() {
-  const { accuracy, change } = await request("progress");
+  const { accuracy, change, words } = await request("progress");
+  if (words) Object.assign(byId("words"), { textContent: words.text, className: words.is_poor ? "note" : "soft", hidden: false });
+
   let text = "Accuracy is shown once ten randomly drawn pictures have labels.";
+  if (words) text = "The accuracy of the suggestions, which also learn from your labels, is shown from 40 labels on.";
   if (accuracy) {
     const interval = accuracy.interval.map(formatPercent).join(" to ");
     text = `Held-out accuracy is ${formatPercent(accuracy.top1)} (${interval}), `;
