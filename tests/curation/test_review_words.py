@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
@@ -12,6 +13,7 @@ from test_review_page import digit_buttons, press, serving
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.curation import review as review_module
+from sightsmith.curation.labelling import choosing
 from sightsmith.curation.labelling.app import make_app
 from sightsmith.curation.labelling.label_store import LabelStore
 from sightsmith.curation.labelling.next_step import train_command
@@ -20,6 +22,7 @@ from sightsmith.curation.review import open_listing
 from sightsmith.datasets.class_list import parse_classes
 from sightsmith.datasets.options import DataOptions
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.head import FeatureSet
 from sightsmith.training.config import TrainConfig
 
 CLASSES = "red,green,blue"
@@ -74,6 +77,22 @@ def test_every_class_is_suggested_from_the_first_screen_on(start):
         assert are_suggestions_right(api.get("/next").json())
 
 
+def test_first_labels_do_not_crowd_out_the_classes_that_have_none(monkeypatch):
+    random = np.random.default_rng(0)
+    names = [f"{number:02}" for number in range(20)]
+    numbers = random.integers(20, size=600)
+    embeddings = np.eye(20)[numbers] + random.normal(0, 0.25, (600, 20))
+    rows = np.hstack([embeddings, np.eye(20)[numbers] + random.normal(0, 0.4, (600, 20))]).astype(np.float32)
+    monkeypatch.setattr(choosing, "zero_shot_weight", lambda _: 5 * np.eye(20, dtype=np.float32))
+
+    def accuracy(count):
+        heads = choosing.ReviewHeads((FeatureSet("all", slice(20, 40)),), lambda: parse_classes(names))
+        _, logits = heads.suggest(rows[:count], [names[n] for n in numbers[:count]], [""] * count, rows[100:])
+        return np.mean(logits.argmax(1) == numbers[100:])
+
+    assert min(map(accuracy, (1, 12, 24))) > accuracy(0) - 0.05
+
+
 def test_no_picture_is_offered_before_it_has_a_suggestion(start):
     session = start(limit=0)
     assert session.next_pictures(24) == []
@@ -85,13 +104,13 @@ def test_only_random_pictures_measure_the_words(start):
     api = client_of(start())
     batch = api.get("/next").json()
     drawn = [entry for entry in batch if entry["reason"] == "random"]
-    for entry in [*batch, *api.get("/search?text=red").json(), *api.get("/search?text=blue").json()]:
-        if entry["id"] not in {entry["id"] for entry in drawn}:
-            decide(api, entry, "green")
+    chosen = [entry for entry in [*batch, *api.get("/search?text=red").json()] if entry["id"] > drawn[-1]["id"]]
+    api.post("/decide", json=[{"id": entry["id"], "was": ["", ""], "now": ["green", "person"]} for entry in chosen])
     assert api.get("/progress").json()["words"]["score"] is None
 
     for entry in drawn:
         decide(api, entry, colour_of(entry), "confirmed")
+    api.get("/next")  # Its draws pass over some of the chosen pictures.
     report = api.get("/progress").json()["words"]
     assert report["text"] == (
         "The words alone are right on 100% (70% to 100%) of 12 random pictures. "

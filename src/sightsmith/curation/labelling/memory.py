@@ -24,6 +24,7 @@ _IMPORTED_LABELS = "taken"
 _CLASS_FOLDERS = "folders"
 _PAGE_SETTINGS = "page"
 _RANDOM_DRAWS = "drawn"
+_CHOSEN = "chosen"
 _NEW_NAMES = "renamed"
 _WITHDRAWN_DECISIONS = "withdrawn"
 
@@ -43,6 +44,7 @@ class ReviewMemory:
         if is_table_new:
             # The draws stay, because `--list` draws pictures before there is a table.
             self.add_random_draws(stored_facts[_RANDOM_DRAWS])
+            self.add_chosen(stored_facts[_CHOSEN])
         else:
             self._facts.update(stored_facts)
             self._facts[_FINGERPRINTS] = {
@@ -78,6 +80,11 @@ class ReviewMemory:
     def random_draws(self) -> Mapping[str, bool]:
         """Whether each picture that has been offered belongs to the random sample, by its `draw_key`."""
         return self._facts[_RANDOM_DRAWS]
+
+    @property
+    def chosen(self) -> Mapping[str, bool]:
+        """Whether each picture that a review with words has offered was only ever chosen, never drawn, by `draw_key`."""
+        return self._facts[_CHOSEN]
 
     @property
     def withdrawn_decisions(self) -> Mapping[str, Sequence[str]]:
@@ -119,6 +126,9 @@ class ReviewMemory:
     def add_random_draws(self, is_random: Mapping[str, bool]) -> None:
         """Record for `train` whether each picture, by its `draw_key`, belongs to the random sample."""
         self._add(_RANDOM_DRAWS, is_random)
+
+    def add_chosen(self, is_chosen: Mapping[str, bool]) -> None:
+        self._add(_CHOSEN, is_chosen)
 
     def save(self) -> None:
         """Append the facts that have been added since the last save."""

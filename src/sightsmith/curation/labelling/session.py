@@ -236,15 +236,19 @@ class ReviewSession:
         offered_ids = [entry["id"] for entry in entries]
         newly_reached_ids = [id for id in self.store.decisions if earlier_last_id < id <= last_id]
 
-        is_random = {}
+        is_random, is_chosen = {}, {}
         for id in offered_ids + newly_reached_ids:
             example = self.features.examples.get(id, self.store.items[id].example)
             # The key of a picture without features is read from its file, which may have gone.
             with suppress(OSError):
-                is_random[draw_key(example)] = id <= last_id
+                key = draw_key(example)
+                is_random[key] = id <= last_id
+                if self.uses_words and id in offered_ids:
+                    is_chosen[key] = id > earlier_last_id and id not in random_ids
         self._last_random_id = max(last_id, self._last_random_id)
 
         self.store.memory.add_random_draws(is_random)
+        self.store.memory.add_chosen(is_chosen)
         # Labelling can go on without the record, and `train` says so if it is missing.
         with suppress(WriteFailure):
             self.store.memory.save()

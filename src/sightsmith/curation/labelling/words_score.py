@@ -63,8 +63,13 @@ def _score_words(session: ReviewSession) -> WordsScore | None:
 
 
 def _was_chosen(session: ReviewSession, id: str) -> bool:
-    """Return whether a picture was offered for being hard or by a search, and the random draws have not reached it."""
-    return session.store.memory.random_draws.get(draw_key(session.features.examples[id])) is False
+    """Return whether a picture was offered for being hard or by a search, rather than as a random one.
+
+    The random draws may have passed such a picture since, but its suggestion may have been accepted with many others.
+    """
+    memory = session.store.memory
+    key = draw_key(session.features.examples[id])
+    return memory.chosen.get(key, False) or not memory.random_draws.get(key, True)
 
 
 def _describe(score: WordsScore) -> str:
