@@ -1,6 +1,7 @@
 """`review --classes`, and searching by words."""
 
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +145,18 @@ def test_listed_classes_follow_renaming_and_the_tables_spelling(start, table):
     table.write_text(table.read_text().replace(",red", ",RED"))
     assert api.get("/counts").json()["classes"] == [["Green", 0], ["RED", 1], ["air", 0]]
     assert session.store.listed_classes() == (("RED", ""), ("Green", ""), ("air", "blue"))
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"), [(["camera1", "camera2/May"], set()), (["01.Red_fox", "badger"], {"01.Red_fox", "badger"})]
+)
+def test_folders_are_labels_only_if_one_is_a_listed_class(photos, table, tmp_path, folders, labels):
+    for folder, file in zip(folders, photos.iterdir(), strict=False):
+        (tmp_path / "data" / folder).mkdir(parents=True)
+        shutil.copy(file, tmp_path / "data" / folder)
+    store = open_store(tmp_path / "data", table, "red fox,deer")
+    assert len(store.order) == 2 and store.classes() == labels
+    assert store.offered_classes() == (labels or {"red fox"}) | {"deer"}
 
 
 def test_the_command_remembers_its_classes_and_leads_to_train(words, photos, table, timm_model, monkeypatch, capsys):

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from sightsmith.curation.labelling.session import ReviewSession
 
 _HOST = "127.0.0.1"
-_FIRST_PICTURES = 36  # With words, the page is served once this many pictures have features.
+_FIRST_PICTURES = 48  # With words, the page is served once this many pictures have features.
 _CLASSES = Option(
     "Offer these classes, suggest them by their names, and search by words. A file has a name on each line, and may "
     "have a description after it. It downloads 1.4 GB, and is slower.",
@@ -125,7 +125,7 @@ def _serve(session: "ReviewSession", listener: socket.socket) -> None:
         # Deciding nothing writes the table, so a folder that cannot be written to is reported at the start.
         session.store.decide({})
     if session.uses_words:
-        # As a short job of their own, the first screen's pictures do not wait for the trial of faster engines.
+        # As a short job of their own, the first screens' pictures do not wait for the trial of faster engines.
         session.features.compute_queued(_FIRST_PICTURES)
     with session.features.running_in_background():
         run_app(make_app(session), listener, _HOST)

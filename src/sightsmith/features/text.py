@@ -21,6 +21,7 @@ from sightsmith.support.console import say, track
 from sightsmith.support.errors import SightsmithError, WeightsUnavailable, require_extra
 from sightsmith.support.files import read_json
 from sightsmith.support.libraries import explaining_imports
+from sightsmith.support.machine import release_freed_memory
 from sightsmith.support.parallel import batched
 
 REPOSITORY = "timm/ViT-B-16-SigLIP2"
@@ -89,6 +90,7 @@ def text_vectors(texts: Sequence[str]) -> np.ndarray:
         new_vectors = {
             keys[text]: row.tobytes() for text, row in zip(new_texts, _encode(new_texts, files), strict=True)
         }
+        release_freed_memory()  # The text network and the tokenizer leave about 370 MB.
         cache.store(new_vectors)
         vectors |= new_vectors
     return np.stack([np.frombuffer(vectors[keys[text]], np.float32) for text in texts])

@@ -68,6 +68,13 @@ def keep_freed_memory() -> None:
     os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
 
 
+def release_freed_memory() -> None:
+    """Make glibc give freed memory back to the system. Otherwise each thread keeps what it has freed for itself."""
+    libc_name, _ = platform.libc_ver()
+    if libc_name == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def time_fastest_call(work: Callable[[], object], tries: int = 2) -> float:
     """Call a function several times, and return the seconds that the fastest call took. The first includes warm-up."""
     durations = []

@@ -74,7 +74,7 @@ class ReviewHeads:
     Tuning the head's settings by cross-validation is the slow part, so it is repeated only when the classes have
     changed or the labels have grown by half.
 
-    With `listed_classes`, which returns the classes of `--classes` as they are now, the names count as in `train --words`.
+    With `listed_classes`, which returns the present classes of `--classes`, the names count as in `train --words`.
     """
 
     def __init__(

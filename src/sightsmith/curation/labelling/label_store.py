@@ -7,7 +7,7 @@ changed, and a decision counts only once it is in the file. This package's `__in
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -25,12 +25,12 @@ from sightsmith.curation.labelling.notices import make_notice
 from sightsmith.curation.labelling.picture_rows import DecisionPair, LabelDecision, PictureRows
 from sightsmith.curation.labelling.replacements import FileWatch, find_replaced_files, withdraw_decisions
 from sightsmith.curation.labelling.write_back import write_back_decisions
-from sightsmith.datasets.class_list import ClassList
+from sightsmith.datasets.class_list import ClassList, name_as_words
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.sources.tables.source_column import SOURCE_HEADER, notes_file
 from sightsmith.datasets.sources.tables.table import LEFT_OUT, LabelSource
-from sightsmith.support.console import warn
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.console import say, warn
+from sightsmith.support.errors import SightsmithError, require, short_list
 from sightsmith.support.spelling import match_spellings
 
 _RETRIES = 3  # A write is repeated this often if another program saves the table in the middle of it.
@@ -100,7 +100,7 @@ class LabelStore:
         if not descriptions:
             return ()
         labels = self.classes()
-        spellings = match_spellings(descriptions, labels)
+        spellings = _match_names(descriptions, labels)
         classes: dict[str, str] = {}
         for listed_name, description in descriptions.items():
             name = self.memory.current_name(spellings[listed_name], labels)
@@ -159,7 +159,10 @@ class LabelStore:
     def _list_pictures_at_start(self, table: EditableTable) -> PictureRows:
         """List the pictures and return the table's rows. For new DATA, decide whether its folders are classes."""
         listing = self.listing
+        other_folders = self._rule_out_unlisted_folders()
         listing.read(ignore_folder_names=self._has_no_class_folders(), announce=True)
+        if other_folders and listing.labels_are_folder_names:
+            say(f"No folder ({short_list(sorted(other_folders), 3)}) is named as one of --classes, so none is a label.")
         rows = PictureRows(table, listing, self._located)
         rows.check()
         if listing.data_key in self.memory.class_folders:
@@ -175,6 +178,17 @@ class LabelStore:
             listing.read(ignore_folder_names=True, announce=False)
             rows = PictureRows(table, listing, self._located)
         return rows
+
+    def _rule_out_unlisted_folders(self) -> set[str]:
+        """Settle that new DATA has no class folders if none is named as a listed class, and then return their names."""
+        listed_names = dict(self.memory.listed_classes)
+        if not listed_names or self.listing.data_key in self.memory.class_folders:
+            return set()
+        folders = self.listing.subfolder_names()
+        if not folders or not folders.isdisjoint(_match_names(listed_names, folders).values()):
+            return set()
+        self.memory.add_class_folders({self.listing.data_key: []})
+        return folders
 
     def _list_pictures_again(self) -> None:
         """List the pictures anew. A failure is only shown as a problem, since files may still be on the move."""
@@ -353,6 +367,16 @@ class LabelStore:
         self.memory.set_digit_classes(digit_classes)
         if self._may_write:
             self.memory.save()
+
+
+def _match_names(listed_names: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """Return for each listed name the known one with the same spelling or the same words, or else the name itself."""
+    matches = match_spellings(listed_names, known)
+    unmatched_by_words = {name_as_words(name): name for name in sorted(set(known) - set(matches.values()))}
+    for name, match in matches.items():
+        if match not in known:
+            matches[name] = unmatched_by_words.pop(name_as_words(name), name)
+    return matches
 
 
 def _read_decisions(editor: TableEditor) -> dict[str, LabelDecision]:

@@ -120,6 +120,13 @@ class Listing:
         self.watch({os.path.dirname(item.file) for item in items.values()})  # noqa: PTH120
         self.items = items
 
+    def subfolder_names(self) -> set[str]:
+        """Return the names of all the folders within DATA."""
+        if not (isinstance(self._data, Path) and self._data.is_dir()):
+            return set()
+        tree = Tree(self._data, self._options, depth=MAX_DEPTH)
+        return {folder.name for folder in tree.folders_by_path.values() if folder is not tree.root}
+
     def watch(self, locations: Iterable[str]) -> None:
         """Note the present state of these files or folders, unless they are watched already."""
         states = {location: self._state_of(location) for location in locations if location not in self._watched_states}

@@ -83,7 +83,7 @@ class ReviewMemory:
 
     @property
     def chosen(self) -> Mapping[str, bool]:
-        """Whether each picture that a review with words has offered was only ever chosen, never drawn, by `draw_key`."""
+        """Whether each picture that a review with words has offered was never offered as random, by `draw_key`."""
         return self._facts[_CHOSEN]
 
     @property

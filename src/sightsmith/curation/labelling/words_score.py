@@ -35,7 +35,7 @@ def report_on_words(session: ReviewSession) -> dict[str, Any] | None:
         return None
     score = _score_words(session)
     if score is None:
-        text = f"How good the words alone are is told once the first {MIN_SCORED_PICTURES} random pictures have labels."
+        text = f"The words alone are measured once the first {MIN_SCORED_PICTURES} random pictures have labels."
         return {"score": None, "is_poor": False, "text": text}
     return {"score": score._asdict(), "is_poor": score.skill(score.top1) < _USELESS_SKILL, "text": _describe(score)}
 
