@@ -179,13 +179,12 @@ def test_the_command_remembers_its_classes_and_leads_to_train(words, photos, tab
 
 
 @pytest.mark.parametrize(
-    "classes", [{"fox": "red, and\nsmall", "deer": ""}, [f"species {n}" for n in range(40)], ["1:2", "it's"]]
+    "classes", [{"fox": "red, and\nsmall", "deer": ""}, [f"species {n}" for n in range(40)], ["1,2", "it's"]]
 )
 def test_the_next_command_gives_train_the_same_classes(photos, table, classes):
     command = shlex.split(train_command(open_store(photos, table, classes), photos, region=None))
     assert command[:4] == ["sightsmith", "train", str(photos), "--classes"]  # There is no label yet.
-    expected = tuple((name, description.replace("\n", " ")) for name, description in parse_classes(classes))
-    assert parse_classes(command[4]) == expected
+    assert parse_classes(command[4]) == parse_classes(classes) and len(command[4]) <= 200
 
 
 @pytest.mark.parametrize("flag", [{"model": "coatnet-0"}, {"weights": "none"}, {"size": 64}, {"tile": 64}])
