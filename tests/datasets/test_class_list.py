@@ -21,6 +21,7 @@ def parse_file(folder, name, content):
     "text",
     [
         "\ufeffred\xa0fox \r\n\r\ndeer\r\n\r\nCooper's hawk",
+        "Survey of 2024\nSpecies\nred fox\ndeer\nCooper's hawk\n",
         "Species\nred fox\ndeer\nCooper's hawk\n",
         '"name",\n"red fox",\n"deer",\n"Cooper\'s hawk",\n',
         "“red fox”\n'deer'\n**Cooper's hawk**",
@@ -102,6 +103,8 @@ def test_a_workbook_is_read(tmp_path):
         ("a.txt", 'fox\n"deer\ncrow\njay', "unclosed quote"),
         ("a.csv", 'fox\n"deer\ncrow\njay', "unclosed quote"),
         ("a.txt", "Classes: fox, deer", "the names from the descriptions"),
+        ("a.csv", "a red animal,fox\na brown one,deer", "which column"),
+        ("a.csv", "Our list,\nfox,red\ndeer,brown\ncrow,black", "whether 'Our list' .* is a title"),
         ("a.csv", "VV,fox,red\nCC,deer,brown", "which column"),
         ("a.csv", "name,description\nfox,small, red\ndeer,brown", "more cells than headers"),
         ("a.csv", "name,description\nfox,red\n,brown\ncrow,", "no name for the description 'brown'"),

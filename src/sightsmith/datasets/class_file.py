@@ -39,7 +39,6 @@ _BARE_NUMBER = re.compile(r"(?P<number>0|[1-9]\d*)(\s+[-–]\s+| +|\.(?=[^\W\d])
 _WRAPPED = re.compile(r"""(?:\*\*|["'“‘`])(?P<inner>[^"“]+?)(?:\*\*|["'”’`])""")
 # In a list that is no table, one of these stands between a name and its description.
 _DESCRIPTION_MARKS = (re.compile(r":(?:\s+|$|(?=[^\W\d]\w*\s))"), re.compile(r"\s[-–—=]\s|—"))
-_ARTICLES = ("a", "an", "the")
 
 
 def read_class_file(file: Path) -> list[Entry]:
@@ -139,9 +138,11 @@ def _list_items(file: Path, lines: list[str]) -> list[str]:
     plain_items = [line for line in items if not line.endswith(":")]
     if plain_items and not any(":" in line for line in plain_items):
         items = plain_items
-    if items and _is_header_line(items[0]):
-        _say_header(file, items[0].strip())
-        items = items[1:]
+    for position, line in enumerate(items[: _MAX_TITLE_ROWS + 1]):
+        if _is_header_line(line) and (position == 0 or "label" not in line.casefold()):  # That may well be a class.
+            _say_header(file, line.strip())
+            items = items[position + 1 :]
+            break
 
     bullets = [_BULLET.match(line.lstrip()) for line in items]
     if len(items) > 2 and not bullets[0] and all(bullets[1:]):  # The first line is a title.
@@ -211,7 +212,7 @@ def _typed_row(file: Path, row: _Row) -> _Row:
     if not parts:
         return [name]
     words = parts[0].split()
-    is_phrase = words[0].casefold() in _ARTICLES or len(words) > (1 if len(parts) == 1 else 2)
+    is_phrase = _has_article(parts[0]) or len(words) > (1 if len(parts) == 1 else 2)
     is_proper_name = all(word[0].isupper() for word in words)
     description = ", ".join(parts)
     require(
@@ -260,11 +261,22 @@ def _entries_without_header(file: Path, rows: list[_Row]) -> list[Entry]:
     if len(rows) == 1:
         return [(name, "") for name in rows[0]]
     rows = _without_numeric_columns(rows)
+    entries = [(name, "".join(description)) for name, *description in rows]
+    add_header = "add a row that heads the columns 'name' and 'description'."
+
+    described = [(name, description) for name, description in entries if description]
+    seems_reversed = described and all(_has_article(name) and not _has_article(rest) for name, rest in described)
     require(
-        all(len(row) <= 2 for row in rows),
-        f"cannot tell which column of {file} has the names; add a first row that heads them 'name' and 'description'.",
+        all(len(row) <= 2 for row in rows) and not seems_reversed,
+        f"cannot tell which column of {file} has the names; {add_header}",
     )
-    return [(name, "".join(description)) for name, *description in rows]
+    if len(described) > 2 and described == entries[-len(described) :]:  # Only the first rows may lack a description.
+        require(described == entries, f"cannot tell whether '{entries[0][0]}' in {file} is a title; {add_header}")
+    return entries
+
+
+def _has_article(text: str) -> bool:
+    return text.casefold().startswith(("a ", "an ", "the "))
 
 
 def _without_numeric_columns(rows: list[_Row], header_rows: int = 0) -> list[_Row]:
@@ -282,7 +294,7 @@ def _header_position(rows: Sequence[_Row]) -> int | None:
         cells = list(filter(None, row))
         may_be_header = position == 0 or len(cells) > 1  # Lower down, a lone word such as "label" may be a class.
         is_short = all(len(cell.split()) <= _MAX_HEADER_WORDS for cell in cells)
-        is_phrase = any(cell.casefold().startswith(("a ", "an ")) for cell in cells)
+        is_phrase = any(map(_has_article, cells))
         has_usual_header = _columns_headed(cells, _NAME_HEADERS + _DESCRIPTION_HEADERS)
         if may_be_header and is_short and has_usual_header and not is_phrase:
             return position
