@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import read, write_pictures
+from PIL import Image
 
 import sightsmith
 from sightsmith.datasets.class_list import parse_classes
@@ -138,6 +139,20 @@ def test_other_commands_take_a_run_from_names(words, zero_shot_run, colours):
         sightsmith.compare([zero_shot_run, zero_shot_run])
     child = sightsmith.train(colours, weights=zero_shot_run)
     assert child.scores["held_out_top1"] == 1 and UNKNOWN not in child._repr_html_()
+
+
+def test_a_stopped_run_resumes_with_its_descriptions(words, tmp_path, monkeypatch, capsys):
+    (tmp_path / "large").mkdir()
+    Image.new("RGB", (640, 640), "red").save(tmp_path / "large/one.png")
+    classes = {"fox": "red fur", "Jay, Blue": "blue"}
+    with monkeypatch.context() as patch:
+        patch.delattr("sightsmith.training.final_model._save")
+        with pytest.raises(NameError):
+            sightsmith.train(tmp_path / "large", tmp_path / "run", classes=classes)
+    model = sightsmith.train(tmp_path / "large", tmp_path / "run", resume=True)
+    command = read(model.folder / "metrics.json")["zero_shot"]["review"]
+    assert dict(parse_classes(review_words(command)[3])) == classes
+    assert "--tile" not in capsys.readouterr().err
 
 
 def test_a_class_lists_its_pictures_from_the_clearest():

@@ -171,6 +171,7 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
 def _changes_for_tiles(job: TrainJob) -> str:
     """Return a clause that says what else must change in a run's command before it takes --tile, if anything must."""
     flags = job.config.flags_against_tiles()
+    flags += [flag for flag, is_given in (("--words", job.config.words), ("--classes", job.config.classes)) if is_given]
     if job.plan.weights is None and job.config.weights != "none" and job.config.model != "auto":
         flags.append("--model")  # That network has no pretrained weights.
     return f", and without {join_with_and(flags)}" if flags else ""

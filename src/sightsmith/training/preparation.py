@@ -77,7 +77,8 @@ def prepare(request: TrainRequest) -> Preparation:
 
     backbone, tune, recipe, preprocessing = _choose_network(request, layout)
     reader = Reader(preprocessing, config.subset(DecodeOptions))
-    if shrinking := find_shrinking(layout, preprocessing, config.max_pixels):
+    shrinking = find_shrinking(layout, preprocessing, config.max_pixels)
+    if shrinking and not (config.words or config.classes):  # The note advises --tile, which words do not take.
         say(shrinking.note)
     teacher = choose_teacher(config.teacher, layout, len(unlabelled), request.budget, group.device, reader)
     data, teacher, inherited = _split(request, layout, unlabelled, reader, backbone, teacher)
