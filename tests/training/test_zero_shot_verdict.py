@@ -19,6 +19,8 @@ import sightsmith
 from sightsmith.datasets.class_list import parse_classes
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.random_draws import draw_key, memory_file
+from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.evaluation.exposure import find_exposure
 from sightsmith.evaluation.unlabelled_report import UnlabelledAnswers
 from sightsmith.exporting.metadata import file_metadata
 from sightsmith.features.backbone import choose_backbone
@@ -127,10 +129,21 @@ def test_pictures_that_review_chose_for_being_hard_are_not_scored(own_run, colou
 
 
 def test_a_score_on_hard_pictures_has_a_caveat_and_a_weak_one_has_advice(own_run, colours, tmp_path, capsys):
-    result = sightsmith.calibrate(own_run, data=reviewed_table(colours, tmp_path, fair_count=3))
-    assert result["count"] == 9 and result["doubts"][0].startswith("Review chose 6 of these pictures for being hard")
+    table = reviewed_table(colours, tmp_path, fair_count=3)
     advice = "the names alone are not clearly better than guessing"
-    assert advice in capsys.readouterr().err and advice in (own_run / "report.html").read_text()
+    for command in (sightsmith.evaluate, sightsmith.calibrate):
+        result = command(own_run, data=table)
+        assert result["count"] == 9 and result["doubts"][0].startswith("Review chose 6 of these pictures for being")
+        assert advice in capsys.readouterr().err
+    assert advice in (own_run / "report.html").read_text()
+
+
+def test_no_picture_is_suspected_of_having_trained_it(zero_shot_run):
+    # Only a picture with enough detail is searched for among other shots.
+    example = Example("", "red", "", least_grade=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sightsmith.runs.seen.SeenPictures.overlap", lambda *_: None)
+        assert not find_exposure(sightsmith.load(zero_shot_run), [example], DecodeOptions()).caveats
 
 
 def test_other_commands_take_a_run_from_names(words, zero_shot_run, colours):

@@ -11,6 +11,7 @@ from sightsmith.datasets.finding import find_held_out
 from sightsmith.datasets.grouping.groups import FindGroups, list_found_groups
 from sightsmith.datasets.opening import Data, open_data
 from sightsmith.datasets.options import DataOptions
+from sightsmith.datasets.random_draws import hard_picture_caveats
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
@@ -26,7 +27,7 @@ from sightsmith.evaluation.scorer import (
     with_groups,
 )
 from sightsmith.evaluation.strata import check_strata, score_strata
-from sightsmith.evaluation.verdict import ReportContext, shrinking_advice
+from sightsmith.evaluation.verdict import ReportContext, names_advice, shrinking_advice
 from sightsmith.model.ensemble import members_of
 from sightsmith.model.group_answers import Background, PerGroup
 from sightsmith.model.notebook import Panel, panels_html, score_lines
@@ -96,13 +97,15 @@ def evaluate(
     exposure = _exposure_of_any(members, pictures, exclusion, decoding)
     caveats = list(exposure.caveats) if exposure else []
     caveats += scored_size_caveats(pictures, decoding.max_pixels)
+    if pictures.random_access:
+        caveats += hard_picture_caveats(list(pictures.in_order()))
     metrics |= {"models": len(members), "met": exposure.counts() if exposure else None}
     table_name = table_file.name if table_file else None
     score = Score.of(metrics, predictor.task, _role(metrics["met"]), table_name, caveats=caveats)
     if score["role"] == "met":
         warn(score.caveats[0])
     context = _report_context(members, pictures, decoding.max_pixels)
-    if advice := shrinking_advice(context.run_metrics, score):
+    if advice := shrinking_advice(context.run_metrics, score) or names_advice(context.run_metrics, score):
         say(advice)
 
     if table_file:

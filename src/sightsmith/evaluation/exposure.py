@@ -61,7 +61,8 @@ def find_exposure(model: Model, examples: Sequence[Example], decoding: DecodeOpt
     # A run of an earlier release has not stored what other shots are recognised by, so its pictures are read again.
     caveats = []
     looks_for_shots = any(example.least_grade for example in examples)
-    if looks_for_shots and not seen.signatures.detail_maps and run.read_plan()["options"].get("find_groups", True):
+    lacks_details = len(seen.roles) > 0 and not seen.signatures.detail_maps  # A zero-shot run has learnt no picture.
+    if looks_for_shots and lacks_details and run.read_plan()["options"].get("find_groups", True):
         retraced = rebuilding.add_signatures(seen, run, reader)
         if retraced is None:
             caveats.append(_NO_SHOTS)
