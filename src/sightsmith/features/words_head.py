@@ -4,6 +4,7 @@
 a picture's features.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from sightsmith.features.blend import Blend
 from sightsmith.features.head import LinearHead, RidgeEnsemble, RidgeRegression
+from sightsmith.features.stacking import ABSENT_CLASS_LOGIT
 from sightsmith.features.table import FeatureTable
 
 _ADAPTING_ROUNDS = 3
@@ -23,6 +25,7 @@ _TRUST_PENALTY = 0.7  # These two are the factors of L2 penalties. So the words 
 _CENTRING_PENALTY = 1.0
 _BOUNDS = [(0.0, 2.0), (0.0, 1.0)]  # of the trust and of the centring
 _ALLOWANCE_SHARE = 0.4  # More than this finds few more pictures of an unlabelled class, and takes many from the others.
+_HEAD_START = 3.0  # With names that are always right, the zero-shot logits at first count this much more.
 _EPSILON = 1e-6
 
 
@@ -53,6 +56,8 @@ class _EnsembleWithWords(RidgeEnsemble):
     """Ridge regressions, and in the last place the zero-shot head in the form of one."""
 
     words_accuracy: float  # the share of the labelled pictures whose nearest name is right
+    mean_logit: float  # of the zero-shot logits, over those pictures and all the classes
+    head_start: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,16 +81,24 @@ class WordsBlend(Blend):
     def fit_ensemble(self, table: FeatureTable) -> RidgeEnsemble:
         ensemble = super().fit_ensemble(table)
         class_count, width = self.zero_shot.shape
-        embeddings = table.rows[:, :width]
+        logits = torch.from_numpy(table.rows[:, :width]) @ torch.from_numpy(self.zero_shot).T
         targets = self.targets(table)
-        head = self._trusted_head(embeddings, targets).scaled(1 / _WORDS_PRIOR_WEIGHT)
-        words = RidgeRegression(slice(0, width), head, in_class_means=np.zeros(class_count, np.float32))
+        accuracy = float(targets[np.arange(len(targets)), logits.argmax(1).numpy()].mean())
 
-        likeliest = (torch.from_numpy(embeddings) @ torch.from_numpy(self.zero_shot).T).argmax(1).numpy()
-        accuracy = float(targets[np.arange(len(targets)), likeliest].mean())
-        return _EnsembleWithWords([*ensemble.regressions, words], accuracy)
+        head = self._trusted_head(logits, targets).scaled(1 / _WORDS_PRIOR_WEIGHT)
+        words = RidgeRegression(slice(0, width), head, in_class_means=np.zeros(class_count, np.float32))
+        head_start = _head_start(accuracy, len(table), class_count)
+        return _EnsembleWithWords([*ensemble.regressions, words], accuracy, float(logits.mean()), head_start)
 
     def stack(self, ensemble: RidgeEnsemble, all_targets: np.ndarray) -> LinearHead:
+        """Return the blended head, with the words' head start. That is not tuned, since it is for too few labels."""
+        assert isinstance(ensemble, _EnsembleWithWords)
+        head = self._stack_for_every_class(ensemble, all_targets)
+        weight = head.weight.copy()
+        weight[:, : self.zero_shot.shape[1]] += ensemble.head_start * self.zero_shot
+        return LinearHead(weight, head.bias - ensemble.head_start * ensemble.mean_logit)
+
+    def _stack_for_every_class(self, ensemble: _EnsembleWithWords, all_targets: np.ndarray) -> LinearHead:
         """Return the blended head. A class without labelled pictures gets the words' logit, and an allowance.
 
         The regressions raise some labelled class for any picture. The allowance makes up for that, by a share of what
@@ -96,7 +109,6 @@ class WordsBlend(Blend):
         if is_labelled.all():
             return head
 
-        assert isinstance(ensemble, _EnsembleWithWords)
         parameters = self._parameters(self._deviations_tensor())
         weights = parameters.ridge_weights.numpy()
         own_class_logit = (weights @ ensemble.in_class_means)[is_labelled].mean()
@@ -110,12 +122,11 @@ class WordsBlend(Blend):
         weight = np.where(is_labelled[:, None], head.weight, words_weight)
         return LinearHead(weight, np.where(is_labelled, head.bias, words_bias).astype(np.float32))
 
-    def _trusted_head(self, embeddings: np.ndarray, targets: np.ndarray) -> LinearHead:
-        """Return the zero-shot head, scaled by how far these labels bear it out.
+    def _trusted_head(self, logits: Tensor, targets: np.ndarray) -> LinearHead:
+        """Return the zero-shot head, scaled by how far the labels bear out its logits for their pictures.
 
         Some names attract every picture. So a fitted share of each class's mean logit is taken off, the `centring`.
         """
-        logits = torch.from_numpy(embeddings) @ torch.from_numpy(self.zero_shot).T
         constant_logits = torch.from_numpy(self._training.constant_logits(targets))
 
         def offsets(centring: Tensor) -> Tensor:
@@ -130,5 +141,37 @@ class WordsBlend(Blend):
         trust, centring = self._map_estimate(logits_and_penalty, start, _BOUNDS, targets, targets)
         return LinearHead(self.zero_shot, -offsets(torch.tensor(centring)).numpy()).scaled(float(trust))
 
+    def _map_estimate(
+        self,
+        logits_and_penalty: Callable[[Tensor], tuple[Tensor, Tensor]],
+        start: np.ndarray,
+        bounds: list[tuple[float, float]],
+        targets: np.ndarray,
+        all_targets: np.ndarray,
+    ) -> np.ndarray:
+        """Return the best parameters for telling apart the classes that are among `targets`.
+
+        Any other class is never the right answer there, so the words would be blamed each time that they name it.
+        """
+        is_among_targets = targets.any(0)
+
+        def without_other_classes(parameters: Tensor) -> tuple[Tensor, Tensor]:
+            logits, penalty = logits_and_penalty(parameters)
+            return logits.where(torch.from_numpy(is_among_targets), ABSENT_CLASS_LOGIT), penalty
+
+        has_other_class = all_targets[:, ~is_among_targets].any(1)
+        return super()._map_estimate(without_other_classes, start, bounds, targets, all_targets[~has_other_class])
+
     def _prior_weights(self) -> Tensor:
         return torch.cat([super()._prior_weights(), torch.tensor([_WORDS_PRIOR_WEIGHT])])
+
+
+def _head_start(accuracy: float, picture_count: int, class_count: int) -> float:
+    """Return a further factor for the zero-shot logits, which fades as the labels outnumber the classes.
+
+    The first labels fall unevenly on the classes, and the regressions then favour those that have several. Without
+    this, a dozen labels would do worse than none.
+    """
+    chance = 1 / class_count
+    skill = max(0.0, accuracy - chance) / (1 - chance) * picture_count / (picture_count + 1)
+    return _HEAD_START * skill**2 * class_count / (class_count + picture_count)

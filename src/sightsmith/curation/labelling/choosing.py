@@ -32,7 +32,6 @@ RANDOM_SHARE = 1 / 6  # of a batch
 _MEASURING_SHARE = 1 / 2  # With words, this share of the first two batches is random, so that they are soon measured.
 _MEASURING_PICTURES = 2 * BATCH_SIZE
 _VARIETY_SHARE = 1 / 6  # of a batch, once the head is trusted
-_FIRST_WORDS_WEIGHT = 2.0  # how far the zero-shot logits count beside the blend's, at the first label
 _SUGGESTED_CLASSES = 3
 _TOPK_FROM_CLASSES = 8  # With fewer classes than this, the logits are simply sorted.
 
@@ -134,23 +133,7 @@ class ReviewHeads:
             stride = len(table) // _MAX_TUNING_PICTURES + 1
             blend = cross_validate(self._prior(labels), table[::stride]).blend
             self._tuning = blend, len(table)
-        head = blend.fit(table)
-        return self._leaning_on_words(head, table, classes) if self.listed_classes else head
-
-    def _leaning_on_words(self, head: LinearHead, table: FeatureTable, classes: Sequence[str]) -> LinearHead:
-        """Return a head plus a share of the zero-shot logits, which is large while labels are few and bear them out.
-
-        A review's first labels fall unevenly on the classes. The blend alone then favours the classes that have some,
-        which cost ten points on twenty species of birds.
-        """
-        right_count = np.sum(self.zero_shot_logits(table.rows, classes).argmax(1) == table.labels)
-        accuracy = (right_count + 1) / (len(table) + 1)
-        factor = _FIRST_WORDS_WEIGHT * accuracy**2 * len(classes) / (len(classes) + len(table))
-
-        zero_shot = self.zero_shot_weight(classes)
-        weight = head.weight.copy()
-        weight[:, : zero_shot.shape[1]] += factor * zero_shot
-        return LinearHead(weight, head.bias)
+        return blend.fit(table)
 
     def _prior(self, labels: LabelEncoder) -> Blend:
         if self.listed_classes is None:

@@ -16,7 +16,7 @@ from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.features import text
 from sightsmith.features.blend import Blend
 from sightsmith.features.cross_validation import cross_validate
-from sightsmith.features.head import FeatureSet
+from sightsmith.features.head import FeatureSet, LinearHead
 from sightsmith.features.table import FeatureTable
 from sightsmith.features.words_head import WordsBlend, adapted_head
 from sightsmith.model.novelty import unit_rows
@@ -129,6 +129,14 @@ def test_good_names_help_few_labels_and_senseless_ones_do_no_harm(each):
     senseless = mean_accuracy(WordsBlend(encoder, FEATURE_SETS, zero_shot=names(100)), each)
     assert good > max(0.88, without)
     assert senseless > without - 0.02
+
+
+def test_the_first_uneven_labels_do_about_as_well_as_none():
+    zero_shot = names(0.03)
+    prior = WordsBlend(LabelEncoder(CLASSES), FEATURE_SETS, zero_shot=zero_shot)
+    tables = [pictures(1, seed, classes=[0, 0, 0, 1, 1, 2]) for seed in range(3)]
+    with_labels = np.mean([accuracy(cross_validate(prior, table).fit(table)) for table in tables])
+    assert with_labels > accuracy(LinearHead(zero_shot, np.zeros(5))) - 0.03
 
 
 @pytest.mark.slow
