@@ -26,7 +26,7 @@ from sightsmith.support.errors import SightsmithError, WeightsUnavailable
 CLASSES = "abcde"
 WIDTH = 64
 FEATURE_SETS = (FeatureSet("all", slice(0, WIDTH)),)
-CENTRES = unit_rows(np.random.default_rng(0).normal(size=(len(CLASSES), WIDTH))).astype(np.float32)
+CENTRES = unit_rows(np.random.default_rng(60).normal(size=(len(CLASSES), WIDTH))).astype(np.float32)
 
 
 @pytest.mark.parametrize(

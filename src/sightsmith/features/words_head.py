@@ -24,7 +24,7 @@ _WORDS_PRIOR_WEIGHT = 6.0  # the words' weight in the blend's prior, where the r
 _TRUST_PENALTY = 0.7  # These two are the factors of L2 penalties. So the words count only once labels bear them out.
 _CENTRING_PENALTY = 1.0
 _BOUNDS = [(0.0, 2.0), (0.0, 1.0)]  # of the trust and of the centring
-_ALLOWANCE_SHARE = 0.4  # More than this finds few more pictures of an unlabelled class, and takes many from the others.
+_ALLOWANCE_SHARE = 0.3  # More than this finds few more pictures of an unlabelled class, and takes many from the others.
 _HEAD_START = 3.0  # With names that are always right, the zero-shot logits at first count this much more.
 _EPSILON = 1e-6
 
