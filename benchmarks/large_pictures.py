@@ -28,7 +28,7 @@ FRAMINGS: dict[str, dict[str, Any]] = {
     "tiles": {"region": REGION, "tile": TILE},
 }
 TASKS: dict[str, dict[str, Any]] = {"trays": {"normal": "good"}, "modules": {}}
-TIMED_PICTURES = 12
+TIMED_PICTURES = 8
 
 
 def measure_accuracy(data: Path) -> None:
@@ -84,12 +84,14 @@ def measure_time(data: Path) -> None:
 def measure_memory(data: Path) -> None:
     """Print the peak memory of `predict`. Run this alone, since a child's count starts from this process's memory."""
     files = sorted(data.glob("modules/test/*/*"))
-    for count in (8, 80):
+    for count in (8, 40):
         process = run_sightsmith("predict", "modules-tiles", *files[:count], "--engine", "eager")
         print_json(name=f"{count} pictures", peak_mb=process.peak_mb)
 
     run_python("-c", f"from PIL import Image; Image.open({str(files[0])!r}).resize((10000, 10000)).save('huge.jpg')")
-    run_sightsmith("train", data / "trays/train", "--out", "no-region", "--tile", TILE, "--normal", "good")
+    run_sightsmith(
+        "train", data / "trays/train", "--out", "no-region", "--overwrite", "--tile", TILE, "--normal", "good"
+    )
     process = run_sightsmith("predict", "no-region", "huge.jpg", "--engine", "eager")
     print_json(name="100 megapixels", peak_mb=process.peak_mb, seconds=round(process.seconds))
 
