@@ -22,7 +22,7 @@ from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.tasks import task_named
 
 

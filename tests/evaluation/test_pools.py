@@ -19,7 +19,8 @@ from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.options import parse_shares
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Inference, Model
+from sightsmith.model.predictor import Inference
+from sightsmith.model.single_model import Model
 from sightsmith.tasks.normal_only import NormalOnly
 from sightsmith.tasks.operators import in_numpy
 from sightsmith.training.config import TrainConfig

@@ -24,7 +24,7 @@ from sightsmith.model.options import (
     parse_max_error,
     parse_shares,
 )
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.model.zero_shot import ZERO_SHOT_KEY
 from sightsmith.runs.folder import RunDir, find_run_folder
 from sightsmith.support.console import printable, say, warn

@@ -16,7 +16,7 @@ from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.novelty import fit_margin_penalty, novelty
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.support.console import warn
 from sightsmith.support.errors import short_list
 from sightsmith.support.intervals import effective_count

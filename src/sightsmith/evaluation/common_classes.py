@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sightsmith.datasets.labels import LabelEncoder
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.support.errors import require, short_list
 from sightsmith.support.spelling import match_spellings
 from sightsmith.tasks.task import Task

@@ -15,7 +15,7 @@ from sightsmith.evaluation.comparison import compare_tables
 from sightsmith.evaluation.replacement import RATE_WORDS, find_line_classes, find_rates, judge
 from sightsmith.model.options import Hardware, LoadOptions
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import ensure_single_model
 from sightsmith.support.console import print_table, printable

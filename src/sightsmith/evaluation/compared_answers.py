@@ -22,7 +22,8 @@ from sightsmith.evaluation.exposure import find_exposure
 from sightsmith.evaluation.review_figures import needs_review
 from sightsmith.evaluation.scorer import check_framing_of, compared_region, with_groups
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Inference, Model
+from sightsmith.model.predictor import Inference
+from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import VALIDATED_MODEL
 from sightsmith.runs.tables import read_held_out

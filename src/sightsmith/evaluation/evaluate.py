@@ -32,7 +32,8 @@ from sightsmith.model.ensemble import members_of
 from sightsmith.model.group_answers import Background, PerGroup
 from sightsmith.model.notebook import Panel, panels_html, score_lines
 from sightsmith.model.options import Crops, LoadOptions
-from sightsmith.model.predictor import Model, Predicting, grouping_for
+from sightsmith.model.predictor import Predicting, grouping_for
+from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.loading import ModelSource, ensure_loaded
 from sightsmith.support.console import say, warn

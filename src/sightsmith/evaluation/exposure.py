@@ -11,7 +11,7 @@ import numpy as np
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import make_preview_reader, reader_of_region
 from sightsmith.datasets.reader import DecodeOptions, Reader
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.runs import rebuilding
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import Overlap, SeenPictures

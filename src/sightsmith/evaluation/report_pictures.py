@@ -16,7 +16,7 @@ from sightsmith.images.region import region_box
 from sightsmith.model.canvas import Canvas, outline, scaled_size
 from sightsmith.model.evidence import examine, is_framed
 from sightsmith.model.heat import heat_map, overlay_heat
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.tasks.parts.telling import Caption
 
 _PICTURE_SIDE = 256

@@ -18,7 +18,8 @@ from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.gallery import Gallery
 from sightsmith.evaluation.review_figures import defects_outcome, limit_figures
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Inference, Model, Predictor
+from sightsmith.model.predictor import Inference, Predictor
+from sightsmith.model.single_model import Model
 from sightsmith.support.console import track
 from sightsmith.support.errors import UnreadablePicture, require
 from sightsmith.support.intervals import effective_count, wilson_interval

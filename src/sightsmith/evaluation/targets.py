@@ -30,7 +30,7 @@ from sightsmith.evaluation.review_figures import (
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.support.console import warn
 from sightsmith.support.intervals import effective_count, weighted_effective_count
 from sightsmith.tasks.parts.pools import Pool

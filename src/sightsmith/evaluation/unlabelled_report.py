@@ -10,7 +10,7 @@ from sightsmith.datasets.examples import Example, path_of
 from sightsmith.evaluation.input_wording import framing_sentences, resizing_clause
 from sightsmith.evaluation.report_pictures import ReportPictures
 from sightsmith.evaluation.verdict import ReportContext
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.support.pages import write_page
 

@@ -20,7 +20,7 @@ from sightsmith.exporting.graph_checks import GraphChecker
 from sightsmith.exporting.int8_checks import check_classes_are_told_apart, check_int8
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.model.options import LoadOptions, Refuse, Weights
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.runs.folder import find_run_folder
 from sightsmith.runs.loading import ensure_loaded

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sightsmith.evaluation.model_card import model_card
 from sightsmith.exporting.metadata import describe_preprocessing
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import printable
 from sightsmith.support.errors import require

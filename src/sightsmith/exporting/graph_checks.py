@@ -16,7 +16,7 @@ from sightsmith.exporting.check_set import CheckSet
 from sightsmith.exporting.comparison import TOLERANCE, NamedOutputs, box_agreement, compare_answers
 from sightsmith.images.decoding import PictureSource, decode
 from sightsmith.model.engines.runtimes import OUTPUT, installed_runtimes, open_with_all_outputs
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.support.console import track
 from sightsmith.support.errors import require
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from sightsmith.exporting.check_set import CheckSet
 from sightsmith.exporting.comparison import NamedOutputs
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.support.console import warn
 from sightsmith.support.errors import require
 

@@ -8,7 +8,7 @@ from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.images.tiles import MAX_TILES
 from sightsmith.model.config import config_to_values
 from sightsmith.model.onnx_model import CONFIG_KEY, SCORES_KEY
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.model.zero_shot import unmeasured_verdict
 
 

@@ -109,7 +109,7 @@ def feature_sets_of(network: Network) -> tuple[FeatureSet, ...]:
     if "peak" in head.poolings:
         peaks_start = sum(tap_widths[: head.poolings.index("peak")])
 
-    has_second_network = head.taps[0] == EMBEDDING
+    has_second_network = (head.taps[0], head.poolings[0]) == (EMBEDDING, "unit")
     earlier_start = tap_widths[0] if has_second_network else 0
 
     feature_sets = (

@@ -7,7 +7,8 @@ import numpy as np
 
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.images.decoding import PictureSource
-from sightsmith.model.predictor import Inference, InferenceOrError, Model, Predictor
+from sightsmith.model.predictor import Inference, InferenceOrError, Predictor
+from sightsmith.model.single_model import Model
 from sightsmith.support.console import warn
 from sightsmith.support.errors import UnreadablePicture, require, short_list
 

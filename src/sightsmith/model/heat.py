@@ -34,7 +34,7 @@ Scheduler = Callable[[Callable[[], Any]], Any]
 
 
 class Explainable(Protocol):
-    """What a heat map needs of a model. `predictor.Model` has it all."""
+    """What a heat map needs of a model. `single_model.Model` has it all."""
 
     config: ModelConfig
     engine: Engine

@@ -26,7 +26,7 @@ from sightsmith.model.engines.runtimes import (
     open_engine,
     open_with_all_outputs,
 )
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.machine import time_fastest_call
 

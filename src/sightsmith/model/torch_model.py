@@ -26,7 +26,8 @@ from sightsmith.model.config import CONFIG_FILE, PLAN_FILE, ModelConfig, config_
 from sightsmith.model.engines.hardware import to_device
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
-from sightsmith.model.predictor import InferenceOrError, Model
+from sightsmith.model.predictor import InferenceOrError
+from sightsmith.model.single_model import Model
 from sightsmith.networks.network import Network
 from sightsmith.networks.weights.loading import NOVELTY_REFERENCES_KEY, read_state_dict
 from sightsmith.support import staging

@@ -20,7 +20,8 @@ from sightsmith.datasets.grouping.signatures import check_from_previews, make_pr
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.evaluation.scorer import compared_region
 from sightsmith.model.ensemble import members_of
-from sightsmith.model.predictor import Model, Predictor
+from sightsmith.model.predictor import Predictor
+from sightsmith.model.single_model import Model
 from sightsmith.predicting.summary import PredictionSummary
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import warn

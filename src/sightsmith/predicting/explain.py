@@ -17,7 +17,8 @@ from sightsmith.model.canvas import HEAT_SIDE
 from sightsmith.model.evidence import Evidence, examine
 from sightsmith.model.locating import located_class
 from sightsmith.model.options import LoadOptions
-from sightsmith.model.predictor import Model, Predictor
+from sightsmith.model.predictor import Predictor
+from sightsmith.model.single_model import Model
 from sightsmith.predicting.destinations import check_destinations
 from sightsmith.predicting.printing import box_text
 from sightsmith.runs.loading import SingleModelArgument, ensure_single_model, load

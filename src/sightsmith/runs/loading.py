@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.onnx_model import ExportedModel
 from sightsmith.model.options import LoadOptions
-from sightsmith.model.predictor import Model, Predictor
+from sightsmith.model.predictor import Predictor
+from sightsmith.model.single_model import Model
 from sightsmith.runs import migrations
 from sightsmith.runs.folder import find_run_folder
 from sightsmith.support import hub

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.model.prediction_table import PredictionTable
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.errors import require
 from sightsmith.support.files import atomic_write, newest_version

@@ -26,7 +26,7 @@ from starlette.exceptions import HTTPException
 from sightsmith.images.decoding import check_header
 from sightsmith.model.evidence import is_framed
 from sightsmith.model.prediction import Prediction
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.serving.answers import SCHEMAS, Health, error_responses
 from sightsmith.serving.batching import Batcher
 from sightsmith.serving.explaining import ClientDisconnected, Explainer

@@ -15,7 +15,7 @@ from sightsmith.datasets.thumbnails import to_data_url
 from sightsmith.model.evidence import Evidence, examine
 from sightsmith.model.locating import located_class
 from sightsmith.model.prediction import Prediction
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.serving.batching import Batcher
 from sightsmith.serving.wording import label_to_locate
 from sightsmith.support.errors import UnreadablePicture

@@ -13,7 +13,7 @@ from sightsmith.exporting.check_set import made_up_pictures
 from sightsmith.images.decoding import decode
 from sightsmith.model.evidence import is_framed
 from sightsmith.model.options import LoadOptions
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.runs.loading import SingleModelArgument, ensure_single_model
 from sightsmith.serving.limits import TOKEN_VARIABLE, Limits
 from sightsmith.support.console import warn

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from sightsmith.model.locating import locatable_classes
 from sightsmith.model.prediction import Prediction
-from sightsmith.model.predictor import Model
+from sightsmith.model.single_model import Model
 from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.support.pages import render
 from sightsmith.tasks.telling.served import LabelAnswer
