@@ -1,7 +1,7 @@
 """The networks that a model from words is built on.
 
 With no labels, that is the picture half of SigLIP 2 alone. With labels, DINOv2-S runs beside it, since a head on SigLIP
-alone falls several points below the default wherever words say little, as on satellite pictures.
+alone falls about three points below the default on satellite pictures, where words say little.
 """
 
 from dataclasses import replace
