@@ -142,7 +142,7 @@ def test_callbacks_see_each_epoch_and_can_stop_the_run(arrays, tmp_path, monkeyp
         {"compile": True},
         {"checkpoint_activations": True},
         {"callbacks": [print]},
-        {"devices": 2},
+        pytest.param({"devices": 2}, marks=pytest.mark.slow),
     ],
     ids=lambda option: next(iter(option)),
 )

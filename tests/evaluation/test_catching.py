@@ -29,7 +29,7 @@ from sightsmith.tasks import task_named
 class Bare(Model):
     """It only decides."""
 
-    linear = feature_maps = size = seconds = expect = None
+    linear = feature_maps = features_and_maps = size = seconds = expect = None
 
 
 def drawn(model, random, groups, share, size=1):

@@ -34,7 +34,7 @@ GOOD_ONLY = NormalOnly(normal="good", defects=("dent", "scratch"))
 class Deciding(Model):
     """A model without a network, which takes each "picture" for its probabilities followed by its novelty."""
 
-    linear = feature_maps = size = seconds = None
+    linear = feature_maps = features_and_maps = size = seconds = None
 
     def expect(self, views):
         pass

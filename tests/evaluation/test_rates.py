@@ -70,7 +70,14 @@ def test_the_best_of_thirty_epochs_on_fifty_pictures(random, truth, alike):
     assert coverage((best_model_interval(own.max(), 50, own) for own in scores), truth) >= LEAST_COVERAGE
 
 
-@pytest.mark.parametrize(("classes", "count", "width", "apart"), [(2, 20, 64, 2), (4, 20, 100, 3.5), (5, 100, 64, 2.5)])
+@pytest.mark.parametrize(
+    ("classes", "count", "width", "apart"),
+    [
+        (2, 20, 64, 2),
+        pytest.param(4, 20, 100, 3.5, marks=pytest.mark.slow),
+        pytest.param(5, 100, 64, 2.5, marks=pytest.mark.slow),
+    ],
+)
 def test_cross_validation_on_few_pictures_against_the_delivered_head(random, classes, count, width, apart):
     def drawn(n):
         labels = np.arange(n) % classes

@@ -125,7 +125,7 @@ def test_a_mark_at_the_far_end_of_a_long_picture(tmp_path, fit, learnt):
     assert (sightsmith.evaluate(classifier, tmp_path / "data")["top1"] > 0.95) == learnt
 
 
-@pytest.mark.parametrize("transfer", [False, True])
+@pytest.mark.parametrize("transfer", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_several_labels_through_prediction_report_and_export(cli, tmp_path, timm_model, transfer):
     random, rows = np.random.default_rng(0), ["path,labels"]
     for number in range(96):

@@ -142,7 +142,14 @@ def test_a_whole_head_is_saved_exported_explained_and_trained_on(colours, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("mode", "fraction"), [("border", 1.0), ("border", 0.9), ("border", 1.15), ("center", 1.15), ("squash", 1.15)]
+    ("mode", "fraction"),
+    [
+        ("border", 1.0),
+        pytest.param("border", 0.9, marks=pytest.mark.slow),
+        pytest.param("border", 1.15, marks=pytest.mark.slow),
+        ("center", 1.15),
+        pytest.param("squash", 1.15, marks=pytest.mark.slow),
+    ],
 )
 def test_borders_are_timms_in_prediction_training_export_and_heat(mode, fraction, colours, tmp_path):
     settings = {"crop_mode": mode, "crop_pct": fraction, "input_size": (3, 64, 64), "mean": (0.2, 0.4, 0.6)}

@@ -214,6 +214,7 @@ def test_a_compiled_network_has_the_same_gradients(monkeypatch):
 
 
 @pytest.mark.skipif(DEVICE.type == "mps", reason="MPS runs one process")
+@pytest.mark.slow
 def test_a_process_group_trains_even_with_a_space_in_the_temporary_folder(colours, tmp_path, monkeypatch):
     """On CUDA this is NCCL: over two GPUs, or as a group of one where there is only one."""
     (odd := tmp_path / "a #b c").mkdir()

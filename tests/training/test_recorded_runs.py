@@ -33,7 +33,14 @@ def assert_recorded_curve(name, run, curves=CURVES):
 FROM_A_HEAD = ("head", "fine-tuned")  # the recorded losses are those of another kind of head
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name not in FROM_A_HEAD])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name == "sharded" else [])
+        for name in RUNS
+        if name not in FROM_A_HEAD
+    ],
+)
 def test_a_new_run(name, tmp_path):
     recorded_runs.train(name, tmp_path)
     assert_recorded_curve(name, tmp_path)
