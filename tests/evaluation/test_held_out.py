@@ -244,7 +244,7 @@ def test_audit_and_train_find_cropped_copies(shared_data, tmp_path, capsys):
     try:
         locate_weights("auto", find_spec(DINOV2))
     except WeightsUnavailable as error:
-        pytest.skip(f"{error.what}: {error.reason}")
+        pytest.skip(f"{error.model}: {error.reason}")
     for kind in ("daisy", "roses"):
         for number, file in enumerate(sorted((shared_data / "flowers/train" / kind).iterdir())[:40]):
             (folder := tmp_path / "data" / ("train" if number < 35 else "val") / kind).mkdir(

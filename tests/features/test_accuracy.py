@@ -15,7 +15,7 @@ def test_the_default_head_tells_birds_apart(shared_data):
     try:
         locate_weights("auto", find_spec(DINOV2))
     except WeightsUnavailable as error:
-        pytest.skip(f"{error.what}: {error.reason}")
+        pytest.skip(f"{error.model}: {error.reason}")
     species = sorted((shared_data / "birds/train").iterdir())[:10]
     photos = [sorted(folder.iterdir()) for folder in species]
 

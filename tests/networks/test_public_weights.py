@@ -46,7 +46,7 @@ def test_real_checkpoints(name, shared_data):
     try:
         locate_weights("auto", find_spec(name))
     except WeightsUnavailable as error:
-        pytest.skip(f"{error.what}: {error.reason}")
+        pytest.skip(f"{error.model}: {error.reason}")
     classifier = sightsmith.load(name, device="cpu")
     reference = timm.create_model(CHECKPOINTS.get(name, name.removeprefix("timm:")), pretrained=True).eval()
     assert_same_logits(classifier.network, reference, classifier.config.spec.size[0])
