@@ -184,7 +184,7 @@ def test_calibration_counts_tiles_against_its_memory(tiled, monkeypatch):
     model = sightsmith.load(tiled.run("classes"))
     table, _ = tiled.data("classes")
     pictures = ListedPictures("", [Example("0", "good", str(table.parent / "0.png"))])
-    monkeypatch.setattr(recalibration, "MAX_FEATURE_BYTES", 4 * model.feature_count * 120)
+    monkeypatch.setattr("sightsmith.features.table.MAX_FEATURE_BYTES", 4 * model.feature_count * 120)
     reader = recalibration.Reader(model.config.preprocessing, DecodeOptions())
     assert recalibration._pictures_that_fit(model, pictures, reader) == 10  # Each has twelve tiles.
 

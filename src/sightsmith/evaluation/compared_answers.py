@@ -140,7 +140,7 @@ def _predict(
     answers: list[_Answer | None] = []
     labelled_examples = track(zip(examples, labels, strict=True), "Scoring", len(examples))
     for batch in batched(labelled_examples, _PICTURES_PER_BATCH):
-        results = model.infer([example.source for example, _ in batch], 1, rivals.decoding)
+        results = model.infer([example.source for example, _ in batch], 1, rivals.decoding, locate=False)
         for (example, label), result in zip(batch, results, strict=True):
             if isinstance(result, UnreadablePicture):
                 if str(example) not in reported_paths:

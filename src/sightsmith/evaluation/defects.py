@@ -13,6 +13,7 @@ from sightsmith.evaluation.trade_off import likeliest_first
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Predictor
 from sightsmith.support.errors import UnreadablePicture
+from sightsmith.support.sampling import evenly_spaced_indices
 from sightsmith.tasks.line import Line
 from sightsmith.tasks.parts.pools import Pool
 from sightsmith.tasks.parts.scoring import ClassClaim
@@ -50,8 +51,7 @@ def defects_section(
     others = [row for row in worst_first if row not in slipped][:SLIPPED_NAMES]
 
     clearest_first = [row for row in order[outcome.is_caught[order]].tolist() if rows.has_picture(row)]
-    caught_count = min(pictures.affordable(CAUGHT_PICTURES), len(clearest_first))
-    ranks = np.linspace(0, len(clearest_first) - 1, caught_count).round().astype(int)
+    ranks = evenly_spaced_indices(len(clearest_first), pictures.affordable(CAUGHT_PICTURES))
     caught = rows.draw([clearest_first[rank] for rank in ranks], are_stopped=True)
 
     other_names = [pictures.name(rows.example(row)) for row in others]

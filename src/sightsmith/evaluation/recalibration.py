@@ -34,7 +34,7 @@ from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead
 from sightsmith.features.held_out import HeldOut, References, predict_features, references_of
-from sightsmith.features.table import MAX_FEATURE_BYTES, FeatureTable
+from sightsmith.features.table import FeatureTable, max_table_pictures
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.torch_model import Classifier, write_model
@@ -348,9 +348,8 @@ def _find_new_pictures(
 
 
 def _pictures_that_fit(model: Classifier, pictures: Pictures, reader: Reader) -> int:
-    """Return how many pictures' features a table has room for. It has a row for each of their tiles."""
-    picture_bytes = np.float32().nbytes * model.feature_count * tiles_per_picture(pictures, reader)
-    return max(1, MAX_FEATURE_BYTES // picture_bytes)
+    """Return how many of the pictures a table of the model's features has room for."""
+    return max_table_pictures(model.feature_count, tiles_per_picture(pictures, reader))
 
 
 def _sample(examples: list[Example], max_count: int) -> list[Example]:

@@ -14,9 +14,10 @@ from sightsmith.datasets.thumbnails import thumbnail_urls, to_data_url
 from sightsmith.images.decoding import decoded_whole
 from sightsmith.images.region import region_box
 from sightsmith.model.canvas import Canvas, outline, scaled_size
-from sightsmith.model.evidence import examine, is_framed
+from sightsmith.model.evidence import examine
 from sightsmith.model.heat import heat_map, overlay_heat
 from sightsmith.model.single_model import Model
+from sightsmith.support.sampling import evenly_spaced_indices
 from sightsmith.tasks.parts.telling import Caption
 
 _PICTURE_SIDE = 256
@@ -82,7 +83,7 @@ class ReportPictures:
     def layout(self, examples: list[Example]) -> Layout | None:
         """Draw the region and the tiles on the first of these pictures, if the model has either."""
         preprocessing = self.model.config.preprocessing
-        if not examples or not is_framed(preprocessing):
+        if not examples or not preprocessing.is_framed:
             return None
         with decoded_whole(examples[0].source, self.max_pixels, preprocessing.levels) as picture:
             canvas = Canvas(*picture.size)
@@ -96,7 +97,7 @@ class ReportPictures:
         if boxes:  # The overlaps make a grid in which no single tile can be made out.
             outline(drawing, canvas.shares(boxes[0]), "cyan", 3)
 
-        shown = np.linspace(0, len(tiles) - 1, min(_SHOWN_TILES, len(tiles))).round().astype(int)
+        shown = evenly_spaced_indices(len(tiles), _SHOWN_TILES)
         tile_urls = [to_data_url(Image.fromarray(tile), _PICTURE_SIDE) for tile in tiles[shown]]
         return Layout(self.name(examples[0]), to_data_url(drawing, _LAYOUT_SIDE), len(boxes), tile_urls)
 
@@ -104,7 +105,7 @@ class ReportPictures:
         """Return a picture with the evidence for a class. `head_weight` is as `heat_map` takes it."""
         key = path_of(example), label
         if key not in self._drawn:
-            draw = self._draw_whole if is_framed(self.model.config.preprocessing) else self._draw_as_seen
+            draw = self._draw_whole if self.model.config.preprocessing.is_framed else self._draw_as_seen
             self._drawn[key] = draw(example, self.model.classes.index(label), head_weight)
         return HeatPicture(self.name(example), caption, *self._drawn[key])
 

@@ -10,6 +10,7 @@ from sightsmith.evaluation.review_figures import Outcome, listed_pools, picture_
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Predictor
 from sightsmith.support.charts import Axis, Chart, Points
+from sightsmith.support.sampling import evenly_spaced_indices
 from sightsmith.tasks.parts.pools import Pool
 
 _CURVE_POINTS = 100
@@ -70,7 +71,7 @@ def _curves(model: Predictor, table: PredictionTable, pool: Pool, outcome: Outco
 
     # Each point lowers the limit to one of the pool's pictures.
     ranks = np.flatnonzero(outcome.is_defect[order])
-    cuts = ranks[np.linspace(0, len(ranks) - 1, min(_CURVE_POINTS, len(ranks))).round().astype(int)]
+    cuts = ranks[evenly_spaced_indices(len(ranks), _CURVE_POINTS)]
 
     def stopped(values: np.ndarray) -> np.ndarray:
         """Return the sum of some values over the stopped pictures at each point, and last under the model's limits."""

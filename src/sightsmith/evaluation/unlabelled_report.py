@@ -13,6 +13,7 @@ from sightsmith.evaluation.verdict import ReportContext
 from sightsmith.model.single_model import Model
 from sightsmith.model.zero_shot import unmeasured_verdict
 from sightsmith.support.pages import write_page
+from sightsmith.support.sampling import evenly_spaced_indices
 
 # The page shows at most this many of each thing.
 _CLASS_PICTURES = 7
@@ -69,5 +70,4 @@ def write_unlabelled_report(
 
 def _spread(examples: list[Example], count: int) -> list[Example]:
     """Return at most this many examples, evenly spaced from the first to the last."""
-    positions = np.linspace(0, len(examples) - 1, min(count, len(examples))).round().astype(int)
-    return [examples[position] for position in positions]
+    return [examples[index] for index in evenly_spaced_indices(len(examples), count)]

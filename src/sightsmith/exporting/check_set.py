@@ -17,12 +17,12 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.datasets.examples import Example
+from sightsmith.datasets.framing import framing_of
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.exporting.comparison import NamedOutputs, as_named_outputs
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource, upright_size
-from sightsmith.images.options import FramingOptions
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.images.region import WHOLE_PICTURE, Edge, region_edges
 from sightsmith.model.predictor import Inference
@@ -151,8 +151,7 @@ def _affordable_count(classifier: "Classifier", sources: Sequence[PictureSource]
     """Return how many of the first pictures to check on. It is all of them, unless they make too many tiles."""
     if not classifier.is_tiled:
         return len(sources)
-    preprocessing = classifier.config.preprocessing
-    framing = FramingOptions(region=preprocessing.region, tile=preprocessing.tile)
+    framing = framing_of(classifier.config.preprocessing)
     tile_counts = []
     for number, source in enumerate(sources, 1):
         with suppress(UnreadablePicture):

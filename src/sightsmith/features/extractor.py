@@ -13,7 +13,7 @@ from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.signatures import content_digest
 from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.sources.pictures import Pictures
-from sightsmith.features.table import MAX_FEATURE_BYTES
+from sightsmith.features.table import max_table_pictures
 from sightsmith.images.tiles import Tiles
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import to_device
@@ -80,8 +80,7 @@ class Extractor:
     @property
     def max_table_pictures(self) -> int:
         """The number of pictures whose features a `FeatureTable` may hold."""
-        row_bytes = 4 * self.network.head.linear.in_features
-        return max(1, MAX_FEATURE_BYTES // (row_bytes * self.tiles_per_picture))
+        return max_table_pictures(self.network.head.linear.in_features, self.tiles_per_picture)
 
     def expect(self, pictures: int) -> None:
         """Announce how many pictures will come, so that the runner can judge whether a faster engine would pay."""

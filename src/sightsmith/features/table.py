@@ -15,6 +15,12 @@ MAX_FEATURE_BYTES = 2 * 2**30
 _MAX_CONTENT_BYTES = 256 * 2**20
 
 
+def max_table_pictures(feature_count: int, tiles_per_picture: int) -> int:
+    """Return how many pictures' features a table has room for. It has a row for each of their tiles."""
+    picture_bytes = np.float32().nbytes * feature_count * tiles_per_picture
+    return max(1, MAX_FEATURE_BYTES // picture_bytes)
+
+
 def to_half_precision(rows: np.ndarray) -> np.ndarray:
     """Return features as float16. They are clipped first, since a large one would otherwise become infinite."""
     largest = float(np.finfo(np.float16).max)

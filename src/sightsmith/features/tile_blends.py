@@ -25,9 +25,8 @@ from sightsmith.features.stacking import ABSENT_CLASS_LOGIT, Stacking
 from sightsmith.features.table import FeatureTable
 from sightsmith.features.tile_detectors import SHRINKAGES, Bags, DetectorEnsemble
 
-_SHARE_PRIOR_PICTURES = (
-    6.0  # The Dirichlet prior on the detectors' shares, which is even, counts as this many pictures.
-)
+# The Dirichlet prior on the detectors' shares, which is even, counts as this many pictures.
+_SHARE_PRIOR_PICTURES = 6.0
 _CLASS_SCALE_PENALTY = 0.05  # These two are the factors of L2 penalties.
 _CLASS_BIAS_PENALTY = 0.05
 _LOG_SHARE_BOUNDS = (-6.0, 6.0)

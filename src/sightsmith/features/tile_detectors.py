@@ -132,7 +132,7 @@ def _matched_filters(bags: Bags, targets: Tensor, groups: Tensor) -> Tensor:
 
     tile_counts = bags.sums(torch.ones(len(bags.tiles), 1))
     negatives = negative_weights.T @ (bags.sums(bags.tiles) / tile_counts)  # K×D
-    positives = negatives.clone()  # A class without pictures keeps this, and so gets a filter of zeros.
+    positives = negatives.clone()  # A class without pictures keeps this, and its filter is set to 0 below.
     for number, weights in enumerate(positive_weights.T):
         is_positive = weights > 0
         if is_positive.any():

@@ -70,6 +70,11 @@ class Preprocessing:
             require(is_whole, "each tile is seen whole, so 'fit' must be 'squash' and 'crop_fraction' 1.")
 
     @property
+    def is_framed(self) -> bool:
+        """Whether pictures are seen by a region or in tiles, as large ones are."""
+        return self.region is not None or self.tile is not None
+
+    @property
     def least_side(self) -> int:
         """The side below which `read` does not shrink a picture.
 

@@ -76,11 +76,6 @@ class ExaminedPicture(ABC):
         """Return where the evidence for a class lies."""
 
 
-def is_framed(preprocessing: Preprocessing) -> bool:
-    """Tell whether pictures are seen by a region or in tiles, as large ones are."""
-    return preprocessing.region is not None or preprocessing.tile is not None
-
-
 def examine(
     model: Explainable,
     source: PictureSource,
@@ -96,7 +91,7 @@ def examine(
     `heat_map` takes them.
     """
     preprocessing = model.config.preprocessing
-    if not is_framed(preprocessing):
+    if not preprocessing.is_framed:
         return _WholePicture(model, preprocessing.read(source, max_pixels), weight, schedule)
 
     # The network runs only after this block, which holds memory that other pictures may be waiting for.

@@ -24,7 +24,6 @@ from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 
 from sightsmith.images.decoding import check_header
-from sightsmith.model.evidence import is_framed
 from sightsmith.model.prediction import Prediction
 from sightsmith.model.single_model import Model
 from sightsmith.serving.answers import SCHEMAS, Health, error_responses
@@ -52,7 +51,7 @@ _CLIENT_CLOSED_REQUEST = 499  # This is nginx's status for a request whose clien
 
 def make_app(model: Model, limits: Limits, log: Path | None = None) -> FastAPI:
     """Return the application that serves a model. Each prediction adds a line to `log`, if there is one."""
-    limits = limits.with_defaults(is_framed(model.config.preprocessing))
+    limits = limits.with_defaults(model.config.preprocessing.is_framed)
     app = FastAPI(
         title="sightsmith",
         version=VERSION,

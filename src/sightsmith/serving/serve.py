@@ -11,7 +11,6 @@ import numpy as np
 
 from sightsmith.exporting.check_set import made_up_pictures
 from sightsmith.images.decoding import decode
-from sightsmith.model.evidence import is_framed
 from sightsmith.model.options import LoadOptions
 from sightsmith.model.single_model import Model
 from sightsmith.runs.loading import SingleModelArgument, ensure_single_model
@@ -78,7 +77,7 @@ def _warm_up(model: Model) -> None:
     pictures = list(made_up_pictures(size, _WARM_UP_PICTURES))
     model.expect(sys.maxsize)  # A server's work has no end, so the time to compile an engine is always repaid.
     for _ in range(_WARM_UP_PASSES):
-        if is_framed(preprocessing):  # A picture that fits the region may be huge, so each stands for one input.
+        if preprocessing.is_framed:  # A picture that fits the region may be huge, so each stands for one input.
             model.engine(np.stack([preprocessing.pixels(decode(picture)) for picture in pictures]))
         else:
             model.predict(pictures)

@@ -102,7 +102,7 @@ def check_examples(examples: Iterable[Example], reader: Reader) -> Iterator[Chec
     """Yield each example with its digest and thumbnail, or with the reason why it cannot be read."""
     preprocessing = reader.preprocessing
     key_prefix = f"thumbnail 3 {reader.cache_tag} {preprocessing.size} {preprocessing.levels}".encode()
-    if preprocessing.region or preprocessing.tile:
+    if preprocessing.is_framed:
         key_prefix += f" {preprocessing.region} {bool(preprocessing.tile)}".encode()
     add_digest = partial(_add_digest, max_pixels=reader.decoding.max_pixels)
     add_thumbnail = partial(_add_thumbnail, reader=reader)

@@ -38,7 +38,7 @@ def assemble_graph(classifier: Classifier, trunk: bytes, fixed_size: bool = Fals
     graph.node.extend(write.nodes)
 
     has_heat = classifier.is_tiled or has_positions(list(model.graph.output[1:]))
-    is_on_canvas = (preprocessing.region or preprocessing.tile) and not fixed_size
+    is_on_canvas = preprocessing.is_framed and not fixed_size
     heat_size = ("h", "w") if is_on_canvas else preprocessing.size
     graph.output.extend(declare_outputs(classifier, heat_size if has_heat else None))
 

@@ -14,7 +14,7 @@ from sightsmith.support.quantities import Size
 
 def has_positions(feature_maps: list[ValueInfoProto]) -> bool:
     """Tell whether any feature map has more than one position, without which there is no heat map."""
-    return any(map_shape(feature_map)[:2] != (1, 1) for feature_map in feature_maps)
+    return bool(stages_with_positions(feature_maps))
 
 
 def write_heat_map(write: GraphWriter, classifier: Classifier, feature_maps: list[ValueInfoProto]) -> str:
@@ -69,16 +69,25 @@ def _class_activation_maps(
     `directions` has a row of weights for each picture, in which the stages' channels follow one another.
     """
     maps = []
+    for feature_map, channels in stages_with_positions(feature_maps):
+        rows, columns, _ = map_shape(feature_map)
+        weights = write("Slice", directions, [channels.start], [channels.stop], [1])
+        weights = write("Unsqueeze", weights, [1, 2])  # N × 1 × 1 × channels
+        small_map = write("ReduceSum", write("Mul", feature_map.name, weights), [3], keepdims=0)
+        maps.append(enlarge(write, small_map, (rows, columns), size))
+    return maps
+
+
+def stages_with_positions(feature_maps: list[ValueInfoProto]) -> list[tuple[ValueInfoProto, slice]]:
+    """Return each feature map of more than one position, with the place of its channels among all the features."""
+    stages = []
     start = 0
     for feature_map in feature_maps:
         rows, columns, channels = map_shape(feature_map)
         if (rows, columns) != (1, 1):
-            weights = write("Slice", directions, [start], [start + channels], [1])
-            weights = write("Unsqueeze", weights, [1, 2])  # N × 1 × 1 × channels
-            small_map = write("ReduceSum", write("Mul", feature_map.name, weights), [3], keepdims=0)
-            maps.append(enlarge(write, small_map, (rows, columns), size))
+            stages.append((feature_map, slice(start, start + channels)))
         start += channels
-    return maps
+    return stages
 
 
 def enlarge(write: GraphWriter, maps: str, cell_counts: Size, size: Size) -> str:

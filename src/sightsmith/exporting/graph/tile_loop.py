@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from sightsmith.exporting.graph.heat import map_shape
+from sightsmith.exporting.graph.heat import map_shape, stages_with_positions
 from sightsmith.exporting.graph.preprocessing import write_resizing
 from sightsmith.exporting.graph.tiling import TileGrid, covered_area, cut_tile
 from sightsmith.exporting.graph.writer import GraphWriter, rename_tensor
@@ -41,12 +41,12 @@ def write_tile_loop(write: GraphWriter, classifier: Classifier, trunk: onnx.Grap
     rename_tensor(trunk, OUTPUT, TILE_FEATURES)  # The file's own output of that name has the pooled features.
     feature_maps = list(trunk.output[1:])
     directions = np.stack([evidence_direction(classifier, number) for number in range(len(classifier.classes))])
-    stages = _directions_by_stage(feature_maps, directions)
+    stages = stages_with_positions(feature_maps)
 
     def write_body(number: str) -> list[str]:
         write_resizing(write, cut_tile(write, grid, number), classifier.config.preprocessing)
         write.nodes.extend(trunk.node)
-        class_maps = [write("MatMul", feature_map.name, weights.T) for feature_map, weights in stages]
+        class_maps = [write("MatMul", feature_map.name, directions[:, channels].T) for feature_map, channels in stages]
         return [write("Identity", TILE_FEATURES), *class_maps]
 
     tile_count = write("Gather", write("Shape", grid.corners), 0)
@@ -67,17 +67,3 @@ def write_pooling(write: GraphWriter, classifier: Classifier, tiles: TileOutputs
     products = write("MatMul", tiles.features, write("Transpose", write.constant(weight, WEIGHT_TENSOR)))
     tile_logits = write("Add", products, write.constant(bias, BIAS_TENSOR))
     return pool_logits(write, tile_logits, covered_area(write, grid), config.pooling, config.task)
-
-
-def _directions_by_stage(
-    feature_maps: list[onnx.ValueInfoProto], directions: np.ndarray
-) -> list[tuple[onnx.ValueInfoProto, np.ndarray]]:
-    """Return each feature map of more than one position, with the columns of the directions that are its channels."""
-    stages = []
-    start = 0
-    for feature_map in feature_maps:
-        rows, columns, channels = map_shape(feature_map)
-        if (rows, columns) != (1, 1):
-            stages.append((feature_map, directions[:, start : start + channels]))
-        start += channels
-    return stages

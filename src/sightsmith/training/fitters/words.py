@@ -48,15 +48,16 @@ class ZeroShotFitter(HeadFitter):
         deadline = time.monotonic() + job.budget.feature_pass_seconds()
         extractor.expect(len(pictures))
         examples = []
-        embeddings = []
+        rows = []
         for example, row in track(extractor.extract(pictures.in_order()), "Features", len(pictures)):
             examples.append(example)
-            embeddings.append(row)
+            rows.append(row)
             if time.monotonic() > deadline:
                 break
-        head = adapted_head(zero_shot, np.stack(embeddings))
+        embeddings = np.stack(rows)
+        head = adapted_head(zero_shot, embeddings)
         head.copy_to(extractor.network.head.linear)
-        answers = UnlabelledAnswers(examples, head.logits(np.stack(embeddings)))
+        answers = UnlabelledAnswers(examples, head.logits(embeddings))
         return Candidate(copy_weights(extractor.network), unlabelled=answers)
 
 
