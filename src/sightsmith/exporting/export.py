@@ -42,7 +42,7 @@ _CALIBRATION_TILES = 400  # INT8 measures a tiled model's ranges on about this m
 def export(
     model: Annotated[Model | PathLike, Option("A run or a public model.", "RUN"), POSITIONAL],
     out: Annotated[
-        PathLike, Option("The file to write; or a folder, for a card and an example too.", "FILE.onnx|DIR/")
+        PathLike, Option("The file to write; or a folder, with examples and a web page.", "FILE.onnx|DIR/")
     ],
     *,
     data: Annotated[Data | None, Option("Labelled pictures to check it on. Default: the run's own.", "DATA")] = None,
