@@ -178,10 +178,10 @@ def test_inference_takes_half_precision_only_where_it_agrees(monkeypatch):
     program = Program(FeatureModule(network.to(DEVICE)), spec, Preprocessing(size=spec.size))
     pixels = np.random.default_rng(0).integers(0, 256, (8, 1, 1, 3), np.uint8) + np.zeros((*spec.size, 3), np.uint8)
     expected = program.run_eager(pixels, DEVICE)
+    monkeypatch.setattr(Compute, "candidate_half_precisions", lambda _: ["fp16", "bf16"])  # as on a recent GPU
     for tolerance, name in ((0.03, "eager-fp16"), (0, "eager")):
         monkeypatch.setattr("sightsmith.model.engines.trial.HALF_TOLERANCE", tolerance)
         runner = Runner(program, Compute(DEVICE))
-        runner._half_precision_to_try = "bf16"  # as on a recent GPU
         np.testing.assert_allclose(runner(pixels), expected, atol=0.05)
         assert runner.name == name
 

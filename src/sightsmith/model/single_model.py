@@ -4,6 +4,7 @@ import json
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -121,6 +122,10 @@ class Model(Predictor):
     @abstractmethod
     def seconds(self) -> float:
         """Measure the time for one picture in a batch: in eager PyTorch, or for an exported file in its engine."""
+
+    def warming_up(self) -> AbstractContextManager[None]:
+        """Return a context in which the model is given made-up pictures, and so judges no precision by them."""
+        return nullcontext()
 
     @property
     def is_tiled(self) -> bool:

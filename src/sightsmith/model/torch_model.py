@@ -9,6 +9,7 @@ import json
 import shutil
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +25,7 @@ from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import CONFIG_FILE, PLAN_FILE, ModelConfig, config_to_values
 from sightsmith.model.engines.hardware import to_device
+from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
 from sightsmith.model.predictor import InferenceOrError
@@ -158,8 +160,13 @@ class Classifier(Model):
     def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the features of a batch, and from the same pass its maps."""
         program = self.config.program(self.network, positions=True)
-        outputs = program.module(self.config.preprocessing.normalise(pixels, self.device))
-        features, *stage_maps = (output.float().numpy(force=True) for output in outputs)
+
+        def forward(part: np.ndarray) -> list[np.ndarray]:
+            outputs = program.module(self.config.preprocessing.normalise(part, self.device))
+            return [output.float().numpy(force=True) for output in outputs]
+
+        parts = self.runner.program.batch_limit.run(forward, pixels, self.device)
+        features, *stage_maps = map(np.concatenate, zip(*parts, strict=True))
         return features, stage_maps
 
     def size(self) -> dict[str, int | None]:
@@ -176,6 +183,9 @@ class Classifier(Model):
     def expect(self, views: int) -> None:
         """Tell the runner how much work is coming, so that it compiles the network if that repays its cost."""
         self.runner.expect(views)
+
+    def warming_up(self) -> AbstractContextManager[None]:
+        return self.runner.warming_up()
 
     def infer(
         self, sources: Sequence[PictureSource], crops: int, decoding: DecodeOptions, locate: bool = True
@@ -195,8 +205,8 @@ class Classifier(Model):
         require(not self.is_tiled, "This model sees each picture in tiles; give one to `network.attention_maps`.")
         preprocessing = self.config.preprocessing
         pixels = preprocessing.pixels(preprocessing.read(picture, max_pixels))
-        batch = preprocessing.normalise(np.stack([pixels]), self.device)
-        maps = self.network.attention_maps(batch)
+        with explaining_out_of_memory(self.device, "the attention maps"):
+            maps = self.network.attention_maps(preprocessing.normalise(np.stack([pixels]), self.device))
         return {name: weights[0].cpu().numpy() for name, weights in maps.items()}
 
     def save(self, folder: PathLike) -> None:

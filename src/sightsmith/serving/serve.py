@@ -76,9 +76,10 @@ def _warm_up(model: Model) -> None:
     size = preprocessing.size
     pictures = list(made_up_pictures(size, _WARM_UP_PICTURES))
     model.expect(sys.maxsize)  # A server's work has no end, so the time to compile an engine is always repaid.
-    for _ in range(_WARM_UP_PASSES):
-        if preprocessing.is_framed:  # A picture that fits the region may be huge, so each stands for one input.
-            model.engine(np.stack([preprocessing.pixels(decode(picture)) for picture in pictures]))
-        else:
-            model.predict(pictures)
+    with model.warming_up():
+        for _ in range(_WARM_UP_PASSES):
+            if preprocessing.is_framed:  # A picture that fits the region may be huge, so each stands for one input.
+                model.engine(np.stack([preprocessing.pixels(decode(picture)) for picture in pictures]))
+            else:
+                model.predict(pictures)
     model.feature_maps(np.zeros((*size, 3), np.uint8))  # Heat maps need these.

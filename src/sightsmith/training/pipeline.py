@@ -8,9 +8,10 @@ from time import monotonic
 
 import torch
 
+from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import say
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder
 from sightsmith.training.budget import Budget
 from sightsmith.training.candidate import Candidate
@@ -81,10 +82,6 @@ def _run_process(
         writing = run.open_for_training(config.overwrite, config.resume, config.folds or 0)
         destination = group.broadcast(group.on_main(partial(claim.enter_context, writing)))
         inputs = replace(inputs, callbacks=callbacks)
-        try:
+        with explaining_out_of_memory(group.device, "training"):
             take_steps(TrainRequest(inputs, config, destination, group, Budget(config.budget_seconds, started)))
-        except torch.OutOfMemoryError:
-            raise SightsmithError(
-                "The device ran out of memory; use a smaller --batch-size, --checkpoint-activations or --shard."
-            ) from None
         group.on_main(claim.close)

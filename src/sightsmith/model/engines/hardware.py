@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 
 from sightsmith.model.engines.memory_formats import memory_format
+from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.model.engines.runtimes import cpu_batch_size
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.machine import processor_description
@@ -82,7 +83,8 @@ def inference_batch_size(size: tuple[int, int], device: torch.device) -> int:
 
 def to_device(network: ModuleT, device: torch.device) -> ModuleT:
     """Move a network to a device, in the memory format that suits the device."""
-    return network.to(device, memory_format=memory_format(device.type))  # type: ignore[call-overload]
+    with explaining_out_of_memory(device, "the network's weights"):
+        return network.to(device, memory_format=memory_format(device.type))  # type: ignore[call-overload]
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, inference_batch_size, to_device
+from sightsmith.model.engines.out_of_memory import BatchLimit
 from sightsmith.model.engines.runtimes import INPUT, OUTPUT, POSITIONS
 from sightsmith.networks.folding import fold_for_inference
 from sightsmith.networks.network import Network, Spec
@@ -96,6 +97,7 @@ class Program:
     module: nn.Module  # from normalised pictures to features, in evaluation mode
     spec: Spec  # the description of the network that the module is part of
     preprocessing: Preprocessing
+    batch_limit: BatchLimit = field(default_factory=BatchLimit, init=False, compare=False, repr=False)
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -112,10 +114,16 @@ class Program:
 
     @torch.inference_mode()
     def run_eager(self, pixels: np.ndarray, device: torch.device, precision: str = "fp32") -> np.ndarray:
-        """Return the features of N×H×W×3 bytes, computed by eager PyTorch. The module must be on `device`."""
-        with autocast(precision, device):
-            features = self.module(self.preprocessing.normalise(pixels, device))
-            return features.float().cpu().numpy()
+        """Return the features of N×H×W×3 bytes, computed by eager PyTorch. The module must be on `device`.
+
+        A batch for which the device has too little memory is run in parts.
+        """
+
+        def forward(part: np.ndarray) -> np.ndarray:
+            with autocast(precision, device):
+                return self.module(self.preprocessing.normalise(part, device)).float().cpu().numpy()
+
+        return np.concatenate(self.batch_limit.run(forward, pixels, device))
 
     def seconds_per_picture(self, device: torch.device) -> float:
         """Measure the seconds that an eager forward pass takes for each picture. This moves the module to `device`."""

@@ -8,16 +8,19 @@ precision if that gives nearly the same features.
 import math
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 
+from sightsmith.model.engines.half_precision import HalfPrecisionTrial
 from sightsmith.model.engines.hardware import choose_precision, inference_batch_size
 from sightsmith.model.engines.program import NotExportable, Program
 from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, check_engine, installed_runtimes
-from sightsmith.model.engines.trial import EngineTrial, features_agree
+from sightsmith.model.engines.trial import EngineTrial
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
 
@@ -27,7 +30,6 @@ COMPILE_SECONDS = 60.0
 COMPILE_BATCHES = 60
 # Where the timings of an earlier trial are in the cache, a job of this many seconds is enough.
 REOPEN_SECONDS = 2.0
-_HALF_PRECISION_PICTURES = 8  # how many pictures half precision is judged on, on a GPU
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,12 @@ class Compute:
             names.append(OPENVINO_BF16)
         return names
 
-    def candidate_half_precision(self) -> str | None:
-        """Return the half precision that a GPU is fast in, or None if there is none or the user has left no choice."""
+    def candidate_half_precisions(self) -> list[str]:
+        """Return the half precisions that a GPU is fast in, the preferred first, unless the user has left no choice."""
         if self.device.type == "cpu" or self.engine != "auto" or self.precision != "auto":
-            return None
-        precision = choose_precision("auto", self.device)
-        return None if precision == "fp32" else precision
+            return []
+        # fp16 is preferred because it is the more precise. bf16 is the fallback because it does not overflow.
+        return {"fp32": [], "fp16": ["fp16"], "bf16": ["fp16", "bf16"]}[choose_precision("auto", self.device)]
 
 
 class Runner:
@@ -71,8 +73,10 @@ class Runner:
 
         # These choices are still to be made. Each is cleared once it has been.
         self._engines_to_try = compute.candidate_engines()
-        self._half_precision_to_try = compute.candidate_half_precision()
         self._trial: EngineTrial | None = None
+        half_engines = {f"eager-{name}": self._eager_engine(name) for name in compute.candidate_half_precisions()}
+        self._half_precision_trial = HalfPrecisionTrial(half_engines) if half_engines else None
+        self._is_warming_up = False
 
         # These measure the size of the job.
         self._pictures_expected = 0
@@ -84,13 +88,22 @@ class Runner:
         """Announce that at least this many more pictures will come, so that a long job changes engine early."""
         self._pictures_expected = max(self._pictures_expected, pictures)
 
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Return a context for made-up pictures, which can time the engines but say nothing about half precision."""
+        self._is_warming_up = True
+        try:
+            yield
+        finally:
+            self._is_warming_up = False
+
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Return a row of features for each picture in N×H×W×3 bytes."""
         with self._lock:
             if self._engines_to_try and self._should_choose_engine():
                 self._choose_engine(pixels)
-            if self._half_precision_to_try is not None and len(pixels) >= _HALF_PRECISION_PICTURES:
-                self._try_half_precision(pixels[:_HALF_PRECISION_PICTURES])
+            if self._half_precision_trial and not self._is_warming_up:
+                self._try_half_precision(self._half_precision_trial, pixels)
 
             start = time.perf_counter()
             features = self._engine(pixels)
@@ -127,8 +140,10 @@ class Runner:
         """Change to the fastest engine that works. It is an error if the user has named one that does not."""
         trial = self._trial or EngineTrial(self.program)
         is_required = self.compute.engine != "auto"
+        defers_bf16 = self._is_warming_up and OPENVINO_BF16 in self._engines_to_try
+        names = [name for name in self._engines_to_try if not (defers_bf16 and name == OPENVINO_BF16)]
         try:
-            choice = trial.fastest(self._engines_to_try, pixels)
+            choice = trial.fastest(names, pixels)
         except NotExportable as error:
             if is_required:
                 raise
@@ -145,29 +160,20 @@ class Runner:
             self.name = choice.name
             self._engine = choice.engine
             say(f"Running on {self.name}.")
+        if choice is not None and defers_bf16:
+            bf16_engine = trial.open_bf16_if_faster(choice, pixels)
+            if bf16_engine:
+                self._half_precision_trial = HalfPrecisionTrial({OPENVINO_BF16: bf16_engine})
 
-    def _try_half_precision(self, pixels: np.ndarray) -> None:
-        """Change to half precision on a GPU, if it agrees with fp32 on these pictures."""
-        # fp16 is tried first because it is the more precise. bf16 is the fallback because it does not overflow.
-        precisions = ["fp16", "bf16"] if self._half_precision_to_try == "bf16" else ["fp16"]
-        self._half_precision_to_try = None
-
-        fp32_engine = self._engine
-        expected = fp32_engine(pixels)
-        for precision in precisions:
-            half_engine = self._eager_engine(precision)
-            if features_agree(half_engine(pixels), expected, is_half_precision=True):
-                self.name = f"eager-{precision}"
-                self._engine = partial(_run_with_fallback, half_engine, fp32_engine)
-                return
+    def _try_half_precision(self, trial: HalfPrecisionTrial, pixels: np.ndarray) -> None:
+        """Change to half precision once enough pictures have come to judge it, if it agrees with fp32 on them."""
+        trial.gather(pixels)
+        if not trial.has_enough_pictures:
+            return
+        choice = trial.first_that_agrees(self._engine)
+        self._half_precision_trial = None
+        if choice is not None:
+            self.name, self._engine = choice
 
     def _eager_engine(self, precision: str) -> Engine:
         return partial(self.program.run_eager, device=self.compute.device, precision=precision)
-
-
-def _run_with_fallback(half_engine: Engine, fp32_engine: Engine, pixels: np.ndarray) -> np.ndarray:
-    """Run a batch in half precision, and again in fp32 if it overflows, as it may where the trial pictures did not."""
-    features = half_engine(pixels)
-    if np.isfinite(features).all():
-        return features
-    return fp32_engine(pixels)

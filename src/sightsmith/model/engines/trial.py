@@ -17,7 +17,7 @@ import torch
 from sightsmith.model.engines.program import Program
 from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, installed_runtimes, open_engine
 from sightsmith.support import cache
-from sightsmith.support.machine import processor_description
+from sightsmith.support.machine import processor_description, time_fastest_call
 
 TOLERANCE = 1e-3  # the largest error of an fp32 engine, relative to the norm of the features
 HALF_TOLERANCE = 0.03  # the largest error in half precision, relative to how much the features vary between pictures
@@ -66,6 +66,15 @@ class EngineTrial:
         if math.isinf(self.timings[best]):
             return None
         return EngineChoice(best, open_engines.get(best) or self._open(best))
+
+    def open_bf16_if_faster(self, winner: EngineChoice, pixels: np.ndarray) -> Engine | None:
+        """Return OpenVINO in bf16 if it is faster than the winner in fp32. Its features are for the caller to judge."""
+        if math.isinf(self.timings["openvino"]):
+            return None
+        engine = self._open(OPENVINO_BF16)
+        seconds = time_fastest_call(lambda: engine(pixels)) / len(pixels)
+        is_faster = seconds * _HANDICAPS[OPENVINO_BF16] < self.timings[winner.name] * _HANDICAPS[winner.name]
+        return engine if is_faster else None
 
     def _open_working_engines(self, names: list[str], pixels: np.ndarray) -> dict[str, Engine]:
         """Open these engines, and return those that run the network and agree with eager fp32."""

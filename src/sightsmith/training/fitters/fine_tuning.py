@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from sightsmith.datasets.sources.pictures import ProcessShare
+from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.support.console import say
 from sightsmith.support.formatting import duration_text
 from sightsmith.training.budget import (
@@ -42,20 +43,22 @@ class FineTuner(Fitter):
         tuning = job.record.tuning or _record_tuning(job, best)
         if tuning.recipe is None or job.state.done:
             return best
-        step, loader = _step_and_loader(job, tuning.recipe)
-        trainer = Trainer(
-            step=step,
-            loader=loader,
-            length=_training_length(job, tuning.recipe),
-            state=job.state,
-            plan=job.plan,
-            data=job.data,
-            run=job.run,
-            options=job.config,
-            callbacks=job.inputs.callbacks,
-            head_losses=tuning.head_losses,
-        )
-        return trainer.fit() or best
+        remedy = f"train again with --overwrite and {_ways_to_save_memory(job)}"
+        with explaining_out_of_memory(job.group.device, "a training step", remedy):
+            step, loader = _step_and_loader(job, tuning.recipe)
+            trainer = Trainer(
+                step=step,
+                loader=loader,
+                length=_training_length(job, tuning.recipe),
+                state=job.state,
+                plan=job.plan,
+                data=job.data,
+                run=job.run,
+                options=job.config,
+                callbacks=job.inputs.callbacks,
+                head_losses=tuning.head_losses,
+            )
+            return trainer.fit() or best
 
     def estimate(self, job: TrainJob, forward_seconds: float) -> FitCost:
         """Time a few steps as one of the run's processes would take them, and scale that to the whole run."""
@@ -72,6 +75,23 @@ class FineTuner(Fitter):
         steps = plan.batching.total_steps(plan.recipe) or math.inf
         speed_up = 1 if device.type == "cpu" else job.config.devices  # Processes on a CPU share its cores.
         return FitCost(steps * seconds_per_step / speed_up)
+
+
+def _ways_to_save_memory(job: TrainJob) -> str:
+    """Name the flags that would make a training step take less memory, apart from those that are given already.
+
+    A step is not divided unasked, as a pass for inference is, since that would change what BatchNorm learns.
+    """
+    assert job.plan.batching
+    batch_size = job.plan.batching.batch_size
+    ways = []
+    if batch_size > 2:  # BatchNorm needs two pictures.
+        ways.append(f"--batch-size {(batch_size + 1) // 2}")
+    if not job.config.checkpoint_activations:
+        ways.append("--checkpoint-activations")
+    if job.group.size > 1 and not job.config.shard:
+        ways.append("--shard")
+    return " or ".join(ways) or "a smaller --size or --model"
 
 
 def _record_tuning(job: TrainJob, best: Candidate | None) -> Tuning:

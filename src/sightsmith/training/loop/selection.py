@@ -15,6 +15,7 @@ import torch
 from sightsmith.datasets.examples import group_of
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.out_of_memory import BatchLimit
 from sightsmith.model.torch_model import write_model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.intervals import is_clear_gain
@@ -47,11 +48,12 @@ class ModelSelector:
     state: State  # Its `best` is the score to beat, which may be the head's or come from a checkpoint.
     head_losses: list[float | None] | None  # the head's loss on each picture; None if there is no paired test
     best: Candidate | None = field(default=None, init=False)  # None until an epoch in this process is the best
+    _batch_limit: BatchLimit = field(default_factory=BatchLimit, init=False)
 
     @torch.no_grad()
     def score_network(self) -> NetworkScore:
         """Score every validation picture once, in fp32 as `evaluate` does. The processes divide the pictures."""
-        network = self.step.network.eval()
+        self.step.network.eval()
         group = self.step.group
         encoder = self.loader.encoder
 
@@ -60,7 +62,7 @@ class ModelSelector:
         all_logits = []
         all_labels = []
         for pictures, labels in self.loader.evaluation_batches(self.pictures.in_order(group.share)):
-            logits = network(pictures).cpu().numpy()
+            logits = self._logits(pictures).cpu().numpy()
             with np.errstate(invalid="ignore"):  # The trainer reports a diverged network by its loss.
                 metrics.add(encoder.task.deciding.outputs(logits), labels.numpy())
             if self.head_losses:
@@ -90,6 +92,12 @@ class ModelSelector:
         weights = {name: tensor.to("cpu", copy=True) for name, tensor in state_dict.items()}
         self.step.group.on_main(lambda: write_model(self.run.folder, self.model_config, weights))
         return weights
+
+    def _logits(self, pictures: torch.Tensor) -> torch.Tensor:
+        """Run the network on a batch, in parts if memory runs out. A sharded one must keep pace, and so cannot."""
+        if self.step.parallel.sharded:
+            return self.step.network(pictures)
+        return torch.cat(self._batch_limit.run(self.step.network, pictures, self.step.group.device))
 
     def _keep_pace_with_other_processes(self, batch_count: int) -> None:
         """Run a sharded network on blank pictures, until this process has made as many passes as the busiest one.
