@@ -13,11 +13,12 @@ _USER_ERROR_STATUS = 2
 
 def main() -> None:
     """Run the command that the program's arguments name. A failure that the user can mend ends with status 2."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Windows would write redirected output in its local code page, so UTF-8 is asked for. A file's name may be
-        # valid in no encoding at all, so what cannot be encoded is escaped.
-        encoding = None if sys.stdout.isatty() else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows would write redirected output in its local code page, so UTF-8 is asked for. A file's name may be
+            # valid in no encoding at all, so what cannot be encoded is escaped.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
     # Pillow's warnings about metadata and size do not say which picture they mean. Our own messages do.
     warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -48,4 +49,5 @@ def _run_command() -> None:
     # setting this variable, the command's name is not among the arguments.
     is_completing = "_SIGHTSMITH_COMPLETE" in os.environ
     app = application(COMMANDS if is_completing else sys.argv[1:2])
-    app(prog_name="sightsmith")
+    # Typer would expand wildcards in every word, even in --ignore "*.csv". The commands expand only their arguments.
+    app(prog_name="sightsmith", windows_expand_args=False)

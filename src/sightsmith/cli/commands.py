@@ -10,7 +10,9 @@ The command `sightsmith NAME` belongs to the module that defines the function `s
 """
 
 import ast
+import glob
 import inspect
+import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
@@ -146,10 +148,15 @@ def _read_summary(name: str) -> str:
 def _build_command(name: str) -> Callable[..., None]:
     """Return the function that Typer runs for a command, with a signature from which Typer makes the flags."""
     module = import_module(f"sightsmith.{_COMMAND_MODULES[name]}")
+    options = _command_options(name, module)
+    positional_options = [option for option in options if POSITIONAL in option.marks]
+    path_lists = [option.name for option in positional_options if _command_line_type(option.input_type) == list[str]]
 
     def command(**flags: Any) -> None:
         # A flag that was left out is not passed on, so that its default applies, or with --resume the run's own value.
         arguments = {key: value for key, value in flags.items() if value not in (None, [])}
+        if sys.platform == "win32":
+            arguments |= {key: _expand_wildcards(arguments[key]) for key in path_lists if key in arguments}
         try:
             unreadable_count = _call_and_print(name, module, arguments)
         except KeyboardInterrupt as interrupt:
@@ -161,9 +168,21 @@ def _build_command(name: str) -> Callable[..., None]:
             say(f"{unreadable_count} of the inputs could not be read.")
             raise typer.Exit(_UNREADABLE_INPUTS_STATUS)
 
-    parameters = [_typer_parameter(option) for option in _command_options(name, module)]
+    parameters = [_typer_parameter(option) for option in options]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command
+
+
+def _expand_wildcards(words: list[str]) -> list[str]:
+    """Replace each word that has * or ? with the paths that it fits, if any. Windows' shells leave this to programs."""
+    paths = []
+    for word in words:
+        matches = []
+        if "*" in word or "?" in word:
+            pattern = os.path.expanduser(word).replace("[", "[[]")  # noqa: PTH111 (brackets are no wildcards there)
+            matches = sorted(glob.glob(pattern))  # noqa: PTH207
+        paths += matches or [word]
+    return paths
 
 
 def _call_and_print(name: str, module: ModuleType, arguments: dict[str, Any]) -> int | None:

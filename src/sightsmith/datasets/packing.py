@@ -31,6 +31,7 @@ from sightsmith.support.console import printable, track
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike, atomic_write, make_folder, write_failure, write_json
 from sightsmith.support.formatting import command_text
+from sightsmith.support.held_files import replace_file
 from sightsmith.support.options import POSITIONAL, OfferOnly, Option, above, public_function
 from sightsmith.support.outputs import output_path
 
@@ -122,13 +123,13 @@ def _write_splits(splits: dict[str, ListedPictures], out: Path, shard_bytes: flo
     has_splits = list(splits) != ["train"]
     make_folder(out.parent)
     try:
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent, ignore_cleanup_errors=True) as scratch:
             new_folder = Path(scratch) / "shards"
             for name, pictures in splits.items():
                 _write_split(pictures, new_folder / name if has_splits else new_folder, shard_bytes, max_pixels)
             if out.is_dir():
                 out.rmdir()
-            new_folder.rename(out)
+            replace_file(new_folder, out)
     except OSError as error:
         raise write_failure(out, error) from error
 

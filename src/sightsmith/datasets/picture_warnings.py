@@ -21,6 +21,7 @@ from sightsmith.datasets.sources.names import MASK_WORD_PATTERN, find_mask_word,
 from sightsmith.images.decoding import open_header
 from sightsmith.images.masks import read_grey_preview
 from sightsmith.support.console import warn
+from sightsmith.support.formatting import shell_word
 
 _MASK_SAMPLE = 40  # The pixels of this many pictures are looked at.
 # Pictures of flat regions are taken for masks only if their share of the sample lies between these.
@@ -49,7 +50,7 @@ def warn_of_masks(examples: Sequence[Example], max_pixels: int) -> None:
     advice = "if they are, move them out of the data"
     for glob in _globs_for(masks):
         if _leaves_out_only_masks(glob, masks, others, examples):
-            advice = f"to leave them out, add --ignore '{glob}'"
+            advice = f"to leave them out, add --ignore {shell_word(glob)}"
             break
     warn(f"Some pictures look like masks, such as {masks[0]}, and are trained on like the others; {advice}.")
 

@@ -3,7 +3,6 @@
 Nothing is decoded here, so that a wrong folder is refused quickly, before any weights are downloaded.
 """
 
-import shlex
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -19,7 +18,7 @@ from sightsmith.datasets.reader import commonest_skip_reason
 from sightsmith.datasets.several_sources import NO_EARLIER_LABELS, EarlierLabels, read_several_sources
 from sightsmith.datasets.sources.pictures import JoinedPictures, Pictures
 from sightsmith.support.errors import SightsmithError, require
-from sightsmith.support.formatting import command_text
+from sightsmith.support.formatting import command_text, shell_word
 from sightsmith.support.options import Option
 from sightsmith.tasks.task import Task
 
@@ -88,7 +87,7 @@ def _check_is_more_than_an_addition(train: Pictures, task: Task, earlier: Earlie
         message = f"{train.root} has only the class {classes[0]}, and a model learns all its classes anew; "
         message += f"give the earlier pictures too, as in `{command} ...`"
         if classes[0] in earlier.names:
-            message += f", or add --normal {shlex.quote(classes[0])} to learn from good ones alone"
+            message += f", or add --normal {shell_word(classes[0])} to learn from good ones alone"
         raise SightsmithError(f"{message}.")
 
 

@@ -28,7 +28,7 @@ from sightsmith.images.orientation import (
 )
 from sightsmith.images.region import region_box
 from sightsmith.images.transparency import flatten, scale_colour_key
-from sightsmith.support.errors import BrokenLibrary, UnreadablePicture, first_line
+from sightsmith.support.errors import BrokenLibrary, UnreadablePicture, first_line, system_reason
 from sightsmith.support.files import PathLike
 from sightsmith.support.libraries import explaining_imports
 
@@ -301,5 +301,5 @@ def _reporting_damage() -> Iterator[None]:
     except (UnreadablePicture, BrokenLibrary):
         raise
     except Exception as error:  # Pillow's decoders report damage with many kinds of exception.
-        reason = getattr(error, "strerror", None) or f"damaged: {first_line(error)}"
+        reason = system_reason(error) or f"damaged: {first_line(error)}"
         raise UnreadablePicture(reason) from error

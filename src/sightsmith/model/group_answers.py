@@ -3,7 +3,6 @@
 Most frames of an event may show nothing, so the rule must know which classes mean that. They are called the background.
 """
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from sightsmith.model.frames import Frame, FrameStream
 from sightsmith.model.inference import Inference
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, short_list
+from sightsmith.support.formatting import shell_word
 from sightsmith.support.options import Option
 from sightsmith.support.spelling import split_words
 from sightsmith.tasks.line import names_ordinary_pictures
@@ -168,7 +168,7 @@ def answer_events(events: Sequence[Event], stream: FrameStream, rule: GroupRule)
 
         warn(
             f"In {count:,} of the groups, '{name}' outvotes a frame that is surely of another class. "
-            f"If '{name}' means that nothing is there, add --background {shlex.quote(name)}."
+            f"If '{name}' means that nothing is there, add --background {shell_word(name)}."
         )
 
 

@@ -58,7 +58,7 @@ def predict(
     top: Annotated[int, Option("Classes to list for each picture.", check=at_least(1))] = _DEFAULT_TOP,
     crops: Crops = 1,
     sort_into: Annotated[PathLike | None, Option("Copy the pictures into a folder for each label.", "DIR")] = None,
-    link: Annotated[bool, Option("With --sort-into: make symbolic links in place of copies.")] = False,
+    link: Annotated[bool, Option("With --sort-into: make links in place of copies.")] = False,
     every: Annotated[
         float, Option("The step between the frames of a video. Default: 1s.", "TIME", above(0), parse_duration)
     ] = DEFAULT_FRAME_STEP,

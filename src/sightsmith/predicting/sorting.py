@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from sightsmith.model.prediction import Prediction
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.errors import SightsmithError, require, system_reason
 from sightsmith.support.files import make_folder, numbered_paths, write_new_file
 
 _UNKNOWN_FOLDER = "_unknown"
@@ -23,6 +23,7 @@ _MAX_STEM_LENGTH = 200
 # Control characters, those that Windows forbids, lone surrogates, and a dot or a space at either end of a name.
 _UNSAFE_CHARACTER = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]|^[. ]|[. ]$')
 _WINDOWS_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_PRIVILEGE_NOT_HELD = 1314  # Windows' error for a symbolic link, unless its Developer Mode is on.
 
 
 class Sorter:
@@ -30,7 +31,7 @@ class Sorter:
 
     def __init__(self, folder: Path, classes: Sequence[str], link: bool = False) -> None:
         self.folder = folder
-        self.link = link  # Whether to make symbolic links in place of copies.
+        self.link = link  # Whether to make links in place of copies.
         self._names_by_label = _folder_names_by_label(classes)
 
     @property
@@ -101,18 +102,28 @@ def _encode_jpeg(picture: Image.Image) -> bytes:
 
 
 def _make_new_link(path: Path, target: Path) -> None:
-    """Make a symbolic link without replacing anything.
+    """Make a link without replacing anything.
 
     If something else has the name already, a number is added to it. If a link to the same file has, nothing is made.
     """
     for candidate in numbered_paths(path):
         try:
-            candidate.symlink_to(target)
+            _link(candidate, target)
             return
         except FileExistsError:
-            if candidate.is_symlink() and candidate.exists() and candidate.samefile(target):
+            if candidate.exists() and candidate.samefile(target):
                 return
         except OSError as error:
             raise SightsmithError(
-                f"Cannot make the link {candidate} ({error.strerror}); leave out --link to copy."
+                f"Cannot make the link {candidate} ({system_reason(error)}); leave out --link to copy."
             ) from None
+
+
+def _link(path: Path, target: Path) -> None:
+    """Make a symbolic link or, for a user of Windows who may not, a hard link. That needs both on one drive."""
+    try:
+        path.symlink_to(target)
+    except OSError as error:
+        if getattr(error, "winerror", None) != _PRIVILEGE_NOT_HELD:
+            raise
+        path.hardlink_to(target)

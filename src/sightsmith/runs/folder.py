@@ -4,7 +4,8 @@ A run changes wholly or not at all, even if the disk fills up or the process is 
 make that so:
 
 - The partial folder, `.sightsmith-partial`, is where new versions of some files are written, as by `calibrate` or at
-  the end of training. Nothing reads it, and one that is left over is thrown away.
+  the end of training. Nothing reads it, and one that is left over is thrown away. The exception is a run's last files,
+  if another program has held one: they are kept, and the next command that locks the run puts them in place.
 - The replacement folder, `.replacement`, is where `train --overwrite` trains a whole new run while the old one stays
   usable. It outlasts a stop, so that `--resume` can continue it.
 - The incoming folder, `.incoming`, is what either of those is renamed to once it is complete. From that rename on,
@@ -26,7 +27,7 @@ from sightsmith.model.config import CONFIG_FILE, HISTORY_FILE, PLAN_FILE
 from sightsmith.model.prediction_table import HELD_OUT_FILE
 from sightsmith.runs import migrations
 from sightsmith.support import staging
-from sightsmith.support.errors import SightsmithError, WriteFailure, require
+from sightsmith.support.errors import FileInUse, SightsmithError, WriteFailure, require
 from sightsmith.support.files import (
     INCOMING_FOLDER,
     REPLACEMENT_FOLDER,
@@ -36,6 +37,7 @@ from sightsmith.support.files import (
     newest_version,
     read_json,
 )
+from sightsmith.support.held_files import remove_file, wait_until_free
 from sightsmith.support.hub import WEIGHTS_FILE
 from sightsmith.support.ownership import (
     PROBABILITIES_FILE,
@@ -83,22 +85,26 @@ class RunDir:
 
     def read_plan(self) -> dict[str, Any]:
         """Return the values of recipe.json in their present form, or an empty dict if there is no such file."""
-        return migrations.migrate_plan(read_json(self.plan)) if self.plan.is_file() else {}
+        file = newest_version(self.plan)
+        return migrations.migrate_plan(read_json(file)) if file.is_file() else {}
 
     def read_metrics(self) -> dict[str, Any]:
         """Return the values of metrics.json in their present form, or an empty dict if there is no such file."""
-        metrics = read_json(self.metrics) if self.metrics.is_file() else {}
+        file = newest_version(self.metrics)
+        metrics = read_json(file) if file.is_file() else {}
         if not metrics:
             return metrics
         return migrations.migrate_metrics(metrics, has_epochs=bool(self.read_history()))
 
     def read_history(self) -> list[dict[str, Any]]:
         """Return the rows of history.json in their present form, or an empty list if there is no such file."""
-        return migrations.migrate_history(read_json(self.history)) if self.history.is_file() else []
+        file = newest_version(self.history)
+        return migrations.migrate_history(read_json(file)) if file.is_file() else []
 
     def read_split(self) -> dict[str, Any]:
         """Return the values of split.json, or an empty dict if there is no such file."""
-        return read_json(self.split) if self.split.is_file() else {}
+        file = newest_version(self.split)
+        return read_json(file) if file.is_file() else {}
 
     # The runs inside this one
 
@@ -151,6 +157,10 @@ class RunDir:
         else:
             how_to_resume = "Add --resume to the same command to continue."
 
+        if (self.folder / INCOMING_FOLDER).is_dir():
+            return how_to_resume
+        if staging.kept_folder(self.folder):
+            return f"The finished model and its report are kept. {how_to_resume}"
         if self.in_progress is not self:
             return f"{old_run_is_safe} {how_to_resume}"
         if overwriting and (self.replacement.folder.exists() or self.report.exists()):
@@ -189,8 +199,20 @@ class RunDir:
         """Keep other commands from writing to the folder during the block. An interrupted update is finished first."""
         if_taken = f"Another run is writing to {self.folder}; wait, or give another --out."
         with hold_lock(self.folder / ".lock", self.folder, if_taken):
-            self.move_incoming_files()
+            self._finish_update()
+            self.replacement._finish_update()
             yield
+
+    def _finish_update(self) -> None:
+        """Put in place the files that an earlier command has left waiting, unless the user's now stand there."""
+        incoming = self.folder / INCOMING_FOLDER
+        if incoming.is_dir() and is_run(self.folder):
+            # The spreadsheet that held a table may have saved it since.
+            edited_files = [path for path in self.files_in_the_way() if (incoming / path.name).exists()]
+            refuse_foreign_files(edited_files, "give it another name")
+        self.move_incoming_files()
+        if kept := staging.kept_folder(self.folder):
+            self._commit_changes(RunDir(kept, self.name))
 
     @contextmanager
     def open_for_training(self, overwrite: bool, resume: bool, folds: int = 0) -> Iterator["RunDir"]:
@@ -202,6 +224,7 @@ class RunDir:
         with self.lock():
             is_new_replacement = overwrite and not self.is_vacant()
             self._check_hidden_folders(is_new_replacement, resume)
+            staging.check_path_length(self.folder)
             if is_new_replacement:
                 target = self.replacement
             elif resume:
@@ -222,6 +245,7 @@ class RunDir:
                 raise
 
             if target is not self:
+                wait_until_free(self.our_files())
                 self._commit(target, self.files_in_the_way(folds))
 
     def _check_hidden_folders(self, is_new_replacement: bool, resume: bool) -> None:
@@ -247,8 +271,19 @@ class RunDir:
         with staging.partial_folder(self.folder) as partial:
             staged = RunDir(partial, self.name)
             yield staged
-            foreign_files = [path for path in self.files_in_the_way() if (partial / path.name).exists()]
-            self._commit(staged, foreign_files)
+            ends_training = staged.report.exists() and staged.plan.exists() and not self.read_plan().get("finished")
+            try:
+                self._commit_changes(staged)
+            except FileInUse:
+                if ends_training and partial.exists():
+                    staging.keep(partial)
+                raise
+
+    def _commit_changes(self, staged: "RunDir") -> None:
+        """Put the files of a complete partial folder in place, once no other program holds the old ones."""
+        wait_until_free(self.folder / file.name for file in staged.folder.iterdir())
+        foreign_files = [path for path in self.files_in_the_way() if (staged.folder / path.name).exists()]
+        self._commit(staged, foreign_files)
 
     def _commit(self, finished: "RunDir", foreign_files: list[Path]) -> None:
         """Put the files of a finished partial or replacement folder in place, unless the user's are in the way."""
@@ -285,7 +320,7 @@ class RunDir:
 
         if incoming.readme in new_files and self.has_foreign_readme():
             new_files.remove(incoming.readme)
-            incoming.readme.unlink()
+            remove_file(incoming.readme)
         staging.move_into_place(self.folder, [file.relative_to(incoming.folder) for file in new_files])
 
 

@@ -72,7 +72,7 @@ def _read(run: RunDir, name: str, file: Path, model: Model) -> PredictionTable:
     copy = read_archived_table(newest_version(run.probabilities), file.name)
     table = PredictionTable.from_csv(model.encoder, _file_content(file) if copy is None else copy, file)
     try:
-        with np.load(run.probabilities) as stored:
+        with np.load(newest_version(run.probabilities)) as stored:
             outputs = stored[name]
     except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile):
         return table

@@ -1,11 +1,16 @@
 """The errors that a user can act on, and helpers for raising and wording them."""
 
 import difflib
+import os
 import signal
+import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 
 from sightsmith.support.version import has_full_package
+
+# Unless long paths are turned on, Windows takes 259 characters for a file's path, and this many for a folder's.
+_WINDOWS_PATH_LENGTH = 247
 
 
 class SightsmithError(ValueError):
@@ -49,6 +54,10 @@ class WeightsUnavailable(SightsmithError):
 
 class WriteFailure(SightsmithError):
     """The operating system has refused a write, as when the disk is full."""
+
+
+class FileInUse(WriteFailure):
+    """Another program holds a file open, so that the system will not let it be replaced or removed."""
 
 
 class PeerLost(SightsmithError):
@@ -108,6 +117,21 @@ def join_with_and(names: Iterable[object]) -> str:
     """Return the names as "a, b and c"."""
     *others, last = map(str, names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def is_path_too_long(error: BaseException) -> bool:
+    """Return whether Windows has refused a path for its length, which it reports as if the path did not exist."""
+    if sys.platform != "win32" or not isinstance(error, FileNotFoundError):
+        return False
+    paths = [path for path in (error.filename, error.filename2) if isinstance(path, str | os.PathLike)]
+    return any(len(os.path.abspath(path)) > _WINDOWS_PATH_LENGTH for path in paths)  # noqa: PTH100
+
+
+def system_reason(error: BaseException) -> str | None:
+    """Return the system's reason for refusing a file, or None if the error is not the system's."""
+    if is_path_too_long(error):
+        return "the path is too long for Windows, unless its setting LongPathsEnabled is turned on"
+    return getattr(error, "strerror", None)
 
 
 def first_line(error: BaseException) -> str:

@@ -8,7 +8,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sightsmith.support.errors import SightsmithError, WriteFailure, first_line, require
+from sightsmith.support.errors import (
+    SightsmithError,
+    WriteFailure,
+    first_line,
+    is_path_too_long,
+    require,
+    system_reason,
+)
+from sightsmith.support.held_files import replace_file
 
 PathLike = str | os.PathLike[str]
 
@@ -31,11 +39,16 @@ def newest_version(path: Path) -> Path:
 
 def write_failure(path: Path, error: BaseException) -> WriteFailure:
     """Return the error to raise when the system refuses a write. It names the file by its final path."""
-    reason = getattr(error, "strerror", None) or first_line(error)
+    reason = system_reason(error) or first_line(error)
     final_path = Path(*(part for part in path.parts if part != PARTIAL_SUFFIX))
+    if is_path_too_long(error):
+        remedy = "choose a shorter path"
+    elif isinstance(error, PermissionError):
+        remedy = "close any program that has it open, or check the folder's permissions"
+    else:
+        remedy = "free some disk space or check the folder's permissions"
     return WriteFailure(
-        f"Cannot write {final_path} ({reason}); what was saved before is whole, so free some disk space "
-        "or check the folder's permissions, then try again."
+        f"Cannot write {final_path} ({reason}); what was saved before is whole, so {remedy}, then try again."
     )
 
 
@@ -48,7 +61,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
+        replace_file(partial, path)
     except OSError as error:
         raise write_failure(path, error) from error
     except RuntimeError as error:
@@ -57,7 +70,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             raise write_failure(path, error.__context__) from error
         raise
     finally:
-        if partial.is_file():
+        with suppress(OSError):  # If it is held too, it stays until the next write takes its place.
             partial.unlink()
 
 
@@ -99,7 +112,7 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise SightsmithError(f"Cannot make the folder {path} ({error.strerror}); give another.") from None
+        raise SightsmithError(f"Cannot make the folder {path} ({system_reason(error)}); give another.") from None
 
 
 @contextmanager
@@ -135,7 +148,7 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise SightsmithError(f"Cannot read {path} ({error.strerror}); check the path.") from None
+        raise SightsmithError(f"Cannot read {path} ({system_reason(error)}); check the path.") from None
     except UnicodeDecodeError:
         raise SightsmithError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
 

@@ -128,12 +128,16 @@ def frame_name(video: object, seconds: float | None) -> str:
 
 def command_text(*words: object) -> str:
     """Return the sightsmith command with these arguments, quoted so that it can be pasted into this system's shell."""
-    parts = ["sightsmith", *map(str, words)]
-    if sys.platform == "win32":
-        return " ".join(map(_quote_for_windows, parts))
-    return shlex.join(parts)
+    return " ".join(map(shell_word, ["sightsmith", *words]))
 
 
-def _quote_for_windows(word: str) -> str:
-    """Put a word in double quotes, unless it has only the characters of a simple path or flag."""
-    return word if re.fullmatch(r"[\w.:\\/=-]+", word) else f'"{word}"'
+def shell_word(word: object) -> str:
+    """Return one argument, in the quotes of this system's shell if it needs any. Windows' cmd knows no single ones."""
+    text = str(word)
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    if re.fullmatch(r"[\w.:\\/=-]+", text):
+        return text
+    # Backslashes escape a quote that follows them, so there they are doubled.
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""')
+    return f'"{escaped}"'

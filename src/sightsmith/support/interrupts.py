@@ -1,9 +1,22 @@
 """Deferring Ctrl-C and SIGTERM, so that work can stop at a safe point."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# The signals that a terminal sends to all its processes. Windows has Ctrl-Break as well as Ctrl-C. That is also the
+# only way for another program to ask one process to stop there, since SIGTERM kills it at once.
+KEYBOARD_SIGNALS = [signal.SIGINT]
+if sys.platform == "win32":
+    KEYBOARD_SIGNALS.append(signal.SIGBREAK)
+
+
+def ignore_keyboard_signals() -> None:
+    """Make a worker process ignore Ctrl-C, which reaches it too. Training needs its workers until it has saved."""
+    for signal_number in KEYBOARD_SIGNALS:
+        signal.signal(signal_number, signal.SIG_IGN)
 
 
 @contextmanager
@@ -22,7 +35,7 @@ def deferred_signals() -> Iterator[list[int]]:
     previous_handlers = {}
     # Python lets only the main thread set handlers. On any other, the list stays empty.
     if threading.current_thread() is threading.main_thread():
-        for signal_number in (signal.SIGINT, signal.SIGTERM):
+        for signal_number in (*KEYBOARD_SIGNALS, signal.SIGTERM):
             previous_handlers[signal_number] = signal.signal(signal_number, record)
     try:
         yield signals

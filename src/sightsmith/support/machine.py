@@ -24,7 +24,7 @@ def processor_description() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     if not cpuinfo.is_file():
         return f"{platform.machine()} {platform.processor()}"
-    first_core, _, _ = cpuinfo.read_text().partition("\n\n")
+    first_core, _, _ = cpuinfo.read_text(encoding="utf-8").partition("\n\n")
     return " ".join(line for line in first_core.splitlines() if line.startswith(_CPUINFO_KEYS))
 
 
@@ -86,9 +86,13 @@ def time_fastest_call(work: Callable[[], object], tries: int = 2) -> float:
 
 
 def peak_memory_bytes() -> int:
-    """Return the most memory that this process has held, or 0 on Windows, which has no `resource` module."""
+    """Return the most memory that this process has held."""
     if sys.platform == "win32":
-        return 0
+        # This is PROCESS_MEMORY_COUNTERS. Its first eight bytes hold two smaller numbers, and the peak follows them.
+        counters = (ctypes.c_uint64 * 9)()
+        this_process = ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return counters[1]
 
     import resource
 

@@ -25,8 +25,9 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from sightsmith.support.errors import require, short_list
+from sightsmith.support.errors import FileInUse, require, short_list
 from sightsmith.support.files import INCOMING_FOLDER, atomic_write, make_folder
+from sightsmith.support.held_files import wait_until_readable
 from sightsmith.support.recognisers import Recogniser, file_with_patterns, json_with_keys, npz_with_arrays
 
 PROBABILITIES_FILE = "probabilities.npz"
@@ -48,6 +49,7 @@ def is_ours(file: Path, recogniser: Recogniser | None = None) -> bool:
     try:
         if not file.is_file():
             return False
+        wait_until_readable(file)
         receipt = _receipt_path(file)
         if receipt.is_file():
             return _digest(file.read_bytes()).encode() in receipt.read_bytes().split()
@@ -57,6 +59,8 @@ def is_ours(file: Path, recogniser: Recogniser | None = None) -> bool:
                 content_without_seal = content.replace(seal[0], b"")
                 return _digest(content_without_seal).encode() == seal[1]
         return recogniser is not None and recogniser(file)
+    except FileInUse:
+        raise
     except (OSError, ValueError, AttributeError, RecursionError, csv.Error, zipfile.BadZipFile):
         return False  # it cannot be read as the kind of file that sightsmith would have written
 

@@ -5,7 +5,6 @@ But the Python between those calls limits threads to some thousands of pictures 
 """
 
 import os
-import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from typing import TypeVar
 import loky
 
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.interrupts import ignore_keyboard_signals
 from sightsmith.support.machine import thread_count
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def process_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
     Two items for each process are read ahead. The processes are reused from one call to the next.
     """
     pool = loky.get_reusable_executor(
-        workers, timeout=_IDLE_SECONDS, initializer=_ignore_ctrl_c, env={"OMP_NUM_THREADS": "1"}
+        workers, timeout=_IDLE_SECONDS, initializer=ignore_keyboard_signals, env={"OMP_NUM_THREADS": "1"}
     )
     futures = (pool.submit(function, item) for item in items)
     try:
@@ -95,8 +95,3 @@ def _results_in_order(futures: Iterable[Future[R]], ahead: int) -> Iterator[R]:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
-
-
-def _ignore_ctrl_c() -> None:
-    """Make a worker process ignore Ctrl-C, which reaches it too. Training needs its workers until it has saved."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -6,7 +6,6 @@ label, and most of the single-label task applies unchanged.
 """
 
 import math
-import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sightsmith.support.errors import SightsmithError, require, short_list
+from sightsmith.support.formatting import shell_word
 from sightsmith.support.spelling import match_spellings, plain_spelling, split_words
 from sightsmith.tasks.metrics.base import Metrics
 from sightsmith.tasks.operators import Operate
@@ -106,7 +106,7 @@ class NormalOnlyReading(SingleLabelReading):
         require(
             self.normal in counts,
             f"{source} has no training pictures of '{self.normal}', and {unlabelled_count:,} without a label; "
-            f"correct --normal, or if those are the normal ones, add --empty-label {shlex.quote(self.normal)}.",
+            f"correct --normal, or if those are the normal ones, add --empty-label {shell_word(self.normal)}.",
         )
 
     def no_training_pictures(self, source: object) -> str:

@@ -1,6 +1,5 @@
 """The targets that a run takes over from the run that it starts from, so that its promises last."""
 
-import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from sightsmith.model.config import ModelConfig
 from sightsmith.model.options import target_arguments
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.formatting import shell_word
 from sightsmith.training.config import CalibrationOptions, TrainConfig, flag_of
 
 
@@ -56,4 +56,5 @@ def _suits(model: ModelConfig, targets: dict[str, Any], origin: str) -> bool:
 
 
 def _as_flags(targets: dict[str, Any]) -> str:
-    return shlex.join(word for name, target in targets.items() for word in target_arguments(flag_of(name), target))
+    words = [word for name, target in targets.items() for word in target_arguments(flag_of(name), target)]
+    return " ".join(map(shell_word, words))

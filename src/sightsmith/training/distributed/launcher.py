@@ -24,7 +24,7 @@ import loky
 
 from sightsmith.networks.network import Spec
 from sightsmith.support.errors import Interrupted, PeerLost, SightsmithError
-from sightsmith.support.interrupts import deferred_signals
+from sightsmith.support.interrupts import deferred_signals, ignore_keyboard_signals
 from sightsmith.support.machine import keep_freed_memory
 
 # This environment variable names the file in which the processes find each other. torchrun uses an address and a port.
@@ -40,7 +40,7 @@ class Workers(AbstractContextManager["Workers"]):
     """
 
     def __init__(self, count: int, threads: int) -> None:
-        self._temporary = tempfile.TemporaryDirectory()
+        self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
         self._stop_file = self.folder / "stop"
         # Nothing is ever sent down this pipe. It closes when this process ends, however that happens.
@@ -50,7 +50,10 @@ class Workers(AbstractContextManager["Workers"]):
             count,
             initializer=_start_worker,
             initargs=(self._stop_file, self._lifeline_reader, _pickle_user_families()),
-            env={"OMP_NUM_THREADS": str(max(1, threads // count))},
+            env={
+                "OMP_NUM_THREADS": str(max(1, threads // count)),
+                "PYTHONIOENCODING": sys.stderr.encoding or "utf-8",  # The workers print to this process's stream.
+            },
         )
 
     def submit(self, function: Callable[..., None], *arguments: Any) -> Future[None]:
@@ -143,7 +146,7 @@ def _start_worker(stop_file: Path, lifeline: Any, pickled_families: list[bytes])
         with suppress(Exception):  # If the run turns out to need this family, it says then what to import.
             _load_family(pickled_family)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until training begins, Ctrl-C is for the launcher to handle.
+    ignore_keyboard_signals()  # Until training begins, Ctrl-C is for the launcher to handle.
     keep_freed_memory()
     threading.Thread(target=_watch_launcher, args=(stop_file, lifeline), daemon=True).start()
 

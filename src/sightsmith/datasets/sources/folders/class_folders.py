@@ -22,6 +22,7 @@ from sightsmith.datasets.sources.names import (
     topic_words,
 )
 from sightsmith.support.errors import SightsmithError, require, short_list
+from sightsmith.support.formatting import shell_word
 from sightsmith.tasks.numbers import split_quantity
 
 _MAX_WRAPPER_PICTURES = 3  # A wrapper may hold a few pictures itself, such as a preview of the data.
@@ -116,7 +117,8 @@ def warn_about_class_folders(part: SplitFolders, layout: Layout) -> None:
         layout.warnings.append(
             f"The classes are read as {short_list(class_names, 3)}, "
             f"but each has the folders {short_list(shared_names, 3)}. If those are the classes, "
-            f"add --label-from '{deep_pattern}'; if not, add --label-from '{shallow_pattern}', "
+            f"add --label-from {shell_word(deep_pattern)}; "
+            f"if not, add --label-from {shell_word(shallow_pattern)}, "
             "and leave any that do not belong out with --ignore."
         )
     elif all(map(is_generic_name, class_names)):
@@ -171,7 +173,7 @@ def _find_split_folders(parent: Folder) -> dict[str, Folder]:
         not possible_classes,
         f"It is unclear whether {short_list(folder.path for folder in candidates)} is a split or a class beside "
         f"{short_list(possible_classes)}; if a split, put the training classes in train/ and give that; "
-        "if a class, add --label-from '^([^/]+)/'.",
+        f"if a class, add --label-from {shell_word('^([^/]+)/')}.",
     )
     return split_folders
 
@@ -191,7 +193,7 @@ def _refuse_several_data_sets(parent: Folder) -> None:
         raise SightsmithError(
             f"{parent.path} holds several data sets ({short_list((folder.name for folder in data_sets), 3)}), each "
             f"with its own splits; give one of them, such as {data_sets[0].path}. If they are the classes, add "
-            f"--label-from '{_subfolder_pattern(parent)}'."
+            f"--label-from {shell_word(_subfolder_pattern(parent))}."
         )
 
 

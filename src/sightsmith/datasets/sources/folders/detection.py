@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 from sightsmith.datasets.sources.folders.tree import Folder, Tree
 from sightsmith.datasets.sources.names import extension, stem, topic_words
 from sightsmith.support.errors import SightsmithError
-from sightsmith.support.formatting import command_text
+from sightsmith.support.formatting import command_text, shell_word
 
 _MIN_ANNOTATED_SHARE = 0.25  # In data for detection, more than this share of the pictures has a sidecar file.
 _MAX_SAMPLED_SIDECARS = 10  # the number of files that are opened to recognise a format
@@ -83,7 +83,7 @@ def detection_advice(data: Path, format_name: str) -> str:
         f"{data} is laid out for detection or segmentation ({format_name}), so its folders are not taken for classes. "
         "To classify its pictures, put a CSV table with the columns path and label in it, or an export in COCO's JSON; "
         f"or label them with: {command_text('review', data, '--out', 'labels.csv')}. "
-        "If the folders that hold the pictures do name their classes, add --label-from '([^/]+)/[^/]+$'."
+        f"If the folders that hold the pictures do name their classes, add --label-from {shell_word('([^/]+)/[^/]+$')}."
     )
 
 

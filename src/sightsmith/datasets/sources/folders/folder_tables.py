@@ -7,7 +7,6 @@ the pictures (see `unusable_tables`).
 """
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -32,6 +31,7 @@ from sightsmith.datasets.sources.tables.parsing import parse_file
 from sightsmith.datasets.sources.tables.reading import TableContents, read_entries
 from sightsmith.datasets.sources.tables.table import LabelTable
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.formatting import shell_word
 from sightsmith.support.ownership import is_run
 
 _MAX_TABLES_PER_FOLDER = 20  # if a folder has more, they are taken for notes on single pictures
@@ -126,7 +126,7 @@ class FolderTables:
                 self.entries += self._choose_entries(contents, self._split_by_folder[contents.table.file.parent])
             return
         table = tables[0].table
-        glob = shlex.quote(f"*.{extension(table.file.name)}")
+        glob = shell_word(f"*.{extension(table.file.name)}")
         self._layout.unusable_table_message = f"{_unclear_labels(table)} If the folders do, add --ignore {glob}."
 
     def _inner_tables(
@@ -345,7 +345,7 @@ def _unclear_labels(table: LabelTable) -> str:
     column = table.header[index] if table.header else str(index + 1)
     return (
         f"It is unclear whether {table.file} or the folders give the labels; if the table does, add "
-        f"--label-column {shlex.quote(column)}."
+        f"--label-column {shell_word(column)}."
     )
 
 

@@ -29,6 +29,7 @@ from sightsmith.datasets.sources.tables.entries import add_entries
 from sightsmith.datasets.sources.tables.errors import UnclearLabelColumn
 from sightsmith.images import unsupported_formats
 from sightsmith.support.errors import SightsmithError, short_list
+from sightsmith.support.formatting import shell_word
 
 # The --label-from pattern that is suggested for names such as cat.12.jpg. It takes what stands before the number.
 _NAME_BEFORE_NUMBER = r"([^/\d]+?)[-_. ]*\(?\d[^/]*$"
@@ -185,5 +186,5 @@ def _suggest_label_from(picture_names: list[str]) -> str:
     """Return the advice to use --label-from, with a ready pattern if one finds plausible classes in these names."""
     labels = {capture_from_path(_NAME_BEFORE_NUMBER, name) for name in picture_names}
     if "" not in labels and 2 <= len(labels) <= len(picture_names) / _MIN_PICTURES_PER_CLASS:
-        return f"add --label-from '{_NAME_BEFORE_NUMBER}', which finds {short_list(sorted(labels))}"
+        return f"add --label-from {shell_word(_NAME_BEFORE_NUMBER)}, which finds {short_list(sorted(labels))}"
     return "give --label-from a regular expression whose parentheses match it"

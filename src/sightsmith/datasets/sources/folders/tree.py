@@ -14,7 +14,7 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.sources.folders.archives import list_zip_members
 from sightsmith.datasets.sources.names import extension, is_clutter, may_be_picture, nfc
 from sightsmith.images.decoding import Deferred
-from sightsmith.support.errors import SightsmithError, require
+from sightsmith.support.errors import SightsmithError, require, system_reason
 from sightsmith.support.files import PathLike
 
 MAX_DEPTH = 100  # the deepest that folders may be nested
@@ -187,10 +187,10 @@ class Tree:
             with os.scandir(folder.path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
-            problem = f"Cannot list {folder.path} ({error.strerror})"
+            problem = f"Cannot list {folder.path} ({system_reason(error)})"
             if folder is self.root:
                 raise SightsmithError(f"{problem}; give a folder that you can read.") from None
-            self.layout.leave_out([folder.path], str(error.strerror))
+            self.layout.leave_out([folder.path], str(system_reason(error)))
             self.layout.file_warnings.append(f"{problem}, so it is left out.")
             return []
         return [entry for entry in entries if self._admit(folder, entry.name)]

@@ -5,7 +5,6 @@ classes would be a silent mistake. So the data is refused, unless the file plain
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from sightsmith.datasets.sources.tables.errors import UnclearLabelColumn
 from sightsmith.datasets.sources.tables.headers import is_id_header
 from sightsmith.datasets.sources.tables.parsing import parse_file, read_bytes
 from sightsmith.support.errors import SightsmithError, short_list
+from sightsmith.support.formatting import shell_word
 
 _MIN_NAMED_PICTURES = 3  # A document may mention a picture or two.
 _MIN_NAMED_SHARE = 0.02
@@ -82,7 +82,7 @@ def ignore_advice(file: Path, class_folders: Sequence[Folder], tree: Tree) -> st
     condition = f"If {file.name} is not meant to give labels"
     if len(class_folders) > 1:
         condition = f"If the folders {short_list((folder.name for folder in class_folders), 3)} are the classes"
-    return f"{condition}, add --ignore {shlex.quote(glob)}."
+    return f"{condition}, add --ignore {shell_word(glob)}."
 
 
 def _plain_bytes(name: str) -> bytes:

@@ -21,6 +21,7 @@ from sightsmith.datasets.sources.spool import SpooledPicture
 from sightsmith.images import unsupported_formats
 from sightsmith.images.decoding import Deferred
 from sightsmith.support.errors import SightsmithError, first_line, require, short_list
+from sightsmith.support.formatting import shell_word
 
 
 class _TarMember(NamedTuple):
@@ -104,7 +105,7 @@ def _choose_member(sample: dict[str, _TarMember], extensions: tuple[str, ...], s
     require(
         len(best_suffixes) == 1,
         f"The sample {sample_name} has the members {short_list(best_suffixes)}; leave all but one out, "
-        f"as with --ignore '*.{best_suffixes[-1]}'.",
+        f"as with --ignore {shell_word('*.' + best_suffixes[-1])}.",
     )
     return sample[best_suffixes[0]]
 

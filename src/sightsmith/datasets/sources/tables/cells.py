@@ -26,6 +26,7 @@ from sightsmith.datasets.sources.python_values import value_text
 from sightsmith.datasets.sources.tables.json_exports import label_studio_labels
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.files import escape_formula, unescape_formula
+from sightsmith.support.formatting import shell_word
 from sightsmith.tasks.numbers import split_quantity
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
@@ -233,7 +234,8 @@ def _choose_separator(cells: list[str], table_name: str, options: DataOptions, l
     if ambiguous_cell := _find_word_list(cells):
         layout.warnings.append(
             f"Each cell of {table_name}, such as '{ambiguous_cell}', is read as one class, though its words recur in "
-            "others; add --label-separator ' ' if they are several labels, or --label-separator none if not."
+            f"others; add --label-separator {shell_word(' ')} if they are several labels, "
+            "or --label-separator none if not."
         )
     return None
 

@@ -4,7 +4,6 @@ A column such as patient_id is taken unasked, since a score that is inflated by 
 such as `location` is only pointed out, since a model may well be meant for the very places that it was trained on.
 """
 
-import shlex
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -18,6 +17,7 @@ from sightsmith.datasets.sources.tables.headers import (
     subject_columns,
 )
 from sightsmith.datasets.sources.tables.table import LabelTable
+from sightsmith.support.formatting import shell_word
 
 _MIN_GROUPS = 10  # Without a telling header, a column needs this many values to be pointed out.
 
@@ -86,7 +86,7 @@ def _suggest_columns(table: LabelTable, has_subjects: bool) -> list[str]:
         if is_site_header(header) or could_be_subjects:
             return [
                 f"The column '{header}' of {table.file} has {value_count:,} values, which the split mixes, so the "
-                f"score holds only for those; to score on new ones, add --group-column {shlex.quote(header)}."
+                f"score holds only for those; to score on new ones, add --group-column {shell_word(header)}."
             ]
     return []
 
