@@ -1,7 +1,7 @@
 PYTHON ?= python3
 DEVICE ?= cuda
-# On Linux, PyPI's torch brings gigabytes of CUDA. Leave this empty to take that one all the same.
-TORCH_INDEX ?= $(if $(filter Linux,$(shell uname)),$(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu))
+# The set-up chooses where torch comes from, unless TORCH_INDEX is set. An empty one means pip's usual index.
+TORCH_FLAG := $(if $(filter undefined,$(origin TORCH_INDEX)),,--torch-index "$(TORCH_INDEX)")
 BIN := .venv/bin
 # Even on two cores a third worker pays, since many tests wait for a browser or a server.
 PYTEST := -m pytest --numprocesses 3 --dist worksteal
@@ -10,7 +10,7 @@ QUICK := tests/images tests/datasets tests/predicting tests/runs tests/training/
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all quick lint gpu-check lowest docs wheels
+.PHONY: demo test test-all quick lint gpu-check lowest docs wheels wine-check
 
 demo: .venv/product
 	$(BIN)/sightsmith demo
@@ -43,6 +43,10 @@ lowest: .venv/installed
 	$(BIN)/uv pip install --python build/lowest --constraint build/lowest/held.txt --editable ".[all,test]"
 	build/lowest/bin/python $(PYTEST) -m "not slow" $(TESTS)
 
+# The tests in Windows' own Python. docs/platforms.md says what this needs.
+wine-check:
+	$(PYTHON) scripts/wine.py
+
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict
 
@@ -51,7 +55,7 @@ wheels: .venv/installed
 
 .venv/product: pyproject.toml scripts/set_up.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python scripts/set_up.py --torch-index "$(TORCH_INDEX)"
+	$(BIN)/python scripts/set_up.py $(TORCH_FLAG)
 	touch $@
 
 # Compiling every installed file takes minutes. Python compiles those that are used when it imports them.

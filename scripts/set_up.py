@@ -6,6 +6,7 @@ version and no build, so pip sees nothing wrong with a CPU torch beside a CUDA t
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 from importlib import metadata
@@ -16,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PROJECT = ["--editable", ".[all]"]  # the arguments with which pip installs sightsmith
 PAIR = ["torch", "torchvision"]  # the two packages that must be of the same build
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 INDEX_SECONDS = 15  # how long an index may take to list a package
 
 # Code that fails unless the packages work together. `nms` is one of torchvision's compiled operators.
@@ -46,6 +48,11 @@ def set_up(torch_index: str) -> None:
     failure = failure_of(FULL_CHECK)
     if failure:
         raise SetUpError(f"torch, torchvision and timm do not load together ({failure}).")
+
+
+def default_torch_index() -> str:
+    """Return the index of the CPU build on Linux without an NVIDIA GPU, where PyPI's brings gigabytes of CUDA."""
+    return CPU_INDEX if sys.platform == "linux" and not shutil.which("nvidia-smi") else ""
 
 
 def install_pair_from(index: str) -> None:
@@ -107,7 +114,10 @@ def main() -> None:
     """Read the command line and set up the environment."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--torch-index", default="", metavar="URL", help="an index to try first for torch and torchvision"
+        "--torch-index",
+        default=default_torch_index(),
+        metavar="URL",
+        help="an index to try first for torch and torchvision, or nothing for pip's usual one (default: %(default)r)",
     )
     arguments = parser.parse_args()
     try:

@@ -1,13 +1,16 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import safetensors.torch
 import torch
 from PIL import Image
@@ -55,7 +58,7 @@ def write_pictures(folder, counts=20, side=16, seed=0):
 
 
 def read(path):
-    return json.loads(path.read_text())
+    return json.loads(path.read_bytes())
 
 
 def weights_of(run):
@@ -94,6 +97,25 @@ def files_of(folder):
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
+def _can_make_links():
+    with TemporaryDirectory() as folder:
+        try:
+            Path(folder, "link").symlink_to("target")
+        except OSError:
+            return False
+    return True
+
+
+CAN_MAKE_LINKS = _can_make_links()
+needs_links = pytest.mark.skipif(not CAN_MAKE_LINKS, reason="Windows lets an ordinary user make no symbolic links")
+
+# What `send_signal` takes to ask a process to stop, and the signal that the process then gets.
+if sys.platform == "win32":
+    STOP_REQUEST, STOP_SIGNAL = signal.CTRL_BREAK_EVENT, signal.SIGBREAK
+else:
+    STOP_REQUEST = STOP_SIGNAL = signal.SIGTERM
+
+
 def start(*words, **environment):
     """Python with these arguments, in a process of its own."""
     return subprocess.Popen(
@@ -101,7 +123,9 @@ def start(*words, **environment):
         env={**os.environ, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # so that `STOP_REQUEST` reaches it alone
     )
 
 

@@ -74,7 +74,7 @@ def shortened(words):
 
 @pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)
 def test_examples(page_file, reader, cli):
-    for kind, block in blocks(page_file.read_text()):
+    for kind, block in blocks(page_file.read_text("utf-8")):
         for words in commands(block) if kind in ("sh", "shell") else ():
             known = typer.main.get_command(application()).commands[words[0]]
             assert {word for word in words if word.startswith("--")} <= {o for p in known.params for o in p.opts}
@@ -86,16 +86,16 @@ def test_examples(page_file, reader, cli):
             if mlflow := scope.get("mlflow"):
                 assert mlflow.last_active_run().data.metrics.keys() >= {"val_score", "held_out_top1"}
         if kind == "toml":
-            Path("example.toml").write_text(block)
+            Path("example.toml").write_text(block, "utf-8")
             readers = {"studies.md": read_study, "recipes.md": lambda file: find_recipe(file, "scratch")}
             readers.get(page_file.name, sightsmith.describe_model)("example.toml")
 
 
 @pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)
 def test_links(page_file):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page_file.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page_file.read_text("utf-8")):
         target = page_file.parent / path if path else page_file
         assert target.exists(), path
         if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

@@ -5,6 +5,7 @@ It runs the real pip, on wheels of a few lines. Like the real one, their torchvi
 
 import importlib.util
 import os
+import runpy
 import shutil
 import socket
 import subprocess
@@ -140,7 +141,18 @@ def test_usual_sources_that_mix_two_builds_give_the_plain_ones(script, tmp_path,
 def test_set_up_fails_with_the_cause_if_timm_does_not_load(script, tmp_path, monkeypatch, capsys):
     broken = add_wheel(tmp_path / "wheels", "timm", "3", source="raise OSError('a file is lost')")
     monkeypatch.setenv("PIP_FIND_LINKS", broken.as_uri())
-    monkeypatch.setattr(sys, "argv", ["set_up.py"])
+    monkeypatch.setattr(sys, "argv", ["set_up.py", "--torch-index", ""])
     with pytest.raises(SystemExit, match=r"Set-up failed: .*a file is lost"):
         script.main()
     assert capsys.readouterr().out == ""  # it is not called done, and the pair is not downloaded again
+
+
+@pytest.mark.parametrize(
+    ("system", "has_gpu", "takes_cpu_build"), [("linux", False, True), ("linux", True, False), ("win32", False, False)]
+)
+def test_only_linux_without_a_gpu_takes_the_cpu_build_by_default(monkeypatch, system, has_gpu, takes_cpu_build):
+    script = runpy.run_path(ROOT / "scripts/set_up.py")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", system)
+        patch.setattr(shutil, "which", lambda _: has_gpu)
+        assert script["default_torch_index"]().endswith("/cpu") == takes_cpu_build

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import sys
 
 import pytest
 import typer
@@ -32,7 +33,8 @@ def test_train_ends_with_the_score_the_table_and_the_next_command(cli, colours, 
     out = tmp_path / "my run"
     status, stdout, stderr = cli("train", colours, "--out", out, "--model", tmp_path / "net.toml", "--epochs", 2)
     assert status == 0 and "Epoch 2/2" in stderr
-    assert "top-1" in stdout and "precision" in stdout and f"sightsmith predict '{out}'" in stdout
+    quote = '"' if sys.platform == "win32" else "'"
+    assert "top-1" in stdout and "precision" in stdout and f"sightsmith predict {quote}{out}{quote}" in stdout
 
 
 def test_evaluate_json_has_every_class(cli, run, data):

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import write_pictures
+from helpers import needs_links, write_pictures
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -618,16 +618,19 @@ def test_a_decision_that_a_lock_stops_does_not_count(begun, monkeypatch):
     text = begun.text
     with monkeypatch.context() as patch, pytest.raises(SightsmithError, match="close it in your spreadsheet"):
         patch.setattr(os, "replace", refuse)
+        patch.setattr("sightsmith.support.held_files.PATIENCE_SECONDS", 0)
         begun.give(6, "b")
     begun.give(7, "b")
     assert begun.text == text + "photos/7.png,b,person\n" and begun.seen()["6.png"] == ""
 
 
+@needs_links
 def test_a_link_and_the_permissions_stay(begun):
     begun.table.rename(real := begun.folder / "real.csv").chmod(0o600)
+    mode = real.stat().st_mode
     begun.table.symlink_to(real)
     begun.give(5, "b")
-    assert begun.table.is_symlink() and "5.png" in real.read_text() and real.stat().st_mode & 0o777 == 0o600
+    assert begun.table.is_symlink() and "5.png" in real.read_text() and real.stat().st_mode == mode
 
 
 def test_a_table_of_release_0_2_opens_whole(tmp_path):

@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 import pytest
 import webdataset
-from helpers import TINY, write_pictures
+from helpers import CAN_MAKE_LINKS, TINY, write_pictures
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -37,7 +37,8 @@ def test_clutter_changes_nothing_and_nested_folders_count(data, capsys):
     write_pictures(data / "__MACOSX", 1)
     for name in ("._red00.png", "Thumbs.db", ".DS_Store", "desktop.ini"):
         (data / "red" / name).write_text("x")
-    (data / "red/loop").symlink_to(data)
+    if CAN_MAKE_LINKS:
+        (data / "red/loop").symlink_to(data)
     assert find_splits(data)["train"].to_record() == clean
     assert capsys.readouterr().err == ""
     write_pictures(data / "red/2024", {"june": 2})

@@ -10,7 +10,7 @@ import numpy as np
 import openpyxl
 import pytest
 from desk import KINDS, picture
-from helpers import TINY, assert_same_weights, finish, read, start
+from helpers import TINY, assert_same_weights, finish, needs_links, read, start
 from PIL import Image
 from recorded_runs import STOPPED
 
@@ -294,6 +294,7 @@ def test_every_command_takes_every_source(desk, tmp_path, source):
     )
 
 
+@needs_links
 def test_folders_linked_to_each_other_are_read_once_and_where_they_are(desk):
     desk.put("{k}/{n}.jpg", 2, kinds := list("abcdefghij"))
     for first in kinds:

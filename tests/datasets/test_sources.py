@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from desk import KINDS, picture
+from helpers import needs_links
 
 import sightsmith
 from sightsmith import SightsmithError
@@ -62,6 +63,7 @@ def test_equal_names_stay_two_files_that_can_be_found(desk):
     assert data.val.display_name == "jan and feb" and len(record["sources"]) == 2
 
 
+@needs_links
 def test_a_file_in_two_sources_is_taken_once_with_the_later_label_and_stays_held_out(desk):
     trained, tested = desk.put("jan/train/{k}/{n}.png"), desk.put("jan/test/{k}/{n}.png", 2)
     (desk.folder / "link").symlink_to("jan")

@@ -8,7 +8,7 @@ import tracemalloc
 import av
 import numpy as np
 import pytest
-from helpers import COLOURS, TINY, read
+from helpers import CAN_MAKE_LINKS, COLOURS, TINY, read
 
 import sightsmith
 from sightsmith.images.video import read_frames
@@ -108,8 +108,9 @@ def test_sorting_links_pictures_and_saves_frames(run, colours, tmp_path):
     mine.write_text("mine")
     for _ in range(2):
         list(sightsmith.predict(run, inputs, sort_into=tmp_path / "out", link=True, refuse=0))
-    links = [file for file in mine.parent.iterdir() if file.is_symlink()]
-    assert sorted(link.resolve() for link in links) == sorted(inputs.glob("*.png")) and mine.read_text() == "mine"
+    links = [file for file in mine.parent.iterdir() if file != mine]
+    assert sorted(link.stat().st_ino for link in links) == sorted(file.stat().st_ino for file in inputs.glob("*.png"))
+    assert all(link.is_symlink() == CAN_MAKE_LINKS for link in links) and mine.read_text() == "mine"
     assert sorted(file.name for file in tmp_path.glob("out/blue/*")) == ["clip-00000.000s.jpg", "clip-00001.000s.jpg"]
 
 

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import re
-import signal
 import socket
 import threading
 import time
@@ -18,7 +17,7 @@ import numpy as np
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
-from helpers import faint_texts, finish, start, write_pictures
+from helpers import STOP_REQUEST, faint_texts, finish, start, write_pictures
 from PIL import Image
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
@@ -148,7 +147,7 @@ def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(exp
         assert "held-out pictures</h2>" in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).text
         with half_sent(port, len(HEAD + red + TAIL), HEAD) as connection:
             time.sleep(0.5)
-            server.send_signal(signal.SIGTERM)
+            server.send_signal(STOP_REQUEST)
             time.sleep(0.5)
             connection.sendall(red + TAIL)
             assert b'"label":"red"' in connection.makefile("rb").read()

@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import timm
-from helpers import finish, randomised, read, start, write_pictures
+from helpers import finish, needs_links, randomised, read, start, write_pictures
 from huggingface_hub import ModelCard, constants, hf_hub_download
 from PIL import Image
 from safetensors.torch import save
@@ -208,7 +209,7 @@ def zero_part_of(file):
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("links", [True, False])
+@pytest.mark.parametrize("links", [pytest.param(True, marks=needs_links), False])
 def test_a_damaged_cached_file_is_downloaded_again_or_refused(hub, monkeypatch, capsys, links):
     monkeypatch.setattr("huggingface_hub.file_download.are_symlinks_supported", lambda *_, **__: links)
     file = fetch()
@@ -238,7 +239,8 @@ def test_a_small_file_is_checked_by_gits_digest_and_an_untouched_one_is_hashed_o
     config = fetch().with_name("config.json")
     zero_part_of(config)
     assert fetch() and config.read_bytes() == b"{  }"
-    monkeypatch.setattr(hashlib, "file_digest", None)
+    if sys.platform != "win32":  # There, a file's times cannot show that it is untouched.
+        monkeypatch.setattr(hashlib, "file_digest", None)
     assert fetch().read_bytes() == b"weights"
 
 

@@ -3,6 +3,7 @@
 import importlib
 import re
 import shlex
+import subprocess
 import sys
 from importlib import machinery, metadata
 
@@ -16,7 +17,8 @@ from sightsmith.support.options import public_function
 
 NMS = "raise RuntimeError('operator torchvision::nms does not exist')"
 LIBGL = "raise ImportError('libGL.so.1: cannot open shared object file: No such file or directory')"
-PIP_INSTALL = shlex.join([sys.executable, "-m", "pip", "install"])
+join_words = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+PIP_INSTALL = join_words([sys.executable, "-m", "pip", "install"])
 
 
 @pytest.fixture
@@ -92,7 +94,7 @@ def test_an_environment_without_pip_is_mended_with_uv(replace_library, monkeypat
     replace_library("cv2", LIBGL)
     monkeypatch.setitem(sys.modules, "pip", None)
     monkeypatch.setattr("shutil.which", lambda name: name)
-    assert shlex.join(["uv", "pip", "install", "--python", sys.executable]) in message_for("cv2")
+    assert join_words(["uv", "pip", "install", "--python", sys.executable]) in message_for("cv2")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, TINY_TOML, Killed, die, files_of, on_call, read, write_pictures
+from helpers import CAN_MAKE_LINKS, TINY, TINY_TOML, Killed, die, files_of, on_call, read, write_pictures
 from recorded_runs import PICTURES, STOPPED
 
 import sightsmith
@@ -206,7 +206,8 @@ def test_no_picture_is_written_among_the_data(cli, tmp_path, monkeypatch):
     for split in ("train", "test"):
         write_pictures(Path("photos", split), 3)
     write_pictures(Path("new"), 1, seed=1)
-    Path("link").symlink_to("new", target_is_directory=True)
+    if CAN_MAKE_LINKS:
+        Path("link").symlink_to("new", target_is_directory=True)
     rows = [f"{file},{file.parent.name}" for file in write_pictures(Path("listed"), 3).glob("*/*")]
     write_file(Path("labels.csv"), "\n".join(["path,label", *rows]))
     sightsmith.train("photos", "run", **QUICK)
@@ -214,7 +215,7 @@ def test_no_picture_is_written_among_the_data(cli, tmp_path, monkeypatch):
     before = files_of(tmp_path)
     for words in [
         "predict run new --sort-into new",
-        "predict run new --sort-into link/sorted",
+        f"predict run new --sort-into {'link' if CAN_MAKE_LINKS else 'NEW'}/sorted",  # Windows ignores the case.
         "predict run new/red --sort-into new",
         "predict run new/red/red00.png --sort-into new",
         "predict run new --sort-into photos/train",

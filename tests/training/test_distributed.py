@@ -12,12 +12,11 @@ from helpers import TINY_TOML, assert_same_weights, finish, read, start, write_p
 import sightsmith
 from sightsmith import SightsmithError
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
-
 
 @pytest.fixture(autouse=True)
 def loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    if interface := {"linux": "lo", "darwin": "lo0"}.get(sys.platform):
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", interface)
 
 
 @pytest.fixture
@@ -61,6 +60,7 @@ def test_sharded_agrees_with_unsharded_with_an_empty_rank(colours, tmp_path, opt
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
 @pytest.mark.parametrize("shard", [False, True])
 def test_a_killed_workers_job_resumes_exactly(colours, tmp_path, options, shard):
     options["model"].write_text(TINY_TOML)

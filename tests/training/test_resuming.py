@@ -4,11 +4,24 @@ import os
 import pathlib
 import shutil
 import signal
+import sys
 import time
 
 import pytest
 import torch
-from helpers import TINY, TINY_TOML, Killed, assert_same_weights, die, finish, on_call, read, start
+from helpers import (
+    STOP_REQUEST,
+    STOP_SIGNAL,
+    TINY,
+    TINY_TOML,
+    Killed,
+    assert_same_weights,
+    die,
+    finish,
+    on_call,
+    read,
+    start,
+)
 
 import sightsmith
 from sightsmith import Interrupted, SightsmithError
@@ -98,7 +111,8 @@ def test_real_signals(colours, tmp_path):
     flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
     out = tmp_path / "run"
     words = ("-m", "sightsmith", "train", colours, "--out", out, *flags, "--checkpoint-every", 0, "--device", "cpu")
-    for number, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 143)):
+    kill = (signal.SIGTERM, 1) if sys.platform == "win32" else (signal.SIGKILL, -9)
+    for number, status in (kill, (STOP_REQUEST, 128 + STOP_SIGNAL)):
         before = (out / "checkpoint.pt").stat().st_mtime_ns if out.exists() else None
         process = start(*words, "--resume")
         while not (out / "checkpoint.pt").exists() or (out / "checkpoint.pt").stat().st_mtime_ns == before:
