@@ -16,6 +16,7 @@ validation:
 nav:
   - index.md
   - tutorial.md
+  - platforms.md
   - Data: [data.md, framing.md, audit.md, review.md]
   - Training: [training.md, words.md, recipes.md, distillation.md, scale.md]
   - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]

@@ -41,9 +41,7 @@ _CALIBRATION_TILES = 400  # INT8 measures a tiled model's ranges on about this m
 @public_function
 def export(
     model: Annotated[Model | PathLike, Option("A run or a public model.", "RUN"), POSITIONAL],
-    out: Annotated[
-        PathLike, Option("The file to write; or a folder, with examples and a web page.", "FILE.onnx|DIR/")
-    ],
+    out: Annotated[PathLike, Option("The file to write; or a folder, with examples and a web page.", "FILE.onnx|DIR/")],
     *,
     data: Annotated[Data | None, Option("Labelled pictures to check it on. Default: the run's own.", "DATA")] = None,
     int8: Annotated[bool, Option("Quantise the network, measuring its ranges on the data.")] = False,

@@ -5,6 +5,7 @@ first file came from, so they lie in one folder of the hub client's cache.
 """
 
 import hashlib
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,11 +67,12 @@ def download_run(name: str) -> Path:
 def matches_digest(file: Path, name: str | None = None) -> bool:
     """Return whether a file in the hub client's cache has the hub's digest, or True if no digest is known.
 
-    A file that has passed is trusted for a day, or until it is touched.
+    A file that has passed is trusted for a day, or until it is touched. On Windows it is hashed every time, because
+    `st_ctime` is the time of creation there, and so a change need leave no trace.
     """
     status = file.stat()
     passed_key = f"whole {file} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-    if cache.fetch([passed_key]):
+    if sys.platform != "win32" and cache.fetch([passed_key]):
         return True
 
     # The digest is remembered, because the hub may be out of reach next time.
