@@ -42,17 +42,13 @@ def photos(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
-@pytest.fixture(scope="module")
-def config(run):
-    return sightsmith.load(run).config
-
-
 @pytest.fixture
-def example(config, tmp_path, monkeypatch):
+def example(run, tmp_path, monkeypatch):
     """Write the example program for some preprocessing, and give its function from a file to the graph's input."""
+    model = sightsmith.load(run)
 
     def pixels_function(view, fixed_size):
-        model = SimpleNamespace(config=replace(config, preprocessing=view), folder=None)
+        model.set_config(replace(model.config, preprocessing=view))
         write_folder(tmp_path, b"", model, fixed_size, int8=False)
         metadata = SimpleNamespace(custom_metadata_map={"reasons": "[]"})
         session = SimpleNamespace(get_modelmeta=lambda: metadata)

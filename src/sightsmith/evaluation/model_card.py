@@ -4,7 +4,8 @@ It holds no picture and no path, so that it can be published.
 """
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sightsmith.evaluation.input_wording import framing_sentences, resizing_clause
 from sightsmith.evaluation.promises import promise_text
@@ -19,6 +20,17 @@ from sightsmith.support.pages import escape_markdown, render
 _LISTED_CLASSES = 200
 
 
+class ExportedFile(NamedTuple):
+    """What the card in an exported folder says of the ONNX file and of the web page beside it."""
+
+    precision: str  # Such as "INT8".
+    fixed_size: bool
+    outputs: list[tuple[str, str, str]]  # Each output's name, its type and shape, and its meaning in Markdown.
+    reasons: Sequence[str | None]  # The output "reason" is a position in this list.
+    library: str  # The npm package that the page runs on, with its version.
+    library_files: list[str]
+
+
 def write_model_card(run: RunDir, staged: RunDir, config: ModelConfig, metrics: dict[str, Any]) -> None:
     """Write the model card among a run's staged files, unless the run's README.md is the user's own."""
     if run.has_foreign_readme():
@@ -27,11 +39,12 @@ def write_model_card(run: RunDir, staged: RunDir, config: ModelConfig, metrics: 
     write_sealed(staged.readme, model_card(config, run.read_plan(), metrics))
 
 
-def model_card(config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any], exported: str = "") -> str:
+def model_card(
+    config: ModelConfig, plan: dict[str, Any], metrics: dict[str, Any], exported: ExportedFile | None = None
+) -> str:
     """Return the text of a model card.
 
-    For a model that is no run, the plan and the metrics are empty. If the card goes with an exported file, `exported`
-    is that file's precision, such as "INT8".
+    For a model that is no run, the plan and the metrics are empty.
     """
     held_out = metrics | metrics.get("held_out", {})
     return render(

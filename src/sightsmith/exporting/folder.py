@@ -5,8 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from sightsmith.evaluation.model_card import model_card
+from sightsmith.evaluation.model_card import ExportedFile, model_card
+from sightsmith.exporting.browser_page import LIBRARY, LIBRARY_FILES, render_page
 from sightsmith.exporting.metadata import describe_preprocessing
+from sightsmith.exporting.output_meanings import describe_outputs
 from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import printable
@@ -30,7 +32,8 @@ CLASSES_FILE = "classes.txt"
 PREPROCESSING_FILE = "preprocessing.json"
 MODEL_CARD_FILE = "README.md"
 EXAMPLE_FILE = "example.py"
-FILES = (MODEL_FILE, CLASSES_FILE, PREPROCESSING_FILE, MODEL_CARD_FILE, EXAMPLE_FILE)
+PAGE_FILE = "index.html"
+FILES = (MODEL_FILE, CLASSES_FILE, PREPROCESSING_FILE, MODEL_CARD_FILE, EXAMPLE_FILE, PAGE_FILE)
 
 
 def is_folder_name(out: PathLike) -> bool:
@@ -62,7 +65,7 @@ def _is_from_an_export(file: Path) -> bool:
 
 
 def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int8: bool) -> None:
-    """Write an exported graph into a folder, with its classes, preprocessing, model card and example program.
+    """Write an exported graph into a folder, with its classes, preprocessing, model card, example and web page.
 
     The files are written to a scratch folder and then moved, so that those of two models never stand together.
     """
@@ -73,13 +76,21 @@ def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int
         PREPROCESSING_FILE: json.dumps(preprocessing, indent=1) + "\n",
         EXAMPLE_FILE: render("example.txt", config=config, fixed_size=fixed_size) + "\n",
     }
-    card = _model_card_text(model, int8)
+    outputs = describe_outputs(graph, model, fixed_size)
+    exported = ExportedFile(
+        "INT8" if int8 else "fp32", fixed_size, outputs, model.reasons, LIBRARY, list(LIBRARY_FILES)
+    )
+    sealed_texts = {
+        MODEL_CARD_FILE: _model_card_text(model, exported),
+        PAGE_FILE: render_page(model, graph, fixed_size),
+    }
 
     make_folder(folder)
     try:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
             Path(scratch, MODEL_FILE).write_bytes(graph)
-            write_sealed(Path(scratch, MODEL_CARD_FILE), card)
+            for name, text in sealed_texts.items():
+                write_sealed(Path(scratch, name), text)
             for name, text in texts.items():
                 write_with_receipt(Path(scratch, name), text.encode())
             with uninterrupted():
@@ -89,11 +100,10 @@ def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int
         raise write_failure(folder, error) from error
 
 
-def _model_card_text(model: Model, int8: bool) -> str:
+def _model_card_text(model: Model, exported: ExportedFile) -> str:
     """Return the model card. It tells of training and scores only if the model is still that of a finished run."""
-    precision = "INT8" if int8 else "fp32"
     run_folder = model.folder
     if run_folder and (model.held_out or model.current_metrics().get("count") == 0):
         run = RunDir(run_folder)
-        return model_card(model.config, run.read_plan(), run.read_metrics(), exported=precision)
-    return model_card(model.config, plan={}, metrics={}, exported=precision)
+        return model_card(model.config, run.read_plan(), run.read_metrics(), exported=exported)
+    return model_card(model.config, plan={}, metrics={}, exported=exported)

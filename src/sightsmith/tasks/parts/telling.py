@@ -59,7 +59,12 @@ class Words:
         'answer = {"label": classes[best], "probability": outputs["probabilities"][best].item()}',
     )
 
-    # The server's page.
+    # What each of the task's own outputs in an exported file means, in Markdown.
+    output_meanings: tuple[tuple[str, str], ...] = (
+        ("probabilities", "The probability of each class, in the order of `classes.txt`. The answer is the likeliest."),
+    )
+
+    # The server's page, and the one in an exported folder.
     heat_caption: str = "The heat lies on the evidence for “{label}”."  # `label` is the class that is explained.
 
 
@@ -95,7 +100,7 @@ class Telling(ABC):
     """How the answers and scores of a task are put to people."""
 
     words: ClassVar[Words]
-    answer_words: ClassVar[type[LabelAnswer]] = LabelAnswer  # It words one answer on the server's page.
+    answer_words: ClassVar[type[LabelAnswer]] = LabelAnswer  # It words one answer on a page.
 
     # The columns that `predict` prints after a picture's path, and how each is aligned.
     table_header: ClassVar[tuple[str, ...]] = ("label", "probability", "others")
@@ -107,6 +112,10 @@ class Telling(ABC):
     def answer_kind(self) -> str:
         """What each picture gets, such as "one label"."""
         return self.words.answer_kind
+
+    def script_values(self, thresholds: Sequence[float], novelty_limit: float | None) -> dict[str, Any]:
+        """Return what the script of `answer_words` must know of a model, apart from its classes."""
+        return {}
 
     def count_classes(self, count: int) -> str:
         """Return a phrase such as "5 classes", or nothing if the user's labels are not the model's classes."""

@@ -1,6 +1,6 @@
 """What people are told of a model that gives each picture any number of labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,8 +32,15 @@ class MultiLabelTelling(Telling):
             'likeliest_first = np.argsort(-outputs["probabilities"], kind="stable")',
             'answer["labels"] = [classes[number] for number in likeliest_first if outputs["present"][number]]',
         ),
+        output_meanings=(
+            ("probabilities", "The probability of each label, in the order of `classes.txt`. They need not add to 1."),
+            ("present", "The answer: true for each label whose probability reaches its own threshold."),
+        ),
     )
     answer_words = SeveralLabelsAnswer
+
+    def script_values(self, thresholds: Sequence[float], novelty_limit: float | None) -> dict[str, Any]:
+        return {"thresholds": thresholds}
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return the mean average precision, the F1, and the share of the pictures that are wholly right."""

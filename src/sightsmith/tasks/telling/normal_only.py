@@ -42,6 +42,15 @@ class NormalOnlyTelling(Telling):
         target_need=", from 59 or more independent defects that the run has scored or that --data gives",
         scope="the good parts that it was trained on",
         printed_fields=("label", "novelty"),
+        output_meanings=(
+            (
+                "probabilities",
+                "A number for each line of `classes.txt`. The answer is the greater. They are not calibrated.",
+            ),
+            ("novelty", f"The score: how unlike the good parts this one is. Over the limit, it is `{ANOMALOUS}`."),
+            ("features", "The score again."),
+            ("heat", "From 0 to 1, where the part is unlike the good ones. A part well within the limit stays at 0."),
+        ),
         heat_caption=f"The heat lies where the part is unlike the good ones. {_HEAT_SCALE}",
     )
     answer_words = ScoreAnswer
@@ -51,6 +60,9 @@ class NormalOnlyTelling(Telling):
 
     def __init__(self, normal: str) -> None:
         self.normal = normal
+
+    def script_values(self, thresholds: Sequence[float], novelty_limit: float | None) -> dict[str, Any]:
+        return {"scoreLimit": novelty_limit}
 
     def count_classes(self, count: int) -> str:
         return ""

@@ -69,6 +69,11 @@ class RegressionTelling(Telling):
         scope="the range of values that it was trained on",
         printed_fields=("value", "interval", "unknown"),
         example_code=('answer = {"value": outputs["value"].item(), "interval": outputs["interval"].tolist()}',),
+        output_meanings=(
+            ("value", "The answer, in the unit of the training labels."),
+            ("interval", f"The low and the high end of a range that aims to hold {COVERAGE:.0%} of the true values."),
+            ("heat", "From 0 to 1, where the picture raises the value. Each picture's hottest spot is 1."),
+        ),
         heat_caption="The heat lies on what raises the value.",
     )
     answer_words = ValueAnswer
@@ -103,6 +108,13 @@ class RegressionTelling(Telling):
         error = with_unit(_rough_text(metrics["mae"]), self.shown_unit)
         by_guessing = with_unit(_rough_text(metrics["baseline_mae"]), self.unit)
         return f"{subject} is off by {error} on average; guessing is off by {by_guessing}."
+
+    def script_values(self, thresholds: Sequence[float], novelty_limit: float | None) -> dict[str, Any]:
+        """Return the patterns for the value and for each end of its interval, in which {} stands for the number."""
+        value_pattern = with_unit("{}", self.shown_unit)
+        if self.quantity and self.shown_unit != self.quantity.lower():
+            value_pattern = f"{self.quantity} {value_pattern}"
+        return {"valuePattern": value_pattern, "endPattern": with_unit("{}", self.unit)}
 
     def count_classes(self, count: int) -> str:
         return ""

@@ -1,5 +1,6 @@
 """One answer in words, as the server's page shows it. A task's `Telling` names the class that words its answers.
 
+The page in an exported folder has no Python, so each class names a `script` that gives the same words in JavaScript.
 `prediction` is always a prediction as it stands in JSON.
 """
 
@@ -39,6 +40,7 @@ class LabelAnswer:
         "The probabilities below say little."  # It follows the word that a picture is unknown.
     )
     bars_note: ClassVar[str] = ""
+    script: ClassVar[str] = "answers/label.js"
 
     def heading(self) -> str:
         """Return the answer in as few words as possible."""
@@ -67,6 +69,7 @@ class SeveralLabelsAnswer(LabelAnswer):
         "A tick marks each label that is given. Each label has a threshold of its own, the upright line, "
         "so one may be given where a likelier one is not."
     )
+    script = "answers/several_labels.js"
 
     def bars(self) -> list[Bar]:
         """Return the likeliest classes and all that were given, each against its threshold."""
@@ -96,6 +99,7 @@ class ScoreAnswer(LabelAnswer):
         "The score says how unlike the good parts this one is. Over the limit, which is the upright line, "
         "it is anomalous."
     )
+    script = "answers/score.js"
 
     def summary(self) -> str:
         """Return the label with the score, such as "good, score 0.212, within the limit of 0.305"."""
@@ -118,6 +122,7 @@ class ValueAnswer(LabelAnswer):
     """The words for an answer that is a number. An unknown picture keeps its value, as it does in `predict`."""
 
     unknown_note = "The true value may well lie outside this interval."
+    script = "answers/value.js"
 
     def heading(self) -> str:
         return self._named_value() + self._unknown_mark()

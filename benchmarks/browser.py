@@ -1,0 +1,117 @@
+"""Time the page of an exported folder in Chromium, beside the same file in Python's ONNX Runtime.
+
+    python benchmarks/browser.py DATA WORK [MEASUREMENT...]
+
+DATA holds flowers and flowers-unlabelled. It needs Chromium, and npm to fetch onnxruntime-web. The page is served from
+this machine, so no time for a download is counted. Each result is printed as a line of JSON.
+
+- models: trains the default model and a small student, unless WORK has their runs, and exports both anew.
+- answers: for each, the seconds until the page is `ready`, and from a photo's file to its answer, for a small photo
+  and for one of 12 megapixels. The page has one thread, and so has Python here. It needs `models` first.
+"""
+
+import json
+import shutil
+import subprocess
+import tarfile
+import threading
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+from harness import main, print_json, time_in_turn
+from PIL import Image
+from playwright.sync_api import Page, sync_playwright
+
+import sightsmith
+from sightsmith.exporting.browser_page import LIBRARY, LIBRARY_FILES
+from sightsmith.model.engines.runtimes import import_onnxruntime
+
+ROUNDS = 5
+STUDENT = {"model": "timm:mobilenetv3_large_100.ra_in1k", "size": 224, "epochs": 10}  # It is that of learning.py.
+RUNS = ("default", "student")
+PHOTO_SIZES = {"small": (640, 480), "12 megapixels": (4000, 3000)}
+
+# This waits until the page takes a photo again. Playwright's own waiting looks too seldom to time anything.
+UNTIL_READY = """async () => {
+    const [controls, problem] = ["controls", "problem"].map((id) => document.getElementById(id));
+    while (controls.disabled && problem.hidden) await new Promise((wake) => setTimeout(wake, 5));
+    if (!problem.hidden) throw new Error(problem.textContent);
+}"""
+
+
+def export_models(data: Path) -> None:
+    """Export the default model and its student to site/, each with a copy of the library beside its page."""
+    options_by_run = {
+        "default": {},
+        "student": {**STUDENT, "teacher": "default", "unlabelled": data / "flowers-unlabelled"},
+    }
+    archive_name = LIBRARY.replace("@", "-") + ".tgz"
+    if not Path(archive_name).exists():
+        subprocess.run(["npm", "pack", "--silent", LIBRARY], check=True, stdout=subprocess.DEVNULL)
+
+    for run, options in options_by_run.items():
+        if not Path(run, "report.html").exists():
+            sightsmith.train(data / "flowers", run, **options)
+        result = sightsmith.export(run, f"site/{run}/", overwrite=True)
+        with tarfile.open(archive_name) as archive:
+            for name in LIBRARY_FILES:
+                archive.extract(
+                    archive.getmember(f"package/dist/{name}").replace(name=name), f"site/{run}", filter="data"
+                )
+        print_json(run=run, megabytes=round(Path(result["file"]).stat().st_size / 1e6, 1))
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def time_answers(data: Path) -> None:
+    """Open each model's page in a new browser, and time it."""
+    flower = Image.open(min((data / "flowers/test").glob("*/*.jpg")))
+    for name, size in PHOTO_SIZES.items():
+        flower.resize(size).save(f"{name}.jpg", quality=90)
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory="site"))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with sync_playwright() as playwright:
+        for run in RUNS:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page()
+            started = time.perf_counter()
+            page.goto(f"http://127.0.0.1:{server.server_port}/{run}/")
+            page.evaluate(UNTIL_READY)
+            print_json(
+                run=run, chromium=browser.version, library=LIBRARY, ready=round(time.perf_counter() - started, 2)
+            )
+            compare_with_python(run, page)
+            browser.close()
+    server.shutdown()
+
+
+def compare_with_python(run: str, page: Page) -> None:
+    """Time both on each photo, decoding included, and print the largest difference between their probabilities."""
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(f"site/{run}/model.onnx", options)
+
+    def in_python(file: str) -> np.ndarray:
+        return session.run(None, {"pictures": np.asarray(Image.open(file))[None]})[0]
+
+    def in_page(file: str) -> None:
+        page.set_input_files("#file", file)
+        page.evaluate(UNTIL_READY)
+
+    for name in PHOTO_SIZES:
+        file = f"{name}.jpg"
+        time_in_turn(f"{run}, {name}", {"page": partial(in_page, file), "python": partial(in_python, file)}, ROUNDS)
+        probabilities = json.loads(page.text_content("#outputs") or "")["probabilities"]
+        print_json(name=f"{run}, {name}", largest_difference=float(np.abs(in_python(file) - probabilities).max()))
+
+
+if __name__ == "__main__":
+    main({"models": export_models, "answers": time_answers}, __doc__)
