@@ -3,9 +3,11 @@ that works when it is followed."""
 
 import csv
 import json
+import os
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,7 @@ def flag(name):
     """Add the flag as the message spells it, with its value if it has one."""
 
     def follow(message, words):
-        advice = re.search(rf"{name}( '[^']*'| none)?", message)[0]
+        advice = re.search(rf"""{name}( '[^']*'| "[^"]*"| none)?""", message)[0]
         return [*words, *shlex.split(advice)]
 
     return follow
@@ -100,6 +102,8 @@ def test_each_case_is_read_rightly_or_its_advice_works(script, shared_data, cli,
     file = shared_data.parent / "tools" / script
     if not file.exists():
         pytest.skip(f"there is no {file}")
+    if script == "misreads.py" and sys.platform != "linux":
+        pytest.skip("Windows and macOS cannot hold its folders, whose names differ only in case or by a last space")
     monkeypatch.syspath_prepend(file.parent)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.setattr("sys.argv", [script, str(tmp_path)])
@@ -111,7 +115,7 @@ def test_each_case_is_read_rightly_or_its_advice_works(script, shared_data, cli,
             continue  # The tests of layouts and tables have these readings, on smaller data.
         words = [case["data"], *case["flags"]]
         status, stdout, stderr = cli("data", *words, "--json")
-        assert all(word in stderr for word in case.get("message", ())), words
+        assert all(word in stderr or word in stderr.replace(os.sep, "/") for word in case.get("message", ())), words
         expected = case.get("finds", {})
         if status and not expected:
             follow, expected = ADVICE[Path(case["data"]).parts[0]]

@@ -130,8 +130,9 @@ def packed(colours, tmp_path_factory):
     return sightsmith.pack(colours, tmp_path_factory.mktemp("shards"), shard_mb=0.006)
 
 
-def test_packed_shards_are_webdataset_and_hold_the_same_bytes(packed, colours):
-    files = sorted(map(str, packed.glob("*.tar")))
+def test_packed_shards_are_webdataset_and_hold_the_same_bytes(packed, colours, monkeypatch):
+    monkeypatch.chdir(packed)  # webdataset would take a Windows drive for the scheme of a URL.
+    files = sorted(file.name for file in packed.glob("*.tar"))
     samples = list(webdataset.WebDataset(files, shardshuffle=False))
     assert len(files) > 5 and len(samples) == 60
     for sample in samples:
@@ -155,7 +156,7 @@ def test_shares_of_a_stream_cover_each_picture_once(packed, world, monkeypatch):
 
 def test_shards_from_elsewhere_train_and_their_bad_pictures_are_skipped(colours, tmp_path):
     (tmp_path / "data").mkdir()
-    with webdataset.TarWriter(str(tmp_path / "data/a.tar.gz")) as writer:
+    with (tmp_path / "data/a.tar.gz").open("wb") as stream, webdataset.TarWriter(stream, compress="gz") as writer:
         writer.write({"__key__": "bad", "jpg": b"not a picture", "cls": 0})
         for file in sorted(colours.glob("*/*")):
             number = ["red", "green", "blue"].index(file.parent.name)
