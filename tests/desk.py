@@ -66,7 +66,7 @@ class Desk:
             lines.append(pattern.format(n=number, k=kind, c=KINDS.index(kind), hot=one_hot))
         file = self.folder / name
         file.parent.mkdir(exist_ok=True)
-        file.write_text("\n".join(lines) + "\n")
+        file.write_text("\n".join(lines) + "\n", "utf-8")
 
     def shard(self, name, labels, extras=()):
         """Write a WebDataset shard with a sample for each label. `extras` are the extensions of further members."""

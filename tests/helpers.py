@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -116,6 +117,16 @@ else:
     STOP_REQUEST = STOP_SIGNAL = signal.SIGTERM
 
 
+def quoted(text):
+    """Return an expected message with the quotes that advice has on this system."""
+    return text.replace("'", '"') if sys.platform == "win32" else text
+
+
+def split_command(text):
+    """Return the words of a suggested command. A backslash escapes nothing on Windows."""
+    return shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
+
+
 def start(*words, **environment):
     """Python with these arguments, in a process of its own."""
     return subprocess.Popen(
@@ -185,7 +196,7 @@ ROOT = Path(__file__).parents[1]
 
 
 FULL, LIGHT = (
-    tomllib.loads((ROOT / name).read_text())["project"] for name in ("pyproject.toml", "runtime/pyproject.toml")
+    tomllib.loads((ROOT / name).read_text("utf-8"))["project"] for name in ("pyproject.toml", "runtime/pyproject.toml")
 )
 
 

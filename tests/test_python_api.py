@@ -87,7 +87,7 @@ def test_pictures_in_memory_train_as_their_files_do(colours, arrays, run, tmp_pa
     assert classifier.classes == ["blue", "green", "red"]
     assert_same_weights(run, tmp_path)
     assert sightsmith.evaluate(classifier, data, report=tmp_path / "page.html")["top1"] == 1
-    assert "48 in training, 12 in validation" in (tmp_path / "page.html").read_text()
+    assert "48 in training, 12 in validation" in (tmp_path / "page.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

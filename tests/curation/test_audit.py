@@ -68,7 +68,7 @@ def test_train_warns_of_a_leak_in_the_users_split(flawed, tmp_path, capsys):
     sightsmith.train(flawed, tmp_path / "run", model=TINY, epochs=1)
     assert "1 test pictures have copies" in capsys.readouterr().err
     assert read(tmp_path / "run/metrics.json")["leaks"] == {"test": 1}
-    assert "have copies or other shots among" in (tmp_path / "run/report.html").read_text()
+    assert "have copies or other shots among" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
 def test_trains_own_split_keeps_copies_together(tmp_path):

@@ -75,7 +75,7 @@ def test_a_label_is_judged_by_most_of_its_frames(run, clips, tmp_path):
     [issue] = result["label_issues"]
     assert issue["path"].startswith(f"{wrong} at ") and issue["suggested"] == "blue" and result["wrong_labels"] == 1
     assert result["written"]["left_out"] == [{"path": str(wrong), "reason": "a label that is almost surely wrong"}]
-    page = (tmp_path / "audit.html").read_text()
+    page = (tmp_path / "audit.html").read_text("utf-8")
     assert issue["path"] in page and "data:image/jpeg" in page and "the frames of 17 videos" in page
 
 

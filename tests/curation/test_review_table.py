@@ -467,7 +467,7 @@ def test_decisions_follow_the_content(begun, restart, itself):
     expected = {"1.png": "a", "0.png": "b", "in/two.png": "a", "out.png": "left out"}
     assert (begun.start(data) if restart else begun).labels() == expected == begun.start(data).labels()
     assert "photos/0.png,b,person,mine\n" in begun.text and len(begun.trained()) == 3
-    assert json.loads(begun.store.notes_file.read_text()) == {"photos/out.png": "left out"}
+    assert json.loads(begun.store.notes_file.read_text("utf-8")) == {"photos/out.png": "left out"}
 
 
 def test_a_row_whose_picture_has_gone_stays_and_does_not_count(begun):
@@ -630,7 +630,7 @@ def test_a_link_and_the_permissions_stay(begun):
     mode = real.stat().st_mode
     begun.table.symlink_to(real)
     begun.give(5, "b")
-    assert begun.table.is_symlink() and "5.png" in real.read_text() and real.stat().st_mode == mode
+    assert begun.table.is_symlink() and "5.png" in real.read_text("utf-8") and real.stat().st_mode == mode
 
 
 def test_a_table_of_release_0_2_opens_whole(tmp_path):

@@ -1,12 +1,12 @@
 """`review --classes`, and searching by words."""
 
-import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from helpers import split_command
 from playwright.sync_api import expect
 from test_review import AWKWARD_NAME, decide, rows_of, session_with_features, write_unlabelled
 from test_review_page import digit_buttons, press, serving
@@ -182,7 +182,7 @@ def test_the_command_remembers_its_classes_and_leads_to_train(words, photos, tab
     "classes", [{"fox": "red, and\nsmall", "deer": ""}, [f"species {n}" for n in range(40)], ["1,2", "it's"]]
 )
 def test_the_next_command_gives_train_the_same_classes(photos, table, classes):
-    command = shlex.split(train_command(open_store(photos, table, classes), photos, region=None))
+    command = split_command(train_command(open_store(photos, table, classes), photos, region=None))
     assert command[:4] == ["sightsmith", "train", str(photos), "--classes"]  # There is no label yet.
     assert parse_classes(command[4]) == parse_classes(classes) and len(command[4]) <= 200
 

@@ -50,7 +50,9 @@ def write_whole_numbers(message, words):
 
 def join_the_tables(message, words):
     first, second, key = re.search(r"(\S+csv) names.* in (\S+csv), join.* column '(\w+)'", message).groups()
-    first_rows, second_rows = (list(csv.DictReader(Path(name).read_text().splitlines())) for name in (first, second))
+    first_rows, second_rows = (
+        list(csv.DictReader(Path(name).read_text("utf-8").splitlines())) for name in (first, second)
+    )
     by_key = {row[key]: row for row in second_rows}
     rows = [row | by_key[row[key]] for row in first_rows]
     joined = Path(words[0], "joined.csv")
@@ -110,7 +112,7 @@ def test_each_case_is_read_rightly_or_its_advice_works(script, shared_data, cli,
     runpy.run_path(file, run_name="__main__")
     monkeypatch.chdir(tmp_path)
 
-    for case in json.loads(Path("expected.json").read_text()):
+    for case in json.loads(Path("expected.json").read_text("utf-8")):
         if script != "field_cases.py" and "message" not in case:
             continue  # The tests of layouts and tables have these readings, on smaller data.
         words = [case["data"], *case["flags"]]

@@ -161,7 +161,7 @@ def test_shards_from_elsewhere_train_and_their_bad_pictures_are_skipped(colours,
         for file in sorted(colours.glob("*/*")):
             number = ["red", "green", "blue"].index(file.parent.name)
             writer.write({"__key__": file.stem, "png": file.read_bytes(), "cls": number, "json": {}})
-    (tmp_path / "data/classes.txt").write_text("red\r\ngreen\r\nblue\r\n")
+    (tmp_path / "data/classes.txt").write_bytes(b"red\r\ngreen\r\nblue\r\n")
     classifier = sightsmith.train(tmp_path / "data", tmp_path / "run", model=TINY, epochs=6, batch_size=8)
     assert sightsmith.evaluate(classifier, colours)["top1"] > 0.9
     assert sightsmith.evaluate(classifier, tmp_path / "data")["skipped"][0]["path"] == "a.tar.gz/bad"

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from desk import KINDS, picture
+from helpers import quoted
 
 import sightsmith
 from sightsmith.datasets.finding import read_layout
@@ -84,7 +85,7 @@ def test_numbered_folders_give_way_to_a_named_column_and_not_to_a_guessed_one(de
     write(desk, "t.csv", "file,species", rows)
     desk.finds(labelled=18)
     write(desk, "t.csv", "file,Tier Art", rows)
-    desk.refuses("add --label-column 'Tier Art'")
+    desk.refuses(quoted("add --label-column 'Tier Art'"))
     desk.finds(labelled=18, flags={"label_column": "Tier Art"})
 
 

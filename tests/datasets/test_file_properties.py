@@ -69,7 +69,7 @@ def test_a_recipe_file_changes_what_it_names_and_nothing_else(file, base, change
 @settings(max_examples=150)
 @given(place=st.sampled_from(list(places(schema.to_plain_values(Recipe())))), value=SCALARS)
 def test_a_recipe_field_is_taken_as_written_or_refused_by_name(file, place, value):
-    file.write_text(f"{'.'.join(place)} = {toml(value)}")
+    file.write_text(f"{'.'.join(place)} = {toml(value)}", "utf-8")
     try:
         found = schema.to_plain_values(find_recipe(str(file), "scratch"))
     except SightsmithError as error:

@@ -90,8 +90,8 @@ def test_a_strip_neither_joins_pictures_nor_hides_a_copy(stamped, frozen, tmp_pa
     page = tmp_path / "audit.html"
     audit = sightsmith.audit(stamped, region=BELOW_STRIP, tile=64, report=page, **frozen)
     assert audit["duplicates"] == [[str(stamped / "a/0.png"), str(stamped / "a/copy.png")]]
-    thumbnails = re.findall(r'src="(data:image/jpeg[^"]+)"', page.read_text().partition('id="copies"')[2])
-    assert thumbnails[0] == thumbnails[1] and f"Only the region {BELOW_STRIP}" in page.read_text()
+    thumbnails = re.findall(r'src="(data:image/jpeg[^"]+)"', page.read_text("utf-8").partition('id="copies"')[2])
+    assert thumbnails[0] == thumbnails[1] and f"Only the region {BELOW_STRIP}" in page.read_text("utf-8")
 
 
 def test_shards_are_searched_in_the_region(tmp_path):
@@ -304,7 +304,7 @@ def test_a_weak_scores_advice_can_be_followed(timm_model, tmp_path, cli):
     metrics = read(tmp_path / "run/metrics.json")
     advice = metrics["shrunk"]["advice"]
     assert advice in printed and "--tile 64, and without --fit pad." in advice
-    report = (tmp_path / "run/report.html").read_text()
+    report = (tmp_path / "run/report.html").read_text("utf-8")
     assert report.index(advice) < report.index("Check the labels")
 
     flags = re.findall(r"(--tile|--region) ([\d%,]+[\d%])", advice)
@@ -352,10 +352,10 @@ def test_boxes_are_pointed_out_and_the_manuals_recipe_cuts_them(kind, tmp_path):
         (folder / "labels.csv").write_text("path,label\n0.jpg,dent\n1.jpg,hole")
     assert "“Labelled boxes”" in sightsmith.data(folder)["shrunk"]["advice"]
 
-    manual = (Path(__file__).parents[2] / "docs/framing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/framing.md").read_text("utf-8")
     recipe = SimpleNamespace()
     exec(re.search(r"## Labelled boxes.*?```python\n(.*?)```", manual, re.DOTALL)[1], vars(recipe))
     arguments = {"voc": [folder, folder], "yolo": [folder, folder, ["dent"]]}.get(kind, [folder / name, folder])
     recipe.cut_out(getattr(recipe, f"{kind}_boxes")(*arguments), tmp_path / "parts")
     assert Image.open(tmp_path / "parts/0.png").tobytes() == Image.open(files[0]).crop((500, 20, 1500, 60)).tobytes()
-    assert (tmp_path / "parts/labels.csv").read_text().splitlines()[1] == f"0.png,dent,{files[0]}"
+    assert (tmp_path / "parts/labels.csv").read_text("utf-8").splitlines()[1] == f"0.png,dent,{files[0]}"

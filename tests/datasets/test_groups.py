@@ -64,7 +64,7 @@ def test_a_recorded_split_stays_and_its_leak_is_a_doubt(objects, tmp_path):
     assert read(tmp_path / "second/split.json")["val"] == read(tmp_path / "first/split.json")["val"]
     metrics = read(tmp_path / "second/metrics.json")
     assert metrics["leaks"]["val"] > 10 and "other shots" in metrics["doubts"][0]
-    assert metrics["doubts"][0] in (tmp_path / "second/README.md").read_text()
+    assert metrics["doubts"][0] in (tmp_path / "second/README.md").read_text("utf-8")
 
 
 def test_other_shots_in_the_test_folder_are_a_leak(objects, timm_model, tmp_path):
@@ -181,6 +181,6 @@ def test_size_that_gives_the_class_away_reaches_the_verdict(timm_model, tmp_path
         saved(texture(number, (40, 20)[number % 2]), tmp_path / "data" / "ab"[number % 2] / f"{number}.png")
     sightsmith.train(tmp_path / "data", run := tmp_path / "run", **timm_model)
     [doubt] = read(run / "metrics.json")["held_out"]["doubts"]
-    assert "size and file format alone" in doubt and doubt in (run / "README.md").read_text()
-    assert "size and file format alone" in (run / "report.html").read_text()
+    assert "size and file format alone" in doubt and doubt in (run / "README.md").read_text("utf-8")
+    assert "size and file format alone" in (run / "report.html").read_text("utf-8")
     assert doubt in json.loads(cli("evaluate", run, "--data", tmp_path / "data", "--json")[1])["doubts"]

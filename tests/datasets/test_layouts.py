@@ -10,7 +10,7 @@ import numpy as np
 import openpyxl
 import pytest
 from desk import KINDS, picture
-from helpers import TINY, assert_same_weights, finish, needs_links, read, start
+from helpers import TINY, assert_same_weights, finish, needs_links, quoted, read, start
 from PIL import Image
 from recorded_runs import STOPPED
 
@@ -85,7 +85,7 @@ def test_the_same_folders_under_every_class_get_a_warning_whose_flags_work(desk)
     desk.put("south/images/{k}/{n}.jpg")
     deep, shallow = "^(?:[^/]+/){2}([^/]+)/", "^(?:[^/]+/){0}([^/]+)/"
     for pattern in (deep, shallow):
-        desk.finds(classes=["north", "south"], warns=f"--label-from '{pattern}'")
+        desk.finds(classes=["north", "south"], warns=quoted(f"--label-from '{pattern}'"))
     desk.finds(labelled=30, flags={"label_from": deep})
     desk.finds(classes=["north", "south"], flags={"label_from": shallow})
 
@@ -205,7 +205,7 @@ def test_several_labels_in_a_cell(desk, cell):
     desk.table("a.csv", "image,tags", "{n}.jpg," + cell, desk.put("{n}.jpg"))
     desk.table("b.csv", "image,tags", "{n}.jpg,{k}", desk.put("{n}.jpg"))
     if spaces := " wet" in cell:
-        desk.finds(classes=sorted([*KINDS, *(f"{kind} wet" for kind in KINDS)]), warns="--label-separator ' '")
+        desk.finds(classes=sorted([*KINDS, *(f"{kind} wet" for kind in KINDS)]), warns=quoted("--label-separator ' '"))
     desk.finds(
         classes=[*KINDS, "wet"], multi_label=True, labelled=30, flags={"label_separator": " " if spaces else None}
     )

@@ -210,7 +210,7 @@ def test_a_run_knows_its_patients_again_and_carries_the_caveat(desk, timm_model,
     assert (score["role"], score["groups"]) == ("met", 2)
 
     few = sightsmith.train(desk.folder / "train", ignore=["patient_[4-9]", "patient_1?"], **timm_model)
-    assert "too few groups" in (few.folder / "report.html").read_text()
+    assert "too few groups" in (few.folder / "report.html").read_text("utf-8")
 
 
 def test_the_same_names_in_two_classes_are_other_subjects():

@@ -2,6 +2,7 @@
 
 import pytest
 from desk import KINDS
+from helpers import quoted
 from PIL import Image, ImageDraw
 
 from sightsmith.datasets.finding import read_layout
@@ -43,7 +44,7 @@ def test_the_empty_label_goes_to_the_pictures_that_a_list_of_defects_omits(desk)
 def test_a_table_in_each_folder_is_not_passed_over(desk):
     for site in ("North", "South"):
         desk.table(f"{site}/seen.csv", "file,species", "{n}.png,{k}", desk.put(site + "/{n}.png"))
-    desk.refuses(r"North.seen.csv or the folders.*--label-column species.*--ignore '\*.csv'")
+    desk.refuses(quoted(r"North.seen.csv or the folders.*--label-column species.*--ignore '\*.csv'"))
     desk.finds(flags={"label_column": "species"}, labelled=30)
     desk.finds(flags={"ignore": ["*.csv"]}, classes=["North", "South"], labelled=30)
 

@@ -216,7 +216,7 @@ def test_later_generations_keep_the_sides_of_earlier_ones(tmp_path):
 def test_a_validation_folder_that_the_starting_weights_have_learnt(run, colours, tmp_path, capsys):
     sightsmith.train(write_pictures(tmp_path / "data", 5, seed=5), tmp_path / "run", val=colours, weights=run, epochs=1)
     assert "have learnt 48 val pictures" in capsys.readouterr().err
-    assert "48 of these pictures" in (tmp_path / "run/report.html").read_text()
+    assert "48 of these pictures" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
 def test_resaved_training_pictures_are_not_independent(world, tmp_path, page):

@@ -54,8 +54,8 @@ def says_that_they_set_the_limit(run, data):
     scored = sightsmith.evaluate(run, data, find_groups=False)
     [verdict] = {
         CAVEAT in " ".join(read(run / "metrics.json")["test"]["doubts"]),
-        CAVEAT in (run / "report.html").read_text(),
-        CAVEAT in (run / "README.md").read_text(),
+        CAVEAT in (run / "report.html").read_text("utf-8"),
+        CAVEAT in (run / "README.md").read_text("utf-8"),
         scored["met"].get("calibration") == 12,
     }
     return verdict

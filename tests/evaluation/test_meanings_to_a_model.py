@@ -93,7 +93,7 @@ def test_defects_among_the_good_parts_are_named_and_not_learnt(inspector, option
     stains = ["red", "lime", "blue"]
     planted = {str(saved_as(stained(500 + n, colour), good / f"{colour}.png")) for n, colour in enumerate(stains)}
     model = sightsmith.train(good.parent, tmp_path / "run", **options)
-    said, page = capsys.readouterr().err, (tmp_path / "run/report.html").read_text()
+    said, page = capsys.readouterr().err, (tmp_path / "run/report.html").read_text("utf-8")
     assert set(read(tmp_path / "run/metrics.json")["held_out"]["outliers"]) == planted
     assert (
         all(path in said for path in planted)

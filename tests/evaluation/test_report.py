@@ -32,9 +32,9 @@ def test_every_part_works_and_names_stay_text(run, tmp_path, page):
 
 
 def test_the_verdict_says_when_the_pictures_made_the_model(run, colours, tmp_path):
-    assert "also chose the model" in (run / "report.html").read_text()
+    assert "also chose the model" in (run / "report.html").read_text("utf-8")
     sightsmith.evaluate(run, colours, report=tmp_path / "page.html")
-    assert "48 in training, 12 in validation" in (tmp_path / "page.html").read_text()
+    assert "48 in training, 12 in validation" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_a_thousand_classes(tmp_path, page):

@@ -13,7 +13,7 @@ from sightsmith.training.candidate import Validation
 
 
 def words(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.read_text())).split())
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.read_text("utf-8"))).split())
 
 
 def test_the_users_validation_pictures_are_the_score(colours, timm_model, tmp_path):
@@ -22,17 +22,16 @@ def test_the_users_validation_pictures_are_the_score(colours, timm_model, tmp_pa
     metrics = read(run / "metrics.json")
     assert metrics["count"] == metrics["held_out"]["count"] == len(model.held_out) == 24
     assert metrics["review"]["accepted"] == round(24 * metrics["review"]["coverage"])
-    assert (
-        "automated of 24 held-out pictures" in words(run / "report.html")
-        and "| 24 pictures |" in (run / "README.md").read_text()
-    )
+    assert "automated of 24 held-out pictures" in words(run / "report.html") and "| 24 pictures |" in (
+        run / "README.md"
+    ).read_text("utf-8")
 
 
 def test_a_head_that_fine_tuning_did_not_beat_was_chosen_among_no_epochs(colours, timm_model, tmp_path, monkeypatch):
     monkeypatch.setattr(Validation, "beats", lambda *_: False)
     sightsmith.train(colours, tmp_path, **timm_model, epochs=1)
     assert read(tmp_path / "metrics.json")["held_out"]["role"] == "crossed"
-    assert "among its epochs" not in words(tmp_path / "report.html") + (tmp_path / "README.md").read_text()
+    assert "among its epochs" not in words(tmp_path / "report.html") + (tmp_path / "README.md").read_text("utf-8")
 
 
 def test_the_test_score_follows_calibrate(colours, timm_model, tmp_path, cli):

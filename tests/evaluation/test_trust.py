@@ -137,7 +137,9 @@ def test_several_labels_through_prediction_report_and_export(cli, tmp_path, timm
     sightsmith.train(table, run, **(timm_model if transfer else QUICK | {"epochs": 12}))
     metrics = sightsmith.evaluate(run, table)
     assert (
-        metrics["map"] > 0.99 and metrics["f1"] > 0.95 and "mean average precision" in (run / "report.html").read_text()
+        metrics["map"] > 0.99
+        and metrics["f1"] > 0.95
+        and "mean average precision" in (run / "report.html").read_text("utf-8")
     )
     sightsmith.export(run, tmp_path / "m.onnx")
     for model in (run, tmp_path / "m.onnx"):

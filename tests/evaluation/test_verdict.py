@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import read, write_pictures
+from helpers import quoted, read, write_pictures
 from PIL import Image
 
 import sightsmith
@@ -38,7 +38,9 @@ def advice_on(score, catch=(), **run_metrics):
 
 
 def words_of(file):
-    return " ".join(html.unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", file.read_text(), flags=re.S)).split())
+    return " ".join(
+        html.unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", file.read_text("utf-8"), flags=re.S)).split()
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,8 +91,8 @@ def test_guessing_is_judged_class_by_class(confusion, is_guessing):
 def test_advice_names_no_flag_that_is_set_and_no_target_that_cannot_be_shown():
     score = score_of(dent=[20, 20, 0], good=[0, 900, 0], scratch=[0, 20, 20])
     many, some, few = ({"independent": {"dent": count, "scratch": count}} for count in (30, 15, 5))
-    assert "--catch 'not good=95%'" in advice_on(score, held_out=many) and "--balance" in advice_on(score)
-    assert "--catch 'not good=90%'" in advice_on(score, held_out=some)
+    assert quoted("--catch 'not good=95%'") in advice_on(score, held_out=many) and "--balance" in advice_on(score)
+    assert quoted("--catch 'not good=90%'") in advice_on(score, held_out=some)
     assert "--" not in advice_on(score, held_out=few, balanced=True)
     assert "--" not in advice_on(score, catch=(("not good", 0.95),), held_out=many)
 
@@ -158,7 +160,7 @@ def test_a_good_only_model_shows_scores_and_cold_good_parts(timm_model, tmp_path
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(tmp_path / folder / f"{number}.png")
     run, new = tmp_path / "run", tmp_path / "new"
     model = sightsmith.train(tmp_path / "data", run, normal="good", **timm_model | {"size": 64, "find_groups": False})
-    for text in (words_of(run / "report.html"), (run / "README.md").read_text(), model._repr_html_()):
+    for text in (words_of(run / "report.html"), (run / "README.md").read_text("utf-8"), model._repr_html_()):
         assert "The catch is unknown" in text and "--catch" not in text and "guessing" not in text
 
     limit = model.calibration.novelty_limit
@@ -181,7 +183,7 @@ def test_a_good_only_model_shows_scores_and_cold_good_parts(timm_model, tmp_path
 
 def test_the_report_follows_a_new_target_and_shows_what_slips_through(run, tmp_path, page, monkeypatch):
     run = shutil.copytree(run, tmp_path / "run")
-    assert 'id="defects"' not in (run / "report.html").read_text()
+    assert 'id="defects"' not in (run / "report.html").read_text("utf-8")
     for _ in range(2):
         sightsmith.calibrate(run, catch="not green=50%")
     page.goto((run / "report.html").as_uri())
@@ -212,7 +214,9 @@ def test_the_report_follows_a_new_target_and_shows_what_slips_through(run, tmp_p
     assert sightsmith.explain(model, data / "red/missed.png")[0].label in ("red", "blue")
 
     sightsmith.calibrate(run, catch="none")
-    assert 'id="defects"' not in (run / "report.html").read_text() and "slip" not in words_of(run / "report.html")
+    assert 'id="defects"' not in (run / "report.html").read_text("utf-8") and "slip" not in words_of(
+        run / "report.html"
+    )
 
 
 @pytest.mark.parametrize(("good", "hot_cell"), [("good", 0), ("cat", 1)])

@@ -192,7 +192,7 @@ def test_the_folder_and_the_light_runtime_take_whole_pictures(tiled, handover, c
     folder, result = handover
     assert result["fp32"]["box_agreement"] == 1 and result["engines"].keys() == {*ENGINES}
     assert all(verdict["agrees"] for verdict in result["engines"].values())
-    settings = json.loads((folder / "preprocessing.json").read_text())
+    settings = json.loads((folder / "preprocessing.json").read_text("utf-8"))
     assert (settings["region"], settings["tile"]) == ("20,10,130,90", 32)
 
     table, _ = tiled.data("classes")

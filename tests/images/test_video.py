@@ -110,7 +110,7 @@ def test_sorting_links_pictures_and_saves_frames(run, colours, tmp_path):
         list(sightsmith.predict(run, inputs, sort_into=tmp_path / "out", link=True, refuse=0))
     links = [file for file in mine.parent.iterdir() if file != mine]
     assert sorted(link.stat().st_ino for link in links) == sorted(file.stat().st_ino for file in inputs.glob("*.png"))
-    assert all(link.is_symlink() == CAN_MAKE_LINKS for link in links) and mine.read_text() == "mine"
+    assert all(link.is_symlink() == CAN_MAKE_LINKS for link in links) and mine.read_text("utf-8") == "mine"
     assert sorted(file.name for file in tmp_path.glob("out/blue/*")) == ["clip-00000.000s.jpg", "clip-00001.000s.jpg"]
 
 

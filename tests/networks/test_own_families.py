@@ -15,7 +15,7 @@ from sightsmith.networks.mbconv import MBConv, MBConvStyle
 from sightsmith.training.loop.step import TrainStep
 
 # This is the example of the manual, without the line that trains it.
-EXAMPLE = re.search(r"```python\n(# residual\.py.*?)```", (ROOT / "docs/networks.md").read_text(), re.DOTALL)[1]
+EXAMPLE = re.search(r"```python\n(# residual\.py.*?)```", (ROOT / "docs/networks.md").read_text("utf-8"), re.DOTALL)[1]
 EXAMPLE = EXAMPLE.partition("\nsightsmith.train")[0]
 SHORT_RUN = {"epochs": 3, "batch_size": 8, "precision": "fp32"}
 

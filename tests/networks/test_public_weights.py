@@ -51,7 +51,7 @@ def test_real_checkpoints(name, shared_data):
     reference = timm.create_model(CHECKPOINTS.get(name, name.removeprefix("timm:")), pretrained=True).eval()
     assert_same_logits(classifier.network, reference, classifier.config.spec.size[0])
 
-    rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text().splitlines()[1:21]]
+    rows = [line.split(",") for line in (shared_data / "imagenet-250/labels.csv").read_text("utf-8").splitlines()[1:21]]
     predictions = classifier.predict([shared_data / "imagenet-250" / row[0] for row in rows])
     assert sum(p.label == classifier.classes[int(row[-1])] for p, row in zip(predictions, rows, strict=True)) >= 14
 

@@ -140,7 +140,7 @@ def test_exclusion_lists_as_people_write_them(run, data, tmp_path, capsys):
         str(data / "red/red02.png"),
         "36",
     ]
-    (tmp_path / "list.txt").write_text("\ufeff" + "\r\n".join([*lines, "absent.png"]))
+    (tmp_path / "list.txt").write_text("\ufeff" + "\r\n".join([*lines, "absent.png"]), "utf-8", newline="")
     metrics = sightsmith.evaluate(run, data, exclude=tmp_path / "list.txt")
     assert (metrics["count"], metrics["excluded"]) == (55, 6) and "absent.png" in capsys.readouterr().err
 

@@ -50,7 +50,7 @@ def without_its_own_copies(run):
 @pytest.mark.parametrize("stored", [str, without_its_own_copies])
 def test_a_sorted_table_calibrates_alike(run, expected, stored):
     stored(run)
-    header, *lines = (run / "held_out.csv").read_text().splitlines()
+    header, *lines = (run / "held_out.csv").read_text("utf-8").splitlines()
     (run / "held_out.csv").write_text("\n".join([header, *sorted(lines)]))
     assert sightsmith.calibrate(run, catch="warm=95%", expect="warm=10%") == expected
 
@@ -71,7 +71,7 @@ def test_so_does_one_that_a_spreadsheet_has_saved(run, expected, tmp_path):
 )
 def test_a_note_in_the_table_is_never_lost(world, run, timm_model, expected, stored, note):
     stored(run)
-    header, first, *lines = (run / "held_out.csv").read_text().splitlines()
+    header, first, *lines = (run / "held_out.csv").read_text("utf-8").splitlines()
     (run / "held_out.csv").write_text("\n".join([header, first + note, *lines]))
     sightsmith.calibrate(run, catch="warm=95%")  # which leaves the table alone
     before = files_of(run)

@@ -152,7 +152,7 @@ def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(exp
             connection.sendall(red + TAIL)
             assert b'"label":"red"' in connection.makefile("rb").read()
         finish(server)
-        assert json.loads((tmp_path / "log.jsonl").read_text())["label"] == "red"
+        assert json.loads((tmp_path / "log.jsonl").read_text("utf-8"))["label"] == "red"
     finally:
         server.kill()
 
@@ -182,7 +182,7 @@ def test_metrics_and_the_log(model, red, tmp_path):
     assert found["labels_total", "red"] == sum(a.get("label") == "red" and not a["unknown"] for a in answers)
     assert sum(n for key, n in found.items() if key[0] == "labels_total") + found[("unknown_total",)] == 3
     assert found[("unknown_total",)] == sum(answer.get("unknown", 0) for answer in answers) > 0
-    lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text("utf-8").splitlines()]
     assert [{key: line[key] for key in answers[0]} for line in lines] == answers[:3]
     assert lines[0]["sha256"] == hashlib.sha256(red).hexdigest()
 

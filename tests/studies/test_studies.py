@@ -69,7 +69,7 @@ def test_every_study_runs(few, tmp_path, name, monkeypatch):
         assert claim["verdict"] == (UNDER_TRAINED if claim["measure"] in ("gap", "train_loss") else UNRESOLVED)
     runs = {"inception-crops": 4, "coatnet-transfer": 4}.get(name, len(results["rows"]))
     assert len(list(tmp_path.glob("runs/*/*/model.json"))) == runs
-    assert ("pictures, then 1 of fine-tuning" in (tmp_path / "results.md").read_text()) == bool(options)
+    assert ("pictures, then 1 of fine-tuning" in (tmp_path / "results.md").read_text("utf-8")) == bool(options)
     for file in tmp_path.glob("runs/*/*/*"):  # some gigabytes, over all the studies
         file.unlink()
 
@@ -122,7 +122,7 @@ def test_repeats_space_the_validations_and_leave_the_epochs_as_passes(own, colou
     results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=4)
     assert (results["steps"], results["epochs"]) == (24, 4)
     assert [[point[0] for point in row["curve"]] for row in results["rows"]] == [[12, 24]] * 2
-    assert "still falling fast in" in (tmp_path / "out/results.md").read_text()
+    assert "still falling fast in" in (tmp_path / "out/results.md").read_text("utf-8")
 
 
 def test_intervals():
@@ -155,7 +155,7 @@ def test_capacity_is_not_judged_on_pictures_that_both_rows_know_by_heart(own, co
     monkeypatch.setattr("sightsmith.studies.results.is_loss_still_falling", lambda *_: False)
     results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=12)
     assert [row["train_top1"] for row in results["rows"]] == [[1], [1]]
-    assert "more pictures than the rows can learn by heart would" in (tmp_path / "out/results.md").read_text()
+    assert "more pictures than the rows can learn by heart would" in (tmp_path / "out/results.md").read_text("utf-8")
     for measure, verdict in {"train_loss": UNRESOLVED, "gap": AGREES, "top1": AGREES}.items():
         claim = Claim(text="", row="a", than="b", measure=measure)
         found = judge_claim(claim, [0.9] * 3, [0.5] * 3, 1e-3, memorised=True)
@@ -196,7 +196,7 @@ def test_rows_share_split_and_steps_and_a_stopped_study_goes_on(cli, own, colour
     assert len({json.dumps(read(run / "split.json")["val"]) for run in runs}) == 1
     assert [len(read(run / "split.json")["train"]) for run in runs] == [48, 48, 12, 12]
     assert read(out / "results.json")["claims"][0]["paper_points"] == 10
-    assert r"| \<b\>all\|\</b\> |" in (out / "results.md").read_text()
+    assert r"| \<b\>all\|\</b\> |" in (out / "results.md").read_text("utf-8")
     page.goto((out / "report.html").as_uri())
     assert "<b>all|</b>" in page.inner_text("#rows") and "0.2-point" in page.inner_text("#claims")
     assert page.evaluate("document.querySelector('.plot').naturalWidth") == 320

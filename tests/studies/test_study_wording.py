@@ -58,7 +58,7 @@ def test_a_study_that_is_too_small_promises_no_effect_of_100_points():
 def test_the_terminal_and_both_files_agree(results, tmp_path, capsys):
     write_study_report(tmp_path, results)
     _show_results(results, tmp_path)
-    files = [(tmp_path / name).read_text() for name in ("results.md", "report.html")]
+    files = [(tmp_path / name).read_text("utf-8") for name in ("results.md", "report.html")]
     assert all("50.0% (0.0 to 100.0)" in text for text in [capsys.readouterr().out, *files])
     assert all("+0.0 points (-100.0 to +100.0)" in text for text in files)
 

@@ -42,7 +42,7 @@ def write_file(file, text="mine"):
     """Write a file of the user's, and return its path. With no text, it is some other program's checkpoint."""
     file.parent.mkdir(parents=True, exist_ok=True)
     if text:
-        file.write_text(text)
+        file.write_text(text, "utf-8")
     else:
         torch.save({"network": torch.ones(2), "position": 3}, file)
     return file
@@ -76,7 +76,7 @@ def test_overwrite_keeps_whatever_else_is_in_the_folder(colours, tmp_path):
     names += ["folds/7/split.json", "checkpoint-shards/mine/a.distcp", "notes.txt", ".recipe.json.partial"]
     users_files = {write_file(tmp_path / name) for name in names}
     sightsmith.train(colours, tmp_path, **QUICK, overwrite=True)
-    assert all(file.read_text() == "mine" for file in users_files)
+    assert all(file.read_text("utf-8") == "mine" for file in users_files)
     assert {file for file in tmp_path.glob("*/**/*") if file.is_file()} <= users_files and not (
         tmp_path / "folds/2"
     ).exists()
@@ -104,12 +104,13 @@ def test_runs_of_both_releases_are_ours(stored, tmp_path):
 
 
 def test_an_edited_report_or_card_is_the_users(colours, run_copy):
-    card = (run_copy / "README.md").read_text().replace("## Limits", "## Limits\n\n- Only by daylight.")
-    (run_copy / "README.md").write_text(card)
+    card = (run_copy / "README.md").read_text("utf-8").replace("## Limits", "## Limits\n\n- Only by daylight.")
+    (run_copy / "README.md").write_text(card, "utf-8")
     sightsmith.calibrate(run_copy, max_error="40%")
-    assert (run_copy / "README.md").read_text() == card
+    assert (run_copy / "README.md").read_text("utf-8") == card
     write_file(
-        run_copy / "report.html", (run_copy / "report.html").read_text().replace("<h2>Verdict", "<h2>Our verdict")
+        run_copy / "report.html",
+        (run_copy / "report.html").read_text("utf-8").replace("<h2>Verdict", "<h2>Our verdict"),
     )
     before = files_of(run_copy)
     with pytest.raises(SightsmithError, match=NOT_OURS):
@@ -183,7 +184,7 @@ def test_the_other_commands_replace_nothing_of_the_users(run_copy, colours, expo
         write_file(tmp_path / "demo/digits/train/3/001.png"): lambda _: sightsmith.demo(tmp_path / "demo"),
         write_file(tmp_path / "demo-2/history.json"): lambda file: sightsmith.demo(file.parent),
         write_file(tmp_path / "study/scores/1-0.json"): lambda _: sightsmith.study(**study, out=tmp_path / "study"),
-        write_file(old / "results.md", (old / "results.md").read_text() + "Mine"): lambda _: sightsmith.study(
+        write_file(old / "results.md", (old / "results.md").read_text("utf-8") + "Mine"): lambda _: sightsmith.study(
             **study, out=old
         ),
     }
@@ -284,7 +285,7 @@ def test_calibrate_changes_a_run_wholly_or_not_at_all(run_copy, tmp_path, on_new
             sightsmith.calibrate(out, **options)
         target = sightsmith.load(out).max_error
         for page in (out / "report.html", out / "README.md"):
-            assert not page.exists() or ("40% errors" in page.read_text()) == bool(target)
+            assert not page.exists() or ("40% errors" in page.read_text("utf-8")) == bool(target)
         with RunDir(out).lock():
             assert files_of(out) == (after if target else before)
         final_targets.add(target)

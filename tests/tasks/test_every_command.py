@@ -179,13 +179,13 @@ def test_calibrate_on_pictures_and_evaluate_on_the_same(world, copy, cli, answer
     found = answer("evaluate", copy, "--data", world.test, "--report", tmp_path / "page.html")
     assert_same_score(world.task, found, read(copy / "metrics.json")["held_out"])
     assert (found["role"], found["met"]["calibration"], found["met"]["train"]) == ("met", COUNTS["test"], 0)
-    page = (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text("utf-8")
     assert "24 of these pictures set the model" in page and "is independent" not in page
 
 
 def test_calibrate_keeps_trains_limits_though_the_tables_are_sorted(world, copy, answer):
     for file in (copy / "held_out.csv", copy / "test_predictions.csv"):
-        header, *lines = file.read_text().splitlines()
+        header, *lines = file.read_text("utf-8").splitlines()
         file.write_text("\n".join([header, *sorted(lines, reverse=True)]))
     answer("calibrate", copy)
     metrics, calibration = read(copy / "metrics.json"), read(copy / "model.json")["calibration"]

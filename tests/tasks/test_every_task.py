@@ -98,7 +98,7 @@ def test_a_head_learns_it_with_folds(task, table, timm_model, tmp_path):
     assert metrics["held_out"]["count"] == 96 and metrics["folds"][task.scoring.summary_metrics[0]]["mean"] > 0.85
     deviation = metrics["folds"][task.scoring.summary_metrics[0]]["deviation"]
     shown = f"{deviation:.3f}" if task.name == "regression" else f"{deviation:.1%}"
-    assert f"standard deviation of {shown}." in (tmp_path / "report.html").read_text()
+    assert f"standard deviation of {shown}." in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_it_resumes_exactly(options, trained, table, tmp_path):
@@ -131,7 +131,7 @@ def test_it_is_calibrated_anew(cli, task, trained, table, tmp_path, on_pictures)
 def test_the_terminal_the_report_and_the_card_show_the_same_score(cli, trained, table):
     *_, score = scores_of(read(trained.folder / "metrics.json")).values()
     printed = cli("train", table, "--out", trained.folder, "--resume")[1]
-    report, config = ((trained.folder / name).read_text() for name in ("report.html", "README.md"))
+    report, config = ((trained.folder / name).read_text("utf-8") for name in ("report.html", "README.md"))
     assert score["table"] == "held_out.csv" and score["count"] == len(trained.held_out)
     for text in (printed, html.unescape(report), config):
         assert all(words in text for words in (score.pictures, *score["doubts"]))
@@ -204,7 +204,9 @@ OUTSIDE = [
 def test_only_its_own_package_and_the_migrations_name_it(task):
     naming = set()
     for file in OUTSIDE:
-        if re.search(rf"""["']{task.name}["']|\b{type(task).__name__}\b|{type(task).__module__}\b""", file.read_text()):
+        if re.search(
+            rf"""["']{task.name}["']|\b{type(task).__name__}\b|{type(task).__module__}\b""", file.read_text("utf-8")
+        ):
             naming.add(file.name)
     assert naming <= {"migrations.py"}
 
@@ -216,6 +218,8 @@ def test_nothing_outside_its_package_asks_which_task_it_has():
         r"task\.name *(==|!=|in |not in )|isinstance\([\w.]*task,|reading\.multi_label|task\.to_json\(\)(\[|\.get)"
     )
     for file in OUTSIDE:
-        text = file.read_text().replace("sightsmith.tasks.task", "").replace("{task.description}", "")  # rich's own
+        text = (
+            file.read_text("utf-8").replace("sightsmith.tasks.task", "").replace("{task.description}", "")
+        )  # rich's own
         assert set(re.findall(r"\btask\.([a-z_]+)", text)) <= interface, file
         assert not re.search(questions, text), file

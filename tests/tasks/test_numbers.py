@@ -68,7 +68,7 @@ def test_audit_finds_slipped_numbers_by_the_flag_that_it_advises(pictures, froze
     with clean.open(newline="") as stream:
         kept = [float(row["label"]) for row in csv.DictReader(stream)]
     assert sorted(kept) == sorted(value for value in values if value not in (55_000, 9))
-    assert "55000 → " in (tmp_path / "a.html").read_text()
+    assert "55000 → " in (tmp_path / "a.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("skew", [lambda count: round(1.65**count), lambda count: max(0, count - 11) ** 2])

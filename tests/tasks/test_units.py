@@ -168,7 +168,7 @@ def test_the_unit_is_shown_with_the_answers(weighed, cli, tmp_path):
     run, table, picture = weighed
     assert read(run / "model.json")["unit"] == read(run / "metrics.json")["unit"] == "g"
     for file in ("report.html", "README.md"):
-        text = (run / file).read_text()
+        text = (run / file).read_text("utf-8")
         assert "a number in g" in text and " g to " in text
     assert " g to " in cli("evaluate", run, "--data", table(""))[1]
 

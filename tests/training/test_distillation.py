@@ -42,7 +42,7 @@ def test_a_student_is_an_ordinary_run_with_its_teacher_beside_it(cli, run, colou
 def test_the_student_learns_the_teacher_and_not_only_the_labels(run, colours, more, tmp_path, monkeypatch):
     """With the teacher's classes rotated and the labels given no weight, the student must answer rotated too."""
     wrong = shutil.copytree(run, tmp_path / "wrong")
-    text = (wrong / "model.json").read_text()
+    text = (wrong / "model.json").read_text("utf-8")
     (wrong / "model.json").write_text(text.replace('"blue"', '"x"').replace('"red"', '"blue"').replace('"x"', '"red"'))
     monkeypatch.setattr(objective, "LABEL_SHARE", 0.0)
     monkeypatch.setattr("sightsmith.training.candidate.Validation.beats", lambda *_: True)

@@ -68,7 +68,7 @@ STOPPED_CURVES = read(RELEASE / "expected.json")["curves"]
 def test_a_run_that_0_2_0_left(name, tmp_path):
     run = shutil.copytree(RELEASE / "stopped" / name, tmp_path / "run")
     if not (run / "checkpoint.pt").exists():  # it starts again, from the weights where they lay then
-        plan = (run / "recipe.json").read_text().replace("/tmp/data", (STOPPED / "data").as_posix())
+        plan = (run / "recipe.json").read_text("utf-8").replace("/tmp/data", (STOPPED / "data").as_posix())
         (run / "recipe.json").write_text(plan)
     sightsmith.train(PICTURES, run, resume=True, device="cpu")
     assert_recorded_curve(name, run, STOPPED_CURVES)

@@ -34,7 +34,9 @@ def test_the_pictures_that_the_names_were_adapted_to_can_score_them(zero_shot_ru
 
 
 def test_labels_are_not_read_and_a_description_counts(words, colours, new_pictures, tmp_path):
-    (tmp_path / "classes.txt").write_text("\ufeffDeepSea: blue water\n\nA_leaf\tgreen\r\n003.Red_Fox\n")
+    (tmp_path / "classes.txt").write_text(
+        "\ufeffDeepSea: blue water\n\nA_leaf\tgreen\r\n003.Red_Fox\n", "utf-8", newline=""
+    )
     model = sightsmith.train(colours, classes=tmp_path / "classes.txt")
     assert accuracy(model, new_pictures, {"blue": "DeepSea", "green": "A_leaf", "red": "003.Red_Fox"}) == 1
     assert {"deep sea, blue water", "this is a photo of red fox"} <= set(words.encoded)

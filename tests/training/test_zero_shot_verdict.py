@@ -3,7 +3,6 @@
 import html
 import json
 import re
-import shlex
 import shutil
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import read, write_pictures
+from helpers import read, split_command, write_pictures
 from PIL import Image
 
 import sightsmith
@@ -39,7 +38,7 @@ def own_run(zero_shot_run, tmp_path):
 
 
 def review_words(text):
-    return shlex.split(re.search(r"sightsmith (review .*)", text)[1])
+    return split_command(re.search(r"sightsmith (review .*)", text)[1])
 
 
 def reviewed_table(colours, folder, fair_count):
@@ -66,9 +65,9 @@ def test_the_terminal_gives_the_verdict_and_a_command_with_the_class_file(words,
     monkeypatch.chdir(tmp_path)
     assert classes.endswith("my list.txt") and parse_classes(classes)[1] == ("fox", "red fur")
 
-    report = (tmp_path / "run/report.html").read_text()
+    report = (tmp_path / "run/report.html").read_text("utf-8")
     assert "<b>sea" not in report and "3 of 3" in report and "red/red00.png" in report
-    card = (tmp_path / "run/README.md").read_text()
+    card = (tmp_path / "run/README.md").read_text("utf-8")
     assert parse_classes(review_words(card)[3]) == parse_classes(classes)
     assert str(tmp_path) not in card
 
@@ -77,9 +76,9 @@ def test_every_page_gives_the_verdict(zero_shot_run, colours):
     model = sightsmith.load(zero_shot_run)
     command = PUBLIC_COMMAND.replace("PICTURES", str(colours))
     for page, expected in [
-        ((zero_shot_run / "report.html").read_text(), command),
+        ((zero_shot_run / "report.html").read_text("utf-8"), command),
         (model._repr_html_(), command),
-        ((zero_shot_run / "README.md").read_text(), PUBLIC_COMMAND),
+        ((zero_shot_run / "README.md").read_text("utf-8"), PUBLIC_COMMAND),
         (str(verdict_html(model)), PUBLIC_COMMAND),
     ]:
         assert UNKNOWN in page and expected in html.unescape(page)
@@ -96,7 +95,7 @@ def test_an_exported_files_metadata_has_the_verdict_and_no_path(zero_shot_run, c
 def test_an_export_carries_the_verdict_and_no_path(zero_shot_run, colours, tmp_path):
     file = sightsmith.export(zero_shot_run, tmp_path / "out")["file"]
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
-    card = (tmp_path / "out/README.md").read_text()
+    card = (tmp_path / "out/README.md").read_text("utf-8")
     for text in (metadata["verdict"], card, verdict_html(sightsmith.load(file))):
         assert UNKNOWN in text and PUBLIC_COMMAND in text
     assert str(colours) not in card + json.dumps(metadata)
@@ -113,7 +112,7 @@ def test_labels_turn_the_verdict_into_a_measured_one(own_run, colours):
     assert result["verdict"].startswith("On 60 held-out pictures: top-1 100.0%") and not result["doubts"]
     assert sightsmith.calibrate(own_run, max_error=0.2)["coverage"] > 0.5
     model = sightsmith.load(own_run)
-    pages = [(own_run / name).read_text() for name in ("report.html", "README.md")]
+    pages = [(own_run / name).read_text("utf-8") for name in ("report.html", "README.md")]
     for page in [*pages, model._repr_html_(), verdict_html(model)]:
         assert "100.0%" in page and UNKNOWN not in page
 
@@ -135,7 +134,7 @@ def test_a_score_on_hard_pictures_has_a_caveat_and_a_weak_one_has_advice(own_run
         result = command(own_run, data=table)
         assert result["count"] == 9 and result["doubts"][0].startswith("Review chose 6 of these pictures for being")
         assert advice in capsys.readouterr().err
-    assert advice in (own_run / "report.html").read_text()
+    assert advice in (own_run / "report.html").read_text("utf-8")
 
 
 def test_no_picture_is_suspected_of_having_trained_it(zero_shot_run):
@@ -191,7 +190,7 @@ def test_few_labels_with_real_names_suggest_words(timm_model, tmp_path, cli, cou
 def test_the_card_of_a_run_with_words_credits_both_networks(words, tmp_path, monkeypatch):
     monkeypatch.setattr("sightsmith.features.words_backbone.choose_backbone", _from_the_hub)
     sightsmith.train(write_pictures(tmp_path / "few", 1), tmp_path / "run", words=True)
-    card = (tmp_path / "run/README.md").read_text()
+    card = (tmp_path / "run/README.md").read_text("utf-8")
     assert 'base_model: ["timm/partner", "timm/ViT-B-16-SigLIP2"]' in card and card.count("descends from") == 2
     assert "words_advice" not in read(tmp_path / "run/metrics.json")
 

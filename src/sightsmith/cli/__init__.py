@@ -23,6 +23,9 @@ def main() -> None:
     # Pillow's warnings about metadata and size do not say which picture they mean. Our own messages do.
     warnings.filterwarnings("ignore", module=r"PIL\.")
 
+    # On Windows the hub's client urges users to become administrators for the sake of links. Its copies do as well.
+    os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")
+
     try:
         with explaining_imports():
             _run_command()
