@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ def objects(tmp_path_factory):
 
 
 def thing(path):
-    return int(path.rpartition("/")[2].removesuffix(".jpg")) % 30
+    return int(Path(path).stem) % 30
 
 
 def sides(run):

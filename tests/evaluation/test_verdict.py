@@ -214,9 +214,8 @@ def test_the_report_follows_a_new_target_and_shows_what_slips_through(run, tmp_p
     assert sightsmith.explain(model, data / "red/missed.png")[0].label in ("red", "blue")
 
     sightsmith.calibrate(run, catch="none")
-    assert 'id="defects"' not in (run / "report.html").read_text("utf-8") and "slip" not in words_of(
-        run / "report.html"
-    )
+    assert 'id="defects"' not in (run / "report.html").read_text("utf-8")
+    assert "slip" not in words_of(run / "report.html")
 
 
 @pytest.mark.parametrize(("good", "hot_cell"), [("good", 0), ("cat", 1)])
