@@ -2,6 +2,7 @@ import gc
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -15,7 +16,7 @@ NAME = "<img src=x onerror=alert(1)>"
 
 
 def test_the_example_notebook(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", sys.executable.rpartition("/")[0])
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook = nbformat.read(ROOT / "docs/example.ipynb", 4)
     slow = "import time, sightsmith.support.console as c\nfor _ in c.track(range(4), 'Slow', 4): time.sleep(0.3)"

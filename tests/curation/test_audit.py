@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,7 +59,7 @@ def test_wrong_labels_come_first_with_a_suggestion(tmp_path, timm_model):
     (data / "red/red03.png").rename(data / "blue/red03.png")
     (data / "green/green07.png").rename(data / "red/green07.png")
     issues = sightsmith.audit(data, model=timm_model["model"], weights=timm_model["weights"], size=32)["label_issues"]
-    assert {(i["path"].rpartition("/")[2], i["label"], i["suggested"]) for i in issues} == {
+    assert {(Path(i["path"]).name, i["label"], i["suggested"]) for i in issues} == {
         ("red03.png", "blue", "red"),
         ("green07.png", "red", "green"),
     }

@@ -186,8 +186,7 @@ def test_expect_changes_the_answers_and_every_record_of_them_and_can_be_undone(l
         rows, score = list(csv.DictReader((run / "held_out.csv").open())), read(run / "metrics.json")["held_out"]
         assert score["top1"] == np.mean([row["label"] == row["predicted"] for row in rows])
         assert (
-            f"{score['top1']:.1%}" in (run / "report.html").read_text("utf-8")
-        assert result["catch"][0]["caught"] >= 0.9
+            f"{score['top1']:.1%}" in (run / "report.html").read_text("utf-8") and result["catch"][0]["caught"] >= 0.9
         )
         assert (score["top1"] == before["held_out"]["top1"]) == (share == "none")
     assert odds[0] / odds[1] == pytest.approx((1 / 99) / (80 / 320), rel=1e-3)

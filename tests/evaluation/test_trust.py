@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,7 +96,7 @@ def patches(tmp_path_factory):
 
 
 def on_patch(explanation):
-    row, column = map(int, explanation.path.rpartition("/")[2][:2])
+    row, column = map(int, Path(explanation.path).name[:2])
     quarters = explanation.heat.reshape(2, 48, 2, 48).sum((1, 3))
     return quarters[row, column] == quarters.max() > 0
 

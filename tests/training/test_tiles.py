@@ -1,5 +1,7 @@
 """Training on a region and on tiles, with labels for whole pictures."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import TINY, Killed, assert_same_weights, die, on_call, read
@@ -67,7 +69,7 @@ def test_calibrating_pools_as_predicting_does(tiled, case, tmp_path):
     table, spots = write_case(tmp_path / "new", case, count=24, seed=2)
     sightsmith.calibrate(tmp_path / "run", data=table)
     model = sightsmith.load(tmp_path / "run")
-    by_name = {row["path"].rpartition("/")[2]: row for row in model.held_out}
+    by_name = {Path(row["path"]).name: row for row in model.held_out}
     for number, prediction in enumerate(model.predict(list(spots))):
         row = by_name[f"{number}.png"]
         assert row["novelty"] == pytest.approx(prediction.novelty, abs=1e-3)

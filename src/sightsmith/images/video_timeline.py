@@ -57,9 +57,11 @@ def open_video(path: Path, max_pixels: int) -> Iterator[Any]:
     """Open a file's main video track, after checking that it can be decoded within the limit on pixels."""
     import av  # It is an optional extra.
 
-    options = {"format_whitelist": _CONTAINERS}
-    # Titles and the like are not used, and old files have them in any encoding.
-    with path.open("rb") as file, av.open(file, "r", container_options=options, metadata_errors="replace") as container:
+    options: dict[str, Any] = {"container_options": {"format_whitelist": _CONTAINERS}}
+    # Titles and the like are not used, and old files have them in any encoding. From version 19, PyAV takes any.
+    if int(av.__version__.partition(".")[0]) < 19:
+        options["metadata_errors"] = "replace"
+    with path.open("rb") as file, av.open(file, "r", **options) as container:
         stream: Any = container.streams.best("video")
         if not stream:
             raise UnreadablePicture("a file without a video track")
