@@ -48,7 +48,6 @@ DISTRIBUTIONS = {
     "prometheus_client": "prometheus-client",
     "pyarrow": "pyarrow",
     "pydantic": "pydantic",
-    "pykdtree": "pykdtree",
     "python_multipart": "python-multipart",
     "rich": "rich",
     "safetensors": "safetensors",

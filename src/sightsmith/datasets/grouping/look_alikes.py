@@ -22,6 +22,7 @@ _MAX_RMS_DIFFERENCE = 0.1  # Matching thumbnails differ by less than this share 
 _MAX_PIXEL_DIFFERENCE = 24  # No pixel of matching thumbnails differs by more levels than this, out of 255.
 _NEIGHBOURS = 8  # Each picture has this many candidates. A larger cluster is connected through its members.
 _SEARCH_TOLERANCE = 3.0  # The search may miss a neighbour in favour of one that is up to 1 + this times as far.
+_LEAF_SIZE = 16
 _GRID_SIDE = 4
 _CHUNK_SIZE = 4096  # To bound the memory, at most this many thumbnails are converted to floats at a time.
 
@@ -108,10 +109,23 @@ def _find_neighbours(grids: np.ndarray, count: int, tolerance: float) -> tuple[n
 
     Each row has one entry more than `count`, since a grid is usually found among its own neighbours.
     """
-    from pykdtree.kdtree import KDTree  # Imported late, so that only a search loads this compiled library.
+    from scipy.spatial import KDTree  # It loads slowly.
 
     descriptors = _orientation_free_descriptors(grids)
-    return KDTree(descriptors).query(descriptors, k=min(len(grids), count + 1), eps=tolerance)
+    wanted = min(len(grids), count + 1)
+    # Equal points share one leaf of the tree, which every search among them would read whole.
+    in_tree = _first_occurrences(descriptors, wanted)
+    tree = KDTree(descriptors[in_tree], _LEAF_SIZE, compact_nodes=False, balanced_tree=False)
+    distances, neighbours = tree.query(descriptors, k=range(1, wanted + 1), eps=tolerance)
+    return distances, in_tree[neighbours]
+
+
+def _first_occurrences(rows: np.ndarray, limit: int) -> np.ndarray:
+    """Return the indices of the rows in order, without those that repeat `limit` earlier ones."""
+    order = np.lexsort(rows.T)  # The sort is stable, so equal rows keep their order.
+    is_kept = np.ones(len(rows), bool)
+    is_kept[order[limit:]] = (rows[order[limit:]] != rows[order[:-limit]]).any(1)
+    return np.flatnonzero(is_kept)
 
 
 def _orientation_free_descriptors(grids: np.ndarray) -> np.ndarray:
