@@ -22,6 +22,7 @@ from sightsmith.datasets.sources.names import nfc
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.datasets.sources.python_values import is_missing
 from sightsmith.features.extractor import Extractor
+from sightsmith.model.engines.hardware import device_or_best
 from sightsmith.model.predictor import Inference
 from sightsmith.model.tiled import TileFeatures
 from sightsmith.model.torch_model import Classifier
@@ -181,7 +182,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             temporary = TemporaryDirectory(prefix="sightsmith-")
             for name, content in state["classifier_"].items():
                 Path(temporary.name, Path(name).name).write_bytes(content)
-            self.classifier_ = cast(Classifier, sightsmith.load(temporary.name, engine=state["engine"]))
+            device = device_or_best(self.device, self.engine)
+            self.classifier_ = cast(Classifier, sightsmith.load(temporary.name, device=device, engine=self.engine))
             self.classifier_.temporary_folder = temporary  # the folder lasts as long as the classifier does
 
 

@@ -44,8 +44,7 @@ OPTIMISERS = ["fast", "scratch", "inception"]
 
 
 @pytest.fixture(autouse=True)
-def exact(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
@@ -72,8 +71,42 @@ class Calls(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
+class RoundedToTf32(TorchDispatchMode):
+    """Rounds what convolutions take to ten bits after the point, as cuDNN does by default from Ampere on."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.__name__.startswith("convolution"):
+            args = [self.rounded(value) if isinstance(value, torch.Tensor) else value for value in args]
+        return function(*args, **(kwargs or {}))
+
+    @staticmethod
+    def rounded(tensor):
+        return ((tensor.view(torch.int32) + 2**12) & -(2**13)).view(torch.float32)
+
+
+def gradients(network, forward, pictures):
+    network.zero_grad()
+    forward(pictures).square().sum().backward()
+    return torch.cat([weight.grad.cpu().flatten() for weight in network.trunk.parameters()])
+
+
+def error_from_tf32(network, pictures):
+    """How far TF32 may move the gradients on this device: twice as far as its rounding moves them on the CPU."""
+    if DEVICE.type != "cuda":
+        return 0
+    exact = gradients(network, network, pictures)
+    with RoundedToTf32():
+        return 2 * (gradients(network, network, pictures) - exact).norm()
+
+
+def test_the_rounding_of_tf32_is_imitated():
+    values, one = torch.tensor([1 + 2**-10, 1 + 2**-12]).view(2, 1, 1, 1), torch.ones(1, 1, 1, 1)
+    with RoundedToTf32():
+        assert torch.conv2d(values, one).flatten().tolist() == [1 + 2**-10, 1]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_gradients_equal_those_of_the_plain_network_on_the_cpu(family):
+def test_gradients_equal_those_of_the_plain_network_on_the_cpu(family, monkeypatch):
     spec, plain = small_network(family)
     for layer in plain.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -82,10 +115,14 @@ def test_gradients_equal_those_of_the_plain_network_on_the_cpu(family):
     forward = ParallelNetwork(
         placed, TrainConfig(checkpoint_activations=True), ProcessGroup(DEVICE, ProcessShare())
     ).forward
-    forward(pictures.to(DEVICE)).square().sum().backward()
-    plain.double()(pictures.double().contiguous()).square().sum().backward()
-    found, expected = (torch.cat([p.grad.cpu().flatten() for p in n.trunk.parameters()]) for n in (placed, plain))
-    assert (found - expected).norm() < 0.05 * expected.norm()  # BatchNorm over so few values magnifies rounding
+    tf32_error = error_from_tf32(plain, pictures)
+    expected = gradients(plain, plain.double(), pictures.double().contiguous())
+    tolerance = 0.05 * expected.norm()  # BatchNorm over so few values magnifies rounding
+    assert (gradients(placed, forward, pictures.to(DEVICE)) - expected).norm() < tolerance + tf32_error
+
+    if tf32_error:  # That was the setting which users get. Its rounding could hide a faulty kernel, and this cannot.
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+        assert (gradients(placed, forward, pictures.to(DEVICE)) - expected).norm() < tolerance
 
 
 @pytest.mark.parametrize(
@@ -205,12 +242,13 @@ def test_a_compiled_network_has_the_same_gradients(monkeypatch):
     plain = TINY.build(3)
     plain.trunk.stages["s0"] = pooled
     compiled = copy.deepcopy(plain)
+    tf32_error = error_from_tf32(copy.deepcopy(plain), batch(0, CPU)[0])
     ParallelNetwork(compiled, TrainConfig(compile=True), ProcessGroup(DEVICE, ProcessShare())).forward(
         batch(0)[0]
     ).square().sum().backward()
     plain(batch(0, CPU)[0]).square().sum().backward()
     found, expected = (torch.cat([p.grad.cpu().flatten() for p in n.parameters()]) for n in (compiled, plain))
-    assert (found - expected).norm() < 0.01 * expected.norm()
+    assert (found - expected).norm() < 0.01 * expected.norm() + tf32_error
 
 
 @pytest.mark.skipif(DEVICE.type == "mps", reason="MPS runs one process")

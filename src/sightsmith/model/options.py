@@ -124,7 +124,9 @@ class EngineOptions(Options):
         Literal["auto", "eager", "onnxruntime", "openvino"], Option("What runs a frozen network."), MAY_CHANGE_ON_RESUME
     ] = "auto"
     precision: Annotated[
-        Literal["auto", "fp32", "bf16", "fp16"], Option("Half precision is the default where it is faster.")
+        Literal["auto", "fp32", "bf16", "fp16"],
+        Option("Half precision is the default where it is faster."),
+        MAY_CHANGE_ON_RESUME,
     ] = "auto"
 
     def compute(self) -> "Compute":

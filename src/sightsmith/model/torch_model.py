@@ -24,7 +24,7 @@ from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.images.decoding import MAX_PIXELS, PictureSource
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import CONFIG_FILE, PLAN_FILE, ModelConfig, config_to_values
-from sightsmith.model.engines.hardware import to_device
+from sightsmith.model.engines.hardware import device_or_best, to_device
 from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.model.engines.runner import Compute, Runner
 from sightsmith.model.prediction_table import HELD_OUT_FILE, PredictionTable
@@ -99,8 +99,10 @@ class Classifier(Model):
         vars(self).update(state)
         network = self.config.build()
         network.load_state_dict(vars(self).pop("weights"))
+        self.device = device_or_best(self.device)
+        compute = replace(vars(self).pop("compute"), device=self.device)
         self.network = to_device(network, self.device).eval()
-        self.runner = Runner(self.config.program(self.network), vars(self).pop("compute"))
+        self.runner = Runner(self.config.program(self.network), compute)
         self.engine = self.runner
         self._versions = _parameter_versions(self.network)
         files = vars(self).pop("run_files")

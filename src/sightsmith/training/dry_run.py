@@ -7,6 +7,7 @@ import torch
 
 from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.sources.pictures import ProcessShare
+from sightsmith.model.engines.out_of_memory import OutOfMemory, explaining_out_of_memory
 from sightsmith.networks.catalogue import spec_to_values
 from sightsmith.runs.folder import RunDir
 from sightsmith.support import schema
@@ -20,6 +21,7 @@ from sightsmith.training.distributed.process_group import ProcessGroup
 from sightsmith.training.fitters import fitters_of
 from sightsmith.training.fitters.base import FitCost, weight_bytes
 from sightsmith.training.job import TrainJob, TrainRequest
+from sightsmith.training.pipeline import check_processes
 from sightsmith.training.preparation import prepare
 
 _SAVING_COPIES = 3  # Saving the model holds this many more copies of its weights.
@@ -30,14 +32,15 @@ def dry_run(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: floa
     require(not config.resume, f"A run that is resumed has its plan in {run.plan}; leave out --dry-run or --resume.")
     refuse_foreign_files(run.files_in_the_way(config.folds or 0), "give another --out")
     require(config.overwrite or run.is_vacant(), f"{run.folder} holds a run; give another --out, or --overwrite.")
+    check_processes(config)
 
     # This process plans as the first of the run's processes would, without starting the others.
     device = config.compute().device
     group = ProcessGroup(device, ProcessShare(0, config.devices))
-    job, teacher, _ = prepare(TrainRequest(inputs, config, run, group, Budget(config.budget_seconds, started)))
-    cost = _estimate(job, teacher)
+    job, cost = _plan_and_estimate(TrainRequest(inputs, config, run, group, Budget(config.budget_seconds, started)))
     run_count = 1 + (config.folds or 0)
     memory_so_far = peak_memory_bytes()  # It is 0 on a system that does not say.
+    process_bytes = memory_so_far + cost.bytes - (cost.spared_bytes if device.type == "cpu" else 0)
 
     plan = job.plan
     data = job.data
@@ -55,9 +58,28 @@ def dry_run(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: floa
         "device": plan.device,
         "precision": plan.precision,
         "seconds": min(cost.seconds, config.budget_seconds or math.inf) * run_count,
-        "bytes": (memory_so_far + cost.bytes) * config.devices if memory_so_far else 0,
-        "device_bytes": torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None,
+        "bytes": process_bytes * config.devices if memory_so_far else 0,
+        "device_bytes": torch.cuda.max_memory_allocated(device) - cost.spared_bytes if device.type == "cuda" else None,
     }
+
+
+def _plan_and_estimate(request: TrainRequest) -> tuple[TrainJob, FitCost]:
+    """Plan the run, and measure its cost with the whole network on this process's device."""
+    device = request.group.device
+    if device.type == "cuda":  # An earlier call from Python may have reached a higher peak.
+        torch.cuda.init()
+        torch.cuda.reset_peak_memory_stats(device)
+    try:
+        with explaining_out_of_memory(device, "training"):
+            job, teacher, _ = prepare(request)
+            return job, _estimate(job, teacher)
+    except OutOfMemory:
+        if not request.config.shard:
+            raise
+        raise OutOfMemory(
+            "A dry run times the whole network on one device, which has too little memory for it; leave out --dry-run, "
+            "since --shard may still make it fit."
+        ) from None
 
 
 def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
@@ -72,13 +94,15 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
         )
 
     memory = _SAVING_COPIES * weight_bytes(job.network)
+    spared_bytes = 0
     for fitter in fitters_of(job.task, job.config):
         cost = fitter.estimate(job, forward_seconds)
         seconds += cost.seconds
         memory += cost.bytes
+        spared_bytes += cost.spared_bytes
 
     # A head has its held-out predictions already, so only the test pictures then need another pass.
     scored_pictures = data.final_pass_count if job.plan.recipe else len(data.test or ())
     views = (scored_pictures + REPORT_PICTURES) * tiles_per_picture(data.train, job.reader)
     seconds += forward_seconds * views + closing_seconds(len(data.classes))
-    return FitCost(seconds, memory)
+    return FitCost(seconds, memory, spared_bytes)

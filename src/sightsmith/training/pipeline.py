@@ -58,13 +58,21 @@ def _fold_jobs(job: TrainJob) -> Iterator[TrainJob]:
             yield fold
 
 
-def start_processes(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: float) -> None:
-    """Take the steps in this process, or in a new process for each device."""
+def check_processes(config: TrainConfig) -> None:
+    """Refuse a number of processes, or a sharding among them, that this machine cannot run."""
     devices = config.devices
     require(not config.shard or was_launched() or devices > 1, "--shard needs --devices N, or torchrun.")
-    if config.compute().device.type == "cuda":
+    device_type = config.compute().device.type
+    require(device_type != "mps" or devices == 1, "MPS runs one process only; drop --devices, or use --device cpu.")
+    if device_type == "cuda":
         gpus = torch.cuda.device_count()
         require(devices <= gpus, f"--devices {devices} needs {devices} GPUs; there are {gpus}.")
+
+
+def start_processes(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: float) -> None:
+    """Take the steps in this process, or in a new process for each device."""
+    check_processes(config)
+    devices = config.devices
 
     # The callbacks stay in this process, so they are passed apart from the rest, which is pickled.
     work = partial(_run_process, replace(inputs, callbacks=()), config, run, started)

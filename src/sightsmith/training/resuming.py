@@ -7,6 +7,7 @@ from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.shrinking import find_shrinking
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.evaluation.targets import check_targets
+from sightsmith.model.engines.hardware import choose_precision
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say
@@ -103,7 +104,8 @@ def _resume(request: TrainRequest, record: RunRecord) -> TrainJob:
             f"This run began with {processes} processes, which set its batches; resume it with --devices {processes}.",
         )
     data, reader = _recorded_data(request, plan)
-    announce(plan, config)
+    record = _on_this_hardware(record, request)
+    announce(record.plan, config)
 
     if config.targets != record.config.targets:  # New targets are recorded at once, so that they outlast another stop.
         check_targets(plan.model, config.targets)
@@ -118,6 +120,18 @@ def _resume(request: TrainRequest, record: RunRecord) -> TrainJob:
         network=plan.model.build(),
         state=read_checkpoint(run),
     )
+
+
+def _on_this_hardware(record: RunRecord, request: TrainRequest) -> RunRecord:
+    """Return a run's record with the device and the precision that it goes on in, and write it if they are new."""
+    device = request.group.device
+    precision = request.config.precision
+    plan = replace(record.plan, device=device.type, precision=choose_precision(precision, device))
+    if (plan.device, plan.precision, precision) == (record.plan.device, record.plan.precision, record.config.precision):
+        return record
+    record = replace(record, plan=plan, config=replace(record.config, precision=precision))
+    record.write(request.run)
+    return record
 
 
 def _recorded_data(request: TrainRequest, plan: Plan) -> tuple[TrainingData, Reader]:

@@ -1,13 +1,16 @@
 """Choosing the device, the precision and the batch size for this machine, and using them with PyTorch."""
 
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import TypeVar
 
 import torch
 
+from sightsmith.model.engines import cuda_builds
 from sightsmith.model.engines.memory_formats import memory_format
 from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.model.engines.runtimes import cpu_batch_size
+from sightsmith.support.console import warn
 from sightsmith.support.errors import SightsmithError, require
 from sightsmith.support.machine import processor_description
 
@@ -22,29 +25,62 @@ _MAX_GPU_BATCH_SIZE = 512
 
 
 def choose_device(name: str | torch.device | None, engine: str = "auto") -> torch.device:
-    """Return the named device after checking that it exists. For "auto" or None, return the best one there is."""
-    is_automatic = name in (None, "auto")
-    if is_automatic and engine not in ("auto", "eager"):  # The other engines run only on the CPU.
-        return torch.device("cpu")
-    available_types = _available_device_types()
-    if is_automatic:
-        return torch.device(available_types[0])
+    """Return the named device after checking that it can be used. For "auto" or None, return the best that can."""
+    if name in (None, "auto"):
+        return _best_device() if engine in ("auto", "eager") else torch.device("cpu")  # The others need the CPU.
 
     try:
         device = torch.device(str(name))
     except RuntimeError:
         raise SightsmithError(f"--device takes cpu, cuda, cuda:N or mps, not '{name}'.") from None
-    exists = device.type in available_types
-    if exists and device.type == "cuda":
-        exists = (device.index or 0) < torch.cuda.device_count()
+    if device.type == "cuda":
+        return _checked_gpu(device)
+    exists = device.type == "cpu" or (device.type == "mps" and torch.backends.mps.is_available())
     require(exists, f"PyTorch finds no device '{name}' on this machine; use --device cpu.")
     return device
 
 
-def _available_device_types() -> list[str]:
-    """Return the types of device that this machine has, with the best first."""
-    is_available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    return [device_type for device_type in is_available if is_available[device_type]]
+def device_or_best(name: str | torch.device | None, engine: str = "auto") -> torch.device:
+    """Return the device that a pickle names, or with a warning the best one if this machine cannot use that."""
+    try:
+        return choose_device(name, engine)
+    except SightsmithError:
+        device = choose_device(None, engine)
+        warn(f"This model was pickled on {name}, which cannot be used here, so it runs on {device}.")
+        return device
+
+
+def _best_device() -> torch.device:
+    """Return the first GPU that PyTorch can drive, or else the CPU."""
+    if torch.cuda.is_available():
+        if cuda_builds.usable_gpus():
+            return _checked_gpu(torch.device("cuda"))
+        _warn_once(f"Running on the CPU, since {cuda_builds.describe_mismatch(0)}.")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _checked_gpu(device: torch.device) -> torch.device:
+    """Return a CUDA device that PyTorch can drive, or refuse it. Without an index, it stands for the first such."""
+    require(
+        torch.cuda.is_available() or torch.backends.cuda.is_built(),
+        f"PyTorch finds no device '{device}', since this build has no CUDA; use --device cpu, or install one that has "
+        f"with `{cuda_builds.INSTALL_USUAL_BUILD}`.",
+    )
+    index = device.index or 0
+    exists = torch.cuda.is_available() and index < torch.cuda.device_count()
+    require(exists, f"PyTorch finds no device '{device}' on this machine; use --device cpu.")
+    usable = cuda_builds.usable_gpus()
+    if index in usable:
+        return device
+    if device.index is None and usable:
+        return torch.device("cuda", usable[0])
+    raise SightsmithError(f"{cuda_builds.describe_mismatch(index)}, or use --device cpu.")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """Print a warning, unless it has been printed. One command chooses its device several times."""
+    warn(message)
 
 
 def choose_precision(name: str, device: torch.device) -> str:

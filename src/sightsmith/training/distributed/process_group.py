@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from sightsmith.datasets.sources.pictures import ProcessShare
+from sightsmith.model.engines.hardware import choose_device
 from sightsmith.support.errors import PeerLost, SightsmithError, require
 from sightsmith.training.distributed.launcher import STORE_VARIABLE
 
@@ -130,7 +131,7 @@ def _select_device(device: torch.device) -> torch.device:
         return device
     gpu = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     require(gpu.index < torch.cuda.device_count(), "There are more processes than GPUs here; start fewer.")
-    torch.cuda.set_device(gpu)
+    torch.cuda.set_device(choose_device(gpu))
     return gpu
 
 

@@ -25,6 +25,7 @@ class FitCost(NamedTuple):
 
     seconds: float = 0.0
     bytes: int = 0
+    spared_bytes: int = 0  # the memory that the estimate has taken on the device, and that a sharded run would not
 
 
 class Fitter(ABC):

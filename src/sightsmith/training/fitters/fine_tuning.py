@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from torch import Tensor
+
 from sightsmith.datasets.sources.pictures import ProcessShare
 from sightsmith.model.engines.out_of_memory import explaining_out_of_memory
 from sightsmith.support.console import say
@@ -67,14 +69,36 @@ class FineTuner(Fitter):
             return FitCost()
         device = job.group.device
         objective = Objective(plan.recipe, job.task, [1] * len(job.data.classes), device)
-        step = TrainStep(job.network, objective, ProcessOptions(), plan.precision, ProcessGroup(device, ProcessShare()))
-        picture_seconds = measure_training_seconds(step, plan.model.spec.size, max(2, plan.batching.batch_size))
+        options = ProcessOptions(checkpoint_activations=job.config.checkpoint_activations)
+        with explaining_out_of_memory(device, "a training step", f"give {_ways_to_save_memory(job)}"):
+            step = TrainStep(job.network, objective, options, plan.precision, ProcessGroup(device, ProcessShare()))
+            picture_seconds = measure_training_seconds(step, plan.model.spec.size, max(2, plan.batching.batch_size))
         validation_per_step = forward_seconds * len(job.data.val) / plan.batching.steps_per_epoch
         seconds_per_step = picture_seconds * plan.batching.total_batch + validation_per_step
 
         steps = plan.batching.total_steps(plan.recipe) or math.inf
         speed_up = 1 if device.type == "cpu" else job.config.devices  # Processes on a CPU share its cores.
-        return FitCost(steps * seconds_per_step / speed_up)
+        spared_bytes = _spared_by_sharding(step, job.config.devices) if job.config.shard else 0
+        return FitCost(steps * seconds_per_step / speed_up, spared_bytes=spared_bytes)
+
+
+def _spared_by_sharding(step: TrainStep, processes: int) -> int:
+    """Return the bytes that each process would not hold, if what this step holds for its weights were divided.
+
+    That is the weights, their gradients, the optimiser's state and any average. The block that is running stays whole.
+    """
+    weights = list(step.network.parameters())
+    tensors: list[Tensor] = [*weights]
+    tensors += [weight for weight in weights if weight.requires_grad]  # These stand for their gradients.
+    for state in step.optimizer.state.values():
+        tensors += [value for value in state.values() if isinstance(value, Tensor)]
+    if step.average:
+        tensors += step.average.tensors.values()
+    whole_bytes = sum(tensor.nbytes for tensor in tensors)
+    block_bytes = max(
+        (sum(weight.nbytes for weight in block.parameters()) for block in step.network.trunk.blocks()), default=0
+    )
+    return max(0, whole_bytes - whole_bytes // processes - 2 * block_bytes)
 
 
 def _ways_to_save_memory(job: TrainJob) -> str:

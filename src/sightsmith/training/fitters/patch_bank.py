@@ -7,6 +7,7 @@ without the patches of its own group, so that the pictures in the bank give held
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
+from time import perf_counter
 
 import numpy as np
 import torch
@@ -31,6 +32,7 @@ from sightsmith.networks.network import Network
 from sightsmith.networks.patches import NearestPatches, Patches, anomaly_score, choose_bank_layout
 from sightsmith.support.console import say, track
 from sightsmith.support.errors import require
+from sightsmith.support.machine import time_fastest_call
 from sightsmith.training.budget import CLOSING_SECONDS
 from sightsmith.training.candidate import Candidate, copy_weights
 from sightsmith.training.fitters.base import HeadFitter
@@ -39,7 +41,10 @@ from sightsmith.training.job import TrainJob, TrainRequest
 MAX_PATCH_NUMBERS = 10**8  # The bank is chosen from this many numbers at most: about 1,000 pictures with DINOv2-S.
 MAX_OTHERS_SCORED = 5000  # At most this many pictures are scored beside those.
 _MIN_PICTURES = 8  # This many are used however short the time budget is.
-_PASS_SHARE = 0.6  # The network may take this share of a time budget. Choosing the bank and scoring take the rest.
+_BUDGET_SHARE = 0.9  # This share of a time budget is planned for, since the timings are rough.
+# Choosing the bank and scoring against it twice, as one outlier makes necessary, takes about this many searches of it.
+_SEARCHES_PER_PICTURE = 3
+_TIMED_PICTURES = 3
 _MAX_ROUNDS = 4  # The bank is chosen again each time that outliers are found, up to this many times in all.
 
 
@@ -64,14 +69,21 @@ class PatchBankFitter(HeadFitter):
         network.head = NearestPatches(tap, network.trunk.widths[tap], patch_count)
         return replace(config, taps=(tap,), patches=patch_count, pooling="strongest")
 
+    def fitting_seconds(self, job: TrainJob) -> float:
+        """Return about how long the CPU takes to choose the bank, and to score the pictures against it."""
+        assert job.extractor
+        pictures = min(len(job.data.train) + len(job.data.val), MAX_OTHERS_SCORED)
+        return pictures * _bank_seconds(job, job.extractor, _PatchSource(job, job.extractor))
+
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Fill the bank, and score the pictures against it."""
         data = job.data
         normal = data.classes[0]
         head = extractor.network.head
         assert isinstance(head, NearestPatches)
-        pictures = _affordable_pictures(job, extractor)
-        source = _PatchSource(job, extractor, len(pictures))
+        source = _PatchSource(job, extractor)
+        pictures = _affordable_pictures(job, extractor, source)
+        source.expect(len(pictures))
 
         # A validation split that the user gave is never learnt from.
         val = set(data.val.in_order())
@@ -106,14 +118,25 @@ class PatchBankFitter(HeadFitter):
 class _PatchSource:
     """Runs the frozen network without its head, to give each picture's patches."""
 
-    def __init__(self, job: TrainJob, extractor: Extractor, picture_count: int) -> None:
+    def __init__(self, job: TrainJob, extractor: Extractor) -> None:
         trunk = extractor.network.trunk
         taps = extractor.network.head.taps
         self._width = trunk.widths[taps[0]]
         network = Network(trunk, Patches(taps, 1, 1))
         self._extractor = Extractor(job.plan.model, network, extractor.runner.compute, extractor.reader, on_disk=False)
-        self._pictures_to_come = picture_count
-        self._extractor.expect(picture_count)
+        self._pictures_to_come = 0
+
+    def expect(self, pictures: int) -> None:
+        """Announce how many pictures will come, so that a faster engine is used if it pays."""
+        self._pictures_to_come = pictures
+        self._extractor.expect(pictures)
+
+    def blank_patches(self) -> Tensor:
+        """Return the patches of one blank tile, for a timing."""
+        size = self._extractor.reader.preprocessing.size
+        program = self._extractor.runner.program
+        rows = program.run_eager(np.zeros((1, *size, 3), np.uint8), self._extractor.runner.compute.device)
+        return self._as_patches(rows)
 
     def patches(self, examples: list[Example], activity: str) -> Iterator[tuple[Example, Tensor]]:
         """Yield each picture with its patches in half precision: tiles × patches × channels. It may be one tile."""
@@ -173,16 +196,40 @@ class _Bank:
         return max(scores)
 
 
-def _affordable_pictures(job: TrainJob, extractor: Extractor) -> list[Example]:
+def _affordable_pictures(job: TrainJob, extractor: Extractor, source: _PatchSource) -> list[Example]:
     """Return the validation and then the training pictures, shuffled, or as many as the time budget allows."""
     data = job.data
     pictures = [*data.val.shuffled("bank"), *data.train.shuffled("bank")]
     if not job.budget.seconds:
         return pictures
-    pass_seconds = _PASS_SHARE * (job.budget.left - CLOSING_SECONDS)
-    affordable = pass_seconds / extractor.seconds_per_picture - len(data.test or ())
+
+    # Only the network runs on a GPU, so there the work on the CPU is most of a picture's time.
+    pass_seconds = extractor.seconds_per_picture + _decoding_seconds(extractor.reader, pictures)
+    picture_seconds = pass_seconds + _bank_seconds(job, extractor, source)
+    seconds_left = _BUDGET_SHARE * (job.budget.left - CLOSING_SECONDS) - pass_seconds * len(data.test or ())
+    affordable = seconds_left / picture_seconds
     first_normal = [example for example in pictures if example.label == data.classes[0]][:_MIN_PICTURES]
     return list(dict.fromkeys(first_normal + pictures[: max(_MIN_PICTURES, int(affordable))]))
+
+
+def _decoding_seconds(reader: Reader, pictures: list[Example]) -> float:
+    """Measure the time that the reader's threads take to decode each picture."""
+    read = reader.read_tiles if reader.preprocessing.tile else reader.read
+    sample = pictures[:_TIMED_PICTURES]
+    start = perf_counter()
+    for example in sample:
+        read(example)
+    return (perf_counter() - start) / len(sample) / max(1, reader.workers)
+
+
+def _bank_seconds(job: TrainJob, extractor: Extractor, source: _PatchSource) -> float:
+    """Measure the time for each picture that the CPU takes to choose the bank and to search it."""
+    example = next(iter(job.data.train.in_order()))
+    patches = source.blank_patches()
+    assert job.plan.model.patches
+    bank = _Bank({example: patches}, job.plan.model.patches)
+    search_seconds = time_fastest_call(lambda: bank.novelty(example, patches))
+    return _SEARCHES_PER_PICTURE * search_seconds * extractor.tiles_per_picture
 
 
 def _bank_without_outliers(

@@ -68,7 +68,8 @@ def restore_step(run: RunDir, step: TrainStep, checkpoint: dict[str, Any]) -> No
         step.optimizer.load_state_dict(checkpoint["optimizer"])
         for name, tensor in _averaged_weights(step).items():
             tensor.copy_(checkpoint["average"][name])
-    step.scaler.load_state_dict(checkpoint["scaler"])
+    if checkpoint["scaler"]:  # It is empty unless the run was in fp16, which it may have changed to since.
+        step.scaler.load_state_dict(checkpoint["scaler"])
 
 
 def _replace_checkpoint(run: RunDir, checkpoint: dict[str, Any]) -> None:
