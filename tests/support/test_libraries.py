@@ -74,7 +74,7 @@ def test_a_broken_library_gets_its_cause_and_its_command(replace_library, librar
 def test_a_compiled_module_that_does_not_load_is_laid_to_its_library(replace_library):
     folder = replace_library("tifffile", "")
     (folder / f"damaged{machinery.EXTENSION_SUFFIXES[0]}").write_bytes(b"no machine code")
-    assert message_for("tifffile.damaged").endswith("--force-reinstall pykdtree")
+    assert message_for("tifffile.damaged").endswith("--force-reinstall tifffile")
 
 
 def test_a_library_that_is_not_installed_is_named_as_pip_knows_it(monkeypatch):
