@@ -4,7 +4,7 @@
 
 DATA holds flowers/train, solar/train and cifar10.tar.xz. Each result is printed as a line of JSON.
 
-- rungs: each backbone candidate's held-out accuracy on three data sets. It uses no test pictures.
+- candidates: each backbone candidate's held-out accuracy on three data sets. It uses no test pictures.
 - growth: the seconds and peak memory of `train` on 1,000 pictures and on 10,000.
 - many_classes: the seconds that `train --time 40` takes on 1,000 classes.
 """
@@ -13,21 +13,21 @@ import shutil
 import time
 from pathlib import Path
 
-from harness import main, print_json, read_metrics, run_sightsmith, unpack_cifar
+from harness import (
+    copy_into_class_folders,
+    first_cifar_files,
+    main,
+    print_json,
+    read_metrics,
+    run_sightsmith,
+    unpack_cifar,
+)
 
 import sightsmith
 from sightsmith.features.backbone_candidates import BACKBONE_CANDIDATES
 
 MANY_CLASSES = 1000
 PICTURES_PER_CLASS = 15  # in each of those many classes
-
-
-def first_cifar_files(data: Path, count: int) -> list[Path]:
-    """Return `count` of CIFAR-10's training files: the first tenth of that number from each class."""
-    files = []
-    for class_folder in sorted((unpack_cifar(data) / "train").iterdir()):
-        files += sorted(class_folder.iterdir())[: count // 10]
-    return files
 
 
 def compare_backbones(data: Path) -> None:
@@ -56,11 +56,7 @@ def measure_growth(data: Path) -> None:
     flags = ("--model", backbone.model, "--size", backbone.side, "--overwrite")
     for count in (1000, 10_000):
         folder = Path(f"{count}-pictures")
-        for file in first_cifar_files(data, count):
-            class_folder = folder / file.parent.name
-            class_folder.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, class_folder)
-
+        copy_into_class_folders(first_cifar_files(data, count), folder)
         process = run_sightsmith("train", folder, "--out", "grown", *flags, SIGHTSMITH_CACHE_MB="0")
         print_json(name=f"{count:,} pictures", seconds=round(process.seconds, 1), peak_mb=process.peak_mb)
 
@@ -79,4 +75,4 @@ def time_many_classes(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main({"rungs": compare_backbones, "growth": measure_growth, "many_classes": time_many_classes}, __doc__)
+    main({"candidates": compare_backbones, "growth": measure_growth, "many_classes": time_many_classes}, __doc__)

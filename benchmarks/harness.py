@@ -12,6 +12,7 @@ is one result, as JSON. A "peer" is what sightsmith is compared with, such as th
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -147,3 +148,19 @@ def unpack_cifar(data: Path) -> Path:
         with tarfile.open(data / "cifar10.tar.xz") as archive:
             archive.extractall(filter="data")
     return folder
+
+
+def first_cifar_files(data: Path, count: int, split: str = "train") -> list[Path]:
+    """Return `count` of the files in a split of CIFAR-10: the first tenth of that number from each class."""
+    files = []
+    for class_folder in sorted((unpack_cifar(data) / split).iterdir()):
+        files += sorted(class_folder.iterdir())[: count // 10]
+    return files
+
+
+def copy_into_class_folders(files: Sequence[Path], folder: Path) -> None:
+    """Copy files from their class folders into class folders of the same names."""
+    for file in files:
+        class_folder = folder / file.parent.name
+        class_folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, class_folder)

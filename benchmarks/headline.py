@@ -11,6 +11,9 @@ first five. The tiles have no test pictures, so they are cross-validated by tile
   PRECISION=bf16 in the environment makes it about four times as fast, on a processor that has bf16.
 - half: our accuracy and seconds with half the peer's time as `--time`.
 - long: the same with `--time 20m`.
+- predict: both sides' seconds to predict the 1,000 training flowers, as whole commands.
+- engines: how the default model's answers change when its INT8 pass is replaced by floats, as on a GPU.
+- tenfold: both sides' accuracy and seconds on 10,000 pictures of CIFAR-10, which DATA must hold as cifar10.tar.xz.
 - strangers: how well "none of these" finds a class that was left out of training.
 - heat: how often the heat map's peak lies near the defect, on the tiles and the bottles.
 """
@@ -27,7 +30,16 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import probe
-from harness import main, print_json, read_metrics, run_python, run_sightsmith
+from harness import (
+    copy_into_class_folders,
+    first_cifar_files,
+    main,
+    print_json,
+    read_metrics,
+    run_python,
+    run_sightsmith,
+    time_in_turn,
+)
 from labelled_sets import (
     LabelledFile,
     files_and_labels,
@@ -40,7 +52,7 @@ from labelled_sets import (
 )
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.pipeline import Pipeline
 
@@ -88,6 +100,7 @@ def time_training(data: Path, name: str, run: str, *flags: object) -> dict[str, 
     held_out_top1 = read_metrics(run)["held_out"]["top1"]
     return {
         "network": f"{model.config.name} at {model.config.preprocessing.size[0]}",
+        "int8": model.config.int8,
         "seconds": round(process.seconds, 1),
         "peak_mb": process.peak_mb,
         "held_out": held_out_top1,
@@ -130,9 +143,9 @@ def peer_accuracy(data: Path, name: str) -> float:
     return np.hstack(is_correct).mean()
 
 
-def compare_defaults(data: Path) -> None:
+def compare_defaults(data: Path, names: Sequence[str] = SETS) -> None:
     """Print both sides' accuracy and seconds with all the labels. Here `ratio` is our time over the peer's."""
-    for name in SETS:
+    for name in names:
         peer_seconds = time_peer(data, name)
         figures = time_training(data, name, run=name)
         print_json(
@@ -141,6 +154,53 @@ def compare_defaults(data: Path) -> None:
             peer_top1=peer_accuracy(data, name),
             peer_seconds=round(peer_seconds, 1),
             ratio=figures["seconds"] / peer_seconds,
+        )
+
+
+def compare_at_ten_times_the_size(data: Path) -> None:
+    """Print the same figures for 10,000 training pictures and 1,000 test pictures."""
+    for split, count in (("train", 10_000), ("test", 1000)):
+        copy_into_class_folders(first_cifar_files(data, count, split), Path("sets/cifar", split))
+    compare_defaults(Path("sets").resolve(), ["cifar"])
+
+
+def time_prediction(data: Path) -> None:
+    """Print both sides' seconds to label 1,000 photos. Each of our commands starts with an empty cache."""
+    Path("pictures.json").write_text(json.dumps(list_split(data, "flowers", "train")))
+    contenders = {
+        "timm": lambda: run_python(probe.__file__, "pictures.json", "flowers.pickle", "predict"),
+        "ours": lambda: run_sightsmith("predict", "flowers", data / "flowers/train", SIGHTSMITH_CACHE_MB="0"),
+    }
+    time_in_turn("predict", contenders, rounds=2)
+
+
+def compare_engines(data: Path) -> None:
+    """Print a default model's figures on the test pictures in INT8 and in fp32, and how far its answers move."""
+    for name in SETS:
+        if name == "tiles":  # They have no test pictures.
+            continue
+        use_cache_of(name)
+        test = list_split(data, name, "test")
+        probabilities = {}
+        figures = {}
+        for arithmetic, precision in (("int8", "auto"), ("fp32", "fp32")):
+            model = sightsmith.load(name, engine="onnxruntime", precision=precision)
+            assert isinstance(model, sightsmith.Classifier)
+            inferences = infer_through_cache(model, test)
+            probabilities[arithmetic] = np.stack([inference.outputs for inference in inferences])
+            figures[arithmetic] = {
+                "top1": accuracy(model, test),
+                "loss": log_loss(labels_of(test), probabilities[arithmetic], labels=model.classes),
+                "unknown": np.mean([inference.novelty > model.novelty_limit for inference in inferences]),
+            }
+        changes = np.abs(probabilities["int8"] - probabilities["fp32"]).max(1)
+        is_same = probabilities["int8"].argmax(1) == probabilities["fp32"].argmax(1)
+        print_json(
+            name=f"{name}, engines",
+            **figures,
+            same_label=is_same.mean(),
+            mean_change=float(changes.mean()),
+            largest_change=float(changes.max()),
         )
 
 
@@ -310,6 +370,9 @@ if __name__ == "__main__":
         "words": start_from_words,
         "half": train_in_half_the_time,
         "long": train_for_twenty_minutes,
+        "predict": time_prediction,
+        "engines": compare_engines,
+        "tenfold": compare_at_ten_times_the_size,
         "strangers": detect_unknown_classes,
         "heat": locate_defects,
     }

@@ -1,9 +1,11 @@
 """The peer of the default model: a linear probe on DINOv2-S, as a careful user of timm and scikit-learn would write it.
 
     python benchmarks/probe.py PICTURES.json OUT.pickle
+    python benchmarks/probe.py PICTURES.json OUT.pickle predict
 
 PICTURES.json lists [file, label, group] for each picture. The script prints nothing, and pickles the features and the
-fitted classifier. `headline.py` times it as a whole command, and then scores that classifier.
+fitted classifier. `headline.py` times it as a whole command, and then scores that classifier. With `predict`, the
+script reads that classifier instead, and prints its label for each picture.
 """
 
 import json
@@ -50,5 +52,9 @@ def fit(features: np.ndarray, labels: ArrayLike, groups: ArrayLike) -> Pipeline:
 if __name__ == "__main__":
     files, labels, groups = zip(*json.loads(Path(sys.argv[1]).read_text()), strict=True)
     features = extract_features(files)
-    classifier = fit(features, labels, groups)
-    Path(sys.argv[2]).write_bytes(pickle.dumps((features, classifier)))
+    if sys.argv[3:] == ["predict"]:
+        _, classifier = pickle.loads(Path(sys.argv[2]).read_bytes())
+        print("\n".join(classifier.predict(features)))
+    else:
+        classifier = fit(features, labels, groups)
+        Path(sys.argv[2]).write_bytes(pickle.dumps((features, classifier)))

@@ -226,7 +226,7 @@ def test_review_shows_and_compares_the_region(frozen, tmp_path):
 
 def test_the_default_network_is_chosen_for_the_tiles(stamped, monkeypatch):
     counts = []
-    monkeypatch.setattr(frozen_networks, "default_limit", lambda count, _: counts.append(count) or 1 / 0)
+    monkeypatch.setattr(frozen_networks, "default_limit", lambda count, *_: counts.append(count) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         sightsmith.audit(stamped, region=BELOW_STRIP, tile=64)
     assert counts == [9 * 4]

@@ -13,10 +13,10 @@ from sightsmith import SightsmithError
 from sightsmith.evaluation.promises import promise_text
 from sightsmith.evaluation.review_figures import expected_shares, limit_figures, line_outcome
 from sightsmith.evaluation.targets import check_targets, set_review_limits, with_targets
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.calibration import Calibration
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.options import parse_shares
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.predictor import Inference

@@ -13,10 +13,10 @@ from sightsmith.exporting import graph_checks
 from sightsmith.exporting.check_set import made_up_pictures
 from sightsmith.exporting.graph import assembly
 from sightsmith.exporting.graph.preprocessing import _shrink_if_large
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.decoding import decode
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.engines.runtimes import installed_runtimes, open_session, open_with_all_outputs
 from sightsmith.model.torch_model import Classifier

@@ -21,11 +21,11 @@ from sightsmith.exporting.graph.assembly import assemble_graph
 from sightsmith.exporting.graph.canvas import place_region
 from sightsmith.exporting.graph.preprocessing import write_resizing
 from sightsmith.exporting.graph.tiling import cut_tile, write_tile_grid
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.decoding import MAX_PIXELS
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.images.region import region_box
 from sightsmith.images.tiles import tile_boxes
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.engines.program import Program
 from sightsmith.model.engines.runtimes import INPUT, installed_runtimes, open_with_all_outputs
 from sightsmith.model.evidence import examine

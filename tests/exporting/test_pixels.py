@@ -15,8 +15,8 @@ from PIL import Image
 import sightsmith
 from sightsmith.exporting.folder import write_folder
 from sightsmith.exporting.graph.preprocessing import write_resizing
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.engines.runtimes import INPUT, import_onnxruntime, open_session
 
 VIEWS = {

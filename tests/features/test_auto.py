@@ -24,9 +24,9 @@ def choose(monkeypatch):
     def without_download(name, spec):
         return backbone.Backbone(name, spec, Preprocessing(size=spec.size))
 
-    def chosen(pictures, side=300, device="cpu", **options):
+    def chosen(pictures, side=300, device="cpu", int8=False, **options):
         config = TrainConfig.parse(options)
-        limit = budget.backbone_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10)
+        limit = budget.backbone_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10, int8=int8)
         found = backbone.choose_backbone(config, pictures_of(side), 0, limit, config.tiny_side)
         return found.name, found.spec.size[0]
 
@@ -39,7 +39,7 @@ def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose
     monkeypatch.setattr(budget, "matrix_rate", None)  # nothing is timed
     assert choose(1000) == choose(1000, side=32) == (DINOV2, 224) and "--time 10m allows it" in capsys.readouterr().err
     assert choose(10**6, device="cuda") == (DINOV2_BASE, 224)
-    assert choose(20_000) == (DINOV2, 112) and "--time 30m allows it" in capsys.readouterr().err
+    assert choose(20_000) == (DINOV2, 112) and "--time 21m allows it" in capsys.readouterr().err
     assert choose(50_000) == (MOBILENET, 160) and choose(10**7) == (MOBILENET, 96)
     assert choose(1000, size=100) == (DINOV2, 100)
     assert choose(1000, side=8) == choose(1000, side=32, epochs=3) == ("inception-quick", 32)
@@ -47,9 +47,18 @@ def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose
 
 def test_a_budget_takes_the_best_backbone_that_fits(choose, monkeypatch):
     monkeypatch.setattr(budget, "matrix_rate", lambda _: 58e9)
-    assert [choose(1000, time=t)[1] for t in (10, 20, 50, 100, 200)] == [96, 160, 112, 168, 224]
+    assert [choose(1000, time=t)[1] for t in (10, 20, 50, 100, 200)] == [96, 160, 112, 140, 224]
     assert choose(1000, time="10m") == (DINOV2_BASE, 224)
-    assert choose(20_000, time="30m")[1] >= 168
+    assert choose(20_000, time="30m")[1] >= 182
+
+
+def test_int8_makes_room_for_a_better_backbone(choose, monkeypatch):
+    assert choose(12_000) == (DINOV2, 140) and choose(12_000, int8=True) == (DINOV2, 224)
+    assert 0 < budget.measure_default_pass() < 10
+    monkeypatch.setattr(budget, "matrix_rate", lambda _: 58e9)
+    monkeypatch.setattr(budget, "measure_default_pass", lambda: 0.02)
+    assert [choose(1000, time=t, int8=True)[1] for t in (10, 13, 16, 25, 40)] == [96, 112, 140, 182, 224]
+    assert choose(1000, time=100, int8=True) == (DINOV2_BASE, 224)
 
 
 def test_a_hub_outage_is_an_error_and_not_another_choice(tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ def open_words_extractor(
 ) -> Extractor:
     """Return an extractor whose features can be compared with words."""
     backbone = pair_backbone(pictures, decoding.max_pixels, framing)
-    return open_frozen_network(backbone, hardware, decoding).extractor
+    return open_frozen_network(backbone, pictures, hardware, decoding).extractor
 
 
 def find_described(text: str, rows_at: Callable[[slice], np.ndarray], count: int, top: int) -> list[tuple[int, float]]:

@@ -179,7 +179,7 @@ def _predict_check_set(
     examples: Sequence[Example] = (),
 ) -> CheckSet:
     """Return a check set of those pictures that can be read. Any `examples` are the same pictures, with labels."""
-    results = _in_fp32_on_cpu(classifier).infer(sources, 1, decoding)
+    results = _as_exported(classifier).infer(sources, 1, decoding)
     inferences = {index: result for index, result in enumerate(results) if isinstance(result, Inference)}
     if not inferences:
         return CheckSet(origin, sources=[], expected={})
@@ -192,8 +192,8 @@ def _predict_check_set(
     )
 
 
-def _in_fp32_on_cpu(classifier: "Classifier") -> "Classifier":
-    """Return the same model in single precision on the CPU.
+def _as_exported(classifier: "Classifier") -> "Classifier":
+    """Return the same model on the CPU, in fp32 or, if it is an INT8 model, in INT8.
 
     A loaded model may run on a GPU or in half precision, and that rounding is no fault of an exported file.
     """
@@ -206,4 +206,5 @@ def _in_fp32_on_cpu(classifier: "Classifier") -> "Classifier":
     network = classifier.network
     if classifier.device.type != "cpu":
         network = deepcopy(network)  # The new classifier moves its network, and the user's must stay where it is.
-    return Classifier(classifier.config, network, Compute(torch.device("cpu"), precision="fp32"))
+    precision = "auto" if classifier.config.int8 else "fp32"
+    return Classifier(classifier.config, network, Compute(torch.device("cpu"), precision=precision))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,10 @@ def export(
     out: Annotated[PathLike, Option("The file to write; or a folder, with examples and a web page.", "FILE.onnx|DIR/")],
     *,
     data: Annotated[Data | None, Option("Labelled pictures to check it on. Default: the run's own.", "DATA")] = None,
-    int8: Annotated[bool, Option("Quantise the network, measuring its ranges on the data.")] = False,
+    int8: Annotated[bool, Option("Quantise a float model, measuring its ranges on the data.")] = False,
+    precision: Annotated[
+        Literal["auto", "fp32"], Option("fp32 writes an INT8 model in floats, as a GPU's engine needs it.")
+    ] = "auto",
     fixed_size: Annotated[
         bool, Option("Leave resizing out, so that any engine runs it. Its metadata says how.")
     ] = False,
@@ -61,10 +64,13 @@ def export(
     """
     opened_data = None if data is None else open_data(data)
     destination = _choose_destination(out, overwrite, opened_data, reading.pictures)
+    require(not int8 or precision == "auto", "--int8 and --precision fp32 contradict each other; give one.")
+    classifier = _load_classifier(model, weights, refuse, precision)
+    quantises = int8 and not classifier.config.int8
     require(
-        opened_data or not int8, "--int8 measures its ranges and its accuracy on your pictures; give them with --data."
+        opened_data or not quantises,
+        "--int8 measures its ranges and its accuracy on your pictures; give them with --data.",
     )
-    classifier = _load_classifier(model, weights, refuse)
     require(
         not (fixed_size and classifier.is_tiled),
         "This model's file cuts each picture into tiles, so it cannot take a fixed size; leave out --fixed-size.",
@@ -73,14 +79,14 @@ def export(
     decoding = DecodeOptions(max_pixels=max_pixels)
     if opened_data:
         splits = find_splits(opened_data, replace(reading, max_pixels=max_pixels), classifier.encoder)
-        check_set = check_set_from_data(classifier, splits, decoding, int8)
+        check_set = check_set_from_data(classifier, splits, decoding, quantises)
         require(check_set.sources, f"No picture in {data} can be read; check them with `sightsmith evaluate`.")
     else:
         run = None if isinstance(model, Model) else find_run_folder(model)
         check_set = default_check_set(classifier, run, decoding)
 
     calibration_pixels = None
-    if int8:
+    if quantises:
         calibration_pixels = _read_calibration_pixels(classifier, check_set.calibration_examples, decoding)
         check_classes_are_told_apart(classifier, check_set)
     graphs = _build_graphs(classifier, fixed_size, calibration_pixels)
@@ -88,7 +94,8 @@ def export(
     checker = GraphChecker(classifier, check_set, fixed_size, max_pixels)
     measurements = _check_graphs(checker, graphs, max_loss)
 
-    _write_export(destination, graphs["int8" if int8 else "fp32"], classifier, fixed_size, int8)
+    written = "int8" if "int8" in graphs else "fp32"
+    _write_export(destination, graphs[written], classifier, fixed_size, int8=written == "int8")
     if verdict := unmeasured_verdict(classifier.current_metrics()):
         say(f"{verdict.text} The file says so too.")
     return {
@@ -97,6 +104,7 @@ def export(
         "pictures": check_set.origin,
         "fixed_size": fixed_size,
         "tiled": classifier.is_tiled,
+        "precision": written,
         **measurements,
     }
 
@@ -119,21 +127,22 @@ def _choose_destination(out: PathLike, overwrite: bool, *inputs: object) -> _Exp
     return _ExportDestination(file, folder)
 
 
-def _load_classifier(model: Model | PathLike, weights: Weights, refuse: Refuse) -> "Classifier":
-    """Return the classifier to export. A model that is not loaded yet is loaded in single precision on the CPU."""
+def _load_classifier(model: Model | PathLike, weights: Weights, refuse: Refuse, precision: str) -> "Classifier":
+    """Return the classifier to export. A model that is not loaded yet is loaded on the CPU."""
     from sightsmith.model.torch_model import Classifier  # `--help` must not import torch.
 
-    if isinstance(model, Model):
-        options = LoadOptions(weights=weights)
-    else:
-        options = LoadOptions(weights=weights, device="cpu", precision="fp32")
-    classifier = ensure_loaded(model, options)
+    device = None if isinstance(model, Model) else "cpu"
+    classifier = ensure_loaded(model, LoadOptions(weights=weights, device=device))
     if not isinstance(classifier, Classifier):
         raise SightsmithError(f"Cannot export {model}; give one run.")
 
     classifier.sync_with_weights()  # The caller may have changed the weights, which drops the calibration.
+    becomes_float = classifier.config.int8 and precision == "fp32"
+    if becomes_float or refuse is not None:
+        classifier = copy(classifier)  # The caller's own model keeps its precision and its limit for novelty.
+    if becomes_float:
+        classifier.set_config(replace(classifier.config, int8=False))
     if refuse is not None:
-        classifier = copy(classifier)  # The caller's own model keeps its limit for novelty.
         classifier.refuse(refuse)
     return classifier
 
@@ -159,13 +168,16 @@ def _read_calibration_pixels(model: Model, examples: list[Example], decoding: De
 def _build_graphs(
     classifier: "Classifier", fixed_size: bool, calibration_pixels: np.ndarray | None
 ) -> dict[str, bytes]:
-    """Return the content of an exported file by its precision: "fp32", and "int8" if there are calibration pixels."""
+    """Return the content of an exported file by its precision.
+
+    That is the model's own precision, and for a float model also "int8" if there are calibration pixels.
+    """
     # `--help` must not import torch or onnx.
     from sightsmith.exporting.graph.assembly import assemble_graph
     from sightsmith.exporting.quantisation import quantise_trunk
 
     program = classifier.config.program(classifier.network, positions=True)
-    trunks = {"fp32": program.cached_graph(simplified=True)}
+    trunks = {"int8" if program.int8 else "fp32": program.cached_graph(simplified=True)}
     if calibration_pixels is not None:
         trunks["int8"] = quantise_trunk(trunks["fp32"], calibration_pixels)
     return {precision: assemble_graph(classifier, trunk, fixed_size) for precision, trunk in trunks.items()}
@@ -174,14 +186,12 @@ def _build_graphs(
 def _check_graphs(checker: GraphChecker, graphs: dict[str, bytes], max_loss: float) -> dict[str, Any]:
     """Refuse the export if a graph fails its checks. Return the engines' verdicts, and the figures by precision."""
     results = checker.run(graphs)
-    checker.check_answers(results["fp32"])
+    checker.check_answers(results["int8" if checker.model.config.int8 else "fp32"])
     figures = {precision: checker.measure(result) for precision, result in results.items()}
 
-    if "int8" in results:
+    if len(results) == 2:
         check_int8(checker.model, checker.check_set.expected, results["int8"].outputs, figures, max_loss)
-        verdicts = checker.compare_engines(results["int8"], int8=True)
-    else:
-        verdicts = checker.compare_engines(results["fp32"], int8=False)
+    verdicts = checker.compare_engines(results.get("int8") or results["fp32"], int8="int8" in results)
     return {"engines": verdicts, **figures}
 
 
@@ -204,7 +214,7 @@ def show(result: dict[str, Any]) -> None:
 
     print()
     if result["tiled"]:
-        written = result.get("int8", result["fp32"])
+        written = result[result["precision"]]
         print(f"The file's box is on the same place as predict's in {written['box_agreement']:.1%} of the pictures.")
     can_fix_size = not result["fixed_size"] and not result["tiled"]
     for engine, verdict in result["engines"].items():
@@ -233,5 +243,7 @@ def _verdict_text(verdict: dict[str, Any], int8: bool, can_fix_size: bool) -> st
     if "error" in verdict:
         return f"cannot run it ({verdict['error']}){resize_hint}"
     if int8:
-        return "differs; engines round INT8 differently, so run this file in ONNX Runtime"
+        return (
+            "differs; engines round INT8 differently, so run this file in ONNX Runtime, or export with --precision fp32"
+        )
     return f"differs{resize_hint}"

@@ -53,7 +53,7 @@ class GraphChecker:
         return dict(zip(graphs, results, strict=True))
 
     def check_answers(self, result: GraphResult) -> None:
-        """Refuse a graph in single precision if its answer for any picture is not that of `predict`."""
+        """Refuse a graph in the model's own precision if its answer for any picture is not that of `predict`."""
         comparison = compare_answers(self.model, self.check_set.expected, result.outputs)
         has_fault = comparison.has_fault
         faulty_outputs = ", ".join(name for name, faults in comparison.faults.items() if faults.any())

@@ -2,7 +2,7 @@
 
 A convolutional network is quantised statically: the range of each activation is measured once, on some of the user's
 pictures. A transformer has a few huge activations that differ from picture to picture, so no fixed range suits it. It
-is quantised dynamically, which measures the ranges as it runs.
+is quantised dynamically, which measures the ranges as it runs, for each picture alone.
 """
 
 import logging
@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import torch
 
+from sightsmith.model.engines.per_picture import one_picture_at_a_time
 from sightsmith.model.engines.runtimes import INPUT, import_onnxruntime
 
 _CALIBRATION_BATCH_SIZE = 4
@@ -44,6 +45,7 @@ def _write_quantised(model: onnx.ModelProto, file: Path, calibration_pixels: np.
     is_transformer = operators.count("Conv") <= 1  # A transformer's only convolution embeds its patches.
     if is_transformer:
         quantize_dynamic(model, file, ["MatMul"], per_channel=True, reduce_range=_needs_reduced_range())
+        onnx.save_model(one_picture_at_a_time(onnx.load_model(file)), file)
         return
 
     # A plain ReLU network can stay in integers throughout. In others, residual sums and attention would lose too much.

@@ -9,7 +9,6 @@ The first of these that applies decides:
 5. Otherwise, take the most accurate pretrained backbone that there is time for.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -284,12 +283,11 @@ def _best_candidate(options: NetworkOptions, limit: BackboneLimit) -> Backbone:
 
 
 def _candidates_at_size(size: Size) -> tuple[BackboneCandidate, ...]:
-    """Return one candidate of each network, for the user's `--size`. Its time is scaled by the number of pixels."""
+    """Return one candidate of each network, for the user's `--size`."""
     candidates: dict[str, BackboneCandidate] = {}
     for candidate in BACKBONE_CANDIDATES:
         if candidate.model not in candidates:
-            seconds = candidate.seconds * math.prod(size) / candidate.side**2
-            candidates[candidate.model] = replace(candidate, side=max(size), seconds=seconds)
+            candidates[candidate.model] = candidate.at_size(size)
     return tuple(candidates.values())
 
 

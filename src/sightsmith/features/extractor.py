@@ -46,19 +46,20 @@ class Extractor:
         on_disk: bool,
         batch_limit: int | None = None,
     ) -> None:
+        self.config = config.matched_to(network)
         self.network = network
         self.reader = reader
         self.on_disk = on_disk
-        self._feature_is_novelty = config.feature_is_novelty
         self.computed_count = 0  # how many pictures have been run through the network, rather than found in a cache
 
-        program = config.program(to_device(network, compute.device).eval())
+        program = self.config.program(to_device(network, compute.device).eval())
         self.runner = Runner(program, compute)
         self.batch_size = self.runner.batch_size
         if batch_limit:
             self.batch_size = min(self.batch_size, batch_limit)
 
-        self.key_prefix = f"features of {reader.cache_tag}".encode() + program.fingerprint + compute.precision.encode()
+        description = f"features of {reader.cache_tag} in {self.runner.arithmetic}"
+        self.key_prefix = description.encode() + self.runner.program.fingerprint
         self._memory_cache: dict[bytes, bytes] = {}
         self._memory_cache_bytes = 0
         self._pictures_to_come = 0
@@ -66,12 +67,12 @@ class Extractor:
 
     @property
     def seconds_per_picture(self) -> float:
-        """The seconds that one picture's forward passes take in eager PyTorch. They are measured on first use."""
+        """The seconds that one picture's forward passes take. They are measured on first use."""
         return self._seconds_per_view * self.tiles_per_picture
 
     @cached_property
     def _seconds_per_view(self) -> float:
-        return self.runner.program.seconds_per_picture(self.runner.compute.device)
+        return self.runner.seconds_per_picture()
 
     @property
     def is_tiled(self) -> bool:
@@ -100,7 +101,7 @@ class Extractor:
         """
         for example, features in self.extract_unpooled(examples):
             if isinstance(features, TileFeatures):
-                yield example, features.pooled(self._feature_is_novelty)
+                yield example, features.pooled(self.config.feature_is_novelty)
             else:
                 yield example, features
 

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from sightsmith.datasets.framing import WHOLE_PICTURES, mean_view_count
@@ -12,6 +13,7 @@ from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.features.backbone import Backbone, choose_backbone
 from sightsmith.features.backbone_candidates import default_limit, rule_out_large
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.int8_choice import choose_pass, gains_by_int8
 from sightsmith.images.options import FramingOptions
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.options import EngineOptions
@@ -43,21 +45,25 @@ def choose_frozen_network(
     """
     compute = hardware.compute()
     view_count = len(pictures) * mean_view_count(pictures, framing, decoding.max_pixels)
-    limit = rule_out_large if fixed_default else default_limit(view_count, compute.device.type)
+    limit = rule_out_large if fixed_default else default_limit(view_count, compute.device.type, gains_by_int8(compute))
     if run := run_in_model_option(options):
         options = replace(options, model="auto", weights=str(run))
     backbone = choose_backbone(options, pictures, decoding.max_pixels, limit, framing=framing)
     if backbone.file is None:
         raise SightsmithError(f"{backbone.name} has no public weights to judge pictures with; give --weights.")
 
-    return open_frozen_network(backbone, hardware, decoding)
+    return open_frozen_network(backbone, pictures, hardware, decoding)
 
 
-def open_frozen_network(backbone: Backbone, hardware: EngineOptions, decoding: DecodeOptions) -> FrozenNetwork:
-    """Build a backbone that has been chosen, with an extractor that caches its features on disk."""
+def open_frozen_network(
+    backbone: Backbone, pictures: Pictures, hardware: EngineOptions, decoding: DecodeOptions
+) -> FrozenNetwork:
+    """Build a backbone that has been chosen for these pictures, with an extractor that caches its features on disk."""
     config, network = build_frozen_model(backbone, classes=[""])  # The last layer is never run, so any class will do.
     reader = Reader(config.preprocessing, decoding)
-    return FrozenNetwork(backbone.name, Extractor(config, network, hardware.compute(), reader, on_disk=True))
+    compute = hardware.compute()
+    open_extractor = partial(Extractor, compute=compute, reader=reader, on_disk=True)
+    return FrozenNetwork(backbone.name, choose_pass(config, network, compute, pictures, open_extractor))
 
 
 def build_frozen_model(backbone: Backbone, classes: list[str]) -> tuple[ModelConfig, Network]:

@@ -3,7 +3,7 @@
 The light runtime reads a config without torch, so whatever needs torch is imported only where it is used.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -56,6 +56,7 @@ class ModelConfig:
     references: np.ndarray | None = field(default=None, compare=False)
     patches: int = 0  # If the head is a bank of patches, this is their number.
     pooling: TilePooling = "mean"  # If pictures are seen in tiles, the tiles' logits give the picture's by this.
+    int8: bool = False  # Whether the model was fitted and calibrated on the INT8 pass. Its weights are then rounded.
 
     @property
     def feature_is_novelty(self) -> bool:
@@ -94,12 +95,18 @@ class ModelConfig:
             network.use_transfer_head(self.taps, len(self.classes))
         return network
 
+    def matched_to(self, network: "Network") -> "ModelConfig":
+        """Return this config, but as that of a float model if the network's weights are no longer rounded."""
+        from sightsmith.networks.timm_models.int8_weights import has_int8_weights
+
+        return replace(self, int8=False) if self.int8 and not has_int8_weights(network) else self
+
     def program(self, network: "Network", positions: bool = False) -> "Program":
         """Return what an engine runs to get the features. With `positions`, it also gives the maps for heat maps."""
         from sightsmith.model.engines.program import FeatureModule, PositionFeatureModule, Program
 
         module = PositionFeatureModule(network) if positions else FeatureModule(network)
-        return Program(module, self.spec, self.preprocessing)
+        return Program(module, self.spec, self.preprocessing, self.int8)
 
 
 class _LazySpec:
@@ -143,6 +150,7 @@ def config_to_values(config: ModelConfig) -> dict[str, Any]:
         "classes": config.classes,
         "preprocessing": preprocessing,
         **pooling,
+        **({"int8": True} if config.int8 else {}),
         **config.task.to_json(),
         "calibration": calibration,
     }
@@ -172,6 +180,7 @@ def config_from_values(values: Any, source: Path, lazy: bool = False) -> ModelCo
         calibration=calibration,
         patches=values["patches"],
         pooling=values.get("pooling", "mean"),
+        int8=values.get("int8", False),
     )
 
 
@@ -185,6 +194,7 @@ def _check_form(values: Any, source: Path) -> None:
     )
     for key, stored_type in _STORED_TYPES.items():
         require(isinstance(values.get(key), stored_type), f"{source} is damaged at '{key}'; restore it from a copy.")
+    require(isinstance(values.get("int8", False), bool), f"{source} is damaged at 'int8'; restore it from a copy.")
     is_tiled = values["preprocessing"].get("tile") is not None
     has_pooling = values.get("pooling") in get_args(TilePooling)
     require(has_pooling or not is_tiled, f"{source} is damaged at 'pooling'; restore it from a copy.")

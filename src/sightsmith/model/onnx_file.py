@@ -46,22 +46,29 @@ def extract_subgraph(model: Any, graph: Any, input_name: str, output_names: Sequ
 
     `graph` is the model's own, or the body of a Loop in it. The input and the outputs may be intermediate values of it.
     """
-    # ONNX lists its nodes in topological order, so one pass from the end finds all that the outputs depend on.
-    needed_names = set(output_names)
-    nodes = []
-    for node in reversed(graph.node):
-        if input_name not in node.output and needed_names.intersection(node.output):
-            nodes.append(node)
-            needed_names.update(_input_names(node))
-
+    nodes, needed_names = nodes_needed_for(graph.node, output_names, input_name)
     value_infos = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
     result = type(model)(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
     result.graph.name = graph.name
-    result.graph.node.extend(reversed(nodes))
+    result.graph.node.extend(nodes)
     result.graph.input.append(value_infos[input_name])
     result.graph.output.extend(value_infos[name] for name in output_names)
     result.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in needed_names)
     return result.SerializeToString()
+
+
+def nodes_needed_for(
+    nodes: Sequence[Any], output_names: Sequence[str], input_name: str | None = None
+) -> tuple[list[Any], set[str]]:
+    """Return the nodes that these outputs depend on, back to any named input, and the names of the values they use."""
+    # ONNX lists its nodes in topological order, so one pass from the end finds them all.
+    needed_names = set(output_names)
+    needed_nodes = []
+    for node in reversed(nodes):
+        if input_name not in node.output and needed_names.intersection(node.output):
+            needed_nodes.append(node)
+            needed_names.update(_input_names(node))
+    return needed_nodes[::-1], needed_names
 
 
 def _input_names(node: Any) -> Iterator[str]:

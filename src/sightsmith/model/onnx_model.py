@@ -21,6 +21,7 @@ from sightsmith.model.engines.runtimes import (
     INPUT,
     OUTPUT,
     POSITIONS,
+    PerPictureEngine,
     check_engine,
     cpu_batch_size,
     open_engine,
@@ -72,7 +73,9 @@ class ExportedModel(Model):
             self._bias = onnx_file.tensor_values(tensors[BIAS_TENSOR])
             if REFERENCES_TENSOR in tensors:
                 config = replace(config, references=onnx_file.tensor_values(tensors[REFERENCES_TENSOR]))
-            trunk_engine = open_engine(engine, _extract_trunk(proto, config))
+            trunk = _extract_trunk(proto, config)
+            is_int8_pass = config.int8 and engine == "onnxruntime"
+            trunk_engine = PerPictureEngine(trunk) if is_int8_pass else open_engine(engine, trunk)
         except SightsmithError:
             raise
         except Exception as error:

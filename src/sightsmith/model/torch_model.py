@@ -63,6 +63,7 @@ class Classifier(Model):
     def __init__(
         self, config: ModelConfig, network: Network, compute: Compute, aliases: Mapping[str, str] | None = None
     ) -> None:
+        config = config.matched_to(network)
         self.device = compute.device
         self.network = to_device(network, self.device).eval()
         self.runner = Runner(config.program(self.network), compute)
@@ -161,6 +162,9 @@ class Classifier(Model):
     @torch.inference_mode()
     def features_and_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the features of a batch, and from the same pass its maps."""
+        if self.runner.int8_engine:
+            features, *stage_maps = self.runner.int8_engine.features_and_maps(pixels)
+            return features, stage_maps
         program = self.config.program(self.network, positions=True)
 
         def forward(part: np.ndarray) -> list[np.ndarray]:
@@ -179,8 +183,8 @@ class Classifier(Model):
         }
 
     def seconds(self) -> float:
-        """Measure the time that eager PyTorch takes for one picture in a batch."""
-        return self.runner.program.seconds_per_picture(self.device)
+        """Measure the time for one picture in a batch: in INT8 if the model runs so, or else in eager PyTorch."""
+        return self.runner.seconds_per_picture()
 
     def expect(self, views: int) -> None:
         """Tell the runner how much work is coming, so that it compiles the network if that repays its cost."""
@@ -259,6 +263,7 @@ class Classifier(Model):
         self._checksum = checksum
         self.stored_held_out = b""
         self.stored_metrics = _NO_METRICS
+        self.set_config(replace(self.config, int8=False))
         self.runner = Runner(self.config.program(self.network), self.runner.compute)
         self.engine = self.runner
         if self.config.calibration != Calibration():

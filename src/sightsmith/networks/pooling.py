@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 _POSITIONS = (2, 3)  # the height and width dimensions of an N×C×H×W map
-_EPSILON = 1e-6
+EPSILON = 1e-6
 
 
 class Tap(NamedTuple):
@@ -41,7 +41,7 @@ def _spread(values: Tensor) -> Tensor:
     """Return each channel's standard deviation over the positions."""
     deviations = _deviations(values)
     variance = (deviations * deviations).mean(_POSITIONS)
-    return (variance + _EPSILON).sqrt()
+    return (variance + EPSILON).sqrt()
 
 
 def _spread_contributions(values: Tensor) -> Tensor:
@@ -55,13 +55,13 @@ def _peak_contributions(values: Tensor) -> Tensor:
     excess = _deviations(values).relu()
     peak_height = excess.amax(_POSITIONS, keepdim=True)
     mean_excess = excess.mean(_POSITIONS, keepdim=True)
-    return excess * (peak_height / (mean_excess + _EPSILON))
+    return excess * (peak_height / (mean_excess + EPSILON))
 
 
 def _unit_contributions(values: Tensor) -> Tensor:
     """Return a map whose mean has length 1, as an embedding must have before it is compared with words."""
     length = values.mean(_POSITIONS, keepdim=True).square().sum(1, keepdim=True).sqrt()
-    return values / (length + _EPSILON)
+    return values / (length + EPSILON)
 
 
 POOLINGS = {

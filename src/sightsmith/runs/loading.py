@@ -119,7 +119,12 @@ def _load_exported(file: Path, loading: LoadOptions) -> ExportedModel:
     """Open an exported file, with a warning if a device other than the CPU was asked for."""
     if loading.device not in (None, "auto", "cpu"):
         warn(f"An exported file runs on the CPU, not on {loading.device}; give the run itself to use another device.")
-    return ExportedModel(file, loading.engine, migrations.migrate_model_config)
+    model = ExportedModel(file, loading.engine, migrations.migrate_model_config)
+    require(
+        not (model.config.int8 and loading.precision == "fp32"),
+        f"{file} is an INT8 file; give the run, or export that with --precision fp32.",
+    )
+    return model
 
 
 def _download(address: str) -> Path:

@@ -16,6 +16,7 @@ from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneL
 from sightsmith.features.cross_validation import FOLDS, MAX_CROSS_VALIDATED
 from sightsmith.features.head import FeatureSet
 from sightsmith.model.engines.hardware import DTYPES
+from sightsmith.model.engines.int8_graph import measure_default_pass
 from sightsmith.support.errors import require
 from sightsmith.support.formatting import duration_text
 from sightsmith.support.machine import time_fastest_call
@@ -141,21 +142,23 @@ class TrainingLength:
 
 
 def backbone_limit(
-    budget: Budget, device: torch.device, pictures: int, classes: int, every_picture: bool = False
+    budget: Budget, device: torch.device, pictures: int, classes: int, every_picture: bool = False, int8: bool = False
 ) -> BackboneLimit:
     """Return the limit that rules out the backbones whose feature pass would not fit in the budget.
 
-    The pass need cover only a large enough sample of the pictures, unless `every_picture` is set.
+    The pass need cover only a large enough sample of the pictures, unless `every_picture` is set. With `int8`, the
+    transformers are expected to run in INT8.
     """
     if not budget.seconds:
-        return default_limit(pictures, device.type)
+        return default_limit(pictures, device.type, int8)
 
     rate = matrix_rate(device)
+    int8_seconds = measure_default_pass() if int8 else None
     if not every_picture:
         pictures = min(pictures, max(_ENOUGH_PICTURES, _ENOUGH_PER_CLASS * classes))
 
     def reason_against(candidate: BackboneCandidate) -> str | None:
-        seconds = pictures * candidate.seconds_at(rate)
+        seconds = pictures * candidate.seconds_at(rate, int8_seconds)
         if seconds <= budget.feature_pass_seconds() - _SETUP_SECONDS:
             return None
         left = duration_text(max(0, budget.left))

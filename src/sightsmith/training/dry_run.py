@@ -87,7 +87,10 @@ def _estimate(job: TrainJob, teacher: Teacher | None) -> FitCost:
     data = job.data
     device = job.group.device
     seconds = job.budget.spent
-    forward_seconds = job.plan.model.program(job.network).seconds_per_picture(device)
+    if job.extractor and not job.plan.recipe:  # Every pass is then the frozen network's, which may be in INT8.
+        forward_seconds = job.extractor.runner.seconds_per_picture()
+    else:
+        forward_seconds = job.plan.model.program(job.network).seconds_per_picture(device)
     if teacher:
         seconds += teacher.config.program(teacher.network).seconds_per_picture(device) * (
             len(data.epoch_pictures) + len(data.val)

@@ -79,7 +79,7 @@ def _saved_candidate(job: TrainJob) -> Candidate:
     assert validation
     _, network = read_model(job.run.folder)
     if validation.weights == "head" and job.plan.model.taps:
-        return head_fitter_of(job.task, job.config).fit_head(job, job.new_extractor(network))
+        return head_fitter_of(job.task, job.config).fit_head(job, job.new_extractor(job.plan.model, network))
     return Candidate(network.state_dict(), validation)
 
 

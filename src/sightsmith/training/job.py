@@ -7,6 +7,9 @@ from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.features.extractor import Extractor
+from sightsmith.features.int8_choice import choose_pass
+from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
 from sightsmith.tasks.task import Task
@@ -68,14 +71,22 @@ class TrainJob(TrainRequest):
         is_fold = self.config.fold is not None
         return 0 if is_fold or not self.data.val else self.config.folds or 0
 
-    def new_extractor(self, network: Network) -> Extractor:
+    def choose_extractor(self) -> None:
+        """Give the job its extractor, in INT8 if that suits it, and note that choice in the plan."""
+        model = self.plan.model
+        self.extractor = choose_pass(model, self.network, self._compute, self.data.train, self.new_extractor)
+        self.record = replace(self.record, plan=replace(self.plan, model=self.extractor.config))
+
+    def new_extractor(self, model: ModelConfig, network: Network) -> Extractor:
         """Return an extractor of the frozen features that this job's head is fitted on."""
-        compute = self.plan.compute(self.config, self.group.device)
-        extractor = Extractor(
-            self.plan.model, network, compute, self.reader, not self.plan.must_be_reproducible, self.config.batch_size
-        )
+        on_disk = not self.plan.must_be_reproducible
+        extractor = Extractor(model, network, self._compute, self.reader, on_disk, self.config.batch_size)
         extractor.tiles_per_picture = tiles_per_picture(self.data.train, self.reader)
         return extractor
+
+    @property
+    def _compute(self) -> Compute:
+        return self.plan.compute(self.config, self.group.device)
 
     def update_record(self, **changes: Any) -> None:
         """Change the run's record in every process, and write it."""

@@ -24,8 +24,10 @@ from sightsmith.datasets.training_split import SplitHistory
 from sightsmith.datasets.unlabelled import prepare_unlabelled_data, read_unlabelled_layout
 from sightsmith.evaluation.targets import check_targets
 from sightsmith.features.backbone import Backbone
+from sightsmith.features.int8_choice import gains_by_int8
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.config import ModelConfig
+from sightsmith.model.engines.runner import Compute
 from sightsmith.networks.network import Network
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.framing import framing_for
@@ -97,11 +99,11 @@ def prepare(request: TrainRequest) -> Preparation:
         config = with_inherited_targets(config, backbone.run_config, model_config, str(backbone.origin))
     check_targets(model_config, config.targets)
     plan = make_plan(model_config, backbone, tune, recipe, data, group, config)
-    announce(plan, config)
 
     job = TrainJob.of(request, RunRecord(config, plan), data=data, reader=reader, network=network)
     if model_config.taps:
-        job.extractor = job.new_extractor(network)
+        job.choose_extractor()
+    announce(job.plan, config)
     _check_budget(job)
     return Preparation(job, teacher, inherited)
 
@@ -139,9 +141,12 @@ def _choose_network(request: TrainRequest, layout: Layout) -> _NetworkChoice:
     # The test pictures count only against a time budget, so that adding some does not change the default model.
     picture_count = sum(len(pictures) for name, pictures in layout.splits.items() if name != "test" or config.time)
     view_count = picture_count * mean_view_count(train, framing, config.max_pixels)
-    limit = backbone_limit(request.budget, request.group.device, view_count, len(train.class_counts()))
+    fitter = head_fitter_of(layout.task, config)
+    device = request.group.device
+    int8 = fitter.may_use_int8(config) and gains_by_int8(Compute(device, config.engine, config.precision))
+    limit = backbone_limit(request.budget, device, view_count, len(train.class_counts()), int8=int8)
 
-    backbone, tune = head_fitter_of(layout.task, config).choose_backbone(request, train, limit)
+    backbone, tune = fitter.choose_backbone(request, train, limit)
     view_size = typical_view_size(train, framing, config.max_pixels)
     recipe, preprocessing = choose_recipe(config, backbone, tune, layout.task, view_size)
     if config.fit is None and preprocessing.fit != backbone.preprocessing.fit:
@@ -296,7 +301,10 @@ def announce(plan: Plan, config: TrainConfig) -> None:
     """Tell the user what is about to be trained."""
     height, width = plan.model.spec.size
     origin = plan.weights or "scratch"
-    say(f"{plan.model.name} at {height}x{width}, from {origin}, on {plan.device} in {plan.precision}.")
+    precision = plan.precision
+    if plan.model.int8:
+        precision = f"INT8, and in {precision} for any fine-tuning" if plan.recipe else "INT8"
+    say(f"{plan.model.name} at {height}x{width}, from {origin}, on {plan.device} in {precision}.")
     if not (plan.recipe and plan.batching):
         if unused := [flag_of(name) for name in config.changed_with_mark(USED_ONLY_IN_EPOCHS)]:
             say(

@@ -34,6 +34,7 @@ _PCA_DIMENSIONS = 32
 _PCA_PICTURES = 100  # The principal axes are estimated from at most this many pictures.
 _FLANN_KD_TREES = 1  # This is FLANN's number for an index of randomised k-d trees.
 _VOTES_PER_KEY_POINT = 5
+_QUERIES_PER_THREAD = 4096
 _MIN_VOTES = 4
 _CANDIDATES_PER_PICTURE = 6
 
@@ -51,7 +52,7 @@ def find_matches(
         first, second = pair
         return score_alignment(features[first], features[second])
 
-    candidates = _find_candidates(features, known_count)
+    candidates = _find_candidates(features, known_count, workers)
     scores = ordered_map(score_pair, candidates, workers, 64)
     return {pair: score for pair, score in zip(candidates, scores, strict=True) if _grade(score)}
 
@@ -85,7 +86,7 @@ def _grade(score: AlignmentScore) -> int:
     return 0
 
 
-def _find_candidates(features: Sequence[LocalFeatures], known_count: int | None) -> list[Pair]:
+def _find_candidates(features: Sequence[LocalFeatures], known_count: int | None, workers: int) -> list[Pair]:
     """Return the pairs of pictures that are worth aligning, because many of their key points resemble each other."""
     # The key points of all pictures are laid end to end.
     picture_of_point = np.repeat(np.arange(len(features)), [len(picture.key_points) for picture in features])
@@ -102,7 +103,7 @@ def _find_candidates(features: Sequence[LocalFeatures], known_count: int | None)
     step = len(features) // _PCA_PICTURES + 1
     axes = _principal_axes(features[:known_count:step])
     descriptors = np.vstack([root_sift(picture.descriptors) @ axes for picture in features])
-    neighbours = _find_nearest_points(descriptors[indexed_points], descriptors[query_points])
+    neighbours = _find_nearest_points(descriptors[indexed_points], descriptors[query_points], workers)
     return _most_voted_pairs(voters, picture_of_point[neighbours], len(features))
 
 
@@ -114,12 +115,16 @@ def _principal_axes(sample: Sequence[LocalFeatures]) -> np.ndarray:
     return eigenvectors[:, -_PCA_DIMENSIONS:].astype(np.float32)
 
 
-def _find_nearest_points(descriptors: np.ndarray, queries: np.ndarray) -> np.ndarray:
+def _find_nearest_points(descriptors: np.ndarray, queries: np.ndarray, workers: int) -> np.ndarray:
     """Return the indices of each query's approximate nearest neighbours among the descriptors."""
     cv2.setRNGSeed(0)  # The trees are random, and the same pictures must always give the same groups.
     index = cv2.flann.Index(descriptors, {"algorithm": _FLANN_KD_TREES, "trees": 2})
-    neighbours: Any = index.knnSearch(queries, _VOTES_PER_KEY_POINT, params={"checks": 20})[0]
-    return neighbours
+
+    def search(start: int) -> Any:
+        chunk = queries[start : start + _QUERIES_PER_THREAD]
+        return index.knnSearch(chunk, _VOTES_PER_KEY_POINT, params={"checks": 20})[0]
+
+    return np.vstack(list(ordered_map(search, range(0, len(queries), _QUERIES_PER_THREAD), workers)))
 
 
 def _most_voted_pairs(voters: np.ndarray, votes: np.ndarray, picture_count: int) -> list[Pair]:

@@ -10,8 +10,8 @@ from sightsmith.exporting.graph.outputs import declare_outputs, write_answer, wr
 from sightsmith.exporting.graph.preprocessing import write_resizing
 from sightsmith.exporting.graph.tile_loop import write_pooling, write_tile_loop
 from sightsmith.exporting.graph.tiling import cut_tile, write_tile_grid
-from sightsmith.exporting.graph.writer import GraphWriter, rename_tensor
 from sightsmith.exporting.metadata import file_metadata
+from sightsmith.model.engines.graph_writer import GraphWriter, rename_tensor
 from sightsmith.model.engines.runtimes import INPUT
 from sightsmith.model.onnx_model import PICTURES_INPUT
 from sightsmith.model.torch_model import Classifier

@@ -7,8 +7,8 @@ import numpy as np
 
 from sightsmith.exporting.graph.preprocessing import View
 from sightsmith.exporting.graph.tiling import TileGrid
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.model.canvas import HEAT_SIDE
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.support.quantities import Size
 
 

@@ -5,7 +5,7 @@ They follow `model.heat.heat_map`, but keep the heat above the mean rather than 
 
 from onnx import ValueInfoProto
 
-from sightsmith.exporting.graph.writer import MIN_DIVISOR, GraphWriter
+from sightsmith.model.engines.graph_writer import MIN_DIVISOR, GraphWriter
 from sightsmith.model.heat import COLD_SHARE, PEAK_SHARE, heat_baselines, interpolation_matrix, upsampling_matrix
 from sightsmith.model.onnx_model import WEIGHT_TENSOR
 from sightsmith.model.torch_model import Classifier

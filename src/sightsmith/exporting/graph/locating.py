@@ -7,7 +7,7 @@ from sightsmith.exporting.graph.canvas import place_tiles
 from sightsmith.exporting.graph.heat import enlarge, heat_of_distances, scale_by_peak
 from sightsmith.exporting.graph.tile_loop import ClassMaps, TileOutputs
 from sightsmith.exporting.graph.tiling import TileGrid
-from sightsmith.exporting.graph.writer import MIN_DIVISOR, GraphWriter
+from sightsmith.model.engines.graph_writer import MIN_DIVISOR, GraphWriter
 from sightsmith.model.heat import PEAK_SHARE
 from sightsmith.model.locating import locatable_classes
 from sightsmith.model.tiled import BOX_DIVISOR, TilePooling

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
-from sightsmith.exporting.graph.writer import MIN_DIVISOR, GraphWriter
+from sightsmith.model.engines.graph_writer import MIN_DIVISOR, GraphWriter
 from sightsmith.model.engines.runtimes import OUTPUT
 from sightsmith.model.novelty import NEIGHBOUR, novelty
 from sightsmith.model.onnx_model import BIAS_TENSOR, REFERENCES_TENSOR, WEIGHT_TENSOR

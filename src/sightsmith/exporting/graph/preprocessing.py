@@ -14,9 +14,9 @@ import numpy as np
 from onnx import TensorProto
 
 from sightsmith.exporting.graph.resizing import resize_box
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.decoding import BACKGROUND
 from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.engines.runtimes import INPUT
 from sightsmith.support.quantities import Size
 

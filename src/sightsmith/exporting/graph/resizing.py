@@ -10,7 +10,7 @@ which are called its taps. When the picture shrinks, the filter widens to take i
 
 from onnx import TensorProto
 
-from sightsmith.exporting.graph.writer import GraphWriter
+from sightsmith.model.engines.graph_writer import GraphWriter
 
 _WEIGHT_SCALE = 2**22  # Pillow holds each weight as a whole number, scaled by this.
 _FILTER_RADIUS = {"bilinear": 1, "bicubic": 2}  # The radius is in pixels of the smaller of the two pictures.

@@ -12,7 +12,7 @@ import onnx
 from sightsmith.exporting.graph.heat import map_shape, stages_with_positions
 from sightsmith.exporting.graph.preprocessing import write_resizing
 from sightsmith.exporting.graph.tiling import TileGrid, covered_area, cut_tile
-from sightsmith.exporting.graph.writer import GraphWriter, rename_tensor
+from sightsmith.model.engines.graph_writer import GraphWriter, rename_tensor
 from sightsmith.model.engines.runtimes import OUTPUT
 from sightsmith.model.locating import evidence_direction
 from sightsmith.model.onnx_model import BIAS_TENSOR, TILE_FEATURES, WEIGHT_TENSOR

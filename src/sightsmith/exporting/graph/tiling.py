@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from sightsmith.exporting.graph.writer import GraphWriter
 from sightsmith.images.region import WHOLE_PICTURE, Edge, region_edges
 from sightsmith.images.tiles import MAX_TILES, longest_step
+from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.onnx_model import PICTURES_INPUT
 
 

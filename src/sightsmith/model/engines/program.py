@@ -16,16 +16,17 @@ from torch import Tensor, nn
 
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.hardware import autocast, inference_batch_size, to_device
+from sightsmith.model.engines.int8 import Int8Engine
 from sightsmith.model.engines.out_of_memory import BatchLimit
-from sightsmith.model.engines.runtimes import INPUT, OUTPUT, POSITIONS
+from sightsmith.model.engines.runtimes import INPUT, OPSET, OUTPUT, POSITIONS
 from sightsmith.networks.folding import fold_for_inference
 from sightsmith.networks.network import Network, Spec
+from sightsmith.networks.timm_models.token_trunk import TokenTrunk
 from sightsmith.support import cache
 from sightsmith.support.errors import SightsmithError, first_line
 from sightsmith.support.machine import time_fastest_call
 from sightsmith.support.version import VERSION
 
-OPSET = 18  # the first version of ONNX's operators whose Resize antialiases as Pillow does
 _MAX_WEIGHT_BYTES = 2**31 - 2**26  # protobuf's limit on a message, less some room for the rest of the graph
 
 
@@ -97,12 +98,13 @@ class Program:
     module: nn.Module  # from normalised pictures to features, in evaluation mode
     spec: Spec  # the description of the network that the module is part of
     preprocessing: Preprocessing
+    int8: bool = False  # whether the graph multiplies in INT8, for which the module's weights must have been rounded
     batch_limit: BatchLimit = field(default_factory=BatchLimit, init=False, compare=False, repr=False)
 
     @cached_property
     def fingerprint(self) -> bytes:
         """A hash of everything that decides the features, for the keys of the cache."""
-        description = (VERSION, self.spec, self.preprocessing, self.module.extra_repr())
+        description = (VERSION, self.spec, self.preprocessing, self.module.extra_repr(), self.int8)
         digest = hashlib.sha256(repr(description).encode())
         if not self.spec.is_built_in():
             # The code of a user's own network may have changed, so it must never match an earlier entry.
@@ -135,6 +137,8 @@ class Program:
 
     def cached_graph(self, simplified: bool = False) -> bytes:
         """Return `graph` from the cache on disk, exporting it only if it is not there."""
+        if self.int8:  # Writing that graph is as quick as fetching it.
+            return self.graph()
         key = b"graph" + self.fingerprint + bytes([simplified])
         graph = cache.fetch([key]).get(key)
         if graph is None:
@@ -147,6 +151,9 @@ class Program:
 
         Simplifying the graph takes seconds, and an engine does it again anyway, so it is off by default.
         """
+        if self.int8:
+            return self._int8_graph(isinstance(self.module, PositionFeatureModule), for_batches=True)
+
         weight_bytes = sum(tensor.nbytes for tensor in self.module.state_dict().values())
         if weight_bytes >= _MAX_WEIGHT_BYTES:
             raise NotExportable("One ONNX file holds under 2 GB of weights", "use the run folder itself")
@@ -158,6 +165,17 @@ class Program:
         except Exception as error:  # A timm model may use any operator, so the exporter can fail in any way.
             problem = f"This network cannot be written as ONNX ({first_line(error)})"
             raise NotExportable(problem, "use the run with --engine eager") from error
+
+    def int8_engine(self) -> Int8Engine:
+        """Return the engine that runs an INT8 program. It needs no export."""
+        return Int8Engine(self._int8_graph)
+
+    def _int8_graph(self, positions: bool, for_batches: bool = False) -> bytes:
+        from sightsmith.model.engines import int8_graph  # A float model need not wait for onnx to be imported.
+
+        assert isinstance(self.module, FeatureModule) and isinstance(self.module.trunk, TokenTrunk)
+        write = int8_graph.graph_for_batches if for_batches else int8_graph.graph_for_one_picture
+        return write(self.module.trunk, self.module.head, self.preprocessing, positions)
 
 
 def export_to_onnx(module: nn.Module, example_input: Tensor, simplified: bool = True) -> bytes:

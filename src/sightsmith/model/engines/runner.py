@@ -3,6 +3,8 @@
 Exporting a network and timing the engines takes a while, so a runner starts with eager PyTorch and measures it. On the
 CPU it changes engine once the job proves long enough to repay that. On a GPU it stays eager, and changes to half
 precision if that gives nearly the same features.
+
+An INT8 model needs none of that. On the CPU it runs in INT8 from its first picture, as it did when it was calibrated.
 """
 
 import math
@@ -10,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +25,7 @@ from sightsmith.model.engines.runtimes import OPENVINO_BF16, Engine, check_engin
 from sightsmith.model.engines.trial import EngineTrial
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.machine import thread_count, time_fastest_call
 
 # Exporting a network and trying the engines pays if the job would take eager PyTorch longer than this many seconds,
 # and longer than this many batches, since a trial itself takes about ten.
@@ -30,6 +33,8 @@ COMPILE_SECONDS = 60.0
 COMPILE_BATCHES = 60
 # Where the timings of an earlier trial are in the cache, a job of this many seconds is enough.
 REOPEN_SECONDS = 2.0
+# In INT8 the pictures go one at a time, so a larger batch costs no memory, and the cores wait less often at its end.
+_INT8_BATCH_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,21 @@ class Compute:
 
     def __post_init__(self) -> None:
         check_engine(self.engine, self.device.type)
+
+    @property
+    def allows_int8(self) -> bool:
+        """Whether these settings leave room for the INT8 pass, which runs on the CPU in ONNX Runtime."""
+        return self.device.type == "cpu" and self.engine in ("auto", "onnxruntime") and self.precision == "auto"
+
+    @property
+    def arithmetic(self) -> str:
+        """The precisions that a float pass may use. Features are cached apart for each such choice."""
+        if self.precision != "auto":
+            return self.precision
+        halves = self.candidate_half_precisions()
+        if OPENVINO_BF16 in self.candidate_engines():
+            halves = [OPENVINO_BF16]
+        return " ".join(["fp32", *halves])
 
     def candidate_engines(self) -> list[str]:
         """Return the names of the engines to choose among, or an empty list if only eager PyTorch can be used."""
@@ -64,7 +84,7 @@ class Runner:
     """Computes the features of batches of pictures, and changes engine when that pays. Threads may share it."""
 
     def __init__(self, program: Program, compute: Compute) -> None:
-        self.program = program
+        self.program = replace(program, int8=False) if program.int8 and not compute.allows_int8 else program
         self.compute = compute
         self.batch_size = inference_batch_size(program.preprocessing.size, compute.device)
         self.name = "eager"  # the name of the engine in use
@@ -78,11 +98,30 @@ class Runner:
         self._half_precision_trial = HalfPrecisionTrial(half_engines) if half_engines else None
         self._is_warming_up = False
 
+        self.int8_engine = self.program.int8_engine() if self.program.int8 else None
+        if self.int8_engine:
+            self.name = "onnxruntime-int8"
+            self._engine = self.int8_engine
+            self._engines_to_try = []
+            self.batch_size *= _INT8_BATCH_FACTOR
+
         # These measure the size of the job.
         self._pictures_expected = 0
         self._batches_done = 0
         self._seconds_spent = 0.0
         self._seconds_per_picture = math.inf  # It is the least so far, because the first batch is slow.
+
+    @property
+    def arithmetic(self) -> str:
+        """The kind of numbers that the features are computed in."""
+        return "int8" if self.int8_engine else self.compute.arithmetic
+
+    def seconds_per_picture(self) -> float:
+        """Measure the seconds that one picture in a batch takes: in INT8 if that is used, or else in eager PyTorch."""
+        if not self.int8_engine:
+            return self.program.seconds_per_picture(self.compute.device)
+        pixels = np.zeros((thread_count(), *self.program.preprocessing.size, 3), np.uint8)
+        return time_fastest_call(partial(self.int8_engine, pixels), tries=3) / len(pixels)
 
     def expect(self, pictures: int) -> None:
         """Announce that at least this many more pictures will come, so that a long job changes engine early."""

@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,9 +15,12 @@ import numpy as np
 
 from sightsmith.support.errors import require, require_extra
 from sightsmith.support.machine import thread_count
+from sightsmith.support.parallel import ordered_map
 
 Engine = Callable[[np.ndarray], np.ndarray]  # It takes N×H×W×3 bytes, and gives a row of features for each picture.
 OPENVINO_BF16 = "openvino-bf16"  # the name of the engine that is OpenVINO in half precision
+
+OPSET = 18  # the first version of ONNX's operators whose Resize antialiases as Pillow does
 
 # The names of the input and the outputs in the graph of a trunk.
 INPUT = "pixels"
@@ -96,15 +99,47 @@ def open_with_all_outputs(name: str, graph: bytes) -> Callable[[np.ndarray], dic
     return run_on_onnxruntime
 
 
-def open_session(graph: bytes) -> Any:
-    """Return an ONNX Runtime session that runs a graph on the CPU."""
+def open_session(graph: bytes, threads: int | None = None) -> Any:
+    """Return an ONNX Runtime session that runs a graph on the CPU, by default on all the threads that we may use."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = thread_count()
+    options.intra_op_num_threads = threads or thread_count()
     options.log_severity_level = _LOG_ONLY_FATAL_ERRORS  # Other failures arrive as exceptions anyway.
     # Its threads must not spin between runs, because the cores are then needed to decode pictures.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class PerPictureEngine:
+    """An engine that gives ONNX Runtime one picture at a time. It suits an INT8 transformer, which takes no batches.
+
+    Each core takes its own picture through the whole network, so that no core waits for another. Only if there are too
+    few pictures for that do the cores share each one. The results are the same either way.
+    """
+
+    def __init__(self, graph: bytes) -> None:
+        self._graph = graph
+        self._threads = thread_count()
+        self._session_on_one_thread = open_session(graph, threads=1)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        return self.all_outputs(pixels)[0]
+
+    def all_outputs(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Return each of the graph's outputs, with a row for each picture."""
+        shares_cores = 2 * len(pixels) <= self._threads
+        session = self._session_on_all_threads if shares_cores else self._session_on_one_thread
+        [graph_input] = session.get_inputs()
+
+        def run(picture: np.ndarray) -> list[np.ndarray]:
+            return session.run(None, {graph_input.name: np.stack([picture])})
+
+        results = ordered_map(run, pixels, 0 if shares_cores else self._threads)
+        return [np.concatenate(outputs) for outputs in zip(*results, strict=True)]
+
+    @cached_property
+    def _session_on_all_threads(self) -> Any:
+        return open_session(self._graph, self._threads)
 
 
 class OpenVinoEngine:

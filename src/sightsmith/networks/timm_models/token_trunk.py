@@ -11,6 +11,8 @@ from sightsmith.networks.network import FeatureMaps, HeatMapInputs, Trunk
 from sightsmith.networks.timm_models.heads import POOLED, PoolingStage, pool_features
 from sightsmith.networks.timm_models.trunk import middle_stages, top_level_blocks
 
+TAP_NORM_EPSILON = 1e-6
+
 
 def is_plain_transformer(model: Any) -> bool:
     """Return whether a model is timm's `VisionTransformer` itself, with a fixed grid and no convolutional backbone."""
@@ -125,7 +127,7 @@ class TokenTrunk(Trunk):
 
     def _normalise(self, tokens: Tensor) -> Tensor:
         """Apply a LayerNorm without weights."""
-        return F.layer_norm(tokens, (self.model.embed_dim,), eps=1e-6)
+        return F.layer_norm(tokens, (self.model.embed_dim,), eps=TAP_NORM_EPSILON)
 
 
 def _pools_by_one_query(model: Any) -> bool:

@@ -14,6 +14,7 @@ from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.runner import COMPILE_SECONDS
 from sightsmith.networks.network import Network
 from sightsmith.training.candidate import Candidate
+from sightsmith.training.config import TrainConfig
 from sightsmith.training.job import TrainJob, TrainRequest
 
 _FEATURE_COPIES = 3  # Fitting a head holds about this many copies of the features at once.
@@ -61,6 +62,10 @@ class HeadFitter(Fitter):
     @abstractmethod
     def fit_head(self, job: TrainJob, extractor: Extractor) -> Candidate:
         """Fit the head of the extractor's network."""
+
+    def may_use_int8(self, config: TrainConfig) -> bool:
+        """Tell whether the network may run in INT8, so that the backbone can be chosen by its time in that."""
+        return False
 
     def fitting_seconds(self, job: TrainJob) -> float:
         """Return about how long the head takes to fit once the features are known."""

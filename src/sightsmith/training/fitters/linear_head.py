@@ -36,8 +36,16 @@ from sightsmith.networks.network import Network
 from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import short_list
 from sightsmith.support.parallel import batched
-from sightsmith.training.budget import CLOSING_SECONDS, REPORT_PICTURES, closing_seconds, head_seconds, matrix_rate
+from sightsmith.training.budget import (
+    CLOSING_SECONDS,
+    REPORT_PICTURES,
+    STEP_COST,
+    closing_seconds,
+    head_seconds,
+    matrix_rate,
+)
 from sightsmith.training.candidate import Candidate, HeadFindings, Validation, copy_weights
+from sightsmith.training.config import TrainConfig
 from sightsmith.training.fitters.base import HeadFitter
 from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.plan import choose_tune
@@ -75,6 +83,9 @@ class LinearHeadFitter(HeadFitter):
         work = affordable_multiply_adds if request.budget.seconds else None
         backbone = choose_backbone(config, train, config.max_pixels, limit, config.tiny_side, work, config)
         return backbone, choose_tune(config, backbone, group.size)
+
+    def may_use_int8(self, config: TrainConfig) -> bool:
+        return config.tune != "all" and not config.fine_tuning_flags()
 
     def attach_head(self, network: Network, config: ModelConfig, data: TrainingData) -> ModelConfig:
         network.use_transfer_head(network.trunk.head_taps, len(config.classes))
@@ -124,7 +135,7 @@ class LinearHeadFitter(HeadFitter):
             near_copies=near_copies,
             losses=_losses_to_beat(job, val, val_logits),
             mirroring_matters=_mirroring_matters(job, extractor, head, val[:_MIRRORED_PICTURES]),
-            forward_seconds=extractor.seconds_per_picture if job.budget.seconds else 0,
+            forward_seconds=_forward_seconds(job, extractor),
         )
         weights = _save(job, extractor.network, chosen.fit(learnable) if data.val_is_drawn else head)
         validation.write(metrics, job.task, job.run)
@@ -171,7 +182,7 @@ class LinearHeadFitter(HeadFitter):
         available = max(job.budget.left - closing - fitting, job.budget.left / 3)
         picture_count = len(data.train) + len(data.val)
         needed = picture_count * extractor.seconds_per_picture * extractor.uncached_share(data.train)
-        # The estimate is of eager PyTorch, so a little more is begun than it allows, and the deadline ends the pass.
+        # A faster engine may take over, so a little more is begun than it allows, and the deadline ends the pass.
         return min(1.0, 1.25 * available / max(needed, 1e-9)), time.monotonic() + available
 
 
@@ -244,6 +255,17 @@ def _count_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable,
             "--group-from or a group column joins them."
         )
     return len(descriptions)
+
+
+def _forward_seconds(job: TrainJob, extractor: Extractor) -> float:
+    """Return the network's time for one picture in floats, by which a time budget judges whether to fine-tune."""
+    if not job.budget.seconds:
+        return 0.0
+    seconds = extractor.seconds_per_picture
+    # If even INT8 would be too slow for one epoch, the slower pass need not be timed.
+    if extractor.config.int8 and STEP_COST * seconds * len(job.data.train) < job.budget.left:
+        return job.plan.model.program(job.network).seconds_per_picture(job.group.device)
+    return seconds
 
 
 def _losses_to_beat(job: TrainJob, val: FeatureTable, logits: np.ndarray) -> list[float | None]:

@@ -3,9 +3,9 @@
     scaled = write("Div", logits, 2.0)
     probabilities = write("Softmax", scaled)
 
-Each call adds a node and returns the name of its output, which later calls take as an input. So throughout this
-package, a `str` stands for a tensor in the graph. A writer is also an `Operate` function (see `tasks/operators.py`),
-which lets the decision rules that run in NumPy write themselves into a graph.
+Each call adds a node and returns the name of its output, which later calls take as an input. So wherever a
+writer is used, a `str` stands for a tensor in the graph. A writer is also an `Operate` function (see
+`tasks/operators.py`), which lets the decision rules that run in NumPy write themselves into a graph.
 """
 
 from collections.abc import Callable
@@ -14,17 +14,22 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from sightsmith.model.onnx_file import nodes_needed_for
+
 MIN_DIVISOR = 1e-12  # A divisor that may be 0 is raised to this.
+_FURTHER_OUTPUTS = {"TopK": 1, "DynamicQuantizeLinear": 2}  # Each output needs a name, even if nothing reads it.
 
 
 class GraphWriter:
     """A collector of new nodes for a graph.
 
     Constants go straight into the graph's initialisers. The nodes gather in `nodes`, for the caller to put in place.
+    Writers whose nodes will meet in one model need different prefixes for their names.
     """
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, prefix: str = "sightsmith") -> None:
         self.graph = graph
+        self.prefix = prefix
         self.nodes: list[onnx.NodeProto] = []
         self._name_count = 0
 
@@ -38,8 +43,7 @@ class GraphWriter:
 
         input_names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output_names = [out or self._new_name()]
-        if operator == "TopK":  # Its second output, the indices, needs a name although nothing reads it.
-            output_names.append(self._new_name())
+        output_names += [self._new_name() for _ in range(_FURTHER_OUTPUTS.get(operator, 0))]
 
         # ONNX Runtime 1.21 names a fused node after the nodes that it replaces, and refuses two of the same name.
         # So every node gets a name of its own.
@@ -104,13 +108,20 @@ class GraphWriter:
         self.nodes.append(helper.make_node("Loop", input_names, output_names, output_names[0], body=body))
         return output_names
 
+    def drop_unused_nodes(self) -> None:
+        """Remove the nodes that none of the graph's outputs depends on, since ONNX Runtime would run them too."""
+        self.nodes, used_names = nodes_needed_for(self.nodes, [output.name for output in self.graph.output])
+        for index in reversed(range(len(self.graph.initializer))):
+            if self.graph.initializer[index].name not in used_names:
+                del self.graph.initializer[index]
+
     def _add_initialiser(self, array: np.ndarray, name: str) -> str:
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def _new_name(self) -> str:
         self._name_count += 1
-        return f"sightsmith_{self._name_count}"
+        return f"{self.prefix}_{self._name_count}"
 
 
 def rename_tensor(graph: onnx.GraphProto, old_name: str, new_name: str) -> None:
