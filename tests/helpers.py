@@ -1,3 +1,4 @@
+import ctypes
 import json
 import os
 import re
@@ -115,6 +116,8 @@ if sys.platform == "win32":
     STOP_REQUEST, STOP_SIGNAL = signal.CTRL_BREAK_EVENT, signal.SIGBREAK
 else:
     STOP_REQUEST = STOP_SIGNAL = signal.SIGTERM
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+needs_stop_requests = pytest.mark.skipif(IS_WINE, reason="Wine cannot send Ctrl-Break to another process")
 
 
 def quoted(text):

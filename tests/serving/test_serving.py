@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
-from helpers import STOP_REQUEST, faint_texts, finish, start, write_pictures
+from helpers import STOP_REQUEST, faint_texts, finish, needs_stop_requests, start, write_pictures
 from PIL import Image
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
@@ -139,6 +139,7 @@ def test_requests_are_batched_apart_from_their_failures_and_the_queue_is_bounded
     assert batches[:2] == [1, 4]
 
 
+@needs_stop_requests
 def test_the_command_serves_an_export_and_sigterm_finishes_what_is_in_flight(exported, red, tmp_path):
     server = start("-m", "sightsmith", "serve", exported, "--port", 0, "--log", tmp_path / "log.jsonl")
     try:

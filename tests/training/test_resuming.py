@@ -18,6 +18,7 @@ from helpers import (
     assert_same_weights,
     die,
     finish,
+    needs_stop_requests,
     on_call,
     read,
     start,
@@ -105,6 +106,7 @@ def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(colours, alone, tmp_pat
     assert_same_run(alone, tmp_path)
 
 
+@needs_stop_requests
 def test_real_signals(colours, tmp_path):
     (tmp_path / "net.toml").write_text(TINY_TOML)
     options = {"model": tmp_path / "net.toml", "recipe": "coatnet-finetune", "epochs": 6, "batch_size": 4}
