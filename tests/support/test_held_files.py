@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import files_of, flags_of, on_call, read
+from helpers import IS_WINE, files_of, flags_of, on_call, read
 
 import sightsmith
 from sightsmith.runs.folder import RunDir
@@ -120,6 +120,8 @@ def test_overwrite_keeps_both_runs_while_a_table_is_open(other, copy, train):
 
 def test_a_scanner_that_holds_the_new_report_costs_nothing(other, train, tmp_path, monkeypatch):
     run, report = tmp_path / "run", tmp_path / "run/.sightsmith-partial/report.html"
+    if IS_WINE:  # Unlike Windows, it renames a folder in which a file is open.
+        monkeypatch.setattr(os, "replace", other.refusing(os.replace))
     on_call(monkeypatch, staging, "commit", 1, lambda: other.hold(report))
     error = assert_names_the_cause(train(run, "--max-error", "30%"), str(run))
     assert "report are kept. Add --resume" in error

@@ -207,6 +207,7 @@ def test_no_picture_is_written_among_the_data(cli, tmp_path, monkeypatch):
     for split in ("train", "test"):
         write_pictures(Path("photos", split), 3)
     write_pictures(Path("new"), 1, seed=1)
+    alias = "link" if CAN_MAKE_LINKS else "NEW"  # Windows, where links are refused, ignores the case of names.
     if CAN_MAKE_LINKS:
         Path("link").symlink_to("new", target_is_directory=True)
     rows = [f"{file},{file.parent.name}" for file in write_pictures(Path("listed"), 3).glob("*/*")]
@@ -216,14 +217,14 @@ def test_no_picture_is_written_among_the_data(cli, tmp_path, monkeypatch):
     before = files_of(tmp_path)
     for words in [
         "predict run new --sort-into new",
-        f"predict run new --sort-into {'link' if CAN_MAKE_LINKS else 'NEW'}/sorted",  # Windows ignores the case.
+        f"predict run new --sort-into {alias}/sorted",
         "predict run new/red --sort-into new",
         "predict run new/red/red00.png --sort-into new",
         "predict run new --sort-into photos/train",
         "predict run new --sort-into photos/test",
         "predict by-table new --sort-into listed",
         "explain run new --out new/heat",
-        "explain run new/red/red00.png --out link/red",
+        f"explain run new/red/red00.png --out {alias}/red",
         "explain run new/red/red00.png --out photos/train/blue",
         "explain by-table new --out listed/red",
     ]:
