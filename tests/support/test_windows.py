@@ -14,6 +14,7 @@ import pytest
 import sightsmith
 from sightsmith import SightsmithError
 from sightsmith.cli import commands, main
+from sightsmith.datasets.sources.tables import locating
 from sightsmith.support import errors, formatting
 from sightsmith.support.interrupts import deferred_signals
 from sightsmith.support.machine import peak_memory_bytes
@@ -109,3 +110,12 @@ def test_ctrl_break_waits_like_ctrl_c():
 
 def test_the_peak_of_memory_is_known():
     assert 50 * 2**20 < peak_memory_bytes() < 2**40
+
+
+def test_a_table_in_another_letter_case_gives_the_names_that_are_on_disk(data, monkeypatch):
+    is_file = os.path.isfile
+    monkeypatch.setattr(locating, "_SYSTEM_IGNORES_CASE", True)
+    monkeypatch.setattr(os.path, "isfile", lambda path: is_file(path) or is_file(str(path).lower()))
+    monkeypatch.chdir(data)
+    locator = locating.PictureLocator(locating.BaseFolder(locating.NearbyPictures(lambda: None), Path()))
+    assert [file.as_posix() for file in locator.follow("Red\\RED00.PNG")] == ["red/red00.png"]

@@ -6,6 +6,7 @@ is found that way, the folders nearby are searched for pictures whose paths have
 """
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
@@ -22,6 +23,7 @@ from sightsmith.support.errors import SightsmithError, short_list
 _SAMPLE_SIZE = 200  # the number of paths that are tried, to see whether they lead from the base folder
 # A cell that is no path may have thousands of parts, and trying a tail takes time in proportion to its length.
 _MAX_TAIL_PARTS = 32
+_SYSTEM_IGNORES_CASE = sys.platform in ("win32", "darwin")
 
 
 class NearbyMatch(NamedTuple):
@@ -177,7 +179,7 @@ class PictureLocator:
         """Return the files that a path may mean, starting from the base folder."""
         exact_file = Path(self.literal_path(path))
         if self.nearby.is_file(exact_file):
-            return [exact_file]
+            return [self._as_listed(exact_file) if _SYSTEM_IGNORES_CASE else exact_file]
 
         # A Windows path takes both slashes and knows drive letters, so it can parse the paths of any system.
         parsed = PureWindowsPath(path)
@@ -192,6 +194,15 @@ class PictureLocator:
                 self.notes[f"Reading {foreign_folder} as {self.folder}."] = None
                 return files
         return []
+
+    def _as_listed(self, file: Path) -> Path:
+        """Return a file's path in the letter case that its folders list, so that one picture has only one name."""
+        path = self.folder if file.is_relative_to(self.folder) else file.parent
+        for part in file.relative_to(path).parts:
+            names = self.nearby.entries_by_spelling(path).get(_fold(part), [])
+            same_names = [name for name in names if _fold(name) == _fold(part)]
+            path /= same_names[0] if len(same_names) == 1 else part
+        return path
 
     def _follow_loosely(self, parts: tuple[str, ...]) -> list[Path]:
         """Return the files at a relative path, in any letter case and Unicode form, with or without an extension."""
