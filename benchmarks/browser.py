@@ -2,10 +2,11 @@
 
     python benchmarks/browser.py DATA WORK [MEASUREMENT...]
 
-DATA holds flowers and flowers-unlabelled. It needs Chromium, and npm to fetch onnxruntime-web. The page is served from
+DATA holds flowers/train. It needs Chromium, and npm to fetch onnxruntime-web. The page is served from
 this machine, so no time for a download is counted. Each result is printed as a line of JSON.
 
-- models: trains the default model and a small student, unless WORK has their runs, and exports both anew.
+- models: trains the default model and a small student, unless WORK has their runs, and exports both anew. They learn
+  briefly from a few photos, since their speed does not depend on what they know.
 - answers: for each, the seconds until the page is `ready`, and from a photo's file to its answer, for a small photo
   and for one of 12 megapixels. The page has one thread, and so has Python here. It needs `models` first.
 """
@@ -29,9 +30,13 @@ import sightsmith
 from sightsmith.exporting.browser_page import LIBRARY, LIBRARY_FILES
 from sightsmith.model.engines.runtimes import import_onnxruntime
 
-ROUNDS = 5
-STUDENT = {"model": "timm:mobilenetv3_large_100.ra_in1k", "size": 224, "epochs": 10}  # It is that of learning.py.
-RUNS = ("default", "student")
+ROUNDS = 3
+PHOTOS_PER_CLASS = 20
+# The default network is named, since for so few photos `train` might choose a larger one.
+OPTIONS_BY_RUN = {
+    "default": {"model": "timm:vit_small_patch14_dinov2.lvd142m", "size": 224},
+    "student": {"model": "timm:mobilenetv3_large_100.ra_in1k", "size": 224, "epochs": 2, "teacher": "default"},
+}
 PHOTO_SIZES = {"small": (640, 480), "12 megapixels": (4000, 3000)}
 
 # This waits until the page takes a photo again. Playwright's own waiting looks too seldom to time anything.
@@ -44,17 +49,18 @@ UNTIL_READY = """async () => {
 
 def export_models(data: Path) -> None:
     """Export the default model and its student to site/, each with a copy of the library beside its page."""
-    options_by_run = {
-        "default": {},
-        "student": {**STUDENT, "teacher": "default", "unlabelled": data / "flowers-unlabelled"},
-    }
+    for class_folder in (data / "flowers/train").iterdir():
+        Path("photos", class_folder.name).mkdir(parents=True, exist_ok=True)
+        for file in sorted(class_folder.iterdir())[:PHOTOS_PER_CLASS]:
+            shutil.copy(file, Path("photos", class_folder.name))
+
     archive_name = LIBRARY.replace("@", "-") + ".tgz"
     if not Path(archive_name).exists():
         subprocess.run(["npm", "pack", "--silent", LIBRARY], check=True, stdout=subprocess.DEVNULL)
 
-    for run, options in options_by_run.items():
+    for run, options in OPTIONS_BY_RUN.items():
         if not Path(run, "report.html").exists():
-            sightsmith.train(data / "flowers", run, **options)
+            sightsmith.train("photos", run, **options)
         result = sightsmith.export(run, f"site/{run}/", overwrite=True)
         with tarfile.open(archive_name) as archive:
             for name in LIBRARY_FILES:
@@ -71,14 +77,14 @@ class QuietHandler(SimpleHTTPRequestHandler):
 
 def time_answers(data: Path) -> None:
     """Open each model's page in a new browser, and time it."""
-    flower = Image.open(min((data / "flowers/test").glob("*/*.jpg")))
+    flower = Image.open(min((data / "flowers/train").glob("*/*.jpg")))
     for name, size in PHOTO_SIZES.items():
         flower.resize(size).save(f"{name}.jpg", quality=90)
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory="site"))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with sync_playwright() as playwright:
-        for run in RUNS:
+        for run in OPTIONS_BY_RUN:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page()
             started = time.perf_counter()

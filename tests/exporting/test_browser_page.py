@@ -200,9 +200,10 @@ def test_a_sideways_photo_gets_predicts_answer_and_stays_on_the_device(visitor, 
     assert fetched == {("GET", url) for url in local | from_cdn}
     visitor.requests.clear()
 
-    sideways = saved_as(texture(0).resize((90, 50)), tmp_path / "sideways.jpg", exif=turned(6))
+    sideways = saved_as(texture(0).resize((301, 100)), tmp_path / "sideways.jpg", exif=turned(6))
     assert visitor.check_answer(model, sideways).unknown
-    assert np.array_equal(visitor.pixels(), decode(sideways)) and visitor.pixels().shape == (90, 50, 3)
+    assert visitor.pixels().shape == (101, 34, 3)  # It is upright, and has been shrunk to a third.
+    assert np.array_equal(visitor.pixels(), model.config.preprocessing.read(sideways))
     assert visitor.check_answer(model, colours / "red/red00.png").label == "red"
 
     assert "TIFF" in visitor.give(saved_as(texture(0), tmp_path / "scan.tif"))
@@ -290,8 +291,8 @@ def test_too_many_tiles(visitor, folder, tiled, tmp_path):
         {"fit": "crop", "crop_fraction": 0.8},
         {"fit": "squash", "crop_fraction": 0.5},
         {"fit": "pad", "crop_fraction": 0.6},
-        {"fit": "squash", "region": ",".join(map(str, REGION))},
-        {"fit": "squash", "region": "50%,10.5%,100%,90%"},
+        {"fit": "crop", "region": ",".join(map(str, REGION))},
+        {"fit": "pad", "region": "50%,10.5%,100%,90%"},
     ],
     ids=str,
 )
@@ -313,7 +314,7 @@ def test_the_heat_lies_where_the_model_has_looked(visitor, folder, run, tmp_path
 
 def awkward_pictures(folder):
     """Yield files that a browser would read in its own way, each with the levels by which its pixels may differ."""
-    photo = texture(2).resize((70, 530))  # It is higher than one of the page's strips.
+    photo = texture(2).resize((60, 530))  # It is too narrow to be shrunk, and higher than one of the page's strips.
     for extension in ("jpg", "png", "webp"):
         for orientation in range(1, 10):
             yield saved_as(photo, folder / f"{orientation}.{extension}", exif=turned(orientation)), 0
@@ -355,8 +356,12 @@ def test_the_model_gets_the_pixels_that_predict_gives_it(visitor, model, tmp_pat
 
 @slow
 def test_a_large_photo(visitor, model, tmp_path):
+    visitor.page.add_init_script(WATCH_PIXELS)
     assert visitor.open() == ""
-    visitor.check_answer(model, saved_as(texture(3).resize((8064, 6048)), tmp_path / "large.jpg", exif=turned(8)))
+    for size in ((67, 700), (1001, 333), (8064, 6047)):
+        file = saved_as(texture(3).resize(size), tmp_path / "large.jpg", exif=turned(8))
+        visitor.check_answer(model, file)
+        assert np.array_equal(visitor.pixels(), model.config.preprocessing.read(file))
     assert "over 100,000,000 pixels" in visitor.give(saved_as(Image.new("1", (10_001, 10_000)), tmp_path / "huge.png"))
 
 
@@ -445,7 +450,7 @@ def test_a_browser_that_scrambles_canvases_gets_no_answer(visitor, model, colour
 
 
 @slow
-def test_a_webcam(visitor, model):
+def test_a_webcam_and_a_phones_camera(visitor, model, colours):
     page = visitor.page
     assert visitor.open() == ""
     page.evaluate("() => { navigator.mediaDevices.getUserMedia = () => Promise.reject(new Error()) }")
@@ -463,3 +468,10 @@ def test_a_webcam(visitor, model):
     page.click("#take")
     assert page.text_content("#answer:not([hidden]) td") == "red"
     assert not page.evaluate("stream.active")
+
+    page.evaluate("() => { window.matchMedia = (query) => ({ matches: query === '(pointer: coarse)' }) }")
+    with page.expect_file_chooser() as chooser:
+        page.click("#take")
+    assert chooser.value.element.get_attribute("capture") == "environment"
+    chooser.value.set_files(colours / "blue/blue00.png")
+    page.wait_for_selector("#answer:not([hidden]) tr:first-child :text('blue')")

@@ -61,10 +61,8 @@ def _answer_values(model: Model) -> dict[str, Any]:
 def _picture_values(model: Model) -> dict[str, Any]:
     """Return what the script needs to know of the part of a picture that the network sees."""
     preprocessing = model.config.preprocessing
-    if not preprocessing.is_framed:
-        return {"size": preprocessing.size, "outerSize": preprocessing.outer_size}
-
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"size": preprocessing.size, "outerSize": preprocessing.outer_size}
+    values["fit"] = preprocessing.fit
     if preprocessing.region:
         values["region"] = preprocessing.region
     if preprocessing.tile:

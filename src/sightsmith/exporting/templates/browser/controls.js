@@ -16,13 +16,15 @@ async function answerFile(file) {
   let picture;
   try {
     picture = await openPicture(file);
-    const seen = seenBox(picture);
+    const region = {{ "findRegion(picture)" if preprocessing.region else "[0, 0, picture.width, picture.height]" }};
 {% if preprocessing.tile %}
-    tell(`Looking at ${file.name}, in ${countTiles(seen)} tiles…`);
+    tell(`Looking at ${file.name}, in ${countTiles(region)} tiles…`);
 {% endif %}
-    const tensors = await runModel(model, picture);
-    showAnswer(tensors, picture, seen);
-    tell(`${file.name} took ${((performance.now() - started) / 1000).toFixed(2)} s.`);
+    const { outputs, heat } = await runModel(model, picture);
+    showAnswer(outputs);
+    showPictures(picture, region, heat, outputs);
+    byId("answer").hidden = false;
+    tell(`${file.name} took ${((performance.now() - started) / 1000).toFixed(1)} seconds.`);
   } catch (error) {
     tell("", `There is no answer for ${file.name}. ${error.message}`);
   }
@@ -42,7 +44,8 @@ async function takePhoto() {
   try {
     const stream = await navigator.mediaDevices.getUserMedia({ video: { width: { ideal: 4096 } } });
     closeWebcam();
-    Object.assign(webcam, { srcObject: stream, hidden: false });
+    webcam.srcObject = stream;
+    webcam.hidden = false;
     tell("Click “Take a photo” again when you are ready.");
   } catch {
     tell("", "No camera could be opened. It needs your permission, and a page on HTTPS or localhost.");
@@ -51,7 +54,8 @@ async function takePhoto() {
 
 function closeWebcam() {
   byId("webcam").srcObject?.getTracks().forEach((track) => track.stop());
-  Object.assign(byId("webcam"), { srcObject: null, hidden: true });
+  byId("webcam").srcObject = null;
+  byId("webcam").hidden = true;
 }
 
 byId("choose").onclick = () => byId("file").click();

@@ -16,8 +16,8 @@ async function openPicture(file) {
   const orientation = isHeif ? 1 : takeOrientation(bytes, text);
   const bitmap = await createImageBitmap(new Blob([bytes]), { colorSpaceConversion: "none" }).catch(() => {
     const isHeic = isHeif && text.slice(8, 40).includes("hei");
-    const cause = isHeic ? "It is a HEIC file, which this browser cannot read" : "It is damaged, or is no picture that this browser can read";
-    throw new Error(`${cause}. Save it as JPEG or PNG.`);
+    const kind = isHeic ? "a HEIC file, which this browser cannot" : "damaged, or is no picture that this browser can";
+    throw new Error(`It is ${kind} read. Save it as JPEG or PNG.`);
   });
   const [width, height] = orientation > 4 ? [bitmap.height, bitmap.width] : [bitmap.width, bitmap.height];
   if (width * height > {{ max_pixels }}) throw new Error("It has over {{ max_pixels | thousands }} pixels. Use a smaller copy.");
@@ -61,22 +61,73 @@ function draw(canvas, { bitmap, orientation, width, height }, [left, top, right,
   return context;
 }
 
-// Return a picture as height × width × 3 bytes. It is read in strips, since phones allow no canvas of a photo's size.
+// Return a picture's RGB bytes and their shape. It is read in strips, since phones allow no canvas of a photo's size.
 function readPixels(picture) {
   const { width, height } = picture;
-  const pixels = new Uint8Array(height * width * 3);
   const canvas = document.createElement("canvas");
-  let count = 0;
-  for (let top = 0; top < height; top += 512) {
-    const context = draw(canvas, picture, [0, top, width, Math.min(height, top + 512)], 1);
-    const rgba = context.getImageData(0, 0, canvas.width, canvas.height).data;
-    for (let index = 0; index < rgba.length; index++) {
-      if (index % 4 < 3) pixels[count++] = rgba[index];
-    }
-  }
   const beside = draw(canvas, picture, [-4, 0, 0, 4], 1).getImageData(0, 0, 4, 4).data; // This must be white.
   if (beside.some((level) => level < 250)) {
     throw new Error("This browser's privacy settings scramble pictures. Allow this site to read canvas data.");
   }
-  return pixels;
+{% if preprocessing.is_framed %}
+  const factor = 1; // The model finds its region or its tiles in the picture's own pixels.
+{% else %}
+  // The model would shrink a large photo in just this way, but would take more memory than a phone has.
+  const factor = Math.max(1, Math.floor(Math.min(width, height) / {{ preprocessing.least_side }}));
+{% endif %}
+  const shape = [Math.ceil(height / factor), Math.ceil(width / factor), 3];
+  const pixels = new Uint8Array(shape[0] * shape[1] * 3);
+  const stripHeight = factor * Math.ceil(256 / factor);
+  for (let top = 0; top < height; top += stripHeight) {
+    const context = draw(canvas, picture, [0, top, width, Math.min(height, top + stripHeight)], 1);
+    const strip = context.getImageData(0, 0, canvas.width, canvas.height);
+    pixels.set(averageBlocks(strip, factor), (top / factor) * shape[1] * 3);
+  }
+  return { pixels, shape };
 }
+
+// Return the mean red, green and blue of each square of `factor` pixels a side, rounded as Pillow's `reduce` rounds.
+function averageBlocks({ data, width, height }, factor) {
+  const means = new Uint8Array(Math.ceil(height / factor) * Math.ceil(width / factor) * 3);
+  let position = 0;
+  for (let top = 0; top < height; top += factor) {
+    for (let left = 0; left < width; left += factor) {
+      const bottom = Math.min(height, top + factor);
+      const right = Math.min(width, left + factor);
+      const count = (bottom - top) * (right - left);
+      for (let channel = 0; channel < 3; channel++) {
+        let sum = count >> 1;
+        for (let y = top; y < bottom; y++) {
+          for (let x = left; x < right; x++) sum += data[4 * (y * width + x) + channel];
+        }
+        means[position++] = (sum * Math.floor(2 ** 24 / count)) >>> 24;
+      }
+    }
+  }
+  return means;
+}
+{% if preprocessing.region %}
+
+// Return the model's region in a picture, whose edges are in pixels or in percentages of the sides.
+function findRegion({ width, height }) {
+  const sides = [width, height, width, height];
+  const [left, top, right, bottom] = MODEL.region.split(",").map((edge, side) =>
+    edge.endsWith("%") ? Math.round(sides[side] * parseFloat(edge) / 100) : Number(edge));
+  if (!(left < right && right <= width && top < bottom && bottom <= height)) {
+    throw new Error(`The region ${MODEL.region} does not lie within this picture of ${width}×${height} pixels. ` +
+      "Give the model a whole picture, of the size that it was trained on.");
+  }
+  return [left, top, right, bottom];
+}
+{% endif %}
+{% if preprocessing.tile %}
+
+// Return the number of tiles that the model cuts a region into.
+function countTiles([left, top, right, bottom]) {
+  const { side, step, most } = MODEL.tiles;
+  const along = (length) => 1 + Math.ceil(Math.max(0, length - side) / step);
+  const count = along(right - left) * along(bottom - top);
+  if (count > most) throw new Error(`It would make ${count} tiles, and the limit is ${most}. Give a part of it.`);
+  return count;
+}
+{% endif %}

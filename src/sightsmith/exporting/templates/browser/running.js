@@ -1,4 +1,4 @@
-// Running the model. To use it in a program of your own, start from `loadModel`, `runModel` and `readPixels`.
+// Running the model. To use it in a program of your own, take this part and "Reading a picture".
 
 const MODEL = {
 {% for name, value in model_values.items() %}
@@ -23,14 +23,17 @@ async function loadModel() {
     fetchLibrary("ort.wasm.bundle.min.mjs"),
     fetchLibrary("ort-wasm-simd-threaded.wasm"),
     fetchChecked("./", "model.onnx", "no-cache").catch(() => {
-      throw new Error("model.onnx could not be fetched, or is not the one exported with this page. Copy the whole folder again.");
+      throw new Error("model.onnx could not be fetched, or was not exported with this page. Copy the folder again.");
     }),
   ]);
   const ort = await import(URL.createObjectURL(new Blob([script], { type: "text/javascript" })));
   ort.env.wasm.wasmBinary = wasm;
   ort.env.wasm.numThreads = 1; // More threads would need special headers from the host.
   ort.env.wasm.proxy = true; // The model runs in a worker, so that the page does not freeze.
-  return { ort, session: await ort.InferenceSession.create(model) };
+  const session = await ort.InferenceSession.create(model).catch((error) => {
+    throw new Error(`This browser cannot load the model. Try a newer one, or a device with more memory. (${error})`);
+  });
+  return { ort, session };
 }
 
 // Fetch a file of the library. A copy beside the page comes first, so that the folder can work offline.
@@ -46,10 +49,16 @@ async function fetchChecked(folder, name, cache) {
   return response.arrayBuffer();
 }
 
-// Return the model's output tensors by name. It takes a whole picture, and does its own resizing and cropping.
-function runModel({ ort, session }, picture) {
-  const pictures = new ort.Tensor("uint8", readPixels(picture), [1, picture.height, picture.width, 3]);
-  return session.run({ pictures });
+// Return the model's heat map as a tensor, and its other outputs as lists of numbers. README.md explains them.
+// The model takes a whole picture, and does its own resizing and cropping.
+async function runModel({ ort, session }, picture) {
+  const { pixels, shape } = readPixels(picture);
+  const pictures = new ort.Tensor("uint8", pixels, [1, ...shape]);
+  const { heat, features, ...tensors } = await session.run({ pictures }).catch((error) => {
+    throw new Error(`The model failed, most likely for want of memory. Reload, and try a smaller picture. (${error})`);
+  });
+  const lists = Object.entries(tensors).map(([name, tensor]) => [name, Array.from(tensor.data, Number)]);
+  return { heat, outputs: Object.fromEntries(lists) };
 }
 
 // Return the numbers of the classes in order of their probabilities.

@@ -1,11 +1,9 @@
-// Showing an answer.
+// Showing an answer. A box is a left, top, right and bottom edge, in the upright picture's pixels.
 
 const byId = (id) => document.getElementById(id);
+const asRectangle = ([left, top, right, bottom]) => [left, top, right - left, bottom - top];
 
-function showAnswer(tensors, picture, seen) {
-  // README.md explains each output. Whole numbers come as BigInt, and true and false as 1 and 0.
-  const small = Object.entries(tensors).filter(([name]) => name !== "heat" && name !== "features");
-  const outputs = Object.fromEntries(small.map(([name, tensor]) => [name, Array.from(tensor.data, Number)]));
+function showAnswer(outputs) {
   const { heading, detail, bars } = describe(outputs);
   const needsReview = outputs.needs_review?.[0];
   const marks = [];
@@ -17,104 +15,83 @@ function showAnswer(tensors, picture, seen) {
   byId("detail").textContent = detail ?? "";
   byId("marks").textContent = marks.join(" ");
   byId("bars").replaceChildren(...bars.map(barRow));
-  byId("outputs").textContent = JSON.stringify(outputs).replaceAll("],", "],\n ");
-  showPictures(picture, seen, tensors.heat, outputs);
-  byId("answer").hidden = false;
+  byId("outputs").textContent = JSON.stringify(outputs);
 }
 
-function barRow({ name, share, text, limit, limitText, isChosen }) {
-  const row = document.createElement("tr");
+function barRow({ name, share, text, limit, limitText = "", isChosen }) {
+  const row = byId("bar-row").content.firstElementChild.cloneNode(true);
   row.className = isChosen ? "chosen" : "";
-  row.insertCell().textContent = name;
-  const bar = row.insertCell();
-  bar.className = limitText ? "bar limited" : "bar";
-  bar.style.cssText = `--share: ${100 * share}%; --limit: ${100 * limit}%`;
-  row.insertCell().append(text, Object.assign(document.createElement("small"), { textContent: limitText ?? "" }));
+  row.cells[0].textContent = name;
+  row.cells[1].className = limitText ? "bar limited" : "bar";
+  row.cells[1].style.cssText = `--share: ${100 * share}%; --limit: ${100 * limit}%`;
+  row.cells[2].prepend(text);
+  row.querySelector("small").textContent = limitText;
   return row;
 }
 
 // Draw the picture and its heat map, with an outline around the part that the model has seen.
-function showPictures(picture, seen, heat, { probabilities = [], box }) {
+function showPictures(picture, region, heat, { probabilities = [], box }) {
   const whole = [0, 0, picture.width, picture.height];
   const scale = 720 / Math.max(picture.width, picture.height);
-  const plain = draw(byId("picture"), picture, whole, scale);
-  const heated = draw(byId("heat"), picture, whole, scale);
-  const captions = heat ? [] : ["This model gives no heat map."];
-  byId("heat").hidden = !heat;
-  if (heat) {
-    drawHeat(heated, heat, whole, {{ "whole" if preprocessing.is_framed else "seen" }});
-{% if preprocessing.tile %}
-    const explained = likeliestFirst(probabilities).find((number) => MODEL.hasPlace[number]); // A good part has no place.
-{% else %}
-    const [explained] = likeliestFirst(probabilities);
-{% endif %}
-    captions.push(MODEL.heatCaption.replace("{label}", () => MODEL.classes[explained]));
+  const contexts = ["picture", "heat"].map((id) => draw(byId(id), picture, whole, scale));
+  function outline(edges, colour) {
+    for (const context of contexts) {
+      context.strokeStyle = colour;
+      context.lineWidth = 3 / scale;
+      context.strokeRect(...asRectangle(edges));
+    }
   }
-  const outline = (edges, colour) => [plain, heated].forEach((context) => {
-    Object.assign(context, { strokeStyle: colour, lineWidth: 3 / scale }).strokeRect(...asRectangle(edges));
-  });
-  if (seen[0] > 0 || seen[1] > 0 || seen[2] < picture.width || seen[3] < picture.height) {
+
+  const view = viewBox(region);
+{% if preprocessing.tile %}
+  const explained = likeliestFirst(probabilities).find((number) => MODEL.hasPlace[number]); // A good part has none.
+{% else %}
+  const [explained] = likeliestFirst(probabilities);
+{% endif %}
+  const heatCaption = MODEL.heatCaption.replace("{label}", () => MODEL.classes[explained]);
+  const captions = [heat ? heatCaption : "This model gives no heat map."];
+  byId("heat").hidden = !heat;
+  if (heat) drawHeat(contexts[1], heat, whole, {{ "whole" if preprocessing.is_framed else "view" }});
+
+  const seen = view.map((edge, side) => (side < 2 ? Math.max : Math.min)(edge, region[side]));
+  if (seen.some((edge, side) => edge !== whole[side])) {
     outline(seen, "white");
     captions.push("The white outline is the part that the model saw.");
   }
 {% if preprocessing.tile %}
   const [left, top, right, bottom] = box;
   outline(box, "cyan");
-  draw(byId("close-up"), picture, box, 240 / Math.max(right - left, bottom - top));
+  draw(byId("close-up"), picture, box, 320 / Math.max(right - left, bottom - top));
   captions.push("The last picture enlarges the blue box, where the evidence is strongest, however weak: " +
     `${left} to ${right} pixels from the left, and ${top} to ${bottom} from the top.`);
 {% endif %}
   byId("caption").textContent = captions.join(" ");
 }
 
-const asRectangle = ([left, top, right, bottom]) => [left, top, right - left, bottom - top];
-
 // Turn the picture grey, so that none of its colours passes for heat, and lay the heat over the box that it covers.
 function drawHeat(context, { data, dims: [, height, width] }, whole, covered) {
   const colours = new ImageData(width, height);
-  data.forEach((heat, index) => { // It runs from violet through red to yellow.
-    colours.data.set([60 + 390 * heat, 20 + 470 * Math.max(0, heat - 0.5), 160 - 200 * heat, Math.min(190, 570 * heat)], 4 * index);
+  data.forEach((heat, index) => {
+    const violetToYellow = [60 + 390 * heat, Math.max(20, 470 * heat - 215), 160 - 200 * heat];
+    colours.data.set([...violetToYellow, Math.min(190, 570 * heat)], 4 * index);
   });
-  const layer = Object.assign(document.createElement("canvas"), { width, height });
+  const layer = new OffscreenCanvas(width, height);
   layer.getContext("2d").putImageData(colours, 0, 0);
-  Object.assign(context, { globalCompositeOperation: "saturation", fillStyle: "grey" }).fillRect(...whole);
-  Object.assign(context, { globalCompositeOperation: "source-over", fillStyle: "#0004" }).fillRect(...whole);
+  context.fillStyle = "#bbb";
+  for (const blend of ["saturation", "multiply"]) {
+    context.globalCompositeOperation = blend;
+    context.fillRect(...whole);
+  }
+  context.globalCompositeOperation = "source-over";
   context.drawImage(layer, ...asRectangle(covered));
 }
 
-// Return the left, top, right and bottom of the part of a picture that the model sees.
-function seenBox({ width, height }) {
-{% if preprocessing.region %}
-  const sides = [width, height, width, height];
-  const [left, top, right, bottom] = MODEL.region.split(",").map((edge, number) =>
-    edge.endsWith("%") ? Math.round(sides[number] * parseFloat(edge) / 100) : Number(edge));
-  if (!(left < right && right <= width && top < bottom && bottom <= height)) {
-    throw new Error(`The model's region ${MODEL.region} does not lie within this picture of ${width}×${height} pixels. ` +
-      "Give it a whole picture at the size of its training ones.");
-  }
-  return [left, top, right, bottom];
-{% elif preprocessing.tile %}
-  return [0, 0, width, height];
-{% else %}
-  const [outerHeight, outerWidth] = MODEL.outerSize; // The picture is resized to this, and its centre is cut out.
-{% if preprocessing.fit == "squash" %}
-  const [seenHeight, seenWidth] = [height * MODEL.size[0] / outerHeight, width * MODEL.size[1] / outerWidth];
-{% else %}
-  const scale = Math.{{ "max" if preprocessing.fit == "crop" else "min" }}(outerHeight / height, outerWidth / width);
-  const [seenHeight, seenWidth] = MODEL.size.map((side) => side / scale);
-{% endif %}
-  return [width - seenWidth, height - seenHeight, width + seenWidth, height + seenHeight].map((edge) => Math.round(edge / 2));
-{% endif %}
+// Return the box that the model crops or pads a region to. It reaches outside the region where there is padding.
+function viewBox([left, top, right, bottom]) {
+  const scales = [(bottom - top) / MODEL.outerSize[0], (right - left) / MODEL.outerSize[1]];
+  if (MODEL.fit === "crop") scales.fill(Math.min(...scales));
+  if (MODEL.fit === "pad") scales.fill(Math.max(...scales));
+  const [height, width] = MODEL.size.map((side, axis) => side * scales[axis]);
+  const [x, y] = [(left + right - width) / 2, (top + bottom - height) / 2];
+  return [x, y, x + width, y + height].map(Math.round);
 }
-{%- if preprocessing.tile %}
-
-
-// Return the number of tiles that the model cuts a box into.
-function countTiles([left, top, right, bottom]) {
-  const { side, step, most } = MODEL.tiles;
-  const along = (length) => 1 + Math.ceil(Math.max(0, length - side) / step);
-  const count = along(right - left) * along(bottom - top);
-  if (count > most) throw new Error(`It would make ${count} tiles, and the limit is ${most}. Give it a smaller part.`);
-  return count;
-}
-{%- endif %}
