@@ -127,7 +127,8 @@ class Visitor:
         assert sorted(self.page.locator("#bars tr").all_text_contents()) == sorted(rows)  # Ties may swap.
         assert self.page.locator("#bars .chosen").count() == len(expected.labels or ())
         caption = words["heat_caption"] if self.page.is_visible("#heat") else "This model gives no heat map."
-        assert self.text("caption").startswith(caption)
+        is_tied = bool(expected.top) and expected.probability < 1e-6  # The file rounds all such probabilities to 0.
+        assert is_tied or self.text("caption").startswith(caption)
         return expected
 
 
@@ -406,6 +407,7 @@ def test_a_file_of_fixed_size_is_refused(page, run, folder):
 @slow
 def test_an_int8_file(visitor, folder, run, colours, tmp_path):
     sightsmith.export(run, f"{folder}/", int8=True, data=write_pictures(tmp_path / "new", seed=1), max_loss=50)
+    assert "computes in INT8" in (folder / "README.md").read_text(encoding="utf-8")
     assert visitor.open() == ""
     assert visitor.give(colours / "blue/blue00.png") == ""
     [expected] = sightsmith.predict(folder / "model.onnx", [colours / "blue/blue00.png"])

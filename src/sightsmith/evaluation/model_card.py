@@ -23,7 +23,7 @@ _LISTED_CLASSES = 200
 class ExportedFile(NamedTuple):
     """What the card in an exported folder says of the ONNX file and of the web page beside it."""
 
-    precision: str  # Such as "INT8".
+    int8: bool
     fixed_size: bool
     outputs: list[tuple[str, str, str]]  # Each output's name, its type and shape, and its meaning in Markdown.
     reasons: Sequence[str | None]  # The output "reason" is a position in this list.

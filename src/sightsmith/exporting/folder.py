@@ -14,6 +14,7 @@ from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import printable
 from sightsmith.support.errors import require
 from sightsmith.support.files import PathLike, make_folder, write_failure
+from sightsmith.support.held_files import replace_file, wait_until_free
 from sightsmith.support.interrupts import uninterrupted
 from sightsmith.support.outputs import output_path
 from sightsmith.support.ownership import (
@@ -77,9 +78,7 @@ def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int
         EXAMPLE_FILE: render("example.txt", config=config, fixed_size=fixed_size) + "\n",
     }
     outputs = describe_outputs(graph, model, fixed_size)
-    exported = ExportedFile(
-        "INT8" if int8 else "fp32", fixed_size, outputs, model.reasons, LIBRARY, list(LIBRARY_FILES)
-    )
+    exported = ExportedFile(int8, fixed_size, outputs, model.reasons, LIBRARY, list(LIBRARY_FILES))
     sealed_texts = {
         MODEL_CARD_FILE: _model_card_text(model, exported),
         PAGE_FILE: render_page(model, graph, fixed_size),
@@ -87,15 +86,16 @@ def write_folder(folder: Path, graph: bytes, model: Model, fixed_size: bool, int
 
     make_folder(folder)
     try:
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder, ignore_cleanup_errors=True) as scratch:
             Path(scratch, MODEL_FILE).write_bytes(graph)
             for name, text in sealed_texts.items():
                 write_sealed(Path(scratch, name), text)
             for name, text in texts.items():
                 write_with_receipt(Path(scratch, name), text.encode())
+            wait_until_free(folder / file.name for file in Path(scratch).iterdir())
             with uninterrupted():
                 for file in Path(scratch).iterdir():
-                    file.replace(folder / file.name)
+                    replace_file(file, folder / file.name)
     except OSError as error:
         raise write_failure(folder, error) from error
 
