@@ -17,7 +17,7 @@ from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures, Pictures
 from sightsmith.datasets.sources.videos import expand_videos
 from sightsmith.images.options import FramingOptions
-from sightsmith.model.options import Hardware
+from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import require, short_list
@@ -45,7 +45,7 @@ def audit(
     framing: FramingOptions,
     reading: DataOptions,
     decoding: LenientDecodeOptions,
-    hardware: Hardware,
+    hardware: EngineOptions,
 ) -> dict[str, Any]:
     """Find unreadable files, copies, doubtful labels and oddities. Changes no picture.
 

@@ -8,7 +8,7 @@ import numpy as np
 from sightsmith.curation.feature_inputs import CollectionOptions, FeatureOptions, PictureCollection, list_examples
 from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
 from sightsmith.images.options import FramingOptions
-from sightsmith.model.options import Hardware
+from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import printable
 from sightsmith.support.errors import require
@@ -29,7 +29,7 @@ def embed(
     framing: FramingOptions,
     reading: CollectionOptions,
     decoding: DecodeOptions,
-    hardware: Hardware,
+    hardware: EngineOptions,
 ) -> dict[str, Any]:
     """Write the features of pictures, with no run and no labels.
 

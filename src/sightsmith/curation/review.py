@@ -19,7 +19,7 @@ from sightsmith.datasets.options import DataOptions
 from sightsmith.datasets.reader import LenientDecodeOptions
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.images.options import FramingOptions
-from sightsmith.model.options import Hardware
+from sightsmith.model.options import EngineOptions
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import say
 from sightsmith.support.errors import SightsmithError, require_extra, short_list
@@ -58,7 +58,7 @@ def review(
     framing: FramingOptions,
     reading: DataOptions,
     decoding: LenientDecodeOptions,
-    hardware: Hardware,
+    hardware: EngineOptions,
 ) -> builtins.list[str] | None:
     """Label pictures and check labels, on a local page.
 

@@ -21,7 +21,7 @@ from sightsmith.datasets.reader import DecodeOptions, refusal_of_misfit
 from sightsmith.datasets.sources.pictures import ListedPictures
 from sightsmith.images.decoding import PictureSource, check_header
 from sightsmith.images.options import FramingOptions
-from sightsmith.model.options import EngineOptions, Hardware
+from sightsmith.model.options import EngineOptions
 from sightsmith.model.tiled import TileFeatures
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.support.console import print_json, printable
@@ -64,7 +64,7 @@ def similar(
     framing: FramingOptions,
     reading: CollectionOptions,
     decoding: DecodeOptions,
-    hardware: Hardware,
+    hardware: EngineOptions,
 ) -> list[dict[str, Any]]:
     """Find the pictures that are most like a given one, or that some words describe.
 

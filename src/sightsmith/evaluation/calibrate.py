@@ -19,7 +19,7 @@ from sightsmith.model.options import (
     EXPECT_HELP,
     MAX_ERROR_HELP,
     ClassShares,
-    Hardware,
+    EngineOptions,
     Refuse,
     parse_max_error,
     parse_shares,
@@ -53,7 +53,7 @@ def calibrate(
     find_groups: FindGroups = True,
     reading: DataOptions,
     decoding: LenientDecodeOptions,
-    hardware: Hardware,
+    hardware: EngineOptions,
 ) -> dict[str, Any]:
     """Set a run's error target, or calibrate it on other pictures.
 

@@ -13,7 +13,7 @@ from sightsmith.evaluation.common_classes import CommonClasses
 from sightsmith.evaluation.compared_answers import Rivals, answers_to_data, held_out_answers
 from sightsmith.evaluation.comparison import compare_tables
 from sightsmith.evaluation.replacement import RATE_WORDS, find_line_classes, find_rates, judge
-from sightsmith.model.options import Hardware, LoadOptions
+from sightsmith.model.options import EngineOptions, LoadOptions
 from sightsmith.model.prediction_table import PredictionTable
 from sightsmith.model.single_model import Model
 from sightsmith.runs.folder import RunDir
@@ -42,7 +42,7 @@ def compare(
     find_groups: FindGroups = True,
     reading: DataOptions,
     decoding: LenientDecodeOptions,
-    hardware: Hardware,
+    hardware: EngineOptions,
 ) -> dict[str, Any]:
     """Score runs side by side on pictures that trained none, and say whether to replace the first.
 

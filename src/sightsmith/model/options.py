@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from sightsmith.datasets.sources.names import nfc
 from sightsmith.images.crops import CROP_COUNTS
 from sightsmith.support.errors import require
-from sightsmith.support.options import MAY_CHANGE_ON_RESUME, Check, OfferOnly, Option, Options, as_path
+from sightsmith.support.options import MAY_CHANGE_ON_RESUME, Check, Option, Options, as_path
 from sightsmith.support.quantities import parse_share
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class EngineOptions(Options):
     ] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "bf16", "fp16"],
-        Option("Half precision is the default where it is faster."),
+        Option("auto takes INT8 or half precision where it is faster."),
         MAY_CHANGE_ON_RESUME,
     ] = "auto"
 
@@ -145,7 +145,3 @@ class LoadOptions(EngineOptions):
     title = "The model"
     weights: Weights = None
     refuse: Refuse = None
-
-
-# This is for the commands that offer --device and --engine, but not --precision.
-Hardware = Annotated[EngineOptions, OfferOnly("device engine")]

@@ -66,7 +66,7 @@ def explain(
         bool, Option("Return each `heat`. Without that, many pictures take no more memory than one."), PYTHON_ONLY
     ] = True,
     max_pixels: MaxPixels = MAX_PIXELS,
-    loading: Annotated[LoadOptions, OfferOnly("weights device")],
+    loading: Annotated[LoadOptions, OfferOnly("weights device precision")],
 ) -> list[Explanation]:
     """Draw where in each picture the evidence lies.
 
