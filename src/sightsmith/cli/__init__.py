@@ -1,5 +1,7 @@
 """The command line. Each command parses its flags, calls one public function and prints the result."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -9,6 +11,7 @@ from sightsmith.support.errors import BrokenLibrary, SightsmithError
 from sightsmith.support.libraries import explaining_imports
 
 _USER_ERROR_STATUS = 2
+_FULL_COLLECTION_INTERVAL = 1000  # in collections of the middle generation; Python's own is 10
 
 
 def main() -> None:
@@ -47,6 +50,7 @@ def _run_command() -> None:
     from sightsmith.support.machine import keep_freed_memory
 
     keep_freed_memory()
+    _collect_garbage_less_often()
 
     # Only the command that is being run has to be loaded. But when a shell asks for completions, which it does by
     # setting this variable, the command's name is not among the arguments.
@@ -54,3 +58,10 @@ def _run_command() -> None:
     app = application(COMMANDS if is_completing else sys.argv[1:2])
     # Typer would expand wildcards in every word, even in --ignore "*.csv". The commands expand only their arguments.
     app(prog_name="sightsmith", windows_expand_args=False)
+
+
+def _collect_garbage_less_often() -> None:
+    """Spare Python most of its searches of every object, which take seconds while torch is imported and at the exit."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _FULL_COLLECTION_INTERVAL)
+    atexit.register(gc.freeze)
