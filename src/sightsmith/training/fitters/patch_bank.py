@@ -43,7 +43,7 @@ MAX_OTHERS_SCORED = 5000  # At most this many pictures are scored beside those.
 _MIN_PICTURES = 8  # This many are used however short the time budget is.
 _BUDGET_SHARE = 0.9  # This share of a time budget is planned for, since the timings are rough.
 # Choosing the bank and scoring against it twice, as one outlier makes necessary, takes about this many searches of it.
-_SEARCHES_PER_PICTURE = 3
+_SEARCHES_PER_NORMAL_PICTURE = 3
 _TIMED_PICTURES = 3
 _MAX_ROUNDS = 4  # The bank is chosen again each time that outliers are found, up to this many times in all.
 
@@ -229,7 +229,10 @@ def _bank_seconds(job: TrainJob, extractor: Extractor, source: _PatchSource) -> 
     assert job.plan.model.patches
     bank = _Bank({example: patches}, job.plan.model.patches)
     search_seconds = time_fastest_call(lambda: bank.novelty(example, patches))
-    return _SEARCHES_PER_PICTURE * search_seconds * extractor.tiles_per_picture
+
+    normal_share = job.data.train.counts()[job.data.classes[0]] / len(job.data.train)
+    searches = normal_share * _SEARCHES_PER_NORMAL_PICTURE + (1 - normal_share)  # The others are scored once.
+    return searches * search_seconds * extractor.tiles_per_picture
 
 
 def _bank_without_outliers(
