@@ -7,8 +7,8 @@ this machine, so no time for a download is counted. Each result is printed as a 
 
 - models: trains the default model and a small student, unless WORK has their runs, and exports both anew. They learn
   briefly from a few photos, since their speed does not depend on what they know.
-- answers: for each, the seconds until the page is `ready`, and from a photo's file to its answer, for a small photo
-  and for one of 12 megapixels. The page has one thread, and so has Python here. It needs `models` first.
+- answers: for each, the seconds until the page is `ready`, for its `first_answer`, and then from a photo's file to its
+  answer, for a small photo and one of 12 megapixels. The page and Python have one thread. It needs `models` first.
 """
 
 import json
@@ -30,7 +30,7 @@ import sightsmith
 from sightsmith.exporting.browser_page import LIBRARY, LIBRARY_FILES
 from sightsmith.model.engines.runtimes import import_onnxruntime
 
-ROUNDS = 3
+ROUNDS = 7
 PHOTOS_PER_CLASS = 20
 # The default network is named, since for so few photos `train` might choose a larger one.
 OPTIONS_BY_RUN = {
@@ -111,6 +111,11 @@ def compare_with_python(run: str, page: Page) -> None:
     def in_page(file: str) -> None:
         page.set_input_files("#file", file)
         page.evaluate(UNTIL_READY)
+
+    # The first answer is the slowest, since the browser is still optimising the library's WebAssembly.
+    started = time.perf_counter()
+    in_page("small.jpg")
+    print_json(run=run, first_answer=round(time.perf_counter() - started, 2))
 
     for name in PHOTO_SIZES:
         file = f"{name}.jpg"
