@@ -302,7 +302,10 @@ def test_the_heat_lies_where_the_model_has_looked(visitor, folder, run, tmp_path
     assert visitor.open() == ""
     file = saved_as(texture(1).resize((240, 160)), tmp_path / "wide.png")
     visitor.check_answer(model, file)
-    expected = np.clip(examine(model, file, MAX_PIXELS).evidence(0).seen, 0, 1) * [720, 480, 720, 480]
+    seen = np.clip(examine(model, file, MAX_PIXELS).evidence(0).seen, 0, 1)
+    expected = seen * [720, 480, 720, 480]
+    if settings["fit"] == "pad" and "region" not in settings:  # These shares are of the padded square.
+        expected = seen * 720 - [0, 120, 0, 120]
 
     def extent(mask):
         rows, columns = np.nonzero(mask)
