@@ -592,7 +592,7 @@ def test_a_half_saved_table_is_not_written_to(begun, kept):
 def test_a_save_that_is_under_way_is_waited_for(begun, monkeypatch):
     monkeypatch.setattr(editable_table, "QUIET_SECONDS", 4 * QUIET)
     header, rest = begun.text.replace("source", "source,notes").split("\n", 1)
-    stream = begun.table.open("w", buffering=1)
+    stream = begun.table.open("w", buffering=1, newline="")
     stream.write(header + "\n")
     threading.Timer(0.05, lambda: (stream.write(rest + "photos/9.png,z\n"), stream.close())).start()
     begun.give(5, "b")
