@@ -85,7 +85,7 @@ class Desk:
         before = read_stamp(self.table)
         self.table.write_bytes(text.encode())
         if before:  # the clock of a file system is coarse
-            os.utime(self.table, ns=(before[1] + 1, before[1] + 1))
+            os.utime(self.table, ns=(before[1] + 100, before[1] + 100))  # Windows counts in steps of 100 ns
 
     def trained(self, **flags):
         splits = read_layout(self.table, DataOptions(**flags)).splits.values()
