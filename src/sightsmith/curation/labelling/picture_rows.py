@@ -4,7 +4,6 @@ A picture is known here by its canonical path, which is the path that review its
 user's rows may spell that path in another way, and one picture may have several rows.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -288,13 +287,9 @@ class PictureRows:
 
 def _locate_picture(path_cell: str, locator: PictureLocator, listing: Listing) -> tuple[str, ReviewItem | None]:
     """Return the canonical path for a row's path cell, and the picture there, or None if there is no picture."""
-    file = locator.literal_path(path_cell)
-    exists = os.path.isfile(file)  # noqa: PTH113
-    if not exists:
-        matches = locator.follow(path_cell)
-        if len(matches) == 1:
-            file = str(matches[0])
-            exists = True
+    matches = locator.follow(path_cell)
+    exists = len(matches) == 1
+    file = str(matches[0]) if exists else locator.literal_path(path_cell)
 
     path = (
         None if "\0" in file else listing.table_path_of(file)
