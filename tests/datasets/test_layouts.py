@@ -10,7 +10,7 @@ import numpy as np
 import openpyxl
 import pytest
 from desk import KINDS, picture
-from helpers import TINY, assert_same_weights, finish, needs_links, quoted, read, start
+from helpers import IS_WINE, TINY, assert_same_weights, finish, needs_links, quoted, read, start
 from PIL import Image
 from recorded_runs import STOPPED
 
@@ -303,6 +303,7 @@ def test_folders_linked_to_each_other_are_read_once_and_where_they_are(desk):
     assert {sum(counts.values()) for counts in desk.finds(classes=kinds)["counts"].values()} == {2}
 
 
+@pytest.mark.skipif(IS_WINE, reason="Wine 8 cannot resolve a path of over 259 characters")
 def test_the_depth_of_folders_is_limited(desk):
     desk.put("{k}/" + "x/" * 99 + "{n}.jpg")
     desk.finds(labelled=15)

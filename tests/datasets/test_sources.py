@@ -1,6 +1,8 @@
 """Several sources are read as one data set."""
 
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -58,8 +60,8 @@ def test_equal_names_stay_two_files_that_can_be_found(desk):
                 picture().save(desk.folder / month / kind / f"{number}.png")
     data = prepared(layout_of("jan", desk.folder / "feb"))
     record = data.split_record()
-    files = {f"{record['folders'][side]}/{name}" for side in ("train", "val") for name in record[side]}
-    assert files == set(map(str, desk.folder.resolve().rglob("*.png"))) and data.group_count == 90
+    files = {Path(record["folders"][side], name) for side in ("train", "val") for name in record[side]}
+    assert files == set(desk.folder.resolve().rglob("*.png")) and data.group_count == 90
     assert data.val.display_name == "jan and feb" and len(record["sources"]) == 2
 
 
@@ -134,7 +136,9 @@ def test_flat_folders(desk):
     assert counts(layout_of("parts", "feb/Good", "feb/good_2", normal="good"))["train"] == {"good": 6}
     assert counts(layout_of("jan/good", "jan/dent")) == counts(layout_of("jan"))
     for sources, normal in ((["jan", "parts"], None), (["feb/Good", "feb/scratch"], "good")):
-        with pytest.raises(SightsmithError, match=f"{sources[1]} has no class folders.*--empty-label CLASS"):
+        with pytest.raises(
+            SightsmithError, match=f"{re.escape(str(Path(sources[1])))} has no class folders.*--empty-label CLASS"
+        ):
             layout_of(*sources, normal=normal)
 
 
