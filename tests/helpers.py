@@ -110,6 +110,9 @@ def _can_make_links():
 
 CAN_MAKE_LINKS = _can_make_links()
 needs_links = pytest.mark.skipif(not CAN_MAKE_LINKS, reason="Windows lets an ordinary user make no symbolic links")
+needs_any_names = pytest.mark.skipif(
+    sys.platform != "linux", reason="Windows drops a space at the end of a name, and it and macOS ignore letter case"
+)
 
 # What `send_signal` takes to ask a process to stop, and the signal that the process then gets.
 if sys.platform == "win32":

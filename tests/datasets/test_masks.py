@@ -7,7 +7,7 @@ import tarfile
 import numpy as np
 import pytest
 from desk import KINDS, picture
-from helpers import quoted
+from helpers import split_command
 from PIL import Image, ImageDraw, ImageFilter
 
 import sightsmith
@@ -213,7 +213,8 @@ def test_the_glob_for_suspected_masks_works(desk, capsys, others):
     photos = put(desk, "seg_train/{k}/{n}.jpg", photo) + put(desk, "seg_test/{k}/{n}.jpg", photo)
     put(desk, f"seg_train/{others}", region)
     sightsmith.data(desk.folder)
-    [glob] = re.findall(quoted("look like masks.*--ignore '(.*)'"), capsys.readouterr().err)
+    [advice] = re.findall(r"look like masks.*--ignore (.*)\.$", capsys.readouterr().err, re.MULTILINE)
+    [glob] = split_command(advice)
     assert listed(desk.folder, ignore=[glob]) == sorted(photos)
 
 

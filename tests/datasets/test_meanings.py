@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from desk import KINDS, encoded, picture
-from helpers import TINY, write_pictures
+from helpers import TINY, needs_any_names, write_pictures
 from PIL import Image
 
 import sightsmith
@@ -77,6 +77,7 @@ def test_every_source_goes_by_the_same_rules(desk, source):
     assert (found["classes"], found["train"] + found["validation"], found["unlabelled"]) == (["0", "1"], 16, 4)
 
 
+@needs_any_names
 def test_folders_that_differ_in_a_space_or_in_case(desk):
     desk.put("{k}/{n}.png", kinds=[*KINDS, "cat "])
     assert sum(desk.finds()["counts"]["cat"].values()) == 10
@@ -269,6 +270,7 @@ def test_class_folders_may_have_boxes_and_a_class_may_be_called_mask(desk):
     assert sightsmith.data(desk.folder)["classes"] == [*KINDS, "mask"]
 
 
+@needs_any_names
 def test_a_run_whose_class_would_now_be_read_otherwise_is_scored_and_resumed(tmp_path, monkeypatch):
     data = write_pictures(tmp_path / "data", 6)
     (data / "red").rename(data / "red ")
