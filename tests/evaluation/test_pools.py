@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import MULTI_LABEL, SINGLE_LABEL, TINY, quoted
+from helpers import MULTI_LABEL, SINGLE_LABEL, TINY
 from scipy.stats import binom
 
 from sightsmith import SightsmithError
@@ -112,7 +112,7 @@ def test_a_pool_needs_59_pictures_in_all():
     apart = model_with(catch=(("dent", 0.95), ("scratch", 0.95)))
     review = set_review_limits(apart, table_of(apart, true, probabilities))["review"]
     assert [(entry["more_pictures"], entry["good"]) for entry in review["catch"]] == [(29, 41), (30, 41)]
-    assert quoted("--catch 'A,B=95%'") in promise_text(review)
+    assert "--catch 'A,B=95%'" in promise_text(review)
 
 
 def test_an_error_target_holds_beside_a_pool():

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from sightsmith.support.errors import short_list
-from sightsmith.support.formatting import shell_word
 
 _NAMED_CLASSES = 5
 
@@ -30,8 +29,7 @@ def promise_text(review: Mapping[str, Any]) -> str:
     if len(classes) > _NAMED_CLASSES:
         sentences.append(f"The JSON lists {len(classes) - _NAMED_CLASSES:,} more classes.")
     if sum(bool(entry["target"] and entry.get("more_pictures")) for entry in classes) > 1:
-        pool = shell_word("A,B=95%")
-        sentences.append(f"One target for several classes, as in --catch {pool}, needs fewer pictures of each.")
+        sentences.append("One target for several classes, as in --catch 'A,B=95%', needs fewer pictures of each.")
     if review["threshold"] is not None or not review["max_error"]:
         sentences.append(f"That automates {review['coverage']:.1%} of the pictures{_expected_shares_phrase(review)}.")
     return " ".join(sentences)
