@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,8 @@ def flawed(tmp_path):
         write_scenes(root / name, 8, seed)
     shutil.copy(root / "train/a/0.png", root / "train/b/same.png")
     Image.open(root / "train/a/1.png").resize((60, 45)).save(root / "test/a/small.jpg", quality=70)
-    (root / "train/a/<script>alert(1)<.jpg").write_text("no picture")
+    name = "&lt;script&gt;.jpg" if sys.platform == "win32" else "<script>alert(1)<.jpg"  # Windows forbids < and >.
+    (root / "train/a" / name).write_text("no picture")
     Image.fromarray(np.random.default_rng(0).integers(0, 4096, (90, 120), np.uint16)).save(root / "train/b/12.png")
     return root
 

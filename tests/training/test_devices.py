@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import os
+import sys
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -162,6 +163,10 @@ def test_a_step_that_decides_on_the_device_never_waits_and_leaves_out_what_is_no
 
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="in older releases, fake CUDA tensors may need a driver")
 @pytest.mark.parametrize("family", [family for family in FAMILIES if not family.startswith("timm")])
+@pytest.mark.skipif(
+    sys.platform == "win32" and not torch.backends.cuda.is_built(),
+    reason="torch's CPU build for Windows cannot make fake CUDA tensors",
+)
 def test_nothing_is_left_on_the_cpu_beside_fake_cuda_tensors(family):
     spec, _ = small_network(family)
     cuda, recipe = torch.device("cuda:0"), replace(RECIPES["coatnet"], balance=True)
