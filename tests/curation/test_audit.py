@@ -13,6 +13,8 @@ from PIL import Image
 import sightsmith
 from sightsmith.support.errors import WeightsUnavailable
 
+MARKUP_NAME = "&lt;script&gt;.jpg" if sys.platform == "win32" else "<script>alert(1)<.jpg"  # Windows forbids < and >.
+
 
 def write_scenes(folder, count, seed=0):
     """Write pictures of smooth random patterns, which survive resizing as photos do."""
@@ -31,8 +33,7 @@ def flawed(tmp_path):
         write_scenes(root / name, 8, seed)
     shutil.copy(root / "train/a/0.png", root / "train/b/same.png")
     Image.open(root / "train/a/1.png").resize((60, 45)).save(root / "test/a/small.jpg", quality=70)
-    name = "&lt;script&gt;.jpg" if sys.platform == "win32" else "<script>alert(1)<.jpg"  # Windows forbids < and >.
-    (root / "train/a" / name).write_text("no picture")
+    (root / "train/a" / MARKUP_NAME).write_text("no picture")
     Image.fromarray(np.random.default_rng(0).integers(0, 4096, (90, 120), np.uint16)).save(root / "train/b/12.png")
     return root
 
@@ -47,13 +48,13 @@ def test_the_audit_finds_each_flaw_and_changes_nothing(cli, flawed, tmp_path, pa
     leak, twins = ["test/a/small.jpg", "train/a/1.png"], ["train/a/0.png", "train/b/same.png"]
     assert names("duplicates") == [leak, twins] and names("across_splits") == [leak]
     assert names("across_classes") == names("exact_duplicates") == [twins]
-    assert result["unreadable"] == [str(flawed / "train/a/<script>alert(1)<.jpg")]
+    assert result["unreadable"] == [str(flawed / "train/a" / MARKUP_NAME)]
     assert not result["oddities"]  # the 12-bit picture is read in its own range
     assert result["classes"] == {"a": {"train": 8, "test": 9}, "b": {"train": 10, "test": 0}}
     assert "across splits" in cli("audit", flawed, "--weights", "none")[1]
     assert before == {file: file.stat().st_mtime_ns for file in flawed.rglob("*")}
     page.goto((tmp_path / "audit.html").as_uri())
-    assert "<script>alert(1)<.jpg" in page.inner_text("#unreadable") and page.locator("#copies img").count() == 4
+    assert MARKUP_NAME in page.inner_text("#unreadable") and page.locator("#copies img").count() == 4
 
 
 def test_wrong_labels_come_first_with_a_suggestion(tmp_path, timm_model):
