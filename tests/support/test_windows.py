@@ -74,7 +74,7 @@ def test_link_makes_hard_links_for_a_user_who_may_make_no_others(run, data, tmp_
 
 @pytest.fixture
 def short_paths_only(monkeypatch):
-    """Refuse long paths as Windows does by default. Wine, like every other system, takes them."""
+    """Refuse long paths as Windows does by default. Other systems take them."""
 
     def limited(function):
         def call(path, *arguments, **options):
