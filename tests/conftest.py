@@ -138,10 +138,9 @@ def browser():
     """The system's Chromium, or the Firefox that SIGHTSMITH_FIREFOX names."""
     from playwright.sync_api import sync_playwright
 
-    firefox, chromium = (
-        os.environ.get("SIGHTSMITH_FIREFOX"),
-        shutil.which("chromium") or shutil.which("chromium-browser"),
-    )
+    firefox = os.environ.get("SIGHTSMITH_FIREFOX")
+    # The headless shell comes first, since it opens a page with a sixth of the work.
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium") or shutil.which("chromium-browser")
     if not (firefox or chromium):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:

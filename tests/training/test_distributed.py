@@ -37,6 +37,7 @@ def assert_same_validation(*runs):
     assert first == pytest.approx(second, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_torchrun_takes_the_steps_of_one_process_with_the_doubled_batch(colours, tmp_path, options):
     val = write_pictures(tmp_path / "val", {"red": 3, "blue": 2}, seed=1)
     sightsmith.train(colours, tmp_path / "one", **options, val=val, batch_size=12)
