@@ -6,6 +6,7 @@ DATA holds birds, flowers, solar, eurosat, tiles and bottle. SETS=birds,solar in
 first five. The tiles have no test pictures, so they are cross-validated by tile. Each result is a line of JSON.
 
 - default: both sides' accuracy and seconds. Run it first, in an empty WORK, since the others use what it leaves there.
+- floats: our accuracy and seconds with `--precision fp32`, on the same folds.
 - few: both sides' accuracy with three labels to a class.
 - words: our accuracy from the names alone, and with three labels to a class and `--words`, beside the default's.
   PRECISION=bf16 in the environment makes it about four times as fast, on a processor that has bf16.
@@ -157,6 +158,12 @@ def compare_defaults(data: Path, names: Sequence[str] = SETS) -> None:
         )
 
 
+def train_in_floats(data: Path) -> None:
+    """Print our figures without INT8."""
+    for name in SETS:
+        print_json(name=f"{name}, fp32", **time_training(data, name, f"{name}-fp32", "--precision", "fp32"))
+
+
 def compare_at_ten_times_the_size(data: Path) -> None:
     """Print the same figures for 10,000 training pictures and 1,000 test pictures."""
     for split, count in (("train", 10_000), ("test", 1000)):
@@ -171,7 +178,7 @@ def time_prediction(data: Path) -> None:
         "timm": lambda: run_python(probe.__file__, "pictures.json", "flowers.pickle", "predict"),
         "ours": lambda: run_sightsmith("predict", "flowers", data / "flowers/train", SIGHTSMITH_CACHE_MB="0"),
     }
-    time_in_turn("predict", contenders, rounds=2)
+    time_in_turn("predict", contenders, rounds=1)
 
 
 def compare_engines(data: Path) -> None:
@@ -366,6 +373,7 @@ def pixels_near_defect(mask_file: Path) -> np.ndarray:
 if __name__ == "__main__":
     measurements = {
         "default": compare_defaults,
+        "floats": train_in_floats,
         "few": compare_on_few_labels,
         "words": start_from_words,
         "half": train_in_half_the_time,

@@ -125,7 +125,7 @@ def test_a_loss_of_ones_own(colours, tmp_path, timm_model):
     assert sightsmith.train(colours, tmp_path / "tuned", **timm_model, loss=F.cross_entropy).history
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_callbacks_see_each_epoch_and_can_stop_the_run(arrays, tmp_path, monkeypatch, devices):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     rows = []

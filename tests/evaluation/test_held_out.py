@@ -239,6 +239,7 @@ def test_near_copies_stand_out_from_their_neighbours(monkeypatch):
     assert len(found := set(find_near_copies(rows))) >= 18 and found <= set(planted)
 
 
+@pytest.mark.slow
 def test_audit_and_train_find_cropped_copies(shared_data, tmp_path, capsys):
     network = {"model": DINOV2, "size": 112}
     try:

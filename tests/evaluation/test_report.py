@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 from helpers import TINY, read, write_pictures
 from PIL import Image
 
@@ -37,6 +38,7 @@ def test_the_verdict_says_when_the_pictures_made_the_model(run, colours, tmp_pat
     assert "48 in training, 12 in validation" in (tmp_path / "page.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_thousand_classes(tmp_path, page):
     random = np.random.default_rng(0)
     for number in range(1000):

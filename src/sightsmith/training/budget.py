@@ -30,6 +30,10 @@ STEP_COST = 3.3  # Training on a picture costs this many forward passes.
 SCORING_COST = 0.3  # Scoring a picture costs this share of training on one.
 _READING_SECONDS = 4e-4  # the time to decode a picture and record its prediction, which counts with a small network
 _SETUP_SECONDS = 4.0  # the time to build a network, load its weights and fit a head on a few pictures
+# Beside an INT8 pass, the rest of a run is no longer small. These give its cost in pictures of the default pass, so
+# that they follow the machine's speed.
+_CHECKING_COST = 0.2  # to decode one picture and compare it with the others
+_INT8_CLOSING_COST = 130  # to fit the head, to write the graph for heat maps, and to save the model
 _FEATURE_PASS_SHARE = 0.85  # The feature pass may take this share of the time left. The head needs the rest.
 _TOLERATED_OVERRUN = 1.1  # A budget is refused only if the estimate is more than this multiple of it.
 _UNTIMED_STEPS = 1000  # Until steps have been timed, this many are taken to be left.
@@ -154,12 +158,13 @@ def backbone_limit(
 
     rate = matrix_rate(device)
     int8_seconds = measure_default_pass() if int8 else None
+    other_seconds = _SETUP_SECONDS + (int8_seconds or 0) * (_CHECKING_COST * pictures + _INT8_CLOSING_COST)
     if not every_picture:
         pictures = min(pictures, max(_ENOUGH_PICTURES, _ENOUGH_PER_CLASS * classes))
 
     def reason_against(candidate: BackboneCandidate) -> str | None:
         seconds = pictures * candidate.seconds_at(rate, int8_seconds)
-        if seconds <= budget.feature_pass_seconds() - _SETUP_SECONDS:
+        if seconds <= budget.feature_pass_seconds() - other_seconds:
             return None
         left = duration_text(max(0, budget.left))
         return f"its pass over the pictures would take about {duration_text(seconds)}, with {left} left"
@@ -171,6 +176,11 @@ def closing_seconds(classes: int) -> float:
     """Estimate the time to write the metrics and the report, which grows with the confusion matrix."""
     thousands_of_classes = min(classes, DENSE_CONFUSION_CLASSES) / 1000
     return CLOSING_SECONDS + 4 * thousands_of_classes**2
+
+
+def int8_closing_seconds() -> float:
+    """Estimate how much longer than `closing_seconds` a run in INT8 takes once its features are known."""
+    return _INT8_CLOSING_COST * measure_default_pass()
 
 
 def head_seconds(feature_sets: Sequence[FeatureSet], pictures: int, classes: int) -> float:

@@ -23,15 +23,15 @@ from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.graph_writer import GraphWriter
 from sightsmith.model.engines.int8_pooling import write_pooling
 from sightsmith.model.engines.per_picture import one_picture_at_a_time
-from sightsmith.model.engines.runtimes import INPUT, OPSET, OUTPUT, POSITIONS, open_session
+from sightsmith.model.engines.runtimes import INPUT, OPSET, OUTPUT, POSITIONS, PerPictureEngine
 from sightsmith.networks.network import Head
 from sightsmith.networks.timm_models.heads import POOLED
 from sightsmith.networks.timm_models.int8_weights import as_integers
 from sightsmith.networks.timm_models.token_trunk import TAP_NORM_EPSILON, TokenTrunk
 from sightsmith.support.machine import thread_count, time_fastest_call
 
-_FLOAT_COLUMNS = 112
-_SLICES_IN_DEFAULT_PASS = 40  # Its linear layers make 36, and the rest is for decoding the pictures.
+_FLOAT_COLUMNS = 112  # With this many, the timed slice has the share of work in floats that the whole pass has.
+_SLICES_IN_DEFAULT_PASS = 36
 _TO_THE_END = 2**31 - 1  # a bound of a slice that lies beyond any tensor
 _IR_VERSION = 8  # the version of ONNX's file format that goes with `OPSET`
 
@@ -53,17 +53,16 @@ def measure_default_pass() -> float:
     It times a slice of the same work: one of the network's linear layers in INT8, and then a product in floats that
     stands for that layer's share of attention, GELU and the norms.
     """
-    tokens = np.ones((257, 384), np.float32)
-    model = _empty_model(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, tokens.shape))
+    tokens = np.ones((8 * thread_count(), 257, 384), np.float32)  # All the cores work, since they slow each other.
+    model = _empty_model(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [1, *tokens.shape[1:]]))
     write = GraphWriter(model.graph)
     hidden = _write_linear(write, INPUT, torch.ones(1536, 384), torch.ones(1536), 1.0)
     write("MatMul", hidden, np.ones((1536, _FLOAT_COLUMNS), np.float32), out=OUTPUT)
     model.graph.node.extend(write.nodes)
     model.graph.output.append(helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, None))
 
-    session = open_session(model.SerializeToString(), threads=1)
-    seconds = time_fastest_call(lambda: session.run(None, {INPUT: tokens}), tries=10)
-    return _SLICES_IN_DEFAULT_PASS * seconds / thread_count()
+    engine = PerPictureEngine(model.SerializeToString())
+    return _SLICES_IN_DEFAULT_PASS * time_fastest_call(lambda: engine(tokens), tries=5) / len(tokens)
 
 
 def _empty_model(graph_input: onnx.ValueInfoProto) -> onnx.ModelProto:

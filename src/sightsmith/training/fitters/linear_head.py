@@ -42,6 +42,7 @@ from sightsmith.training.budget import (
     STEP_COST,
     closing_seconds,
     head_seconds,
+    int8_closing_seconds,
     matrix_rate,
 )
 from sightsmith.training.candidate import Candidate, HeadFindings, Validation, copy_weights
@@ -178,6 +179,8 @@ class LinearHeadFitter(HeadFitter):
         data = job.data
         closing_pictures = len(data.test or ()) + REPORT_PICTURES
         closing = closing_seconds(len(data.classes)) + extractor.seconds_per_picture * closing_pictures
+        if extractor.config.int8:
+            closing += int8_closing_seconds()
         fitting = self.fitting_seconds(job)
         available = max(job.budget.left - closing - fitting, job.budget.left / 3)
         picture_count = len(data.train) + len(data.val)
