@@ -110,11 +110,9 @@ def time_training(data: Path, name: str, run: str, *flags: object) -> dict[str, 
 
 
 def time_peer(data: Path, name: str) -> float:
-    """Run `probe.py` on a data set, and return its seconds. Those and its results are saved for later measurements."""
+    """Run `probe.py` on a data set, and return its seconds. Its results are saved for later measurements."""
     Path("pictures.json").write_text(json.dumps(list_split(data, name, "train")))
-    seconds = run_python(probe.__file__, "pictures.json", f"{name}.pickle").seconds
-    Path(f"{name}.seconds").write_text(str(seconds))
-    return seconds
+    return run_python(probe.__file__, "pictures.json", f"{name}.pickle").seconds
 
 
 @cache
@@ -285,10 +283,9 @@ def draw_few(pictures: Sequence[LabelledFile], seed: int) -> list[int]:
 
 
 def train_in_half_the_time(data: Path) -> None:
-    """Print our figures when `--time` is half of what the peer took."""
+    """Print our figures when `--time` is half of what the peer takes. It is timed again, since speeds drift."""
     for name in SETS:
-        peer_seconds = float(Path(f"{name}.seconds").read_text())
-        budget = round(peer_seconds / 2)
+        budget = round(time_peer(data, name) / 2)
         print_json(name=f"{name}, --time {budget}", **time_training(data, name, f"{name}-half", "--time", budget))
 
 
