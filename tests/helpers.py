@@ -129,8 +129,11 @@ def quoted(text):
 
 
 def split_command(text):
-    """Return the words of a suggested command. A backslash escapes nothing on Windows."""
-    return shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
+    """Return the words of a suggested command. On Windows a backslash escapes nothing, and a quote is doubled."""
+    if sys.platform != "win32":
+        return shlex.split(text)
+    words = re.findall(r'"((?:[^"]|"")*)"|(\S+)', text)
+    return [bare or in_quotes.replace('""', '"') for in_quotes, bare in words]
 
 
 def start(*words, **environment):

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from pathlib import Path
 
 import pytest
 from films import cut_short, pattern, write_film
@@ -48,7 +49,8 @@ def test_a_video_goes_whole_or_not_at_all(clips, tmp_path):
         write_film(clips / name, range(4), 1, "mjpeg", show=lambda tick, seed=seed: pattern([seed, tick]) * (tick > 1))
 
     result = sightsmith.audit(clips, write=tmp_path / "clean.csv", weights="none")
-    assert {entry["path"].removeprefix(f"{clips}/"): entry["reason"] for entry in result["written"]["left_out"]} == {
+    left_out = result["written"]["left_out"]
+    assert {Path(entry["path"]).relative_to(clips).as_posix(): entry["reason"] for entry in left_out} == {
         "blue/cut.mkv": "unreadable",
         "red/copy.mkv": "a copy",
         "red/0-start.mkv": "a copy",
@@ -57,7 +59,7 @@ def test_a_video_goes_whole_or_not_at_all(clips, tmp_path):
     }
     assert len(rows_of(tmp_path / "clean.csv")) == 16
     assert len(result["duplicates"]) == 4 and len(result["across_classes"]) == 2 and not result["near_duplicates"]
-    assert [f"{clips}/red/ared.mkv at 0 s", f"{clips}/red/copy.mkv at 0 s"] in result["exact_duplicates"]
+    assert [f"{clips / 'red' / name} at 0 s" for name in ("ared.mkv", "copy.mkv")] in result["exact_duplicates"]
     assert "cut short" in result["errors"][str(clips / "blue/cut.mkv")]
     assert [oddity["note"] for oddity in result["oddities"]] == 2 * [
         "it is one flat colour (in 2 frames of this video)"
@@ -81,7 +83,9 @@ def test_a_label_is_judged_by_most_of_its_frames(run, clips, tmp_path):
 
 def test_the_table_keeps_the_groups_and_numbers_of_videos(clips, tmp_path):
     files = sorted(clips.glob("*/*.mkv"))
-    lines = [f"{file.relative_to(tmp_path)},{number % 4}.5,p{number // 2}" for number, file in enumerate(files)]
+    lines = [
+        f"{file.relative_to(tmp_path).as_posix()},{number % 4}.5,p{number // 2}" for number, file in enumerate(files)
+    ]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,patient", *lines]))
     sightsmith.audit(tmp_path / "labels.csv", numeric=True, write=tmp_path / "clean.csv", weights="none")
     assert [",".join(row.values()).replace("patient ", "") for row in rows_of(tmp_path / "clean.csv")] == lines

@@ -169,7 +169,8 @@ def test_the_command_remembers_its_classes_and_leads_to_train(words, photos, tab
     sightsmith.review(photos, table, classes=CLASSES, port=0)
     *_, verdict, next_step = capsys.readouterr().err.splitlines()
     assert verdict == "The words alone are right on 100% (70% to 100%) of 12 random pictures."
-    assert next_step.endswith(f"Next: sightsmith train {table} --words --classes red,green,blue --out RUN")
+    command = split_command(next_step.partition("Next: ")[2])
+    assert command == ["sightsmith", "train", str(table), "--words", "--classes", "red,green,blue", "--out", "RUN"]
 
     paths = sightsmith.review(photos, table, list=5)
     assert len(paths) == 5 and not {Path(path).name for path in paths} & set(rows_of(table))

@@ -25,6 +25,7 @@ from sightsmith.model.evidence import examine
 from sightsmith.model.tile_heat import TileEvidence, tiled_heat_map
 from sightsmith.serving.app import make_app
 from sightsmith.serving.limits import Limits
+from sightsmith.support.formatting import shell_word
 
 TILE_COUNT = 12
 
@@ -176,7 +177,9 @@ def test_a_warning_of_drift_names_the_region_and_the_tile(tiled, tmp_path, capsy
     for number in range(12):
         Image.fromarray(random.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)).save(tmp_path / f"{number}.png")
     assert all(prediction.unknown for prediction in list(sightsmith.predict(model, tmp_path)))
-    assert f"new-labels.csv --region {FRAMING['region']} --tile {TILE}" in " ".join(capsys.readouterr().err.split())
+    assert f"new-labels.csv --region {shell_word(FRAMING['region'])} --tile {TILE}" in " ".join(
+        capsys.readouterr().err.split()
+    )
 
 
 def test_the_server_explains_from_one_decoding_and_one_pass(tiled, red, monkeypatch):
