@@ -1,5 +1,6 @@
 """A user's own block or family of networks, defined in a file of their own."""
 
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ def test_a_users_family_trains_resumes_and_exports_and_opens_only_with_its_modul
 
     sightsmith.export(run, tmp_path / "own.onnx")
     # The module is on the path of the other process, which still must not import it.
-    environment = {"PYTHONPATH": str(sys.path[0])}
+    environment = {"PYTHONPATH": os.pathsep.join([str(sys.path[0]), *filter(None, [os.environ.get("PYTHONPATH")])])}
     assert "`import residual`" in finish(start("-m", "sightsmith", "predict", run, red, **environment), 2)[1]
     assert "red " in finish(start("-m", "sightsmith", "predict", tmp_path / "own.onnx", red))[0]
 
