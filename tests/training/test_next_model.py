@@ -63,7 +63,7 @@ def test_a_run_resumes_with_its_sources_and_its_split(months, tmp_path):
     sources = [tmp_path / "jan", months / "mar"]
     with pytest.raises(Killed):
         sightsmith.train(sources, tmp_path / "run", model=TINY, epochs=2, callbacks=[lambda _: die()])
-    with pytest.raises(SightsmithError, match=r"It began with .*jan/train and .*mar, in that order"):
+    with pytest.raises(SightsmithError, match=r"It began with .*jan.train and .*mar, in that order"):
         sightsmith.train(sources[::-1], tmp_path / "run", resume=True)
     sightsmith.train(sources, tmp_path / "run", resume=True)
     supports = {name: rates["support"] for name, rates in read(tmp_path / "run/metrics.json")["per_class"].items()}

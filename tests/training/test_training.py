@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_every_family_trains_saves_and_loads(tmp_path, out, changes):
     sightsmith.train(data, out, model=tmp_path / "net.toml", weights="none", size="80x96", epochs=1)
     (tmp_path / "net.toml").unlink()
     predictions = sightsmith.load(out).predict([data / name for name in read(out / "split.json")["val"]])
-    true = [next(g.probability for g in p.top if f"/{g.label}/" in p.path) for p in predictions]
+    true = [next(g.probability for g in p.top if g.label == Path(p.path).parent.name) for p in predictions]
     assert -np.log(true).mean() == pytest.approx(read(out / "metrics.json")["loss"], abs=1e-4)
 
 

@@ -57,7 +57,7 @@ def test_words_work_from_one_label_a_class(words, new_pictures, tmp_path, count)
 
 def test_a_class_without_labels_is_known_by_its_name(words, new_pictures, tmp_path, capsys):
     few = write_pictures(tmp_path / "few", {"red": 3, "green": 3})
-    (few / "red").rename(few / "Red")
+    (few / "red").rename(few / "moved").rename(few / "Red")  # Wine ignores a change of letter case alone.
     model = sightsmith.train(few, words=True, classes=list(COLOURS))
     assert model.classes == ["Red", "blue", "green"]
     assert {one.label for one in model.predict(sorted(new_pictures.glob("blue/*")))} == {"blue"}

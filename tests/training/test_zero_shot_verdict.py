@@ -27,9 +27,10 @@ from sightsmith.model.engines.program import PositionFeatureModule
 from sightsmith.networks.timm_models.spec import TimmSpec
 from sightsmith.serving.wording import verdict_html
 from sightsmith.support.errors import SightsmithError
+from sightsmith.support.formatting import shell_word
 
 UNKNOWN = "its accuracy is unknown and its probabilities are uncalibrated"
-PUBLIC_COMMAND = "sightsmith review PICTURES --classes red,green,blue --out labels.csv"
+PUBLIC_COMMAND = f"sightsmith review PICTURES --classes {shell_word('red,green,blue')} --out labels.csv"
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def test_every_page_gives_the_verdict(zero_shot_run, colours):
 
 def test_an_exported_files_metadata_has_the_verdict_and_no_path(zero_shot_run, colours):
     metadata = file_metadata(sightsmith.load(zero_shot_run), fixed_size=False)
-    assert UNKNOWN in metadata["verdict"] and PUBLIC_COMMAND in metadata["verdict"]
+    assert UNKNOWN in metadata["verdict"] and PUBLIC_COMMAND in json.loads(metadata["verdict"])
     assert str(colours) not in json.dumps(metadata)
 
 
@@ -96,14 +97,14 @@ def test_an_export_carries_the_verdict_and_no_path(zero_shot_run, colours, tmp_p
     file = sightsmith.export(zero_shot_run, tmp_path / "out")["file"]
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
     card = (tmp_path / "out/README.md").read_text("utf-8")
-    for text in (metadata["verdict"], card, verdict_html(sightsmith.load(file))):
+    for text in (json.loads(metadata["verdict"]), card, html.unescape(verdict_html(sightsmith.load(file)))):
         assert UNKNOWN in text and PUBLIC_COMMAND in text
     assert str(colours) not in card + json.dumps(metadata)
 
 
 @pytest.mark.parametrize("target", [{}, {"max_error": 0.05}, {"catch": "red=90%"}, {"expect": "red=5%"}])
 def test_targets_are_refused_with_the_command_that_gets_labels(zero_shot_run, target):
-    with pytest.raises(SightsmithError, match=r"made without labels.* --data.*: sightsmith review .* --classes red,"):
+    with pytest.raises(SightsmithError, match=r'made without labels.* --data.*: sightsmith review .* --classes "?red,'):
         sightsmith.calibrate(zero_shot_run, **target)
 
 
