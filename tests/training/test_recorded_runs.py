@@ -72,7 +72,7 @@ def test_a_run_that_0_2_0_left(name, tmp_path):
         (run / "recipe.json").write_text(plan)
     sightsmith.train(PICTURES, run, resume=True, device="cpu")
     assert_recorded_curve(name, run, STOPPED_CURVES)
-    assert {path.name for path in run.glob(".*")} == {".lock"}
+    assert {path.name for path in run.glob(".*")} <= {".lock"}  # Windows removes a lock that is released.
 
 
 @pytest.mark.parametrize("left", [STOPPED / "staged", RELEASE / "stopped/last"], ids=["0.1.0", "0.2.0"])
