@@ -1,6 +1,7 @@
 """Training gives the losses that release 0.1.0 gave, from the start and from that release's checkpoints."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,8 @@ def test_a_new_run(name, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in RUNS if (STOPPED / name).exists()])
 def test_a_run_that_the_release_left(name, tmp_path):
+    if name == "sharded" and sys.platform == "win32":
+        pytest.skip("torch stores a PosixPath in a sharded checkpoint from Linux, and Windows cannot load one")
     classifier = recorded_runs.resume(name, tmp_path / "run")
     assert_recorded_curve(name, tmp_path / "run")
     assert classifier.predict(PICTURES / "red/red00.png")[0].novelty is not None
