@@ -158,7 +158,8 @@ def backbone_limit(
 
     rate = matrix_rate(device)
     int8_seconds = measure_default_pass() if int8 else None
-    other_seconds = _SETUP_SECONDS + (int8_seconds or 0) * (_CHECKING_COST * pictures + _INT8_CLOSING_COST)
+    # The share of the time that the pass may not take is enough for an INT8 run's setting up and closing.
+    other_seconds = _CHECKING_COST * pictures * int8_seconds if int8_seconds else _SETUP_SECONDS
     if not every_picture:
         pictures = min(pictures, max(_ENOUGH_PICTURES, _ENOUGH_PER_CLASS * classes))
 
