@@ -92,9 +92,9 @@ def export(
     graphs = _build_graphs(classifier, fixed_size, calibration_pixels)
 
     checker = GraphChecker(classifier, check_set, fixed_size, max_pixels)
-    measurements = _check_graphs(checker, graphs, max_loss)
-
     written = "int8" if "int8" in graphs else "fp32"
+    measurements = _check_graphs(checker, graphs, written, max_loss)
+
     _write_export(destination, graphs[written], classifier, fixed_size, int8=written == "int8")
     if verdict := unmeasured_verdict(classifier.current_metrics()):
         say(f"{verdict.text} The file says so too.")
@@ -183,15 +183,16 @@ def _build_graphs(
     return {precision: assemble_graph(classifier, trunk, fixed_size) for precision, trunk in trunks.items()}
 
 
-def _check_graphs(checker: GraphChecker, graphs: dict[str, bytes], max_loss: float) -> dict[str, Any]:
+def _check_graphs(checker: GraphChecker, graphs: dict[str, bytes], written: str, max_loss: float) -> dict[str, Any]:
     """Refuse the export if a graph fails its checks. Return the engines' verdicts, and the figures by precision."""
     results = checker.run(graphs)
-    checker.check_answers(results["int8" if checker.model.config.int8 else "fp32"])
+    model_precision = "int8" if checker.model.config.int8 else "fp32"
+    checker.check_answers(results[model_precision])
     figures = {precision: checker.measure(result) for precision, result in results.items()}
 
-    if len(results) == 2:
+    if written != model_precision:
         check_int8(checker.model, checker.check_set.expected, results["int8"].outputs, figures, max_loss)
-    verdicts = checker.compare_engines(results.get("int8") or results["fp32"], int8="int8" in results)
+    verdicts = checker.compare_engines(results[written], int8=written == "int8")
     return {"engines": verdicts, **figures}
 
 

@@ -39,8 +39,7 @@ def dry_run(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: floa
     group = ProcessGroup(device, ProcessShare(0, config.devices))
     job, cost = _plan_and_estimate(TrainRequest(inputs, config, run, group, Budget(config.budget_seconds, started)))
     run_count = 1 + (config.folds or 0)
-    memory_so_far = peak_memory_bytes()  # It is 0 on a system that does not say.
-    process_bytes = memory_so_far + cost.bytes - (cost.spared_bytes if device.type == "cpu" else 0)
+    process_bytes = peak_memory_bytes() + cost.bytes - (cost.spared_bytes if device.type == "cpu" else 0)
 
     plan = job.plan
     data = job.data
@@ -58,7 +57,7 @@ def dry_run(inputs: TrainInputs, config: TrainConfig, run: RunDir, started: floa
         "device": plan.device,
         "precision": plan.precision,
         "seconds": min(cost.seconds, config.budget_seconds or math.inf) * run_count,
-        "bytes": process_bytes * config.devices if memory_so_far else 0,
+        "bytes": process_bytes * config.devices,
         "device_bytes": torch.cuda.max_memory_allocated(device) - cost.spared_bytes if device.type == "cuda" else None,
     }
 
