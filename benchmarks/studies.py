@@ -1,12 +1,13 @@
-"""Run the papers' studies at a small scale, and publish each in docs/studies/ and in the table of docs/studies.md.
+"""Run the papers' studies at a small scale, and publish each in docs/studies/ and the main results in docs/studies.md.
 
     python benchmarks/studies.py DATA WORK [MEASUREMENT...]
 
 DATA holds cifar10.tar.xz and flowers/train. The results go into the docs; it prints only the line about the machine.
-Each measurement takes one core for 25 to 50 minutes, so run one to a core, with OMP_NUM_THREADS=1.
+Each measurement takes one core for 25 to 60 minutes, so run one to a core, with OMP_NUM_THREADS=1. WORK keeps every
+run, so the same command continues a stopped measurement.
 
 - modules, ladder, principles, crops, resolution: the studies of the Inception paper.
-- layouts, ablations, transfer: those of the CoAtNet paper.
+- layouts, transfer, data_size, ablations: those of the CoAtNet paper.
 - families: the families of networks beside each other.
 
 Each writes a study file that has a built-in study as its `base`, and changes some settings so that it suits a CPU.
@@ -24,13 +25,19 @@ from harness import main, run_sightsmith, unpack_cifar
 from sightsmith import list_studies
 from sightsmith.studies import definition
 from sightsmith.studies.report import write_study_report
+from sightsmith.studies.verdicts import AGREES, DISAGREES
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 DEFINITIONS_FOLDER = Path(definition.__file__).with_name("definitions")
 GENERATED_SECTION = re.compile(r"(?s)(?<=<!-- claims -->\n).*(?=<!-- end -->)")  # in docs/studies.md
-REMEDY = re.compile("; (.+) would resolve it")  # what a study's page says that an unresolved claim needs
+
+# The studies on which the papers' arguments rest. Their seeds were fixed before any was run, and must not be raised to
+# reach a verdict. The others take the default of three.
+MAIN_STUDIES = ("inception-ladder", "coatnet-layouts", "coatnet-transfer")
+MAIN_FLAGS = ("--seeds", 10, "--test")
 
 HALF_WIDTH = "small.model.width = 0.5"
+NARROW_COATNET = "small.model = { stem_widths = [16, 16], widths = [32, 32, 64, 64] }"
 # With Muon at the recipe's own rate, the training loss is still falling fast when these runs end.
 SLOWER_MUON = "small.recipe.muon_lr_scale = 8.0"
 
@@ -44,9 +51,9 @@ def batch_settings(batch_size: int, repeats: int) -> list[str]:
     ]
 
 
-def row_setting(row_name: str, setting: str) -> list[str]:
-    """Return the lines of TOML that change a setting in one row. They must come after those for all rows."""
-    return ["[[rows]]", f'name = "{row_name}"', setting]
+def row_setting(row_name: str, *settings: str) -> list[str]:
+    """Return the lines of TOML that change some settings in one row. They must come after those for all rows."""
+    return ["[[rows]]", f'name = "{row_name}"', *settings]
 
 
 def copy_subset(source: Path, name: str, train_count: int, val_count: int, skip: int = 0) -> Path:
@@ -70,6 +77,15 @@ def copy_subset(source: Path, name: str, train_count: int, val_count: int, skip:
 def cifar_subset(data: Path, per_class: int) -> Path:
     """Return a folder with so many training pictures of each CIFAR-10 class, and 200 of each to validate on."""
     return copy_subset(unpack_cifar(data), f"cifar10-{10 * per_class}", train_count=per_class, val_count=200)
+
+
+def cifar_subset_with_test(data: Path, per_class: int, val_count: int) -> Path:
+    """Return a folder with so many training and validation pictures of each CIFAR-10 class, and all the test ones."""
+    cifar = unpack_cifar(data)
+    folder = copy_subset(cifar, f"cifar10-{10 * per_class}-and-test", per_class, val_count)
+    if not (folder / "test").exists():
+        shutil.copytree(cifar / "test", folder / "test")
+    return folder
 
 
 def flower_subset(data: Path) -> Path:
@@ -96,7 +112,7 @@ def run_and_publish(
     results = json.loads(Path(base, "results.json").read_text())
     for name in names:
         write_study_page(definition.read_study(name), results)
-    write_claims_table()
+    write_overview()
 
 
 def write_study_page(study: definition.Study, joint_results: dict[str, Any]) -> None:
@@ -120,43 +136,46 @@ def write_study_page(study: definition.Study, joint_results: dict[str, Any]) -> 
     shutil.copy(folder / "top1.svg", DOCS / f"studies/{study.name}.svg")
 
 
-def write_claims_table() -> None:
-    """Rewrite the table of all claims in docs/studies.md, and the plots under it, from the pages in docs/studies/."""
-    table = ["| Study | Claim | Verdict |", "|---|---|---|"]
-    plots = []
-    for name in [study["name"] for study in list_studies()]:
-        page = DOCS / f"studies/{name}.md"
-        if page.exists():
-            verdicts = read_verdicts(page)
-            study_cell = f"[{name}](studies/{name}.md)"
-            plots.append(f"![Top-1 of each row of {name}](studies/{name}.svg)")
-        else:
-            verdicts = {}
-            study_cell = name
+def write_overview() -> None:
+    """Rewrite the results in docs/studies.md from the pages in docs/studies/: what is resolved, and the main tables."""
+    other_studies = [study["name"] for study in list_studies() if study["name"] not in MAIN_STUDIES]
+    resolved_lines = []
+    claim_count = 0
+    for name in (*MAIN_STUDIES, *other_studies):
+        for claim in read_table(name, "the claim"):
+            claim_count += 1
+            if claim["verdict"] in (AGREES, DISAGREES):
+                link = f"[{name}](studies/{name}.md)"
+                resolved_lines.append([claim["the claim"], claim["difference here"], claim["verdict"], link])
 
-        for claim in definition.read_study(name).claims:
-            table.append(f"| {study_cell} | {claim.text} | {verdicts.get(claim.text, 'not run')} |")
-            study_cell = ""  # Only a study's first claim names it.
+    blocks = [
+        f"Of the {claim_count} claims, these {len(resolved_lines)} are resolved. The others are in each study's file.",
+        markdown_table(["The paper's claim", "Difference here", "Verdict", "Study"], resolved_lines),
+    ]
+    for name in MAIN_STUDIES:
+        columns = ["row", "top-1 here", "the paper's top-1"]
+        lines = [[row[column] for column in columns] for row in read_table(name, "row")]
+        blocks.append(f"### {definition.read_study(name).top_level.title}")
+        blocks.append(markdown_table([f"[{name}](studies/{name}.md)", "Top-1 here", "In the paper"], lines))
 
-    section = "\n".join(["", *table, "", *plots, "", ""])
+    section = "\n" + "\n\n".join(blocks) + "\n\n"
     overview = DOCS / "studies.md"
     # Given a function, `sub` leaves any backslashes in the new text alone.
     overview.write_text(GENERATED_SECTION.sub(lambda _: section, overview.read_text()))
 
 
-def read_verdicts(page: Path) -> dict[str, str]:
-    """Return each claim's verdict on a study's page, by the claim's text, with what it needs if it is unresolved.
+def read_table(study_name: str, first_header: str) -> list[dict[str, str]]:
+    """Return the lines of the first table on a study's page that begins with this header, each as cells by header."""
+    blocks = (DOCS / f"studies/{study_name}.md").read_text().split("\n\n")
+    table = next(block for block in blocks if block.startswith(f"| {first_header} |"))
+    headers, _rule, *lines = [line.strip("| ").split(" | ") for line in table.splitlines()]
+    return [dict(zip(headers, cells, strict=True)) for cells in lines]
 
-    Every line is read as a row of the table of claims. The other lines give entries that no claim looks up.
-    """
-    verdicts = {}
-    for line in page.read_text().splitlines():
-        cells = line.strip("| ").split(" | ")
-        verdict = cells[-1].removesuffix(" at this scale")
-        if remedy := REMEDY.search(" ".join(cells[1:])):
-            verdict += f"; needs {remedy[1]}"
-        verdicts[cells[0]] = verdict
-    return verdicts
+
+def markdown_table(headers: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    """Return a table in Markdown."""
+    rule = ["---"] * len(headers)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headers, rule, *lines))
 
 
 def study_inception_modules(data: Path) -> None:
@@ -169,14 +188,17 @@ def study_inception_modules(data: Path) -> None:
 def study_inception_versions(data: Path) -> None:
     """Study each step from GoogLeNet to Inception-v3."""
     settings = [
-        *batch_settings(64, repeats=16),
+        *batch_settings(64, repeats=11),
         # Over the run, the learning rate falls to a twentieth, as in the paper.
         "small.recipe.decay_epochs = 1",
         "small.recipe.decay_rate = 0.55",
-        *row_setting("GoogLeNet", "small.model.width = 0.25"),
+        # Without BatchNorm, the loss takes much longer to settle.
+        *row_setting("GoogLeNet", "small.model.width = 0.25", "length_factor = 4"),
+        *row_setting("BN-GoogLeNet", "length_factor = 1"),
         *row_setting("Inception-v2", HALF_WIDTH),
     ]
-    run_and_publish(["inception-ladder"], cifar_subset(data, 50), epochs=96, settings=settings)
+    pictures = cifar_subset_with_test(data, 50, val_count=100)
+    run_and_publish(["inception-ladder"], pictures, epochs=66, settings=settings, flags=MAIN_FLAGS)
 
 
 def study_inception_principles(data: Path) -> None:
@@ -203,9 +225,19 @@ def study_inception_resolution(data: Path) -> None:
 
 
 def study_coatnet_layouts(data: Path) -> None:
-    """Study the layouts of convolution and attention, and how they fare with more pictures."""
-    names = ["coatnet-data-size", "coatnet-layouts"]
-    run_and_publish(names, cifar_subset(data, 100), epochs=36, settings=batch_settings(64, repeats=6))
+    """Study the layouts of convolution and attention."""
+    settings = [
+        NARROW_COATNET,
+        *batch_settings(64, repeats=5),
+        *row_setting("ViT-rel", "small.model = { stem_widths = [64, 64], widths = [64], depths = [3] }"),
+    ]
+    pictures = cifar_subset_with_test(data, 100, val_count=100)
+    run_and_publish(["coatnet-layouts"], pictures, epochs=30, settings=settings, flags=MAIN_FLAGS)
+
+
+def study_coatnet_data_size(data: Path) -> None:
+    """Study how the layouts fare with more pictures."""
+    run_and_publish(["coatnet-data-size"], cifar_subset(data, 100), epochs=36, settings=batch_settings(64, repeats=6))
 
 
 def study_coatnet_ablations(data: Path) -> None:
@@ -216,10 +248,16 @@ def study_coatnet_ablations(data: Path) -> None:
 
 def study_coatnet_transfer(data: Path) -> None:
     """Study fine-tuning, after pretraining on CIFAR-10 pictures that are in no other subset."""
-    pretraining = copy_subset(unpack_cifar(data), "cifar10-others", train_count=500, val_count=50, skip=400)
-    settings = batch_settings(64, repeats=13)
-    flags = ["--pretrain-data", pretraining]
-    run_and_publish(["coatnet-transfer"], cifar_subset(data, 20), epochs=9, settings=settings, flags=flags)
+    pretraining = copy_subset(unpack_cifar(data), "cifar10-others", train_count=300, val_count=30, skip=400)
+    settings = [
+        NARROW_COATNET,
+        # Without augmentation, the loss of the pretraining settles within its run.
+        'small.pretrain = { repeats = 4, augmentation = { crop = "none", flip = false } }',
+        *batch_settings(16, repeats=5),
+    ]
+    pictures = cifar_subset_with_test(data, 20, val_count=50)
+    flags = ["--pretrain-data", pretraining, *MAIN_FLAGS]
+    run_and_publish(["coatnet-transfer"], pictures, epochs=24, settings=settings, flags=flags)
 
 
 def study_families(data: Path) -> None:
@@ -236,6 +274,7 @@ if __name__ == "__main__":
         "crops": study_inception_crops,
         "resolution": study_inception_resolution,
         "layouts": study_coatnet_layouts,
+        "data_size": study_coatnet_data_size,
         "ablations": study_coatnet_ablations,
         "transfer": study_coatnet_transfer,
         "families": study_families,

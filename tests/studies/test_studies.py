@@ -70,6 +70,7 @@ def test_every_study_runs(few, tmp_path, name, monkeypatch):
     runs = {"inception-crops": 4, "coatnet-transfer": 4}.get(name, len(results["rows"]))
     assert len(list(tmp_path.glob("runs/*/*/model.json"))) == runs
     assert ("pictures, then 1 of fine-tuning" in (tmp_path / "results.md").read_text("utf-8")) == bool(options)
+    assert all(row["pretraining_still_falling"] == bool(options) for row in results["rows"])
     for file in tmp_path.glob("runs/*/*/*"):  # some gigabytes, over all the studies
         file.unlink()
 
@@ -305,3 +306,42 @@ def test_long_names_stay_within_the_plots(own, colours, tmp_path, page):
     assert page.evaluate(outside, "svg") == [] and "two" in page.content()
     page.goto((tmp_path / "report.html").as_uri())
     assert page.evaluate(outside, "section") == []
+
+
+def test_a_slow_row_trains_longer_with_as_many_validations(own, colours, tmp_path):
+    own.write_text(OWN.replace("share = 0.25", "length_factor = 3"))
+    results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=2)
+    assert [[point[0] for point in row["curve"]] for row in results["rows"]] == [[6, 12], [18, 36]]
+    assert "a quarter trained 3 times as long" in (tmp_path / "out/results.md").read_text("utf-8")
+
+    own.write_text(OWN.replace("share = 0.25", "recipe.repeats = 3"))
+    with pytest.raises(SightsmithError, match="holds another study"):
+        sightsmith.study(own, colours, tmp_path / "out", seeds=1)
+
+
+def test_finished_runs_are_scored_on_the_test_pictures_only_when_asked(own, tmp_path):
+    data, out = tmp_path / "data", tmp_path / "out"
+    write_pictures(data / "train", {"red": 12, "blue": 12})
+    with pytest.raises(SightsmithError, match="has no test pictures"):
+        sightsmith.study(own, data, out, test=True)
+
+    # The test pictures have each other's labels, so a network that is right on the others is wrong on these.
+    swapped = write_pictures(tmp_path / "swapped", {"red": 3, "blue": 3}, seed=1)
+    (data / "test").mkdir()
+    (swapped / "red").rename(data / "test/blue")
+    (swapped / "blue").rename(data / "test/red")
+    validated = sightsmith.study(own, data, out, seeds=1, epochs=12)
+    trained_at = [file.stat().st_mtime_ns for file in out.glob("runs/*/*/model.json")]
+    tested = sightsmith.study(own, data, out, seeds=1, test=True)
+
+    assert (validated["pictures"]["test"], validated["rows"][0]["top1"]) == (0, [1.0])
+    row = tested["rows"][0]
+    assert (tested["pictures"]["test"], row["top1"], row["last_top1"], row["gap"]) == (6, [0.0], [0.0], [1.0])
+    assert trained_at == [file.stat().st_mtime_ns for file in out.glob("runs/*/*/model.json")]
+
+
+def test_seeds_that_are_added_after_a_verdict_are_owned_up_to(own, few, tmp_path):
+    own.write_text(OWN[: OWN.index('[[rows]]\nname = "a quarter"')])
+    seen = [sightsmith.study(own, few, tmp_path / "out", seeds=n, epochs=1)["seeds_seen_before"] for n in (1, 2, 3, 3)]
+    assert seen == [None, None, 2, 2]
+    assert "gave verdicts with 2 seeds before it had 3" in (tmp_path / "out/results.md").read_text("utf-8")

@@ -15,11 +15,12 @@ def results():
     """Two seeds that score a third and two thirds, whose interval by Student's t is ± 211.8 points."""
     row = {"parameters": 1000, "multiply_adds": 1000, "latency": 0.001, "paper_top1": None, "still_falling": False}
     row |= {"top1": [1 / 3, 2 / 3], "mean": 0.5, "reach": 2.118, "train_top1": [1], "train_loss": [0.1], "gap": [0.5]}
-    row |= {"curve": [[1, 0.2, 1.0], [2, 0.5, 0.1]]}
+    row |= {"curve": [[1, 0.2, 1.0], [2, 0.5, 0.1]], "length_factor": 1, "pretraining_still_falling": False}
     claim = {"text": "A beats B", "measure": "top1", "difference": 0, "reach": 4.236, "paper_points": None}
     claim |= {"verdict": "not resolved at this scale", "needs_pictures": False, "seeds_needed": None}
     method = {"data": "few", "scale": "small", "seeds": 2, "steps": 2, "epochs": 2, "hardware": "A CPU"}
-    method |= {"pictures": {"train": 6, "val": 3}, "pretraining": None, "source": ""}
+    method |= {"pictures": {"train": 6, "val": 3, "test": 0}, "pretraining": None, "source": ""}
+    method |= {"leaks": {}, "seeds_seen_before": None}
     return method | {"title": "T", "question": "Q", "rows": [row | {"name": name} for name in "AB"], "claims": [claim]}
 
 
@@ -59,7 +60,8 @@ def test_the_terminal_and_both_files_agree(results, tmp_path, capsys):
     write_study_report(tmp_path, results)
     _show_results(results, tmp_path)
     files = [(tmp_path / name).read_text("utf-8") for name in ("results.md", "report.html")]
-    assert all("50.0% (0.0 to 100.0)" in text for text in [capsys.readouterr().out, *files])
+    for text in [capsys.readouterr().out, *files]:
+        assert "50.0% (0.0 to 100.0)" in text and "adding seeds until a verdict appears voids" in text
     assert all("+0.0 points (-100.0 to +100.0)" in text for text in files)
 
 

@@ -105,7 +105,9 @@ def _training_setups(
     training = _with_recipe(spec, settings.recipe, choices, pretrained=pretraining is not None)
 
     repeats = training.recipe.repeats if choices.use_recipe_repeats else 1
-    recipe = replace(training.recipe, repeats=repeats * passes_per_epoch(settings.share))
+    # A longer run has longer epochs, so that it is validated as often as the others and follows the same schedule.
+    repeats *= passes_per_epoch(settings.share) * settings.length_factor
+    recipe = replace(training.recipe, repeats=repeats)
     return replace(training, recipe=recipe), pretraining
 
 

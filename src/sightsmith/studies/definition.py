@@ -32,12 +32,14 @@ class RowSettings:
     recipe: str | TomlTable = field(default_factory=dict)  # a name, or a recipe's fields
     pretrain: str | TomlTable | None = None  # the recipe for a first run on --pretrain-data, which ignores size_factor
     size_factor: float = 1.0  # the factor by which the usual input size is multiplied
+    length_factor: int = 1  # how many times the study's steps the row trains for, for a network that is slow to settle
     share: float = 1.0  # the share of the training pictures to train on
     crops: Literal[1, 2, 12, 144] = 1  # the number of views of each validation picture
     ensemble: int = 1  # the number of models that are trained, and then scored as one
 
     def __post_init__(self) -> None:
         require(0 < self.size_factor <= 8, "'size_factor' must be above 0, up to 8.")
+        require(1 <= self.length_factor <= 16, "'length_factor' must be from 1 to 16.")
         require(0.001 <= self.share <= 1, "'share' must be from 0.001 to 1.")
         require(1 <= self.ensemble <= 16, "'ensemble' must be from 1 to 16.")
 

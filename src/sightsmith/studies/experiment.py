@@ -22,11 +22,11 @@ from sightsmith.studies.jobs import StudyJobs
 from sightsmith.studies.options import StudyOptions
 from sightsmith.studies.record import StudyRecord
 from sightsmith.studies.report import write_study_report
-from sightsmith.studies.results import is_measured, measure, summarise_claim, summarise_row
+from sightsmith.studies.results import is_measured, measure, scored_pictures, summarise_claim, summarise_row
 from sightsmith.studies.scheduling import run_jobs, slot_devices
 from sightsmith.studies.verdicts import smallest_resolvable_effect
-from sightsmith.studies.wording import describe_resolvable_effect
-from sightsmith.support.console import say, track
+from sightsmith.studies.wording import describe_changed_seeds, describe_resolvable_effect
+from sightsmith.support.console import say, track, warn
 from sightsmith.support.errors import require
 from sightsmith.support.files import make_folder, read_json, write_json
 from sightsmith.support.formatting import duration_text
@@ -70,7 +70,7 @@ class Experiment:
 
         self.source = source
         self.pretraining_source = pretraining_source
-        self.data = self._read_data(source)
+        self.data = self._read_data(source, with_test=options.test)
         self.pretraining_data = None if pretraining_source is None else self._read_data(pretraining_source)
         input_size = self._input_size()
 
@@ -78,7 +78,9 @@ class Experiment:
         # The results show the rows in the order of the study's file. The runs are numbered in the stored order.
         self.arms = build_arms(study, input_size, len(self.data.classes), self.record.choices)
         self.stored_arms = self.record.in_stored_order(self.arms)
-        self.jobs = StudyJobs(folder, self.stored_arms, options.seeds)
+        test_digest = self.data.test.fingerprint() if self.data.test else None
+        self.jobs = StudyJobs(folder, self.stored_arms, options.seeds, test_digest)
+        self.seeds_seen_before = _seeds_seen_before(folder, options.seeds)
 
         self.devices = slot_devices(self.device, options.jobs)
         self.estimator = TimeEstimator(self.data, self.pretraining_data, self.devices, self.precision)
@@ -106,7 +108,9 @@ class Experiment:
             f"{len(jobs)} of {len(self.jobs.all)} runs to do, of {steps:,} steps ({epochs:.1f} epochs) each. "
             f"Estimated time: {duration_text(estimate.seconds(steps))}."
         )
-        say(describe_resolvable_effect(len(self.data.val), self.options.seeds))
+        say(describe_resolvable_effect(len(scored_pictures(self.data)), self.options.seeds))
+        if self.seeds_seen_before:
+            warn(describe_changed_seeds(self.seeds_seen_before, self.options.seeds))
         return {
             "name": self.study.name,
             "steps": steps,
@@ -140,9 +144,11 @@ class Experiment:
             "source": self.study.top_level.source,
             "scale": self.options.scale,
             "data": self.source.name if isinstance(self.source, Path) else self.source.display_name,
-            "pictures": {"train": len(self.data.train), "val": len(self.data.val)},
+            "pictures": {"train": len(self.data.train), "val": len(self.data.val), "test": len(self.data.test or ())},
+            "leaks": self.data.leaks,
             "seeds": self.options.seeds,
-            "least_effect": smallest_resolvable_effect(len(self.data.val), self.options.seeds),
+            "seeds_seen_before": self.seeds_seen_before,
+            "least_effect": smallest_resolvable_effect(len(scored_pictures(self.data)), self.options.seeds),
             "steps": steps,
             "epochs": steps / self.steps_per_epoch,
             "pretraining": self._describe_pretraining(steps),
@@ -156,11 +162,15 @@ class Experiment:
         write_study_report(self.folder, results)
         return results
 
-    def _read_data(self, source: OpenedData) -> TrainingData:
-        """List, check and split the pictures of a source, just as each run will."""
-        config = TrainConfig.parse({**self.options.training_options(source), "cache_mb": 0})
+    def _read_data(self, source: OpenedData, with_test: bool = False) -> TrainingData:
+        """List, check and split the pictures of a source, just as each run will. No run reads the test pictures."""
+        config = TrainConfig.parse({**self.options.training_options(source), "cache_mb": 0, "test": with_test})
         layout = read_training_layout(source, None, config.subset(DataOptions), config)
         layout.announce()
+        require(
+            "test" in layout.splits or not with_test,
+            f"{source} has no test pictures; put some in a folder test/ beside train/, or leave out --test.",
+        )
         training_pictures = layout.splits["train"]
         require(not training_pictures.multi_label, f"{source} has several labels to a picture; a study takes one.")
         reader = make_preview_reader(config.subset(DecodeOptions), training_pictures)
@@ -234,6 +244,16 @@ class Experiment:
         """Return the name of the GPU or the processor, with the precision."""
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else processor_name()
         return f"{name}, {self.precision}"
+
+
+def _seeds_seen_before(folder: Path, seed_count: int) -> int | None:
+    """Return the number of seeds with which this study first gave verdicts, if that is not today's number."""
+    if not (folder / RESULTS_FILE).exists():
+        return None
+    earlier_results = read_json(folder / RESULTS_FILE)
+    first_count = earlier_results.get("seeds_seen_before") or earlier_results["seeds"]
+    # One seed gives no verdict, so it is only a trial run.
+    return None if first_count in (1, seed_count) else first_count
 
 
 def _planned_row(arm: Arm) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from sightsmith.support import schema
 FINETUNING_SHARE = 1 / 3
 _MEMBER_SEED_STRIDE = 1000  # the difference between the seeds of an ensemble's members
 _MAX_FOLDER_NAME_LENGTH = 50
+_DIGEST_LENGTH = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Job:
     training: TrainingSetup
     seed: int
     share: float = 1.0  # the share of the training pictures to train on
+    length_factor: int = 1
     is_pretraining: bool = False
     starts_from: "Job | None" = None  # the pretraining job whose weights this one fine-tunes
 
@@ -39,8 +41,8 @@ class Job:
 
     @property
     def relative_length(self) -> float:
-        """This run's length, as a share of the study's steps."""
-        return FINETUNING_SHARE if self.starts_from else 1.0
+        """This run's length, as a multiple of the study's steps."""
+        return self.length_factor * (FINETUNING_SHARE if self.starts_from else 1.0)
 
     @property
     def is_finished(self) -> bool:
@@ -84,9 +86,13 @@ class StudyJobs:
     rows with the same pretraining.
     """
 
-    def __init__(self, folder: Path, arms: Sequence[Arm], seed_count: int) -> None:
+    def __init__(self, folder: Path, arms: Sequence[Arm], seed_count: int, test_digest: str | None = None) -> None:
+        """List the jobs. `test_digest` identifies the test pictures, if the runs are to be scored on those."""
         self._folder = folder
         self._jobs_by_key: dict[object, Job] = {}  # The key is everything that affects a run's result.
+
+        # Measurements on test pictures have files of their own, which no longer count if those pictures change.
+        suffix = f"-test-{test_digest[:_DIGEST_LENGTH]}" if test_digest else ""
 
         # The jobs are listed seed by seed, so that a study that is stopped halfway has covered every row alike.
         self.seeded_arms: list[SeededArm] = []
@@ -94,7 +100,7 @@ class StudyJobs:
             for row_number, arm in enumerate(arms, 1):
                 member_seeds = [seed + _MEMBER_SEED_STRIDE * member for member in range(arm.settings.ensemble)]
                 jobs = [self._find_or_add_job(row_number, arm, member_seed) for member_seed in member_seeds]
-                score_file = folder / "scores" / f"{row_number}-{seed}.json"
+                score_file = folder / "scores" / f"{row_number}-{seed}{suffix}.json"
                 self.seeded_arms.append(SeededArm(arm, jobs, score_file))
         self.all = list(self._jobs_by_key.values())
 
@@ -113,10 +119,11 @@ class StudyJobs:
             job = Job(f"{name}, pretraining", folder, arm.pretraining, seed, is_pretraining=True)
             pretraining_job = self._jobs_by_key.setdefault((arm.pretraining, seed), job)
 
-        job = Job(
-            name, row_folder / f"seed-{seed}", arm.training, seed, arm.settings.share, starts_from=pretraining_job
-        )
-        return self._jobs_by_key.setdefault((arm.training, seed, job.share, pretraining_job), job)
+        share = arm.settings.share
+        length_factor = arm.settings.length_factor
+        folder = row_folder / f"seed-{seed}"
+        job = Job(name, folder, arm.training, seed, share, length_factor, starts_from=pretraining_job)
+        return self._jobs_by_key.setdefault((arm.training, seed, share, length_factor, pretraining_job), job)
 
 
 def _folder_name(row_number: int, row_name: str) -> str:

@@ -24,7 +24,7 @@ class StudyOptions(EngineOptions, DataOptions):
     """The keyword arguments of `study`, including those for the device and for reading the data."""
 
     title = ""  # The flags below have no section of their own in --help.
-    seeds: Annotated[int, Option("Runs of each row.", check=between(1, MAX_SEEDS))] = 3
+    seeds: Annotated[int, Option("Runs of each row. Fix this beforehand.", check=between(1, MAX_SEEDS))] = 3
     time: Annotated[
         float | None,
         Option("The budget, which fixes the steps for all rows. Default: 1h.", "TIME", parse=parse_duration),
@@ -35,6 +35,9 @@ class StudyOptions(EngineOptions, DataOptions):
     pretrain_data: Annotated[
         str | None, Option("Pictures to pretrain on, for rows that do.", "DATA", parse=as_path)
     ] = None
+    test: Annotated[
+        bool, Option("Score the finished runs on the data's test pictures, and not on its validation pictures.")
+    ] = False
     jobs: Annotated[
         int | None,
         Option("Runs at a time. Default: one for each GPU, or one.", check=between(1, 64)),
@@ -56,7 +59,7 @@ class StudyOptions(EngineOptions, DataOptions):
             data_options = self.without_table_flags
         return data_options.non_default_values() | {
             "split_seed": SPLIT_SEED,
-            "test": False,  # The test pictures take no part in a study.
+            "test": False,  # Only the study's own measurement may use the test pictures.
             "precision": self.precision,
             "max_pixels": self.max_pixels,
         }

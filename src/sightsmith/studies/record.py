@@ -1,7 +1,8 @@
 """The file study.json, which holds what must stay the same when a study is continued, so that its runs compare fairly.
 
 It has the number of steps, a digest of the pictures, and the rows. A row is stored as the list
-`[name, share, crops, ensemble, [network, recipe]]`, followed by a second `[network, recipe]` if the row pretrains.
+`[name, share, crops, ensemble, [network, recipe]]`, followed by a second `[network, recipe]` if the row pretrains, and
+by its `length_factor` unless that is 1.
 """
 
 import hashlib
@@ -30,7 +31,7 @@ class StudyRecord:
         self._stored_rows = {row[0]: row for row in self._stored.get("rows", [])}  # by name
 
         widths = {}
-        for name, _share, _crops, _ensemble, (network, _recipe), *_pretraining in self._stored_rows.values():
+        for name, _share, _crops, _ensemble, (network, _recipe), *_rest in self._stored_rows.values():
             if "width" in network:
                 widths[name] = network["width"]
         self.choices = FixedChoices(
@@ -105,6 +106,8 @@ def _stored_form(arm: Arm) -> list[Any]:
     row = [arm.row.name, arm.settings.share, arm.settings.crops, arm.settings.ensemble, training]
     if arm.pretraining:
         row.append([schema.to_plain_values(arm.pretraining.spec), schema.to_plain_values(arm.pretraining.recipe)])
+    if arm.settings.length_factor != 1:
+        row.append(arm.settings.length_factor)
     return row
 
 

@@ -14,7 +14,7 @@ from rich.cells import cell_len
 
 from sightsmith.studies.definition import MAX_SEEDS
 from sightsmith.studies.verdicts import UNRESOLVED
-from sightsmith.studies.wording import difference_text, top1_text
+from sightsmith.studies.wording import SEEDS_ADVICE, describe_changed_seeds, difference_text, top1_text
 from sightsmith.support.charts import Axis, Chart
 from sightsmith.support.formatting import abbreviate_count
 from sightsmith.support.ownership import write_sealed
@@ -67,6 +67,7 @@ def write_study_report(folder: Path, results: dict[str, Any]) -> None:
         row_headers=_ROW_HEADERS,
         row_cells=row_cells,
         claims=claim_cells,
+        seeds_advice=SEEDS_ADVICE,
         plot_base64=base64.b64encode(plot.encode()).decode(),
         narrow_plot_base64=base64.b64encode(narrow_plot.encode()).decode(),
         learning_curves=_learning_curves(rows),
@@ -81,15 +82,31 @@ def _describe_method(results: dict[str, Any]) -> str:
         length += f" of pretraining on {pretraining['pictures']:,} pictures"
         length += f", then {pretraining['tuning_steps']:,} of fine-tuning"
 
-    pictures = results["pictures"]
-    method = (
-        f"{results['data']}: {pictures['train']:,} pictures to train on and {pictures['val']:,} to validate. "
-        f"Scale {results['scale']}; {length}; seeds: {results['seeds']}. {results['hardware']}."
-    )
-    unsettled_names = [row["name"] for row in results["rows"] if row["still_falling"]]
-    if unsettled_names:
-        method += f" The training loss was still falling fast in: {'; '.join(unsettled_names)}."
-    return method
+    sentences = [
+        f"{results['data']}: {_describe_pictures(results['pictures'])}.",
+        f"Scale {results['scale']}; {length}; seeds: {results['seeds']}.",
+        f"{results['hardware']}.",
+    ]
+    rows = results["rows"]
+    for row in rows:
+        if row["length_factor"] > 1:
+            sentences.append(f"{row['name']} trained {row['length_factor']} times as long.")
+    for key, loss in (("pretraining_still_falling", "pretraining loss"), ("still_falling", "training loss")):
+        if unsettled_names := [row["name"] for row in rows if row[key]]:
+            sentences.append(f"The {loss} was still falling fast in: {'; '.join(unsettled_names)}.")
+    if leak_count := results["leaks"].get("test" if results["pictures"]["test"] else "val"):
+        sentences.append(f"Of the scored pictures, {leak_count:,} had copies or other shots in another split.")
+    if results["seeds_seen_before"]:
+        sentences.append(describe_changed_seeds(results["seeds_seen_before"], results["seeds"]))
+    return " ".join(sentences)
+
+
+def _describe_pictures(counts: dict[str, int]) -> str:
+    """Return how many pictures were used for what."""
+    training = f"{counts['train']:,} pictures to train on"
+    if counts["test"]:
+        return f"{training}, {counts['val']:,} to choose the epoch and {counts['test']:,} test pictures to score it"
+    return f"{training} and {counts['val']:,} to validate"
 
 
 def _row_cells(row: dict[str, Any]) -> list[str]:
@@ -111,7 +128,7 @@ def _claim_cells(claim: dict[str, Any]) -> _ClaimCells:
     """Return the texts in a claim's line of the table."""
     difference = difference_text(claim)
     if remedy := _what_would_resolve(claim):
-        difference += f"; {remedy} would resolve it"
+        difference += f"; a new study would need {remedy}"
 
     paper_difference = "–" if claim["paper_points"] is None else f"{claim['paper_points']:+g}"
     return _ClaimCells(claim["text"], difference, paper_difference, claim["verdict"])
@@ -132,6 +149,10 @@ def _markdown(results: dict[str, Any], row_cells: list[list[str]], claim_cells: 
     blocks.append(_markdown_table(_ROW_HEADERS, row_cells))
     if claim_cells:
         blocks.append(_markdown_table(_CLAIM_HEADERS, claim_cells))
+    if any(claim.verdict == UNRESOLVED for claim in claim_cells):
+        blocks.append(SEEDS_ADVICE)
+    seed_cells = [[row["name"], ", ".join(f"{100 * top1:.1f}" for top1 in row["top1"])] for row in results["rows"]]
+    blocks.append(_markdown_table(("row", "top-1 under each seed, in percent"), seed_cells))
     if results["source"]:
         blocks.append(f"The paper's figures: {escape_markdown(results['source'])}")
     blocks.append(f"![Top-1 by row]({PLOT_FILE})")

@@ -16,6 +16,7 @@ from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.predictor import Predictor
 from sightsmith.model.torch_model import Classifier
 from sightsmith.networks.catalogue import spec_to_values
+from sightsmith.runs.folder import RunDir
 from sightsmith.runs.stored_model import read_classifier
 from sightsmith.studies.arms import Arm
 from sightsmith.studies.definition import Claim
@@ -37,11 +38,18 @@ def is_measured(score_file: Path) -> bool:
     return score_file.exists() and "last_top1" in read_json(score_file)
 
 
+def scored_pictures(data: TrainingData) -> Pictures:
+    """Return the pictures that the rows are scored on. The data has test pictures only if --test asks for them."""
+    return data.test or data.val
+
+
 def count_scored_views(arm: Arm, data: TrainingData) -> int:
     """Return how many views of pictures `measure` passes through a network for an arm."""
     view_count = min(TRAINING_SAMPLE_SIZE, len(data.train))
-    if _needs_rescoring(arm):
-        view_count += arm.settings.ensemble * arm.settings.crops * len(data.val)
+    if _needs_rescoring(arm, data):
+        view_count += arm.settings.ensemble * arm.settings.crops * len(scored_pictures(data))
+    if data.test:  # The last epoch's weights are scored too.
+        view_count += len(data.test)
     return view_count
 
 
@@ -55,26 +63,30 @@ def measure(
     members = [read_classifier(job.run.folder, compute) for job in jobs]
     run = jobs[0].run
     history = run.read_history()
-    best_epoch_top1 = run.read_metrics()["top1"]
 
-    if _needs_rescoring(arm):
-        model: Predictor = members[0] if len(members) == 1 else Ensemble(members)
-        top1 = score_pictures(model, data.val, decoding, arm.settings.crops)[0]["top1"]
+    def accuracy(model: Predictor, pictures: Pictures, crops: int = 1) -> float:
+        return score_pictures(model, pictures, decoding, crops)[0]["top1"]
+
+    if _needs_rescoring(arm, data):
+        whole_model: Predictor = members[0] if len(members) == 1 else Ensemble(members)
+        top1 = accuracy(whole_model, scored_pictures(data), arm.settings.crops)
     else:
-        top1 = best_epoch_top1
+        top1 = run.read_metrics()["top1"]
 
-    # The gap between training and validation accuracy is taken at the last epoch, because the best epoch is often an
-    # early one, whose gap is still small. Without a checkpoint, only the best epoch's weights are left.
+    # The gap between the training pictures and the scored ones is taken at the last epoch, because the best epoch is
+    # often an early one, whose gap is still small. Without a checkpoint, only the best epoch's weights are left.
     if run.checkpoint.exists():
         network = members[0].config.build()
         network.load_state_dict(read_checkpoint(run).saved["network"])
         last_model = Classifier(members[0].config, network, compute)
-        last_top1 = history[-1]["val_top1"]
+        last_validation_top1 = history[-1]["val_top1"]
     else:
         last_model = members[0]
-        last_top1 = best_epoch_top1
-    train_top1 = score_pictures(last_model, _training_sample(arm, data), decoding)[0]["top1"]
+        last_validation_top1 = run.read_metrics()["top1"]
+    last_top1 = accuracy(last_model, data.test) if data.test else last_validation_top1
+    train_top1 = accuracy(last_model, _training_sample(arm, data))
 
+    pretraining_job = jobs[0].starts_from
     early_epoch = history[(len(history) - 1) // 3]  # a third of the way through the run
     return {
         "top1": top1,
@@ -84,7 +96,8 @@ def measure(
         "train_loss": history[-1]["train_loss"],
         "early_top1": early_epoch["val_top1"],
         "latency": members[0].seconds() * arm.settings.crops * len(members),
-        "curve": [[epoch["step"], epoch["val_top1"], epoch["train_loss"]] for epoch in history],
+        "curve": _curve(history),
+        "pretraining": _pretraining_progress(pretraining_job.run) if pretraining_job else None,
     }
 
 
@@ -101,8 +114,10 @@ def summarise_row(arm: Arm, measurements: Sequence[dict[str, Any]], data: Traini
         "reach": interval_half_width(values_by_measure["top1"], _min_deviation(data)),
         "paper_top1": arm.row.paper_top1,
         "latency": median(measurement["latency"] for measurement in measurements),
+        "length_factor": arm.settings.length_factor,
         "curve": curve,
         "still_falling": is_loss_still_falling(curve, len(data.classes)),
+        "pretraining_still_falling": _is_pretraining_still_falling(measurements),
         "network": spec_to_values(arm.training.spec),
         "recipe": schema.to_plain_values(arm.training.recipe),
     }
@@ -129,9 +144,28 @@ def summarise_claim(claim: Claim, rows: Sequence[dict[str, Any]], data: Training
     return judgement | {"paper_points": paper_points}
 
 
-def _needs_rescoring(arm: Arm) -> bool:
-    """Return whether an arm is scored otherwise than its run was validated, which is with one model and one crop."""
-    return arm.settings.crops > 1 or arm.settings.ensemble > 1
+def _needs_rescoring(arm: Arm, data: TrainingData) -> bool:
+    """Return whether an arm is scored otherwise than its run was: on other pictures, or with more models or crops."""
+    return bool(data.test) or arm.settings.crops > 1 or arm.settings.ensemble > 1
+
+
+def _curve(history: Sequence[dict[str, Any]]) -> list[list[float]]:
+    """Return the point [step, validation top-1, training loss] for each epoch of a run."""
+    return [[epoch["step"], epoch["val_top1"], epoch["train_loss"]] for epoch in history]
+
+
+def _pretraining_progress(run: RunDir) -> dict[str, Any]:
+    """Return what shows whether a pretraining run has settled: its curve, and its number of classes."""
+    return {"curve": _curve(run.read_history()), "class_count": len(run.read_metrics()["per_class"])}
+
+
+def _is_pretraining_still_falling(measurements: Sequence[dict[str, Any]]) -> bool:
+    """Return whether a row's loss was still falling fast when its pretraining ended. Most rows have no pretraining."""
+    runs = [measurement["pretraining"] for measurement in measurements if measurement.get("pretraining")]
+    if not runs:
+        return False
+    curve = _mean_curve([run["curve"] for run in runs])
+    return is_loss_still_falling(curve, runs[0]["class_count"])
 
 
 def _training_sample(arm: Arm, data: TrainingData) -> Pictures:
@@ -150,5 +184,5 @@ def _mean_curve(curves: Sequence[list[list[float]]]) -> list[list[float]]:
 
 
 def _min_deviation(data: TrainingData) -> float:
-    """Return the least standard deviation to assume between seeds: one validation picture, or what the tables show."""
-    return max(1 / len(data.val), _SHOWN_PRECISION)
+    """Return the least standard deviation to assume between seeds: one scored picture, or what the tables show."""
+    return max(1 / len(scored_pictures(data)), _SHOWN_PRECISION)

@@ -8,7 +8,8 @@ from sightsmith.datasets.opening import Data, OpenedData, open_data
 from sightsmith.runs.folder import RunDir
 from sightsmith.studies.definition import Study, list_studies, read_study
 from sightsmith.studies.options import StudyOptions
-from sightsmith.studies.wording import top1_text
+from sightsmith.studies.verdicts import UNRESOLVED
+from sightsmith.studies.wording import SEEDS_ADVICE, top1_text
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import require, require_full_package
 from sightsmith.support.files import PathLike
@@ -124,4 +125,6 @@ def _show_results(results: dict[str, Any], folder: Path) -> None:
     if results["claims"]:
         print()
         print_table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
+    if results["seeds"] > 1 and any(claim["verdict"] == UNRESOLVED for claim in results["claims"]):
+        print(f"\n{SEEDS_ADVICE}")
     print(f"\nThe page is {printable(folder / 'report.html')}")

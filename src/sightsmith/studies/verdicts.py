@@ -35,7 +35,7 @@ def interval_half_width(values: Sequence[float], min_deviation: float = 0.0) -> 
     return _t_quantile(len(values) - 1) * math.sqrt(assumed_variance / len(values))
 
 
-def smallest_resolvable_effect(validation_count: int, seed_count: int) -> float | None:
+def smallest_resolvable_effect(picture_count: int, seed_count: int) -> float | None:
     """Estimate the smallest difference in accuracy that a study can resolve, before anything is measured.
 
     Return None for a single seed, which resolves nothing.
@@ -43,7 +43,7 @@ def smallest_resolvable_effect(validation_count: int, seed_count: int) -> float 
     if seed_count < 2:
         return None
     # Each picture on which two networks disagree moves their difference in accuracy up or down by chance.
-    variance_of_difference = _USUAL_DISAGREEMENT / validation_count
+    variance_of_difference = _USUAL_DISAGREEMENT / picture_count
     return min(1.0, _t_quantile(seed_count - 1) * math.sqrt(variance_of_difference / seed_count))
 
 
@@ -123,7 +123,7 @@ def _verdict(claim: Claim, difference: float, half_width: float) -> str:
 
 
 def _seeds_needed(claim: Claim, difference: float, half_width: float, seed_count: int) -> int | None:
-    """Return how many seeds would resolve a claim, if the difference and its spread stay as they are.
+    """Return how many seeds a new study needs to resolve a claim, if the difference and its spread stay as they are.
 
     Return None if even `MAX_SEEDS` would not.
     """

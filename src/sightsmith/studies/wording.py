@@ -9,6 +9,11 @@ from typing import Any, NamedTuple
 
 from sightsmith.studies.verdicts import smallest_resolvable_effect
 
+SEEDS_ADVICE = (
+    "Fix the number of seeds before you see the results, and keep whatever comes: adding seeds until a verdict "
+    "appears voids the 95% interval."
+)
+
 
 class _Measure(NamedTuple):
     """How the difference between two rows in one measure is written."""
@@ -59,15 +64,23 @@ def difference_text(claim: dict[str, Any]) -> str:
     return f"{signed(difference)} {measure.unit} ({signed(low)} to {signed(high)})"
 
 
-def describe_resolvable_effect(validation_count: int, seed_count: int) -> str:
-    """Return a sentence that says how small an effect the study can resolve, and what two more seeds would do."""
-    effect = smallest_resolvable_effect(validation_count, seed_count)
-    effect_with_more_seeds = smallest_resolvable_effect(validation_count, seed_count + 2)
+def describe_resolvable_effect(picture_count: int, seed_count: int) -> str:
+    """Return sentences that say how small an effect the study can resolve, and what twice the seeds would do."""
+    effect = smallest_resolvable_effect(picture_count, seed_count)
+    effect_with_more_seeds = smallest_resolvable_effect(picture_count, 2 * seed_count)
     if effect is None or effect_with_more_seeds is None:
         return "One seed can resolve no effect, however large; give --seeds 3 or more for verdicts."
 
     size = f"about {100 * effect:.1f} points" if effect < 1 else "larger than any that is possible"
     return (
-        f"The smallest effect that {seed_count} seeds and {validation_count:,} validation pictures can resolve is "
-        f"{size}; {seed_count + 2} seeds would resolve {100 * effect_with_more_seeds:.1f} points."
+        f"The smallest effect that {seed_count} seeds and {picture_count:,} scored pictures can resolve is "
+        f"{size}; {2 * seed_count} seeds would resolve {100 * effect_with_more_seeds:.1f} points. {SEEDS_ADVICE}"
+    )
+
+
+def describe_changed_seeds(first_count: int, seed_count: int) -> str:
+    """Return a sentence that says what it costs to have changed the number of seeds after seeing verdicts."""
+    return (
+        f"This study gave verdicts with {first_count} seeds before it had {seed_count}. If those verdicts led to the "
+        "change, its intervals miss more often than one time in twenty."
     )
