@@ -41,6 +41,19 @@ def test_every_argument_is_named_typed_and_documented(name):
         assert parameter.kind is not parameter.VAR_KEYWORD or name == "create_model"
 
 
+def test_the_package_shows_only_its_public_names():
+    import sightsmith.sklearn
+
+    assert dir(sightsmith) == sorted([*sightsmith.__all__, "__version__"])
+    assert dir(sightsmith.sklearn) == sightsmith.sklearn.__all__ == ["ImageClassifier"]
+    for name in ("find_spec", "import_module", "Any", "TYPE_CHECKING", "VERSION", "DEFINING_MODULES"):
+        assert not hasattr(sightsmith, name)
+
+    # Python itself makes each subpackage that has been imported an attribute.
+    others = [value for name, value in vars(sightsmith).items() if name[0] != "_" and name not in sightsmith.__all__]
+    assert all(inspect.ismodule(value) and value.__name__.startswith("sightsmith.") for value in others)
+
+
 def test_train_names_every_option():
     options = set(TrainConfig.declarations()) - {"custom_loss", "videos"}
     assert options <= set(inspect.signature(sightsmith.train).parameters)
@@ -50,7 +63,7 @@ def test_train_names_every_option():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda data, out: sightsmith.train(data, out, model=sightsmith.create_model(TINY)), "'model' takes text"),
+        (lambda data, out: sightsmith.train(data, out, model=sightsmith.create_model(TINY)), "cannot be an nn.Module"),
         (lambda data, out: sightsmith.train(data, out, epochs="3"), "'epochs' takes a number"),
         (lambda data, out: sightsmith.train(data, out, loss="focal"), "'loss' takes a function"),
         (lambda data, out: sightsmith.train(data, out, callbacks=[3]), "must be a function"),

@@ -1,11 +1,10 @@
 """Turn a folder of labelled pictures into a classifier."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sightsmith.support.errors import Interrupted, SightsmithError, require_full_package
-from sightsmith.support.libraries import explaining_imports
-from sightsmith.support.version import VERSION, has_full_package
+from sightsmith.support.errors import Interrupted, SightsmithError
+from sightsmith.support.public_names import import_public_name as _import_public_name
+from sightsmith.support.version import VERSION as _VERSION
 
 # These imports are for type checkers and editors. At run time, `__getattr__` below supplies the names.
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from sightsmith.networks.coatnet import CoAtNetSpec
     from sightsmith.networks.creation import create_model
     from sightsmith.networks.inspection import describe_model, list_models
+    from sightsmith.networks.module_spec import ModuleSpec
     from sightsmith.networks.network import Head, Network, Spec, StagedTrunk
     from sightsmith.predicting.explain import explain
     from sightsmith.predicting.predict import predict
@@ -34,12 +34,15 @@ if TYPE_CHECKING:
     from sightsmith.training.demo import demo
     from sightsmith.training.train import train
 
-__version__ = VERSION
+del TYPE_CHECKING  # It is no public name.
+
+__version__ = _VERSION
 __all__ = [
     "Classifier",
     "CoAtNetSpec",
     "Head",
     "Interrupted",
+    "ModuleSpec",
     "Network",
     "Prediction",
     "SightsmithError",
@@ -68,53 +71,8 @@ __all__ = [
     "train",
 ]
 
-# The module that defines each public name. It is imported on first use, so that `--help` does not wait for torch.
-DEFINING_MODULES = {
-    "Classifier": "model.torch_model",
-    "CoAtNetSpec": "networks.coatnet",
-    "Head": "networks.network",
-    "Network": "networks.network",
-    "Prediction": "model.prediction",
-    "Spec": "networks.network",
-    "StagedTrunk": "networks.network",
-    "audit": "curation.audit",
-    "calibrate": "evaluation.calibrate",
-    "compare": "evaluation.compare",
-    "create_model": "networks.creation",
-    "data": "datasets.summary",
-    "demo": "training.demo",
-    "describe_model": "networks.inspection",
-    "embed": "curation.embed",
-    "evaluate": "evaluation.evaluate",
-    "explain": "predicting.explain",
-    "export": "exporting.export",
-    "list_models": "networks.inspection",
-    "list_studies": "studies.definition",
-    "load": "runs.loading",
-    "pack": "datasets.packing",
-    "predict": "predicting.predict",
-    "review": "curation.review",
-    "serve": "serving.serve",
-    "similar": "curation.similar",
-    "study": "studies.study",
-    "train": "training.train",
-}
-
-# The names that work without torch, and so in sightsmith-runtime.
-_RUNTIME_NAMES = ("Prediction", "data", "evaluate", "explain", "load", "pack", "predict", "serve")
+__getattr__ = _import_public_name
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
-
-def __getattr__(name: str) -> Any:
-    """Import a public name from its module when it is first used."""
-    if name not in DEFINING_MODULES:
-        raise AttributeError(f"module 'sightsmith' has no attribute {name!r}")
-    if name not in _RUNTIME_NAMES and not has_full_package():
-        # The error waits until the name is called, so that dir() and help() still work.
-        return lambda *_, **__: require_full_package(f"`{name}`")
-    with explaining_imports():
-        module = import_module(f"sightsmith.{DEFINING_MODULES[name]}")
-    return getattr(module, name)
+    return [*__all__, "__version__"]

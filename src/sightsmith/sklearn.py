@@ -28,6 +28,8 @@ from sightsmith.model.tiled import TileFeatures
 from sightsmith.model.torch_model import Classifier
 from sightsmith.support.errors import WrongArgument, closest_match, require
 
+__all__ = ["ImageClassifier"]
+
 # The arguments of `train` that the estimator lacks. Its data is X and y, its labels are classes, and each fit is a new
 # run in a temporary folder.
 _OMITTED_ARGUMENTS = ("data", "out", "val", "resume", "overwrite", "dry_run", "started", "numeric", "normal", "classes")
@@ -38,6 +40,10 @@ _DEFAULTS = {
     for name, parameter in inspect.signature(sightsmith.train).parameters.items()
     if name not in _OMITTED_ARGUMENTS
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):

@@ -15,9 +15,9 @@ from sightsmith.networks.folding import fold_for_inference
 from sightsmith.networks.mbconv import MBConv, MBConvStyle
 from sightsmith.training.loop.step import TrainStep
 
-# This is the example of the manual, without the line that trains it.
+# This is the example of the manual, without the lines that train it.
 EXAMPLE = re.search(r"```python\n(# residual\.py.*?)```", (ROOT / "docs/networks.md").read_text("utf-8"), re.DOTALL)[1]
-EXAMPLE = EXAMPLE.partition("\nsightsmith.train")[0]
+EXAMPLE = EXAMPLE.partition("\nif __name__")[0]
 SHORT_RUN = {"epochs": 3, "batch_size": 8, "precision": "fp32"}
 
 

@@ -34,9 +34,12 @@ from sightsmith.support.options import (
     PYTHON_ONLY,
     Declaration,
     Json,
+    Option,
     options_by_parameter,
     public_function,
 )
+from sightsmith.support.own_code import import_files
+from sightsmith.support.public_names import DEFINING_MODULES
 
 # The commands, in the order in which `sightsmith --help` lists them.
 COMMANDS = (
@@ -59,7 +62,14 @@ COMMANDS = (
     "pack",
 )
 # `models` is the one command that has no public function of its name.
-_COMMAND_MODULES = sightsmith.DEFINING_MODULES | {"models": "networks.listing"}
+_COMMAND_MODULES = DEFINING_MODULES | {"models": "networks.listing"}
+
+# Every command has this flag. In Python, an `import` statement does its work.
+_IMPORT_OPTION = Declaration.from_annotation(
+    "import_",
+    Annotated[list[str], Option("Run this Python file first, so that its networks are known. Repeatable.", "FILE.py")],
+    default=(),
+)
 
 _ARGUMENTS_SECTION = "Arguments"
 _COMMON_SECTION = "Common options"
@@ -158,6 +168,7 @@ def _build_command(name: str) -> Callable[..., None]:
         if sys.platform == "win32":
             arguments |= {key: _expand_wildcards(arguments[key]) for key in path_lists if key in arguments}
         try:
+            import_files(arguments.pop(_IMPORT_OPTION.name, []))
             unreadable_count = _call_and_print(name, module, arguments)
         except KeyboardInterrupt as interrupt:
             notes = getattr(interrupt, "__notes__", [])  # training adds a note that says how to continue
@@ -168,7 +179,7 @@ def _build_command(name: str) -> Callable[..., None]:
             say(f"{unreadable_count} of the inputs could not be read.")
             raise typer.Exit(_UNREADABLE_INPUTS_STATUS)
 
-    parameters = [_typer_parameter(option) for option in options]
+    parameters = [_typer_parameter(option) for option in (*options, _IMPORT_OPTION)]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command
 

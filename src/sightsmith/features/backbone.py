@@ -23,6 +23,7 @@ from sightsmith.images.preprocessing import TINY_SIDE, Preprocessing
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.pretrained import checkpoint_preprocessing
 from sightsmith.networks.catalogue import CATALOGUE, find_spec, spec_from_table
+from sightsmith.networks.module_spec import ModuleSpec
 from sightsmith.networks.network import Head, Network, Spec, Trunk
 from sightsmith.networks.options import NetworkOptions
 from sightsmith.networks.weights.loading import load_weights
@@ -240,7 +241,10 @@ def _from_scratch(name: str, spec: Spec, options: NetworkOptions, typical_size: 
 
     # Tiny pictures have no margin to spare for a centre crop.
     crop_fraction = 1.0 if max(spec.size) <= TINY_SIDE else _IMAGENET_CROP_FRACTION
-    return Backbone(name, spec, Preprocessing(size=spec.size, crop_fraction=crop_fraction))
+    preprocessing = Preprocessing(size=spec.size, crop_fraction=crop_fraction)
+    if isinstance(spec, ModuleSpec):
+        preprocessing = replace(preprocessing, mean=spec.mean, std=spec.std)
+    return Backbone(name, spec, preprocessing)
 
 
 def _default_from_scratch(

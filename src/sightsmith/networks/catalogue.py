@@ -1,5 +1,7 @@
 """The catalogue of named networks, and the ways to get a `Spec`: from a name, a TOML file or stored values."""
 
+import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +18,7 @@ from sightsmith.networks.timm_models.spec import TimmSpec
 from sightsmith.support import schema
 from sightsmith.support.errors import SightsmithError, closest_match, require
 from sightsmith.support.files import PathLike
+from sightsmith.support.formatting import shell_word
 from sightsmith.support.quantities import parse_size
 
 TIMM_PREFIX = "timm:"
@@ -211,29 +214,47 @@ def find_spec(model: PathLike | Spec, size: Any = None) -> Spec:
 
 
 def _spec_from_name(name: str) -> Spec:
-    """Return the description behind a catalogue name or `timm:NAME`."""
+    """Return the description behind a catalogue name, `timm:NAME`, or the name of a user's own family."""
     if name.startswith(TIMM_PREFIX):
         return TimmSpec.from_name(name.removeprefix(TIMM_PREFIX))
 
-    name = name.strip().lower()
-    if name not in CATALOGUE:
-        raise SightsmithError(
-            f"There is no model '{name}'; did you mean '{closest_match(name, CATALOGUE)}'? "
-            "(`sightsmith models` lists ours; timm's are written timm:NAME.)"
-        )
-    return CATALOGUE[name].spec
+    name = name.strip()
+    if name.lower() in CATALOGUE:
+        return CATALOGUE[name.lower()].spec
+
+    own_families = [family.family for family in Spec.descendants() if not family.is_built_in()]
+    if name in own_families:
+        return spec_from_values({"family": name}, name)
+
+    spellings = {known.lower(): known for known in (*own_families, *CATALOGUE)}
+    raise SightsmithError(
+        f"There is no model '{name}'; did you mean '{spellings[closest_match(name, spellings)]}'? "
+        "(`sightsmith models` lists ours; timm's are written timm:NAME, and your own need --import FILE.py.)"
+    )
 
 
 def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
     """Parse a user's TOML table: a whole description, or changes to the network that its `base` names.
 
-    `source` says where the table comes from, and begins any error message.
+    With both `base` and `family`, that family takes the base's values. `source` says where the table comes from, and
+    begins any error message.
     """
     values = dict(table)
-    if "base" in values:
-        base = _spec_from_name(str(values.pop("base")))
+    if "base" not in values:
+        return spec_from_values(values, source)
+
+    base_name = str(values.pop("base"))
+    base = _spec_from_name(base_name)
+    if "family" not in values:
         return schema.with_changes(base, values, source)
-    return spec_from_values(values, source)
+
+    family = _require_family(str(values.pop("family")), values.pop("module", None), source)
+    require(
+        issubclass(family, type(base)),
+        f"{source}: the family '{family.family}' is no subclass of {type(base).__name__}, so it cannot take the values "
+        f"of {base_name}; name another base, or none.",
+    )
+    return schema.with_changes(base, values, source, subclass=family)
 
 
 def spec_to_values(spec: Spec) -> dict[str, Any]:
@@ -254,18 +275,38 @@ def spec_to_values(spec: Spec) -> dict[str, Any]:
 def spec_from_values(values: Mapping[str, Any], source: object) -> Spec:
     """Parse what `spec_to_values` gives. A user's own family must have been imported already."""
     fields = dict(values)
-    family = str(fields.pop("family", None))
-    module = fields.pop("module", None)
-    if spec_class := _find_family(family, module):
-        return schema.parse(spec_class, fields, source)
+    require(
+        "family" in fields,
+        f'{source}: name a network to start from (base = "coatnet-0") or a family ({_family_names()}).',
+    )
+    family = _require_family(str(fields.pop("family")), fields.pop("module", None), source)
+    return schema.parse(family, fields, source)
 
-    if module is not None:
+
+def _require_family(family: str, module: object, source: object) -> type[Spec]:
+    """Return the class of a family, or else say what to import. `module` is the name that was stored with it."""
+    if spec_class := _find_family(family, module):
+        missing_methods = ", ".join(sorted(spec_class.__abstractmethods__))
+        require(not missing_methods, f"{source}: the family '{family}' lacks the method {missing_methods}; define it.")
+        return spec_class
+
+    # Anyone may have written the stored name, so it goes into the advice only if it is no more than a module's name.
+    if isinstance(module, str) and re.fullmatch(r"\w[\w-]*(\.\w[\w-]*)*", module) and module != "__main__":
+        file = shell_word(module.replace(".", "/") + ".py")
         raise SightsmithError(
-            f"{source} holds a network of the family '{family}', whose code is not stored; in Python, "
-            f"`import {module}` (or define the class) before you open it, or use a file exported from it."
+            f"{source} holds a network of the family '{family}', whose code is not stored; add --import {file} "
+            f"(with its folder), or in Python `import {module}` first. A file exported from it needs neither."
         )
-    families = ", ".join(dict.fromkeys(subclass.family for subclass in Spec.descendants()))
-    raise SightsmithError(f'{source}: name a network to start from (base = "coatnet-0") or a family ({families}).')
+    raise SightsmithError(
+        f"{source}: there is no family '{family}' among {_family_names()}; if it is your own, add --import FILE.py "
+        "with the file that defines it, or in Python import or define its class first."
+    )
+
+
+def _family_names() -> str:
+    """Return the names of the families that can be built, for a message."""
+    families = [subclass.family for subclass in Spec.descendants() if not inspect.isabstract(subclass)]
+    return ", ".join(dict.fromkeys(families))
 
 
 def _find_family(family: str, module: object) -> type[Spec] | None:

@@ -13,9 +13,10 @@ from sightsmith.studies.wording import SEEDS_ADVICE, top1_text
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import require, require_full_package
 from sightsmith.support.files import PathLike
-from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
+from sightsmith.support.formatting import abbreviate_count, cost_text, size_text
 from sightsmith.support.options import POSITIONAL, Option, public_function
 from sightsmith.support.outputs import output_path
+from sightsmith.support.own_code import next_command_text
 
 
 @public_function
@@ -93,7 +94,7 @@ def _show_studies(studies: list[dict[str, Any]]) -> None:
     """Print a table of the built-in studies, and the command that runs one."""
     lines = [(entry["name"], len(entry["rows"]), entry["question"]) for entry in studies]
     print_table(("study", "rows", "question"), lines, "<><")
-    print(f"\nNext: {command_text('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
+    print(f"\nNext: {next_command_text('study', 'NAME', '--data', 'PHOTOS', '--out', 'DIR', '--time', '1h')}")
 
 
 def _show_plan(plan: dict[str, Any]) -> None:

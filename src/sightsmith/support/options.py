@@ -31,12 +31,15 @@ from sightsmith.support.argument_types import coerce_bool, describe_type, fits_t
 from sightsmith.support.errors import SightsmithError, WrongArgument, closest_match
 from sightsmith.support.files import PathLike
 from sightsmith.support.libraries import explaining_imports
+from sightsmith.support.own_code import refuse_module
 
 R = TypeVar("R")
 OptionsT = TypeVar("OptionsT", bound="Options")
 
 NO_DEFAULT = inspect.Parameter.empty
 _DOCSTRING_WIDTH = 116
+# The arguments for which a caller may try an `nn.Module`. For `loss`, that is right.
+_MODEL_ARGUMENTS = ("model", "name", "run", "runs", "teacher")
 
 # A mark is a tag that follows the `Option` in an annotation. Its text only says what it means. Other packages define
 # further marks for their own use.
@@ -117,8 +120,8 @@ class Declaration:
 
     @property
     def flag(self) -> str:
-        """The option's name on the command line, such as --batch-size."""
-        return "--" + self.name.replace("_", "-")
+        """The option's name on the command line, such as --batch-size. A keyword of Python is declared as `import_`."""
+        return "--" + self.name.removesuffix("_").replace("_", "-")
 
     @property
     def help(self) -> str:
@@ -157,6 +160,9 @@ class Declaration:
 
     def parse(self, value: Any, function_name: str) -> Any:
         """Return a caller's argument as the option's value, after checking its type, converting it and checking it."""
+        if self.name in _MODEL_ARGUMENTS:
+            for model in value if isinstance(value, list | tuple) else [value]:
+                refuse_module(model, f"{function_name}: '{self.name}'")
         if bool in union_members(self.input_type):
             value = coerce_bool(value)
         if not fits_type(value, self.input_type):

@@ -42,10 +42,11 @@ def parse(kind: type[T], values: Mapping[str, Any], source: object) -> T:
         raise SightsmithError(f"{source}: {_explain(error)}") from None
 
 
-def with_changes(base: T, changes: Mapping[str, Any], source: object) -> T:
+def with_changes(base: T, changes: Mapping[str, Any], source: object, subclass: type[T] | None = None) -> T:
     """Return a copy of a dataclass with some fields changed, and checked as `parse` checks them.
 
     The change to a nested dataclass is a dictionary, and leaves the fields that it does not name as they were.
+    With `subclass`, the copy is of that class.
     """
     values = to_plain_values(base)
     for name, change in changes.items():
@@ -53,7 +54,7 @@ def with_changes(base: T, changes: Mapping[str, Any], source: object) -> T:
             values[name] = {**values[name], **change}
         else:
             values[name] = change
-    return parse(type(base), values, source)
+    return parse(subclass or type(base), values, source)
 
 
 def matches_stored(stored: Any, current: Any) -> bool:

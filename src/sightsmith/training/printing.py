@@ -7,7 +7,8 @@ from sightsmith.evaluation.verdict import held_out_promise, shrinking_advice
 from sightsmith.model.zero_shot import ZERO_SHOT_KEY, unmeasured_verdict
 from sightsmith.runs.folder import RunDir
 from sightsmith.support.console import print_table, printable
-from sightsmith.support.formatting import abbreviate_count, command_text, cost_text, size_text
+from sightsmith.support.formatting import abbreviate_count, cost_text, size_text
+from sightsmith.support.own_code import next_command_text
 from sightsmith.tasks.task import Task
 
 _MAX_CLASS_ROWS = 20
@@ -64,7 +65,7 @@ def print_results(run: RunDir, task: Task) -> None:
         print(f"\n{metrics['words_advice']}")
     if scores or ZERO_SHOT_KEY in metrics:
         print(f"\nThe report is {printable(run.report)}")
-    print(f"Next: {printable(command_text('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
+    print(f"Next: {printable(next_command_text('predict', run.folder, 'PHOTO_OR_FOLDER'))}")
 
 
 def _print_answer_counts(counts: dict[str, int]) -> None:

@@ -13,8 +13,8 @@ from sightsmith.model.options import target_arguments
 from sightsmith.runs.folder import RunDir
 from sightsmith.runs.stored_model import read_config
 from sightsmith.support.errors import require
-from sightsmith.support.formatting import command_text
 from sightsmith.support.options import MAY_CHANGE_ON_RESUME
+from sightsmith.support.own_code import next_command_text
 from sightsmith.support.schema import matches_stored
 from sightsmith.training.config import CalibrationOptions, TrainConfig, flag_of
 from sightsmith.training.run_record import RunRecord
@@ -56,7 +56,7 @@ def _check_same_target(name: str, targets: Calibration, calibration: Calibration
     require(
         target == getattr(calibration, name),
         f"{run.folder} is finished, so --resume cannot give it {' '.join(words)}; "
-        f"set that with: {command_text('calibrate', run.folder, *words)}",
+        f"set that with: {next_command_text('calibrate', run.folder, *words)}",
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sightsmith.networks.catalogue import CATALOGUE
+from sightsmith.networks.module_spec import ModuleSpec
 from sightsmith.networks.network import Spec
 from sightsmith.networks.timm_models.spec import timm_pretrained_config
 from sightsmith.networks.weights.checkpoint_config import CheckpointConfig, read_checkpoint_config
@@ -113,6 +114,8 @@ def preprocessing_settings(spec: Spec, file: Path | None) -> dict[str, Any]:
         f"{file} has the crop_mode '{crop_mode}'; set center, squash or border in its config.",
     )
     settings = {field: pretrained_cfg[key] for key, field in _FIELD_BY_TIMM_KEY.items() if key in pretrained_cfg}
+    if isinstance(spec, ModuleSpec):
+        settings |= {"mean": spec.mean, "std": spec.std}
     return settings | {"fit": _FIT_BY_CROP_MODE[crop_mode]}
 
 

@@ -26,6 +26,7 @@ from sightsmith.networks.network import Spec
 from sightsmith.support.errors import Interrupted, PeerLost, SightsmithError
 from sightsmith.support.interrupts import deferred_signals, ignore_keyboard_signals
 from sightsmith.support.machine import keep_freed_memory
+from sightsmith.support.own_code import import_files, imported_files
 
 # This environment variable names the file in which the processes find each other. torchrun uses an address and a port.
 STORE_VARIABLE = "SIGHTSMITH_STORE"
@@ -49,7 +50,7 @@ class Workers(AbstractContextManager["Workers"]):
         self._pool = loky.ProcessPoolExecutor(
             count,
             initializer=_start_worker,
-            initargs=(self._stop_file, self._lifeline_reader, _pickle_user_families()),
+            initargs=(self._stop_file, self._lifeline_reader, imported_files(), _pickle_user_families()),
             env={
                 "OMP_NUM_THREADS": str(max(1, threads // count)),
                 "PYTHONIOENCODING": sys.stderr.encoding or "utf-8",  # The workers print to this process's stream.
@@ -140,8 +141,9 @@ def _pickle_user_families() -> list[bytes]:
 # The functions below run in the workers.
 
 
-def _start_worker(stop_file: Path, lifeline: Any, pickled_families: list[bytes]) -> None:
+def _start_worker(stop_file: Path, lifeline: Any, files: list[Path], pickled_families: list[bytes]) -> None:
     """Set up a new worker process, before it gets any work."""
+    import_files(files)
     for pickled_family in pickled_families:
         with suppress(Exception):  # If the run turns out to need this family, it says then what to import.
             _load_family(pickled_family)
