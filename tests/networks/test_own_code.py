@@ -240,8 +240,8 @@ def test_a_wrapped_module_is_tuned_resumed_and_exported(colours, tmp_path, monke
     module = Flat().trunk if gives_map else Flat()
     spec = run_the_advice(module, colours)["spec"]
     if gives_map:  # The module's own state dict serves too.
-        torch.save(module.state_dict(), "module.pt")
-    options = {"model": spec, "weights": "module.pt", "precision": "fp32"}
+        torch.save(module.state_dict(), "wrapped.pt")
+    options = {"model": spec, "weights": "wrapped.pt", "precision": "fp32"}
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         on_call(patch, TrainStep, "__call__", 5, die)

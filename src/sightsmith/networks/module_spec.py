@@ -33,7 +33,7 @@ class _ModuleBlock(nn.Module):
 
 
 class _PooledTrunk(StagedTrunk):
-    """A trunk whose one stage has no positions, and so neither peaks nor a heat map."""
+    """A trunk whose one stage has no positions, and so no peaks and no map to draw evidence from."""
 
     @property
     def peak_taps(self) -> tuple[str, ...]:
@@ -48,7 +48,7 @@ class ModuleSpec(Spec):
     """The description of a network that is a plain `nn.Module` under a linear head. A subclass defines `module`.
 
     The module gets N×3×H×W pictures, scaled from 0 to 1 and then normalised by `mean` and `std`. It gives N×C features,
-    or an N×C×H×W map, which heat maps need.
+    or an N×C×H×W map.
     """
 
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)

@@ -25,8 +25,8 @@ class Wrapped(sightsmith.ModuleSpec):
         return copy.deepcopy(module)  # yours, which gives N×C features or an N×C×H×W map
 
 spec = Wrapped(size=(224, 224), mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))  # the input that it expects
-torch.save(spec.build(1).state_dict(), "module.pt")
-classifier = sightsmith.train(data, model=spec, weights="module.pt")
+torch.save(spec.build(1).state_dict(), "wrapped.pt")
+classifier = sightsmith.train(data, model=spec, weights="wrapped.pt")
 """
 
 _imported_files: list[Path] = []
