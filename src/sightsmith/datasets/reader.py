@@ -4,7 +4,7 @@ import heapq
 import threading
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -21,7 +21,7 @@ from sightsmith.images.decoding import (
     preview,
     preview_differs,
 )
-from sightsmith.images.preprocessing import Preprocessing
+from sightsmith.images.preprocessing import AlreadyRead, Preprocessing
 from sightsmith.images.tiles import Tiles
 from sightsmith.images.video import PartlyReadable
 from sightsmith.support.console import warn
@@ -100,15 +100,14 @@ class Reader:
 
         A caller that has already read the file can pass its `content`, so that it is not read again.
         """
-        source = example.source
-        if not isinstance(source, bytes) and source in self._cache:
-            return self._cache[source]
+        picture = self._cached_picture(example)
+        if picture is not None:
+            return picture
         try:
-            picture = self._decode(source if content is None else content)
+            picture = self._decode(example.source if content is None else content)
         except UnreadablePicture as error:
             return error
-        if not isinstance(source, bytes) and not self.preprocessing.tile:
-            self._cache_if_room(source, picture)
+        self.cache_if_room(example, picture)
         return picture
 
     def read(self, example: Example) -> Image.Image:
@@ -143,6 +142,30 @@ class Reader:
             return self.read(example)
         return self.decode_preview(example.source, least_side)
 
+    def quickest_source(self, example: Example) -> PictureSource:
+        """Return an example's cached picture, or else its source, for a model with this reader's preprocessing."""
+        picture = self._cached_picture(example)
+        return example.source if picture is None else AlreadyRead(picture)
+
+    def has_cached(self, examples: Iterable[Example]) -> bool:
+        """Tell whether the cache holds all of these pictures."""
+        return all(self._cached_picture(example) is not None for example in examples)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the cache may take another picture."""
+        return self._free_cache_bytes > _OVERHEAD_BYTES and not self.preprocessing.tile
+
+    def cache_if_room(self, example: Example, picture: Image.Image) -> None:
+        """Hold an example's decoded picture in memory if it fits. No picture is ever dropped to make room."""
+        if isinstance(example.source, bytes) or not self.has_room:
+            return
+        needed_bytes = _BYTES_PER_PIXEL * picture.width * picture.height + _OVERHEAD_BYTES
+        with self._lock:
+            if needed_bytes <= self._free_cache_bytes and example.source not in self._cache:
+                self._cache[example.source] = picture
+                self._free_cache_bytes -= needed_bytes
+
     def skip(self, example: Example, error: UnreadablePicture) -> None:
         """Record an unreadable picture in `skipped`, or raise under `--strict`."""
         self.decoding.skip(example, error, self.skipped)
@@ -152,13 +175,8 @@ class Reader:
             return self.decode_preview(source, _TILED_PREVIEW_SIDE)
         return self.preprocessing.read(source, self.decoding.max_pixels)
 
-    def _cache_if_room(self, source: str | Deferred, picture: Image.Image) -> None:
-        """Hold a picture in memory if it fits. No picture is ever dropped to make room for another."""
-        needed_bytes = _BYTES_PER_PIXEL * picture.width * picture.height + _OVERHEAD_BYTES
-        with self._lock:
-            if needed_bytes <= self._free_cache_bytes:
-                self._cache[source] = picture
-                self._free_cache_bytes -= needed_bytes
+    def _cached_picture(self, example: Example) -> Image.Image | None:
+        return None if isinstance(example.source, bytes) else self._cache.get(example.source)
 
 
 class PreviewReader(Reader):

@@ -219,7 +219,10 @@ def _keep_readable(layout: Layout, reader: Reader) -> _ReadableSplits:
         val = val.select_classes(classes)
         _check_no_shared_groups(train, val)
 
-    test = _readable_test_pictures(splits["test"], classes, reader) if "test" in splits else None
+    test = None
+    if "test" in splits:
+        test_reader = _reader_for_test(reader, [train] if val is None else [train, val])
+        test = _readable_test_pictures(splits["test"], classes, test_reader)
     return _ReadableSplits(train, val, test, classes, fingerprints, unknown_val_classes)
 
 
@@ -235,6 +238,18 @@ def _check_no_shared_groups(train: Pictures, val: Pictures) -> None:
         )
 
 
+def _reader_for_test(reader: Reader, other_splits: Sequence[Pictures]) -> Reader:
+    """Return a reader that caches the test pictures for their scoring only if the other splits are cached already.
+
+    Those come first, since they are read in every epoch.
+    """
+    if all(pictures.random_access and reader.has_cached(pictures.in_order()) for pictures in other_splits):
+        return reader
+    uncached_reader = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
+    uncached_reader.skipped = reader.skipped
+    return uncached_reader
+
+
 def _readable_test_pictures(test: Pictures, classes: Collection[str], reader: Reader) -> Pictures:
     """Return the test pictures that can be read. A stream is checked only under --strict.
 
@@ -247,10 +262,7 @@ def _readable_test_pictures(test: Pictures, classes: Collection[str], reader: Re
     if not test.random_access and not strict:
         return test
 
-    # The cache is left for the pictures that are read in every epoch.
-    uncached_reader = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
-    uncached_reader.skipped = reader.skipped
-    readable = test.keep_readable(uncached_reader)
+    readable = test.keep_readable(reader)
     require(readable, f"No picture in {test.root} can be read{commonest_skip_reason(reader.skipped)}; add --no-test.")
     return readable
 

@@ -12,7 +12,7 @@ from sightsmith.datasets.grouping.groups import assign_groups
 from sightsmith.datasets.grouping.signatures import check_from_previews, make_preview_reader
 from sightsmith.datasets.labels import unknown_classes
 from sightsmith.datasets.picture_warnings import size_caveats
-from sightsmith.datasets.reader import DecodeOptions, commonest_skip_reason
+from sightsmith.datasets.reader import DecodeOptions, Reader, commonest_skip_reason
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.evaluation.exclusion import Exclusion
 from sightsmith.evaluation.gallery import Gallery
@@ -135,9 +135,17 @@ def scored_size_caveats(pictures: Pictures, max_pixels: int) -> list[str]:
 
 
 def score_pictures(
-    model: Predictor, pictures: Pictures, decoding: DecodeOptions, crops: int = 1, exclusion: Exclusion | None = None
+    model: Predictor,
+    pictures: Pictures,
+    decoding: DecodeOptions,
+    crops: int = 1,
+    exclusion: Exclusion | None = None,
+    reader: Reader | None = None,
 ) -> tuple[dict[str, Any], Scorer]:
-    """Run a model on labelled pictures. Return their metrics as JSON, and the scorer that holds the predictions."""
+    """Run a model on labelled pictures. Return their metrics as JSON, and the scorer that holds the predictions.
+
+    The pictures that a `reader` has cached are not decoded again. It must have the model's own preprocessing.
+    """
     encoder = model.encoder
     if pictures.multi_label:
         model.task.reading.check_multi_label_data(pictures.root)
@@ -154,7 +162,8 @@ def score_pictures(
 
         readable = []
         inferences = []
-        results = model.infer([example.source for example in examples], crops, decoding, locate=False)
+        sources = [reader.quickest_source(example) if reader else example.source for example in examples]
+        results = model.infer(sources, crops, decoding, locate=False)
         for example, result in zip(examples, results, strict=True):
             if isinstance(result, UnreadablePicture):
                 decoding.skip(example, result, skipped)

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from sightsmith.images.bit_depth import Levels
-from sightsmith.images.decoding import BACKGROUND, MAX_PIXELS, PictureSource, decode, decoded_whole
+from sightsmith.images.decoding import BACKGROUND, MAX_PIXELS, Deferred, PictureSource, decode, decoded_whole
 from sightsmith.images.orientation import UPRIGHT, reduce_before_turning
 from sightsmith.images.region import parse_region, region_box
 from sightsmith.images.tiles import MIN_TILE, Tiles, tile_boxes
@@ -33,6 +33,16 @@ _MAX_INTERMEDIATE_PIXELS = 2**24  # how large a picture may grow between the two
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Fit = Literal["crop", "squash", "pad"]
+
+
+@dataclass(frozen=True, eq=False)
+class AlreadyRead(Deferred):
+    """A picture as `Preprocessing.read` has returned it. The same preprocessing can take it in place of its file."""
+
+    picture: Image.Image
+
+    def load(self) -> Image.Image:
+        return self.picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +101,8 @@ class Preprocessing:
 
     def read(self, source: PictureSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
         """Decode a picture, shrink it and pad it if `fit` says so. It is then ready for its views to be cut."""
+        if isinstance(source, AlreadyRead):
+            return source.picture
         picture = decode(source, max_pixels, self.least_side, self.levels, self.region)
         if self.fit != "pad":
             return picture
@@ -141,8 +153,13 @@ class Preprocessing:
         )
 
     def resize_box(self, picture: Image.Image, box: Box) -> Image.Image:
-        """Resize a box of the picture to the input size. With a `fill`, any part outside the picture is filled."""
+        """Resize a box of the picture to the input size. With a `fill`, any part outside the picture is filled.
+
+        A picture that needs no change is returned as it is, not copied.
+        """
         input_height, input_width = self.size
+        if picture.size == (input_width, input_height) and box == (0, 0, input_width, input_height):
+            return picture
         left, top, right, bottom = box
         inner_box = (max(left, 0), max(top, 0), min(right, picture.width), min(bottom, picture.height))
         if not self.fill or inner_box == box:
@@ -163,7 +180,9 @@ class Preprocessing:
 
         mean, std = self.mean_and_std(device)
         batch = torch.as_tensor(pixels).to(device, non_blocking=mean.is_cuda).float()
-        batch = batch.sub_(mean).div_(std).permute(0, 3, 1, 2)
+        # With the values repeated along a row, a CPU works on whole rows and not on three numbers at a time.
+        width = batch.shape[2]
+        batch = batch.sub_(mean.repeat(width, 1)).div_(std.repeat(width, 1)).permute(0, 3, 1, 2)
         return batch.contiguous() if batch.is_mps else batch
 
     def mean_and_std(self, device: "torch.device") -> "torch.Tensor":

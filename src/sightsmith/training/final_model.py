@@ -186,7 +186,7 @@ def _score_test(job: TrainJob, model: Classifier, test: Pictures) -> _Scored:
     """Score the final model on the test pictures."""
     decoding = job.config.subset(DecodeOptions)
     pictures = with_groups(test, decoding, model.config.preprocessing.region, job.config.find_groups)
-    metrics, scorer = score_pictures(model, pictures, decoding)
+    metrics, scorer = score_pictures(model, pictures, decoding, reader=job.reader)
     caveats = scored_size_caveats(pictures, decoding.max_pixels)
     leaked = job.data.leaks.get("test", 0)
     return _Scored(Score.of(metrics, job.task, "test", job.run.test_table.name, leaked, caveats), scorer)

@@ -31,13 +31,18 @@ def _change_colours(pixels: Tensor, brightness: Tensor, contrast: Tensor, satura
 
 
 def _mirror_and_shift(pixels: Tensor, mirrored: Tensor, row_shift: Tensor, column_shift: Tensor) -> Tensor:
-    """Mirror and shift each picture in one look-up. The edge repeats into the gap that a shift leaves."""
-    count, height, width, _ = pixels.shape
+    """Mirror and shift each picture. The edge repeats into the gap that a shift leaves."""
+    count, height, width, channels = pixels.shape
     pictures = torch.arange(count, device=pixels.device)
     rows = (torch.arange(height, device=pixels.device) + row_shift.long()).clamp(0, height - 1)  # N×H
     columns = (torch.arange(width, device=pixels.device) + column_shift.long()).clamp(0, width - 1)  # N×W
     columns = torch.where(mirrored > 0, width - 1 - columns, columns)
-    return pixels[pictures[:, None, None], rows[:, :, None], columns[:, None]]
+
+    # Taking whole rows, and then the values within each, is several times faster on a CPU than one look-up of both.
+    shifted_rows = pixels.reshape(count * height, -1).index_select(0, (height * pictures[:, None] + rows).flatten())
+    positions = channels * columns[:, :, None] + torch.arange(channels, device=pixels.device)  # N×W×3, within a row
+    positions = positions.view(count, 1, -1).expand(-1, height, -1)
+    return shifted_rows.view(count, height, -1).gather(2, positions).view(pixels.shape)
 
 
 def _to_grey(pixels: Tensor) -> Tensor:
