@@ -1,12 +1,18 @@
 """File formats that hold pictures but that the decoder cannot read, each with advice on how to convert it."""
 
 import re
+from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
 from sightsmith.support.errors import install_command
 
 SIGNATURE_BYTES = 400  # how much of a file's start `find_by_content` needs
+
+
+@cache  # Every file of a data set is tested against these.
+def _with_dots(extensions: str) -> tuple[str, ...]:
+    return tuple(f".{extension}" for extension in extensions.split())
 
 
 class UnsupportedFormat(NamedTuple):
@@ -19,7 +25,7 @@ class UnsupportedFormat(NamedTuple):
 
     def matches_name(self, file_name: str) -> bool:
         """Tell whether a file's name ends with one of this format's extensions, in any case."""
-        return any(file_name.lower().endswith(f".{extension}") for extension in self.extensions.split())
+        return file_name.lower().endswith(_with_dots(self.extensions))
 
     def __str__(self) -> str:
         if self is not VIDEO:

@@ -15,6 +15,7 @@ import numpy as np
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.grouping.components import Pair, connected_components
 from sightsmith.datasets.grouping.signatures import THUMBNAIL_SIDE
+from sightsmith.support.parallel import default_workers
 
 SMALL_CLUSTER = 10  # Up to this many look-alikes may well show one object.
 
@@ -116,8 +117,12 @@ def _find_neighbours(grids: np.ndarray, count: int, tolerance: float) -> tuple[n
     # Equal points share one leaf of the tree, which every search among them would read whole.
     in_tree = _first_occurrences(descriptors, wanted)
     tree = KDTree(descriptors[in_tree], _LEAF_SIZE, compact_nodes=False, balanced_tree=False)
-    distances, neighbours = tree.query(descriptors, k=range(1, wanted + 1), eps=tolerance)
-    return distances, in_tree[neighbours]
+
+    # The search waits mostly for memory, so it goes in the tree's order, in which each point lies near the one before.
+    order = np.concatenate([in_tree[tree.indices], np.setdiff1d(np.arange(len(grids)), in_tree)])
+    distances, neighbours = tree.query(descriptors[order], range(1, wanted + 1), tolerance, workers=default_workers())
+    rows = np.argsort(order)
+    return distances[rows], in_tree[neighbours[rows]]
 
 
 def _first_occurrences(rows: np.ndarray, limit: int) -> np.ndarray:

@@ -3,11 +3,16 @@
 Making a thumbnail takes decoding the picture, so this is also where a data set's pictures are checked for being
 readable. An example that has its digest and thumbnail is called checked. Thumbnails are cached by digest, so content
 that has been checked once is not decoded again.
+
+Pictures are checked on threads. But for a tiny file, most of the work is Python's own, which threads cannot share. So a
+large set of those is checked in worker processes.
 """
 
 import hashlib
+import multiprocessing
 import os
 import stat
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,18 +24,21 @@ from PIL import Image
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.reader import DecodeOptions, PreviewReader, Reader, find_dataset_levels
 from sightsmith.images.bit_depth import Levels
-from sightsmith.images.decoding import Deferred, check_header, open_header
+from sightsmith.images.decoding import Deferred, PictureSource, check_header, open_header
 from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.support import cache
 from sightsmith.support.console import track
 from sightsmith.support.errors import UnreadablePicture
-from sightsmith.support.parallel import batched, ordered_map
+from sightsmith.support.parallel import batched, ordered_map, process_map
 
 THUMBNAIL_SIDE = 12
 _PREVIEW_SIZE = (48, 48)  # A picture that is read only to be checked is read at this size.
 _BATCH_SIZE = 512  # The cache is read and written for this many pictures at a time.
 _MAX_HELD_BYTES = 2**19  # A file up to this size is read once, for both its digest and its decoding.
 _TINY_FILE_BYTES = 4096  # A smaller file is quicker to decode than to look up in the cache.
+_MIN_FILES_FOR_PROCESSES = 8000  # Fewer tiny files are checked here in about the time that processes take to start.
+_MAX_PROCESSES = 8  # More would only wait for this process to take in their results.
+_SIZE_SAMPLE = 64  # Whether a data set's files are tiny is judged from about this many.
 
 
 class CheckResult(NamedTuple):
@@ -51,6 +59,21 @@ class _HashedExample(NamedTuple):
 
     example: Example
     content: bytes | None
+
+
+class _FileBatch(NamedTuple):
+    """The files that a worker process is to check."""
+
+    paths: list[str | None]  # None stands for an example that the process is to pass over.
+    wants_pictures: bool
+
+
+class _CheckedFile(NamedTuple):
+    """What a worker process sends back for a readable file."""
+
+    digest: bytes
+    thumbnail: bytes
+    picture: Image.Image | None  # It is for the reader's cache, and is None if that has no room.
 
 
 def content_digest(example: Example) -> bytes:
@@ -100,6 +123,61 @@ def check_from_previews(
 
 def check_examples(examples: Iterable[Example], reader: Reader) -> Iterator[CheckResult]:
     """Yield each example with its digest and thumbnail, or with the reason why it cannot be read."""
+    can_start_processes = reader.workers > 1 and not multiprocessing.current_process().daemon
+    if can_start_processes and isinstance(examples, Sequence) and _are_many_tiny_files(examples):
+        return _check_in_processes(examples, reader)
+    return _check_on_threads(examples, reader)
+
+
+def _are_many_tiny_files(examples: Sequence[Example]) -> bool:
+    """Tell from a sample whether enough of these are tiny files, yet to be checked, to repay starting processes."""
+    if len(examples) < _MIN_FILES_FOR_PROCESSES:
+        return False
+    sample = examples[:: len(examples) // _SIZE_SAMPLE + 1]
+    tiny_count = sum(_read_if_tiny(_unchecked_path(example)) is not None for example in sample)
+    return tiny_count > len(sample) / 2
+
+
+def _check_in_processes(examples: Sequence[Example], reader: Reader) -> Iterator[CheckResult]:
+    """Check the tiny files in worker processes. All that those pass over, or cannot read, is then checked here."""
+    batches = list(batched(examples, _BATCH_SIZE))
+    file_batches = (_FileBatch(list(map(_unchecked_path, batch)), reader.has_room) for batch in batches)
+    # A process may be left from an earlier call, and so have another working folder than this one's.
+    check_files = partial(_check_files, folder=str(Path.cwd()), reader=reader)
+    results = process_map(check_files, file_batches, min(reader.workers, _MAX_PROCESSES))
+
+    region = reader.preprocessing.region
+    for batch, files in zip(batches, results, strict=True):
+        remaining = [example for example, file in zip(batch, files, strict=True) if file is None]
+        remaining_results = iter(list(_check_on_threads(remaining, reader)))
+        for example, file in zip(batch, files, strict=True):
+            if file is None:
+                yield next(remaining_results)
+                continue
+            if file.picture is not None:
+                reader.cache_if_room(example, file.picture)
+            yield CheckResult(replace(example, digest=file.digest, thumbnail=file.thumbnail, region=region), None)
+
+
+def _check_files(batch: _FileBatch, folder: str, reader: Reader) -> list[_CheckedFile | None]:
+    """Check a batch in a worker process. The result is None for each file that is not both tiny and readable."""
+
+    def check(path: str | None) -> _CheckedFile | None:
+        content = _read_if_tiny(path and os.path.join(folder, path))  # noqa: PTH118
+        if content is None:
+            return None
+        picture = reader.try_read(Example("", "", content))
+        if isinstance(picture, UnreadablePicture):
+            return None
+        thumbnail = _make_thumbnail(picture, content, reader)
+        return _CheckedFile(hashlib.sha256(content).digest(), thumbnail, picture if batch.wants_pictures else None)
+
+    with warnings.catch_warnings(action="ignore"):  # Pillow's warnings do not say which picture they mean.
+        return list(map(check, batch.paths))
+
+
+def _check_on_threads(examples: Iterable[Example], reader: Reader) -> Iterator[CheckResult]:
+    """Check the examples in this process, and take from the cache the thumbnails that are there."""
     preprocessing = reader.preprocessing
     key_prefix = f"thumbnail 3 {reader.cache_tag} {preprocessing.size} {preprocessing.levels}".encode()
     if preprocessing.is_framed:
@@ -161,11 +239,21 @@ def _add_thumbnail(hashed: _HashedExample, reader: Reader) -> CheckResult:
     picture = reader.try_read(example, content)
     if isinstance(picture, UnreadablePicture):
         return CheckResult(example, picture)
+    thumbnail = _make_thumbnail(picture, content or example.source, reader)
+    return CheckResult(replace(example, thumbnail=thumbnail, region=reader.preprocessing.region), None)
+
+
+def _make_thumbnail(picture: Image.Image, source: PictureSource, reader: Reader) -> bytes:
+    """Return the thumbnail of a picture that the reader has decoded from this source."""
     if reader.preprocessing.fit == "pad":
         # The thumbnail must show the picture alone, so it is decoded again without the padding.
-        picture = reader.decode_preview(content or example.source, 8 * THUMBNAIL_SIDE)
-    thumbnail = picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
-    return CheckResult(replace(example, thumbnail=thumbnail.tobytes(), region=reader.preprocessing.region), None)
+        picture = reader.decode_preview(source, 8 * THUMBNAIL_SIDE)
+    return picture.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR).tobytes()
+
+
+def _unchecked_path(example: Example) -> str | None:
+    """Return the path of an example that is a file and has no digest yet, and None for any other."""
+    return example.source if isinstance(example.source, str) and not example.digest else None
 
 
 def _is_tiny(content: bytes | None) -> bool:
@@ -175,11 +263,24 @@ def _is_tiny(content: bytes | None) -> bool:
 def _read_if_small(example: Example) -> bytes | None:
     """Return the bytes of a picture's file if they are few enough to hold until it is decoded, and otherwise None."""
     if isinstance(example.source, str):
-        # Going through `Path` would double the time that this takes.
-        status = os.stat(example.source)  # noqa: PTH116
-        if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_HELD_BYTES:
-            return None
-        with open(example.source, "rb", buffering=0) as stream:  # noqa: PTH123
-            return stream.read()
+        return _read_up_to(example.source, _MAX_HELD_BYTES)
     content = example.source.load() if isinstance(example.source, Deferred) else example.source
     return content if isinstance(content, bytes) and len(content) <= _MAX_HELD_BYTES else None
+
+
+def _read_if_tiny(path: str | None) -> bytes | None:
+    """Return the bytes of a tiny file, or None if there is no such file to be read at this path."""
+    try:
+        return _read_up_to(path, _TINY_FILE_BYTES - 1) if path else None
+    except (OSError, ValueError):  # The latter is for a name that no file could have.
+        return None
+
+
+def _read_up_to(path: str, max_bytes: int) -> bytes | None:
+    """Return the bytes of a regular file that has no more than this many, and otherwise None."""
+    # Going through `Path` would double the time that this takes.
+    status = os.stat(path)  # noqa: PTH116
+    if not stat.S_ISREG(status.st_mode) or status.st_size > max_bytes:
+        return None
+    with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+        return stream.read()
