@@ -54,9 +54,9 @@ def test_a_budget_takes_the_best_backbone_that_fits(choose, monkeypatch):
 
 def test_int8_makes_room_for_a_better_backbone(choose, monkeypatch):
     assert choose(12_000) == (DINOV2, 140) and choose(12_000, int8=True) == (DINOV2, 224)
-    assert 0 < budget.measure_default_pass() < 10
+    assert 0 < budget.measure_int8_seconds() < 10
     monkeypatch.setattr(budget, "matrix_rate", lambda _: 58e9)
-    monkeypatch.setattr(budget, "measure_default_pass", lambda: 0.02)
+    monkeypatch.setattr(budget, "measure_int8_seconds", lambda: 0.02)
     assert [choose(1000, time=t, int8=True)[1] for t in (9, 13, 16, 25, 40)] == [96, 112, 140, 182, 224]
     assert choose(1000, time=100, int8=True) == (DINOV2_BASE, 224)
 

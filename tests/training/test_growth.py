@@ -109,7 +109,7 @@ def test_faster_steps_in_half_precision_leave_more_of_them_for_the_scoring(colou
     reserved = []
     monkeypatch.setattr(
         "sightsmith.training.fitters.fine_tuning.TrainingLength",
-        lambda *given: reserved.append(given[2]) or TrainingLength(*given),
+        lambda *given: reserved.append(given[2].steps) or TrainingLength(*given),
     )
     for precision in ("fp32", "bf16"):
         sightsmith.train(colours, tmp_path / precision, model=SMALL, epochs=1, precision=precision)

@@ -13,7 +13,7 @@ from torch import nn
 
 from sightsmith import SightsmithError
 from sightsmith.support import schema
-from sightsmith.training.budget import Budget, TrainingLength
+from sightsmith.training.budget import Budget, ClosingWork, TrainingLength
 from sightsmith.training.loop.averaging import WeightAverage
 from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.optimizers import learning_rate, make_optimizer
@@ -121,7 +121,7 @@ def test_batches_fit_the_data_and_the_memory(pictures, processes, batch_size, to
 def test_a_budget_sets_the_number_of_steps(monkeypatch):
     now = [100.0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    length = TrainingLength(None, Budget(62, started=90), closing_steps=4)
+    length = TrainingLength(None, Budget(62, started=90), ClosingWork(steps=4))
     assert length.total_steps(1) > 100
     now[0] += 5
     assert length.total_steps(11) == 11 + 45 * 2 - 4

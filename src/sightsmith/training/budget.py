@@ -8,7 +8,9 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from random import Random
+from statistics import median
 
 import torch
 
@@ -16,7 +18,6 @@ from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneL
 from sightsmith.features.cross_validation import FOLDS, MAX_CROSS_VALIDATED
 from sightsmith.features.head import FeatureSet
 from sightsmith.model.engines.hardware import DTYPES
-from sightsmith.model.engines.int8_graph import measure_default_pass
 from sightsmith.support.errors import require
 from sightsmith.support.formatting import duration_text
 from sightsmith.support.machine import time_fastest_call
@@ -28,7 +29,10 @@ CLOSING_SECONDS = 2.0  # the time to write the run and end, not counting passes 
 REPORT_PICTURES = 24  # The report's heat maps cost about as much as a forward pass over this many pictures.
 STEP_COST = 3.3  # Training on a picture costs this many forward passes.
 SCORING_COST = 0.3  # Scoring a picture costs this share of training on one.
-_READING_SECONDS = 4e-4  # the time to decode a picture and record its prediction, which counts with a small network
+# These two times for each picture are spent beside the network, and count when that is small.
+_RECORDING_SECONDS = 5e-5  # to record its prediction
+_DECODING_SECONDS = 3e-4  # to decode it, if it is not in the reader's cache
+_MIN_TIMED_PICTURES = 200  # A validation pass over fewer pictures is too short to tell the time of a longer pass.
 _SETUP_SECONDS = 4.0  # the time to build a network, load its weights and fit a head on a few pictures
 # Beside an INT8 pass, the rest of a run is no longer small. These give its cost in pictures of the default pass, so
 # that they follow the machine's speed.
@@ -75,6 +79,16 @@ class Budget:
         )
 
 
+@dataclass(frozen=True)
+class ClosingWork:
+    """The passes over pictures that follow the last training step."""
+
+    steps: float  # a guess at how many training steps they are worth, which serves until a validation has been timed
+    validation_pictures: float = 0  # those of the last epoch's validation, for each process
+    final_pictures: int = 0  # those that the final model is run on
+    uncached_pictures: int = 0  # those of the final pictures that must be decoded again
+
+
 class TrainingLength:
     """The number of training steps, as set by the recipe, by the time budget, or by whichever ends first.
 
@@ -82,21 +96,27 @@ class TrainingLength:
     stretches or shrinks to follow it.
     """
 
-    def __init__(self, steps: int | None, budget: Budget, closing_steps: float, closing_pictures: int = 0) -> None:
-        """Leave time to score `closing_pictures` at the end, which takes the network as long as `closing_steps`."""
+    def __init__(self, steps: int | None, budget: Budget, closing: ClosingWork) -> None:
         self.steps = steps  # None if only the budget ends the run
         self.budget = budget
-        self.closing_steps = closing_steps
+        self.closing = closing
 
-        # Training ends when this much of the budget is spent. At most half is reserved for closing.
+        # Training and the closing passes end when this much of the budget is spent, which is at least half.
         self.deadline: float | None = None
         if budget.seconds is not None:
-            reserved_seconds = CLOSING_SECONDS + _READING_SECONDS * closing_pictures
+            reserved_seconds = CLOSING_SECONDS + _RECORDING_SECONDS * closing.final_pictures
+            reserved_seconds += _DECODING_SECONDS * closing.uncached_pictures
             self.deadline = max(budget.seconds - reserved_seconds, budget.seconds / 2)
 
         # Steps are timed from the end of the first one, which pays for compilation and warm-up.
         self._start_step: int | None = None
         self._start_seconds = 0.0
+        self._scoring_times: list[float] = []  # the seconds for each picture, in each validation that was timed
+
+    def record_validation(self, seconds: float, pictures: float) -> None:
+        """Note how long this process took to score some pictures. The closing passes will go at the same pace."""
+        if pictures >= _MIN_TIMED_PICTURES:
+            self._scoring_times.append(seconds / pictures)
 
     def share_done(self, step: int) -> float:
         """Return how far training has got, from 0 to 1, by its steps or by the clock, whichever is further."""
@@ -127,8 +147,15 @@ class TrainingLength:
             affordable = self.initial_total_steps(step) if now < self.deadline else step
         else:
             steps_per_second = (step - self._start_step) / (now - self._start_seconds)
-            affordable = step + int((self.deadline - now) * steps_per_second - self.closing_steps)
+            affordable = step + int((self.deadline - now) * steps_per_second - self._closing_steps(steps_per_second))
         return max(step, min(affordable, self.steps or affordable))
+
+    def _closing_steps(self, steps_per_second: float) -> float:
+        """Return the number of steps that would take as long as the closing passes."""
+        if not self._scoring_times:
+            return self.closing.steps
+        pictures = self.closing.validation_pictures + self.closing.final_pictures
+        return pictures * median(self._scoring_times) * steps_per_second
 
     def timing(self) -> tuple[int, float] | None:
         """Return the step at which the timing started and the seconds since, for a checkpoint to store."""
@@ -156,15 +183,17 @@ def backbone_limit(
     if not budget.seconds:
         return default_limit(pictures, device.type, int8)
 
-    rate = matrix_rate(device)
-    int8_seconds = measure_default_pass() if int8 else None
-    # The share of the time that the pass may not take is enough for an INT8 run's setting up and closing.
-    other_seconds = _CHECKING_COST * pictures * int8_seconds if int8_seconds else _SETUP_SECONDS
-    if not every_picture:
-        pictures = min(pictures, max(_ENOUGH_PICTURES, _ENOUGH_PER_CLASS * classes))
+    pass_pictures = pictures if every_picture else min(pictures, max(_ENOUGH_PICTURES, _ENOUGH_PER_CLASS * classes))
+
+    @cache  # The machine is timed on first use, since a run that names its network or has no weights never asks.
+    def measure_speeds() -> tuple[float, float | None]:
+        return matrix_rate(device), measure_int8_seconds() if int8 else None
 
     def reason_against(candidate: BackboneCandidate) -> str | None:
-        seconds = pictures * candidate.seconds_at(rate, int8_seconds)
+        rate, int8_seconds = measure_speeds()
+        # The share of the time that the pass may not take is enough for an INT8 run's setting up and closing.
+        other_seconds = _CHECKING_COST * pictures * int8_seconds if int8_seconds else _SETUP_SECONDS
+        seconds = pass_pictures * candidate.seconds_at(rate, int8_seconds)
         if seconds <= budget.feature_pass_seconds() - other_seconds:
             return None
         left = duration_text(max(0, budget.left))
@@ -181,7 +210,14 @@ def closing_seconds(classes: int) -> float:
 
 def int8_closing_seconds() -> float:
     """Estimate how much longer than `closing_seconds` a run in INT8 takes once its features are known."""
-    return _INT8_CLOSING_COST * measure_default_pass()
+    return _INT8_CLOSING_COST * measure_int8_seconds()
+
+
+def measure_int8_seconds() -> float:
+    """Measure the time for one picture of the default pass in INT8."""
+    from sightsmith.model.engines.int8_graph import measure_default_pass  # A run in floats need not wait for onnx.
+
+    return measure_default_pass()
 
 
 def head_seconds(feature_sets: Sequence[FeatureSet], pictures: int, classes: int) -> float:

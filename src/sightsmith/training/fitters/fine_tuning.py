@@ -13,6 +13,7 @@ from sightsmith.training.budget import (
     REPORT_PICTURES,
     SCORING_COST,
     STEP_COST,
+    ClosingWork,
     TrainingLength,
     closing_seconds,
     measure_training_seconds,
@@ -174,12 +175,23 @@ def _training_length(job: TrainJob, recipe: Recipe) -> TrainingLength:
     data = job.data
     assert plan.batching
     validation_pictures = len(data.val) * (2 if recipe.average_decay else 1)
-    # One process makes the closing passes alone, while a step is shared among them all.
-    closing_pictures = (data.final_pass_count + REPORT_PICTURES) * plan.batching.processes
+    final_pictures = data.final_pass_count + REPORT_PICTURES
+    # One process makes the final passes alone, while a step and a validation are shared among them all.
+    processes = plan.batching.processes
+    scored_pictures = validation_pictures + final_pictures * processes
 
     # Scoring is at full size and in fp32, so it costs more steps if those are on small pictures or in half precision.
     step_speed = progressive_resizing.speed_up(plan.model.spec.size) if recipe.grow else 1.0
     if plan.precision != "fp32":
         step_speed *= 2
-    closing_steps = step_speed * SCORING_COST * (validation_pictures + closing_pictures) / plan.batching.total_batch
-    return TrainingLength(plan.batching.total_steps(recipe), job.budget, closing_steps, data.final_pass_count)
+
+    # Test pictures are cached only after all the others.
+    last_cached = data.test or data.val
+    is_cached = last_cached.random_access and job.reader.has_cached(last_cached.in_order())
+    closing = ClosingWork(
+        steps=step_speed * SCORING_COST * scored_pictures / plan.batching.total_batch,
+        validation_pictures=validation_pictures / processes,
+        final_pictures=final_pictures,
+        uncached_pictures=0 if is_cached else data.final_pass_count,
+    )
+    return TrainingLength(plan.batching.total_steps(recipe), job.budget, closing)

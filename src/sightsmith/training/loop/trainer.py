@@ -176,11 +176,15 @@ class Trainer:
     def _finish_epoch(self) -> None:
         """Validate the epoch, add its row to the history, report it, and decide whether the run is done."""
         state = self.state
-        if self._is_at_end and self._bad_steps_in_a_row >= min(_MAX_FINAL_BAD_STEPS, state.step):
-            raise self._divergence_error(f"the last {self._bad_steps_in_a_row} steps")
+        self._check_final_steps()
 
         epoch = len(state.history) + 1
         validation_columns = self._validate_live_and_averaged(epoch)
+        # If the validation has used up the time, one more step would bring another validation, and overrun the budget.
+        if not self._is_at_end and self.group.broadcast(self.length.total_steps(state.step)) == state.step:
+            self._total_steps = state.step
+            self._check_final_steps()
+
         epochs_since_best = epoch - state.best.epoch if state.best else 0
         row = {
             "epoch": epoch,
@@ -203,6 +207,11 @@ class Trainer:
             say(f"Stopping early: no better score for {epochs_since_best} epochs.")
             state.done = True
 
+    def _check_final_steps(self) -> None:
+        """Refuse to end the run on several bad steps."""
+        if self._is_at_end and self._bad_steps_in_a_row >= min(_MAX_FINAL_BAD_STEPS, self.state.step):
+            raise self._divergence_error(f"the last {self._bad_steps_in_a_row} steps")
+
     def _validate_live_and_averaged(self, epoch: int) -> dict[str, Any]:
         """Validate the weights, and their moving average if there is one. Return their columns of the history."""
         self.step.align_buffers()
@@ -214,7 +223,9 @@ class Trainer:
 
     def validate(self, epoch: int, weights: str) -> Validation:
         """Score the weights that are in the network, "live" or "averaged", and keep them if they are the best yet."""
+        started = time.monotonic()
         metrics, beats_head = self.selector.score_network()
+        self.length.record_validation(time.monotonic() - started, len(self.data.val) / self.group.size)
         if not math.isfinite(metrics.loss):
             raise self._divergence_error("the validation pictures")
         validation = Validation.of(metrics, epoch, weights, self.recipe.balance)
