@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from sightsmith.networks.layers import ACTIVATIONS, Activation, Pool
 from sightsmith.support.errors import require
@@ -42,6 +42,28 @@ def resize_bias_table(table: Tensor, shape: Size) -> Tensor:
     return F.interpolate(table[None].float(), shape, mode="bilinear")[0].to(table.dtype)
 
 
+# FX cannot trace a choice that depends on the input's size, so `fx.wrap` keeps such a function as one node.
+@fx.wrap
+def look_up_bias(table: Tensor, height: int, width: int) -> Tensor:
+    """Return the bias of every pair of positions in a grid, 1×heads×HW×HW. A table for another grid is resized."""
+    table = resize_bias_table(table, (2 * height - 1, 2 * width - 1))
+    rows = torch.arange(height, device=table.device)
+    columns = torch.arange(width, device=table.device)
+    row_offsets = rows[:, None] - rows + height - 1
+    column_offsets = columns[:, None] - columns + width - 1
+    bias = table[:, row_offsets[:, None, :, None], column_offsets[None, :, None, :]]  # heads×H×W×H×W
+    return bias.reshape(1, -1, height * width, height * width)
+
+
+@fx.wrap
+def add_key_mask(logit_bias: Tensor | None, key_mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """Return the sum of a bias and a mask, either of which may be missing."""
+    if key_mask is None:
+        return logit_bias
+    key_mask = key_mask.to(dtype)
+    return key_mask if logit_bias is None else key_mask + logit_bias
+
+
 class RelativeBias(nn.Module):
     """The w of equation 3: for each head, a (2H−1)×(2W−1) table indexed by query minus key position."""
 
@@ -50,14 +72,7 @@ class RelativeBias(nn.Module):
         self.table = nn.Parameter(torch.empty(heads, 2 * grid[0] - 1, 2 * grid[1] - 1).normal_(std=0.02))
 
     def forward(self, height: int, width: int) -> Tensor:
-        """Return the bias of every pair of positions in a grid of this size, 1×heads×HW×HW."""
-        table = resize_bias_table(self.table, (2 * height - 1, 2 * width - 1))
-        rows = torch.arange(height, device=table.device)
-        columns = torch.arange(width, device=table.device)
-        row_offsets = rows[:, None] - rows + height - 1
-        column_offsets = columns[:, None] - columns + width - 1
-        bias = table[:, row_offsets[:, None, :, None], column_offsets[None, :, None, :]]  # heads×H×W×H×W
-        return bias.reshape(1, -1, height * width, height * width)
+        return look_up_bias(self.table, height, width)
 
 
 class _AttentionInputs(NamedTuple):
@@ -106,10 +121,7 @@ class RelativeAttention(nn.Module):
         query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind()
 
         logit_bias = None if self.bias is None else self.bias(height, width).to(query.dtype)
-        if key_mask is not None:
-            key_mask = key_mask.to(query.dtype)
-            logit_bias = key_mask if logit_bias is None else key_mask + logit_bias
-        return _AttentionInputs(query, key, value, logit_bias)
+        return _AttentionInputs(query, key, value, add_key_mask(logit_bias, key_mask, query.dtype))
 
 
 class FeedForward(nn.Module):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from sightsmith.networks.attention import record_attention_maps
 from sightsmith.networks.pooling import POOLINGS, parse_tap
@@ -139,6 +139,7 @@ class Head(nn.Module):
         parsed_taps = [parse_tap(tap) for tap in taps]
         self.taps = tuple(tap.stage for tap in parsed_taps)  # only the stages' names, as a trunk takes them
         self.poolings = tuple(tap.pooling for tap in parsed_taps)
+        self.width = width
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(width, num_classes)
 
@@ -165,7 +166,10 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
-    """A trunk and its head, and any auxiliary heads for training."""
+    """A trunk and its head, and any auxiliary heads for training.
+
+    One from `create_model` also tells what input it needs, in the attributes that `conventions/inputs.py` sets.
+    """
 
     def __init__(self, trunk: Trunk, head: Head, auxiliary: Mapping[str, Head] | None = None) -> None:
         super().__init__()
@@ -175,6 +179,10 @@ class Network(nn.Module):
 
     def forward(self, pictures: Tensor, with_auxiliary: bool = False) -> Tensor:
         """Return N×K logits, or with `with_auxiliary` every head's logits stacked, the main head's first."""
+        if isinstance(with_auxiliary, fx.Proxy):
+            # FX hides the value while it traces, so the graph has the main head only, and checks for that as it runs.
+            torch._assert(with_auxiliary == 0, "A traced network has no auxiliary heads; leave out 'with_auxiliary'.")
+            with_auxiliary = False
         if with_auxiliary not in (True, False):
             raise WrongArgument(f"'with_auxiliary' takes True or False, not {with_auxiliary!r}.")
         if not with_auxiliary:
@@ -183,6 +191,11 @@ class Network(nn.Module):
         heads = [self.head, *cast(Collection[Head], self.auxiliary.values())]
         maps = self.trunk(pictures, [tap for head in heads for tap in head.taps])
         return torch.stack([head(maps) for head in heads])
+
+    @property
+    def num_features(self) -> int:
+        """The width of what `features` gives."""
+        return self.head.width
 
     def features(self, pictures: Tensor) -> Tensor:
         """Return the input of the head's linear layer."""
@@ -299,6 +312,9 @@ class Spec(ABC):
 
     def check_size(self, network: Network) -> None:  # noqa: B027 (most families run at any size)
         """Refuse an input size that the built network cannot run at."""
+
+    def align_grids(self, network: Network) -> None:  # noqa: B027 (most families pad already)
+        """Pad the built network's layers in place, so that each map's side is the picture's over its stride."""
 
     def with_checkpoint_head(self, state: StateDict, path: Path, num_classes: int) -> "Spec":
         """Return the description that can hold the checkpoint's whole head, if that has `num_classes` outputs."""

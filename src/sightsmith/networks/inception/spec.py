@@ -87,6 +87,14 @@ class InceptionSpec(Spec):
                 f"give --size {smallest} or more, or use inception-mini."
             )
 
+    def align_grids(self, network: Network) -> None:
+        """Pad the convolutions and pools that v2 and v3 leave unpadded, each of which trims the grid's border."""
+        for layer in network.trunk.modules():
+            if isinstance(layer, nn.MaxPool2d) and layer.kernel_size == 3:
+                layer.padding = 1
+            elif isinstance(layer, nn.Conv2d) and layer.kernel_size != (2, 2):  # A pair of 2×2 keeps the grid as it is.
+                layer.padding = (layer.kernel_size[0] // 2, layer.kernel_size[1] // 2)
+
     def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert the state dict of timm's or torchvision's Inception-v3."""
         return convert_inception(state)

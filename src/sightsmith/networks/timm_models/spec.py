@@ -5,7 +5,7 @@ timm takes seconds to import, and our own networks do not need it, so each funct
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from sightsmith.networks.network import Head, Network, Spec, StateDict
 from sightsmith.networks.timm_models.heads import POOLED, cut_head, pool_features
@@ -134,6 +134,20 @@ class TimmSpec(Spec):
             probe = _noise_pictures(self.size)[:1]
             trunk = TokenTrunk(model, probe) if is_plain_transformer(model) else TimmTrunk(model, probe)
         return Network(trunk, Head([POOLED], trunk.widths[POOLED], num_classes))
+
+    def build_feature_network(self, state: StateDict | None, out_indices: Sequence[int] | int | None) -> nn.Module:
+        """Return timm's own `features_only` model. `state` holds its weights in timm's names, if it has any."""
+        options: dict[str, Any] = {"features_only": True, "out_indices": out_indices}
+        if state is not None:
+            overlay = {"state_dict": state, "input_size": (3, *self._padded_size)}
+            options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
+        try:
+            return self._create_timm_model(**options)
+        except (RuntimeError, AssertionError, IndexError, TypeError) as error:
+            raise SightsmithError(
+                f"timm:{self.name} cannot give these feature maps ({first_line(error)}); "
+                "correct out_indices or the model's options, or name another model."
+            ) from error
 
     def with_checkpoint_head(self, state: StateDict, path: Path, num_classes: int) -> "TimmSpec":
         """Set `head_classes`: as our own checkpoint records it, or to `num_classes` if timm's has that many."""

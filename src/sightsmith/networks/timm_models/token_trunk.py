@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sightsmith.networks.network import FeatureMaps, HeatMapInputs, Trunk
 from sightsmith.networks.timm_models.heads import POOLED, PoolingStage, pool_features
 from sightsmith.networks.timm_models.trunk import middle_stages, top_level_blocks
+from sightsmith.support.errors import SightsmithError
 
 TAP_NORM_EPSILON = 1e-6
 
@@ -170,6 +171,8 @@ class _Embedding(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         height, width = self.patches.img_size
+        if pictures.shape[2] > height or pictures.shape[3] > width:  # Padding would then cut the picture.
+            raise SightsmithError(f"This transformer is built for {height}x{width}; create it with a larger size.")
         if pictures.shape[2:] != (height, width):
             pictures = F.pad(pictures, (0, width - pictures.shape[3], 0, height - pictures.shape[2]))
         return self.norm(self.add_positions(self.patches(pictures)))

@@ -78,9 +78,19 @@ def has_our_keys(keys: Iterable[str]) -> bool:
     return any(key.startswith("trunk.") for key in keys)
 
 
+def lacks_head_layers(state: StateDict) -> bool:
+    """Return whether a state dict of ours has no layer between its trunk and its classifying layer."""
+    return has_our_keys(state) and _shapes(state, _HEAD) == _shapes(state, _LINEAR)
+
+
 def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     """Load a checkpoint's trunk, and its heads as far as they apply. Return whether the whole main head was loaded."""
-    state = read_state_dict(path)
+    return load_state(network, spec, read_state_dict(path), path)
+
+
+def load_state(network: Network, spec: Spec, state: StateDict, path: Path) -> bool:
+    """Do what `load_weights` does, with a state dict that has been read from `path`."""
+    state = dict(state)
     state.pop(NOVELTY_REFERENCES_KEY, None)
     state.pop(_PATCH_BANK_KEY, None)
     if not has_our_keys(state):
@@ -88,7 +98,7 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     probe = state.pop(PROBE_INPUT_KEY, None)
     probe_output = state.pop(PROBE_OUTPUT_KEY, None)
 
-    is_head_loaded = _load_state(network, state, path, is_head_optional=bool(spec.timm_name))
+    is_head_loaded = _load_converted(network, state, path, is_head_optional=bool(spec.timm_name))
 
     if probe is not None and probe_output is not None:
         require(probe_output.isfinite().all(), f"{path} gives outputs that are not numbers; give a sound checkpoint.")
@@ -99,7 +109,7 @@ def load_weights(network: Network, spec: Spec, path: Path) -> bool:
     return is_head_loaded
 
 
-def _load_state(network: Network, state: StateDict, path: Path, is_head_optional: bool) -> bool:
+def _load_converted(network: Network, state: StateDict, path: Path, is_head_optional: bool) -> bool:
     """Load a state dict that has our names, or refuse it. Return whether the main head's linear layer was loaded.
 
     `is_head_optional` is for timm's checkpoints, some of which have no classifying layer.
@@ -113,8 +123,9 @@ def _load_state(network: Network, state: StateDict, path: Path, is_head_optional
 
     has_weight_and_bias = len(_shapes(state, _LINEAR)) == 2
     has_no_head = not _shapes(state, _HEAD)
+    gives_features = not _shapes(network_state, _LINEAR)
     require(
-        has_weight_and_bias or (is_head_optional and has_no_head),
+        has_weight_and_bias or gives_features or (is_head_optional and has_no_head),
         f"{path} does not fit this network: it lacks {_LINEAR}weight or bias; give the whole checkpoint.",
     )
 
