@@ -257,3 +257,20 @@ def test_pretrained_is_timms_network(name):
     assert ours == theirs
     other_classes = create_model(name, 7, pretrained=True).eval()
     assert torch.equal(other_classes.features(pictures), network.features(pictures))
+
+
+@pytest.mark.slow
+def test_compiled_maxvit_gets_a_graph_of_plain_sizes_for_each_picture_size():
+    network = small("maxvit-t", 3, depths=[1], widths=[8]).eval()
+    graphs = []
+
+    def keep_graph(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(network, fullgraph=True, backend=keep_graph)
+    for size in [(64, 64), (96, 130), (128, 162)]:
+        pictures = torch.randn(2, 3, *size)
+        assert torch.equal(compiled(pictures), network(pictures))
+    assert len(graphs) == 3

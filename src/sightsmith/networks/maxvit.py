@@ -21,15 +21,6 @@ from sightsmith.support.quantities import Size
 _TOTAL_STRIDE = 32  # how much smaller than the picture the last stage's grid is, in the paper's networks
 
 
-@fx.wrap
-def fixed_grid(x: Tensor) -> Size:
-    """Return an N×H×W×C map's height and width as plain numbers.
-
-    torch.compile then makes a graph for each size. With symbols for the sizes, it works on the groups for minutes.
-    """
-    return operator.index(x.shape[1]), operator.index(x.shape[2])
-
-
 def _partition(x: Tensor, group_size: Size, spread: bool) -> Tensor:
     """Split a map into its groups: from N×H×W×C to (N·groups)×P×P×C."""
     rows, columns = group_size
@@ -48,7 +39,7 @@ def _padding(height: int, width: int, group_size: Size) -> Size:
 @fx.wrap  # FX cannot trace a choice that depends on the input's size.
 def split_into_groups(x: Tensor, group_size: Size, spread: bool) -> tuple[Tensor, Tensor | None]:
     """Pad a map to whole groups, and split it. Return the groups, and a mask that lets nothing attend to padding."""
-    extra_rows, extra_columns = _padding(*fixed_grid(x), group_size)
+    extra_rows, extra_columns = _padding(x.shape[1], x.shape[2], group_size)
     if not (extra_rows or extra_columns):
         return _partition(x, group_size, spread), None
 
@@ -60,13 +51,13 @@ def split_into_groups(x: Tensor, group_size: Size, spread: bool) -> tuple[Tensor
 
 def merge_groups(groups: Tensor, height: int, width: int, spread: bool) -> Tensor:
     """Undo `split_into_groups`, giving a map of this height and width."""
-    rows, columns = fixed_grid(groups)
+    _, rows, columns, channels = groups.shape
     extra_rows, extra_columns = _padding(height, width, (rows, columns))
     padded_height, padded_width = height + extra_rows, width + extra_columns
 
     x = groups.unflatten(0, (-1, padded_height // rows, padded_width // columns))
     x = x.permute(0, 3, 1, 4, 2, 5) if spread else x.permute(0, 1, 3, 2, 4, 5)
-    return x.reshape(-1, padded_height, padded_width, groups.shape[3])[:, :height, :width]
+    return x.reshape(-1, padded_height, padded_width, channels)[:, :height, :width]
 
 
 class PartitionedAttention(nn.Module):
@@ -96,7 +87,7 @@ class PartitionedAttention(nn.Module):
         self.drop = StochasticDepth(drop_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        height, width = fixed_grid(x)
+        _, height, width, _ = x.shape
         group_size = self.group_size
         if self.groups_per_side:
             group_size = grid_after_stride((height, width), self.groups_per_side)
@@ -161,7 +152,9 @@ class MaxViTSpec(Spec):
         """Return the network with random weights."""
         trunk = StagedTrunk()
         width = self.stem_width
-        trunk.add_stage("s0", [Stem((width, width), 2, self.mbconv, bias=True)], width)
+        stem = Stem((width, width), 2, self.mbconv, bias=True)
+        stem.register_forward_pre_hook(_compile_for_each_size)
+        trunk.add_stage("s0", [stem], width)
 
         rates = iter(drop_rates(self.stochastic_depth, sum(self.depths)))
         for number, (depth, out_width) in enumerate(zip(self.depths, self.widths, strict=True), 1):
@@ -175,3 +168,10 @@ class MaxViTSpec(Spec):
     def convert_checkpoint(self, state: StateDict, path: Path) -> StateDict:
         """Convert the state dict of one of timm's ports of the TensorFlow release."""
         return convert_maxvit(state)
+
+
+def _compile_for_each_size(_: nn.Module, inputs: tuple[Tensor]) -> None:
+    """Make torch.compile take a picture's sides as plain numbers. With symbols, the groups' shapes take it minutes."""
+    if torch.compiler.is_dynamo_compiling():
+        for side in inputs[0].shape[2:]:
+            operator.index(side)
