@@ -20,6 +20,6 @@ nav:
   - Data: [data.md, framing.md, audit.md, review.md]
   - Training: [training.md, words.md, recipes.md, distillation.md, scale.md]
   - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]
-  - The papers: [networks.md, inception.md, coatnet.md, maxvit.md, studies.md]
+  - The papers: [networks.md, backbones.md, inception.md, coatnet.md, maxvit.md, studies.md]
   - Figures: [results.md, performance.md]
   - Reference: [commands.md, api.md, fields.md, architecture.md, changelog.md]
