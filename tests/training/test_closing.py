@@ -7,6 +7,8 @@ import pytest
 from helpers import read, write_pictures
 
 import sightsmith
+from sightsmith.datasets.finding import find_splits
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.images import preprocessing
 from sightsmith.networks.catalogue import find_spec
 from sightsmith.training import budget, pipeline, train
@@ -38,7 +40,7 @@ def test_a_timed_validation_replaces_the_guess_at_the_closing_passes(clock):
 
     for seconds in (1, 9, 1):  # One slow validation does not count.
         length.record_validation(seconds, pictures=1000)
-    assert length.total_steps(21) == 21 + (90 - 21) * 2
+    assert length.total_steps(21) == 21 + int((90 - 1.2 * 21) * 2)
 
 
 def test_a_validation_that_uses_up_the_time_is_the_last(colours, tmp_path, clock, monkeypatch):
@@ -53,6 +55,14 @@ def test_a_validation_that_uses_up_the_time_is_the_last(colours, tmp_path, clock
     monkeypatch.setattr(ModelSelector, "score_network", taking(60, ModelSelector.score_network))
     model = sightsmith.train(colours, tmp_path, model=SMALL, time=60 + budget.CLOSING_SECONDS, batch_size=16)
     assert len(model.history) == 1
+
+
+def test_time_is_kept_to_decode_only_the_test_pictures_that_are_not_cached(tmp_path, empty_cache, monkeypatch):
+    pictures = find_splits(write_pictures(tmp_path / "data", 20))["train"]
+    reader = Reader(preprocessing.Preprocessing(size=(16, 16)), DecodeOptions(cache_mb=1, workers=2))
+    monkeypatch.setattr(budget, "time_fastest_call", lambda work: 0.5 * len(work()))  # Each takes half a second.
+    assert budget.decoding_seconds(pictures, reader) == 60 * 0.5 / 2
+    assert budget.decoding_seconds(pictures.keep_readable(reader), reader) == 0
 
 
 @pytest.mark.parametrize("options", [{}, {"fit": "pad", "region": "2,2,30,20"}])

@@ -95,6 +95,12 @@ class Reader:
         """Pickle the reader for a worker process, which gets no cache and no workers of its own."""
         return type(self), (self.preprocessing, replace(self.decoding, cache_mb=0, workers=0))
 
+    def without_cache(self) -> "Reader":
+        """Return a reader of the same pictures that holds none in memory, and shares this one's `skipped`."""
+        reader = type(self)(self.preprocessing, replace(self.decoding, cache_mb=0))
+        reader.skipped = self.skipped
+        return reader
+
     def try_read(self, example: Example, content: bytes | None = None) -> Image.Image | UnreadablePicture:
         """Return an example's picture, or the error that says why it cannot be read.
 

@@ -245,9 +245,7 @@ def _reader_for_test(reader: Reader, other_splits: Sequence[Pictures]) -> Reader
     """
     if all(pictures.random_access and reader.has_cached(pictures.in_order()) for pictures in other_splits):
         return reader
-    uncached_reader = Reader(reader.preprocessing, replace(reader.decoding, cache_mb=0))
-    uncached_reader.skipped = reader.skipped
-    return uncached_reader
+    return reader.without_cache()
 
 
 def _readable_test_pictures(test: Pictures, classes: Collection[str], reader: Reader) -> Pictures:

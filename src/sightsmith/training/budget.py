@@ -9,11 +9,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from random import Random
 from statistics import median
 
 import torch
 
+from sightsmith.datasets.reader import Reader
+from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.features.backbone_candidates import BackboneCandidate, BackboneLimit, default_limit
 from sightsmith.features.cross_validation import FOLDS, MAX_CROSS_VALIDATED
 from sightsmith.features.head import FeatureSet
@@ -29,9 +32,9 @@ CLOSING_SECONDS = 2.0  # the time to write the run and end, not counting passes 
 REPORT_PICTURES = 24  # The report's heat maps cost about as much as a forward pass over this many pictures.
 STEP_COST = 3.3  # Training on a picture costs this many forward passes.
 SCORING_COST = 0.3  # Scoring a picture costs this share of training on one.
-# These two times for each picture are spent beside the network, and count when that is small.
-_RECORDING_SECONDS = 5e-5  # to record its prediction
-_DECODING_SECONDS = 3e-4  # to decode it, if it is not in the reader's cache
+_RECORDING_SECONDS = 5e-5  # the time to record a picture's prediction, which counts with a small network
+_CLOSING_MARGIN = 1.2  # The closing passes get this multiple of their estimate, so that a run does not end late.
+_DECODING_SAMPLE = 8  # The time to decode a picture is measured on this many.
 _MIN_TIMED_PICTURES = 200  # A validation pass over fewer pictures is too short to tell the time of a longer pass.
 _SETUP_SECONDS = 4.0  # the time to build a network, load its weights and fit a head on a few pictures
 # Beside an INT8 pass, the rest of a run is no longer small. These give its cost in pictures of the default pass, so
@@ -81,12 +84,12 @@ class Budget:
 
 @dataclass(frozen=True)
 class ClosingWork:
-    """The passes over pictures that follow the last training step."""
+    """The work that follows the last training step, which is mostly passes of the network over pictures."""
 
-    steps: float  # a guess at how many training steps they are worth, which serves until a validation has been timed
+    steps: float  # a guess at how many training steps the passes are worth, for use until a validation is timed
     validation_pictures: float = 0  # those of the last epoch's validation, for each process
     final_pictures: int = 0  # those that the final model is run on
-    uncached_pictures: int = 0  # those of the final pictures that must be decoded again
+    other_seconds: float = CLOSING_SECONDS  # the time to decode those that are not cached, and to write the run
 
 
 class TrainingLength:
@@ -104,8 +107,7 @@ class TrainingLength:
         # Training and the closing passes end when this much of the budget is spent, which is at least half.
         self.deadline: float | None = None
         if budget.seconds is not None:
-            reserved_seconds = CLOSING_SECONDS + _RECORDING_SECONDS * closing.final_pictures
-            reserved_seconds += _DECODING_SECONDS * closing.uncached_pictures
+            reserved_seconds = closing.other_seconds + _RECORDING_SECONDS * closing.final_pictures
             self.deadline = max(budget.seconds - reserved_seconds, budget.seconds / 2)
 
         # Steps are timed from the end of the first one, which pays for compilation and warm-up.
@@ -155,7 +157,7 @@ class TrainingLength:
         if not self._scoring_times:
             return self.closing.steps
         pictures = self.closing.validation_pictures + self.closing.final_pictures
-        return pictures * median(self._scoring_times) * steps_per_second
+        return _CLOSING_MARGIN * pictures * median(self._scoring_times) * steps_per_second
 
     def timing(self) -> tuple[int, float] | None:
         """Return the step at which the timing started and the seconds since, for a checkpoint to store."""
@@ -206,6 +208,16 @@ def closing_seconds(classes: int) -> float:
     """Estimate the time to write the metrics and the report, which grows with the confusion matrix."""
     thousands_of_classes = min(classes, DENSE_CONFUSION_CLASSES) / 1000
     return CLOSING_SECONDS + 4 * thousands_of_classes**2
+
+
+def decoding_seconds(pictures: Pictures | None, reader: Reader) -> float:
+    """Estimate from a sample the time to decode these pictures on the reader's threads. It is 0 if they are cached."""
+    if not pictures or (pictures.random_access and reader.has_cached(pictures.in_order())):
+        return 0.0
+    sample = list(islice(pictures.in_order(), _DECODING_SAMPLE))
+    uncached_reader = reader.without_cache()
+    sample_seconds = time_fastest_call(lambda: [uncached_reader.try_read(example) for example in sample])
+    return sample_seconds * len(pictures) / len(sample) / max(1, reader.workers)
 
 
 def int8_closing_seconds() -> float:

@@ -16,6 +16,7 @@ from sightsmith.training.budget import (
     ClosingWork,
     TrainingLength,
     closing_seconds,
+    decoding_seconds,
     measure_training_seconds,
 )
 from sightsmith.training.candidate import Candidate, HeadFindings
@@ -185,13 +186,13 @@ def _training_length(job: TrainJob, recipe: Recipe) -> TrainingLength:
     if plan.precision != "fp32":
         step_speed *= 2
 
-    # Test pictures are cached only after all the others.
-    last_cached = data.test or data.val
-    is_cached = last_cached.random_access and job.reader.has_cached(last_cached.in_order())
+    other_seconds = closing_seconds(len(data.classes))
+    if job.budget.seconds:
+        other_seconds += decoding_seconds(data.test, job.reader)
     closing = ClosingWork(
         steps=step_speed * SCORING_COST * scored_pictures / plan.batching.total_batch,
         validation_pictures=validation_pictures / processes,
         final_pictures=final_pictures,
-        uncached_pictures=0 if is_cached else data.final_pass_count,
+        other_seconds=other_seconds,
     )
     return TrainingLength(plan.batching.total_steps(recipe), job.budget, closing)
