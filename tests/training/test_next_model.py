@@ -8,6 +8,8 @@ from helpers import TINY, Killed, die, read, write_pictures
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.datasets.examples import Example
+from sightsmith.datasets.splitting import choose_validation_examples
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +117,10 @@ def test_training_pictures_are_held_out_too_unless_an_earlier_run_has_tuned_the_
     sightsmith.train(colours, tmp_path / "child", weights=run, tune="head")
     sightsmith.train(colours, tmp_path / "grandchild", weights=tmp_path / "child", tune="head")
     assert read(tmp_path / "grandchild/metrics.json")["held_out"]["count"] == 12
+
+
+def test_a_group_that_an_earlier_run_had_on_both_sides_is_not_validated_on():
+    groups = [[Example(f"{group}-{shot}", "a", f"{group}-{shot}") for shot in "xy"] for group in range(10)]
+    sides = {groups[0][0]: "train", groups[0][1]: "val", groups[1][0]: "val"}
+    validation = choose_validation_examples(groups, 0, sides)
+    assert validation.isdisjoint(groups[0]) and validation.issuperset(groups[1])

@@ -49,11 +49,10 @@ def choose_validation_examples(
 ) -> set[Example]:
     """Choose the validation examples: whole groups, near to each class's share, and never the last of a class.
 
-    `earlier_sides` gives "train" or "val" for the pictures that an earlier model has seen. They stay on that side, even
-    if that divides a group. A picture that `review` chose for being hard is drawn only in a group with a fair one.
+    `earlier_sides` gives "train" or "val" for the pictures that an earlier model has seen. They stay on that side,
+    but a group that lay on both is trained on, since it can give no honest score. A picture that `review` chose for
+    being hard is drawn only in a group with a fair one.
     """
-    if earlier_sides:
-        groups = _divide_by_side(groups, earlier_sides)
     validation = _ValidationSet(_count_labels(chain.from_iterable(groups)))
 
     candidates = []
@@ -131,20 +130,6 @@ class _ValidationSet:
         self.examples.update(group)
         self.counts.update(group_counts)
         self.training_counts.subtract(group_counts)
-
-
-def _divide_by_side(groups: Sequence[ExampleGroup], earlier_sides: Mapping[Example, str]) -> list[ExampleGroup]:
-    """Return the groups, with each one that lay on both sides divided into its validation pictures and the rest."""
-    whole_groups = []
-    divided_groups = []
-    for group in groups:
-        sides = {earlier_sides.get(example) for example in group}
-        if "train" in sides and "val" in sides:
-            divided_groups.append([example for example in group if earlier_sides.get(example) != "val"])
-            divided_groups.append([example for example in group if earlier_sides.get(example) == "val"])
-        else:
-            whole_groups.append(group)
-    return whole_groups + divided_groups
 
 
 def _shuffle_within_classes(
