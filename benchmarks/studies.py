@@ -188,17 +188,17 @@ def study_inception_modules(data: Path) -> None:
 def study_inception_versions(data: Path) -> None:
     """Study each step from GoogLeNet to Inception-v3."""
     settings = [
-        *batch_settings(64, repeats=11),
+        *batch_settings(64, repeats=10),
         # Over the run, the learning rate falls to a twentieth, as in the paper.
         "small.recipe.decay_epochs = 1",
         "small.recipe.decay_rate = 0.55",
-        # Without BatchNorm, the loss takes much longer to settle.
-        *row_setting("GoogLeNet", "small.model.width = 0.25", "length_factor = 4"),
-        *row_setting("BN-GoogLeNet", "length_factor = 1"),
-        *row_setting("Inception-v2", HALF_WIDTH),
+        # The GoogLeNets are deeper and take longer to settle, above all without BatchNorm. A row inherits its factor.
+        *row_setting("GoogLeNet", "small.model.width = 0.25", "length_factor = 6"),
+        *row_setting("BN-GoogLeNet", "length_factor = 2"),
+        *row_setting("Inception-v2", HALF_WIDTH, "length_factor = 1"),
     ]
-    pictures = cifar_subset_with_test(data, 50, val_count=100)
-    run_and_publish(["inception-ladder"], pictures, epochs=66, settings=settings, flags=MAIN_FLAGS)
+    pictures = cifar_subset_with_test(data, 32, val_count=50)
+    run_and_publish(["inception-ladder"], pictures, epochs=60, settings=settings, flags=MAIN_FLAGS)
 
 
 def study_inception_principles(data: Path) -> None:
@@ -253,6 +253,7 @@ def study_coatnet_transfer(data: Path) -> None:
         NARROW_COATNET,
         # Without augmentation, the loss of the pretraining settles within its run.
         'small.pretrain = { repeats = 4, augmentation = { crop = "none", flip = false } }',
+        'small.recipe.augmentation.crop = "shift"',
         *batch_settings(16, repeats=5),
     ]
     pictures = cifar_subset_with_test(data, 20, val_count=50)

@@ -4,7 +4,7 @@ A row's settings are built in layers, each of which changes the one before: the 
 `paper` table, the row, and the row's own `small` or `paper` table. A file can also name another study as its `base`,
 and then only says what differs.
 
-The fields of the dataclasses here are the file's keys, and the manual shows their source on its Fields page.
+The fields of the dataclasses here are the file's keys, and docs/reference/fields.md shows their source.
 """
 
 from collections.abc import Mapping

@@ -1,5 +1,6 @@
 """Carrying out a study on given pictures: fixing its number of steps, training its runs, and writing its results."""
 
+from functools import lru_cache, partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from sightsmith.datasets.grouping.signatures import make_preview_reader
 from sightsmith.datasets.opening import OpenedData
 from sightsmith.datasets.options import DataOptions
-from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.reader import DecodeOptions, Reader
 from sightsmith.datasets.training_data import TrainingData, prepare_training_data
 from sightsmith.datasets.training_layout import read_training_layout
 from sightsmith.features.backbone import small_input_size
@@ -174,7 +175,8 @@ class Experiment:
         training_pictures = layout.splits["train"]
         require(not training_pictures.multi_label, f"{source} has several labels to a picture; a study takes one.")
         reader = make_preview_reader(config.subset(DecodeOptions), training_pictures)
-        return prepare_training_data(layout, reader, config)
+        # Each row mirrors pictures or not as it is defined, so there is nothing to find out about that.
+        return prepare_training_data(layout, reader, config, flip=False)
 
     def _data_sets(self) -> list[TrainingData]:
         """Return the study's data, followed by its pretraining data if it has any."""
@@ -224,10 +226,12 @@ class Experiment:
         """Measure each arm under each seed and store the numbers, unless they are stored already."""
         make_folder(self.folder / "scores")
         decoding = TrainConfig(max_pixels=self.options.max_pixels).subset(DecodeOptions)
+        # Most studies have one preprocessing for all rows, so that their pictures are decoded only once.
+        reader_for = lru_cache(maxsize=1)(partial(Reader, decoding=decoding))
         for seeded in track(self.jobs.seeded_arms, "Measuring", len(self.jobs.seeded_arms)):
             if not is_measured(seeded.score_file):
                 compute = Compute(self.device, "eager")  # This is the engine that validated the runs.
-                write_json(seeded.score_file, measure(seeded.arm, seeded.jobs, self.data, compute, decoding))
+                write_json(seeded.score_file, measure(seeded.arm, seeded.jobs, self.data, compute, reader_for))
 
     def _read_measurements(self, arm: Arm) -> list[dict[str, Any]]:
         """Return an arm's stored measurement under each seed."""

@@ -1,16 +1,17 @@
 """Measuring each row of a study under each seed, and summarising that as the rows and claims of results.json."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from sightsmith.datasets.reader import DecodeOptions
+from sightsmith.datasets.reader import Reader
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
 from sightsmith.evaluation.scorer import score_pictures
+from sightsmith.images.preprocessing import Preprocessing
 from sightsmith.model.engines.runner import Compute
 from sightsmith.model.ensemble import Ensemble
 from sightsmith.model.predictor import Predictor
@@ -54,18 +55,23 @@ def count_scored_views(arm: Arm, data: TrainingData) -> int:
 
 
 def measure(
-    arm: Arm, jobs: Sequence[Job], data: TrainingData, compute: Compute, decoding: DecodeOptions
+    arm: Arm, jobs: Sequence[Job], data: TrainingData, compute: Compute, reader_for: Callable[[Preprocessing], Reader]
 ) -> dict[str, Any]:
     """Return the numbers of one arm under one seed. `jobs` are its finished runs, one for each member of its ensemble.
 
     "top1" and "latency" are those of the whole ensemble with all its crops. The others are of the first member alone.
+    `reader_for` returns the reader for a preprocessing, which may hold pictures that an earlier call has decoded.
     """
     members = [read_classifier(job.run.folder, compute) for job in jobs]
     run = jobs[0].run
     history = run.read_history()
+    reader = reader_for(members[0].config.preprocessing)
 
     def accuracy(model: Predictor, pictures: Pictures, crops: int = 1) -> float:
-        return score_pictures(model, pictures, decoding, crops)[0]["top1"]
+        if crops > 1:  # Further crops need the whole picture, and not the reader's.
+            return score_pictures(model, pictures, reader.decoding, crops)[0]["top1"]
+        _fill_cache(reader, pictures)
+        return score_pictures(model, pictures, reader.decoding, reader=reader)[0]["top1"]
 
     if _needs_rescoring(arm, data):
         whole_model: Predictor = members[0] if len(members) == 1 else Ensemble(members)
@@ -147,6 +153,13 @@ def summarise_claim(claim: Claim, rows: Sequence[dict[str, Any]], data: Training
 def _needs_rescoring(arm: Arm, data: TrainingData) -> bool:
     """Return whether an arm is scored otherwise than its run was: on other pictures, or with more models or crops."""
     return bool(data.test) or arm.settings.crops > 1 or arm.settings.ensemble > 1
+
+
+def _fill_cache(reader: Reader, pictures: Pictures) -> None:
+    """Decode as many of the pictures as the reader has room for. It passes quickly over those that it holds."""
+    if pictures.random_access:
+        for example in takewhile(lambda _: reader.has_room, pictures.in_order()):
+            reader.try_read(example)
 
 
 def _curve(history: Sequence[dict[str, Any]]) -> list[list[float]]:

@@ -9,7 +9,7 @@ from sightsmith.runs.folder import RunDir
 from sightsmith.studies.definition import Study, list_studies, read_study
 from sightsmith.studies.options import StudyOptions
 from sightsmith.studies.verdicts import UNRESOLVED
-from sightsmith.studies.wording import SEEDS_ADVICE, top1_text
+from sightsmith.studies.wording import SEEDS_ADVICE, difference_text, top1_text
 from sightsmith.support.console import print_table, printable
 from sightsmith.support.errors import require, require_full_package
 from sightsmith.support.files import PathLike
@@ -125,7 +125,8 @@ def _show_results(results: dict[str, Any], folder: Path) -> None:
 
     if results["claims"]:
         print()
-        print_table(("the claim", "verdict"), [(claim["text"], claim["verdict"]) for claim in results["claims"]], "<<")
+        claim_lines = [(claim["text"], difference_text(claim), claim["verdict"]) for claim in results["claims"]]
+        print_table(("the claim", "difference here", "verdict"), claim_lines, "<<<")
     if results["seeds"] > 1 and any(claim["verdict"] == UNRESOLVED for claim in results["claims"]):
         print(f"\n{SEEDS_ADVICE}")
     print(f"\nThe page is {printable(folder / 'report.html')}")
