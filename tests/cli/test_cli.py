@@ -24,7 +24,7 @@ def test_help_does_not_import_torch(words, shown):
 @pytest.mark.slow
 def test_the_demo_offline(tmp_path):
     stdout, _ = finish(start("-m", "sightsmith", "demo", "--out", tmp_path, HF_HUB_OFFLINE="1"))
-    assert float(stdout.split("top-1 ")[1].split("%")[0]) >= 97
+    assert float(stdout.split("accuracy ")[1].split("%")[0]) >= 97
     assert read(tmp_path / "model.json")["name"] == "coatnet-mini"
 
 
@@ -34,7 +34,8 @@ def test_train_ends_with_the_score_the_table_and_the_next_command(cli, colours, 
     status, stdout, stderr = cli("train", colours, "--out", out, "--model", tmp_path / "net.toml", "--epochs", 2)
     assert status == 0 and "Epoch 2/2" in stderr
     quote = '"' if sys.platform == "win32" else "'"
-    assert "top-1" in stdout and "precision" in stdout and f"sightsmith predict {quote}{out}{quote}" in stdout
+    assert stdout.count("accuracy") == 1 and "precision" not in stdout
+    assert f"sightsmith predict {quote}{out}{quote}" in stdout
 
 
 def test_evaluate_json_has_every_class(cli, run, data):

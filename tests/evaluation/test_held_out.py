@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,12 @@ from scipy.stats import binom
 
 import sightsmith
 from sightsmith import SightsmithError
+from sightsmith.datasets.grouping.components import pairs_with_equal_keys
 from sightsmith.datasets.labels import LabelEncoder
 from sightsmith.evaluation.calibration import fit_temperature
 from sightsmith.evaluation.error_target import fit_error_threshold
 from sightsmith.features.backbone_candidates import DINOV2
+from sightsmith.features.blend import Blend
 from sightsmith.features.near_copies import find_near_copies
 from sightsmith.model.engines.runtimes import open_session
 from sightsmith.model.prediction_table import PredictionTable
@@ -237,6 +240,35 @@ def test_near_copies_stand_out_from_their_neighbours(monkeypatch):
     assert find_near_copies(rows) == planted
     monkeypatch.setattr("sightsmith.features.near_copies._LEAF_SIZE", 500)
     assert len(found := set(find_near_copies(rows))) >= 18 and found <= set(planted)
+
+
+def test_near_copies_that_only_the_features_show_do_not_flatter_a_head(timm_model, tmp_path, monkeypatch):
+    data = write_pictures(tmp_path / "data", {"red": 20, "blue": 20})
+    fitted_on = []
+    fit_ensemble = Blend.fit_ensemble
+
+    def record_fit(blend, table):
+        fitted_on.append({example.name for example in table.examples})
+        return fit_ensemble(blend, table)
+
+    def twins(examples, _):
+        """Pair red00 with red01, red02 with red03, and so on."""
+        places = [(example.label, int(example.name[-6:-4]) // 2) for example in examples]
+        return pairs_with_equal_keys(places)
+
+    monkeypatch.setattr(Blend, "fit_ensemble", record_fit)
+    monkeypatch.setattr("sightsmith.training.fitters.linear_head.near_copies_among", twins)
+    run = sightsmith.train(data, tmp_path / "run", **timm_model, tune="head").folder
+    metrics = read(run / "metrics.json")
+    assert (metrics["held_out"]["count"], metrics["held_out"]["groups"], metrics["leaks"]) == (40, 20, {})
+    assert len(fitted_on) == 6 and len(fitted_on[-1]) == 40
+    for names in fitted_on:
+        assert all(count == 2 for count in Counter((name[:-6], int(name[-6:-4]) // 2) for name in names).values())
+
+    # A network that is fine-tuned does learn the twins of its validation pictures, and its score says so.
+    monkeypatch.setattr("sightsmith.training.candidate.Validation.beats", lambda *_: True)
+    tuned = sightsmith.train(data, tmp_path / "tuned", **timm_model, epochs=1).folder
+    assert read(tuned / "metrics.json")["held_out"]["leaked"] > 0
 
 
 @pytest.mark.slow

@@ -145,3 +145,15 @@ def test_every_name_finds_its_file(run, colours, tmp_path, page):
     page.goto((tmp_path / "page.html").as_uri())
     names = page.locator("#mistakes small, dialog small, dialog li").all_text_contents()
     assert len(set(names)) == 20 and all((tmp_path / "data" / name).is_file() for name in names)
+
+
+def test_the_report_has_what_train_does_not_print(colours, timm_model, tmp_path, cli, page):
+    flags = ("--model", timm_model["model"], "--weights", timm_model["weights"], "--size", 32, "--tune", "head")
+    printed = cli("train", colours, "--out", tmp_path / "run", *flags)[1]
+    assert printed.count("accuracy") == 1 and "on 60 pictures" in printed
+
+    page.goto((tmp_path / "run/report.html").as_uri())
+    text = page.inner_text("#method")
+    assert "linear probe" in text and str(timm_model["weights"].parent) not in text
+    rows = [row.split("\t")[2:] for row in page.locator("#method tbody tr").all_inner_texts()]
+    assert rows == [["12 pictures", "the top level"], ["60 pictures", "held_out"]]

@@ -72,7 +72,7 @@ def test_every_family_exports(family, tmp_path):
 
 def test_the_export_says_which_engines_agree(cli, run, tmp_path, monkeypatch):
     data = write_pictures(tmp_path / "data", {"red": 6}, side=60)
-    assert "openvino agrees" in cli("export", run, "--out", tmp_path / "a.onnx", "--data", data)[1]
+    assert "openvino gives the same answers" in cli("export", run, "--out", tmp_path / "a.onnx", "--data", data)[1]
 
     def skipping_pixels(engine, content):
         """Stand in for an engine that does not smooth as it shrinks."""

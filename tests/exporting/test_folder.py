@@ -28,7 +28,7 @@ def test_the_example_gives_predicts_answer_without_sightsmith(run, colours, tmp_
         assert answer["probability"] == pytest.approx(expected.probability, abs=0.01)
     assert (tmp_path / "model/classes.txt").read_text() == "blue\ngreen\nred\n"
     config = (tmp_path / "model/README.md").read_text()
-    assert "example.py" in config and "top-1" in config and "model.safetensors" not in config
+    assert "example.py" in config and "accuracy" in config and "model.safetensors" not in config
 
 
 def test_nothing_of_the_users_is_replaced(run, tmp_path):

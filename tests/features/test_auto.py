@@ -28,6 +28,7 @@ def choose(monkeypatch):
         config = TrainConfig.parse(options)
         limit = budget.backbone_limit(budget.Budget(config.time, 0), torch.device(device), pictures, 10, int8=int8)
         found = backbone.choose_backbone(config, pictures_of(side), 0, limit, config.tiny_side)
+        chosen.passed_over = found.passed_over
         return found.name, found.spec.size[0]
 
     monkeypatch.setattr(backbone, "_from_public_weights", without_download)
@@ -35,11 +36,12 @@ def choose(monkeypatch):
     return chosen
 
 
-def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose, monkeypatch, capsys):
+def test_without_a_budget_the_choice_follows_from_the_data_and_the_device(choose, monkeypatch):
     monkeypatch.setattr(budget, "matrix_rate", None)  # nothing is timed
-    assert choose(1000) == choose(1000, side=32) == (DINOV2, 224) and "--time 10m allows it" in capsys.readouterr().err
+    assert choose(1000) == choose(1000, side=32) == (DINOV2, 224)
+    assert "--time 10m allows it" in choose.passed_over[-1]["reason"]
     assert choose(10**6, device="cuda") == (DINOV2_BASE, 224)
-    assert choose(20_000) == (DINOV2, 112) and "--time 21m allows it" in capsys.readouterr().err
+    assert choose(20_000) == (DINOV2, 112) and "--time 21m allows it" in choose.passed_over[-1]["reason"]
     assert choose(50_000) == (MOBILENET, 160) and choose(10**7) == (MOBILENET, 96)
     assert choose(1000, size=100) == (DINOV2, 100)
     assert choose(1000, side=8) == choose(1000, side=32, epochs=3) == ("inception-quick", 32)

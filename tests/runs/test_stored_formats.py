@@ -97,6 +97,6 @@ def test_renaming_a_field_would_not_go_unnoticed(tmp_path):
 @pytest.mark.parametrize("name", ["default", "multi-label"])
 def test_the_scores_of_0_2_0_are_shown_with_what_they_are_of(cli, name, tmp_path):
     run, data = shutil.copytree(RELEASE / name, tmp_path / name), TABLE if name == "multi-label" else PICTURES
-    assert "Held out (validation and cross-validation): " in cli("train", data, "--out", run, "--resume")[1]
+    assert "Held out (by cross-validation): " in cli("train", data, "--out", run, "--resume")[1]
     sightsmith.calibrate(run)
     assert read(run / "metrics.json")["held_out"]["role"] == "crossed"

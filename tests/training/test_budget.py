@@ -28,7 +28,7 @@ def test_training_again_decodes_only_the_new_pictures(data, tmp_path, timm_model
     shutil.move(extra / "red", data / "red/new")
     (data / "blue/blue00.png").rename(data / "blue/renamed.png")
     sightsmith.train(data, tmp_path / "second", **timm_model)
-    assert "Features: 5 pictures were new" in capsys.readouterr().err
+    assert "The features of 60 pictures came from the cache" in capsys.readouterr().err
 
     monkeypatch.setenv("SIGHTSMITH_CACHE_MB", "0")
     sightsmith.train(data, tmp_path / "uncached", **timm_model)
@@ -79,7 +79,7 @@ def test_a_budget_that_no_pass_fits_is_refused_with_the_estimate(run, colours, t
     assert read(out / "recipe.json") == read(run / "recipe.json")
 
 
-@pytest.mark.parametrize(("precision", "closing"), [("fp32", 6), ("bf16", 10)])
+@pytest.mark.parametrize(("precision", "closing"), [("fp32", 7), ("bf16", 11)])
 def test_the_budget_sets_the_length_and_the_schedule(colours, tmp_path, monkeypatch, precision, closing):
     """On a clock by which each step takes a second, and nothing else takes any time. `closing` is held back."""
     steps, step = [], TrainStep.__call__

@@ -39,7 +39,7 @@ def test_a_run_learns_and_records_itself(run, colours):
 
 def test_auto_takes_the_small_network_for_tiny_pictures(colours, out, capsys):
     sightsmith.train(colours, out, epochs=1)
-    assert "Taking inception-quick: the pictures are tiny" in capsys.readouterr().err
+    assert "too small for a pretrained network" in capsys.readouterr().err
     assert read(out / "model.json")["preprocessing"]["size"] == [32, 32]
 
 

@@ -110,7 +110,7 @@ def test_targets_are_refused_with_the_command_that_gets_labels(zero_shot_run, ta
 
 def test_labels_turn_the_verdict_into_a_measured_one(own_run, colours):
     result = sightsmith.calibrate(own_run, data=colours)
-    assert result["verdict"].startswith("On 60 held-out pictures: top-1 100.0%") and not result["doubts"]
+    assert result["verdict"].startswith("On 60 held-out pictures: accuracy 100.0%") and not result["doubts"]
     assert sightsmith.calibrate(own_run, max_error=0.2)["coverage"] > 0.5
     model = sightsmith.load(own_run)
     pages = [(own_run / name).read_text("utf-8") for name in ("report.html", "README.md")]

@@ -167,7 +167,7 @@ def _print_label_issues(result: dict[str, Any]) -> None:
     how_many = f"About {result['wrong_labels']:,}" if result["wrong_labels"] else "Hardly any"
     # `review` handles classes, but not numbers.
     advice = "`sightsmith review` lets you check them" if result["classes"] else "correct them in the table"
-    print(f"{how_many} of all the labels seem wrong; {advice}.")
+    print(f"{how_many} of the labels seem wrong; {advice}.")
 
 
 def _print_clean_table(result: dict[str, Any]) -> None:

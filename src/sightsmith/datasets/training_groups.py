@@ -99,8 +99,9 @@ def announce_groups(splits: GroupedSplits) -> None:
     reasons = [group[0].grouping_reason for group in list_found_groups(examples)]
     counts = Counter(reason for reason in reasons if reason not in (COPIES, SHARED_PATH))
     if counts:
-        summary = ", and ".join(f"{count:,} taken for {reason}" for reason, count in counts.items())
-        say(f"Groups found: {summary}. Each stays on one side of the split; --no-find-groups turns that off.")
+        phrases = [f"{count:,} {'set' if count == 1 else 'sets'} of {reason}" for reason, count in counts.items()]
+        summary = ", and ".join(phrases)
+        say(f"Found {summary}. Each set is kept on one side of the split; --no-find-groups turns that off.")
 
 
 def check_leaks(train: Pictures, val: Pictures, test: Pictures | None, reader: Reader) -> dict[str, int]:

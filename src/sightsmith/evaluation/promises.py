@@ -40,8 +40,8 @@ def _error_promise(review: Mapping[str, Any]) -> str:
     target = f"{100 * review['max_error']:g}%"
     if review["threshold"] is not None:
         return (
-            f"For at most {target} errors, with 95% confidence: answers at least {review['threshold']:.1%} sure are "
-            "accepted, unless the picture is unknown."
+            f"An answer is accepted if it is at least {review['threshold']:.1%} sure and the picture is not unknown. "
+            f"With 95% confidence, at most {target} of the accepted answers are wrong."
         )
     more = review.get("more_pictures")
     fix = f"label about {more:,} more independent pictures" if more else "the model must improve first"

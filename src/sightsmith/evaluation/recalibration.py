@@ -227,6 +227,7 @@ def _update_report(
         name=run.name,
         data="the test pictures" if test else "the held-out pictures",
         history=run.read_history(),
+        run_plan=run.read_plan(),
         run_metrics=metrics | {"review": held_out.values["review"]},
         refitted_since=bool(metrics.get("refitted")) and not test and "data" not in held_out.values,
         outliers=[Example(Path(path).name, "", path) for path in held_out.values.get("outliers", ())],
@@ -284,6 +285,7 @@ def calibrate_on_pictures(
         name=run.name,
         data=new.split.display_name,
         history=run.read_history(),
+        run_plan=run.read_plan(),
         run_metrics=metrics,
         outliers=scores.outliers,
         max_pixels=decoding.max_pixels,
@@ -363,7 +365,7 @@ def _predict(model: Classifier, sample: list[Example], new: _NewPictures, reader
 
     def features(examples: list[Example]) -> FeatureTable:
         extractor.expect(len(examples))
-        rows = track(extractor.extract_unpooled(examples), "Features", len(examples))
+        rows = track(extractor.extract_unpooled(examples), "Computing features", len(examples))
         return FeatureTable.collect(
             rows, len(examples), model.feature_count, model.encoder, model.config.feature_is_novelty
         )

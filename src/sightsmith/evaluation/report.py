@@ -11,6 +11,7 @@ from sightsmith.datasets.thumbnails import thumbnail_urls
 from sightsmith.evaluation.defects import DefectsSection, defects_section
 from sightsmith.evaluation.gallery import CELL_PICTURES, Case, MatrixCell
 from sightsmith.evaluation.input_wording import framing_sentences, resizing_clause
+from sightsmith.evaluation.method_wording import method_sentences, score_rows
 from sightsmith.evaluation.promises import has_set_limits, outcome_text, promise_text
 from sightsmith.evaluation.report_pictures import HeatPicture, ReportPictures
 from sightsmith.evaluation.score import Score
@@ -116,6 +117,7 @@ def revise_report(
     page = _with_section(read_text(old), "defects", "")
     page = _with_section(page, "verdict", render("verdict.html", **values))
     page = _with_section(page, "review", render("review.html", **values))
+    page = _with_section(page, "method", render("method.html", **values))
     write_sealed(new, page)
 
 
@@ -141,7 +143,7 @@ def _limit_sections(
     pictures: ReportPictures,
     cases: list[Case],
 ) -> dict[str, Any]:
-    """Return the values for verdict.html and review.html, which are all that a new target changes."""
+    """Return the values for verdict.html, review.html and method.html, which are all that a new target changes."""
     confusions = _count_confusions(table)
     worst_confusion = None
     if mistaken := _mistaken_cells(confusions):
@@ -161,6 +163,8 @@ def _limit_sections(
         "advice": advise(context, model, score, worst_confusion, has_mistakes=bool(table.is_wrong.any())),
         "defects": defects,
         "review": _review_section(context, model, score, table),
+        "method": method_sentences(context.run_plan, context.run_metrics),
+        "score_rows": score_rows(context.run_metrics) if context.run_plan else [],
     }
 
 

@@ -161,8 +161,8 @@ class Score:
             return _overlap_caveat(self["met"])
         return _ROLE_NOTES[self["role"]] if self["role"] in _OPTIMISTIC_ROLES else ""
 
-    def show(self, heading: str, details: bool = True) -> None:
-        """Print the score. The details are what was left out, what needs review, and a row for each class."""
+    def show(self, heading: str, classes: bool = True) -> None:
+        """Print the score with its caveats, what was left out and what needs review, and perhaps each class's row."""
         figures = f"{', '.join(map(str, self.figures))} on {self.pictures}"
         if self.verdict:
             print(printable(f"{heading}: {self.verdict}"))
@@ -175,13 +175,13 @@ class Score:
         unsaid = self.caveats[1:] if self["role"] == "met" else self.caveats
         for caveat in unsaid:
             print(f"  {caveat}")
-        if details:
-            self._show_left_out()
-            review = self.values.get("review")
-            if review and not has_set_limits(review):
-                print(outcome_text(review))
-            if self.line and self.line.is_of_parts:
-                print("`sightsmith explain` shows where in a picture the defect is.")
+        self._show_left_out()
+        review = self.values.get("review")
+        if review and not has_set_limits(review):
+            print(outcome_text(review))
+        if self.line and self.line.is_of_parts:
+            print("`sightsmith explain` shows where in a picture the defect is.")
+        if classes:
             self._show_classes()
         if self.strata_rows:
             print()
@@ -253,7 +253,7 @@ def scores_of(metrics: dict[str, Any]) -> dict[str, Score]:
     if "data" in held_out.values:
         scores["Held out (the pictures given to calibrate)"] = held_out
     elif held_out["count"] > metrics["count"]:
-        scores["Held out (validation and cross-validation)"] = held_out
+        scores["Held out (by cross-validation)"] = held_out
 
     if "test" in metrics:
         scores["Test"] = Score(metrics["test"])

@@ -33,6 +33,7 @@ class ReportContext:
     data: str  # A few words for the pictures that were scored.
     history: list[dict[str, Any]] = field(default_factory=list)
     run_metrics: dict[str, Any] = field(default_factory=dict)  # The content of the run's metrics.json.
+    run_plan: dict[str, Any] = field(default_factory=dict)  # The content of its recipe.json.
     refitted_since: bool = False  # True if the final model has learnt these pictures since they were answered.
     folds: dict[str, Any] | None = None
     groups: list[list[Example]] = field(default_factory=list)  # The groups that were found among the pictures.

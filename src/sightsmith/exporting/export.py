@@ -208,8 +208,9 @@ def _write_export(destination: _ExportDestination, graph: bytes, model: Model, f
 
 def show(result: dict[str, Any]) -> None:
     """Print what `export` returned: a table with a row for each precision, and each engine's verdict."""
-    print(f"Checked in bare ONNX Runtime on {result['count']:,} {result['pictures']} pictures:\n")
-    header = ("form", "predict's answer", "largest difference", "top-1", "size", "a picture")
+    print(printable(f"Wrote {result['file']}."))
+    print(f"In ONNX Runtime, against predict, on {result['count']:,} {result['pictures']} pictures:\n")
+    header = ("precision", "same answer", "largest difference", "accuracy", "size", "time a picture")
     rows = [_table_row(precision, result[precision]) for precision in ("fp32", "int8") if precision in result]
     print_table(header, rows, "<>>>>>")
 
@@ -239,12 +240,13 @@ def _table_row(precision: str, figures: dict[str, Any]) -> tuple[str, ...]:
 def _verdict_text(verdict: dict[str, Any], int8: bool, can_fix_size: bool) -> str:
     """Return the words that follow an engine's name: whether it agrees, and if it does not, what may help."""
     if verdict["agrees"]:
-        return "agrees"
+        return "gives the same answers"
     resize_hint = "; --fixed-size leaves out the resize, a likely cause" if can_fix_size else ""
     if "error" in verdict:
         return f"cannot run it ({verdict['error']}){resize_hint}"
     if int8:
         return (
-            "differs; engines round INT8 differently, so run this file in ONNX Runtime, or export with --precision fp32"
+            "differs; engines round INT8 differently, so run this file in ONNX Runtime, "
+            "or export with --precision fp32 and without --int8"
         )
     return f"differs{resize_hint}"

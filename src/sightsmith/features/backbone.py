@@ -38,6 +38,7 @@ from sightsmith.networks.weights.recognition import recognise_network
 from sightsmith.runs.folder import RunDir, find_run_folder
 from sightsmith.runs.stored_model import read_config
 from sightsmith.support.console import say
+from sightsmith.support.formatting import size_text
 from sightsmith.support.hub import HUB_PREFIX, WEIGHTS_FILE, revision_of
 from sightsmith.support.quantities import Size
 from sightsmith.support.schema import with_changes
@@ -252,16 +253,11 @@ def _default_from_scratch(
 ) -> Backbone:
     """Return the network that `--model auto` trains from scratch. Under a time budget, that sets its width."""
     backbone = _from_scratch(_SCRATCH_MODEL, find_spec(_SCRATCH_MODEL, options.size), options, typical_size)
-    reason = "it learns soonest from scratch"
-    if is_tiny:
-        reason = f"the pictures are tiny ({typical_size[0]}x{typical_size[1]})"
-
+    if is_tiny and options.weights != "none":
+        say(f"The pictures are too small for a pretrained network ({size_text(typical_size)}).")
     if work is None:
-        say(f"Taking {_SCRATCH_MODEL}: {reason}.")
         return backbone
-    width = width_for_work(work())
-    say(f"Taking {_SCRATCH_MODEL} at a width of {width:g}: {reason}.")
-    return replace(backbone, spec=backbone.spec.with_width(width))
+    return replace(backbone, spec=backbone.spec.with_width(width_for_work(work())))
 
 
 def _best_candidate(options: NetworkOptions, limit: BackboneLimit) -> Backbone:
@@ -278,9 +274,6 @@ def _best_candidate(options: NetworkOptions, limit: BackboneLimit) -> Backbone:
         passed_over.append({"model": str(candidate), "reason": reason})
     choice = candidates[len(passed_over)]
 
-    if passed_over:
-        say(f"Passing over {passed_over[-1]['model']}, which is more accurate: {passed_over[-1]['reason']}.")
-    say(f"Taking {choice}.")
     backbone = _from_public_weights(choice.model, find_spec(choice.model, options.size or choice.side))
     uncropped = replace(backbone.preprocessing, fit="squash", crop_fraction=1.0)
     return replace(backbone, preprocessing=uncropped, passed_over=passed_over)

@@ -13,12 +13,20 @@ from sightsmith.support.quantities import Size
 DINOV2 = "timm:vit_small_patch14_dinov2.lvd142m"
 DINOV2_BASE = "timm:vit_base_patch14_dinov2.lvd142m"
 MOBILENET = "timm:mobilenetv3_large_100.ra_in1k"
+_COMMON_NAMES = {DINOV2: "DINOv2-S", DINOV2_BASE: "DINOv2-B", MOBILENET: "MobileNetV3-L"}
 
 MIN_PRETRAINED_SIDE = 32  # Pictures smaller than this are learnt better from scratch.
 _REFERENCE_RATE = 58e9  # the multiply-adds a second, in a matrix product, of the two cores that timed the candidates
 _REFERENCE_INT8_SECONDS = 0.065  # their time for DINOv2-S at 224 px in INT8
 _DEFAULT_CPU_SECONDS = 15 * 60  # Without --time, the feature pass is kept to about this on those two cores.
 _TIME_MARGIN = 1.3  # A --time that we suggest is this multiple of the feature pass.
+
+
+def common_name(text: str) -> str:
+    """Return a text with the names that people use for the candidates, in place of timm's."""
+    for timm_name, name in _COMMON_NAMES.items():
+        text = text.replace(timm_name, name)
+    return text
 
 
 @dataclass(frozen=True)

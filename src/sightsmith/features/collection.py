@@ -87,7 +87,7 @@ def compute_features(examples: Sequence[Example], extractor: Extractor) -> Colle
     count = len(readable_examples)
     rows = np.empty((count, extractor.network.head.linear.in_features), np.float32)
     extractor.expect(count)
-    for number, (_, row) in enumerate(track(extractor.extract(readable_examples), "Features", count)):
+    for number, (_, row) in enumerate(track(extractor.extract(readable_examples), "Computing features", count)):
         rows[number] = row
     return CollectionFeatures(positions, rows)
 

@@ -85,7 +85,8 @@ def predict_validation(extractor: Extractor, data: TrainingData, seed: int) -> H
     extractor.expect(data.reference_count + len(data.val))
 
     count, sample = data.train.sample(_reference_count(network, data.reference_count), seed)
-    train = FeatureTable.collect(track(extractor.extract(sample), "References", count), count, width, data.encoder)
+    sample_rows = track(extractor.extract(sample), "Sampling the training pictures", count)
+    train = FeatureTable.collect(sample_rows, count, width, data.encoder)
     references = choose_references(network, train, data.reference_count)
 
     def batches() -> Iterator[PredictionTable]:

@@ -102,7 +102,7 @@ def _encode(texts: Sequence[str], files: ModelFiles) -> np.ndarray:
     with explaining_imports():
         tokenize = _load_tokenizer(files)
         network = _load_text_network(files)
-    batches = batched(track(texts, "Words", len(texts)), _BATCH_SIZE)
+    batches = batched(track(texts, "Encoding the words", len(texts)), _BATCH_SIZE)
     return unit_rows(np.vstack([network(torch.tensor(list(map(tokenize, batch)))).numpy() for batch in batches]))
 
 

@@ -116,7 +116,7 @@ def cost_text(seconds: float, memory_bytes: int) -> str:
     return text
 
 
-def size_text(size: int | list[int]) -> str:
+def size_text(size: int | Sequence[int]) -> str:
     """Return one side as "224", or a height and a width as "224x320"."""
     return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
 

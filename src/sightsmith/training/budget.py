@@ -29,6 +29,7 @@ from sightsmith.tasks.metrics.base import DENSE_CONFUSION_CLASSES
 from sightsmith.training.loop.step import TrainStep
 
 CLOSING_SECONDS = 2.0  # the time to write the run and end, not counting passes over pictures
+START_UP_SECONDS = 1.0  # the time that Python and the command line take to load, before the budget's clock starts
 REPORT_PICTURES = 24  # The report's heat maps cost about as much as a forward pass over this many pictures.
 STEP_COST = 3.3  # Training on a picture costs this many forward passes.
 SCORING_COST = 0.3  # Scoring a picture costs this share of training on one.

@@ -49,6 +49,7 @@ class HeadFindings:
 
     blend: dict[str, float]  # The share that each feature set has in the head.
     near_copies: int  # The number of validation pictures whose features are nearly those of a training picture.
+    keeps_near_copies_apart: bool  # If so, those do not flatter the head's score, but would a fine-tuned network's.
     losses: list[float | None]  # The validation pictures' losses in order, if fine-tuning will have to beat them.
     mirroring_matters: bool
     forward_seconds: float  # The network's time for one picture. It is measured only under a time budget.

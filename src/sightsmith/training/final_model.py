@@ -135,7 +135,8 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
     data = job.data
     validation = _validation_of(job, best, held_out)
     leaks = dict(data.leaks)
-    if job.record.tuning and job.record.tuning.near_copies:
+    are_near_copies_apart = best.head is not None and best.head.keeps_near_copies_apart
+    if job.record.tuning and job.record.tuning.near_copies and not are_near_copies_apart:
         leaks["val"] = leaks.get("val", 0) + job.record.tuning.near_copies
     make_score = partial(Score.of, task=job.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), caveats=data.caveats)
 
@@ -272,6 +273,7 @@ def _report_context(job: TrainJob, metrics: dict[str, Any], held_out: HeldOutSco
         data=source,
         history=job.state.history,
         run_metrics=metrics,
+        run_plan=job.record.to_json(),
         refitted_since=bool(metrics.get("refitted")) and not data.test,
         folds=metrics.get("folds"),
         groups=data.found_groups,

@@ -36,8 +36,9 @@ from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say, warn
 from sightsmith.support.errors import require, short_list
 from sightsmith.support.spelling import match_spellings
+from sightsmith.training.announcing import announce
 from sightsmith.training.budget import backbone_limit
-from sightsmith.training.config import USED_ONLY_IN_EPOCHS, TrainConfig, flag_of
+from sightsmith.training.config import TrainConfig
 from sightsmith.training.distillation.teacher import Teacher, choose_teacher, vet_teacher, with_unlabelled
 from sightsmith.training.fitters import head_fitter_of
 from sightsmith.training.inherited_targets import with_inherited_targets
@@ -45,7 +46,7 @@ from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.loop import progressive_resizing, whitening
 from sightsmith.training.loop.recipes import Recipe
 from sightsmith.training.parent_run import announce_class_changes, read_earlier_labels
-from sightsmith.training.plan import Plan, adapt_recipe, choose_recipe, make_plan
+from sightsmith.training.plan import adapt_recipe, choose_recipe, make_plan
 from sightsmith.training.run_record import RunRecord
 
 _MIN_PICTURES_PER_CLASS = 3  # A time budget must at least allow a head on this many.
@@ -295,27 +296,3 @@ def _check_budget(job: TrainJob) -> None:
     else:
         picture_seconds = job.plan.model.program(job.network).seconds_per_picture(job.group.device) / job.group.size
     job.budget.check_pass(picture_seconds * (pictures + len(data.test or ())), job.plan.model.name)
-
-
-def announce(plan: Plan, config: TrainConfig) -> None:
-    """Tell the user what is about to be trained."""
-    height, width = plan.model.spec.size
-    origin = plan.weights or "scratch"
-    precision = plan.precision
-    if plan.model.int8:
-        precision = f"INT8, and in {precision} for any fine-tuning" if plan.recipe else "INT8"
-    say(f"{plan.model.name} at {height}x{width}, from {origin}, on {plan.device} in {precision}.")
-    if not (plan.recipe and plan.batching):
-        if unused := [flag_of(name) for name in config.changed_with_mark(USED_ONLY_IN_EPOCHS)]:
-            say(
-                f"A head on a frozen network has no epochs, so {short_list(unused)} will do nothing; "
-                "--tune all fine-tunes."
-            )
-        return
-
-    steps = f"{plan.batching.steps_per_epoch:,} steps an epoch, of {plan.batching.total_batch:,} pictures each"
-    if plan.recipe.total_batch not in (None, plan.batching.total_batch):
-        steps += f" (the recipe's {plan.recipe.total_batch:,} does not suit this data)"
-    say(f"{steps}.")
-    if plan.recipe.grow:
-        say("The pictures start small and grow, so validation scores stay low until the last third of the time.")

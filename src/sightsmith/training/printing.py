@@ -38,11 +38,12 @@ def print_plan(plan: dict[str, Any]) -> None:
 
 
 def print_results(run: RunDir, task: Task) -> None:
-    """Print a finished run's scores, where its report is, and the command to try next."""
+    """Print the score that counts most, where the report is, and the command to try next. The report has the rest."""
     metrics = run.read_metrics()
     scores = scores_of(metrics)
-    for number, (heading, score) in enumerate(scores.items(), 1):
-        score.show(heading, details=number == len(scores))  # The last score counts most, so it alone gets details.
+    if scores:
+        *_, (heading, score) = scores.items()
+        score.show(heading, classes=False)
     if review := metrics.get("review"):
         print("\n" + printable(held_out_promise(review)))
     if teacher := metrics.get("teacher"):
@@ -51,8 +52,7 @@ def print_results(run: RunDir, task: Task) -> None:
         _print_folds(folds, task)
 
     if scores:
-        *_, last_score = scores.values()
-        if advice := shrinking_advice(metrics, last_score):
+        if advice := shrinking_advice(metrics, score):
             print(f"\n{advice}")
     elif verdict := unmeasured_verdict(metrics, run.folder):
         _print_answer_counts(metrics[ZERO_SHOT_KEY]["answers"])

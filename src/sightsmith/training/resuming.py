@@ -13,6 +13,7 @@ from sightsmith.runs.seen import SeenPictures
 from sightsmith.support.console import say
 from sightsmith.support.errors import join_with_and, require
 from sightsmith.support.files import write_json
+from sightsmith.training.announcing import announce
 from sightsmith.training.distillation.targets import DistillationTargets
 from sightsmith.training.distillation.teacher import compute_distillation_targets, with_unlabelled
 from sightsmith.training.job import TrainJob, TrainRequest
@@ -20,7 +21,6 @@ from sightsmith.training.loop.checkpoint import read_checkpoint
 from sightsmith.training.loop.state import State
 from sightsmith.training.plan import Plan
 from sightsmith.training.preparation import (
-    announce,
     check_pictures,
     list_pictures,
     prepare,

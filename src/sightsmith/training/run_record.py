@@ -28,7 +28,11 @@ class RunRecord:
     finished: bool = False
 
     def write(self, run: RunDir) -> None:
-        """Write the run's recipe.json. Its "tune" and "recipe" are the plan's, until the tuning takes their place."""
+        """Write the run's recipe.json."""
+        write_json(run.plan, self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the content of recipe.json. Its "tune" and "recipe" are the plan's, until the tuning replaces them."""
         config = self.config
         plan = self.plan
         if self.tuning:
@@ -38,7 +42,7 @@ class RunRecord:
             tuning = Tuning(plan.recipe)
             tune = plan.tune
 
-        values = {
+        return {
             "format_version": FORMAT_VERSION,
             "model": config_to_values(plan.model),
             **{name: getattr(plan, name) for name in _PLAIN_PLAN_FIELDS},
@@ -60,7 +64,6 @@ class RunRecord:
             "near_copies": tuning.near_copies,
             "finished": self.finished,
         }
-        write_json(run.plan, values)
 
     @classmethod
     def read(cls, run: RunDir) -> "RunRecord":

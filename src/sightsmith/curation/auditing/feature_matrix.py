@@ -36,7 +36,7 @@ def compute_feature_matrix(examples: Sequence[Example], extractor: Extractor) ->
     projections: list[np.ndarray] = []
     filled = 0
     extractor.expect(len(examples))
-    for chunk in batched(track(extractor.extract(examples), "Features", len(examples)), _CHUNK_PICTURES):
+    for chunk in batched(track(extractor.extract(examples), "Computing features", len(examples)), _CHUNK_PICTURES):
         block = np.stack([row for _, row in chunk])
         if must_project:
             if not projections:

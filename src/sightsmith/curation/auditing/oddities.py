@@ -28,7 +28,7 @@ class _PictureHeader(NamedTuple):
 
 def find_oddities(examples: Sequence[Example], reader: Reader) -> list[dict[str, str]]:
     """Return the `path`, the `kind` and a `note` for each oddity. One picture may have several."""
-    headers = [_read_header(example, reader) for example in track(examples, "Headers", len(examples))]
+    headers = [_read_header(example, reader) for example in track(examples, "Reading sizes", len(examples))]
     if not headers:
         return []
     median_short_side = median(header.short_side for header in headers)

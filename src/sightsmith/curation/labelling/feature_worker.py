@@ -116,7 +116,7 @@ class FeatureWorker:
         """Compute the features of the pictures that are in the queue now, or of the first few, in this thread."""
         items = list(self._queue)[:limit]
         self.extractor.expect(len(items))
-        for chunk in batched(track(items, "Features", len(items)), _CHUNK_PICTURES):
+        for chunk in batched(track(items, "Computing features", len(items)), _CHUNK_PICTURES):
             try:
                 self._compute_chunk(chunk)
             except SightsmithError:

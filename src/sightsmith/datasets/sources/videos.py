@@ -82,7 +82,8 @@ def expand_videos(examples: list[Example], layout: Layout, max_pixels: int = MAX
     if not videos:
         return examples
 
-    frames_by_video = {video: _frame_examples(video, max_pixels) for video in track(videos, "Videos", len(videos))}
+    tracked_videos = track(videos, "Opening videos", len(videos))
+    frames_by_video = {video: _frame_examples(video, max_pixels) for video in tracked_videos}
     layout.notes.append(f"Taking a frame a second of each video, and at most {MAX_FRAMES_PER_VIDEO}, as one group.")
 
     expanded = []

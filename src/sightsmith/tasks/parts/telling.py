@@ -20,6 +20,8 @@ from sightsmith.tasks.metrics.base import ConfidenceBins, Metrics
 from sightsmith.tasks.parts.scoring import ClassClaim
 from sightsmith.tasks.telling.served import LabelAnswer
 
+_LEAST_SHOWN_PROBABILITY = 0.0005  # The table leaves out a class that it would show as 0.0%.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Words:
@@ -235,7 +237,8 @@ class Telling(ABC):
 
     def calibration_phrases(self, result: Mapping[str, Any]) -> list[str]:
         """Return the phrases in which `calibrate` prints its result."""
-        return [f"the temperature is {result['temperature']:.2f}", *refusal_phrases(result, "unknown")]
+        calibration = f"the probabilities are calibrated (with a temperature of {result['temperature']:.2f})"
+        return [calibration, *refusal_phrases(result, "unknown")]
 
     def calibration_sentences(self, temperature: float, thresholds: Sequence[float] | None) -> list[str]:
         """Return the model card's sentences on how the outputs are calibrated."""
@@ -267,7 +270,8 @@ class Telling(ABC):
             label += " (unknown)"
         elif prediction["needs_review"]:
             label += " (review)"
-        others = ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in prediction["top"][1:])
+        likely_others = [guess for guess in prediction["top"][1:] if guess["probability"] >= _LEAST_SHOWN_PROBABILITY]
+        others = ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in likely_others)
         return label, f"{prediction['probability']:.1%}", others
 
     def _label_text(self, prediction: Mapping[str, Any]) -> str:

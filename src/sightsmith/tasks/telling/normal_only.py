@@ -24,7 +24,7 @@ class NormalOnlyTelling(Telling):
 
     words = Words(
         answer_kind="a verdict of normal or anomalous",
-        compared_name="top-1",
+        compared_name="accuracy",
         main_metric_name="balanced accuracy",
         rough_calibration="the limit is rough",
         mistakes_heading="The worst answers",

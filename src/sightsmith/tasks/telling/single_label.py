@@ -17,11 +17,11 @@ _CLEAR_GAP = 0.05
 class SingleLabelTelling(Telling):
     """Tells a score as accuracy, with the figures that accuracy would hide."""
 
-    words = Words(answer_kind="one label", compared_name="top-1", main_metric_name="top-1")
+    words = Words(answer_kind="one label", compared_name="accuracy", main_metric_name="accuracy")
 
     def figures(self, metrics: Mapping[str, Any]) -> list[Figure]:
         """Return the accuracy; top-5 too among more than five classes, and balanced accuracy among uneven ones."""
-        figures = [Figure("top-1", "accuracy", metrics["top1"], interval=metrics.get("top1_interval"))]
+        figures = [Figure("accuracy", "accuracy", metrics["top1"], interval=metrics.get("top1_interval"))]
         if len(metrics["per_class"]) > 5:
             figures.append(Figure("top-5", "top-5", metrics["top5"], "among the five likeliest"))
         supports = _supports(metrics).values()

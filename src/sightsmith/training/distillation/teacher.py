@@ -261,7 +261,8 @@ def _fit_output_layer(
     width = teacher.network.head.linear.in_features
     max_rows = MAX_FEATURE_BYTES // (width * torch.float32.itemsize) if teacher.needs_head else _COMPONENT_SAMPLE
     count, sample = data.train.sample(max_rows, config.seed)
-    table = FeatureTable.collect(track(extractor.extract(sample), "Teacher", count), count, width, data.encoder)
+    rows = track(extractor.extract(sample), "Computing the teacher's features", count)
+    table = FeatureTable.collect(rows, count, width, data.encoder)
 
     if teacher.needs_head:
         blend = Blend(data.encoder, feature_sets_of(teacher.network), config.balance)

@@ -12,6 +12,7 @@ from sightsmith.support.formatting import duration_text
 from sightsmith.training.budget import (
     REPORT_PICTURES,
     SCORING_COST,
+    START_UP_SECONDS,
     STEP_COST,
     ClosingWork,
     TrainingLength,
@@ -186,7 +187,7 @@ def _training_length(job: TrainJob, recipe: Recipe) -> TrainingLength:
     if plan.precision != "fp32":
         step_speed *= 2
 
-    other_seconds = closing_seconds(len(data.classes))
+    other_seconds = START_UP_SECONDS + closing_seconds(len(data.classes))
     if job.budget.seconds:
         other_seconds += decoding_seconds(data.test, job.reader)
     closing = ClosingWork(

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.framing import tiles_per_picture
+from sightsmith.datasets.grouping.components import Pair
 from sightsmith.datasets.picture_warnings import check_mirroring
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
@@ -26,7 +27,7 @@ from sightsmith.features.extractor import Extractor
 from sightsmith.features.head import LinearHead, feature_sets_of
 from sightsmith.features.held_out import HeldOut, choose_references, predict_features
 from sightsmith.features.near_copies import near_copies_among
-from sightsmith.features.table import FeatureTable
+from sightsmith.features.table import FeatureTable, number_groups
 from sightsmith.features.tile_blends import cross_validate_poolings, priors_for
 from sightsmith.model.config import ModelConfig
 from sightsmith.model.engines.hardware import choose_precision
@@ -48,6 +49,7 @@ from sightsmith.training.budget import (
 from sightsmith.training.candidate import Candidate, HeadFindings, Validation, copy_weights
 from sightsmith.training.config import TrainConfig
 from sightsmith.training.fitters.base import HeadFitter
+from sightsmith.training.fitters.near_copy_split import HeadSplit, separate_near_copies
 from sightsmith.training.job import TrainJob, TrainRequest
 from sightsmith.training.plan import choose_tune
 
@@ -109,11 +111,19 @@ class LinearHeadFitter(HeadFitter):
             return _fit_without_validation(job, extractor, prior)
 
         train, val = self._extract_features(job, extractor, prior)
-        near_copies = _count_near_copies(job, extractor, train, val)
+        near_copies = _find_near_copies(job, extractor, train, val)
+        leaks = _describe_leaks(train, val, near_copies)
+        separated = None
+        if data.val_is_drawn and job.config.find_groups:
+            separated = separate_near_copies(train, val, near_copies)
+        if leaks and not separated:
+            _warn_of_leaks(leaks)
+        split = separated or HeadSplit.unchanged(train, val)
+        train, val = split.train, split.val
 
         # A validation split that we made is the first fold. One that the user gave is never learnt from.
-        learnable = train + val if data.val_is_drawn else train
-        first_fold = len(val) if data.val_is_drawn else 0
+        learnable = train + split.beside_val + val if data.val_is_drawn else train
+        first_fold = len(learnable) - len(train)
         stop_below = CLOSING_SECONDS + job.budget.left / 3
         chosen = cross_validate_poolings(prior, learnable, first_fold, lambda: job.budget.left < stop_below)
         if first_fold and chosen.folds:
@@ -125,15 +135,16 @@ class LinearHeadFitter(HeadFitter):
         val_logits = head.picture_logits(val, job.task)
         metrics = data.encoder.metrics(val_logits, val.labels)
         validation = Validation.of(metrics, 0, "head", job.balanced)
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in chosen.blend.shares.items())
-        score_text = job.task.telling.words.validation_pattern.format(validation.score)
-        say(f"Head on frozen features ({shares}): validation {score_text}")
+        if job.plan.recipe:  # The epochs that follow are set against this score.
+            score_text = job.task.telling.words.validation_pattern.format(validation.score)
+            say(f"With only a new last layer (the head): validation {score_text}")
         if extractor.is_tiled:
             say(_POOLING_SENTENCES[head.pooling])
 
         findings = HeadFindings(
             blend=chosen.blend.shares,
-            near_copies=near_copies,
+            near_copies=len(leaks),
+            keeps_near_copies_apart=separated is not None,
             losses=_losses_to_beat(job, val, val_logits),
             mirroring_matters=_mirroring_matters(job, extractor, head, val[:_MIRRORED_PICTURES]),
             forward_seconds=_forward_seconds(job, extractor),
@@ -143,7 +154,7 @@ class LinearHeadFitter(HeadFitter):
 
         # Fine-tuning is scored on the validation pictures, so it starts from the head that has not seen them.
         head.scaled(min(1, _FINE_TUNING_SCALE / job.task.training.logit_scale)).copy_to(extractor.network.head.linear)
-        held_out = _held_out_predictions(job, extractor.network, train, val, head, training_folds)
+        held_out = _held_out_predictions(job, extractor.network, split, head, training_folds)
         return Candidate(weights, validation, held_out, refitted=data.val_is_drawn, head=findings)
 
     def _extract_features(self, job: TrainJob, extractor: Extractor, prior: Blend) -> tuple[FeatureTable, FeatureTable]:
@@ -159,7 +170,8 @@ class LinearHeadFitter(HeadFitter):
         val_count, val_sample = sample(data.val)
         train_count, train_sample = sample(data.train)
         extractor.expect(val_count + train_count)
-        rows = track(extractor.extract_unpooled(chain(val_sample, train_sample)), "Features", val_count + train_count)
+        examples = chain(val_sample, train_sample)
+        rows = track(extractor.extract_unpooled(examples), "Computing features", val_count + train_count)
         val = FeatureTable.collect(islice(rows, val_count), val_count, width, data.encoder)
         if deadline is not None:
             rows = _until_deadline(job, extractor.network, prior, rows, deadline)
@@ -169,7 +181,8 @@ class LinearHeadFitter(HeadFitter):
             limit = "the time; give more --time to use them all" if job.budget.seconds else "memory"
             say(f"The head uses {len(train):,} of {len(data.train):,} training pictures, to stay within {limit}.")
         elif extractor.on_disk and extractor.computed_count < len(data.train) + len(data.val):
-            say(f"Features: {extractor.computed_count:,} pictures were new; the others were known.")
+            cached_count = len(data.train) + len(data.val) - extractor.computed_count
+            say(f"The features of {cached_count:,} pictures came from the cache.")
         return train, val
 
     def _affordable_pass(self, job: TrainJob, extractor: Extractor) -> tuple[float, float | None]:
@@ -193,7 +206,7 @@ def _fit_without_validation(job: TrainJob, extractor: Extractor, prior: Blend) -
     """Fit a head where no picture can be held out. Nothing can then choose the blend, so the prior is taken."""
     linear = extractor.network.head.linear
     count, sample = job.data.train.sample(extractor.max_table_pictures, job.plan.seed)
-    rows = track(extractor.extract_unpooled(sample), "Features", count)
+    rows = track(extractor.extract_unpooled(sample), "Computing features", count)
     table = FeatureTable.collect(rows, count, linear.in_features, job.data.encoder)
     _attach(job, extractor.network, priors_for(prior, table)[0].fit(table))
     return Candidate(copy_weights(extractor.network))
@@ -236,28 +249,36 @@ def _save(job: TrainJob, network: Network, head: LinearHead) -> dict[str, Tensor
     return weights
 
 
-def _count_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable, val: FeatureTable) -> int:
-    """Warn of validation pictures whose features are nearly those of a training picture, and return their number."""
+def _find_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable, val: FeatureTable) -> list[Pair]:
+    """Return the pairs of pictures whose features are nearly the same, and which are not in one group already.
+
+    The pairs are of indices into `train + val`.
+    """
     if extractor.is_tiled:  # The means of many tiles are alike in any two pictures of one scene.
-        return 0
+        return []
     if job.budget.left <= closing_seconds(len(job.data.classes)) + _NEAR_COPY_SECONDS * len(train):
-        return 0
+        return []
     both = train + val
+    group_numbers = number_groups(both.examples)
+    pairs = near_copies_among(list(both.examples), extractor.mean_pooled_columns(both.rows))
+    return [(first, second) for first, second in pairs if group_numbers[first] != group_numbers[second]]
+
+
+def _describe_leaks(train: FeatureTable, val: FeatureTable, near_copies: list[Pair]) -> list[str]:
+    """Name each validation picture that is a near-copy of a training picture, together with that picture."""
     descriptions = {}
-    for first, second in near_copies_among(list(both.examples), extractor.mean_pooled_columns(both.rows)):
-        original = both.examples[first]
-        copy = both.examples[second]
-        crosses_split = first < len(train) <= second
-        is_known_leak = original.group_id and original.group_id == copy.group_id
-        if crosses_split and not is_known_leak:
-            descriptions[copy] = f"{copy} (as {original})"
-    if descriptions:
-        warn(
-            f"{len(descriptions):,} validation pictures look like near-copies of training pictures, which flatters the "
-            f"score: {short_list(descriptions.values(), 2)}. `sightsmith audit` lists them; "
-            "--group-from or a group column joins them."
-        )
-    return len(descriptions)
+    for first, second in near_copies:
+        if first < len(train) <= second:
+            copy = val.examples[second - len(train)]
+            descriptions[copy] = f"{copy} (as {train.examples[first]})"
+    return list(descriptions.values())
+
+
+def _warn_of_leaks(leaks: list[str]) -> None:
+    warn(
+        f"{len(leaks):,} validation pictures look like near-copies of training pictures, which flatters the score: "
+        f"{short_list(leaks, 2)}. `sightsmith audit` lists them; --group-from or a group column joins them."
+    )
 
 
 def _forward_seconds(job: TrainJob, extractor: Extractor) -> float:
@@ -303,20 +324,16 @@ def _mirroring_matters(job: TrainJob, extractor: Extractor, head: LinearHead, sa
 
 
 def _held_out_predictions(
-    job: TrainJob,
-    network: Network,
-    train: FeatureTable,
-    val: FeatureTable,
-    head: LinearHead,
-    training_folds: list[FoldHead],
+    job: TrainJob, network: Network, split: HeadSplit, head: LinearHead, training_folds: list[FoldHead]
 ) -> HeldOut:
     """Return the predictions of `head` for the validation pictures, and of each fold's head for that fold's rows."""
     encoder = job.data.encoder
-    references = choose_references(network, train, job.data.reference_count)
+    references = choose_references(network, split.train, job.data.reference_count)
     out_of_fold = []
-    if not job.plan.from_tuned_network:  # Such a network may have learnt the training pictures.
-        for rows, fold_head in training_folds:
+    if training_folds and not job.plan.from_tuned_network:  # Such a network may have learnt the training pictures.
+        folds = [(split.train[rows], fold_head) for rows, fold_head in training_folds]
+        for table, fold_head in [*folds, (split.beside_val, head)]:
             # Pictures that `review` chose for being hard are no fair sample.
-            is_fair = np.array([not example.hard for example in train.examples[rows]], bool)
-            out_of_fold += predict_features(train[rows[is_fair]], fold_head, references, encoder)
-    return HeldOut(references.features, predict_features(val, head, references, encoder), out_of_fold)
+            is_fair = np.array([not example.hard for example in table.examples], bool)
+            out_of_fold += predict_features(table[is_fair], fold_head, references, encoder)
+    return HeldOut(references.features, predict_features(split.val, head, references, encoder), out_of_fold)

@@ -95,7 +95,8 @@ class PatchBankFitter(HeadFitter):
         )
         bank, novelties, outliers = _bank_without_outliers(job, patches, len(head.bank))
         head.bank.copy_(bank.patches)
-        say(f"The bank has {len(head.bank):,} patches from {len(patches) - len(outliers):,} pictures of {normal}.")
+        picture_count = len(patches) - len(outliers)
+        say(f"The model remembers {len(head.bank):,} patches from {picture_count:,} pictures of {normal}.")
 
         # The user's own validation pictures give the score alone, if they have normal ones to set the limit by.
         others = [example for example in pictures if example not in patches]

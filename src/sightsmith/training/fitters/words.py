@@ -49,7 +49,7 @@ class ZeroShotFitter(HeadFitter):
         extractor.expect(len(pictures))
         examples = []
         rows = []
-        for example, row in track(extractor.extract(pictures.in_order()), "Features", len(pictures)):
+        for example, row in track(extractor.extract(pictures.in_order()), "Computing features", len(pictures)):
             examples.append(example)
             rows.append(row)
             if time.monotonic() > deadline:
