@@ -10,7 +10,7 @@ QUICK := tests/images tests/datasets tests/predicting tests/runs tests/training/
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all quick lint gpu-check lowest docs wheels wine-check
+.PHONY: demo test test-all quick lint gpu-check lowest docs reference wheels wine-check
 
 demo: .venv/product
 	$(BIN)/sightsmith demo
@@ -49,6 +49,9 @@ wine-check:
 
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict
+
+reference: .venv/installed
+	$(BIN)/python scripts/write_reference.py
 
 wheels: .venv/installed
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist . ./runtime

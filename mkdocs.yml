@@ -5,7 +5,7 @@ theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from another site
 extra_css: [style.css]
-hooks: [docs/reference.py]
+hooks: [docs/site_pages.py]
 exclude_docs: |
   *.py
   __pycache__/
@@ -15,11 +15,11 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - tutorial.md
-  - platforms.md
-  - Data: [data.md, framing.md, audit.md, review.md]
-  - Training: [training.md, words.md, recipes.md, distillation.md, scale.md]
-  - Using a model: [evaluation.md, trust.md, inspection.md, deployment.md, python.md]
+  - glossary.md
+  - Guides: [tutorial.md, inspection.md, research.md]
+  - Data: [data.md, audit.md, review.md]
+  - Training: [training.md, words.md, anomalies.md, numbers.md, framing.md, recipes.md, distillation.md, scale.md]
+  - Using a model: [predicting.md, evaluation.md, trust.md, deployment.md, serving.md, python.md, platforms.md]
   - The papers: [networks.md, backbones.md, inception.md, coatnet.md, maxvit.md, studies.md]
   - Figures: [results.md, performance.md]
-  - Reference: [commands.md, api.md, fields.md, architecture.md, changelog.md]
+  - Reference: [reference/commands.md, reference/python.md, reference/outputs.md, reference/fields.md, architecture.md, changelog.md]

@@ -59,6 +59,11 @@ def write_pictures(folder, counts=20, side=16, seed=0):
     return folder
 
 
+def markdown_blocks(file):
+    """Return the kind and the text of each fenced block."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", file.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
 def read(path):
     return json.loads(path.read_bytes())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from helpers import TINY, write_pictures
+from helpers import ROOT, TINY, markdown_blocks, read, write_pictures
 from PIL import Image
 
 import sightsmith
@@ -17,12 +17,9 @@ from sightsmith.support.quantities import parse_duration
 from sightsmith.training.loop.recipes import find_recipe
 from sightsmith.training.plan import _DefaultLength
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(text):
-    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/reference/outputs.md"]
+LINKED_PAGES = sorted({*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/*/*.md")})
+GUIDES = ("tutorial.md", "inspection.md", "research.md")  # test_docs_output.py follows these on the real data
 
 
 def commands(block):
@@ -34,18 +31,16 @@ def commands(block):
 def desk(tmp_path_factory):
     """What the pages suppose that a reader has."""
     folder = tmp_path_factory.mktemp("desk")
-    write_pictures(folder / "photos/train", 5)
-    write_pictures(folder / "photos/test", 2, seed=1)
-    write_pictures(folder / "more-photos", 1, seed=2)
-    shutil.copytree(folder / "photos", folder / "flowers")
-    Image.open(folder / "photos/test/red/red00.png").save(folder / "leaf.jpg")
-    (folder / "doubtful.txt").write_text("red00.png")
+    kinds = {"red": "roses", "green": "daisy", "blue": "tulips"}
+    for seed, (name, count) in enumerate({"photos": 5, "new-photos": 2, "more-photos": 1}.items()):
+        for colour in list(write_pictures(folder / name, count, seed=seed).iterdir()):
+            colour.rename(colour.with_name(kinds[colour.name]))
+    Image.open(folder / "new-photos/roses/red00.png").save(folder / "photo.jpg")
     (folder / "my-network.toml").write_text('base = "coatnet-mini"')
-    rows = [f"{file.relative_to(folder)},{file.parent.name},{file.stem}" for file in folder.glob("photos/train/*/*")]
-    (folder / "labels.csv").write_text("\n".join(["path,label,group", *rows]))
-    sightsmith.train(folder / "photos", folder / "runs/mine", model=TINY, epochs=15, batch_size=4)
-    for name in "ab":
-        shutil.copytree(folder / "runs/mine", folder / "runs" / name)
+    rows = [f"{file.relative_to(folder)},{file.parent.name},{file.stem[-1]}" for file in folder.glob("photos/*/*")]
+    (folder / "labels.csv").write_text("\n".join(["path,label,camera", *rows]))
+    sightsmith.train(folder / "photos", folder / "runs/flowers", model=TINY, epochs=15, batch_size=4)
+    shutil.copytree(folder / "runs/flowers", folder / "runs/other")
     return folder
 
 
@@ -74,13 +69,17 @@ def shortened(words):
 
 @pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)
 def test_examples(page_file, reader, cli):
-    for kind, block in blocks(page_file.read_text("utf-8")):
-        for words in commands(block) if kind in ("sh", "shell") else ():
+    for kind, block in markdown_blocks(page_file):
+        if kind == "console":
+            block = "\n".join(line for line in block.splitlines() if line.startswith("$ "))
+        for words in commands(block) if kind in ("sh", "shell", "console") else ():
             known = typer.main.get_command(application()).commands[words[0]]
             assert {word for word in words if word.startswith("--")} <= {o for p in known.params for o in p.opts}
             if kind == "sh":
                 status, _, said = cli(*shortened(words))
                 assert status == 0, (words, said)
+        if page_file.name in GUIDES:
+            continue
         if kind == "python":
             exec(block, scope := {"sightsmith": sightsmith, "__name__": "example"})
             if mlflow := scope.get("mlflow"):
@@ -91,7 +90,31 @@ def test_examples(page_file, reader, cli):
             readers.get(page_file.name, sightsmith.describe_model)("example.toml")
 
 
-@pytest.mark.parametrize("page_file", PAGES, ids=lambda page: page.name)
+def documented_keys(*titles):
+    sections = re.split(r"(?m)^## ", (ROOT / "docs/reference/outputs.md").read_text("utf-8"))
+    text = "".join(section for section in sections if section.partition("\n")[0] in titles)
+    return set(re.findall(r"`([\w./-]+)`", text))
+
+
+def test_the_reference_has_every_key_and_file(reader, frozen):
+    run = Path("runs/flowers")
+    calibration = sightsmith.calibrate(run, max_error=0.5)
+    outputs = {
+        ("The run folder",): [file.name for file in run.iterdir() if not file.name.startswith(".")],
+        ("metrics.json", "A score"): read(run / "metrics.json"),
+        ("A score",): sightsmith.evaluate(run, "new-photos"),
+        ("A prediction",): sightsmith.load(run).predict(["photo.jpg"])[0].to_json(),
+        ("data",): sightsmith.data("photos"),
+        ("audit",): sightsmith.audit("photos", **frozen),
+        ("calibrate",): calibration,
+        ("compare",): sightsmith.compare([run, "runs/other"], "new-photos"),
+        ("export",): sightsmith.export(run, "model.onnx"),
+    }
+    undocumented = {titles: sorted(set(keys) - documented_keys(*titles)) for titles, keys in outputs.items()}
+    assert not any(undocumented.values()), undocumented
+
+
+@pytest.mark.parametrize("page_file", LINKED_PAGES, ids=lambda page: page.name)
 def test_links(page_file):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page_file.read_text("utf-8")):
         target = page_file.parent / path if path else page_file

@@ -13,21 +13,39 @@ import sightsmith
 from sightsmith import SightsmithError
 
 NAME = "<img src=x onerror=alert(1)>"
+KINDS = ("daisy", "dandelion", "roses", "sunflowers", "tulips")
 
 
-def test_the_example_notebook(tmp_path, monkeypatch):
+# Tiny networks take the place of the pretrained ones, and patches of colour that of the flowers.
+STAND_INS = """
+import sys
+from pathlib import Path
+sys.path.insert(0, {tests!r})
+import pytest, words
+import sightsmith.features.backbone as backbone
+from sightsmith.networks.options import NetworkOptions
+tiny = dict(model="timm:test_resnet", weights={weights!r})
+words.FakeWords(Path("."), tiny).install(pytest.MonkeyPatch())
+backbone._best_candidate = lambda *_: backbone._from_named_weights(NetworkOptions(**tiny, size=(32, 32)))
+"""
+
+
+def test_the_example_notebook(tmp_path, monkeypatch, timm_model):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    write_pictures(tmp_path / "flower_photos", dict.fromkeys(KINDS, 5), side=32)
     notebook = nbformat.read(ROOT / "docs/example.ipynb", 4)
+    stand_ins = STAND_INS.format(tests=str(ROOT / "tests"), weights=str(timm_model["weights"]))
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(stand_ins))
     slow = "import time, sightsmith.support.console as c\nfor _ in c.track(range(4), 'Slow', 4): time.sleep(0.3)"
     notebook.cells.append(nbformat.v4.new_code_cell(slow))
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    shown = [output.data["text/html"] for output in outputs if output.output_type == "execute_result"]
+    shown = [output.data.get("text/html", "") for output in outputs if output.output_type == "execute_result"]
     assert any("accuracy" in html for html in shown) and any("Heat map" in html for html in shown)
     assert [output.data for output in notebook.cells[-1].outputs] == [{"text/html": ""}]
     assert not any("\x1b[?25" in output.get("text", "") for output in outputs)
-    assert (tmp_path / "runs/digits/report.html").exists()
+    assert (tmp_path / "runs/flowers/report.html").exists() and (tmp_path / "flowers.onnx").exists()
 
 
 def test_a_run_without_a_folder_lives_until_it_is_saved(colours, tmp_path):

@@ -1,19 +1,18 @@
-"""An MkDocs hook that generates the manual's reference pages from the source, so that they cannot fall out of date.
+"""Write the manual's reference pages from the source. `make reference` runs this, and a test sees that it has been run.
 
-commands.md comes from `--help`, api.md from the docstrings, and fields.md from the dataclasses that a TOML file can
-set. The README and the changelog are added as pages too.
+commands.md comes from the commands' options, python.md from the docstrings, and fields.md from the dataclasses that a
+TOML file can set.
 """
 
 import html
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import typer
-from mkdocs.structure.files import File, Files
 
 import sightsmith
 from sightsmith.cli.commands import application
@@ -27,7 +26,8 @@ from sightsmith.studies.definition import Claim, RowSettings, StudyFile, StudyRo
 from sightsmith.support import schema
 from sightsmith.training.loop.recipes import CHANGES_BY_MODEL, RECIPES, Recipe
 
-ROOT = Path(__file__).parents[1]
+FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+NOTICE = "<!-- `make reference` writes this page from the source. -->"
 CLASSIFIER_MEMBERS = ("predict", "embed", "save", "attention_maps", "scores", "history", "held_out")
 
 # The dataclasses whose fields a TOML file can set.
@@ -39,38 +39,60 @@ STUDY_CLASSES = (StudyFile, RowSettings, StudyRow, Claim)
 DOCSTRING_ENTRY = re.compile(r"^(?P<indent> *)(?P<name>\**\w+): (?P<text>.*(?:\n(?P=indent)    .*)*)", re.MULTILINE)
 
 
-def on_files(files: Files, config: Any) -> Files:
-    """Add the generated pages to the site. MkDocs calls this by its name."""
-    pages = {
-        "commands.md": commands_page(),
-        "api.md": api_page(),
-        "fields.md": fields_page(),
-        "index.md": page_from_root("README.md"),
-        "changelog.md": page_from_root("CHANGELOG.md"),
-    }
-    for name, content in pages.items():
-        files.append(File.generated(config, name, content=content))
-    return files
-
-
-def page_from_root(name: str) -> str:
-    """Return a file from the repository's root, with its links changed to work from within the manual."""
-    text = (ROOT / name).read_text("utf-8")
-    return text.replace("](docs/", "](").replace("CHANGELOG.md", "changelog.md")
+def reference_pages() -> dict[str, str]:
+    """Return the text of each page, by its file's name."""
+    pages = {"commands.md": commands_page(), "python.md": api_page(), "fields.md": fields_page()}
+    return {name: f"{text}\n\n{NOTICE}\n" for name, text in pages.items()}
 
 
 def commands_page() -> str:
-    """Return the page that holds the `--help` of every command."""
-    paragraphs = ["# Commands", "This page is made from `sightsmith COMMAND --help`."]
-    for name, command in typer.main.get_command(application()).commands.items():
-        context = typer.Context(command, info_name=f"sightsmith {name}", terminal_width=100)
-        paragraphs += [f"## {name}", f"```text\n{command.get_help(context)}\n```"]
+    """Return the page that lists every command with its arguments and flags, as `--help` does."""
+    group: Any = typer.main.get_command(application())
+    links = ", ".join(f"[{name}](#{name})" for name in group.commands)
+    paragraphs = [
+        "# Commands",
+        f"`sightsmith COMMAND --help` prints the same. The commands are {links}.",
+        "Results go to standard output, and progress and warnings to standard error. The exit status is 2 for a "
+        "mistake in the call or its input, and 1 where some inputs could not be read. A share is written as `0.05` or "
+        "`5%`.",
+    ]
+    for name, command in group.commands.items():
+        paragraphs += [f"## {name}", command.help]
+        paragraphs += option_tables(command.params)
     return "\n\n".join(paragraphs)
+
+
+def option_tables(parameters: Iterable[Any]) -> list[str]:
+    """Return a table for each section of a command's help, with the arguments and the common flags first."""
+    rows_by_section: dict[str, list[str]] = {"Arguments": [], "Common options": []}
+    for parameter in parameters:
+        if parameter.param_type_name == "argument":
+            usage = parameter.name.upper()
+        else:
+            usage = " ".join([" / ".join([*parameter.opts, *parameter.secondary_opts]), value_name(parameter)])
+        section = parameter.rich_help_panel or "Common options"
+        rows_by_section.setdefault(section, []).append(table_row(f"`{usage.strip()}`", parameter.help))
+    return ["\n".join([f"| {name} | |", "|---|---|", *rows]) for name, rows in rows_by_section.items() if rows]
+
+
+def value_name(option: Any) -> str:
+    """Return what stands for a flag's value, which is nothing for a switch."""
+    if option.is_flag:
+        return ""
+    return (option.metavar or "VALUE").replace("|", "/")
+
+
+def table_row(name: str, text: str) -> str:
+    """Return a row of a table, whose text shows as it is outside backticks."""
+    pieces = " ".join(text.split()).split("`")
+    for index in range(0, len(pieces), 2):
+        pieces[index] = html.escape(pieces[index], quote=False).replace("*", "&#42;").replace("|", "&#124;")
+    return f"| {name} | {'`'.join(pieces)} |"
 
 
 def api_page() -> str:
     """Return the page that describes the public functions, and then the public classes."""
-    paragraphs = ["# Python API", "This page is made from the docstrings. [Python](python.md) has examples."]
+    paragraphs = ["# Python API", "These are the public names of `sightsmith`. [Python](../python.md) has examples."]
     for name in sorted(sightsmith.__all__, key=lambda name: (name[0].isupper(), name)):
         paragraphs.append(f"## {name}")
         paragraphs += describe(name, getattr(sightsmith, name))
@@ -88,13 +110,12 @@ def describe(name: str, definition: Any) -> list[str]:
         paragraphs.append(signature_html(name, definition))
 
     table_rows = []
-    for paragraph in inspect.getdoc(definition).split("\n\n"):
+    for paragraph in (inspect.getdoc(definition) or "").split("\n\n"):
         entries = list(DOCSTRING_ENTRY.finditer(paragraph))
         if not entries:
             paragraphs.append(paragraph)
         for entry in entries:
-            text_on_one_line = " ".join(entry["text"].split())
-            table_rows.append(f"| `{entry['name']}` | {text_on_one_line} |")
+            table_rows.append(table_row(f"`{entry['name']}`", entry["text"]))
 
     if inspect.isclass(definition) and hasattr(definition, "__dataclass_fields__"):
         field_names = ", ".join(f"`{field}`" for field in definition.__dataclass_fields__)
@@ -111,7 +132,7 @@ def signature_html(name: str, function: Callable[..., Any]) -> str:
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name != "self"
     ]
-    text = html.escape(f"{name}{inspect.Signature(parameters)}")
+    text = html.escape(f"{name}{inspect.Signature(parameters)}", quote=False)
     text = text.replace("*", "&#42;")  # Markdown would take asterisks for emphasis
     return f"<code>{text}</code>"
 
@@ -120,7 +141,8 @@ def fields_page() -> str:
     """Return the page that lists the fields of networks, recipes and studies, and then the named recipes."""
     paragraphs = [
         "# Fields",
-        "This page is made from the source. A TOML file can set each field, whose default is shown.",
+        "These are the fields that a TOML file can set for a [network](../networks.md), a [recipe](../recipes.md) or a "
+        "[study](../studies.md). Each is shown as the source declares it, with its default.",
     ]
     for dataclass in NETWORK_CLASSES + RECIPE_CLASSES + STUDY_CLASSES:
         paragraphs += [f"## {dataclass.__name__}", f"```python\n{fields_source(dataclass)}\n```"]
@@ -168,3 +190,8 @@ def values_by_model() -> str:
         values = "; ".join(f"{model} `{json.dumps(changes)}`" for model, changes in models.items())
         items.append(f"- `{name}`: {values}")
     return "\n".join(items)
+
+
+if __name__ == "__main__":
+    for file_name, content in reference_pages().items():
+        (FOLDER / file_name).write_text(content, "utf-8", newline="\n")
