@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"
 
 
 def has_full_package() -> bool:
