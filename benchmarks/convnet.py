@@ -1,9 +1,10 @@
 """The peer for learning from scratch: a plain convnet after the public CIFAR-10 speed runs. `scratch.py` runs it.
 
-    python benchmarks/convnet.py DATA SECONDS
+    python benchmarks/convnet.py DATA SECONDS PRECISION
 
-DATA has class folders in train/ and test/, with pictures of one size. The seconds include loading and scoring. It
-prints one line of JSON, with the accuracy on the test pictures (`test`) and the number of `epochs` that it managed.
+DATA has class folders in train/ and test/, with pictures of one size. The seconds include loading and scoring.
+PRECISION is auto, fp32 or bf16. It prints one line of JSON, with the accuracy on the test pictures (`test`) and the
+number of `epochs` that it managed.
 
 The first layer is frozen and whitens the pictures. Muon trains the other convolutions, and AdamW the rest. Both
 learning rates fall linearly to zero as the time runs out.
@@ -154,11 +155,11 @@ def accuracy(network: nn.Module, pictures: Tensor, labels: Tensor, precision: st
     return (predictions == labels).float().mean().item()
 
 
-def main(data: Path, budget: float) -> None:
+def main(data: Path, budget: float, precision: str) -> None:
     """Read the pictures, train and score, all within `budget` seconds of the script's start."""
     keep_freed_memory()
     torch.manual_seed(0)
-    precision = choose_precision("auto", CPU)
+    precision = choose_precision(precision, CPU)
 
     pictures, labels = read_pictures(data / "train")
     test_pictures, test_labels = read_pictures(data / "test")
@@ -181,4 +182,4 @@ def main(data: Path, budget: float) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]))
+    main(Path(sys.argv[1]), float(sys.argv[2]), sys.argv[3])

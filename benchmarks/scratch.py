@@ -4,16 +4,23 @@
 
 DATA holds cifar10.tar.xz, and eurosat with train/ and test/. Each result is printed as a line of JSON.
 
-- five_minutes: each side's real seconds, test accuracy and epochs on CIFAR-10, with a budget of five minutes.
-- half_hour: the same with thirty minutes.
+- five_minutes: each side's real seconds, test accuracy and epochs on CIFAR-10, with a budget of five minutes. That is
+  in fp32, and also in bf16 if the processor is fast in it.
+- half_hour: the same with thirty minutes, in the processor's best precision.
 - eurosat: the same on eurosat with one minute, and also for `coatnet-mini`.
 - profile: the seconds in each part of a run of one epoch on CIFAR-10.
+
+On CIFAR-10 the two sides run at the same time, each on half of the cores, so that a change in the machine's speed
+falls on both alike. This needs Linux.
 """
 
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +54,28 @@ PROFILED_FUNCTIONS: dict[str, list[tuple[object, str]]] = {
 }
 
 
-def compare_with_convnet(folder: Path, budget: int) -> None:
-    """Train the peer and then our default network from scratch. Each is a whole process with `budget` seconds."""
-    peer = run_python(CONVNET_SCRIPT, folder, budget)
-    print_json(data=folder.name, budget=budget, name="convnet", seconds=round(peer.seconds), **peer.json())
-    train_from_scratch("--weights none", folder, budget)
+def compare_at_the_same_time(folder: Path, budget: int, precision: str) -> None:
+    """Train the peer and our default network from scratch, each as a whole process on its own half of the cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    half = len(cores) // 2
+    os.environ["OMP_NUM_THREADS"] = str(half)
+
+    def run_on(own_cores: list[int], work: Callable[[], None]) -> None:
+        os.sched_setaffinity(0, own_cores)  # This binds only the calling thread, and the process that it starts.
+        work()
+
+    peer = partial(train_convnet, folder, budget, precision)
+    ours = partial(train_from_scratch, f"--weights none in {precision}", folder, budget, "--precision", precision)
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(run_on, [cores[:half], cores[-half:]], [peer, ours]))
+    del os.environ["OMP_NUM_THREADS"]
+
+
+def train_convnet(folder: Path, budget: int, precision: str) -> None:
+    """Run the peer with a budget in seconds, and print its figures."""
+    peer = run_python(CONVNET_SCRIPT, folder, budget, precision)
+    name = f"convnet in {precision}"
+    print_json(data=folder.name, budget=budget, name=name, seconds=round(peer.seconds), **peer.json())
 
 
 def train_from_scratch(name: str, folder: Path, budget: int, *flags: str) -> None:
@@ -74,17 +98,19 @@ def train_from_scratch(name: str, folder: Path, budget: int, *flags: str) -> Non
 
 
 def compare_in_five_minutes(data: Path) -> None:
-    compare_with_convnet(unpack_cifar(data), budget=5 * 60)
+    for precision in dict.fromkeys(["fp32", choose_precision("auto", CPU)]):
+        compare_at_the_same_time(unpack_cifar(data), 5 * 60, precision)
 
 
 def compare_in_half_an_hour(data: Path) -> None:
-    compare_with_convnet(unpack_cifar(data), budget=30 * 60)
+    compare_at_the_same_time(unpack_cifar(data), 30 * 60, "auto")
 
 
 def compare_on_eurosat(data: Path) -> None:
     """Give one minute each to the peer, to our default network and to `coatnet-mini`."""
     budget = 60
-    compare_with_convnet(data / "eurosat", budget)
+    train_convnet(data / "eurosat", budget, "auto")
+    train_from_scratch("--weights none", data / "eurosat", budget)
     train_from_scratch("coatnet", data / "eurosat", budget, "--model", "coatnet-mini")
 
 

@@ -75,7 +75,7 @@ def test_train_names_every_option():
         (lambda data, out: sightsmith.train((np.zeros((4, 8, 8, 3)), [0, 1]), out), "4 pictures and 2 labels"),
         (lambda data, out: sightsmith.train((np.zeros((2, 8, 8)), [0.5, 1]), out), "give names, or pass numeric=True"),
         (lambda data, out: sightsmith.train((-torch.ones(2, 3, 8, 8), [0, 1]), out), "without normalising"),
-        (lambda data, out: sightsmith.evaluate(torch.nn.Linear(1, 1), data), "'model' takes"),
+        (lambda data, out: sightsmith.evaluate(3, data), "'model' takes"),
         (lambda data, out: sightsmith.evaluate(out, data, crop=2), "did you mean 'crops'"),
     ],
     ids=range(14),

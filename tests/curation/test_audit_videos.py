@@ -66,7 +66,9 @@ def test_a_video_goes_whole_or_not_at_all(clips, tmp_path):
     ]
 
 
-def test_a_label_is_judged_by_most_of_its_frames(run, clips, tmp_path):
+def test_a_label_is_judged_by_most_of_its_frames(run, clips, tmp_path, monkeypatch):
+    # A tiny network sees little but the colour, so it may take all the videos of one for near-copies.
+    monkeypatch.setattr("sightsmith.features.near_copies.find_near_copies", lambda _: [])
     wrong = shoot(clips / "red/wrong.mkv", "blue", 50, seconds=5)
     colours = ["green", "red", "red", "red"]
     write_film(

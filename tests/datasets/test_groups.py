@@ -49,7 +49,10 @@ def test_repeated_shots_are_one_group_in_data_audit_and_evaluate(objects, run):
 
 def test_the_score_is_that_of_new_objects_and_the_report_shows_the_groups(objects, timm_model, tmp_path, page):
     model = sightsmith.train(objects, tmp_path / "run", **timm_model)
-    assert not set.intersection(*sides(tmp_path / "run")) and len({row["group"] for row in model.held_out}) == 30
+    assert not set.intersection(*sides(tmp_path / "run"))
+    # No object is divided. A random network's features may take two objects for near-copies, which joins them.
+    assert len({(thing(row["path"]), row["group"]) for row in model.held_out}) == 30
+    assert len({row["group"] for row in model.held_out}) >= 28
     low, high = read(tmp_path / "run/metrics.json")["held_out"]["top1_interval"]
     assert low < 0.5 < high and sightsmith.evaluate(model, objects)["groups"] == 30
     page.goto((tmp_path / "run/report.html").as_uri())
@@ -58,14 +61,15 @@ def test_the_score_is_that_of_new_objects_and_the_report_shows_the_groups(object
     )
 
 
-def test_a_recorded_split_stays_and_its_leak_is_a_doubt(objects, tmp_path):
+def test_an_earlier_runs_leak_is_not_inherited(objects, tmp_path):
     quick = {"epochs": 1, "batch_size": 8}
     sightsmith.train(objects, tmp_path / "first", model=TINY, **quick, find_groups=False)
     sightsmith.train(objects, tmp_path / "second", weights=tmp_path / "first", **quick)
-    assert read(tmp_path / "second/split.json")["val"] == read(tmp_path / "first/split.json")["val"]
-    metrics = read(tmp_path / "second/metrics.json")
-    assert metrics["leaks"]["val"] > 10 and "other shots" in metrics["doubts"][0]
-    assert metrics["doubts"][0] in (tmp_path / "second/README.md").read_text("utf-8")
+    assert len(set.intersection(*sides(tmp_path / "first"))) > 10
+    first_trained_on, _ = sides(tmp_path / "first")
+    trained_on, validated_on = sides(tmp_path / "second")
+    assert validated_on and validated_on.isdisjoint(trained_on | first_trained_on)
+    assert not read(tmp_path / "second/metrics.json")["leaks"]
 
 
 def test_other_shots_in_the_test_folder_are_a_leak(objects, timm_model, tmp_path):

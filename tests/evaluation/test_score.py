@@ -47,7 +47,8 @@ def test_the_test_score_follows_calibrate(colours, timm_model, tmp_path, cli):
     stored = read(run / "metrics.json")["test"]
     assert stored["refused"] == sightsmith.evaluate(run, test)["refused"] and stored["review"] is None
     printed = cli("train", tmp_path / "data", "--out", run, "--resume")[1]
-    assert "given to calibrate" in printed and "cross-validation" not in printed and "calibrated anew" in printed
+    assert "calibrated anew" in printed
+    assert "Held out (the pictures given to calibrate)" in words(run / "report.html")
 
 
 def test_only_reviews_random_draws_are_scored(timm_model, tmp_path):

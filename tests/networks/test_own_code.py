@@ -276,7 +276,7 @@ def test_every_function_that_takes_a_model_refuses_a_module_with_the_lines(colou
 
 def test_the_advice_for_a_network_of_ours_keeps_its_weights(colours, tmp_path):
     network = sightsmith.create_model(TINY)
-    with pytest.raises(SightsmithError, match=r'weights="network\.pt"'):
+    with pytest.raises(SightsmithError, match=r"save its state_dict\(\) as `weights`"):
         sightsmith.train(colours, model=network)
     torch.save(network.state_dict(), tmp_path / "network.pt")
     trained = sightsmith.train(colours, model=TINY, weights=tmp_path / "network.pt")

@@ -1,5 +1,6 @@
 """What release 0.3 stored keeps opening. Commit 912ea08 made the fixtures, and they are never made again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,11 @@ from sightsmith.training.budget import TrainingLength
 RELEASE = Path(__file__).parents[1] / "fixtures/0.3.0"
 PREDICTIONS = read(RELEASE / "expected.json")["predictions"]
 TABLES = {"good-only": "splits.csv", "numeric": "numbers.csv", "targets": "splits.csv"}
+
+
+def rounded(file):
+    """Read a JSON file to 14 digits, since the last bit of a logarithm differs between releases of NumPy."""
+    return json.loads(file.read_bytes(), parse_float=lambda text: f"{float(text):.14g}")
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
@@ -47,7 +53,7 @@ def test_a_finished_run_is_whole(name, tmp_path):
         pairs = zip(review["catch"], stored["review"]["catch"], strict=True)
         review["catch"] = [{key: new[key] for key in old} for new, old in pairs]
     assert review == stored["review"]
-    assert read(run / "model.json") == read(RELEASE / name / "model.json")
+    assert rounded(run / "model.json") == rounded(RELEASE / name / "model.json")
 
 
 def test_its_targets_can_be_changed_and_inherited(tmp_path):

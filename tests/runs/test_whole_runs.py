@@ -99,7 +99,8 @@ def test_targets_carry_over_unless_others_are_given(world, cli, tmp_path):
 
     targets, said = trained("same", world / "data")
     assert targets == (0.2, {"warm": 0.9}, {"warm": 0.3}, 0.02)
-    assert "Keeping --max-error 0.2 --refuse 0.02 --catch warm=0.9 --expect warm=0.3" in said and "20% errors" in said
+    assert "Keeping --max-error 0.2 --refuse 0.02 --catch warm=0.9 --expect warm=0.3" in said
+    assert "at most 20%" in said.lower()
     assert sightsmith.load(tmp_path / "same").predict(world / "data/warm/0.png")[0].needs_review is not None
     targets, _ = trained("given", world / "data", "--max-error", "none", "--catch", "cool=80%", "--refuse", "5%")
     assert targets == (None, {"cool": 0.8}, {"warm": 0.3}, 0.05)

@@ -156,7 +156,7 @@ def test_capacity_is_not_judged_on_pictures_that_both_rows_know_by_heart(own, co
     monkeypatch.setattr("sightsmith.studies.results.is_loss_still_falling", lambda *_: False)
     results = sightsmith.study(own, colours, tmp_path / "out", seeds=1, epochs=12)
     assert [row["train_top1"] for row in results["rows"]] == [[1], [1]]
-    assert "more pictures than the rows can learn by heart would" in (tmp_path / "out/results.md").read_text("utf-8")
+    assert "need more pictures than the rows can learn" in (tmp_path / "out/results.md").read_text("utf-8")
     for measure, verdict in {"train_loss": UNRESOLVED, "gap": AGREES, "top1": AGREES}.items():
         claim = Claim(text="", row="a", than="b", measure=measure)
         found = judge_claim(claim, [0.9] * 3, [0.5] * 3, 1e-3, memorised=True)

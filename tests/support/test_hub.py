@@ -189,7 +189,7 @@ def test_the_model_card_follows_the_model_and_holds_no_path(run, colours, tmp_pa
     assert "| red | 16 | 4 | 100.0% | 100.0% |" in card.text and f"{metrics['top1_interval'][0]:.1%} to" in card.text
     assert not any(word in card.content for word in (str(colours.parent), run.name, ".png", "base64"))
     sightsmith.calibrate(run_copy, max_error="40%")
-    assert "at most 40% errors" in (run_copy / "README.md").read_text("utf-8").lower()
+    assert "at most 40%" in (run_copy / "README.md").read_text("utf-8").lower()
 
 
 def test_a_readme_of_the_users_is_never_lost(run, colours, tmp_path):

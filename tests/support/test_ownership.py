@@ -286,7 +286,7 @@ def test_calibrate_changes_a_run_wholly_or_not_at_all(run_copy, tmp_path, on_new
             sightsmith.calibrate(out, **options)
         target = sightsmith.load(out).max_error
         for page in (out / "report.html", out / "README.md"):
-            assert not page.exists() or ("40% errors" in page.read_text("utf-8")) == bool(target)
+            assert not page.exists() or ("at most 40%" in page.read_text("utf-8").lower()) == bool(target)
         with RunDir(out).lock():
             assert files_of(out) == (after if target else before)
         final_targets.add(target)

@@ -286,7 +286,7 @@ def calibrate_on_pictures(
         data=new.split.display_name,
         history=run.read_history(),
         run_plan=run.read_plan(),
-        run_metrics=metrics,
+        run_metrics=metrics and metrics | {"held_out": score.values},  # A stopped run has none.
         outliers=scores.outliers,
         max_pixels=decoding.max_pixels,
     )

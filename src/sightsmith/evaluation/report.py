@@ -164,7 +164,7 @@ def _limit_sections(
         "defects": defects,
         "review": _review_section(context, model, score, table),
         "method": method_sentences(context.run_plan, context.run_metrics),
-        "score_rows": score_rows(context.run_metrics) if context.run_plan else [],
+        "score_rows": score_rows(context.run_metrics) if context.run_plan and context.run_metrics else [],
     }
 
 

@@ -60,8 +60,7 @@ def refuse_module(value: object, argument: str) -> None:
     problem = f"{argument} cannot be an nn.Module, since a model is stored without its code"
     if type(value).__module__.startswith("sightsmith."):
         raise WrongArgument(
-            f'{problem}; save it with torch.save(network.state_dict(), "network.pt"), and give `train` the name or '
-            'description that `create_model` took, with weights="network.pt".'
+            f"{problem}; save its state_dict() as `weights`, and give the name or spec that `create_model` took."
         )
     raise WrongArgument(
         f"{problem}; wrap it in these lines, which keep its weights.\n{_WRAPPING_LINES}\n"

@@ -8,6 +8,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from sightsmith.tasks.numbers import StoredNumber
 
 # The significant bits of each narrow kind of float, by the name of its type. Arrow calls float32 just "float".
@@ -41,6 +43,8 @@ def _shorten(value: Any, bits: int) -> Any:
     """Return the shortest decimal that rounds to a float of so many bits. Whole numbers are exact, and stay."""
     if isinstance(value, list):
         return [_shorten(entry, bits) for entry in value]
+    if isinstance(value, np.floating):  # Older releases of pyarrow give a float16 as NumPy's scalar.
+        value = float(value)
     if not has_fraction(value):
         return value
     _, exponent = math.frexp(value)

@@ -250,7 +250,7 @@ def _save(job: TrainJob, network: Network, head: LinearHead) -> dict[str, Tensor
 
 
 def _find_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable, val: FeatureTable) -> list[Pair]:
-    """Return the pairs of pictures whose features are nearly the same, and which are not in one group already.
+    """Return the pairs of pictures that have one answer and nearly the same features, but are not in one group.
 
     The pairs are of indices into `train + val`.
     """
@@ -261,7 +261,11 @@ def _find_near_copies(job: TrainJob, extractor: Extractor, train: FeatureTable, 
     both = train + val
     group_numbers = number_groups(both.examples)
     pairs = near_copies_among(list(both.examples), extractor.mean_pooled_columns(both.rows))
-    return [(first, second) for first, second in pairs if group_numbers[first] != group_numbers[second]]
+    return [
+        (first, second)
+        for first, second in pairs
+        if group_numbers[first] != group_numbers[second] and both.examples[first].answer == both.examples[second].answer
+    ]
 
 
 def _describe_leaks(train: FeatureTable, val: FeatureTable, near_copies: list[Pair]) -> list[str]:

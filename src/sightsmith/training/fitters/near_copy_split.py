@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sightsmith.datasets.grouping.components import Pair, component_ids, pairs_with_equal_keys
+from sightsmith.datasets.grouping.components import Pair, component_ids, find_clusters, pairs_with_equal_keys
 from sightsmith.features.table import FeatureTable
+
+_MAX_NEAR_COPIES = 30  # A longer chain is of pictures that merely look alike, and joining it would spoil the folds.
 
 
 class HeadSplit(NamedTuple):
@@ -28,9 +30,13 @@ class HeadSplit(NamedTuple):
 def separate_near_copies(train: FeatureTable, val: FeatureTable, near_copies: list[Pair]) -> HeadSplit | None:
     """Return a split in which each pair of near-copies is in one group, and each group in one fold.
 
-    The pairs are of indices into `train + val`. Return None if a class would be left with nothing to train on.
+    The pairs are of indices into `train + val`. Return None if they form a long chain, or if a class would be left with
+    nothing to train on.
     """
-    both = _with_joined_groups(train + val, near_copies)
+    both = train + val
+    if any(len(cluster) > _MAX_NEAR_COPIES for cluster in find_clusters(len(both), near_copies)):
+        return None
+    both = _with_joined_groups(both, near_copies)
     train, val = both[: len(train)], both[len(train) :]
 
     val_groups = {example.group_id for example in val.examples if example.group_id}
