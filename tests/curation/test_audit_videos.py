@@ -66,15 +66,15 @@ def test_a_video_goes_whole_or_not_at_all(clips, tmp_path):
     ]
 
 
-def test_a_label_is_judged_by_most_of_its_frames(run, clips, tmp_path, monkeypatch):
-    # A tiny network sees little but the colour, so it may take all the videos of one for near-copies.
-    monkeypatch.setattr("sightsmith.features.near_copies.find_near_copies", lambda _: [])
+def test_a_label_is_judged_by_most_of_its_frames(run, clips, tmp_path):
     wrong = shoot(clips / "red/wrong.mkv", "blue", 50, seconds=5)
     colours = ["green", "red", "red", "red"]
     write_film(
         clips / "red/late.mkv", range(4), 1, "mjpeg", show=lambda tick: pattern(tick, COLOURS[colours[tick]], 25)
     )
-    result = sightsmith.audit(clips, write=tmp_path / "clean.csv", report=tmp_path / "audit.html", weights=str(run))
+    # These faint patterns of one colour would be taken for repeated shots, and a label is not judged by its own group.
+    outputs = {"write": tmp_path / "clean.csv", "report": tmp_path / "audit.html"}
+    result = sightsmith.audit(clips, **outputs, weights=str(run), find_groups=False)
 
     [issue] = result["label_issues"]
     assert issue["path"].startswith(f"{wrong} at ") and issue["suggested"] == "blue" and result["wrong_labels"] == 1

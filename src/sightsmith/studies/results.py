@@ -89,7 +89,12 @@ def measure(
     else:
         last_model = members[0]
         last_validation_top1 = run.read_metrics()["top1"]
-    last_top1 = accuracy(last_model, data.test) if data.test else last_validation_top1
+    if not data.test:
+        last_top1 = last_validation_top1
+    elif _is_last_epoch_the_model(run) and len(members) == 1 and arm.settings.crops == 1:
+        last_top1 = top1
+    else:
+        last_top1 = accuracy(last_model, data.test)
     train_top1 = accuracy(last_model, _training_sample(arm, data))
 
     pretraining_job = jobs[0].starts_from
@@ -153,6 +158,12 @@ def summarise_claim(claim: Claim, rows: Sequence[dict[str, Any]], data: Training
 def _needs_rescoring(arm: Arm, data: TrainingData) -> bool:
     """Return whether an arm is scored otherwise than its run was: on other pictures, or with more models or crops."""
     return bool(data.test) or arm.settings.crops > 1 or arm.settings.ensemble > 1
+
+
+def _is_last_epoch_the_model(run: RunDir) -> bool:
+    """Return whether a run's model has the live weights of its last epoch."""
+    metrics = run.read_metrics()
+    return metrics["weights"] == "live" and metrics["epoch"] == len(run.read_history())
 
 
 def _fill_cache(reader: Reader, pictures: Pictures) -> None:
