@@ -30,11 +30,16 @@ def method_sentences(plan: Mapping[str, Any], metrics: Mapping[str, Any]) -> lis
     return sentences
 
 
-def score_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+def score_rows(metrics: dict[str, Any]) -> list[tuple[str, str, str, str]]:
     """Return a row for each of a run's scores: its name, its figures, its pictures, and its key in metrics.json."""
     rows = []
-    for heading, score in scores_of(dict(metrics)).items():
-        key = {"Validation": "the top level", "Held": "held_out", "Test": "test"}[heading.split()[0]]
+    for heading, score in scores_of(metrics).items():
+        if score.values is metrics:
+            key = "the top level"
+        elif score.values is metrics.get("test"):
+            key = "test"
+        else:
+            key = "held_out"
         rows.append((heading, str(score.main or "–"), score.pictures, key))
     return rows
 
