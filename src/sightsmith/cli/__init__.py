@@ -1,6 +1,5 @@
 """The command line. Each command parses its flags, calls one public function and prints the result."""
 
-import atexit
 import gc
 import io
 import os
@@ -61,7 +60,9 @@ def _run_command() -> None:
 
 
 def _collect_garbage_less_often() -> None:
-    """Spare Python most of its searches of every object, which take seconds while torch is imported and at the exit."""
+    """Spare Python most of its searches of every object, which take seconds while torch is imported.
+
+    The collection at the exit must stay: without it, the Triton of torch 2.16 prints pages about leaked objects.
+    """
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, _FULL_COLLECTION_INTERVAL)
-    atexit.register(gc.freeze)
