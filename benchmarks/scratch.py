@@ -5,7 +5,7 @@
 DATA holds cifar10.tar.xz, and eurosat with train/ and test/. Each result is printed as a line of JSON.
 
 - five_minutes: each side's real seconds, test accuracy and epochs on CIFAR-10, with a budget of five minutes. That is
-  in fp32, and also in bf16 if the processor is fast in it.
+  in bf16 if the processor is fast in it, and in fp32.
 - half_hour: the same with thirty minutes, in the processor's best precision.
 - eurosat: the same on eurosat with one minute, and also for `coatnet-mini`.
 - profile: the seconds in each part of a run of one epoch on CIFAR-10.
@@ -98,7 +98,7 @@ def train_from_scratch(name: str, folder: Path, budget: int, *flags: str) -> Non
 
 
 def compare_in_five_minutes(data: Path) -> None:
-    for precision in dict.fromkeys(["fp32", choose_precision("auto", CPU)]):
+    for precision in dict.fromkeys([choose_precision("auto", CPU), "fp32"]):
         compare_at_the_same_time(unpack_cifar(data), 5 * 60, precision)
 
 

@@ -23,6 +23,7 @@ from sightsmith.support.errors import WeightsUnavailable
 GUIDES = [ROOT / "docs" / name for name in ("tutorial.md", "inspection.md", "research.md")]
 # The README trains the run that the other pages use, and trust.md then gives that run a target.
 OTHER_PAGES = [ROOT / "README.md", *(page for page in sorted(ROOT.glob("docs/*.md")) if page not in GUIDES)]
+QUICK_PAGES = [page for page in OTHER_PAGES if page.name not in ("deployment.md", "evaluation.md")]
 VARYING = re.compile(r"[-+]?\d[\d,.]*|\b(INT8|int8|fp32|fp16|bf16|cpu|cuda|mps)\b")
 
 
@@ -99,11 +100,14 @@ def test_a_changed_word_is_noticed_and_a_changed_figure_is_not():
     assert missing_lines(shown, printed) == shown
 
 
-def test_the_pages(shared_data, tmp_path, monkeypatch, cli):
+@pytest.mark.parametrize(
+    "pages", [QUICK_PAGES, pytest.param(OTHER_PAGES, marks=pytest.mark.slow)], ids=["quick", "all"]
+)
+def test_the_pages(pages, shared_data, tmp_path, monkeypatch, cli):
     require_weights()
     monkeypatch.chdir(tmp_path)
     lay_out_flowers(shared_data)
-    for page in OTHER_PAGES:
+    for page in pages:
         for kind, block in markdown_blocks(page):
             if kind == "console":
                 check_transcripts(block, cli)
