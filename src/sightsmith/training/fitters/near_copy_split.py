@@ -33,14 +33,16 @@ def separate_near_copies(train: FeatureTable, val: FeatureTable, near_copies: li
     The pairs are of indices into `train + val`. Return None if they form a long chain, or if a class would be left with
     nothing to train on.
     """
-    both = train + val
-    if any(len(cluster) > _MAX_NEAR_COPIES for cluster in find_clusters(len(both), near_copies)):
+    if any(len(cluster) > _MAX_NEAR_COPIES for cluster in find_clusters(len(train) + len(val), near_copies)):
         return None
-    both = _with_joined_groups(both, near_copies)
-    train, val = both[: len(train)], both[len(train) :]
+    if near_copies:  # Joining two tables, or picking rows, copies all the features, so each is done only if need be.
+        both = _with_joined_groups(train + val, near_copies)
+        train, val = both[: len(train)], both[len(train) :]
 
     val_groups = {example.group_id for example in val.examples if example.group_id}
     is_beside_val = np.array([example.group_id in val_groups for example in train.examples])
+    if not is_beside_val.any():
+        return HeadSplit.unchanged(train, val)
     remaining = train[~is_beside_val]
     if {example.label for example in remaining.examples} != {example.label for example in train.examples}:
         return None
