@@ -33,6 +33,7 @@ from sightsmith.serving.limits import Limits
 from sightsmith.support.errors import WeightsUnavailable
 from sightsmith.support.intervals import paired_interval
 from sightsmith.tasks.multi_label import best_threshold
+from sightsmith.training.loop.loader import Loader
 
 COLUMNS = ["path", "label", "predicted", "probability", "novelty", "group"]
 QUICK = {"model": TINY, "epochs": 2, "batch_size": 8}
@@ -242,8 +243,23 @@ def test_near_copies_stand_out_from_their_neighbours(monkeypatch):
     assert len(found := set(find_near_copies(rows))) >= 18 and found <= set(planted)
 
 
-def test_near_copies_that_only_the_features_show_do_not_flatter_a_head(timm_model, tmp_path, monkeypatch):
-    data = write_pictures(tmp_path / "data", {"red": 20, "blue": 20})
+def twin_pair(name):
+    """Pair red00.png with red01.png, red02.png with red03.png, and so on."""
+    return name[:-6], int(name[-6:-4]) // 2
+
+
+@pytest.fixture
+def twins(tmp_path, monkeypatch):
+    """Pictures that come in pairs, which only their features show."""
+
+    def find_twins(examples, _):
+        return pairs_with_equal_keys(twin_pair(example.name) for example in examples)
+
+    monkeypatch.setattr("sightsmith.training.fitters.linear_head.near_copies_among", find_twins)
+    return write_pictures(tmp_path / "data", {"red": 20, "blue": 20})
+
+
+def test_near_copies_that_only_the_features_show_do_not_flatter_a_head(twins, timm_model, tmp_path, monkeypatch):
     fitted_on = []
     fit_ensemble = Blend.fit_ensemble
 
@@ -251,24 +267,44 @@ def test_near_copies_that_only_the_features_show_do_not_flatter_a_head(timm_mode
         fitted_on.append({example.name for example in table.examples})
         return fit_ensemble(blend, table)
 
-    def twins(examples, _):
-        """Pair red00 with red01, red02 with red03, and so on."""
-        places = [(example.label, int(example.name[-6:-4]) // 2) for example in examples]
-        return pairs_with_equal_keys(places)
-
     monkeypatch.setattr(Blend, "fit_ensemble", record_fit)
-    monkeypatch.setattr("sightsmith.training.fitters.linear_head.near_copies_among", twins)
-    run = sightsmith.train(data, tmp_path / "run", **timm_model, tune="head").folder
+    run = sightsmith.train(twins, tmp_path / "run", **timm_model, tune="head").folder
     metrics = read(run / "metrics.json")
     assert (metrics["held_out"]["count"], metrics["held_out"]["groups"], metrics["leaks"]) == (40, 20, {})
     assert len(fitted_on) == 6 and len(fitted_on[-1]) == 40
     for names in fitted_on:
-        assert all(count == 2 for count in Counter((name[:-6], int(name[-6:-4]) // 2) for name in names).values())
+        assert set(Counter(map(twin_pair, names)).values()) == {2}
 
-    # A network that is fine-tuned does learn the twins of its validation pictures, and its score says so.
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_fine_tuning_learns_no_near_copy_of_a_validation_picture(twins, timm_model, tmp_path, monkeypatch, is_stopped):
+    trained_on = set()
+    training_targets = Loader.training_targets
+
+    def record_batch(loader, examples):
+        trained_on.update(example.name for example in examples)
+        return training_targets(loader, examples)
+
+    def stop_in_second_epoch(row):
+        if row["epoch"] == 2:
+            raise InterruptedError
+
+    monkeypatch.setattr(Loader, "training_targets", record_batch)
     monkeypatch.setattr("sightsmith.training.candidate.Validation.beats", lambda *_: True)
-    tuned = sightsmith.train(data, tmp_path / "tuned", **timm_model, epochs=1).folder
-    assert read(tuned / "metrics.json")["held_out"]["leaked"] > 0
+    run = tmp_path / "run"
+    if is_stopped:
+        with pytest.raises(InterruptedError):
+            sightsmith.train(twins, run, **timm_model, epochs=2, batch_size=2, callbacks=[stop_in_second_epoch])
+        trained_on.clear()
+    sightsmith.train(twins, run, **timm_model, epochs=2, batch_size=2, resume=is_stopped)
+
+    split = read(run / "split.json")
+    validation_pairs = set(map(twin_pair, split["val"]))
+    unrelated = {name for name in split["train"] if twin_pair(name) not in validation_pairs}
+    assert trained_on == unrelated != set(split["train"])
+    metrics = read(run / "metrics.json")
+    assert (metrics["weights"], metrics["held_out"]["leaked"]) == ("live", 0)
+    assert sum(metrics["training_counts"].values()) == len(unrelated)
 
 
 @pytest.mark.slow

@@ -110,6 +110,15 @@ class TrainingData:
         """The number of pictures that go through the final model once training is over."""
         return self.reference_count + len(self.val) + len(self.test or ())
 
+    def without_training_pictures(self, short_digests: Collection[str]) -> "TrainingData":
+        """Return the same data without the training pictures that have these digests."""
+        if not short_digests:
+            return self
+        digests = set(short_digests)
+        train = self.train.as_listed()
+        kept = [example for example in train.examples if short_digest(example) not in digests]
+        return replace(self, train=replace(train, examples=kept))
+
     def split_record(self) -> dict[str, Any]:
         """Return the content of a run's split.json, which says which pictures it trained and validated on."""
         splits = {"train": self.train, "val": self.val}

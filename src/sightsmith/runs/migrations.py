@@ -43,6 +43,7 @@ def migrate_plan(values: Any) -> Any:
         "head_blend": None,
         "head_losses": [mean_head_loss] if mean_head_loss else None,
         "near_copies": 0,
+        "held_back": [],
     }
     plan = defaults | values
 

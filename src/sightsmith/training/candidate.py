@@ -49,7 +49,8 @@ class HeadFindings:
 
     blend: dict[str, float]  # The share that each feature set has in the head.
     near_copies: int  # The number of validation pictures whose features are nearly those of a training picture.
-    keeps_near_copies_apart: bool  # If so, those do not flatter the head's score, but would a fine-tuned network's.
+    keeps_near_copies_apart: bool  # If so, those do not flatter the head's score.
+    held_back: list[str]  # The short digests of the training pictures that it has held out with them.
     losses: list[float | None]  # The validation pictures' losses in order, if fine-tuning will have to beat them.
     mirroring_matters: bool
     forward_seconds: float  # The network's time for one picture. It is measured only under a time budget.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sightsmith.datasets.reader import DecodeOptions
 from sightsmith.datasets.sources.pictures import Pictures
+from sightsmith.datasets.training_data import TrainingData
 from sightsmith.evaluation.calibration import HeldOutScores, calibrate_model, learnt_priors
 from sightsmith.evaluation.limiting_defects import mark_borrowed
 from sightsmith.evaluation.model_card import write_model_card
@@ -100,7 +101,7 @@ def _build_classifier(job: TrainJob, best: Candidate) -> Classifier:
 
 def _calibrate(job: TrainJob, best: Candidate, model: Classifier) -> HeldOutScores:
     """Calibrate the model on its held-out predictions, and set the limits for the user's targets."""
-    data = job.data
+    data = _data_of(job, best)
     held_out = best.held_out
     if held_out is None:
         extractor = Extractor(job.plan.model, model.network, _scoring_compute(job), job.reader, on_disk=False)
@@ -116,9 +117,14 @@ def _predict_test(job: TrainJob, model: Classifier, test: Pictures) -> Predictio
     return _score_test(job, model, test).scorer.table
 
 
+def _data_of(job: TrainJob, best: Candidate) -> TrainingData:
+    """Return the pictures that a candidate was made with."""
+    return job.data if best.head else job.tuning_data
+
+
 def _learnt_counts(job: TrainJob, best: Candidate) -> Counter[str]:
     """Return the number of pictures of each class that the final model has learnt."""
-    counts = job.data.train.class_counts()
+    counts = _data_of(job, best).train.class_counts()
     return counts + job.data.val.class_counts() if best.refitted else counts
 
 
@@ -135,9 +141,8 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
     data = job.data
     validation = _validation_of(job, best, held_out)
     leaks = dict(data.leaks)
-    are_near_copies_apart = best.head is not None and best.head.keeps_near_copies_apart
-    if job.record.tuning and job.record.tuning.near_copies and not are_near_copies_apart:
-        leaks["val"] = leaks.get("val", 0) + job.record.tuning.near_copies
+    if near_copies := _learnt_near_copies(job, best):
+        leaks["val"] = leaks.get("val", 0) + near_copies
     make_score = partial(Score.of, task=job.task, table=HELD_OUT_FILE, leaked=leaks.get("val", 0), caveats=data.caveats)
 
     # An epoch was chosen for its validation score, so its interval allows for the epochs that came close to it.
@@ -167,6 +172,15 @@ def _held_out_metrics(job: TrainJob, best: Candidate, held_out: HeldOutScores) -
         student = summary["student"] | {"score": held_out.validation.metrics.score()}
         metrics["teacher"] = summary | {"student": student}
     return metrics
+
+
+def _learnt_near_copies(job: TrainJob, best: Candidate) -> int:
+    """Return the number of validation pictures that were scored by weights which had learnt a near-copy of them."""
+    tuning = job.record.tuning
+    if tuning is None:
+        return 0
+    were_kept_apart = best.head.keeps_near_copies_apart if best.head else bool(tuning.held_back)
+    return 0 if were_kept_apart else tuning.near_copies
 
 
 def _changes_for_tiles(job: TrainJob) -> str:

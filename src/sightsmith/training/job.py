@@ -61,6 +61,11 @@ class TrainJob(TrainRequest):
         return self.plan.model.task
 
     @property
+    def tuning_data(self) -> TrainingData:
+        """The pictures that fine-tuning takes: all but the near-copies of validation pictures that a head has found."""
+        return self.data.without_training_pictures(self.record.tuning.held_back if self.record.tuning else ())
+
+    @property
     def balanced(self) -> bool:
         """Whether every class counts alike in training, however few its pictures are."""
         return self.plan.recipe.balance if self.plan.recipe else self.config.balance

@@ -137,6 +137,8 @@ class Tuning:
     # The head's loss on each validation picture, which an epoch must beat. It is set only under `--tune auto`.
     head_losses: list[float | None] | None = None
     near_copies: int = 0  # the number of validation pictures whose features are nearly those of a training picture
+    # The short digests of the training pictures that belong with those, and that fine-tuning therefore leaves out.
+    held_back: tuple[str, ...] = ()
 
 
 def make_plan(

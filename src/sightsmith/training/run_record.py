@@ -62,6 +62,7 @@ class RunRecord:
             "head_blend": tuning.head_blend,
             "head_losses": tuning.head_losses,
             "near_copies": tuning.near_copies,
+            "held_back": list(tuning.held_back),
             "finished": self.finished,
         }
 
@@ -78,7 +79,8 @@ class RunRecord:
         require(version == FORMAT_VERSION, f"{file} is not of format {FORMAT_VERSION}; upgrade sightsmith.")
         try:
             plan = _plan_from_values(values, file)
-            tuning = Tuning(plan.recipe, values["head_blend"], values["head_losses"], values["near_copies"])
+            held_back = tuple(values["held_back"])
+            tuning = Tuning(plan.recipe, values["head_blend"], values["head_losses"], values["near_copies"], held_back)
             config = schema.parse(TrainConfig, values["options"], file)
             return cls(config, plan, tuning, values["finished"])
         except (KeyError, TypeError) as error:

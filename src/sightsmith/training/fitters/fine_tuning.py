@@ -32,7 +32,7 @@ from sightsmith.training.loop.objective import Objective
 from sightsmith.training.loop.recipes import Recipe
 from sightsmith.training.loop.step import TrainStep
 from sightsmith.training.loop.trainer import Trainer
-from sightsmith.training.plan import Tuning
+from sightsmith.training.plan import Batching, Tuning
 
 # These bound the fine-tuning that only a time budget has asked for.
 MIN_EPOCHS = 3  # Fewer epochs do not catch up with the head.
@@ -57,7 +57,7 @@ class FineTuner(Fitter):
                 length=_training_length(job, tuning.recipe),
                 state=job.state,
                 plan=job.plan,
-                data=job.data,
+                data=job.tuning_data,
                 run=job.run,
                 options=job.config,
                 callbacks=job.inputs.callbacks,
@@ -127,7 +127,15 @@ def _record_tuning(job: TrainJob, best: Candidate | None) -> Tuning:
     tuning = _choose_tuning(job, head) if head else Tuning(job.plan.recipe)
     # Only the main process has fitted the head, so the others take its decision and the score to beat.
     tuning, job.state.best = job.group.broadcast((tuning, best.validation if best else None))
-    job.update_record(tuning=tuning)
+    plan = job.plan
+    if tuning.recipe and tuning.held_back:
+        say(
+            f"Fine-tuning leaves out {len(tuning.held_back):,} training pictures that look like near-copies of "
+            "validation pictures. With --group-from or a group column, they stay on one side and none is left out."
+        )
+        pictures = job.data.without_training_pictures(tuning.held_back).epoch_pictures
+        plan = replace(plan, batching=Batching.of(tuning.recipe, len(pictures), job.group.size))
+    job.update_record(plan=plan, tuning=tuning)
     return tuning
 
 
@@ -139,21 +147,20 @@ def _choose_tuning(job: TrainJob, head: HeadFindings) -> Tuning:
         return head_alone
     if head.mirroring_matters and not job.config.flip:  # The user's own --flip overrules what the head has found.
         recipe = recipe.without_mirroring()
+    tuning = replace(head_alone, recipe=recipe, held_back=tuple(head.held_back))
     if job.plan.tune == "all":
-        return replace(head_alone, recipe=recipe)
+        return tuning
 
     data = job.data
     if len(data.val) < MIN_VALIDATION_GROUPS * data.group_size:
-        say("The head is the model: too few pictures are held out to show that fine-tuning would do better.")
+        say("There is no fine-tuning: too few pictures are held out to show that fine-tuning would do better.")
         return head_alone
     passes_per_epoch = STEP_COST * len(data.train) + len(data.val)
     forward_passes = MIN_EPOCHS * passes_per_epoch + data.final_pass_count + REPORT_PICTURES
     if forward_passes * head.forward_seconds > job.budget.left - closing_seconds(len(data.classes)):
-        say(
-            f"The head is the model: the {duration_text(max(0, job.budget.left))} left are too little to train further."
-        )
+        say(f"There is no fine-tuning: the {duration_text(max(0, job.budget.left))} left are too little for it.")
         return head_alone
-    return replace(head_alone, recipe=replace(recipe, epochs=MAX_EPOCHS), head_losses=head.losses)
+    return replace(tuning, recipe=replace(recipe, epochs=MAX_EPOCHS), head_losses=head.losses)
 
 
 def _step_and_loader(job: TrainJob, recipe: Recipe) -> tuple[TrainStep, Loader]:
@@ -161,7 +168,7 @@ def _step_and_loader(job: TrainJob, recipe: Recipe) -> tuple[TrainStep, Loader]:
     data = job.data
     group = job.group
     network = job.network
-    counts = data.train.class_counts()
+    counts = job.tuning_data.train.class_counts()
     objective = Objective(recipe, job.task, [counts[name] for name in data.classes], group.device, job.inputs.loss)
     loader = Loader(job.reader, data.encoder, group.device, group.share, job.config.batch_size)
     if targets := job.distillation_targets:

@@ -16,6 +16,7 @@ from torch import Tensor
 from sightsmith.datasets.examples import Example
 from sightsmith.datasets.framing import tiles_per_picture
 from sightsmith.datasets.grouping.components import Pair
+from sightsmith.datasets.grouping.signatures import short_digest
 from sightsmith.datasets.picture_warnings import check_mirroring
 from sightsmith.datasets.sources.pictures import Pictures
 from sightsmith.datasets.training_data import TrainingData
@@ -63,9 +64,9 @@ EARLY_HEAD_SECONDS = (
 )
 
 _POOLING_SENTENCES = {
-    "strongest": "A picture is answered by its strongest tiles, as suits something small.",
-    "mean": "A picture is answered by the mean of its tiles, as suits a texture.",
-    "sum": "A picture is answered by the sum of its tiles, as suits a count.",
+    "strongest": "A picture's answer comes from its strongest tiles, which suits small evidence.",
+    "mean": "A picture's answer is the mean of its tiles, which suits a texture.",
+    "sum": "A picture's answer is the sum of its tiles, which suits a count.",
 }
 
 FeatureRows = Iterator[tuple[Example, Features]]
@@ -145,6 +146,7 @@ class LinearHeadFitter(HeadFitter):
             blend=chosen.blend.shares,
             near_copies=len(leaks),
             keeps_near_copies_apart=separated is not None,
+            held_back=list(map(short_digest, split.beside_val.examples)) if data.train.random_access else [],
             losses=_losses_to_beat(job, val, val_logits),
             mirroring_matters=_mirroring_matters(job, extractor, head, val[:_MIRRORED_PICTURES]),
             forward_seconds=_forward_seconds(job, extractor),

@@ -1,7 +1,8 @@
 """Keeping near-copies, such as crops of one photo, on one side of a head's folds.
 
 The split is made before there are any features, and some near-copies show only in those. A head can still keep them
-apart: the training pictures that belong with a validation picture are held out together with it.
+apart: the training pictures that belong with a validation picture are held out together with it. Fine-tuning then
+leaves those out, so that it is scored as fairly as the head.
 """
 
 from dataclasses import replace
