@@ -68,6 +68,13 @@ def test_wrong_labels_come_first_with_a_suggestion(tmp_path, timm_model):
     }
 
 
+@pytest.mark.parametrize("groups", ["(png)", "^([a-z]+)/"], ids=["one in all", "one for each class"])
+def test_the_audit_says_when_its_groups_leave_no_label_to_judge(tmp_path, timm_model, groups, capsys):
+    result = sightsmith.audit(write_pictures(tmp_path), **timm_model, group_from=groups)
+    assert result["labels_judged_by"] is None
+    assert "Labels are not judged: each class is one picture or one group" in capsys.readouterr().err
+
+
 def test_train_warns_of_a_leak_in_the_users_split(flawed, tmp_path, capsys):
     sightsmith.train(flawed, tmp_path / "run", model=TINY, epochs=1)
     assert "1 test pictures have copies" in capsys.readouterr().err

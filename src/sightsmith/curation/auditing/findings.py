@@ -133,10 +133,10 @@ def _load_network(
             raise
         require(
             not needs_weights,
-            f"--write needs weights to judge the labels, and none can be had ({error.reason}); give a local file "
+            f"--write needs weights to judge the labels, and none are available ({error.reason}); give a local file "
             "with --weights PATH, or add --weights none to leave out only copies and unreadable files.",
         )
-        warn(f"No weights can be had ({error.reason}); give a local file with --weights PATH.")
+        warn(f"No weights are available ({error.reason}); give a local file with --weights PATH.")
         return None, None
 
 
@@ -149,7 +149,13 @@ def _check_labels_if_possible(
         say("Labels are not judged: that takes two classes or values, and pretrained weights.")
         return None
     labels = LabelEncoder(sorted(pictures.class_counts()), task.with_values(values_without_outliers(examples)))
-    return check_labels(examples, Blend(labels, features.feature_sets), all_copy_sets, features.rows)
+    label_check = check_labels(examples, Blend(labels, features.feature_sets), all_copy_sets, features.rows)
+    if label_check is None:
+        warn(
+            "Labels are not judged: each class is one picture or one group, so no other picture can confirm it; add "
+            "more, or if they are wrongly grouped add --no-find-groups."
+        )
+    return label_check
 
 
 def _describe_copies(
