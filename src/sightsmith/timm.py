@@ -23,7 +23,7 @@ with explaining_imports():
     from sightsmith.networks.conventions.feature_maps import FeatureNetwork, Indices, resolve_indices
     from sightsmith.networks.conventions.inputs import describe_input, input_config
     from sightsmith.networks.conventions.timm_style import TimmStyleNetwork
-    from sightsmith.networks.creation import build_with_classes, check_counts, load_into
+    from sightsmith.networks.creation import build_with_classes, check_arguments, load_into, remove_unused_dropout
     from sightsmith.networks.network import Spec, StateDict
     from sightsmith.networks.weights.public import public_checkpoint_name, public_pretrained_config
 
@@ -60,12 +60,11 @@ def _create(
     """Build one of our networks from the arguments of `timm.create_model`. Any others change its description."""
     require(not layers.is_scriptable(), f"TorchScript cannot compile {name}; use torch.export or torch.compile.")
     require(not drop_block_rate, f"{name} has no DropBlock; leave out drop_block_rate.")
-    require(features_only or out_indices is None, "out_indices chooses among feature maps; add features_only=True.")
 
     config = models.resolve_pretrained_cfg(name, pretrained_cfg, pretrained_cfg_overlay)
     in_chans = config.input_size[0] if in_chans is None else in_chans
     num_classes = config.num_classes if num_classes is None else num_classes
-    check_counts(num_classes, in_chans)
+    check_arguments(num_classes, in_chans, features_only, out_indices)
     changed_spec = _change_spec(name, spec, parse_size(img_size or config.input_size[1:]), drop_path_rate, changes)
     if pretrained:
         _check_weights(name, config, spec, changed_spec)
@@ -93,8 +92,9 @@ def _create(
         set_input_channels(network, in_chans, changed_spec.size, is_trained=False)
     network.in_chans = in_chans
     _check_output_stride(name, network, output_stride)
-    if drop_rate is not None or (num_classes == 0 and "dropout" not in changes):
-        network.head.dropout = nn.Dropout(drop_rate or 0.0)
+    remove_unused_dropout(network, num_classes, changes)
+    if drop_rate is not None:
+        network.head.dropout = nn.Dropout(drop_rate)
     _set_batch_norm(network, bn_momentum, bn_eps)
 
     first_conv = next(key for key, layer in network.named_modules() if isinstance(layer, nn.Conv2d))

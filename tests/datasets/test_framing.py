@@ -314,7 +314,7 @@ def test_a_weak_scores_advice_can_be_followed(timm_model, tmp_path, cli):
 
 def test_only_a_weak_score_gets_that_advice(tiled):
     metrics = read(tiled.run("count") / "metrics.json")
-    *_, score = scores_of(metrics).values()
+    score = scores_of(metrics)[-1].score
     shrunk = {"shrunk": {"advice": "Use tiles."}}
     for error, advice in ((0.1, ""), (0.5, "Use tiles.")):
         score.values.update(mae=error, mae_interval=[error, error], baseline_mae=1.0)

@@ -129,7 +129,7 @@ def test_it_is_calibrated_anew(cli, task, trained, table, tmp_path, on_pictures)
 
 
 def test_the_terminal_the_report_and_the_card_show_the_same_score(cli, trained, table):
-    *_, score = scores_of(read(trained.folder / "metrics.json")).values()
+    score = scores_of(read(trained.folder / "metrics.json"))[-1].score
     printed = cli("train", table, "--out", trained.folder, "--resume")[1]
     report, config = ((trained.folder / name).read_text("utf-8") for name in ("report.html", "README.md"))
     assert score["table"] == "held_out.csv" and score["count"] == len(trained.held_out)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sightsmith.evaluation.score import scores_of
-from sightsmith.features.backbone_candidates import common_name
+from sightsmith.features.backbone_candidates import common_name, next_best_sentence
 from sightsmith.support.errors import join_with_and
 
 
@@ -25,23 +25,16 @@ def method_sentences(plan: Mapping[str, Any], metrics: Mapping[str, Any]) -> lis
             f"probe. Cross-validation weighed the kinds of feature, and gave {shares}."
         )
     if plan["passed_over"]:
-        next_best = plan["passed_over"][-1]
-        sentences.append(f"{common_name(next_best['model'])} is usually more accurate: {next_best['reason']}.")
+        sentences.append(next_best_sentence(plan["passed_over"]))
     return sentences
 
 
 def score_rows(metrics: dict[str, Any]) -> list[tuple[str, str, str, str]]:
     """Return a row for each of a run's scores: its name, its figures, its pictures, and its key in metrics.json."""
-    rows = []
-    for heading, score in scores_of(metrics).items():
-        if score.values is metrics:
-            key = "the top level"
-        elif score.values is metrics.get("test"):
-            key = "test"
-        else:
-            key = "held_out"
-        rows.append((heading, str(score.main or "–"), score.pictures, key))
-    return rows
+    return [
+        (heading, str(score.main or "–"), score.pictures, key or "the top level")
+        for heading, score, key in scores_of(metrics)
+    ]
 
 
 def _weights_name(plan: Mapping[str, Any]) -> str:

@@ -62,7 +62,7 @@ def model_card(
         unmeasured=unmeasured_verdict(metrics, public=True),
         named_classes=plan["options"]["classes"][:_LISTED_CLASSES] if ZERO_SHOT_KEY in metrics else [],
         metrics=metrics,
-        scores=scores_of(metrics) if metrics else {},
+        scores=scores_of(metrics) if metrics else [],
         verdict=config.task.telling.run_verdict(metrics),
         held_out=held_out,
         training_counts=metrics.get("training_counts", {}),

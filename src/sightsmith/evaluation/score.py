@@ -5,7 +5,7 @@ The terminal, the report, the model card and the JSON all show this one object.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sightsmith.evaluation.promises import has_set_limits, outcome_text
 from sightsmith.support.console import print_table, printable
@@ -240,21 +240,29 @@ def _overlap_caveat(counts: dict[str, int]) -> str:
     return " ".join(sentences)
 
 
-def scores_of(metrics: dict[str, Any]) -> dict[str, Score]:
-    """Return the scores in a run's metrics.json by their headings. The one that counts most is the last."""
-    scores = {}
+class RunScore(NamedTuple):
+    """One of the scores in a run's metrics.json."""
+
+    heading: str
+    score: Score
+    key: str | None  # It is None for the score at the file's top level.
+
+
+def scores_of(metrics: dict[str, Any]) -> list[RunScore]:
+    """Return the scores in a run's metrics.json. The one that counts most is the last."""
+    scores = []
     if metrics["count"]:
         weights = "pretrained network, new last layer" if metrics["weights"] == "head" else f"epoch {metrics['epoch']}"
         if metrics["weights"] == "averaged":
             weights += ", averaged"
-        scores[f"Validation ({weights})"] = Score(metrics)
+        scores.append(RunScore(f"Validation ({weights})", Score(metrics), None))
 
     held_out = Score(metrics | metrics.get("held_out", {}))
     if "data" in held_out.values:
-        scores["Held out (the pictures given to calibrate)"] = held_out
+        scores.append(RunScore("Held out (the pictures given to calibrate)", held_out, "held_out"))
     elif held_out["count"] > metrics["count"]:
-        scores["Held out (by cross-validation)"] = held_out
+        scores.append(RunScore("Held out (by cross-validation)", held_out, "held_out"))
 
     if "test" in metrics:
-        scores["Test"] = Score(metrics["test"])
+        scores.append(RunScore("Test", Score(metrics["test"]), "test"))
     return scores

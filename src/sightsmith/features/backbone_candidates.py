@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sightsmith.support.formatting import duration_text
@@ -101,3 +101,9 @@ def for_small_files(limit: BackboneLimit) -> BackboneLimit:
 def rule_out_large(candidate: BackboneCandidate) -> str | None:
     """Rule out the large backbones and no others. This limit depends neither on the pictures nor on the device."""
     return "--model names it" if candidate.is_large else None
+
+
+def next_best_sentence(passed_over: Sequence[Mapping[str, str]]) -> str:
+    """Return a sentence on the last backbone that `--model auto` did not take, with the reason why it did not."""
+    next_best = passed_over[-1]
+    return f"{common_name(next_best['model'])} is usually more accurate: {next_best['reason']}."

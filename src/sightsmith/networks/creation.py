@@ -57,8 +57,7 @@ def create_model(
         out_indices: Which of those maps to give: their indices, or a number of the last ones.
         **changes: Fields of the description to change, as a TOML file would.
     """
-    check_counts(0 if num_classes is None else num_classes, in_chans)
-    require(features_only or out_indices is None, "out_indices chooses among feature maps; add features_only=True.")
+    check_arguments(0 if num_classes is None else num_classes, in_chans, features_only, out_indices)
     spec = find_spec(name, size)
     if changes:
         _refuse_timm_arguments(spec, changes)
@@ -82,8 +81,7 @@ def create_model(
         network = _create_feature_network(spec, in_chans, file, out_indices)
     else:
         network = _create_network(spec, num_classes, in_chans, file)
-        if num_classes == 0 and "dropout" not in changes:
-            network.head.dropout.p = 0.0  # The paper's dropout belongs to its classifying layer.
+        remove_unused_dropout(network, num_classes, changes)
     describe_input(network, input_config(spec, file), in_chans, spec.size)
     return network
 
@@ -104,8 +102,15 @@ def build_with_classes(spec: Spec, num_classes: int) -> Network:
     return network
 
 
-def check_counts(num_classes: int, in_chans: int) -> None:
-    """Refuse a number of classes or of input channels that no network can have."""
+def remove_unused_dropout(network: Network, num_classes: int, changes: Collection[str]) -> None:
+    """Turn off the dropout of a network without the classifying layer that it is for, unless the caller has set it."""
+    if num_classes == 0 and "dropout" not in changes:
+        network.head.dropout.p = 0.0
+
+
+def check_arguments(num_classes: int, in_chans: int, features_only: bool, out_indices: Indices) -> None:
+    """Refuse those values of `create_model`'s arguments that no network can take."""
+    require(features_only or out_indices is None, "out_indices chooses among feature maps; add features_only=True.")
     for name, count, least in (("num_classes", num_classes, 0), ("in_chans", in_chans, 1)):
         is_whole = isinstance(count, Integral) and not isinstance(count, bool)
         require(is_whole and count >= least, f"{name} must be a whole number of at least {least}, not {count!r}.")

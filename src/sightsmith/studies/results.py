@@ -65,6 +65,7 @@ def measure(
     members = [read_classifier(job.run.folder, compute) for job in jobs]
     run = jobs[0].run
     history = run.read_history()
+    metrics = run.read_metrics()
     reader = reader_for(members[0].config.preprocessing)
 
     def accuracy(model: Predictor, pictures: Pictures, crops: int = 1) -> float:
@@ -77,7 +78,7 @@ def measure(
         whole_model: Predictor = members[0] if len(members) == 1 else Ensemble(members)
         top1 = accuracy(whole_model, scored_pictures(data), arm.settings.crops)
     else:
-        top1 = run.read_metrics()["top1"]
+        top1 = metrics["top1"]
 
     # The gap between the training pictures and the scored ones is taken at the last epoch, because the best epoch is
     # often an early one, whose gap is still small. Without a checkpoint, only the best epoch's weights are left.
@@ -88,10 +89,11 @@ def measure(
         last_validation_top1 = history[-1]["val_top1"]
     else:
         last_model = members[0]
-        last_validation_top1 = run.read_metrics()["top1"]
+        last_validation_top1 = metrics["top1"]
+    is_last_epoch_the_model = metrics["weights"] == "live" and metrics["epoch"] == len(history)
     if not data.test:
         last_top1 = last_validation_top1
-    elif _is_last_epoch_the_model(run) and len(members) == 1 and arm.settings.crops == 1:
+    elif is_last_epoch_the_model and len(members) == 1 and arm.settings.crops == 1:
         last_top1 = top1
     else:
         last_top1 = accuracy(last_model, data.test)
@@ -158,12 +160,6 @@ def summarise_claim(claim: Claim, rows: Sequence[dict[str, Any]], data: Training
 def _needs_rescoring(arm: Arm, data: TrainingData) -> bool:
     """Return whether an arm is scored otherwise than its run was: on other pictures, or with more models or crops."""
     return bool(data.test) or arm.settings.crops > 1 or arm.settings.ensemble > 1
-
-
-def _is_last_epoch_the_model(run: RunDir) -> bool:
-    """Return whether a run's model has the live weights of its last epoch."""
-    metrics = run.read_metrics()
-    return metrics["weights"] == "live" and metrics["epoch"] == len(run.read_history())
 
 
 def _fill_cache(reader: Reader, pictures: Pictures) -> None:

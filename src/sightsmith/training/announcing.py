@@ -1,6 +1,6 @@
 """Telling the user what a run is about to do."""
 
-from sightsmith.features.backbone_candidates import common_name
+from sightsmith.features.backbone_candidates import common_name, next_best_sentence
 from sightsmith.support.console import say
 from sightsmith.support.errors import short_list
 from sightsmith.support.formatting import size_text
@@ -13,8 +13,7 @@ def announce(plan: Plan, config: TrainConfig) -> None:
     say(_describe_work(plan))
     # The largest network is passed over on any CPU, which only the report mentions.
     if len(plan.passed_over) > 1 and not config.time:
-        next_best = plan.passed_over[-1]
-        say(f"{common_name(next_best['model'])} is usually more accurate: {next_best['reason']}.")
+        say(next_best_sentence(plan.passed_over))
 
     if not (plan.recipe and plan.batching):
         if unused := [flag_of(name) for name in config.changed_with_mark(USED_ONLY_IN_EPOCHS)]:
@@ -24,7 +23,9 @@ def announce(plan: Plan, config: TrainConfig) -> None:
             )
         return
 
-    steps = f"An epoch has {plan.batching.steps_per_epoch:,} steps, of {plan.batching.total_batch:,} pictures each"
+    step_count = plan.batching.steps_per_epoch
+    noun = "step" if step_count == 1 else "steps"
+    steps = f"An epoch has {step_count:,} {noun} of {plan.batching.total_batch:,} pictures"
     if plan.recipe.total_batch not in (None, plan.batching.total_batch):
         steps += f" (the recipe's {plan.recipe.total_batch:,} does not suit this data)"
     say(f"{steps}.")

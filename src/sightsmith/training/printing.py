@@ -42,7 +42,7 @@ def print_results(run: RunDir, task: Task) -> None:
     metrics = run.read_metrics()
     scores = scores_of(metrics)
     if scores:
-        *_, (heading, score) = scores.items()
+        heading, score, _ = scores[-1]
         score.show(heading, classes=False)
     if review := metrics.get("review"):
         print("\n" + printable(held_out_promise(review)))
