@@ -101,7 +101,7 @@ def listed(data, **options):
 def test_masks_are_left_out_whatever_their_names(desk, pictures, others):
     photos = put(desk, pictures, photo)
     left_out = put(desk, others, region, KINDS[:2]) + put(desk, others, black, KINDS[2:])
-    summary = desk.finds(labelled=12, unlabelled=0, warns="Masks are no pictures to classify")
+    summary = desk.finds(labelled=12, unlabelled=0, warns="Masks are not pictures to classify")
     assert sorted(entry["path"] for entry in summary["left_out"]) == sorted(left_out)
     assert all("mask" in entry["reason"] for entry in summary["left_out"])
     assert listed(desk.folder) == sorted(photos)

@@ -82,4 +82,4 @@ def test_a_mask_may_have_any_word_before_its_pictures_number(desk):
             mask = Image.new("L", picture.size)
         ImageDraw.Draw(mask).rectangle((2, 2, mask.width // 2, mask.height // 2), fill=255)
         mask.save(desk.folder / kind / f"roi_{number}.png")
-    desk.finds(warns="Masks are no pictures", labelled=15)
+    desk.finds(warns="Masks are not pictures", labelled=15)

@@ -95,7 +95,7 @@ def test_too_few_defects_are_refused_with_a_target_that_they_can_show(run, data,
 
 def test_without_defects_there_is_no_target(data, options, tmp_path, capsys):
     model = sightsmith.train(data / "train", tmp_path, **options, catch="95%")
-    assert "The model gets no --catch" in capsys.readouterr().err and model.review_limit is None
+    assert "--catch cannot be kept" in capsys.readouterr().err and model.review_limit is None
     with pytest.raises(SightsmithError, match="there are none; give `calibrate --data`"):
         sightsmith.calibrate(tmp_path, catch="95%")
 

@@ -166,7 +166,7 @@ def test_a_good_only_model_pools_all_defects(name):
 @pytest.mark.parametrize(
     ("config", "targets", "message"),
     [
-        (config_of(), {"catch": "scratch,dnet=95%"}, "'dnet', which is no class of the model; did you mean 'dent'"),
+        (config_of(), {"catch": "scratch,dnet=95%"}, "'dnet', which is not a class of the model; did you mean 'dent'"),
         (config_of(), {"catch": "not god=95%"}, "did you mean 'good'"),
         (config_of(), {"catch": "dent,good,scratch=95%"}, "pools every class"),
         (config_of(), {"catch": "not dent,good,scratch=95%"}, "leaves no class"),

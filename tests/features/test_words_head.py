@@ -88,7 +88,7 @@ def test_the_cost_is_told_before_the_download(monkeypatch, capsys):
 
     monkeypatch.setattr(hub, "is_cached", lambda *_: None)
     monkeypatch.setattr(hub, "fetch", refuse)
-    with pytest.raises(SightsmithError, match=r"cannot be had \(the hub answered 403\), and words need it"):
+    with pytest.raises(SightsmithError, match=r"is not available \(the hub answered 403\), and words need it"):
         text.fetch_model()
     assert "1.4 GB" in said_before[0] and "0.33 s a picture" in said_before[0]
 

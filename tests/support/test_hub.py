@@ -93,7 +93,7 @@ def fetch(name="hf:a/b"):
 def test_public_weights_train_and_predict_without_timm_and_with_their_own_preprocessing(hub, cli, tmp_path):
     data = write_pictures(tmp_path / "data", 4, side=100)
     status, _, message = cli("train", data, "--out", tmp_path / "run")
-    assert status == 2 and "dinov2.lvd142m cannot be had (the repository has no model.safetensors)" in message
+    assert status == 2 and "dinov2.lvd142m are not available (the repository has no model.safetensors)" in message
     assert "--weights PATH" in message and "--weights none" in message
 
     timm_network = randomised(timm.create_model("inception_v3"))

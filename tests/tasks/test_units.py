@@ -81,7 +81,10 @@ def test_what_a_number_means(labels, values):
         (["20", "30", "1%"], "other labels have no unit"),
         (["1 mW", "1 MW"], "one unit"),
         (["1 ms", "1 m"], "one unit"),
-        *(([label], "no plain number") for label in ("<5", "3-5", "1½", "10²", "1/2", "1h30", "No.5", "day-3", "5+")),
+        *(
+            ([label], "not a plain number")
+            for label in ("<5", "3-5", "1½", "10²", "1/2", "1h30", "No.5", "day-3", "5+")
+        ),
     ],
 )
 def test_an_unclear_number_is_refused(labels, reason):

@@ -22,7 +22,7 @@ def _parse_pattern(pattern: str) -> str:
     try:
         capture_count = re.compile(pattern).groups
     except re.error as error:
-        raise SightsmithError(f"'{pattern}' is no regular expression ({error}); correct it.") from None
+        raise SightsmithError(f"'{pattern}' is not a regular expression ({error}); correct it.") from None
     require(capture_count, f"'{pattern}' has no group; put the part that is the value in parentheses.")
     return pattern
 

@@ -38,7 +38,7 @@ def prepare_unlabelled_data(layout: Layout, reader: Reader, classes: list[str], 
     sample = replace(pictures, examples=Random(seed).sample(pictures.examples, sample_size)).keep_readable(reader)
     require(sample, f"{pictures.root} has no readable picture{commonest_skip_reason(reader.skipped)}.")
     say(
-        f"{len(classes):,} classes, by their names; they are adapted to {len(sample):,} of {len(pictures):,} pictures. "
+        f"{len(classes):,} classes, from their names alone, adapted to {len(sample):,} of {len(pictures):,} pictures. "
         "No labels are read; if there are some, --words uses them too."
     )
     return TrainingData(

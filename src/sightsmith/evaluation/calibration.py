@@ -189,7 +189,7 @@ def _without_outliers(table: PredictionTable, unlearnt: Sequence[Example]) -> tu
 
     label = next(iter(outliers)).label
     warn(
-        f"Some pictures of {label} ({len(outliers):,}) are far stranger than the rest, so they are taken "
+        f"Some pictures of {label} ({len(outliers):,}) are far more unusual than the rest, so they are taken "
         "for defects, and the model neither learns them nor sets its limit by them: "
         f"{short_list(outliers, _NAMED_OUTLIERS)}. The report shows them."
     )

@@ -127,7 +127,7 @@ def _show_rates(result: dict[str, Any]) -> None:
         print(printable(f"Defects: {defects}.{good} A picture is stopped by a defect's label, or for review."))
         lacked = {name for run in result["runs"] for name in run["lacks"]}
         if neither := sorted(lacked.difference(result["defect_classes"], result["good_classes"])):
-            print(printable(f"No run's --catch takes in {short_list(neither)}, so those pictures count as neither."))
+            print(printable(f"No run's --catch covers {short_list(neither)}, so those are neither defects nor good."))
     if result["pictures"] == "held out":
         print("Held-out pictures have set the runs' limits, so new ones, with --data, test those better.")
 

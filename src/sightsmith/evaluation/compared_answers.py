@@ -199,7 +199,7 @@ def _unlearnt_examples(rivals: Rivals, examples: list[Example], source: object) 
     if is_learnt.any():
         classes = {label for example in examples for label in example.all_labels}
         classes -= {label for example in compress(examples, ~is_learnt) for label in example.all_labels}
-        message = f"Leaving out {is_learnt.sum():,} pictures that have trained one of the runs, or show the same."
+        message = f"Leaving out {is_learnt.sum():,} pictures that trained one of the runs, or are other shots of those."
         if classes:
             message += f" No picture of {short_list(sorted(classes))} remains."
         say(message)

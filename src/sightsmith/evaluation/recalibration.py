@@ -56,8 +56,8 @@ _OUTDATED = (
     "The model has been calibrated anew since, so its confidence on these pictures, and whatever depends on its "
     "limits, is no longer as shown."
 )
-_NO_RECORD = "There is no record of which pictures made this model. If these did, the calibration is too bold."
-_PICTURES_GONE = "The pictures are no longer at hand, so the rest of this page is from before."
+_NO_RECORD = "There is no record of which pictures made this model. If these did, its probabilities are too confident."
+_PICTURES_GONE = "The pictures can no longer be read, so the rest of this page is from before that calibration."
 
 
 @dataclass
@@ -152,7 +152,7 @@ def _borrowed_record(borrowed: PredictionTable, reader: Reader) -> SeenPictures:
     """Return the record by which `evaluate` will know the test defects that set the limit, made from their files."""
     record = rebuild_calibration_record(borrowed, reader)
     if lost_count := len(borrowed) - len(record.roles):
-        warn(f"{lost_count:,} of the test defects are no longer at hand, so `evaluate` will take them for new ones.")
+        warn(f"{lost_count:,} test defects cannot be read, so `evaluate` will not know that they set the limit.")
     return record
 
 
@@ -338,7 +338,7 @@ def _find_new_pictures(
             warn(caveat)
         message = f"Calibrating on {len(unlearnt):,} pictures of {split.root}"
         if is_learnt.any():
-            message += f"; {is_learnt.sum():,} that trained the model, or show the same, are left out"
+            message += f"; {is_learnt.sum():,} that trained the model, or are other shots of those, are left out"
         say(f"{message}.")
         return _NewPictures(split, unlearnt, learnt, exposure)
 

@@ -66,7 +66,7 @@ def with_targets(
             novelty_limit = catching_limit(anomalies.novelties, effective_count(anomalies.groups), share, RISK)
         if novelty_limit is None:  # To keep the target, the model would have to stop every picture.
             shortage = shortage_text(config, targets, list(anomalies.groups))
-            warn(f"The model gets no --catch, and --refuse sets its limit. {shortage}.")
+            warn(f"--catch cannot be kept, so --refuse sets the model's limit. {shortage}.")
             targets = replace(targets, catch=())
 
     offsets: tuple[float, ...] = ()

@@ -96,7 +96,7 @@ def advise(
     has_learnt_labels = ZERO_SHOT_KEY not in context.run_metrics
     if has_learnt_labels and telling.is_carried_by_large_classes(score.values) and not model.calibration.catch:
         fix = "" if context.run_metrics.get("balanced") else ", or train with --balance"
-        advice.append(f"Large classes carry the score. Add pictures of the small ones{fix}.")
+        advice.append(f"The score comes mostly from the large classes. Add pictures of the small ones{fix}.")
     if _was_still_improving(context):
         advice.append("It was still improving when it stopped. Train for longer.")
     advice += telling.interval_advice(score.values)

@@ -5,7 +5,7 @@ from sightsmith.model.single_model import Model
 
 # A task's `output_meanings` adds its own outputs to these, and replaces those that mean something else for it.
 _MEANINGS = {
-    "novelty": "How unlike the training pictures the picture is. Higher is stranger.",
+    "novelty": "How unlike the training pictures the picture is. Higher is more unusual.",
     "unknown": "True if `novelty` is over its limit. The answer then says little.",
     "needs_review": "True if a person should look at the picture.",
     "reason": "Why the picture needs review, as a number in the next table.",

@@ -55,7 +55,7 @@ def fetch_model() -> ModelFiles:
         )
     except WeightsUnavailable as error:
         raise SightsmithError(
-            f"SigLIP 2 ({REPOSITORY}) cannot be had ({error.reason}), and words need it; try again later, or label "
+            f"SigLIP 2 ({REPOSITORY}) is not available ({error.reason}), and words need it; try again later, or label "
             "some pictures and do without words."
         ) from error
     return ModelFiles(weights, read_json(config), tokenizer)

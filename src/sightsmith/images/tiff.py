@@ -64,7 +64,7 @@ def open_high_bit_depth_tiff(stream: BinaryIO) -> HighBitDepthTiff | None:
     _check_single_picture(file, page, other_pages)
     _check_bands(page)
     if page.dtype is None or page.dtype.kind == "c":
-        raise UnreadablePicture("a TIFF whose samples are no plain numbers; save it with 8 or 16 bits")
+        raise UnreadablePicture("a TIFF whose samples are not plain numbers; save it with 8 or 16 bits")
 
     has_ordinary_samples = page.dtype.kind in "ub" and page.dtype.itemsize == 1  # unsigned bytes, or single bits
     if has_ordinary_samples:

@@ -220,9 +220,9 @@ class Predictor(ABC):
     ) -> Iterator[GroupAnswer]:
         """Find the groups among some pictures, and return an iterator over their answers."""
         if self.review_limit is not None:
-            warn("The model's targets were shown for single pictures, not for groups, so none is marked for review.")
+            warn("The model's targets hold for single pictures, not for groups, so none is marked for review.")
         if self.novelty_limit is not None or self.task.calibrating.catch_sets_novelty_limit:
-            say("The limit for novelty was set for single pictures, so its share (--refuse) does not hold for groups.")
+            say("--refuse was set for single pictures, so another share of the groups may be called unknown.")
         events = find_events(pictures, predicting.decoding, self.region, search)
         if len(events) == len(pictures) > 1 and not any(is_video(picture.source) for picture in pictures):
             warn("No burst or group was found, so each picture is its own; give --group-from, or a table's groups.")

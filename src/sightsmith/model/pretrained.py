@@ -81,7 +81,7 @@ def _find_checkpoint(name: str, spec: Spec, weights: PathLike | None) -> Path:
         file = locate_weights(weights or "auto", spec)
     except WeightsUnavailable as error:
         raise SightsmithError(
-            f"The weights of {name} cannot be had ({error.reason}); give a local copy with --weights PATH."
+            f"The weights of {name} are not available ({error.reason}); give a local copy with --weights PATH."
         ) from error
 
     belongs_to_run = file.name == WEIGHTS_FILE and file.with_name(CONFIG_FILE).is_file()

@@ -91,13 +91,13 @@ class Model(Predictor):
 
     def refuse(self, share: float) -> None:
         """Set the limit for novelty so that this share of ordinary pictures is called unknown."""
-        require(self.config.measures_novelty, f"{self.config.name} has no reference features; drop --refuse.")
+        require(self.config.measures_novelty, f"{self.config.name} has no test for unknown pictures; drop --refuse.")
         require(
             self.calibration.score_limit is None,
             "--catch has set this model's limit, so --refuse cannot; leave it out.",
         )
         if self.review_limit is not None and share < self.calibration.refuse:
-            warn("The error target counts on more pictures being unknown; `sightsmith calibrate --refuse` sets both.")
+            warn("With a lower --refuse, the error target may not hold; `sightsmith calibrate --refuse` keeps it.")
         self.change_calibration(refuse=share)
         if self.calibration.refusal_caveat:
             warn(self.calibration.refusal_caveat)

@@ -251,8 +251,8 @@ def spec_from_table(table: Mapping[str, Any], source: object) -> Spec:
     family = _require_family(str(values.pop("family")), values.pop("module", None), source)
     require(
         issubclass(family, type(base)),
-        f"{source}: the family '{family.family}' is no subclass of {type(base).__name__}, so it cannot take the values "
-        f"of {base_name}; name another base, or none.",
+        f"{source}: the family '{family.family}' is not a subclass of {type(base).__name__}, so it cannot take the "
+        f"values of {base_name}; name another base, or none.",
     )
     return schema.with_changes(base, values, source, subclass=family)
 

@@ -47,7 +47,7 @@ class WeightsUnavailable(SightsmithError):
 
     def __str__(self) -> str:
         return (
-            f"The weights of {self.model} cannot be had ({self.reason}); to train, give a local file with "
+            f"The weights of {self.model} are not available ({self.reason}); to train, give a local file with "
             "--weights PATH, name another --model, or start from scratch with --weights none."
         )
 

@@ -190,7 +190,7 @@ def _failure_reason(error: BaseException, name: str) -> str:
     if isinstance(cause, errors.RepositoryNotFoundError):
         return f"the hub answered {status}: there is no such repository, or it is private and needs `hf auth login`"
     if isinstance(cause, errors.HFValidationError):
-        return "that is no repository's name; write hf:OWNER/NAME or hf:OWNER/NAME@REVISION"
+        return "that is not a repository's name; write hf:OWNER/NAME or hf:OWNER/NAME@REVISION"
     if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
         return f"the cache {constants.HF_HUB_CACHE} cannot be written: {error.strerror}; set HF_HOME to another folder"
     if status:

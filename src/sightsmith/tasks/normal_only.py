@@ -239,7 +239,7 @@ class NormalOnlyCalibrating(SingleLabelCalibrating):
         listed, is_negated = read_pool_name(name, [*classes, *self.defect_labels])
         is_normal = all(_same_name(member, self.normal) for member in listed)
         if is_normal and not is_negated:
-            require(flag != "--catch", f"--refuse sets how many of '{self.normal}' are lost.")
+            require(flag != "--catch", f"--catch is for defects; give --refuse for false alarms on '{self.normal}'.")
             return Pool(self.normal, (_NORMAL_NUMBER,))
 
         is_any_defect = is_normal if is_negated else set(listed) in ({ANOMALOUS}, set(self.defect_labels))

@@ -125,7 +125,7 @@ class NumberParser:
         """Return the number in a label, or raise `UnclearNumber`."""
         quantity = split_quantity(label)
         if quantity is None:
-            raise UnclearNumber("which is no plain number; write it as 12 or 0.5.")
+            raise UnclearNumber("which is not a plain number; write it as 12 or 0.5.")
         self._check_unit(quantity)
 
         mark = "." if isinstance(label, StoredNumber) else self._decimal_mark_of(quantity.number)

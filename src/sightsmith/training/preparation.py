@@ -201,7 +201,8 @@ def check_pictures(layout: Layout, reader: Reader, config: TrainConfig, history:
     unlabelled_classes = [name for name in listed_names if spellings[name] not in data.classes]
     if not unlabelled_classes:
         return data
-    warn(f"No picture is labelled {short_list(unlabelled_classes)}, so only the words count there, and no score does.")
+    names = short_list(unlabelled_classes)
+    warn(f"No picture is labelled {names}, so the model knows those classes only by name, and no score covers them.")
     return replace(data, encoder=LabelEncoder(sorted(data.classes + unlabelled_classes), data.encoder.task))
 
 

@@ -162,7 +162,7 @@ class LabelStore:
         other_folders = self._rule_out_unlisted_folders()
         listing.read(ignore_folder_names=self._has_no_class_folders(), announce=True)
         if other_folders and listing.labels_are_folder_names:
-            say(f"No folder ({short_list(sorted(other_folders), 3)}) is named as one of --classes, so none is a label.")
+            say(f"The folders {short_list(sorted(other_folders), 3)} are not in --classes, so they give no labels.")
         rows = PictureRows(table, listing, self._located)
         rows.check()
         if listing.data_key in self.memory.class_folders:

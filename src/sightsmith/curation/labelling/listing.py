@@ -113,9 +113,8 @@ class Listing:
                 item = ReviewItem(id_of(path), path, example, split)
                 items[item.id] = item
         if unwritable_examples and announce:
-            warn(
-                f"No table can hold the names {short_list(unwritable_examples, 3)}, so they are left out; rename them."
-            )
+            names = short_list(unwritable_examples, 3)
+            warn(f"The names {names} cannot be written in a table, so those pictures are left out; rename them.")
 
         self.watch({os.path.dirname(item.file) for item in items.values()})  # noqa: PTH120
         self.items = items
@@ -184,7 +183,7 @@ class Listing:
         for split, split_pictures in layout.splits.items():
             require(
                 not split_pictures.multi_label,
-                f"{self._data} has several labels to a picture; review takes one, audit any.",
+                f"{self._data} has several labels to a picture; review takes only one, so use `sightsmith audit`.",
             )
             for example in split_pictures.as_listed().examples:
                 pictures.append((replace(example, group=example.group or example.subject), split))

@@ -97,7 +97,7 @@ class PictureRows:
         multi_label_rows = sum(len(self._row_labels(number)) > 1 for number in table.rows)
         require(
             multi_label_rows <= max(_TOLERATED_MULTI_LABEL_ROWS, len(table.rows) // 10),
-            f"{table.file} has several labels to a picture; review takes one, audit any.",
+            f"{table.file} has several labels to a picture; review takes only one, so use `sightsmith audit`.",
         )
 
     def _refuse_other_deciding_columns(self) -> None:

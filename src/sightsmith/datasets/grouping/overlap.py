@@ -129,7 +129,7 @@ def _checked_in_region(examples: dict[int, Example], reader: Reader) -> dict[int
     checked = {index: example for index, (example, error) in zip(examples, results, strict=True) if not error}
     if missed := [example for index, example in examples.items() if index not in checked]:
         warn(
-            f"Another run knows its pictures by the region {region}, which {len(missed):,} of these lack, "
+            f"Another run's pictures are compared in its region {region}, which does not fit {len(missed):,} of these, "
             f"such as {missed[0]}. If they are resized copies of that run's pictures, the score is optimistic."
         )
     return checked

@@ -366,7 +366,7 @@ def _join_keys(keys: list[_Division], files: _Files, caveats: list[str]) -> Path
         caveats.append(_caveat(best.key, best.outsized_values))
     values = [value for value, size in best.sizes.items() if size > 1 and value not in best.outsized_values]
     note = (
-        f"Taking {best.key.description} as the group ({_quoted(values)}), which no split parts; "
+        f"Taking {best.key.description} as the group ({_quoted(values)}), which the split keeps whole; "
         "--no-find-groups undoes that, and --group-from gives other groups."
     )
     subjects = {example: subject_by_file.get(index, "") for example, index in enumerate(files.index_by_example)}

@@ -146,7 +146,7 @@ def _as_pairs(data: Any) -> Any:
         return data
 
     are_lists = all(isinstance(part, Iterable) and not isinstance(part, str) for part in data)
-    require(are_lists, f"That is no pair of lists; {_ADVICE}.")
+    require(are_lists, f"That is not a pair of lists; {_ADVICE}.")
     pictures, labels = map(list, data)
     labels = shorten_floats(labels, getattr(data[1], "dtype", None))  # A column yields floats without their type.
     require(

@@ -104,7 +104,7 @@ def load_state(network: Network, spec: Spec, state: StateDict, path: Path) -> bo
         require(probe_output.isfinite().all(), f"{path} gives outputs that are not numbers; give a sound checkpoint.")
         require(
             _reproduces_output(network, state, probe, probe_output),
-            f"With {path}, timm:{spec.timm_name} answers otherwise here than in timm itself; name another --model.",
+            f"With {path}, timm:{spec.timm_name} gives other answers here than in timm itself; name another --model.",
         )
     return is_head_loaded
 

@@ -121,7 +121,7 @@ class Calibrating:
             return
         require("=" not in name, f"{flag} takes one share at a time; repeat the flag, as in {flag} '{name}' {flag} ...")
         raise SightsmithError(
-            f"{flag} names '{name}', which is no class of the model; did you mean '{closest_match(name, classes)}'?"
+            f"{flag} names '{name}', which is not a class of the model; did you mean '{closest_match(name, classes)}'?"
         )
 
     def _check_pool(self, name: str, has_every_class: bool, flag: str) -> None:

@@ -91,7 +91,7 @@ class PatchBankFitter(HeadFitter):
         patches = source.within_memory([example for example in learnable if example.label == normal])
         require(
             len(set(map(group_of, patches))) > 1,
-            f"All pictures of '{normal}' belong together; add others, or --no-find-groups.",
+            f"All pictures of '{normal}' are one group, so none can be held out; add others, or --no-find-groups.",
         )
         bank, novelties, outliers = _bank_without_outliers(job, patches, len(head.bank))
         head.bank.copy_(bank.patches)

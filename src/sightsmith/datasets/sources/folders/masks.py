@@ -68,7 +68,7 @@ def remove_masks(tree: Tree) -> bool:
     for path, reason in reasons.items():
         tree.layout.leave_out([path], reason)
     tree.layout.file_warnings.append(
-        f"Masks are no pictures to classify, so these are left out: {short_list(reasons, 2)}. "
+        f"Masks are not pictures to classify, so these are left out: {short_list(reasons, 2)}. "
         "--ignore does that without a warning. To classify them, give a table that lists them."
     )
     return True

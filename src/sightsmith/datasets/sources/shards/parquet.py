@@ -265,7 +265,7 @@ def _cell_labels(values: list[Any], class_names: list[str] | None, file: Path, r
             continue
         require(
             isinstance(value, str | int | float | Decimal),
-            f"{location} has a label that is no name or number; use --label-column.",
+            f"{location} has a label that is not a name or a number; use --label-column.",
         )
         if class_names and not isinstance(value, str):
             if value == -1:  # Hugging Face writes this for a picture without a label.

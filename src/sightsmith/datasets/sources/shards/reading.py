@@ -63,7 +63,7 @@ def _check_one_format(files: list[Path], root: Path) -> None:
     """Refuse files that are neither all shards nor all Parquet files."""
     require(
         all(is_packed_file(file.name) for file in files),
-        f"{files[0]} is no folder, table, zip, shard or Parquet file; give one of those.",
+        f"{files[0]} is not a folder, table, zip, shard or Parquet file; give one of those.",
     )
     shard_count = sum(is_shard(file.name) for file in files)
     require(

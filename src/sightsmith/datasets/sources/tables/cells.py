@@ -164,7 +164,7 @@ def _parse_lists(cells: Iterable[str], table_name: str) -> dict[str, list[Any]]:
         lists[cell] = _labels_in_literal(value)
         require(
             all(isinstance(label, str | int | float) for label in lists[cell]),
-            f"The cell {cell[:_MAX_CHARACTERS_SHOWN]} in {table_name} is no list of labels; "
+            f"The cell {cell[:_MAX_CHARACTERS_SHOWN]} in {table_name} is not a list of labels; "
             "choose another column with --label-column.",
         )
     return dict(zip(lists, decode_multi_hot(list(lists.values())), strict=True))

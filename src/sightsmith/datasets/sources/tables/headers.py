@@ -146,7 +146,9 @@ def is_box_header(column_name: str) -> bool:
 
 def subject_note(column_name: str, file: object) -> str:
     """Return the note that tells the user which column gives the groups."""
-    return f"Taking '{column_name}' in {file} as the groups, which no split parts; --group-column none undoes that."
+    return (
+        f"Taking '{column_name}' in {file} as the groups, which the split keeps whole; --group-column none undoes that."
+    )
 
 
 def absence_warning(column_name: str, count: int, file: object) -> str:
