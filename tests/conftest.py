@@ -19,6 +19,7 @@ from tiled import TiledRuns
 from words import FakeWords
 
 import sightsmith
+from sightsmith.support.own_code import import_files
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -46,6 +47,14 @@ def _quicker():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: None)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _forget_imports(monkeypatch):
+    """A command's --import lasts as long as its process, which here goes on to other tests."""
+    monkeypatch.setattr("sys.path", list(sys.path))
+    yield
+    import_files([])
 
 
 @pytest.fixture

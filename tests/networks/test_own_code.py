@@ -48,13 +48,6 @@ model = { base = "coatnet-mini", family = "Swapped" }
 """
 
 
-@pytest.fixture(autouse=True)
-def _forget_imports(monkeypatch):
-    monkeypatch.setattr("sys.path", list(sys.path))
-    yield
-    import_files([])
-
-
 def write(file, text):
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, encoding="utf-8")
