@@ -154,7 +154,7 @@ def test_a_record_is_searched_in_its_own_region(tmp_path, capsys):
     new = grouped([saved_as(picture, tmp_path / f"new{n}.png") for n, picture in enumerate(pictures)], None)
     overlap = SeenPictures.from_file(tmp_path / "seen.npz").overlap(new, reader)
     assert overlap.is_seen.tolist() == [True, True, False, False]
-    assert re.search(r"which 1 of these lack, such as \S+new3.png", " ".join(capsys.readouterr().err.split()))
+    assert re.search(r"not fit 1 of these, such as \S+new3.png", " ".join(capsys.readouterr().err.split()))
 
 
 def test_every_command_finds_a_copy_of_a_training_picture(tiled, timm_model, tmp_path):

@@ -75,7 +75,7 @@ def test_classes_and_groups_in_names(desk):
     desk.refuses("--label-from .* finds cat, dog, fox")
     desk.finds(labelled=18, unlabelled=3, groups=9, flags={"label_from": r"/([a-z]+)\.", "group_from": r"(p\d+)"})
     desk.refuses("no group; put", label_from="cat")
-    desk.refuses("no regular expression", label_from="(")
+    desk.refuses("not a regular expression", label_from="(")
     desk.refuses("finds no label", label_from="(cow)")
     desk.refuses("finds no group", label_from=r"/([a-z]+)\.", group_from="(cow)")
 

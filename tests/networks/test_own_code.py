@@ -155,7 +155,7 @@ def test_a_family_takes_the_values_of_its_base():
     assert (spec.mbconv.kernel_size, spec.mbconv.stride_in) == (5, "pool")
 
     for changes, message in [
-        ({"base": "inception-mini"}, "no subclass of InceptionSpec"),
+        ({"base": "inception-mini"}, "not a subclass of InceptionSpec"),
         ({"family": "Unheard"}, r"no family 'Unheard'.*--import FILE\.py"),
         ({"family": "ModuleSpec"}, "lacks the method module"),
     ]:

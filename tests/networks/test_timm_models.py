@@ -104,7 +104,7 @@ def test_a_timm_model_that_differs_from_timm_is_refused(classes, tmp_path, monke
     save_file(perturb_weights(timm.create_model("test_vit")).state_dict(), tmp_path / "w.safetensors")
     create_model("timm:test_vit", classes, tmp_path / "w.safetensors")
     monkeypatch.setattr(token_trunk._Embedding, "forward", lambda self, x: self.add_positions(self.patches(-x)))
-    with pytest.raises(SightsmithError, match="otherwise here than in timm"):
+    with pytest.raises(SightsmithError, match="other answers here than in timm"):
         create_model("timm:test_vit", classes, tmp_path / "w.safetensors")
 
 

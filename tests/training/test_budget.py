@@ -135,7 +135,7 @@ def test_the_head_is_the_model_where_no_epoch_fits(colours, tmp_path, timm_model
     monkeypatch.setattr(fine_tuning, "MIN_VALIDATION_GROUPS", 0)
     monkeypatch.setattr(Extractor, "seconds_per_picture", 4.0)
     assert not sightsmith.train(colours, tmp_path, **timm_model, time=600).history
-    assert "too little to train further" in capsys.readouterr().err and read(tmp_path / "recipe.json")["tune"] == "head"
+    assert "left are too little for it" in capsys.readouterr().err and read(tmp_path / "recipe.json")["tune"] == "head"
 
 
 def test_a_short_budget_fits_the_head_on_a_sample_and_saves_one_early(tmp_path, timm_model, monkeypatch, capsys):
