@@ -222,7 +222,7 @@ class Predictor(ABC):
         if self.review_limit is not None:
             warn("The model's targets hold for single pictures, not for groups, so none is marked for review.")
         if self.novelty_limit is not None or self.task.calibrating.catch_sets_novelty_limit:
-            say("--refuse was set for single pictures, so another share of the groups may be called unknown.")
+            say("The limit for novelty was set for single pictures, so another share of the groups may lie above it.")
         events = find_events(pictures, predicting.decoding, self.region, search)
         if len(events) == len(pictures) > 1 and not any(is_video(picture.source) for picture in pictures):
             warn("No burst or group was found, so each picture is its own; give --group-from, or a table's groups.")
